@@ -1,0 +1,29 @@
+"""The salt-ssh roster that tfleet serves. `tfleet init --salt` writes and updates this file."""
+
+import json
+import os
+import subprocess
+import sys
+from typing import Any
+
+__opts__: dict[str, Any]
+
+
+def targets(tgt: Any, tgt_type: str = "glob", **kwargs: Any) -> dict[str, Any]:
+    # Salt only logs most exceptions from a roster and then exits 0, so a failure must be SystemExit.
+    question = {"target": tgt, "type": tgt_type, "nodegroups": __opts__.get("nodegroups") or {}}
+    question["defaults"] = __opts__.get("roster_defaults") or {}
+    question["ssh_options"] = __opts__.get("ssh_options") or []
+    question["delimiter"] = __opts__.get("delimiter") or ":"
+    program = os.environ.get("TFLEET_BIN") or "tfleet"
+    try:
+        done = subprocess.run([program, "salt-adapter"], input=json.dumps(question).encode(), stdout=subprocess.PIPE)
+    except OSError as error:
+        sys.exit(f"error: cannot run {program}: {error.strerror}; install tfleet, or set TFLEET_BIN to its path")
+    if done.returncode != 0:
+        sys.exit(done.returncode)
+    answer = json.loads(done.stdout)
+    # salt-ssh forks for each host, so the pillar finds this and the state is read once.
+    vars(sys)["tfleet_answer"] = answer
+    roster: dict[str, Any] = answer["roster"]
+    return roster

@@ -1,0 +1,4 @@
+{{ pillar['root'] }}/minions:
+  file.managed:
+    - makedirs: true
+    - contents: {{ pillar['tfleet']['groups']['minions'] | tojson }}

@@ -1,0 +1,7 @@
+base:
+  'role:minion':
+    - match: grain
+    - minion
+  'role:master':
+    - match: grain
+    - master

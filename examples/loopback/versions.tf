@@ -1,0 +1,7 @@
+terraform {
+  required_providers {
+    salt = {
+      source = "tfleet.local/tfleet/salt"
+    }
+  }
+}

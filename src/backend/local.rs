@@ -1,0 +1,70 @@
+//! The local backend: `terraform.tfstate`, and `terraform.tfstate.d/WORKSPACE/terraform.tfstate`.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::definition::Definition;
+use super::{DEFAULT_WORKSPACE, Unsupported, with_default};
+use crate::error::Result;
+use crate::{limits, text};
+
+const STATE_FILE: &str = "terraform.tfstate";
+const WRITER_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Local {
+    default_file: PathBuf,
+    workspace_dir: PathBuf,
+}
+
+impl Local {
+    pub fn open(definition: &Definition) -> Result<Self, Unsupported> {
+        definition.honour_only("path workspace_dir", &[])?;
+        if !definition.is_literal() {
+            return Err(Unsupported("its settings use variables".to_owned()));
+        }
+        let path = |key, default: &str| {
+            let path = definition.path(definition.text(key, &[]).as_deref().unwrap_or(default));
+            path.strip_prefix(".").map(Path::to_owned).unwrap_or(path)
+        };
+        Ok(Self { default_file: path("path", STATE_FILE), workspace_dir: path("workspace_dir", "terraform.tfstate.d") })
+    }
+
+    pub fn file(&self, workspace: &str) -> PathBuf {
+        match workspace {
+            DEFAULT_WORKSPACE => self.default_file.clone(),
+            _ => self.workspace_dir.join(workspace).join(STATE_FILE),
+        }
+    }
+
+    pub fn workspaces(&self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for entry in self
+            .workspace_dir
+            .is_dir()
+            .then(|| fs_err::read_dir(&self.workspace_dir))
+            .transpose()?
+            .into_iter()
+            .flatten()
+        {
+            let entry = entry?;
+            names.extend(entry.file_name().into_string().ok().filter(|_| entry.path().is_dir()));
+        }
+        Ok(with_default(names))
+    }
+}
+
+/// Reads a file that Terraform may be rewriting. It truncates the state and writes it in place, under its lock.
+pub fn read(file: &Path) -> Result<Vec<u8>> {
+    let lock = file.with_file_name(format!(".{}.lock.info", file.file_name().unwrap_or_default().display()));
+    let stamp = || file.metadata().ok().filter(std::fs::Metadata::is_file).map(|m| (m.len(), m.modified().ok()));
+    let started = Instant::now();
+    loop {
+        let before = stamp();
+        let bytes = text::read_file(file, limits::STATE_BYTES)?;
+        let is_being_written = !bytes.trim_ascii_end().ends_with(b"}") && lock.exists();
+        if !is_being_written && before == stamp() || started.elapsed() > WRITER_PATIENCE {
+            return Ok(bytes);
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}

@@ -1,0 +1,197 @@
+//! `tfleet doctor`.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use console::style;
+
+use super::output::{self, safe};
+use crate::config::Project;
+use crate::error::{Kind, Result, bail, error};
+use crate::fleet::Host;
+use crate::load::{self, Loaded, Needs};
+use crate::process::{Job, in_parallel};
+use crate::provider::{self, NAMESPACE, install};
+use crate::ssh::{self, Access, known_hosts};
+use crate::terraform::{Driver, Version, code};
+use crate::text::{self, count};
+use crate::{init, puppet};
+
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub fn run(project: &Project) -> Result<()> {
+    let mut faults = 0;
+    let mut check = |what: &str, result: Result<String>| {
+        faults += usize::from(result.is_err());
+        output::lines([match result {
+            Ok(found) => format!("{} {what}: {}", style("ok   ").green(), safe(&found)),
+            Err(error) => {
+                let fix = error.hint.map(|hint| format!("\n      fix: {}", safe(&hint))).unwrap_or_default();
+                format!("{} {what}: {}{fix}", style("FAULT").red().bold(), safe(&error.message))
+            }
+        }])
+    };
+
+    let dir = project.terraform_dir()?;
+    let (has_salt, has_ansible) = (init::salt::is_wired(project), init::ansible::is_wired(project));
+    let has_code = !code::files(&dir)?.is_empty();
+    if has_code {
+        let driver = Driver::of(project);
+        check(
+            "terraform",
+            driver
+                .as_ref()
+                .map(|d| format!("{} {}", d.program.path.display(), d.program.version))
+                .map_err(Clone::clone),
+        )?;
+        check("providers", providers(&dir, driver.ok().map(|driver| driver.program.version)))?;
+    }
+    if has_salt || has_ansible || install::folder_plugins(&dir).join(NAMESPACE).exists() {
+        check(
+            "tfleet",
+            version(
+                Path::new(text::env("TFLEET_BIN").as_deref().unwrap_or("tfleet")),
+                &["--version"],
+                "put tfleet on PATH, or set TFLEET_BIN",
+            ),
+        )?;
+    }
+    check("ssh", version(Path::new("ssh"), &["-V"], "install OpenSSH's client"))?;
+    if has_salt {
+        check("salt-ssh", version(Path::new("salt-ssh"), &["--version"], "install Salt: pip install salt"))?;
+        check("Salt's adapters", adapters(project, &init::salt::ADAPTERS, "--salt"))?;
+    }
+    if has_ansible {
+        check(
+            "ansible",
+            version(Path::new("ansible-playbook"), &["--version"], "install Ansible: pip install ansible-core"),
+        )?;
+        check("Ansible's adapter", adapters(project, &[init::ansible::SCRIPT], "--ansible"))?;
+    }
+    if init::is_puppet_wired(project) {
+        check(
+            "puppet",
+            version(
+                &puppet::ruby(project),
+                &["-rpuppet/version", "-e", "puts Puppet.version"],
+                "install Puppet 7 or later, or OpenVox",
+            ),
+        )?;
+    }
+
+    // The backend itself must answer, so no copy may stand in for it.
+    let mut strict = Project::open(project.flags.clone())?;
+    strict.settings.backend.allow_stale = Some(false);
+    let loaded = load::fleet(&strict, Needs::SSH);
+    check("state", loaded.as_ref().map(|loaded| count(loaded.fleet.hosts.len(), "host")).map_err(Clone::clone))?;
+    if let Ok(loaded) = loaded {
+        let access = Access::new(project, &loaded.fleet);
+        check("addresses", addresses(&loaded))?;
+        key_files(access).into_iter().try_for_each(|result| check("key file", result))?;
+        access.update_known_hosts()?;
+        let hosts = loaded.fleet.sorted();
+        let logins = in_parallel(&hosts, project.settings.ssh.parallel.unwrap_or(ssh::DEFAULT_PARALLEL), |host| {
+            login(access, host)
+        });
+        let reached = logins.iter().filter(|login| login.is_ok()).count();
+        logins.into_iter().filter_map(Result::err).try_for_each(|error| check("login", Err(error)))?;
+        if reached > 0 {
+            check("login", Ok(format!("{reached} of {}", count(hosts.len(), "host"))))?;
+        }
+    }
+    if faults == 0 { Ok(()) } else { Err(error!("found {}", count(faults, "fault")).kind(Kind::Negative)) }
+}
+
+fn version(program: &Path, arguments: &[&str], fix: &str) -> Result<String> {
+    let mut command = Command::new(program);
+    command.args(arguments);
+    let finished = Job::new(command).timeout(PATIENCE).run().map_err(|error| error.hint(fix))?;
+    if !finished.success() {
+        bail!("`{}` failed with {}", program.display(), finished.complaint(); "{fix}");
+    }
+    Ok(String::from_utf8_lossy(&finished.stdout)
+        .lines()
+        .chain(finished.stderr.lines())
+        .next()
+        .unwrap_or_default()
+        .to_owned())
+}
+
+fn providers(dir: &Path, terraform: Option<Version>) -> Result<String> {
+    let code = code::files(dir)?
+        .iter()
+        .map(|file| text::read_text(file, crate::limits::CONFIG_BYTES))
+        .collect::<Result<String>>()?;
+    let used: Vec<&str> =
+        provider::NAMES.into_iter().filter(|name| code.contains(&format!("{NAMESPACE}/{name}\""))).collect();
+    if used.is_empty() {
+        return Ok("none of ours is required".to_owned());
+    }
+    if terraform.is_some_and(|version| version < provider::OLDEST_TERRAFORM) {
+        bail!("they need Terraform {} or later", provider::OLDEST_TERRAFORM; "upgrade Terraform");
+    }
+    let folders = [install::folder_plugins(dir), install::user_plugins()];
+    if let Some(name) = used.iter().find(|name| !folders.iter().any(|plugins| install::is_installed(plugins, name))) {
+        bail!("`{name}` is not installed, or its launcher was changed"; "run `tfleet provider install`, then `terraform init`");
+    }
+    let installation = &code::cli_config()?["provider_installation"];
+    if !installation.is_null() && installation["filesystem_mirror"].is_null() {
+        bail!("`provider_installation` in the CLI config keeps Terraform from looking in {}", folders[0].display();
+            "add a filesystem_mirror for it, with include = [\"{NAMESPACE}/*\"]");
+    }
+    Ok(used.join(", "))
+}
+
+fn adapters(project: &Project, files: &[(&str, &str)], flag: &str) -> Result<String> {
+    let is_current = |(name, content): &&(&str, &str)| {
+        std::fs::read_to_string(project.path(name)).is_ok_and(|found| found == *content)
+    };
+    match files.iter().find(|file| !is_current(file)) {
+        Some((name, _)) => {
+            bail!("{name} is missing, edited, or from another version of tfleet"; "run `tfleet init {flag}`")
+        }
+        None => Ok("current".to_owned()),
+    }
+}
+
+fn addresses(loaded: &Loaded) -> Result<String> {
+    let mut by_endpoint: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    for (host, endpoint) in loaded.fleet.hosts.values().filter_map(|host| Some((host, known_hosts::endpoint(host)?))) {
+        by_endpoint.entry((endpoint, host.text(crate::fleet::Field::Jump))).or_default().push(&host.name);
+    }
+    let shared = by_endpoint.iter().filter(|(_, names)| names.len() > 1);
+    match shared
+        .map(|((endpoint, _), names)| format!("{} share {endpoint}", names.join(" and ")))
+        .collect::<Vec<_>>()
+        .as_slice()
+    {
+        [] => Ok("no two hosts share one".to_owned()),
+        shared => {
+            bail!("duplicate address: {}", shared.join("; "); "correct the declarations, or run `tfleet state refresh` if one is stale")
+        }
+    }
+}
+
+fn key_files(access: Access) -> Vec<Result<String>> {
+    let files: std::collections::BTreeSet<_> =
+        access.fleet.hosts.values().filter_map(|host| access.identity(host).ok()?).collect();
+    let check = |file: std::path::PathBuf| match file.metadata().map(|metadata| metadata.permissions().mode() & 0o777) {
+        Err(fault) => bail!("{}: {fault}", file.display(); "put the key there, or correct the host's identity file"),
+        Ok(mode) if mode & 0o077 != 0 => {
+            bail!("{} has mode {mode:o}, and ssh refuses a key that others can read", file.display(); "chmod 600 {}", file.display())
+        }
+        Ok(_) => Ok(file.display().to_string()),
+    };
+    files.into_iter().map(check).collect()
+}
+
+fn login(access: Access, host: &Host) -> Result<()> {
+    let finished = Job::new(access.command(host, "exit 0")?).timeout(PATIENCE).run()?;
+    if !finished.success() {
+        bail!("{}: {}", host.name, ssh::complaint(host, &finished); "check its address, port, user and key: `tfleet explain {}`", host.name);
+    }
+    Ok(())
+}

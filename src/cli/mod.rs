@@ -1,0 +1,141 @@
+//! The command line: flags, one file for each command, and all printing.
+
+mod doctor;
+mod explain;
+mod hosts;
+mod manual;
+mod output;
+mod progress;
+mod puppet;
+mod render;
+mod roles;
+mod selection;
+mod setup;
+mod ssh;
+mod state;
+mod tools;
+mod up;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::config::{Flags, Project};
+use crate::error::Result;
+
+/// Hands the machines made by Terraform or OpenTofu to Salt, Ansible and Puppet
+#[derive(Parser)]
+#[command(name = "tfleet", version, arg_required_else_help = true, max_term_width = 110)]
+#[command(
+    after_help = "Exit status: 0 success; 1 no host matched, a host failed, or a check found a fault; 2 any other error."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// The same as `inventory --list`, so that `ansible -i tfleet` works
+    #[arg(long, conflicts_with = "host")]
+    list: bool,
+    /// The same as `inventory --host`
+    #[arg(long)]
+    host: Option<String>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Wire this folder to Salt, Ansible or Puppet
+    Init(crate::init::Tools),
+    /// List the hosts that a target matches
+    Hosts(hosts::Args),
+    /// Show where each of a host's values comes from, or why a target matches it
+    Explain(explain::Args),
+    /// Apply Terraform's plan, wait for the hosts, and configure them
+    Up(up::Up),
+    /// Destroy what Terraform made
+    Down(up::Down),
+    /// Wait until hosts accept a login
+    Wait(ssh::Wait),
+    /// Run a command on hosts
+    Run(ssh::Run),
+    /// Log in to a host
+    Ssh(ssh::Login),
+    /// Drop the recorded SSH keys of hosts, so that new ones are accepted
+    Forget(ssh::Forget),
+    /// Print the salt-ssh roster
+    Roster(tools::Roster),
+    /// Print a host's Salt pillar as JSON
+    Pillar(tools::Pillar),
+    /// Print the Ansible inventory
+    Inventory(tools::Inventory),
+    /// Write the fleet for another tool
+    Render(render::Args),
+    /// Check, show and apply Puppet's exported resources across the fleet
+    Puppet(puppet::Args),
+    /// Read the state, or change it through Terraform
+    #[command(subcommand)]
+    State(state::Command),
+    /// Install the Terraform providers
+    #[command(subcommand)]
+    Provider(setup::Provider),
+    /// List the matchers that targets can use
+    Matchers(hosts::Matchers),
+    /// Check each link of the wiring, and say how to mend it
+    Doctor,
+    /// Print the JSON Schema of the fleet document or of tfleet.toml
+    Schema(manual::Schema),
+    /// Print a script that completes commands, hosts and groups in a shell
+    Completions(manual::Completions),
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Man(manual::Man),
+    /// Answer the salt-ssh roster that `init --salt` writes
+    #[command(hide = true)]
+    SaltAdapter,
+}
+
+pub fn main() -> ExitCode {
+    output::start_logging();
+    match roles::by_name().unwrap_or_else(run) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::show_error(&error);
+            error.exit_status().into()
+        }
+    }
+}
+
+fn run() -> Result<()> {
+    manual::complete_if_asked();
+    let Cli { command, list, host, flags } = Cli::parse();
+    let project = || Project::open(flags.clone());
+    let command = match command {
+        Some(command) => command,
+        None if list || host.is_some() => Command::Inventory(tools::Inventory { list, host, known_hosts: false }),
+        None => Cli::command().error(clap::error::ErrorKind::MissingSubcommand, "a command is missing").exit(),
+    };
+    match command {
+        Command::Init(tools) => setup::init(&project()?, &tools),
+        Command::Hosts(args) => args.run(&project()?),
+        Command::Explain(args) => args.run(&project()?),
+        Command::Up(args) => args.run(&project()?),
+        Command::Down(args) => args.run(&project()?),
+        Command::Wait(args) => args.run(&project()?),
+        Command::Run(args) => args.run(&project()?),
+        Command::Ssh(args) => args.run(&project()?),
+        Command::Forget(args) => args.run(&project()?),
+        Command::Roster(args) => args.run(&project()?),
+        Command::Pillar(args) => args.run(&project()?),
+        Command::Inventory(args) => args.run(&project()?),
+        Command::Render(args) => args.run(&project()?),
+        Command::Puppet(args) => args.run(project()?),
+        Command::State(command) => command.run(&project()?),
+        Command::Provider(command) => command.run(project),
+        Command::Matchers(args) => args.run(&project()?),
+        Command::Doctor => doctor::run(&project()?),
+        Command::Schema(args) => args.run(),
+        Command::Completions(args) => args.run(),
+        Command::Man(args) => args.run(),
+        Command::SaltAdapter => tools::salt_adapter(&project()?),
+    }
+}

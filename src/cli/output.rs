@@ -1,0 +1,108 @@
+//! Data goes to stdout, and all else to stderr.
+
+use std::fmt::Display;
+use std::io::{BufWriter, StdoutLock, Write};
+
+use console::{measure_text_width, style};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::error::{Error, Kind, Result};
+use crate::text::printable;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    /// For people
+    #[value(alias = "table")]
+    Text,
+    /// For programs
+    Json,
+}
+
+/// Writes to stdout through one large buffer.
+pub fn stream(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> Result<()>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
+    write(&mut out)?;
+    Ok(out.flush()?)
+}
+
+pub fn print(text: impl Display) -> Result<()> {
+    stream(|out| Ok(write!(out, "{text}")?))
+}
+
+pub fn lines(lines: impl IntoIterator<Item = impl Display>) -> Result<()> {
+    stream(|out| Ok(lines.into_iter().try_for_each(|line| writeln!(out, "{line}"))?))
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    stream(|out| {
+        serde_json::to_writer_pretty(&mut *out, value)?;
+        Ok(writeln!(out)?)
+    })
+}
+
+/// A value in a table: text as it is, and anything else as JSON.
+pub fn cell(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// Aligned columns under a bold heading. A column that is empty throughout is left out.
+pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
+    /// One long value must not push every other row's next column off the screen.
+    const WIDEST_PADDING: usize = 48;
+    let rows: Vec<[String; N]> = rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned())).collect();
+    let width =
+        |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().filter(|&width| width > 0);
+    let columns: Vec<_> = (0..N)
+        .filter_map(|column| Some((column, width(column)?.min(WIDEST_PADDING).max(heading[column].len()))))
+        .collect();
+    let line = |row: [&str; N]| {
+        let cells =
+            columns.iter().map(|&(column, width)| console::pad_str(row[column], width, console::Alignment::Left, None));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    let heading = (!rows.is_empty()).then(|| style(line(heading)).bold().to_string());
+    lines(heading.into_iter().chain(rows.iter().map(|row| line(row.each_ref().map(String::as_str)))))
+}
+
+/// A line on stderr. Nothing can be done about a stderr that is closed.
+pub fn tell(line: impl Display) {
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Text that may quote a state or a host, made safe for a terminal.
+pub fn safe(text: &str) -> String {
+    text.lines().map(printable).collect::<Vec<_>>().join("\n")
+}
+
+pub fn show_error(error: &Error) {
+    if error.kind != Kind::ClosedPipe {
+        tell(format_args!("{} {}", style("error:").red().bold().for_stderr(), safe(&error.message)));
+        error.hint.iter().for_each(|hint| tell(format_args!("{} {}", style(" hint:").cyan().for_stderr(), safe(hint))));
+    }
+}
+
+/// Shows our own warnings and notes. The libraries' logs stay off, since they can hold credentials.
+pub fn start_logging() {
+    struct Stderr;
+
+    impl log::Log for Stderr {
+        fn enabled(&self, metadata: &log::Metadata) -> bool {
+            metadata.target().starts_with("tfleet")
+        }
+
+        fn log(&self, record: &log::Record) {
+            let label =
+                if record.level() == log::Level::Info { style("note:").cyan() } else { style("warning:").yellow() };
+            if self.enabled(record.metadata()) {
+                tell(format_args!("{} {}", label.for_stderr(), safe(&record.args().to_string())));
+            }
+        }
+
+        fn flush(&self) {}
+    }
+
+    if log::set_logger(&Stderr).is_ok() {
+        log::set_max_level(log::LevelFilter::Info);
+    }
+}

@@ -1,0 +1,103 @@
+//! The roles that the binary takes from its own name: a provider, or one of the inventory scripts that it replaces.
+
+use std::path::Path;
+
+use clap::Parser;
+
+use super::output;
+use super::tools::Inventory;
+use crate::compat::adammck;
+use crate::config::{Flags, Project, Source};
+use crate::error::{Error, Kind, Result, bail};
+use crate::{provider, ssh, text};
+
+/// `None` under any other name.
+pub fn by_name() -> Option<Result<()>> {
+    if let Some(password) = text::env(ssh::ASKPASS_VARIABLE) {
+        return Some(askpass(&password));
+    }
+    let invoked = std::env::args_os().next()?;
+    match Path::new(&invoked).file_name()?.to_str()? {
+        "terraform.py" => Some(Nbering::parse().run()),
+        "terraform-inventory" => Some(Adammck::parse_from(std::env::args_os().map(with_two_dashes)).run()),
+        name => Some(provider::serve(name.strip_prefix("terraform-provider-")?.split('_').next()?)),
+    }
+}
+
+/// OpenSSH asks other questions the same way, and those must not get the password.
+fn askpass(password: &str) -> Result<()> {
+    match std::env::args_os().nth(1).filter(|prompt| prompt.to_string_lossy().to_lowercase().contains("password")) {
+        Some(_) => output::print(format_args!("{password}\n")),
+        None => bail!("ssh asked for something other than a password"),
+    }
+}
+
+/// Go programs take `-list` as well as `--list`.
+fn with_two_dashes(word: std::ffi::OsString) -> std::ffi::OsString {
+    match word.to_str() {
+        Some(flag @ ("-list" | "-host" | "-inventory" | "-version")) => format!("-{flag}").into(),
+        _ => word,
+    }
+}
+
+/// tfleet, standing in for nbering's terraform.py. It reads ANSIBLE_TF_DIR, ANSIBLE_TF_WS_NAME and ANSIBLE_TF_BIN.
+#[derive(Parser)]
+#[command(version)]
+struct Nbering {
+    /// Print the whole inventory, which is the default
+    #[arg(long)]
+    list: bool,
+    /// Print one host's vars
+    #[arg(long)]
+    host: Option<String>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+impl Nbering {
+    fn run(mut self) -> Result<()> {
+        self.flags.workspace = self.flags.workspace.or_else(|| text::env("ANSIBLE_TF_WS_NAME"));
+        let mut project = Project::open(self.flags)?;
+        if let Some(from) = text::env("ANSIBLE_TF_DIR") {
+            project.sources = vec![Source { from, ..Source::default() }];
+        }
+        project.settings.terraform.program = text::env("ANSIBLE_TF_BIN").or(project.settings.terraform.program);
+        Inventory { list: self.list, host: self.host, known_hosts: false }.run(&project)
+    }
+}
+
+/// tfleet, standing in for adammck's terraform-inventory. It reads TF_STATE, TF_KEY_NAME and TF_HOSTNAME_KEY_NAME.
+#[derive(Parser)]
+#[command(version, group = clap::ArgGroup::new("mode").required(true))]
+struct Adammck {
+    /// Print the inventory as JSON
+    #[arg(long, group = "mode")]
+    list: bool,
+    /// Print one host's attributes
+    #[arg(long, group = "mode")]
+    host: Option<String>,
+    /// Print the inventory as INI
+    #[arg(long, group = "mode")]
+    inventory: bool,
+    /// A state or a Terraform folder
+    #[arg(env = "TF_STATE", hide_env_values = true)]
+    path: Option<String>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+impl Adammck {
+    fn run(mut self) -> Result<()> {
+        self.flags.from.extend(self.path.filter(|path| !path.is_empty()).or_else(|| text::env("TI_TFSTATE")));
+        let inventory = adammck::Inventory::read(&Project::open(self.flags)?)?;
+        match self.host {
+            Some(name) => {
+                let unknown =
+                    || Error::unknown("host", &name, inventory.hosts.keys().map(String::as_str)).kind(Kind::Negative);
+                output::json(inventory.hosts.get(&name).ok_or_else(unknown)?)
+            }
+            None if self.list => output::json(&inventory.to_json()),
+            None => output::print(inventory.to_ini()?),
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! `tfleet state`.
+
+use std::time::SystemTime;
+
+use serde_json::{Map, Value};
+
+use super::output::{self, Format, cell, tell};
+use crate::config::Project;
+use crate::declare::{self, cloud::path, schema::Type};
+use crate::error::{At, Error, Kind, Result, error};
+use crate::files::{self, Access};
+use crate::fleet::MASK;
+use crate::load;
+use crate::state::address::Address;
+use crate::state::{self, Instance, Resource, State};
+use crate::target::glob::Glob;
+use crate::terraform::Driver;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List resources, as `terraform state list` does
+    List(Filter),
+    /// Show the attributes of resources
+    Show(Show),
+    /// Print the state as it is, secrets and all
+    Pull,
+    /// Update the state from the real resources
+    Refresh {
+        /// Further arguments for Terraform
+        #[arg(last = true)]
+        terraform: Vec<String>,
+    },
+    /// Make Terraform forget resources, without destroying them
+    Rm {
+        #[arg(required = true, value_name = "ADDRESS")]
+        addresses: Vec<String>,
+    },
+    /// Bring an existing resource into the state, even one that has no configuration yet
+    Import {
+        address: String,
+        id: String,
+        /// Further arguments for Terraform
+        #[arg(last = true)]
+        terraform: Vec<String>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Filter {
+    /// Only these modules, resources or instances
+    #[arg(value_name = "ADDRESS")]
+    addresses: Vec<String>,
+    /// Only this module and those within it, as `a.b` or `module.a.module.b`; `root` is the root module alone
+    #[arg(long)]
+    module: Option<String>,
+    /// Only the types that this glob matches
+    #[arg(long = "type", value_name = "TYPE")]
+    kind: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Show {
+    #[command(flatten)]
+    filter: Filter,
+    /// Only this attribute, such as tags.Name
+    #[arg(long)]
+    property: Option<String>,
+    /// [default: a table on a terminal, else JSON]
+    #[arg(long)]
+    format: Option<Format>,
+    /// Show sensitive values
+    #[arg(long)]
+    show_sensitive: bool,
+}
+
+fn words(words: &[String]) -> Vec<&str> {
+    words.iter().map(String::as_str).collect()
+}
+
+impl Command {
+    pub fn run(&self, project: &Project) -> Result<()> {
+        match self {
+            Self::List(filter) => {
+                let mut addresses = Vec::new();
+                filter.each(project, |_, resource, instance| {
+                    addresses.push(resource.address(instance.key.as_ref()));
+                    Ok(())
+                })?;
+                output::lines(addresses)
+            }
+            Self::Show(show) => show.run(project),
+            Self::Pull => output::lines(
+                load::states(project)?
+                    .iter()
+                    .map(|whole| whole.state().map(|_| whole.json.trim_end()))
+                    .collect::<Result<Vec<_>>>()?,
+            ),
+            Self::Refresh { terraform } => ready_driver(project)?.refresh(&words(terraform)),
+            Self::Rm { addresses } => {
+                // Terraform 0.12 calls it a success to remove nothing.
+                for address in addresses {
+                    Filter { addresses: vec![address.clone()], module: None, kind: None }
+                        .each(project, |_, _, _| Ok(()))?;
+                }
+                let driver = ready_driver(project)?;
+                back_up(project)?;
+                driver.remove(&words(addresses))
+            }
+            Self::Import { address, id, terraform } => {
+                address.parse::<Address>()?;
+                let driver = ready_driver(project)?;
+                back_up(project)?;
+                driver.import(address, id, &words(terraform))
+            }
+        }
+    }
+}
+
+fn ready_driver(project: &Project) -> Result<Driver> {
+    let driver = Driver::of(project)?;
+    driver.init_if_needed().map(|()| driver)
+}
+
+fn back_up(project: &Project) -> Result<()> {
+    let Some(state) = load::stored_state(project)? else {
+        tell("there is no state yet, so nothing was backed up");
+        return Ok(());
+    };
+    let stamp = humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(':', "");
+    let path = project.private_for_writing(&format!("backups/{stamp}.tfstate"))?;
+    files::write(&path, &state, Access::Owner)?;
+    tell(format_args!("saved a backup of the state in {}", path.display()));
+    Ok(())
+}
+
+impl Filter {
+    /// Visits the matching instances in Terraform's order. A filter that matches none is an error.
+    fn each(&self, project: &Project, mut visit: impl FnMut(&State, &Resource, &Instance) -> Result<()>) -> Result<()> {
+        let addresses = self.addresses.iter().map(|address| address.parse()).collect::<Result<Vec<Address>>>()?;
+        let is_root_only = self.module.as_deref() == Some("root");
+        let module = self.module.as_ref().filter(|_| !is_root_only).map(|name| match name.starts_with("module.") {
+            true => name.parse::<Address>(),
+            false => format!("module.{}", name.replace('.', ".module.")).parse(),
+        });
+        let (module, kind) = (module.transpose()?, self.kind.as_deref().map(Glob::new));
+        let mut found = false;
+        for whole in load::states(project)? {
+            let state = whole.state()?;
+            for (resource, instance) in state.listing() {
+                let covers = |address: &Address| address.covers(resource, instance.key.as_ref());
+                if (addresses.is_empty() || addresses.iter().any(covers))
+                    && module.as_ref().is_none_or(covers)
+                    && (!is_root_only || resource.module.is_empty())
+                    && kind.as_ref().is_none_or(|kind| kind.matches(&resource.kind))
+                {
+                    found = true;
+                    visit(&state, resource, instance).at(&whole.label)?;
+                }
+            }
+        }
+        let asked: Vec<&str> =
+            self.addresses.iter().chain(&self.module).chain(&self.kind).map(String::as_str).collect();
+        match found || asked.is_empty() {
+            true => Ok(()),
+            false => Err(error!("no resource matches {}", asked.join(" and "); "`tfleet state list` shows them all")
+                .kind(Kind::Negative)),
+        }
+    }
+}
+
+impl Show {
+    fn run(&self, project: &Project) -> Result<()> {
+        let (mut shown, mut known) = (Map::new(), std::collections::BTreeSet::new());
+        self.filter.each(project, |state, resource, instance| {
+            let unwrap =
+                |(name, value)| (name, if state.bare_values { value } else { declare::unwrap(Type::Any, value) });
+            let attributes: Map<String, Value> = instance.attributes()?.into_iter().map(unwrap).collect();
+            known.extend(attributes.keys().filter(|_| self.property.is_some()).cloned());
+            let mut value = Value::from(attributes);
+            if !self.show_sensitive {
+                state::mask_secrets(resource, instance, &mut value, MASK)?;
+            }
+            let value = self.property.as_ref().map_or(Some(value.clone()), |property| pick(&value, property));
+            shown.extend(value.map(|value| (resource.address(instance.key.as_ref()), value)));
+            Ok(())
+        })?;
+        if let Some(property) = self.property.as_ref().filter(|_| shown.is_empty()) {
+            return Err(Error::unknown("property", property, known.iter().map(String::as_str)).kind(Kind::Negative));
+        }
+        let is_terminal = std::io::IsTerminal::is_terminal(&std::io::stdout());
+        if self.format.map_or(!is_terminal, |format| format == Format::Json) {
+            return output::json(&shown);
+        }
+        let rows = shown.iter().flat_map(|(address, value)| match (&self.property, value) {
+            (None, Value::Object(attributes)) => {
+                attributes.iter().map(|(name, value)| [address.clone(), name.clone(), cell(value)]).collect()
+            }
+            (property, _) => vec![[address.clone(), property.clone().unwrap_or_default(), cell(value)]],
+        });
+        output::table(["ADDRESS", "PROPERTY", "VALUE"], rows)
+    }
+}
+
+/// The value at a path, the list of them for a path with `*`, or the mask if the way leads through one.
+fn pick(attributes: &Value, property: &str) -> Option<Value> {
+    let property = property.replace('[', ".").replace([']', '"'], "");
+    let mut outer = property.match_indices('.').flat_map(|(at, _)| path::walk(attributes, &property[..at]));
+    match path::walk(attributes, &property).as_slice() {
+        [] => outer.find(|value| *value == MASK).cloned(),
+        [only] if !property.contains('*') => Some((*only).clone()),
+        several => Some(several.iter().copied().cloned().collect()),
+    }
+}

@@ -1,0 +1,279 @@
+//! The shape of `tfleet.toml`. The doc comments here are the reference and the JSON Schema.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::value::MapAccessDeserializer;
+use serde::{Deserialize, Deserializer, de};
+use serde_json::{Map, Value};
+
+use crate::declare::cloud::MachineType;
+
+/// Declares a table whose keys are all optional and in which an unknown key is an error.
+macro_rules! tables {
+    ($($(#[$meta:meta])* pub struct $name:ident $body:tt)+) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Default, Deserialize, JsonSchema)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct $name $body
+    )+};
+}
+
+tables! {
+    /// The settings of a tfleet project. Paths are from the project folder.
+    pub struct Settings {
+        /// Where the hosts come from. Default: the Terraform folder.
+        pub sources: Vec<SourceEntry>,
+        /// Running Terraform or OpenTofu.
+        pub terraform: Terraform,
+        /// Reading remote state.
+        pub backend: Backend,
+        /// Finding machines among cloud resources.
+        pub discovery: Discovery,
+        /// Groups by name, each holding the hosts that a target matches. A later one may use an earlier one.
+        pub groups: IndexMap<String, String>,
+        /// Salt nodegroups by name, each a target or a list of host names.
+        pub nodegroups: Map<String, Value>,
+        /// Connection fields and vars for the hosts that a target matches, where they have none of their own.
+        pub defaults: Vec<Defaults>,
+        /// Matchers by name. The name of a built-in one overrides it.
+        pub matchers: IndexMap<String, Matcher>,
+        /// What Salt gets.
+        pub salt: Salt,
+        /// What Ansible gets.
+        pub ansible: Ansible,
+        /// Compiling and applying Puppet code.
+        pub puppet: Puppet,
+        /// The exports that Salt and Ansible see: those that any entry matches. Default: none.
+        pub share: Vec<Share>,
+        /// Reaching the hosts.
+        pub ssh: Ssh,
+        /// What `tfleet up` runs once the hosts answer, in order. Default: each tool that `init` wired.
+        pub steps: Vec<Step>,
+    }
+
+    pub struct Source {
+        /// A Terraform folder, a state, a fleet document or a backend URL.
+        pub from: String,
+        /// The workspace to read, or a glob of workspaces. Default: `--workspace`, `TF_WORKSPACE`, the selected one.
+        pub workspace: Option<String>,
+        /// Put before each host's name. `{workspace}` stands for the workspace.
+        pub prefix: String,
+        /// Further groups for each host. `{workspace}` stands for the workspace.
+        pub groups: Vec<String>,
+    }
+
+    pub struct Terraform {
+        /// The program. Default: `TFLEET_TERRAFORM`, the one that wrote the state, the first on `PATH`.
+        pub program: Option<String>,
+        /// The folder with the Terraform code. Default: the project folder.
+        pub dir: Option<String>,
+    }
+
+    pub struct Backend {
+        /// How long a backend may take to answer. Each MiB that arrives adds a second. Default: `8s`.
+        pub timeout: Option<Span>,
+        /// Whether the last good copy answers for an unreachable backend. Default: true.
+        pub allow_stale: Option<bool>,
+        /// The greatest age of a copy that answers for an unreachable backend. Default: any.
+        pub max_stale: Option<Span>,
+        /// A file that gets the whole state after each read, such as `backups/{workspace}.tfstate`.
+        pub backup: Option<String>,
+    }
+
+    pub struct Discovery {
+        /// Always add cloud machines, as `--discover` does. Default: only where a state declares no host.
+        pub always: bool,
+        /// The order in which addresses are tried. Default: `["public", "private", "ipv6"]`.
+        pub address: Option<Vec<AddressKind>>,
+        /// An attribute that names a machine, such as `tags.Hostname`, tried before the type's own.
+        pub name: Option<String>,
+        /// Resource types that are machines. Each key given replaces that key of a built-in type.
+        pub types: IndexMap<String, MachineType>,
+    }
+
+    pub struct Defaults {
+        /// The hosts. Default: all.
+        pub target: Option<String>,
+        /// The SSH user.
+        pub user: Option<String>,
+        /// The SSH port.
+        pub port: Option<i64>,
+        /// The SSH private key's file.
+        pub identity_file: Option<String>,
+        /// Jump hosts. A host never jumps through itself.
+        pub jump: Option<String>,
+        /// Further salt-ssh roster fields.
+        pub roster: Map<String, Value>,
+        /// Vars, which rank above group vars and below the host's own.
+        pub vars: Map<String, Value>,
+    }
+
+    pub struct Matcher {
+        /// A program and its arguments. It reads the expression and the hosts as JSON, and prints a JSON list of names.
+        pub command: Vec<String>,
+        /// A Python file with Salt's `match(tgt, opts=None, minion_id=None)`.
+        pub python: Option<String>,
+        /// The Python that runs it. Default: the one that runs `salt-ssh`, else `python3`.
+        pub interpreter: Option<String>,
+        /// Its letter in compound expressions. Default: that of the matcher it overrides.
+        pub letter: Option<char>,
+        /// How long it may take. Default: `10s`.
+        pub timeout: Option<Span>,
+    }
+
+    pub struct Salt {
+        /// A target that narrows the pillars `tfleet:hosts` and `tfleet:groups`. Default: every host.
+        pub peers: Option<String>,
+    }
+
+    pub struct Ansible {
+        /// Let Ansible evaluate `{{ … }}` in values. Default: they stay text.
+        pub templates: bool,
+        /// Keep a static INI inventory for each workspace, written after each read.
+        pub static_inventory: bool,
+        /// Where it goes. Default: `ansible/inventory/{workspace}`.
+        pub static_inventory_path: Option<String>,
+    }
+
+    pub struct Puppet {
+        /// The Hiera configuration. Default: `hiera.yaml`.
+        pub hiera: Option<String>,
+        /// Further module folders, searched after `modules`.
+        pub modulepath: Vec<String>,
+        /// The Ruby that has Puppet. Default: Puppet's own, else `ruby`.
+        pub ruby: Option<String>,
+        /// How many catalogs compile at once. Default: one for each core, at most 4.
+        pub workers: Option<usize>,
+        /// Facts that Facter skips. Default: `["EC2", "GCE", "az_metadata", "cloud"]`. With `[]` the host's own settings apply.
+        pub block_facts: Option<Vec<String>>,
+        /// The store's file. Default: `.tfleet/puppet/{workspace}.json`.
+        pub store: Option<String>,
+        /// Use this YAML file in language-puppet's format as the store.
+        pub pdbfile: Option<String>,
+        /// Use this PuppetDB as the store.
+        pub pdburl: Option<String>,
+        /// The CA certificate of PuppetDB, in PEM.
+        pub cacert: Option<String>,
+        /// Our client certificate for PuppetDB, in PEM.
+        pub cert: Option<String>,
+        /// That certificate's private key, in PEM.
+        pub key: Option<String>,
+    }
+
+    pub struct Share {
+        /// A glob on the type, in any case. Default: every type.
+        #[serde(rename = "type")]
+        pub kind: Option<String>,
+        /// A tag that the export must have.
+        pub tag: Option<String>,
+        /// Share sensitive parameters too. Default: they are left out.
+        pub sensitive: bool,
+    }
+
+    pub struct Ssh {
+        /// How many hosts are worked on at once. Default: 20.
+        pub parallel: Option<usize>,
+        /// How long `wait` and `up` wait for a host. Default: `5m`.
+        pub wait: Option<Span>,
+        /// Also wait until cloud-init is done.
+        pub cloud_init: bool,
+    }
+
+    /// One of `salt`, `ansible`, `puppet`, `command` and `run`.
+    pub struct Step {
+        /// Run salt-ssh with these arguments, such as `["state.apply"]`.
+        pub salt: Option<Vec<String>>,
+        /// Run ansible-playbook with these arguments, such as `["site.yml"]`.
+        pub ansible: Option<Vec<String>>,
+        /// Run `tfleet puppet apply`.
+        pub puppet: bool,
+        /// Run this program once, here. `TFLEET_HOSTS` holds the hosts' names, one a line.
+        pub command: Option<Vec<String>>,
+        /// Run this shell command on each host.
+        pub run: Option<String>,
+        /// Only for the hosts that this target matches.
+        pub target: Option<String>,
+    }
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum AddressKind {
+    Public,
+    Private,
+    Ipv6,
+}
+
+impl Source {
+    pub fn is_path(&self) -> bool {
+        self.from != "-" && !self.from.contains("://")
+    }
+
+    pub fn has_workspace_glob(&self) -> bool {
+        self.workspace.as_ref().is_some_and(|name| name.contains(['*', '?', '[']))
+    }
+}
+
+/// Fills in `{workspace}`.
+pub fn for_workspace(template: &str, workspace: &str) -> String {
+    template.replace("{workspace}", workspace)
+}
+
+/// A source as a table, or as its `from` alone.
+#[derive(Clone)]
+pub struct SourceEntry(pub Source);
+
+// By hand, because an untagged enum would hide the table's own errors.
+impl<'de> Deserialize<'de> for SourceEntry {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+        impl<'de> de::Visitor<'de> for Visitor {
+            type Value = Source;
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a path, a URL, or a table with `from`")
+            }
+            fn visit_str<E>(self, from: &str) -> Result<Source, E> {
+                Ok(Source { from: from.to_owned(), ..Source::default() })
+            }
+            fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Source, A::Error> {
+                Source::deserialize(MapAccessDeserializer::new(table))
+            }
+        }
+        let source = deserializer.deserialize_any(Visitor)?;
+        if source.from.is_empty() { Err(de::Error::missing_field("from")) } else { Ok(Self(source)) }
+    }
+}
+
+impl JsonSchema for SourceEntry {
+    fn schema_name() -> Cow<'static, str> {
+        "SourceEntry".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({"anyOf": [generator.subschema_for::<Source>(), {"type": "string"}]})
+    }
+}
+
+/// A length of time, such as `90s` or `2h`.
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Span(pub Duration);
+
+impl TryFrom<String> for Span {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        parse_duration(&text).map(Self)
+    }
+}
+
+/// Reads `90s`, `2h` and the like. A bare number is seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    const CENTURY: Duration = Duration::from_secs(100 * 365 * 86400);
+    let parsed = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
+    parsed.map(|span| span.min(CENTURY)).map_err(|_| format!("`{text}` is not a length of time, such as 30s, 5m or 2h"))
+}

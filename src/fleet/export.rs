@@ -1,0 +1,77 @@
+//! What one host, or Terraform itself, offers to the others.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::error::{Result, bail};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub struct Export {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub title: String,
+    #[serde(default)]
+    pub parameters: Map<String, Value>,
+    #[serde(default)]
+    pub tags: Vec<String>,
+    /// The exporting host, if there is one.
+    #[serde(default)]
+    pub from: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u64>,
+    /// The parameters that Terraform marks sensitive. Puppet marks its own inside the value.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sensitive: Vec<String>,
+}
+
+impl Export {
+    /// `Type[title]`.
+    pub fn reference(&self) -> String {
+        format!("{}[{}]", self.kind, self.title)
+    }
+
+    /// The node, file and line, as far as it has them.
+    pub fn provenance(&self) -> String {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        match (&self.from, &self.file) {
+            (Some(node), Some(file)) => format!("{node} ({file}{line})"),
+            (Some(node), None) => node.clone(),
+            (None, file) => format!("{}{line}", file.as_deref().unwrap_or("the fleet")),
+        }
+    }
+
+    pub fn is_sensitive(&self, parameter: &str) -> bool {
+        fn holds_sensitive(value: &Value) -> bool {
+            match value {
+                Value::Object(map) => value["__ptype"] == "Sensitive" || map.values().any(holds_sensitive),
+                Value::Array(list) => list.iter().any(holds_sensitive),
+                _ => false,
+            }
+        }
+        self.sensitive.iter().any(|name| name == parameter)
+            || self.parameters.get(parameter).is_some_and(holds_sensitive)
+    }
+}
+
+/// A Puppet type as references spell it: `role::address` is `Role::Address`.
+pub fn type_name(name: &str) -> String {
+    let capitalize = |segment: &str| {
+        let mut letters = segment.chars();
+        letters.next().into_iter().flat_map(char::to_uppercase).chain(letters.flat_map(char::to_lowercase)).collect()
+    };
+    name.trim_start_matches("::").split("::").map(capitalize).collect::<Vec<String>>().join("::")
+}
+
+pub fn refuse_duplicates(exports: &[Export]) -> Result<()> {
+    let mut seen = HashMap::new();
+    for export in exports {
+        let first: &Export = seen.entry((&export.kind, &export.title, &export.from)).or_insert(export);
+        if (&first.parameters, &first.tags) != (&export.parameters, &export.tags) {
+            bail!("{} is exported twice, by {} and by {}", export.reference(), first.provenance(), export.provenance();
+                "keep one, or give them different titles");
+        }
+    }
+    Ok(())
+}

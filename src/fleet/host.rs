@@ -1,0 +1,142 @@
+//! A host: one declaration of it, or all of them merged.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::{Entry, Field, Group, Layers, MASK, Origin, Sensitivity, Targeted, check_address};
+use crate::error::{At, Result, bail};
+
+/// Connection fields from groups and targets rank below everything declared for the host, and never conflict.
+pub const INHERITED_PRIORITY: i32 = i32::MIN + 1;
+
+/// A group that a host is in, or that a group holds.
+#[derive(Clone, Debug)]
+pub struct Link {
+    pub group: Arc<str>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub name: Arc<str>,
+    /// The first declaration.
+    pub origin: Origin,
+    /// Keyed by [`Field::name`].
+    pub connection: Layers,
+    /// Further salt-ssh roster fields.
+    pub roster: Layers,
+    pub facts: Layers,
+    pub vars: Layers,
+    pub groups: Vec<Link>,
+    /// A declared host with no address is reached by its name, but a discovered machine's name is only a label.
+    pub discovered: bool,
+    /// Fingerprints of the Terraform objects that are this machine. They change when it is replaced.
+    pub machine: Vec<String>,
+    /// Indexes into the fleet's targeted vars, weakest first.
+    pub targeted: Vec<usize>,
+    /// Indexes into the fleet's groups, in the order that their vars apply.
+    pub(super) lineage: Arc<[usize]>,
+}
+
+impl Host {
+    pub fn new(name: &str, origin: &Origin) -> Self {
+        Self {
+            name: name.into(),
+            origin: origin.clone(),
+            connection: Layers::default(),
+            roster: Layers::default(),
+            facts: Layers::default(),
+            vars: Layers::default(),
+            groups: Vec::new(),
+            discovered: false,
+            machine: Vec::new(),
+            targeted: Vec::new(),
+            lineage: Arc::default(),
+        }
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.connection.absorb(other.connection);
+        self.roster.absorb(other.roster);
+        self.facts.absorb(other.facts);
+        self.vars.absorb(other.vars);
+        self.groups.extend(other.groups);
+        self.machine.extend(other.machine);
+        self.discovered &= other.discovered;
+    }
+
+    pub fn join(&mut self, group: &str, origin: &Origin) {
+        self.groups.push(Link { group: group.into(), origin: origin.clone() });
+    }
+
+    pub fn field(&self, field: Field) -> Option<&Entry> {
+        self.connection.get(field.name())
+    }
+
+    pub fn text(&self, field: Field) -> Option<&str> {
+        self.field(field)?.value.as_str()
+    }
+
+    pub fn port(&self) -> Option<u16> {
+        self.field(Field::Port)?.value.as_u64()?.try_into().ok()
+    }
+
+    /// False for a discovered machine that has no address yet.
+    pub fn is_reachable(&self) -> bool {
+        !self.discovered || self.field(Field::Address).is_some()
+    }
+
+    /// What to connect to: the address, else the name.
+    pub fn destination(&self) -> Result<&str> {
+        match self.text(Field::Address) {
+            Some(address) => Ok(address.trim_start_matches('[').trim_end_matches(']')),
+            None if self.discovered => {
+                bail!("{} has no address", self.name; "run `tfleet state refresh` once it has booted")
+            }
+            None => check_address(&self.name).map(|()| &*self.name).at(&self.origin),
+        }
+    }
+
+    /// Reads connection fields out of Ansible's vars, and refuses declarations that disagree on one.
+    pub(super) fn settle(&mut self, groups: &IndexMap<Arc<str>, Group>, targeted: &[Targeted]) -> Result<()> {
+        self.connection.retain(|entry| !entry.from_var);
+        let mut from_vars = Vec::new();
+        for var in self.vars.entries() {
+            from_vars.extend(field_from_var(var, var.priority)?);
+        }
+        let of_groups = self.lineage.iter().map(|&index| &groups[index].vars);
+        for var in of_groups.chain(self.targeted.iter().map(|&index| &targeted[index].vars)).flat_map(Layers::winners) {
+            from_vars.extend(field_from_var(var, INHERITED_PRIORITY)?);
+        }
+        self.connection.extend(from_vars);
+        self.connection.histories().try_for_each(|history| self.refuse_conflict(history))
+    }
+
+    fn refuse_conflict(&self, history: &[Entry]) -> Result<()> {
+        let Some(winner) = history.last().filter(|winner| winner.priority > INHERITED_PRIORITY) else { return Ok(()) };
+        let Some(rival) = history.iter().find(|e| e.priority == winner.priority && e.value != winner.value) else {
+            return Ok(());
+        };
+        let shown = |entry: &Entry| match winner.is_sensitive() || rival.is_sensitive() {
+            true => MASK.to_owned(),
+            false => entry.value.to_string(),
+        };
+        bail!(
+            "host `{}` has two different values for {}:\n  {} from {}\n  {} from {}",
+            self.name, winner.key, shown(rival), rival.origin, shown(winner), winner.origin;
+            "make them agree, rename one host, or give one declaration a higher priority"
+        )
+    }
+}
+
+fn field_from_var(var: &Entry, priority: i32) -> Result<Option<Entry>> {
+    let Some(field) = Field::from_ansible(&var.key) else { return Ok(None) };
+    let value = field.read_var(&var.value).at(format_args!("{}: {}", var.origin, var.key))?;
+    let sensitivity = if var.sensitivity == Sensitivity::Marked { var.sensitivity } else { Sensitivity::Public };
+    Ok(value.map(|value| Entry {
+        sensitivity,
+        from_var: true,
+        ..Entry::new(field.name(), value, &var.origin, priority)
+    }))
+}

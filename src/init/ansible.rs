@@ -1,0 +1,71 @@
+//! An `ansible.cfg` whose inventory is the fleet.
+
+use super::Edits;
+use crate::config::{PRIVATE_DIR, Project};
+use crate::error::Result;
+use crate::files::Access;
+
+/// It stands in the project's folder, so that Ansible finds the `group_vars` and `host_vars` there.
+pub const SCRIPT: (&str, &str) = ("tfleet-inventory", include_str!("../../adapters/tfleet-inventory"));
+
+pub fn is_wired(project: &Project) -> bool {
+    project.dir.join(SCRIPT.0).exists()
+}
+
+pub(super) fn wire(edits: &mut Edits) -> Result<()> {
+    edits.write(SCRIPT.0, SCRIPT.1, Access::Executable)?;
+    edits.edit("ansible.cfg", |config| {
+        let listed = |ours: &'static str| {
+            move |old: Option<&str>| match old.filter(|old| !old.is_empty()) {
+                Some(old) if old.split(',').any(|item| item.trim().rsplit(['/', '.']).next() == Some(ours)) => old.to_owned(),
+                Some(old) => format!("{old}, {ours}"),
+                None => ours.to_owned(),
+            }
+        };
+        let mut config = set(&config, "defaults", "inventory", listed(SCRIPT.0));
+        if find(&config.lines().collect::<Vec<_>>(), "inventory", "enable_plugins").1.is_some() {
+            config = set(&config, "inventory", "enable_plugins", listed("script"));
+        }
+        // Otherwise a failing inventory is only a warning, and the play runs on no hosts with exit 0.
+        config = set(&config, "inventory", "any_unparsed_is_failed", |old| old.unwrap_or("true").to_owned());
+        // In ssh the first value of an option wins, so the user's own stay in force.
+        let trust = format!("-o UserKnownHostsFile={PRIVATE_DIR}/known_hosts -o StrictHostKeyChecking=accept-new -o HashKnownHosts=no -o UpdateHostKeys=no");
+        Ok(set(&config, "ssh_connection", "ssh_common_args", |old| match old {
+            Some(old) if old.contains("UserKnownHostsFile") => old.to_owned(),
+            old => format!("{} {trust}", old.unwrap_or_default()).trim_start().to_owned(),
+        }))
+    })
+}
+
+/// The line of a section's header, and of a key in it.
+fn find(lines: &[&str], section: &str, key: &str) -> (Option<usize>, Option<usize>) {
+    let header = lines.iter().position(|line| line.trim_start().starts_with(&format!("[{section}]")));
+    let body = lines.iter().enumerate().skip(header.map_or(usize::MAX, |header| header + 1));
+    let mut body = body.take_while(|(_, line)| !line.trim_start().starts_with('['));
+    let is_key = |line: &str| line.split(['=', ':']).next().is_some_and(|name| name.trim().eq_ignore_ascii_case(key));
+    (header, body.find(|(_, line)| is_key(line)).map(|(at, _)| at))
+}
+
+/// Sets one key from its old value, and keeps every other line.
+fn set(config: &str, section: &str, key: &str, value: impl Fn(Option<&str>) -> String) -> String {
+    let mut lines: Vec<&str> = config.lines().collect();
+    let (header, at) = find(&lines, section, key);
+    // Ansible ends a value at ` ;`.
+    let old = at
+        .and_then(|at| lines[at].split_once(['=', ':']))
+        .map(|(_, rest)| rest.split_at(rest.find(" ;").unwrap_or(rest.len())));
+    let new = value(old.map(|(old, _)| old.trim()));
+    if old.is_some_and(|(old, _)| old.trim() == new) {
+        return config.to_owned();
+    }
+    let (line, new_header) =
+        (format!("{key} = {new}{}", old.map_or("", |(_, comment)| comment)), format!("[{section}]"));
+    match (header, at) {
+        (_, Some(at)) => lines[at] = &line,
+        (Some(header), None) => lines.insert(header + 1, &line),
+        (None, None) => {
+            lines.extend((!config.is_empty()).then_some("").into_iter().chain([new_header.as_str(), &line]))
+        }
+    }
+    lines.join("\n") + "\n"
+}

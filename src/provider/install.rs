@@ -1,0 +1,53 @@
+//! Puts the providers where `terraform init` and `tofu init` look without being told to.
+//!
+//! Each is a launcher that runs the `tfleet` on `PATH`. Its bytes and its version are the same on every platform and
+//! in every release, so the hash in a committed lock file stays right. Changing either would break those files.
+
+use std::path::{Path, PathBuf};
+
+use super::{NAMES, NAMESPACE};
+use crate::error::Result;
+use crate::files::{self, Access};
+
+const VERSION: &str = "1.0.0";
+const PLATFORMS: [&str; 4] = ["linux_amd64", "linux_arm64", "darwin_amd64", "darwin_arm64"];
+
+/// The folder that holds plugins for a Terraform folder.
+pub fn folder_plugins(dir: &Path) -> PathBuf {
+    dir.join("terraform.d/plugins")
+}
+
+pub fn user_plugins() -> PathBuf {
+    std::env::home_dir().unwrap_or_default().join(".terraform.d/plugins")
+}
+
+/// Returns whether anything changed.
+pub fn install(plugins: &Path) -> Result<bool> {
+    let mut changed = false;
+    for (name, platform) in NAMES.into_iter().flat_map(|name| PLATFORMS.map(|platform| (name, platform))) {
+        changed |=
+            files::write(&launcher_path(plugins, name, platform), launcher(name).as_bytes(), Access::Executable)?;
+    }
+    // Git must not turn the line ends into CRLF, which would change the hash.
+    Ok(changed | files::write(&plugins.join(NAMESPACE).join(".gitattributes"), b"* -text\n", Access::Everyone)?)
+}
+
+pub fn is_installed(plugins: &Path, name: &str) -> bool {
+    PLATFORMS.iter().all(|platform| {
+        std::fs::read(launcher_path(plugins, name, platform)).is_ok_and(|found| found == launcher(name).as_bytes())
+    })
+}
+
+fn launcher_path(plugins: &Path, name: &str, platform: &str) -> PathBuf {
+    plugins.join(format!("{NAMESPACE}/{name}/{VERSION}/{platform}/terraform-provider-{name}"))
+}
+
+/// Terraform shows a plugin's first line of output when that is not a handshake, so the complaint goes to stdout.
+fn launcher(name: &str) -> String {
+    format!(
+        r#"#!/bin/sh
+command -v "${{TFLEET_BIN:-tfleet}}" >/dev/null || {{ echo "tfleet is not installed: put it on PATH, or set TFLEET_BIN"; exit 1; }}
+exec "${{TFLEET_BIN:-tfleet}}" provider serve {name}
+"#
+    )
+}

@@ -1,0 +1,19 @@
+//! The Terraform plugin, under three names. Its resources only record what they are given.
+
+pub mod install;
+mod lifecycle;
+mod protocol;
+mod requirements;
+mod server;
+mod upgrade;
+mod value;
+
+pub use self::requirements::require;
+pub use self::server::serve;
+use crate::terraform::Version;
+
+pub const NAMES: [&str; 3] = ["salt", "ansible", "tfleet"];
+/// No registry has this host; the providers are always found on disk.
+pub const NAMESPACE: &str = "tfleet.local/tfleet";
+/// The first release that speaks plugin protocol 6.
+pub const OLDEST_TERRAFORM: Version = Version(0, 15, 4);

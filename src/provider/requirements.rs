@@ -1,0 +1,110 @@
+//! Adds our providers to `required_providers`, of which a module may have only one.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use hcl::eval::Context;
+use hcl_edit::Span;
+use serde_json::{Value, json};
+
+use super::NAMESPACE;
+use crate::declare::schema;
+use crate::error::{At, Result};
+use crate::files::{self, Access};
+use crate::terraform::code::{self, single};
+use crate::{limits, text};
+
+const OWN_FILE: &str = "tfleet.tf";
+
+/// Requires `wanted` in the root module, and in it and each local module whichever of our providers it uses.
+/// Returns the files that changed.
+pub fn require(root: &Path, wanted: &[&'static str]) -> Result<Vec<PathBuf>> {
+    let (mut changed, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut pending = vec![(root.to_owned(), wanted)];
+    while let Some((dir, wanted)) = pending.pop() {
+        if !dir.is_dir() || !seen.insert(fs_err::canonicalize(&dir)?) {
+            continue;
+        }
+        let mut module = json!({});
+        let mut home = None;
+        for file in code::files(&dir)? {
+            let tree =
+                code::parse(&text::read_text(&file, limits::CONFIG_BYTES)?, &Context::new()).at(file.display())?;
+            if !single(&tree["terraform"])["required_providers"].is_null() {
+                home.get_or_insert(file);
+            }
+            code::merge(&mut module, tree);
+        }
+        let used = module["resource"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter_map(|(kind, _)| Some(schema::resource_type(kind)?.provider()));
+        let names: BTreeSet<&str> = used.chain(wanted.iter().copied()).collect();
+        let required = single(&single(&module["terraform"])["required_providers"]);
+        let (present, missing): (Vec<&str>, Vec<&str>) = names.into_iter().partition(|name| !required[name].is_null());
+        for name in present.into_iter().filter(|name| required[name]["source"] != source(name)) {
+            log::info!(
+                "{}: the provider `{name}` is not ours and stays; tfleet reads its state, and docs/migrating.md moves it over",
+                dir.display()
+            );
+        }
+        if !missing.is_empty() {
+            let file = home.unwrap_or_else(|| dir.join(OWN_FILE));
+            add(&file, &missing).at(file.display())?;
+            changed.push(file);
+        }
+        let calls =
+            module["module"].as_object().into_iter().flatten().filter_map(|(_, call)| single(call)["source"].as_str());
+        pending.extend(
+            calls
+                .filter(|source| source.starts_with("./") || source.starts_with("../"))
+                .map(|source| (dir.join(source), &[][..])),
+        );
+    }
+    Ok(changed)
+}
+
+fn source(name: &str) -> String {
+    format!("{NAMESPACE}/{name}")
+}
+
+fn add(file: &Path, names: &[&str]) -> Result<()> {
+    let old = if file.exists() { text::read_text(file, limits::CONFIG_BYTES)? } else { String::new() };
+    let new = if old.trim_start().starts_with('{') { add_to_json(&old, names)? } else { add_to_hcl(&old, names)? };
+    files::write(file, text::with_line_ends_of(&old, &new).as_bytes(), Access::Everyone).map(drop)
+}
+
+/// Inserts text before the block's closing brace, so that all else stays byte for byte.
+fn add_to_hcl(old: &str, names: &[&str]) -> Result<String> {
+    let entries: String =
+        names.iter().map(|name| format!("    {name} = {{\n      source = \"{}\"\n    }}\n", source(name))).collect();
+    let body = code::parse_hcl(old)?;
+    let block = body
+        .get_blocks("terraform")
+        .find_map(|terraform| terraform.body.get_blocks("required_providers").next()?.span());
+    let Some(block) = block else {
+        let note = "# A module may have only one required_providers block, so add your own providers here.";
+        return Ok(format!("{old}{note}\nterraform {{\n  required_providers {{\n{entries}  }}\n}}\n"));
+    };
+    let (open, close) = (block.start + old[block.clone()].find('{').unwrap_or(0) + 1, block.end - 1);
+    let inside = old[open..close].trim_end();
+    // A block on one line must be opened up before it can hold more.
+    let inside = if inside.is_empty() || old[open..close].contains('\n') {
+        inside.to_owned()
+    } else {
+        format!("\n    {}", inside.trim_start())
+    };
+    Ok(format!("{}{inside}\n{entries}  {}", &old[..open], &old[close..]))
+}
+
+fn add_to_json(old: &str, names: &[&str]) -> Result<String> {
+    fn block<'a>(parent: &'a mut Value, name: &str) -> &'a mut Value {
+        let found = &mut parent[name];
+        if found.get(0).is_some() { &mut found[0] } else { found }
+    }
+    let mut tree: Value = text::from_json(old)?;
+    let entries = names.iter().map(|name| (*name, json!({"source": source(name)})));
+    code::merge(block(block(&mut tree, "terraform"), "required_providers"), entries.collect());
+    Ok(serde_json::to_string_pretty(&tree)? + "\n")
+}

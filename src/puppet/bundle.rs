@@ -1,0 +1,87 @@
+//! The archive that goes to a host: every module's plugins, and the files that its catalog asks for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::path::{Component, Path, PathBuf};
+
+use flate2::{Compression, write::GzEncoder};
+use serde_json::Value;
+
+use crate::error::{At, Result};
+
+/// A tar archive that is not yet closed, so that the plugins are read once for all hosts.
+#[derive(Clone)]
+pub struct Bundle<'a> {
+    tar: Vec<u8>,
+    modules: &'a BTreeMap<String, PathBuf>,
+}
+
+impl<'a> Bundle<'a> {
+    pub fn of_plugins(modules: &'a BTreeMap<String, PathBuf>) -> Result<Self> {
+        let mut bundle = Self { tar: Vec::new(), modules };
+        for module in modules.keys() {
+            ["lib", "facts.d", "metadata.json"]
+                .iter()
+                .try_for_each(|part| bundle.add_from_module(module, Path::new(part)))?;
+        }
+        Ok(bundle)
+    }
+
+    fn append(&mut self, write: impl FnOnce(&mut tar::Builder<Vec<u8>>) -> std::io::Result<()>) -> Result<()> {
+        let mut builder = tar::Builder::new(std::mem::take(&mut self.tar));
+        builder.mode(tar::HeaderMode::Deterministic);
+        write(&mut builder)?;
+        self.tar = std::mem::take(builder.get_mut());
+        Ok(())
+    }
+
+    /// What does not exist is left for Puppet to report, since a resource may list several sources.
+    fn add_from_module(&mut self, module: &str, part: &Path) -> Result<()> {
+        let Some(source) = self.modules.get(module).map(|dir| dir.join(part)).filter(|source| source.exists()) else {
+            return Ok(());
+        };
+        let name = Path::new("modules").join(module).join(part);
+        let added = self.append(|tar| {
+            if source.is_dir() { tar.append_dir_all(name, &source) } else { tar.append_path_with_name(&source, name) }
+        });
+        added.at(source.display())
+    }
+
+    pub fn add(&mut self, name: &str, content: &str) -> Result<()> {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        header.set_mode(0o600);
+        header.set_uid(0);
+        header.set_gid(0);
+        self.append(|tar| tar.append_data(&mut header, name, content.as_bytes()))
+    }
+
+    /// Adds a catalog, and each `puppet:///modules/…` file in it.
+    pub fn add_catalog(&mut self, catalog: &str) -> Result<()> {
+        let mut sources = BTreeSet::new();
+        module_sources(&crate::text::from_json(catalog)?, &mut sources);
+        for (module, file) in sources.iter().map(|source| source.split_once('/').unwrap_or((source, ""))) {
+            if Path::new(file).components().all(|step| matches!(step, Component::Normal(_))) {
+                self.add_from_module(module, &Path::new("files").join(file))?;
+            }
+        }
+        self.add("catalog.json", catalog)
+    }
+
+    pub fn gzipped(&self) -> Result<Vec<u8>> {
+        const END_OF_ARCHIVE: [u8; 1024] = [0; 1024];
+        let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+        gzip.write_all(&self.tar)?;
+        gzip.write_all(&END_OF_ARCHIVE)?;
+        Ok(gzip.finish()?)
+    }
+}
+
+fn module_sources(value: &Value, sources: &mut BTreeSet<String>) {
+    match value {
+        Value::String(text) => sources.extend(text.strip_prefix("puppet:///modules/").map(str::to_owned)),
+        Value::Array(list) => list.iter().for_each(|item| module_sources(item, sources)),
+        Value::Object(map) => map.values().for_each(|item| module_sources(item, sources)),
+        _ => {}
+    }
+}

@@ -1,0 +1,181 @@
+//! A few Ruby processes that keep Puppet loaded, each talking to us in lines of JSON.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::sync::Mutex;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+use tempfile::TempDir;
+
+use super::Facts;
+use super::query::Query;
+use crate::config::Project;
+use crate::error::{Error, Result, bail, error};
+use crate::files::{self, Access};
+use crate::fleet::Export;
+use crate::process::{self, in_parallel};
+
+const MOST_WORKERS: usize = 4;
+/// Where Puppet's and Debian's packages put modules.
+const SYSTEM_MODULES: [&str; 4] = [
+    "/etc/puppetlabs/code/modules",
+    "/opt/puppetlabs/puppet/modules",
+    "/etc/puppet/code/modules",
+    "/usr/share/puppet/modules",
+];
+/// In the global layer, so that the fleet's vars win over the project's own data.
+const HIERA: &str = "version: 5\nhierarchy:\n  - {name: tfleet, lookup_key: 'tfleet::vars'}\n";
+
+#[derive(Serialize)]
+pub struct Node {
+    #[serde(rename = "node")]
+    pub name: String,
+    pub facts: Facts,
+    pub vars: Map<String, Value>,
+}
+
+#[derive(Deserialize)]
+pub struct Compiled {
+    /// Puppet's JSON, without virtual resources.
+    pub catalog: Box<RawValue>,
+    pub exported: Vec<Export>,
+    pub collected: Vec<Collected>,
+}
+
+/// A collected resource as it stands in the catalog, after the id of the export that it came from.
+/// A node's own export has no id.
+#[derive(Deserialize)]
+pub struct Collected(pub Option<usize>, pub Export);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Message {
+    Ready(BTreeMap<String, PathBuf>),
+    Search(Query),
+    Compiled(Compiled),
+    Failed(String),
+}
+
+pub struct Compilers {
+    idle: Mutex<Vec<Worker>>,
+    pub count: usize,
+    /// Each module's folder.
+    pub modules: BTreeMap<String, PathBuf>,
+    _scratch: TempDir,
+}
+
+struct Worker {
+    child: Child,
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+    log: PathBuf,
+}
+
+impl Compilers {
+    /// Starts enough workers for `nodes` nodes. Puppet's own folders are replaced by temporary ones.
+    pub fn start(project: &Project, nodes: usize) -> Result<Self> {
+        let settings = &project.settings.puppet;
+        if !["manifests", "environment.conf"].iter().any(|part| project.dir.join(part).exists()) {
+            bail!("{} has no `manifests` folder", project.dir.display(); "run `tfleet init --puppet`, or name the Puppet folder with --dir");
+        }
+        let hiera = settings.hiera.as_ref().map(|file| fs_err::canonicalize(project.absolute(file))).transpose()?;
+        let scratch = tempfile::Builder::new().prefix("tfleet-puppet").tempdir()?;
+        for (name, content) in [
+            ("compiler.rb", include_str!("../../adapters/puppet/compiler.rb")),
+            ("modules/tfleet/lib/puppet/functions/tfleet/vars.rb", include_str!("../../adapters/puppet/vars.rb")),
+            ("hiera.yaml", HIERA),
+        ] {
+            files::write(&scratch.path().join(name), content.as_bytes(), Access::Owner)?;
+        }
+        fs_err::create_dir(scratch.path().join("environments"))?;
+        fs_err::os::unix::fs::symlink(&project.dir, scratch.path().join("environments/production"))?;
+        let own_modules = settings.modulepath.iter().map(|dir| project.absolute(dir));
+        let modulepath: Vec<PathBuf> = own_modules.chain(SYSTEM_MODULES.map(PathBuf::from)).collect();
+        let arguments = json!({"scratch": scratch.path(), "modulepath": modulepath, "hiera": hiera}).to_string();
+
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let count = settings.workers.unwrap_or(cores.min(MOST_WORKERS)).min(nodes).max(1);
+        let numbers: Vec<usize> = (0..count).collect();
+        let started =
+            in_parallel(&numbers, count, |&number| Worker::start(project, scratch.path(), &arguments, number));
+        let (idle, mut modules): (Vec<_>, Vec<_>) = started.into_iter().collect::<Result<_>>()?;
+        Ok(Self { idle: Mutex::new(idle), count, modules: modules.pop().unwrap_or_default(), _scratch: scratch })
+    }
+
+    /// Compiles one node, with `search` answering its collectors. The inner error is Puppet's own message.
+    /// At most [`Self::count`] calls may run at once.
+    pub fn compile(&self, node: &Node, mut search: impl FnMut(Query) -> Value) -> Result<Result<Compiled, String>> {
+        process::stop_if_interrupted()?;
+        let idle = || self.idle.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let mut worker = idle().pop().ok_or_else(|| error!("Puppet has stopped"))?;
+        let mut message = worker.ask(node)?;
+        let outcome = loop {
+            match message {
+                Message::Search(query) => message = worker.ask(&search(query))?,
+                Message::Compiled(compiled) => break Ok(compiled),
+                Message::Failed(reason) => break Err(reason),
+                Message::Ready(_) => return Err(worker.stopped()),
+            }
+        };
+        idle().push(worker);
+        Ok(outcome)
+    }
+}
+
+pub fn ruby(project: &Project) -> PathBuf {
+    let bundled = Path::new("/opt/puppetlabs/puppet/bin/ruby");
+    let usual = if bundled.exists() { bundled } else { Path::new("ruby") };
+    project.settings.puppet.ruby.as_ref().map_or_else(|| usual.to_owned(), |ruby| project.program(ruby))
+}
+
+impl Worker {
+    fn start(
+        project: &Project,
+        scratch: &Path,
+        arguments: &str,
+        number: usize,
+    ) -> Result<(Self, BTreeMap<String, PathBuf>)> {
+        let log = scratch.join(format!("{number}.log"));
+        let mut command = Command::new(ruby(project));
+        command.arg("-EUTF-8").arg(scratch.join("compiler.rb")).arg(arguments).current_dir(&project.dir);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(fs_err::File::create(&log)?.into_parts().0);
+        let mut child =
+            process::spawn(&mut command).map_err(|error| error.hint("install Puppet 7 or later, or OpenVox"))?;
+        let (input, output) = (child.stdin.take().expect("it is piped"), child.stdout.take().expect("it is piped"));
+        let mut worker = Self { child, input, output: BufReader::new(output), log };
+        match worker.hear()? {
+            Message::Ready(modules) => Ok((worker, modules)),
+            _ => Err(worker.stopped()),
+        }
+    }
+
+    fn ask(&mut self, message: &impl Serialize) -> Result<Message> {
+        let line = serde_json::to_string(message)? + "\n";
+        self.input.write_all(line.as_bytes()).map_err(|_| self.stopped())?;
+        self.hear()
+    }
+
+    fn hear(&mut self) -> Result<Message> {
+        let mut line = String::new();
+        if self.output.read_line(&mut line)? == 0 {
+            return Err(self.stopped());
+        }
+        crate::text::from_json(&line)
+    }
+
+    fn stopped(&self) -> Error {
+        let log = std::fs::read_to_string(&self.log).unwrap_or_default();
+        let said = log.lines().rfind(|line| !line.trim_start().starts_with("from ")).unwrap_or("it said nothing");
+        error!("Puppet stopped: {said}"; "tfleet needs a Ruby that can load Puppet 7 or later; `ruby` under [puppet] names one")
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}

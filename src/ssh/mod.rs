@@ -1,0 +1,61 @@
+//! Reaches hosts through OpenSSH, so that users' config, agents and certificates work.
+
+mod access;
+pub mod known_hosts;
+pub mod wait;
+
+use std::process::Command;
+
+pub use self::access::Access;
+use crate::error::Result;
+use crate::fleet::{Field, Host};
+use crate::process::Finished;
+
+/// Holds the password when OpenSSH runs tfleet as its `SSH_ASKPASS`. It is never an argument.
+pub const ASKPASS_VARIABLE: &str = "TFLEET_ASKPASS";
+pub const DEFAULT_PARALLEL: usize = 20;
+/// OpenSSH's own failures, as opposed to the remote command's.
+const SSH_FAILED: i32 = 255;
+
+impl Access<'_> {
+    /// `ssh` for a person at a terminal. The destination follows `--`, so it can never be an option.
+    pub fn interactive(&self, host: &Host, flags: &[&str]) -> Result<Command> {
+        let mut command = Command::new("ssh");
+        command.args(flags).args(self.options(host)?.iter().flat_map(|option| ["-o", option]));
+        if let Some(password) = host.text(Field::Password) {
+            command
+                .env("SSH_ASKPASS", std::env::current_exe()?)
+                .env("SSH_ASKPASS_REQUIRE", "force")
+                .env(ASKPASS_VARIABLE, password);
+        }
+        command.args(["--", host.destination()?]);
+        Ok(command)
+    }
+
+    /// `ssh` that runs a shell command and never asks a question.
+    pub fn command(&self, host: &Host, script: &str) -> Result<Command> {
+        let prompts = if host.text(Field::Password).is_some() { "NumberOfPasswordPrompts=1" } else { "BatchMode=yes" };
+        let flags =
+            ["-T", "-o", prompts, "-o", "ConnectTimeout=10", "-o", "ServerAliveInterval=15", "-o", "LogLevel=ERROR"];
+        let mut command = self.interactive(host, &flags)?;
+        command.arg(script);
+        Ok(command)
+    }
+}
+
+pub fn has_changed_key(finished: &Finished) -> bool {
+    finished.code() == Some(SSH_FAILED) && finished.stderr.contains("Host key verification failed")
+}
+
+/// Why a command failed, in one line.
+pub fn complaint(host: &Host, finished: &Finished) -> String {
+    if !has_changed_key(finished) {
+        return finished.complaint();
+    }
+    match host.field(Field::HostKey) {
+        Some(pinned) => format!("its host key, or a jump host's, is not the one declared in {}", pinned.origin),
+        None => {
+            format!("its host key, or a jump host's, has changed; if you know why, run `tfleet forget {}`", host.name)
+        }
+    }
+}

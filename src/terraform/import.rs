@@ -1,0 +1,83 @@
+//! `terraform import`, for a resource that may have no configuration yet.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use hcl::eval::Context;
+
+use super::{Driver, LOCK_TIMEOUT, code};
+use crate::error::{Result, bail, error};
+use crate::process::DeferInterrupts;
+use crate::state::address::{Address, Step};
+use crate::state::{Key, Mode};
+use crate::{limits, text};
+
+const STUB_PREFIX: &str = "tfleet-import-";
+
+impl Driver {
+    pub fn import(&self, address: &str, id: &str, extra: &[&str]) -> Result<()> {
+        let Address { modules, resource: Some((Mode::Managed, kind, step)) } = address.parse()? else {
+            bail!("`{address}` is not a managed resource"; "name one, like aws_instance.web");
+        };
+        // Ctrl-C must not end tfleet before the stub is gone.
+        let _deferred = DeferInterrupts::start()?;
+        self.init_if_needed()?;
+        let dir = self.module_dir(&modules)?;
+        let mut is_configured = false;
+        for file in code::files(&dir)? {
+            if file.file_name().is_some_and(|name| name.to_string_lossy().starts_with(STUB_PREFIX)) {
+                // Only a killed run leaves one.
+                fs_err::remove_file(&file)?;
+                continue;
+            }
+            let parsed = code::parse(&text::read_text(&file, limits::CONFIG_BYTES)?, &Context::new());
+            is_configured |= parsed.is_ok_and(|tree| !tree["resource"][&kind][&step.name].is_null());
+        }
+        let mut stub = None;
+        if !is_configured {
+            let file = stub.insert(tempfile::Builder::new().prefix(STUB_PREFIX).suffix(".tf").tempfile_in(&dir)?);
+            file.write_all(stub_code(&kind, &step).as_bytes())?;
+            if !self.has_provider_for(&kind)? {
+                self.act(&["init"], &["-input=false"], &[])?;
+            }
+        }
+        let flags = [&["-input=false", LOCK_TIMEOUT], extra, &["--"]].concat();
+        self.act(&["import"], &flags, &[address, id])
+    }
+
+    /// Whether the folder uses the provider already, so that `init` has installed it.
+    fn has_provider_for(&self, kind: &str) -> Result<bool> {
+        let provider = kind.split('_').next().unwrap_or(kind);
+        let schemas = self.ask(&["providers", "schema", "-json"], None);
+        crate::process::stop_if_interrupted()?;
+        Ok(provider == "terraform" || schemas.is_ok())
+    }
+
+    fn module_dir(&self, modules: &[Step]) -> Result<PathBuf> {
+        if modules.is_empty() {
+            return Ok(self.dir.clone());
+        }
+        let key = modules.iter().map(|step| step.name.as_str()).collect::<Vec<_>>().join(".");
+        let manifest =
+            fs_err::read_to_string(code::data_dir(&self.dir).join("modules/modules.json")).unwrap_or_default();
+        let manifest: serde_json::Value = text::from_json(&manifest).unwrap_or_default();
+        let entry = manifest["Modules"].as_array().into_iter().flatten().find(|entry| entry["Key"] == key);
+        let dir = entry.and_then(|entry| entry["Dir"].as_str());
+        dir.map(|dir| self.dir.join(dir))
+            .ok_or_else(|| error!("the configuration has no module `{key}`"; "add its `module` block first"))
+    }
+}
+
+/// An empty resource block that has the instance being imported.
+fn stub_code(kind: &str, step: &Step) -> String {
+    let repetition = match &step.key {
+        None => String::new(),
+        Some(Key::Index(index)) => format!("  count = {}\n", index.saturating_add(1)),
+        Some(key) => {
+            let mut list = String::new();
+            key.append_to(&mut list);
+            format!("  for_each = toset({list})\n")
+        }
+    };
+    format!("resource \"{kind}\" \"{}\" {{\n{repetition}}}\n", step.name)
+}
