@@ -99,11 +99,11 @@ pub trait Record: Serialize + DeserializeOwned + Default {
         struct Header {
             version: u64,
         }
-        let Header { version } = text::from_json(json)?;
+        let Header { version } = serde_json::from_str(json)?;
         if version != Self::VERSION {
             bail!("it has format {version}, and this tfleet reads format {}", Self::VERSION; "upgrade tfleet");
         }
-        text::from_json(json)
+        Ok(serde_json::from_str(json)?)
     }
 
     fn versioned(&self) -> impl Serialize {

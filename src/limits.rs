@@ -8,8 +8,8 @@ const MIB: usize = 1 << 20;
 pub const STATE_BYTES: usize = 512 * MIB;
 /// A fleet document or a store, which unlike a state is held as a whole tree.
 pub const DOCUMENT_BYTES: usize = 64 * MIB;
-/// Values in one YAML file, and again values that its aliases repeat.
-pub const YAML_NODES: usize = 3_000_000;
+/// Values in one document or one resource, with those that YAML aliases repeat.
+pub const DOCUMENT_VALUES: usize = 3_000_000;
 /// `tfleet.toml`, or one file of Terraform code.
 pub const CONFIG_BYTES: usize = 8 * MIB;
 /// Levels of lists and maps. This is serde_json's own limit, which the other parsers follow.
@@ -29,6 +29,8 @@ pub const REGEX_STEPS: usize = 100_000;
 pub const PBKDF2_ITERATIONS: usize = 10_000_000;
 /// Rounds of Puppet compilation in search of a fixed point.
 pub const PUPPET_ROUNDS: usize = 25;
+/// Each hop quotes the one before it, so the command doubles in length with each.
+pub const JUMP_HOSTS: usize = 6;
 
 pub fn too_large(limit: usize) -> Error {
     error!("it is larger than the limit of {} MiB", limit / MIB; "split it into several")

@@ -22,13 +22,18 @@ pub fn read_stream(mut stream: impl Read, size: usize, limit: usize) -> Result<V
     if size > limit {
         return Err(limits::too_large(limit));
     }
-    let mut bytes = Vec::with_capacity(size);
-    // The last byte is read apart, so that a full buffer is not doubled only to be refused.
-    stream.by_ref().take(limit as u64).read_to_end(&mut bytes)?;
-    if stream.read(&mut [0])? > 0 {
-        return Err(limits::too_large(limit));
+    let mut bytes = Vec::new();
+    // The buffer never grows past the limit, so that a refusal needs no more memory than the largest input.
+    loop {
+        let room = (size + 1).max(2 * bytes.len()).max(4096).min(limit + 1) - bytes.len();
+        bytes.reserve_exact(room);
+        if stream.by_ref().take(room as u64).read_to_end(&mut bytes)? < room {
+            return Ok(bytes);
+        }
+        if bytes.len() > limit {
+            return Err(limits::too_large(limit));
+        }
     }
-    Ok(bytes)
 }
 
 /// Reads UTF-8, or UTF-16 with a byte order mark.
@@ -52,7 +57,12 @@ pub fn position(text: &str, offset: usize) -> (usize, usize) {
     (before.matches('\n').count() + 1, before.chars().rev().take_while(|&c| c != '\n').count() + 1)
 }
 
+/// Reads JSON into a tree, which takes many times the room of its text.
 pub fn from_json<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
+    let most = limits::DOCUMENT_VALUES;
+    if text.len() > most && text.bytes().filter(|byte| b",[{".contains(byte)).count() > most {
+        bail!("it holds more than the limit of {most} values"; "split it");
+    }
     Ok(serde_json::from_str(text)?)
 }
 
@@ -94,13 +104,13 @@ pub fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T> {
         // A snippet would show the lines around the fault, and they may hold a password.
         with_snippet: false,
         leading_zero_numbers_as_strings: true,
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: limits::YAML_NODES },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: limits::DOCUMENT_VALUES },
         budget: serde_saphyr::budget! {
             max_depth: limits::NESTING,
-            max_nodes: limits::YAML_NODES,
-            max_events: 2 * limits::YAML_NODES,
-            max_aliases: limits::YAML_NODES,
-            max_merge_keys: limits::YAML_NODES,
+            max_nodes: limits::DOCUMENT_VALUES,
+            max_events: 2 * limits::DOCUMENT_VALUES,
+            max_aliases: limits::DOCUMENT_VALUES,
+            max_merge_keys: limits::DOCUMENT_VALUES,
             enforce_alias_anchor_ratio: false,
         },
     };
@@ -167,6 +177,12 @@ pub fn hex(bytes: &[u8]) -> String {
 /// A short name for some bytes that does not reveal them.
 pub fn fingerprint(bytes: impl AsRef<[u8]>) -> String {
     hex(&aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes.as_ref()).as_ref()[..12])
+}
+
+pub fn random_token() -> Result<String> {
+    let mut bytes = [0; 12];
+    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| error!("the system gave no random numbers"))?;
+    Ok(hex(&bytes))
 }
 
 /// An environment variable, where an empty one counts as unset, as it does for Terraform.

@@ -14,4 +14,6 @@ done
 mkdir preload
 echo "require 'puppet'; Facter.add(:puppetversion) { setcode { Puppet.version } }" >preload/puppet_first.rb
 export RUBYLIB="${RUBYLIB:-}" FACTERLIB="$PWD/preload${FACTERLIB:+:$FACTERLIB}"
-facter --json --show-legacy "$@"
+# Facter exits 1 if any one fact logged an error, though it prints all the others.
+facter --json --show-legacy "$@" >facts.json || grep -q '"kernel"' facts.json
+cat facts.json

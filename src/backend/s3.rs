@@ -7,7 +7,6 @@ use async_trait::async_trait;
 use aws_config::environment::EnvironmentVariableRegionProvider;
 use aws_config::meta::region::RegionProviderChain;
 use aws_config::profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvider};
-use aws_config::sts::AssumeRoleProvider;
 use aws_config::{Region, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::ProvideCredentials;
@@ -168,11 +167,17 @@ impl S3 {
         let mut sts = config.to_builder();
         sts.set_endpoint_url(role.endpoint.clone().or_else(|| config.endpoint_url().map(str::to_owned)));
         sts.set_region(role.region.clone().map(Region::new).or_else(|| config.region().cloned()));
-        let builder = AssumeRoleProvider::builder(&role.arn).session_name(&role.session).configure(&sts.build());
-        let builder = role.external_id.iter().fold(builder, |builder, id| builder.external_id(id));
-        let builder = role.policy.iter().fold(builder, |builder, policy| builder.policy(policy));
-        let builder = role.duration.into_iter().fold(builder, |builder, length| builder.session_length(length));
-        Ok(builder.build().await.provide_credentials().await?)
+        // The SDK's own provider for this rejects the answers of S3's lookalikes, which have no account.
+        let request = aws_sdk_sts::Client::new(&sts.build())
+            .assume_role()
+            .role_arn(&role.arn)
+            .role_session_name(&role.session)
+            .set_external_id(role.external_id.clone())
+            .set_policy(role.policy.clone())
+            .set_duration_seconds(role.duration.and_then(|length| length.as_secs().try_into().ok()));
+        let assumed = request.send().await.map_err(CredentialsError::provider_error)?.credentials;
+        let keys = assumed.ok_or_else(|| net::denied("the role came with no credentials"))?;
+        Ok(Credentials::new(keys.access_key_id, keys.secret_access_key, Some(keys.session_token), None, "role"))
     }
 
     /// The endpoint of the backend, else the profile's.
@@ -222,7 +227,9 @@ impl From<CredentialsError> for Error {
         match fault {
             CredentialsError::CredentialsNotLoaded(_) => net::denied("no AWS credentials were found"),
             CredentialsError::ProviderTimedOut(_) => net::unreachable("the source of AWS credentials timed out"),
-            _ if causes(&fault).any(is_network) => net::transport_error(&fault),
+            _ if causes(&fault).any(is_network) && causes(&fault).any(|cause| cause.is::<std::io::Error>()) => {
+                net::transport_error(&fault)
+            }
             _ => net::denied(Self::chain(&fault)),
         }
     }

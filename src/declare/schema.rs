@@ -344,7 +344,7 @@ impl Type {
             Text | Self::Any => r#""text""#,
             Integer => "30",
             Flag => "true",
-            Texts => r#"["a", "b"]"#,
+            Texts => r#"["a", "b"], with quotes around any item that looks like a number, yes or no"#,
             TextMap | Map => r#"{"key": "value"}"#,
         }
     }

@@ -135,11 +135,9 @@ fn planned_state(request: &ChangeRequest) -> Result<Option<DynamicValue>> {
 
 /// A new resource gets a random token, by which a host that was replaced can be told from one that was updated.
 pub fn apply(request: ChangeRequest) -> ApplyResponse {
-    let mut token = [0; 12];
-    let is_new =
-        matches!(value::decode(request.prior_state.as_ref()), Ok(None)) && aws_lc_rs::rand::fill(&mut token).is_ok();
+    let is_new = matches!(value::decode(request.prior_state.as_ref()), Ok(None));
+    let token = is_new.then(crate::text::random_token).and_then(Result::ok);
     // JSON, since a provider that takes the resource over will expect that.
-    let private =
-        if is_new { format!(r#"{{"tfleet":"{}"}}"#, crate::text::hex(&token)).into_bytes() } else { request.private };
+    let private = token.map_or(request.private, |token| format!(r#"{{"tfleet":"{token}"}}"#).into_bytes());
     ApplyResponse { new_state: request.new_state, private }
 }

@@ -16,8 +16,11 @@ use crate::text::{self, count};
 pub const STEP: &str = "puppet";
 /// Terraform knows these already. Off their cloud they are slow, and on it they hold the user data's secrets.
 const BLOCKED_FACTS: [&str; 4] = ["EC2", "GCE", "az_metadata", "cloud"];
-/// Unpacks a bundle in a private folder, runs its script there, and removes it.
-const UNPACK_AND_RUN: &str = r#"PATH="$PATH:/opt/puppetlabs/bin"; dir=$(mktemp -d) || exit; trap 'rm -rf "$dir"' EXIT; trap 'exit 1' HUP INT TERM PIPE; cd "$dir" && tar -xzf - && sh run.sh "$@""#;
+/// Unpacks a bundle in the new folder `$1`, runs its script there, and removes it.
+const UNPACK_AND_RUN: &str = concat!(
+    r#"PATH="$PATH:/opt/puppetlabs/bin"; dir=$1; shift; mkdir -m 700 "$dir" || exit; "#,
+    r#"trap 'rm -rf "$dir"' EXIT; trap 'exit 1' HUP INT TERM PIPE; cd "$dir" && tar -xzf - && sh run.sh "$@""#,
+);
 
 pub struct Run<'a> {
     pub session: &'a Session<'a>,
@@ -124,7 +127,7 @@ impl Run<'_> {
             bundle.add("facter.conf", &json!({"facts": {"blocklist": blocked}}).to_string())?;
         }
         bundle.add("run.sh", include_str!("../../adapters/puppet/facts.sh"))?;
-        let finished = self.run_bundle(host, &bundle, &[], |_| {})?;
+        let finished = self.run_bundle(host, &bundle, &[&remote_dir()?], |_| {})?;
         // A login script may print before Facter does.
         let printed = String::from_utf8_lossy(&finished.stdout);
         let mut facts: Facts = text::from_json(&printed[printed.find("{\n").unwrap_or(0)..])?;
@@ -133,14 +136,15 @@ impl Run<'_> {
     }
 
     fn apply_catalog(&self, host: &Host, mut bundle: Bundle, catalog: &str, facts: &Facts) -> Result<String> {
-        bundle.add_catalog(catalog)?;
+        let dir = remote_dir()?;
+        bundle.add_catalog(catalog, &dir)?;
         bundle.add("data/facts/tfleet.json", &json!({"name": "tfleet", "values": facts}).to_string())?;
         bundle.add("run.sh", include_str!("../../adapters/puppet/apply.sh"))?;
         let redactor = self.session.loaded.fleet.redactor();
         let show = |line: &str| {
             (self.report)(Event::Output { host: Some(&host.name), step: STEP, line: &redactor.text(line) })
         };
-        let finished = self.run_bundle(host, &bundle, if self.noop { &["--noop"] } else { &[] }, show)?;
+        let finished = self.run_bundle(host, &bundle, &[&dir, if self.noop { "--noop" } else { "--no-noop" }], show)?;
 
         // With `--catalog` the exit status says nothing of what happened.
         let printed = String::from_utf8_lossy(&finished.stdout);
@@ -148,7 +152,7 @@ impl Run<'_> {
         let tally = |name: &str| summary["resources"][name].as_u64().unwrap_or(0) as usize;
         let first_error = finished.stderr.lines().find(|line| line.starts_with("Error: "));
         match (tally("failed") + tally("failed_to_restart"), tally("total")) {
-            (0, 0) => bail!("the catalog was not applied: {}", first_error.unwrap_or("the report is empty")),
+            (0, 0) if let Some(error) = first_error => bail!("the catalog was not applied: {error}"),
             (0, _) if self.noop => Ok(format!("{} would change", count(tally("out_of_sync"), "resource"))),
             (0, _) => Ok(format!("{} changed", count(tally("changed"), "resource"))),
             (failed, _) => {
@@ -156,4 +160,8 @@ impl Run<'_> {
             }
         }
     }
+}
+
+fn remote_dir() -> Result<String> {
+    Ok(format!("/tmp/tfleet-{}", text::random_token()?))
 }

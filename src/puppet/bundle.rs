@@ -56,16 +56,27 @@ impl<'a> Bundle<'a> {
         self.append(|tar| tar.append_data(&mut header, name, content.as_bytes()))
     }
 
-    /// Adds a catalog, and each `puppet:///modules/…` file in it.
-    pub fn add_catalog(&mut self, catalog: &str) -> Result<()> {
-        let mut sources = BTreeSet::new();
-        module_sources(&crate::text::from_json(catalog)?, &mut sources);
-        for (module, file) in sources.iter().map(|source| source.split_once('/').unwrap_or((source, ""))) {
-            if Path::new(file).components().all(|step| matches!(step, Component::Normal(_))) {
-                self.add_from_module(module, &Path::new("files").join(file))?;
+    /// Adds a catalog and the module files that it names. `puppet apply --catalog` cannot resolve `puppet:///` URLs,
+    /// so each becomes the path that the file has once the bundle is unpacked in `dir`.
+    pub fn add_catalog(&mut self, catalog: &str, dir: &str) -> Result<()> {
+        let mut catalog: Value = crate::text::from_json(catalog)?;
+        let resources = catalog["resources"].as_array_mut().into_iter().flatten();
+        let sources = resources.filter_map(|resource| resource.get_mut("parameters")?.get_mut("source"));
+        let mut added = BTreeSet::new();
+        for source in sources.flat_map(|source| match source {
+            Value::Array(several) => several.as_mut_slice(),
+            one => std::slice::from_mut(one),
+        }) {
+            let Some(url) = source.as_str().and_then(|url| url.strip_prefix("puppet:///modules/")) else { continue };
+            let (module, file) = url.split_once('/').unwrap_or((url, ""));
+            if Path::new(url).components().all(|step| matches!(step, Component::Normal(_))) {
+                if added.insert(url.to_owned()) {
+                    self.add_from_module(module, &Path::new("files").join(file))?;
+                }
+                *source = format!("{dir}/modules/{module}/files/{file}").into();
             }
         }
-        self.add("catalog.json", catalog)
+        self.add("catalog.json", &catalog.to_string())
     }
 
     pub fn gzipped(&self) -> Result<Vec<u8>> {
@@ -74,14 +85,5 @@ impl<'a> Bundle<'a> {
         gzip.write_all(&self.tar)?;
         gzip.write_all(&END_OF_ARCHIVE)?;
         Ok(gzip.finish()?)
-    }
-}
-
-fn module_sources(value: &Value, sources: &mut BTreeSet<String>) {
-    match value {
-        Value::String(text) => sources.extend(text.strip_prefix("puppet:///modules/").map(str::to_owned)),
-        Value::Array(list) => list.iter().for_each(|item| module_sources(item, sources)),
-        Value::Object(map) => map.values().for_each(|item| module_sources(item, sources)),
-        _ => {}
     }
 }

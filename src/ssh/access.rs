@@ -6,11 +6,9 @@ use crate::config::Project;
 use crate::error::{At, Result, bail, error};
 use crate::files;
 use crate::fleet::{self, Field, Fleet, Host};
-use crate::text;
+use crate::{limits, text};
 
 pub const KNOWN_HOSTS: &str = "known_hosts";
-/// Each hop quotes the one before it, so the command doubles in length with each.
-const MOST_HOPS: usize = 6;
 
 #[derive(Clone, Copy)]
 pub struct Access<'a> {
@@ -96,8 +94,8 @@ impl<'a> Access<'a> {
         for (index, name) in
             host.text(Field::Jump).into_iter().flat_map(|jump| jump.split(',')).map(str::trim).enumerate()
         {
-            if depth + hops.len() >= MOST_HOPS {
-                bail!("the jump hosts form a cycle, or a chain past the limit of {MOST_HOPS}"; "see that no jump host jumps through itself");
+            if depth + hops.len() >= limits::JUMP_HOSTS {
+                bail!("the jump hosts form a cycle, or a chain past the limit of {}", limits::JUMP_HOSTS; "see that no jump host jumps through itself");
             }
             match self.fleet.hosts.get(name) {
                 Some(known) => {

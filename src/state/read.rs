@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::encryption::Sealed;
 use super::{Output, Resource, State, legacy, show};
-use crate::error::{Kind, Result, bail, error};
+use crate::error::{Error, Kind, Result, bail, error};
 use crate::text;
 
 const NEWEST_FORMAT: u64 = 4;
@@ -52,10 +52,10 @@ pub fn read(json: &str) -> Result<Content<'_>> {
     if json.trim_start().is_empty() {
         bail!("the file is empty"; "restore it from a backup, such as terraform.tfstate.backup");
     }
-    let file: AnyFormat = text::from_json(json).or_else(|fault| {
+    let file: AnyFormat = serde_json::from_str(json).or_else(|fault| {
         // A newer format may well have another shape, and that is the better explanation.
-        refuse_newer(&text::from_json(json).unwrap_or_default())?;
-        Err(fault)
+        refuse_newer(&serde_json::from_str(json).unwrap_or_default())?;
+        Err(Error::from(fault))
     })?;
     refuse_newer(&Header { version: file.version, terraform_version: file.terraform_version })?;
 

@@ -1,0 +1,176 @@
+"""Benchmarks tfleet beside its peers, and prints the tables of docs/performance.md. Run it through scripts/bench."""
+
+import argparse
+import getpass
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from measure import RELEASE, ROOT, TOOLS, Command, Cost, duration, free_port, race, run, server, table
+
+INVENTORY, FLOOR, PULL = "tfleet inventory --list", "Bare JSON scan in Rust", "terraform state pull"
+SALT_ROSTER = "import salt.roster.terraform as t; t.__opts__ = {'pki_dir': '.'}; assert t._parse_state_file()"
+JQ_HOSTS = '.resources[] | select(.type == "salt_host") | .instances[].attributes.salt_id'
+READERS: dict[str, Command] = {
+    **{line: line.split() for line in ["tfleet hosts", "tfleet roster", INVENTORY, "tfleet state list"]},
+    FLOOR: ["floor", "terraform.tfstate"],
+    "Python's json.load": ["python3", "-c", "import json; json.load(open('terraform.tfstate'))"],
+    "jq": ["jq", "-r", JQ_HOSTS, "terraform.tfstate"],
+    "Salt 3006's roster": [TOOLS / "salt-3006/bin/python", "-c", SALT_ROSTER],
+    **{line: line.split() for line in ["terraform state list", PULL]},
+}
+
+
+def big_state(machines: int, file: Path) -> None:
+    with file.open("w") as out:
+        subprocess.run(["python3", options.big_state, str(machines)], stdout=out, check=True)
+
+
+def against(costs: Mapping[str, Cost], peer: str) -> None:
+    rows = [[name, duration(cost.seconds), f"{costs[peer].seconds / cost.seconds:.2f}"] for name, cost in costs.items()]
+    table(["Command", "Time", "Speed"], rows)
+
+
+def reading(folder: Path) -> None:
+    costs, megabytes = {}, {}
+    for size in options.sizes:
+        big_state(size, folder / "terraform.tfstate")
+        megabytes[size] = (folder / "terraform.tfstate").stat().st_size / 1e6
+        costs[size] = race(folder, READERS, runs=3 if size > 10_000 else 11)
+    heading = ["Machines", *(f"{size:,} ({megabytes[size]:.3g} MB)" for size in costs)]
+    cells = {name: [f"{duration(c[name].seconds)}, {c[name].megabytes:.0f} MB" for c in costs.values()] for name in READERS}
+    table(heading, [[name, *row] for name, row in cells.items()])
+    if options.plot:
+        plot(costs, options.plot)
+
+
+def plot(costs: Mapping[int, Mapping[str, Cost]], file: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    axes = figure.subplots()
+    for name in READERS:
+        style = "o-" if name.startswith("tfleet") else "k:" if name == FLOOR else ".--"
+        axes.loglog(list(costs), [cost[name].seconds for cost in costs.values()], style, label=name, markersize=4)
+    axes.set(xlabel="Machines in the state", ylabel="Seconds (median)")
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside right upper", frameon=False)
+    figure.savefig(file, dpi=100)
+
+
+def remote(folder: Path) -> None:
+    """1,000 machines in Consul and in S3, with the state unchanged since the last read and with no copy at all."""
+    big_state(1000, folder / "big.json")
+    consul, minio = free_port(), free_port()
+    ports = f"ports={{http={consul},server={free_port()},serf_lan={free_port()},serf_wan=-1,dns=-1,grpc=-1}}"
+    login = ["MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_ROOT_USER=bench", "MINIO_ROOT_PASSWORD=benchmark"]
+    put, signed = ["curl", "-sf", "-X", "PUT"], ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", "bench:benchmark"]
+    skips = ["skip_credentials_validation", "skip_requesting_account_id", "skip_metadata_api_check", "use_path_style"]
+    s3 = {"bucket": "states", "key": "a", "region": "us-east-1", "access_key": "bench", "secret_key": "benchmark"}
+    backends = {
+        "consul": {"address": f"127.0.0.1:{consul}", "path": "a", "gzip": True},
+        "s3": {**s3, "endpoints": {"s3": f"http://127.0.0.1:{minio}"}, **dict.fromkeys(skips, True)},
+    }
+    with (
+        server(
+            folder,
+            ["consul", "agent", "-dev", "-bind", "127.0.0.1", "-hcl", f"disable_update_check=true {ports}"],
+            [*put, f"http://127.0.0.1:{consul}/v1/kv/ready"],
+        ),
+        server(
+            folder,
+            ["env", *login, "minio", "server", "--address", f"127.0.0.1:{minio}", "data"],
+            [*put, *signed, f"http://127.0.0.1:{minio}/states"],
+        ),
+    ):
+        for kind, settings in backends.items():
+            (folder / "main.tf.json").write_text(json.dumps({"terraform": {"backend": {kind: settings}}}))
+            run(folder, ["terraform", "init", "-reconfigure"])
+            run(folder, ["terraform", "state", "push", "big.json"])
+            commands = {f"{kind}: {INVENTORY}{case}": INVENTORY.split() for case in [", first read", ", unchanged"]}
+
+            def drop_copy(name: str) -> None:
+                if "first" in name:
+                    shutil.rmtree(folder / ".tfleet/copies", ignore_errors=True)
+
+            against(race(folder, {**commands, PULL: PULL.split()}, runs=15, before_each=drop_copy), PULL)
+
+
+def provider(folder: Path) -> None:
+    """Applies 1,000 resources from an empty state."""
+    host = {"name": "web${count.index}", "address": "192.0.2.1", "groups": ["web"], "vars": {"n": "${count.index}"}}
+    commands: dict[str, Command] = {}
+    for kind, body in {"tfleet_host": host, "terraform_data": {"input": host}}.items():
+        (folder / kind).mkdir()
+        (folder / kind / "main.tf.json").write_text(json.dumps({"resource": {kind: {"a": {"count": 1000, **body}}}}))
+        commands[kind] = ["terraform", f"-chdir={kind}", "apply", "-auto-approve"]
+    run(folder, ["tfleet", "--dir", "tfleet_host", "init"])
+    costs = race(folder, commands, 3, lambda kind: (folder / kind / "terraform.tfstate").unlink(missing_ok=True))
+    against(costs, "terraform_data")
+
+
+def puppet(folder: Path) -> None:
+    """100 nodes that each export a host key and collect everyone's. The peer compiles them without collecting."""
+    nodes = [f"node{number}" for number in range(100)]
+    (folder / "manifests").mkdir()
+    (folder / "manifests/site.pp").write_text(
+        "@@sshkey { $trusted['certname']: type => 'ssh-ed25519', key => 'AAAA' }\nSshkey <<| |>>\n"
+    )
+    (folder / "fleet.json").write_text(json.dumps({"hosts": dict.fromkeys(nodes, {})}))
+    own = [f"--{name}={folder}/puppet" for name in ["confdir", "vardir", "codedir"]]
+    flags = [*own, "--manifest=manifests", "--facts_terminus=memory", "--basemodulepath=/usr/share/puppet/modules"]
+    peer = sum(run(folder, ["puppet", "catalog", "compile", f"--certname={node}", *flags]) for node in nodes)
+    ours = race(folder, {"tfleet puppet check": ["tfleet", "--from", "fleet.json", "puppet", "check"]}, runs=3)
+    against({**ours, "100 × puppet catalog compile": Cost(peer, 0)}, "100 × puppet catalog compile")
+
+
+def ssh(folder: Path) -> None:
+    """One command on 50 loopback hosts, 10 at a time, with no connection kept from an earlier run."""
+    port, addresses = free_port(), [f"127.0.0.{number}" for number in range(2, 52)]
+    for key in ["id", "host_key"]:
+        run(folder, ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key])
+    host = {"port": port, "user": getpass.getuser(), "identity_file": "id"}
+    (folder / "fleet.json").write_text(json.dumps({"hosts": dict.fromkeys(addresses, host)}))
+    run(folder, ["tfleet", "init", "--ansible"])
+    if os.geteuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)
+    with ExitStack() as servers:
+        # One sshd listens on at most 16 addresses.
+        for start in range(0, len(addresses), 10):
+            listens = [f"ListenAddress={address}:{port}" for address in addresses[start : start + 10]]
+            settings = [f"HostKey={folder}/host_key", f"AuthorizedKeysFile={folder}/id.pub", f"SetEnv=HOME={folder}"]
+            settings += ["StrictModes=no", "UsePAM=no", "PidFile=none", "MaxStartups=100"]
+            sshd = ["/usr/sbin/sshd", "-D", "-f", "/dev/null", *(f"-o{it}" for it in listens + settings)]
+            servers.enter_context(server(folder, sshd, ["ssh-keyscan", "-p", str(port), addresses[start]]))
+        ansible = ["env", "ANSIBLE_SSH_ARGS=-C", "ansible", "all", "-f", "10", "-m", "raw", "-a", "true"]
+        bare = f"ssh -i id -p {port} -o UserKnownHostsFile=.tfleet/known_hosts {{}} true"
+        commands: dict[str, Command] = {
+            "tfleet run": ["tfleet", "run", "*", "--parallel", "10", "--", "true"],
+            "xargs -P 10 ssh": ["sh", "-c", f"printf '%s\\n' {' '.join(addresses)} | xargs -P 10 -I{{}} {bare}"],
+            "ansible -m raw": ansible,
+        }
+        against(race(folder, commands, runs=3), "ansible -m raw")
+
+
+def targets(_: Path) -> None:
+    results = map(json.loads, subprocess.check_output([RELEASE / "examples/targets"]).splitlines())
+    rows = [[f"`{it['target']}`".replace("|", "\\|"), f"{it['matched']:,}", duration(it["seconds"])] for it in results]
+    table(["Target", "Matches", "Time"], rows)
+
+
+PARTS: dict[str, Callable[[Path], None]] = {part.__name__: part for part in [reading, remote, provider, puppet, ssh, targets]}
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("parts", nargs="*", help=f"from {', '.join(PARTS)}; default: all")
+parser.add_argument("--sizes", type=int, nargs="+", default=[10, 1000, 10_000, 100_000])
+parser.add_argument("--big-state", type=Path, default=ROOT.parent / "shared/corpus/big-state", help="prints a state of N machines")
+parser.add_argument("--plot", type=Path, help="draw the reading times in this file")
+options = parser.parse_args()
+for part in options.parts or PARTS:
+    print(f"## {part}\n", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        PARTS[part](Path(scratch))

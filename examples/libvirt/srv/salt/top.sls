@@ -1,0 +1,7 @@
+base:
+  'role:master':
+    - match: grain
+    - master
+  'role:minion':
+    - match: grain
+    - minion

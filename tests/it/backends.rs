@@ -1,0 +1,347 @@
+//! One contract for every backend: real Terraform writes, and tfleet reads with no Terraform to fall back on.
+
+use serde_json::json;
+
+use crate::support::servers::{Certificates, MINIO_SECRET, PG_SECRET, Server};
+use crate::support::{Sandbox, TERRAFORM, TOFU, resource, state, tool};
+
+pub const TOKEN: &str = "emulator-secret-token";
+
+/// One host, named after the workspace and the generation, and something that no copy should hold.
+pub fn code(backend: &str) -> String {
+    format!(
+        r#"terraform {{
+             {backend}
+           }}
+           variable "generation" {{ default = 1 }}
+           variable "padding" {{ default = 0 }}
+           resource "terraform_data" "other" {{
+             input = ["not-for-the-fleet", [for i in range(var.padding) : [for j in range(1000) : sha512("${{i}} ${{j}}")]]]
+           }}
+           output "tfleet" {{
+             value = {{ hosts = {{ "${{terraform.workspace}}-${{var.generation}}" = {{ address = "192.0.2.1" }} }} }}
+           }}"#
+    )
+}
+
+/// Terraform, which is not on the sandbox's `PATH`.
+pub fn terraform(sandbox: &Sandbox, arguments: &str) {
+    sandbox.run(&format!("{} {arguments}", tool(TERRAFORM).display())).ok();
+}
+
+pub fn applied(sandbox: &Sandbox, backend: &str) {
+    sandbox.write("main.tf", code(backend));
+    terraform(sandbox, "init -input=false");
+    terraform(sandbox, "apply -auto-approve");
+}
+
+fn contract(sandbox: &Sandbox, backend: &str, url: &str) {
+    applied(sandbox, backend);
+    assert_eq!(sandbox.hosts(""), "default-1");
+    assert_eq!(sandbox.hosts(&format!("--from '{url}'")), "default-1");
+    assert_eq!(sandbox.run("tfleet state list").ok().words(), "terraform_data.other");
+
+    terraform(sandbox, "workspace new prod");
+    terraform(sandbox, "apply -auto-approve");
+    assert_eq!(sandbox.hosts(""), "prod-1");
+    assert_eq!(sandbox.run("TF_WORKSPACE=default tfleet hosts").ok().words(), "default-1");
+    assert_eq!(sandbox.run("TF_WORKSPACE=default tfleet hosts --workspace prod").ok().words(), "prod-1");
+    assert_eq!(sandbox.hosts(&format!("--from '{url}' --workspace prod")), "prod-1");
+    sandbox.run("tfleet hosts --workspace stage").refuses(&["no workspace `stage`", "default, prod"]);
+    assert_eq!(sandbox.read(".terraform/environment"), "prod");
+
+    terraform(sandbox, "apply -auto-approve -var generation=2");
+    assert_eq!(sandbox.hosts(""), "prod-2");
+    assert_eq!(sandbox.hosts("--offline"), "prod-2");
+
+    // A fresh clone, which has only the backend block.
+    sandbox.remove(".terraform");
+    assert_eq!(sandbox.hosts(""), "default-1");
+    sandbox.write("tfleet.toml", "[[sources]]\nfrom = '.'\nworkspace = '*'\nprefix = 'eu-'\ngroups = ['{workspace}']");
+    assert_eq!(sandbox.hosts(""), "eu-default-1 eu-prod-2");
+    assert_eq!(sandbox.hosts("--offline -N prod"), "eu-prod-2");
+    sandbox.remove("tfleet.toml");
+}
+
+#[test]
+fn local() {
+    let sandbox = Sandbox::new();
+    contract(
+        &sandbox,
+        "backend \"local\" {\n path = \"state/main.json\"\n workspace_dir = \"state/others\"\n }",
+        sandbox.dir.to_str().unwrap(),
+    );
+    assert!(sandbox.exists("state/others/prod/terraform.tfstate"));
+}
+
+pub fn consul_backend(server: &Server, gzip: bool) -> String {
+    format!(
+        "backend \"consul\" {{\n address = \"127.0.0.1:{}\"\n path = \"team/app\"\n gzip = {gzip}\n }}",
+        server.port
+    )
+}
+
+#[test]
+fn consul() {
+    for gzip in [false, true] {
+        let sandbox = Sandbox::new();
+        let server = Server::consul(&sandbox);
+        contract(&sandbox, &consul_backend(&server, gzip), &format!("consul://127.0.0.1:{}/team/app", server.port));
+
+        terraform(&sandbox, "init");
+        terraform(&sandbox, "apply -auto-approve -var generation=3 -var padding=6");
+        sandbox.run(&format!("curl -s http://127.0.0.1:{}/v1/kv/team/app?raw", server.port)).says(&["current-hash"]);
+        assert_eq!(sandbox.hosts(""), "default-3");
+    }
+}
+
+pub fn s3_backend(server: &Server, more: &str) -> String {
+    format!(
+        "backend \"s3\" {{\n bucket = \"states\"\n key = \"team/app.tfstate\"\n region = \"us-east-1\"\n use_path_style = true
+         endpoints = {{ s3 = \"http://127.0.0.1:{0}\", sts = \"http://127.0.0.1:{0}\" }}
+         skip_credentials_validation = true\n skip_requesting_account_id = true\n skip_metadata_api_check = true\n {more}\n }}",
+        server.port
+    )
+}
+
+#[test]
+fn s3() {
+    let mut sandbox = Sandbox::new();
+    let server = Server::minio(&sandbox);
+    sandbox.set("AWS_ACCESS_KEY_ID", "tester").set("AWS_SECRET_ACCESS_KEY", MINIO_SECRET);
+    let url =
+        format!("s3://states/team/app.tfstate?endpoint=http://127.0.0.1:{}&workspace_key_prefix=envs", server.port);
+    contract(&sandbox, &s3_backend(&server, "workspace_key_prefix = \"envs\""), &url);
+
+    sandbox.run("AWS_SECRET_ACCESS_KEY=wrong-secret tfleet hosts").refuses(&["denied"]).never_says("wrong-secret");
+    // A profile in the backend beats keys in the environment.
+    sandbox.write(
+        "../home/.aws/credentials",
+        format!("[team]\naws_access_key_id = tester\naws_secret_access_key = {MINIO_SECRET}\n"),
+    );
+    sandbox.write("main.tf", code(&s3_backend(&server, "profile = \"team\"")));
+    assert_eq!(sandbox.run("AWS_SECRET_ACCESS_KEY=wrong-secret tfleet hosts").ok().words(), "default-1");
+
+    let role = |action: &str| {
+        let policy = json!({"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": [action], "Resource": ["arn:aws:s3:::*"]}]});
+        let role = format!(
+            "assume_role = {{ role_arn = \"arn:aws:iam::123456789012:role/reader\", policy = {} }}",
+            json!(policy.to_string())
+        );
+        sandbox.write("main.tf", code(&s3_backend(&server, &role))).run("tfleet hosts")
+    };
+    assert_eq!(role("s3:GetObject").ok().words(), "default-1");
+    role("s3:PutObject").refuses(&["denied"]);
+
+    sandbox.unset("AWS_ACCESS_KEY_ID");
+    sandbox.write("main.tf", code(&s3_backend(&server, ""))).run("tfleet hosts").refuses(&["no AWS credentials"]);
+    assert_eq!(sandbox.run("AWS_PROFILE=team tfleet hosts").ok().words(), "default-1");
+}
+
+#[test]
+fn pg() {
+    let sandbox = Sandbox::new();
+    let server = Server::postgres(&sandbox);
+    let url = format!("postgres://tester:{PG_SECRET}@127.0.0.1:{}/postgres", server.port);
+    let backend = format!("backend \"pg\" {{\n conn_str = \"{url}\"\n schema_name = \"odd \\\"schema\"\n }}");
+    let url = format!("{url}?schema_name=odd%20%22schema");
+    contract(&sandbox, &backend, &url);
+
+    let ca = format!("{}/ca.pem", Certificates::new(&sandbox).dir);
+    assert_eq!(sandbox.hosts(&format!("--from '{url}&sslmode=verify-full&sslrootcert={ca}'")), "default-1");
+    sandbox.run(&format!("tfleet hosts --from '{url}&sslmode=verify-full'")).refuses(&["TLS failed"]);
+    sandbox
+        .run(&format!("tfleet hosts --from '{}'", url.replace(PG_SECRET, "wrong-word")))
+        .refuses(&["denied"])
+        .never_says("wrong-word");
+    sandbox.write("main.tf", code("backend \"pg\" {}"));
+    let variables = format!(
+        "PG_CONN_STR='host=127.0.0.1 port={} dbname=postgres' PGUSER=tester PGPASSWORD={PG_SECRET}",
+        server.port
+    );
+    assert_eq!(
+        sandbox.run(&format!("{variables} 'PG_SCHEMA_NAME=odd \"schema' tfleet hosts")).ok().words(),
+        "default-1"
+    );
+    drop(server);
+    sandbox
+        .run(&format!("tfleet hosts --from '{url}'"))
+        .ok()
+        .says(&["default-1", "last good copy"])
+        .never_says(PG_SECRET);
+}
+
+#[test]
+fn gcs() {
+    let mut sandbox = Sandbox::new();
+    let _server = Server::emulator(&mut sandbox);
+    sandbox
+        .set("GOOGLE_OAUTH_ACCESS_TOKEN", TOKEN)
+        .set("GOOGLE_ENCRYPTION_KEY", "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=");
+    contract(&sandbox, "backend \"gcs\" {\n bucket = \"states\"\n prefix = \"team/app\"\n }", "gs://states/team/app");
+    assert_eq!(sandbox.hosts("--from gs://states/team/app/prod.tfstate"), "prod-2");
+    // What the customer's key encrypts there stays encrypted here.
+    sandbox.run("grep -r 192.0.2.1 .tfleet").exits(1);
+
+    sandbox.unset("GOOGLE_OAUTH_ACCESS_TOKEN");
+    let key = std::fs::read_to_string(format!("{}/client.key", Certificates::new(&sandbox).dir)).unwrap();
+    let account = json!({"type": "service_account", "private_key": key, "private_key_id": "1", "client_email": "reader@example.com"});
+    assert_eq!(
+        sandbox
+            .write("account.json", account.to_string())
+            .run("GOOGLE_CREDENTIALS=account.json tfleet hosts")
+            .ok()
+            .words(),
+        "default-1"
+    );
+}
+
+#[test]
+fn azurerm() {
+    let mut sandbox = Sandbox::new();
+    let _server = Server::emulator(&mut sandbox);
+    sandbox.set("ARM_ACCESS_KEY", "YWNjZXNzLWtleQ==");
+    let backend = "backend \"azurerm\" {\n storage_account_name = \"account\"\n container_name = \"states\"\n key = \"team/app.tfstate\"\n }";
+    contract(&sandbox, backend, "azurerm://account/states/team/app.tfstate");
+
+    sandbox.unset("ARM_ACCESS_KEY");
+    for login in
+        ["ARM_SAS_TOKEN=?sv=1&sig=abc", "ARM_USE_AZUREAD=true ARM_CLIENT_ID=a ARM_CLIENT_SECRET=b ARM_TENANT_ID=c"]
+    {
+        assert_eq!(sandbox.run(&format!("{login} tfleet hosts")).ok().words(), "default-1");
+    }
+}
+
+pub fn http_backend(server: &Server) -> String {
+    format!(
+        "backend \"http\" {{\n address = \"http://127.0.0.1:{}/state/app\"\n username = \"tester\"\n password = \"{TOKEN}\"\n }}",
+        server.port
+    )
+}
+
+#[test]
+fn http() {
+    let mut sandbox = Sandbox::new();
+    let server = Server::emulator(&mut sandbox);
+    sandbox.write("main.tf", code(&http_backend(&server))).run("tfleet hosts").refuses(&["no state found"]);
+    applied(&sandbox, &http_backend(&server));
+    server.fault(&sandbox, "none");
+    assert_eq!([sandbox.hosts(""), sandbox.hosts("")], ["default-1", "default-1"]);
+    assert_eq!(server.fault(&sandbox, "none"), ["GET /state/app 200", "GET /state/app 304"]);
+
+    let address = format!("127.0.0.1:{}/state/app", server.port);
+    assert_eq!(sandbox.hosts(&format!("--from http://tester:{TOKEN}@{address}")), "default-1");
+    assert_eq!(
+        sandbox
+            .run(&format!("TF_HTTP_USERNAME=tester TF_HTTP_PASSWORD={TOKEN} tfleet hosts --from http://{address}"))
+            .ok()
+            .words(),
+        "default-1"
+    );
+    sandbox.run("tfleet hosts --workspace prod").refuses(&["no workspace `prod`", "default"]);
+}
+
+#[test]
+fn hcp() {
+    let mut sandbox = Sandbox::new();
+    let server = Server::emulator(&mut sandbox);
+    sandbox.set("TF_TOKEN_hcp_example", TOKEN);
+    let block = |opening: &str, workspaces: &str| {
+        format!(
+            "{opening} {{\n hostname = \"hcp.example\"\n organization = \"acme\"\n workspaces {{ {workspaces} }}\n }}"
+        )
+    };
+    let start_over = |backend: String| {
+        sandbox.run("rm -rf .terraform").ok();
+        sandbox.write("main.tf", code(&backend));
+    };
+
+    applied(&sandbox, &block("backend \"remote\"", "name = \"app-prod\""));
+    assert_eq!(sandbox.hosts(""), "default-1");
+    server.fault(&sandbox, "none");
+    assert_eq!(sandbox.hosts(""), "default-1");
+    assert!(
+        server
+            .fault(&sandbox, "none")
+            .iter()
+            .all(|request| request.starts_with("GET") && !request.contains("download"))
+    );
+
+    start_over(block("backend \"remote\"", "prefix = \"app-\""));
+    terraform(&sandbox, "init -input=false");
+    terraform(&sandbox, "workspace new stage");
+    terraform(&sandbox, "apply -auto-approve");
+    assert_eq!([sandbox.hosts(""), sandbox.hosts("--workspace prod")], ["stage-1", "default-1"]);
+    sandbox.run("tfleet hosts --workspace test").refuses(&["no workspace `test`", "prod, stage"]);
+
+    start_over(block("cloud", "name = \"app-stage\""));
+    assert_eq!(sandbox.hosts(""), "stage-1");
+    terraform(&sandbox, "init -input=false");
+    terraform(&sandbox, "apply -auto-approve");
+    assert_eq!(
+        [sandbox.hosts(""), sandbox.hosts("--from cloud://hcp.example/acme/app-stage")],
+        ["app-stage-1", "app-stage-1"]
+    );
+
+    start_over(block("cloud", "tags = [\"web\"]"));
+    sandbox.feed(&format!("{} init", tool(TERRAFORM).display()), "tagged\n").ok();
+    terraform(&sandbox, "apply -auto-approve");
+    assert_eq!(sandbox.hosts(""), "tagged-1");
+    sandbox.run("tfleet hosts --workspace app-stage").refuses(&["no workspace `app-stage`", "are: tagged"]);
+
+    sandbox.run("TF_TOKEN_hcp_example=wrong-token tfleet hosts").refuses(&["denied"]).never_says("wrong-token");
+    sandbox.write(
+        "../home/.terraform.d/credentials.tfrc.json",
+        json!({"credentials": {"hcp.example": {"token": TOKEN}}}).to_string(),
+    );
+    assert_eq!(sandbox.run("TF_TOKEN_hcp_example= tfleet hosts").ok().words(), "tagged-1");
+}
+
+#[test]
+fn settings_come_from_the_data_dir_and_from_override_files() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("TF_DATA_DIR", "elsewhere").write("main.tf", code("backend \"local\" {}"));
+    terraform(&sandbox, "init -backend-config=path=partial.tfstate");
+    terraform(&sandbox, "apply -auto-approve");
+    assert_eq!(sandbox.hosts(""), "default-1");
+    sandbox.unset("TF_DATA_DIR");
+    sandbox.run("tfleet hosts").refuses(&["no state found"]);
+    sandbox.write("a_override.tf.json", r#"{"terraform": {"backend": {"local": {"path": "partial.tfstate"}}}}"#);
+    assert_eq!(sandbox.hosts(""), "default-1");
+}
+
+#[test]
+fn what_we_do_not_honour_goes_through_state_pull() {
+    let mut sandbox = Sandbox::new();
+    let server = Server::minio(&sandbox);
+    sandbox
+        .set("AWS_ACCESS_KEY_ID", "tester")
+        .set("AWS_SECRET_ACCESS_KEY", MINIO_SECRET)
+        .set("TF_CLI_CONFIG_FILE", "/missing/so/it/warns");
+    applied(&sandbox, &s3_backend(&server, "no_proxy = \"127.0.0.1\""));
+    sandbox.run("tfleet hosts").refuses(&["does not honour `no_proxy`", "neither terraform nor tofu"]);
+    sandbox.install(TERRAFORM);
+    assert_eq!([sandbox.hosts(""), sandbox.hosts("--offline")], ["default-1", "default-1"]);
+    sandbox.run("tfleet hosts --workspace prod").refuses(&["no workspace `prod`"]);
+    assert_eq!(sandbox.run("terraform workspace list").ok().out.trim(), "* default");
+
+    let sandbox = Sandbox::with(TOFU);
+    sandbox.write(
+        "main.tf",
+        code("backend \"local\" { path = var.file }") + "\nvariable \"file\" { default = \"own.tfstate\" }",
+    );
+    sandbox.run("tofu init").ok();
+    sandbox.run("tofu apply -auto-approve").ok();
+    assert_eq!(sandbox.hosts(""), "default-1");
+
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("main.tf", "terraform {\n backend \"kubernetes\" {}\n}")
+        .run("tfleet hosts")
+        .refuses(&["`kubernetes` backend"]);
+    sandbox
+        .write("terragrunt.hcl", "")
+        .write("pulled", state(vec![resource("ansible_host.a", json!({"name": "grunt"}))]));
+    sandbox.script("../bin/terragrunt", "echo 'a warning' >&2; [ \"$*\" = 'state pull' ] && cat pulled");
+    assert_eq!(sandbox.hosts(""), "grunt");
+}

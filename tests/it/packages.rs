@@ -1,0 +1,78 @@
+//! Each way to install tfleet gives a binary that does the main job outside the checkout.
+
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::salt::Loopback;
+use crate::support::{Run, Sandbox, TERRAFORM, repository};
+
+/// Runs in the checkout, with the developer's own environment, which cargo needs.
+fn build(line: &str) {
+    let words = shlex::split(line).unwrap();
+    Run::of(line, Command::new(&words[0]).args(&words[1..]).current_dir(repository()).output().unwrap()).ok();
+}
+
+fn main_job(binary: &Path) {
+    let example = Loopback::start(Sandbox::with(TERRAFORM));
+    example.0.link(binary, "tfleet").install("salt/bin/salt-ssh").run("tfleet init --salt").ok();
+    example.0.run("tfleet up --yes minion1").ok();
+    assert_eq!(example.0.read("run/minion1/master.conf"), "master: 127.0.0.11\n");
+}
+
+#[test]
+fn cargo_installs_from_git_and_from_the_package() {
+    let sandbox = Sandbox::new();
+    let scratch = sandbox.dir.display();
+    // A debug build beside the tests' own, which shares its dependencies and so takes seconds.
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install");
+    let debug = Path::new(env!("CARGO_BIN_EXE_tfleet")).parent().unwrap();
+    let _ = std::fs::remove_dir_all(&target);
+    std::fs::create_dir_all(target.join("debug")).unwrap();
+    build(&format!("cp -a {0}/deps {0}/build {0}/.fingerprint {1}/debug", debug.display(), target.display()));
+    let install = format!("{} install --locked --debug --target-dir {}", env!("CARGO"), target.display());
+
+    build(&format!("{install} --root {scratch}/from-git --git file://{} tfleet", repository().display()));
+    main_job(&sandbox.dir.join("from-git/bin/tfleet"));
+
+    build(&format!("{} package --locked --no-verify --allow-dirty --target-dir {scratch}", env!("CARGO")));
+    let name = concat!("tfleet-", env!("CARGO_PKG_VERSION"));
+    sandbox.run(&format!("tar -xf package/{name}.crate")).ok();
+    build(&format!("{install} --root {scratch}/from-crate --path {scratch}/{name}"));
+    main_job(&sandbox.dir.join("from-crate/bin/tfleet"));
+    std::fs::remove_dir_all(target).unwrap();
+}
+
+#[test]
+fn the_archive_and_the_deb_work_with_their_man_pages_and_completions() {
+    let sandbox = Sandbox::with_fleet(json!({"hosts": {"web1": {"groups": ["webs"]}, "db1": {}}}));
+    build(&format!("scripts/package {} {}", sandbox.dir.display(), env!("CARGO_BIN_EXE_tfleet")));
+    sandbox
+        .run("sh -c 'mkdir archive && tar -xf *.tar.gz -C archive --strip-components 1 && dpkg-deb -x *.deb deb'")
+        .ok();
+    sandbox.run("sh -c 'dpkg-deb -I *.deb'").ok().says(&["Package: tfleet", "libc6 (>= 2."]);
+
+    for prefix in ["archive", "deb/usr"] {
+        let binary = sandbox.dir.join(prefix).join("bin/tfleet");
+        main_job(&binary);
+        sandbox
+            .link(&binary, "tfleet")
+            .run(&format!("man -M {prefix}/share/man tfleet-puppet-check"))
+            .ok()
+            .says(&["--commit"]);
+
+        let bash =
+            "COMP_WORDS=(tfleet hosts we); COMP_CWORD=2; _clap_complete_tfleet tfleet we hosts; echo ${COMPREPLY[@]}";
+        let zsh = "words=(tfleet hosts we); CURRENT=3; _describe() { local name=$@[-1]; print -l ${(P)name} ${(P)3} }; _clap_dynamic_completer_tfleet";
+        for line in [
+            format!("bash -c '. {prefix}/share/bash-completion/completions/tfleet; {bash}'"),
+            format!("zsh -c 'compdef() {{ }}; . {prefix}/share/zsh/vendor-completions/_tfleet; {zsh}'"),
+            format!(
+                "fish -c 'source {prefix}/share/fish/vendor_completions.d/tfleet.fish; complete -C \"tfleet hosts we\"'"
+            ),
+        ] {
+            sandbox.run(&line).says(&["web1", "webs"]).never_says("db1");
+        }
+    }
+}

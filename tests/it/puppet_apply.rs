@@ -1,0 +1,71 @@
+//! `tfleet puppet apply` over loopback sshd.
+
+use serde_json::json;
+
+use crate::support::Sandbox;
+use crate::support::sshd::{Machines, with};
+
+/// A Forge module's own type, a module's file, a module's fact and a gathered fact all take part.
+const SITE: &str = r#"
+$out = lookup('out')
+node /^web/ {
+  @@concat::fragment { $trusted['certname']:
+    target  => "${out}/backends",
+    content => "${trusted['certname']} ${facts['kernel']} ${facts['flavour']} ${facts['os']['family']}\n",
+  }
+  @@file { "${out}/never-${trusted['certname']}": ensure => file }
+}
+node 'lb' {
+  concat { "${out}/backends": }
+  Concat::Fragment <<| |>>
+  file { "${out}/shipped": source => 'puppet:///modules/own/dir', recurse => true }
+  file { "${out}/secret": content => Sensitive('puppet-secret') }
+}"#;
+
+#[test]
+fn one_run_converges_and_the_second_changes_nothing() {
+    let sandbox = Sandbox::new();
+    let machines = Machines::new(&sandbox);
+    let _running = [2, 3, 4, 5].map(|number| machines.start(number));
+    let host = |number| with(machines.host(number), json!({"vars": {"out": sandbox.dir}}));
+    let declared = with(host(5), json!({"facts": {"kernel": "Declared", "os": {"name": "Other"}}}));
+    machines.declare(json!({"lb": host(2), "web1": host(3), "web2": host(4), "web3": declared}));
+    sandbox.write("manifests/site.pp", SITE).write("modules/own/files/dir/a.txt", "from the module");
+    sandbox.write("modules/own/lib/facter/flavour.rb", "Facter.add(:flavour) { setcode { 'mild' } }");
+
+    // Without the system's other modules, whose facts are slow to gather.
+    sandbox.write("environment.conf", "modulepath = modules");
+    sandbox.run("ln -s /usr/share/puppet/modules/concat /usr/share/puppet/modules/stdlib modules").ok();
+
+    sandbox.run("tfleet puppet apply --noop lb").ok().says(&["would change"]);
+    assert!(!sandbox.exists("backends") && !sandbox.exists(".tfleet/puppet/default.json"));
+    sandbox
+        .run("tfleet puppet apply")
+        .ok()
+        .says(&["4 ok", "web1: puppet: 0 resources changed"])
+        .never_says("lb: puppet: 0 resources")
+        .never_says("puppet-secret");
+    assert_eq!(sandbox.read("backends"), "web1 Linux mild Debian\nweb2 Linux mild Debian\nweb3 Declared mild Debian\n");
+    assert_eq!([sandbox.read("shipped/a.txt"), sandbox.read("secret")], ["from the module", "puppet-secret"]);
+    assert!(!sandbox.exists("never-web1"));
+    sandbox.run("tfleet puppet apply lb").ok().says(&["lb: puppet: 0 resources changed"]);
+    sandbox.run("tfleet puppet catalog lb").ok().says(&["web1 Linux mild Debian"]);
+}
+
+#[test]
+fn each_hosts_failure_is_its_own() {
+    let sandbox = Sandbox::new();
+    let machines = Machines::new(&sandbox);
+    let _running = machines.start(2);
+    machines.declare(json!({"good": machines.host(2), "failing": machines.host(2), "cyclic": machines.host(2), "dead": machines.host(3)}));
+    let site = "node 'failing' { exec { '/bin/false': } }\nnode 'cyclic' { notify { 'a': } -> notify { 'b': } -> Notify['a'] }\nnode default { }";
+    let said = [
+        "FAILED failing: puppet: 1 resource failed",
+        "FAILED cyclic: puppet:",
+        "dependency cycle",
+        "FAILED dead: puppet: exit 255",
+        "1 ok, 3 failed",
+    ];
+    sandbox.write("environment.conf", "modulepath = modules");
+    sandbox.write("manifests/site.pp", site).run("tfleet puppet apply").exits(1).says(&said);
+}

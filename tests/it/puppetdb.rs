@@ -1,0 +1,71 @@
+//! `--pdburl` against Debian's PuppetDB, over TLS with client certificates.
+
+use serde_json::json;
+
+use crate::puppet::{check, collected, site};
+use crate::support::servers::{Certificates, PG_SECRET, Server, free_port};
+use crate::support::{Sandbox, eventually};
+
+fn start(sandbox: &Sandbox, postgres: &Server) -> Server {
+    let (port, certificates) = (free_port(), Certificates::new(sandbox).dir);
+    let config = format!(
+        "[global]\nvardir = {}\n[puppetdb]\ndisable-update-checking = true\n\
+         [database]\nsubname = //127.0.0.1:{}/postgres\nusername = tester\npassword = {PG_SECRET}\n\
+         [jetty]\nssl-host = 127.0.0.1\nssl-port = {port}\nssl-key = {certificates}/server.key\n\
+         ssl-cert = {certificates}/server.pem\nssl-ca-cert = {certificates}/ca.pem\n",
+        sandbox.outside("home").display(),
+        postgres.port,
+    );
+    sandbox.write("../puppetdb/config.ini", config).run("cp /etc/puppetdb/conf.d/auth.conf ../puppetdb").ok();
+    let java = "java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmx768m -cp /usr/share/puppetdb/puppetdb.jar clojure.main -m puppetlabs.puppetdb.core";
+    Server::start(
+        sandbox
+            .command(&format!("{java} services --config ../puppetdb --bootstrap-config /etc/puppetdb/bootstrap.cfg")),
+        "127.0.0.1",
+        port,
+    )
+}
+
+#[test]
+fn a_real_puppetdb_is_read_in_pages_and_written_only_on_commit() {
+    let manifest = "@@notify { \"${trusted['certname']} ${facts['role']}\": message => Sensitive('puppet-secret') }\nNotify <<| title != 'x' |>>";
+    let sandbox = site(&["web1", "web2"], manifest);
+    let postgres = Server::postgres(&sandbox);
+    let server = start(&sandbox, &postgres);
+    let (url, pem) = (format!("https://127.0.0.1:{}", server.port), Certificates::new(&sandbox).dir);
+    let login = format!("--cacert {pem}/ca.pem --cert {pem}/client.pem --key {pem}/client.key");
+    let curl = |arguments: &str| sandbox.run(&format!("curl -sf {login} -H Content-Type:application/json {arguments}"));
+    eventually("PuppetDB", || curl(&format!("{url}/pdb/query/v4/nodes")).out == "[]");
+
+    // What a Puppet server would have stored: a node outside the fleet with more exports than one page holds, and facts.
+    let submit = |command: &str, version: u8, node: &str, payload| {
+        let about = json!({"certname": node, "environment": "production", "producer": "server", "producer_timestamp": "2024-01-01T00:00:00Z"});
+        sandbox.write("payload", crate::support::sshd::with(about, payload).to_string());
+        curl(&format!("-d @payload '{url}/pdb/cmd/v1?command={command}&version={version}&certname={node}&secondsToWaitForCompletion=60'")).ok();
+    };
+    let export = |n| json!({"type": if n == 0 { "Notify" } else { "File" }, "title": format!("/{n}"), "exported": true, "tags": ["a"], "parameters": {}, "file": "legacy.pp", "line": 7});
+    let resources: Vec<_> = (0..1200).map(export).collect();
+    submit(
+        "replace_catalog",
+        9,
+        "legacy",
+        json!({"version": "1", "transaction_uuid": null, "catalog_uuid": null, "code_id": null, "edges": [], "resources": resources}),
+    );
+    submit("replace_facts", 5, "web1", json!({"values": {"role": "stored"}}));
+
+    let store = format!("--pdburl {url} {login}");
+    let stored =
+        || sandbox.run(&format!("tfleet puppet exports --format json {store}")).ok().json().as_array().unwrap().len();
+    let nodes = check(&sandbox, &store);
+    assert_eq!(collected(&nodes, "web2"), ["Notify[/0]<legacy", "Notify[web1 stored]<web1", "Notify[web2 ]<web2"]);
+    assert_eq!(nodes["web2"]["collected"]["Notify[/0]"]["line"], 7);
+    assert_eq!(stored(), 1200);
+    check(&sandbox, &format!("{store} --commit"));
+    assert_eq!(stored(), 1202);
+    curl(&format!("{url}/pdb/query/v4/resources/Notify")).says(&["web2 "]).never_says("puppet-secret");
+
+    sandbox.write("fleet.json", r#"{"hosts": {"web1": {}}}"#);
+    check(&sandbox, &format!("{store} --commit"));
+    curl(&format!("{url}/pdb/query/v4/nodes")).says(&["legacy", "web1"]).never_says("web2");
+    sandbox.run(&format!("tfleet puppet exports --pdburl {url} --cacert {pem}/ca.pem")).refuses(&["PuppetDB at"]);
+}

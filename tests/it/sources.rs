@@ -1,0 +1,245 @@
+//! Reading states and fleet documents, merging them, and refusing what is broken.
+
+use serde_json::json;
+
+use crate::support::{Sandbox, TERRAFORM, TERRAFORM_0_12, TOFU, resource, state, tool};
+
+#[test]
+fn state_list_is_what_each_real_program_prints() {
+    for program in [TERRAFORM, TOFU, TERRAFORM_0_12, "terraform-0.11/bin/terraform"] {
+        let (sandbox, path, is_old) = (Sandbox::new(), tool(program), program.contains("-0."));
+        let kind = if is_old { "null_resource" } else { "terraform_data" };
+        let keyed =
+            r#"resource "terraform_data" "b" { for_each = toset(["10", "9", "é \"q\"", "$${x}", "a\nb", "\u00a0"]) }"#;
+        let calls = if is_old {
+            "module \"m\" { source = \"./m\" }"
+        } else {
+            "module \"m\" {\n source = \"./m\"\n count = 11\n}"
+        };
+        let count = if program.contains("0.11") { 3 } else { 11 };
+        sandbox.write(
+            "main.tf",
+            format!("resource \"{kind}\" \"a\" {{ count = {count} }}\n{}\n{calls}\n", if is_old { "" } else { keyed }),
+        );
+        sandbox.append("main.tf", r#"output "tfleet" { value = "{\"hosts\": {\"web\": {\"port\": 2200}}}" }"#);
+        sandbox.write("m/main.tf", format!("resource \"{kind}\" \"inner\" {{}}"));
+        let plugins =
+            if is_old { format!("-plugin-dir={}", tool("terraform-0.12/bin").display()) } else { String::new() };
+        let real = |arguments: &str| sandbox.run(&format!("{} {arguments}", path.display())).ok().out;
+        real(&format!("init {plugins}"));
+        real("apply -auto-approve");
+        let (ours, theirs) = (sandbox.run("tfleet state list").ok().out, real("state list"));
+        // 0.11 sorts its lines as text. We list its state as every later release does.
+        let as_set = |text: &str| text.lines().map(str::to_owned).collect::<std::collections::BTreeSet<_>>();
+        assert!(ours == theirs || program.contains("0.11") && as_set(&ours) == as_set(&theirs), "{ours}\n{theirs}");
+        assert_eq!(sandbox.hosts(""), "web");
+        if !program.contains("0.11") {
+            assert_eq!(sandbox.feed("tfleet --from - state list", real("show -json")).ok().out, real("state list"));
+            real("plan -out=plan");
+            sandbox.run("tfleet hosts --from plan").refuses(&["plan: this is a plan file"]);
+            sandbox.feed("tfleet hosts --from -", real("show -json plan")).refuses(&["is a plan, not a state"]);
+        }
+    }
+}
+
+#[test]
+fn only_current_managed_instances_are_hosts() {
+    let instance = |name: &str, more| {
+        crate::support::sshd::with(json!({"attributes": {"salt_id": name, "host": "192.0.2.1"}}), more)
+    };
+    let flat = json!({"index_key": 2, "attributes_flat": {"salt_id": "flat", "host": "192.0.2.2", "sudo": "false", "port": "2200", "minion_opts.%": "1", "minion_opts.a.b": "c"}});
+    let instances = [
+        instance("tainted", json!({"index_key": 0, "status": "tainted"})),
+        instance("deposed", json!({"index_key": 0, "deposed": "00ff"})),
+        flat,
+    ];
+    let sandbox = Sandbox::with_state(vec![
+        json!({"mode": "managed", "type": "salt_host", "name": "a", "instances": instances}),
+        resource("data.salt_host.b", json!({"salt_id": "data", "host": "192.0.2.3"})),
+    ]);
+    let flat = json!({"host": "192.0.2.2", "port": 2200, "minion_opts": {"a.b": "c"}, "sudo": false});
+    assert_eq!(
+        sandbox.run("tfleet roster --format json").ok().json(),
+        json!({"flat": flat, "tainted": {"host": "192.0.2.1"}})
+    );
+    assert_eq!(sandbox.run("tfleet state list").ok().words(), "data.salt_host.b salt_host.a[0] salt_host.a[2]");
+}
+
+#[test]
+fn format_1_is_read() {
+    let host = json!({"type": "ansible_host", "primary": {"id": "a", "attributes": {"inventory_hostname": "old", "vars.#": "1", "vars.a.b": "c", "groups.#": "1", "groups.2914": "web"}}});
+    let sandbox = Sandbox::new();
+    sandbox.write("terraform.tfstate", json!({"version": 1, "modules": [{"path": ["root"], "outputs": {"x": "y"}, "resources": {"ansible_host.a": host}}]}).to_string());
+    assert_eq!(
+        sandbox.run("tfleet hosts --format json").ok().json(),
+        json!([{"name": "old", "groups": ["web"], "facts": {}, "vars": {"a.b": "c"}}])
+    );
+}
+
+#[test]
+fn declarations_merge_by_priority_and_serve_every_tool() {
+    let sandbox = Sandbox::with_state(vec![
+        resource(
+            "ansible_host_var.a",
+            json!({"inventory_hostname": "web", "key": "ansible_host", "value": "192.0.2.9"}),
+        ),
+        resource(
+            "ansible_host_var.b",
+            json!({"inventory_hostname": "web", "key": "tier", "value": "low", "variable_priority": 10}),
+        ),
+        resource(
+            "ansible_host.a",
+            json!({"name": "web", "groups": ["front"], "variables": {"ansible_host": "192.0.2.1", "tier": "own"}}),
+        ),
+        resource(
+            "ansible_group.a",
+            json!({"name": "front", "variables": {"ansible_user": "deploy", "tier": "group", "tls": "on"}}),
+        ),
+    ]);
+    sandbox.write("more.yaml", "hosts:\n  web: {port: 2200, facts: {os: Debian}}\n  db:\n");
+    let roster = sandbox.run("tfleet --from . --from more.yaml roster --format json").ok().json();
+    assert_eq!(
+        roster,
+        json!({"db": {"host": "db"}, "web": {"host": "192.0.2.9", "port": 2200, "user": "deploy", "grains": {"os": "Debian"}}})
+    );
+    let vars = sandbox.run("tfleet --from . --from more.yaml --host web").ok().json();
+    assert_eq!(
+        vars,
+        json!({"ansible_host": "192.0.2.9", "ansible_port": 2200, "tier": "own", "tfleet_facts": {"os": "Debian"}})
+    );
+
+    let tier = &sandbox.run("tfleet explain web --format json").ok().json()["vars"]["tier"];
+    assert_eq!((&tier["value"], &tier["origin"]), (&json!("own"), &json!("terraform.tfstate: ansible_host.a")));
+    assert_eq!(
+        tier["overrode"].as_array().unwrap().iter().map(|loser| &loser["value"]).collect::<Vec<_>>(),
+        ["low", "group"]
+    );
+    sandbox.run("tfleet explain web").ok().says(&["overrode", "ansible_host_var.b", "front"]);
+    sandbox.run("tfleet explain wob").refuses(&["did you mean `web`?"]);
+}
+
+#[test]
+fn each_kind_of_bad_input_has_its_own_message() {
+    let whole = state(vec![resource("salt_host.a", json!({"salt_id": "a", "host": "192.0.2.1"}))]);
+    let two_addresses = state(vec![
+        resource("salt_host.a", json!({"salt_id": "a", "host": "192.0.2.1"})),
+        resource("ansible_host.b", json!({"name": "a", "variables": {"ansible_host": "192.0.2.2"}})),
+    ]);
+    let cases: &[(&str, &str, &[&str])] = &[
+        ("a.tfstate", " \n", &["is empty"]),
+        ("a.tfstate", &whole[..whole.len() - 30], &["cut off at line 1 column"]),
+        ("a.tfstate", "<<<<<<< HEAD\n{}", &["invalid JSON", "line 1"]),
+        ("a.tfstate", "{}", &["not a state"]),
+        ("a.tfstate", r#"{"version": 4}"#, &["lacks"]),
+        (
+            "a.tfstate",
+            r#"{"version": 5, "terraform_version": "2.0.0", "resources": {}}"#,
+            &["format 5", "2.0.0", "too new"],
+        ),
+        (
+            "a.tfstate",
+            r#"{"version": 3, "backend": {"type": "s3"}, "modules": [{"path": ["root"], "resources": {}}]}"#,
+            &["backend settings"],
+        ),
+        ("a.tfstate", r#"{"encrypted_data": "AA==", "encryption_version": "v0"}"#, &["encrypted"]),
+        (
+            "a.tfstate",
+            &whole.replace("\"host\"", "\"port\": 70000, \"host\""),
+            &["salt_host.a", "70000 is out of range"],
+        ),
+        ("a.tfstate", &two_addresses, &["192.0.2.1", "salt_host.a", "192.0.2.2", "ansible_host.b"]),
+        ("a.json", r#"{"format_version": "1.0"}"#, &["holds no state"]),
+        ("a.json", r#"{"hosts": {"a": {}, "a": {}}}"#, &["`a` is repeated"]),
+        ("a.yaml", "# nothing\n", &["is empty"]),
+        ("a.yaml", "hosts:\n  a: {}\n  a: {}\n", &["duplicate", "line 3"]),
+        ("a.yaml", "hosts: [a", &["invalid YAML", "line 1"]),
+        ("a.yaml", "Hosts: {}", &["unknown key `Hosts`", "did you mean `hosts`?"]),
+        ("a.yaml", "hosts: {a: {adress: x}}", &["hosts.a", "did you mean `address`?"]),
+        ("a.yaml", "hosts: {a: {port: 0}}", &["hosts.a: port", "out of range"]),
+        ("a.yaml", "hosts: {a: {groups: web}}", &["hosts.a: groups", "a list"]),
+        ("a.yaml", "hosts: {a: {address: -oProxyCommand=x}}", &["hosts.a: address", "option"]),
+        ("a.yaml", "hosts: {a: {address: 'x; reboot'}}", &["hosts.a: address", "';'"]),
+        ("a.yaml", "hosts: {-a: {}}", &["option"]),
+        (
+            "a.yaml",
+            "groups: {a: {children: [b]}, b: {children: [c]}, c: {children: [a]}}",
+            &["cycle", "a holds b", "c holds a", "groups.b"],
+        ),
+        ("a.yaml", "exports: [{title: x}]", &["exports[0]", "`type` is missing"]),
+    ];
+    let sandbox = Sandbox::new();
+    for (name, content, words) in cases {
+        sandbox
+            .write(name, content)
+            .run(&format!("tfleet inventory --list --from {name}"))
+            .refuses(words)
+            .says(&[name, "hint:"]);
+    }
+    sandbox.run("tfleet hosts").refuses(&["no state found"]);
+    sandbox.run("tfleet hosts --from absent.tfstate").refuses(&["absent.tfstate does not exist"]);
+    sandbox
+        .write("tfleet.toml", "[ansible]\ntemplate = true")
+        .run("tfleet hosts")
+        .refuses(&["tfleet.toml: line 2", "did you mean `templates`?"]);
+}
+
+#[test]
+fn a_state_without_hosts_is_an_empty_fleet_with_a_note() {
+    let run = Sandbox::with_state(Vec::new()).run("tfleet --list").ok().says(&["note: the fleet is empty"]);
+    assert_eq!(run.json(), json!({"all": {"hosts": []}, "_meta": {"hostvars": {}}}));
+}
+
+#[test]
+fn files_read_the_same_however_they_were_saved() {
+    let utf16 = |text: &str, order: fn(u16) -> [u8; 2]| {
+        format!("\u{feff}{text}").encode_utf16().flat_map(order).collect::<Vec<u8>>()
+    };
+    let pretty = format!(
+        "{:#}\n",
+        serde_json::from_str::<serde_json::Value>(&state(vec![resource("ansible_host.a", json!({"name": "zürich"}))]))
+            .unwrap()
+    );
+    let sandbox = Sandbox::new();
+    for (name, clean) in [
+        ("a.tfstate", pretty.as_str()),
+        ("A.YML", "hosts:\n  zürich:\n"),
+        ("a.json", "{\"hosts\":\n{\"zürich\": {}}}\n"),
+    ] {
+        let (crlf, settings) = (clean.replace('\n', "\r\n"), format!("# é\r\nsources = ['{name}']\r\n"));
+        for save in [
+            &(|text: &str| format!("\u{feff}{text}").into_bytes()) as &dyn Fn(&str) -> Vec<u8>,
+            &|text| utf16(text, u16::to_le_bytes),
+            &|text| utf16(text, u16::to_be_bytes),
+        ] {
+            assert_eq!(sandbox.write(name, save(&crlf)).write("tfleet.toml", save(&settings)).hosts(""), "zürich");
+        }
+        let latin1: Vec<u8> = clean.chars().map(|c| c as u8).collect();
+        sandbox.write(name, latin1).run("tfleet hosts").refuses(&[name, "not UTF-8"]);
+        sandbox
+            .write(name, &utf16(&clean.replace('ü', "u"), u16::to_le_bytes)[2..])
+            .run("tfleet hosts")
+            .refuses(&["byte order mark"]);
+    }
+}
+
+#[test]
+fn the_project_is_found_from_below_and_flags_have_variables() {
+    let sandbox = Sandbox::with_fleet(json!({"hosts": {"a": {}}}));
+    sandbox.write("deep/er/other.yaml", "hosts: {b: {address: 192.0.2.2, user: ops, groups: [x, z]}}");
+    assert_eq!(sandbox.run("env -C deep/er tfleet hosts").ok().words(), "a");
+    assert_eq!(sandbox.run(&format!("env -C / TFLEET_DIR={} tfleet hosts", sandbox.dir.display())).ok().words(), "a");
+    let table = sandbox.run("TFLEET_FROM=deep/er/other.yaml tfleet hosts --format table").ok().out;
+    assert_eq!(table, "NAME  ADDRESS    USER  GROUPS\nb     192.0.2.2  ops   x, z\n");
+    sandbox.run("script -qec 'tfleet hosts' /dev/null").ok().says(&["NAME"]);
+}
+
+#[test]
+fn a_prefix_renames_a_host_wherever_its_source_names_it() {
+    let sandbox = Sandbox::with_fleet(
+        json!({"hosts": {"gate.example": {}, "db": {"address": "10.0.0.2", "jump": "gate.example"}}, "nodegroups": {"n": ["db"]}}),
+    );
+    sandbox.write("tfleet.toml", "[[sources]]\nfrom = 'fleet.json'\nprefix = 'eu-'");
+    let hosts = sandbox.run("tfleet hosts --format json").ok().json();
+    assert_eq!((&hosts[0]["jump"], &hosts[1]["address"]), (&json!("eu-gate.example"), &json!("gate.example")));
+    assert_eq!(sandbox.hosts("-N n"), "eu-db");
+}

@@ -1,0 +1,263 @@
+//! A folder with its own home and environment, so that no test sees the developer's credentials or config.
+
+pub mod servers;
+pub mod sshd;
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+pub const TERRAFORM: &str = "terraform/bin/terraform";
+pub const TOFU: &str = "opentofu/bin/tofu";
+pub const TERRAFORM_0_12: &str = "terraform-0.12/bin/terraform";
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A program or folder that `scripts/install-tools` installs. A missing one fails the test.
+pub fn tool(name: &str) -> PathBuf {
+    let path = repository().join(".tools").join(name);
+    assert!(path.exists(), "{} is missing: run scripts/install-tools test", path.display());
+    path
+}
+
+pub struct Sandbox {
+    root: tempfile::TempDir,
+    pub dir: PathBuf,
+    env: BTreeMap<String, String>,
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        let root = tempfile::Builder::new().prefix("tf").tempdir().unwrap();
+        let [dir, home, bin] = ["project", "home", "bin"].map(|name| root.path().join(name));
+        [&dir, &home, &bin].into_iter().for_each(|folder| std::fs::create_dir(folder).unwrap());
+        symlink(env!("CARGO_BIN_EXE_tfleet"), bin.join("tfleet")).unwrap();
+        let env = [
+            ("HOME", home.display().to_string()),
+            ("PATH", format!("{}:/usr/bin:/bin:/usr/sbin", bin.display())),
+            ("LANG", "C.UTF-8".into()),
+            ("CHECKPOINT_DISABLE", "1".into()),
+            ("AWS_EC2_METADATA_DISABLED", "true".into()),
+            // A closed port, so that any call to the outside fails at once.
+            ("HTTPS_PROXY", "http://127.0.0.1:9".into()),
+            ("NO_PROXY", "127.0.0.1,localhost".into()),
+        ];
+        Self { root, dir, env: env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect() }
+    }
+
+    /// A sandbox that has one of the tools on its `PATH`.
+    pub fn with(program: &str) -> Self {
+        let sandbox = Self::new();
+        sandbox.install(program);
+        sandbox
+    }
+
+    /// A sandbox whose only source is this fleet document.
+    pub fn with_fleet(document: Value) -> Self {
+        let sandbox = Self::new();
+        sandbox.write("fleet.json", document.to_string()).write("tfleet.toml", "sources = ['fleet.json']\n");
+        sandbox
+    }
+
+    pub fn with_state(resources: Vec<Value>) -> Self {
+        let sandbox = Self::new();
+        sandbox.write("terraform.tfstate", state(resources));
+        sandbox
+    }
+
+    /// A path beside the project folder.
+    pub fn outside(&self, name: &str) -> PathBuf {
+        self.root.path().join(name)
+    }
+
+    pub fn install(&self, program: &str) -> &Self {
+        let path = tool(program);
+        self.link(&path, path.file_name().unwrap().to_str().unwrap())
+    }
+
+    /// Puts a program on `PATH` under a name.
+    pub fn link(&self, program: &Path, name: &str) -> &Self {
+        let link = self.outside("bin").join(name);
+        let _ = std::fs::remove_file(&link);
+        symlink(program, link).unwrap();
+        self
+    }
+
+    pub fn install_ansible(&self) -> &Self {
+        self.install("ansible/bin/ansible")
+            .install("ansible/bin/ansible-playbook")
+            .install("ansible/bin/ansible-inventory")
+    }
+
+    pub fn set(&mut self, name: &str, value: impl ToString) -> &mut Self {
+        self.env.insert(name.to_owned(), value.to_string());
+        self
+    }
+
+    pub fn unset(&mut self, name: &str) {
+        self.env.remove(name);
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        let path = self.dir.join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content).unwrap();
+        self
+    }
+
+    /// Written by another process, since a file that a forking thread still holds open cannot be run.
+    pub fn script(&self, name: &str, body: &str) -> &Self {
+        self.feed(&format!("sh -c 'cat > {name} && chmod +x {name}'"), format!("#!/bin/sh\n{body}\n")).ok();
+        self
+    }
+
+    pub fn append(&self, name: &str, content: &str) -> &Self {
+        self.write(name, self.read(name) + content)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.dir.join(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    pub fn exists(&self, name: &str) -> bool {
+        self.dir.join(name).exists()
+    }
+
+    pub fn remove(&self, name: &str) {
+        self.run(&format!("rm -r {name}")).ok();
+    }
+
+    pub fn mode(&self, name: &str) -> u32 {
+        self.dir.join(name).metadata().unwrap().permissions().mode() & 0o777
+    }
+
+    pub fn copy_example(&self, name: &str) -> &Self {
+        self.run(&format!("cp -R {}/examples/{name}/. .", repository().display())).ok();
+        self
+    }
+
+    /// A command line, split as a shell would. Leading `NAME=value` words set variables.
+    pub fn command(&self, line: &str) -> Command {
+        let words = shlex::split(line).unwrap();
+        let settings = words.iter().map_while(|word| word.split_once('=')).collect::<Vec<_>>();
+        let mut command = Command::new(&words[settings.len()]);
+        command.args(&words[settings.len() + 1..]).current_dir(&self.dir).env_clear().envs(&self.env).envs(settings);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Run {
+        Run::of(line, self.command(line).output().unwrap_or_else(|error| panic!("{line}: {error}")))
+    }
+
+    pub fn feed(&self, line: &str, input: impl AsRef<[u8]>) -> Run {
+        let mut child = self.command(line).stdin(Stdio::piped()).spawn().unwrap();
+        let _ = child.stdin.take().unwrap().write_all(input.as_ref());
+        Run::of(line, child.wait_with_output().unwrap())
+    }
+
+    /// The names that `tfleet hosts` prints, on one line.
+    #[track_caller]
+    pub fn hosts(&self, arguments: &str) -> String {
+        self.run(&format!("tfleet hosts {arguments}")).ok().words()
+    }
+}
+
+pub struct Run {
+    line: String,
+    pub code: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+impl Run {
+    pub fn of(line: &str, output: Output) -> Self {
+        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self { line: line.to_owned(), code: output.status.code(), out, err }
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{self}");
+        self
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        self.exits(0)
+    }
+
+    /// Exit 2 with nothing on stdout, which is never an empty fleet, and a message with all of `words`.
+    #[track_caller]
+    pub fn refuses(self, words: &[&str]) -> Self {
+        assert_eq!(self.out, "", "{self}");
+        self.exits(2).says(words)
+    }
+
+    /// Each of `words` is on stdout or stderr.
+    #[track_caller]
+    pub fn says(self, words: &[&str]) -> Self {
+        for word in words {
+            assert!(self.out.contains(word) || self.err.contains(word), "`{word}` is missing from {self}");
+        }
+        self
+    }
+
+    #[track_caller]
+    pub fn never_says(self, word: &str) -> Self {
+        assert!(!self.out.contains(word) && !self.err.contains(word), "`{word}` shows in {self}");
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error} in {self}"))
+    }
+
+    pub fn words(&self) -> String {
+        self.out.split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+}
+
+impl std::fmt::Display for Run {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "`{:.300}`, exit {:?}\n--- stdout\n{:.5000}\n--- stderr\n{:.5000}",
+            self.line, self.code, self.out, self.err
+        )
+    }
+}
+
+/// A format 4 state.
+pub fn state(resources: Vec<Value>) -> String {
+    json!({"version": 4, "terraform_version": "1.9.0", "serial": 1, "lineage": "test", "outputs": {}, "resources": resources}).to_string()
+}
+
+/// A resource with one instance, from an address like `data.aws_ami.base`.
+pub fn resource(address: &str, attributes: Value) -> Value {
+    let (mode, address) = address.strip_prefix("data.").map_or(("managed", address), |rest| ("data", rest));
+    let (kind, name) = address.split_once('.').unwrap();
+    json!({"mode": mode, "type": kind, "name": name, "instances": [{"schema_version": 0, "attributes": attributes}]})
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut is_true: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !is_true() {
+        assert!(started.elapsed() < Duration::from_secs(240), "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// Signals a process that the test started.
+pub fn signal(child: &std::process::Child, signal: rustix::process::Signal) {
+    rustix::process::kill_process(rustix::process::Pid::from_child(child), signal).unwrap();
+}
