@@ -35,7 +35,12 @@ def run(folder: Path, command: Command) -> float:
     """Runs a command that must succeed, and returns its wall time."""
     started = time.perf_counter()
     done = subprocess.run(
-        command, cwd=folder, env=environment(folder), stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        command,
+        cwd=folder,
+        env=environment(folder),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
     )
     if done.returncode != 0:
         raise SystemExit(f"{command} failed:\n{done.stderr.decode()[-2000:]}")
@@ -51,7 +56,7 @@ def peak_megabytes(folder: Path, command: Command) -> float:
 def race(
     folder: Path, commands: Mapping[str, Command], runs: int, before_each: Callable[[str], object] = lambda _: None
 ) -> dict[str, Cost]:
-    """The median time of each command. They take turns, so that a busy moment hits them all; the warm-up gives the memory."""
+    """The median time of each command, which take turns so that a busy moment hits all. A warm-up gives the memory."""
     peaks, times = {}, {name: list[float]() for name in commands}
     for name, command in commands.items():
         before_each(name)

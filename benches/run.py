@@ -43,7 +43,9 @@ def reading(folder: Path) -> None:
         megabytes[size] = (folder / "terraform.tfstate").stat().st_size / 1e6
         costs[size] = race(folder, READERS, runs=3 if size > 10_000 else 11)
     heading = ["Machines", *(f"{size:,} ({megabytes[size]:.3g} MB)" for size in costs)]
-    cells = {name: [f"{duration(c[name].seconds)}, {c[name].megabytes:.0f} MB" for c in costs.values()] for name in READERS}
+    cells = {
+        name: [f"{duration(c[name].seconds)}, {c[name].megabytes:.0f} MB" for c in costs.values()] for name in READERS
+    }
     table(heading, [[name, *row] for name, row in cells.items()])
     if options.plot:
         plot(costs, options.plot)
@@ -71,10 +73,16 @@ def remote(folder: Path) -> None:
     login = ["MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_ROOT_USER=bench", "MINIO_ROOT_PASSWORD=benchmark"]
     put, signed = ["curl", "-sf", "-X", "PUT"], ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", "bench:benchmark"]
     skips = ["skip_credentials_validation", "skip_requesting_account_id", "skip_metadata_api_check", "use_path_style"]
-    s3 = {"bucket": "states", "key": "a", "region": "us-east-1", "access_key": "bench", "secret_key": "benchmark"}
-    backends = {
+    s3: dict[str, object] = {
+        "bucket": "states",
+        "key": "a",
+        "region": "us-east-1",
+        "access_key": "bench",
+        "secret_key": "benchmark",
+    }
+    backends: dict[str, object] = {
         "consul": {"address": f"127.0.0.1:{consul}", "path": "a", "gzip": True},
-        "s3": {**s3, "endpoints": {"s3": f"http://127.0.0.1:{minio}"}, **dict.fromkeys(skips, True)},
+        "s3": {**s3, "endpoints": {"s3": f"http://127.0.0.1:{minio}"}, **{skip: True for skip in skips}},
     }
     with (
         server(
@@ -105,7 +113,8 @@ def provider(folder: Path) -> None:
     """Applies 1,000 resources from an empty state."""
     host = {"name": "web${count.index}", "address": "192.0.2.1", "groups": ["web"], "vars": {"n": "${count.index}"}}
     commands: dict[str, Command] = {}
-    for kind, body in {"tfleet_host": host, "terraform_data": {"input": host}}.items():
+    bodies: dict[str, Mapping[str, object]] = {"tfleet_host": host, "terraform_data": {"input": host}}
+    for kind, body in bodies.items():
         (folder / kind).mkdir()
         (folder / kind / "main.tf.json").write_text(json.dumps({"resource": {kind: {"a": {"count": 1000, **body}}}}))
         commands[kind] = ["terraform", f"-chdir={kind}", "apply", "-auto-approve"]
@@ -163,11 +172,15 @@ def targets(_: Path) -> None:
     table(["Target", "Matches", "Time"], rows)
 
 
-PARTS: dict[str, Callable[[Path], None]] = {part.__name__: part for part in [reading, remote, provider, puppet, ssh, targets]}
+PARTS: dict[str, Callable[[Path], None]] = {
+    part.__name__: part for part in [reading, remote, provider, puppet, ssh, targets]
+}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"from {', '.join(PARTS)}; default: all")
 parser.add_argument("--sizes", type=int, nargs="+", default=[10, 1000, 10_000, 100_000])
-parser.add_argument("--big-state", type=Path, default=ROOT.parent / "shared/corpus/big-state", help="prints a state of N machines")
+parser.add_argument(
+    "--big-state", type=Path, default=ROOT.parent / "shared/corpus/big-state", help="prints a state of N machines"
+)
 parser.add_argument("--plot", type=Path, help="draw the reading times in this file")
 options = parser.parse_args()
 for part in options.parts or PARTS:

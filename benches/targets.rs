@@ -8,6 +8,10 @@ use tfleet::error::Result;
 use tfleet::fleet::{Declarations, Fleet, Sensitivity};
 use tfleet::target::{Registry, Target};
 
+/// As in the binary.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const HOSTS: usize = 100_000;
 const RUNS: usize = 11;
 const TARGETS: [&str; 3] = [

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use crate::error::{At, Result};
 use crate::fleet::{ALL, Field, Group, Host};
 use crate::load::Loaded;
+use crate::process::in_batches;
 use crate::puppet::share;
 use crate::ssh::Access;
 use crate::text;
@@ -106,8 +107,9 @@ impl<'a> Inventory<'a> {
         Cow::Owned(value)
     }
 
-    /// The answer to `--list`, written as it is made.
+    /// The answer to `--list`. Whatever can fail comes before the first byte is written.
     pub fn write_json(&self, out: &mut impl Write) -> Result<()> {
+        let hostvars = in_batches(&self.hosts().collect::<Vec<_>>(), |hosts| self.hostvars_json(hosts))?;
         out.write_all(b"{")?;
         for group in self.groups() {
             let mut entry = json!({"hosts": self.members(group)});
@@ -124,13 +126,23 @@ impl<'a> Inventory<'a> {
             out.write_all(b",\n")?;
         }
         out.write_all(br#""_meta": {"hostvars": {"#)?;
-        for (index, host) in self.hosts().enumerate() {
-            out.write_all(if index == 0 { b"\n" } else { b",\n" })?;
-            serde_json::to_writer(&mut *out, &*host.name)?;
-            out.write_all(b": ")?;
-            serde::Serializer::collect_map(&mut serde_json::Serializer::new(&mut *out), self.host_vars(host)?)?;
+        // Without the comma before the first host.
+        for (index, batch) in hostvars.iter().enumerate() {
+            out.write_all(&batch[usize::from(index == 0)..])?;
         }
         Ok(out.write_all(b"\n}}}\n")?)
+    }
+
+    /// A line for each host, each after a comma.
+    fn hostvars_json(&self, hosts: &[&'a Host]) -> Result<Vec<u8>> {
+        let mut out = Vec::new();
+        for host in hosts {
+            out.extend(b",\n");
+            serde_json::to_writer(&mut out, &*host.name)?;
+            out.extend(b": ");
+            serde::Serializer::collect_map(&mut serde_json::Serializer::new(&mut out), self.host_vars(host)?)?;
+        }
+        Ok(out)
     }
 }
 

@@ -222,6 +222,18 @@ pub fn cannot_run(command: &Command, error: &std::io::Error) -> Error {
     error!("cannot run `{}`: {error}", command.get_program().display(); "install it, or put it on PATH")
 }
 
+/// Spreads a little work on each of many items over the cores. A small list needs no thread.
+pub fn in_batches<T: Sync, R: Send>(items: &[T], work: impl Fn(&[T]) -> Result<R> + Sync) -> Result<Vec<R>> {
+    const BATCH: usize = 512;
+    let batches: Vec<&[T]> = items.chunks(BATCH).collect();
+    let threads = if batches.len() > 1 { cores() } else { 1 };
+    in_parallel(&batches, threads, |batch| work(batch)).into_iter().collect()
+}
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 /// Does `work` on every item, at most `limit` at a time, and returns the results in the items' order.
 pub fn in_parallel<'a, T: Sync, R: Send>(items: &'a [T], limit: usize, work: impl Fn(&'a T) -> R + Sync) -> Vec<R> {
     if items.len() < 2 {

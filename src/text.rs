@@ -1,11 +1,13 @@
 //! Bytes into text, and text into JSON or YAML values, with errors that never repeat the input.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::io::Read;
 use std::path::Path;
 
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 use crate::error::{At, Error, Result, bail, error};
 use crate::limits;
@@ -66,37 +68,44 @@ pub fn from_json<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
     Ok(serde_json::from_str(text)?)
 }
 
+/// The members of a JSON object as they stand, repeats included. It costs less than a map.
+pub struct Pairs<'a, T>(pub Vec<(Cow<'a, str>, T)>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Pairs<'de, T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::with_capacity(16)))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Pairs<'de, T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        #[derive(Deserialize)]
+        struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+        while let Some((Key(key), value)) = map.next_entry()? {
+            self.0.push((key, value));
+        }
+        Ok(self)
+    }
+}
+
 /// Reads JSON that a person wrote, where a repeated host or group would otherwise silently replace the first.
 pub fn from_json_strictly(text: &str) -> Result<serde_json::Value> {
-    struct UniqueKeys;
-
-    impl<'de> serde::de::Visitor<'de> for UniqueKeys {
-        type Value = Vec<&'de serde_json::value::RawValue>;
-
-        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-            f.write_str("a map")
-        }
-
-        fn visit_map<A: serde::de::MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-            let (mut keys, mut values) = (std::collections::HashSet::new(), Vec::new());
-            while let Some((key, value)) = map.next_entry::<String, _>()? {
-                if let Some(key) = keys.replace(key) {
-                    return Err(serde::de::Error::custom(format_args!("the key `{key}` is repeated")));
-                }
-                values.push(value);
-            }
-            Ok(values)
+    let value = from_json(text)?;
+    let sections = from_json::<Pairs<&RawValue>>(text)?.0.into_iter().map(|(_, raw)| raw.get());
+    for map in sections.filter(|raw| raw.starts_with('{')).chain([text]) {
+        let mut seen = HashSet::new();
+        if let Some(key) = from_json::<Pairs<IgnoredAny>>(map)?.0.into_iter().find_map(|(key, _)| seen.replace(key)) {
+            bail!("the key `{key}` is repeated"; "keep one");
         }
     }
-
-    let members =
-        |json| serde::Deserializer::deserialize_map(&mut serde_json::Deserializer::from_str(json), UniqueKeys);
-    for section in members(text)?.into_iter().map(|raw| raw.get()).filter(|raw| raw.starts_with('{')) {
-        members(section).map_err(
-            |fault| error!("{}", fault.to_string().split(" at line").next().unwrap_or_default(); "keep one"),
-        )?;
-    }
-    from_json(text)
+    Ok(value)
 }
 
 pub fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T> {

@@ -51,6 +51,7 @@ module Puppet
 end
 Puppet::Resource.indirection.terminus_class = :tfleet
 
+# The parts that need Puppet to be set up first.
 module Tfleet
   # Puts the file that `--hiera` names in the place of the environment's own hiera.yaml.
   module NamedHiera
@@ -110,15 +111,15 @@ module Tfleet
     end
 
     def describe(compiled)
-      catalog = compiled.to_resource
-      catalog.resources.each { |resource| resource.file &&= relative(resource.file) }
-      exported, others = compiled.resources.partition(&:exported?)
-      collected = exported.reject(&:virtual?) + others.select(&:collector_id)
+      catalog = with_relative_files(compiled.to_resource)
       # `puppet apply` would apply an export that nobody collected as if it were local.
       { catalog: catalog.filter(&:virtual?).to_data_hash,
-        exported: exported.map { |it| summary(catalog, it) },
-        collected: collected.map { |it| [it.collector_id, summary(catalog, it)] } }
+        exported: compiled.resources.select(&:exported?).map { |it| summary(catalog, it) },
+        collected: collected(compiled).map { |it| [it.collector_id, summary(catalog, it)] } }
     end
+
+    # A node's own export stops being virtual when it is collected.
+    def collected(compiled) = compiled.resources.select { |it| it.exported? ? !it.virtual? : it.collector_id }
 
     def summary(catalog, resource)
       data = catalog.resource(resource.ref).to_data_hash
@@ -126,6 +127,11 @@ module Tfleet
         data['parameters'][name] = { '__ptype' => 'Sensitive', '__pvalue' => data['parameters'][name] }
       end
       data.slice('type', 'title', 'parameters', 'tags', 'file', 'line')
+    end
+
+    def with_relative_files(catalog)
+      catalog.resources.each { |resource| resource.file &&= relative(resource.file) }
+      catalog
     end
 
     def relative(text) = text.gsub("#{SETTINGS['scratch']}/environments/production/", '')

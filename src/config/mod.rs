@@ -2,7 +2,7 @@
 
 pub mod settings;
 
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -54,7 +54,10 @@ pub struct Project {
 }
 
 impl Project {
-    pub fn open(flags: Flags) -> Result<Self> {
+    pub fn open(mut flags: Flags) -> Result<Self> {
+        // A variable that is set to nothing is unset.
+        flags.from.retain(|source| !source.is_empty());
+        flags.workspace.take_if(|name| name.is_empty());
         let current_dir = std::env::current_dir().at("the current folder")?;
         let dir = match &flags.dir {
             Some(dir) if !dir.is_dir() => bail!("{} is not a folder", dir.display(); "give --dir the project's folder"),
@@ -110,7 +113,10 @@ impl Project {
         let path = self.private(name);
         let folder = path.parent().expect("it is inside the private folder");
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).at(folder.display())?;
-        files::write(&self.private(".gitignore"), b"*\n", Access::Everyone)?;
+        // In a fresh clone Salt may have made the folder first.
+        if files::write(&self.private(".gitignore"), b"*\n", Access::Everyone)? {
+            fs_err::set_permissions(self.path(PRIVATE_DIR), PermissionsExt::from_mode(0o700))?;
+        }
         Ok(path)
     }
 
@@ -176,7 +182,7 @@ pub fn from_toml<T: serde::de::DeserializeOwned>(source: &str) -> Result<T> {
         let mut quoted = message.split('`').skip(1).step_by(2);
         let error = match quoted.next().filter(|_| message.starts_with("unknown field")) {
             Some(key) => Error::unknown("key", key, quoted),
-            None => error!("{message}"; "docs/reference/settings.md lists every setting"),
+            None => error!("{message}"; "`tfleet schema settings` describes every setting"),
         };
         error.at(format_args!("line {line} column {column}"))
     })

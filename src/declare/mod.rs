@@ -7,32 +7,37 @@ pub mod extract;
 pub mod identity;
 pub mod schema;
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
 use serde_json::Value;
 
 use self::draft::Draft;
 use self::schema::{ResourceType, Type};
 use crate::error::{At, Result};
 use crate::fleet::{Declarations, Origin, Sensitivity};
-use crate::state::{self, Instance, State};
-use crate::text;
+use crate::process::in_batches;
+use crate::state::{self, Instance, Resource, State};
+use crate::text::{self, Pairs};
 
 /// The root output that may hold a fleet document.
 pub const OUTPUT: &str = "tfleet";
 
 /// What a state's logical resources and its `tfleet` output declare.
 pub fn from_state(state: &State, source: &Arc<str>) -> Result<Declarations> {
-    let mut declarations = Declarations::default();
-    for resource in state.resources.iter().filter(|resource| resource.mode == state::Mode::Managed) {
-        let Some(schema) = schema::resource_type(&resource.kind) else { continue };
-        for (_, instance) in resource.current() {
+    let managed = state.resources.iter().filter(|resource| resource.mode == state::Mode::Managed);
+    let logical = managed.filter_map(|resource| Some((schema::resource_type(&resource.kind)?, resource)));
+    let instances: Vec<_> =
+        logical.flat_map(|(schema, resource)| resource.current().map(move |it| (schema, it))).collect();
+    let declare_all = |batch: &[(&ResourceType, (&Resource, &Instance))]| {
+        let mut declarations = Declarations::default();
+        declarations.hosts.reserve_exact(batch.len());
+        for &(schema, (resource, instance)) in batch {
             let origin = Origin::new(source, resource.address(instance.key.as_ref()));
             declare(schema, instance, state.bare_values, &origin, &mut declarations).at(&origin)?;
         }
-    }
+        Ok(declarations)
+    };
+    let mut declarations = Declarations::from_iter(in_batches(&instances, declare_all)?);
     if let Some(output) = state.outputs.get(OUTPUT) {
         let sensitivity = if output.sensitive { Sensitivity::Possible } else { Sensitivity::Public };
         let source = format!("{source}: output.{OUTPUT}").into();
@@ -53,12 +58,9 @@ fn declare(
     origin: &Origin,
     into: &mut Declarations,
 ) -> Result<()> {
-    #[derive(serde::Deserialize, PartialEq, Eq, Hash)]
-    struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
-
     let (json, marks) = (instance.json()?, instance.marks()?);
     let mut draft = Draft::new(schema, origin);
-    for (Name(name), value) in text::from_json::<IndexMap<Name, Value>>(&json)? {
+    for (name, value) in text::from_json::<Pairs<Value>>(&json)?.0 {
         let Some(attribute) = schema.attribute(&name) else { continue };
         let value = if bare { value } else { unwrap(attribute.kind, value) };
         let marked = |path: &[&str]| if marks.touches(path) { Sensitivity::Marked } else { Sensitivity::Public };

@@ -70,6 +70,15 @@ impl Host {
         self.groups.push(Link { group: group.into(), origin: origin.clone() });
     }
 
+    /// Whether the group at this index of the fleet holds the host, directly or not.
+    pub fn is_in(&self, group: usize) -> bool {
+        self.lineage.contains(&group)
+    }
+
+    pub fn is_ungrouped(&self) -> bool {
+        self.groups.iter().all(|link| matches!(&*link.group, super::ALL | super::UNGROUPED))
+    }
+
     pub fn field(&self, field: Field) -> Option<&Entry> {
         self.connection.get(field.name())
     }

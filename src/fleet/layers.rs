@@ -146,7 +146,8 @@ pub fn overlay<'a>(layers: impl Iterator<Item = &'a Layers>) -> Vec<&'a Entry> {
 }
 
 impl From<Vec<Entry>> for Layers {
-    fn from(entries: Vec<Entry>) -> Self {
+    fn from(mut entries: Vec<Entry>) -> Self {
+        entries.shrink_to_fit();
         let mut layers = Self(entries);
         layers.extend([]);
         layers

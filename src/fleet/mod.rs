@@ -33,6 +33,22 @@ pub struct Declarations {
     pub exports: Vec<Export>,
 }
 
+impl FromIterator<Self> for Declarations {
+    fn from_iter<T: IntoIterator<Item = Self>>(parts: T) -> Self {
+        let parts = Vec::from_iter(parts);
+        let mut all = Self::default();
+        all.hosts.reserve_exact(parts.iter().map(|part| part.hosts.len()).sum());
+        for part in parts {
+            all.hosts.extend(part.hosts);
+            all.groups.extend(part.groups);
+            all.nodegroups.extend(part.nodegroups);
+            all.targeted.extend(part.targeted);
+            all.exports.extend(part.exports);
+        }
+        all
+    }
+}
+
 #[derive(Clone, PartialEq, Debug)]
 pub enum Members {
     Target(String),
@@ -152,9 +168,12 @@ impl Fleet {
 }
 
 pub fn sorted<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> Vec<&'a Host> {
-    let mut hosts: Vec<_> = hosts.into_iter().collect();
-    hosts.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-    hosts
+    // Most comparisons end in the first bytes, which are kept beside each host to spare two cache misses.
+    let start =
+        |name: &str| u128::from_be_bytes(std::array::from_fn(|at| name.as_bytes().get(at).copied().unwrap_or(0)));
+    let mut keyed: Vec<_> = hosts.into_iter().map(|host| (start(&host.name), host)).collect();
+    keyed.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| a.1.name.cmp(&b.1.name)));
+    keyed.into_iter().map(|(_, host)| host).collect()
 }
 
 /// Refuses a host's or group's name that no tool could use safely.

@@ -85,11 +85,13 @@ impl<'a> Reader<'a> {
     }
 
     pub fn whole(&self) -> Result<Whole> {
-        let mut json = self.decode(&self.stored()?)?.into_owned();
-        if json.contains("\"encrypted_data\"")
+        // An encrypted state says so in its first keys, and a plain one need not be scanned twice.
+        const HEAD: usize = 64 * 1024;
+        let mut json = self.owned_text(self.stored()?)?;
+        if json[..json.floor_char_boundary(HEAD)].contains("\"encrypted_data\"")
             && let Content::Encrypted(sealed) = state::read(&json).at(&self.label)?
         {
-            json = self.decode(&self.decrypt(&sealed)?)?.into_owned();
+            json = self.owned_text(self.decrypt(&sealed)?)?;
         }
         Ok(Whole { label: self.label.to_string(), json })
     }
@@ -192,6 +194,16 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// The same, keeping the buffer where it is text already.
+    fn owned_text(&self, bytes: Vec<u8>) -> Result<String> {
+        match self.decode(&bytes)? {
+            Cow::Borrowed(text) if text.len() == bytes.len() => {
+                String::from_utf8(bytes).map_err(|fault| Error::chain(&fault))
+            }
+            text => Ok(text.into_owned()),
+        }
+    }
+
     fn open<T>(&self, bytes: &[u8], then: impl FnOnce(Opened) -> Result<T>) -> Result<T> {
         let text = self.decode(bytes)?;
         let name = self.label.to_lowercase();
@@ -208,8 +220,7 @@ impl<'a> Reader<'a> {
             }
             Content::Other => then(Opened::Document(&text)),
             Content::Encrypted(sealed) => {
-                let whole =
-                    Whole { label: self.label.to_string(), json: self.decode(&self.decrypt(&sealed)?)?.into_owned() };
+                let whole = Whole { label: self.label.to_string(), json: self.owned_text(self.decrypt(&sealed)?)? };
                 then(Opened::State { state: &whole.state()?, was_encrypted: true })
             }
         }

@@ -155,14 +155,13 @@ impl Place {
 
     /// The error for a workspace that has no state, which is another one if the workspace does not exist.
     pub fn missing(&self, project: &Project, workspace: &str) -> Error {
+        // HCP Terraform's one named workspace stands for the default.
+        let exists = |known: &[String]| {
+            known.iter().any(|name| name == workspace) || workspace == DEFAULT_WORKSPACE && known.len() == 1
+        };
         match self.workspaces(project) {
-            Ok(known)
-                if !known.iter().any(|name| name == workspace)
-                    && !(workspace == DEFAULT_WORKSPACE && known.len() == 1) =>
-            {
-                unknown_workspace(workspace, &known)
-                    .at(self.dir.as_ref().map_or_else(|| self.location(), |dir| dir.display().to_string()))
-            }
+            Ok(known) if !exists(&known) => unknown_workspace(workspace, &known)
+                .at(self.dir.as_ref().map_or_else(|| self.location(), |dir| dir.display().to_string())),
             known => {
                 let others = known
                     .unwrap_or_default()

@@ -97,8 +97,7 @@ impl Compilers {
         let modulepath: Vec<PathBuf> = own_modules.chain(SYSTEM_MODULES.map(PathBuf::from)).collect();
         let arguments = json!({"scratch": scratch.path(), "modulepath": modulepath, "hiera": hiera}).to_string();
 
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let count = settings.workers.unwrap_or(cores.min(MOST_WORKERS)).min(nodes).max(1);
+        let count = settings.workers.unwrap_or(process::cores().min(MOST_WORKERS)).min(nodes).max(1);
         let numbers: Vec<usize> = (0..count).collect();
         let started =
             in_parallel(&numbers, count, |&number| Worker::start(project, scratch.path(), &arguments, number));

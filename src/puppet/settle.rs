@@ -32,8 +32,11 @@ struct Pool {
     declared: Vec<Arc<Export>>,
 }
 
+/// An export, after the node whose compilation made it.
+type Owned<'a> = (Option<&'a str>, &'a Arc<Export>);
+
 impl Pool {
-    fn by_type(&self) -> HashMap<&str, Vec<(Option<&str>, &Arc<Export>)>> {
+    fn by_type(&self) -> HashMap<&str, Vec<Owned<'_>>> {
         let compiled = self
             .by_node
             .iter()

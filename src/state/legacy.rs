@@ -2,8 +2,8 @@
 
 use indexmap::IndexMap;
 use serde::Deserialize;
-use serde_json::value::RawValue;
 
+use super::raw::Raw;
 use super::{Instance, Key, Mode, Output, Resource, State};
 use crate::error::{Result, bail};
 use crate::text;
@@ -12,7 +12,7 @@ use crate::text;
 pub struct Module<'a> {
     path: Vec<String>,
     #[serde(borrow, default)]
-    outputs: Option<IndexMap<String, &'a RawValue>>,
+    outputs: Option<IndexMap<String, Raw<'a>>>,
     #[serde(borrow, default)]
     resources: Option<IndexMap<String, Entry<'a>>>,
 }
@@ -29,7 +29,7 @@ struct Entry<'a> {
 #[derive(Deserialize)]
 struct Object<'a> {
     #[serde(borrow)]
-    attributes: Option<&'a RawValue>,
+    attributes: Option<Raw<'a>>,
     #[serde(default)]
     tainted: bool,
 }

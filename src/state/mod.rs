@@ -7,6 +7,7 @@ pub mod address;
 pub mod encryption;
 pub mod flat;
 mod legacy;
+mod raw;
 mod read;
 mod sensitive;
 mod show;
@@ -15,10 +16,10 @@ use std::borrow::Cow;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 pub use self::address::Key;
+use self::raw::Raw;
 pub use self::read::{Content, read};
 pub use self::sensitive::{Marks, mask_secrets};
 use crate::error::Result;
@@ -66,21 +67,21 @@ pub struct Instance<'a> {
     pub key: Option<Key>,
     /// Data that the provider keeps for itself.
     #[serde(borrow)]
-    pub private: Option<&'a RawValue>,
+    pub private: Option<Raw<'a>>,
     #[serde(borrow)]
-    status: Option<&'a RawValue>,
+    status: Option<Raw<'a>>,
     #[serde(borrow)]
-    deposed: Option<&'a RawValue>,
+    deposed: Option<Raw<'a>>,
     #[serde(borrow)]
-    attributes: Option<&'a RawValue>,
+    attributes: Option<Raw<'a>>,
     #[serde(borrow)]
-    attributes_flat: Option<&'a RawValue>,
+    attributes_flat: Option<Raw<'a>>,
     #[serde(borrow)]
-    sensitive_attributes: Option<&'a RawValue>,
+    sensitive_attributes: Option<Raw<'a>>,
     #[serde(borrow)]
-    dependencies: Option<&'a RawValue>,
+    dependencies: Option<Raw<'a>>,
     #[serde(skip)]
-    sensitive_values: Option<&'a RawValue>,
+    sensitive_values: Option<Raw<'a>>,
     #[serde(skip)]
     marked_tainted: bool,
 }
@@ -88,7 +89,7 @@ pub struct Instance<'a> {
 #[derive(Deserialize)]
 pub struct Output<'a> {
     #[serde(borrow, default)]
-    value: Option<&'a RawValue>,
+    value: Option<Raw<'a>>,
     #[serde(default)]
     pub sensitive: bool,
 }

@@ -3,9 +3,9 @@
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::value::RawValue;
 
 use super::encryption::Sealed;
+use super::raw::Raw;
 use super::{Output, Resource, State, legacy, show};
 use crate::error::{Error, Kind, Result, bail, error};
 use crate::text;
@@ -43,7 +43,7 @@ struct AnyFormat<'a> {
     values: Option<show::Values<'a>>,
     planned_values: Option<IgnoredAny>,
     #[serde(borrow)]
-    encrypted_data: Option<&'a RawValue>,
+    encrypted_data: Option<Raw<'a>>,
     backend: Option<IgnoredAny>,
     remote: Option<IgnoredAny>,
 }

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
-use serde_json::value::RawValue;
 
+use super::raw::Raw;
 use super::{Instance, Key, Mode, Output, Resource, State};
 
 #[derive(Deserialize)]
@@ -36,13 +36,13 @@ struct Entry<'a> {
     name: Cow<'a, str>,
     index: Option<Key>,
     #[serde(borrow)]
-    values: Option<&'a RawValue>,
+    values: Option<Raw<'a>>,
     #[serde(borrow)]
-    sensitive_values: Option<&'a RawValue>,
+    sensitive_values: Option<Raw<'a>>,
     #[serde(borrow)]
-    depends_on: Option<&'a RawValue>,
+    depends_on: Option<Raw<'a>>,
     #[serde(borrow)]
-    deposed_key: Option<&'a RawValue>,
+    deposed_key: Option<Raw<'a>>,
     #[serde(default)]
     tainted: bool,
 }

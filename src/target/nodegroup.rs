@@ -16,12 +16,13 @@ impl Matcher for ByNodegroup {
                 let known = fleet.nodegroups.keys().map(String::as_str).chain(fleet.groups.keys().map(|name| &**name));
                 return Err(Error::unknown("nodegroup or group", name, known));
             }
-            return scope.filter(among, |host| {
-                Ok(match name {
-                    UNGROUPED => fleet.groups_of(host).skip(1).all(|group| &*group.name == name),
-                    _ => fleet.groups_of(host).any(|group| &*group.name == name),
-                })
-            });
+            return match name {
+                UNGROUPED => scope.filter(among, |host| Ok(host.is_ungrouped())),
+                _ => {
+                    let group = fleet.groups.get_index_of(name);
+                    scope.filter(among, |host| Ok(group.is_some_and(|group| host.is_in(group))))
+                }
+            };
         };
         let open = scope.open_nodegroups.borrow().clone();
         if open.iter().any(|outer| outer == name) {

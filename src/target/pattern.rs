@@ -137,9 +137,7 @@ fn members(fleet: &Fleet, group: &str) -> IndexSet<usize> {
     let everyone = 0..fleet.hosts.len();
     match group {
         ALL => everyone.collect(),
-        UNGROUPED => {
-            everyone.filter(|&i| fleet.groups_of(&fleet.hosts[i]).skip(1).all(|g| &*g.name == group)).collect()
-        }
+        UNGROUPED => everyone.filter(|&i| fleet.hosts[i].is_ungrouped()).collect(),
         _ => {
             let (mut seen, mut pending, mut hosts) =
                 (IndexSet::from([group]), VecDeque::from([group]), IndexSet::new());

@@ -5,9 +5,11 @@
 use std::path::{Path, PathBuf};
 
 use hcl::eval::{Context, Evaluate};
+use hcl::expr::{Expression, ObjectKey, TraversalOperator};
+use hcl::template::{Element, Template};
 use serde_json::{Map, Value, json};
 
-use crate::error::{At, Result, bail, error};
+use crate::error::{At, Result, error};
 use crate::{limits, text};
 
 const EXTENSIONS: [&str; 4] = [".tf", ".tf.json", ".tofu", ".tofu.json"];
@@ -58,20 +60,6 @@ pub fn parse(source: &str, variables: &Context) -> Result<Value> {
 
 /// An error gives the line but does not quote it, since it may hold a password.
 pub fn parse_hcl(source: &str) -> Result<hcl_edit::structure::Body> {
-    // The parser recurses, and has no limit of its own.
-    let (mut brackets, mut operators) = (0usize, 0usize);
-    for byte in source.bytes() {
-        match byte {
-            b'(' | b'[' | b'{' => brackets += 1,
-            b')' | b']' | b'}' => brackets = brackets.saturating_sub(1),
-            b'!' | b'?' | b'-' | b'+' | b'&' | b'|' | b'*' => operators += 1,
-            b'\n' | b'"' => operators = 0,
-            _ => {}
-        }
-        if brackets > limits::NESTING || operators > 4 * limits::NESTING {
-            bail!("the HCL nests deeper than the limit of {} levels", limits::NESTING; "flatten it");
-        }
-    }
     hcl_edit::parser::parse_body(source).map_err(|fault| {
         let at = fault.location();
         error!("line {} column {}: invalid HCL: {}", at.line(), at.column(), fault.message(); "`terraform validate` says more")
@@ -93,9 +81,35 @@ fn tree(body: hcl::Body, variables: &Context) -> Value {
     merged
 }
 
-fn evaluate(expression: hcl::Expression, variables: &Context) -> Value {
-    let value = expression.evaluate(variables).unwrap_or_else(|_| expression.into());
-    serde_json::to_value(value).unwrap_or_default()
+fn evaluate(expression: Expression, variables: &Context) -> Value {
+    let value = is_plain(&expression).then(|| expression.evaluate(variables).ok()).flatten();
+    serde_json::to_value(value.unwrap_or_else(|| expression.into())).unwrap_or_default()
+}
+
+/// Literals and references, which is all that we need. The library's arithmetic panics on `1 / 0`.
+fn is_plain(expression: &Expression) -> bool {
+    match expression {
+        Expression::Null
+        | Expression::Bool(_)
+        | Expression::Number(_)
+        | Expression::String(_)
+        | Expression::Variable(_) => true,
+        Expression::Array(items) => items.iter().all(is_plain),
+        Expression::Object(pairs) => pairs
+            .iter()
+            .all(|(key, value)| is_plain(value) && !matches!(key, ObjectKey::Expression(key) if !is_plain(key))),
+        Expression::Traversal(path) => {
+            is_plain(&path.expr) && path.operators.iter().all(|step| matches!(step, TraversalOperator::GetAttr(_)))
+        }
+        Expression::TemplateExpr(template) => Template::from_expr(template).is_ok_and(|template| {
+            template.elements().iter().all(|element| match element {
+                Element::Literal(_) => true,
+                Element::Interpolation(inner) => is_plain(&inner.expr),
+                Element::Directive(_) => false,
+            })
+        }),
+        _ => false,
+    }
 }
 
 pub fn merge(base: &mut Value, more: Value) {

@@ -37,20 +37,13 @@ impl Driver {
         if !is_configured {
             let file = stub.insert(tempfile::Builder::new().prefix(STUB_PREFIX).suffix(".tf").tempfile_in(&dir)?);
             file.write_all(stub_code(&kind, &step).as_bytes())?;
-            if !self.has_provider_for(&kind)? {
+            // The stub may be the first use of its provider. `validate` would also fail for what the stub lacks.
+            if self.ask(&["providers", "schema", "-json"], None).is_err() {
                 self.act(&["init"], &["-input=false"], &[])?;
             }
         }
         let flags = [&["-input=false", LOCK_TIMEOUT], extra, &["--"]].concat();
         self.act(&["import"], &flags, &[address, id])
-    }
-
-    /// Whether the folder uses the provider already, so that `init` has installed it.
-    fn has_provider_for(&self, kind: &str) -> Result<bool> {
-        let provider = kind.split('_').next().unwrap_or(kind);
-        let schemas = self.ask(&["providers", "schema", "-json"], None);
-        crate::process::stop_if_interrupted()?;
-        Ok(provider == "terraform" || schemas.is_ok())
     }
 
     fn module_dir(&self, modules: &[Step]) -> Result<PathBuf> {

@@ -63,8 +63,9 @@ fn deep_and_exploding_files_are_refused() {
         ),
         ("a.json", json!({"hosts": many}).to_string(), "limit of 250000 hosts"),
         ("a.json", format!(r#"{{"hosts": {{"a": {{"vars": {{"x": [{}0]}}}}}}}}"#, "0,".repeat(20_000_000)), "limit of"),
+        ("main.tf", r#"terraform { backend = { local = { path = "${1 / 0}" } } }"#.to_owned(), "use variables"),
         ("tfleet.toml", format!("sources = {deep}"), "line 1"),
-        ("main.tf", format!("terraform {{\n backend \"s3\" {{ key = {deep} }}\n}}"), "128 levels"),
+        ("main.tf", format!("terraform {{\n backend \"s3\" {{ key = {deep} }}\n}}"), "at most 64 nested levels"),
     ] {
         let from = if name.starts_with("a.") { name } else { "." };
         Sandbox::new().write(name, content).run(&format!("{CAPPED} --from {from}")).refuses(&[words]);

@@ -7,6 +7,7 @@ mod docs;
 mod driver;
 mod encryption;
 mod faults;
+mod formats;
 mod limits;
 mod matchers;
 mod migration;

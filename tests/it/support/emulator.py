@@ -136,14 +136,18 @@ class Handler(BaseHTTPRequestHandler):
         key, action = "azure" + self.route.removeprefix("/states"), self.query.get("comp")
         if action == "list":
             about = f"<Last-Modified>{DATE}</Last-Modified><Content-Length>1</Content-Length><Content-Type/>"
-            items = "".join(f"<Blob><Name>{n}</Name><Properties>{about}</Properties></Blob>" for n in self.listing("azure"))
+            items = "".join(
+                f"<Blob><Name>{n}</Name><Properties>{about}</Properties></Blob>" for n in self.listing("azure")
+            )
             document = f"<EnumerationResults><Blobs>{items}</Blobs></EnumerationResults>"
             return self.reply(200, document.encode(), {"Content-Type": "application/xml"})
         if action == "lease":
             leases[key] = self.headers["x-ms-proposed-lease-id"]
             return self.reply(201 if leases[key] else 200, headers={"x-ms-lease-id": leases[key] or ""})
         if self.command == "PUT":
-            metadata[key] = {name: value for name, value in self.headers.items() if name.lower().startswith("x-ms-meta-")}
+            metadata[key] = {
+                name: value for name, value in self.headers.items() if name.lower().startswith("x-ms-meta-")
+            }
             if not action:
                 objects[key] = self.body
             return self.reply(200 if action else 201)
@@ -156,12 +160,21 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(status, json.dumps({"data": data, **more}).encode(), headers)
 
         def workspace(name):
-            attributes = {"name": name, "execution-mode": "local", "terraform-version": "latest", "tag-names": workspaces[name]}
+            attributes = {
+                "name": name,
+                "execution-mode": "local",
+                "terraform-version": "latest",
+                "tag-names": workspaces[name],
+            }
             return {"id": f"ws-{name}", "type": "workspaces", "attributes": attributes}
 
         def version(name):
             attributes = {"hosted-state-download-url": f"https://hcp.example/api/v2/download/{name}"}
-            return {"id": "sv-" + etag(objects[f"hcp/{name}"])[1:-1], "type": "state-versions", "attributes": attributes}
+            return {
+                "id": "sv-" + etag(objects[f"hcp/{name}"])[1:-1],
+                "type": "state-versions",
+                "attributes": attributes,
+            }
 
         if self.route == "/.well-known/terraform.json":
             return self.reply(200, dict.fromkeys(["tfe.v2", "tfe.v2.1", "tfe.v2.2", "state.v2"], "/api/v2/"))
@@ -179,10 +192,16 @@ class Handler(BaseHTTPRequestHandler):
                 answer(201, workspace(sent["attributes"]["name"]))
             case "GET", "organizations", "acme", "workspaces":
                 tags = set(filter(None, self.query.get("search[tags]", "").split(",")))
-                names = [n for n in workspaces if tags <= set(workspaces[n]) and self.query.get("search[name]", "") in n]
+                names = [
+                    n for n in workspaces if tags <= set(workspaces[n]) and self.query.get("search[name]", "") in n
+                ]
                 # One to a page, so that every reader must follow the pages.
                 page = int(self.query.get("page[number]", 1))
-                pages = {"current-page": page, "total-pages": len(names), "next-page": page + 1 if page < len(names) else None}
+                pages = {
+                    "current-page": page,
+                    "total-pages": len(names),
+                    "next-page": page + 1 if page < len(names) else None,
+                }
                 answer(200, [workspace(name) for name in names[page - 1 : page]], meta={"pagination": pages})
             case ("GET", "organizations", "acme", "workspaces", name) if name in workspaces:
                 answer(200, workspace(name))

@@ -1,0 +1,25 @@
+//! What an earlier release stored must open whole. Each folder in `fixtures/formats` was written by a real run, and stays as it is.
+
+use serde_json::json;
+
+use crate::support::{Sandbox, TERRAFORM, repository};
+
+#[test]
+fn the_files_of_format_1_open() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    sandbox.run(&format!("cp -R {}/tests/fixtures/formats/1/. .", repository().display())).ok();
+    sandbox.run("sh -c 'mv private .tfleet && mv state.json terraform.tfstate'").ok();
+
+    let from_copy = sandbox.run("tfleet --offline --from http://127.0.0.1:9/terraform.tfstate pillar web").ok().json();
+    assert_eq!(from_copy["limits"], json!({"files": 4096}));
+    let export = sandbox.run("tfleet puppet exports --format json --show-sensitive").ok().json()[0].take();
+    assert_eq!(
+        [&export["from"], &export["title"], &export["parameters"]["message"]["__pvalue"]],
+        ["web", "stored", "kept"]
+    );
+
+    // The provider finds nothing to change, the host is still the machine that it was, and it is still configured.
+    sandbox.write(".tfleet/known_hosts", "[127.0.0.1]:9 ssh-ed25519 AAAA\n").run("tfleet provider install").ok();
+    sandbox.run("tfleet up --changed").ok().says(&["No changes", "0 ok, 0 failed"]);
+    assert_ne!(sandbox.read(".tfleet/known_hosts"), "");
+}
