@@ -127,9 +127,9 @@ def puppet(folder: Path) -> None:
     """100 nodes that each export a host key and collect everyone's. The peer compiles them without collecting."""
     nodes = [f"node{number}" for number in range(100)]
     (folder / "manifests").mkdir()
-    (folder / "manifests/site.pp").write_text(
-        "@@sshkey { $trusted['certname']: type => 'ssh-ed25519', key => 'AAAA' }\nSshkey <<| |>>\n"
-    )
+    body = "@@sshkey { 'NAME': type => 'ssh-ed25519', key => 'AAAA' } Sshkey <<| |>>"
+    site = "".join(f"node 'NAME' {{ {body} }}\n".replace("NAME", node) for node in nodes)
+    (folder / "manifests/site.pp").write_text(site)
     (folder / "fleet.json").write_text(json.dumps({"hosts": dict.fromkeys(nodes, {})}))
     own = [f"--{name}={folder}/puppet" for name in ["confdir", "vardir", "codedir"]]
     flags = [*own, "--manifest=manifests", "--facts_terminus=memory", "--basemodulepath=/usr/share/puppet/modules"]
@@ -139,7 +139,7 @@ def puppet(folder: Path) -> None:
 
 
 def ssh(folder: Path) -> None:
-    """One command on 50 loopback hosts, 10 at a time, with no connection kept from an earlier run."""
+    """One command on 50 loopback hosts, 10 at a time: with new connections, and with those of an earlier run."""
     port, addresses = free_port(), [f"127.0.0.{number}" for number in range(2, 52)]
     for key in ["id", "host_key"]:
         run(folder, ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key])
@@ -164,6 +164,10 @@ def ssh(folder: Path) -> None:
             "ansible -m raw": ansible,
         }
         against(race(folder, commands, runs=3), "ansible -m raw")
+        with (folder / "tfleet.toml").open("a") as settings_file:
+            settings_file.write("ssh.reuse = '60s'")
+        shared = {"tfleet run, reusing": commands["tfleet run"], "ansible -m raw, reusing": ansible[2:]}
+        against(race(folder, shared, runs=3), "ansible -m raw, reusing")
 
 
 def targets(_: Path) -> None:

@@ -18,6 +18,8 @@ def ext_pillar(minion_id: str, pillar: dict[str, Any], *args: Any, **kwargs: Any
         done = subprocess.run([program, "pillar", "--", minion_id], stdin=subprocess.DEVNULL, capture_output=True)
     except OSError as error:
         raise RuntimeError(f"cannot run {program}: {error.strerror}; install tfleet, or set TFLEET_BIN") from None
+    if done.returncode == 1:  # The minion is not one of the fleet.
+        return {}
     if done.returncode != 0:
         raise RuntimeError(done.stderr.decode(errors="replace").strip())
     data: dict[str, Any] = json.loads(done.stdout)

@@ -179,6 +179,8 @@ tables! {
         pub parallel: Option<usize>,
         /// How long `wait` and `up` wait for a host. Default: `5m`.
         pub wait: Option<Span>,
+        /// Keep each connection open this long after its last use, and share it. Default: each command connects anew.
+        pub reuse: Option<Span>,
         /// Also wait until cloud-init is done.
         pub cloud_init: bool,
     }

@@ -17,7 +17,7 @@ pub use self::groups::Group;
 pub use self::host::{Host, INHERITED_PRIORITY, Link};
 pub use self::layers::{DEFAULT_PRIORITY, Entry, Layers, Origin, Sensitivity};
 pub use self::secrets::{MASK, Redactor};
-use crate::error::{At, Error, Result, bail};
+use crate::error::{At, Error, Kind, Result, bail};
 use crate::limits;
 
 pub const ALL: &str = "all";
@@ -126,7 +126,8 @@ impl Fleet {
     }
 
     pub fn host(&self, name: &str) -> Result<&Host> {
-        self.hosts.get(name).ok_or_else(|| Error::unknown("host", name, self.hosts.keys().map(|name| &**name)))
+        let unknown = || Error::unknown("host", name, self.hosts.keys().map(|name| &**name)).kind(Kind::Negative);
+        self.hosts.get(name).ok_or_else(unknown)
     }
 
     /// Every host, sorted bytewise by name.

@@ -79,7 +79,8 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
     sources.push(own);
 
     let mut fleet = Fleet::merge(sources)?;
-    rules::apply(&project.settings, &registry, &mut fleet)?;
+    // A rule that cannot be evaluated is a broken fleet, never "no match".
+    rules::apply(&project.settings, &registry, &mut fleet).map_err(|error| error.kind(Kind::Other))?;
     if fleet.hosts.is_empty() && !needs.may_be_new {
         log::info!("the fleet is empty: no source declares a host or holds a machine that tfleet knows");
     }

@@ -136,7 +136,7 @@ fn quote(value: &str) -> String {
 }
 
 /// The same for a path, in which ssh expands `%` and `${…}`.
-fn quote_path(path: &Path) -> Result<String> {
+pub fn quote_path(path: &Path) -> Result<String> {
     match path.to_str().filter(|text| !text.contains("${") && !text.contains(char::is_control)) {
         Some(text) => Ok(quote(&text.replace('%', "%%"))),
         None => bail!("ssh cannot be given the path {path:?}"; "rename it, without `${{` or control characters"),

@@ -7,9 +7,11 @@ pub mod wait;
 use std::process::Command;
 
 pub use self::access::Access;
+use crate::config::settings::Span;
 use crate::error::Result;
 use crate::fleet::{Field, Host};
 use crate::process::Finished;
+use crate::text;
 
 /// Holds the password when OpenSSH runs tfleet as its `SSH_ASKPASS`. It is never an argument.
 pub const ASKPASS_VARIABLE: &str = "TFLEET_ASKPASS";
@@ -21,7 +23,19 @@ impl Access<'_> {
     /// `ssh` for a person at a terminal. The destination follows `--`, so it can never be an option.
     pub fn interactive(&self, host: &Host, flags: &[&str]) -> Result<Command> {
         let mut command = Command::new("ssh");
-        command.args(flags).args(self.options(host)?.iter().flat_map(|option| ["-o", option]));
+        let mut options = self.options(host)?;
+        if let Some(Span(idle)) = self.project.settings.ssh.reuse.filter(|span| span.0.as_secs() > 0) {
+            // A replaced machine, or any other way of reaching it, gets a connection of its own.
+            let name =
+                text::fingerprint(format!("{} {options:?} {:?}", host.destination()?, known_hosts::machine(host)));
+            let socket = access::quote_path(&self.project.private_for_writing(&format!("ssh/{name}"))?)?;
+            options.extend([
+                "ControlMaster=auto".to_owned(),
+                format!("ControlPath={socket}"),
+                format!("ControlPersist={}", idle.as_secs()),
+            ]);
+        }
+        command.args(flags).args(options.iter().flat_map(|option| ["-o", option]));
         if let Some(password) = host.text(Field::Password) {
             command
                 .env("SSH_ASKPASS", std::env::current_exe()?)

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{Matcher, Scope, Selection, Target};
 use crate::config::{Project, settings};
-use crate::error::{At, Result, bail, error};
+use crate::error::{At, Kind, Result, bail, error};
 use crate::process::Job;
 use crate::render::describe;
 
@@ -63,7 +63,10 @@ impl Program {
         )?;
         let mut selection = vec![false; fleet.hosts.len()];
         for name in names {
-            fleet.host(&name).at("it named a host that is not in the fleet")?;
+            fleet
+                .host(&name)
+                .map_err(|error| error.kind(Kind::Other))
+                .at("it named a host that is not in the fleet")?;
             selection[fleet.hosts.get_index_of(name.as_str()).expect("it was just found")] = true;
         }
         Ok(selection)

@@ -134,6 +134,21 @@ fn a_failure_of_tfleet_fails_salt_ssh() {
 }
 
 #[test]
+fn the_pillar_adapter_works_without_the_roster() {
+    let sandbox = Sandbox::with_fleet(json!({"hosts": {"a": {"vars": {"own": 1}}}}));
+    sandbox.run("tfleet init --salt").ok();
+    let call = |minion: &str| {
+        sandbox.run(&format!(
+            "PYTHONPATH=ext/pillar python3 -c 'import tfleet; print(tfleet.ext_pillar(\"{minion}\", {{}}))'"
+        ))
+    };
+    call("a").ok().says(&["'own': 1", "'tfleet': {'hosts'"]);
+    assert_eq!(call("stranger").ok().out, "{}\n");
+    sandbox.write("fleet.json", "{");
+    call("a").exits(1).says(&["cut off"]);
+}
+
+#[test]
 fn the_pillar_has_own_vars_and_only_what_is_public_of_others() {
     let sandbox = Sandbox::with_fleet(json!({
         "hosts": {

@@ -115,7 +115,7 @@ fn declarations_merge_by_priority_and_serve_every_tool() {
         ["low", "group"]
     );
     sandbox.run("tfleet explain web").ok().says(&["overrode", "ansible_host_var.b", "front"]);
-    sandbox.run("tfleet explain wob").refuses(&["did you mean `web`?"]);
+    sandbox.run("tfleet explain wob").exits(1).says(&["did you mean `web`?"]);
 }
 
 #[test]

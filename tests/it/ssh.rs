@@ -36,6 +36,21 @@ fn run_prefixes_output_and_reports_each_host() {
 }
 
 #[test]
+fn a_connection_is_shared_on_request_until_the_machine_is_replaced() {
+    let sandbox = Sandbox::new();
+    let machines = Machines::new(&sandbox);
+    let _running = machines.start(2);
+    let connection = |id: &str| {
+        machines.declare(json!({"a": with(machines.host(2), json!({"machine_id": id}))}));
+        sandbox.run("tfleet run a -- 'echo $SSH_CONNECTION'").ok().out
+    };
+    assert_ne!(connection("first"), connection("first"));
+    sandbox.append("tfleet.toml", "ssh.reuse = '15s'");
+    assert_eq!(connection("first"), connection("first"));
+    assert_ne!(connection("first"), connection("second"));
+}
+
+#[test]
 fn wait_can_wait_for_cloud_init() {
     let sandbox = Sandbox::new();
     let machines = Machines::new(&sandbox);
