@@ -102,7 +102,8 @@ fn a_reader_killed_while_it_writes_leaves_a_whole_copy() {
     };
     let copies = || std::fs::read_dir(sandbox.dir.join(".tfleet/copies")).unwrap().count();
     let mut killed_while_writing = 0;
-    for _ in 0..5 {
+    // The write is brief, so on a busy machine some tries miss it.
+    for _ in 0..60 {
         publish("old");
         assert_eq!(sandbox.hosts(&format!("--from {url}")), "old");
         publish("new");
@@ -118,6 +119,9 @@ fn a_reader_killed_while_it_writes_leaves_a_whole_copy() {
         }
         reader.wait().unwrap();
         assert!(["old", "new"].contains(&&*sandbox.hosts(&format!("--from {url} --offline"))));
+        if killed_while_writing == 3 {
+            break;
+        }
     }
     assert!(killed_while_writing > 0);
 }
