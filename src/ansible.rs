@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use crate::error::{At, Result};
 use crate::fleet::{ALL, Field, Group, Host};
 use crate::load::Loaded;
-use crate::process::in_batches;
+use crate::parallel::by_batch;
 use crate::puppet::share;
 use crate::ssh::Access;
 use crate::text;
@@ -109,7 +109,7 @@ impl<'a> Inventory<'a> {
 
     /// The answer to `--list`. Whatever can fail comes before the first byte is written.
     pub fn write_json(&self, out: &mut impl Write) -> Result<()> {
-        let hostvars = in_batches(&self.hosts().collect::<Vec<_>>(), |hosts| self.hostvars_json(hosts))?;
+        let hostvars = by_batch(&self.hosts().collect::<Vec<_>>(), |hosts| self.hostvars_json(hosts))?;
         out.write_all(b"{")?;
         for group in self.groups() {
             let mut entry = json!({"hosts": self.members(group)});

@@ -16,6 +16,7 @@ pub mod fleet;
 mod init;
 pub mod limits;
 pub mod load;
+mod parallel;
 mod process;
 mod provider;
 mod puppet;

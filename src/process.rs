@@ -1,4 +1,4 @@
-//! Child processes with deadlines, interruption, and bounded parallelism.
+//! Child processes with deadlines and interruption.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
@@ -220,34 +220,4 @@ pub fn spawn(command: &mut Command) -> Result<Child> {
 
 pub fn cannot_run(command: &Command, error: &std::io::Error) -> Error {
     error!("cannot run `{}`: {error}", command.get_program().display(); "install it, or put it on PATH")
-}
-
-/// Spreads a little work on each of many items over the cores. A small list needs no thread.
-pub fn in_batches<T: Sync, R: Send>(items: &[T], work: impl Fn(&[T]) -> Result<R> + Sync) -> Result<Vec<R>> {
-    const BATCH: usize = 512;
-    let batches: Vec<&[T]> = items.chunks(BATCH).collect();
-    let threads = if batches.len() > 1 { cores() } else { 1 };
-    in_parallel(&batches, threads, |batch| work(batch)).into_iter().collect()
-}
-
-pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
-/// Does `work` on every item, at most `limit` at a time, and returns the results in the items' order.
-pub fn in_parallel<'a, T: Sync, R: Send>(items: &'a [T], limit: usize, work: impl Fn(&'a T) -> R + Sync) -> Vec<R> {
-    if items.len() < 2 {
-        return items.iter().map(work).collect();
-    }
-    let next = AtomicUsize::new(0);
-    let worker = || {
-        let indexes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::SeqCst));
-        indexes.map_while(|index| Some((index, work(items.get(index)?)))).collect::<Vec<_>>()
-    };
-    let mut results: Vec<_> = std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..limit.clamp(1, items.len())).map(|_| scope.spawn(worker)).collect();
-        workers.into_iter().flat_map(|worker| worker.join().unwrap_or_else(|p| std::panic::resume_unwind(p))).collect()
-    });
-    results.sort_by_key(|(index, _)| *index);
-    results.into_iter().map(|(_, result)| result).collect()
 }

@@ -10,6 +10,7 @@ use crate::config::{self, Project};
 use crate::error::{At, Result, bail};
 use crate::fleet::{ALL, Entry, Field, Host, Sensitivity};
 use crate::load::Loaded;
+use crate::parallel::in_batches;
 use crate::puppet::share;
 use crate::ssh::Access;
 use crate::target::Target;
@@ -35,10 +36,10 @@ impl Serialize for RosterEntry<'_> {
 
 /// The roster of the hosts that can be reached. With `known_hosts`, each entry checks its key against the project's list.
 pub fn roster<'a>(access: Access, hosts: &[&'a Host], known_hosts: bool) -> Result<Vec<(&'a str, RosterEntry<'a>)>> {
-    let entry = |host: &&'a Host| {
+    let reachable: Vec<&Host> = hosts.iter().copied().filter(|host| host.is_reachable()).collect();
+    in_batches(&reachable, |&host| {
         Ok((&*host.name, roster_entry(access, host, known_hosts).at(format_args!("host `{}`", host.name))?))
-    };
-    hosts.iter().filter(|host| host.is_reachable()).map(entry).collect()
+    })
 }
 
 fn roster_entry<'a>(access: Access, host: &'a Host, known_hosts: bool) -> Result<RosterEntry<'a>> {

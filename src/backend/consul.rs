@@ -92,7 +92,7 @@ impl Consul {
             let Some(chunk) = self.value(client, key).await? else { return Ok(None) };
             joined.push(&chunk)?;
         }
-        Ok(Some(unpack(joined.0)?).filter(|state| text::hex(&Md5::digest(state)) == chunked.hash))
+        Ok(Some(unpack(joined.0)?).filter(|state| hex::encode(Md5::digest(state)) == chunked.hash))
     }
 }
 

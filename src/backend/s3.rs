@@ -113,7 +113,7 @@ pub fn open(settings: &Definition) -> Opened {
 fn shared_files(settings: &Definition) -> EnvConfigFiles {
     let paths = |keys: &[&str]| -> Vec<PathBuf> {
         let values = keys.iter().filter_map(|key| settings.value(key));
-        let values = values.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+        let values = values.flat_map(crate::text::one_or_many);
         values
             .filter_map(|path| path.as_str())
             .filter(|path| !path.is_empty())

@@ -19,7 +19,7 @@ use crate::fleet::Host;
 use crate::process::{self, DeferInterrupts, Stream};
 use crate::ssh::{self, Access};
 use crate::text;
-use crate::up::steps::Runner;
+use crate::up::Runner;
 
 #[derive(clap::Args)]
 pub struct Parallel {

@@ -1,5 +1,6 @@
 //! `tfleet state`.
 
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use serde_json::{Map, Value};
@@ -7,7 +8,7 @@ use serde_json::{Map, Value};
 use super::output::{self, Format, cell, tell};
 use crate::config::Project;
 use crate::declare::{self, cloud::path, schema::Type};
-use crate::error::{At, Error, Kind, Result, error};
+use crate::error::{Error, Kind, Result, error};
 use crate::files::{self, Access};
 use crate::fleet::MASK;
 use crate::load;
@@ -80,27 +81,17 @@ fn words(words: &[String]) -> Vec<&str> {
 impl Command {
     pub fn run(&self, project: &Project) -> Result<()> {
         match self {
-            Self::List(filter) => {
-                let mut addresses = Vec::new();
-                filter.each(project, |_, resource, instance| {
-                    addresses.push(resource.address(instance.key.as_ref()));
-                    Ok(())
-                })?;
-                output::lines(addresses)
-            }
-            Self::Show(show) => show.run(project),
-            Self::Pull => output::lines(
-                load::states(project)?
-                    .iter()
-                    .map(|whole| whole.state().map(|_| whole.json.trim_end()))
-                    .collect::<Result<Vec<_>>>()?,
+            Self::List(filter) => output::lines(
+                filter.select(project, |_, resource, instance| Ok(resource.address(instance.key.as_ref())))?,
             ),
+            Self::Show(show) => show.run(project),
+            Self::Pull => output::lines(load::states(project, |_, json| Ok(json.trim_end().to_owned()))?),
             Self::Refresh { terraform } => ready_driver(project)?.refresh(&words(terraform)),
             Self::Rm { addresses } => {
                 // Terraform 0.12 calls it a success to remove nothing.
                 for address in addresses {
                     Filter { addresses: vec![address.clone()], module: None, kind: None }
-                        .each(project, |_, _, _| Ok(()))?;
+                        .select(project, |_, _, _| Ok(()))?;
                 }
                 let driver = ready_driver(project)?;
                 back_up(project)?;
@@ -134,8 +125,12 @@ fn back_up(project: &Project) -> Result<()> {
 }
 
 impl Filter {
-    /// Visits the matching instances in Terraform's order. A filter that matches none is an error.
-    fn each(&self, project: &Project, mut visit: impl FnMut(&State, &Resource, &Instance) -> Result<()>) -> Result<()> {
+    /// What `describe` makes of each matching instance, in Terraform's order. A filter that matches none is an error.
+    fn select<T: Send>(
+        &self,
+        project: &Project,
+        describe: impl Fn(&State, &Resource, &Instance) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
         let addresses = self.addresses.iter().map(|address| address.parse()).collect::<Result<Vec<Address>>>()?;
         let is_root_only = self.module.as_deref() == Some("root");
         let module = self.module.as_ref().filter(|_| !is_root_only).map(|name| match name.starts_with("module.") {
@@ -143,50 +138,43 @@ impl Filter {
             false => format!("module.{}", name.replace('.', ".module.")).parse(),
         });
         let (module, kind) = (module.transpose()?, self.kind.as_deref().map(Glob::new));
-        let mut found = false;
-        for whole in load::states(project)? {
-            let state = whole.state()?;
-            for (resource, instance) in state.listing() {
-                let covers = |address: &Address| address.covers(resource, instance.key.as_ref());
-                if (addresses.is_empty() || addresses.iter().any(covers))
-                    && module.as_ref().is_none_or(covers)
-                    && (!is_root_only || resource.module.is_empty())
-                    && kind.as_ref().is_none_or(|kind| kind.matches(&resource.kind))
-                {
-                    found = true;
-                    visit(&state, resource, instance).at(&whole.label)?;
-                }
-            }
-        }
+        let matches = |&(resource, instance): &(&Resource, &Instance)| {
+            let covers = |address: &Address| address.covers(resource, instance.key.as_ref());
+            (addresses.is_empty() || addresses.iter().any(covers))
+                && module.as_ref().is_none_or(covers)
+                && (!is_root_only || resource.module.is_empty())
+                && kind.as_ref().is_none_or(|kind| kind.matches(&resource.kind))
+        };
+        let by_state = load::states(project, |state, _| {
+            let matching = state.listing().into_iter().filter(matches);
+            matching.map(|(resource, instance)| describe(state, resource, instance)).collect::<Result<Vec<T>>>()
+        })?;
+        let found: Vec<T> = by_state.into_iter().flatten().collect();
         let asked: Vec<&str> =
             self.addresses.iter().chain(&self.module).chain(&self.kind).map(String::as_str).collect();
-        match found || asked.is_empty() {
-            true => Ok(()),
-            false => Err(error!("no resource matches {}", asked.join(" and "); "`tfleet state list` shows them all")
-                .kind(Kind::Negative)),
+        if found.is_empty() && !asked.is_empty() {
+            let error = error!("no resource matches {}", asked.join(" and "); "`tfleet state list` shows them all");
+            return Err(error.kind(Kind::Negative));
         }
+        Ok(found)
     }
 }
 
 impl Show {
     fn run(&self, project: &Project) -> Result<()> {
-        let (mut shown, mut known) = (Map::new(), std::collections::BTreeSet::new());
-        self.filter.each(project, |state, resource, instance| {
+        let instances = self.filter.select(project, |state, resource, instance| {
             let unwrap =
                 |(name, value)| (name, if state.bare_values { value } else { declare::unwrap(Type::Any, value) });
-            let attributes: Map<String, Value> = instance.attributes()?.into_iter().map(unwrap).collect();
-            known.extend(attributes.keys().filter(|_| self.property.is_some()).cloned());
-            let mut value = Value::from(attributes);
+            let mut attributes: Value = instance.attributes()?.into_iter().map(unwrap).collect();
             if !self.show_sensitive {
-                state::mask_secrets(resource, instance, &mut value, MASK)?;
+                attributes = state::mask_secrets(resource, instance, &attributes, MASK)?;
             }
-            let value = self.property.as_ref().map_or(Some(value.clone()), |property| pick(&value, property));
-            shown.extend(value.map(|value| (resource.address(instance.key.as_ref()), value)));
-            Ok(())
+            Ok((resource.address(instance.key.as_ref()), attributes))
         })?;
-        if let Some(property) = self.property.as_ref().filter(|_| shown.is_empty()) {
-            return Err(Error::unknown("property", property, known.iter().map(String::as_str)).kind(Kind::Negative));
-        }
+        let shown = match &self.property {
+            Some(property) => pick_from_each(&instances, property)?,
+            None => Map::from_iter(instances),
+        };
         let is_terminal = std::io::IsTerminal::is_terminal(&std::io::stdout());
         if self.format.map_or(!is_terminal, |format| format == Format::Json) {
             return output::json(&shown);
@@ -199,6 +187,17 @@ impl Show {
         });
         output::table(["ADDRESS", "PROPERTY", "VALUE"], rows)
     }
+}
+
+/// The property of each instance that has it. It is an error if none has.
+fn pick_from_each(instances: &[(String, Value)], property: &str) -> Result<Map<String, Value>> {
+    let picked: Map<_, _> =
+        instances.iter().filter_map(|(address, it)| Some((address.clone(), pick(it, property)?))).collect();
+    if picked.is_empty() {
+        let known: BTreeSet<_> = instances.iter().filter_map(|(_, it)| it.as_object()).flat_map(Map::keys).collect();
+        return Err(Error::unknown("property", property, known.into_iter().map(String::as_str)).kind(Kind::Negative));
+    }
+    Ok(picked)
 }
 
 /// The value at a path, the list of them for a path with `*`, or the mask if the way leads through one.

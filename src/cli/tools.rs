@@ -14,11 +14,11 @@ use crate::declare::document;
 use crate::error::{At, Kind, Result, error};
 use crate::fleet::Declarations;
 use crate::load::{self, Loaded, Needs};
+use crate::parallel::by_batch;
 use crate::render::yaml;
 use crate::ssh::Access;
 use crate::target::Target;
-use crate::terraform::code;
-use crate::up::steps::HOSTS_FILE_VARIABLE;
+use crate::up::HOSTS_FILE_VARIABLE;
 use crate::{ansible, limits, salt, text};
 
 /// With `known_hosts`, the project's host keys are brought up to date, as they must be before anyone connects.
@@ -54,8 +54,11 @@ impl Roster {
         let roster = salt::roster(Access::new(project, &loaded.fleet), &hosts, self.known_hosts)?;
         match self.format {
             RosterFormat::Json => output::json(&roster.into_iter().collect::<IndexMap<_, _>>()),
+            RosterFormat::Yaml if roster.is_empty() => output::print("{}\n"),
             RosterFormat::Yaml => {
-                output::print(yaml::write_maps(roster.iter().map(|(name, entry)| (*name, entry.fields()))))
+                let parts =
+                    by_batch(&roster, |part| Ok(yaml::write_maps(part.iter().map(|(name, it)| (*name, it.fields())))));
+                output::print(parts?.concat())
             }
         }
     }
@@ -148,7 +151,7 @@ pub fn salt_adapter(project: &Project) -> Result<()> {
         let (mut entry, own) = (question.defaults.clone(), serde_json::to_value(own).at(name)?);
         let options =
             default_options.iter().chain(own["ssh_options"].as_array().into_iter().flatten()).cloned().collect();
-        code::merge(&mut entry, own);
+        text::merge(&mut entry, own);
         entry["ssh_options"] = options;
         roster.insert(name.to_owned(), entry);
     }

@@ -33,13 +33,11 @@ impl Inventory {
     pub fn read(project: &Project) -> Result<Self> {
         let mut inventory = Self::default();
         let table = Table::new(&project.settings.discovery)?;
-        for whole in load::states(project)? {
-            let state = whole.state()?;
-            let mut machines = cloud::machines(&state, &table).at(&whole.label)?;
-            machines.sort_by_key(|machine| &machine.instance.key);
-            machines.iter().try_for_each(|machine| inventory.add(&state, machine)).at(&whole.label)?;
-            for (name, output) in &state.outputs {
-                inventory.outputs.insert(name.clone(), output.value()?);
+        for part in load::states(project, |state, _| Self::of_state(state, &table))? {
+            inventory.hosts.extend(part.hosts);
+            inventory.outputs.extend(part.outputs);
+            for (name, hosts) in part.groups {
+                inventory.groups.entry(name).or_default().extend(hosts);
             }
         }
         if !project.settings.ansible.templates {
@@ -48,9 +46,19 @@ impl Inventory {
         Ok(inventory)
     }
 
+    fn of_state(state: &State, table: &Table) -> Result<Self> {
+        let (mut inventory, mut machines) = (Self::default(), cloud::machines(state, table)?);
+        machines.sort_by_key(|machine| &machine.instance.key);
+        machines.iter().try_for_each(|machine| inventory.add(state, machine))?;
+        for (name, output) in &state.outputs {
+            inventory.outputs.insert(name.clone(), output.value()?);
+        }
+        Ok(inventory)
+    }
+
     fn add(&mut self, state: &State, machine: &Machine) -> Result<()> {
-        let mut nested = Value::from(machine.instance.attributes()?);
-        state::mask_secrets(machine.resource, machine.instance, &mut nested, MASK)?;
+        let Machine { resource, instance, .. } = machine;
+        let nested = state::mask_secrets(resource, instance, &instance.attributes()?.into(), MASK)?;
         let mut attributes = flat::flatten(&serde_json::from_value(nested)?);
         attributes.retain(|_, value| value != MASK);
         let attribute = |key: &str| attributes.get(key).filter(|value| !value.is_empty()).cloned();
@@ -72,7 +80,6 @@ impl Inventory {
         crate::fleet::check_address(&address).at(&machine.address)?;
         let name = text::env("TF_HOSTNAME_KEY_NAME").and_then(|key| attribute(&key)).unwrap_or_else(|| address.clone());
 
-        let resource = machine.resource;
         let module = if state.is_legacy { resource.module.replace("module.", "") } else { resource.module.to_string() };
         let base = if module.is_empty() {
             resource.name.to_string()

@@ -1,41 +1,68 @@
 //! A state cut down to what the fleet needs, for the last good copy.
 
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::cloud::{self, Table, path};
+use super::cloud::{self, Needed, Table};
 use super::{OUTPUT, schema};
 use crate::error::Result;
-use crate::state::{Mode, State};
+use crate::parallel::in_batches;
+use crate::state::{Instance, Key, Mode, Resource, State};
+
+#[derive(Serialize)]
+struct KeptResource<'a> {
+    module: &'a str,
+    mode: Mode,
+    #[serde(rename = "type")]
+    kind: &'a str,
+    name: &'a str,
+    instances: Vec<KeptInstance<'a>>,
+}
+
+#[derive(Serialize)]
+struct KeptInstance<'a> {
+    index_key: Option<&'a Key>,
+    status: Option<&'static str>,
+    attributes: Value,
+    sensitive_attributes: Value,
+}
 
 /// A format 4 state with the logical resources, the `tfleet` output, and the attributes that discovery reads.
 pub fn extract(state: &State, table: &Table) -> Result<String> {
     let needed = table.needed();
     let mut resources = Vec::new();
     for resource in &state.resources {
-        let is_logical = resource.mode == Mode::Managed && schema::resource_type(&resource.kind).is_some();
-        let paths = needed.get(cloud::qualified_type(resource).as_str());
-        if !is_logical && paths.is_none() {
-            continue;
+        let needed = needed.get(cloud::qualified_type(resource).as_str());
+        if needed.is_some() || resource.mode == Mode::Managed && schema::resource_type(&resource.kind).is_some() {
+            let Resource { module, mode, kind, name, .. } = resource;
+            let instances = in_batches(&Vec::from_iter(resource.current()), |(_, instance)| keep(instance, needed))?;
+            resources.push(KeptResource { module, mode: *mode, kind, name, instances });
         }
-        let mut instances = Vec::new();
-        for (_, instance) in resource.current() {
-            let mut attributes = instance.attributes()?;
-            attributes.retain(|_, value| !value.is_null());
-            let attributes = Value::from(attributes);
-            instances.push(json!({
-                "index_key": instance.key,
-                "status": instance.is_tainted().then_some("tainted"),
-                "attributes": paths.map(|paths| path::prune(&attributes, paths)).unwrap_or(attributes),
-                "sensitive_attributes": instance.marks()?.to_paths(),
-            }));
-        }
-        resources.push(json!({
-            "module": resource.module, "mode": resource.mode, "type": resource.kind, "name": resource.name, "instances": instances,
-        }));
     }
     let mut outputs = Map::new();
     if let Some(output) = state.outputs.get(OUTPUT) {
         outputs.insert(OUTPUT.to_owned(), json!({"value": output.value()?, "sensitive": output.sensitive}));
     }
-    Ok(json!({"version": 4, "outputs": outputs, "resources": resources}).to_string())
+    let (outputs, resources) = (Value::from(outputs), serde_json::to_string(&resources)?);
+    Ok(format!(r#"{{"version":4,"outputs":{outputs},"resources":{resources}}}"#))
+}
+
+/// Without `needed`, every attribute that is set is kept.
+fn keep<'a>(instance: &'a Instance, needed: Option<&Needed>) -> Result<KeptInstance<'a>> {
+    let mut marks = instance.marks()?;
+    let attributes = match needed {
+        Some(needed) => {
+            let whole = needed.read(instance)?;
+            let pruned = needed.prune(&whole);
+            marks.follow_pruning(&whole, &pruned);
+            pruned
+        }
+        None => instance.attributes()?.into_iter().filter(|(_, value)| !value.is_null()).collect(),
+    };
+    Ok(KeptInstance {
+        index_key: instance.key.as_ref(),
+        status: instance.is_tainted().then_some("tainted"),
+        attributes,
+        sensitive_attributes: marks.to_paths(),
+    })
 }

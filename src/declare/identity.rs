@@ -3,14 +3,16 @@
 //! A logical resource is updated in place when the machine behind it is replaced, so the machine must be
 //! found: it is the resource that holds the host's address.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::net::IpAddr;
 
 use serde_json::Value;
 
 use super::cloud::{Machine, path};
 use super::schema::{self, Subject};
-use crate::error::Result;
+use crate::error::{At, Result};
 use crate::fleet::{Field, Host};
+use crate::parallel::in_batches;
 use crate::state::{Instance, Key, Resource, State};
 use crate::text;
 
@@ -27,66 +29,35 @@ pub fn is_replaced(before: &[String], now: &[String]) -> bool {
     before.iter().any(|old| !now.contains(old)) && now.iter().any(|new| !before.contains(new))
 }
 
-/// A resource that may be a machine of a type that we do not know.
-struct Candidate<'a> {
-    resource: &'a Resource<'a>,
-    key: Option<&'a Key>,
-    fingerprint: String,
-}
-
 pub fn identify(state: &State, declared: &[Host], machines: &[Machine]) -> Result<Identities> {
-    let mut wanted: HashMap<String, Vec<usize>> = HashMap::new();
-    wanted.extend(
-        declared.iter().flat_map(|host| [&*host.name, address_of(host)]).map(|text| (text.to_owned(), Vec::new())),
-    );
-    let mut candidates = Vec::new();
-    let mut declarers: HashMap<String, &Instance> = HashMap::new();
-    for (resource, instance) in state.managed().filter(|_| !declared.is_empty()) {
-        if let Some(logical) = schema::resource_type(&resource.kind) {
-            declarers.extend(
-                (logical.subject == Subject::Host).then(|| (resource.address(instance.key.as_ref()), instance)),
-            );
-            continue;
-        }
-        let attributes = Value::from(instance.attributes()?);
-        let Some(fingerprint) = of_attributes(&attributes) else { continue };
-        each_text(&attributes, &mut |text| {
-            wanted.get_mut(text).into_iter().for_each(|holders| holders.push(candidates.len()))
-        });
-        candidates.push(Candidate { resource, key: instance.key.as_ref(), fingerprint });
+    let mut by_ip: HashMap<IpAddr, Vec<&Machine>> = HashMap::with_capacity(machines.len());
+    for machine in machines {
+        machine.ips().for_each(|&ip| by_ip.entry(ip).or_default().push(machine));
     }
-    let mut by_key: HashMap<(String, Option<&Key>), Vec<&Candidate>> = HashMap::new();
-    candidates.iter().for_each(|c| by_key.entry((c.resource.address(None), c.key)).or_default().push(c));
-    let mut by_address: HashMap<String, Vec<&Machine>> = HashMap::new();
-    machines.iter().for_each(|m| m.ips().for_each(|ip| by_address.entry(ip.to_string()).or_default().push(m)));
+    let known_machines = |host: &Host| by_ip.get(&address_of(host).trim_matches(['[', ']']).parse().ok()?);
+    let declares_a_host = |kind: &str| schema::resource_type(kind).is_some_and(|it| it.subject == Subject::Host);
+    let declarers: HashMap<String, &Instance> = (state.managed())
+        .filter(|(resource, _)| declares_a_host(&resource.kind))
+        .map(|(resource, instance)| (resource.address(instance.key.as_ref()), instance))
+        .collect();
+    let candidates = Candidates::for_hosts(state, declared.iter().filter(|host| known_machines(host).is_none()))?;
 
-    let mut identities = Identities::new();
-    for host in declared {
-        let found = identities.entry(host.name.to_string()).or_default();
-        let declarer = declarers.get(host.origin.place());
+    let found = in_batches(declared, |host| {
+        let declarer = declarers.get(host.origin.place()).copied();
         // Our provider puts a random token here at creation, so `-replace` on the host itself counts.
-        found.extend(declarer.and_then(|instance| instance.private).map(|token| text::fingerprint(token.get())));
-        if let Some(known) = by_address.get(address_of(host)) {
-            found.extend(known.iter().filter_map(|machine| machine.fingerprint.clone()));
-            continue;
-        }
-        let key = declarer.and_then(|instance| instance.key.as_ref());
-        let is_own = |index: &&usize| {
-            let candidate: &Candidate = &candidates[**index];
-            let has_name =
-                candidate.key.is_some_and(|key| key.to_string() == *host.name) || wanted[&*host.name].contains(index);
-            key.is_some() && candidate.key == key || has_name
+        let token = declarer.and_then(|instance| instance.private).map(|token| text::fingerprint(token.get()));
+        let machines = match known_machines(host) {
+            Some(known) => known.iter().filter_map(|machine| machine.fingerprint.clone()).collect(),
+            None => candidates.behind(host, declarer)?,
         };
-        // Hosts may share an address and differ in port, and a machine may hold its peers' addresses.
-        let mut holders = wanted[address_of(host)].clone();
-        holders.dedup();
-        let own: Vec<usize> = holders.iter().filter(is_own).copied().collect();
-        let mut chosen: Vec<&Candidate> =
-            if holders.len() == 1 { holders } else { own }.iter().map(|&i| &candidates[i]).collect();
-        if let (true, Some(declarer), Some(_)) = (chosen.is_empty(), declarer, key) {
-            chosen.extend(declarer.dependencies()?.into_iter().filter_map(|other| by_key.get(&(other, key))).flatten());
-        }
-        found.extend(chosen.into_iter().map(|candidate| candidate.fingerprint.clone()));
+        Ok((token, machines))
+    })?;
+    let mut identities = Identities::new();
+    for (host, (token, machines)) in declared.iter().zip(found) {
+        let fingerprints = identities.entry(host.name.to_string()).or_default();
+        fingerprints.extend(token.into_iter().chain(machines));
+        fingerprints.sort_unstable();
+        fingerprints.dedup();
     }
     Ok(identities)
 }
@@ -97,11 +68,62 @@ fn address_of(host: &Host) -> &str {
     host.text(Field::Address).or_else(from_var).unwrap_or(&host.name)
 }
 
-fn each_text(value: &Value, visit: &mut impl FnMut(&str)) {
-    match value {
-        Value::String(text) => visit(text),
-        Value::Array(list) => list.iter().for_each(|item| each_text(item, visit)),
-        Value::Object(map) => map.values().for_each(|item| each_text(item, visit)),
-        _ => {}
+/// A resource that may be a machine of a type that we do not know.
+struct Candidate<'a> {
+    key: Option<&'a Key>,
+    fingerprint: String,
+}
+
+#[derive(Default)]
+struct Candidates<'a> {
+    all: Vec<Candidate<'a>>,
+    /// Sorted indexes of those that hold a host's name or address anywhere in their attributes.
+    holding: HashMap<&'a str, Vec<usize>>,
+    /// Indexes by the resource's address and the instance's key.
+    by_address: HashMap<(String, Option<&'a Key>), usize>,
+}
+
+impl<'a> Candidates<'a> {
+    /// This reads every attribute of every resource, unless there is no host to look for.
+    fn for_hosts(state: &'a State, hosts: impl Iterator<Item = &'a Host>) -> Result<Self> {
+        let wanted: HashSet<&str> = hosts.flat_map(|host| [&*host.name, address_of(host)]).collect();
+        let mut candidates = Self::default();
+        if wanted.is_empty() {
+            return Ok(candidates);
+        }
+        let others = state.managed().filter(|(resource, _)| schema::resource_type(&resource.kind).is_none());
+        let others: Vec<(&Resource, &Instance)> = others.collect();
+        let read = in_batches(&others, |(resource, instance)| {
+            let attributes = Value::from(instance.attributes().at(resource.address(instance.key.as_ref()))?);
+            let held: HashSet<&str> = text::within(&attributes).filter_map(|text| wanted.get(text)).copied().collect();
+            Ok(of_attributes(&attributes).map(|fingerprint| (fingerprint, held)))
+        })?;
+        for ((resource, instance), read) in others.into_iter().zip(read) {
+            let Some((fingerprint, held)) = read else { continue };
+            let (index, key) = (candidates.all.len(), instance.key.as_ref());
+            held.into_iter().for_each(|text| candidates.holding.entry(text).or_default().push(index));
+            candidates.by_address.insert((resource.address(None), key), index);
+            candidates.all.push(Candidate { key, fingerprint });
+        }
+        Ok(candidates)
+    }
+
+    /// The fingerprints of the resources that hold the host's address, else of the dependencies with its key.
+    fn behind(&self, host: &Host, declarer: Option<&'a Instance>) -> Result<Vec<String>> {
+        let holding = |text: &str| self.holding.get(text).map_or(&[][..], Vec::as_slice);
+        let (key, holding_name) = (declarer.and_then(|instance| instance.key.as_ref()), holding(&host.name));
+        let is_own = |index: &usize| {
+            let has_key = |own: &Key| Some(own) == key || own.to_string() == *host.name;
+            self.all[*index].key.is_some_and(has_key) || holding_name.binary_search(index).is_ok()
+        };
+        // Hosts may share an address and differ in port, and a machine may hold its peers' addresses.
+        let mut chosen = match holding(address_of(host)) {
+            [only] => vec![*only],
+            several => several.iter().copied().filter(is_own).collect(),
+        };
+        if let Some(declarer) = declarer.filter(|_| chosen.is_empty() && key.is_some()) {
+            chosen.extend(declarer.dependencies()?.into_iter().filter_map(|other| self.by_address.get(&(other, key))));
+        }
+        Ok(chosen.into_iter().map(|index| self.all[index].fingerprint.clone()).collect())
     }
 }

@@ -15,7 +15,7 @@ use self::draft::Draft;
 use self::schema::{ResourceType, Type};
 use crate::error::{At, Result};
 use crate::fleet::{Declarations, Origin, Sensitivity};
-use crate::process::in_batches;
+use crate::parallel::by_batch;
 use crate::state::{self, Instance, Resource, State};
 use crate::text::{self, Pairs};
 
@@ -37,7 +37,7 @@ pub fn from_state(state: &State, source: &Arc<str>) -> Result<Declarations> {
         }
         Ok(declarations)
     };
-    let mut declarations = Declarations::from_iter(in_batches(&instances, declare_all)?);
+    let mut declarations = Declarations::from_iter(by_batch(&instances, declare_all)?);
     if let Some(output) = state.outputs.get(OUTPUT) {
         let sensitivity = if output.sensitive { Sensitivity::Possible } else { Sensitivity::Public };
         let source = format!("{source}: output.{OUTPUT}").into();

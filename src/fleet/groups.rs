@@ -55,8 +55,7 @@ pub fn settle(groups: &mut Groups, hosts: &mut IndexMap<Arc<str>, Host>) -> Resu
     let mut direct = Vec::new();
     for (index, host) in hosts.values_mut().enumerate() {
         direct.clear();
-        let named = host.groups.iter().filter(|link| !matches!(&*link.group, ALL | UNGROUPED));
-        direct.extend(named.map(|link| index_or_create(groups, &link.group)));
+        direct.extend(host.chosen_groups().map(|name| index_or_create(groups, name)));
         if direct.is_empty() {
             direct.extend(ungrouped);
         }

@@ -62,7 +62,9 @@ impl Host {
         self.facts.absorb(other.facts);
         self.vars.absorb(other.vars);
         self.groups.extend(other.groups);
-        self.machine.extend(other.machine);
+        if self.machine != other.machine {
+            self.machine.extend(other.machine);
+        }
         self.discovered &= other.discovered;
     }
 
@@ -75,8 +77,13 @@ impl Host {
         self.lineage.contains(&group)
     }
 
+    /// The groups that it names, less the two that nobody joins by choice.
+    pub(super) fn chosen_groups(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.groups.iter().map(|link| &link.group).filter(|name| !matches!(&***name, super::ALL | super::UNGROUPED))
+    }
+
     pub fn is_ungrouped(&self) -> bool {
-        self.groups.iter().all(|link| matches!(&*link.group, super::ALL | super::UNGROUPED))
+        self.chosen_groups().next().is_none()
     }
 
     pub fn field(&self, field: Field) -> Option<&Entry> {

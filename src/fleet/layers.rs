@@ -76,11 +76,6 @@ impl Entry {
 pub struct Layers(Vec<Entry>);
 
 impl Layers {
-    pub fn push(&mut self, entry: Entry) {
-        let at = self.0.partition_point(|known| (&known.key, known.priority) <= (&entry.key, entry.priority));
-        self.0.insert(at, entry);
-    }
-
     pub fn extend(&mut self, entries: impl IntoIterator<Item = Entry>) {
         let entries = entries.into_iter();
         // Most hosts have a handful of values, and spare room in each list would double the fleet's size.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{Entry, Fleet, Layers};
+use crate::text;
 
 /// What a person sees in place of a sensitive value.
 pub const MASK: &str = "(sensitive)";
@@ -31,8 +32,9 @@ impl Fleet {
 
     pub fn redactor(&self) -> Redactor {
         let exported = self.exports.iter().flat_map(|e| e.sensitive.iter().filter_map(|name| e.parameters.get(name)));
-        let mut secrets = BTreeSet::new();
-        self.sensitive_entries().map(|entry| &entry.value).chain(exported).for_each(|v| collect(v, &mut secrets));
+        let texts = self.sensitive_entries().map(|entry| &entry.value).chain(exported).flat_map(text::within);
+        // Output is hidden a line at a time.
+        let mut secrets: BTreeSet<&str> = texts.flat_map(str::lines).filter(|l| l.len() >= SHORTEST_SECRET).collect();
         // Names and addresses are shown in any case, and a report without them is no use.
         for host in self.hosts.values() {
             secrets.remove(&*host.name);
@@ -40,19 +42,9 @@ impl Fleet {
                 secrets.remove(address.value.as_str().unwrap_or_default());
             }
         }
-        let mut secrets = Vec::from_iter(secrets);
+        let mut secrets = Vec::from_iter(secrets.into_iter().map(str::to_owned));
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         Redactor { secrets }
-    }
-}
-
-fn collect(value: &Value, secrets: &mut BTreeSet<String>) {
-    match value {
-        // Output is hidden a line at a time.
-        Value::String(text) => secrets.extend(text.lines().filter(|l| l.len() >= SHORTEST_SECRET).map(str::to_owned)),
-        Value::Array(list) => list.iter().for_each(|item| collect(item, secrets)),
-        Value::Object(map) => map.values().for_each(|item| collect(item, secrets)),
-        _ => {}
     }
 }
 

@@ -1,22 +1,23 @@
 //! From a project's sources to its fleet.
 
 mod content;
+mod naming;
+mod open;
 mod place;
+mod reader;
 mod remembered;
 mod rules;
 
-use std::collections::HashMap;
-
-pub use self::content::Whole;
-use self::content::{Part, Reader};
 use self::place::Place;
+use self::reader::{Part, Reader};
 use crate::config::settings::for_workspace;
 use crate::config::{self, Project, Source};
 use crate::declare::document;
 use crate::error::{At, Kind, Result, error};
 use crate::files::{self, Access};
-use crate::fleet::{Declarations, Entry, Field, Fleet, Host, Layers, Members, Origin, Sensitivity};
-use crate::process::in_parallel;
+use crate::fleet::{Declarations, Fleet, Host, Origin, Sensitivity};
+use crate::parallel::in_parallel;
+use crate::state::State;
 use crate::target::{Registry, Target, glob::Glob};
 use crate::{backend, render, ssh};
 
@@ -69,7 +70,7 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
     let read = each_state(project, needs.may_be_new, |reader| reader.declarations(needs))?;
     let is_fresh = read.iter().all(|(_, part)| part.is_fresh);
     let workspace = common_workspace(project, &read);
-    let mut sources = rename(read)?;
+    let mut sources = naming::rename(read)?;
     let mut own = Declarations::default();
     document::nodegroups(project.settings.nodegroups.clone(), &config::FILE.into(), &mut own)?;
     for name in needs.named {
@@ -95,9 +96,9 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
     Ok(loaded)
 }
 
-/// Every state of the project, whole and decrypted, straight from its backend.
-pub fn states(project: &Project) -> Result<Vec<Whole>> {
-    Ok(each_state(project, false, |reader| reader.whole())?.into_iter().map(|(_, whole)| whole).collect())
+/// What `visit` makes of each state of the project and its text, whole and decrypted, straight from its backend.
+pub fn states<T: Send>(project: &Project, visit: impl Fn(&State, &str) -> Result<T> + Sync) -> Result<Vec<T>> {
+    Ok(each_state(project, false, |reader| reader.visit_state(&visit))?.into_iter().map(|(_, made)| made).collect())
 }
 
 /// The state of the folder that Terraform runs in, as its backend stores it, or `None` before the first apply.
@@ -163,63 +164,6 @@ fn common_workspace(project: &Project, read: &[(&Source, Part)]) -> String {
     let only = read.first().filter(|_| read.len() == 1);
     let found = unpinned.chain(only).map(|(_, part)| part.workspace.clone()).next();
     found.or_else(|| project.flags.workspace.clone()).unwrap_or_else(|| backend::DEFAULT_WORKSPACE.to_owned())
-}
-
-/// Gives each source's hosts its prefix and groups, and keeps discovered names unique across sources.
-fn rename(read: Vec<(&Source, Part)>) -> Result<Vec<Declarations>> {
-    let mut uses: HashMap<String, usize> = HashMap::new();
-    for (source, part) in read.iter().filter(|_| read.len() > 1) {
-        let discovered = part.declarations.hosts.iter().filter(|host| host.discovered);
-        discovered.for_each(|host| {
-            *uses.entry(for_workspace(&source.prefix, &part.workspace) + &host.name).or_default() += 1
-        });
-    }
-    let adjust = |(source, Part { mut declarations, workspace, .. }): (&Source, Part)| {
-        let prefix = for_workspace(&source.prefix, &workspace);
-        let origin = Origin::new(&config::FILE.into(), "sources".to_owned());
-        for host in declarations.hosts.iter_mut().filter(|host| host.discovered) {
-            if uses.get(&format!("{prefix}{}", host.name)).is_some_and(|&uses| uses > 1) {
-                host.name = host.origin.place().into();
-            }
-        }
-        for group in source.groups.iter().map(|group| for_workspace(group, &workspace)) {
-            crate::fleet::check_name(&group).at(&origin)?;
-            declarations.hosts.iter_mut().for_each(|host| host.join(&group, &origin));
-        }
-        if !prefix.is_empty() {
-            add_prefix(&mut declarations, &prefix).at(&origin)?;
-        }
-        Ok(declarations)
-    };
-    read.into_iter().map(adjust).collect()
-}
-
-/// Renames the hosts, and whatever in the same source names one.
-fn add_prefix(declarations: &mut Declarations, prefix: &str) -> Result<()> {
-    let names: std::collections::HashSet<_> = declarations.hosts.iter().map(|host| host.name.clone()).collect();
-    let renamed = |name: &str| if names.contains(name) { format!("{prefix}{name}") } else { name.to_owned() };
-    for host in &mut declarations.hosts {
-        if !host.discovered {
-            // Without an address, the old name was the way to reach it.
-            let address = Entry::new(Field::Address.name(), (*host.name).into(), &host.origin, i32::MIN);
-            host.connection.extend(crate::fleet::check_address(&host.name).is_ok().then_some(address));
-        }
-        let mut connection = host.connection.entries().to_vec();
-        for jump in connection.iter_mut().filter(|entry| entry.key == Field::Jump.name()) {
-            let hops = jump.value.as_str().unwrap_or_default().split(',').map(|hop| renamed(hop.trim()));
-            jump.value = hops.collect::<Vec<_>>().join(",").into();
-        }
-        host.connection = Layers::from(connection);
-        host.name = renamed(&host.name).into();
-        crate::fleet::check_name(&host.name)?;
-    }
-    for (_, nodegroup) in &mut declarations.nodegroups {
-        if let Members::Names(members) = &mut nodegroup.members {
-            members.iter_mut().for_each(|name| *name = renamed(name));
-        }
-    }
-    declarations.exports.iter_mut().for_each(|export| export.from = export.from.as_deref().map(renamed));
-    Ok(())
 }
 
 fn keep_static_inventory(project: &Project, loaded: &Loaded) -> Result<()> {

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use hcl::eval::Context;
 use hcl_edit::Span;
 use serde_json::{Value, json};
 
@@ -28,12 +27,11 @@ pub fn require(root: &Path, wanted: &[&'static str]) -> Result<Vec<PathBuf>> {
         let mut module = json!({});
         let mut home = None;
         for file in code::files(&dir)? {
-            let tree =
-                code::parse(&text::read_text(&file, limits::CONFIG_BYTES)?, &Context::new()).at(file.display())?;
+            let tree = code::read(&file)?;
             if !single(&tree["terraform"])["required_providers"].is_null() {
                 home.get_or_insert(file);
             }
-            code::merge(&mut module, tree);
+            text::merge(&mut module, tree);
         }
         let used = module["resource"]
             .as_object()
@@ -105,6 +103,6 @@ fn add_to_json(old: &str, names: &[&str]) -> Result<String> {
     }
     let mut tree: Value = text::from_json(old)?;
     let entries = names.iter().map(|name| (*name, json!({"source": source(name)})));
-    code::merge(block(block(&mut tree, "terraform"), "required_providers"), entries.collect());
+    text::merge(block(block(&mut tree, "terraform"), "required_providers"), entries.collect());
     Ok(serde_json::to_string_pretty(&tree)? + "\n")
 }

@@ -8,8 +8,9 @@ use super::bundle::Bundle;
 use super::{Compilers, Facts, Session};
 use crate::error::{Kind, Result, bail, error};
 use crate::events::{Event, Outcome, Report};
-use crate::fleet::Host;
-use crate::process::{Finished, Job, in_parallel};
+use crate::fleet::{Host, Redactor};
+use crate::parallel::in_parallel;
+use crate::process::{Finished, Job};
 use crate::ssh::{self, Access};
 use crate::text::{self, count};
 
@@ -80,7 +81,8 @@ impl Run<'_> {
             let result = match (faults.get(&*host.name), settlement.nodes.get(&*host.name)) {
                 (None, Some(Ok(compiled))) => {
                     report(Event::running(host, STEP, "applying"));
-                    self.apply_catalog(host, plugins.clone(), compiled.catalog.get(), &session.facts(host, &gathered))
+                    let facts = session.facts(host, &gathered);
+                    self.apply_catalog(host, plugins.clone(), compiled.catalog.get(), &facts, &redactor)
                 }
                 (fault, _) => Err(error!("{}", fault.map_or("it was not compiled", String::as_str))),
             };
@@ -135,12 +137,18 @@ impl Run<'_> {
         Ok(facts)
     }
 
-    fn apply_catalog(&self, host: &Host, mut bundle: Bundle, catalog: &str, facts: &Facts) -> Result<String> {
+    fn apply_catalog(
+        &self,
+        host: &Host,
+        mut bundle: Bundle,
+        catalog: &str,
+        facts: &Facts,
+        redactor: &Redactor,
+    ) -> Result<String> {
         let dir = remote_dir()?;
         bundle.add_catalog(catalog, &dir)?;
         bundle.add("data/facts/tfleet.json", &json!({"name": "tfleet", "values": facts}).to_string())?;
         bundle.add("run.sh", include_str!("../../adapters/puppet/apply.sh"))?;
-        let redactor = self.session.loaded.fleet.redactor();
         let show = |line: &str| {
             (self.report)(Event::Output { host: Some(&host.name), step: STEP, line: &redactor.text(line) })
         };

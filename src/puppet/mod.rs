@@ -24,6 +24,7 @@ use crate::files::Lock;
 use crate::fleet::{Entry, Host};
 use crate::load::{self, Loaded, Needs};
 use crate::terraform::code;
+use crate::text;
 
 pub type Facts = Map<String, Value>;
 
@@ -84,7 +85,7 @@ impl<'a> Session<'a> {
     fn facts(&self, host: &Host, gathered: &BTreeMap<String, Facts>) -> Facts {
         let known = gathered.get(&*host.name).or_else(|| self.stock.nodes.get(&*host.name)?.facts.as_ref());
         let mut facts = Value::from(known.cloned().unwrap_or_default());
-        code::merge(&mut facts, host.facts.to_map().into());
+        text::merge(&mut facts, host.facts.to_map().into());
         serde_json::from_value(facts).unwrap_or_default()
     }
 

@@ -42,10 +42,7 @@ fn equals(field: &str, wanted: &Value, export: &Export) -> bool {
 
 /// An export that Puppet did not compile lacks the tags that Puppet would add: its type, and its `tag` parameter.
 pub fn has_tag(export: &Export, tag: &str) -> bool {
-    let parameter = export
-        .parameters
-        .get("tag")
-        .map_or(&[][..], |tags| tags.as_array().map_or(std::slice::from_ref(tags), Vec::as_slice));
+    let parameter = export.parameters.get("tag").map_or(&[][..], crate::text::one_or_many);
     let own =
         export.tags.iter().chain([&export.kind]).map(String::as_str).chain(parameter.iter().filter_map(Value::as_str));
     let tag = tag.to_lowercase();

@@ -14,7 +14,7 @@ use super::store::Stock;
 use crate::error::Result;
 use crate::fleet::Export;
 use crate::limits;
-use crate::process::in_parallel;
+use crate::parallel::in_parallel;
 
 pub struct Settlement {
     /// Each node's catalog, or its fault.

@@ -16,7 +16,7 @@ pub fn write(value: &Value) -> String {
     Writer { out: String::new(), for_ansible: false }.document(value)
 }
 
-/// A map of maps that are not empty, without building it first.
+/// Entries of a map of maps that are not empty, without building it first.
 pub fn write_maps<'a>(maps: impl Iterator<Item = (&'a str, impl Iterator<Item = (&'a str, &'a Value)>)>) -> String {
     let mut writer = Writer { out: String::new(), for_ansible: false };
     for (name, fields) in maps {
@@ -28,7 +28,7 @@ pub fn write_maps<'a>(maps: impl Iterator<Item = (&'a str, impl Iterator<Item = 
             writer.value(value, 4, true);
         }
     }
-    if writer.out.is_empty() { "{}\n".to_owned() } else { writer.out }
+    writer.out
 }
 
 /// Text that is marked as no template becomes `!unsafe`.

@@ -3,10 +3,9 @@
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::raw::Raw;
 use super::{Instance, Key, Mode, Output, Resource, State};
 use crate::error::{Result, bail};
-use crate::text;
+use crate::text::{self, Raw};
 
 #[derive(Deserialize)]
 pub struct Module<'a> {

@@ -7,8 +7,8 @@ pub mod address;
 pub mod encryption;
 pub mod flat;
 mod legacy;
-mod raw;
 mod read;
+mod runs;
 mod sensitive;
 mod show;
 
@@ -19,11 +19,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::address::Key;
-use self::raw::Raw;
 pub use self::read::{Content, read};
 pub use self::sensitive::{Marks, mask_secrets};
 use crate::error::Result;
-use crate::text;
+use crate::text::{self, Pairs, Raw};
 
 #[derive(Default)]
 pub struct State<'a> {
@@ -84,6 +83,9 @@ pub struct Instance<'a> {
     sensitive_values: Option<Raw<'a>>,
     #[serde(skip)]
     marked_tainted: bool,
+    /// Only in the outline that [`runs`] makes.
+    #[serde(rename = "tfleet run")]
+    stub_for_run: Option<u32>,
 }
 
 #[derive(Deserialize)]
@@ -168,6 +170,13 @@ impl<'a> Instance<'a> {
 
     pub fn attributes(&self) -> Result<Map<String, Value>> {
         text::from_json(&self.json()?)
+    }
+
+    /// The attributes whose names are wanted. The others cost a scan and no tree.
+    pub fn attributes_where(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Map<String, Value>> {
+        let json = self.json()?;
+        let wanted = text::from_json::<Pairs<Raw>>(&json)?.0.into_iter().filter(|(name, _)| is_wanted(name));
+        wanted.map(|(name, raw)| Ok((name.into_owned(), text::from_json(raw.get())?))).collect()
     }
 
     /// The parts of the attributes that Terraform marks sensitive.

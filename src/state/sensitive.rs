@@ -1,5 +1,8 @@
 //! Which parts of a resource's attributes Terraform marks sensitive.
 
+use std::borrow::Cow;
+use std::collections::HashMap;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -53,23 +56,34 @@ impl Marks {
         self.0.iter().any(|marked| marked.iter().zip(path).all(|(a, b)| a == b))
     }
 
-    /// Replaces each sensitive part of `attributes` with `mask`.
-    pub fn mask(&self, attributes: &mut Value, mask: &str) {
+    /// The attributes with `mask` in place of each sensitive part.
+    pub fn masked<'a>(&self, attributes: &'a Value, mask: &str) -> Cow<'a, Value> {
+        let mut masked = Cow::Borrowed(attributes);
         for path in &self.0 {
-            let mut value = &mut *attributes;
-            // A path that leads nowhere, as into a set, masks the deepest value that it reaches.
-            for step in path {
-                let pointer = format!("/{}", step.replace('~', "~0").replace('/', "~1"));
-                if value.pointer(&pointer).is_none() {
-                    break;
-                }
-                value = value.pointer_mut(&pointer).expect("it was just found");
-            }
-            if !value.is_null() {
+            // A path that stops short, as into a set, masks the deepest value that it reaches.
+            let pointer = reach(attributes, path);
+            let is_absent = pointer.is_empty() && !path.is_empty();
+            if !is_absent && let Some(value) = masked.to_mut().pointer_mut(&pointer).filter(|value| !value.is_null()) {
                 *value = mask.into();
             }
         }
+        masked
     }
+
+    /// Drops the marks of what was pruned away, which would now stop short and mask its neighbours.
+    pub fn follow_pruning(&mut self, whole: &Value, pruned: &Value) {
+        self.0.retain(|path| reach(whole, path) == reach(pruned, path));
+    }
+}
+
+/// The JSON pointer of as much of a path as exists.
+fn reach(mut value: &Value, path: &[String]) -> String {
+    let mut pointer = String::new();
+    for step in path.iter().map(|step| format!("/{}", step.replace('~', "~0").replace('/', "~1"))) {
+        let Some(deeper) = value.pointer(&step) else { break };
+        (value, pointer) = (deeper, pointer + &step);
+    }
+    pointer
 }
 
 /// Endings of the names that providers give to secrets. Older states record none of a schema's own marks.
@@ -93,49 +107,40 @@ const SECRET_NAMES: [&str; 16] = [
 ];
 
 /// Masks what Terraform marks, what is named like a secret, and copies of either elsewhere in the instance.
-pub fn mask_secrets(resource: &Resource, instance: &Instance, attributes: &mut Value, mask: &str) -> Result<()> {
-    fn by_name(value: &mut Value, is_secret: &impl Fn(&str) -> bool, mask: &str) {
-        match value {
-            Value::Array(list) => list.iter_mut().for_each(|item| by_name(item, is_secret, mask)),
-            Value::Object(map) => map.iter_mut().for_each(|(name, item)| match item {
-                Value::String(_) | Value::Array(_) if is_secret(&name.to_lowercase()) && *item != "" => {
-                    *item = mask.into()
-                }
-                _ => by_name(item, is_secret, mask),
-            }),
-            _ => {}
-        }
-    }
-    fn texts<'a>(value: &'a mut Value, found: &mut Vec<&'a mut String>) {
-        match value {
-            Value::String(text) => found.push(text),
-            Value::Array(list) => list.iter_mut().for_each(|item| texts(item, found)),
-            Value::Object(map) => map.values_mut().for_each(|item| texts(item, found)),
-            _ => {}
-        }
-    }
-
+pub fn mask_secrets(resource: &Resource, instance: &Instance, attributes: &Value, mask: &str) -> Result<Value> {
     let own: &[&str] = match &*resource.kind {
         "random_password" => &["result", "bcrypt_hash"],
         "local_sensitive_file" => &["content", "content_base64"],
         "docker_container" => &["env"],
         _ => &[],
     };
-    let mut original = attributes.clone();
-    instance.marks()?.mask(attributes, mask);
-    by_name(attributes, &|name| own.contains(&name) || SECRET_NAMES.iter().any(|ending| name.ends_with(ending)), mask);
+    let is_secret = |name: &str| own.contains(&name) || SECRET_NAMES.iter().any(|ending| name.ends_with(ending));
+    let mut masked = instance.marks()?.masked(attributes, mask).into_owned();
+    mask_where(&mut masked, mask, &|name, value| {
+        (value.is_string() || value.is_array()) && value != "" && is_secret(&name.to_lowercase())
+    });
 
     // `terraform_data` copies its input to its output, and not the marks. A text that now occurs less often was masked.
-    let (mut before, mut after) = (Vec::new(), Vec::new());
-    texts(&mut original, &mut before);
-    texts(attributes, &mut after);
-    let mut masked: std::collections::HashMap<&str, isize> = std::collections::HashMap::new();
-    before.iter().for_each(|text| *masked.entry(text).or_default() += 1);
-    after.iter().for_each(|text| masked.get_mut(text.as_str()).into_iter().for_each(|times| *times -= 1));
-    for text in
-        after.into_iter().filter(|text| !text.is_empty() && masked.get(text.as_str()).is_some_and(|&times| times > 0))
-    {
-        mask.clone_into(text);
+    let mut lost: HashMap<&str, usize> = HashMap::new();
+    text::within(attributes).filter(|text| !text.is_empty()).for_each(|text| *lost.entry(text).or_default() += 1);
+    for text in text::within(&masked) {
+        if let Some(times) = lost.get_mut(text) {
+            *times = times.saturating_sub(1);
+        }
     }
-    Ok(())
+    mask_where(&mut masked, mask, &|_, value| value.as_str().and_then(|text| lost.get(text)).is_some_and(|&n| n > 0));
+    Ok(masked)
+}
+
+/// `is_secret` gets each value with its name, which is empty in a list.
+fn mask_where(value: &mut Value, mask: &str, is_secret: &impl Fn(&str, &Value) -> bool) {
+    let visit = |name: &str, item: &mut Value| match is_secret(name, item) {
+        true => *item = mask.into(),
+        false => mask_where(item, mask, is_secret),
+    };
+    match value {
+        Value::Array(list) => list.iter_mut().for_each(|item| visit("", item)),
+        Value::Object(map) => map.iter_mut().for_each(|(name, item)| visit(name, item)),
+        _ => {}
+    }
 }

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::raw::Raw;
 use super::{Instance, Key, Mode, Output, Resource, State};
+use crate::text::Raw;
 
 #[derive(Deserialize)]
 pub struct Values<'a> {

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{Matcher, Scope, Selection, Target};
 use crate::config::{Project, settings};
-use crate::error::{At, Kind, Result, bail, error};
+use crate::error::{At, Error, Result, bail, error};
 use crate::process::Job;
 use crate::render::describe;
 
@@ -63,11 +63,9 @@ impl Program {
         )?;
         let mut selection = vec![false; fleet.hosts.len()];
         for name in names {
-            fleet
-                .host(&name)
-                .map_err(|error| error.kind(Kind::Other))
-                .at("it named a host that is not in the fleet")?;
-            selection[fleet.hosts.get_index_of(name.as_str()).expect("it was just found")] = true;
+            let unknown = || Error::unknown("host", &name, fleet.hosts.keys().map(|name| &**name));
+            let index = fleet.hosts.get_index_of(name.as_str()).ok_or_else(unknown);
+            selection[index.at("it named a host that is not in the fleet")?] = true;
         }
         Ok(selection)
     }

@@ -10,7 +10,8 @@ use hcl::template::{Element, Template};
 use serde_json::{Map, Value, json};
 
 use crate::error::{At, Result, error};
-use crate::{limits, text};
+use crate::limits;
+use crate::text::{self, merge};
 
 const EXTENSIONS: [&str; 4] = [".tf", ".tf.json", ".tofu", ".tofu.json"];
 
@@ -48,6 +49,11 @@ pub fn terraform_blocks(dir: &Path, wanted: &[&str], variables: &Context) -> Res
         }
     }
     Ok(blocks)
+}
+
+/// Reads one file, in which no variable has a value.
+pub fn read(file: &Path) -> Result<Value> {
+    parse(&text::read_text(file, limits::CONFIG_BYTES)?, &Context::new()).at(file.display())
 }
 
 /// Reads HCL or its JSON form.
@@ -112,15 +118,6 @@ fn is_plain(expression: &Expression) -> bool {
     }
 }
 
-pub fn merge(base: &mut Value, more: Value) {
-    match (base, more) {
-        (Value::Object(base), Value::Object(more)) => {
-            more.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
-        }
-        (base, more) => *base = more,
-    }
-}
-
 /// A block, which the JSON form and old releases may wrap in a list.
 pub fn single(block: &Value) -> &Value {
     block.as_array().and_then(|list| list.first()).unwrap_or(block)
@@ -137,8 +134,6 @@ pub fn is_literal(value: &Value) -> bool {
 
 /// The values of `var.*` that need no command line: defaults, `TF_VAR_*`, then the files that load by themselves.
 pub fn variables(dir: &Path) -> Result<Context<'static>> {
-    let none = Context::new();
-    let read = |file: &Path| parse(&text::read_text(file, limits::CONFIG_BYTES)?, &none).at(file.display());
     let mut values = Map::new();
     for file in files(dir)? {
         // A file that we cannot parse only leaves its variables unknown.
@@ -173,7 +168,7 @@ pub fn cli_config() -> Result<Value> {
     let logins = [".config/opentofu", ".terraform.d"].map(|dir| home.join(dir).join("credentials.tfrc.json"));
     let mut config = json!({});
     for file in logins.into_iter().chain(main).filter(|file| file.is_file()) {
-        merge(&mut config, parse(&text::read_text(&file, limits::CONFIG_BYTES)?, &Context::new()).at(file.display())?);
+        merge(&mut config, read(&file)?);
     }
     Ok(config)
 }
@@ -182,7 +177,7 @@ pub fn cli_config() -> Result<Value> {
 pub fn needs_only_our_providers(dir: &Path) -> Result<bool> {
     let mut module = json!({});
     for file in files(dir)? {
-        merge(&mut module, parse(&text::read_text(&file, limits::CONFIG_BYTES)?, &Context::new()).at(file.display())?);
+        merge(&mut module, read(&file)?);
     }
     let entries = |block: &Value| block.as_object().cloned().unwrap_or_default();
     let kinds = entries(&module["resource"]).into_iter().chain(entries(&module["data"])).map(|(kind, _)| kind);

@@ -3,14 +3,12 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use hcl::eval::Context;
-
 use super::{Driver, LOCK_TIMEOUT, code};
 use crate::error::{Result, bail, error};
 use crate::process::DeferInterrupts;
 use crate::state::address::{Address, Step};
 use crate::state::{Key, Mode};
-use crate::{limits, text};
+use crate::text;
 
 const STUB_PREFIX: &str = "tfleet-import-";
 
@@ -30,8 +28,7 @@ impl Driver {
                 fs_err::remove_file(&file)?;
                 continue;
             }
-            let parsed = code::parse(&text::read_text(&file, limits::CONFIG_BYTES)?, &Context::new());
-            is_configured |= parsed.is_ok_and(|tree| !tree["resource"][&kind][&step.name].is_null());
+            is_configured |= code::read(&file).is_ok_and(|tree| !tree["resource"][&kind][&step.name].is_null());
         }
         let mut stub = None;
         if !is_configured {

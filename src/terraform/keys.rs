@@ -25,10 +25,10 @@ impl Keys {
             block
                 .get("encryption")
                 .into_iter()
-                .for_each(|encryption| code::merge(&mut config, single(encryption).clone()));
+                .for_each(|encryption| text::merge(&mut config, single(encryption).clone()));
         }
         if let Some(source) = text::env("TF_ENCRYPTION") {
-            code::merge(&mut config, code::parse(&source, &variables).at("TF_ENCRYPTION")?);
+            text::merge(&mut config, code::parse(&source, &variables).at("TF_ENCRYPTION")?);
         }
         let mut keys = Self::default();
         let targets = std::iter::successors(config.get("state"), |target| single(target).get("fallback"));

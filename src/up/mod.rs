@@ -1,14 +1,18 @@
 //! From nothing to configured machines: plan, apply, wait, configure.
 
+mod ansible;
 mod journal;
 mod preview;
-pub mod steps;
+mod runner;
+mod salt;
+mod steps;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use self::journal::Journal;
-use self::steps::{Action, Runner};
+pub use self::runner::Runner;
+pub use self::salt::HOSTS_FILE_VARIABLE;
 use crate::config::{self, Project};
 use crate::error::{At, Result, bail};
 use crate::events::{Event, Outcome, Report, Status};
@@ -146,9 +150,4 @@ impl Up<'_> {
         }
         Ok(outcomes.into_values().collect())
     }
-}
-
-pub struct Step {
-    pub action: Action,
-    pub target: Option<String>,
 }

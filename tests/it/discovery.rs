@@ -54,6 +54,26 @@ fn every_type_and_join_has_a_case_that_passes_in_every_form() {
     }
 }
 
+#[test]
+fn a_secret_that_the_copy_leaves_out_masks_nothing_else() {
+    let profile = json!([{"admin_username": "azure", "admin_password": "SECRET"}]);
+    let tags = json!({"role": "web", "owner": "hidden"});
+    let attributes = json!({"name": "vm", "custom_data": "SECRET", "os_profile": profile, "tags": tags});
+    let mut machine = resource("azurerm_virtual_machine.a", attributes);
+    let mark = |path: &[&str]| path.iter().map(|step| json!({"type": "get_attr", "value": step})).collect::<Value>();
+    machine["instances"][0]["sensitive_attributes"] =
+        json!([mark(&["custom_data"]), mark(&["os_profile", "0", "admin_password"]), mark(&["tags", "owner"])]);
+    let whole = state(vec![machine]);
+    let Ok(Content::State(parsed)) = tfleet::state::read(&whole) else { panic!("{whole}") };
+    let copy = extract(&parsed, &Table::new(&Default::default()).unwrap()).unwrap();
+    assert!(!copy.contains("SECRET"), "{copy}");
+    for form in [&whole, &copy] {
+        let host = Sandbox::new().feed("tfleet hosts --format json --from -", form).ok().json()[0].take();
+        let found = json!([host["name"], host["user"], host["facts"]["tags"]]);
+        assert_eq!(found, json!(["vm", "azure", {"role": "web", "owner": "(sensitive)"}]));
+    }
+}
+
 fn cloud() -> Vec<Value> {
     let machine = |name: &str, n: u8| json!({"public_ip": format!("203.0.113.{n}"), "private_ip": format!("10.0.0.{n}"), "tags": {"Name": name, "Host": format!("h{n}"), "cost-centre": "7 é"}});
     let mut inner = resource("aws_instance.db-main", machine("db", 3));

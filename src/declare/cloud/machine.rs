@@ -39,14 +39,13 @@ impl<'a> Machine<'a> {
     pub(super) fn read(
         resource: &'a Resource,
         instance: &'a Instance,
-        entry: &MachineType,
+        mut attributes: Value,
         table: &Table,
         index: &Index,
     ) -> Result<Self> {
-        let mut attributes = Value::from(instance.attributes()?);
+        let entry = &table.types[&*resource.kind];
         blank_inner_interfaces(&mut attributes, entry);
-        let mut masked = attributes.clone();
-        instance.marks()?.mask(&mut masked, MASK);
+        let masked = instance.marks()?.masked(&attributes, MASK);
         let text = |path: &Option<Path>| path.as_ref()?.text(&masked, index).filter(|text| text != MASK);
         let login = [(Field::User, &entry.user), (Field::Port, &entry.port)]
             .into_iter()

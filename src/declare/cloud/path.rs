@@ -130,27 +130,3 @@ pub fn walk<'a>(value: &'a Value, steps: &str) -> Vec<&'a Value> {
     };
     children.into_iter().flat_map(|child| walk(child, rest)).collect()
 }
-
-/// A copy of `value` that holds only what the paths lead to.
-pub fn prune(value: &Value, paths: &[&str]) -> Value {
-    if paths.contains(&"") {
-        return value.clone();
-    }
-    let split: Vec<_> = paths.iter().map(|path| path.split_once('.').unwrap_or((path, ""))).collect();
-    match value {
-        Value::Array(list) => {
-            let tested = split.iter().filter_map(|(step, _)| Some(step.split_once('=')?.0));
-            let inner: Vec<&str> = split.iter().map(|(_, rest)| *rest).chain(tested).collect();
-            list.iter().map(|member| prune(member, &inner)).collect()
-        }
-        Value::Object(map) => {
-            let kept = map.iter().filter_map(|(key, child)| {
-                let inner = split.iter().filter(|(step, _)| step == key || *step == "*").map(|(_, rest)| *rest);
-                let inner: Vec<&str> = inner.chain(paths.contains(&key.as_str()).then_some("")).collect();
-                (!inner.is_empty()).then(|| (key.clone(), prune(child, &inner)))
-            });
-            kept.collect()
-        }
-        _ => Value::Null,
-    }
-}

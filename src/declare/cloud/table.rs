@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::Needed;
 use super::path::Path;
 use crate::config::{self, settings::Discovery};
 use crate::error::{At, Error, Result, error};
@@ -114,18 +115,29 @@ impl Table {
         })
     }
 
-    /// The dotted paths that discovery reads in each type of resource, machine or not.
-    pub fn needed(&self) -> HashMap<&str, Vec<&str>> {
-        let mut needed: HashMap<&str, Vec<&str>> = HashMap::new();
+    /// What discovery reads in each type of resource, machine or not.
+    pub fn needed(&self) -> HashMap<&str, Needed<'_>> {
+        let mut needed: HashMap<&str, Needed> = HashMap::new();
+        let mut need = |kind, path| needed.entry(kind).or_default().add(path);
         for (kind, path) in self.paths() {
-            needed.entry(kind).or_default().extend(path.starts());
+            path.starts().for_each(|start| need(kind, start));
             for join in path.joins() {
-                needed.entry(&join.kind).or_default().extend([join.key.as_str(), &join.steps]);
+                need(&join.kind, &join.key);
+                need(&join.kind, &join.steps);
             }
         }
         for (kind, entry) in &self.types {
-            needed.entry(kind).or_default().extend(["id"].into_iter().chain(entry.interfaces.as_deref()));
+            need(kind, "id");
+            entry.interfaces.iter().for_each(|names| need(kind, names));
         }
         needed
+    }
+
+    /// The table for finding which machine has an address, which needs no names, tags or logins.
+    pub fn addresses_only(self) -> Self {
+        let narrow = |(kind, MachineType { public, private, addresses, interfaces, .. })| {
+            (kind, MachineType { public, private, addresses, interfaces, ..MachineType::default() })
+        };
+        Self { types: self.types.into_iter().map(narrow).collect(), name: None }
     }
 }

@@ -1,0 +1,83 @@
+//! Scans a large state on all cores. Nearly all of its text is runs of instances, and each run can be read apart.
+//!
+//! Where a run starts is only a guess. Each is replaced by a numbered stub, and the guesses count only if the
+//! outline that remains parses with every stub in a list of instances. So no byte goes unchecked.
+
+use std::ops::Range;
+
+use super::{Instance, Resource};
+use crate::parallel::{cores, in_parallel};
+
+/// The keys that Terraform and OpenTofu write first in an instance.
+const FIRST_KEYS: [&str; 2] = ["\"index_key\"", "\"schema_version\""];
+
+/// Instances that follow each other with only commas between them.
+struct Run<'a> {
+    span: Range<usize>,
+    instances: Vec<Instance<'a>>,
+}
+
+pub struct Runs<'a>(Vec<Run<'a>>);
+
+impl<'a> Runs<'a> {
+    /// Searches `parts` equal parts of the text at once.
+    pub fn find(json: &'a str, parts: usize) -> Option<Self> {
+        let bound = |part: usize| json.floor_char_boundary(json.len().div_ceil(parts) * part);
+        let regions: Vec<_> = (0..parts).map(|part| bound(part)..bound(part + 1)).collect();
+        let mut runs: Vec<Run> = Vec::new();
+        for found in in_parallel(&regions, cores(), |region| starting_in(json, region.clone())) {
+            // A region may begin inside an instance, and take one of its attributes for another.
+            let taken = runs.last().map_or(0, |last| last.span.end);
+            runs.extend(found?.into_iter().filter(|run| run.span.start >= taken));
+        }
+        (!runs.is_empty()).then_some(Self(runs))
+    }
+
+    /// The text with a stub in place of each run.
+    pub fn outline(&self, json: &str) -> String {
+        let (mut outline, mut copied) = (String::new(), 0);
+        for (number, run) in self.0.iter().enumerate() {
+            outline += &json[copied..run.span.start];
+            outline += &format!(r#"{{"tfleet run":{number}}}"#);
+            copied = run.span.end;
+        }
+        outline + &json[copied..]
+    }
+
+    /// Puts the runs in place of the outline's stubs. `None` if a run was not a resource's instances after all.
+    pub fn restore(self, resources: &mut [Resource<'a>]) -> Option<()> {
+        let mut runs = (0..).zip(self.0);
+        for resource in resources {
+            for instance in std::mem::take(&mut resource.instances) {
+                match instance.stub_for_run {
+                    Some(stub) => resource.instances.extend(runs.next().filter(|run| run.0 == stub)?.1.instances),
+                    None => resource.instances.push(instance),
+                }
+            }
+        }
+        runs.next().is_none().then_some(())
+    }
+}
+
+/// The instances whose first byte is in `region`, or `None` if what looks like one is not.
+fn starting_in(json: &str, region: Range<usize>) -> Option<Vec<Run<'_>>> {
+    let opens_an_instance =
+        |&at: &usize| FIRST_KEYS.iter().any(|key| json[at + 1..].trim_ascii_start().starts_with(key));
+    let (mut runs, mut from) = (Vec::<Run>::new(), region.start);
+    while let Some(rest) = json.get(from..region.end)
+        && let Some(start) = rest.match_indices('{').map(|(at, _)| from + at).find(opens_an_instance)
+    {
+        let mut values = serde_json::Deserializer::from_str(&json[start..]).into_iter();
+        let instance = values.next()?.ok()?;
+        let end = start + values.byte_offset();
+        match runs.last_mut().filter(|_| json[from..start].trim_matches([' ', '\t', '\r', '\n']) == ",") {
+            Some(run) => {
+                run.span.end = end;
+                run.instances.push(instance);
+            }
+            None => runs.push(Run { span: start..end, instances: vec![instance] }),
+        }
+        from = end;
+    }
+    Some(runs)
+}
