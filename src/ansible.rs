@@ -109,7 +109,7 @@ impl<'a> Inventory<'a> {
 
     /// The answer to `--list`. Whatever can fail comes before the first byte is written.
     pub fn write_json(&self, out: &mut impl Write) -> Result<()> {
-        let hostvars = by_batch(&self.hosts().collect::<Vec<_>>(), |hosts| self.hostvars_json(hosts))?;
+        let hostvars = by_batch(self.hosts(), |hosts| self.hostvars_json(&hosts))?;
         out.write_all(b"{")?;
         for group in self.groups() {
             let mut entry = json!({"hosts": self.members(group)});

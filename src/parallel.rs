@@ -1,7 +1,6 @@
 //! Bounded parallelism on plain threads, with the results in the items' order.
 
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use crate::error::Result;
 
@@ -14,15 +13,19 @@ pub fn cores() -> usize {
 }
 
 /// Does `work` on every item, at most `limit` at a time.
-pub fn in_parallel<'a, T: Sync, R: Send>(items: &'a [T], limit: usize, work: impl Fn(&'a T) -> R + Sync) -> Vec<R> {
-    let next = AtomicUsize::new(0);
-    let worker = || {
-        let indexes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::SeqCst));
-        indexes.map_while(|index| Some((index, work(items.get(index)?)))).collect::<Vec<_>>()
-    };
+pub fn in_parallel<T: Send, R: Send>(
+    items: impl IntoIterator<Item = T>,
+    limit: usize,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    let items = Vec::from_iter(items);
+    let threads = limit.min(items.len());
+    let pending = Mutex::new(items.into_iter().enumerate());
+    let next = || pending.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let worker = || Vec::from_iter(std::iter::from_fn(next).map(|(index, item)| (index, work(item))));
     // This thread works too, so a single item starts no other.
     let mut results = std::thread::scope(|scope| {
-        let helpers: Vec<_> = (1..limit.min(items.len())).map(|_| scope.spawn(worker)).collect();
+        let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(worker)).collect();
         let mut results = worker();
         for helper in helpers {
             results.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
@@ -33,17 +36,30 @@ pub fn in_parallel<'a, T: Sync, R: Send>(items: &'a [T], limit: usize, work: imp
     results.into_iter().map(|(_, result)| result).collect()
 }
 
-/// Spreads a long list over the cores, a slice at a time. The error is that of the first slice that has one.
-pub fn by_batch<'a, T: Sync, R: Send>(items: &'a [T], work: impl Fn(&'a [T]) -> Result<R> + Sync) -> Result<Vec<R>> {
-    let batches: Vec<&[T]> = items.chunks(BATCH).collect();
-    in_parallel(&batches, cores(), |batch| work(batch)).into_iter().collect()
+/// Spreads many small items over the cores, with a result for each batch. The error is the first in the items' order.
+pub fn by_batch<T: Send, R: Send>(
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(Vec<T>) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let mut items = items.into_iter().fuse();
+    let batches = std::iter::repeat_with(|| Vec::from_iter(items.by_ref().take(BATCH)));
+    in_parallel(batches.take_while(|batch| !batch.is_empty()), cores(), work).into_iter().collect()
 }
 
 /// The same, with a result for each item.
-pub fn in_batches<'a, T: Sync, R: Send>(items: &'a [T], work: impl Fn(&'a T) -> Result<R> + Sync) -> Result<Vec<R>> {
-    let mut results = Vec::with_capacity(items.len());
-    for batch in by_batch(items, |batch| batch.iter().map(&work).collect::<Result<Vec<R>>>())? {
-        results.extend(batch);
-    }
-    Ok(results)
+pub fn in_batches<T: Send, R: Send>(
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    by_batch(items, |batch| batch.into_iter().map(&work).collect()).map(concat)
+}
+
+/// The parts in one list that has no spare room.
+pub fn concat<T>(parts: Vec<Vec<T>>) -> Vec<T> {
+    let total: usize = parts.iter().map(Vec::len).sum();
+    let mut parts = parts.into_iter();
+    let mut all = parts.next().unwrap_or_default();
+    all.reserve_exact(total - all.len());
+    parts.for_each(|part| all.extend(part));
+    all
 }

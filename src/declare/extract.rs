@@ -35,7 +35,7 @@ pub fn extract(state: &State, table: &Table) -> Result<String> {
         let needed = needed.get(cloud::qualified_type(resource).as_str());
         if needed.is_some() || resource.mode == Mode::Managed && schema::resource_type(&resource.kind).is_some() {
             let Resource { module, mode, kind, name, .. } = resource;
-            let instances = in_batches(&Vec::from_iter(resource.current()), |(_, instance)| keep(instance, needed))?;
+            let instances = in_batches(resource.current(), |(_, instance)| keep(instance, needed))?;
             resources.push(KeptResource { module, mode: *mode, kind, name, instances });
         }
     }

@@ -13,7 +13,7 @@ use super::schema::{self, Subject};
 use crate::error::{At, Result};
 use crate::fleet::{Field, Host};
 use crate::parallel::in_batches;
-use crate::state::{Instance, Key, Resource, State};
+use crate::state::{Instance, Key, State};
 use crate::text;
 
 /// Fingerprints by the host's name.
@@ -29,37 +29,43 @@ pub fn is_replaced(before: &[String], now: &[String]) -> bool {
     before.iter().any(|old| !now.contains(old)) && now.iter().any(|new| !before.contains(new))
 }
 
-pub fn identify(state: &State, declared: &[Host], machines: &[Machine]) -> Result<Identities> {
+/// Tells each host which machine it is. `declared` is as [`super::from_state`] gave it.
+pub fn identify(state: &State, declared: &mut [Host], machines: &[Machine]) -> Result<()> {
     let mut by_ip: HashMap<IpAddr, Vec<&Machine>> = HashMap::with_capacity(machines.len());
     for machine in machines {
         machine.ips().for_each(|&ip| by_ip.entry(ip).or_default().push(machine));
     }
     let known_machines = |host: &Host| by_ip.get(&address_of(host).trim_matches(['[', ']']).parse().ok()?);
-    let declares_a_host = |kind: &str| schema::resource_type(kind).is_some_and(|it| it.subject == Subject::Host);
-    let declarers: HashMap<String, &Instance> = (state.managed())
-        .filter(|(resource, _)| declares_a_host(&resource.kind))
-        .map(|(resource, instance)| (resource.address(instance.key.as_ref()), instance))
-        .collect();
     let candidates = Candidates::for_hosts(state, declared.iter().filter(|host| known_machines(host).is_none()))?;
 
-    let found = in_batches(declared, |host| {
-        let declarer = declarers.get(host.origin.place()).copied();
-        // Our provider puts a random token here at creation, so `-replace` on the host itself counts.
-        let token = declarer.and_then(|instance| instance.private).map(|token| text::fingerprint(token.get()));
-        let machines = match known_machines(host) {
+    // Each of these resources declares one host, and the output declares the rest.
+    let declarers = super::logical(state).filter(|(schema, ..)| schema.subject == Subject::Host);
+    let declarers = declarers.map(|(.., instance)| Some(instance)).chain(std::iter::repeat(None));
+    let identified = in_batches(declared.iter_mut().zip(declarers), |(host, declarer)| {
+        host.machine = match known_machines(host) {
             Some(known) => known.iter().filter_map(|machine| machine.fingerprint.clone()).collect(),
             None => candidates.behind(host, declarer)?,
         };
-        Ok((token, machines))
-    })?;
+        // Our provider puts a random token here at creation, so `-replace` on the host itself counts.
+        host.machine.extend(declarer.and_then(|instance| instance.private).map(|token| text::fingerprint(token.get())));
+        Ok(())
+    });
+    identified.map(drop)
+}
+
+/// What [`identify`] found, for a copy that will lack the resources to find it again.
+pub fn remember(hosts: &[Host]) -> Identities {
     let mut identities = Identities::new();
-    for (host, (token, machines)) in declared.iter().zip(found) {
-        let fingerprints = identities.entry(host.name.to_string()).or_default();
-        fingerprints.extend(token.into_iter().chain(machines));
-        fingerprints.sort_unstable();
-        fingerprints.dedup();
+    for host in hosts.iter().filter(|host| !host.discovered) {
+        identities.entry(host.name.to_string()).or_default().extend(host.machine.iter().cloned());
     }
-    Ok(identities)
+    identities
+}
+
+pub fn recall(identities: &Identities, declared: &mut [Host]) {
+    for host in declared {
+        host.machine = identities.get(&*host.name).cloned().unwrap_or_default();
+    }
 }
 
 /// The address that one declaration gives, before hosts are merged.
@@ -78,30 +84,28 @@ struct Candidate<'a> {
 struct Candidates<'a> {
     all: Vec<Candidate<'a>>,
     /// Sorted indexes of those that hold a host's name or address anywhere in their attributes.
-    holding: HashMap<&'a str, Vec<usize>>,
+    holding: HashMap<String, Vec<usize>>,
     /// Indexes by the resource's address and the instance's key.
     by_address: HashMap<(String, Option<&'a Key>), usize>,
 }
 
 impl<'a> Candidates<'a> {
     /// This reads every attribute of every resource, unless there is no host to look for.
-    fn for_hosts(state: &'a State, hosts: impl Iterator<Item = &'a Host>) -> Result<Self> {
+    fn for_hosts<'b>(state: &'a State, hosts: impl Iterator<Item = &'b Host>) -> Result<Self> {
         let wanted: HashSet<&str> = hosts.flat_map(|host| [&*host.name, address_of(host)]).collect();
         let mut candidates = Self::default();
         if wanted.is_empty() {
             return Ok(candidates);
         }
         let others = state.managed().filter(|(resource, _)| schema::resource_type(&resource.kind).is_none());
-        let others: Vec<(&Resource, &Instance)> = others.collect();
-        let read = in_batches(&others, |(resource, instance)| {
+        let read = in_batches(others, |(resource, instance)| {
             let attributes = Value::from(instance.attributes().at(resource.address(instance.key.as_ref()))?);
             let held: HashSet<&str> = text::within(&attributes).filter_map(|text| wanted.get(text)).copied().collect();
-            Ok(of_attributes(&attributes).map(|fingerprint| (fingerprint, held)))
+            Ok(of_attributes(&attributes).map(|fingerprint| (resource, instance, fingerprint, held)))
         })?;
-        for ((resource, instance), read) in others.into_iter().zip(read) {
-            let Some((fingerprint, held)) = read else { continue };
+        for (resource, instance, fingerprint, held) in read.into_iter().flatten() {
             let (index, key) = (candidates.all.len(), instance.key.as_ref());
-            held.into_iter().for_each(|text| candidates.holding.entry(text).or_default().push(index));
+            held.into_iter().for_each(|text| candidates.holding.entry(text.to_owned()).or_default().push(index));
             candidates.by_address.insert((resource.address(None), key), index);
             candidates.all.push(Candidate { key, fingerprint });
         }

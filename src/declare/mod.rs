@@ -22,22 +22,25 @@ use crate::text::{self, Pairs};
 /// The root output that may hold a fleet document.
 pub const OUTPUT: &str = "tfleet";
 
-/// What a state's logical resources and its `tfleet` output declare.
+/// The instances of the logical resources, in the state's order.
+fn logical<'a>(state: &'a State) -> impl Iterator<Item = (&'static ResourceType, &'a Resource<'a>, &'a Instance<'a>)> {
+    state
+        .managed()
+        .filter_map(|(resource, instance)| Some((schema::resource_type(&resource.kind)?, resource, instance)))
+}
+
+/// What a state's logical resources declare, in their order, and then its `tfleet` output.
 pub fn from_state(state: &State, source: &Arc<str>) -> Result<Declarations> {
-    let managed = state.resources.iter().filter(|resource| resource.mode == state::Mode::Managed);
-    let logical = managed.filter_map(|resource| Some((schema::resource_type(&resource.kind)?, resource)));
-    let instances: Vec<_> =
-        logical.flat_map(|(schema, resource)| resource.current().map(move |it| (schema, it))).collect();
-    let declare_all = |batch: &[(&ResourceType, (&Resource, &Instance))]| {
+    let batches = by_batch(logical(state), |batch| {
         let mut declarations = Declarations::default();
         declarations.hosts.reserve_exact(batch.len());
-        for &(schema, (resource, instance)) in batch {
+        for (schema, resource, instance) in batch {
             let origin = Origin::new(source, resource.address(instance.key.as_ref()));
             declare(schema, instance, state.bare_values, &origin, &mut declarations).at(&origin)?;
         }
         Ok(declarations)
-    };
-    let mut declarations = Declarations::from_iter(by_batch(&instances, declare_all)?);
+    });
+    let mut declarations = Declarations::from_iter(batches?);
     if let Some(output) = state.outputs.get(OUTPUT) {
         let sensitivity = if output.sensitive { Sensitivity::Possible } else { Sensitivity::Public };
         let source = format!("{source}: output.{OUTPUT}").into();

@@ -62,9 +62,7 @@ impl Host {
         self.facts.absorb(other.facts);
         self.vars.absorb(other.vars);
         self.groups.extend(other.groups);
-        if self.machine != other.machine {
-            self.machine.extend(other.machine);
-        }
+        self.machine.extend(other.machine);
         self.discovered &= other.discovered;
     }
 
@@ -116,6 +114,8 @@ impl Host {
 
     /// Reads connection fields out of Ansible's vars, and refuses declarations that disagree on one.
     pub(super) fn settle(&mut self, groups: &IndexMap<Arc<str>, Group>, targeted: &[Targeted]) -> Result<()> {
+        self.machine.sort_unstable();
+        self.machine.dedup();
         self.connection.retain(|entry| !entry.from_var);
         let mut from_vars = Vec::new();
         for var in self.vars.entries() {

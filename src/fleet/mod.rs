@@ -19,6 +19,7 @@ pub use self::layers::{DEFAULT_PRIORITY, Entry, Layers, Origin, Sensitivity};
 pub use self::secrets::{MASK, Redactor};
 use crate::error::{At, Error, Kind, Result, bail};
 use crate::limits;
+use crate::parallel::in_batches;
 
 pub const ALL: &str = "all";
 pub const UNGROUPED: &str = "ungrouped";
@@ -122,7 +123,7 @@ impl Fleet {
     /// Works out what follows from the declarations. Call it again after adding memberships or targeted vars.
     pub fn settle(&mut self) -> Result<()> {
         groups::settle(&mut self.groups, &mut self.hosts)?;
-        self.hosts.values_mut().try_for_each(|host| host.settle(&self.groups, &self.targeted))
+        in_batches(self.hosts.values_mut(), |host| host.settle(&self.groups, &self.targeted)).map(drop)
     }
 
     pub fn host(&self, name: &str) -> Result<&Host> {

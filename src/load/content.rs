@@ -10,16 +10,11 @@ use crate::fleet::{Declarations, Sensitivity};
 use crate::{limits, text};
 
 impl Reader<'_> {
-    /// `known` is what a copy remembers of the machines, since it lacks the resources to work that out.
-    pub(super) fn declare(
-        &self,
-        opened: &Opened,
-        identify: bool,
-        known: Option<Identities>,
-    ) -> Result<(Declarations, Option<Identities>)> {
+    /// With `identify`, each host is told its machine. `known` is what a copy remembers of that.
+    pub(super) fn declare(&self, opened: &Opened, identify: bool, known: Option<&Identities>) -> Result<Declarations> {
         let state = match opened {
             Opened::State { state, .. } => state,
-            Opened::Document(text) => return Ok((self.declare_document(text)?, None)),
+            Opened::Document(text) => return self.declare_document(text),
         };
         let settings = &self.project.settings.discovery;
         let mut declarations = declare::from_state(state, &self.label)?;
@@ -30,19 +25,15 @@ impl Reader<'_> {
             (false, false) => Ok(Vec::new()),
         };
         let machines = machines.at(&self.label)?;
-        let identities = match known {
-            None if identify => Some(identity::identify(state, &declarations.hosts, &machines).at(&self.label)?),
-            known => known.filter(|_| identify),
-        };
-        if let Some(identities) = &identities {
-            for host in &mut declarations.hosts {
-                host.machine = identities.get(&*host.name).cloned().unwrap_or_default();
-            }
+        match known {
+            _ if !identify => {}
+            Some(known) => identity::recall(known, &mut declarations.hosts),
+            None => identity::identify(state, &mut declarations.hosts, &machines).at(&self.label)?,
         }
         if discover {
             declarations.hosts.extend(cloud::hosts(&machines, settings, &self.label)?);
         }
-        Ok((declarations, identities))
+        Ok(declarations)
     }
 
     fn declare_document(&self, text: &str) -> Result<Declarations> {

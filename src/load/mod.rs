@@ -118,8 +118,7 @@ fn each_state<T: Send>(
     may_be_new: bool,
     read: impl Fn(&Reader) -> Result<T> + Sync,
 ) -> Result<Vec<(&Source, T)>> {
-    let sources: Vec<_> = project.sources.iter().enumerate().collect();
-    let read_source = |&(index, source): &(usize, &Source)| {
+    let read_source = |(index, source): (usize, &Source)| {
         let place = Place::open(project, source)?;
         let reader = |workspace: &String| Reader::new(project, &place, index, workspace.clone());
         let found = match source.workspace.as_ref().filter(|_| source.has_workspace_glob()) {
@@ -137,7 +136,7 @@ fn each_state<T: Send>(
             .filter(|state| !(may_lack_state && state.as_ref().is_err_and(|e| e.kind == Kind::NoState)))
             .collect()
     };
-    let found: Vec<Result<Vec<T>>> = in_parallel(&sources, FETCHES_AT_ONCE, read_source);
+    let found: Vec<Result<Vec<T>>> = in_parallel(project.sources.iter().enumerate(), FETCHES_AT_ONCE, read_source);
     let found = found.into_iter().collect::<Result<Vec<_>>>()?;
     Ok(project
         .sources

@@ -12,6 +12,7 @@ use crate::config::Project;
 use crate::config::settings::for_workspace;
 use crate::declare::cloud::Table;
 use crate::declare::extract::extract;
+use crate::declare::identity;
 use crate::error::{At, Error, Result, bail};
 use crate::files::{self, Access};
 use crate::fleet::Declarations;
@@ -88,7 +89,7 @@ impl<'a> Reader<'a> {
 
     fn through_copy(&self, slot: &Slot, needs: Needs) -> Result<(Declarations, bool)> {
         let from_copy = |copy: Copy| {
-            self.open(&copy.content, |opened| Ok(self.declare(&opened, needs.identities, copy.header.identities)?.0))
+            self.open(&copy.content, |opened| self.declare(&opened, needs.identities, copy.header.identities.as_ref()))
         };
         if self.project.flags.offline {
             return Ok((from_copy(remembered::offline(slot, &self.label)?)?, false));
@@ -125,11 +126,12 @@ impl<'a> Reader<'a> {
     /// Declares a state that was just fetched. Only once that has worked are the copy and the backup replaced.
     fn declare_fresh(&self, bytes: &[u8], needs: Needs, copy: Option<(&Slot, Header)>) -> Result<Declarations> {
         self.open(bytes, |opened| {
-            let (declarations, identities) = self.declare(&opened, needs.identities || copy.is_some(), None)?;
+            let declarations = self.declare(&opened, needs.identities || copy.is_some(), None)?;
             if let Some((slot, header)) = copy {
                 let (identities, content) = match opened {
                     Opened::State { state, was_encrypted: false, .. } => {
-                        (identities, extract(state, &Table::new(&self.project.settings.discovery)?)?.into_bytes())
+                        let content = extract(state, &Table::new(&self.project.settings.discovery)?)?;
+                        (Some(identity::remember(&declarations.hosts)), content.into_bytes())
                     }
                     _ => (None, bytes.to_vec()),
                 };

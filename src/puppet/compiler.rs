@@ -17,8 +17,8 @@ use crate::config::Project;
 use crate::error::{Error, Result, bail, error};
 use crate::files::{self, Access};
 use crate::fleet::Export;
-use crate::parallel::in_parallel;
-use crate::process::{self};
+use crate::parallel::{cores, in_parallel};
+use crate::process;
 
 const MOST_WORKERS: usize = 4;
 /// Where Puppet's and Debian's packages put modules.
@@ -98,10 +98,8 @@ impl Compilers {
         let modulepath: Vec<PathBuf> = own_modules.chain(SYSTEM_MODULES.map(PathBuf::from)).collect();
         let arguments = json!({"scratch": scratch.path(), "modulepath": modulepath, "hiera": hiera}).to_string();
 
-        let count = settings.workers.unwrap_or(crate::parallel::cores().min(MOST_WORKERS)).min(nodes).max(1);
-        let numbers: Vec<usize> = (0..count).collect();
-        let started =
-            in_parallel(&numbers, count, |&number| Worker::start(project, scratch.path(), &arguments, number));
+        let count = settings.workers.unwrap_or(cores().min(MOST_WORKERS)).min(nodes).max(1);
+        let started = in_parallel(0..count, count, |number| Worker::start(project, scratch.path(), &arguments, number));
         let (idle, mut modules): (Vec<_>, Vec<_>) = started.into_iter().collect::<Result<_>>()?;
         Ok(Self { idle: Mutex::new(idle), count, modules: modules.pop().unwrap_or_default(), _scratch: scratch })
     }

@@ -2,7 +2,7 @@
 //!
 //! OpenSSH itself records first keys and refuses changed ones.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,7 @@ use crate::fleet::{Field, Host};
 use crate::{limits, text};
 
 /// Which machine was last seen at each endpoint. By endpoint, since a cloud hands a freed address to the next machine.
-#[derive(Default, Deserialize, Serialize, PartialEq, Clone)]
+#[derive(Default, Deserialize, Serialize)]
 struct Machines {
     endpoints: BTreeMap<String, Vec<String>>,
 }
@@ -42,8 +42,8 @@ impl Access<'_> {
     pub fn update_known_hosts(&self) -> Result<()> {
         let _lock = Lock::wait(&self.project.private_for_writing("known_hosts.lock")?)?;
         let file = self.project.private("machines.json");
-        let before = Machines::load(&file)?;
-        let (mut now, mut dropped, mut pinned) = (BTreeMap::<_, Vec<_>>::new(), HashSet::new(), Vec::new());
+        let mut known = Machines::load(&file)?;
+        let (mut now, mut dropped, mut pinned) = (HashMap::<_, Vec<_>>::new(), HashSet::new(), Vec::new());
         for (host, endpoint) in self.fleet.hosts.values().filter_map(|host| Some((host, endpoint(host)?))) {
             for key in host.text(Field::HostKey).into_iter().flat_map(|keys| keys.trim().lines()) {
                 pinned.push(format!("{endpoint} {}", key.split_whitespace().take(2).collect::<Vec<_>>().join(" ")));
@@ -51,16 +51,17 @@ impl Access<'_> {
             }
             now.entry(endpoint).or_default().extend(machine(host));
         }
-        now.retain(|_, machine| !machine.is_empty());
+        now.retain(|endpoint, machine| !machine.is_empty() && known.endpoints.get(endpoint) != Some(machine));
         let replaced = now.iter().filter(|(endpoint, now)| {
-            before.endpoints.get(*endpoint).is_some_and(|old| identity::is_replaced(old, now))
+            known.endpoints.get(*endpoint).is_some_and(|old| identity::is_replaced(old, now))
         });
         dropped.extend(replaced.map(|(endpoint, _)| endpoint.clone()));
         self.rewrite(&dropped, &pinned)?;
-
-        let mut machines = before.clone();
-        machines.endpoints.extend(now);
-        if machines == before { Ok(()) } else { machines.save(&file) }
+        if now.is_empty() {
+            return Ok(());
+        }
+        known.endpoints.extend(now);
+        known.save(&file)
     }
 
     /// Drops the recorded keys of some hosts, so that the next contact records new ones.

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::{Instance, Resource};
-use crate::parallel::{cores, in_parallel};
+use crate::parallel::{concat, cores, in_parallel};
 
 /// The keys that Terraform and OpenTofu write first in an instance.
 const FIRST_KEYS: [&str; 2] = ["\"index_key\"", "\"schema_version\""];
@@ -23,10 +23,9 @@ impl<'a> Runs<'a> {
     /// Searches `parts` equal parts of the text at once.
     pub fn find(json: &'a str, parts: usize) -> Option<Self> {
         let bound = |part: usize| json.floor_char_boundary(json.len().div_ceil(parts) * part);
-        let regions: Vec<_> = (0..parts).map(|part| bound(part)..bound(part + 1)).collect();
         let mut runs: Vec<Run> = Vec::new();
-        for found in in_parallel(&regions, cores(), |region| starting_in(json, region.clone())) {
-            // A region may begin inside an instance, and take one of its attributes for another.
+        for found in in_parallel(0..parts, cores(), |part| starting_in(json, bound(part)..bound(part + 1))) {
+            // A part may begin inside an instance, and take one of its attributes for another.
             let taken = runs.last().map_or(0, |last| last.span.end);
             runs.extend(found?.into_iter().filter(|run| run.span.start >= taken));
         }
@@ -48,12 +47,11 @@ impl<'a> Runs<'a> {
     pub fn restore(self, resources: &mut [Resource<'a>]) -> Option<()> {
         let mut runs = (0..).zip(self.0);
         for resource in resources {
-            for instance in std::mem::take(&mut resource.instances) {
-                match instance.stub_for_run {
-                    Some(stub) => resource.instances.extend(runs.next().filter(|run| run.0 == stub)?.1.instances),
-                    None => resource.instances.push(instance),
-                }
-            }
+            let expand = |instance: Instance<'a>| match instance.stub_for_run {
+                Some(stub) => runs.next().filter(|(number, _)| *number == stub).map(|(_, run)| run.instances),
+                None => Some(vec![instance]),
+            };
+            resource.instances = concat(resource.instances.drain(..).map(expand).collect::<Option<_>>()?);
         }
         runs.next().is_none().then_some(())
     }

@@ -43,8 +43,8 @@ pub fn machines<'a>(state: &'a State<'a>, table: &Table) -> Result<Vec<Machine<'
             index.entry((kind, key, value)).or_default().push(attributes);
         }
     }
-    let typed: Vec<_> = state.managed().filter(|(resource, _)| table.types.contains_key(&*resource.kind)).collect();
-    in_batches(&typed, |&(resource, instance)| {
+    let typed = state.managed().filter(|(resource, _)| table.types.contains_key(&*resource.kind));
+    in_batches(typed, |(resource, instance)| {
         let read = || Machine::read(resource, instance, needed[&*resource.kind].read(instance)?, table, &index);
         read().map_err(|error| error.at(resource.address(instance.key.as_ref())))
     })
