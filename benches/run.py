@@ -18,6 +18,7 @@ SALT_ROSTER = "import salt.roster.terraform as t; t.__opts__ = {'pki_dir': '.'};
 JQ_HOSTS = '.resources[] | select(.type == "salt_host") | .instances[].attributes.salt_id'
 READERS: dict[str, Command] = {
     **{line: line.split() for line in ["tfleet hosts", "tfleet roster", INVENTORY, "tfleet state list"]},
+    **{line: line.split() for line in ["tfleet inventory --known-hosts", "tfleet hosts --discover"]},
     FLOOR: ["floor", "terraform.tfstate"],
     "Python's json.load": ["python3", "-c", "import json; json.load(open('terraform.tfstate'))"],
     "jq": ["jq", "-r", JQ_HOSTS, "terraform.tfstate"],

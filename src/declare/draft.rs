@@ -131,7 +131,7 @@ impl<'a> Draft<'a> {
                 let mut host = Host::new(&name, self.origin);
                 (host.connection, host.roster) = (layers(self.connection), layers(self.roster));
                 (host.facts, host.vars, host.groups) = (layers(self.facts), layers(self.vars), links());
-                into.hosts.push(host);
+                into.hosts.push(Box::new(host));
             }
             Subject::Group => {
                 fleet::check_name(&name)?;

@@ -30,13 +30,14 @@ pub fn is_replaced(before: &[String], now: &[String]) -> bool {
 }
 
 /// Tells each host which machine it is. `declared` is as [`super::from_state`] gave it.
-pub fn identify(state: &State, declared: &mut [Host], machines: &[Machine]) -> Result<()> {
+pub fn identify(state: &State, declared: &mut [Box<Host>], machines: &[Machine]) -> Result<()> {
     let mut by_ip: HashMap<IpAddr, Vec<&Machine>> = HashMap::with_capacity(machines.len());
     for machine in machines {
         machine.ips().for_each(|&ip| by_ip.entry(ip).or_default().push(machine));
     }
     let known_machines = |host: &Host| by_ip.get(&address_of(host).trim_matches(['[', ']']).parse().ok()?);
-    let candidates = Candidates::for_hosts(state, declared.iter().filter(|host| known_machines(host).is_none()))?;
+    let candidates =
+        Candidates::for_hosts(state, declared.iter().map(Box::as_ref).filter(|host| known_machines(host).is_none()))?;
 
     // Each of these resources declares one host, and the output declares the rest.
     let declarers = super::logical(state).filter(|(schema, ..)| schema.subject == Subject::Host);
@@ -54,7 +55,7 @@ pub fn identify(state: &State, declared: &mut [Host], machines: &[Machine]) -> R
 }
 
 /// What [`identify`] found, for a copy that will lack the resources to find it again.
-pub fn remember(hosts: &[Host]) -> Identities {
+pub fn remember(hosts: &[Box<Host>]) -> Identities {
     let mut identities = Identities::new();
     for host in hosts.iter().filter(|host| !host.discovered) {
         identities.entry(host.name.to_string()).or_default().extend(host.machine.iter().cloned());
@@ -62,7 +63,7 @@ pub fn remember(hosts: &[Host]) -> Identities {
     identities
 }
 
-pub fn recall(identities: &Identities, declared: &mut [Host]) {
+pub fn recall(identities: &Identities, declared: &mut [Box<Host>]) {
     for host in declared {
         host.machine = identities.get(&*host.name).cloned().unwrap_or_default();
     }

@@ -33,7 +33,6 @@ fn logical<'a>(state: &'a State) -> impl Iterator<Item = (&'static ResourceType,
 pub fn from_state(state: &State, source: &Arc<str>) -> Result<Declarations> {
     let batches = by_batch(logical(state), |batch| {
         let mut declarations = Declarations::default();
-        declarations.hosts.reserve_exact(batch.len());
         for (schema, resource, instance) in batch {
             let origin = Origin::new(source, resource.address(instance.key.as_ref()));
             declare(schema, instance, state.bare_values, &origin, &mut declarations).at(&origin)?;

@@ -258,7 +258,7 @@ impl ResourceType {
     }
 
     pub fn attribute(&self, name: &str) -> Option<&'static Attribute> {
-        self.attributes().find(|attribute| attribute.name == name)
+        self.parts.iter().find_map(|part| part.iter().find(|attribute| attribute.name == name))
     }
 
     pub fn with_role(&self, role: Role) -> impl Iterator<Item = &'static Attribute> + use<> {

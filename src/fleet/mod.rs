@@ -27,7 +27,8 @@ pub const UNGROUPED: &str = "ungrouped";
 /// What one source says, before it is merged with the others. A name may occur many times.
 #[derive(Default)]
 pub struct Declarations {
-    pub hosts: Vec<Host>,
+    /// Boxed, since the lists of many threads are joined while the state still takes its room.
+    pub hosts: Vec<Box<Host>>,
     pub groups: Vec<Group>,
     pub nodegroups: Vec<(String, Nodegroup)>,
     pub targeted: Vec<Targeted>,
@@ -36,9 +37,7 @@ pub struct Declarations {
 
 impl FromIterator<Self> for Declarations {
     fn from_iter<T: IntoIterator<Item = Self>>(parts: T) -> Self {
-        let parts = Vec::from_iter(parts);
         let mut all = Self::default();
-        all.hosts.reserve_exact(parts.iter().map(|part| part.hosts.len()).sum());
         for part in parts {
             all.hosts.extend(part.hosts);
             all.groups.extend(part.groups);
@@ -102,8 +101,8 @@ impl Fleet {
         }
         for host in source.hosts {
             match self.hosts.entry(host.name.clone()) {
-                Occupied(known) => known.into_mut().absorb(host),
-                Vacant(new) => drop(new.insert(host)),
+                Occupied(known) => known.into_mut().absorb(*host),
+                Vacant(new) => drop(new.insert(*host)),
             }
             if self.hosts.len() > limits::HOSTS {
                 bail!("the fleet has more than the limit of {} hosts", limits::HOSTS; "split it into several projects");

@@ -31,7 +31,7 @@ impl Reader<'_> {
             None => identity::identify(state, &mut declarations.hosts, &machines).at(&self.label)?,
         }
         if discover {
-            declarations.hosts.extend(cloud::hosts(&machines, settings, &self.label)?);
+            declarations.hosts.extend(cloud::hosts(&machines, settings, &self.label)?.into_iter().map(Box::new));
         }
         Ok(declarations)
     }

@@ -12,8 +12,8 @@ use crate::parallel::cores;
 use crate::text::{self, Raw};
 
 const NEWEST_FORMAT: u64 = 4;
-/// A part of the text that takes longer to scan than a thread takes to start.
-const SMALLEST_PART: usize = 256 * 1024;
+/// Enough text to take longer to scan than a thread takes to start.
+const PART: usize = 512 * 1024;
 
 pub enum Content<'a> {
     State(State<'a>),
@@ -55,8 +55,7 @@ pub fn read(json: &str) -> Result<Content<'_>> {
     if json.trim_start().is_empty() {
         bail!("the file is empty"; "restore it from a backup, such as terraform.tfstate.backup");
     }
-    // More parts than cores, so that a busy core holds up less.
-    let parts = (json.len() / SMALLEST_PART).min(4 * cores());
+    let parts = json.len() / PART;
     let in_parts = (parts > 1 && cores() > 1).then(|| scan_in_parts(json, parts)).flatten();
     let file = in_parts.map_or_else(|| scan(json), Ok)?;
     refuse_newer(&Header { version: file.version, terraform_version: file.terraform_version })?;

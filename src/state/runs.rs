@@ -11,6 +11,9 @@ use crate::parallel::{concat, cores, in_parallel};
 /// The keys that Terraform and OpenTofu write first in an instance.
 const FIRST_KEYS: [&str; 2] = ["\"index_key\"", "\"schema_version\""];
 
+/// How far an instance may reach past its part. Without a bound, every part could scan to the end of the text.
+const OVERHANG: usize = 2 << 20;
+
 /// Instances that follow each other with only commas between them.
 struct Run<'a> {
     span: Range<usize>,
@@ -57,10 +60,11 @@ impl<'a> Runs<'a> {
     }
 }
 
-/// The instances whose first byte is in `region`, or `None` if what looks like one is not.
+/// The instances whose first byte is in `region`, or `None` if what looks like one cannot be read as one.
 fn starting_in(json: &str, region: Range<usize>) -> Option<Vec<Run<'_>>> {
     let opens_an_instance =
         |&at: &usize| FIRST_KEYS.iter().any(|key| json[at + 1..].trim_ascii_start().starts_with(key));
+    let json = &json[..json.floor_char_boundary(region.end + OVERHANG)];
     let (mut runs, mut from) = (Vec::<Run>::new(), region.start);
     while let Some(rest) = json.get(from..region.end)
         && let Some(start) = rest.match_indices('{').map(|(at, _)| from + at).find(opens_an_instance)
