@@ -6,6 +6,8 @@ const MIB: usize = 1 << 20;
 
 /// A state, as stored and after decompression.
 pub const STATE_BYTES: usize = 512 * MIB;
+/// Resources, instances, modules and outputs in one state: four for each of the most hosts.
+pub const STATE_ENTRIES: usize = 1_000_000;
 /// A fleet document or a store, which unlike a state is held as a whole tree.
 pub const DOCUMENT_BYTES: usize = 64 * MIB;
 /// Values in one document or one resource, with those that YAML aliases repeat.
@@ -31,6 +33,10 @@ pub const PBKDF2_ITERATIONS: usize = 10_000_000;
 pub const PUPPET_ROUNDS: usize = 25;
 /// Each hop quotes the one before it, so the command doubles in length with each.
 pub const JUMP_HOSTS: usize = 6;
+
+pub fn too_many_hosts() -> Error {
+    error!("the fleet has more than the limit of {HOSTS} hosts"; "split it into several projects")
+}
 
 pub fn too_large(limit: usize) -> Error {
     error!("it is larger than the limit of {} MiB", limit / MIB; "split it into several")

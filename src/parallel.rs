@@ -1,6 +1,7 @@
 //! Bounded parallelism on plain threads, with the results in the items' order.
 
 use std::sync::{LazyLock, Mutex, PoisonError};
+use std::thread::Builder;
 
 use crate::error::Result;
 
@@ -23,9 +24,9 @@ pub fn in_parallel<T: Send, R: Send>(
     let pending = Mutex::new(items.into_iter().enumerate());
     let next = || pending.lock().unwrap_or_else(PoisonError::into_inner).next();
     let worker = || Vec::from_iter(std::iter::from_fn(next).map(|(index, item)| (index, work(item))));
-    // This thread works too, so a single item starts no other.
+    // This thread works too, so a single item starts no other, and a system with no threads to spare only takes longer.
     let mut results = std::thread::scope(|scope| {
-        let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(worker)).collect();
+        let helpers: Vec<_> = (1..threads).map_while(|_| Builder::new().spawn_scoped(scope, worker).ok()).collect();
         let mut results = worker();
         for helper in helpers {
             results.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));

@@ -55,12 +55,7 @@ impl Args {
         }?;
         let Some(file) = &self.output else { return output::print(text) };
         let has_vars = matches!(self.format, Format::Ini | Format::Yaml | Format::Bolt);
-        let shares_secrets = project.settings.share.iter().any(|rule| rule.sensitive);
-        files::write(
-            file,
-            text.as_bytes(),
-            files::Access::for_content(has_vars && (loaded.fleet.has_secrets() || shares_secrets)),
-        )
-        .map(drop)
+        files::write(file, text.as_bytes(), files::Access::for_content(has_vars && loaded.has_secrets(project)))
+            .map(drop)
     }
 }

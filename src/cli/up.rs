@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::output::Format;
+use super::output::{Format, tell};
 use super::progress::Progress;
 use super::selection::Selection;
 use super::ssh::{Parallel, Patience};
@@ -72,7 +72,10 @@ fn ask(question: &str) -> Result<()> {
     let mut answer = String::new();
     match (std::io::stdin().read_line(&mut answer)?, answer.trim().to_lowercase().as_str()) {
         (_, "y" | "yes") => Ok(()),
-        (0, _) => bail!("nobody answered, so nothing was changed"; "pass --yes where there is no terminal"),
+        (0, _) => {
+            tell("");
+            bail!("nobody answered, so nothing was changed"; "pass --yes where there is no terminal")
+        }
         _ => bail!("cancelled, and nothing was changed"),
     }
 }

@@ -11,7 +11,7 @@ use crate::limits;
 
 type Groups = IndexMap<Arc<str>, Group>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Group {
     pub name: Arc<str>,
     pub children: Vec<Link>,

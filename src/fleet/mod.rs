@@ -25,7 +25,7 @@ pub const ALL: &str = "all";
 pub const UNGROUPED: &str = "ungrouped";
 
 /// What one source says, before it is merged with the others. A name may occur many times.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Declarations {
     /// Boxed, since the lists of many threads are joined while the state still takes its room.
     pub hosts: Vec<Box<Host>>,
@@ -55,12 +55,14 @@ pub enum Members {
     Names(Vec<String>),
 }
 
+#[derive(Clone)]
 pub struct Nodegroup {
     pub members: Members,
     pub origin: Origin,
 }
 
 /// Vars for every host that a target matches.
+#[derive(Clone)]
 pub struct Targeted {
     pub target: String,
     pub vars: Layers,
@@ -105,7 +107,7 @@ impl Fleet {
                 Vacant(new) => drop(new.insert(*host)),
             }
             if self.hosts.len() > limits::HOSTS {
-                bail!("the fleet has more than the limit of {} hosts", limits::HOSTS; "split it into several projects");
+                return Err(limits::too_many_hosts());
             }
         }
         for (name, nodegroup) in source.nodegroups {

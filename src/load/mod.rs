@@ -7,19 +7,18 @@ mod place;
 mod reader;
 mod remembered;
 mod rules;
+mod static_inventory;
 
 use self::place::Place;
 use self::reader::{Part, Reader};
-use crate::config::settings::for_workspace;
+use crate::backend;
 use crate::config::{self, Project, Source};
 use crate::declare::document;
-use crate::error::{At, Kind, Result, error};
-use crate::files::{self, Access};
+use crate::error::{At, Kind, Result, error, nearest};
 use crate::fleet::{Declarations, Fleet, Host, Origin, Sensitivity};
 use crate::parallel::in_parallel;
 use crate::state::State;
 use crate::target::{Registry, Target, glob::Glob};
-use crate::{backend, render, ssh};
 
 /// Fetches wait on the network, so many may run at once.
 const FETCHES_AT_ONCE: usize = 64;
@@ -58,18 +57,59 @@ impl Loaded {
         let Some(target) = target else { return Ok(self.fleet.sorted()) };
         let hosts = self.registry.select(&self.fleet, target)?;
         if hosts.is_empty() {
-            let error = error!("no host matches `{}`", target.expression; "`tfleet hosts` lists them, and `tfleet explain HOST --target …` says why");
+            let error = error!("no host matches `{}`", target.expression; "{}", self.what_to_try(target));
             return Err(error.kind(Kind::Negative));
         }
         Ok(hosts)
     }
+
+    /// A bare word is a glob on names, where people often mean a group or an Ansible pattern.
+    fn what_to_try(&self, Target { matcher, expression, .. }: Target) -> String {
+        let would_match = |other| {
+            matcher == "glob"
+                && Registry::built_in()
+                    .indexes(&self.fleet, Target::new(other, expression))
+                    .is_ok_and(|hosts| !hosts.is_empty())
+        };
+        match nearest(expression, self.fleet.hosts.keys().map(|name| &**name)) {
+            _ if would_match("nodegroup") => {
+                format!("a bare target is a glob on names; for the group, write `N@{expression}`")
+            }
+            _ if would_match("pattern") => {
+                "a bare target is a glob on names; for an Ansible pattern, add --pattern".to_owned()
+            }
+            Some(near) if matcher == "glob" => format!("did you mean `{near}`?"),
+            _ => "`tfleet hosts` lists them, and `tfleet explain HOST --target …` says why".to_owned(),
+        }
+    }
+
+    /// Whether a file with the hosts' vars and the shared exports must be its owner's alone.
+    pub fn has_secrets(&self, project: &Project) -> bool {
+        self.fleet.has_secrets() || project.settings.share.iter().any(|rule| rule.sensitive)
+    }
 }
 
 pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
-    let registry = Registry::of(project)?;
     let read = each_state(project, needs.may_be_new, |reader| reader.declarations(needs))?;
-    let is_fresh = read.iter().all(|(_, part)| part.is_fresh);
+    let inventories =
+        static_inventory::is_due(project, needs, &read).then(|| static_inventory::by_workspace(project, needs, &read));
     let workspace = common_workspace(project, &read);
+    let loaded = assemble(project, needs, read, workspace)?;
+    if loaded.fleet.hosts.is_empty() && !needs.may_be_new {
+        log::info!("the fleet is empty: no source declares a host or holds a machine that tfleet knows");
+    }
+    for host in loaded.fleet.hosts.values().filter(|host| !host.is_reachable()) {
+        log::warn!("{} has no address, so it is left out of the roster and the inventory", host.name);
+    }
+    if let Some(by_workspace) = inventories {
+        static_inventory::keep(project, &loaded, by_workspace);
+    }
+    Ok(loaded)
+}
+
+/// Merges what the sources declare, and applies the project's own rules.
+fn assemble(project: &Project, needs: Needs, read: Vec<(&Source, Part)>, workspace: String) -> Result<Loaded> {
+    let registry = Registry::of(project)?;
     let mut sources = naming::rename(read)?;
     let mut own = Declarations::default();
     document::nodegroups(project.settings.nodegroups.clone(), &config::FILE.into(), &mut own)?;
@@ -82,18 +122,7 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
     let mut fleet = Fleet::merge(sources)?;
     // A rule that cannot be evaluated is a broken fleet, never "no match".
     rules::apply(&project.settings, &registry, &mut fleet).map_err(|error| error.kind(Kind::Other))?;
-    if fleet.hosts.is_empty() && !needs.may_be_new {
-        log::info!("the fleet is empty: no source declares a host or holds a machine that tfleet knows");
-    }
-    for host in fleet.hosts.values().filter(|host| !host.is_reachable()) {
-        log::warn!("{} has no address, so it is left out of the roster and the inventory", host.name);
-    }
-    let loaded = Loaded { fleet, registry, workspace };
-    if project.settings.ansible.static_inventory && is_fresh && project.flags.from.is_empty() && !needs.may_be_new {
-        keep_static_inventory(project, &loaded)
-            .unwrap_or_else(|error| log::warn!("the static inventory was not updated: {error}"));
-    }
-    Ok(loaded)
+    Ok(Loaded { fleet, registry, workspace })
 }
 
 /// What `visit` makes of each state of the project and its text, whole and decrypted, straight from its backend.
@@ -163,12 +192,4 @@ fn common_workspace(project: &Project, read: &[(&Source, Part)]) -> String {
     let only = read.first().filter(|_| read.len() == 1);
     let found = unpinned.chain(only).map(|(_, part)| part.workspace.clone()).next();
     found.or_else(|| project.flags.workspace.clone()).unwrap_or_else(|| backend::DEFAULT_WORKSPACE.to_owned())
-}
-
-fn keep_static_inventory(project: &Project, loaded: &Loaded) -> Result<()> {
-    let template = project.settings.ansible.static_inventory_path.as_deref().unwrap_or("ansible/inventory/{workspace}");
-    let inventory = crate::ansible::Inventory::new(ssh::Access::new(project, &loaded.fleet), loaded, None)?;
-    let access = Access::for_content(loaded.fleet.has_secrets());
-    files::write(&project.path(for_workspace(template, &loaded.workspace)), render::ini(&inventory)?.as_bytes(), access)
-        .map(drop)
 }

@@ -19,6 +19,7 @@ use crate::fleet::Declarations;
 use crate::state::State;
 use crate::text;
 
+#[derive(Clone)]
 pub struct Part {
     pub declarations: Declarations,
     pub workspace: String,

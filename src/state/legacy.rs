@@ -8,6 +8,7 @@ use crate::error::{Result, bail};
 use crate::text::{self, Raw};
 
 #[derive(Deserialize)]
+#[serde(remote = "Self")]
 pub struct Module<'a> {
     path: Vec<String>,
     #[serde(borrow, default)]
@@ -17,6 +18,7 @@ pub struct Module<'a> {
 }
 
 #[derive(Deserialize)]
+#[serde(remote = "Self")]
 struct Entry<'a> {
     #[serde(borrow)]
     primary: Option<Object<'a>>,
@@ -32,6 +34,8 @@ struct Object<'a> {
     #[serde(default)]
     tainted: bool,
 }
+
+super::budget::entries!(Module, Entry);
 
 impl Module<'_> {
     pub fn has_resources(&self) -> bool {

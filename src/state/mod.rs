@@ -4,6 +4,7 @@
 //! need costs one scan and no tree.
 
 pub mod address;
+mod budget;
 pub mod encryption;
 pub mod flat;
 mod legacy;
@@ -36,6 +37,7 @@ pub struct State<'a> {
 
 /// A resource as format 4 stores it. The other formats are converted to this.
 #[derive(Deserialize)]
+#[serde(remote = "Self")]
 pub struct Resource<'a> {
     #[serde(borrow, default)]
     pub module: Cow<'a, str>,
@@ -60,7 +62,7 @@ pub enum Mode {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, remote = "Self")]
 pub struct Instance<'a> {
     #[serde(rename = "index_key")]
     pub key: Option<Key>,
@@ -89,12 +91,15 @@ pub struct Instance<'a> {
 }
 
 #[derive(Deserialize)]
+#[serde(remote = "Self")]
 pub struct Output<'a> {
     #[serde(borrow, default)]
     value: Option<Raw<'a>>,
     #[serde(default)]
     pub sensitive: bool,
 }
+
+budget::entries!(Resource, Instance, Output);
 
 impl<'a> State<'a> {
     /// The instances that exist and that Terraform manages: no data source and nothing deposed.

@@ -6,8 +6,9 @@ use serde::de::IgnoredAny;
 
 use super::encryption::Sealed;
 use super::runs::Runs;
-use super::{Output, Resource, State, legacy, show};
+use super::{Output, Resource, State, budget, legacy, show};
 use crate::error::{Error, Kind, Result, bail, error};
+use crate::limits;
 use crate::parallel::cores;
 use crate::text::{self, Raw};
 
@@ -92,7 +93,7 @@ pub fn read(json: &str) -> Result<Content<'_>> {
 }
 
 fn scan(json: &str) -> Result<AnyFormat<'_>> {
-    serde_json::from_str(json).or_else(|fault| {
+    budget::bounded(|| serde_json::from_str(json))?.or_else(|fault| {
         // A newer format may well have another shape, and that is the better explanation.
         refuse_newer(&serde_json::from_str(json).unwrap_or_default())?;
         Err(Error::from(fault))
@@ -103,9 +104,11 @@ fn scan(json: &str) -> Result<AnyFormat<'_>> {
 fn scan_in_parts(json: &str, parts: usize) -> Option<AnyFormat<'_>> {
     let runs = Runs::find(json, parts)?;
     // The state borrows its names and outputs from the outline, which is small and is made once for each read.
-    let mut file: AnyFormat = serde_json::from_str(runs.outline(json).leak()).ok()?;
-    runs.restore(file.resources.as_mut()?)?;
-    Some(file)
+    let mut file = scan(runs.outline(json).leak()).ok()?;
+    let resources = file.resources.as_mut()?;
+    runs.restore(resources)?;
+    let entries: usize = resources.iter().map(|resource| 1 + resource.instances.len()).sum();
+    (entries < limits::STATE_ENTRIES).then_some(file)
 }
 
 fn refuse_newer(header: &Header) -> Result<()> {

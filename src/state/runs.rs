@@ -4,8 +4,10 @@
 //! outline that remains parses with every stub in a list of instances. So no byte goes unchecked.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::{Instance, Resource};
+use super::{Instance, Resource, budget};
+use crate::limits;
 use crate::parallel::{concat, cores, in_parallel};
 
 /// The keys that Terraform and OpenTofu write first in an instance.
@@ -27,7 +29,16 @@ impl<'a> Runs<'a> {
     pub fn find(json: &'a str, parts: usize) -> Option<Self> {
         let bound = |part: usize| json.floor_char_boundary(json.len().div_ceil(parts) * part);
         let mut runs: Vec<Run> = Vec::new();
-        for found in in_parallel(0..parts, cores(), |part| starting_in(json, bound(part)..bound(part + 1))) {
+        let total = AtomicUsize::new(0);
+        // Near the limit, a scan of the whole is left to count exactly.
+        let has_room = || total.load(Ordering::Relaxed) < limits::STATE_ENTRIES / 2;
+        let search = |part| {
+            let found =
+                budget::bounded(|| has_room().then(|| starting_in(json, bound(part)..bound(part + 1)))).ok()???;
+            total.fetch_add(found.iter().map(|run| run.instances.len()).sum(), Ordering::Relaxed);
+            Some(found)
+        };
+        for found in in_parallel(0..parts, cores(), search) {
             // A part may begin inside an instance, and take one of its attributes for another.
             let taken = runs.last().map_or(0, |last| last.span.end);
             runs.extend(found?.into_iter().filter(|run| run.span.start >= taken));

@@ -10,7 +10,7 @@ use super::{Instance, Resource};
 use crate::error::Result;
 use crate::text;
 
-/// Paths from the top of the attributes, with list indexes as text.
+/// Sorted paths from the top of the attributes, with list indexes as text.
 #[derive(Default, Debug)]
 pub struct Marks(Vec<Vec<String>>);
 
@@ -21,6 +21,11 @@ struct Step {
 }
 
 impl Marks {
+    fn new(mut paths: Vec<Vec<String>>) -> Self {
+        paths.sort_unstable();
+        Self(paths)
+    }
+
     /// From a state's `sensitive_attributes`.
     pub fn from_paths(json: &str) -> Result<Self> {
         let name = |step: Step| match step.value.get("value").unwrap_or(&step.value) {
@@ -28,7 +33,7 @@ impl Marks {
             index => index.to_string(),
         };
         let paths: Vec<Vec<Step>> = text::from_json(json)?;
-        Ok(Self(paths.into_iter().map(|path| path.into_iter().map(name).collect()).collect()))
+        Ok(Self::new(paths.into_iter().map(|path| path.into_iter().map(name).collect()).collect()))
     }
 
     /// From the tree `sensitive_values` of `show -json`.
@@ -42,7 +47,7 @@ impl Marks {
                 _ => Vec::new(),
             }
         }
-        Ok(Self(paths(&text::from_json(json)?)))
+        Ok(Self::new(paths(&text::from_json(json)?)))
     }
 
     /// The marks as a state's `sensitive_attributes`.
@@ -53,7 +58,12 @@ impl Marks {
 
     /// Whether any of the value at `path` is sensitive.
     pub fn touches(&self, path: &[&str]) -> bool {
-        self.0.iter().any(|marked| marked.iter().zip(path).all(|(a, b)| a == b))
+        // A mark on the way down or below the end is the first in order from some start of the path.
+        (0..=path.len()).any(|length| {
+            let first =
+                self.0.partition_point(|marked| marked.iter().map(String::as_str).lt(path[..length].iter().copied()));
+            self.0.get(first).is_some_and(|marked| marked.iter().zip(path).all(|(a, b)| a == b))
+        })
     }
 
     /// The attributes with `mask` in place of each sensitive part.

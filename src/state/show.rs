@@ -17,7 +17,7 @@ pub struct Values<'a> {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, remote = "Self")]
 struct Module<'a> {
     address: String,
     #[serde(borrow)]
@@ -27,6 +27,7 @@ struct Module<'a> {
 }
 
 #[derive(Deserialize)]
+#[serde(remote = "Self")]
 struct Entry<'a> {
     #[serde(default)]
     mode: Mode,
@@ -46,6 +47,8 @@ struct Entry<'a> {
     #[serde(default)]
     tainted: bool,
 }
+
+super::budget::entries!(Module, Entry);
 
 pub fn convert(values: Values<'_>) -> State<'_> {
     let mut resources = Vec::new();

@@ -14,6 +14,8 @@ use crate::limits;
 use crate::text::{self, merge};
 
 const EXTENSIONS: [&str; 4] = [".tf", ".tf.json", ".tofu", ".tofu.json"];
+/// No block of Terraform's has more, and each one would nest the tree deeper.
+const MOST_LABELS: usize = 2;
 
 /// A module's files, in the order that Terraform merges them.
 pub fn files(dir: &Path) -> Result<Vec<PathBuf>> {
@@ -78,8 +80,9 @@ fn tree(body: hcl::Body, variables: &Context) -> Value {
         let part = match structure {
             hcl::Structure::Attribute(hcl::Attribute { key, expr }) => json!({key.as_str(): evaluate(expr, variables)}),
             hcl::Structure::Block(block) => {
-                let labels = block.labels.iter().rev().map(hcl::BlockLabel::as_str).chain([block.identifier.as_str()]);
-                labels.fold(tree(block.body, variables), |inner, label| json!({label: inner}))
+                let labels = block.labels.iter().take(MOST_LABELS).map(hcl::BlockLabel::as_str);
+                let keys = labels.rev().chain([block.identifier.as_str()]);
+                keys.fold(tree(block.body, variables), |inner, key| Value::from_iter([(key, inner)]))
             }
         };
         merge(&mut merged, part);

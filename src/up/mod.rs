@@ -22,7 +22,7 @@ use crate::load::{self, Loaded, Needs};
 use crate::process::{self, DeferInterrupts};
 use crate::ssh::Access;
 use crate::target::{Registry, Target};
-use crate::terraform::Driver;
+use crate::terraform::{Driver, code};
 
 /// The part that `up` and `down` share.
 pub struct Change<'a> {
@@ -58,6 +58,12 @@ impl Change<'_> {
     fn lock(&self) -> Result<Lock> {
         if self.project.flags.offline {
             bail!("Terraform cannot work from the last good copy"; "run this without --offline");
+        }
+        let dir = self.project.terraform_dir()?;
+        // A destroy needs no code, only a state.
+        if !self.destroy && code::files(&dir)?.is_empty() && !dir.join("terragrunt.hcl").exists() {
+            bail!("{} has no Terraform code", std::path::absolute(&dir)?.display();
+                "write a main.tf there, or name the folder with `dir` under [terraform] in {}", config::FILE);
         }
         Lock::take(&self.project.private_for_writing("up.lock")?, "`tfleet up` or `tfleet down`")
     }

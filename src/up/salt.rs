@@ -73,6 +73,9 @@ fn judge_salt(returned: &Value, is_state: bool) -> Result<String> {
             one_line(first.get("__id__").unwrap_or(&first["name"])),
             one_line(&first["comment"])
         ),
+        (None, Value::Object(results)) if is_state && results.is_empty() => {
+            Ok("no state applies to it; see top.sls".to_owned())
+        }
         (None, Value::Object(_)) if is_state => Ok(format!(
             "{} changed",
             count(states.iter().filter(|s| s["changes"].as_object().is_some_and(|c| !c.is_empty())).count(), "state")

@@ -118,6 +118,7 @@ fn the_stated_limits_are_the_real_ones() {
     let mib = |bytes: usize| format!("{} MiB", bytes >> 20);
     let real = [
         mib(limits::STATE_BYTES),
+        limits::STATE_ENTRIES.to_string(),
         mib(limits::DOCUMENT_BYTES),
         limits::DOCUMENT_VALUES.to_string(),
         mib(limits::CONFIG_BYTES),

@@ -73,6 +73,31 @@ fn deep_and_exploding_files_are_refused() {
 }
 
 #[test]
+fn a_state_of_very_many_small_entries_is_refused_in_every_format() {
+    let many = |entry: &str, count: usize| vec![entry; count].join(",");
+    let instances = |kind: &str, list: String| {
+        format!(r#"{{"version": 4, "resources": [{{"type": "{kind}", "name": "a", "instances": [{list}]}}]}}"#)
+    };
+    let (past, named) = (8 * limits::STATE_ENTRIES, r#"{"type":"a","name":"a"}"#);
+    for (content, words) in [
+        (instances("a", many("{}", past)), "limit of 1000000"),
+        (instances("a", many(r#"{"index_key":0}"#, past)), "limit of 1000000"),
+        (format!(r#"{{"version": 3, "modules": [{}]}}"#, many(r#"{"path":[]}"#, past)), "limit of 1000000"),
+        (format!(r#"{{"values": {{"root_module": {{"resources": [{}]}}}}}}"#, many(named, past)), "limit of 1000000"),
+        (instances("aws_instance", many("{}", limits::HOSTS + 1)), "limit of 250000 hosts"),
+    ] {
+        Sandbox::new().write("terraform.tfstate", content).run(CAPPED).refuses(&["terraform.tfstate", words]);
+    }
+}
+
+#[test]
+fn a_block_with_very_many_labels_overflows_nothing() {
+    let code = format!("terraform {{\n backend \"local\" {{}}\n other {} {{}}\n}}", "a ".repeat(100_000));
+    let sandbox = Sandbox::with_state(vec![resource("ansible_host.a", json!({"name": "a"}))]);
+    assert_eq!(sandbox.write("main.tf", code).run(CAPPED).ok().words(), "a");
+}
+
+#[test]
 fn costly_targets_are_refused() {
     let doubling = (0..40)
         .map(|n| (format!("d{n}"), json!(format!("N@d{0} or N@d{0}", n + 1))))

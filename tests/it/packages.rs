@@ -48,10 +48,11 @@ fn cargo_installs_from_git_and_from_the_package() {
 fn the_archive_and_the_deb_work_with_their_man_pages_and_completions() {
     let sandbox = Sandbox::with_fleet(json!({"hosts": {"web1": {"groups": ["webs"]}, "db1": {}}}));
     build(&format!("scripts/package {} {}", sandbox.dir.display(), env!("CARGO_BIN_EXE_tfleet")));
-    sandbox
-        .run("sh -c 'mkdir archive && tar -xf *.tar.gz -C archive --strip-components 1 && dpkg-deb -x *.deb deb'")
-        .ok();
-    sandbox.run("sh -c 'dpkg-deb -I *.deb'").ok().says(&["Package: tfleet", "libc6 (>= 2."]);
+    sandbox.run("sh -c 'mkdir archive deb && tar -xf *.tar.gz -C archive --strip-components 1'").ok();
+    // A root of its own has no libc to depend on.
+    let dpkg = "PATH=/usr/sbin:/usr/bin:/sbin:/bin dpkg --root=deb --log=/dev/null --force-not-root --force-depends";
+    sandbox.run(&format!("sh -c '{dpkg} --install *.deb'")).ok();
+    sandbox.run(&format!("{dpkg} --status tfleet")).ok().says(&["install ok installed", "libc6 (>= 2."]);
 
     for prefix in ["archive", "deb/usr"] {
         let binary = sandbox.dir.join(prefix).join("bin/tfleet");

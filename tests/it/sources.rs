@@ -223,6 +223,46 @@ fn files_read_the_same_however_they_were_saved() {
 }
 
 #[test]
+fn a_state_large_enough_to_be_read_in_parts_keeps_its_order_and_its_faults() {
+    let names: Vec<String> = (0..3000).map(|n| format!("host{n}")).collect();
+    let instance = |(n, name)| json!({"index_key": n, "attributes": {"name": name, "unused": "é".repeat(1000)}});
+    let mut hosts = resource("ansible_host.a", json!({}));
+    hosts["instances"] = names.iter().enumerate().map(instance).collect();
+    let (sandbox, whole) = (Sandbox::new(), state(vec![hosts]));
+    assert_eq!(
+        sandbox.write("terraform.tfstate", &whole).run("tfleet --list").ok().json()["all"]["hosts"],
+        json!(names)
+    );
+    let damaged = whole.replace(r#""host2000","unused""#, "\"host2000\",\nunused");
+    sandbox.write("terraform.tfstate", damaged).run("tfleet --list").refuses(&["invalid JSON", "line 2 column 1"]);
+}
+
+#[test]
+fn each_workspace_of_a_glob_gets_its_own_static_inventory() {
+    let sandbox = Sandbox::new();
+    for workspace in ["prod", "stage"] {
+        let host = resource(
+            "ansible_host.a",
+            json!({"name": "web", "vars": {"ansible_host": format!("{workspace}.example")}}),
+        );
+        sandbox.write(&format!("terraform.tfstate.d/{workspace}/terraform.tfstate"), state(vec![host]));
+    }
+    let settings = "sources = ['fleet.yaml', {from = '.', workspace = '*', prefix = '{workspace}-'}]\nansible.static_inventory = true\n";
+    assert_eq!(
+        sandbox.write("fleet.yaml", "hosts: {shared: }").write("tfleet.toml", settings).hosts(""),
+        "prod-web shared stage-web"
+    );
+    let lines = |file: &str| sandbox.read(file).lines().skip(1).collect::<Vec<_>>().join("; ");
+    assert_eq!(lines("ansible/inventory/prod"), "shared; prod-web ansible_host=prod.example");
+    assert_eq!(lines("ansible/inventory/stage"), "shared; stage-web ansible_host=stage.example");
+
+    // Shared secrets are in the file too, whatever the fleet holds.
+    sandbox.append("tfleet.toml", "ansible.static_inventory_path = 'whole'\nshare = [{sensitive = true}]").hosts("");
+    assert!(lines("whole").starts_with("shared; prod-web ansible_host=prod.example; stage-web"));
+    assert_eq!(sandbox.mode("whole"), 0o600);
+}
+
+#[test]
 fn the_project_is_found_from_below_and_flags_have_variables() {
     let sandbox = Sandbox::with_fleet(json!({"hosts": {"a": {}}}));
     sandbox.write("deep/er/other.yaml", "hosts: {b: {address: 192.0.2.2, user: ops, groups: [x, z]}}");

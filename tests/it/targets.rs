@@ -82,6 +82,16 @@ fn a_bad_target_is_an_error_that_points_at_the_token() {
 }
 
 #[test]
+fn a_bare_target_that_matches_nothing_says_what_may_be_meant() {
+    let sandbox = Sandbox::with_fleet(json!({"hosts": {"alpha": {"groups": ["front", "prod"]}}}));
+    for (target, hint) in
+        [("front", "`N@front`"), ("front:&prod", "--pattern"), ("alpah", "`alpha`"), ("x", "`tfleet hosts`")]
+    {
+        sandbox.run(&format!("tfleet hosts '{target}'")).exits(1).says(&[hint]);
+    }
+}
+
+#[test]
 fn explain_gives_each_terms_verdict_and_value() {
     let run = fleet().run("tfleet explain web2 --target 'G@os:Debian and not (N@edge or I@env:stage)'").ok();
     let expected = r#"yes  compound G@os:Debian and not (N@edge or I@env:stage)

@@ -121,13 +121,20 @@ fn bad_luck_ends_in_a_report_and_the_next_up_finishes_the_work() {
 }
 
 #[test]
+fn up_in_a_folder_without_code_says_so_and_leaves_nothing() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    sandbox.run("tfleet up").refuses(&["no Terraform code"]);
+    assert!(!sandbox.exists(".tfleet"));
+}
+
+#[test]
 fn a_host_that_fails_in_salt_or_ansible_fails_up() {
     let mut sandbox = Sandbox::with(TERRAFORM);
     sandbox.set("ANSIBLE_SSH_ARGS", "-C").install("salt-3006/bin/salt-ssh").install_ansible();
     let machines = Machines::new(&sandbox);
     declare(&sandbox, &machines, 3);
     let _running = [2, 3, 4].map(|number| machines.start(number));
-    sandbox.write("srv/salt/top.sls", "base: {web0: [good], web1: [good], web2: [bad]}");
+    sandbox.write("srv/salt/top.sls", "base: {web1: [good], web2: [bad]}");
     sandbox.write("srv/salt/good.sls", "fine: test.nop").write("srv/salt/bad.sls", "doomed: test.fail_without_changes");
     sandbox.write(
         "site.yml",
@@ -136,7 +143,7 @@ fn a_host_that_fails_in_salt_or_ansible_fails_up() {
     sandbox.run("tfleet init --salt --ansible").ok();
     let failures =
         ["FAILED web2: salt: 1 state failed: doomed", "FAILED web1: ansible: 1 task failed", "1 ok, 2 failed"];
-    sandbox.run("tfleet up --yes").exits(1).says(&failures);
+    sandbox.run("tfleet up --yes").exits(1).says(&failures).says(&["web0: salt: no state applies"]);
     sandbox.script("../bin/quiet", "exit 0").link(&sandbox.outside("bin/quiet"), "salt-ssh");
     sandbox.run("tfleet up web0").exits(1).says(&["salt-ssh gave no result"]);
 }

@@ -12,6 +12,7 @@ use crate::config::settings::AddressKind;
 use crate::declare::identity;
 use crate::error::Result;
 use crate::fleet::{Entry, Field, Host, MASK, Origin};
+use crate::limits;
 use crate::state::{Instance, Resource, address};
 
 /// Below a declaration, so that a declared host of the same name wins.
@@ -118,10 +119,13 @@ impl<'a> Machine<'a> {
         let facts = facts.into_iter().filter(|(_, value)| !value.is_null());
         host.facts.extend(facts.map(|(key, value)| Entry::new(key, value, &origin, PRIORITY)));
 
-        let modules = address::module_steps(module).into_iter().scan("module".to_owned(), |path, step| {
-            *path += &format!("_{}", step.name);
-            Some(path.clone())
-        });
+        let modules = address::module_steps(module).into_iter().take(limits::GROUP_DEPTH).scan(
+            "module".to_owned(),
+            |path, step| {
+                *path += &format!("_{}", step.name);
+                Some(path.clone())
+            },
+        );
         let tags = self.tags.iter().filter(|(_, value)| *value != MASK).map(|(key, value)| match path::text(value) {
             Some(value) => format!("tag_{key}_{value}"),
             None => format!("tag_{key}"),

@@ -15,6 +15,7 @@ pub use self::table::{MachineType, Table};
 use crate::config::settings::{AddressKind, Discovery};
 use crate::error::{At, Result};
 use crate::fleet::{self, Host};
+use crate::limits;
 use crate::parallel::in_batches;
 use crate::state::{Resource, State};
 
@@ -43,7 +44,10 @@ pub fn machines<'a>(state: &'a State<'a>, table: &Table) -> Result<Vec<Machine<'
             index.entry((kind, key, value)).or_default().push(attributes);
         }
     }
-    let typed = state.managed().filter(|(resource, _)| table.types.contains_key(&*resource.kind));
+    let typed = Vec::from_iter(state.managed().filter(|(resource, _)| table.types.contains_key(&*resource.kind)));
+    if typed.len() > limits::HOSTS {
+        return Err(limits::too_many_hosts());
+    }
     in_batches(typed, |(resource, instance)| {
         let read = || Machine::read(resource, instance, needed[&*resource.kind].read(instance)?, table, &index);
         read().map_err(|error| error.at(resource.address(instance.key.as_ref())))
