@@ -73,7 +73,8 @@ impl Lock {
             Err(TryLockError::Error(error)) => return Err(error).at(path.display()),
             Err(TryLockError::WouldBlock) => {
                 let holder = fs_err::read_to_string(path)?;
-                bail!("another {activity} is running in this project (process {holder})"; "wait for it to end, then run this again")
+                bail!("another {activity} is running in this project (process {holder})";
+                    "wait for it to end, then run this again")
             }
         }
         lock.0.set_len(0)?;

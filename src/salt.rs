@@ -34,7 +34,8 @@ impl Serialize for RosterEntry<'_> {
     }
 }
 
-/// The roster of the hosts that can be reached. With `known_hosts`, each entry checks its key against the project's list.
+/// The roster of the hosts that can be reached.
+/// With `known_hosts`, each entry checks its key against the project's list.
 pub fn roster<'a>(access: Access, hosts: &[&'a Host], known_hosts: bool) -> Result<Vec<(&'a str, RosterEntry<'a>)>> {
     in_batches(hosts.iter().filter(|host| host.is_reachable()), |&host| {
         Ok((&*host.name, roster_entry(access, host, known_hosts).at(format_args!("host `{}`", host.name))?))

@@ -44,16 +44,11 @@ impl Local {
 
     pub fn workspaces(&self) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        for entry in self
-            .workspace_dir
-            .is_dir()
-            .then(|| fs_err::read_dir(&self.workspace_dir))
-            .transpose()?
-            .into_iter()
-            .flatten()
-        {
-            let entry = entry?;
-            names.extend(entry.file_name().into_string().ok().filter(|_| entry.path().is_dir()));
+        if self.workspace_dir.is_dir() {
+            for entry in fs_err::read_dir(&self.workspace_dir)? {
+                let entry = entry?;
+                names.extend(entry.file_name().into_string().ok().filter(|_| entry.path().is_dir()));
+            }
         }
         Ok(with_default(names))
     }

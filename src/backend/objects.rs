@@ -147,7 +147,8 @@ impl From<object_store::Error> for Error {
             _ if causes(&fault).any(|cause| cause.is::<HttpError>()) => net::transport_error(&fault),
             // The body of a refusal can quote the signed request.
             _ => {
-                error!("{}", said.split('<').next().unwrap_or_default().trim_end(); "check the backend's settings and credentials")
+                error!("{}", said.split('<').next().unwrap_or_default().trim_end();
+                    "check the backend's settings and credentials")
             }
         }
     }

@@ -25,11 +25,11 @@ use super::{Opened, Unsupported};
 use crate::config::settings::parse_duration;
 use crate::error::{Error, Result, causes, error};
 
-const SETTINGS: &str = "bucket key region workspace_key_prefix endpoint endpoints.s3 sts_endpoint endpoints.sts sts_region
-    force_path_style use_path_style access_key secret_key token profile shared_credentials_file shared_credentials_files
-    shared_config_files sse_customer_key custom_ca_bundle insecure role_arn session_name external_id assume_role_policy
-    assume_role_duration_seconds assume_role.role_arn assume_role.session_name assume_role.external_id assume_role.policy
-    assume_role.duration";
+const SETTINGS: &str = "bucket key region workspace_key_prefix endpoint endpoints.s3 sts_endpoint endpoints.sts
+    sts_region force_path_style use_path_style access_key secret_key token profile shared_credentials_file
+    shared_credentials_files shared_config_files sse_customer_key custom_ca_bundle insecure role_arn session_name
+    external_id assume_role_policy assume_role_duration_seconds assume_role.role_arn assume_role.session_name
+    assume_role.external_id assume_role.policy assume_role.duration";
 /// These bear only on writing, locking, or checks that we do not make.
 const HARMLESS: &str = "encrypt acl kms_key_id state_tags lock_tags dynamodb_table dynamodb_endpoint endpoints.dynamodb
     iam_endpoint endpoints.iam use_lockfile skip_credentials_validation skip_metadata_api_check skip_region_validation

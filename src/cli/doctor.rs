@@ -41,46 +41,27 @@ pub fn run(project: &Project) -> Result<()> {
     let has_code = !code::files(&dir)?.is_empty();
     if has_code {
         let driver = Driver::of(project);
-        check(
-            "terraform",
-            driver
-                .as_ref()
-                .map(|d| format!("{} {}", d.program.path.display(), d.program.version))
-                .map_err(Clone::clone),
-        )?;
+        let found =
+            driver.as_ref().map(|Driver { program, .. }| format!("{} {}", program.path.display(), program.version));
+        check("terraform", found.map_err(Clone::clone))?;
         check("providers", providers(&dir, driver.ok().map(|driver| driver.program.version)))?;
     }
     if has_salt || has_ansible || install::folder_plugins(&dir).join(NAMESPACE).exists() {
-        check(
-            "tfleet",
-            version(
-                Path::new(text::env("TFLEET_BIN").as_deref().unwrap_or("tfleet")),
-                &["--version"],
-                "put tfleet on PATH, or set TFLEET_BIN",
-            ),
-        )?;
+        let program = text::env("TFLEET_BIN").unwrap_or_else(|| "tfleet".to_owned());
+        check("tfleet", version(program, &["--version"], "put tfleet on PATH, or set TFLEET_BIN"))?;
     }
-    check("ssh", version(Path::new("ssh"), &["-V"], "install OpenSSH's client"))?;
+    check("ssh", version("ssh", &["-V"], "install OpenSSH's client"))?;
     if has_salt {
-        check("salt-ssh", version(Path::new("salt-ssh"), &["--version"], "install Salt: pip install salt"))?;
+        check("salt-ssh", version("salt-ssh", &["--version"], "install Salt: pip install salt"))?;
         check("Salt's adapters", adapters(project, &init::salt::ADAPTERS, "--salt"))?;
     }
     if has_ansible {
-        check(
-            "ansible",
-            version(Path::new("ansible-playbook"), &["--version"], "install Ansible: pip install ansible-core"),
-        )?;
+        check("ansible", version("ansible-playbook", &["--version"], "install Ansible: pip install ansible-core"))?;
         check("Ansible's adapter", adapters(project, &[init::ansible::SCRIPT], "--ansible"))?;
     }
     if init::is_puppet_wired(project) {
-        check(
-            "puppet",
-            version(
-                &puppet::ruby(project),
-                &["-rpuppet/version", "-e", "puts Puppet.version"],
-                "install Puppet 7 or later, or OpenVox",
-            ),
-        )?;
+        let arguments = ["-rpuppet/version", "-e", "puts Puppet.version"];
+        check("puppet", version(puppet::ruby(project), &arguments, "install Puppet 7 or later, or OpenVox"))?;
     }
 
     // The backend itself must answer, so no copy may stand in for it.
@@ -106,7 +87,8 @@ pub fn run(project: &Project) -> Result<()> {
     if faults == 0 { Ok(()) } else { Err(error!("found {}", count(faults, "fault")).kind(Kind::Negative)) }
 }
 
-fn version(program: &Path, arguments: &[&str], fix: &str) -> Result<String> {
+fn version(program: impl AsRef<Path>, arguments: &[&str], fix: &str) -> Result<String> {
+    let program = program.as_ref();
     let mut command = Command::new(program);
     command.args(arguments);
     let finished = Job::new(command).timeout(PATIENCE).run().map_err(|error| error.hint(fix))?;
@@ -136,7 +118,8 @@ fn providers(dir: &Path, terraform: Option<Version>) -> Result<String> {
     }
     let folders = [install::folder_plugins(dir), install::user_plugins()];
     if let Some(name) = used.iter().find(|name| !folders.iter().any(|plugins| install::is_installed(plugins, name))) {
-        bail!("`{name}` is not installed, or its launcher was changed"; "run `tfleet provider install`, then `terraform init`");
+        bail!("`{name}` is not installed, or its launcher was changed";
+            "run `tfleet provider install`, then `terraform init`");
     }
     let installation = &code::cli_config()?["provider_installation"];
     if !installation.is_null() && installation["filesystem_mirror"].is_null() {
@@ -164,16 +147,13 @@ fn addresses(loaded: &Loaded) -> Result<String> {
         by_endpoint.entry((endpoint, host.text(crate::fleet::Field::Jump))).or_default().push(&host.name);
     }
     let shared = by_endpoint.iter().filter(|(_, names)| names.len() > 1);
-    match shared
-        .map(|((endpoint, _), names)| format!("{} share {endpoint}", names.join(" and ")))
-        .collect::<Vec<_>>()
-        .as_slice()
-    {
-        [] => Ok("no two hosts share one".to_owned()),
-        shared => {
-            bail!("duplicate address: {}", shared.join("; "); "correct the declarations, or run `tfleet state refresh` if one is stale")
-        }
+    let shared: Vec<_> =
+        shared.map(|((endpoint, _), names)| format!("{} share {endpoint}", names.join(" and "))).collect();
+    if !shared.is_empty() {
+        bail!("duplicate address: {}", shared.join("; ");
+            "correct the declarations, or run `tfleet state refresh` if one is stale");
     }
+    Ok("no two hosts share one".to_owned())
 }
 
 fn key_files(access: Access) -> Vec<Result<String>> {
@@ -182,7 +162,8 @@ fn key_files(access: Access) -> Vec<Result<String>> {
     let check = |file: std::path::PathBuf| match file.metadata().map(|metadata| metadata.permissions().mode() & 0o777) {
         Err(fault) => bail!("{}: {fault}", file.display(); "put the key there, or correct the host's identity file"),
         Ok(mode) if mode & 0o077 != 0 => {
-            bail!("{} has mode {mode:o}, and ssh refuses a key that others can read", file.display(); "chmod 600 {}", file.display())
+            bail!("{} has mode {mode:o}, and ssh refuses a key that others can read", file.display();
+                "chmod 600 {}", file.display())
         }
         Ok(_) => Ok(file.display().to_string()),
     };
@@ -192,7 +173,8 @@ fn key_files(access: Access) -> Vec<Result<String>> {
 fn login(access: Access, host: &Host) -> Result<()> {
     let finished = Job::new(access.command(host, "exit 0")?).timeout(PATIENCE).run()?;
     if !finished.success() {
-        bail!("{}: {}", host.name, ssh::complaint(host, &finished); "check its address, port, user and key: `tfleet explain {}`", host.name);
+        bail!("{}: {}", host.name, ssh::complaint(host, &finished);
+            "check its address, port, user and key: `tfleet explain {}`", host.name);
     }
     Ok(())
 }

@@ -16,10 +16,11 @@ use crate::text;
 
 /// The attributes that it takes an address from, in its order. Playbooks know their hosts by these addresses.
 const ADDRESS_KEYS: &str = "ipv4_address public_ip public_ipv6 ipaddress primary_ip ip_address private_ip
-    network_interface.0.ipv4_address default_ip_address access_ip_v4 floating_ip network_interface.0.access_config.0.nat_ip
-    network_interface.0.access_config.0.assigned_nat_ip network_interface.0.address ipv4_address_private networks.0.ip4address
-    primaryip network_interface.0.addresses.0 network.0.address nic_list.0.ip_endpoint_list.0.ip
-    network_interface.0.nat_ip_address network_interface.0.ip_address default_ipv4_address ssh_host";
+    network_interface.0.ipv4_address default_ip_address access_ip_v4 floating_ip
+    network_interface.0.access_config.0.nat_ip network_interface.0.access_config.0.assigned_nat_ip
+    network_interface.0.address ipv4_address_private networks.0.ip4address primaryip network_interface.0.addresses.0
+    network.0.address nic_list.0.ip_endpoint_list.0.ip network_interface.0.nat_ip_address network_interface.0.ip_address
+    default_ipv4_address ssh_host";
 
 #[derive(Default)]
 pub struct Inventory {

@@ -6,6 +6,8 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use clap::builder::BoolishValueParser;
+
 pub use self::settings::{Settings, Source};
 use crate::error::{At, Error, Result, bail, error};
 use crate::files::{self, Access};
@@ -36,10 +38,12 @@ pub struct Flags {
     #[arg(long, global = true, env = "TFLEET_WORKSPACE", hide_env_values = true, value_name = "NAME")]
     pub workspace: Option<String>,
     /// Add cloud machines beside the declared hosts
-    #[arg(long, global = true, env = "TFLEET_DISCOVER", hide_env_values = true, value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, global = true, env = "TFLEET_DISCOVER", hide_env_values = true)]
+    #[arg(value_parser = BoolishValueParser::new())]
     pub discover: bool,
     /// Use the last good copy of each remote state
-    #[arg(long, global = true, env = "TFLEET_OFFLINE", hide_env_values = true, value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, global = true, env = "TFLEET_OFFLINE", hide_env_values = true)]
+    #[arg(value_parser = BoolishValueParser::new())]
     pub offline: bool,
 }
 
@@ -131,7 +135,8 @@ impl Project {
             [only] => Ok(only.clone()),
             several if several.is_empty() || several.contains(&self.path(".")) => Ok(self.path(".")),
             _ => {
-                bail!("several sources are Terraform folders"; "name the one to run in with `dir` under [terraform] in {FILE}")
+                bail!("several sources are Terraform folders";
+                    "name the one to run in with `dir` under [terraform] in {FILE}")
             }
         }
     }

@@ -103,9 +103,12 @@ pub fn json_schema() -> Value {
         let keys = || entry_type(section).document_keys();
         let properties: Map<_, _> = keys().map(|key| (key.name.to_owned(), key_schema(key))).collect();
         let required: Vec<_> = keys().filter(|key| key.required).map(|key| key.name).collect();
-        json!({"type": ["object", "null"], "properties": properties, "required": required, "additionalProperties": false})
+        json!({
+            "type": ["object", "null"], "properties": properties, "required": required, "additionalProperties": false,
+        })
     };
     let by_name = |doc, entry| json!({"description": doc, "type": ["object", "null"], "additionalProperties": entry});
+    let nodegroup = json!({"type": ["string", "array"], "items": {"type": "string"}});
     json!({
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "tfleet fleet document",
@@ -114,8 +117,12 @@ pub fn json_schema() -> Value {
             "$schema": {"type": "string"},
             "hosts": by_name("Hosts by name.", entry("hosts")),
             "groups": by_name("Groups by name.", entry("groups")),
-            "nodegroups": by_name("Each a target or a list of names.", json!({"type": ["string", "array"], "items": {"type": "string"}})),
-            "exports": {"description": "Resources that Puppet nodes can collect.", "type": ["array", "null"], "items": entry("exports")},
+            "nodegroups": by_name("Each a target or a list of names.", nodegroup),
+            "exports": {
+                "description": "Resources that Puppet nodes can collect.",
+                "type": ["array", "null"],
+                "items": entry("exports"),
+            },
         },
         "additionalProperties": false,
     })

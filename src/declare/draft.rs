@@ -28,22 +28,20 @@ pub struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub fn new(schema: &'a ResourceType, origin: &'a Origin) -> Self {
-        let (name, links, connection, roster, facts, vars, key, value, export_type, export_host) = Default::default();
-        let priority = schema.default_priority;
         Self {
             schema,
             origin,
-            name,
-            priority,
-            links,
-            connection,
-            roster,
-            facts,
-            vars,
-            key,
-            value,
-            export_type,
-            export_host,
+            name: None,
+            priority: schema.default_priority,
+            links: Vec::new(),
+            connection: Vec::new(),
+            roster: Vec::new(),
+            facts: Vec::new(),
+            vars: Vec::new(),
+            key: None,
+            value: None,
+            export_type: None,
+            export_host: None,
         }
     }
 

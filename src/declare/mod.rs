@@ -1,5 +1,6 @@
 //! Turns resources, outputs and documents into declarations of hosts, groups and exports.
 
+mod check;
 pub mod cloud;
 pub mod document;
 mod draft;

@@ -121,7 +121,8 @@ fn port(value: &Value) -> Result<u16> {
 /// An address is written into command lines by all three tools, so it may hold only what addresses hold.
 pub fn check_address(address: &str) -> Result<()> {
     if address.starts_with('-') {
-        bail!("the address {address:?} starts with `-`, which ssh would take for an option"; "give an IP address or a DNS name");
+        bail!("the address {address:?} starts with `-`, which ssh would take for an option";
+            "give an IP address or a DNS name");
     }
     if let Some(odd) = address.chars().find(|&c| !c.is_alphanumeric() && !".:-_%[]".contains(c)) {
         bail!("the address {address:?} holds {odd:?}"; "give an IP address or a DNS name, and nothing else");

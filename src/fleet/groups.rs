@@ -85,7 +85,8 @@ impl Ancestry {
         for (parent, group) in groups.values().enumerate() {
             for link in &group.children {
                 if &*link.group == ALL {
-                    bail!("{}: `all` holds every group, so as a child of `{}` it makes a cycle", link.origin, group.name; "remove it");
+                    bail!("{}: `all` holds every group, so as a child of `{}` it makes a cycle", link.origin, group.name;
+                        "remove it");
                 }
                 ancestry.parents[groups.get_index_of(&link.group).expect("children were created")].push(parent);
             }
@@ -111,7 +112,8 @@ impl Ancestry {
             }
         }
         if depth.max(path.len()) > limits::GROUP_DEPTH {
-            bail!("groups nest deeper than the limit of {} at `{}`", limits::GROUP_DEPTH, groups[group].name; "flatten them");
+            bail!("groups nest deeper than the limit of {} at `{}`", limits::GROUP_DEPTH, groups[group].name;
+                "flatten them");
         }
         path.pop();
         self.depths[group] = Some(depth);

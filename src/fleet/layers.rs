@@ -65,6 +65,10 @@ impl Entry {
         self.sensitivity != Sensitivity::Public
     }
 
+    pub fn to_map<'a>(entries: impl IntoIterator<Item = &'a Self>) -> Map<String, Value> {
+        entries.into_iter().map(|entry| (entry.key.to_string(), entry.value.clone())).collect()
+    }
+
     /// The value for a person to read.
     pub fn shown(&self, reveal: bool) -> Value {
         if self.is_sensitive() && !reveal { MASK.into() } else { self.value.clone() }
@@ -117,12 +121,6 @@ impl Layers {
 
     pub fn to_map(&self) -> Map<String, Value> {
         Entry::to_map(self.winners())
-    }
-}
-
-impl Entry {
-    pub fn to_map<'a>(entries: impl IntoIterator<Item = &'a Self>) -> Map<String, Value> {
-        entries.into_iter().map(|entry| (entry.key.to_string(), entry.value.clone())).collect()
     }
 }
 

@@ -112,7 +112,8 @@ impl Fleet {
         }
         for (name, nodegroup) in source.nodegroups {
             if let Some(known) = self.nodegroups.get(&name).filter(|known| known.members != nodegroup.members) {
-                bail!("nodegroup `{name}` has one meaning in {} and another in {}", known.origin, nodegroup.origin; "keep one");
+                bail!("nodegroup `{name}` has one meaning in {} and another in {}", known.origin, nodegroup.origin;
+                    "keep one");
             }
             self.nodegroups.insert(name, nodegroup);
         }

@@ -17,7 +17,9 @@ pub(super) fn wire(edits: &mut Edits) -> Result<()> {
     edits.edit("ansible.cfg", |config| {
         let listed = |ours: &'static str| {
             move |old: Option<&str>| match old.filter(|old| !old.is_empty()) {
-                Some(old) if old.split(',').any(|item| item.trim().rsplit(['/', '.']).next() == Some(ours)) => old.to_owned(),
+                Some(old) if old.split(',').any(|item| item.trim().rsplit(['/', '.']).next() == Some(ours)) => {
+                    old.to_owned()
+                }
                 Some(old) => format!("{old}, {ours}"),
                 None => ours.to_owned(),
             }
@@ -29,7 +31,10 @@ pub(super) fn wire(edits: &mut Edits) -> Result<()> {
         // Otherwise a failing inventory is only a warning, and the play runs on no hosts with exit 0.
         config = set(&config, "inventory", "any_unparsed_is_failed", |old| old.unwrap_or("true").to_owned());
         // In ssh the first value of an option wins, so the user's own stay in force.
-        let trust = format!("-o UserKnownHostsFile={PRIVATE_DIR}/known_hosts -o StrictHostKeyChecking=accept-new -o HashKnownHosts=no -o UpdateHostKeys=no");
+        let trust = format!(
+            "-o UserKnownHostsFile={PRIVATE_DIR}/known_hosts -o StrictHostKeyChecking=accept-new \
+            -o HashKnownHosts=no -o UpdateHostKeys=no"
+        );
         Ok(set(&config, "ssh_connection", "ssh_common_args", |old| match old {
             Some(old) if old.contains("UserKnownHostsFile") => old.to_owned(),
             old => format!("{} {trust}", old.unwrap_or_default()).trim_start().to_owned(),

@@ -122,7 +122,8 @@ fn wire_providers(edits: &mut Edits, dir: &Path, tools: &Tools) -> Result<()> {
         driver.as_ref().map_or_else(|error| error.kind == Kind::TooOld, |d| d.program.version < OLDEST_TERRAFORM);
     if is_too_old {
         log::info!(
-            "the providers need Terraform {OLDEST_TERRAFORM} or later, so they were left out; `output \"tfleet\"` declares hosts without them"
+            "the providers need Terraform {OLDEST_TERRAFORM} or later, so they were left out; \
+            `output \"tfleet\"` declares hosts without them"
         );
         return Ok(());
     }
@@ -136,7 +137,7 @@ fn wire_providers(edits: &mut Edits, dir: &Path, tools: &Tools) -> Result<()> {
     let was_in_use = [code::data_dir(dir), dir.join("terraform.tfstate"), dir.join(".terraform.lock.hcl")]
         .iter()
         .any(|path| path.exists());
-    let needs_no_download = code::needs_only_our_providers(dir)?;
+    let needs_no_download = provider::needs_no_download(dir)?;
     if !changed.is_empty() {
         match driver.ok().filter(|_| was_in_use || needs_no_download).map(|driver| driver.install_providers()) {
             Some(Ok(())) => {}

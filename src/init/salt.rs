@@ -36,7 +36,8 @@ pub(super) fn wire(edits: &mut Edits) -> Result<()> {
         if options == old { Ok(saltfile) } else { set(&saltfile, "salt-ssh", options) }
     })?;
     if !edits.project.absolute(&config_dir).starts_with(&edits.project.dir) || config_dir.starts_with("..") {
-        bail!("the Saltfile's config_dir, {}, is outside the project", config_dir.display(); "remove it, or point it into the project");
+        bail!("the Saltfile's config_dir, {}, is outside the project", config_dir.display();
+            "remove it, or point it into the project");
     }
     let project = edits.project;
     edits.edit(config_dir.join("master"), |master| wire_master(project, master))?;
@@ -53,7 +54,8 @@ pub(super) fn wire(edits: &mut Edits) -> Result<()> {
 
 fn wire_master(project: &Project, mut master: String) -> Result<String> {
     let old = parse(&master)?;
-    let root = |usual: &[&'static str]| json!({"base": [usual.iter().find(|dir| project.dir.join(dir).join("top.sls").exists()).unwrap_or(&usual[0])]});
+    let has_top_file = |dir: &&&str| project.dir.join(dir).join("top.sls").exists();
+    let root = |usual: &[&str]| json!({"base": [usual.iter().find(has_top_file).unwrap_or(&usual[0])]});
     // Salt's cache, logs and key go where version control does not see them.
     let unless_set = [
         ("root_dir", json!(Path::new(PRIVATE_DIR).join("salt"))),

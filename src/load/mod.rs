@@ -4,6 +4,7 @@ mod content;
 mod naming;
 mod open;
 mod place;
+mod pull;
 mod reader;
 mod remembered;
 mod rules;

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::place::{Pull, Store};
+use super::place::Store;
+use super::pull::Pull;
 use super::reader::Reader;
 use crate::backend::Reply;
 use crate::error::{At, Result, bail, error};
@@ -75,13 +76,16 @@ impl Reader<'_> {
                 };
             }
             (true, _) => {
-                error!("the state is encrypted with keys that only OpenTofu can get ({providers})"; "name its folder as the source, without --offline")
+                error!("the state is encrypted with keys that only OpenTofu can get ({providers})";
+                    "name its folder as the source, without --offline")
             }
             _ if keys.is_configured() => {
-                error!("the state is encrypted, and no configured passphrase opens it"; "check the passphrase and the name of {providers}")
+                error!("the state is encrypted, and no configured passphrase opens it";
+                    "check the passphrase and the name of {providers}")
             }
             _ => {
-                error!("the state is encrypted ({providers})"; "set TF_ENCRYPTION, or read it from the folder that has the `encryption` block")
+                error!("the state is encrypted ({providers})";
+                    "set TF_ENCRYPTION, or read it from the folder that has the `encryption` block")
             }
         };
         Err(error.at(&self.label))

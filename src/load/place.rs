@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::pull::Pull;
 use crate::backend::definition::{Definition, scrub};
 use crate::backend::local::{self, Local};
 use crate::backend::{self, DEFAULT_WORKSPACE, Remote, Reply, Unsupported, net};
 use crate::config::{Project, Source};
 use crate::error::{At, Error, Kind, Result, bail, error};
-use crate::terraform::{Driver, code, keys::Keys};
+use crate::terraform::{code, keys::Keys};
 use crate::{limits, text};
 
 pub struct Place {
@@ -28,15 +29,6 @@ pub enum Store {
     Terraform(Pull),
 }
 
-/// A backend that only `state pull` reads.
-pub struct Pull {
-    dir: PathBuf,
-    why: String,
-    /// Tells this backend's copies from those of one that the folder had before.
-    settings: String,
-    secrets: Vec<String>,
-}
-
 impl Place {
     pub fn open(project: &Project, source: &Source) -> Result<Self> {
         let timeout = project.settings.backend.timeout.map_or(net::DEFAULT_TIMEOUT, |span| span.0);
@@ -46,7 +38,8 @@ impl Place {
         } else if !source.is_path() && !source.from.starts_with("file://") {
             let (definition, pinned) = backend::url::parse(&source.from)?;
             let remote = Remote::open(&definition, timeout).map_err(|Unsupported(why)| {
-                error!("this {} backend cannot be read from a URL: {why}", definition.kind; "correct the URL, or name the Terraform folder instead")
+                error!("this {} backend cannot be read from a URL: {why}", definition.kind;
+                    "correct the URL, or name the Terraform folder instead")
             });
             (Store::Remote(remote.at(scrub(&source.from, &[]))?), None, pinned)
         } else if path.is_dir() {
@@ -66,13 +59,7 @@ impl Place {
             "local" => Local::open(&definition).map(Store::Local),
             _ => Remote::open(&definition, timeout).map(Store::Remote),
         };
-        Ok(store.unwrap_or_else(|Unsupported(why)| {
-            let pull = Pull::new(
-                dir,
-                format!("its `{}` backend is read through `state pull`, because {why}", definition.kind),
-            );
-            Store::Terraform(Pull { settings: definition.fingerprint(), secrets: definition.likely_secrets(), ..pull })
-        }))
+        Ok(store.unwrap_or_else(|Unsupported(why)| Store::Terraform(Pull::of_backend(dir, &definition, &why))))
     }
 
     /// The source's own workspace, then `--workspace`, then `TF_WORKSPACE`, then the selected one.
@@ -109,7 +96,8 @@ impl Place {
         }
     }
 
-    /// What tells this place's copies from all others, if it has copies. `state pull` decrypts, so what it decrypted has none.
+    /// What tells this place's copies from all others, if it has copies.
+    /// `state pull` decrypts, so what it decrypted has none.
     pub fn copy_name(&self) -> Result<Option<String>> {
         Ok(match &self.store {
             Store::Remote(remote) => Some(remote.location()),
@@ -149,7 +137,7 @@ impl Place {
             }
             Store::Local(local) => local.workspaces(),
             Store::Remote(remote) => remote.workspaces().at(self.location()),
-            Store::Terraform(pull) => pull.run(project, None, |driver| driver.workspaces(self.timeout)),
+            Store::Terraform(pull) => pull.workspaces(project, self.timeout),
         }
     }
 
@@ -163,15 +151,13 @@ impl Place {
             Ok(known) if !exists(&known) => unknown_workspace(workspace, &known)
                 .at(self.dir.as_ref().map_or_else(|| self.location(), |dir| dir.display().to_string())),
             known => {
-                let others = known
-                    .unwrap_or_default()
-                    .into_iter()
-                    .filter(|name| name != workspace)
-                    .collect::<Vec<_>>()
-                    .join(", ");
-                let others =
-                    if others.is_empty() { others } else { format!(", or a workspace with --workspace: {others}") };
-                error!("no state found at {}", self.label(workspace); "run `terraform apply` first, or name a source with --from{others}").kind(Kind::NoState)
+                let mut others = known.unwrap_or_default();
+                others.retain(|name| name != workspace);
+                let mut hint = "run `terraform apply` first, or name a source with --from".to_owned();
+                if !others.is_empty() {
+                    hint += &format!(", or a workspace with --workspace: {}", others.join(", "));
+                }
+                error!("no state found at {}", self.label(workspace)).hint(hint).kind(Kind::NoState)
             }
         }
     }
@@ -179,39 +165,4 @@ impl Place {
 
 pub fn unknown_workspace(name: &str, known: &[String]) -> Error {
     error!("there is no workspace `{name}`"; "the workspaces are: {}", known.join(", "))
-}
-
-impl Pull {
-    pub fn new(dir: &Path, why: String) -> Self {
-        Self { dir: dir.to_owned(), why, settings: String::new(), secrets: Vec::new() }
-    }
-
-    fn run<T>(&self, project: &Project, workspace: Option<&str>, ask: impl Fn(&Driver) -> Result<T>) -> Result<T> {
-        let answer = Driver::new(project, &self.dir, workspace.map(str::to_owned)).and_then(|driver| ask(&driver));
-        answer.map_err(|error| Error {
-            message: format!("{}: {}, and {}", self.dir.display(), self.why, scrub(&error.message, &self.secrets)),
-            hint: error.hint.or_else(|| {
-                Some("see that `terraform init` and `terraform state pull` work in that folder".to_owned())
-            }),
-            kind: error.kind,
-        })
-    }
-
-    pub fn fetch(&self, project: &Project, workspace: &str, timeout: Duration) -> Result<Reply> {
-        // Some backends create a workspace that is asked for, and reading must change nothing.
-        if workspace != DEFAULT_WORKSPACE
-            && !self.run(project, None, |driver| driver.workspaces(timeout))?.iter().any(|name| name == workspace)
-        {
-            return Ok(Reply::Missing);
-        }
-        let bytes = self.run(project, Some(workspace), |driver| driver.pull(Some(timeout)))?;
-        // For a backend with no state, Terraform prints nothing, or one that has never been saved.
-        let is_unsaved = bytes.len() < 1024
-            && serde_json::from_slice::<serde_json::Value>(&bytes).is_ok_and(|state| state["lineage"] == "");
-        Ok(if bytes.trim_ascii().is_empty() || is_unsaved {
-            Reply::Missing
-        } else {
-            Reply::State { bytes, revision: None }
-        })
-    }
 }

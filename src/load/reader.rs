@@ -54,7 +54,8 @@ impl<'a> Reader<'a> {
     /// The bytes as the backend stores them. A copy is never an answer here, since it is only a part.
     pub fn stored(&self) -> Result<Vec<u8>> {
         if self.project.flags.offline && self.place.copy_name()?.is_some() {
-            bail!("{}: this needs the whole state, and the copy holds only the fleet", self.label; "run it without --offline");
+            bail!("{}: this needs the whole state, and the copy holds only the fleet", self.label;
+                "run it without --offline");
         }
         match self.fetch(None)? {
             Reply::State { bytes, .. } => Ok(bytes),

@@ -72,18 +72,14 @@ pub fn apply(settings: &Settings, registry: &Registry, fleet: &mut Fleet) -> Res
 /// A rule's connection fields, roster fields and vars, checked as those of a host in a document are.
 fn layers_of(rule: &Defaults, origin: &Origin) -> Result<[Layers; 3]> {
     let Defaults { user, port, identity_file, jump, roster, vars, .. } = rule;
-    let fields = json!({"user": user, "port": port, "identity_file": identity_file, "jump": jump, "roster": roster, "vars": vars});
+    let fields = json!({
+        "user": user, "port": port, "identity_file": identity_file,
+        "jump": jump, "roster": roster, "vars": vars,
+    });
     let mut declared = Declarations::default();
     document::host("defaults", fields, origin, Sensitivity::Public, &mut declared)?;
     let host = declared.hosts.remove(0);
-    let inherited = |layers: Layers| {
-        Layers::from(
-            layers
-                .entries()
-                .iter()
-                .map(|entry| Entry { priority: INHERITED_PRIORITY, ..entry.clone() })
-                .collect::<Vec<_>>(),
-        )
-    };
+    let inherit = |entry: &Entry| Entry { priority: INHERITED_PRIORITY, ..entry.clone() };
+    let inherited = |layers: Layers| Layers::from(Vec::from_iter(layers.entries().iter().map(inherit)));
     Ok([host.connection, host.roster, host.vars].map(inherited))
 }

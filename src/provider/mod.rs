@@ -8,7 +8,7 @@ mod server;
 mod upgrade;
 mod value;
 
-pub use self::requirements::require;
+pub use self::requirements::{needs_no_download, require};
 pub use self::server::serve;
 use crate::terraform::Version;
 

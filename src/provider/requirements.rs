@@ -33,17 +33,14 @@ pub fn require(root: &Path, wanted: &[&'static str]) -> Result<Vec<PathBuf>> {
             }
             text::merge(&mut module, tree);
         }
-        let used = module["resource"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter_map(|(kind, _)| Some(schema::resource_type(kind)?.provider()));
+        let used = members(&module["resource"]).filter_map(|(kind, _)| Some(schema::resource_type(kind)?.provider()));
         let names: BTreeSet<&str> = used.chain(wanted.iter().copied()).collect();
-        let required = single(&single(&module["terraform"])["required_providers"]);
+        let required = required_providers(&module);
         let (present, missing): (Vec<&str>, Vec<&str>) = names.into_iter().partition(|name| !required[name].is_null());
         for name in present.into_iter().filter(|name| required[name]["source"] != source(name)) {
             log::info!(
-                "{}: the provider `{name}` is not ours and stays; tfleet reads its state, and docs/migrating.md moves it over",
+                "{}: the provider `{name}` is not ours and stays; \
+                tfleet reads its state, and docs/migrating.md moves it over",
                 dir.display()
             );
         }
@@ -52,8 +49,7 @@ pub fn require(root: &Path, wanted: &[&'static str]) -> Result<Vec<PathBuf>> {
             add(&file, &missing).at(file.display())?;
             changed.push(file);
         }
-        let calls =
-            module["module"].as_object().into_iter().flatten().filter_map(|(_, call)| single(call)["source"].as_str());
+        let calls = members(&module["module"]).filter_map(|(_, call)| single(call)["source"].as_str());
         pending.extend(
             calls
                 .filter(|source| source.starts_with("./") || source.starts_with("../"))
@@ -61,6 +57,30 @@ pub fn require(root: &Path, wanted: &[&'static str]) -> Result<Vec<PathBuf>> {
         );
     }
     Ok(changed)
+}
+
+/// Whether `init` would have nothing to download: every resource is built in or ours, and every module is local.
+pub fn needs_no_download(dir: &Path) -> Result<bool> {
+    let mut module = json!({});
+    for file in code::files(dir)? {
+        text::merge(&mut module, code::read(&file)?);
+    }
+    let (required, calls) = (required_providers(&module), &module["module"]);
+    let is_served =
+        |kind: &str| kind.starts_with("terraform_") || required.get(kind.split('_').next().unwrap_or(kind)).is_some();
+    let comes_from =
+        |start: &str, entry: &Value| entry["source"].as_str().is_some_and(|source| source.starts_with(start));
+    Ok(members(&module["resource"]).chain(members(&module["data"])).all(|(kind, _)| is_served(kind))
+        && members(required).all(|(_, provider)| comes_from(NAMESPACE, provider))
+        && members(calls).all(|(_, call)| comes_from(".", call)))
+}
+
+fn members(block: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    block.as_object().into_iter().flatten()
+}
+
+fn required_providers(module: &Value) -> &Value {
+    single(&single(&module["terraform"])["required_providers"])
 }
 
 fn source(name: &str) -> String {

@@ -35,7 +35,8 @@ pub fn serve(name: &str) -> Result<()> {
             "run `tfleet init`, or require the provider \"{NAMESPACE}/{name}\" and run `terraform init`");
     }
     if text::env("PLUGIN_PROTOCOL_VERSIONS").is_some_and(|offered| !offered.split(',').any(|version| version == "6")) {
-        bail!("this Terraform is too old for tfleet's providers"; "use 0.15.4 or later, or declare the hosts in `output \"tfleet\"`");
+        bail!("this Terraform is too old for tfleet's providers";
+            "use 0.15.4 or later, or declare the hosts in `output \"tfleet\"`");
     }
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(listen(name))
 }

@@ -40,7 +40,8 @@ pub fn move_state(request: MoveRequest) -> StateResponse {
     let moved = || {
         let (source, target) = (resource_type(&request.source_type_name)?, resource_type(&request.target_type_name)?);
         if source.subject != target.subject {
-            bail!("a {} cannot become a {}", source.name, target.name; "move it to a type that declares the same kind of thing");
+            bail!("a {} cannot become a {}", source.name, target.name;
+                "move it to a type that declares the same kind of thing");
         }
         let renamed = |(name, value): (String, Box<RawValue>)| {
             let from = source.attribute(&name).filter(|_| value.get() != "null")?;

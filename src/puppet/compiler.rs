@@ -81,7 +81,8 @@ impl Compilers {
     pub fn start(project: &Project, nodes: usize) -> Result<Self> {
         let settings = &project.settings.puppet;
         if !["manifests", "environment.conf"].iter().any(|part| project.dir.join(part).exists()) {
-            bail!("{} has no `manifests` folder", project.dir.display(); "run `tfleet init --puppet`, or name the Puppet folder with --dir");
+            bail!("{} has no `manifests` folder", project.dir.display();
+                "run `tfleet init --puppet`, or name the Puppet folder with --dir");
         }
         let hiera = settings.hiera.as_ref().map(|file| fs_err::canonicalize(project.absolute(file))).transpose()?;
         let scratch = tempfile::Builder::new().prefix("tfleet-puppet").tempdir()?;
@@ -168,7 +169,8 @@ impl Worker {
     fn stopped(&self) -> Error {
         let log = std::fs::read_to_string(&self.log).unwrap_or_default();
         let said = log.lines().rfind(|line| !line.trim_start().starts_with("from ")).unwrap_or("it said nothing");
-        error!("Puppet stopped: {said}"; "tfleet needs a Ruby that can load Puppet 7 or later; `ruby` under [puppet] names one")
+        error!("Puppet stopped: {said}";
+            "tfleet needs a Ruby that can load Puppet 7 or later; `ruby` under [puppet] names one")
     }
 }
 

@@ -15,7 +15,8 @@ pub fn classify(fleet: &Fleet, host: &Host) -> Result<Value> {
             names.iter().filter_map(Value::as_str).map(|name| (name.to_owned(), Value::Null)).collect()
         }
         _ => {
-            bail!("the var `classes` of {} is neither a list of names nor a map", host.name; r#"write it like ["role::web"]"#)
+            bail!("the var `classes` of {} is neither a list of names nor a map", host.name;
+                r#"write it like ["role::web"]"#)
         }
     };
     let environment = vars.shift_remove("environment");

@@ -20,7 +20,13 @@ pub fn compile_error(node: &str, reason: &str, offered: &[&Export]) -> String {
         said.contains("could not find resource")
             && targets.any(|target| said.contains(&target.to_lowercase().replace(['\'', '"'], "")))
     };
-    let is_placed = |export: &Export| matches!((&export.file, export.line), (Some(file), Some(line)) if reason.contains(&format!("{file}, line: {line})")));
+    let is_placed = |export: &Export| {
+        export
+            .file
+            .as_ref()
+            .zip(export.line)
+            .is_some_and(|(file, line)| reason.contains(&format!("{file}, line: {line})")))
+    };
     let mut involved: Vec<_> = offered.iter().filter(|export| is_named(export) || has_missing_target(export)).collect();
     if involved.is_empty() {
         involved.extend(offered.iter().filter(|export| is_placed(export)));

@@ -22,9 +22,10 @@ pub fn shared(project: &Project, loaded: &Loaded) -> Result<Option<Value>> {
         let reveal = rules.iter().filter(|rule| allows(rule, export)).map(|rule| rule.sensitive).max()?;
         let parameters = export.parameters.iter().filter(|(name, _)| reveal || !export.is_sensitive(name));
         let parameters: Value = parameters.map(|(name, value)| (name.clone(), unwrapped(value))).collect();
-        Some(
-            json!({"type": export.kind, "title": export.title, "from": export.from, "tags": export.tags, "parameters": parameters}),
-        )
+        Some(json!({
+            "type": export.kind, "title": export.title, "from": export.from,
+            "tags": export.tags, "parameters": parameters,
+        }))
     };
     Ok(Some(stock.exports().chain(&loaded.fleet.exports).filter_map(share).collect()))
 }

@@ -27,7 +27,10 @@ fn mask(resource: &mut Value, sensitive: &[String], redactor: Option<&Redactor>)
 
 pub fn export(export: &Export, redactor: Option<&Redactor>) -> Value {
     let Export { kind, title, from, parameters, tags, file, line, sensitive } = export;
-    let mut shown = json!({"type": kind, "title": title, "from": from, "parameters": parameters, "tags": tags, "file": file, "line": line});
+    let mut shown = json!({
+        "type": kind, "title": title, "from": from, "parameters": parameters,
+        "tags": tags, "file": file, "line": line,
+    });
     mask(&mut shown, sensitive, redactor);
     shown
 }

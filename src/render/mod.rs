@@ -24,7 +24,8 @@ fn cannot_hold(format: &str, what: impl std::fmt::Display, fix: &str) -> Error {
 /// In Ansible's static formats `web[1:3]` is a range and `web:22` has a port.
 fn check_static_name(format: &str, host: &Host) -> Result<()> {
     if host.name.contains(['[', ':']) && host.name.parse::<IpAddr>().is_err() || &*host.name == "---" {
-        let fix = "Ansible would read a range or a port in it; rename it, or name discovered hosts with `name` under [discovery]";
+        let fix = "Ansible would read a range or a port in it; \
+            rename it, or name discovered hosts with `name` under [discovery]";
         return Err(cannot_hold(format, format_args!("the host name `{}`", host.name), fix));
     }
     Ok(())

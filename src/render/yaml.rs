@@ -1,4 +1,5 @@
-//! Writes YAML that PyYAML, Ruby's Psych and a YAML 1.2 reader all read to the same values, even after Jinja has seen it.
+//! Writes YAML that PyYAML, Ruby's Psych and a YAML 1.2 reader all read to the same values, even after
+//! Jinja has seen it.
 //!
 //! The YAML crates quote by one version's rules, and cannot write Ansible's `!unsafe`.
 

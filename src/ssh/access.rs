@@ -71,7 +71,8 @@ impl<'a> Access<'a> {
         Ok(options)
     }
 
-    /// The option that leads through the host's jump hosts. `ProxyJump` would not pass our keys and known hosts on to them.
+    /// The option that leads through the host's jump hosts.
+    /// `ProxyJump` would not pass our keys and known hosts on to them.
     pub fn proxy(&self, host: &Host) -> Result<Option<String>> {
         let Some(jump) = host.field(Field::Jump) else { return Ok(None) };
         self.project.private_for_writing(KNOWN_HOSTS)?;
@@ -95,7 +96,8 @@ impl<'a> Access<'a> {
             host.text(Field::Jump).into_iter().flat_map(|jump| jump.split(',')).map(str::trim).enumerate()
         {
             if depth + hops.len() >= limits::JUMP_HOSTS {
-                bail!("the jump hosts form a cycle, or a chain past the limit of {}", limits::JUMP_HOSTS; "see that no jump host jumps through itself");
+                bail!("the jump hosts form a cycle, or a chain past the limit of {}", limits::JUMP_HOSTS;
+                    "see that no jump host jumps through itself");
             }
             match self.fleet.hosts.get(name) {
                 Some(known) => {

@@ -115,7 +115,8 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self> {
         parse(text).ok_or_else(|| {
-            error!("`{text}` is not a resource address"; r#"write it like module.zone["eu"].aws_instance.web[0], in single quotes"#)
+            error!("`{text}` is not a resource address";
+                r#"write it like module.zone["eu"].aws_instance.web[0], in single quotes"#)
         })
     }
 }

@@ -15,7 +15,8 @@ pub fn bounded<T>(parse: impl FnOnce() -> T) -> Result<T> {
     SPENT.set(0);
     let parsed = parse();
     if SPENT.take() > limits::STATE_ENTRIES {
-        bail!("it holds more than the limit of {} resources and instances", limits::STATE_ENTRIES; "split it into several");
+        bail!("it holds more than the limit of {} resources and instances", limits::STATE_ENTRIES;
+            "split it into several");
     }
     Ok(parsed)
 }

@@ -61,7 +61,8 @@ impl Derivation {
             other => bail!("the state's key is derived with `{other}`, which tfleet does not know"; "upgrade tfleet"),
         };
         if self.iterations.get() as usize > limits::PBKDF2_ITERATIONS {
-            bail!("the state's key takes more than the limit of {} iterations", limits::PBKDF2_ITERATIONS; "lower `iterations`");
+            bail!("the state's key takes more than the limit of {} iterations", limits::PBKDF2_ITERATIONS;
+                "lower `iterations`");
         }
         if cipher(self.key_length).is_none() {
             bail!("the state's key has {} bytes, which AES does not take", self.key_length; "restore it from a backup");

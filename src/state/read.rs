@@ -83,7 +83,8 @@ pub fn read(json: &str) -> Result<Content<'_>> {
                 "restore the state from a backup; a fleet document has no `version`")
         }
         (None, Some(format)) if !matches!(format.split('.').next(), Some("0" | "1")) => {
-            bail!("this `show -json` output has format {format}, which is too new"; "upgrade tfleet, or read the state itself")
+            bail!("this `show -json` output has format {format}, which is too new";
+                "upgrade tfleet, or read the state itself")
         }
         (None, Some(_)) => show::convert(file.values.ok_or_else(|| {
             error!("this `show -json` output holds no state"; "run `terraform apply` first").kind(Kind::NoState)
@@ -119,6 +120,7 @@ fn refuse_newer(header: &Header) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
     use proptest::prelude::*;
     use proptest::test_runner::{Config, RngSeed};
     use serde_json::{Value, json};
@@ -132,7 +134,8 @@ mod tests {
             3 => json!({"status": "tainted", "index_key": n, "attributes": {"lure": lure}}),
             _ => json!({"index_key": n, "attributes": {"id": n, "lure": lure}}),
         };
-        let resource = |(n, &count)| json!({"type": "a", "name": format!("r{n}"), "instances": Vec::from_iter((0..count).map(instance))});
+        let instances = |count: usize| Value::from_iter((0..count).map(instance));
+        let resource = |(n, &count)| json!({"type": "a", "name": format!("r{n}"), "instances": instances(count)});
         let resources: Value = counts.iter().enumerate().map(resource).collect();
         let state = json!({"version": 4, "outputs": {"o": {"value": output}}, "resources": resources});
         if is_pretty { format!("{state:#}") } else { state.to_string() }
@@ -157,17 +160,21 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, cases: 1000, ..Config::default() })]
+        #![proptest_config(Config {
+            rng_seed: RngSeed::Fixed(7), cases: 2000, failure_persistence: None, ..Config::default()
+        })]
 
         #[test]
-        fn a_sound_state_is_read_in_parts(counts in prop::collection::vec(1..7usize, 1..4), lure in lure(), is_pretty: bool, parts in 1..40usize) {
+        fn a_sound_state_is_read_in_parts(
+            counts in vec(1..7usize, 1..4), lure in lure(), is_pretty: bool, parts in 1..40usize,
+        ) {
             let json = state(&counts, &json!(lure.to_string()), &json!(1), is_pretty);
             prop_assert_eq!(scan_in_parts(&json, parts).map(content), Some(content(scan(&json).unwrap())));
         }
 
         #[test]
         fn parts_never_give_what_the_whole_does_not(
-            counts in prop::collection::vec(0..7usize, 1..4), lure in lure(), output in lure(), is_pretty: bool, parts in 1..40usize,
+            counts in vec(0..7usize, 1..4), lure in lure(), output in lure(), is_pretty: bool, parts in 1..40usize,
             damage in prop::option::of((any::<prop::sample::Index>(), 0..3usize, r#"[{}\[\],:"\\ x\x0c]{0,2}"#)),
         ) {
             let mut json = state(&counts, &lure, &output, is_pretty);

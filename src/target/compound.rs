@@ -208,7 +208,8 @@ impl<'a> Parser<'a> {
         let error = match token.text {
             ")" => error!("this bracket closes nothing"; "remove it, or add `(`"),
             word => {
-                error!("an operator is missing before `{word}`"; "join terms with `and` or `or`, in lower case; `?` stands for a space in a value")
+                error!("an operator is missing before `{word}`";
+                    "join terms with `and` or `or`, in lower case; `?` stands for a space in a value")
             }
         };
         token.blame(self.source, error)

@@ -94,7 +94,8 @@ impl<'a> Scope<'a> {
             bail!("the target is empty"; "'*' matches every host");
         }
         if self.terms.replace(self.terms.get() + 1) >= limits::TARGET_TERMS {
-            bail!("the target expands to more than the limit of {} terms", limits::TARGET_TERMS; "simplify its nodegroups");
+            bail!("the target expands to more than the limit of {} terms", limits::TARGET_TERMS;
+                "simplify its nodegroups");
         }
         self.registry.matcher(target.matcher)?.select(target, self, among)
     }

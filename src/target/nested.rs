@@ -111,7 +111,8 @@ impl<'a> Query<'a> {
     fn new(Target { expression, delimiter, .. }: Target<'a>, test: Test) -> Result<Self> {
         let (outer, inner) = (steps(expression, 0, delimiter), steps(expression, 0, ":"));
         if outer.is_empty() {
-            bail!("`{expression}` has no value to compare"; "write key{delimiter}pattern; key{delimiter}* matches any value");
+            bail!("`{expression}` has no value to compare";
+                "write key{delimiter}pattern; key{delimiter}* matches any value");
         }
         if outer.len().max(inner.len()) > limits::TARGET_KEYS {
             bail!("the term has more than the limit of {} keys", limits::TARGET_KEYS; "shorten it");

@@ -91,7 +91,8 @@ fn hosts_of(fleet: &Fleet, term: &str) -> Result<Vec<usize>> {
             match index.and_then(|index| hosts.get(index)) {
                 Some(&host) => Ok(vec![host]),
                 None => {
-                    bail!("the subscript is out of range"; "`{name}` has {}, counted from 0", crate::text::count(hosts.len(), "host"))
+                    bail!("the subscript is out of range";
+                        "`{name}` has {}, counted from 0", crate::text::count(hosts.len(), "host"))
                 }
             }
         }

@@ -19,14 +19,16 @@ impl Regex {
                 .build()
         });
         built.map(Self).map_err(|fault| {
-            error!("the regex is invalid or past the limit on its size: {fault}"; "write a Python regular expression; `.*` stands for any text")
+            error!("the regex is invalid or past the limit on its size: {fault}";
+                "write a Python regular expression; `.*` stands for any text")
         })
     }
 
     pub fn matches(&self, text: &str) -> Result<bool> {
-        self.0.is_match(text).map_err(
-            |_| error!("the regex takes more than the limit of {} steps on one value", limits::REGEX_STEPS; "simplify it"),
-        )
+        self.0.is_match(text).map_err(|_| {
+            error!("the regex takes more than the limit of {} steps on one value", limits::REGEX_STEPS;
+                "simplify it")
+        })
     }
 }
 

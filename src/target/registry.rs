@@ -71,7 +71,8 @@ impl Registry {
         }
         match self.by_letter(letter) {
             Ok(owner) => {
-                bail!("the letter {letter} belongs to `{owner}`"; "choose another, or name this matcher `{owner}` to override it")
+                bail!("the letter {letter} belongs to `{owner}`";
+                    "choose another, or name this matcher `{owner}` to override it")
             }
             Err(_) => Ok(()),
         }

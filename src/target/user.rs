@@ -56,7 +56,8 @@ impl Program {
             bail!("it timed out after {}", humantime::format_duration(self.timeout); "mend it, or raise its `timeout`");
         }
         if !finished.success() {
-            bail!("it failed with {}", fleet.redactor().text(&finished.complaint()); "mend it; to match nothing, print []");
+            bail!("it failed with {}", fleet.redactor().text(&finished.complaint());
+                "mend it; to match nothing, print []");
         }
         let names: Vec<String> = serde_json::from_slice(&finished.stdout).map_err(
             |_| error!("it did not print a JSON list of names"; r#"print ["web1", "web2"], or [] for none"#),

@@ -70,7 +70,8 @@ pub fn parse(source: &str, variables: &Context) -> Result<Value> {
 pub fn parse_hcl(source: &str) -> Result<hcl_edit::structure::Body> {
     hcl_edit::parser::parse_body(source).map_err(|fault| {
         let at = fault.location();
-        error!("line {} column {}: invalid HCL: {}", at.line(), at.column(), fault.message(); "`terraform validate` says more")
+        error!("line {} column {}: invalid HCL: {}", at.line(), at.column(), fault.message();
+            "`terraform validate` says more")
     })
 }
 
@@ -174,22 +175,4 @@ pub fn cli_config() -> Result<Value> {
         merge(&mut config, read(&file)?);
     }
     Ok(config)
-}
-
-/// Whether `init` would have nothing to download: every resource is built in or ours, and every module is local.
-pub fn needs_only_our_providers(dir: &Path) -> Result<bool> {
-    let mut module = json!({});
-    for file in files(dir)? {
-        merge(&mut module, read(&file)?);
-    }
-    let entries = |block: &Value| block.as_object().cloned().unwrap_or_default();
-    let kinds = entries(&module["resource"]).into_iter().chain(entries(&module["data"])).map(|(kind, _)| kind);
-    let required = entries(single(&single(&module["terraform"])["required_providers"]));
-    let is_ours = |source: &Value| source.as_str().is_some_and(|source| source.starts_with(crate::provider::NAMESPACE));
-    Ok(kinds.into_iter().all(|kind| {
-        kind.starts_with("terraform_") || required.contains_key(kind.split('_').next().unwrap_or_default())
-    }) && required.values().all(|provider| is_ours(&provider["source"]))
-        && entries(&module["module"])
-            .values()
-            .all(|call| call["source"].as_str().is_some_and(|source| source.starts_with('.'))))
 }

@@ -51,7 +51,8 @@ impl Program {
         let names = if writer.is_tofu { ["tofu", "terraform"] } else { ["terraform", "tofu"] };
         let mut on_path = names.into_iter().filter_map(|name| which::which(name).ok());
         let first = on_path.next().ok_or_else(|| {
-            error!("neither terraform nor tofu is on PATH"; "install one, or set `program` under [terraform] in {}", config::FILE)
+            error!("neither terraform nor tofu is on PATH";
+                "install one, or set `program` under [terraform] in {}", config::FILE)
         })?;
         let first = Self::at(first);
         // A state with no providers shows its writer only by the version.
@@ -76,10 +77,13 @@ impl Program {
         let line =
             |line: &str| Version::parse(line.strip_prefix("Terraform v").or_else(|| line.strip_prefix("OpenTofu v"))?);
         program.version = said.lines().find_map(line).ok_or_else(|| {
-            error!("`{} version` does not answer as Terraform or OpenTofu ({})", program.path.display(), finished.complaint(); "name the right program")
+            error!("`{} version` does not answer as Terraform or OpenTofu ({})",
+                program.path.display(), finished.complaint();
+                "name the right program")
         })?;
         if program.version < OLDEST {
-            let error = error!("{} is Terraform {}, and tfleet drives {OLDEST} and later", program.path.display(), program.version;
+            let error = error!("{} is Terraform {}, and tfleet drives {OLDEST} and later",
+                program.path.display(), program.version;
                 "upgrade it; reading its state, as `tfleet hosts` does, works as it is");
             return Err(error.kind(Kind::TooOld));
         }

@@ -68,7 +68,8 @@ impl From<serde_json::Error> for Error {
         if error.is_io() {
             std::io::Error::from(error).into()
         } else if error.is_eof() {
-            error!("the JSON is cut off at line {line} column {column}"; "restore it from a backup, or wait for its writer to finish")
+            error!("the JSON is cut off at line {line} column {column}";
+                "restore it from a backup, or wait for its writer to finish")
         } else if message.starts_with("recursion limit") {
             error!("the JSON nests deeper than the limit of {} levels", limits::NESTING; "flatten the value")
         } else {

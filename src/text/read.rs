@@ -40,7 +40,8 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
     let start = &text.as_bytes()[..text.len().min(4)];
     if malformed || start.contains(&0) {
         let (line, _) = position(&text, text.find(['\u{fffd}', '\0']).unwrap_or(0));
-        bail!("line {line} is not {} text", encoding.name(); "save the file as UTF-8, or as UTF-16 with a byte order mark");
+        bail!("line {line} is not {} text", encoding.name();
+            "save the file as UTF-8, or as UTF-16 with a byte order mark");
     }
     Ok(text)
 }

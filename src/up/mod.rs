@@ -68,7 +68,8 @@ impl Change<'_> {
         Lock::take(&self.project.private_for_writing("up.lock")?, "`tfleet up` or `tfleet down`")
     }
 
-    /// Plans, shows the plan, asks, and applies that very plan. Returns the fleet as it was, which `before_apply` sees too.
+    /// Plans, shows the plan, asks, and applies that very plan.
+    /// Returns the fleet as it was, which `before_apply` sees too.
     fn apply(&self, before_apply: impl FnOnce(&Loaded) -> Result<()>) -> Result<Option<Loaded>> {
         let driver = Driver::of(self.project)?;
         driver.init_if_needed()?;

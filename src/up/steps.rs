@@ -55,7 +55,8 @@ fn configured_step(step: &settings::Step) -> Result<Step> {
     match <[Action; 1]>::try_from(given.into_iter().flatten().collect::<Vec<_>>()) {
         Ok([action]) => Ok(Step { action, target: step.target.clone() }),
         Err(_) => {
-            bail!("a step needs exactly one of `salt`, `ansible`, `puppet`, `command` and `run`"; "give each its own [[steps]]")
+            bail!("a step needs exactly one of `salt`, `ansible`, `puppet`, `command` and `run`";
+                "give each its own [[steps]]")
         }
     }
 }

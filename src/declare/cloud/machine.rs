@@ -67,7 +67,8 @@ impl<'a> Machine<'a> {
         for (paths, is_public) in [(&entry.public, Some(true)), (&entry.private, Some(false)), (&entry.addresses, None)]
         {
             for path in paths.iter().flatten() {
-                // A guest agent's list holds loopback too. In an attribute of its own, loopback was put there on purpose.
+                // A guest agent's list holds loopback too.
+                // In an attribute of its own, loopback was put there on purpose.
                 let keep_loopback = !path.is_list();
                 let usable = |value| addresses(value).filter(move |ip| keep_loopback || !ip.is_loopback());
                 path.find(&attributes, index, usable).into_iter().for_each(|ip| machine.add(ip, is_public));

@@ -86,7 +86,8 @@ pub fn load(path: &Path) -> Result<Stock> {
     Ok(stock)
 }
 
-/// Changes our nodes and keeps all other data, though not the comments. It writes every key that language-puppet requires.
+/// Changes our nodes and keeps all other data, though not the comments.
+/// It writes every key that language-puppet requires.
 pub fn commit(path: &Path, update: &Update) -> Result<()> {
     let mut file: BTreeMap<String, Option<Map<String, Value>>> = read(path)?;
     let mut section = |name: &str| {
@@ -99,8 +100,8 @@ pub fn commit(path: &Path, update: &Update) -> Result<()> {
     for (&name, compiled) in &update.compiled {
         let resource = |export: &Export| {
             json!({
-                "type": export.kind.to_lowercase(), "title": export.title, "exported": true, "parameters": export.parameters,
-                "tags": export.tags, "aliases": [],
+                "type": export.kind.to_lowercase(), "title": export.title, "exported": true,
+                "parameters": export.parameters, "tags": export.tags, "aliases": [],
                 "sourcefile": export.file.as_deref().unwrap_or("null"), "sourceline": export.line.unwrap_or(1),
             })
         };

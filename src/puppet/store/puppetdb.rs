@@ -141,7 +141,10 @@ impl PuppetDb {
         let wire = |(resource, exported): (Export, bool)| {
             let parameters: Value =
                 resource.parameters.clone().into_iter().filter(|(name, _)| !resource.is_sensitive(name)).collect();
-            let mut wire = json!({"type": resource.kind, "title": resource.title, "exported": exported, "tags": resource.tags, "parameters": parameters});
+            let mut wire = json!({
+                "type": resource.kind, "title": resource.title, "exported": exported,
+                "tags": resource.tags, "parameters": parameters,
+            });
             if let (Some(file), Some(line)) = (resource.file, resource.line) {
                 (wire["file"], wire["line"]) = (file.into(), line.into());
             }
@@ -150,7 +153,8 @@ impl PuppetDb {
         let resources = local.chain(compiled.exported.iter().map(|export| Ok((export.clone(), true))));
         Ok(json!({
             "version": catalog["version"].to_string(), "environment": "production", "producer": self.producer,
-            "transaction_uuid": catalog["catalog_uuid"], "catalog_uuid": catalog["catalog_uuid"], "code_id": null, "job_id": null,
+            "transaction_uuid": catalog["catalog_uuid"], "catalog_uuid": catalog["catalog_uuid"],
+            "code_id": null, "job_id": null,
             "edges": [], "resources": resources.map(|resource| resource.map(wire)).collect::<Result<Vec<_>>>()?,
         }))
     }
