@@ -7,14 +7,17 @@ use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
+use tfleet::config::settings::Discovery;
+use tfleet::declare::cloud::{self, Table};
 use tfleet::declare::document;
+use tfleet::declare::extract::extract;
 use tfleet::fleet::{Declarations, Fleet, Sensitivity};
 use tfleet::state::address::Address;
-use tfleet::state::{Key, flat};
+use tfleet::state::{Content, Key, Marks, flat};
 use tfleet::target::glob::Glob;
 use tfleet::target::{Registry, Target};
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, resource, state};
 
 fn seeded() -> Config {
     let usual = Config::default();
@@ -87,6 +90,15 @@ pub fn awkward_value() -> impl Strategy<Value = Value> {
     })
 }
 
+/// Attributes that short paths often lead into.
+fn attributes() -> impl Strategy<Value = Value> {
+    let map = |inner| btree_map(r"a|b|a\.b", inner, 1..4).prop_map(|map| json!(map));
+    let leaf = "[xy]".prop_map(Value::from);
+    map(leaf
+        .prop_recursive(3, 12, 3, move |inner| prop_oneof![vec(inner.clone(), 1..3).prop_map(Value::from), map(inner)])
+        .boxed())
+}
+
 fn fleet() -> Fleet {
     let hosts: Value = (0..8).map(|n| (format!("h{n}"), json!({"groups": [format!("g{}", n % 2)], "facts": {"a": n & 1, "b": [{"c": n & 2}], "d": {"e": n & 4}}}))).collect();
     let mut declarations = Declarations::default();
@@ -119,6 +131,7 @@ const TARGET_PIECES: &[&str] = &[
 ];
 const ADDRESS_PIECES: &[&str] =
     &["module", "data", ".", "a", "[", "]", "\"", "\\", "u00", "0", "$", "${", "é", "99999999999999999999"];
+const PATH_PIECES: &[&str] = &["a", "b", "a.", "b.", "*.", "*", "0.", "1", "a=x.", " | ", " -> own.a: "];
 const URL_PIECES: &[&str] = &[
     "/",
     ":",
@@ -183,6 +196,30 @@ proptest! {
     fn any_flat_attributes_nest_without_inventing_values(keys in vec(pieces(&["a", "b", ".", "#", "%", "0", "~1"], 8), 0..8)) {
         let flat: BTreeMap<String, Value> = keys.into_iter().map(|key| (key, json!("marker"))).collect();
         prop_assert!(Value::from(flat::nest(&flat).unwrap()).to_string().matches("marker").count() <= flat.len());
+    }
+
+    #[test]
+    fn a_discovery_path_finds_the_same_in_a_state_and_in_its_copy(path in pieces(PATH_PIECES, 6), values in attributes()) {
+        let settings = json!({"types": {"own": {"name": path, "tags": [path]}}});
+        let Ok(settings) = serde_json::from_value::<Discovery>(settings) else { return Ok(()) };
+        let (table, whole) = (Table::new(&settings).unwrap(), state(vec![resource("own.it", values.clone())]));
+        let described = |json: &str| {
+            let Ok(Content::State(state)) = tfleet::state::read(json) else { panic!("{json}") };
+            let machine = cloud::machines(&state, &table).unwrap().remove(0);
+            (machine.name, machine.tags, extract(&state, &table).unwrap())
+        };
+        let (name, tags, copy) = described(&whole);
+        prop_assert_eq!(&name, &table.types["own"].name.as_ref().unwrap().text(&values, &Default::default()));
+        let (copied_name, copied_tags, _) = described(&copy);
+        prop_assert_eq!((copied_name, copied_tags), (name, tags));
+    }
+
+    #[test]
+    fn a_mark_touches_what_is_above_and_below_it(marked in vec(vec("[ab]", 0..4), 0..5), path in vec("[ab]", 0..4)) {
+        let steps = |path: &Vec<String>| path.iter().map(|step| json!({"value": step})).collect::<Value>();
+        let marks = Marks::from_paths(&marked.iter().map(steps).collect::<Value>().to_string()).unwrap();
+        let expected = marked.iter().any(|mark| mark.starts_with(&path) || path.starts_with(mark));
+        prop_assert_eq!(marks.touches(&Vec::from_iter(path.iter().map(String::as_str))), expected);
     }
 
     #[test]
