@@ -1,6 +1,7 @@
 """Times whole commands side by side, and starts the servers that they need."""
 
 import os
+import random
 import socket
 import statistics
 import subprocess
@@ -61,8 +62,9 @@ def race(
     for name, command in commands.items():
         before_each(name)
         peaks[name] = peak_megabytes(folder, command)
-    for _ in range(runs):
-        for name, command in commands.items():
+    for turn in range(runs):
+        # A command that follows a large one waits longer for its memory, so none keeps its place.
+        for name, command in random.Random(turn).sample(list(commands.items()), len(commands)):
             before_each(name)
             times[name].append(run(folder, command))
     return {name: Cost(statistics.median(times[name]), peaks[name]) for name in commands}

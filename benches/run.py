@@ -42,7 +42,7 @@ def reading(folder: Path) -> None:
     for size in options.sizes:
         big_state(size, folder / "terraform.tfstate")
         megabytes[size] = (folder / "terraform.tfstate").stat().st_size / 1e6
-        costs[size] = race(folder, READERS, runs=3 if size > 10_000 else 11)
+        costs[size] = race(folder, READERS, runs=5 if size > 10_000 else 21)
     heading = ["Machines", *(f"{size:,} ({megabytes[size]:.3g} MB)" for size in costs)]
     cells = {
         name: [f"{duration(c[name].seconds)}, {c[name].megabytes:.0f} MB" for c in costs.values()] for name in READERS
