@@ -44,7 +44,12 @@ pub fn roster<'a>(access: Access, hosts: &[&'a Host], known_hosts: bool) -> Resu
 
 fn roster_entry<'a>(access: Access, host: &'a Host, known_hosts: bool) -> Result<RosterEntry<'a>> {
     let mut fields: Vec<(&str, Cow<Value>)> = Vec::with_capacity(8);
-    let key_file = access.key_file(host)?;
+    // salt-ssh pastes some fields into a command line and splits it again.
+    let is_unsafe = |text: &str| text.contains(|c: char| c.is_whitespace() || "'\"".contains(c));
+    // ssh would take `~` from the user database, where tfleet and Ansible take it from HOME.
+    let under_home = host.text(Field::IdentityFile).filter(|file| known_hosts && file.starts_with("~/"));
+    let expanded = under_home.map(|file| access.project.absolute(file).display().to_string());
+    let key_file = access.key_file(host)?.or(expanded.filter(|file| !is_unsafe(file)));
     for field in [Field::Address, Field::Port, Field::User, Field::IdentityFile, Field::Password] {
         let value = match (field, host.field(field), &key_file) {
             (Field::Address, None, _) => Cow::Owned(host.destination()?.into()),
@@ -52,8 +57,6 @@ fn roster_entry<'a>(access: Access, host: &'a Host, known_hosts: bool) -> Result
             (_, Some(entry), _) => Cow::Borrowed(&entry.value),
             (_, None, _) => continue,
         };
-        // salt-ssh pastes these into a command line and splits it again.
-        let is_unsafe = |text: &str| text.contains(|c: char| c.is_whitespace() || "'\"".contains(c));
         if known_hosts && matches!(field, Field::User | Field::IdentityFile) && value.as_str().is_some_and(is_unsafe) {
             bail!("salt-ssh cannot pass the {} {value} to ssh", field.name(); "use one without spaces or quotes");
         }

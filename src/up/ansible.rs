@@ -6,6 +6,7 @@ use super::Runner;
 use crate::error::{Result, bail, error};
 use crate::events::Outcome;
 use crate::fleet::Host;
+use crate::process::Job;
 use crate::text::count;
 
 impl Runner<'_> {
@@ -18,7 +19,7 @@ impl Runner<'_> {
         // The recap of the default callback is how we learn each host's result.
         command.envs([("ANSIBLE_STDOUT_CALLBACK", "default"), ("ANSIBLE_NOCOLOR", "1"), ("ANSIBLE_FORCE_COLOR", "0")]);
         let mut recap: HashMap<String, HashMap<String, usize>> = HashMap::new();
-        let finished = self.local("ansible", command, hosts, |line| {
+        let finished = self.local("ansible", Job::new(command), hosts, |line| {
             let Some((host, counts)) = line.rsplit_once(" : ").filter(|(_, counts)| counts.starts_with("ok=")) else {
                 return false;
             };

@@ -1,7 +1,6 @@
 //! Runs a step, which ends in one outcome for each host.
 
 use std::path::PathBuf;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::steps::Action;
@@ -84,13 +83,13 @@ impl Runner<'_> {
     pub(super) fn local(
         &self,
         step: &str,
-        command: Command,
+        job: Job,
         hosts: &[&Host],
         mut take: impl FnMut(&str) -> bool,
     ) -> Result<Finished> {
         hosts.iter().for_each(|host| (self.report)(Event::running(host, step, "")));
         let redactor = self.loaded.fleet.redactor();
-        let mut finished = Job::new(command).watch(|stream, line| {
+        let mut finished = job.watch(|stream, line| {
             let line = String::from_utf8_lossy(line);
             if !(stream == Stream::Out && take(line.trim_end()) || line.trim().is_empty()) {
                 (self.report)(Event::Output { host: None, step, line: &redactor.text(line.trim_end()) });
@@ -117,7 +116,7 @@ impl Runner<'_> {
     fn command(&self, words: &[String], hosts: &[&Host]) -> Result<Vec<Outcome>> {
         let mut command = self.project.command(&words[0])?;
         command.args(&words[1..]).env("TFLEET_HOSTS", names(hosts).trim_end());
-        let finished = self.local("command", command, hosts, |_| false)?;
+        let finished = self.local("command", Job::new(command), hosts, |_| false)?;
         if !finished.success() {
             bail!("`{}` failed with {}", words[0], finished.complaint());
         }

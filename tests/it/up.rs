@@ -146,4 +146,30 @@ fn a_host_that_fails_in_salt_or_ansible_fails_up() {
     sandbox.run("tfleet up --yes").exits(1).says(&failures).says(&["web0: salt: no state applies"]);
     sandbox.script("../bin/quiet", "exit 0").link(&sandbox.outside("bin/quiet"), "salt-ssh");
     sandbox.run("tfleet up web0").exits(1).says(&["salt-ssh gave no result"]);
+    sandbox.write("tfleet.toml", "[[steps]]\nsalt = ['test.ping']");
+    sandbox.script("../bin/quiet", r#"echo '{"web0": "ERROR: no python"}'; exit 20"#);
+    sandbox.run("tfleet up web0").exits(1).says(&["salt-ssh failed with exit 20"]);
+}
+
+#[test]
+fn a_login_that_only_salt_is_denied_fails_that_host_alone() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    let machines = Machines::new(&sandbox);
+    let (Machines { port, user, key, .. }, _running) = (&machines, [2, 3].map(|number| machines.start(number)));
+    sandbox.run(&format!("cp -p {} ../home/key", key.display())).ok();
+    // Stands in for the default key files, which ssh looks for outside the sandbox.
+    sandbox.script(
+        "../bin/ssh",
+        r#"case "$*" in *IdentityFile*) ;; *) set -- -i ~/key "$@" ;; esac; exec /usr/bin/ssh "$@""#,
+    );
+    let hosts = json!({
+        "keyless": {"address": "127.0.0.2", "port": port, "user": user},
+        "named": {"address": "127.0.0.3", "port": port, "user": user, "identity_file": "~/key"},
+    });
+    sandbox.write("main.tf.json", json!({"output": {"tfleet": {"value": {"hosts": hosts}}}}).to_string());
+    sandbox.write("tfleet.toml", "[[steps]]\nsalt = ['-r', 'true']").run("tfleet init --salt --no-provider").ok();
+    for salt in ["salt/bin/salt-ssh", "salt-3006/bin/salt-ssh"] {
+        let run = sandbox.install(salt).run("tfleet up --yes").exits(1).never_says("Y/n").never_says("deploy");
+        run.says(&["ok     named: salt", "FAILED keyless: salt: ", "Permission denied", "`identity_file`"]);
+    }
 }
