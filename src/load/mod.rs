@@ -58,29 +58,25 @@ impl Loaded {
         let Some(target) = target else { return Ok(self.fleet.sorted()) };
         let hosts = self.registry.select(&self.fleet, target)?;
         if hosts.is_empty() {
-            let error = error!("no host matches `{}`", target.expression; "{}", self.what_to_try(target));
+            let meant = if target.matcher == "glob" { self.likely_meaning(target.expression) } else { None };
+            let usual = "`tfleet hosts` lists them, and `tfleet explain HOST --target …` says why";
+            let error = error!("no host matches `{}`", target.expression).hint(meant.as_deref().unwrap_or(usual));
             return Err(error.kind(Kind::Negative));
         }
         Ok(hosts)
     }
 
     /// A bare word is a glob on names, where people often mean a group or an Ansible pattern.
-    fn what_to_try(&self, Target { matcher, expression, .. }: Target) -> String {
-        let would_match = |other| {
-            matcher == "glob"
-                && Registry::built_in()
-                    .indexes(&self.fleet, Target::new(other, expression))
-                    .is_ok_and(|hosts| !hosts.is_empty())
-        };
-        match nearest(expression, self.fleet.hosts.keys().map(|name| &**name)) {
-            _ if would_match("nodegroup") => {
-                format!("a bare target is a glob on names; for the group, write `N@{expression}`")
-            }
-            _ if would_match("pattern") => {
-                "a bare target is a glob on names; for an Ansible pattern, add --pattern".to_owned()
-            }
-            Some(near) if matcher == "glob" => format!("did you mean `{near}`?"),
-            _ => "`tfleet hosts` lists them, and `tfleet explain HOST --target …` says why".to_owned(),
+    fn likely_meaning(&self, word: &str) -> Option<String> {
+        let built_in = Registry::built_in();
+        let would_match =
+            |matcher| built_in.indexes(&self.fleet, Target::new(matcher, word)).is_ok_and(|hosts| !hosts.is_empty());
+        if would_match("nodegroup") {
+            Some(format!("a bare target is a glob on names; for the group, write `N@{word}`"))
+        } else if would_match("pattern") {
+            Some("a bare target is a glob on names; for an Ansible pattern, add --pattern".to_owned())
+        } else {
+            nearest(word, self.fleet.hosts.keys().map(|name| &**name)).map(|near| format!("did you mean `{near}`?"))
         }
     }
 
@@ -91,11 +87,12 @@ impl Loaded {
 }
 
 pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
+    let registry = Registry::of(project)?;
     let read = each_state(project, needs.may_be_new, |reader| reader.declarations(needs))?;
     let inventories =
         static_inventory::is_due(project, needs, &read).then(|| static_inventory::by_workspace(project, needs, &read));
     let workspace = common_workspace(project, &read);
-    let loaded = assemble(project, needs, read, workspace)?;
+    let loaded = assemble(project, needs, registry, read, workspace)?;
     if loaded.fleet.hosts.is_empty() && !needs.may_be_new {
         log::info!("the fleet is empty: no source declares a host or holds a machine that tfleet knows");
     }
@@ -109,8 +106,13 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
 }
 
 /// Merges what the sources declare, and applies the project's own rules.
-fn assemble(project: &Project, needs: Needs, read: Vec<(&Source, Part)>, workspace: String) -> Result<Loaded> {
-    let registry = Registry::of(project)?;
+fn assemble(
+    project: &Project,
+    needs: Needs,
+    registry: Registry,
+    read: Vec<(&Source, Part)>,
+    workspace: String,
+) -> Result<Loaded> {
     let mut sources = naming::rename(read)?;
     let mut own = Declarations::default();
     document::nodegroups(project.settings.nodegroups.clone(), &config::FILE.into(), &mut own)?;

@@ -8,6 +8,7 @@ use crate::config::settings::for_workspace;
 use crate::config::{Project, Source};
 use crate::error::Result;
 use crate::files::{self, Access};
+use crate::target::Registry;
 use crate::{ansible, render, ssh};
 
 const DEFAULT_PATH: &str = "ansible/inventory/{workspace}";
@@ -25,7 +26,7 @@ pub fn by_workspace(project: &Project, needs: Needs, read: &[(&Source, Part)]) -
     let workspaces: BTreeSet<&String> = globbed.map(|(_, part)| &part.workspace).collect();
     let narrow = |workspace: &String| {
         let parts = read.iter().filter(|(source, part)| !source.has_workspace_glob() || part.workspace == *workspace);
-        assemble(project, needs, parts.cloned().collect(), workspace.clone())
+        assemble(project, needs, Registry::of(project)?, parts.cloned().collect(), workspace.clone())
     };
     workspaces.into_iter().map(narrow).collect()
 }

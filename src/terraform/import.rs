@@ -3,12 +3,14 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use hcl::eval::Context;
+
 use super::{Driver, LOCK_TIMEOUT, code};
 use crate::error::{Result, bail, error};
 use crate::process::DeferInterrupts;
 use crate::state::address::{Address, Step};
 use crate::state::{Key, Mode};
-use crate::text;
+use crate::{limits, text};
 
 const STUB_PREFIX: &str = "tfleet-import-";
 
@@ -28,7 +30,9 @@ impl Driver {
                 fs_err::remove_file(&file)?;
                 continue;
             }
-            is_configured |= code::read(&file).is_ok_and(|tree| !tree["resource"][&kind][&step.name].is_null());
+            // Terraform judges code that we cannot parse, but a file that we cannot read is an error.
+            let parsed = code::parse(&text::read_text(&file, limits::CONFIG_BYTES)?, &Context::new());
+            is_configured |= parsed.is_ok_and(|tree| !tree["resource"][&kind][&step.name].is_null());
         }
         let mut stub = None;
         if !is_configured {
