@@ -1,0 +1,3 @@
+/etc/by-salt:
+  file.managed:
+    - contents_pillar: tfleet:self:name
