@@ -15,8 +15,10 @@ pub enum Kind {
     NoState,
     /// Terraform is older than the oldest that we drive.
     TooOld,
-    /// The reader of our output went away, as `head` does.
+    /// The reader of a pipe went away, as `head` does.
     ClosedPipe,
+    /// One of our own files is not what we wrote.
+    Damaged,
     Other,
 }
 
@@ -34,6 +36,12 @@ impl Error {
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
+    }
+
+    /// Adds a line to the hint that it has.
+    pub fn further_hint(self, more: &str) -> Self {
+        let hint = self.hint.iter().map(String::as_str).chain([more]).collect::<Vec<_>>().join("\n");
+        self.hint(hint)
     }
 
     pub fn kind(self, kind: Kind) -> Self {
@@ -71,11 +79,7 @@ impl Error {
     }
 
     pub fn exit_status(&self) -> u8 {
-        match self.kind {
-            Kind::ClosedPipe => 0,
-            Kind::Negative => 1,
-            _ => 2,
-        }
+        if self.kind == Kind::Negative { 1 } else { 2 }
     }
 }
 

@@ -1,9 +1,13 @@
 //! What long commands report as they go. A terminal, a CI log and `--format json` are three views of these.
 
+use std::fmt;
+
 use serde::Serialize;
 
-use crate::error::Result;
+use crate::error::{Kind, Result, error};
 use crate::fleet::Host;
+use crate::process;
+use crate::text::count;
 
 pub type Report<'a> = &'a (dyn Fn(Event) + Sync);
 
@@ -12,6 +16,8 @@ pub type Report<'a> = &'a (dyn Fn(Event) + Sync);
 pub enum Event<'a> {
     Plan {
         hosts: &'a [HostChange],
+        #[serde(flatten)]
+        site: &'a Site,
     },
     Applied,
     Host {
@@ -29,6 +35,25 @@ pub enum Event<'a> {
     Summary {
         hosts: &'a [Outcome],
     },
+    /// While a step has the terminal it may prompt, and nothing may be drawn over that.
+    #[serde(skip)]
+    Terminal {
+        is_lent: bool,
+    },
+}
+
+/// What Terraform is about to change.
+#[derive(Serialize)]
+pub struct Site {
+    pub folder: String,
+    pub workspace: String,
+    pub backend: String,
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "folder {}, workspace {}, backend {}", self.folder, self.workspace, self.backend)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -70,12 +95,15 @@ impl<'a> Event<'a> {
     }
 }
 
-impl Outcome {
-    /// Makes an outcome of a result, and reports it.
-    pub fn reported(host: &Host, step: &str, result: Result<String>, report: Report) -> Self {
-        let (status, detail) =
-            result.map_or_else(|error| (Status::Failed, error.to_string()), |detail| (Status::Ok, detail));
-        report(Event::Host { host: &host.name, step, status, detail: &detail });
-        Self { host: host.name.to_string(), step: step.to_owned(), status, detail }
+/// An interrupt or a failed host makes the command fail.
+pub fn verdict(outcomes: &[Outcome]) -> Result<()> {
+    const NAMED: usize = 10;
+    process::stop_if_interrupted()?;
+    let failed = outcomes.iter().filter(|outcome| outcome.status == Status::Failed);
+    let failed: Vec<&str> = failed.map(|outcome| outcome.host.as_str()).collect();
+    if failed.is_empty() {
+        return Ok(());
     }
+    let names = failed[..failed.len().min(NAMED)].join(", ") + if failed.len() > NAMED { ", …" } else { "" };
+    Err(error!("{} of {} failed: {names}", failed.len(), count(outcomes.len(), "host")).kind(Kind::Negative))
 }

@@ -2,14 +2,15 @@
 
 use std::fs::{Permissions, TryLockError};
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::error::{At, Result, bail};
-use crate::{limits, text};
+use crate::error::{At, Error, Kind, Result, bail};
+use crate::{limits, process, text};
 
 /// Who may read a file.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,32 +52,82 @@ pub fn write(path: &Path, content: &[u8], access: Access) -> Result<bool> {
     Ok(true)
 }
 
+/// A folder that is empty when it is made, and goes with the value. The caller holds the lock that guards its name.
+pub struct Scratch(PathBuf);
+
+impl Scratch {
+    pub fn create(path: PathBuf) -> Result<Self> {
+        let path = std::path::absolute(path)?;
+        Self::remove(&path)?;
+        std::fs::DirBuilder::new().mode(0o700).create(&path).at(path.display())?;
+        Ok(Self(path))
+    }
+
+    /// Removes what a killed run left.
+    pub fn remove(path: &Path) -> Result<()> {
+        match fs_err::remove_dir_all(path) {
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// An absolute path.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<PathBuf> {
+        let path = self.path(name);
+        write(&path, content.as_ref(), Access::Owner)?;
+        Ok(path)
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        Self::remove(&self.0).unwrap_or_else(|error| log::warn!("{error}"));
+    }
+}
+
 /// An exclusive lock that ends with the value or the process, so a killed run leaves none behind.
 pub struct Lock(fs_err::File);
 
 impl Lock {
-    fn open(path: &Path) -> Result<fs_err::File> {
-        Ok(fs_err::OpenOptions::new().create(true).write(true).truncate(false).open(path)?)
+    /// `None` if another process holds it.
+    fn try_take(path: &Path) -> Result<Option<Self>> {
+        let file = fs_err::OpenOptions::new().create(true).write(true).truncate(false).open(path)?;
+        match file.file().try_lock() {
+            Ok(()) => Ok(Some(Self(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error).at(path.display()),
+        }
     }
 
-    pub fn wait(path: &Path) -> Result<Self> {
-        let file = Self::open(path)?;
-        file.file().lock().at(path.display())?;
-        Ok(Self(file))
+    /// Waits for the lock. If that takes long enough to notice, it says that it is waiting for `holder`.
+    pub fn wait(path: &Path, holder: &str) -> Result<Self> {
+        const NOTICEABLE: Duration = Duration::from_secs(1);
+        let started = Instant::now();
+        let mut has_said_so = false;
+        loop {
+            if let Some(lock) = Self::try_take(path)? {
+                return Ok(lock);
+            }
+            if !has_said_so && started.elapsed() > NOTICEABLE {
+                log::info!("waiting for {holder}, which holds {}; Ctrl-C gives up", path.display());
+                has_said_so = true;
+            }
+            process::stop_if_interrupted()?;
+            std::thread::sleep(process::TICK);
+        }
     }
 
     /// Takes the lock, or names the process that holds it.
     pub fn take(path: &Path, activity: &str) -> Result<Self> {
-        let mut lock = Self(Self::open(path)?);
-        match lock.0.file().try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::Error(error)) => return Err(error).at(path.display()),
-            Err(TryLockError::WouldBlock) => {
-                let holder = fs_err::read_to_string(path)?;
-                bail!("another {activity} is running in this project (process {holder})";
-                    "wait for it to end, then run this again")
-            }
-        }
+        let Some(mut lock) = Self::try_take(path)? else {
+            let holder = fs_err::read_to_string(path)?;
+            bail!("another {activity} is running in this project (process {holder})";
+                "wait for it to end, then run this again")
+        };
         lock.0.set_len(0)?;
         write!(lock.0, "{}", std::process::id())?;
         Ok(lock)
@@ -92,7 +143,22 @@ pub trait Record: Serialize + DeserializeOwned + Default {
         if !path.exists() {
             return Ok(Self::default());
         }
-        Self::parse(&text::read_text(path, limits::STATE_BYTES)?).at(path.display())
+        let bytes = text::read_file(path, limits::STATE_BYTES)?;
+        let json = text::decode(&bytes).map_err(|error| error.kind(Kind::Damaged));
+        json.and_then(|json| Self::parse(&json)).at(path.display())
+    }
+
+    /// For a record that the next run can do without. A damaged one counts as empty, with a warning of `loss`.
+    fn load_or_start_anew(path: &Path, loss: &str) -> Result<Self> {
+        match Self::load(path) {
+            Err(error) if error.kind == Kind::Damaged => {
+                log::warn!("{}. It is started anew, so {loss}", error.message);
+                // In a read-only folder the warning simply comes again.
+                let _ = Self::default().save(path);
+                Ok(Self::default())
+            }
+            loaded => loaded,
+        }
     }
 
     fn parse(json: &str) -> Result<Self> {
@@ -100,11 +166,12 @@ pub trait Record: Serialize + DeserializeOwned + Default {
         struct Header {
             version: u64,
         }
-        let Header { version } = serde_json::from_str(json)?;
+        let damaged = |error| Error::from(error).kind(Kind::Damaged);
+        let Header { version } = serde_json::from_str(json).map_err(damaged)?;
         if version != Self::VERSION {
             bail!("it has format {version}, and this tfleet reads format {}", Self::VERSION; "upgrade tfleet");
         }
-        Ok(serde_json::from_str(json)?)
+        serde_json::from_str(json).map_err(damaged)
     }
 
     fn versioned(&self) -> impl Serialize {

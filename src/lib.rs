@@ -24,8 +24,11 @@ pub mod render;
 mod salt;
 mod ssh;
 pub mod state;
+mod step;
 pub mod target;
 mod terraform;
+#[cfg(test)]
+mod testing;
 pub mod text;
 mod tls;
 mod up;

@@ -33,6 +33,8 @@ pub const PBKDF2_ITERATIONS: usize = 10_000_000;
 pub const PUPPET_ROUNDS: usize = 25;
 /// Each hop quotes the one before it, so the command doubles in length with each.
 pub const JUMP_HOSTS: usize = 6;
+/// A longer line of a program's output is passed on in pieces.
+pub const OUTPUT_LINE_BYTES: usize = 256 * 1024;
 
 pub fn too_many_hosts() -> Error {
     error!("the fleet has more than the limit of {HOSTS} hosts"; "split it into several projects")

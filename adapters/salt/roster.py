@@ -1,5 +1,6 @@
 """The salt-ssh roster that tfleet serves. `tfleet init --salt` writes and updates this file."""
 
+import inspect
 import json
 import os
 import subprocess
@@ -25,5 +26,16 @@ def targets(tgt: Any, tgt_type: str = "glob", **kwargs: Any) -> dict[str, Any]:
     answer = json.loads(done.stdout)
     # salt-ssh forks for each host, so the pillar finds this and the state is read once.
     vars(sys)["tfleet_answer"] = answer
+    share_nodegroups(answer.get("nodegroups", {}))
     roster: dict[str, Any] = answer["roster"]
     return roster
+
+
+def share_nodegroups(nodegroups: dict[str, Any]) -> None:
+    """Top files find nodegroups in salt-ssh's own options. A roster gets only a copy, but its caller has them."""
+    for caller in inspect.stack(0):
+        owner = caller.frame.f_locals.get("self")
+        if type(owner).__name__ == "Roster" and owner is not None:
+            owner.opts["nodegroups"] = {**(owner.opts.get("nodegroups") or {}), **nodegroups}
+            return
+    print("warning: this Salt does not let top files see the fleet's groups as nodegroups", file=sys.stderr)

@@ -96,6 +96,39 @@ impl Definition {
         ))
     }
 
+    /// The type, and the settings by which backends commonly say where a state is. It holds no credential.
+    pub fn summary(&self) -> String {
+        const PLACES: [&str; 19] = [
+            "address",
+            "bucket",
+            "conn_str",
+            "container_name",
+            "endpoint",
+            "endpoints.s3",
+            "hostname",
+            "key",
+            "namespace",
+            "organization",
+            "path",
+            "prefix",
+            "schema_name",
+            "secret_suffix",
+            "storage_account_name",
+            "table_name",
+            "workspace_key_prefix",
+            "workspaces.name",
+            "workspaces.prefix",
+        ];
+        let mut places = Vec::new();
+        for key in PLACES {
+            // A connection string that is no URL has its password among the rest.
+            if let Some(value) = self.text(key, &[]).filter(|value| key != "conn_str" || value.contains("://")) {
+                places.push(format!("{key} = {}", scrub(&value, &[])));
+            }
+        }
+        if places.is_empty() { self.kind.clone() } else { format!("{} ({})", self.kind, places.join(", ")) }
+    }
+
     pub fn is_literal(&self) -> bool {
         self.dir.is_none() || self.settings.values().all(code::is_literal)
     }

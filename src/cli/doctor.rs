@@ -17,9 +17,9 @@ use crate::parallel::in_parallel;
 use crate::process::Job;
 use crate::provider::{self, NAMESPACE, install};
 use crate::ssh::{self, Access, known_hosts};
-use crate::terraform::{Driver, Version, code};
+use crate::terraform::{Driver, RootModule, Version, code};
 use crate::text::{self, count};
-use crate::{init, puppet};
+use crate::{ansible, init, puppet};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -36,11 +36,11 @@ pub fn run(project: &Project) -> Result<()> {
         }])
     };
 
-    let dir = project.terraform_dir()?;
+    let dir = RootModule::folder_or_project(project);
     let (has_salt, has_ansible) = (init::salt::is_wired(project), init::ansible::is_wired(project));
     let has_code = !code::files(&dir)?.is_empty();
     if has_code {
-        let driver = Driver::of(project);
+        let driver = Driver::new(project, &dir, None);
         let found =
             driver.as_ref().map(|Driver { program, .. }| format!("{} {}", program.path.display(), program.version));
         check("terraform", found.map_err(Clone::clone))?;
@@ -53,25 +53,29 @@ pub fn run(project: &Project) -> Result<()> {
     check("ssh", version("ssh", &["-V"], "install OpenSSH's client"))?;
     if has_salt {
         check("salt-ssh", version("salt-ssh", &["--version"], "install Salt: pip install salt"))?;
-        check("Salt's adapters", adapters(project, &init::salt::ADAPTERS, "--salt"))?;
+        check("Salt's adapters", init::check_adapters(project, &init::salt::ADAPTERS, "--salt"))?;
     }
     if has_ansible {
         check("ansible", version("ansible-playbook", &["--version"], "install Ansible: pip install ansible-core"))?;
-        check("Ansible's adapter", adapters(project, &[init::ansible::SCRIPT], "--ansible"))?;
+        check("Ansible's adapter", init::check_adapters(project, &[init::ansible::SCRIPT], "--ansible"))?;
+        check("Ansible's host keys", init::host_keys::check_ansible_config(project))?;
     }
     if init::is_puppet_wired(project) {
-        let arguments = ["-rpuppet/version", "-e", "puts Puppet.version"];
-        check("puppet", version(puppet::ruby(project), &arguments, "install Puppet 7 or later, or OpenVox"))?;
+        check("puppet", puppet::puppet_version(project))?;
     }
 
-    // The backend itself must answer, so no copy may stand in for it.
-    let mut strict = Project::open(project.flags.clone())?;
-    strict.settings.backend.allow_stale = Some(false);
-    let loaded = load::fleet(&strict, Needs::SSH);
+    let loaded = load::fleet(project, Needs::SSH);
     check("state", loaded.as_ref().map(|loaded| count(loaded.fleet.hosts.len(), "host")).map_err(Clone::clone))?;
     if let Ok(loaded) = loaded {
         let access = Access::new(project, &loaded.fleet);
         check("addresses", addresses(&loaded))?;
+        if has_ansible {
+            let faults =
+                [ansible::refuse_reserved_names(&loaded.fleet), init::host_keys::check_ansible_vars(&loaded.fleet)];
+            for fault in faults.into_iter().filter_map(Result::err) {
+                check("Ansible's inventory", Err(fault))?;
+            }
+        }
         key_files(access).into_iter().try_for_each(|result| check("key file", result))?;
         access.update_known_hosts()?;
         let hosts = loaded.fleet.sorted();
@@ -129,18 +133,6 @@ fn providers(dir: &Path, terraform: Option<Version>) -> Result<String> {
     Ok(used.join(", "))
 }
 
-fn adapters(project: &Project, files: &[(&str, &str)], flag: &str) -> Result<String> {
-    let is_current = |(name, content): &&(&str, &str)| {
-        std::fs::read_to_string(project.path(name)).is_ok_and(|found| found == *content)
-    };
-    match files.iter().find(|file| !is_current(file)) {
-        Some((name, _)) => {
-            bail!("{name} is missing, edited, or from another version of tfleet"; "run `tfleet init {flag}`")
-        }
-        None => Ok("current".to_owned()),
-    }
-}
-
 fn addresses(loaded: &Loaded) -> Result<String> {
     let mut by_endpoint: BTreeMap<_, Vec<&str>> = BTreeMap::new();
     for (host, endpoint) in loaded.fleet.hosts.values().filter_map(|host| Some((host, known_hosts::endpoint(host)?))) {
@@ -173,7 +165,7 @@ fn key_files(access: Access) -> Vec<Result<String>> {
 fn login(access: Access, host: &Host) -> Result<()> {
     let finished = Job::new(access.command(host, "exit 0")?).timeout(PATIENCE).run()?;
     if !finished.success() {
-        bail!("{}: {}", host.name, ssh::complaint(host, &finished);
+        bail!("{}: {}", host.name, access.complaint(host, &finished);
             "check its address, port, user and key: `tfleet explain {}`", host.name);
     }
     Ok(())

@@ -9,8 +9,10 @@ mod progress;
 mod puppet;
 mod render;
 mod roles;
+mod run;
 mod selection;
 mod setup;
+mod spool;
 mod ssh;
 mod state;
 mod tools;
@@ -57,7 +59,7 @@ enum Command {
     /// Wait until hosts accept a login
     Wait(ssh::Wait),
     /// Run a command on hosts
-    Run(ssh::Run),
+    Run(run::Args),
     /// Log in to a host
     Ssh(ssh::Login),
     /// Drop the recorded SSH keys of hosts, so that new ones are accepted
@@ -96,7 +98,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     output::start_logging();
-    match roles::by_name().unwrap_or_else(run) {
+    match roles::by_name().unwrap_or_else(run).and_then(|()| output::lost_output()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             output::show_error(&error);
@@ -118,8 +120,8 @@ fn run() -> Result<()> {
         Command::Init(tools) => setup::init(&project()?, &tools),
         Command::Hosts(args) => args.run(&project()?),
         Command::Explain(args) => args.run(&project()?),
-        Command::Up(args) => args.run(&project()?),
-        Command::Down(args) => args.run(&project()?),
+        Command::Up(args) => args.run(&Project::open_fresh(flags)?),
+        Command::Down(args) => args.run(&Project::open_fresh(flags)?),
         Command::Wait(args) => args.run(&project()?),
         Command::Run(args) => args.run(&project()?),
         Command::Ssh(args) => args.run(&project()?),
@@ -128,11 +130,11 @@ fn run() -> Result<()> {
         Command::Pillar(args) => args.run(&project()?),
         Command::Inventory(args) => args.run(&project()?),
         Command::Render(args) => args.run(&project()?),
-        Command::Puppet(args) => args.run(project()?),
-        Command::State(command) => command.run(&project()?),
+        Command::Puppet(args) => args.run(flags),
+        Command::State(command) => command.run(flags),
         Command::Provider(command) => command.run(project),
         Command::Matchers(args) => args.run(&project()?),
-        Command::Doctor => doctor::run(&project()?),
+        Command::Doctor => doctor::run(&Project::open(Flags { fresh: true, ..flags })?),
         Command::Schema(args) => args.run(),
         Command::Completions(args) => args.run(),
         Command::Man(args) => args.run(),

@@ -2,12 +2,13 @@
 
 use std::fmt::Display;
 use std::io::{BufWriter, StdoutLock, Write};
+use std::sync::OnceLock;
 
 use console::{measure_text_width, style};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{At, Error, Kind, Result};
 use crate::text::printable;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -19,11 +20,31 @@ pub enum Format {
     Json,
 }
 
-/// Writes to stdout through one large buffer.
+/// The first write to stdout that failed while work went on.
+static LOST_OUTPUT: OnceLock<Error> = OnceLock::new();
+
+/// Writes to stdout through one large buffer. A reader that has had enough, as `head` has, is no error, so that
+/// the command goes on to its own verdict.
 pub fn stream(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> Result<()>) -> Result<()> {
     let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
-    write(&mut out)?;
-    Ok(out.flush()?)
+    match write(&mut out).and_then(|()| out.flush().at("standard output")) {
+        Err(error) if error.kind == Kind::ClosedPipe => Ok(()),
+        written => written,
+    }
+}
+
+/// A failed write must not stop work half way. It fails the command at its end.
+pub fn during_work(written: Result<()>) {
+    if let Err(error) = written {
+        LOST_OUTPUT.get_or_init(|| error);
+    }
+}
+
+pub fn lost_output() -> Result<()> {
+    match LOST_OUTPUT.get() {
+        Some(error) => Err(error.clone().at("the work is done, but its output was lost")),
+        None => Ok(()),
+    }
 }
 
 pub fn print(text: impl Display) -> Result<()> {
@@ -39,6 +60,10 @@ pub fn json(value: &impl Serialize) -> Result<()> {
         serde_json::to_writer_pretty(&mut *out, value)?;
         Ok(writeln!(out)?)
     })
+}
+
+pub fn json_line(value: &impl Serialize) -> Result<()> {
+    lines([serde_json::to_string(value)?])
 }
 
 /// A value in a table: text as it is, and anything else as JSON.
@@ -75,10 +100,22 @@ pub fn safe(text: &str) -> String {
     text.lines().map(printable).collect::<Vec<_>>().join("\n")
 }
 
+/// The same for a line of a program's output, which keeps the colours that the user asked that program for.
+pub fn safe_with_colours(line: &str) -> String {
+    let mut shown = String::new();
+    let mut has_colours = false;
+    for (part, is_escape) in console::AnsiCodeIterator::new(line) {
+        let is_colour = is_escape && part.starts_with("\u{1b}[") && part.ends_with('m');
+        has_colours |= is_colour;
+        shown += &if is_colour { part.into() } else { printable(part) };
+    }
+    if has_colours { shown + "\u{1b}[0m" } else { shown }
+}
+
 pub fn show_error(error: &Error) {
-    if error.kind != Kind::ClosedPipe {
-        tell(format_args!("{} {}", style("error:").red().bold().for_stderr(), safe(&error.message)));
-        error.hint.iter().for_each(|hint| tell(format_args!("{} {}", style(" hint:").cyan().for_stderr(), safe(hint))));
+    tell(format_args!("{} {}", style("error:").red().bold().for_stderr(), safe(&error.message)));
+    if let Some(hint) = &error.hint {
+        tell(format_args!("{} {}", style(" hint:").cyan().for_stderr(), safe(hint)));
     }
 }
 

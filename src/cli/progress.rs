@@ -8,17 +8,22 @@ use std::time::Duration;
 use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::output::{self, Format, safe, tell};
-use crate::error::{Kind, Result, error};
-use crate::events::{Action, Event, HostChange, Outcome, Status};
-use crate::process;
-use crate::text::count;
+use super::output::{self, Format, safe, safe_with_colours, tell};
+use crate::error::Result;
+use crate::events::{self, Action, Event, HostChange, Outcome, Status};
 
 pub enum Progress {
     Json,
     Plain,
-    /// A spinner for each host that is being worked on. Finished lines scroll above them.
-    Live(MultiProgress, Mutex<HashMap<String, ProgressBar>>),
+    Live(Mutex<Screen>),
+}
+
+/// A spinner for each host that is being worked on. Finished lines scroll above them.
+#[derive(Default)]
+pub struct Screen {
+    bars: MultiProgress,
+    spinners: HashMap<String, ProgressBar>,
+    is_lent: bool,
 }
 
 impl Progress {
@@ -26,54 +31,46 @@ impl Progress {
         match format {
             Format::Json => Self::Json,
             Format::Text if std::io::stderr().is_terminal() && console::colors_enabled_stderr() => {
-                Self::Live(MultiProgress::new(), Mutex::default())
+                Self::Live(Mutex::default())
             }
             Format::Text => Self::Plain,
         }
     }
 
     pub fn report(&self, event: Event) {
-        match (self, &event) {
-            // A reader that has gone must not stop the work half way.
-            (Self::Json, _) => drop(serde_json::to_string(&event).map(|line| output::lines([line]))),
-            (Self::Plain, _) => describe(&event).into_iter().for_each(tell),
-            (Self::Live(screen, spinners), _) => {
-                let mut spinners = spinners.lock().unwrap_or_else(PoisonError::into_inner);
-                if let Event::Host { host, step, status, detail } = event {
-                    if status == Status::Running {
-                        let spinner = spinners.entry(host.to_owned()).or_insert_with(|| screen.add(spinner()));
-                        return spinner.set_message(safe(&format!("{host}: {step} {detail}")));
-                    }
-                    spinners
-                        .remove(host)
-                        .inspect(ProgressBar::finish_and_clear)
-                        .inspect(|spinner| screen.remove(spinner));
-                }
-                screen.suspend(|| describe(&event).into_iter().for_each(tell));
-            }
+        match self {
+            Self::Json if matches!(event, Event::Terminal { .. }) => {}
+            Self::Json => output::during_work(output::json_line(&event)),
+            Self::Plain => describe(&event).into_iter().for_each(tell),
+            Self::Live(screen) => screen.lock().unwrap_or_else(PoisonError::into_inner).show(&event),
         }
     }
 
     /// Reports the summary. A failed host makes the command fail.
     pub fn conclude(&self, outcomes: &[Outcome]) -> Result<()> {
         self.report(Event::Summary { hosts: outcomes });
-        verdict(outcomes)
+        events::verdict(outcomes)
     }
 }
 
-pub fn verdict(outcomes: &[Outcome]) -> Result<()> {
-    const NAMED: usize = 10;
-    process::stop_if_interrupted()?;
-    let failed: Vec<&str> = outcomes
-        .iter()
-        .filter(|outcome| outcome.status == Status::Failed)
-        .map(|outcome| outcome.host.as_str())
-        .collect();
-    if failed.is_empty() {
-        return Ok(());
+impl Screen {
+    fn show(&mut self, event: &Event) {
+        match *event {
+            Event::Terminal { is_lent } => self.is_lent = is_lent,
+            Event::Host { host, step, status: Status::Running, detail } if !self.is_lent => {
+                let spinner = self.spinners.entry(host.to_owned()).or_insert_with(|| self.bars.add(spinner()));
+                return spinner.set_message(safe(&format!("{host}: {step} {detail}")));
+            }
+            Event::Host { host, .. } => {
+                if let Some(spinner) = self.spinners.remove(host) {
+                    spinner.finish_and_clear();
+                    self.bars.remove(&spinner);
+                }
+            }
+            _ => {}
+        }
+        self.bars.suspend(|| describe(event).into_iter().for_each(tell));
     }
-    let names = failed[..failed.len().min(NAMED)].join(", ") + if failed.len() > NAMED { ", …" } else { "" };
-    Err(error!("{} of {} failed: {names}", failed.len(), count(outcomes.len(), "host")).kind(Kind::Negative))
 }
 
 fn spinner() -> ProgressBar {
@@ -98,12 +95,16 @@ fn describe(event: &Event) -> Vec<String> {
         format!("{} {}", mark(status), safe(format!("{host}: {step}: {detail}").trim_end_matches([':', ' '])))
     };
     match event {
-        Event::Plan { hosts: [] } => vec!["No host comes, changes or goes.".to_owned()],
-        Event::Plan { hosts } => ["Hosts:".to_owned()].into_iter().chain(hosts.iter().map(change)).collect(),
-        Event::Applied => Vec::new(),
+        Event::Plan { hosts: [], .. } => vec!["No host comes, changes or goes.".to_owned()],
+        Event::Plan { hosts, .. } => ["Hosts:".to_owned()].into_iter().chain(hosts.iter().map(change)).collect(),
+        Event::Applied | Event::Terminal { .. } => Vec::new(),
         Event::Host { host, step, status, detail } => vec![line(*status, host, step, detail)],
         Event::Output { host, step, line } => {
-            vec![format!("{} {}", style(format!("{} |", host.unwrap_or(step))).dim().for_stderr(), safe(line))]
+            vec![format!(
+                "{} {}",
+                style(format!("{} |", host.unwrap_or(step))).dim().for_stderr(),
+                safe_with_colours(line)
+            )]
         }
         Event::Summary { hosts } => {
             let failed = hosts.iter().filter(|outcome| outcome.status == Status::Failed).count();

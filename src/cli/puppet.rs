@@ -8,17 +8,19 @@ use super::output::{self, Format, cell, safe, tell};
 use super::progress::Progress;
 use super::selection::{Selection, one_host};
 use super::ssh::Parallel;
-use crate::config::Project;
+use crate::config::{Flags, Project};
 use crate::error::{Kind, Result, error};
+use crate::events::Event;
 use crate::fleet::{Export, Host, Redactor};
 use crate::load::{self, Needs};
-use crate::puppet::store::Store;
+use crate::process::DeferInterrupts;
 use crate::puppet::view::{self, Notation};
-use crate::puppet::{self, Compilers, Session, Settlement, enc};
+use crate::puppet::{self, Access, Compilers, Session, Settlement, enc};
 use crate::render::yaml;
-use crate::ssh::Access;
+use crate::step::Runner;
 use crate::target::glob::Glob;
 use crate::text::count;
+use crate::up;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -126,30 +128,41 @@ impl Filter {
 }
 
 impl Args {
-    pub fn run(self, mut project: Project) -> Result<()> {
+    pub fn run(self, mut flags: Flags) -> Result<()> {
+        // Only --offline, which asks for it in so many words, lets a command that changes things use the copy.
+        flags.fresh |= matches!(self.command, Command::Check { commit: true, .. } | Command::Apply { noop: false, .. });
+        let mut project = Project::open(flags)?;
         let options = &self.options;
         options.override_settings(&mut project)?;
-        let open = |writing| Session::open(&project, &options.nodes, writing);
+        let open = |access| Session::open(&project, &options.nodes, access);
         match &self.command {
-            Command::Check { commit, format, selection } => options.check(&open(*commit)?, selection, *format, *commit),
-            Command::Catalog { node, filter } => options.catalog(&open(false)?, node, filter),
-            Command::Exports(filter) => options.exports(&open(false)?, filter),
+            Command::Check { commit, format, selection } => {
+                let access = if *commit { Access::Write } else { Access::Read };
+                options.check(&open(access)?, selection, *format, access)
+            }
+            Command::Catalog { node, filter } => options.catalog(&open(Access::Read)?, node, filter),
+            Command::Exports(filter) => options.exports(&open(Access::Read)?, filter),
             Command::Graph { format } => {
-                let session = open(false)?;
-                let settlement = settle(&session)?;
+                let session = open(Access::Read)?;
+                let settlement = settle(&session, &BTreeSet::new())?;
                 output::print(view::graph(&settlement, *format))?;
                 report_faults(&session, &settlement, &session.loaded.fleet.sorted())
             }
             Command::Apply { noop, commit, format, parallel, selection } => {
-                let (session, progress) = (open(true)?, Progress::new(*format));
-                Access::new(&project, &session.loaded.fleet).update_known_hosts()?;
-                let commit = *commit || !noop && !matches!(session.store, Store::PuppetDb(_));
-                let (parallel, report) =
-                    (parallel.resolve(&project), &|event: crate::events::Event| progress.report(event));
-                progress.conclude(
-                    &puppet::apply::Run { session: &session, noop: *noop, commit, parallel, report }
-                        .apply(&options.targets(&session, selection)?)?,
-                )
+                let session = open(Access::Write)?;
+                let progress = Progress::new(*format);
+                let report = |event: Event| progress.report(event);
+                let runner = Runner::new(&project, &session.loaded, parallel.resolve(&project), &report);
+                runner.access().update_known_hosts()?;
+                let run = puppet::apply::Run {
+                    session: &session,
+                    runner: &runner,
+                    noop: *noop,
+                    commit: *commit || !noop && session.store.is_file(),
+                    unfinished: &up::unfinished_hosts(&project)?,
+                };
+                let _deferred = DeferInterrupts::start()?;
+                progress.conclude(&run.apply(&options.targets(&session, selection)?)?)
             }
             Command::Enc { node } => {
                 let fleet = load::fleet(&project, Needs { named: &options.nodes, ..Needs::default() })?.fleet;
@@ -160,14 +173,16 @@ impl Args {
 }
 
 /// Every node is compiled whatever is asked about, since any of them may export.
-fn settle(session: &Session) -> Result<Settlement> {
+fn settle(session: &Session, held: &BTreeSet<String>) -> Result<Settlement> {
     let hosts = session.loaded.fleet.sorted();
-    session.settle(&Compilers::start(session.project, hosts.len())?, &hosts, &BTreeMap::new())
+    // Ctrl-C must not end tfleet before the workers and their files are gone.
+    let _deferred = DeferInterrupts::start()?;
+    session.settle(&Compilers::start(session.project, hosts.len())?, &hosts, &BTreeMap::new(), held)
 }
 
 /// The faults of `hosts` fail the command. Those of other nodes are warnings.
 fn report_faults(session: &Session, settlement: &Settlement, hosts: &[&Host]) -> Result<()> {
-    let redactor = session.loaded.fleet.redactor();
+    let redactor = &session.redactor;
     let mut faults = Vec::from_iter(&settlement.unsettled);
     for (name, fault) in settlement.nodes.iter().filter_map(|(name, node)| Some((name, node.as_ref().err()?))) {
         match hosts.iter().any(|host| *host.name == **name) {
@@ -188,6 +203,8 @@ fn report_faults(session: &Session, settlement: &Settlement, hosts: &[&Host]) ->
 impl Options {
     /// A flag's path is from the current folder, and a setting's from the project's.
     fn override_settings(&self, project: &mut Project) -> Result<()> {
+        // Another store for one run means other shared exports, which must not reach a file that lasts.
+        project.settings.ansible.static_inventory &= self.pdbfile.is_none() && self.pdburl.is_none();
         let settings = &mut project.settings.puppet;
         if self.pdbfile.is_some() || self.pdburl.is_some() {
             (settings.store, settings.pdbfile, settings.pdburl) = (None, None, self.pdburl.clone());
@@ -212,18 +229,23 @@ impl Options {
         Ok(hosts)
     }
 
-    fn redactor(&self, session: &Session) -> Option<Redactor> {
-        (!self.show_sensitive).then(|| session.loaded.fleet.redactor())
+    fn redactor<'a>(&self, session: &'a Session) -> Option<&'a Redactor> {
+        (!self.show_sensitive).then_some(&session.redactor)
     }
 
-    fn check(&self, session: &Session, selection: &Selection, format: Format, commit: bool) -> Result<()> {
-        let (hosts, settlement) = (self.targets(session, selection)?, settle(session)?);
+    fn check(&self, session: &Session, selection: &Selection, format: Format, access: Access) -> Result<()> {
+        let hosts = self.targets(session, selection)?;
+        let held = if access == Access::Write { up::unfinished_hosts(session.project)? } else { BTreeSet::new() };
+        for name in held.iter().filter(|name| session.loaded.fleet.hosts.contains_key(name.as_str())) {
+            log::warn!("{name} is left out and keeps its stored exports, since `tfleet up` has not finished it");
+        }
+        let settlement = settle(session, &held)?;
         let nodes =
             || hosts.iter().filter_map(|host| Some((&*host.name, settlement.nodes.get(&*host.name)?.as_ref().ok()?)));
         if format == Format::Json {
             let redactor = self.redactor(session);
             let nodes: BTreeMap<_, _> =
-                nodes().map(|(name, compiled)| (name, view::report(compiled, redactor.as_ref()))).collect();
+                nodes().map(|(name, compiled)| (name, view::report(compiled, redactor))).collect();
             output::json(&json!({"nodes": nodes}))?;
         } else {
             output::table(
@@ -248,21 +270,24 @@ impl Options {
         // A node that failed may be the very collector.
         if settlement.nodes.values().all(Result::is_ok) {
             for export in settlement.uncollected(session.loaded.fleet.exports.iter()) {
-                log::warn!("nobody collects {}, exported by {}", export.reference(), export.provenance());
+                log::warn!(
+                    "nobody collects {}, exported by {}",
+                    session.redactor.text(&export.shown_reference()),
+                    export.provenance()
+                );
             }
         }
         report_faults(session, &settlement, &hosts)?;
         let (rounds, compilations) = (count(settlement.rounds, "round"), count(settlement.compilations, "compilation"));
         tell(format_args!("{} settled in {rounds} and {compilations}", count(settlement.nodes.len(), "node")));
-        if commit { session.commit(&settlement, &BTreeMap::new()) } else { Ok(()) }
+        if access == Access::Write { session.commit(&settlement, &BTreeMap::new()) } else { Ok(()) }
     }
 
     fn catalog(&self, session: &Session, node: &str, filter: &Filter) -> Result<()> {
-        let (host, settlement) = (session.loaded.fleet.host(node)?, settle(session)?);
+        let (host, settlement) = (session.loaded.fleet.host(node)?, settle(session, &BTreeSet::new())?);
         report_faults(session, &settlement, &[host])?;
         let compiled = settlement.nodes[node].as_ref().map_err(|fault| error!("{fault}"))?;
-        let catalog =
-            view::catalog(compiled, |kind, title| filter.keeps(kind, title), self.redactor(session).as_ref())?;
+        let catalog = view::catalog(compiled, |kind, title| filter.keeps(kind, title), self.redactor(session))?;
         match filter.format {
             Format::Json => output::json(&catalog),
             Format::Text => output::lines(view::readable(&catalog).iter().map(|line| safe(line))),
@@ -275,7 +300,10 @@ impl Options {
         if exports.is_empty() {
             log::info!("the store has no such exports; `tfleet puppet apply` and `check --commit` fill it");
         }
-        let shown = exports.iter().map(|export| view::export(export, redactor.as_ref()));
+        let shown = exports.into_iter().cloned().map(|mut export| {
+            session.loaded.fleet.mark_secrets(&mut export, &session.redactor);
+            view::export(&export, redactor)
+        });
         let row = |export: Value| {
             let line = export["line"].as_u64().map(|line| format!(":{line}")).unwrap_or_default();
             let text = |key: &str| export[key].as_str().unwrap_or_default().to_owned();

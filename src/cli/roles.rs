@@ -1,4 +1,4 @@
-//! The roles that the binary takes from its own name: a provider, or one of the inventory scripts that it replaces.
+//! The roles that the binary takes from its own name: a provider, a supervisor, or one of the inventory scripts that it replaces.
 
 use std::path::Path;
 
@@ -7,16 +7,20 @@ use clap::Parser;
 use super::output;
 use super::tools::Inventory;
 use crate::compat::adammck;
-use crate::config::{Flags, Project, Source};
+use crate::config::{Flags, Project};
 use crate::error::{Error, Kind, Result, bail};
+use crate::process::supervisor;
 use crate::{provider, ssh, text};
 
 /// `None` under any other name.
 pub fn by_name() -> Option<Result<()>> {
+    let invoked = std::env::args_os().next()?;
+    if invoked == supervisor::PROGRAM_NAME {
+        return Some(supervisor::serve(std::env::args_os().skip(1)).map(|code| std::process::exit(code)));
+    }
     if let Some(password) = text::env(ssh::ASKPASS_VARIABLE) {
         return Some(askpass(&password));
     }
-    let invoked = std::env::args_os().next()?;
     match Path::new(&invoked).file_name()?.to_str()? {
         "terraform.py" => Some(Nbering::parse().run()),
         "terraform-inventory" => Some(Adammck::parse_from(std::env::args_os().map(with_two_dashes)).run()),
@@ -57,10 +61,10 @@ struct Nbering {
 impl Nbering {
     fn run(mut self) -> Result<()> {
         self.flags.workspace = self.flags.workspace.or_else(|| text::env("ANSIBLE_TF_WS_NAME"));
-        let mut project = Project::open(self.flags)?;
-        if let Some(from) = text::env("ANSIBLE_TF_DIR") {
-            project.sources = vec![Source { from, ..Source::default() }];
+        if let Some(dir) = text::env("ANSIBLE_TF_DIR") {
+            self.flags.from = vec![dir];
         }
+        let mut project = Project::open(self.flags)?;
         project.settings.terraform.program = text::env("ANSIBLE_TF_BIN").or(project.settings.terraform.program);
         Inventory { list: self.list, host: self.host, known_hosts: false }.run(&project)
     }

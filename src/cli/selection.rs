@@ -60,6 +60,20 @@ impl Selection {
     pub fn target(&self) -> Result<Option<Target<'_>>> {
         self.kind.of(self.target.as_deref())
     }
+
+    /// Words that select the same hosts.
+    pub fn as_typed(&self) -> Result<Vec<String>> {
+        let Some(target) = self.target()? else { return Ok(Vec::new()) };
+        let mut words = Vec::new();
+        if target.matcher != Target::guess(target.expression).matcher {
+            words.push(format!("--matcher={}", target.matcher));
+        }
+        if target.delimiter != ":" {
+            words.push(format!("--delimiter={}", target.delimiter));
+        }
+        words.push(target.expression.to_owned());
+        Ok(words)
+    }
 }
 
 impl Kind {

@@ -5,6 +5,7 @@ use crate::config::Project;
 use crate::error::Result;
 use crate::init::{self, Tools};
 use crate::provider::{self, NAMESPACE, install};
+use crate::terraform::RootModule;
 use crate::text;
 
 pub fn init(project: &Project, tools: &Tools) -> Result<()> {
@@ -53,7 +54,7 @@ impl Provider {
         let plugins = match self {
             Self::Serve { name } => return provider::serve(name),
             Self::Install { user: true } => install::user_plugins(),
-            Self::Install { user: false } => install::folder_plugins(&project()?.terraform_dir()?),
+            Self::Install { user: false } => install::folder_plugins(&RootModule::folder_or_project(&project()?)),
         };
         install::install(&plugins)?;
         tell(format_args!("{NAMESPACE}/salt, /ansible and /tfleet are installed in {}", plugins.display()));

@@ -1,21 +1,22 @@
 //! `tfleet state`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::time::SystemTime;
 
 use serde_json::{Map, Value};
 
 use super::output::{self, Format, cell, tell};
-use crate::config::Project;
+use crate::config::{Flags, Project};
 use crate::declare::{self, cloud::path, schema::Type};
 use crate::error::{Error, Kind, Result, error};
 use crate::files::{self, Access};
 use crate::fleet::MASK;
-use crate::load;
+use crate::load::{self, WholeState};
 use crate::state::address::Address;
-use crate::state::{self, Instance, Resource, State};
+use crate::state::{self, Instance, Resource};
 use crate::target::glob::Glob;
-use crate::terraform::Driver;
+use crate::terraform::{RootModule, arguments};
+use crate::up::Changer;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -79,41 +80,64 @@ fn words(words: &[String]) -> Vec<&str> {
 }
 
 impl Command {
-    pub fn run(&self, project: &Project) -> Result<()> {
+    pub fn run(&self, flags: Flags) -> Result<()> {
         match self {
-            Self::List(filter) => output::lines(
-                filter.select(project, |_, resource, instance| Ok(resource.address(instance.key.as_ref())))?,
-            ),
-            Self::Show(show) => show.run(project),
-            Self::Pull => output::lines(load::states(project, |_, json| Ok(json.trim_end().to_owned()))?),
-            Self::Refresh { terraform } => ready_driver(project)?.refresh(&words(terraform)),
+            Self::List(filter) => {
+                let address = |_: &WholeState, resource: &Resource, instance: &Instance| {
+                    Ok(resource.address(instance.key.as_ref()))
+                };
+                output::lines(filter.select(&Project::open(flags)?, address)?)
+            }
+            Self::Show(show) => show.run(&Project::open(flags)?),
+            Self::Pull => {
+                output::lines(load::states(&Project::open(flags)?, |whole| Ok(whole.json.trim_end().to_owned()))?)
+            }
+            Self::Refresh { terraform } => {
+                prepare(&Project::open_fresh(flags)?, terraform)?.driver.refresh(&words(terraform))
+            }
             Self::Rm { addresses } => {
-                // Terraform 0.12 calls it a success to remove nothing.
-                for address in addresses {
-                    Filter { addresses: vec![address.clone()], module: None, kind: None }
-                        .select(project, |_, _, _| Ok(()))?;
-                }
-                let driver = ready_driver(project)?;
-                back_up(project)?;
-                driver.remove(&words(addresses))
+                let project = Project::open_fresh(flags)?;
+                let changer = prepare(&project, &[])?;
+                refuse_absent(&project, &changer.root, addresses)?;
+                back_up(&project, &changer.root)?;
+                changer.driver.remove(&words(addresses))
             }
             Self::Import { address, id, terraform } => {
                 address.parse::<Address>()?;
-                let driver = ready_driver(project)?;
-                back_up(project)?;
-                driver.import(address, id, &words(terraform))
+                let project = Project::open_fresh(flags)?;
+                let changer = prepare(&project, terraform)?;
+                back_up(&project, &changer.root)?;
+                changer.driver.import(address, id, &words(terraform))
             }
         }
     }
 }
 
-fn ready_driver(project: &Project) -> Result<Driver> {
-    let driver = Driver::of(project)?;
-    driver.init_if_needed().map(|()| driver)
+fn prepare(project: &Project, terraform_arguments: &[String]) -> Result<Changer> {
+    arguments::refuse_redirection(terraform_arguments)?;
+    Changer::prepare(project, RootModule::choose(project)?)
 }
 
-fn back_up(project: &Project) -> Result<()> {
-    let Some(state) = load::stored_state(project)? else {
+/// Terraform 0.12 calls it a success to remove nothing. Only the state that will be changed counts.
+fn refuse_absent(project: &Project, root: &RootModule, addresses: &[String]) -> Result<()> {
+    load::state_of(project, &root.source(), |whole| {
+        let instances = whole.state.listing();
+        for text in addresses {
+            let address: Address = text.parse()?;
+            if !instances.iter().any(|(resource, instance)| address.covers(resource, instance.key.as_ref())) {
+                return Err(no_resource(text));
+            }
+        }
+        Ok(())
+    })
+}
+
+fn no_resource(asked: &str) -> Error {
+    error!("no resource matches {asked}"; "`tfleet state list` shows them all").kind(Kind::Negative)
+}
+
+fn back_up(project: &Project, root: &RootModule) -> Result<()> {
+    let Some(state) = load::stored_state(project, &root.source())? else {
         tell("there is no state yet, so nothing was backed up");
         return Ok(());
     };
@@ -129,7 +153,7 @@ impl Filter {
     fn select<T: Send>(
         &self,
         project: &Project,
-        describe: impl Fn(&State, &Resource, &Instance) -> Result<T> + Sync,
+        describe: impl Fn(&WholeState, &Resource, &Instance) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         let addresses = self.addresses.iter().map(|address| address.parse()).collect::<Result<Vec<Address>>>()?;
         let is_root_only = self.module.as_deref() == Some("root");
@@ -145,16 +169,15 @@ impl Filter {
                 && (!is_root_only || resource.module.is_empty())
                 && kind.as_ref().is_none_or(|kind| kind.matches(&resource.kind))
         };
-        let by_state = load::states(project, |state, _| {
-            let matching = state.listing().into_iter().filter(matches);
-            matching.map(|(resource, instance)| describe(state, resource, instance)).collect::<Result<Vec<T>>>()
+        let by_state = load::states(project, |whole| {
+            let matching = whole.state.listing().into_iter().filter(matches);
+            matching.map(|(resource, instance)| describe(&whole, resource, instance)).collect::<Result<Vec<T>>>()
         })?;
         let found: Vec<T> = by_state.into_iter().flatten().collect();
         let asked: Vec<&str> =
             self.addresses.iter().chain(&self.module).chain(&self.kind).map(String::as_str).collect();
         if found.is_empty() && !asked.is_empty() {
-            let error = error!("no resource matches {}", asked.join(" and "); "`tfleet state list` shows them all");
-            return Err(error.kind(Kind::Negative));
+            return Err(no_resource(&asked.join(" and ")));
         }
         Ok(found)
     }
@@ -162,15 +185,16 @@ impl Filter {
 
 impl Show {
     fn run(&self, project: &Project) -> Result<()> {
-        let instances = self.filter.select(project, |state, resource, instance| {
+        let instances = self.filter.select(project, |whole, resource, instance| {
             let unwrap =
-                |(name, value)| (name, if state.bare_values { value } else { declare::unwrap(Type::Any, value) });
+                |(name, value)| (name, if whole.state.bare_values { value } else { declare::unwrap(Type::Any, value) });
             let mut attributes: Value = instance.attributes()?.into_iter().map(unwrap).collect();
             if !self.show_sensitive {
                 attributes = state::mask_secrets(resource, instance, &attributes, MASK)?;
             }
-            Ok((resource.address(instance.key.as_ref()), attributes))
+            Ok(Shown { source: whole.label.to_owned(), address: resource.address(instance.key.as_ref()), attributes })
         })?;
+        let instances = with_unique_names(instances);
         let shown = match &self.property {
             Some(property) => pick_from_each(&instances, property)?,
             None => Map::from_iter(instances),
@@ -187,6 +211,26 @@ impl Show {
         });
         output::table(["ADDRESS", "PROPERTY", "VALUE"], rows)
     }
+}
+
+struct Shown {
+    source: String,
+    address: String,
+    attributes: Value,
+}
+
+/// An address that several states have gets each one's name before it.
+fn with_unique_names(instances: Vec<Shown>) -> Vec<(String, Value)> {
+    let mut uses: HashMap<String, usize> = HashMap::new();
+    for instance in &instances {
+        *uses.entry(instance.address.clone()).or_default() += 1;
+    }
+    let mut named = Vec::new();
+    for Shown { source, address, attributes } in instances {
+        let name = if uses[&address] > 1 { format!("{source}: {address}") } else { address };
+        named.push((name, attributes));
+    }
+    named
 }
 
 /// The property of each instance that has it. It is an error if none has.

@@ -2,13 +2,14 @@
 
 use std::io::Write;
 
-use super::output::{Format, tell};
+use super::output::{Format, safe, tell};
 use super::progress::Progress;
 use super::selection::Selection;
 use super::ssh::{Parallel, Patience};
 use crate::config::Project;
 use crate::error::{Result, bail};
-use crate::up::{self, Change};
+use crate::events::Site;
+use crate::up::{self, Request};
 
 #[derive(clap::Args)]
 struct Common {
@@ -48,22 +49,16 @@ pub struct Down {
 }
 
 impl Common {
-    fn with_change<T>(
-        &self,
-        project: &Project,
-        destroy: bool,
-        arguments: &[String],
-        then: impl FnOnce(Change, &Progress) -> Result<T>,
-    ) -> Result<T> {
-        let (progress, arguments) =
-            (Progress::new(self.format), arguments.iter().map(String::as_str).collect::<Vec<_>>());
-        let confirm =
-            || if self.yes { Ok(()) } else { ask(if destroy { "Destroy all of this?" } else { "Apply this plan?" }) };
-        let report = |event: crate::events::Event| progress.report(event);
-        then(
-            Change { project, destroy, terraform_arguments: &arguments, confirm: &confirm, report: &report },
-            &progress,
-        )
+    fn confirm(&self, question: &str, site: &Site) -> Result<()> {
+        if self.yes {
+            return Ok(());
+        }
+        tell("");
+        for (label, value) in [("Folder:", &site.folder), ("Workspace:", &site.workspace), ("Backend:", &site.backend)]
+        {
+            tell(format_args!("{label:10} {}", safe(value)));
+        }
+        ask(question)
     }
 }
 
@@ -82,24 +77,32 @@ fn ask(question: &str) -> Result<()> {
 
 impl Up {
     pub fn run(&self, project: &Project) -> Result<()> {
-        let (target, (wait, cloud_init)) = (self.selection.target()?, self.patience.resolve(project));
-        self.common.with_change(project, false, &self.terraform, |change, progress| {
-            let up = up::Up {
-                change,
-                target,
-                only_changed: self.changed,
-                parallel: self.parallel.resolve(project),
-                wait,
-                cloud_init,
-            };
-            let again = |error: crate::error::Error| error.hint("`tfleet up --changed` finishes the work");
-            progress.conclude(&up.run()?).map_err(again)
-        })
+        let progress = Progress::new(self.common.format);
+        let up = up::Up {
+            request: Request {
+                project,
+                terraform_arguments: &self.terraform,
+                confirm: &|site| self.common.confirm("Apply this plan?", site),
+                report: &|event| progress.report(event),
+            },
+            target: self.selection.target()?,
+            own_arguments: [self.patience.as_typed(), self.parallel.as_typed(), self.selection.as_typed()?].concat(),
+            only_changed: self.changed,
+            parallelism: self.parallel.resolve(project),
+            readiness: self.patience.resolve(project),
+        };
+        up.run()
     }
 }
 
 impl Down {
     pub fn run(&self, project: &Project) -> Result<()> {
-        self.common.with_change(project, true, &self.terraform, |change, _| change.destroy())
+        let progress = Progress::new(self.common.format);
+        up::down(&Request {
+            project,
+            terraform_arguments: &self.terraform,
+            confirm: &|site| self.common.confirm("Destroy all of this?", site),
+            report: &|event| progress.report(event),
+        })
     }
 }

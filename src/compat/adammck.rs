@@ -34,7 +34,7 @@ impl Inventory {
     pub fn read(project: &Project) -> Result<Self> {
         let mut inventory = Self::default();
         let table = Table::new(&project.settings.discovery)?;
-        for part in load::states(project, |state, _| Self::of_state(state, &table))? {
+        for part in load::states(project, |load::WholeState { state, .. }| Self::of_state(state, &table))? {
             inventory.hosts.extend(part.hosts);
             inventory.outputs.extend(part.outputs);
             for (name, hosts) in part.groups {

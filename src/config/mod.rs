@@ -45,6 +45,10 @@ pub struct Flags {
     #[arg(long, global = true, env = "TFLEET_OFFLINE", hide_env_values = true)]
     #[arg(value_parser = BoolishValueParser::new())]
     pub offline: bool,
+    /// Fail if a backend is down, instead of using the last good copy
+    #[arg(long, global = true, env = "TFLEET_FRESH", hide_env_values = true)]
+    #[arg(value_parser = BoolishValueParser::new())]
+    pub fresh: bool,
 }
 
 pub struct Project {
@@ -75,6 +79,14 @@ impl Project {
         }
         project.sources = project.resolve_sources();
         Ok(project)
+    }
+
+    /// For a command that runs Terraform, which must not act on a copy that stands in for a backend.
+    pub fn open_fresh(flags: Flags) -> Result<Self> {
+        if flags.offline {
+            bail!("Terraform cannot work from the last good copy"; "run this without --offline");
+        }
+        Self::open(Flags { fresh: true, ..flags })
     }
 
     fn resolve_sources(&self) -> Vec<Source> {
@@ -124,29 +136,9 @@ impl Project {
         Ok(path)
     }
 
-    /// The folder that `terraform` runs in.
-    pub fn terraform_dir(&self) -> Result<PathBuf> {
-        if let (Some(dir), []) = (&self.settings.terraform.dir, self.flags.from.as_slice()) {
-            return Ok(self.path(dir));
-        }
-        let paths = self.sources.iter().filter(|source| source.is_path()).map(|source| PathBuf::from(&source.from));
-        let folders: Vec<PathBuf> = paths.filter(|path| path.is_dir()).collect();
-        match folders.as_slice() {
-            [only] => Ok(only.clone()),
-            several if several.is_empty() || several.contains(&self.path(".")) => Ok(self.path(".")),
-            _ => {
-                bail!("several sources are Terraform folders";
-                    "name the one to run in with `dir` under [terraform] in {FILE}")
-            }
-        }
-    }
-
-    /// The workspace that Terraform must be told to use, if it is not simply the selected one.
-    pub fn terraform_workspace(&self) -> Result<Option<String>> {
-        let dir = self.terraform_dir()?;
-        let pinned =
-            self.sources.iter().find(|source| Path::new(&source.from) == dir).filter(|s| !s.has_workspace_glob());
-        Ok(pinned.and_then(|source| source.workspace.clone()).or_else(|| self.flags.workspace.clone()))
+    /// Locked for as long as any Terraform or step runs, even one whose tfleet was killed.
+    pub fn programs_lock(&self) -> PathBuf {
+        self.absolute(PRIVATE_DIR).join("programs.lock")
     }
 
     /// A command that runs in the project folder, and whose own calls of tfleet see the same fleet.
@@ -163,6 +155,7 @@ impl Project {
         command.envs(self.flags.workspace.iter().map(|name| ("TFLEET_WORKSPACE", name)));
         command.envs(self.flags.discover.then_some(("TFLEET_DISCOVER", "1")));
         command.envs(self.flags.offline.then_some(("TFLEET_OFFLINE", "1")));
+        command.envs(self.flags.fresh.then_some(("TFLEET_FRESH", "1")));
         Ok(command)
     }
 

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -69,7 +70,7 @@ tables! {
     pub struct Terraform {
         /// The program. Default: `TFLEET_TERRAFORM`, the one that wrote the state, the first on `PATH`.
         pub program: Option<String>,
-        /// The folder with the Terraform code. Default: the project folder.
+        /// The folder that `up`, `down` and `state` change. Default: the project folder, or the one source folder in it.
         pub dir: Option<String>,
     }
 
@@ -148,9 +149,11 @@ tables! {
         pub ruby: Option<String>,
         /// How many catalogs compile at once. Default: one for each core, at most 4.
         pub workers: Option<usize>,
+        /// How long gathering one host's facts, or compiling one catalog, may take. Default: `5m`.
+        pub timeout: Option<Span>,
         /// Facts that Facter skips. Default: `["EC2", "GCE", "az_metadata", "cloud"]`. With `[]` the host's own settings apply.
         pub block_facts: Option<Vec<String>>,
-        /// The store's file. Default: `.tfleet/puppet/{workspace}.json`.
+        /// The store's file. Default: one for each state, in `.tfleet/puppet`.
         pub store: Option<String>,
         /// Use this YAML file in language-puppet's format as the store.
         pub pdbfile: Option<String>,
@@ -193,7 +196,7 @@ tables! {
         pub ansible: Option<Vec<String>>,
         /// Run `tfleet puppet apply`.
         pub puppet: bool,
-        /// Run this program once, here. `TFLEET_HOSTS` holds the hosts' names, one a line.
+        /// Run this program once, here. `TFLEET_HOSTS_FILE` names a file with the hosts' names, one a line.
         pub command: Option<Vec<String>>,
         /// Run this shell command on each host.
         pub run: Option<String>,
@@ -213,6 +216,11 @@ pub enum AddressKind {
 impl Source {
     pub fn is_path(&self) -> bool {
         self.from != "-" && !self.from.contains("://")
+    }
+
+    /// The file or folder, if it names one.
+    pub fn path(&self) -> Option<&Path> {
+        self.from.strip_prefix("file://").or(self.is_path().then_some(&self.from)).map(Path::new)
     }
 
     pub fn has_workspace_glob(&self) -> bool {

@@ -14,6 +14,7 @@ pub struct Draft<'a> {
     schema: &'a ResourceType,
     origin: &'a Origin,
     name: Option<String>,
+    is_name_marked: bool,
     priority: i32,
     links: Vec<String>,
     connection: Vec<Entry>,
@@ -32,6 +33,7 @@ impl<'a> Draft<'a> {
             schema,
             origin,
             name: None,
+            is_name_marked: false,
             priority: schema.default_priority,
             links: Vec::new(),
             connection: Vec::new(),
@@ -64,7 +66,10 @@ impl<'a> Draft<'a> {
         };
         let whole = sensitivity(&[attribute.name]);
         match (attribute.role, value) {
-            (Role::Name | Role::Target, Value::String(name)) => self.name = Some(name),
+            (Role::Name | Role::Target, Value::String(name)) => {
+                self.name = Some(name);
+                self.is_name_marked = whole == Sensitivity::Marked;
+            }
             (Role::Key, Value::String(key)) => self.key = Some(key),
             (Role::Value, value) => self.value = Some((value, whole)),
             (Role::ExportType, Value::String(kind)) => self.export_type = Some(kind),
@@ -147,6 +152,7 @@ impl<'a> Draft<'a> {
                 file: Some(self.origin.to_string()),
                 line: None,
                 sensitive: self.vars.iter().filter(|e| e.is_sensitive()).map(|e| e.key.to_string()).collect(),
+                has_sensitive_title: self.is_name_marked,
             }),
         }
         Ok(())

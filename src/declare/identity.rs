@@ -44,7 +44,7 @@ pub fn identify(state: &State, declared: &mut [Box<Host>], machines: &[Machine])
     let declarers = declarers.map(|(.., instance)| Some(instance)).chain(std::iter::repeat(None));
     let identified = in_batches(declared.iter_mut().zip(declarers), |(host, declarer)| {
         host.machine = match known_machines(host) {
-            Some(known) => known.iter().filter_map(|machine| machine.fingerprint.clone()).collect(),
+            Some(known) => own_machines(known, declarer)?.filter_map(|machine| machine.fingerprint.clone()).collect(),
             None => candidates.behind(host, declarer)?,
         };
         // Our provider puts a random token here at creation, so `-replace` on the host itself counts.
@@ -52,6 +52,27 @@ pub fn identify(state: &State, declared: &mut [Box<Host>], machines: &[Machine])
         Ok(())
     });
     identified.map(drop)
+}
+
+/// Private networks repeat addresses. Among several machines with one, a host is those that it was declared from.
+fn own_machines<'a>(
+    machines: &[&'a Machine<'a>],
+    declarer: Option<&Instance>,
+) -> Result<impl Iterator<Item = &'a Machine<'a>> + use<'a>> {
+    let mut own = machines.to_vec();
+    if let Some(declarer) = declarer.filter(|_| machines.len() > 1) {
+        let dependencies = declarer.dependencies()?;
+        narrow(&mut own, |machine| dependencies.contains(&machine.resource.address(None)));
+        narrow(&mut own, |machine| machine.instance.key == declarer.key);
+    }
+    Ok(own.into_iter())
+}
+
+/// Keeps the machines that pass, unless none does.
+fn narrow(machines: &mut Vec<&Machine>, passes: impl Fn(&Machine) -> bool) {
+    if machines.iter().any(|machine| passes(machine)) {
+        machines.retain(|machine| passes(machine));
+    }
 }
 
 /// What [`identify`] found, for a copy that will lack the resources to find it again.

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::{MASK, Redactor};
 use crate::error::{Result, bail};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -21,15 +22,27 @@ pub struct Export {
     pub from: Option<String>,
     pub file: Option<String>,
     pub line: Option<u64>,
-    /// The parameters that Terraform marks sensitive. Puppet marks its own inside the value.
+    /// The parameters that Terraform marks sensitive, or that hold such a value. Puppet marks its own inside the value.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sensitive: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_sensitive_title: bool,
 }
 
 impl Export {
     /// `Type[title]`.
     pub fn reference(&self) -> String {
         format!("{}[{}]", self.kind, self.title)
+    }
+
+    /// The reference for a person to read.
+    pub fn shown_reference(&self) -> String {
+        if self.has_sensitive_title { format!("{}[{MASK}]", self.kind) } else { self.reference() }
+    }
+
+    /// Puppet makes tags of the titles of a resource and of all that contains it, and those may be secrets.
+    pub fn public_tags(&self, redactor: &Redactor) -> Vec<&str> {
+        self.tags.iter().map(String::as_str).filter(|tag| !redactor.finds_secret(tag)).collect()
     }
 
     /// The node, file and line, as far as it has them.
@@ -69,7 +82,8 @@ pub fn refuse_duplicates(exports: &[Export]) -> Result<()> {
     for export in exports {
         let first: &Export = seen.entry((&export.kind, &export.title, &export.from)).or_insert(export);
         if (&first.parameters, &first.tags) != (&export.parameters, &export.tags) {
-            bail!("{} is exported twice, by {} and by {}", export.reference(), first.provenance(), export.provenance();
+            bail!("{} is exported twice, by {} and by {}",
+                export.shown_reference(), first.provenance(), export.provenance();
                 "keep one, or give them different titles");
         }
     }

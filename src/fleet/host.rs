@@ -96,6 +96,10 @@ impl Host {
         self.field(Field::Port)?.value.as_u64()?.try_into().ok()
     }
 
+    pub fn has_pinned_key(&self) -> bool {
+        self.field(Field::HostKey).is_some()
+    }
+
     /// False for a discovered machine that has no address yet.
     pub fn is_reachable(&self) -> bool {
         !self.discovered || self.field(Field::Address).is_some()

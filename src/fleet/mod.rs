@@ -5,6 +5,7 @@ mod export;
 mod groups;
 mod host;
 mod layers;
+mod redactor;
 mod secrets;
 
 use std::sync::Arc;
@@ -16,7 +17,7 @@ pub use self::export::{Export, type_name};
 pub use self::groups::Group;
 pub use self::host::{Host, INHERITED_PRIORITY, Link};
 pub use self::layers::{DEFAULT_PRIORITY, Entry, Layers, Origin, Sensitivity};
-pub use self::secrets::{MASK, Redactor};
+pub use self::redactor::{MASK, Redactor, insert_beside};
 use crate::error::{At, Error, Kind, Result, bail};
 use crate::limits;
 use crate::parallel::in_batches;
@@ -141,6 +142,11 @@ impl Fleet {
     /// The groups that hold a host directly or through a child, in the order that their vars apply. `all` is first.
     pub fn groups_of<'a>(&'a self, host: &'a Host) -> impl DoubleEndedIterator<Item = &'a Group> {
         host.lineage.iter().map(|&index| &self.groups[index])
+    }
+
+    /// What `N@` can name.
+    pub fn group_and_nodegroup_names(&self) -> impl Iterator<Item = &str> {
+        self.nodegroups.keys().map(String::as_str).chain(self.groups.keys().map(|name| &**name))
     }
 
     /// The names of a host's groups, sorted, without `all`.

@@ -8,6 +8,9 @@ use crate::files::Access;
 /// It stands in the project's folder, so that Ansible finds the `group_vars` and `host_vars` there.
 pub const SCRIPT: (&str, &str) = ("tfleet-inventory", include_str!("../../adapters/tfleet-inventory"));
 
+/// A var `ansible_ssh_common_args`, as in `group_vars`, replaces the first. The others then still name our host keys.
+pub const SSH_ARGUMENT_KEYS: [&str; 4] = ["ssh_common_args", "ssh_extra_args", "sftp_extra_args", "scp_extra_args"];
+
 pub fn is_wired(project: &Project) -> bool {
     project.dir.join(SCRIPT.0).exists()
 }
@@ -35,11 +38,25 @@ pub(super) fn wire(edits: &mut Edits) -> Result<()> {
             "-o UserKnownHostsFile={PRIVATE_DIR}/known_hosts -o StrictHostKeyChecking=accept-new \
             -o HashKnownHosts=no -o UpdateHostKeys=no"
         );
-        Ok(set(&config, "ssh_connection", "ssh_common_args", |old| match old {
-            Some(old) if old.contains("UserKnownHostsFile") => old.to_owned(),
-            old => format!("{} {trust}", old.unwrap_or_default()).trim_start().to_owned(),
-        }))
-    })
+        for key in SSH_ARGUMENT_KEYS {
+            config = set(&config, "ssh_connection", key, |old| match old {
+                Some(old) if old.contains("UserKnownHostsFile") => old.to_owned(),
+                old => format!("{} {trust}", old.unwrap_or_default()).trim_start().to_owned(),
+            });
+        }
+        Ok(config)
+    })?;
+    if let Err(error) = super::host_keys::check_ansible_config(edits.project) {
+        log::warn!("{error}");
+    }
+    Ok(())
+}
+
+/// A key's value, without a comment after it.
+pub(super) fn value_of<'a>(config: &'a str, section: &str, key: &str) -> Option<&'a str> {
+    let lines: Vec<&str> = config.lines().collect();
+    let (_, value) = lines[find(&lines, section, key).1?].split_once(['=', ':'])?;
+    value.split(" ;").next().map(str::trim)
 }
 
 /// The line of a section's header, and of a key in it.
@@ -67,10 +84,18 @@ fn set(config: &str, section: &str, key: &str, value: impl Fn(Option<&str>) -> S
         (format!("{key} = {new}{}", old.map_or("", |(_, comment)| comment)), format!("[{section}]"));
     match (header, at) {
         (_, Some(at)) => lines[at] = &line,
-        (Some(header), None) => lines.insert(header + 1, &line),
+        (Some(header), None) => {
+            let section = lines[header + 1..].iter().take_while(|line| !line.trim_start().starts_with('['));
+            let last = section.enumerate().filter(|(_, line)| is_setting(line)).last();
+            lines.insert(last.map_or(header + 1, |(offset, _)| header + offset + 2), &line);
+        }
         (None, None) => {
             lines.extend((!config.is_empty()).then_some("").into_iter().chain([new_header.as_str(), &line]))
         }
     }
     lines.join("\n") + "\n"
+}
+
+fn is_setting(line: &str) -> bool {
+    !line.trim().is_empty() && !line.trim_start().starts_with(['#', ';'])
 }

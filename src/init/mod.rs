@@ -1,15 +1,16 @@
 //! Wires a folder to the tools. Safe to run again: our own files are refreshed, and the user's settings are kept.
 
 pub mod ansible;
+pub mod host_keys;
 pub mod salt;
 
 use std::path::{Path, PathBuf};
 
 use crate::config::{self, Project};
-use crate::error::{Kind, Result};
+use crate::error::{Kind, Result, bail};
 use crate::files::{self, Access};
 use crate::provider::{self, OLDEST_TERRAFORM, install};
-use crate::terraform::{Driver, code};
+use crate::terraform::{Driver, RootModule, code};
 use crate::{limits, text};
 
 const SETTINGS: &str = "\
@@ -70,7 +71,7 @@ impl Edits<'_> {
 /// Returns the files that changed.
 pub fn init(project: &Project, tools: &Tools) -> Result<Vec<PathBuf>> {
     let mut edits = Edits { project, changed: Vec::new() };
-    let dir = project.terraform_dir()?;
+    let dir = RootModule::folder_or_project(project);
     let has_code = !code::files(&dir)?.is_empty();
     let document = FLEET_DOCUMENTS.into_iter().find(|name| project.dir.join(name).exists()).filter(|_| !has_code);
     edits.create(
@@ -97,6 +98,16 @@ pub fn init(project: &Project, tools: &Tools) -> Result<Vec<PathBuf>> {
     Ok(edits.changed)
 }
 
+/// `flag` is the one with which `init` writes these files.
+pub fn check_adapters(project: &Project, files: &[(&str, &str)], flag: &str) -> Result<String> {
+    for (name, content) in files {
+        if !std::fs::read_to_string(project.path(name)).is_ok_and(|found| found == *content) {
+            bail!("{name} is missing, edited, or from another version of tfleet"; "run `tfleet init {flag}`");
+        }
+    }
+    Ok("current".to_owned())
+}
+
 pub fn is_puppet_wired(project: &Project) -> bool {
     let mut manifests = std::fs::read_dir(project.dir.join("manifests")).into_iter().flatten().flatten();
     manifests.any(|entry| entry.path().extension().is_some_and(|extension| extension == "pp"))
@@ -117,7 +128,8 @@ fn wire_puppet(edits: &mut Edits) -> Result<()> {
 }
 
 fn wire_providers(edits: &mut Edits, dir: &Path, tools: &Tools) -> Result<()> {
-    let driver = Driver::of(edits.project);
+    let driver =
+        Driver::new(edits.project, dir, RootModule::choose(edits.project).ok().and_then(|root| root.workspace));
     let is_too_old =
         driver.as_ref().map_or_else(|error| error.kind == Kind::TooOld, |d| d.program.version < OLDEST_TERRAFORM);
     if is_too_old {

@@ -4,14 +4,18 @@ mod content;
 mod naming;
 mod open;
 mod place;
+pub mod planned;
 mod pull;
 mod reader;
 mod remembered;
 mod rules;
+mod state_key;
 mod static_inventory;
 
 use self::place::Place;
+use self::planned::PlannedState;
 use self::reader::{Part, Reader};
+pub use self::state_key::{Located, StateKey, locate};
 use crate::backend;
 use crate::config::{self, Project, Source};
 use crate::declare::document;
@@ -29,6 +33,12 @@ pub struct Loaded {
     pub registry: Registry,
     /// The workspace that names this fleet's files.
     pub workspace: String,
+    /// Every state and document that was read.
+    pub states: Vec<StateKey>,
+    /// Those of them that a backend keeps.
+    pub backend_states: Vec<StateKey>,
+    /// False if a copy answered for any of them.
+    pub is_fresh: bool,
 }
 
 /// What a command needs beyond the fleet itself.
@@ -40,11 +50,13 @@ pub struct Needs<'a> {
     pub may_be_new: bool,
     /// Hosts that are in the fleet whether or not a source declares them.
     pub named: &'a [String],
+    /// Read a plan's outcome in place of its state.
+    pub planned: Option<&'a PlannedState<'a>>,
 }
 
 impl Needs<'_> {
     /// For a command that connects to hosts.
-    pub const SSH: Self = Self { identities: true, may_be_new: false, named: &[] };
+    pub const SSH: Self = Self { identities: true, may_be_new: false, named: &[], planned: None };
 }
 
 impl Loaded {
@@ -96,7 +108,7 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
     if loaded.fleet.hosts.is_empty() && !needs.may_be_new {
         log::info!("the fleet is empty: no source declares a host or holds a machine that tfleet knows");
     }
-    for host in loaded.fleet.hosts.values().filter(|host| !host.is_reachable()) {
+    for host in loaded.fleet.hosts.values().filter(|host| !host.is_reachable() && needs.planned.is_none()) {
         log::warn!("{} has no address, so it is left out of the roster and the inventory", host.name);
     }
     if let Some(by_workspace) = inventories {
@@ -113,6 +125,10 @@ fn assemble(
     read: Vec<(&Source, Part)>,
     workspace: String,
 ) -> Result<Loaded> {
+    let parts = || read.iter().map(|(_, part)| part);
+    let states = parts().map(|part| part.key.clone()).collect();
+    let backend_states = parts().filter(|part| part.has_workspaces).map(|part| part.key.clone()).collect();
+    let is_fresh = parts().all(|part| part.is_fresh);
     let mut sources = naming::rename(read)?;
     let mut own = Declarations::default();
     document::nodegroups(project.settings.nodegroups.clone(), &config::FILE.into(), &mut own)?;
@@ -125,20 +141,32 @@ fn assemble(
     let mut fleet = Fleet::merge(sources)?;
     // A rule that cannot be evaluated is a broken fleet, never "no match".
     rules::apply(&project.settings, &registry, &mut fleet).map_err(|error| error.kind(Kind::Other))?;
-    Ok(Loaded { fleet, registry, workspace })
+    Ok(Loaded { fleet, registry, workspace, states, backend_states, is_fresh })
 }
 
-/// What `visit` makes of each state of the project and its text, whole and decrypted, straight from its backend.
-pub fn states<T: Send>(project: &Project, visit: impl Fn(&State, &str) -> Result<T> + Sync) -> Result<Vec<T>> {
+/// One state of the project: whole, decrypted, and straight from its backend.
+pub struct WholeState<'a> {
+    pub state: &'a State<'a>,
+    pub json: &'a str,
+    /// How messages name it.
+    pub label: &'a str,
+}
+
+/// What `visit` makes of each state of the project.
+pub fn states<T: Send>(project: &Project, visit: impl Fn(WholeState) -> Result<T> + Sync) -> Result<Vec<T>> {
     Ok(each_state(project, false, |reader| reader.visit_state(&visit))?.into_iter().map(|(_, made)| made).collect())
 }
 
-/// The state of the folder that Terraform runs in, as its backend stores it, or `None` before the first apply.
-pub fn stored_state(project: &Project) -> Result<Option<Vec<u8>>> {
-    let from = project.terraform_dir()?.display().to_string();
-    let source = Source { from, workspace: project.terraform_workspace()?, ..Source::default() };
-    let place = Place::open(project, &source)?;
-    match Reader::new(project, &place, 0, place.workspace(project, &source)?).stored() {
+/// What `visit` makes of the state of one source.
+pub fn state_of<T>(project: &Project, source: &Source, visit: impl FnOnce(WholeState) -> Result<T>) -> Result<T> {
+    let place = Place::open(project, source)?;
+    Reader::new(project, &place, 0, place.workspace(project, source)?).visit_state(visit)
+}
+
+/// The state of one source as its backend stores it, or `None` before the first apply.
+pub fn stored_state(project: &Project, source: &Source) -> Result<Option<Vec<u8>>> {
+    let place = Place::open(project, source)?;
+    match Reader::new(project, &place, 0, place.workspace(project, source)?).stored() {
         Err(error) if error.kind == Kind::NoState => Ok(None),
         bytes => bytes.map(Some),
     }

@@ -32,10 +32,10 @@ pub enum Store {
 impl Place {
     pub fn open(project: &Project, source: &Source) -> Result<Self> {
         let timeout = project.settings.backend.timeout.map_or(net::DEFAULT_TIMEOUT, |span| span.0);
-        let path = Path::new(source.from.strip_prefix("file://").unwrap_or(&source.from));
+        let path = source.path().unwrap_or(Path::new(""));
         let (store, dir, pinned) = if source.from == "-" {
             (Store::Stdin, None, None)
-        } else if !source.is_path() && !source.from.starts_with("file://") {
+        } else if source.path().is_none() {
             let (definition, pinned) = backend::url::parse(&source.from)?;
             let remote = Remote::open(&definition, timeout).map_err(|Unsupported(why)| {
                 error!("this {} backend cannot be read from a URL: {why}", definition.kind;
@@ -71,9 +71,8 @@ impl Place {
             }
             return Ok(name);
         }
-        let file = self.dir.as_ref().map(|dir| code::data_dir(dir).join("environment")).filter(|file| file.exists());
-        let selected = file.map(|file| text::read_text(&file, limits::CONFIG_BYTES)).transpose()?;
-        Ok(selected.as_deref().map(str::trim).filter(|name| !name.is_empty()).unwrap_or(DEFAULT_WORKSPACE).to_owned())
+        let selected = self.dir.as_deref().map(code::selected_workspace).transpose()?.flatten();
+        Ok(selected.unwrap_or_else(|| DEFAULT_WORKSPACE.to_owned()))
     }
 
     pub fn has_workspaces(&self) -> bool {

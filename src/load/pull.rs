@@ -14,18 +14,32 @@ pub struct Pull {
     why: String,
     /// Tells this backend's copies from those of one that the folder had before.
     pub settings: String,
+    /// Where the state is, without credentials.
+    pub backend: String,
     secrets: Vec<String>,
 }
 
 impl Pull {
     pub fn new(dir: &Path, why: String) -> Self {
-        Self { dir: dir.to_owned(), why, settings: String::new(), secrets: Vec::new() }
+        Self {
+            dir: dir.to_owned(),
+            why,
+            settings: String::new(),
+            backend: "that of terragrunt.hcl".to_owned(),
+            secrets: Vec::new(),
+        }
     }
 
     /// For a backend whose settings keep tfleet from reading it directly.
     pub fn of_backend(dir: &Path, definition: &Definition, why: &str) -> Self {
         let why = format!("its `{}` backend is read through `state pull`, because {why}", definition.kind);
-        Self { dir: dir.to_owned(), why, settings: definition.fingerprint(), secrets: definition.likely_secrets() }
+        Self {
+            dir: dir.to_owned(),
+            why,
+            settings: definition.fingerprint(),
+            backend: definition.summary(),
+            secrets: definition.likely_secrets(),
+        }
     }
 
     pub fn workspaces(&self, project: &Project, timeout: Duration) -> Result<Vec<String>> {

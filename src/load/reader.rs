@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::open::Opened;
 use super::place::{Place, Store};
-use super::{Needs, remembered};
+use super::{Needs, StateKey, WholeState, remembered};
 use crate::backend::Reply;
 use crate::backend::copy::{Copy, Header, Slot};
 use crate::config::Project;
@@ -16,12 +16,12 @@ use crate::declare::identity;
 use crate::error::{At, Error, Result, bail};
 use crate::files::{self, Access};
 use crate::fleet::Declarations;
-use crate::state::State;
 use crate::text;
 
 #[derive(Clone)]
 pub struct Part {
     pub declarations: Declarations,
+    pub key: StateKey,
     pub workspace: String,
     pub has_workspaces: bool,
     /// False if a copy answered that the backend has not just vouched for.
@@ -63,10 +63,9 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Hands `visit` the whole state, decrypted, and its text.
-    pub fn visit_state<T>(&self, visit: impl FnOnce(&State, &str) -> Result<T>) -> Result<T> {
+    pub fn visit_state<T>(&self, visit: impl FnOnce(WholeState) -> Result<T>) -> Result<T> {
         self.open(&self.stored()?, |opened| match opened {
-            Opened::State { state, json, .. } => visit(state, json).at(&self.label),
+            Opened::State { state, json, .. } => visit(WholeState { state, json, label: &self.label }).at(&self.label),
             Opened::Document(_) => {
                 bail!("{} is not a state", self.label; "name a state or a Terraform folder with --from")
             }
@@ -74,19 +73,30 @@ impl<'a> Reader<'a> {
     }
 
     pub fn declarations(&self, needs: Needs) -> Result<Part> {
-        let (declarations, is_fresh) = match self.place.copy_name()? {
-            Some(name) => {
-                let key = if let Store::Remote(remote) = &self.place.store { remote.customer_key() } else { None };
-                self.through_copy(&Slot::new(self.project, &name, Some(&self.workspace), key), needs)?
+        let key = StateKey::of(self.project, self.place, &self.workspace);
+        let (declarations, is_fresh) = match (needs.planned, &self.place.store) {
+            (Some(planned), _) if planned.key.is_same_state(&key) => {
+                (self.open(planned.json.as_bytes(), |opened| self.declare(&opened, false, None))?, true)
             }
-            None => (self.declare_fresh(&self.stored()?, needs, None)?, true),
+            (Some(planned), Store::File(file)) if planned.rewrites(file) => (Declarations::default(), true),
+            _ => self.current_declarations(needs)?,
         };
         Ok(Part {
             declarations,
+            key,
             workspace: self.workspace.clone(),
             has_workspaces: self.place.has_workspaces(),
             is_fresh,
         })
+    }
+
+    /// The declarations, and whether they are fresh.
+    fn current_declarations(&self, needs: Needs) -> Result<(Declarations, bool)> {
+        let Some(name) = self.place.copy_name()? else {
+            return Ok((self.declare_fresh(&self.stored()?, needs, None)?, true));
+        };
+        let key = if let Store::Remote(remote) = &self.place.store { remote.customer_key() } else { None };
+        self.through_copy(&Slot::new(self.project, &name, Some(&self.workspace), key), needs)
     }
 
     fn through_copy(&self, slot: &Slot, needs: Needs) -> Result<(Declarations, bool)> {

@@ -18,6 +18,11 @@ pub fn offline(slot: &Slot, label: &str) -> Result<Copy> {
 /// The copy that answers in place of a failed read. Only an unreachable backend has one answer for it.
 pub fn instead_of(failure: Error, project: &Project, copy: Option<Copy>) -> Result<Copy> {
     let Some(copy) = copy.filter(|_| failure.kind == Kind::Unreachable) else { return Err(failure) };
+    if project.flags.fresh {
+        return Err(
+            failure.hint("this command does not work from the last good copy; run it again once the backend is up")
+        );
+    }
     let settings = &project.settings.backend;
     if settings.allow_stale == Some(false) || settings.max_stale.is_some_and(|bound| copy.age > bound.0) {
         let hint = format!(

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::config::{self, Settings, settings::Defaults};
 use crate::declare::document;
-use crate::error::{At, Result};
+use crate::error::{At, Result, bail};
 use crate::fleet::{
     self, Declarations, Entry, Field, Fleet, Group, INHERITED_PRIORITY, Layers, Origin, Sensitivity, Targeted,
 };
@@ -14,10 +14,15 @@ use crate::target::{Registry, Target};
 
 pub fn apply(settings: &Settings, registry: &Registry, fleet: &mut Fleet) -> Result<()> {
     let source = config::FILE.into();
-    for (name, target) in &settings.groups {
+    for (position, (name, target)) in settings.groups.iter().enumerate() {
         let origin = Origin::new(&source, format!("groups.{name}"));
         fleet::check_name(name).at(&origin)?;
-        for index in registry.indexes(fleet, Target::guess(target)).at(&origin)? {
+        let matched = registry.evaluate_rule(fleet, Target::guess(target)).at(&origin)?;
+        let is_defined_later = |group: &&String| settings.groups.get_index_of(*group).is_some_and(|at| at >= position);
+        if let Some(later) = matched.absent_groups.iter().find(is_defined_later) {
+            bail!("{origin}: it uses the group `{later}` before that is defined"; "define `{later}` first");
+        }
+        for index in matched.hosts {
             fleet.hosts[index].join(name, &origin);
         }
         fleet.groups.entry(name.as_str().into()).or_insert_with(|| Group::new(name));
@@ -30,7 +35,8 @@ pub fn apply(settings: &Settings, registry: &Registry, fleet: &mut Fleet) -> Res
     // Every target is evaluated before any is applied, so that none sees another's data.
     let mut declared = Vec::new();
     for targeted in std::mem::take(&mut fleet.targeted) {
-        declared.push((registry.indexes(fleet, Target::guess(&targeted.target)).at(&targeted.origin)?, targeted));
+        let matched = registry.evaluate_rule(fleet, Target::guess(&targeted.target)).at(&targeted.origin)?;
+        declared.push((matched.hosts, targeted));
     }
     // Nothing in this order depends on the names or the order of the resources.
     declared.sort_by_cached_key(|(hosts, Targeted { target, vars, .. })| {
@@ -41,7 +47,7 @@ pub fn apply(settings: &Settings, registry: &Registry, fleet: &mut Fleet) -> Res
     for (number, rule) in settings.defaults.iter().enumerate() {
         let origin = Origin::new(&source, format!("defaults[{number}]"));
         let hosts = match &rule.target {
-            Some(target) => registry.indexes(fleet, Target::guess(target)).at(&origin)?,
+            Some(target) => registry.evaluate_rule(fleet, Target::guess(target)).at(&origin)?.hosts,
             None => (0..fleet.hosts.len()).collect(),
         };
         defaults.push((hosts, origin, rule));

@@ -13,10 +13,15 @@ use crate::{ansible, render, ssh};
 
 const DEFAULT_PATH: &str = "ansible/inventory/{workspace}";
 
-/// Only a fresh read of the project's own sources may replace it.
+/// Only a fresh read of the project's own fleet may replace it, never one that a flag has changed for one run.
 pub fn is_due(project: &Project, needs: Needs, read: &[(&Source, Part)]) -> bool {
-    let is_whole = project.flags.from.is_empty() && !needs.may_be_new;
-    project.settings.ansible.static_inventory && is_whole && read.iter().all(|(_, part)| part.is_fresh)
+    let flags = &project.flags;
+    let is_one_off = !flags.from.is_empty()
+        || flags.discover && !project.settings.discovery.always
+        || flags.workspace.is_some() && !template(project).contains("{workspace}")
+        || !needs.named.is_empty();
+    let is_fresh = read.iter().all(|(_, part)| part.is_fresh);
+    project.settings.ansible.static_inventory && is_fresh && !is_one_off && !needs.may_be_new
 }
 
 /// For each workspace that a glob matched, the fleet that `--workspace` would give. A fixed path gets the whole fleet.

@@ -1,17 +1,17 @@
 //! One Puppet run over SSH: gather facts, settle the fleet, and apply each catalog.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
 use super::bundle::Bundle;
-use super::{Compilers, Facts, Session};
-use crate::error::{Kind, Result, bail, error};
-use crate::events::{Event, Outcome, Report};
-use crate::fleet::{Host, Redactor};
+use super::{Compilers, Facts, Session, Settlement, compiler};
+use crate::error::{Error, Kind, Result, bail, error};
+use crate::events::{Event, Outcome};
+use crate::fleet::Host;
 use crate::parallel::in_parallel;
-use crate::process::{Finished, Job};
-use crate::ssh::{self, Access};
+use crate::process::{Finished, Job, Stream};
+use crate::step::Runner;
 use crate::text::{self, count};
 
 pub const STEP: &str = "puppet";
@@ -25,94 +25,119 @@ const UNPACK_AND_RUN: &str = concat!(
 
 pub struct Run<'a> {
     pub session: &'a Session<'a>,
+    pub runner: &'a Runner<'a>,
     pub noop: bool,
     pub commit: bool,
-    pub parallel: usize,
-    pub report: Report<'a>,
+    /// Hosts that `up` has not finished. Unless they are targets, they publish nothing new.
+    pub unfinished: &'a BTreeSet<String>,
+}
+
+#[derive(Default)]
+struct Gathered {
+    facts: BTreeMap<String, Facts>,
+    faults: BTreeMap<String, Error>,
 }
 
 impl Run<'_> {
     pub fn apply(&self, targets: &[&Host]) -> Result<Vec<Outcome>> {
-        let (session, report) = (self.session, self.report);
-        let fleet = &session.loaded.fleet;
-        let compilers = Compilers::start(session.project, fleet.hosts.len())?;
+        let session = self.session;
+        let compilers = Compilers::start(session.project, session.loaded.fleet.hosts.len())?;
         let plugins = Bundle::of_plugins(&compilers.modules)?;
+        let target_names: BTreeSet<String> = targets.iter().map(|host| host.name.to_string()).collect();
+        let mut held: BTreeSet<String> = self.unfinished.difference(&target_names).cloned().collect();
 
-        // Another node's exports need its facts too, but those in the store will do.
-        let is_target = |host: &Host| targets.iter().any(|target| target.name == host.name);
-        let has_stored_facts =
-            |host: &Host| session.stock.nodes.get(&*host.name).is_some_and(|node| node.facts.is_some());
-        let mut asked = fleet.sorted();
-        asked.retain(|host| is_target(host) || host.is_reachable() && !has_stored_facts(host));
-        let (mut gathered, mut faults) = (BTreeMap::new(), BTreeMap::new());
-        let gather = |host: &&Host| {
-            report(Event::running(host, STEP, "gathering facts"));
-            self.gather(host, plugins.clone())
-        };
-        for (host, facts) in asked.iter().zip(in_parallel(&asked, self.parallel, gather)) {
-            match facts {
-                Ok(facts) => drop(gathered.insert(host.name.to_string(), facts)),
-                Err(error) if is_target(host) => drop(faults.insert(&*host.name, error.to_string())),
-                Err(error) => {
-                    log::warn!("{} keeps its stored exports, since its facts could not be gathered: {error}", host.name)
-                }
-            }
-        }
-
-        let mut nodes = fleet.sorted();
-        nodes.retain(|host| gathered.contains_key(&*host.name) || has_stored_facts(host));
-        let settlement = session.settle(&compilers, &nodes, &gathered)?;
+        let gathered = self.gather_all(&target_names, &held, &plugins);
+        held.extend(gathered.faults.keys().cloned());
+        let mut nodes = session.loaded.fleet.sorted();
+        nodes.retain(|host| gathered.facts.contains_key(&*host.name) || self.has_stored_facts(host));
+        let settlement = session.settle(&compilers, &nodes, &gathered.facts, &held)?;
         if let Some(fault) = &settlement.unsettled {
-            return Err(error!("{fault}"; "nothing was applied").kind(Kind::Negative));
+            return Err(error!("{}", session.redactor.text(fault); "nothing was applied").kind(Kind::Negative));
         }
         if self.commit {
-            session.commit(&settlement, &gathered)?;
+            session.commit(&settlement, &gathered.facts)?;
         }
-        let redactor = fleet.redactor();
-        for (name, fault) in settlement.nodes.iter().filter_map(|(name, node)| Some((name, node.as_ref().err()?))) {
-            match fleet.hosts.get(name.as_str()).is_some_and(is_target) {
-                true => drop(
-                    faults.entry(name).or_insert_with(|| fault.trim_start_matches(&format!("{name}: ")).to_owned()),
-                ),
-                false => log::warn!("{}", redactor.text(fault)),
+        for (name, node) in settlement.nodes.iter().filter(|(name, _)| !target_names.contains(*name)) {
+            if let Err(fault) = node {
+                log::warn!("{name} keeps its stored exports. {}", session.redactor.text(fault));
             }
         }
-        Ok(in_parallel(targets, self.parallel, |host| {
-            let result = match (faults.get(&*host.name), settlement.nodes.get(&*host.name)) {
-                (None, Some(Ok(compiled))) => {
-                    report(Event::running(host, STEP, "applying"));
-                    let facts = session.facts(host, &gathered);
-                    self.apply_catalog(host, plugins.clone(), compiled.catalog.get(), &facts, &redactor)
-                }
-                (fault, _) => Err(error!("{}", fault.map_or("it was not compiled", String::as_str))),
-            };
-            Outcome::reported(
-                host,
-                STEP,
-                result.map_err(|error| error!("{}", redactor.text(&error.to_string()))),
-                report,
-            )
+        Ok(in_parallel(targets, self.runner.parallelism.hosts(), |host| {
+            self.runner.outcome(&host.name, STEP, self.apply_host(host, &gathered, &settlement, &plugins))
         }))
     }
 
-    fn run_bundle(&self, host: &Host, bundle: &Bundle, arguments: &[&str], on_line: impl Fn(&str)) -> Result<Finished> {
-        let sudo = host.roster.get("sudo").is_some_and(|sudo| sudo.value == true);
-        let words = ["sudo", "-n"]
-            .into_iter()
-            .filter(|_| sudo)
-            .chain(["sh", "-c", UNPACK_AND_RUN, "sh"])
-            .chain(arguments.iter().copied());
-        let command =
-            Access::new(self.session.project, &self.session.loaded.fleet).command(host, &text::shell_line(words)?)?;
-        let finished = Job::new(command).input(bundle.gzipped()?).watch(|stream, line| {
-            if stream == crate::process::Stream::Err {
-                on_line(String::from_utf8_lossy(line).trim_end());
+    fn has_stored_facts(&self, host: &Host) -> bool {
+        self.session.stock.nodes.get(&*host.name).is_some_and(|node| node.facts.is_some())
+    }
+
+    /// Another node's exports need its facts too, but those in the store will do.
+    fn gather_all(&self, targets: &BTreeSet<String>, held: &BTreeSet<String>, plugins: &Bundle) -> Gathered {
+        let mut asked = self.session.loaded.fleet.sorted();
+        asked.retain(|host| {
+            let is_needed = host.is_reachable() && !held.contains(&*host.name) && !self.has_stored_facts(host);
+            targets.contains(&*host.name) || is_needed
+        });
+        let answers = in_parallel(&asked, self.runner.parallelism.hosts(), |host| {
+            if targets.contains(&*host.name) {
+                (self.runner.report)(Event::running(host, STEP, "gathering facts"));
             }
-        })?;
+            self.gather(host, plugins.clone())
+        });
+        let mut gathered = Gathered::default();
+        for (host, answer) in asked.iter().zip(answers) {
+            let name = host.name.to_string();
+            match answer {
+                Ok(facts) => drop(gathered.facts.insert(name, facts)),
+                Err(error) => {
+                    if !targets.contains(&name) {
+                        let error = self.session.redactor.text(&error.to_string());
+                        log::warn!("{name} keeps its stored exports, since its facts could not be gathered: {error}");
+                    }
+                    gathered.faults.insert(name, error);
+                }
+            }
+        }
+        gathered
+    }
+
+    fn apply_host(
+        &self,
+        host: &Host,
+        gathered: &Gathered,
+        settlement: &Settlement,
+        plugins: &Bundle,
+    ) -> Result<String> {
+        if let Some(fault) = gathered.faults.get(&*host.name) {
+            return Err(fault.clone());
+        }
+        match settlement.nodes.get(&*host.name) {
+            Some(Ok(compiled)) => {
+                (self.runner.report)(Event::running(host, STEP, "applying"));
+                let facts = self.session.facts(host, &gathered.facts);
+                self.apply_catalog(host, plugins.clone(), compiled.catalog.get(), &facts)
+            }
+            Some(Err(fault)) => bail!("{}", fault.trim_start_matches(&format!("{}: ", host.name))),
+            None => bail!("it was not compiled"),
+        }
+    }
+
+    /// The job that unpacks a bundle on the host and runs its script.
+    fn bundle_job(&self, host: &Host, bundle: &Bundle, arguments: &[&str]) -> Result<Job> {
+        let mut words = Vec::new();
+        if host.roster.get("sudo").is_some_and(|sudo| sudo.value == true) {
+            words.extend(["sudo", "-n"]);
+        }
+        words.extend(["sh", "-c", UNPACK_AND_RUN, "sh"]);
+        words.extend(arguments);
+        Ok(Job::new(self.runner.access().command(host, &text::shell_line(words)?)?).input(bundle.gzipped()?))
+    }
+
+    fn refuse_failure(&self, host: &Host, finished: &Finished) -> Result<()> {
         match finished.code() {
-            Some(0) => Ok(finished),
+            Some(0) => Ok(()),
             Some(127) => bail!("{}", finished.complaint(); "install Puppet's agent on the host"),
-            _ => bail!("{}", ssh::complaint(host, &finished)),
+            _ => bail!("{}", self.runner.access().complaint(host, finished)),
         }
     }
 
@@ -129,7 +154,13 @@ impl Run<'_> {
             bundle.add("facter.conf", &json!({"facts": {"blocklist": blocked}}).to_string())?;
         }
         bundle.add("run.sh", include_str!("../../adapters/puppet/facts.sh"))?;
-        let finished = self.run_bundle(host, &bundle, &[&remote_dir()?], |_| {})?;
+        let timeout = compiler::timeout(self.session.project);
+        let finished = self.bundle_job(host, &bundle, &[&remote_dir()?])?.timeout(timeout).run()?;
+        if finished.status.is_none() {
+            bail!("Facter gave no answer within {}", humantime::format_duration(timeout);
+                "look for a fact that hangs, or raise `timeout` under [puppet]");
+        }
+        self.refuse_failure(host, &finished)?;
         // A login script may print before Facter does.
         let printed = String::from_utf8_lossy(&finished.stdout);
         let mut facts: Facts = text::from_json(&printed[printed.find("{\n").unwrap_or(0)..])?;
@@ -137,36 +168,40 @@ impl Run<'_> {
         Ok(facts)
     }
 
-    fn apply_catalog(
-        &self,
-        host: &Host,
-        mut bundle: Bundle,
-        catalog: &str,
-        facts: &Facts,
-        redactor: &Redactor,
-    ) -> Result<String> {
+    fn apply_catalog(&self, host: &Host, mut bundle: Bundle, catalog: &str, facts: &Facts) -> Result<String> {
         let dir = remote_dir()?;
         bundle.add_catalog(catalog, &dir)?;
         bundle.add("data/facts/tfleet.json", &json!({"name": "tfleet", "values": facts}).to_string())?;
         bundle.add("run.sh", include_str!("../../adapters/puppet/apply.sh"))?;
-        let show = |line: &str| {
-            (self.report)(Event::Output { host: Some(&host.name), step: STEP, line: &redactor.text(line) })
-        };
-        let finished = self.run_bundle(host, &bundle, &[&dir, if self.noop { "--noop" } else { "--no-noop" }], show)?;
+        let mode = if self.noop { "--noop" } else { "--no-noop" };
+        let mut log = self.runner.log(STEP, Some(&host.name));
+        let mut first_error = None;
+        let job = self.bundle_job(host, &bundle, &[&dir, &text::fingerprint(&*host.name), mode])?;
+        let finished = job.run_showing_stderr(|text| {
+            if first_error.is_none() {
+                first_error = text.lines().find(|line| line.starts_with("Error: ")).map(str::to_owned);
+            }
+            log.write(Stream::Err, text);
+        })?;
+        self.refuse_failure(host, &finished)?;
 
         // With `--catalog` the exit status says nothing of what happened.
         let printed = String::from_utf8_lossy(&finished.stdout);
         let summary: Value = text::from_yaml(&printed[printed.find("---").unwrap_or(0)..])?;
         let tally = |name: &str| summary["resources"][name].as_u64().unwrap_or(0) as usize;
-        let first_error = finished.stderr.lines().find(|line| line.starts_with("Error: "));
-        match (tally("failed") + tally("failed_to_restart"), tally("total")) {
-            (0, 0) if let Some(error) = first_error => bail!("the catalog was not applied: {error}"),
-            (0, _) if self.noop => Ok(format!("{} would change", count(tally("out_of_sync"), "resource"))),
-            (0, _) => Ok(format!("{} changed", count(tally("changed"), "resource"))),
-            (failed, _) => {
-                bail!("{} failed: {}", count(failed, "resource"), first_error.unwrap_or("see the log above"))
-            }
+        let cause = first_error.as_deref().unwrap_or("see the log above");
+        let failed = tally("failed") + tally("failed_to_restart");
+        if failed > 0 {
+            bail!("{} failed: {cause}", count(failed, "resource"));
         }
+        // An empty catalog and a rejected one both count no resource. Only the first has a time of application.
+        if summary["time"]["catalog_application"].is_null() {
+            bail!("the catalog was not applied: {cause}");
+        }
+        if self.noop {
+            return Ok(format!("{} would change", count(tally("out_of_sync"), "resource")));
+        }
+        Ok(format!("{} changed", count(tally("changed"), "resource")))
     }
 }
 

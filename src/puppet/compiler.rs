@@ -5,6 +5,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::Mutex;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -14,13 +16,15 @@ use tempfile::TempDir;
 use super::Facts;
 use super::query::Query;
 use crate::config::Project;
-use crate::error::{Error, Result, bail, error};
+use crate::error::{At, Error, Result, bail, error};
 use crate::files::{self, Access};
 use crate::fleet::Export;
 use crate::parallel::{cores, in_parallel};
-use crate::process;
+use crate::process::{self, Job};
 
 const MOST_WORKERS: usize = 4;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+const INSTALL_PUPPET: &str = "install Puppet 7 or later, or OpenVox";
 /// Where Puppet's and Debian's packages put modules.
 const SYSTEM_MODULES: [&str; 4] = [
     "/etc/puppetlabs/code/modules",
@@ -72,18 +76,18 @@ pub struct Compilers {
 struct Worker {
     child: Child,
     input: ChildStdin,
-    output: BufReader<ChildStdout>,
+    output: Receiver<String>,
     log: PathBuf,
+    timeout: Duration,
+    /// For the start, and then for each compilation.
+    deadline: Instant,
 }
 
 impl Compilers {
     /// Starts enough workers for `nodes` nodes. Puppet's own folders are replaced by temporary ones.
     pub fn start(project: &Project, nodes: usize) -> Result<Self> {
         let settings = &project.settings.puppet;
-        if !["manifests", "environment.conf"].iter().any(|part| project.dir.join(part).exists()) {
-            bail!("{} has no `manifests` folder", project.dir.display();
-                "run `tfleet init --puppet`, or name the Puppet folder with --dir");
-        }
+        refuse_without_manifests(project)?;
         let hiera = settings.hiera.as_ref().map(|file| fs_err::canonicalize(project.absolute(file))).transpose()?;
         let scratch = tempfile::Builder::new().prefix("tfleet-puppet").tempdir()?;
         for (name, content) in [
@@ -111,10 +115,11 @@ impl Compilers {
         process::stop_if_interrupted()?;
         let idle = || self.idle.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
         let mut worker = idle().pop().ok_or_else(|| error!("Puppet has stopped"))?;
-        let mut message = worker.ask(node)?;
+        worker.deadline = Instant::now() + worker.timeout;
+        let mut message = worker.ask(node).at(&node.name)?;
         let outcome = loop {
             match message {
-                Message::Search(query) => message = worker.ask(&search(query))?,
+                Message::Search(query) => message = worker.ask(&search(query)).at(&node.name)?,
                 Message::Compiled(compiled) => break Ok(compiled),
                 Message::Failed(reason) => break Err(reason),
                 Message::Ready(_) => return Err(worker.stopped()),
@@ -125,7 +130,30 @@ impl Compilers {
     }
 }
 
-pub fn ruby(project: &Project) -> PathBuf {
+pub fn refuse_without_manifests(project: &Project) -> Result<()> {
+    if !["manifests", "environment.conf"].iter().any(|part| project.dir.join(part).exists()) {
+        bail!("{} has no `manifests` folder", project.dir.display();
+            "run `tfleet init --puppet`, or name the Puppet folder with --dir");
+    }
+    Ok(())
+}
+
+/// How long one compilation, or one host's facts, may take.
+pub fn timeout(project: &Project) -> Duration {
+    project.settings.puppet.timeout.map_or(DEFAULT_TIMEOUT, |span| span.0)
+}
+
+pub fn puppet_version(project: &Project) -> Result<String> {
+    let mut command = Command::new(ruby(project));
+    command.args(["-rpuppet/version", "-e", "puts Puppet.version"]);
+    let finished = Job::new(command).timeout(timeout(project)).run().map_err(|error| error.hint(INSTALL_PUPPET))?;
+    if !finished.success() {
+        bail!("`{}` cannot load Puppet ({})", ruby(project).display(), finished.ending(); "{INSTALL_PUPPET}");
+    }
+    Ok(String::from_utf8_lossy(&finished.stdout).trim().to_owned())
+}
+
+fn ruby(project: &Project) -> PathBuf {
     let bundled = Path::new("/opt/puppetlabs/puppet/bin/ruby");
     let usual = if bundled.exists() { bundled } else { Path::new("ruby") };
     project.settings.puppet.ruby.as_ref().map_or_else(|| usual.to_owned(), |ruby| project.program(ruby))
@@ -142,10 +170,11 @@ impl Worker {
         let mut command = Command::new(ruby(project));
         command.arg("-EUTF-8").arg(scratch.join("compiler.rb")).arg(arguments).current_dir(&project.dir);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(fs_err::File::create(&log)?.into_parts().0);
-        let mut child =
-            process::spawn(&mut command).map_err(|error| error.hint("install Puppet 7 or later, or OpenVox"))?;
+        let mut child = process::spawn(&mut command).map_err(|error| error.hint(INSTALL_PUPPET))?;
         let (input, output) = (child.stdin.take().expect("it is piped"), child.stdout.take().expect("it is piped"));
-        let mut worker = Self { child, input, output: BufReader::new(output), log };
+        let timeout = timeout(project);
+        let mut worker =
+            Self { child, input, output: lines_of(output), log, timeout, deadline: Instant::now() + timeout };
         match worker.hear()? {
             Message::Ready(modules) => Ok((worker, modules)),
             _ => Err(worker.stopped()),
@@ -159,11 +188,18 @@ impl Worker {
     }
 
     fn hear(&mut self) -> Result<Message> {
-        let mut line = String::new();
-        if self.output.read_line(&mut line)? == 0 {
-            return Err(self.stopped());
+        loop {
+            process::stop_if_interrupted()?;
+            if Instant::now() > self.deadline {
+                bail!("Puppet gave no answer within {}", humantime::format_duration(self.timeout);
+                    "look for a function that hangs, or raise `timeout` under [puppet]");
+            }
+            match self.output.recv_timeout(process::TICK) {
+                Ok(line) => return crate::text::from_json(&line),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return Err(self.stopped()),
+            }
         }
-        crate::text::from_json(&line)
     }
 
     fn stopped(&self) -> Error {
@@ -172,6 +208,15 @@ impl Worker {
         error!("Puppet stopped: {said}";
             "tfleet needs a Ruby that can load Puppet 7 or later; `ruby` under [puppet] names one")
     }
+}
+
+/// Read on a thread of their own, so that the wait for one can have a deadline.
+fn lines_of(output: ChildStdout) -> Receiver<String> {
+    let (sender, lines) = mpsc::channel();
+    std::thread::spawn(move || {
+        BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+    });
+    lines
 }
 
 impl Drop for Worker {

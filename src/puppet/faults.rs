@@ -33,7 +33,7 @@ pub fn compile_error(node: &str, reason: &str, offered: &[&Export]) -> String {
     }
     let mut message = format!("{node}: {}", reason.trim_end_matches(&format!(" on node {node}")));
     for export in &involved {
-        message += &format!("\n  {} is exported by {}", export.reference(), export.provenance());
+        message += &format!("\n  {} is exported by {}", export.shown_reference(), export.provenance());
     }
     if involved.len() == 1 && said.contains("duplicate") {
         message += &format!("\n  and {node} declares it too");
@@ -43,8 +43,10 @@ pub fn compile_error(node: &str, reason: &str, offered: &[&Export]) -> String {
 
 /// `changes` are the exports that came, went or changed in the last rounds.
 pub fn no_fixed_point(changes: &[(usize, Arc<Export>)]) -> String {
-    let lines: BTreeSet<String> =
-        changes.iter().map(|(_, export)| format!("\n  {} of {}", export.reference(), export.provenance())).collect();
+    let lines: BTreeSet<String> = changes
+        .iter()
+        .map(|(_, export)| format!("\n  {} of {}", export.shown_reference(), export.provenance()))
+        .collect();
     format!(
         "no fixed point: after {} rounds these exports still change:{}",
         limits::PUPPET_ROUNDS,

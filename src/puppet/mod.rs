@@ -8,25 +8,33 @@ mod faults;
 mod query;
 mod settle;
 pub mod share;
+pub mod step;
 pub mod store;
 pub mod view;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
 
-pub use self::compiler::{Collected, Compiled, Compilers, ruby};
+pub use self::compiler::{Collected, Compiled, Compilers, puppet_version};
 pub use self::settle::Settlement;
-use self::store::{Stock, Store, Update};
+use self::store::{Absentees, Stock, Store, Update};
 use crate::config::Project;
 use crate::error::{Result, bail, nearest};
 use crate::files::Lock;
-use crate::fleet::{Entry, Host};
+use crate::fleet::{Entry, Export, Host, Redactor};
 use crate::load::{self, Loaded, Needs};
 use crate::terraform::code;
 use crate::text;
 
 pub type Facts = Map<String, Value>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Read,
+    /// Other writers wait until the session ends.
+    Write,
+}
 
 /// A fleet with its store, ready to be compiled.
 pub struct Session<'a> {
@@ -35,19 +43,25 @@ pub struct Session<'a> {
     pub store: Store,
     /// Without the nodes that have left.
     pub stock: Stock,
+    pub redactor: Redactor,
     departed: Vec<String>,
     _lock: Option<Lock>,
 }
 
 impl<'a> Session<'a> {
-    /// `nodes` are in the fleet whatever the sources say. With `writing`, other writers wait until the session ends.
-    pub fn open(project: &'a Project, nodes: &[String], writing: bool) -> Result<Self> {
+    /// `nodes` are in the fleet whatever the sources say.
+    pub fn open(project: &'a Project, nodes: &[String], access: Access) -> Result<Self> {
+        // A fleet that was read before a long wait would no longer say who has left.
+        let _lock = match access {
+            Access::Read => None,
+            Access::Write => Some(Lock::wait(&project.private_for_writing("puppet.lock")?, "another Puppet run")?),
+        };
         let has_terraform = !code::files(&project.dir)?.is_empty() || project.settings.terraform.dir.is_some();
         let has_sources = has_terraform || !project.flags.from.is_empty() || !project.settings.sources.is_empty();
-        let needs = Needs { identities: writing, may_be_new: !has_sources, named: nodes };
+        let needs =
+            Needs { identities: access == Access::Write, may_be_new: !has_sources, named: nodes, planned: None };
         let mut loaded = load::fleet(project, needs)?;
-        let _lock = writing.then(|| Lock::wait(&project.private_for_writing("puppet.lock")?)).transpose()?;
-        let store = Store::of(project, &loaded.workspace)?;
+        let store = Store::of(project, &loaded, nodes)?;
         let mut stock = store.load(true)?;
         // Only a list of the whole fleet can say that a node has left it.
         let is_whole_fleet = has_sources || nodes.is_empty() && !loaded.fleet.hosts.is_empty();
@@ -60,17 +74,28 @@ impl<'a> Session<'a> {
             }
             loaded = load::fleet(project, Needs { named: &named, ..needs })?;
         }
-        warn_of_near_names(&stock, &loaded);
-        let departed = if is_whole_fleet { stock.drop_departed(&loaded.fleet) } else { Vec::new() };
-        Ok(Self { project, loaded, store, stock, departed, _lock })
+        let mut departed = Vec::new();
+        if store.absentees != Absentees::Keep {
+            warn_of_near_names(&stock, &loaded);
+            if is_whole_fleet {
+                departed = stock.drop_departed(&loaded.fleet);
+            }
+        }
+        if store.absentees != Absentees::Retire {
+            departed.clear();
+        }
+        let redactor = loaded.fleet.redactor();
+        Ok(Self { project, loaded, store, stock, redactor, departed, _lock })
     }
 
     /// Compiles `hosts` until no collection changes. `gathered` are newer than the facts in the store.
+    /// The `held` hosts publish nothing new.
     pub fn settle(
         &self,
         compilers: &Compilers,
         hosts: &[&Host],
         gathered: &BTreeMap<String, Facts>,
+        held: &BTreeSet<String>,
     ) -> Result<Settlement> {
         let fleet = &self.loaded.fleet;
         let node = |host: &&Host| {
@@ -78,7 +103,19 @@ impl<'a> Session<'a> {
             vars.insert("tfleet_groups".to_owned(), fleet.group_names(host).into());
             compiler::Node { name: host.name.to_string(), facts: self.facts(host, gathered), vars }
         };
-        settle::settle(compilers, &hosts.iter().map(node).collect::<Vec<_>>(), &self.stock, &fleet.exports)
+        let nodes: Vec<_> = hosts.iter().filter(|host| !held.contains(&*host.name)).map(node).collect();
+        let has_never_published = |name: &String| held.contains(name) && !self.stock.nodes.contains_key(name);
+        let mut declared: Vec<Export> = fleet.exports.clone();
+        declared.retain(|export| !export.from.as_ref().is_some_and(has_never_published));
+
+        let mut settlement = settle::settle(compilers, &nodes, &self.stock, &declared)?;
+        for compiled in settlement.nodes.values_mut().flatten() {
+            let collected = compiled.collected.iter_mut().map(|collected| &mut collected.1);
+            for export in compiled.exported.iter_mut().chain(collected) {
+                fleet.mark_secrets(export, &self.redactor);
+            }
+        }
+        Ok(settlement)
     }
 
     /// The last gathered facts, with the declared ones laid over them.
@@ -93,7 +130,13 @@ impl<'a> Session<'a> {
     pub fn commit(&self, settlement: &Settlement, gathered: &BTreeMap<String, Facts>) -> Result<()> {
         let compiled =
             settlement.nodes.iter().filter_map(|(name, outcome)| Some((name.as_str(), outcome.as_ref().ok()?)));
-        self.store.commit(&Update { compiled: compiled.collect(), facts: gathered, departed: &self.departed })
+        self.store.commit(&Update {
+            compiled: compiled.collect(),
+            facts: gathered,
+            departed: &self.departed,
+            fleet: &self.loaded.fleet,
+            redactor: &self.redactor,
+        })
     }
 }
 

@@ -126,6 +126,7 @@ fn attempt(compilers: &Compilers, node: &Node, answer: impl Fn(&Query) -> Vec<Ar
             let source = id.and_then(|id| offered.get(id));
             resource.from = source.map_or_else(|| Some(node.name.clone()), |source| source.from.clone());
             resource.sensitive = source.map(|source| source.sensitive.clone()).unwrap_or_default();
+            resource.has_sensitive_title = source.is_some_and(|source| source.has_sensitive_title);
         }
         compiled
     });

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::query::has_tag;
-use super::store::Store;
+use super::store::{Absentees, Store};
 use crate::config::{Project, settings::Share};
 use crate::error::Result;
-use crate::fleet::Export;
+use crate::fleet::{Export, Fleet, Redactor};
 use crate::load::Loaded;
 use crate::target::glob::Glob;
 
@@ -16,18 +16,49 @@ pub fn shared(project: &Project, loaded: &Loaded) -> Result<Option<Value>> {
     if rules.is_empty() {
         return Ok(None);
     }
-    let mut stock = Store::of(project, &loaded.workspace)?.load(false)?;
-    stock.drop_departed(&loaded.fleet);
-    let share = |export: &Export| {
-        let reveal = rules.iter().filter(|rule| allows(rule, export)).map(|rule| rule.sensitive).max()?;
-        let parameters = export.parameters.iter().filter(|(name, _)| reveal || !export.is_sensitive(name));
-        let parameters: Value = parameters.map(|(name, value)| (name.clone(), unwrapped(value))).collect();
-        Some(json!({
-            "type": export.kind, "title": export.title, "from": export.from,
-            "tags": export.tags, "parameters": parameters,
-        }))
-    };
-    Ok(Some(stock.exports().chain(&loaded.fleet.exports).filter_map(share).collect()))
+    let store = Store::of(project, loaded, &[])?;
+    let mut stock = store.load(false)?;
+    if store.absentees != Absentees::Keep {
+        stock.drop_departed(&loaded.fleet);
+    }
+    let redactor = loaded.fleet.redactor();
+    let mut shared = Vec::new();
+    for export in stock.exports().chain(&loaded.fleet.exports) {
+        let allowing: Vec<&Share> = rules.iter().filter(|rule| allows(rule, export)).collect();
+        if allowing.iter().any(|rule| rule.sensitive) {
+            shared.push(as_shared(export));
+        } else if !allowing.is_empty() {
+            shared.extend(without_secrets(export, &loaded.fleet, &redactor).as_ref().map(as_shared));
+        }
+    }
+    Ok(Some(shared.into()))
+}
+
+/// `None` if its very title is a secret.
+fn without_secrets(export: &Export, fleet: &Fleet, redactor: &Redactor) -> Option<Export> {
+    // A store may be older than the marks, or in a format that has none.
+    let mut marked = export.clone();
+    fleet.mark_secrets(&mut marked, redactor);
+    if marked.has_sensitive_title {
+        log::warn!(
+            "{} of {} is not shared, since its title is sensitive",
+            marked.shown_reference(),
+            marked.provenance()
+        );
+        return None;
+    }
+    let mut public = export.clone();
+    public.parameters.retain(|name, _| !marked.is_sensitive(name));
+    public.tags = export.public_tags(redactor).into_iter().map(str::to_owned).collect();
+    Some(public)
+}
+
+fn as_shared(export: &Export) -> Value {
+    let parameters: Value = export.parameters.iter().map(|(name, value)| (name.clone(), unwrapped(value))).collect();
+    json!({
+        "type": export.kind, "title": export.title, "from": export.from,
+        "tags": export.tags, "parameters": parameters,
+    })
 }
 
 fn allows(rule: &Share, export: &Export) -> bool {

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexSet;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{Collected, Compiled, Settlement};
 use crate::error::Result;
-use crate::fleet::{Export, MASK, Redactor};
+use crate::fleet::{Export, MASK, Redactor, insert_beside};
 use crate::text;
 
 /// What stands for the exporter of an export that has no host.
@@ -17,35 +17,42 @@ pub fn source(export: &Export) -> &str {
     export.from.as_deref().unwrap_or(NO_HOST)
 }
 
-fn mask(resource: &mut Value, sensitive: &[String], redactor: Option<&Redactor>) {
-    let (Some(redactor), Some(parameters)) = (redactor, resource.get_mut("parameters")) else { return };
-    redactor.value(parameters);
-    for name in sensitive {
-        parameters.get_mut(name).into_iter().for_each(|value| *value = MASK.into());
+/// `marks` says which of the resource's parts are sensitive, besides the secrets that the redactor finds.
+fn mask(resource: &mut Value, marks: &Export, redactor: Option<&Redactor>) {
+    let Some(redactor) = redactor else { return };
+    redactor.value(resource);
+    if marks.has_sensitive_title {
+        resource["title"] = MASK.into();
+    }
+    for name in &marks.sensitive {
+        if let Some(value) = resource.get_mut("parameters").and_then(|parameters| parameters.get_mut(name)) {
+            *value = MASK.into();
+        }
     }
 }
 
 pub fn export(export: &Export, redactor: Option<&Redactor>) -> Value {
-    let Export { kind, title, from, parameters, tags, file, line, sensitive } = export;
+    let Export { kind, title, from, parameters, tags, file, line, .. } = export;
     let mut shown = json!({
         "type": kind, "title": title, "from": from, "parameters": parameters,
         "tags": tags, "file": file, "line": line,
     });
-    mask(&mut shown, sensitive, redactor);
+    mask(&mut shown, export, redactor);
     shown
 }
 
 /// One node's part of `check --format json`.
 pub fn report(compiled: &Compiled, redactor: Option<&Redactor>) -> Value {
-    let collected = |Collected(_, resource): &Collected| {
+    let mut collected = Map::new();
+    for Collected(_, resource) in &compiled.collected {
         let shown = export(resource, redactor);
-        (
-            resource.reference(),
-            ["from", "parameters", "file", "line"].into_iter().map(|key| (key, shown[key].clone())).collect::<Value>(),
-        )
-    };
-    let exported: BTreeSet<String> = compiled.exported.iter().map(Export::reference).collect();
-    json!({"exported": exported, "collected": compiled.collected.iter().map(collected).collect::<BTreeMap<_, _>>()})
+        let fields = ["from", "parameters", "file", "line"].into_iter().map(|key| (key, shown[key].clone()));
+        insert_beside(&mut collected, &reference(&shown), fields.collect());
+    }
+    collected.sort_keys();
+    let mut exported: Vec<String> = compiled.exported.iter().map(|own| reference(&export(own, redactor))).collect();
+    exported.sort_unstable();
+    json!({"exported": exported, "collected": collected})
 }
 
 /// Puppet's JSON, with `from` on what was collected, and the node's exports under `exported_resources`.
@@ -56,21 +63,27 @@ pub fn catalog(compiled: &Compiled, keeps: impl Fn(&str, &str) -> bool, redactor
         keeps(resource["type"].as_str().unwrap_or_default(), resource["title"].as_str().unwrap_or_default())
     });
     let collected: BTreeMap<String, &Export> = compiled.collected.iter().map(|c| (c.1.reference(), &c.1)).collect();
-    for resource in &mut resources {
-        let mut sensitive: Vec<String> =
-            serde_json::from_value(resource["sensitive_parameters"].clone()).unwrap_or_default();
-        if let Some(original) = collected.get(&reference(resource)) {
-            resource["from"] = json!(original.from);
-            sensitive.extend(original.sensitive.iter().cloned());
-        }
-        mask(resource, &sensitive, redactor);
-    }
+    let exported: BTreeMap<String, &Export> = compiled.exported.iter().map(|own| (own.reference(), own)).collect();
     let kept: BTreeSet<String> = resources.iter().map(reference).collect();
+    for resource in &mut resources {
+        let name = reference(resource);
+        let mut marks = collected.get(&name).or(exported.get(&name)).map(|&it| it.clone()).unwrap_or_default();
+        let by_puppet: Vec<String> =
+            serde_json::from_value(resource["sensitive_parameters"].clone()).unwrap_or_default();
+        marks.sensitive.extend(by_puppet);
+        if collected.contains_key(&name) {
+            resource["from"] = json!(marks.from);
+        }
+        mask(resource, &marks, redactor);
+    }
     let is_kept = |end: &Value| end.as_str().is_some_and(|end| kept.contains(end));
     catalog["edges"]
         .as_array_mut()
         .into_iter()
         .for_each(|edges| edges.retain(|edge| is_kept(&edge["source"]) && is_kept(&edge["target"])));
+    if let Some(redactor) = redactor {
+        redactor.value(&mut catalog);
+    }
     catalog["resources"] = resources.into();
     catalog["exported_resources"] =
         compiled.exported.iter().filter(|e| keeps(&e.kind, &e.title)).map(|e| export(e, redactor)).collect();

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use super::known_hosts;
 use crate::config::Project;
-use crate::error::{At, Result, bail, error};
+use crate::error::{At, Error, Result, bail, error};
 use crate::files;
 use crate::fleet::{self, Field, Fleet, Host};
 use crate::{limits, text};
@@ -16,8 +17,15 @@ pub struct Access<'a> {
     pub fleet: &'a Fleet,
 }
 
-/// A jump host: its options without a proxy, and its address.
-struct Hop(Vec<String>, String);
+/// A jump host.
+pub(super) struct Hop<'a> {
+    /// `None` if it is not one of the fleet.
+    pub host: Option<&'a Host>,
+    pub address: String,
+    pub key_name: String,
+    /// Without a proxy.
+    options: Vec<String>,
+}
 
 impl<'a> Access<'a> {
     pub fn new(project: &'a Project, fleet: &'a Fleet) -> Self {
@@ -46,11 +54,18 @@ impl<'a> Access<'a> {
     }
 
     /// Checks the host's key against the project's own list. A first key is recorded, and a changed one refused.
-    pub fn trust(&self, host: Option<&Host>) -> Result<Vec<String>> {
-        let is_pinned = host.is_some_and(|host| host.field(Field::HostKey).is_some());
+    pub fn trust(&self, host: &Host) -> Result<Vec<String>> {
+        let mut options = self.key_checking(if host.has_pinned_key() { "yes" } else { "accept-new" })?;
+        if let Some(name) = host.field(Field::Jump).and_then(|_| known_hosts::key_name(host)) {
+            options.push(format!("HostKeyAlias={name}"));
+        }
+        Ok(options)
+    }
+
+    fn key_checking(&self, strictness: &str) -> Result<Vec<String>> {
         Ok(vec![
             format!("UserKnownHostsFile={}", quote_path(&std::path::absolute(self.project.private(KNOWN_HOSTS))?)?),
-            format!("StrictHostKeyChecking={}", if is_pinned { "yes" } else { "accept-new" }),
+            format!("StrictHostKeyChecking={strictness}"),
             "HashKnownHosts=no".to_owned(),
             "UpdateHostKeys=no".to_owned(),
         ])
@@ -62,7 +77,7 @@ impl<'a> Access<'a> {
     }
 
     fn direct_options(&self, host: &Host) -> Result<Vec<String>> {
-        let mut options = self.trust(Some(host))?;
+        let mut options = self.trust(host)?;
         options.extend(host.port().map(|port| format!("Port={port}")));
         options.extend(host.text(Field::User).map(|user| format!("User={}", quote(user))));
         options.extend(
@@ -75,9 +90,10 @@ impl<'a> Access<'a> {
     /// `ProxyJump` would not pass our keys and known hosts on to them.
     pub fn proxy(&self, host: &Host) -> Result<Option<String>> {
         let Some(jump) = host.field(Field::Jump) else { return Ok(None) };
-        self.project.private_for_writing(KNOWN_HOSTS)?;
+        // ssh records keys only in a folder that exists. In a read-only project it warns and goes on, and so do we.
+        let _ = self.project.private_for_writing(KNOWN_HOSTS);
         let mut proxy: Option<String> = None;
-        for Hop(options, address) in self.hops(host, 0).at(format_args!("{}: jump", jump.origin))? {
+        for Hop { options, address, .. } in self.hops(host, 0).at(format_args!("{}: jump", jump.origin))? {
             let options =
                 options.into_iter().chain(["BatchMode=yes".to_owned(), "ConnectTimeout=10".to_owned()]).chain(proxy);
             // ssh expands `%` once in the command, and only `%h` and `%p` are meant for it.
@@ -89,31 +105,43 @@ impl<'a> Access<'a> {
         Ok(proxy)
     }
 
+    /// Follows the first jump host's own jump hosts, and so on, without touching a key.
+    pub fn refuse_jump_cycle(&self, host: &'a Host) -> Result<()> {
+        let first_hop = |host: &&'a Host| self.fleet.hosts.get(host.text(Field::Jump)?.split(',').next()?.trim());
+        match (std::iter::successors(Some(host), first_hop).nth(limits::JUMP_HOSTS + 1), host.field(Field::Jump)) {
+            (Some(_), Some(jump)) => Err(too_many_hops().at(format_args!("{}: jump", jump.origin))),
+            _ => Ok(()),
+        }
+    }
+
     /// The jump hosts, nearest first. The first may have jump hosts of its own.
-    fn hops(&self, host: &Host, depth: usize) -> Result<Vec<Hop>> {
+    pub(super) fn hops(&self, host: &Host, depth: usize) -> Result<Vec<Hop<'a>>> {
+        let names: Vec<&str> = host.text(Field::Jump).into_iter().flat_map(|jump| jump.split(',')).collect();
         let mut hops = Vec::new();
-        for (index, name) in
-            host.text(Field::Jump).into_iter().flat_map(|jump| jump.split(',')).map(str::trim).enumerate()
-        {
+        for (index, name) in names.iter().map(|name| name.trim()).enumerate() {
             if depth + hops.len() >= limits::JUMP_HOSTS {
-                bail!("the jump hosts form a cycle, or a chain past the limit of {}", limits::JUMP_HOSTS;
-                    "see that no jump host jumps through itself");
+                return Err(too_many_hops());
             }
             match self.fleet.hosts.get(name) {
                 Some(known) => {
                     if index == 0 {
                         hops = self.hops(known, depth + 1)?;
                     }
-                    hops.push(Hop(self.direct_options(known)?, known.destination()?.to_owned()));
+                    hops.push(Hop {
+                        host: Some(known),
+                        address: known.destination()?.to_owned(),
+                        key_name: known_hosts::key_name(known).unwrap_or_default(),
+                        options: self.direct_options(known)?,
+                    });
                 }
-                None => hops.push(self.outside_hop(name, host)?),
+                None => hops.push(self.outside_hop(name, &names[..index], host)?),
             }
         }
         Ok(hops)
     }
 
     /// `[user@]address[:port]`. It is offered the key of the host behind it, besides the user's own.
-    fn outside_hop(&self, text: &str, behind: &Host) -> Result<Hop> {
+    fn outside_hop(&self, text: &str, earlier_hops: &[&str], behind: &Host) -> Result<Hop<'a>> {
         let invalid = || error!("`{text}` is not a jump host"; "give a host's name, or user@address:port");
         let url = url::Url::parse(&format!("ssh://{}", text.trim_start_matches("ssh://"))).map_err(|_| invalid())?;
         let address =
@@ -121,12 +149,23 @@ impl<'a> Access<'a> {
         fleet::check_address(address)?;
         let mut options = self.direct_options(behind)?;
         options.retain(|option| option.starts_with("IdentityFile="));
-        options.extend(self.trust(None)?);
+        options.extend(self.key_checking("accept-new")?);
+        let address = address.trim_matches(['[', ']']).to_owned();
+        let route = Some(earlier_hops.join(",")).filter(|route| !route.is_empty());
+        let key_name = known_hosts::spell_key_name(&address, url.port(), route.as_deref());
+        if route.is_some() {
+            options.push(format!("HostKeyAlias={key_name}"));
+        }
         options.extend(url.port().map(|port| format!("Port={port}")));
         let user = Field::User.normalize(crate::backend::url::decoded(url.username()).into())?;
         options.extend(user.as_ref().and_then(|user| user.as_str()).map(|user| format!("User={}", quote(user))));
-        Ok(Hop(options, address.trim_matches(['[', ']']).to_owned()))
+        Ok(Hop { host: None, address, key_name, options })
     }
+}
+
+fn too_many_hops() -> Error {
+    error!("the jump hosts form a cycle, or a chain past the limit of {}", limits::JUMP_HOSTS;
+        "see that no jump host jumps through itself")
 }
 
 /// One argument in ssh_config's syntax, which `-o` uses too.

@@ -2,6 +2,7 @@
 
 mod access;
 pub mod known_hosts;
+pub mod run;
 pub mod wait;
 
 use std::process::Command;
@@ -61,15 +62,31 @@ pub fn has_changed_key(finished: &Finished) -> bool {
     finished.code() == Some(SSH_FAILED) && finished.stderr.contains("Host key verification failed")
 }
 
-/// Why a command failed, in one line.
-pub fn complaint(host: &Host, finished: &Finished) -> String {
-    if !has_changed_key(finished) {
-        return finished.complaint();
-    }
-    match host.field(Field::HostKey) {
-        Some(pinned) => format!("its host key, or a jump host's, is not the one declared in {}", pinned.origin),
-        None => {
-            format!("its host key, or a jump host's, has changed; if you know why, run `tfleet forget {}`", host.name)
+impl Access<'_> {
+    /// Why a command failed, in one line.
+    pub fn complaint(&self, host: &Host, finished: &Finished) -> String {
+        if !has_changed_key(finished) {
+            return finished.complaint();
         }
+        let hops = self.hops(host, 0).unwrap_or_default();
+        let Some(hop) = hops.iter().find(|hop| finished.stderr.contains(&format!(" for {} ", hop.key_name))) else {
+            return format!("its host key {}", key_fault(host));
+        };
+        match hop.host {
+            Some(jump) => format!("the host key of its jump host {} {}", jump.name, key_fault(jump)),
+            None => format!(
+                "the host key of its jump host {} has changed; if you know why, run `ssh-keygen -R '{}' -f {}`",
+                hop.address,
+                hop.key_name,
+                self.project.private(access::KNOWN_HOSTS).display()
+            ),
+        }
+    }
+}
+
+fn key_fault(host: &Host) -> String {
+    match host.field(Field::HostKey) {
+        Some(pinned) => format!("is not the one declared in {}", pinned.origin),
+        None => format!("has changed; if you know why, run `tfleet forget {}`", host.name),
     }
 }

@@ -1,50 +1,113 @@
-//! Waits until a host accepts a real login.
+//! Waits until hosts accept a real login.
+//!
+//! Tries take turns, so that dead hosts do not use up the time of those behind them. Each host's deadline starts
+//! with its own first try.
 
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::Access;
 use crate::error::{Result, bail};
+use crate::events::{Event, Outcome};
 use crate::fleet::Host;
+use crate::parallel::in_parallel;
 use crate::process::{self, Job};
+use crate::step::Runner;
 
+pub const STEP: &str = "wait";
 pub const DEFAULT_DEADLINE: Duration = Duration::from_secs(300);
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+/// Less would not be a fair try.
+const SHORTEST_TRY: Duration = Duration::from_secs(2);
 /// Exit 2 of cloud-init is "done, with warnings".
 const CLOUD_INIT: &str = "command -v cloud-init >/dev/null || exit 0; cloud-init status --wait >/dev/null; \
     case $? in 0|2) exit 0;; *) echo 'cloud-init failed' >&2; exit 1;; esac";
 
 #[derive(Clone, Copy)]
-pub struct Patience {
-    pub deadline: Instant,
+pub struct Readiness {
+    /// How long each host may take.
+    pub deadline: Duration,
     pub cloud_init: bool,
 }
 
-impl Access<'_> {
-    /// A refused login is tried again too, since a new machine gets its users' keys a little after its sshd starts.
-    pub fn wait_for(&self, host: &Host, patience: Patience) -> Result<()> {
-        let mut pause = Duration::from_millis(200);
-        let mut last_fault = None;
-        loop {
-            // A host whose turn comes late still gets one fair try.
-            let left = patience.deadline.saturating_duration_since(Instant::now()).max(Duration::from_secs(2));
-            let script = if patience.cloud_init { CLOUD_INIT } else { "exit 0" };
-            let finished = Job::new(self.command(host, script)?).timeout(left).run()?;
-            if finished.success() {
-                return Ok(());
-            }
-            process::stop_if_interrupted()?;
-            let complaint = super::complaint(host, &finished);
-            if super::has_changed_key(&finished) || finished.stderr.contains("cloud-init failed") {
-                bail!("{complaint}");
-            }
-            if finished.status.is_some() || last_fault.is_none() {
-                last_fault = Some(complaint);
-            }
-            if Instant::now() + pause >= patience.deadline {
-                bail!("no login before the deadline ({})", last_fault.unwrap_or_default());
-            }
-            std::thread::sleep(pause);
-            pause = LONGEST_PAUSE.min(pause * 2);
+struct Waiting<'a> {
+    host: &'a Host,
+    /// Set by the first try.
+    deadline: Option<Instant>,
+    pause: Duration,
+    last_fault: Option<String>,
+}
+
+/// The hosts between two tries, by when the next is due and then by their place in the list.
+type Queue<'a> = BTreeMap<(Instant, usize), Waiting<'a>>;
+
+/// One outcome for each host, in their order.
+pub fn wait(runner: &Runner, hosts: &[&Host], readiness: Readiness) -> Vec<Outcome> {
+    let start = Instant::now();
+    let mut queue = Queue::new();
+    for (position, &host) in hosts.iter().enumerate() {
+        queue.insert((start, position), Waiting { host, deadline: None, pause: FIRST_PAUSE, last_fault: None });
+    }
+    let queue = Mutex::new(queue);
+    let workers = runner.parallelism.hosts().min(hosts.len());
+    let finished = in_parallel(0..workers, workers, |_| work_off(runner, &queue, readiness));
+    finished.into_iter().flatten().collect::<BTreeMap<_, _>>().into_values().collect()
+}
+
+fn work_off(runner: &Runner, queue: &Mutex<Queue>, readiness: Readiness) -> Vec<(usize, Outcome)> {
+    let queue = || queue.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut outcomes = Vec::new();
+    loop {
+        let Some(((due, position), mut waiting)) = queue().pop_first() else { return outcomes };
+        while Instant::now() < due && !process::interrupted() {
+            std::thread::sleep(process::TICK);
         }
+        if waiting.deadline.is_none() {
+            (runner.report)(Event::running(waiting.host, STEP, ""));
+        }
+        match waiting.try_login(runner.access(), readiness, due) {
+            Ok(Try::Again(due)) => drop(queue().insert((due, position), waiting)),
+            ended => {
+                let result = ended.map(|_| "ready".to_owned());
+                outcomes.push((position, runner.outcome(&waiting.host.name, STEP, result)));
+            }
+        }
+    }
+}
+
+enum Try {
+    Ready,
+    Again(Instant),
+}
+
+impl Waiting<'_> {
+    /// A refused login is tried again too, since a new machine gets its users' keys a little after its sshd starts.
+    fn try_login(&mut self, access: Access, readiness: Readiness, due: Instant) -> Result<Try> {
+        let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + readiness.deadline);
+        // A try that had to queue keeps the time that it would have had.
+        let allowed = deadline.saturating_duration_since(due).min(readiness.deadline).max(SHORTEST_TRY);
+        let script = if readiness.cloud_init { CLOUD_INIT } else { "exit 0" };
+        let finished = Job::new(access.command(self.host, script)?).timeout(allowed).run()?;
+        if finished.success() {
+            return Ok(Try::Ready);
+        }
+        process::stop_if_interrupted()?;
+        let complaint = access.complaint(self.host, &finished);
+        if super::has_changed_key(&finished) || finished.stderr.contains("cloud-init failed") {
+            bail!("{complaint}");
+        }
+        // The last try is often cut short, and an earlier one's reason says more.
+        if finished.status.is_some() || self.last_fault.is_none() {
+            self.last_fault = Some(complaint);
+        }
+        let now = Instant::now();
+        if now >= deadline {
+            bail!("no login before the deadline ({})", self.last_fault.take().unwrap_or_default());
+        }
+        let next = deadline.min(now + self.pause);
+        self.pause = LONGEST_PAUSE.min(self.pause * 2);
+        Ok(Try::Again(next))
     }
 }

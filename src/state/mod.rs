@@ -21,7 +21,7 @@ use serde_json::{Map, Value};
 
 pub use self::address::Key;
 pub use self::read::{Content, read};
-pub use self::sensitive::{Marks, mask_secrets};
+pub use self::sensitive::{Marks, is_named_like_a_secret, mask_secrets};
 use crate::error::Result;
 use crate::text::{self, Pairs, Raw};
 

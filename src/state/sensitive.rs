@@ -116,6 +116,13 @@ const SECRET_NAMES: [&str; 16] = [
     "custom_data",
 ];
 
+const SHORTEST_PART_OF_ID: usize = 6;
+
+pub fn is_named_like_a_secret(name: &str) -> bool {
+    let name = name.to_lowercase();
+    SECRET_NAMES.iter().any(|ending| name.ends_with(ending))
+}
+
 /// Masks what Terraform marks, what is named like a secret, and copies of either elsewhere in the instance.
 pub fn mask_secrets(resource: &Resource, instance: &Instance, attributes: &Value, mask: &str) -> Result<Value> {
     let own: &[&str] = match &*resource.kind {
@@ -124,10 +131,10 @@ pub fn mask_secrets(resource: &Resource, instance: &Instance, attributes: &Value
         "docker_container" => &["env"],
         _ => &[],
     };
-    let is_secret = |name: &str| own.contains(&name) || SECRET_NAMES.iter().any(|ending| name.ends_with(ending));
+    let is_secret = |name: &str| own.contains(&name) || is_named_like_a_secret(name);
     let mut masked = instance.marks()?.masked(attributes, mask).into_owned();
     mask_where(&mut masked, mask, &|name, value| {
-        (value.is_string() || value.is_array()) && value != "" && is_secret(&name.to_lowercase())
+        (value.is_string() || value.is_array()) && value != "" && is_secret(name)
     });
 
     // `terraform_data` copies its input to its output, and not the marks. A text that now occurs less often was masked.
@@ -138,7 +145,12 @@ pub fn mask_secrets(resource: &Resource, instance: &Instance, attributes: &Value
             *times = times.saturating_sub(1);
         }
     }
-    mask_where(&mut masked, mask, &|_, value| value.as_str().and_then(|text| lost.get(text)).is_some_and(|&n| n > 0));
+    lost.retain(|_, times| *times > 0);
+    // An id is often made of other attributes.
+    let is_in_id = |id: &str| lost.keys().any(|secret| secret.len() >= SHORTEST_PART_OF_ID && id.contains(secret));
+    mask_where(&mut masked, mask, &|name, value| {
+        value.as_str().is_some_and(|text| lost.contains_key(text) || name == "id" && is_in_id(text))
+    });
     Ok(masked)
 }
 

@@ -1,5 +1,6 @@
 //! Selects hosts: Salt's matchers and compound expressions, Ansible's patterns, and users' own matchers.
 
+mod aspects;
 mod compound;
 pub mod glob;
 mod names;
@@ -14,6 +15,7 @@ use std::cell::{Cell, RefCell};
 
 use serde::Serialize;
 
+pub use self::aspects::Aspects;
 pub use self::registry::Registry;
 use crate::error::{Result, bail};
 use crate::fleet::{self, Fleet, Host};
@@ -54,9 +56,29 @@ pub struct Verdict {
     pub terms: Vec<Verdict>,
 }
 
+pub struct RuleMatch {
+    /// Indexes into the fleet's hosts.
+    pub hosts: Vec<usize>,
+    /// What decided the match.
+    pub aspects: Aspects,
+    /// The groups that the target names and the fleet lacks.
+    pub absent_groups: Vec<String>,
+}
+
+impl RuleMatch {
+    pub fn sorted<'a>(&self, fleet: &'a Fleet) -> Vec<&'a Host> {
+        fleet::sorted(self.hosts.iter().map(|&index| &fleet.hosts[index]))
+    }
+}
+
 trait Matcher: Sync {
     /// The hosts that match. Only the flags of the hosts in `among` need be right.
     fn select(&self, target: Target, scope: &Scope, among: &[bool]) -> Result<Selection>;
+
+    /// What its answer depends on, apart from the terms that it hands to other matchers.
+    fn aspects(&self) -> Aspects {
+        Aspects::NAMES
+    }
 
     /// What the matcher looks at in a host, with sensitive values masked.
     fn compared(&self, _target: Target, _scope: &Scope, _host: &Host) -> Option<String> {
@@ -73,8 +95,10 @@ trait Matcher: Sync {
 struct Scope<'a> {
     fleet: &'a Fleet,
     registry: &'a Registry,
-    /// There is no fleet yet, so any nodegroup may exist.
-    syntax_only: bool,
+    /// A group that does not exist is an empty one, and no error.
+    allows_absent_groups: bool,
+    absent_groups: RefCell<Vec<String>>,
+    aspects: Cell<Aspects>,
     open_nodegroups: RefCell<Vec<String>>,
     depth: Cell<usize>,
     terms: Cell<usize>,
@@ -82,8 +106,16 @@ struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     fn new(fleet: &'a Fleet, registry: &'a Registry) -> Self {
-        let (open_nodegroups, depth, terms) = Default::default();
-        Self { fleet, registry, syntax_only: false, open_nodegroups, depth, terms }
+        Self {
+            fleet,
+            registry,
+            allows_absent_groups: false,
+            absent_groups: RefCell::default(),
+            aspects: Cell::default(),
+            open_nodegroups: RefCell::default(),
+            depth: Cell::default(),
+            terms: Cell::default(),
+        }
     }
 
     fn select(&self, target: Target, among: &[bool]) -> Result<Selection> {
@@ -97,7 +129,17 @@ impl<'a> Scope<'a> {
             bail!("the target expands to more than the limit of {} terms", limits::TARGET_TERMS;
                 "simplify its nodegroups");
         }
-        self.registry.matcher(target.matcher)?.select(target, self, among)
+        let matcher = self.registry.matcher(target.matcher)?;
+        let mut aspects = self.aspects.get();
+        aspects |= matcher.aspects();
+        self.aspects.set(aspects);
+        matcher.select(target, self, among)
+    }
+
+    /// The indexes of the hosts that match.
+    fn indexes(&self, target: Target) -> Result<Vec<usize>> {
+        let selection = self.select(target, &vec![true; self.fleet.hosts.len()])?;
+        Ok((0..selection.len()).filter(|&index| selection[index]).collect())
     }
 
     /// Evaluates something one level further in, so that brackets and nodegroups together cannot exhaust the stack.
@@ -135,8 +177,15 @@ impl<'a> Scope<'a> {
 impl Registry {
     /// The indexes of the matching hosts.
     pub fn indexes(&self, fleet: &Fleet, target: Target) -> Result<Vec<usize>> {
-        let selection = Scope::new(fleet, self).select(target, &vec![true; fleet.hosts.len()])?;
-        Ok((0..selection.len()).filter(|&index| selection[index]).collect())
+        Scope::new(fleet, self).indexes(target)
+    }
+
+    /// Evaluates a target that is written down, in the settings or the state. It serves every environment, and a
+    /// group with no member in this one does not exist here, so such a group matches nothing.
+    pub fn evaluate_rule(&self, fleet: &Fleet, target: Target) -> Result<RuleMatch> {
+        let scope = Scope { allows_absent_groups: true, ..Scope::new(fleet, self) };
+        let hosts = scope.indexes(target)?;
+        Ok(RuleMatch { hosts, aspects: scope.aspects.get(), absent_groups: scope.absent_groups.take() })
     }
 
     /// The matching hosts, sorted by name.
@@ -151,6 +200,6 @@ impl Registry {
 
     /// Checks a target's form, with no fleet to look at and without running a user's matcher.
     pub fn check(&self, target: Target) -> Result<()> {
-        Scope { syntax_only: true, ..Scope::new(&Fleet::default(), self) }.select(target, &[]).map(drop)
+        self.evaluate_rule(&Fleet::default(), target).map(drop)
     }
 }

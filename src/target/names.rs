@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::glob::Glob;
 use super::regex::Regex;
-use super::{Matcher, Scope, Selection, Target};
+use super::{Aspects, Matcher, Scope, Selection, Target};
 use crate::error::{Result, error};
 use crate::fleet::{Entry, Field, Host};
 
@@ -57,6 +57,10 @@ impl Matcher for ByList {
 }
 
 impl Matcher for BySubnet {
+    fn aspects(&self) -> Aspects {
+        Aspects { addresses: true, facts: true, ..Aspects::NAMES }
+    }
+
     fn select(&self, target: Target, scope: &Scope, among: &[bool]) -> Result<Selection> {
         let network = network(target.expression)?;
         let inside = |value: &Value| {

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::glob::Glob;
 use super::regex::Regex;
-use super::{Matcher, Scope, Selection, Target};
+use super::{Aspects, Matcher, Scope, Selection, Target};
 use crate::error::{Result, bail};
 use crate::fleet::{Entry, Fleet, Host, MASK};
 use crate::limits;
@@ -47,6 +47,13 @@ impl Data {
 }
 
 impl Matcher for Nested {
+    fn aspects(&self) -> Aspects {
+        match self.0 {
+            Data::Facts => Aspects { facts: true, ..Aspects::NAMES },
+            Data::Vars => Aspects { vars: true, ..Aspects::NAMES },
+        }
+    }
+
     fn select(&self, target: Target, scope: &Scope, among: &[bool]) -> Result<Selection> {
         let query = Query::new(target, self.1)?;
         let (first, rest) = (query.steps[0], &query.steps[1..]);

@@ -1,7 +1,7 @@
 //! Nodegroups. Each is evaluated as a whole, where Salt pastes it into a compound without brackets.
 
 use super::compound::looks_compound;
-use super::{Matcher, Scope, Selection, Target, Verdict};
+use super::{Aspects, Matcher, Scope, Selection, Target, Verdict};
 use crate::error::{At, Error, Result, bail};
 use crate::fleet::{Host, Members, UNGROUPED};
 use crate::limits;
@@ -9,12 +9,18 @@ use crate::limits;
 pub struct ByNodegroup;
 
 impl Matcher for ByNodegroup {
+    fn aspects(&self) -> Aspects {
+        Aspects { groups: true, ..Aspects::NAMES }
+    }
+
     fn select(&self, target: Target, scope: &Scope, among: &[bool]) -> Result<Selection> {
         let (name, fleet) = (target.expression, scope.fleet);
         let Some(nodegroup) = fleet.nodegroups.get(name) else {
-            if !fleet.groups.contains_key(name) && name != UNGROUPED && !scope.syntax_only {
-                let known = fleet.nodegroups.keys().map(String::as_str).chain(fleet.groups.keys().map(|name| &**name));
-                return Err(Error::unknown("nodegroup or group", name, known));
+            if !fleet.groups.contains_key(name) && name != UNGROUPED {
+                if !scope.allows_absent_groups {
+                    return Err(Error::unknown("nodegroup or group", name, fleet.group_and_nodegroup_names()));
+                }
+                scope.absent_groups.borrow_mut().push(name.to_owned());
             }
             return match name {
                 UNGROUPED => scope.filter(among, |host| Ok(host.is_ungrouped())),

@@ -8,13 +8,17 @@ use indexmap::IndexSet;
 use super::compound::Token;
 use super::glob::Glob;
 use super::regex::Regex;
-use super::{Matcher, Scope, Selection, Target, Verdict};
+use super::{Aspects, Matcher, Scope, Selection, Target, Verdict};
 use crate::error::{Result, bail};
 use crate::fleet::{ALL, Fleet, Host, UNGROUPED};
 
 pub struct ByPattern;
 
 impl Matcher for ByPattern {
+    fn aspects(&self) -> Aspects {
+        Aspects { groups: true, ..Aspects::NAMES }
+    }
+
     fn select(&self, target: Target, scope: &Scope, among: &[bool]) -> Result<Selection> {
         let terms = split(target.expression);
         if terms.is_empty() {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::{Matcher, Scope, Selection, Target};
+use super::{Aspects, Matcher, Scope, Selection, Target};
 use crate::config::{Project, settings};
 use crate::error::{At, Error, Result, bail, error};
 use crate::process::Job;
@@ -73,6 +73,10 @@ impl Program {
 }
 
 impl Matcher for Program {
+    fn aspects(&self) -> Aspects {
+        Aspects::ALL
+    }
+
     fn select(&self, target: Target, scope: &Scope, among: &[bool]) -> Result<Selection> {
         if among.is_empty() {
             return Ok(Vec::new());

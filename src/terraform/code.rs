@@ -163,6 +163,16 @@ pub fn data_dir(dir: &Path) -> PathBuf {
     dir.join(text::env("TF_DATA_DIR").as_deref().unwrap_or(".terraform"))
 }
 
+/// The workspace that `workspace select` chose, if any.
+pub fn selected_workspace(dir: &Path) -> Result<Option<String>> {
+    let file = data_dir(dir).join("environment");
+    if !file.exists() {
+        return Ok(None);
+    }
+    let name = text::read_text(&file, limits::CONFIG_BYTES)?.trim().to_owned();
+    Ok(Some(name).filter(|name| !name.is_empty()))
+}
+
 /// The user's CLI configuration, with the tokens of `terraform login`.
 pub fn cli_config() -> Result<Value> {
     let home = std::env::home_dir().unwrap_or_default();

@@ -1,10 +1,12 @@
 //! The driver: the one place that runs `terraform` or `tofu`. Success is the exit status, never text on stderr.
 
+pub mod arguments;
 pub mod code;
 mod import;
 pub mod keys;
 pub mod plan;
 mod program;
+pub mod root;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -12,9 +14,11 @@ use std::process::Command;
 use std::time::Duration;
 
 pub use self::program::{Program, Version};
+pub use self::root::RootModule;
 use crate::backend::definition::Definition;
 use crate::config::Project;
 use crate::error::{Error, Kind, Result, error};
+use crate::process::supervisor::{Stop, Supervision};
 use crate::process::{self, Finished, Job};
 
 /// Long enough for an interrupted run to let go of the lock, short enough to report one that is really held.
@@ -24,16 +28,19 @@ pub struct Driver {
     pub program: Program,
     pub dir: PathBuf,
     workspace: Option<String>,
+    programs_lock: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Goal {
+    Apply,
+    Destroy,
 }
 
 impl Driver {
-    /// The driver of the project's own Terraform folder.
-    pub fn of(project: &Project) -> Result<Self> {
-        Self::new(project, &project.terraform_dir()?, project.terraform_workspace()?)
-    }
-
     pub fn new(project: &Project, dir: &Path, workspace: Option<String>) -> Result<Self> {
-        Ok(Self { program: Program::find(project, dir)?, dir: dir.to_owned(), workspace })
+        let program = Program::find(project, dir)?;
+        Ok(Self { program, dir: dir.to_owned(), workspace, programs_lock: project.programs_lock() })
     }
 
     fn command(&self, arguments: &[&str]) -> Result<Command> {
@@ -49,6 +56,7 @@ impl Driver {
     /// Runs a command that changes nothing, and returns what it printed.
     fn ask(&self, arguments: &[&str], timeout: Option<Duration>) -> Result<Vec<u8>> {
         let finished = Job::new(self.command(arguments)?).timeout(timeout).run()?;
+        process::stop_if_interrupted()?;
         match finished.status {
             Some(status) if status.success() => Ok(finished.stdout),
             Some(_) => {
@@ -64,11 +72,22 @@ impl Driver {
 
     /// Runs a command that may take the state's lock. Its output goes to our stderr.
     fn act(&self, arguments: &[&str], flags: &[&str], last: &[&str]) -> Result<()> {
+        self.act_on_plan(arguments, flags, last, None)
+    }
+
+    /// The same. `plan` holds secrets, so its folder goes if tfleet is killed meanwhile.
+    fn act_on_plan(&self, arguments: &[&str], flags: &[&str], last: &[&str], plan: Option<&Path>) -> Result<()> {
         let mut command = self.command(arguments)?;
         // `state rm` has no colours and no such flag before 0.15.
         let is_plain = !console::colors_enabled_stderr() && arguments[0] != "state";
         command.args(is_plain.then_some("-no-color")).args(flags).args(last);
-        let finished = Job::new(command).holding_a_lock().watch(|_, line| drop(std::io::stderr().write_all(line)))?;
+        let supervision = Supervision {
+            stop: Stop::InterruptAndWait,
+            lock: self.programs_lock.clone(),
+            scratch: plan.and_then(Path::parent).map(Path::to_owned),
+        };
+        let job = Job::new(command).supervised(supervision, None);
+        let finished = job.watch(|_, text| drop(std::io::stderr().write_all(text.as_bytes())))?;
         process::stop_if_interrupted()?;
         if finished.success() { Ok(()) } else { Err(self.failure(arguments, &finished)) }
     }
@@ -111,27 +130,25 @@ impl Driver {
         Ok(lines.map(|line| line.trim_start_matches('*').trim().to_owned()).collect())
     }
 
-    /// Saves a plan to `file` and reads it back.
-    pub fn plan(&self, file: &Path, destroy: bool, extra: &[&str]) -> Result<plan::Plan> {
-        let file = std::path::absolute(file)?.display().to_string();
-        let out = format!("-out={file}");
-        let flags: Vec<&str> =
-            ["-input=false", LOCK_TIMEOUT, &out].into_iter().chain(destroy.then_some("-destroy")).collect();
-        self.act(&["plan"], &flags, extra)?;
-        Ok(serde_json::from_slice(&self.ask(&["show", "-json", &file], None)?)?)
+    /// Saves a plan to `file`, an absolute path in a folder of its own, and reads it back.
+    pub fn plan(&self, file: &Path, goal: Goal, extra: &[String]) -> Result<plan::Plan> {
+        let name = file.display().to_string();
+        let out = format!("-out={name}");
+        let mut flags = vec!["-input=false", LOCK_TIMEOUT, &out];
+        if goal == Goal::Destroy {
+            flags.push("-destroy");
+        }
+        let extra: Vec<&str> = extra.iter().map(String::as_str).collect();
+        self.act_on_plan(&["plan"], &flags, &extra, Some(file))?;
+        if !file.exists() {
+            return Err(error!("`{} plan` saved no plan", self.program.name; "check the arguments after `--`"));
+        }
+        Ok(serde_json::from_slice(&self.ask(&["show", "-json", &name], None)?)?)
     }
 
-    pub fn apply(&self, file: &Path, extra: &[&str]) -> Result<()> {
-        // A saved plan has its variables and targets in it, and `apply` refuses to be given them again.
-        let applies = |flag: &str| ["-parallelism", "-lock", "-lock-timeout", "-compact-warnings"].contains(&flag);
-        let mut flags = vec!["-input=false", LOCK_TIMEOUT];
-        for (index, &word) in
-            extra.iter().enumerate().filter(|(_, word)| applies(word.split('=').next().unwrap_or(word)))
-        {
-            flags.push(word);
-            flags.extend(extra.get(index + 1).filter(|_| matches!(word, "-parallelism" | "-lock-timeout")));
-        }
-        self.act(&["apply"], &flags, &[&std::path::absolute(file)?.display().to_string()])
+    pub fn apply(&self, file: &Path, extra: &[String]) -> Result<()> {
+        let flags = [vec!["-input=false", LOCK_TIMEOUT], arguments::for_apply(extra)].concat();
+        self.act_on_plan(&["apply"], &flags, &[&file.display().to_string()], Some(file))
     }
 
     pub fn refresh(&self, extra: &[&str]) -> Result<()> {

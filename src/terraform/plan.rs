@@ -1,26 +1,40 @@
 //! A saved plan, as `show -json` prints it.
 
+use std::path::Path;
+
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::state::Mode;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub struct Plan {
-    #[serde(default)]
     pub resource_changes: Vec<ResourceChange>,
-    #[serde(default)]
     pub output_changes: IndexMap<String, Change>,
+    action_invocations: Vec<Value>,
+    /// Terraform's own word on whether an apply would do anything. Older releases and OpenTofu give none.
+    applyable: bool,
+    prior_state: Value,
+    variables: Value,
+    configuration: Value,
 }
 
 #[derive(Deserialize)]
 pub struct ResourceChange {
     pub address: String,
     pub previous_address: Option<String>,
+    #[serde(default)]
+    pub module_address: String,
     pub mode: Mode,
     #[serde(rename = "type")]
     pub kind: String,
+    pub name: String,
+    #[serde(default)]
+    pub index: Value,
+    /// Set for an old object that `create_before_destroy` left behind.
+    pub deposed: Option<String>,
     pub change: Change,
 }
 
@@ -33,6 +47,8 @@ pub struct Change {
     pub after: Value,
     /// `true` wherever a value is unknown.
     pub after_unknown: Value,
+    /// `true` wherever a value is sensitive.
+    pub after_sensitive: Value,
     importing: Option<Value>,
 }
 
@@ -41,17 +57,95 @@ impl Change {
         self.actions.iter().any(|own| own == action)
     }
 
+    /// Whether a `removed` block takes it out of the state, with nothing in its place.
+    pub fn is_only_forgotten(&self) -> bool {
+        self.actions == ["forget"]
+    }
+
     pub fn is_empty(&self) -> bool {
         self.importing.is_none() && self.actions.iter().all(|action| action == "no-op" || action == "read")
     }
 }
 
+/// Whether a part of `after_unknown` marks anything.
+pub fn holds_unknown(marks: &Value) -> bool {
+    match marks {
+        Value::Bool(is_unknown) => *is_unknown,
+        Value::Array(list) => list.iter().any(holds_unknown),
+        Value::Object(map) => map.values().any(holds_unknown),
+        _ => false,
+    }
+}
+
 impl Plan {
+    /// Whether applying it does nothing but record what was refreshed.
     pub fn is_empty(&self) -> bool {
-        self.resource_changes.iter().all(|resource| resource.change.is_empty() && resource.previous_address.is_none())
-            && self
-                .output_changes
-                .values()
-                .all(|output| output.is_empty() || output.before == output.after && output.after_unknown != true)
+        let leaves_resources = self
+            .resource_changes
+            .iter()
+            .all(|resource| resource.change.is_empty() && resource.previous_address.is_none());
+        // Terraform 0.12 plans to create every output, each time.
+        let leaves_outputs = self
+            .output_changes
+            .values()
+            .all(|output| output.is_empty() || output.before == output.after && !holds_unknown(&output.after_unknown));
+        !self.applyable && self.action_invocations.is_empty() && leaves_resources && leaves_outputs
+    }
+
+    /// Each resource instance before the plan, after its module's address.
+    pub fn prior_resources(&self) -> Vec<(&str, &Value)> {
+        let mut resources = Vec::new();
+        let mut modules = vec![&self.prior_state["values"]["root_module"]];
+        while let Some(module) = modules.pop() {
+            let address = module["address"].as_str().unwrap_or_default();
+            resources.extend(module["resources"].as_array().into_iter().flatten().map(|resource| (address, resource)));
+            modules.extend(module["child_modules"].as_array().into_iter().flatten().rev());
+        }
+        resources
+    }
+
+    pub fn prior_output(&self, name: &str) -> Option<&Value> {
+        self.prior_state["values"]["outputs"].get(name)
+    }
+
+    /// Whether a resource that is created or changed, such as a `local_file`, has a file of this name.
+    pub fn writes_file(&self, file: &Path) -> bool {
+        let changed = self.resource_changes.iter().filter(|resource| !resource.change.is_empty());
+        let mut written = changed.filter_map(|resource| resource.change.after["filename"].as_str());
+        written.any(|path| Path::new(path).file_name() == file.file_name())
+    }
+
+    /// Whether a variable is sensitive or ephemeral. A plan leaves the latter out.
+    pub fn hides_variable(&self, name: &str) -> bool {
+        let declaration = &self.configuration["root_module"]["variables"][name];
+        declaration["sensitive"] == true || declaration["ephemeral"] == true || self.variables.get(name).is_none()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn is_empty(plan: Value) -> bool {
+        serde_json::from_value::<Plan>(plan).unwrap().is_empty()
+    }
+
+    #[test]
+    fn a_plan_that_only_invokes_an_action_is_not_empty() {
+        assert!(!is_empty(json!({"action_invocations": [{"address": "action.aws_lambda_invoke.migrate"}]})));
+    }
+
+    #[test]
+    fn a_kind_of_change_that_only_terraform_knows_is_not_empty() {
+        assert!(!is_empty(json!({"applyable": true})));
+    }
+
+    #[test]
+    fn an_output_that_is_created_again_with_its_old_value_is_no_change() {
+        let output = |after| json!({"output_changes": {"a": {"actions": ["create"], "before": 1, "after": after}}});
+        assert!(is_empty(output(1)));
+        assert!(!is_empty(output(2)));
     }
 }

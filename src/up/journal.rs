@@ -1,6 +1,6 @@
-//! Which hosts are configured, and as which machine, so that `--changed` can finish what a run left undone.
+//! Which hosts of one state are configured, and as which machine, so that `--changed` can finish what a run left.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -10,11 +10,18 @@ use crate::declare::identity;
 use crate::error::Result;
 use crate::files::Record;
 use crate::fleet::{Fleet, Host};
+use crate::load::StateKey;
 use crate::ssh::known_hosts;
 
+const FOLDER: &str = "up";
+
 #[derive(Default, Deserialize, Serialize)]
-struct Configured {
+struct Progress {
+    /// The hosts that passed every step.
     hosts: BTreeMap<String, Machine>,
+    /// The hosts that a run took up and did not finish.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    unfinished: BTreeSet<String>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -23,46 +30,72 @@ struct Machine {
     fingerprints: Vec<String>,
 }
 
-impl Record for Configured {
+impl Record for Progress {
     const VERSION: u64 = 1;
 }
 
-pub struct Journal {
-    path: PathBuf,
-    configured: Configured,
+pub struct Journal<'a> {
+    project: &'a Project,
+    name: String,
+    progress: Progress,
 }
 
-impl Journal {
-    pub fn open(project: &Project, workspace: &str) -> Result<Self> {
-        let path = project.private_for_writing(&format!("up/{workspace}.json"))?;
-        Ok(Self { configured: Configured::load(&path)?, path })
+impl<'a> Journal<'a> {
+    pub fn open(project: &'a Project, state: &StateKey) -> Result<Self> {
+        let name = format!("{FOLDER}/{}-{}.json", state.workspace, StateKey::tag([state]));
+        // Release 0.2.0 kept one record for each workspace. Any state may start from that, since an entry
+        // counts only for the very machine that it names.
+        let files = [project.private(&name), project.private(&format!("{FOLDER}/{}.json", state.workspace))];
+        let progress = match files.iter().find(|file| file.exists()) {
+            Some(file) => Progress::load_or_start_anew(file, "every host counts as unfinished")?,
+            None => Progress::default(),
+        };
+        Ok(Self { project, name, progress })
     }
 
     /// In a fresh clone, as in CI, the hosts that exist before the first apply count as configured.
-    pub fn begin(&mut self, before: &Fleet) -> Result<()> {
-        if self.path.exists() { Ok(()) } else { self.finish(&before.sorted()) }
+    /// A clone with a record of any other state is not fresh: this one's backend may just have moved.
+    pub fn adopt_in_fresh_clone(&mut self, before: &Fleet) {
+        let records = std::fs::read_dir(self.project.private(FOLDER)).into_iter().flatten().flatten();
+        let mut records = records.map(|entry| entry.path());
+        if !records.any(|path: PathBuf| path.extension().is_some_and(|extension| extension == "json")) {
+            self.finish(&before.sorted());
+        }
     }
 
     pub fn is_done(&self, host: &Host) -> bool {
-        self.configured.hosts.get(&*host.name).is_some_and(|then| {
+        self.progress.hosts.get(&*host.name).is_some_and(|then| {
             then.endpoint == known_hosts::endpoint(host)
                 && !identity::is_replaced(&then.fingerprints, &known_hosts::machine(host))
         })
     }
 
-    /// Marks the hosts as unfinished before any work on them starts, so that a killed run leaves them so.
-    pub fn start(&mut self, fleet: &Fleet, hosts: &[&Host]) -> Result<()> {
-        self.configured.hosts.retain(|name, _| fleet.hosts.contains_key(name.as_str()));
-        for host in hosts {
-            self.configured.hosts.remove(&*host.name);
-        }
-        self.configured.save(&self.path)
+    pub fn unfinished(&self) -> &BTreeSet<String> {
+        &self.progress.unfinished
     }
 
-    pub fn finish(&mut self, hosts: &[&Host]) -> Result<()> {
-        let machine =
-            |host| Machine { endpoint: known_hosts::endpoint(host), fingerprints: known_hosts::machine(host) };
-        self.configured.hosts.extend(hosts.iter().map(|host| (host.name.to_string(), machine(host))));
-        self.configured.save(&self.path)
+    /// Saved before any work on the hosts starts, this leaves them unfinished if the run is killed.
+    pub fn withdraw(&mut self, hosts: &[&Host]) {
+        for host in hosts {
+            self.progress.hosts.remove(&*host.name);
+            self.progress.unfinished.insert(host.name.to_string());
+        }
+    }
+
+    pub fn finish(&mut self, hosts: &[&Host]) {
+        for host in hosts {
+            let machine = Machine { endpoint: known_hosts::endpoint(host), fingerprints: known_hosts::machine(host) };
+            self.progress.hosts.insert(host.name.to_string(), machine);
+            self.progress.unfinished.remove(&*host.name);
+        }
+    }
+
+    pub fn forget_departed(&mut self, fleet: &Fleet) {
+        self.progress.hosts.retain(|name, _| fleet.hosts.contains_key(name.as_str()));
+        self.progress.unfinished.retain(|name| fleet.hosts.contains_key(name.as_str()));
+    }
+
+    pub fn save(&self) -> Result<()> {
+        self.progress.save(&self.project.private_for_writing(&self.name)?)
     }
 }

@@ -1,160 +1,160 @@
-//! From nothing to configured machines: plan, apply, wait, configure.
+//! From nothing to configured machines: plan, check, apply, wait, configure.
 
-mod ansible;
+mod change;
+mod command;
+mod configure;
 mod journal;
+mod preflight;
 mod preview;
-mod runner;
-mod salt;
+mod rerun;
 mod steps;
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::BTreeSet;
 
+use self::change::Change;
+pub use self::change::{Changer, Request};
 use self::journal::Journal;
-pub use self::runner::Runner;
-pub use self::salt::HOSTS_FILE_VARIABLE;
-use crate::config::{self, Project};
-use crate::error::{At, Result, bail};
-use crate::events::{Event, Outcome, Report, Status};
-use crate::files::Lock;
+use self::rerun::{Rerun, Scope};
+use self::steps::Step;
+use crate::config::Project;
+use crate::error::{At, Result};
+use crate::events::{self, Event, Outcome, Status};
 use crate::fleet::Host;
-use crate::load::{self, Loaded, Needs};
-use crate::process::{self, DeferInterrupts};
+use crate::load::{self, Loaded, Needs, planned};
+use crate::process::DeferInterrupts;
 use crate::ssh::Access;
+use crate::ssh::wait::Readiness;
+use crate::step::{Parallelism, Runner};
 use crate::target::{Registry, Target};
-use crate::terraform::{Driver, code};
-
-/// The part that `up` and `down` share.
-pub struct Change<'a> {
-    pub project: &'a Project,
-    pub destroy: bool,
-    pub terraform_arguments: &'a [&'a str],
-    /// Asks the user whether to go on.
-    pub confirm: &'a dyn Fn() -> Result<()>,
-    pub report: Report<'a>,
-}
+use crate::terraform::{Goal, RootModule};
 
 pub struct Up<'a> {
-    pub change: Change<'a>,
+    pub request: Request<'a>,
     pub target: Option<Target<'a>>,
+    /// The target and the flags of `up` itself, as the user would type them, for a hint.
+    pub own_arguments: Vec<String>,
     pub only_changed: bool,
-    pub parallel: usize,
-    pub wait: Duration,
-    pub cloud_init: bool,
-}
-
-impl Change<'_> {
-    /// Destroys, and forgets the keys and the progress of the hosts that are gone.
-    pub fn destroy(&self) -> Result<()> {
-        let _lock = self.lock()?;
-        let Some(before) = self.apply(|_| Ok(()))? else { return Ok(()) };
-        let after = load::fleet(self.project, Needs { may_be_new: true, ..Needs::default() })?;
-        let gone: Vec<&Host> =
-            before.fleet.hosts.values().filter(|host| !after.fleet.hosts.contains_key(&host.name)).collect();
-        Access::new(self.project, &before.fleet).forget(&gone)?;
-        Journal::open(self.project, &before.workspace)?.start(&before.fleet, &gone)
-    }
-
-    fn lock(&self) -> Result<Lock> {
-        if self.project.flags.offline {
-            bail!("Terraform cannot work from the last good copy"; "run this without --offline");
-        }
-        let dir = self.project.terraform_dir()?;
-        // A destroy needs no code, only a state.
-        if !self.destroy && code::files(&dir)?.is_empty() && !dir.join("terragrunt.hcl").exists() {
-            bail!("{} has no Terraform code", std::path::absolute(&dir)?.display();
-                "write a main.tf there, or name the folder with `dir` under [terraform] in {}", config::FILE);
-        }
-        Lock::take(&self.project.private_for_writing("up.lock")?, "`tfleet up` or `tfleet down`")
-    }
-
-    /// Plans, shows the plan, asks, and applies that very plan.
-    /// Returns the fleet as it was, which `before_apply` sees too.
-    fn apply(&self, before_apply: impl FnOnce(&Loaded) -> Result<()>) -> Result<Option<Loaded>> {
-        let driver = Driver::of(self.project)?;
-        driver.init_if_needed()?;
-        // A plan holds every secret of the state, so it lives in a private folder and goes as soon as it is used.
-        let plans = self.project.private_for_writing("plan/tfplan")?;
-        let applied = self.plan_and_apply(&driver, &plans, before_apply);
-        let _ = fs_err::remove_file(&plans);
-        applied
-    }
-
-    fn plan_and_apply(
-        &self,
-        driver: &Driver,
-        file: &std::path::Path,
-        before_apply: impl FnOnce(&Loaded) -> Result<()>,
-    ) -> Result<Option<Loaded>> {
-        let plan = driver.plan(file, self.destroy, self.terraform_arguments)?;
-        // A fleet that cannot be read must not stop the apply that would mend it.
-        let before = load::fleet(self.project, Needs { may_be_new: true, ..Needs::SSH })
-            .inspect_err(|error| log::warn!("before the apply: {error}"))
-            .ok();
-        (self.report)(Event::Plan {
-            hosts: &preview::hosts(self.project, &plan, before.as_ref().map(|before| &before.fleet))?,
-        });
-        if !plan.is_empty() {
-            (self.confirm)()?;
-        }
-        before.as_ref().map(before_apply).transpose()?;
-        // Even a plan with no actions may carry refreshed addresses into the state.
-        driver.apply(file, self.terraform_arguments)?;
-        (self.report)(Event::Applied);
-        Ok(before)
-    }
+    pub parallelism: Parallelism,
+    pub readiness: Readiness,
 }
 
 impl Up<'_> {
-    /// The last outcome of each host that was worked on.
-    pub fn run(&self) -> Result<Vec<Outcome>> {
-        let (project, report) = (self.change.project, self.change.report);
+    pub fn run(&self) -> Result<()> {
+        let project = self.request.project;
         let steps = steps::of(project)?;
-        self.target.map(|target| Registry::of(project)?.check(target)).transpose()?;
-        let _lock = self.change.lock()?;
-        self.change.apply(|before| {
-            Access::new(project, &before.fleet).update_known_hosts()?;
-            Journal::open(project, &before.workspace)?.begin(&before.fleet)
-        })?;
+        self.check_syntax(&steps)?;
 
-        let loaded = load::fleet(project, Needs::SSH)?;
-        let (access, mut journal) = (Access::new(project, &loaded.fleet), Journal::open(project, &loaded.workspace)?);
-        access.update_known_hosts()?;
+        let change = Change::plan(&self.request, Goal::Apply)?;
+        let planned = planned::fleet(project, &change.changer.state, &change.plan)
+            .and_then(|planned| {
+                preflight::check(project, &change.plan, &planned, self.target, &steps)?;
+                Ok(planned)
+            })
+            .map_err(|error| error.further_hint("nothing was applied"))?;
+        change.confirm()?;
+        let mut journal = self.record_intent(&change, &planned.loaded)?;
+        change.apply()?;
+
+        let redactor = planned.loaded.fleet.redactor();
+        let rerun = Rerun {
+            flags: &project.flags,
+            own_arguments: &self.own_arguments,
+            terraform_arguments: self.request.terraform_arguments,
+            plan: &change.plan,
+            redactor: &redactor,
+        };
+        let after_apply = |error: crate::error::Error| {
+            error.further_hint(&format!("the plan is applied; after that, {}", rerun.hint(Scope::Unfinished)))
+        };
+        let loaded = load::fleet(project, Needs::SSH).map_err(after_apply)?;
+        let outcomes = self.configure(&loaded, &steps, &mut journal).map_err(after_apply)?;
+        (self.request.report)(Event::Summary { hosts: &outcomes });
+        let is_stranger = |outcome: &Outcome| !loaded.fleet.hosts.contains_key(outcome.host.as_str());
+        let has_failed_stranger =
+            outcomes.iter().any(|outcome| outcome.status == Status::Failed && is_stranger(outcome));
+        let scope = if has_failed_stranger { Scope::Everything } else { Scope::Unfinished };
+        events::verdict(&outcomes).map_err(|error| error.hint(rerun.hint(scope)))
+    }
+
+    /// A malformed target needs no plan to be found out.
+    fn check_syntax(&self, steps: &[Step]) -> Result<()> {
+        let registry = Registry::of(self.request.project)?;
+        if let Some(target) = self.target {
+            registry.check(target)?;
+        }
+        for step in steps {
+            if let Some(target) = &step.target {
+                registry.check(Target::guess(target)).at(&step.place)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes which machines there are and which hosts this run is for, so that a kill from here on loses neither.
+    fn record_intent<'a>(&'a self, change: &Change, planned: &Loaded) -> Result<Journal<'a>> {
+        let project = self.request.project;
+        let mut journal = Journal::open(project, &change.changer.state)?;
+        if let Some(before) = &change.before {
+            Access::new(project, &before.fleet).update_known_hosts()?;
+            journal.adopt_in_fresh_clone(&before.fleet);
+        }
+        if !self.only_changed {
+            for loaded in change.before.iter().chain([planned]) {
+                journal.withdraw(&loaded.select(self.target).unwrap_or_default());
+            }
+        }
+        journal.save()?;
+        Ok(journal)
+    }
+
+    /// The last outcome of each host that was worked on.
+    fn configure(&self, loaded: &Loaded, steps: &[Step], journal: &mut Journal) -> Result<Vec<Outcome>> {
+        let project = self.request.project;
+        Access::new(project, &loaded.fleet).update_known_hosts()?;
         let mut hosts = loaded.select(self.target)?;
-        hosts.retain(|host| !self.only_changed || !journal.is_done(host));
-        journal.start(&loaded.fleet, &hosts)?;
+        if self.only_changed {
+            hosts.retain(|host| !journal.is_done(host));
+        }
+        journal.forget_departed(&loaded.fleet);
+        journal.withdraw(&hosts);
+        journal.save()?;
 
         let _deferred = DeferInterrupts::start()?;
-        let runner = Runner { project, loaded: &loaded, parallel: self.parallel, report };
-        let mut outcomes: BTreeMap<String, Outcome> = BTreeMap::new();
-        let mut record = |hosts: &mut Vec<&Host>, new: Vec<Outcome>| {
-            outcomes.extend(new.into_iter().map(|outcome| (outcome.host.clone(), outcome)));
-            hosts.retain(|host| outcomes.get(&*host.name).is_some_and(|outcome| outcome.status == Status::Ok));
-        };
-        let waited = runner.wait(&hosts, self.wait, self.cloud_init);
-        record(&mut hosts, waited);
-        for (number, step) in steps.iter().enumerate() {
-            let mut chosen = hosts.clone();
-            if let Some(target) = &step.target {
-                let matching = loaded
-                    .registry
-                    .select(&loaded.fleet, Target::guess(target))
-                    .at(format_args!("{}: steps[{number}]", config::FILE))?;
-                chosen.retain(|host| matching.binary_search_by(|other| other.name.cmp(&host.name)).is_ok());
-            }
-            if !chosen.is_empty() {
-                record(&mut hosts, runner.run(&step.action, &chosen));
-            }
+        let runner = Runner::new(project, loaded, self.parallelism, self.request.report);
+        let not_done = loaded.fleet.hosts.values().filter(|host| !journal.is_done(host));
+        let not_done: BTreeSet<String> = not_done.map(|host| host.name.to_string()).collect();
+        let mut run = configure::Run::new(&runner, hosts, self.target.is_some() || self.only_changed, not_done);
+        run.wait(self.readiness);
+        run.steps(steps)?;
+        if !crate::process::interrupted() {
+            journal.finish(run.passing());
+            journal.save()?;
         }
-        if steps.is_empty() {
-            log::info!(
-                "there is nothing to configure with: run `tfleet init --salt`, or list `steps` in {}",
-                config::FILE
-            );
-        }
-        if !process::interrupted() {
-            journal.finish(&hosts)?;
-        }
-        Ok(outcomes.into_values().collect())
+        Ok(run.into_outcomes())
     }
+}
+
+/// Destroys, and forgets the keys and the progress of the hosts that are gone.
+pub fn down(request: &Request) -> Result<()> {
+    let project = request.project;
+    let change = Change::plan(request, Goal::Destroy)?;
+    change.confirm()?;
+    change.apply()?;
+
+    let Some(before) = &change.before else { return Ok(()) };
+    let after = load::fleet(project, Needs { may_be_new: true, ..Needs::default() })?;
+    let is_gone = |host: &&Host| !after.fleet.hosts.contains_key(&host.name);
+    let gone: Vec<&Host> = before.fleet.hosts.values().filter(is_gone).collect();
+    Access::new(project, &before.fleet).forget(&gone)?;
+    let mut journal = Journal::open(project, &change.changer.state)?;
+    journal.adopt_in_fresh_clone(&before.fleet);
+    journal.forget_departed(&after.fleet);
+    journal.save()
+}
+
+/// The hosts that `up` took up and did not finish. None where `up` could not run.
+pub fn unfinished_hosts(project: &Project) -> Result<BTreeSet<String>> {
+    let Ok(root) = RootModule::choose(project) else { return Ok(BTreeSet::new()) };
+    let state = load::locate(project, &root.source())?.key;
+    Ok(Journal::open(project, &state)?.unfinished().clone())
 }

@@ -81,3 +81,9 @@ fn a_link_named_terraform_inventory_is_adammcks_tool() {
         assert_eq!((&vars["ansible_host"], &vars["ports"]), (&json!("10.0.0.0"), &json!([80, true])));
     }
 }
+
+#[test]
+fn a_host_named_all_is_refused_by_name() {
+    let sandbox = Sandbox::with_fleet(json!({"hosts": {"all": {}, "web": {}}}));
+    sandbox.run("tfleet inventory --list").refuses(&["fleet.json", "cannot have a host named `all`", "rename"]);
+}

@@ -40,7 +40,7 @@ fn the_pages_that_need_no_machines() {
 
 #[test]
 fn the_guides_on_the_loopback_example() {
-    for name in ["docs/salt.md", "docs/ansible.md", "docs/puppet.md", "docs/up.md"] {
+    for name in ["docs/salt.md", "docs/ansible.md", "docs/puppet.md", "docs/up.md", "docs/ssh.md"] {
         let example = Loopback::start(Sandbox::with(TERRAFORM));
         example.0.install("salt/bin/salt-ssh").install_ansible().write("environment.conf", "modulepath = modules");
         follow(&example.0, name);
@@ -134,6 +134,7 @@ fn the_stated_limits_are_the_real_ones() {
         limits::PBKDF2_ITERATIONS.to_string(),
         limits::PUPPET_ROUNDS.to_string(),
         limits::JUMP_HOSTS.to_string(),
+        format!("{} KiB", limits::OUTPUT_LINE_BYTES >> 10),
     ];
     let text = page("docs/limits.md");
     assert_eq!(text.lines().filter_map(|line| line.split('|').nth(2)).skip(2).map(str::trim).collect::<Vec<_>>(), real);

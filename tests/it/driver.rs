@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{Run, Sandbox, TERRAFORM, TERRAFORM_0_12, TOFU, eventually, resource, signal, tool};
+use crate::support::{Sandbox, TERRAFORM, TERRAFORM_0_12, TOFU, eventually, resource, state, tool};
 
 /// Whatever `terraform` is, it warns on stderr, and `calls` lists how it was run.
 fn logged(program: &str) -> Sandbox {
@@ -28,14 +28,15 @@ fn up_down_and_the_state_commands_work_with_each_program() {
                 .ok();
             sandbox.run("cp ../bin/null terraform.d/plugins/linux_amd64/terraform-provider-null_v2.1.2_x4").ok();
         }
-        let output = "output \"tfleet\" { value = { hosts = { for i in range(var.n) : \"web${i}\" => {} } } }";
+        let output = "output \"tfleet\" { value = { hosts = { for i in range(var.n) : \"web${i}\" => { address = \"127.0.0.1\", port = 9 } } } }";
         sandbox.write("main.tf", format!("terraform {{\n backend \"local\" {{}}\n}}\nvariable \"n\" {{ default = 0 }}\nresource \"{kind}\" \"a\" {{ count = 2 }}\n{output}"));
         sandbox.run("tfleet up").exits(2).says(&["--yes"]);
         sandbox.feed("tfleet up", "no\n").exits(2).says(&["nothing was changed"]);
+        sandbox.run("tfleet up --yes absent -- -var n=2").exits(1).says(&["no host matches", "nothing was applied"]);
         sandbox
-            .feed("tfleet up absent -- -var n=2 -parallelism 1", "yes\n")
+            .feed("tfleet up --timeout 1s -- -var n=2 -parallelism 1", "yes\n")
             .exits(1)
-            .says(&["+ create  web1", "no host matches"]);
+            .says(&["+ create  web1", "FAILED web1: wait"]);
         assert_eq!(sandbox.hosts(""), "web0 web1");
         sandbox.run("tfleet state refresh -- -var n=2").ok();
 
@@ -98,22 +99,17 @@ fn an_interrupted_or_killed_up_releases_the_lock() {
             "main.tf",
             format!("resource \"terraform_data\" \"a\" {{\n provisioner \"local-exec\" {{ command = \"{slow}\" }}\n}}"),
         );
-        let log = std::fs::File::create(sandbox.outside("log")).unwrap();
-        let up = sandbox.command("tfleet up --yes").stderr(log).spawn().unwrap();
+        let mut up = sandbox.start("tfleet up --yes");
         eventually("the apply", || sandbox.exists("started"));
         sandbox.run("tfleet up --yes").refuses(&["another `tfleet up`", &format!("process {}", up.id())]);
         if how == Signal::INT {
             let holder = format!("locked by {}@", sandbox.run("id -un").words());
             sandbox.run("tfleet state refresh").exits(2).says(&[&holder, "force-unlock"]);
         }
-        signal(&up, how);
-        let ended = Run::of("tfleet up", up.wait_with_output().unwrap());
+        let ended = up.signal(how).finish();
         if how == Signal::INT {
-            ended.exits(2);
-            assert!(
-                sandbox.read("../log").ends_with("error: interrupted\n")
-                    && !sandbox.exists(".terraform.tfstate.lock.info")
-            );
+            assert!(ended.exits(2).err.ends_with("error: interrupted\n"));
+            assert!(!sandbox.exists(".terraform.tfstate.lock.info"));
         }
         sandbox.run("tfleet up --yes").ok();
         assert!(!sandbox.exists(".tfleet/plan/tfplan"));
@@ -158,4 +154,14 @@ fn state_list_and_show_filter_and_mask() {
     assert_eq!(show("--type terraform_data --property input").json(), json!({inner: [1]}));
     sandbox.run("tfleet state show --property core").exits(1).says(&["did you mean `cores`?"]);
     assert_eq!(sandbox.run("tfleet state pull").ok().out, sandbox.read("terraform.tfstate") + "\n");
+}
+
+#[test]
+fn state_show_keeps_both_resources_of_an_address_that_two_sources_have() {
+    let sandbox = Sandbox::new();
+    for name in ["east", "west"] {
+        sandbox.write(&format!("{name}.tfstate"), state(vec![resource("aws_vpc.main", json!({"id": name}))]));
+    }
+    let shown = sandbox.run("tfleet --from east.tfstate --from west.tfstate state show --property id").ok().json();
+    assert_eq!(shown, json!({"east.tfstate: aws_vpc.main": "east", "west.tfstate: aws_vpc.main": "west"}));
 }

@@ -23,3 +23,19 @@ fn the_files_of_format_1_open() {
     sandbox.run("tfleet up --changed").ok().says(&["No changes", "0 ok, 0 failed"]);
     assert_ne!(sandbox.read(".tfleet/known_hosts"), "");
 }
+
+#[test]
+fn the_files_of_format_1_that_are_named_by_their_state_open() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    sandbox.run(&format!("cp -R {}/tests/fixtures/formats/1-by-state/. .", repository().display())).ok();
+    sandbox.run("sh -c 'mv private .tfleet && mv infra/state.json infra/terraform.tfstate'").ok();
+
+    let export = sandbox.run("tfleet puppet exports --format json --show-sensitive").ok().json()[0].take();
+    assert_eq!(export["title"], "login hunter22");
+    sandbox.write("manifests/site.pp", "");
+    sandbox.run("tfleet puppet check --commit").ok().says(&["`tfleet up` has not finished it"]);
+
+    // The earlier machine gets back the key that was set aside for it.
+    sandbox.run("tfleet up --yes --timeout 1s -- -var machine=first").exits(1);
+    assert_eq!(sandbox.read(".tfleet/known_hosts"), "[127.0.0.1]:9 ssh-ed25519 AAAAfirst\n");
+}

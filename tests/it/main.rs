@@ -1,13 +1,18 @@
 //! tfleet as its users run it, against the real programs. `scripts/test` installs those.
 
 mod ansible;
+mod ansible_step;
 mod backends;
+mod changes;
+mod children;
 mod discovery;
 mod docs;
 mod driver;
 mod encryption;
 mod faults;
 mod formats;
+mod host_keys;
+mod lab;
 mod limits;
 mod matchers;
 mod migration;
@@ -16,9 +21,11 @@ mod properties;
 mod provider;
 mod puppet;
 mod puppet_apply;
+mod puppet_store;
 mod puppetdb;
 mod render;
 mod salt;
+mod salt_step;
 mod secrets;
 mod sources;
 mod ssh;

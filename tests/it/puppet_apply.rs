@@ -69,3 +69,28 @@ fn each_hosts_failure_is_its_own() {
     sandbox.write("environment.conf", "modulepath = modules");
     sandbox.write("manifests/site.pp", site).run("tfleet puppet apply").exits(1).says(&said);
 }
+
+/// Puppet gives up on a catalog with this type before it counts a resource, and exits 0.
+const PICKY_TYPE: &str = "
+Puppet::Type.newtype(:picky) do
+  newparam(:name)
+  def pre_run_check
+    raise Puppet::Error, 'not here'
+  end
+end";
+
+#[test]
+fn a_catalog_that_puppet_rejects_on_the_host_is_a_failure() {
+    let sandbox = Sandbox::new();
+    let machines = Machines::new(&sandbox);
+    let _running = machines.start(2);
+    machines.declare(json!({"empty": machines.host(2), "rejected": machines.host(2)}));
+    sandbox.write("environment.conf", "modulepath = modules");
+    sandbox.write("modules/own/lib/puppet/type/picky.rb", PICKY_TYPE);
+    sandbox.write("manifests/site.pp", "node 'rejected' { picky { 'a': } }\nnode default { }");
+    let expected = [
+        "ok empty: puppet: 0 resources changed",
+        "FAILED rejected: puppet: the catalog was not applied: Error: /Stage[main]/Main/Node[rejected]/Picky[a]: not here",
+    ];
+    assert_eq!(sandbox.run("tfleet puppet apply").exits(1).summary(), expected);
+}

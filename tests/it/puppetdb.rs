@@ -64,8 +64,14 @@ fn a_real_puppetdb_is_read_in_pages_and_written_only_on_commit() {
     assert_eq!(stored(), 1202);
     curl(&format!("{url}/pdb/query/v4/resources/Notify")).says(&["web2 "]).never_says("puppet-secret");
 
-    sandbox.write("fleet.json", r#"{"hosts": {"web1": {}}}"#);
+    // A secret var that a manifest does not wrap in `Sensitive` stays out too.
+    sandbox.write(
+        "fleet.json",
+        r#"{"hosts": {"web1": {"password": "var-secret", "vars": {"db_password": "var-secret"}}}}"#,
+    );
+    sandbox.write("manifests/site.pp", "@@notify { 'login': message => lookup('db_password') }");
     check(&sandbox, &format!("{store} --commit"));
+    curl(&format!("{url}/pdb/query/v4/resources/Notify")).says(&["login"]).never_says("var-secret");
     curl(&format!("{url}/pdb/query/v4/nodes")).says(&["legacy", "web1"]).never_says("web2");
     sandbox.run(&format!("tfleet puppet exports --pdburl {url} --cacert {pem}/ca.pem")).refuses(&["PuppetDB at"]);
 }

@@ -159,12 +159,14 @@ fn the_pillar_has_own_vars_and_only_what_is_public_of_others() {
     }));
     let b = json!({"address": "192.0.2.2", "groups": ["db"], "facts": {"os": "Debian"}});
     let hosts = json!({"a": {"address": "192.0.2.1", "groups": ["front", "web"], "facts": {}}, "b": b});
-    let shared = json!({"hosts": hosts, "groups": {"db": ["b"], "front": ["a"], "web": ["a"]}, "exports": []});
+    let own = json!({"name": "a", "address": "192.0.2.1", "groups": ["front", "web"], "facts": {}});
+    let shared =
+        json!({"self": own, "hosts": hosts, "groups": {"db": ["b"], "front": ["a"], "web": ["a"]}, "exports": []});
     assert_eq!(sandbox.run("tfleet pillar a").ok().json(), json!({"own": {"x": 1}, "tls": true, "tfleet": shared}));
     sandbox.append("tfleet.toml", "[salt]\npeers = 'N@db'");
     assert_eq!(
         sandbox.run("tfleet pillar a").ok().json()["tfleet"],
-        json!({"hosts": {"b": b}, "groups": {"db": ["b"]}, "exports": []})
+        json!({"self": own, "hosts": {"b": b}, "groups": {"db": ["b"]}, "exports": []})
     );
 }
 

@@ -76,7 +76,7 @@ pub fn load(path: &Path) -> Result<Stock> {
                 from: Some(name.clone()),
                 line: resource.sourceline.filter(|_| source.is_some()),
                 file: source.or_else(|| Some(path.display().to_string())),
-                sensitive: Vec::new(),
+                ..Export::default()
             }
         };
         let exports = data.resources.into_iter().flatten().filter(|resource| resource.exported).map(export).collect();

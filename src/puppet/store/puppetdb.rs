@@ -5,12 +5,12 @@ use std::time::{Duration, SystemTime};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{Stock, Update};
+use super::{Owner, Stock, Update};
 use crate::backend::definition::scrub;
 use crate::backend::net::{self, Tls};
 use crate::config::Project;
 use crate::error::{At, Result, bail, error};
-use crate::fleet::Export;
+use crate::fleet::{Export, Redactor};
 use crate::puppet::Compiled;
 use crate::{limits, text};
 
@@ -23,10 +23,13 @@ pub struct PuppetDb {
     timeout: Duration,
     /// Marks the catalogs that this project submitted. Other nodes are never deactivated.
     producer: String,
+    /// The producer without the state's tag, which release 0.2.0 gave every state.
+    inherited_producer: Option<String>,
 }
 
 impl PuppetDb {
-    pub fn new(project: &Project, url: &str, workspace: &str) -> Result<Self> {
+    pub fn new(project: &Project, url: &str, owner: &Owner) -> Result<Self> {
+        let untagged = format!("tfleet:{}:{}", project.dir.file_name().unwrap_or_default().display(), owner.workspace);
         let settings = &project.settings.puppet;
         let pem = |file: &Option<String>| {
             file.as_ref().map(|file| text::read_text(&project.path(file), limits::CONFIG_BYTES)).transpose()
@@ -45,7 +48,8 @@ impl PuppetDb {
                 skip_verification: false,
             },
             timeout: project.settings.backend.timeout.map_or(net::DEFAULT_TIMEOUT, |span| span.0),
-            producer: format!("tfleet:{}:{workspace}", project.dir.file_name().unwrap_or_default().display()),
+            producer: owner.tag.as_ref().map_or_else(|| untagged.clone(), |tag| format!("{untagged}:{tag}")),
+            inherited_producer: (owner.standing != super::Standing::Other).then_some(untagged),
         })
     }
 
@@ -88,7 +92,9 @@ impl PuppetDb {
             let node = stock.nodes.entry(name(&row)).or_default();
             node.facts = serde_json::from_value(row["facts"].take())?;
         }
-        let ours = json!(["extract", ["certname"], ["=", "producer", self.producer]]);
+        let earlier = self.inherited_producer.as_ref().unwrap_or(&self.producer);
+        let ours =
+            json!(["extract", ["certname"], ["or", ["=", "producer", self.producer], ["=", "producer", earlier]]]);
         let ours: std::collections::HashSet<String> =
             self.query("catalogs", &ours, &["certname"])?.iter().map(name).collect();
         stock.nodes.iter_mut().for_each(|(name, node)| node.is_foreign = !ours.contains(name));
@@ -105,7 +111,7 @@ impl PuppetDb {
             )?;
         }
         for (name, compiled) in &update.compiled {
-            self.command("replace_catalog", 9, name, self.wire_catalog(compiled)?)?;
+            self.command("replace_catalog", 9, name, self.wire_catalog(name, compiled, update)?)?;
         }
         update.departed.iter().try_for_each(|name| self.command("deactivate_node", 3, name, json!({})))
     }
@@ -129,33 +135,47 @@ impl PuppetDb {
         Ok(())
     }
 
-    /// As Puppet's own terminus does, this leaves sensitive parameters out.
-    fn wire_catalog(&self, compiled: &Compiled) -> Result<Value> {
+    /// As Puppet's own terminus does, this leaves sensitive parameters out. A resource whose title is a secret
+    /// is left out whole.
+    fn wire_catalog(&self, node: &str, compiled: &Compiled, update: &Update) -> Result<Value> {
+        let redactor = update.redactor;
         let catalog: Value = text::from_json(compiled.catalog.get())?;
-        let local =
-            catalog["resources"].as_array().into_iter().flatten().filter(|resource| resource["exported"] != true);
-        let local = local.map(|resource| {
-            let sensitive = serde_json::from_value(resource["sensitive_parameters"].clone()).unwrap_or_default();
-            Ok((Export { sensitive, ..serde_json::from_value(resource.clone())? }, false))
-        });
-        let wire = |(resource, exported): (Export, bool)| {
-            let parameters: Value =
-                resource.parameters.clone().into_iter().filter(|(name, _)| !resource.is_sensitive(name)).collect();
-            let mut wire = json!({
-                "type": resource.kind, "title": resource.title, "exported": exported,
-                "tags": resource.tags, "parameters": parameters,
-            });
-            if let (Some(file), Some(line)) = (resource.file, resource.line) {
-                (wire["file"], wire["line"]) = (file.into(), line.into());
+        let mut resources = Vec::new();
+        for local in catalog["resources"].as_array().into_iter().flatten().filter(|it| it["exported"] != true) {
+            let mut resource: Export = serde_json::from_value(local.clone())?;
+            resource.sensitive = serde_json::from_value(local["sensitive_parameters"].clone()).unwrap_or_default();
+            resource.from = Some(node.to_owned());
+            update.fleet.mark_secrets(&mut resource, redactor);
+            resources.extend(wire_resource(&resource, redactor));
+        }
+        for export in &compiled.exported {
+            if let Some(mut resource) = wire_resource(export, redactor) {
+                resource["exported"] = true.into();
+                resources.push(resource);
             }
-            wire
-        };
-        let resources = local.chain(compiled.exported.iter().map(|export| Ok((export.clone(), true))));
+        }
         Ok(json!({
             "version": catalog["version"].to_string(), "environment": "production", "producer": self.producer,
             "transaction_uuid": catalog["catalog_uuid"], "catalog_uuid": catalog["catalog_uuid"],
             "code_id": null, "job_id": null,
-            "edges": [], "resources": resources.map(|resource| resource.map(wire)).collect::<Result<Vec<_>>>()?,
+            "edges": [], "resources": resources,
         }))
     }
+}
+
+fn wire_resource(resource: &Export, redactor: &Redactor) -> Option<Value> {
+    if resource.has_sensitive_title {
+        return None;
+    }
+    let mut parameters = resource.parameters.clone();
+    parameters.retain(|name, _| !resource.is_sensitive(name));
+    let mut wire = json!({
+        "type": resource.kind, "title": resource.title, "exported": false,
+        "tags": resource.public_tags(redactor), "parameters": parameters,
+    });
+    if let (Some(file), Some(line)) = (&resource.file, resource.line) {
+        wire["file"] = file.as_str().into();
+        wire["line"] = line.into();
+    }
+    Some(wire)
 }

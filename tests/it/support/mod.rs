@@ -1,7 +1,10 @@
 //! A folder with its own home and environment, so that no test sees the developer's credentials or config.
 
+mod background;
+pub mod lab;
 pub mod servers;
 pub mod sshd;
+pub mod tmux;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -11,6 +14,8 @@ use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+
+pub use self::background::Background;
 
 pub const TERRAFORM: &str = "terraform/bin/terraform";
 pub const TOFU: &str = "opentofu/bin/tofu";
@@ -31,6 +36,8 @@ pub struct Sandbox {
     root: tempfile::TempDir,
     pub dir: PathBuf,
     env: BTreeMap<String, String>,
+    /// The words before every command.
+    prefix: Vec<String>,
 }
 
 impl Sandbox {
@@ -49,7 +56,8 @@ impl Sandbox {
             ("HTTPS_PROXY", "http://127.0.0.1:9".into()),
             ("NO_PROXY", "127.0.0.1,localhost".into()),
         ];
-        Self { root, dir, env: env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect() }
+        let env = env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+        Self { root, dir, env, prefix: Vec::new() }
     }
 
     /// A sandbox that has one of the tools on its `PATH`.
@@ -138,6 +146,11 @@ impl Sandbox {
         self.dir.join(name).metadata().unwrap().permissions().mode() & 0o777
     }
 
+    /// Writes Terraform code whose output `tfleet` has these hosts.
+    pub fn declare_in_output(&self, hosts: Value) -> &Self {
+        self.write("main.tf.json", json!({"output": {"tfleet": {"value": {"hosts": hosts}}}}).to_string())
+    }
+
     pub fn copy_example(&self, name: &str) -> &Self {
         self.run(&format!("cp -R {}/examples/{name}/. .", repository().display())).ok();
         self
@@ -147,14 +160,32 @@ impl Sandbox {
     pub fn command(&self, line: &str) -> Command {
         let words = shlex::split(line).unwrap();
         let settings = words.iter().map_while(|word| word.split_once('=')).collect::<Vec<_>>();
-        let mut command = Command::new(&words[settings.len()]);
-        command.args(&words[settings.len() + 1..]).current_dir(&self.dir).env_clear().envs(&self.env).envs(settings);
+        let mut arguments = self.prefix.iter().chain(&words[settings.len()..]);
+        let mut command = Command::new(arguments.next().unwrap());
+        command.args(arguments).current_dir(&self.dir).env_clear().envs(&self.env).envs(settings);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
 
     pub fn run(&self, line: &str) -> Run {
         Run::of(line, self.command(line).output().unwrap_or_else(|error| panic!("{line}: {error}")))
+    }
+
+    /// Runs a command whose stdout is a pipe that nobody reads any more.
+    pub fn run_unread(&self, line: &str) -> Run {
+        let (_, closed) = std::io::pipe().unwrap();
+        Run::of(line, self.command(line).stdout(closed).output().unwrap())
+    }
+
+    pub fn start(&self, line: &str) -> Background {
+        Background::start(line, self.command(line))
+    }
+
+    /// The same for a command that waits for an answer, which never comes.
+    pub fn start_with_open_input(&self, line: &str) -> Background {
+        let mut command = self.command(line);
+        command.stdin(Stdio::piped());
+        Background::start(line, command)
     }
 
     pub fn feed(&self, line: &str, input: impl AsRef<[u8]>) -> Run {
@@ -219,6 +250,14 @@ impl Run {
     #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error} in {self}"))
+    }
+
+    /// Each host's line of the summary, with single spaces.
+    #[track_caller]
+    pub fn summary(&self) -> Vec<String> {
+        let (_, summary) = self.err.split_once("Summary: ").unwrap_or_else(|| panic!("no summary in {self}"));
+        let lines = summary.lines().skip(1).take_while(|line| !line.starts_with("error: "));
+        lines.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
     }
 
     pub fn words(&self) -> String {

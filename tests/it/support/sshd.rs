@@ -18,7 +18,9 @@ pub struct Machines<'a> {
 impl<'a> Machines<'a> {
     pub fn new(sandbox: &'a Sandbox) -> Self {
         let key = sandbox.outside("id");
-        sandbox.run(&format!("ssh-keygen -q -t ed25519 -N '' -f {}", key.display())).ok();
+        if !key.exists() {
+            sandbox.run(&format!("ssh-keygen -q -t ed25519 -N '' -f {}", key.display())).ok();
+        }
         if rustix::process::geteuid().is_root() {
             std::fs::create_dir_all("/run/sshd").unwrap();
         }

@@ -5,16 +5,18 @@ use std::io::Write;
 
 use serde_json::{Map, Value, json};
 
-use crate::error::{At, Result};
-use crate::fleet::{ALL, Field, Group, Host};
+use crate::error::{At, Result, bail};
+use crate::fleet::{ALL, Field, Fleet, Group, Host};
 use crate::load::Loaded;
 use crate::parallel::by_batch;
 use crate::puppet::share;
-use crate::ssh::Access;
-use crate::text;
+use crate::ssh::{Access, known_hosts};
+use crate::{init, text};
 
 /// Wraps text that Ansible must not take for a template.
 pub const UNSAFE: &str = "__ansible_unsafe";
+/// It replaces the setting in ansible.cfg, so it must repeat how host keys are checked.
+const SSH_ARGUMENTS: &str = "ansible_ssh_common_args";
 
 pub type Vars<'a> = Vec<(&'a str, Cow<'a, Value>)>;
 
@@ -23,6 +25,8 @@ pub struct Inventory<'a> {
     /// One flag for each of the fleet's hosts.
     included: Vec<bool>,
     exports: Option<Value>,
+    /// Whether ansible.cfg checks host keys against the project's list.
+    is_wired: bool,
 }
 
 impl<'a> Inventory<'a> {
@@ -36,7 +40,11 @@ impl<'a> Inventory<'a> {
             .filter_map(|host| all.get_index_of(&host.name))
             .for_each(|index| included[index] = true);
         included.iter_mut().zip(all.values()).for_each(|(included, host)| *included &= host.is_reachable());
-        Ok(Self { access, included, exports: share::shared(access.project, loaded)? })
+        if all.get_index_of(ALL).is_some_and(|index| included[index]) {
+            refuse_reserved_names(access.fleet)?;
+        }
+        let exports = share::shared(access.project, loaded)?;
+        Ok(Self { access, included, exports, is_wired: init::ansible::is_wired(access.project) })
     }
 
     /// In the fleet's order, which Ansible's subscripts and serial runs follow.
@@ -84,18 +92,35 @@ impl<'a> Inventory<'a> {
         if let Some(file) = self.access.key_file(host)? {
             set(Field::IdentityFile.ansible_names(), Cow::Owned(file.into()));
         }
-        if let Some(proxy) = self.access.proxy(host).at(format_args!("host `{}`", host.name))? {
-            // This var replaces the setting in ansible.cfg, so it must repeat how host keys are checked.
-            const ARGUMENTS: &str = "ansible_ssh_common_args";
-            let own = fleet.var(host, ARGUMENTS).and_then(|own| own.value.as_str()).unwrap_or_default();
-            let options = [self.access.trust(Some(host))?, vec![proxy]].concat();
-            let ours = text::shell_line(options.iter().flat_map(|option| ["-o", option]))?;
-            set(&[ARGUMENTS], Cow::Owned(format!("{own} {ours}").trim_start().into()));
+        if let Some(arguments) = self.ssh_arguments(host).at(format_args!("host `{}`", host.name))? {
+            set(&[SSH_ARGUMENTS], Cow::Owned(arguments.into()));
+        }
+        if host.field(Field::Jump).is_some() && fleet.var(host, "ansible_control_path").is_none() {
+            // Ansible shares a connection among hosts with one address, even behind different jump hosts.
+            let login = format!("{:?} {:?}", known_hosts::key_name(host), host.text(Field::User));
+            let path = format!("%(directory)s/{}", &text::fingerprint(login)[..10]);
+            set(&["ansible_control_path"], Cow::Owned(path.into()));
         }
         if !host.facts.is_empty() {
             set(&["tfleet_facts"], Cow::Owned(host.facts.to_map().into()));
         }
         Ok(vars.into_iter().map(|(key, value)| (key, self.as_text(value))).collect())
+    }
+
+    /// The host's own arguments for ssh, with those for its host key and its jump hosts. `None` if it needs neither.
+    fn ssh_arguments(&self, host: &Host) -> Result<Option<String>> {
+        let own = self.access.fleet.var(host, SSH_ARGUMENTS);
+        let own = own.and_then(|own| own.value.as_str().or_else(|| marked_text(&own.value)));
+        let proxy = self.access.proxy(host)?;
+        if proxy.is_none() && (own.is_none() || !self.is_wired) {
+            return Ok(None);
+        }
+        let trust = as_arguments(&self.access.trust(host)?)?;
+        let proxy = as_arguments(proxy.as_slice())?;
+        let own = own.unwrap_or_default();
+        // In ssh the first value of an option wins. That is the user's own, unless it could undo a declared host key.
+        let parts = if host.has_pinned_key() { [&trust, own, &proxy] } else { [own, &trust, &proxy] };
+        Ok(Some(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")))
     }
 
     fn as_text<'b>(&self, value: Cow<'b, Value>) -> Cow<'b, Value> {
@@ -143,6 +168,21 @@ impl<'a> Inventory<'a> {
             serde::Serializer::collect_map(&mut serde_json::Serializer::new(&mut out), self.host_vars(host)?)?;
         }
         Ok(out)
+    }
+}
+
+fn as_arguments(options: &[String]) -> Result<String> {
+    text::shell_line(options.iter().flat_map(|option| ["-o", option]))
+}
+
+/// Ansible would take the pattern `all` for that one host, and run every play on it alone.
+pub fn refuse_reserved_names(fleet: &Fleet) -> Result<()> {
+    match fleet.hosts.get(ALL).filter(|host| host.is_reachable()) {
+        Some(host) => {
+            bail!("{}: Ansible cannot have a host named `{ALL}`, which is its name for every host", host.origin;
+            "rename the host")
+        }
+        None => Ok(()),
     }
 }
 

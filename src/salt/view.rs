@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::config::{self, Project};
 use crate::error::{At, Result, bail};
-use crate::fleet::{ALL, Entry, Field, Host, Sensitivity};
+use crate::fleet::{ALL, Entry, Field, Fleet, Host};
 use crate::load::Loaded;
 use crate::parallel::in_batches;
 use crate::puppet::share;
@@ -17,7 +17,7 @@ use crate::target::Target;
 use crate::text;
 
 /// The pillar key that holds what tfleet adds.
-pub const PILLAR_KEY: &str = "tfleet";
+const PILLAR_KEY: &str = "tfleet";
 
 /// One host's roster fields, in order.
 pub struct RosterEntry<'a>(Vec<(&'a str, Cow<'a, Value>)>);
@@ -66,18 +66,37 @@ fn roster_entry<'a>(access: Access, host: &'a Host, known_hosts: bool) -> Result
     let is_empty_map = |entry: &Entry| entry.value.as_object().is_some_and(Map::is_empty);
     fields.extend(further.filter(|entry| !is_empty_map(entry)).map(|entry| (&*entry.key, Cow::Borrowed(&entry.value))));
 
-    let mut options = if known_hosts { access.trust(Some(host))? } else { Vec::new() };
+    let mut options = if known_hosts { access.trust(host)? } else { Vec::new() };
     options.extend(access.proxy(host)?);
     let mut take = |key| fields.iter().position(|(name, _)| *name == key).map(|at| fields.remove(at).1.into_owned());
     let own_options = take("ssh_options").and_then(|own| own.as_array().cloned()).unwrap_or_default();
     let mut grains = take("grains").and_then(|own| own.as_object().cloned()).unwrap_or_default();
     grains.extend(host.facts.winners().map(|fact| (fact.key.to_string(), fact.value.clone())));
-    // In ssh the first value of an option wins, so the user's own come first.
-    let ours = options.iter().map(|option| text::shell_word(option).map(Value::from));
-    let options = own_options.into_iter().map(Ok).chain(ours).collect::<Result<Vec<_>>>()?;
+    let ours = options.iter().map(|option| text::shell_word(option).map(Value::from)).collect::<Result<Vec<_>>>()?;
+    // In ssh the first value of an option wins. That is the user's own, unless it could undo a declared host key.
+    let options = if known_hosts && host.has_pinned_key() { [ours, own_options] } else { [own_options, ours] }.concat();
     fields.extend((!options.is_empty()).then(|| ("ssh_options", Cow::Owned(options.into()))));
     fields.extend((!grains.is_empty()).then(|| ("grains", Cow::Owned(grains.into()))));
     Ok(RosterEntry(fields))
+}
+
+/// A host's whole pillar.
+pub fn pillar(project: &Project, loaded: &Loaded, host: &Host) -> Result<Map<String, Value>> {
+    let mut ours = shared_pillar(project, loaded)?;
+    ours["self"] = own_description(&loaded.fleet, host);
+    let mut pillar = own_pillar(loaded, host);
+    pillar.insert(PILLAR_KEY.to_owned(), ours);
+    Ok(pillar)
+}
+
+/// What a host knows of itself, whoever its peers are.
+pub fn own_description(fleet: &Fleet, host: &Host) -> Value {
+    json!({
+        "name": *host.name,
+        "address": host.destination().ok(),
+        "groups": fleet.group_names(host),
+        "facts": host.facts.to_map(),
+    })
 }
 
 /// A host's own pillar: its group, targeted and host vars.
@@ -85,12 +104,13 @@ pub fn own_pillar(loaded: &Loaded, host: &Host) -> Map<String, Value> {
     Entry::to_map(loaded.fleet.vars(host))
 }
 
-/// What every host may know of the others: never their vars, their credentials, or a fact marked sensitive.
+/// What every host may know of the others: never their vars, their credentials, or a sensitive fact.
 pub fn shared_pillar(project: &Project, loaded: &Loaded) -> Result<Value> {
     let fleet = &loaded.fleet;
     let peers = match &project.settings.salt.peers {
         Some(target) => {
-            loaded.registry.select(fleet, Target::guess(target)).at(format_args!("{}: salt.peers", config::FILE))?
+            let matched = loaded.registry.evaluate_rule(fleet, Target::guess(target));
+            matched.at(format_args!("{}: salt.peers", config::FILE))?.sorted(fleet)
         }
         None => fleet.sorted(),
     };
@@ -100,7 +120,7 @@ pub fn shared_pillar(project: &Project, loaded: &Loaded) -> Result<Value> {
     for host in peers {
         let own_groups = fleet.group_names(host);
         own_groups.iter().for_each(|group| groups.entry(group).or_default().push(&host.name));
-        let facts = Entry::to_map(host.facts.winners().filter(|fact| fact.sensitivity != Sensitivity::Marked));
+        let facts = Entry::to_map(host.facts.winners().filter(|fact| !fact.is_sensitive()));
         hosts.insert(
             host.name.to_string(),
             json!({"address": host.destination().ok(), "groups": own_groups, "facts": facts}),

@@ -1,0 +1,235 @@
+//! What our callback plugin saw of a playbook run, and what that proves about each host.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use serde::Deserialize;
+
+use super::limit::LOCALHOST;
+use crate::error::{Result, bail};
+use crate::text::count;
+
+#[derive(Deserialize)]
+#[serde(tag = "event", rename_all = "lowercase")]
+enum Event {
+    Playbook {
+        playbooks: usize,
+        plays: usize,
+    },
+    Inventory {
+        hosts: HashSet<String>,
+        within_limit: HashSet<String>,
+    },
+    Play {
+        name: String,
+        hosts: HashSet<String>,
+    },
+    Batch {
+        hosts: Vec<String>,
+    },
+    Failure(Failure),
+    /// Too many hosts failed for `max_fail_percentage`.
+    Halt,
+    /// A `vars_prompt` that nobody could answer.
+    Unanswered {
+        name: String,
+    },
+    Stats {
+        hosts: BTreeMap<String, Tally>,
+    },
+}
+
+#[derive(Deserialize)]
+struct Failure {
+    host: String,
+    task: String,
+    message: String,
+    /// The task fails every host of its play with it, as under `any_errors_fatal` or `run_once`.
+    stops_play: bool,
+}
+
+#[derive(Deserialize)]
+struct Tally {
+    changed: usize,
+    failures: usize,
+    unreachable: usize,
+}
+
+#[derive(Default)]
+pub struct Results {
+    playbooks: usize,
+    finished_playbooks: usize,
+    plays: usize,
+    started_plays: usize,
+    last_play: String,
+    /// The hosts of the last play that no batch has taken up yet.
+    waiting: HashSet<String>,
+    known: HashSet<String>,
+    within_limit: HashSet<String>,
+    /// A rescued failure is among these too, and only the tally tells it apart.
+    failures: HashMap<String, Vec<Failure>>,
+    has_halted: bool,
+    pub unanswered_prompt: Option<String>,
+    tallies: BTreeMap<String, Tally>,
+}
+
+impl Results {
+    pub fn parse(events: &str) -> Result<Self> {
+        let mut results = Self::default();
+        for line in events.lines() {
+            results.add(serde_json::from_str(line)?);
+        }
+        Ok(results)
+    }
+
+    fn add(&mut self, event: Event) {
+        match event {
+            Event::Playbook { playbooks, plays } => {
+                self.playbooks = playbooks;
+                self.plays += plays;
+            }
+            Event::Inventory { hosts, within_limit } => {
+                self.known.extend(hosts);
+                self.within_limit.extend(within_limit);
+            }
+            Event::Play { name, hosts } => {
+                self.started_plays += 1;
+                self.last_play = name;
+                self.waiting = hosts;
+            }
+            Event::Batch { hosts } => {
+                for host in &hosts {
+                    self.waiting.remove(host);
+                }
+            }
+            Event::Failure(failure) => self.failures.entry(failure.host.clone()).or_default().push(failure),
+            Event::Halt => self.has_halted = true,
+            Event::Unanswered { name } => self.unanswered_prompt = Some(name),
+            Event::Stats { hosts } => {
+                self.finished_playbooks += 1;
+                self.tallies = hosts;
+            }
+        }
+    }
+
+    /// Whether Ansible came to the end of a playbook, and so counted each host's tasks.
+    pub fn has_tallies(&self) -> bool {
+        self.finished_playbooks > 0
+    }
+
+    pub fn has_run_every_playbook(&self) -> bool {
+        self.has_tallies() && self.finished_playbooks == self.playbooks
+    }
+
+    /// Every host on which a task failed, whether or not it is one of the fleet's.
+    pub fn failed_hosts(&self) -> impl Iterator<Item = &str> {
+        let failed = self.tallies.iter().filter(|(_, tally)| tally.failures + tally.unreachable > 0);
+        failed.map(|(host, _)| host.as_str())
+    }
+
+    pub fn is_within_limit(&self, host: &str) -> bool {
+        self.within_limit.contains(host)
+    }
+
+    pub fn is_in_inventory(&self, host: &str) -> bool {
+        self.known.contains(host)
+    }
+
+    /// Why hosts with no failure of their own may have work left. Ansible counts nothing for what it never started.
+    pub fn why_cut_short(&self) -> Option<String> {
+        let first_failed = self.failed_hosts().next()?;
+        let is_fatal = |host: &&str| {
+            *host == LOCALHOST || self.failures.get(*host).into_iter().flatten().any(|failure| failure.stops_play)
+        };
+        let fatal = self.failed_hosts().find(is_fatal);
+        let has_work_left =
+            !self.has_run_every_playbook() || self.started_plays < self.plays || !self.waiting.is_empty();
+        if fatal.is_none() && !has_work_left && !self.has_halted {
+            return None;
+        }
+        Some(format!(
+            "Ansible stopped in the play `{}`, after {} failed",
+            self.last_play,
+            fatal.unwrap_or(first_failed)
+        ))
+    }
+
+    /// How the host's own tasks went.
+    pub fn of_host(&self, host: &str) -> Result<String> {
+        let Some(tally) = self.tallies.get(host) else { return Ok("no play has a task for it".to_owned()) };
+        let last = self.failures.get(host).and_then(|failures| failures.last());
+        let cause = last.map(|failure| format!(": {}: {}", failure.task, failure.message)).unwrap_or_default();
+        let cause = cause.trim_end_matches([':', ' ', '\n']);
+        if tally.unreachable > 0 {
+            bail!("unreachable{cause}");
+        }
+        if tally.failures > 0 {
+            bail!("{} failed{cause}", count(tally.failures, "task"));
+        }
+        Ok(format!("{} changed", count(tally.changed, "task")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// One playbook of `plays` plays, in whose first `db` fails a task. `more` comes before the stats.
+    fn after_a_failure(plays: usize, more: &[Value]) -> Results {
+        let tally = |failures| json!({"changed": 1, "failures": failures, "unreachable": 0});
+        let start = [
+            json!({"event": "playbook", "playbooks": 1, "plays": plays}),
+            json!({"event": "play", "name": "first", "hosts": ["db", "web"]}),
+            json!({"event": "batch", "hosts": ["db"]}),
+            json!({"event": "failure", "host": "db", "task": "migrate", "message": "no", "stops_play": false}),
+        ];
+        let stats = json!({"event": "stats", "hosts": {"db": tally(1), "web": tally(0)}});
+        let lines: Vec<String> = start.iter().chain(more).chain([&stats]).map(Value::to_string).collect();
+        Results::parse(&lines.join("\n")).unwrap()
+    }
+
+    fn web_starts() -> Value {
+        json!({"event": "batch", "hosts": ["web"]})
+    }
+
+    fn fatal_failure(host: &str) -> Value {
+        json!({"event": "failure", "host": host, "task": "t", "message": "", "stops_play": true})
+    }
+
+    #[test]
+    fn a_failure_that_stops_nothing_is_that_hosts_alone() {
+        let results = after_a_failure(1, &[web_starts()]);
+        assert_eq!(results.why_cut_short(), None);
+        assert_eq!(results.of_host("web").unwrap(), "1 task changed");
+        assert_eq!(results.of_host("db").unwrap_err().message, "1 task failed: migrate: no");
+    }
+
+    #[test]
+    fn a_play_that_never_started_cuts_the_run_short() {
+        let why = after_a_failure(2, &[web_starts()]).why_cut_short();
+        assert_eq!(why.unwrap(), "Ansible stopped in the play `first`, after db failed");
+    }
+
+    #[test]
+    fn a_batch_that_never_started_cuts_the_run_short() {
+        assert!(after_a_failure(1, &[]).why_cut_short().is_some());
+    }
+
+    #[test]
+    fn a_playbook_that_never_started_cuts_the_run_short() {
+        let two_playbooks = json!({"event": "playbook", "playbooks": 2, "plays": 0});
+        assert!(after_a_failure(1, &[web_starts(), two_playbooks]).why_cut_short().is_some());
+    }
+
+    #[test]
+    fn too_many_failures_cut_the_run_short() {
+        assert!(after_a_failure(1, &[web_starts(), json!({"event": "halt"})]).why_cut_short().is_some());
+    }
+
+    #[test]
+    fn a_fatal_failure_cuts_the_run_short_unless_it_was_rescued() {
+        assert!(after_a_failure(1, &[web_starts(), fatal_failure("db")]).why_cut_short().is_some());
+        assert_eq!(after_a_failure(1, &[web_starts(), fatal_failure("web")]).why_cut_short(), None);
+    }
+}

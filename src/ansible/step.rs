@@ -1,0 +1,197 @@
+//! The ansible-playbook step.
+
+use std::path::Path;
+
+use super::results::Results;
+use super::settings::Settings;
+use super::{inventory, limit};
+use crate::config::Project;
+use crate::error::{Kind, Result, bail, error};
+use crate::events::Outcome;
+use crate::files::Scratch;
+use crate::fleet::Host;
+use crate::process::{Finished, Job, Terminal};
+use crate::step::{Parallelism, Preflight, Runner, Work};
+
+pub const STEP: &str = "ansible";
+const CALLBACK: &str = include_str!("../../adapters/ansible/tfleet_results.py");
+/// Ansible's exit statuses for failed and for unreachable hosts.
+const HOSTS_FAILED: [i32; 2] = [2, 4];
+/// The settings that make Ansible prompt, each with its key in ansible.cfg.
+const PROMPTING_SETTINGS: [(&str, &str); 3] = [
+    ("DEFAULT_ASK_PASS", "ask_pass"),
+    ("DEFAULT_ASK_VAULT_PASS", "ask_vault_pass"),
+    ("DEFAULT_BECOME_ASK_PASS", "become_ask_pass"),
+];
+const WITHOUT_PROMPTS: &str = "run it in a terminal, or give the answer in a file or a var, \
+    such as with --become-password-file, --vault-password-file or -e";
+
+pub fn check(preflight: &Preflight, arguments: &[String]) -> Result<()> {
+    let settings = Settings::read(preflight.project)?;
+    inventory::refuse_reserved_names(preflight.fleet)?;
+    for playbook in playbooks(arguments) {
+        if !preflight.will_exist(&preflight.project.absolute(playbook)) {
+            bail!("the playbook {playbook} does not exist"; "give its path from the project folder");
+        }
+    }
+    refuse_unanswerable_prompt(arguments, &settings)
+}
+
+/// The arguments that are surely playbooks. One that follows a flag may be that flag's value.
+fn playbooks(arguments: &[String]) -> Vec<&str> {
+    let mut playbooks = Vec::new();
+    let mut follows_flag = false;
+    for word in arguments {
+        let is_flag = word.starts_with('-');
+        if !is_flag && !follows_flag && (word.ends_with(".yml") || word.ends_with(".yaml")) {
+            playbooks.push(word.as_str());
+        }
+        follows_flag = is_flag && !word.contains('=');
+    }
+    playbooks
+}
+
+/// Without a terminal, Ansible takes the end of its input for an empty password and goes on.
+fn refuse_unanswerable_prompt(arguments: &[String], settings: &Settings) -> Result<()> {
+    let flag = arguments.iter().map(String::as_str).find(|word| is_prompting_flag(word));
+    let setting = PROMPTING_SETTINGS.into_iter().find(|(name, _)| settings.is_on(name)).map(|(_, key)| key);
+    match flag.or(setting) {
+        Some(cause) if Terminal::in_foreground().is_none() => {
+            let error = error!("`{cause}` makes Ansible prompt, and there is no terminal to answer on");
+            Err(error.hint(WITHOUT_PROMPTS).kind(Kind::Negative))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn is_prompting_flag(word: &str) -> bool {
+    let short_flags = word.strip_prefix('-').filter(|letters| letters.chars().all(|c| "bCDvkKJ".contains(c)));
+    short_flags.is_some_and(|letters| letters.contains(['k', 'K', 'J']))
+        || word.starts_with("--ask-")
+        || word == "--step"
+        || word.ends_with("@prompt")
+        || word == "--vault-id=prompt"
+}
+
+pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
+    let project = runner.project;
+    let settings = Settings::read(project)?;
+    refuse_unanswerable_prompt(arguments, &settings)?;
+    let scratch = runner.scratch()?;
+    let events = scratch.write("events", "")?;
+
+    let mut command = project.command("ansible-playbook")?;
+    command.env("TFLEET_ANSIBLE_EVENTS", &events);
+    command.env("ANSIBLE_CALLBACK_PLUGINS", callback_path(project, &settings, &scratch)?);
+    if let Some(forks) = forks(runner.parallelism, &settings) {
+        command.arg(format!("--forks={forks}"));
+    }
+    command.args(arguments);
+    let own_limit = limit::own_limit(arguments);
+    let patterns = limit_patterns(runner, work, own_limit);
+    if !patterns.is_empty() {
+        let file = scratch.write("limit", &(patterns.join("\n") + "\n"))?;
+        command.arg(format!("--limit={}", limit::joined(own_limit, &from_project(project, &file))));
+    }
+
+    let finished = runner.run_here(STEP, Job::new(command).showing_prompts(), work.hosts, |_, _| false)?;
+    let results = Results::parse(&fs_err::read_to_string(events)?)?;
+    refuse_broken_run(&results, &finished)?;
+    let cut_short = results.why_cut_short();
+    let mut outcomes = Vec::new();
+    for host in work.hosts {
+        let result = judge(host, &results, cut_short.as_deref(), own_limit);
+        outcomes.push(runner.outcome(&host.name, STEP, result));
+    }
+    for name in results.failed_hosts().filter(|name| !runner.loaded.fleet.hosts.contains_key(*name)) {
+        outcomes.push(runner.outcome(name, STEP, results.of_host(name)));
+    }
+    Ok(outcomes)
+}
+
+/// Ansible splits a limit at spaces and commas and a search path at colons, and the project's own path may hold any.
+fn from_project(project: &Project, path: &Path) -> String {
+    path.strip_prefix(&project.dir).unwrap_or(path).display().to_string()
+}
+
+/// The variable replaces Ansible's own search path, so it repeats that.
+fn callback_path(project: &Project, settings: &Settings, scratch: &Scratch) -> Result<String> {
+    let plugin = scratch.write("callbacks/tfleet_results.py", CALLBACK)?;
+    let mut folders = settings.callback_folders()?;
+    folders.push(from_project(project, plugin.parent().expect("it is in a folder")));
+    Ok(folders.join(":"))
+}
+
+/// Only `--parallel` overrides the `forks` that a team has set.
+fn forks(parallelism: Parallelism, settings: &Settings) -> Option<usize> {
+    match parallelism {
+        Parallelism::Flag(hosts) => Some(hosts),
+        Parallelism::Setting(hosts) if settings.is_default("DEFAULT_FORKS") => Some(hosts),
+        _ => None,
+    }
+}
+
+fn limit_patterns(runner: &Runner, work: &Work, own_limit: Option<&str>) -> Vec<String> {
+    let fleet = &runner.loaded.fleet;
+    if own_limit.is_some() {
+        limit::without_others(fleet, work.hosts)
+    } else if work.is_selection {
+        limit::only(fleet, work.hosts)
+    } else {
+        limit::all_but_others(fleet, work.hosts)
+    }
+}
+
+/// A run whose end no host's failure explains proves nothing about any host.
+fn refuse_broken_run(results: &Results, finished: &Finished) -> Result<()> {
+    if let Some(name) = &results.unanswered_prompt {
+        bail!("the playbook prompts for `{name}`, and there is no terminal to answer on"; "{WITHOUT_PROMPTS}");
+    }
+    let has_failed_hosts = results.failed_hosts().next().is_some();
+    let is_explained = has_failed_hosts && finished.code().is_some_and(|code| HOSTS_FAILED.contains(&code));
+    if !finished.success() && !is_explained {
+        bail!("ansible-playbook failed with {}", finished.complaint());
+    }
+    if !has_failed_hosts && !results.has_run_every_playbook() {
+        bail!("ansible-playbook gave no result"; "see that the step's arguments run a playbook");
+    }
+    Ok(())
+}
+
+fn judge(host: &Host, results: &Results, cut_short: Option<&str>, own_limit: Option<&str>) -> Result<String> {
+    if !results.is_in_inventory(&host.name) {
+        bail!("it is not in Ansible's inventory"; "run `tfleet init --ansible`, and see that no `-i` replaces ours");
+    }
+    if !results.is_within_limit(&host.name) {
+        return match own_limit {
+            Some(_) => Ok("the step's own --limit leaves it out".to_owned()),
+            None => bail!("Ansible left it out of the run"; "see that no host has the name of one of its groups"),
+        };
+    }
+    let detail = results.of_host(&host.name)?;
+    match cut_short {
+        Some(why) => bail!("unfinished: {why}"),
+        None => Ok(detail),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flags_value_is_not_taken_for_a_playbook() {
+        let arguments = shlex::split("-i hosts.yml a.yml --tags=x b.yaml -e @vars.yml my.collection.book").unwrap();
+        assert_eq!(playbooks(&arguments), ["a.yml", "b.yaml"]);
+    }
+
+    #[test]
+    fn the_flags_that_prompt_are_told_from_their_neighbours() {
+        for flag in ["-K", "-bK", "-k", "-J", "--ask-vault-pass", "prod@prompt"] {
+            assert!(is_prompting_flag(flag), "{flag}");
+        }
+        for flag in ["-b", "-vvv", "-eKEY=1", "--key-file", "--check"] {
+            assert!(!is_prompting_flag(flag), "{flag}");
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Settings in `ansible.cfg` that let Ansible past the project's host keys.
+
+use super::ansible::{SSH_ARGUMENT_KEYS, value_of};
+use crate::config::{PRIVATE_DIR, Project};
+use crate::error::{Result, bail};
+use crate::fleet::Fleet;
+use crate::{limits, text};
+
+const OFF: [&str; 6] = ["false", "no", "off", "0", "n", "f"];
+
+pub fn check_ansible_config(project: &Project) -> Result<String> {
+    let file = project.path("ansible.cfg");
+    let config = if file.exists() { text::read_text(&file, limits::CONFIG_BYTES)? } else { String::new() };
+    for variable in ["ANSIBLE_HOST_KEY_CHECKING", "ANSIBLE_SSH_HOST_KEY_CHECKING"] {
+        if text::env(variable).is_some_and(|value| is_off(&value)) {
+            bail!("{variable} turns host key checking off"; "unset it");
+        }
+    }
+    for section in ["defaults", "ssh_connection"] {
+        if value_of(&config, section, "host_key_checking").is_some_and(is_off) {
+            bail!("`host_key_checking` in {} turns host key checking off", file.display();
+                "remove that line; tfleet accepts the keys of new and replaced machines by itself");
+        }
+    }
+    for key in ["ssh_args"].into_iter().chain(SSH_ARGUMENT_KEYS) {
+        if let Some(option) = value_of(&config, "ssh_connection", key).and_then(bypassing_option) {
+            bail!("`{option}` under `{key}` in {} turns host key checking off, or away from the project's keys",
+                file.display(); "remove that option, and run `tfleet init --ansible`");
+        }
+    }
+    for key in SSH_ARGUMENT_KEYS {
+        if !value_of(&config, "ssh_connection", key).is_some_and(|value| value.contains("UserKnownHostsFile")) {
+            bail!("`{key}` in {} does not name the project's host keys", file.display(); "run `tfleet init --ansible`");
+        }
+    }
+    Ok("checked against the project's list".to_owned())
+}
+
+/// A declared key is checked whatever the host's vars say of ssh's options.
+pub fn check_ansible_vars(fleet: &Fleet) -> Result<()> {
+    for host in fleet.hosts.values() {
+        let switches = ["ansible_host_key_checking", "ansible_ssh_host_key_checking"];
+        for var in switches.into_iter().filter_map(|name| fleet.var(host, name)) {
+            if var.value == false || var.value.as_str().is_some_and(is_off) {
+                bail!("{}: `{}` turns host key checking off for {}", var.origin, var.key, host.name; "remove it");
+            }
+        }
+        if let Some(var) = fleet.var(host, "ansible_ssh_common_args").filter(|_| !host.has_pinned_key())
+            && let Some(option) = var.value.as_str().and_then(bypassing_option)
+        {
+            bail!("{}: `{option}` turns host key checking off for {}", var.origin, host.name; "remove that option");
+        }
+    }
+    Ok(())
+}
+
+fn is_off(value: &str) -> bool {
+    OFF.contains(&value.trim_matches(['"', '\'']).to_lowercase().as_str())
+}
+
+/// The first of ssh's options that accepts any key, or looks for keys elsewhere.
+fn bypassing_option(arguments: &str) -> Option<String> {
+    let own_list = format!("{PRIVATE_DIR}/known_hosts");
+    for word in shlex::split(arguments)? {
+        let option = word.strip_prefix("-o").unwrap_or(&word);
+        let Some((name, value)) = option.split_once(['=', ' ']) else { continue };
+        let accepts_any = name.eq_ignore_ascii_case("StrictHostKeyChecking") && is_off(value.trim());
+        let looks_elsewhere = name.eq_ignore_ascii_case("UserKnownHostsFile") && !value.ends_with(&own_list);
+        if accepts_any || looks_elsewhere {
+            return Some(option.to_owned());
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_option_that_bypasses_the_keys_is_found_in_every_spelling() {
+        for (arguments, option) in [
+            ("-C -o StrictHostKeyChecking=no", "StrictHostKeyChecking=no"),
+            ("-ostricthostkeychecking=OFF", "stricthostkeychecking=OFF"),
+            ("-o 'UserKnownHostsFile /dev/null'", "UserKnownHostsFile /dev/null"),
+        ] {
+            assert_eq!(bypassing_option(arguments).as_deref(), Some(option));
+        }
+    }
+
+    #[test]
+    fn our_own_options_bypass_nothing() {
+        let ours = "-o UserKnownHostsFile=.tfleet/known_hosts -o StrictHostKeyChecking=accept-new";
+        assert_eq!(bypassing_option(ours), None);
+    }
+}

@@ -1,0 +1,186 @@
+//! The fleet as a plan will leave it, and what about it only the apply can decide.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+use serde_json::{Map, Value, json};
+
+use super::{Loaded, Needs, StateKey};
+use crate::config::Project;
+use crate::declare::OUTPUT;
+use crate::declare::cloud::{Table, path};
+use crate::declare::schema::{self, ResourceType, Role, Subject};
+use crate::error::Result;
+use crate::fleet::Field;
+use crate::state::Mode;
+use crate::target::{Aspects, Target};
+use crate::terraform::plan::{Change, Plan, ResourceChange, holds_unknown};
+
+pub struct Planned {
+    pub loaded: Loaded,
+    /// What the apply may yet change.
+    pub unknown: Aspects,
+}
+
+/// What stands in for a state, and for the files that the apply will write.
+pub struct PlannedState<'a> {
+    pub(super) key: &'a StateKey,
+    /// In the form of `show -json`.
+    pub(super) json: String,
+    plan: &'a Plan,
+}
+
+impl PlannedState<'_> {
+    pub(super) fn rewrites(&self, file: &Path) -> bool {
+        self.plan.writes_file(file)
+    }
+}
+
+/// `state` is the one that the plan was made for.
+pub fn fleet(project: &Project, state: &StateKey, plan: &Plan) -> Result<Planned> {
+    let mut unknown = Aspects::NONE;
+    let resources = planned_resources(plan, &mut unknown);
+    let outputs = planned_outputs(plan, &mut unknown);
+    let values = json!({"outputs": outputs, "root_module": {"child_modules": resources}});
+    let json = json!({"format_version": "1.0", "values": values}).to_string();
+    let planned = PlannedState { key: state, json, plan };
+    let loaded = super::fleet(project, Needs { may_be_new: true, planned: Some(&planned), ..Needs::default() })?;
+
+    // The sources may reach the state by a way that we cannot recognise, such as a file that the apply writes.
+    let is_read = loaded.states.iter().any(|read| read.is_same_state(state));
+    let rewrites_a_source =
+        project.sources.iter().filter_map(|source| source.path()).any(|file| planned.rewrites(file));
+    if !plan.is_empty() && (!is_read || rewrites_a_source) {
+        unknown = Aspects::ALL;
+    }
+    if loaded.fleet.hosts.values().any(|host| host.discovered) {
+        unknown |= unknown_in_machines(plan, &Table::new(&project.settings.discovery)?);
+    }
+    let unknown = with_consequences(project, &loaded, unknown)?;
+    Ok(Planned { loaded, unknown })
+}
+
+/// Each in a module of its own. A plan with `-target` has changes for only some, so the prior state gives the rest.
+fn planned_resources(plan: &Plan, unknown: &mut Aspects) -> Vec<Value> {
+    let mut by_address: IndexMap<&str, Value> = IndexMap::new();
+    for (module, resource) in plan.prior_resources() {
+        if let (Some(address), None) = (resource["address"].as_str(), resource.get("deposed_key")) {
+            by_address.insert(address, json!({"address": module, "resources": [resource]}));
+        }
+    }
+    for resource in plan.resource_changes.iter().filter(|resource| resource.deposed.is_none()) {
+        let schema = schema::resource_type(&resource.kind).filter(|_| resource.mode == Mode::Managed);
+        let mut is_declarable = !resource.change.after.is_null() && !resource.change.is_only_forgotten();
+        if let Some(schema) = schema {
+            *unknown |= unknown_in_declaration(schema, &resource.change.after_unknown);
+            is_declarable &= !lacks_its_identity(schema, &resource.change.after_unknown);
+        }
+        let entry = if is_declarable { as_shown(resource) } else { Value::Null };
+        by_address.insert(&resource.address, entry);
+    }
+    by_address.into_values().filter(|entry| !entry.is_null()).collect()
+}
+
+fn as_shown(resource: &ResourceChange) -> Value {
+    let shown = json!({
+        "mode": resource.mode, "type": resource.kind, "name": resource.name, "index": resource.index,
+        "values": resource.change.after, "sensitive_values": resource.change.after_sensitive,
+    });
+    json!({"address": resource.module_address, "resources": [shown]})
+}
+
+/// Whether the declaration cannot even be read until the apply.
+fn lacks_its_identity(schema: &ResourceType, unknown: &Value) -> bool {
+    schema.attributes().any(|attribute| {
+        matches!(attribute.role, Role::Name | Role::Target | Role::ExportType | Role::Priority)
+            && holds_unknown(&unknown[attribute.name])
+    })
+}
+
+/// `unknown` is true for each attribute, or part of one, that is unknown.
+fn unknown_in_declaration(schema: &ResourceType, unknown: &Value) -> Aspects {
+    let mut aspects = Aspects::NONE;
+    for attribute in schema.attributes().filter(|attribute| *unknown == true || holds_unknown(&unknown[attribute.name]))
+    {
+        match (schema.subject, attribute.role) {
+            (Subject::Export, _) => {}
+            (Subject::Host, Role::Name | Role::Priority) => aspects.names = true,
+            (Subject::Group, Role::Name | Role::Priority) | (_, Role::Links) => aspects.groups = true,
+            (_, Role::Facts) => aspects.facts = true,
+            (_, Role::Vars | Role::Key | Role::Value | Role::Target | Role::Priority) => aspects.vars = true,
+            (_, Role::Connection(Field::Address) | Role::Roster) => aspects.addresses = true,
+            _ => {}
+        }
+    }
+    aspects
+}
+
+fn planned_outputs(plan: &Plan, unknown: &mut Aspects) -> Map<String, Value> {
+    let output = match plan.output_changes.get(OUTPUT) {
+        Some(change) => known_document(change, unknown)
+            .map(|value| json!({"value": value, "sensitive": change.after_sensitive == true})),
+        None => plan.prior_output(OUTPUT).cloned(),
+    };
+    output.into_iter().map(|output| (OUTPUT.to_owned(), output)).collect()
+}
+
+/// The fleet document without the sections that are partly unknown and could not be read so.
+fn known_document(change: &Change, unknown: &mut Aspects) -> Option<Value> {
+    let marks = &change.after_unknown;
+    if *marks == true || marks["hosts"] == true {
+        unknown.names = true;
+    }
+    if marks["groups"] == true || holds_unknown(&marks["nodegroups"]) {
+        unknown.groups = true;
+    }
+    let mut document = Some(change.after.clone()).filter(|document| !document.is_null())?;
+    for (section, kind) in [("hosts", "tfleet_host"), ("groups", "tfleet_group")] {
+        let schema = schema::resource_type(kind).expect("each section has a resource");
+        for entry in marks[section].as_object().into_iter().flat_map(Map::values) {
+            *unknown |= unknown_in_declaration(schema, entry);
+        }
+    }
+    if let Some(sections) = document.as_object_mut() {
+        sections.retain(|section, _| matches!(section.as_str(), "hosts" | "groups") || !holds_unknown(&marks[section]));
+    }
+    Some(document)
+}
+
+fn unknown_in_machines(plan: &Plan, table: &Table) -> Aspects {
+    let mut aspects = Aspects::NONE;
+    for resource in plan.resource_changes.iter().filter(|resource| holds_unknown(&resource.change.after_unknown)) {
+        // Any resource may be the one that gives a machine its address.
+        aspects.facts = true;
+        aspects.addresses = true;
+        let Some(machine) = table.types.get(&resource.kind) else { continue };
+        let is_unknown = |path: &path::Path| {
+            let first_attribute = |steps: &str| steps.split('.').next().unwrap_or(steps).to_owned();
+            path.joins().next().is_some()
+                || path.starts().any(|steps| holds_unknown(&resource.change.after_unknown[first_attribute(steps)]))
+        };
+        aspects.names |= table.name.iter().chain(&machine.name).any(is_unknown);
+        let pairs = machine.tag_pairs.iter().map(|pairs| &pairs.each);
+        aspects.groups |= machine.tags.iter().flatten().chain(pairs).any(is_unknown);
+    }
+    aspects
+}
+
+/// Adds what follows from the unknowns through the project's rules, group vars and `ansible_host`.
+fn with_consequences(project: &Project, loaded: &Loaded, mut unknown: Aspects) -> Result<Aspects> {
+    if unknown.names {
+        return Ok(Aspects::ALL);
+    }
+    let is_undecided = |target: &str, unknown: Aspects| -> Result<bool> {
+        Ok(loaded.registry.evaluate_rule(&loaded.fleet, Target::guess(target))?.aspects.overlaps(unknown))
+    };
+    unknown.addresses |= unknown.vars;
+    for target in project.settings.groups.values() {
+        unknown.groups |= is_undecided(target, unknown)?;
+    }
+    unknown.vars |= unknown.groups;
+    for targeted in loaded.fleet.targeted.iter().filter(|targeted| !targeted.target.is_empty()) {
+        unknown.vars |= is_undecided(&targeted.target, unknown)?;
+    }
+    unknown.addresses |= unknown.vars;
+    Ok(unknown)
+}

@@ -1,0 +1,85 @@
+//! Tells one state from every other, so that what is recorded about one never serves another.
+
+use std::path::{Path, PathBuf};
+
+use super::place::{Place, Store};
+use crate::config::{Project, Source};
+use crate::error::Result;
+use crate::text;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StateKey {
+    /// A URL without credentials, or a path from the project folder, so that it is the same in every clone.
+    location: String,
+    pub workspace: String,
+}
+
+/// Where a source's state is, as a person and a record would name it.
+pub struct Located {
+    pub key: StateKey,
+    pub backend: String,
+}
+
+pub fn locate(project: &Project, source: &Source) -> Result<Located> {
+    let place = Place::open(project, source)?;
+    let workspace = place.workspace(project, source)?;
+    let backend = match &place.store {
+        Store::Local(local) => format!("local ({})", local.file(&workspace).display()),
+        Store::Terraform(pull) => pull.backend.clone(),
+        _ => place.location(),
+    };
+    Ok(Located { key: StateKey::of(project, &place, &workspace), backend })
+}
+
+impl StateKey {
+    pub(super) fn of(project: &Project, place: &Place, workspace: &str) -> Self {
+        let location = match &place.store {
+            Store::Stdin => "-".to_owned(),
+            Store::File(path) => from_project(project, path),
+            Store::Local(local) => from_project(project, &local.file(workspace)),
+            Store::Remote(remote) => format!("{} {workspace}", remote.location()),
+            Store::Terraform(pull) => format!("{} {} {workspace}", from_project(project, &pull.dir), pull.backend),
+        };
+        Self { location, workspace: workspace.to_owned() }
+    }
+
+    pub fn is_same_state(&self, other: &Self) -> bool {
+        self.location == other.location
+    }
+
+    /// Whether it is the local state that Terraform keeps in the project folder itself.
+    pub fn is_in_project_folder(&self) -> bool {
+        self.location == "terraform.tfstate" || self.location.starts_with("terraform.tfstate.d/")
+    }
+
+    /// A short name for some states together, whatever their order.
+    pub fn tag<'a>(keys: impl IntoIterator<Item = &'a Self>) -> String {
+        let mut locations: Vec<&str> = keys.into_iter().map(|key| key.location.as_str()).collect();
+        locations.sort_unstable();
+        text::fingerprint(locations.join("\n"))[..12].to_owned()
+    }
+}
+
+/// The way from the project folder to a path, which need not exist yet.
+fn from_project(project: &Project, path: &Path) -> String {
+    let path = resolved(path);
+    let mut way = PathBuf::new();
+    for ancestor in project.dir.ancestors() {
+        if let Ok(rest) = path.strip_prefix(ancestor) {
+            return way.join(rest).display().to_string();
+        }
+        way.push("..");
+    }
+    path.display().to_string()
+}
+
+/// An absolute path with the links followed, as far as it exists.
+fn resolved(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    for ancestor in path.ancestors() {
+        if let (Ok(real), Ok(rest)) = (ancestor.canonicalize(), path.strip_prefix(ancestor)) {
+            return real.components().chain(rest.components()).collect();
+        }
+    }
+    path
+}

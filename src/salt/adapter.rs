@@ -1,0 +1,151 @@
+//! The conversation with the roster adapter that `init --salt` writes.
+//!
+//! Adapters that users have committed keep speaking it, so a new key must be optional, in either direction.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::view;
+use crate::config::Project;
+use crate::declare::document;
+use crate::error::{At, Kind, Result, error};
+use crate::fleet::{Declarations, Host, UNGROUPED};
+use crate::load::Loaded;
+use crate::ssh::Access;
+use crate::target::Target;
+use crate::{limits, text};
+
+/// Tells the adapter which hosts to serve, since a long list does not fit on a command line.
+pub const HOSTS_FILE_VARIABLE: &str = "TFLEET_ROSTER_HOSTS";
+/// A term for an empty nodegroup. Salt drops an empty one from an expression, and `not not *` is invalid.
+const NO_HOST: &str = "E@(?!)";
+
+/// salt-ssh's target, and the master's own settings.
+#[derive(Deserialize)]
+pub struct Request {
+    target: Value,
+    #[serde(rename = "type")]
+    kind: String,
+    delimiter: String,
+    nodegroups: Map<String, Value>,
+    defaults: Value,
+    ssh_options: Vec<Value>,
+}
+
+/// The roster and every pillar at once, so that one salt-ssh run reads the state once.
+pub fn answer(project: &Project, loaded: &mut Loaded, request: &Request) -> Result<Value> {
+    let left_to_salt = add_masters_nodegroups(loaded, request)?;
+    let hosts = targeted_hosts(loaded, request)?;
+    let mut pillars = Map::new();
+    let mut descriptions = Map::new();
+    for host in &hosts {
+        pillars.insert(host.name.to_string(), view::own_pillar(loaded, host).into());
+        descriptions.insert(host.name.to_string(), view::own_description(&loaded.fleet, host));
+    }
+    Ok(json!({
+        "roster": roster(project, loaded, &hosts, request)?,
+        "pillars": pillars,
+        "selves": descriptions,
+        "shared": view::shared_pillar(project, loaded)?,
+        "nodegroups": nodegroups(loaded, &hosts, &left_to_salt),
+    }))
+}
+
+/// Returns the names of those that the fleet does not define itself.
+fn add_masters_nodegroups(loaded: &mut Loaded, request: &Request) -> Result<HashSet<String>> {
+    let mut master = Declarations::default();
+    document::nodegroups(request.nodegroups.clone(), &"Salt's master config".into(), &mut master)?;
+    let mut added = HashSet::new();
+    for (name, nodegroup) in master.nodegroups {
+        if !loaded.fleet.nodegroups.contains_key(&name) {
+            loaded.fleet.nodegroups.insert(name.clone(), nodegroup);
+            added.insert(name);
+        }
+    }
+    Ok(added)
+}
+
+fn targeted_hosts<'a>(loaded: &'a Loaded, request: &Request) -> Result<Vec<&'a Host>> {
+    let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let expression = text::one_or_many(&request.target).iter().map(word).collect::<Vec<_>>().join(",");
+    let mut hosts = match (text::env(HOSTS_FILE_VARIABLE), request.kind.as_str()) {
+        (Some(file), _) => {
+            let listed = text::read_text(Path::new(&file), limits::DOCUMENT_BYTES)?;
+            let listed: HashSet<&str> = listed.lines().collect();
+            loaded.fleet.sorted().into_iter().filter(|host| listed.contains(&*host.name)).collect()
+        }
+        (None, "list_hosts") => loaded.select(None)?,
+        // salt-ssh has no -C, so a compound expression arrives as a glob.
+        (None, "glob") => loaded.select(Some(Target::guess(&expression)))?,
+        (None, matcher) => {
+            loaded.select(Some(Target { matcher, expression: &expression, delimiter: &request.delimiter }))?
+        }
+    };
+    hosts.retain(|host| host.is_reachable());
+    if hosts.is_empty() {
+        return Err(error!("no host with an address matches `{expression}`").kind(Kind::Negative));
+    }
+    Ok(hosts)
+}
+
+/// Each host's entry, laid over the master's `roster_defaults`.
+fn roster(project: &Project, loaded: &Loaded, hosts: &[&Host], request: &Request) -> Result<Map<String, Value>> {
+    let default_options = request.defaults["ssh_options"].as_array().unwrap_or(&request.ssh_options);
+    let mut roster = Map::new();
+    for (name, own) in view::roster(Access::new(project, &loaded.fleet), hosts, true)? {
+        let own = serde_json::to_value(own).at(name)?;
+        let own_options = own["ssh_options"].as_array().cloned().unwrap_or_default();
+        // In ssh the first value of an option wins, and no general setting may undo a declared host key.
+        let options = match loaded.fleet.hosts[name].has_pinned_key() {
+            true => [own_options, default_options.clone()].concat(),
+            false => [default_options.clone(), own_options].concat(),
+        };
+        let mut entry = request.defaults.clone();
+        text::merge(&mut entry, own);
+        entry["ssh_options"] = options.into();
+        roster.insert(name.to_owned(), entry);
+    }
+    Ok(roster)
+}
+
+/// The fleet's groups and nodegroups for Salt's top files, each as a list of those of `hosts` that are in it.
+fn nodegroups(loaded: &Loaded, hosts: &[&Host], left_to_salt: &HashSet<String>) -> Map<String, Value> {
+    let fleet = &loaded.fleet;
+    let mut members: BTreeMap<&str, Vec<&str>> = fleet.groups.keys().map(|name| (&**name, Vec::new())).collect();
+    for host in hosts {
+        for group in fleet.groups_of(host) {
+            members.entry(&group.name).or_default().push(&host.name);
+        }
+    }
+    members.insert(UNGROUPED, hosts.iter().filter(|host| host.is_ungrouped()).map(|host| &*host.name).collect());
+
+    let targeted: HashSet<&str> = hosts.iter().map(|host| &*host.name).collect();
+    for name in fleet.nodegroups.keys() {
+        members.remove(name.as_str());
+        if left_to_salt.contains(name) {
+            continue;
+        }
+        match loaded.registry.evaluate_rule(fleet, Target::new("nodegroup", name)) {
+            Ok(matched) => {
+                let names = matched.sorted(fleet).into_iter().map(|host| &*host.name);
+                members.insert(name, names.filter(|name| targeted.contains(name)).collect());
+            }
+            Err(error) => log::warn!("Salt's top files do not get the nodegroup `{name}`: {error}"),
+        }
+    }
+    members.into_iter().map(|(name, hosts)| (name.to_owned(), json!([list_term(&hosts)]))).collect()
+}
+
+fn list_term(names: &[&str]) -> String {
+    if names.is_empty() {
+        NO_HOST.to_owned()
+    } else if names.iter().any(|name| name.contains(',')) {
+        let escaped: Vec<_> = names.iter().map(|name| fancy_regex::escape(name)).collect();
+        format!("E@(?:{})$", escaped.join("|"))
+    } else {
+        format!("L@{}", names.join(","))
+    }
+}

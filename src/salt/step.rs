@@ -1,0 +1,140 @@
+//! The salt-ssh step.
+
+use std::collections::HashMap;
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::adapter::HOSTS_FILE_VARIABLE;
+use super::returns::{self, DENIED, Function, Verdict};
+use crate::error::{Error, Result, bail, error};
+use crate::events::Outcome;
+use crate::files::Scratch;
+use crate::fleet::{Field, Host};
+use crate::process::{self, Finished, Job, Stream};
+use crate::step::{self, Preflight, Runner, Work};
+use crate::{init, limits};
+
+pub const STEP: &str = "salt";
+/// Salt logs this, and then returns no states and exits 0 (`BaseHighState.get_top`, 3006 to 3008).
+const TOP_FILE_FAULT: &str = "Unable to render top file";
+
+pub fn check(preflight: &Preflight) -> Result<()> {
+    process::find_program("salt-ssh").map_err(|error| error.hint("install Salt: pip install salt"))?;
+    if init::salt::is_wired(preflight.project)
+        && let Err(error) = init::check_adapters(preflight.project, &init::salt::ADAPTERS, "--salt")
+    {
+        log::warn!("{error}. Until then, a top file may not see the fleet's groups as nodegroups");
+    }
+    Ok(())
+}
+
+pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
+    let scratch = runner.scratch()?;
+    // Where a login is denied it offers to deploy its key, and with no answer it would abandon every host.
+    let job = Job::new(command(runner, arguments, work.hosts, &scratch)?)
+        .input("n\n".repeat(work.hosts.len()))
+        .longest_line(limits::DOCUMENT_BYTES);
+    let is_state = arguments.iter().any(|word| word.starts_with("state."));
+    let mut run = SaltRun {
+        runner,
+        function: if is_state { Function::State } else { Function::Other },
+        awaited: work.hosts.iter().map(|host| (&*host.name, *host)).collect(),
+        outcomes: Vec::new(),
+        undecided: Vec::new(),
+        top_file_fault: None,
+    };
+    let finished = runner.run_here(STEP, job, work.hosts, |stream, line| run.take_line(stream, line))?;
+    run.conclude(&finished)
+}
+
+fn command(runner: &Runner, arguments: &[String], hosts: &[&Host], scratch: &Scratch) -> Result<Command> {
+    let mut command = runner.project.command("salt-ssh")?;
+    // A quieter level in the master's config would hide a fault in the top file.
+    command.args(["--out=json", "--out-indent=-1", "--log-level=warning"]);
+    command.arg(format!("--max-procs={}", runner.parallelism.hosts()));
+    if init::salt::is_wired(runner.project) {
+        command.args(["--roster=tfleet", "*"]).env(HOSTS_FILE_VARIABLE, scratch.write("hosts", step::names(hosts))?);
+    } else {
+        // In a roster of the user's own, `*` would reach hosts that are not ours to touch.
+        command.args(["--list", &hosts.iter().map(|host| &*host.name).collect::<Vec<_>>().join(",")]);
+    }
+    command.args(arguments);
+    Ok(command)
+}
+
+struct SaltRun<'a> {
+    runner: &'a Runner<'a>,
+    function: Function,
+    /// The hosts that have not returned.
+    awaited: HashMap<&'a str, &'a Host>,
+    outcomes: Vec<Outcome>,
+    /// Returns that only the end of the run can judge.
+    undecided: Vec<(&'a Host, Verdict)>,
+    top_file_fault: Option<String>,
+}
+
+impl SaltRun<'_> {
+    /// Whether the line is ours, and not for the log.
+    fn take_line(&mut self, stream: Stream, line: &str) -> bool {
+        if stream == Stream::Err {
+            if let Some(start) = line.find(TOP_FILE_FAULT) {
+                self.top_file_fault = Some(line[start..].to_owned());
+            }
+            return false;
+        }
+        let Ok(Value::Object(returns)) = serde_json::from_str(line.trim_start_matches("[Y/n] ")) else {
+            return line.ends_with("deploy the salt-ssh key? (password required):");
+        };
+        for (name, returned) in &returns {
+            let Some(host) = self.awaited.remove(name.as_str()) else { continue };
+            match returns::judge(returned, self.function, &self.runner.redactor) {
+                Verdict::Passed(detail) => self.record(host, Ok(detail)),
+                Verdict::Failed(fault) => self.record(host, Err(with_advice(host, fault))),
+                verdict => self.undecided.push((host, verdict)),
+            }
+        }
+        true
+    }
+
+    fn record(&mut self, host: &Host, result: Result<String>) {
+        self.outcomes.push(self.runner.outcome(&host.name, STEP, result));
+    }
+
+    fn conclude(mut self, finished: &Finished) -> Result<Vec<Outcome>> {
+        // With several environments, a host gets the states of the top files that did render.
+        if let Some(fault) = &self.top_file_fault
+            && !self.undecided.iter().any(|(_, verdict)| *verdict == Verdict::NoStates)
+        {
+            bail!("{fault}");
+        }
+        for (host, verdict) in std::mem::take(&mut self.undecided) {
+            let result = match (verdict, &self.top_file_fault) {
+                (Verdict::Unproved(_), _) if finished.success() => Ok("done".to_owned()),
+                (Verdict::Unproved(said), _) => Err(error!(
+                    "salt-ssh failed with {}, without saying for which host; this one returned: {said}",
+                    finished.ending()
+                )),
+                (_, Some(fault)) => Err(error!("{fault}")),
+                (_, None) => Ok("no state applies to it; see top.sls".to_owned()),
+            };
+            self.record(host, result);
+        }
+        let mut silent: Vec<&Host> = std::mem::take(&mut self.awaited).into_values().collect();
+        silent.sort_by_key(|host| &host.name);
+        for host in silent {
+            self.record(host, Err(error!("salt-ssh gave no result ({})", finished.complaint())));
+        }
+        Ok(self.outcomes)
+    }
+}
+
+/// `wait` may get in with a key that salt-ssh never offers.
+fn with_advice(host: &Host, fault: String) -> Error {
+    let logins = [Field::IdentityFile, Field::PrivateKey, Field::Password];
+    if fault.contains(DENIED) && logins.iter().all(|&field| host.field(field).is_none()) {
+        error!("{fault}"; "salt-ssh does not try the key files in ~/.ssh; set `priv` or `identity_file`")
+    } else {
+        Error::new(fault)
+    }
+}

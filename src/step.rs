@@ -1,0 +1,151 @@
+//! What every kind of step works with. A step ends in one outcome for each host.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use crate::config::Project;
+use crate::error::Result;
+use crate::events::{Event, Outcome, Report, Status};
+use crate::files::Scratch;
+use crate::fleet::{Fleet, Host, Redactor};
+use crate::load::Loaded;
+use crate::process::supervisor::{Stop, Supervision};
+use crate::process::{self, Finished, Job, Stream, Terminal};
+use crate::ssh::{self, Access};
+use crate::terraform::plan::Plan;
+
+const SCRATCH: &str = "step";
+
+/// How many hosts are worked on at once, and who said so.
+#[derive(Clone, Copy)]
+pub enum Parallelism {
+    Flag(usize),
+    Setting(usize),
+    Default,
+}
+
+impl Parallelism {
+    pub fn hosts(self) -> usize {
+        match self {
+            Self::Flag(hosts) | Self::Setting(hosts) => hosts.max(1),
+            Self::Default => ssh::DEFAULT_PARALLEL,
+        }
+    }
+}
+
+/// What a step can be checked against before the apply.
+pub struct Preflight<'a> {
+    pub project: &'a Project,
+    /// As the plan will leave it.
+    pub fleet: &'a Fleet,
+    pub plan: &'a Plan,
+}
+
+impl Preflight<'_> {
+    pub fn will_exist(&self, file: &Path) -> bool {
+        file.exists() || self.plan.writes_file(file)
+    }
+}
+
+/// The hosts of one step.
+pub struct Work<'a> {
+    /// Sorted by name. Each has passed every earlier step.
+    pub hosts: &'a [&'a Host],
+    /// A target or `--changed` chose them. Otherwise the step is for the whole fleet, less the hosts that failed.
+    pub is_selection: bool,
+    /// The hosts that have failed, in this run or an earlier one, or were never configured.
+    pub unfinished: &'a BTreeSet<String>,
+}
+
+pub struct Runner<'a> {
+    pub project: &'a Project,
+    pub loaded: &'a Loaded,
+    pub parallelism: Parallelism,
+    pub report: Report<'a>,
+    pub redactor: Redactor,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(project: &'a Project, loaded: &'a Loaded, parallelism: Parallelism, report: Report<'a>) -> Self {
+        Self { project, loaded, parallelism, report, redactor: loaded.fleet.redactor() }
+    }
+
+    pub fn access(&self) -> Access<'_> {
+        Access::new(self.project, &self.loaded.fleet)
+    }
+
+    /// A private folder for the files of the step that is running.
+    pub fn scratch(&self) -> Result<Scratch> {
+        Scratch::create(self.project.private_for_writing(SCRATCH)?)
+    }
+
+    /// Makes an outcome of a result, without its secrets, and reports it.
+    pub fn outcome(&self, host: &str, step: &str, result: Result<String>) -> Outcome {
+        let (status, detail) = match result {
+            Ok(detail) => (Status::Ok, detail),
+            Err(error) => (Status::Failed, error.to_string()),
+        };
+        let detail = self.redactor.text(&detail);
+        (self.report)(Event::Host { host, step, status, detail: &detail });
+        Outcome { host: host.to_owned(), step: step.to_owned(), status, detail }
+    }
+
+    pub fn log(&'a self, step: &'a str, host: Option<&'a str>) -> StepLog<'a> {
+        StepLog { runner: self, step, host, held_stdout: String::new(), held_stderr: String::new() }
+    }
+
+    /// Runs a program on this computer on behalf of `hosts`. A line that `take` does not claim is shown.
+    pub fn run_here(
+        &self,
+        step: &str,
+        job: Job,
+        hosts: &[&Host],
+        mut take: impl FnMut(Stream, &str) -> bool,
+    ) -> Result<Finished> {
+        let terminal = Terminal::in_foreground();
+        (self.report)(Event::Terminal { is_lent: terminal.is_some() });
+        for host in hosts {
+            (self.report)(Event::running(host, step, ""));
+        }
+        let supervision = Supervision {
+            stop: Stop::TerminateGroup,
+            lock: self.project.programs_lock(),
+            scratch: Some(std::path::absolute(self.project.private(SCRATCH))?),
+        };
+        let mut log = self.log(step, None);
+        let finished = job.supervised(supervision, terminal).watch(|stream, text| {
+            for line in text.split_inclusive('\n') {
+                if !take(stream, line.trim_end()) {
+                    log.write(stream, line);
+                }
+            }
+        });
+        (self.report)(Event::Terminal { is_lent: false });
+        process::stop_if_interrupted()?;
+        finished
+    }
+}
+
+/// Reports what a step's program prints, without the fleet's secrets.
+pub struct StepLog<'a> {
+    runner: &'a Runner<'a>,
+    step: &'a str,
+    host: Option<&'a str>,
+    held_stdout: String,
+    held_stderr: String,
+}
+
+impl StepLog<'_> {
+    pub fn write(&mut self, stream: Stream, text: &str) {
+        let held = if stream == Stream::Out { &mut self.held_stdout } else { &mut self.held_stderr };
+        let shown = self.runner.redactor.piece(held, text);
+        for line in shown.lines().map(str::trim_end).filter(|line| !line.is_empty()) {
+            (self.runner.report)(Event::Output { host: self.host, step: self.step, line });
+        }
+    }
+}
+
+/// One name a line.
+pub fn names(hosts: &[&Host]) -> String {
+    hosts.iter().flat_map(|host| [&host.name, "\n"]).collect()
+}

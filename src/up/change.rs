@@ -1,0 +1,127 @@
+//! One change through Terraform: choose the folder, lock, plan, show the plan, and apply that very plan.
+
+use super::preview;
+use crate::config::{self, Project};
+use crate::error::{Kind, Result, bail};
+use crate::events::{Event, Report, Site};
+use crate::files::{Lock, Scratch};
+use crate::load::{self, Loaded, Needs, StateKey};
+use crate::process::DeferInterrupts;
+use crate::terraform::plan::Plan;
+use crate::terraform::{Driver, Goal, RootModule, arguments, root};
+
+const PLAN_FOLDER: &str = "plan";
+const PLAN_FILE: &str = "tfplan";
+
+/// What `up` and `down` are both given.
+pub struct Request<'a> {
+    pub project: &'a Project,
+    pub terraform_arguments: &'a [String],
+    /// Asks the user whether to go on.
+    pub confirm: &'a dyn Fn(&Site) -> Result<()>,
+    pub report: Report<'a>,
+}
+
+/// Terraform, initialised in the folder that the project allows us to change.
+pub struct Changer {
+    pub root: RootModule,
+    pub driver: Driver,
+    pub state: StateKey,
+    pub site: Site,
+}
+
+impl Changer {
+    /// Says where the change will happen.
+    pub fn prepare(project: &Project, root: RootModule) -> Result<Self> {
+        let driver = Driver::new(project, &root.dir, root.workspace.clone())?;
+        // Only once `init` has recorded the backend is it certain which one Terraform will use.
+        driver.init_if_needed()?;
+        let located = load::locate(project, &root.source())?;
+        let site = Site {
+            folder: fs_err::canonicalize(&root.dir)?.display().to_string(),
+            workspace: located.key.workspace.clone(),
+            backend: located.backend,
+        };
+        log::info!("acting on {site}");
+        Ok(Self { root, driver, state: located.key, site })
+    }
+}
+
+/// A plan that has not been applied yet. No other `up` or `down` can start while it lives.
+pub struct Change<'a> {
+    request: &'a Request<'a>,
+    pub changer: Changer,
+    pub plan: Plan,
+    /// The plan holds every secret of the state, so it is on disk only while Terraform needs it there.
+    saved_plan: Vec<u8>,
+    /// The fleet as it is, if it can be read.
+    pub before: Option<Loaded>,
+    _lock: Lock,
+}
+
+impl<'a> Change<'a> {
+    pub fn plan(request: &'a Request<'a>, goal: Goal) -> Result<Self> {
+        let project = request.project;
+        arguments::refuse_redirection(request.terraform_arguments)?;
+        let root = RootModule::choose(project)?;
+        // A destroy needs no code, only a state.
+        if goal == Goal::Apply && !root::has_code(&root.dir)? {
+            bail!("{} has no Terraform code", std::path::absolute(&root.dir)?.display();
+                "write a main.tf there, or name the folder with `dir` under [terraform] in {}", config::FILE);
+        }
+        let lock = lock(project)?;
+        let changer = Changer::prepare(project, root)?;
+        let (plan, saved_plan) = make_plan(request, &changer.driver, goal)?;
+        Ok(Self { request, changer, plan, saved_plan, before: fleet_before(project)?, _lock: lock })
+    }
+
+    /// Shows what the plan does to the hosts, and asks unless it does nothing at all.
+    pub fn confirm(&self) -> Result<()> {
+        let before = self.before.as_ref().map(|before| &before.fleet);
+        let hosts = preview::hosts(self.request.project, &self.plan, before)?;
+        (self.request.report)(Event::Plan { hosts: &hosts, site: &self.changer.site });
+        if self.plan.is_empty() { Ok(()) } else { (self.request.confirm)(&self.changer.site) }
+    }
+
+    /// Even a plan with no changes may carry refreshed addresses into the state.
+    pub fn apply(&self) -> Result<()> {
+        let _deferred = DeferInterrupts::start()?;
+        let scratch = plan_folder(self.request.project)?;
+        let file = scratch.write(PLAN_FILE, &self.saved_plan)?;
+        self.changer.driver.apply(&file, self.request.terraform_arguments)?;
+        (self.request.report)(Event::Applied);
+        Ok(())
+    }
+}
+
+fn lock(project: &Project) -> Result<Lock> {
+    let lock = Lock::take(&project.private_for_writing("up.lock")?, "`tfleet up` or `tfleet down`")?;
+    Lock::wait(&project.programs_lock(), "a program that an earlier run started")?;
+    Scratch::remove(&project.private(PLAN_FOLDER))?;
+    Ok(lock)
+}
+
+fn plan_folder(project: &Project) -> Result<Scratch> {
+    Scratch::create(project.private_for_writing(PLAN_FOLDER)?)
+}
+
+fn make_plan(request: &Request, driver: &Driver, goal: Goal) -> Result<(Plan, Vec<u8>)> {
+    // Ctrl-C must not end tfleet before the file is gone.
+    let _deferred = DeferInterrupts::start()?;
+    let scratch = plan_folder(request.project)?;
+    let file = scratch.path(PLAN_FILE);
+    let plan = driver.plan(&file, goal, request.terraform_arguments)?;
+    Ok((plan, fs_err::read(file)?))
+}
+
+/// A fleet that cannot be read must not stop the apply that would mend it. No apply mends a backend that is down.
+fn fleet_before(project: &Project) -> Result<Option<Loaded>> {
+    match load::fleet(project, Needs { may_be_new: true, ..Needs::SSH }) {
+        Ok(before) => Ok(Some(before)),
+        Err(error) if error.kind == Kind::Unreachable => Err(error),
+        Err(error) => {
+            log::warn!("before the apply: {error}");
+            Ok(None)
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The command that finishes what a failed `up` left, with the arguments that matter and none of their secrets.
+
+use crate::backend::definition::scrub;
+use crate::config::Flags;
+use crate::fleet::Redactor;
+use crate::state::is_named_like_a_secret;
+use crate::terraform::arguments::{self, Argument};
+use crate::terraform::plan::Plan;
+use crate::text;
+
+pub struct Rerun<'a> {
+    pub flags: &'a Flags,
+    /// The target and the flags of `up` itself.
+    pub own_arguments: &'a [String],
+    pub terraform_arguments: &'a [String],
+    pub plan: &'a Plan,
+    pub redactor: &'a Redactor,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    /// `--changed` finds what is left.
+    Unfinished,
+    /// A host failed that no record of ours knows, such as one of a static inventory.
+    Everything,
+}
+
+impl Rerun<'_> {
+    pub fn hint(&self, scope: Scope) -> String {
+        let mut words = vec!["tfleet".to_owned()];
+        words.extend(self.global_flags());
+        words.push("up".to_owned());
+        if scope == Scope::Unfinished {
+            words.push("--changed".to_owned());
+        }
+        words.extend(self.own_arguments.iter().map(|word| quoted(word)));
+        let passed_on = self.terraform_words();
+        if !passed_on.is_empty() {
+            words.push("--".to_owned());
+            words.extend(passed_on);
+        }
+        let has_variables = std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with("TF_VAR_"));
+        let environment = if has_variables { ", with the same TF_VAR_ variables," } else { "" };
+        format!("`{}`{environment} finishes the work", words.join(" "))
+    }
+
+    fn global_flags(&self) -> Vec<String> {
+        let mut words = Vec::new();
+        if let Some(dir) = &self.flags.dir {
+            words.extend(["--dir".to_owned(), quoted(&dir.display().to_string())]);
+        }
+        for source in &self.flags.from {
+            let has_credentials = scrub(source, &[]) != *source;
+            let shown = if has_credentials { format!("\"{}\"", placeholder("STATE_URL")) } else { quoted(source) };
+            words.extend(["--from".to_owned(), shown]);
+        }
+        if let Some(workspace) = self.flags.workspace.clone().or_else(|| text::env("TF_WORKSPACE")) {
+            words.extend(["--workspace".to_owned(), quoted(&workspace)]);
+        }
+        if self.flags.discover {
+            words.push("--discover".to_owned());
+        }
+        words
+    }
+
+    fn terraform_words(&self) -> Vec<String> {
+        let mut words = Vec::new();
+        for argument in arguments::parse(self.terraform_arguments) {
+            match self.secret_variable(&argument) {
+                Some(name) => words.extend(["-var".to_owned(), format!("\"{name}={}\"", placeholder(name))]),
+                // The apply has done these, and would do them again.
+                None if matches!(argument.name, "replace" | "invoke") => {}
+                None => words.extend(argument.words.iter().map(|word| quoted(word))),
+            }
+        }
+        words
+    }
+
+    fn secret_variable<'a>(&self, argument: &Argument<'a>) -> Option<&'a str> {
+        let (name, value) = argument.value.filter(|_| argument.name == "var")?.split_once('=')?;
+        let is_secret = self.plan.hides_variable(name)
+            || is_named_like_a_secret(name)
+            || self.redactor.finds_secret(value)
+            || self.redactor.is_part_of_secret(value)
+            || scrub(value, &[]) != value;
+        is_secret.then_some(name)
+    }
+}
+
+/// A shell refuses to run this until the variable is set, so a pasted hint cannot apply an empty value.
+fn placeholder(name: &str) -> String {
+    format!("${{{}:?}}", name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
+}
+
+fn quoted(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=./:@,+".contains(c));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn terraform_words(line: &str) -> String {
+        let plan = json!({
+            "variables": {"n": {}, "marked": {}, "db_password": {}, "login": {}},
+            "configuration": {"root_module": {"variables": {"marked": {"sensitive": true}}}},
+        });
+        let rerun = Rerun {
+            flags: &Flags::default(),
+            own_arguments: &[],
+            terraform_arguments: &shlex::split(line).unwrap(),
+            plan: &serde_json::from_value(plan).unwrap(),
+            redactor: &Redactor::new(["root:hunter22"]),
+        };
+        rerun.terraform_words().join(" ")
+    }
+
+    #[test]
+    fn variables_and_targets_are_repeated_and_a_replacement_is_not() {
+        let given = r#"-var n=2 -replace a.b -var-file=prod.tfvars '-target=a.b["c"]' -replace=a.c"#;
+        assert_eq!(terraform_words(given), r#"-var n=2 -var-file=prod.tfvars '-target=a.b["c"]'"#);
+    }
+
+    #[test]
+    fn each_kind_of_secret_variable_becomes_a_placeholder() {
+        for (name, value) in [("marked", "x"), ("db_password", "x"), ("ephemeral", "x"), ("login", "hunter22")] {
+            let expected = format!(r#"-var "{name}=${{{}:?}}""#, name.to_uppercase());
+            assert_eq!(terraform_words(&format!("-var={name}={value}")), expected);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_shell_reads_a_quoted_word_back(word in "\\PC*") {
+            prop_assert_eq!(shlex::split(&quoted(&word)), Some(vec![word]));
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! A command that changes things acts on the folder that it names, with the plan that it showed.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::backends::{applied, http_backend};
+use crate::support::servers::Server;
+use crate::support::sshd::Machines;
+use crate::support::{Sandbox, TERRAFORM, TOFU, repository};
+
+const ONE_RESOURCE: &str = r#"resource "terraform_data" "a" {}"#;
+
+/// Applies one resource in a folder.
+fn apply_in(sandbox: &Sandbox, folder: &str) {
+    sandbox.write(&format!("{folder}/main.tf"), ONE_RESOURCE);
+    sandbox.run(&format!("terraform -chdir={folder} apply -auto-approve")).ok();
+}
+
+fn resources_in(sandbox: &Sandbox, folder: &str) -> String {
+    sandbox.run(&format!("terraform -chdir={folder} state list")).ok().words()
+}
+
+#[test]
+fn a_source_outside_the_project_is_never_changed() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    apply_in(&sandbox, "../network");
+    sandbox.write("fleet.yaml", "hosts: {a: {}}").write("tfleet.toml", "sources = ['fleet.yaml', '../network']");
+    for command in ["down --yes", "up --yes", "state rm terraform_data.a", "state refresh"] {
+        sandbox.run(&format!("tfleet {command}")).refuses(&["a source outside it is only read: ../network"]);
+    }
+    assert_eq!(resources_in(&sandbox, "../network"), "terraform_data.a");
+}
+
+#[test]
+fn a_state_file_in_from_does_not_mean_the_current_folder() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    apply_in(&sandbox, ".");
+    sandbox.write("staging.tfstate", sandbox.read("terraform.tfstate"));
+    for command in ["down --yes", "up --yes", "state rm terraform_data.a", "state import terraform_data.b b"] {
+        sandbox.run(&format!("tfleet --from staging.tfstate {command}")).refuses(&["--from names no Terraform folder"]);
+    }
+    assert_eq!(resources_in(&sandbox, "."), "terraform_data.a");
+}
+
+#[test]
+fn of_two_source_folders_only_the_one_that_is_named_is_changed() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    apply_in(&sandbox, "stage");
+    apply_in(&sandbox, "prod");
+    sandbox.write("tfleet.toml", "sources = ['stage', 'prod']");
+    sandbox.run("tfleet down --yes").refuses(&["several sources are Terraform folders: stage, prod"]);
+    sandbox.run("tfleet --from stage down --yes").ok();
+    assert_eq!(resources_in(&sandbox, "stage"), "");
+    assert_eq!(resources_in(&sandbox, "prod"), "terraform_data.a");
+}
+
+#[test]
+fn the_prompt_and_the_log_name_the_folder_the_workspace_and_the_backend() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    apply_in(&sandbox, "infra");
+    sandbox.write("tfleet.toml", "sources = ['infra']");
+    let folder = sandbox.dir.join("infra").display().to_string();
+    let backend = "local (infra/terraform.tfstate)";
+    sandbox.feed("tfleet down", "no\n").exits(2).says(&[
+        &format!("note: acting on folder {folder}, workspace default, backend {backend}\n"),
+        &format!("Folder:    {folder}\nWorkspace: default\nBackend:   {backend}\nDestroy all of this? [y/N]"),
+    ]);
+}
+
+#[test]
+fn no_plan_is_on_disk_at_the_prompt_or_after_ctrl_c_there() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    apply_in(&sandbox, ".");
+    let mut down = sandbox.start_with_open_input("tfleet down");
+    down.wait_for("[y/N]");
+    assert_eq!(sandbox.run("find . -name 'tfplan*'").out, "");
+    down.signal(Signal::INT).finish();
+
+    sandbox.run("tfleet up --yes -- -out=mine").refuses(&["`-out` cannot be passed on"]);
+    sandbox.run("TF_CLI_ARGS_plan=-out=mine tfleet up --yes").ok().says(&["No changes"]);
+    assert_eq!(resources_in(&sandbox, "."), "terraform_data.a");
+}
+
+#[test]
+fn a_plan_that_an_older_release_left_is_removed_and_not_applied() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    apply_in(&sandbox, ".");
+    sandbox.write(".tfleet/plan/tfplan", "").run("terraform plan -destroy -out=.tfleet/plan/tfplan").ok();
+    sandbox.run("tfleet up --yes").ok();
+    assert_eq!(resources_in(&sandbox, "."), "terraform_data.a");
+    assert!(!sandbox.exists(".tfleet/plan"));
+}
+
+/// A project whose plan has the host `web1`, at an address that only the apply decides.
+fn unapplied(program: &str, settings: &str) -> Sandbox {
+    let sandbox = Sandbox::with(program);
+    let code = r#"
+        resource "terraform_data" "machine" {
+          input = "127.0.0.1"
+        }
+        output "tfleet" {
+          value = { hosts = { web1 = { address = terraform_data.machine.output, port = 9, groups = ["web"] } } }
+        }"#;
+    sandbox.write("main.tf", code).write("tfleet.toml", settings);
+    sandbox
+}
+
+#[track_caller]
+fn assert_nothing_applied(sandbox: &Sandbox) {
+    assert!(!sandbox.exists("terraform.tfstate") || !sandbox.read("terraform.tfstate").contains("machine"));
+}
+
+#[test]
+fn a_target_that_matches_no_planned_host_stops_up_before_the_apply() {
+    for program in [TERRAFORM, TOFU] {
+        let sandbox = unapplied(program, "");
+        let run = sandbox.run("tfleet up --yes wbe1").exits(1);
+        run.says(&["no host matches `wbe1`", "did you mean `web1`?", "nothing was applied"]);
+        assert_nothing_applied(&sandbox);
+    }
+}
+
+#[test]
+fn a_target_on_what_only_the_apply_decides_is_let_through() {
+    let sandbox = unapplied(TERRAFORM, "");
+    let run = sandbox.run("tfleet up --yes --timeout 1s S@127.0.0.0/8").exits(1);
+    run.says(&["only the apply can tell", "FAILED web1: wait"]);
+}
+
+#[test]
+fn a_step_or_rule_that_cannot_work_stops_up_before_the_apply() {
+    for (settings, fault) in [
+        ("[[steps]]\nsalt = ['state.apply']", "steps[0]: cannot run `salt-ssh`"),
+        ("[[steps]]\nansible = ['site.yml']", "steps[0]: cannot run `ansible-playbook`"),
+        ("[[steps]]\ncommand = ['./absent']", "steps[0]: cannot run"),
+        ("[[steps]]\npuppet = true", "manifests"),
+        ("[[steps]]\nrun = 'true'\ntarget = 'web* and'", "steps[0]"),
+        ("[[defaults]]\ntarget = 'E@('\nuser = 'a'", "defaults[0]"),
+    ] {
+        let sandbox = unapplied(TERRAFORM, settings);
+        sandbox.run("tfleet up --yes").refuses(&[fault]);
+        assert_nothing_applied(&sandbox);
+    }
+}
+
+#[test]
+fn a_missing_playbook_stops_up_before_the_apply() {
+    let sandbox = unapplied(TERRAFORM, "[[steps]]\nansible = ['stie.yml']");
+    sandbox.install_ansible().run("tfleet up --yes").refuses(&["the playbook stie.yml does not exist"]);
+    assert_nothing_applied(&sandbox);
+}
+
+#[test]
+fn a_plan_with_a_target_keeps_the_hosts_that_it_leaves_alone() {
+    let sandbox = unapplied(TERRAFORM, "");
+    sandbox.write("more.tf", ONE_RESOURCE).run("terraform apply -auto-approve").ok();
+    let run = sandbox.run("tfleet up --yes --timeout 1s web1 -- -target=terraform_data.a").exits(1);
+    run.says(&["FAILED web1: wait"]);
+}
+
+#[test]
+fn a_rule_or_step_for_a_group_that_is_empty_here_matches_nothing() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    let machines = Machines::new(&sandbox);
+    let _running = machines.start(2);
+    let settings = "[[defaults]]\ntarget = 'N@db'\nuser = 'postgres'\n\
+                    [[steps]]\ntarget = 'N@db'\nrun = 'false'\n\
+                    [[steps]]\ntarget = 'not N@db'\nrun = 'true'";
+    sandbox.declare_in_output(json!({"web": machines.host(2)})).write("tfleet.toml", settings);
+    let run = sandbox.run("tfleet up --yes").ok().says(&["steps[0]: no host matches `N@db`"]);
+    assert_eq!(run.summary(), ["ok web: run: exit 0"]);
+    assert_eq!(sandbox.hosts(""), "web");
+}
+
+#[test]
+fn the_hint_after_a_failure_repeats_the_variables_without_their_secrets() {
+    let sandbox = unapplied(TERRAFORM, "");
+    sandbox.write("variables.tf", "variable \"size\" {}\nvariable \"word\" { sensitive = true }");
+    let run = sandbox.run("tfleet up --yes --timeout 1s web1 -- -var size=large -var word=hunter22").exits(1);
+    let hint = r#"`tfleet up --changed web1 -- -var size=large -var "word=${WORD:?}"` finishes the work"#;
+    run.says(&[hint]).never_says("hunter22");
+}
+
+#[test]
+fn stage_and_prod_each_have_their_own_record() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    let machines = Machines::new(&sandbox);
+    let _running = [2, 3].map(|number| machines.start(number));
+    for (folder, number) in [("stage", 2), ("prod", 3)] {
+        let output = json!({"output": {"tfleet": {"value": {"hosts": {"web": machines.host(number)}}}}});
+        sandbox.write(&format!("{folder}/main.tf.json"), output.to_string());
+    }
+    sandbox.write("tfleet.toml", "[[steps]]\nrun = 'true'");
+    for expected in ["Summary: 1 ok", "Summary: 0 ok"] {
+        for folder in ["stage", "prod"] {
+            sandbox.run(&format!("tfleet --from {folder} up --yes --changed")).ok().says(&[expected]);
+        }
+    }
+}
+
+#[test]
+fn a_host_that_an_old_record_leaves_unfinished_is_still_unfinished() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    sandbox.run(&format!("cp -R {}/tests/fixtures/formats/1/. .", repository().display())).ok();
+    sandbox.run("sh -c 'mv private .tfleet && mv state.json terraform.tfstate && tfleet provider install'").ok();
+    sandbox.write(".tfleet/up/default.json", r#"{"version": 1, "hosts": {}}"#);
+    sandbox.run("tfleet up --changed --timeout 1s").exits(1).says(&["FAILED web: wait"]);
+}
+
+#[test]
+fn up_fails_if_the_backend_is_down_after_the_apply() {
+    let mut sandbox = Sandbox::new();
+    let server = Server::emulator(&mut sandbox);
+    applied(&sandbox, &http_backend(&server));
+    assert_eq!(sandbox.hosts(""), "default-1");
+    let fail_after_apply = format!(
+        "{} \"$@\" || exit\ntest $1 != apply || curl -sf http://127.0.0.1:{}/fault/503 >/dev/null",
+        crate::support::tool(TERRAFORM).display(),
+        server.port
+    );
+    sandbox.script("../bin/failing", &fail_after_apply);
+    let run = sandbox.run("TFLEET_TERRAFORM=failing tfleet up --yes --changed").exits(2);
+    run.says(&["503", "the plan is applied"]).never_says("Summary");
+}
+
+#[test]
+fn terraform_is_never_run_offline() {
+    let sandbox = unapplied(TERRAFORM, "");
+    for command in ["up --yes", "down --yes", "state refresh"] {
+        sandbox.run(&format!("tfleet --offline {command}")).refuses(&["--offline"]);
+    }
+    assert_nothing_applied(&sandbox);
+}
+
+#[test]
+fn a_stale_fleet_is_committed_only_on_request_and_retires_no_node() {
+    let mut sandbox = Sandbox::new();
+    let server = Server::emulator(&mut sandbox);
+    applied(&sandbox, &http_backend(&server));
+    sandbox.write("manifests/site.pp", "@@notify { $trusted['certname']: }");
+    // A colleague's newer state has a host that our copy lacks.
+    sandbox.run("tfleet puppet check --commit --nodes newcomer").ok();
+
+    server.fault(&sandbox, "503");
+    sandbox.run("tfleet puppet check --commit").refuses(&["503", "does not work from the last good copy"]);
+    sandbox.run("tfleet --offline puppet check --commit").ok();
+    assert!(sandbox.run("sh -c 'cat .tfleet/puppet/*'").out.contains("newcomer"));
+}

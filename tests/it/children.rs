@@ -1,0 +1,187 @@
+//! The programs that tfleet runs: kills, floods, background jobs and closed pipes.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::servers::Server;
+use crate::support::sshd::Machines;
+use crate::support::{Sandbox, TERRAFORM, eventually};
+
+/// The one host `a`, in a fleet document.
+fn one_host() -> (Sandbox, Server) {
+    let sandbox = Sandbox::new();
+    let machines = Machines::new(&sandbox);
+    let running = machines.start(2);
+    machines.declare(json!({"a": machines.host(2)}));
+    (sandbox, running)
+}
+
+/// The one host `a`, in Terraform's code, with steps.
+fn one_host_with_steps(steps: &str) -> (Sandbox, Server) {
+    let sandbox = Sandbox::with(TERRAFORM);
+    let machines = Machines::new(&sandbox);
+    let running = machines.start(2);
+    sandbox.declare_in_output(json!({"a": machines.host(2)})).write("tfleet.toml", steps);
+    (sandbox, running)
+}
+
+/// Whether the process whose id is in a file is still at work.
+fn is_running(sandbox: &Sandbox, file: &str) -> bool {
+    let status = std::fs::read_to_string(format!("/proc/{}/stat", sandbox.read(file).trim()));
+    status.is_ok_and(|status| !status.contains(") Z "))
+}
+
+#[test]
+fn a_kill_during_the_apply_leaves_the_state_unlocked() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    let code = r#"
+        resource "terraform_data" "a" {
+          provisioner "local-exec" {
+            command = "test -e started && exit; touch started; while echo busy; do sleep 0.1; done"
+          }
+        }"#;
+    let mut up = sandbox.write("main.tf", code).start("tfleet up --yes");
+    up.wait_for("(local-exec): busy").signal(Signal::KILL).finish();
+    eventually("Terraform to unlock", || !sandbox.exists(".terraform.tfstate.lock.info"));
+    eventually("the plan to go", || !sandbox.exists(".tfleet/plan"));
+    assert!(sandbox.read("terraform.tfstate").contains("tainted"), "Terraform had no time to save its state");
+    sandbox.run("tfleet up --yes").ok();
+}
+
+#[test]
+fn a_kill_during_a_playbook_ends_ansible_and_its_task_before_the_next_run_starts() {
+    let (sandbox, _running) = one_host_with_steps("[[steps]]\nansible = ['site.yml']");
+    let playbook = "
+- hosts: localhost
+  gather_facts: false
+  tasks:
+    - shell: test -e task || { echo $$ > starting; mv starting task; exec sleep 600; }
+";
+    sandbox.write("site.yml", playbook).install_ansible().run("tfleet init --ansible --no-provider").ok();
+    let mut up = sandbox.start("tfleet up --yes");
+    eventually("the task", || sandbox.exists("task"));
+    assert!(is_running(&sandbox, "task"));
+    up.signal(Signal::KILL).finish();
+
+    sandbox.run("tfleet up --changed").ok().says(&["Summary: 1 ok"]);
+    assert!(!is_running(&sandbox, "task"));
+}
+
+#[test]
+fn the_next_run_waits_for_a_step_that_is_slow_to_end() {
+    let (sandbox, _running) = one_host_with_steps("[[steps]]\ncommand = ['./step']");
+    let step = "echo start >> order; test -e second && exit\n\
+                exec >/dev/null 2>&1; trap 'sleep 3; echo end >> order; exit 1' TERM; touch second; sleep 600 & wait";
+    let mut up = sandbox.script("step", step).start("tfleet up --yes");
+    eventually("the step", || sandbox.exists("second"));
+    up.signal(Signal::KILL).finish();
+    sandbox.run("tfleet up --changed").ok().says(&["waiting for a program that an earlier run started"]);
+    assert_eq!(sandbox.read("order"), "start\nend\nstart\n");
+}
+
+#[test]
+fn a_puppet_run_waits_for_one_that_a_killed_tfleet_left_on_the_host() {
+    let (sandbox, _running) = one_host();
+    let folder = sandbox.dir.display();
+    let work =
+        format!("cd {folder}; echo start >> order; until test -e release; do sleep 0.1; done; echo end >> order");
+    sandbox.write("manifests/site.pp", format!("exec {{ 'work': command => '{work}', provider => shell }}"));
+    sandbox.write("environment.conf", "modulepath = modules");
+    let mut first = sandbox.start("tfleet puppet apply");
+    eventually("the first run", || sandbox.exists("order"));
+    first.signal(Signal::KILL).finish();
+
+    let mut second = sandbox.start("tfleet puppet apply");
+    second.wait_for("waiting for an earlier Puppet run on this host");
+    sandbox.write("release", "");
+    second.finish().ok();
+    assert_eq!(sandbox.read("order"), "start\nend\nstart\nend\n");
+}
+
+#[test]
+fn a_fact_that_hangs_fails_its_host_at_the_deadline() {
+    let (sandbox, _running) = one_host();
+    sandbox.script("../machine2/bin/facter", "while echo waiting >&2; do sleep 1; done");
+    sandbox.write("manifests/site.pp", "").write("environment.conf", "modulepath = modules");
+    sandbox.append("tfleet.toml", "[puppet]\ntimeout = '20s'");
+    sandbox.run("tfleet puppet apply").exits(1).says(&["FAILED a: puppet: Facter gave no answer within 20s"]);
+}
+
+#[test]
+fn a_compilation_that_hangs_ends_at_the_deadline() {
+    let sandbox = crate::puppet::site(&["a"], "notify { inline_template('<% sleep 600 %>'): }");
+    sandbox.append("tfleet.toml", "[puppet]\ntimeout = '20s'");
+    let run = sandbox.run("tfleet puppet check").says(&["20s", "`timeout` under [puppet]"]);
+    assert_ne!(run.code, Some(0));
+}
+
+#[test]
+fn a_step_ends_although_its_background_job_keeps_printing() {
+    let (sandbox, _running) = one_host_with_steps("[[steps]]\ncommand = ['./step']");
+    sandbox.script("step", "(while echo more; do sleep 0.05; done) &");
+    sandbox.start("tfleet up --yes").finish().ok();
+}
+
+#[test]
+fn run_streams_any_amount_of_output_in_little_memory() {
+    let (sandbox, _running) = one_host();
+    // One line of 600 MB, which is past the limit on what is kept of any program's output.
+    let flood = "head -c 600000000 /dev/zero | tr \"\\\\0\" x";
+    for format in ["text", "json"] {
+        let measured = format!("/usr/bin/time -o peak -f %M tfleet run a --format {format} -- \"$0\" | wc -c");
+        let printed = sandbox.run(&format!("sh -c '{measured}' '{flood}'")).ok().says(&["1 ok, 0 failed"]);
+        assert!(printed.words().parse::<usize>().unwrap() > 600_000_000);
+        let peak_kilobytes: usize = sandbox.read("peak").trim().parse().unwrap();
+        assert!(peak_kilobytes < 50_000, "{format}: {peak_kilobytes} kB");
+    }
+}
+
+#[test]
+fn a_slow_host_behind_twenty_dead_ones_gets_the_whole_deadline() {
+    let sandbox = Sandbox::new();
+    let machines = Machines::new(&sandbox);
+    let _slow = machines.start_with(2, "ForceCommand sleep 3");
+    let dead = machines.start(3);
+    dead.hang();
+    let mut hosts: Value = (0..20).map(|number| (format!("dead{number}"), machines.host(3))).collect();
+    hosts["slow"] = machines.host(2);
+    machines.declare(hosts);
+    sandbox.run("tfleet wait --timeout 8s").exits(1).says(&["Summary: 1 ok, 20 failed", "slow: wait: ready"]);
+}
+
+#[test]
+fn a_command_step_gets_names_past_the_size_of_a_variable_in_a_file() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    let host = json!({"address": "127.0.0.1"});
+    let hosts: Value = (0..600).map(|number| (format!("{number:0>240}"), host.clone())).collect();
+    // Stands in for 600 logins, which would take minutes and prove nothing more.
+    sandbox.script("../bin/ssh", "exit 0").script("step", "wc -l < \"$TFLEET_HOSTS_FILE\" > counted");
+    sandbox.declare_in_output(hosts).write("tfleet.toml", "[[steps]]\ncommand = ['./step']");
+    sandbox.run("tfleet up --yes").ok();
+    assert_eq!(sandbox.read("counted"), "600\n");
+}
+
+#[test]
+fn output_that_cannot_be_written_fails_the_command() {
+    let (sandbox, _running) = one_host();
+    for command in ["run a -- echo x", "run a --format json -- echo x", "wait --format json", "hosts"] {
+        sandbox.run(&format!("sh -c 'tfleet {command} >/dev/full'")).exits(2).says(&["No space left on device"]);
+    }
+}
+
+#[test]
+fn a_closed_pipe_leaves_the_verdict_as_it_is() {
+    let (sandbox, _running) = one_host();
+    assert_eq!(sandbox.run_unread("tfleet hosts").code, Some(0));
+    assert_eq!(sandbox.run_unread("tfleet run a -- echo x").code, Some(0));
+    assert_eq!(sandbox.run_unread("tfleet run a --format json -- false").code, Some(1));
+    sandbox.write("fleet.json", "");
+    assert_eq!(sandbox.run_unread("tfleet doctor").code, Some(1));
+}
+
+#[test]
+fn a_closed_pipe_skips_no_commit() {
+    let sandbox = crate::puppet::site(&["a"], "@@notify { 'kept': }");
+    sandbox.run_unread("tfleet puppet check --commit --format json").ok();
+    sandbox.run("tfleet puppet exports").ok().says(&["kept"]);
+}
