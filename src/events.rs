@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::error::{Kind, Result, error};
 use crate::fleet::Host;
 use crate::process;
-use crate::text::count;
+use crate::text::{count, first_few};
 
 pub type Report<'a> = &'a (dyn Fn(Event) + Sync);
 
@@ -97,13 +97,12 @@ impl<'a> Event<'a> {
 
 /// An interrupt or a failed host makes the command fail.
 pub fn verdict(outcomes: &[Outcome]) -> Result<()> {
-    const NAMED: usize = 10;
     process::stop_if_interrupted()?;
     let failed = outcomes.iter().filter(|outcome| outcome.status == Status::Failed);
     let failed: Vec<&str> = failed.map(|outcome| outcome.host.as_str()).collect();
     if failed.is_empty() {
         return Ok(());
     }
-    let names = failed[..failed.len().min(NAMED)].join(", ") + if failed.len() > NAMED { ", …" } else { "" };
+    let names = first_few(&failed);
     Err(error!("{} of {} failed: {names}", failed.len(), count(outcomes.len(), "host")).kind(Kind::Negative))
 }

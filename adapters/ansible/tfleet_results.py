@@ -48,6 +48,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.current_play = None
+        # With `ignore_unreachable` the stats count a task that never ran as ok.
+        self.cut_off: set[str] = set()
 
     def v2_playbook_on_start(self, playbook: Any) -> None:
         plays = playbook.get_plays()
@@ -70,15 +72,21 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
             record("unanswered", name=str(varname))
             sys.exit(1)
 
+    def v2_runner_on_ok(self, result: Any) -> None:
+        self.cut_off.discard(field(result, "host").name)
+
     def v2_runner_on_failed(self, result: Any, ignore_errors: bool = False) -> None:
+        self.cut_off.discard(field(result, "host").name)
         if not ignore_errors:
             record_failure(result)
 
     def v2_runner_on_unreachable(self, result: Any) -> None:
+        self.cut_off.add(field(result, "host").name)
         record_failure(result)
 
     def v2_playbook_on_no_hosts_remaining(self) -> None:
         record("halt")
 
     def v2_playbook_on_stats(self, stats: Any) -> None:
-        record("stats", hosts={name: stats.summarize(name) for name in stats.processed})
+        hosts = {name: stats.summarize(name) for name in stats.processed}
+        record("stats", hosts=hosts, cut_off=sorted(self.cut_off), is_dry_run=bool(context.CLIARGS.get("check")))

@@ -5,8 +5,9 @@ use std::io::Write;
 
 use serde_json::{Map, Value, json};
 
-use crate::error::{At, Result, bail};
-use crate::fleet::{ALL, Field, Fleet, Group, Host};
+use super::names;
+use crate::error::{At, Result};
+use crate::fleet::{ALL, Field, Group, Host};
 use crate::load::Loaded;
 use crate::parallel::by_batch;
 use crate::puppet::share;
@@ -41,7 +42,7 @@ impl<'a> Inventory<'a> {
             .for_each(|index| included[index] = true);
         included.iter_mut().zip(all.values()).for_each(|(included, host)| *included &= host.is_reachable());
         if all.get_index_of(ALL).is_some_and(|index| included[index]) {
-            refuse_reserved_names(access.fleet)?;
+            names::refuse_clashes(access.fleet)?;
         }
         let exports = share::shared(access.project, loaded)?;
         Ok(Self { access, included, exports, is_wired: init::ansible::is_wired(access.project) })
@@ -173,17 +174,6 @@ impl<'a> Inventory<'a> {
 
 fn as_arguments(options: &[String]) -> Result<String> {
     text::shell_line(options.iter().flat_map(|option| ["-o", option]))
-}
-
-/// Ansible would take the pattern `all` for that one host, and run every play on it alone.
-pub fn refuse_reserved_names(fleet: &Fleet) -> Result<()> {
-    match fleet.hosts.get(ALL).filter(|host| host.is_reachable()) {
-        Some(host) => {
-            bail!("{}: Ansible cannot have a host named `{ALL}`, which is its name for every host", host.origin;
-            "rename the host")
-        }
-        None => Ok(()),
-    }
 }
 
 pub fn to_map(vars: Vars) -> Map<String, Value> {

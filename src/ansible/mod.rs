@@ -2,8 +2,9 @@
 
 mod inventory;
 mod limit;
+pub mod names;
 mod results;
 mod settings;
 pub mod step;
 
-pub use self::inventory::{Inventory, mark_templates, marked_text, refuse_reserved_names, to_map};
+pub use self::inventory::{Inventory, mark_templates, marked_text, to_map};

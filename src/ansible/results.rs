@@ -35,6 +35,8 @@ enum Event {
     },
     Stats {
         hosts: BTreeMap<String, Tally>,
+        cut_off: HashSet<String>,
+        is_dry_run: bool,
     },
 }
 
@@ -70,6 +72,9 @@ pub struct Results {
     has_halted: bool,
     pub unanswered_prompt: Option<String>,
     tallies: BTreeMap<String, Tally>,
+    /// The hosts that their last task did not reach, even if the playbook ignores that.
+    cut_off: HashSet<String>,
+    is_dry_run: bool,
 }
 
 impl Results {
@@ -104,7 +109,9 @@ impl Results {
             Event::Failure(failure) => self.failures.entry(failure.host.clone()).or_default().push(failure),
             Event::Halt => self.has_halted = true,
             Event::Unanswered { name } => self.unanswered_prompt = Some(name),
-            Event::Stats { hosts } => {
+            Event::Stats { hosts, cut_off, is_dry_run } => {
+                self.cut_off = cut_off;
+                self.is_dry_run = is_dry_run;
                 self.finished_playbooks += 1;
                 self.tallies = hosts;
             }
@@ -159,13 +166,14 @@ impl Results {
         let last = self.failures.get(host).and_then(|failures| failures.last());
         let cause = last.map(|failure| format!(": {}: {}", failure.task, failure.message)).unwrap_or_default();
         let cause = cause.trim_end_matches([':', ' ', '\n']);
-        if tally.unreachable > 0 {
+        if tally.unreachable > 0 || self.cut_off.contains(host) {
             bail!("unreachable{cause}");
         }
         if tally.failures > 0 {
             bail!("{} failed{cause}", count(tally.failures, "task"));
         }
-        Ok(format!("{} changed", count(tally.changed, "task")))
+        let verb = if self.is_dry_run { "would change" } else { "changed" };
+        Ok(format!("{} {verb}", count(tally.changed, "task")))
     }
 }
 
@@ -184,7 +192,8 @@ mod tests {
             json!({"event": "batch", "hosts": ["db"]}),
             json!({"event": "failure", "host": "db", "task": "migrate", "message": "no", "stops_play": false}),
         ];
-        let stats = json!({"event": "stats", "hosts": {"db": tally(1), "web": tally(0)}});
+        let hosts = json!({"db": tally(1), "web": tally(0)});
+        let stats = json!({"event": "stats", "hosts": hosts, "cut_off": [], "is_dry_run": false});
         let lines: Vec<String> = start.iter().chain(more).chain([&stats]).map(Value::to_string).collect();
         Results::parse(&lines.join("\n")).unwrap()
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::results::Results;
 use super::settings::Settings;
-use super::{inventory, limit};
+use super::{limit, names};
 use crate::config::Project;
 use crate::error::{Kind, Result, bail, error};
 use crate::events::Outcome;
@@ -23,12 +23,15 @@ const PROMPTING_SETTINGS: [(&str, &str); 3] = [
     ("DEFAULT_ASK_VAULT_PASS", "ask_vault_pass"),
     ("DEFAULT_BECOME_ASK_PASS", "become_ask_pass"),
 ];
+/// Ansible stops with this before it loads any callback.
+const NO_HOST_LEFT: &str = "leaves us with no hosts to target";
+const LEFT_OUT: &str = "the step's own --limit leaves it out";
 const WITHOUT_PROMPTS: &str = "run it in a terminal, or give the answer in a file or a var, \
     such as with --become-password-file, --vault-password-file or -e";
 
 pub fn check(preflight: &Preflight, arguments: &[String]) -> Result<()> {
     let settings = Settings::read(preflight.project)?;
-    inventory::refuse_reserved_names(preflight.fleet)?;
+    names::refuse_clashes(preflight.fleet)?;
     for playbook in playbooks(arguments) {
         if !preflight.will_exist(&preflight.project.absolute(playbook)) {
             bail!("the playbook {playbook} does not exist"; "give its path from the project folder");
@@ -95,6 +98,9 @@ pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Out
     }
 
     let finished = runner.run_here(STEP, Job::new(command).showing_prompts(), work.hosts, |_, _| false)?;
+    if own_limit.is_some() && !patterns.is_empty() && finished.stderr.contains(NO_HOST_LEFT) {
+        return Ok(work.hosts.iter().map(|host| runner.outcome(&host.name, STEP, Ok(LEFT_OUT.to_owned()))).collect());
+    }
     let results = Results::parse(&fs_err::read_to_string(events)?)?;
     refuse_broken_run(&results, &finished)?;
     let cut_short = results.why_cut_short();
@@ -164,7 +170,7 @@ fn judge(host: &Host, results: &Results, cut_short: Option<&str>, own_limit: Opt
     }
     if !results.is_within_limit(&host.name) {
         return match own_limit {
-            Some(_) => Ok("the step's own --limit leaves it out".to_owned()),
+            Some(_) => Ok(LEFT_OUT.to_owned()),
             None => bail!("Ansible left it out of the run"; "see that no host has the name of one of its groups"),
         };
     }

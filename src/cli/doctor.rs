@@ -71,7 +71,7 @@ pub fn run(project: &Project) -> Result<()> {
         check("addresses", addresses(&loaded))?;
         if has_ansible {
             let faults =
-                [ansible::refuse_reserved_names(&loaded.fleet), init::host_keys::check_ansible_vars(&loaded.fleet)];
+                [ansible::names::refuse_clashes(&loaded.fleet), init::host_keys::check_ansible_vars(&loaded.fleet)];
             for fault in faults.into_iter().filter_map(Result::err) {
                 check("Ansible's inventory", Err(fault))?;
             }

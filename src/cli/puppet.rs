@@ -224,7 +224,7 @@ impl Options {
     }
 
     fn targets<'a>(&self, session: &'a Session, selection: &Selection) -> Result<Vec<&'a Host>> {
-        let mut hosts = session.loaded.select(selection.target()?)?;
+        let mut hosts = session.loaded.select_to_change(selection.target()?)?;
         hosts.retain(|host| self.nodes.is_empty() || self.nodes.iter().any(|node| **node == *host.name));
         Ok(hosts)
     }

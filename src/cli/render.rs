@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::selection::Selection;
 use super::{output, tools};
-use crate::ansible::Inventory;
+use crate::ansible::{self, Inventory};
 use crate::config::Project;
 use crate::error::Result;
 use crate::files;
@@ -53,6 +53,9 @@ impl Args {
             Format::Bolt => render::bolt(access, &hosts),
             Format::Prometheus => render::prometheus(&loaded.fleet, &hosts, self.port),
         }?;
+        if matches!(self.format, Format::Ini | Format::Yaml) {
+            ansible::names::warn_of_clashes(&loaded.fleet);
+        }
         let Some(file) = &self.output else { return output::print(text) };
         let has_vars = matches!(self.format, Format::Ini | Format::Yaml | Format::Bolt);
         files::write(file, text.as_bytes(), files::Access::for_content(has_vars && loaded.has_secrets(project)))

@@ -49,7 +49,7 @@ struct Captured {
 impl Args {
     pub fn run(&self, project: &Project) -> Result<()> {
         let loaded = tools::load(project, true)?;
-        let hosts = loaded.select(self.kind.of(Some(&self.target))?)?;
+        let hosts = loaded.select_to_change(self.kind.of(Some(&self.target))?)?;
         let runner = Runner::new(project, loaded, self.parallel.resolve(project), &|_| {});
         let script = script(&self.command)?;
         let _deferred = DeferInterrupts::start()?;

@@ -115,7 +115,7 @@ impl Command {
 
 fn prepare(project: &Project, terraform_arguments: &[String]) -> Result<Changer> {
     arguments::refuse_redirection(terraform_arguments)?;
-    Changer::prepare(project, RootModule::choose(project)?)
+    Changer::prepare(project, RootModule::choose_to_change(project)?)
 }
 
 /// Terraform 0.12 calls it a success to remove nothing. Only the state that will be changed counts.

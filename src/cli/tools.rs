@@ -85,6 +85,12 @@ impl Inventory {
     pub fn run(&self, project: &Project) -> Result<()> {
         let loaded = load(project, self.known_hosts)?;
         let inventory = ansible::Inventory::new(Access::new(project, &loaded.fleet), loaded, None)?;
+        // Only the script that `init` writes passes this flag, so the reader is Ansible.
+        if self.known_hosts {
+            ansible::names::refuse_clashes(&loaded.fleet)?;
+        } else {
+            ansible::names::warn_of_clashes(&loaded.fleet);
+        }
         match &self.host {
             Some(name) => output::json(&ansible::to_map(inventory.host_vars(loaded.fleet.host(name)?)?)),
             None => output::stream(|out| inventory.write_json(out)),

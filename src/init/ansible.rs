@@ -4,6 +4,7 @@ use super::Edits;
 use crate::config::{PRIVATE_DIR, Project};
 use crate::error::Result;
 use crate::files::Access;
+use crate::ssh::KEEPALIVE;
 
 /// It stands in the project's folder, so that Ansible finds the `group_vars` and `host_vars` there.
 pub const SCRIPT: (&str, &str) = ("tfleet-inventory", include_str!("../../adapters/tfleet-inventory"));
@@ -36,7 +37,7 @@ pub(super) fn wire(edits: &mut Edits) -> Result<()> {
         // In ssh the first value of an option wins, so the user's own stay in force.
         let trust = format!(
             "-o UserKnownHostsFile={PRIVATE_DIR}/known_hosts -o StrictHostKeyChecking=accept-new \
-            -o HashKnownHosts=no -o UpdateHostKeys=no"
+            -o HashKnownHosts=no -o UpdateHostKeys=no -o {KEEPALIVE}"
         );
         for key in SSH_ARGUMENT_KEYS {
             config = set(&config, "ssh_connection", key, |old| match old {

@@ -15,7 +15,7 @@ mod static_inventory;
 use self::place::Place;
 use self::planned::PlannedState;
 use self::reader::{Part, Reader};
-pub use self::state_key::{Located, StateKey, locate};
+pub use self::state_key::{Located, StateKey, locate, refuse_unknown_workspace};
 use crate::backend;
 use crate::config::{self, Project, Source};
 use crate::declare::document;
@@ -23,7 +23,7 @@ use crate::error::{At, Kind, Result, error, nearest};
 use crate::fleet::{Declarations, Fleet, Host, Origin, Sensitivity};
 use crate::parallel::in_parallel;
 use crate::state::State;
-use crate::target::{Registry, Target, glob::Glob};
+use crate::target::{Registry, RuleMatch, Target, glob::Glob};
 
 /// Fetches wait on the network, so many may run at once.
 const FETCHES_AT_ONCE: usize = 64;
@@ -68,14 +68,30 @@ impl Loaded {
     /// The hosts that a target matches, or all of them, sorted by name. No match is an error.
     pub fn select(&self, target: Option<Target>) -> Result<Vec<&Host>> {
         let Some(target) = target else { return Ok(self.fleet.sorted()) };
-        let hosts = self.registry.select(&self.fleet, target)?;
-        if hosts.is_empty() {
+        Ok(self.matched(target)?.sorted(&self.fleet))
+    }
+
+    /// The same for a command that changes hosts, where `not wbe1` would take in the very host that it was to spare.
+    pub fn select_to_change(&self, target: Option<Target>) -> Result<Vec<&Host>> {
+        let Some(target) = target else { return Ok(self.fleet.sorted()) };
+        let matched = self.matched(target)?;
+        for name in &matched.absent_names {
+            let known = self.fleet.hosts.keys().map(|name| &**name).chain(self.fleet.group_and_nodegroup_names());
+            let advice = nearest(name, known).map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+            log::warn!("`{name}` in the target matches no host{advice}");
+        }
+        Ok(matched.sorted(&self.fleet))
+    }
+
+    fn matched(&self, target: Target) -> Result<RuleMatch> {
+        let matched = self.registry.evaluate(&self.fleet, target)?;
+        if matched.hosts.is_empty() {
             let meant = if target.matcher == "glob" { self.likely_meaning(target.expression) } else { None };
             let usual = "`tfleet hosts` lists them, and `tfleet explain HOST --target …` says why";
             let error = error!("no host matches `{}`", target.expression).hint(meant.as_deref().unwrap_or(usual));
             return Err(error.kind(Kind::Negative));
         }
-        Ok(hosts)
+        Ok(matched)
     }
 
     /// A bare word is a glob on names, where people often mean a group or an Ansible pattern.

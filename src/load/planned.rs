@@ -20,6 +20,8 @@ pub struct Planned {
     pub loaded: Loaded,
     /// What the apply may yet change.
     pub unknown: Aspects,
+    /// The label of the plan's state among the fleet's sources, if any of them is known to read it.
+    pub own_source: Option<String>,
 }
 
 /// What stands in for a state, and for the files that the apply will write.
@@ -47,17 +49,17 @@ pub fn fleet(project: &Project, state: &StateKey, plan: &Plan) -> Result<Planned
     let loaded = super::fleet(project, Needs { may_be_new: true, planned: Some(&planned), ..Needs::default() })?;
 
     // The sources may reach the state by a way that we cannot recognise, such as a file that the apply writes.
-    let is_read = loaded.states.iter().any(|read| read.is_same_state(state));
+    let own_source = loaded.states.iter().find(|read| read.is_same_state(state)).map(|read| read.label.clone());
     let rewrites_a_source =
         project.sources.iter().filter_map(|source| source.path()).any(|file| planned.rewrites(file));
-    if !plan.is_empty() && (!is_read || rewrites_a_source) {
+    if !plan.is_empty() && (own_source.is_none() || rewrites_a_source) {
         unknown = Aspects::ALL;
     }
     if loaded.fleet.hosts.values().any(|host| host.discovered) {
         unknown |= unknown_in_machines(plan, &Table::new(&project.settings.discovery)?);
     }
     let unknown = with_consequences(project, &loaded, unknown)?;
-    Ok(Planned { loaded, unknown })
+    Ok(Planned { loaded, unknown, own_source })
 }
 
 /// Each in a module of its own. A plan with `-target` has changes for only some, so the prior state gives the rest.

@@ -2,16 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use super::place::{Place, Store};
+use super::place::{Place, Store, unknown_workspace};
+use crate::backend::DEFAULT_WORKSPACE;
 use crate::config::{Project, Source};
 use crate::error::Result;
 use crate::text;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct StateKey {
     /// A URL without credentials, or a path from the project folder, so that it is the same in every clone.
     location: String,
     pub workspace: String,
+    /// How messages and the origins of its hosts name it.
+    pub label: String,
 }
 
 /// Where a source's state is, as a person and a record would name it.
@@ -31,6 +34,20 @@ pub fn locate(project: &Project, source: &Source) -> Result<Located> {
     Ok(Located { key: StateKey::of(project, &place, &workspace), backend })
 }
 
+/// Fails if the backend lists its workspaces and the source's is not among them.
+pub fn refuse_unknown_workspace(project: &Project, source: &Source) -> Result<()> {
+    let place = Place::open(project, source)?;
+    let workspace = place.workspace(project, source)?;
+    if workspace == DEFAULT_WORKSPACE {
+        return Ok(());
+    }
+    // Credentials for one workspace need not allow a listing.
+    match place.workspaces(project) {
+        Ok(known) if !known.contains(&workspace) => Err(unknown_workspace(&workspace, &known)),
+        _ => Ok(()),
+    }
+}
+
 impl StateKey {
     pub(super) fn of(project: &Project, place: &Place, workspace: &str) -> Self {
         let location = match &place.store {
@@ -40,7 +57,7 @@ impl StateKey {
             Store::Remote(remote) => format!("{} {workspace}", remote.location()),
             Store::Terraform(pull) => format!("{} {} {workspace}", from_project(project, &pull.dir), pull.backend),
         };
-        Self { location, workspace: workspace.to_owned() }
+        Self { location, workspace: workspace.to_owned(), label: place.label(workspace) }
     }
 
     pub fn is_same_state(&self, other: &Self) -> bool {

@@ -62,6 +62,14 @@ impl Run<'_> {
                 log::warn!("{name} keeps its stored exports. {}", session.redactor.text(fault));
             }
         }
+        let behind: Vec<&str> = settlement.affected.difference(&target_names).map(String::as_str).collect();
+        if !behind.is_empty() {
+            log::warn!(
+                "exports have changed for collectors that this run leaves out; apply them too: \
+                `tfleet puppet apply -L {}`",
+                text::shell_word(&behind.join(","))?
+            );
+        }
         Ok(in_parallel(targets, self.runner.parallelism.hosts(), |host| {
             self.runner.outcome(&host.name, STEP, self.apply_host(host, &gathered, &settlement, &plugins))
         }))

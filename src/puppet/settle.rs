@@ -2,7 +2,7 @@
 //!
 //! Every compile in a round sees the same exports, so the result does not depend on the order of the nodes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -21,6 +21,8 @@ pub struct Settlement {
     pub nodes: BTreeMap<String, Result<Compiled, String>>,
     /// The fault, if the exports never stopped changing.
     pub unsettled: Option<String>,
+    /// The nodes that collect something other than what the store held.
+    pub affected: BTreeSet<String>,
     pub rounds: usize,
     pub compilations: usize,
 }
@@ -61,6 +63,7 @@ pub fn settle(compilers: &Compilers, nodes: &[Node], stock: &Stock, declared: &[
     let mut pool = Pool { by_node, declared: shared(declared) };
     let mut attempts: BTreeMap<&str, Attempt> = BTreeMap::new();
     let (mut rounds, mut compilations, mut changes) = (0, 0, Vec::new());
+    let mut affected = BTreeSet::new();
     let unsettled = loop {
         let by_type = pool.by_type();
         // Puppet matches a node's own exports itself.
@@ -98,11 +101,13 @@ pub fn settle(compilers: &Compilers, nodes: &[Node], stock: &Stock, declared: &[
                     .chain(old.iter().filter(|export| !new.contains(export)));
                 changes.extend(differing.map(|export| (rounds, Arc::clone(export))));
             }
-            attempts.insert(&node.name, attempt);
+            if attempts.insert(&node.name, attempt).is_some() {
+                affected.insert(node.name.clone());
+            }
         }
     };
     let nodes = attempts.into_iter().map(|(name, attempt)| (name.to_owned(), attempt.outcome)).collect();
-    Ok(Settlement { nodes, unsettled, rounds, compilations })
+    Ok(Settlement { nodes, unsettled, affected, rounds, compilations })
 }
 
 fn attempt(compilers: &Compilers, node: &Node, answer: impl Fn(&Query) -> Vec<Arc<Export>>) -> Result<Attempt> {

@@ -14,7 +14,7 @@ use crate::declare::document;
 use crate::error::{At, Kind, Result, error};
 use crate::fleet::{Declarations, Host, UNGROUPED};
 use crate::load::Loaded;
-use crate::ssh::Access;
+use crate::ssh::{self, Access};
 use crate::target::Target;
 use crate::{limits, text};
 
@@ -99,10 +99,11 @@ fn roster(project: &Project, loaded: &Loaded, hosts: &[&Host], request: &Request
         let own = serde_json::to_value(own).at(name)?;
         let own_options = own["ssh_options"].as_array().cloned().unwrap_or_default();
         // In ssh the first value of an option wins, and no general setting may undo a declared host key.
-        let options = match loaded.fleet.hosts[name].has_pinned_key() {
+        let mut options = match loaded.fleet.hosts[name].has_pinned_key() {
             true => [own_options, default_options.clone()].concat(),
             false => [default_options.clone(), own_options].concat(),
         };
+        options.push(ssh::KEEPALIVE.into());
         let mut entry = request.defaults.clone();
         text::merge(&mut entry, own);
         entry["ssh_options"] = options.into();

@@ -3,6 +3,7 @@
 pub mod adapter;
 mod returns;
 pub mod step;
+mod top_file;
 mod view;
 
 pub use self::view::{pillar, roster};

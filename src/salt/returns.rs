@@ -43,6 +43,11 @@ pub fn judge(returned: &Value, function: Function, redactor: &Redactor) -> Verdi
     match (returned, function) {
         (Value::Object(results), Function::State) if results.is_empty() => Verdict::NoStates,
         (Value::Object(_), Function::State) if !states.is_empty() => {
+            // Under `test=True` a state that has work to do gives no result.
+            let pending = states.iter().filter(|state| state["result"].is_null()).count();
+            if pending > 0 {
+                return Verdict::Passed(format!("{} would change", count(pending, "state")));
+            }
             let changed = states.iter().filter(|state| state["changes"].as_object().is_some_and(|it| !it.is_empty()));
             Verdict::Passed(format!("{} changed", count(changed.count(), "state")))
         }
@@ -93,6 +98,12 @@ mod tests {
     fn bare_text_proves_nothing_and_from_a_state_is_a_failure() {
         assert_eq!(verdict(json!("ERROR: no python"), Function::Other), Verdict::Unproved("ERROR: no python".into()));
         assert_eq!(verdict(json!(["no such sls"]), Function::State), Verdict::Failed("no such sls".into()));
+    }
+
+    #[test]
+    fn a_dry_run_is_not_reported_as_a_change() {
+        let returned = json!({"a": {"result": null, "changes": {"new": 1}}, "b": {"result": true, "changes": {}}});
+        assert_eq!(verdict(returned, Function::State), Verdict::Passed("1 state would change".into()));
     }
 
     #[test]

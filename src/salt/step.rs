@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::adapter::HOSTS_FILE_VARIABLE;
 use super::returns::{self, DENIED, Function, Verdict};
+use super::top_file::TopFileLog;
 use crate::error::{Error, Result, bail, error};
 use crate::events::Outcome;
 use crate::files::Scratch;
@@ -16,8 +17,6 @@ use crate::step::{self, Preflight, Runner, Work};
 use crate::{init, limits};
 
 pub const STEP: &str = "salt";
-/// Salt logs this, and then returns no states and exits 0 (`BaseHighState.get_top`, 3006 to 3008).
-const TOP_FILE_FAULT: &str = "Unable to render top file";
 
 pub fn check(preflight: &Preflight) -> Result<()> {
     process::find_program("salt-ssh").map_err(|error| error.hint("install Salt: pip install salt"))?;
@@ -42,7 +41,7 @@ pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Out
         awaited: work.hosts.iter().map(|host| (&*host.name, *host)).collect(),
         outcomes: Vec::new(),
         undecided: Vec::new(),
-        top_file_fault: None,
+        top_file: TopFileLog::default(),
     };
     let finished = runner.run_here(STEP, job, work.hosts, |stream, line| run.take_line(stream, line))?;
     run.conclude(&finished)
@@ -71,16 +70,14 @@ struct SaltRun<'a> {
     outcomes: Vec<Outcome>,
     /// Returns that only the end of the run can judge.
     undecided: Vec<(&'a Host, Verdict)>,
-    top_file_fault: Option<String>,
+    top_file: TopFileLog,
 }
 
 impl SaltRun<'_> {
     /// Whether the line is ours, and not for the log.
     fn take_line(&mut self, stream: Stream, line: &str) -> bool {
         if stream == Stream::Err {
-            if let Some(start) = line.find(TOP_FILE_FAULT) {
-                self.top_file_fault = Some(line[start..].to_owned());
-            }
+            self.top_file.read(line);
             return false;
         }
         let Ok(Value::Object(returns)) = serde_json::from_str(line.trim_start_matches("[Y/n] ")) else {
@@ -103,13 +100,13 @@ impl SaltRun<'_> {
 
     fn conclude(mut self, finished: &Finished) -> Result<Vec<Outcome>> {
         // With several environments, a host gets the states of the top files that did render.
-        if let Some(fault) = &self.top_file_fault
+        if let Some(fault) = &self.top_file.fault
             && !self.undecided.iter().any(|(_, verdict)| *verdict == Verdict::NoStates)
         {
             bail!("{fault}");
         }
         for (host, verdict) in std::mem::take(&mut self.undecided) {
-            let result = match (verdict, &self.top_file_fault) {
+            let result = match (verdict, &self.top_file.fault) {
                 (Verdict::Unproved(_), _) if finished.success() => Ok("done".to_owned()),
                 (Verdict::Unproved(said), _) => Err(error!(
                     "salt-ssh failed with {}, without saying for which host; this one returned: {said}",

@@ -17,6 +17,8 @@ use crate::text;
 /// Holds the password when OpenSSH runs tfleet as its `SSH_ASKPASS`. It is never an argument.
 pub const ASKPASS_VARIABLE: &str = "TFLEET_ASKPASS";
 pub const DEFAULT_PARALLEL: usize = 20;
+/// Gives up on a host that has been silent for a minute, where TCP alone would wait for hours.
+pub const KEEPALIVE: &str = "ServerAliveInterval=15";
 /// OpenSSH's own failures, as opposed to the remote command's.
 const SSH_FAILED: i32 = 255;
 
@@ -50,8 +52,7 @@ impl Access<'_> {
     /// `ssh` that runs a shell command and never asks a question.
     pub fn command(&self, host: &Host, script: &str) -> Result<Command> {
         let prompts = if host.text(Field::Password).is_some() { "NumberOfPasswordPrompts=1" } else { "BatchMode=yes" };
-        let flags =
-            ["-T", "-o", prompts, "-o", "ConnectTimeout=10", "-o", "ServerAliveInterval=15", "-o", "LogLevel=ERROR"];
+        let flags = ["-T", "-o", prompts, "-o", "ConnectTimeout=10", "-o", KEEPALIVE, "-o", "LogLevel=ERROR"];
         let mut command = self.interactive(host, &flags)?;
         command.arg(script);
         Ok(command)
@@ -65,6 +66,9 @@ pub fn has_changed_key(finished: &Finished) -> bool {
 impl Access<'_> {
     /// Why a command failed, in one line.
     pub fn complaint(&self, host: &Host, finished: &Finished) -> String {
+        if finished.code() == Some(SSH_FAILED) && finished.stderr.trim().is_empty() {
+            return format!("{}; the connection may have been lost", finished.ending());
+        }
         if !has_changed_key(finished) {
             return finished.complaint();
         }

@@ -63,6 +63,8 @@ pub struct RuleMatch {
     pub aspects: Aspects,
     /// The groups that the target names and the fleet lacks.
     pub absent_groups: Vec<String>,
+    /// The plain names in the target that nothing in the fleet has.
+    pub absent_names: Vec<String>,
 }
 
 impl RuleMatch {
@@ -98,6 +100,7 @@ struct Scope<'a> {
     /// A group that does not exist is an empty one, and no error.
     allows_absent_groups: bool,
     absent_groups: RefCell<Vec<String>>,
+    absent_names: RefCell<Vec<String>>,
     aspects: Cell<Aspects>,
     open_nodegroups: RefCell<Vec<String>>,
     depth: Cell<usize>,
@@ -111,6 +114,7 @@ impl<'a> Scope<'a> {
             registry,
             allows_absent_groups: false,
             absent_groups: RefCell::default(),
+            absent_names: RefCell::default(),
             aspects: Cell::default(),
             open_nodegroups: RefCell::default(),
             depth: Cell::default(),
@@ -140,6 +144,22 @@ impl<'a> Scope<'a> {
     fn indexes(&self, target: Target) -> Result<Vec<usize>> {
         let selection = self.select(target, &vec![true; self.fleet.hosts.len()])?;
         Ok((0..selection.len()).filter(|&index| selection[index]).collect())
+    }
+
+    fn evaluate(self, target: Target) -> Result<RuleMatch> {
+        Ok(RuleMatch {
+            hosts: self.indexes(target)?,
+            aspects: self.aspects.get(),
+            absent_groups: self.absent_groups.take(),
+            absent_names: self.absent_names.take(),
+        })
+    }
+
+    /// Notes a term that is no host's name, unless it is a glob, which may well match nothing.
+    fn note_if_absent(&self, term: &str) {
+        if !term.is_empty() && !term.contains(['*', '?', '[']) && !self.fleet.hosts.contains_key(term) {
+            self.absent_names.borrow_mut().push(term.to_owned());
+        }
     }
 
     /// Evaluates something one level further in, so that brackets and nodegroups together cannot exhaust the stack.
@@ -183,9 +203,12 @@ impl Registry {
     /// Evaluates a target that is written down, in the settings or the state. It serves every environment, and a
     /// group with no member in this one does not exist here, so such a group matches nothing.
     pub fn evaluate_rule(&self, fleet: &Fleet, target: Target) -> Result<RuleMatch> {
-        let scope = Scope { allows_absent_groups: true, ..Scope::new(fleet, self) };
-        let hosts = scope.indexes(target)?;
-        Ok(RuleMatch { hosts, aspects: scope.aspects.get(), absent_groups: scope.absent_groups.take() })
+        Scope { allows_absent_groups: true, ..Scope::new(fleet, self) }.evaluate(target)
+    }
+
+    /// Evaluates a target that the user typed.
+    pub fn evaluate(&self, fleet: &Fleet, target: Target) -> Result<RuleMatch> {
+        Scope::new(fleet, self).evaluate(target)
     }
 
     /// The matching hosts, sorted by name.

@@ -22,6 +22,7 @@ fn name_of(host: &Host) -> Option<String> {
 
 impl Matcher for ByGlob {
     fn select(&self, target: Target, scope: &Scope, among: &[bool]) -> Result<Selection> {
+        scope.note_if_absent(target.expression);
         let glob = Glob::new(target.expression);
         scope.filter(among, |host| Ok(glob.matches(&host.name)))
     }
@@ -45,8 +46,11 @@ impl Matcher for ByRegex {
 impl Matcher for ByList {
     fn select(&self, target: Target, scope: &Scope, among: &[bool]) -> Result<Selection> {
         let mut selection = vec![false; among.len()];
-        for index in target.expression.split(',').filter_map(|name| scope.fleet.hosts.get_index_of(name.trim())) {
-            selection[index] = true;
+        for name in target.expression.split(',').map(str::trim) {
+            match scope.fleet.hosts.get_index_of(name) {
+                Some(index) => selection[index] = true,
+                None => scope.note_if_absent(name),
+            }
         }
         Ok(selection)
     }

@@ -29,6 +29,10 @@ impl Matcher for ByPattern {
         for term in terms {
             let mut named = vec![false; among.len()];
             let hosts = hosts_of(scope.fleet, term.text).map_err(|error| term.blame(target.expression, error))?;
+            let name = term.text.trim_start_matches(['&', '!']);
+            if hosts.is_empty() && !name.starts_with('~') && !scope.fleet.groups.contains_key(name) {
+                scope.note_if_absent(name);
+            }
             hosts.into_iter().for_each(|host| named[host] = true);
             for (host, named) in named.into_iter().enumerate() {
                 match term.text.as_bytes()[0] {

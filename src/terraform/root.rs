@@ -22,6 +22,23 @@ impl RootModule {
         Ok(Self { dir, workspace })
     }
 
+    /// The same for a command that is about to change it. Whoever stands in `stage` does not mean `prod`.
+    pub fn choose_to_change(project: &Project) -> Result<Self> {
+        let root = Self::choose(project)?;
+        let here = Path::new(".");
+        let is_named = project.flags.dir.is_some() || !project.flags.from.is_empty();
+        if is_named || is_same(here, &root.dir) || is_same(here, &project.dir) || !has_code(here)? {
+            return Ok(root);
+        }
+        let has_been_run = here.join(".terraform").exists() || here.join("terraform.tfstate").exists();
+        let is_child_module = canonical(here).starts_with(canonical(&root.dir)) && !has_been_run;
+        if !is_child_module {
+            bail!("the current folder has Terraform code, but the project changes {}", canonical(&root.dir).display();
+                "run this in {}, or add `--from .` to change the current folder", project.dir.display());
+        }
+        Ok(root)
+    }
+
     /// For commands that wire or inspect a folder, and that work without any Terraform code too.
     pub fn folder_or_project(project: &Project) -> PathBuf {
         choose_folder(project).unwrap_or_else(|_| project.path("."))

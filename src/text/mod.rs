@@ -27,6 +27,12 @@ pub fn without_values(message: &str) -> String {
     }
 }
 
+/// A list that stays short however many names there are.
+pub fn first_few(names: &[&str]) -> String {
+    const NAMED: usize = 10;
+    names[..names.len().min(NAMED)].join(", ") + if names.len() > NAMED { ", …" } else { "" }
+}
+
 /// `1 host`, `2 hosts`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

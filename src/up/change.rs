@@ -3,7 +3,7 @@
 use super::preview;
 use crate::config::{self, Project};
 use crate::error::{Kind, Result, bail};
-use crate::events::{Event, Report, Site};
+use crate::events::{Event, HostChange, Report, Site};
 use crate::files::{Lock, Scratch};
 use crate::load::{self, Loaded, Needs, StateKey};
 use crate::process::DeferInterrupts;
@@ -12,6 +12,7 @@ use crate::terraform::{Driver, Goal, RootModule, arguments, root};
 
 const PLAN_FOLDER: &str = "plan";
 const PLAN_FILE: &str = "tfplan";
+const UNSAVED_STATE: &str = "errored.tfstate";
 
 /// What `up` and `down` are both given.
 pub struct Request<'a> {
@@ -43,6 +44,14 @@ impl Changer {
             backend: located.backend,
         };
         log::info!("acting on {site}");
+        if root.dir.join(UNSAVED_STATE).exists() {
+            log::warn!(
+                "{} holds a state that Terraform could not save, so the backend's may lack resources; \
+                run `{} state push {UNSAVED_STATE}` there, and delete the file",
+                root.dir.join(UNSAVED_STATE).display(),
+                driver.program.name
+            );
+        }
         Ok(Self { root, driver, state: located.key, site })
     }
 }
@@ -56,6 +65,8 @@ pub struct Change<'a> {
     saved_plan: Vec<u8>,
     /// The fleet as it is, if it can be read.
     pub before: Option<Loaded>,
+    /// What the plan does to the hosts.
+    pub hosts: Vec<HostChange>,
     _lock: Lock,
 }
 
@@ -63,7 +74,7 @@ impl<'a> Change<'a> {
     pub fn plan(request: &'a Request<'a>, goal: Goal) -> Result<Self> {
         let project = request.project;
         arguments::refuse_redirection(request.terraform_arguments)?;
-        let root = RootModule::choose(project)?;
+        let root = RootModule::choose_to_change(project)?;
         // A destroy needs no code, only a state.
         if goal == Goal::Apply && !root::has_code(&root.dir)? {
             bail!("{} has no Terraform code", std::path::absolute(&root.dir)?.display();
@@ -71,15 +82,16 @@ impl<'a> Change<'a> {
         }
         let lock = lock(project)?;
         let changer = Changer::prepare(project, root)?;
+        check_workspace(project, &changer.root, goal)?;
         let (plan, saved_plan) = make_plan(request, &changer.driver, goal)?;
-        Ok(Self { request, changer, plan, saved_plan, before: fleet_before(project)?, _lock: lock })
+        let before = fleet_before(project)?;
+        let hosts = preview::hosts(project, &plan, before.as_ref().map(|before| &before.fleet))?;
+        Ok(Self { request, changer, plan, saved_plan, before, hosts, _lock: lock })
     }
 
     /// Shows what the plan does to the hosts, and asks unless it does nothing at all.
     pub fn confirm(&self) -> Result<()> {
-        let before = self.before.as_ref().map(|before| &before.fleet);
-        let hosts = preview::hosts(self.request.project, &self.plan, before)?;
-        (self.request.report)(Event::Plan { hosts: &hosts, site: &self.changer.site });
+        (self.request.report)(Event::Plan { hosts: &self.hosts, site: &self.changer.site });
         if self.plan.is_empty() { Ok(()) } else { (self.request.confirm)(&self.changer.site) }
     }
 
@@ -99,6 +111,17 @@ fn lock(project: &Project) -> Result<Lock> {
     Lock::wait(&project.programs_lock(), "a program that an earlier run started")?;
     Scratch::remove(&project.private(PLAN_FOLDER))?;
     Ok(lock)
+}
+
+/// Terraform creates whatever workspace it is given, so a misspelt `down` would succeed and destroy nothing.
+fn check_workspace(project: &Project, root: &RootModule, goal: Goal) -> Result<()> {
+    match load::refuse_unknown_workspace(project, &root.source()) {
+        Err(error) if goal == Goal::Apply => {
+            log::warn!("{error}. Terraform will create it");
+            Ok(())
+        }
+        checked => checked,
+    }
 }
 
 fn plan_folder(project: &Project) -> Result<Scratch> {

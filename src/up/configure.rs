@@ -82,6 +82,9 @@ impl<'a> Run<'a> {
         if let Some(target) = &step.target {
             let loaded = self.runner.loaded;
             let matched = loaded.registry.evaluate_rule(&loaded.fleet, Target::guess(target)).at(&step.place)?;
+            if matched.hosts.is_empty() {
+                log::warn!("{}: skipped, since no host matches `{target}`", step.place);
+            }
             let names: HashSet<&str> = matched.hosts.iter().map(|&index| &*loaded.fleet.hosts[index].name).collect();
             hosts.retain(|host| names.contains(&*host.name));
         }

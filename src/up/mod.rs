@@ -15,7 +15,7 @@ use self::change::Change;
 pub use self::change::{Changer, Request};
 use self::journal::Journal;
 use self::rerun::{Rerun, Scope};
-use self::steps::Step;
+use self::steps::{Action, Step};
 use crate::config::Project;
 use crate::error::{At, Result};
 use crate::events::{self, Event, Outcome, Status};
@@ -47,22 +47,26 @@ impl Up<'_> {
         let change = Change::plan(&self.request, Goal::Apply)?;
         let planned = planned::fleet(project, &change.changer.state, &change.plan)
             .and_then(|planned| {
-                preflight::check(project, &change.plan, &planned, self.target, &steps)?;
+                preflight::check(project, &change, &planned, self.target, &steps)?;
                 Ok(planned)
             })
             .map_err(|error| error.further_hint("nothing was applied"))?;
         change.confirm()?;
         let mut journal = self.record_intent(&change, &planned.loaded)?;
-        change.apply()?;
 
         let redactor = planned.loaded.fleet.redactor();
         let rerun = Rerun {
             flags: &project.flags,
+            workspace: &change.changer.state.workspace,
             own_arguments: &self.own_arguments,
             terraform_arguments: self.request.terraform_arguments,
             plan: &change.plan,
             redactor: &redactor,
         };
+        change.apply().map_err(|error| {
+            error.further_hint(&format!("the plan may be partly applied; {}", rerun.hint(Scope::Plan)))
+        })?;
+
         let after_apply = |error: crate::error::Error| {
             error.further_hint(&format!("the plan is applied; after that, {}", rerun.hint(Scope::Unfinished)))
         };
@@ -72,7 +76,9 @@ impl Up<'_> {
         let is_stranger = |outcome: &Outcome| !loaded.fleet.hosts.contains_key(outcome.host.as_str());
         let has_failed_stranger =
             outcomes.iter().any(|outcome| outcome.status == Status::Failed && is_stranger(outcome));
-        let scope = if has_failed_stranger { Scope::Everything } else { Scope::Unfinished };
+        // A host that failed has published nothing, and its collectors must run again once it has.
+        let has_collectors = !self.only_changed && steps.iter().any(|step| matches!(step.action, Action::Puppet));
+        let scope = if has_failed_stranger || has_collectors { Scope::Everything } else { Scope::Unfinished };
         events::verdict(&outcomes).map_err(|error| error.hint(rerun.hint(scope)))
     }
 

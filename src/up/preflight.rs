@@ -1,17 +1,33 @@
 //! What can be checked against the planned fleet, so that a mistake shows before anything is changed.
 
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::change::Change;
 use super::steps::Step;
 use crate::config::{self, Project};
-use crate::error::{At, Error, Result};
+use crate::declare::OUTPUT;
+use crate::error::{At, Error, Result, error};
+use crate::events::Action;
 use crate::load::planned::Planned;
 use crate::process;
 use crate::ssh::Access;
 use crate::step::Preflight;
 use crate::target::Target;
-use crate::terraform::plan::Plan;
+use crate::text::{self, count};
 
-pub fn check(project: &Project, plan: &Plan, planned: &Planned, target: Option<Target>, steps: &[Step]) -> Result<()> {
+pub fn check(
+    project: &Project,
+    change: &Change,
+    planned: &Planned,
+    target: Option<Target>,
+    steps: &[Step],
+) -> Result<()> {
     let fleet = &planned.loaded.fleet;
+    check_folders_own_settings(project, change, steps)?;
+    if planned.own_source.is_none() {
+        check_hosts_reach_the_fleet(project, change)?;
+    }
     if let Some(target) = target {
         check_target(planned, target)?;
     }
@@ -25,17 +41,70 @@ pub fn check(project: &Project, plan: &Plan, planned: &Planned, target: Option<T
     if let Some(peers) = &project.settings.salt.peers {
         planned.loaded.registry.check(Target::guess(peers)).at(format_args!("{}: salt.peers", config::FILE))?;
     }
-    let preflight = Preflight { project, fleet, plan };
+    let preflight = Preflight { project, fleet, plan: &change.plan };
     for step in steps {
         if may_have_hosts(planned, step).at(&step.place)? {
             step.action.check(&preflight).at(&step.place)?;
         }
     }
+    if !steps.is_empty() {
+        name_hosts_of_other_sources(planned, target);
+    }
     Ok(())
 }
 
+/// `--from` takes a folder's code and state, and not the steps in its settings.
+fn check_folders_own_settings(project: &Project, change: &Change, steps: &[Step]) -> Result<()> {
+    let folder = &change.changer.root.dir;
+    let file = folder.join(config::FILE);
+    if !file.exists() || fs_err::canonicalize(folder)? == project.dir {
+        return Ok(());
+    }
+    let error = error!("{} is not read, because the project is {}", file.display(), project.dir.display();
+        "to run its steps, use `--dir {}`", folder.display());
+    if steps.is_empty() {
+        return Err(error);
+    }
+    log::warn!("{error}");
+    Ok(())
+}
+
+/// For a plan whose state no source is known to read.
+fn check_hosts_reach_the_fleet(project: &Project, change: &Change) -> Result<()> {
+    let made = change.hosts.iter().filter(|host| matches!(host.action, Action::Create | Action::Replace));
+    let made: Vec<&str> = made.map(|host| host.host.as_str()).collect();
+    if made.is_empty() {
+        return Ok(());
+    }
+    let folder = change.changer.root.dir.display();
+    let error = error!("no source reads the state of {folder}, so no step would reach {}", text::first_few(&made);
+        "add that folder to `sources` in {}", config::FILE);
+    // A file or a URL may carry those hosts in a way that we cannot see.
+    if project.sources.iter().all(|source| source.path().is_some_and(Path::is_dir)) {
+        return Err(error);
+    }
+    log::warn!("{error}, unless another source lists them");
+    Ok(())
+}
+
+/// The log names one folder, and the steps go further than that.
+fn name_hosts_of_other_sources(planned: &Planned, target: Option<Target>) {
+    let in_output = format!(": output.{OUTPUT}");
+    let mut by_source: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for host in planned.loaded.select(target).unwrap_or_default() {
+        let source = host.origin.source();
+        let source = source.strip_suffix(&in_output).unwrap_or(source);
+        if planned.own_source.as_deref() != Some(source) {
+            by_source.entry(source).or_default().push(&host.name);
+        }
+    }
+    for (source, names) in by_source {
+        log::info!("the steps also reach {} of {source}: {}", count(names.len(), "host"), text::first_few(&names));
+    }
+}
+
 fn check_target(planned: &Planned, target: Target) -> Result<()> {
-    let Err(no_match) = planned.loaded.select(Some(target)) else { return Ok(()) };
+    let Err(no_match) = planned.loaded.select_to_change(Some(target)) else { return Ok(()) };
     let aspects = planned.loaded.registry.evaluate_rule(&planned.loaded.fleet, target)?.aspects;
     if !aspects.overlaps(planned.unknown) {
         return Err(no_match);

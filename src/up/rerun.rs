@@ -1,5 +1,6 @@
 //! The command that finishes what a failed `up` left, with the arguments that matter and none of their secrets.
 
+use crate::backend::DEFAULT_WORKSPACE;
 use crate::backend::definition::scrub;
 use crate::config::Flags;
 use crate::fleet::Redactor;
@@ -10,6 +11,7 @@ use crate::text;
 
 pub struct Rerun<'a> {
     pub flags: &'a Flags,
+    pub workspace: &'a str,
     /// The target and the flags of `up` itself.
     pub own_arguments: &'a [String],
     pub terraform_arguments: &'a [String],
@@ -19,9 +21,11 @@ pub struct Rerun<'a> {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
+    /// The apply itself did not finish.
+    Plan,
     /// `--changed` finds what is left.
     Unfinished,
-    /// A host failed that no record of ours knows, such as one of a static inventory.
+    /// There is work on hosts that no record has as unfinished, such as those of a static inventory.
     Everything,
 }
 
@@ -30,18 +34,38 @@ impl Rerun<'_> {
         let mut words = vec!["tfleet".to_owned()];
         words.extend(self.global_flags());
         words.push("up".to_owned());
-        if scope == Scope::Unfinished {
+        if scope != Scope::Everything {
             words.push("--changed".to_owned());
         }
         words.extend(self.own_arguments.iter().map(|word| quoted(word)));
-        let passed_on = self.terraform_words();
+        let passed_on = self.terraform_words(scope);
         if !passed_on.is_empty() {
             words.push("--".to_owned());
             words.extend(passed_on);
         }
-        let has_variables = std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with("TF_VAR_"));
-        let environment = if has_variables { ", with the same TF_VAR_ variables," } else { "" };
-        format!("`{}`{environment} finishes the work", words.join(" "))
+        let conditions = self.conditions();
+        if conditions.is_empty() {
+            return format!("`{}` finishes the work", words.join(" "));
+        }
+        format!("`{}`, with {}, finishes the work", words.join(" "), conditions.join(" and "))
+    }
+
+    /// What shaped the plan and is not on the command line.
+    fn conditions(&self) -> Vec<String> {
+        let mut conditions = Vec::new();
+        for prefix in ["TF_VAR_", "TF_CLI_ARGS"] {
+            if std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with(prefix)) {
+                conditions.push(format!("the same {prefix} variables"));
+            }
+        }
+        if self.workspace != DEFAULT_WORKSPACE && self.requested_workspace().is_none() {
+            conditions.push(format!("the workspace `{}` selected", self.workspace));
+        }
+        conditions
+    }
+
+    fn requested_workspace(&self) -> Option<String> {
+        self.flags.workspace.clone().or_else(|| text::env("TF_WORKSPACE"))
     }
 
     fn global_flags(&self) -> Vec<String> {
@@ -54,7 +78,7 @@ impl Rerun<'_> {
             let shown = if has_credentials { format!("\"{}\"", placeholder("STATE_URL")) } else { quoted(source) };
             words.extend(["--from".to_owned(), shown]);
         }
-        if let Some(workspace) = self.flags.workspace.clone().or_else(|| text::env("TF_WORKSPACE")) {
+        if let Some(workspace) = self.requested_workspace() {
             words.extend(["--workspace".to_owned(), quoted(&workspace)]);
         }
         if self.flags.discover {
@@ -63,13 +87,13 @@ impl Rerun<'_> {
         words
     }
 
-    fn terraform_words(&self) -> Vec<String> {
+    fn terraform_words(&self, scope: Scope) -> Vec<String> {
         let mut words = Vec::new();
         for argument in arguments::parse(self.terraform_arguments) {
             match self.secret_variable(&argument) {
                 Some(name) => words.extend(["-var".to_owned(), format!("\"{name}={}\"", placeholder(name))]),
                 // The apply has done these, and would do them again.
-                None if matches!(argument.name, "replace" | "invoke") => {}
+                None if scope != Scope::Plan && matches!(argument.name, "replace" | "invoke") => {}
                 None => words.extend(argument.words.iter().map(|word| quoted(word))),
             }
         }
@@ -112,12 +136,13 @@ mod tests {
         });
         let rerun = Rerun {
             flags: &Flags::default(),
+            workspace: DEFAULT_WORKSPACE,
             own_arguments: &[],
             terraform_arguments: &shlex::split(line).unwrap(),
             plan: &serde_json::from_value(plan).unwrap(),
             redactor: &Redactor::new(["root:hunter22"]),
         };
-        rerun.terraform_words().join(" ")
+        rerun.terraform_words(Scope::Unfinished).join(" ")
     }
 
     #[test]

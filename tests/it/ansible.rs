@@ -87,3 +87,24 @@ fn a_host_named_all_is_refused_by_name() {
     let sandbox = Sandbox::with_fleet(json!({"hosts": {"all": {}, "web": {}}}));
     sandbox.run("tfleet inventory --list").refuses(&["fleet.json", "cannot have a host named `all`", "rename"]);
 }
+
+#[test]
+fn ansible_gets_no_inventory_in_which_a_hosts_vars_would_land_on_a_group() {
+    for hosts in [
+        json!({"db": {"groups": ["db"]}, "replica": {"groups": ["db"]}}),
+        json!({"db": {}, "replica": {"groups": ["db"]}}),
+        json!({"ungrouped": {}}),
+    ] {
+        let sandbox = Sandbox::with_fleet(json!({"hosts": hosts}));
+        sandbox.install_ansible().run("tfleet init --ansible --no-provider").ok();
+        sandbox.run("ansible-inventory --list").exits(1).says(&["rename"]);
+        sandbox.run("tfleet inventory --list").ok().says(&["warning: fleet.json", "rename"]);
+    }
+}
+
+#[test]
+fn a_host_may_have_the_name_of_a_group_that_holds_only_itself() {
+    let sandbox = Sandbox::with_fleet(json!({"hosts": {"db": {"groups": ["db"], "vars": {"role": "primary"}}}}));
+    sandbox.install_ansible().run("tfleet init --ansible --no-provider").ok();
+    assert_eq!(sandbox.run("ansible-inventory --host db").ok().json(), json!({"role": "primary"}));
+}

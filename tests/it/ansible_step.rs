@@ -212,3 +212,39 @@ fn ctrl_c_at_a_password_prompt_ends_up_and_gives_the_terminal_back() {
     terminal.run("stty -a");
     assert!(terminal.wait_for("[exit 0]").contains(" echo "));
 }
+
+#[test]
+fn a_steps_own_limit_may_leave_out_the_whole_selection() {
+    let (sandbox, _running) = fleet(&announcing("all"));
+    sandbox.write("tfleet.toml", "[[steps]]\nansible = ['site.yml', '--limit', 'web']");
+    let run = sandbox.run("tfleet up --yes db").ok();
+    assert_eq!(run.summary(), ["ok db: ansible: the step's own --limit leaves it out"]);
+}
+
+#[test]
+fn a_host_that_ansible_never_reached_again_fails_though_the_play_ignores_that() {
+    let playbook = "
+- hosts: all
+  ignore_unreachable: true
+  tasks:
+    - {raw: 'true', vars: {ansible_ssh_common_args: '-o ProxyCommand=false'}}
+    - {raw: 'true', when: inventory_hostname == 'db'}
+";
+    let (sandbox, _running) = fleet(playbook);
+    let run = sandbox.run("tfleet up --yes -L db,web1").exits(1);
+    run.says(&["ok     db: ansible: 1 task changed", "FAILED web1: ansible: unreachable: raw"]);
+}
+
+#[test]
+fn a_dry_run_is_not_reported_as_a_change() {
+    let (sandbox, _running) = fleet("- {hosts: all, tasks: [{debug: {}, changed_when: true}]}");
+    sandbox.write("tfleet.toml", "[[steps]]\nansible = ['site.yml', '--check']");
+    assert_eq!(sandbox.run("tfleet up --yes db").ok().summary(), ["ok db: ansible: 1 task would change"]);
+}
+
+#[test]
+fn a_host_with_the_name_of_a_group_of_others_stops_up_before_the_apply() {
+    let (sandbox, _running) = fleet(&announcing("all"));
+    sandbox.declare_in_output(json!({"db": {"groups": ["db"]}, "replica": {"groups": ["db"]}}));
+    sandbox.run("tfleet up --yes").refuses(&["a host and a group are both named `db`", "nothing was applied"]);
+}

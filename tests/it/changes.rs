@@ -246,3 +246,95 @@ fn a_stale_fleet_is_committed_only_on_request_and_retires_no_node() {
     sandbox.run("tfleet --offline puppet check --commit").ok();
     assert!(sandbox.run("sh -c 'cat .tfleet/puppet/*'").out.contains("newcomer"));
 }
+
+#[test]
+fn a_command_in_one_terraform_folder_does_not_change_another() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    apply_in(&sandbox, "prod");
+    sandbox.write("stage/main.tf", ONE_RESOURCE).write("tfleet.toml", "sources = ['prod']");
+    for command in ["down --yes", "up --yes", "state rm terraform_data.a"] {
+        let run = sandbox.run(&format!("env -C stage tfleet {command}"));
+        run.refuses(&["the current folder has Terraform code, but the project changes"]);
+    }
+    assert_eq!(resources_in(&sandbox, "prod"), "terraform_data.a");
+}
+
+#[test]
+fn a_command_in_a_child_module_changes_the_folder_that_holds_it() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    apply_in(&sandbox, ".");
+    sandbox.write("modules/web/main.tf", ONE_RESOURCE).write("tfleet.toml", "");
+    sandbox.run("env -C modules/web tfleet down --yes").ok();
+    assert_eq!(resources_in(&sandbox, "."), "");
+}
+
+#[test]
+fn down_refuses_a_workspace_that_does_not_exist_and_up_warns_of_one() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    sandbox.write("main.tf", ONE_RESOURCE).run("tfleet --workspace prod up --yes").ok().says(&["will create it"]);
+    sandbox.run("tfleet --workspace prod up --yes").ok().never_says("will create it");
+    sandbox.run("TF_WORKSPACE=prdo tfleet down --yes").refuses(&["there is no workspace `prdo`", "default, prod"]);
+    assert!(!sandbox.exists("terraform.tfstate.d/prdo"));
+}
+
+/// The folders `stage` and `prod`, with the hosts `stage1` and `prod1`. Only prod is applied.
+fn stage_and_prod(settings: &str) -> Sandbox {
+    let sandbox = Sandbox::with(TERRAFORM);
+    for folder in ["stage", "prod"] {
+        let hosts = format!(r#"{{ {folder}1 = {{ address = "127.0.0.1", port = 9 }} }}"#);
+        sandbox.write(&format!("{folder}/main.tf"), format!("output \"tfleet\" {{ value = {{ hosts = {hosts} }} }}"));
+    }
+    sandbox.write("tfleet.toml", settings).run("terraform -chdir=prod apply -auto-approve").ok();
+    sandbox
+}
+
+#[test]
+fn up_names_the_hosts_of_other_sources_before_it_asks() {
+    let sandbox = stage_and_prod("sources = ['stage', 'prod']\nterraform.dir = 'stage'\n[[steps]]\nrun = 'true'");
+    let run = sandbox.run("tfleet up").refuses(&["nobody answered"]).never_says("of stage/");
+    run.says(&["the steps also reach 1 host of prod/terraform.tfstate: prod1"]);
+    sandbox.run("tfleet up stage1").refuses(&["nobody answered"]).never_says("also reach");
+}
+
+#[test]
+fn up_makes_no_host_that_the_sources_would_not_read() {
+    let sandbox = stage_and_prod("sources = ['prod']\nterraform.dir = 'stage'");
+    sandbox.run("tfleet up --yes").refuses(&["no source reads the state of stage, so no step would reach stage1"]);
+    assert!(!sandbox.exists("stage/terraform.tfstate"));
+}
+
+#[test]
+fn up_does_not_pass_over_the_steps_of_the_folder_in_from() {
+    let sandbox = stage_and_prod("");
+    sandbox.write("stage/tfleet.toml", "[[steps]]\nrun = 'true'");
+    sandbox.run("tfleet --from stage up --yes").refuses(&["stage/tfleet.toml is not read", "--dir stage"]);
+}
+
+#[test]
+fn a_name_in_a_target_that_is_no_hosts_gets_a_warning() {
+    let sandbox = unapplied(TERRAFORM, "");
+    for target in ["'not wbe1'", "-L web1,wbe1", "--pattern 'all:!wbe1'"] {
+        let run = sandbox.run(&format!("tfleet up {target}")).refuses(&["nobody answered"]);
+        run.says(&["warning: `wbe1` in the target matches no host; did you mean `web1`?"]);
+    }
+    sandbox.run("tfleet up --pattern 'web:!canary*'").refuses(&["nobody answered"]).never_says("warning");
+}
+
+#[test]
+fn the_hint_after_a_failed_apply_names_all_that_shaped_the_plan() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    let code = r#"
+        resource "terraform_data" "a" {
+          provisioner "local-exec" { command = "false" }
+        }"#;
+    sandbox.write("main.tf", code).run("terraform workspace new stage").ok();
+    let run = sandbox.run("TF_CLI_ARGS_plan=-refresh=false tfleet up --yes -- -replace=terraform_data.a").exits(2);
+    run.says(&["the plan may be partly applied; `tfleet up --changed -- -replace=terraform_data.a`, \
+        with the same TF_CLI_ARGS variables and the workspace `stage` selected, finishes the work"]);
+}
+
+#[test]
+fn a_state_that_terraform_could_not_save_is_pointed_out() {
+    let sandbox = unapplied(TERRAFORM, "");
+    sandbox.write("errored.tfstate", "{}").run("tfleet up").says(&["terraform state push errored.tfstate"]);
+}

@@ -5,6 +5,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use rustix::process::Signal;
 use serde_json::json;
 
+use crate::support::eventually;
 use crate::support::lab::{Lab, PASSWORD};
 use crate::support::tmux::Tmux;
 
@@ -138,4 +139,26 @@ fn a_jump_host_whose_key_changed_is_the_one_to_forget() {
     refused.says(&["the host key of its jump host east has changed; if you know why, run `tfleet forget east`"]);
     lab.run("tfleet forget east").ok();
     lab.run("tfleet wait").ok();
+}
+
+#[test]
+fn every_tool_gives_up_on_a_host_that_goes_silent() {
+    let lab = Lab::open();
+    lab.run("./lab create web --key id.pub public=198.18.0.11").ok();
+    let web = json!({"address": "198.18.0.11", "user": "deploy", "identity_file": "id"});
+    lab.write("fleet.json", json!({"hosts": {"web": web}}).to_string());
+    lab.write("tfleet.toml", "sources = ['fleet.json']\n");
+    lab.run("tfleet init --salt --ansible --no-provider").ok();
+    lab.run("tfleet wait").ok();
+
+    let mut runs = Vec::new();
+    for (tool, command) in [("tfleet", "run web --"), ("salt-ssh", "web -r"), ("ansible", "web -m raw -a")] {
+        runs.push(lab.start(&format!("{tool} {command} 'touch /tmp/{tool}; sleep 600'")));
+        eventually(tool, || lab.on("web", &format!("test -e /tmp/{tool}")).code == Some(0));
+    }
+    lab.on("web", "ip link set public down").ok();
+    for mut run in runs {
+        let ended = run.finish();
+        assert_ne!(ended.code, Some(0), "{ended}");
+    }
 }

@@ -69,12 +69,14 @@ fn a_host_that_failed_an_earlier_step_publishes_nothing_until_it_passes() {
     sandbox.write("manifests/site.pp", manifest).write("environment.conf", "modulepath = modules");
     sandbox.write("tfleet.toml", "[[steps]]\nrun = 'test ! -e ~/broken'\n[[steps]]\npuppet = true");
 
-    sandbox.write("../machine3/broken", "").run("tfleet up --yes").exits(1).says(&["Summary: 1 ok, 1 failed"]);
+    let failed = sandbox.write("../machine3/broken", "").run("tfleet up --yes").exits(1);
+    failed.says(&["Summary: 1 ok, 1 failed", "`tfleet up` finishes the work"]);
     sandbox.run("tfleet puppet apply lb").ok();
     assert!(!sandbox.exists("backend"));
 
     sandbox.remove("../machine3/broken");
-    sandbox.run("tfleet up").ok();
+    sandbox.run("tfleet up --changed").ok().says(&["apply them too: `tfleet puppet apply -L lb`"]);
+    sandbox.run("tfleet up").ok().never_says("apply them too");
     assert!(sandbox.exists("backend"));
 }
 

@@ -99,3 +99,22 @@ fn a_host_finds_its_own_name_groups_and_facts_in_the_pillar() {
     assert_eq!(sandbox.run("salt-ssh lb1 --out=json pillar.get tfleet:self").ok().json()["lb1"], expected);
     assert_eq!(sandbox.run("tfleet pillar lb1").ok().json()["tfleet"]["self"], expected);
 }
+
+#[test]
+fn a_top_file_target_that_salt_cannot_evaluate_fails_the_step() {
+    let (sandbox, _running) = fleet(SALTS[0]);
+    sandbox.write("srv/salt/good.sls", "fine: test.nop");
+    for target in ["web1 and (", "not N@absent"] {
+        sandbox.write("srv/salt/top.sls", format!("base: {{'*': [good], '{target}': [good]}}"));
+        let run = sandbox.run("tfleet up --yes web1").exits(1);
+        run.says(&[&format!("FAILED web1: salt: Invalid compound target: {target}")]);
+    }
+}
+
+#[test]
+fn a_top_file_target_on_a_group_that_is_empty_here_matches_nothing() {
+    let (sandbox, _running) = fleet(SALTS[0]);
+    let top = "base: {'*': [good], 'N@absent': [bad], 'N@absent and web*': [bad], 'web* and N@absent': [bad]}";
+    sandbox.write("srv/salt/good.sls", "fine: test.nop").write("srv/salt/top.sls", top);
+    assert_eq!(sandbox.run("tfleet up --yes web1").ok().summary(), ["ok web1: salt: 0 states changed"]);
+}

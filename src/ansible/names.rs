@@ -1,0 +1,45 @@
+//! Host names that Ansible cannot tell from a group's.
+
+use crate::error::{Result, bail};
+use crate::fleet::{ALL, Fleet, Group, Host, UNGROUPED};
+
+/// Ansible puts a host's vars, its address among them, on the group of the same name, and takes that name in a
+/// pattern for the host alone (`InventoryData.set_variable` and `InventoryManager._evaluate_patterns`, 2.19).
+pub fn refuse_clashes(fleet: &Fleet) -> Result<()> {
+    if let Some(host) = listed_host(fleet, ALL) {
+        bail!("{}: Ansible cannot have a host named `{ALL}`, which is its name for every host", host.origin;
+            "rename the host");
+    }
+    if let Some(host) = listed_host(fleet, UNGROUPED) {
+        bail!("{}: Ansible cannot have a host named `{UNGROUPED}`, which is a group of its own", host.origin;
+            "rename the host");
+    }
+    for (name, group) in &fleet.groups {
+        let Some(host) = listed_host(fleet, name) else { continue };
+        if !holds_only(fleet, group, host) {
+            bail!("{}: a host and a group are both named `{name}`, so Ansible would give the host's address and vars \
+                to the group's hosts", host.origin; "rename one of them");
+        }
+    }
+    Ok(())
+}
+
+/// Then the vars reach the right host after all.
+fn holds_only(fleet: &Fleet, group: &Group, host: &Host) -> bool {
+    if group.children.is_empty() {
+        return matches!(group.members[..], [only] if fleet.hosts[only].name == host.name);
+    }
+    let is_member = |other: &Host| fleet.groups_of(other).any(|own| own.name == group.name);
+    fleet.hosts.values().all(|other| is_member(other) == (other.name == host.name))
+}
+
+fn listed_host<'a>(fleet: &'a Fleet, name: &str) -> Option<&'a Host> {
+    fleet.hosts.get(name).filter(|host| host.is_reachable())
+}
+
+/// For an inventory that other programs than Ansible may read.
+pub fn warn_of_clashes(fleet: &Fleet) {
+    if let Err(error) = refuse_clashes(fleet) {
+        log::warn!("{error}");
+    }
+}
