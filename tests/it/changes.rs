@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::backends::{applied, http_backend};
 use crate::support::servers::Server;
 use crate::support::sshd::Machines;
-use crate::support::{Sandbox, TERRAFORM, TOFU, repository};
+use crate::support::{Sandbox, TERRAFORM, TOFU, repository, tool};
 
 const ONE_RESOURCE: &str = r#"resource "terraform_data" "a" {}"#;
 
@@ -89,6 +89,24 @@ fn a_plan_that_an_older_release_left_is_removed_and_not_applied() {
     sandbox.run("tfleet up --yes").ok();
     assert_eq!(resources_in(&sandbox, "."), "terraform_data.a");
     assert!(!sandbox.exists(".tfleet/plan"));
+}
+
+#[test]
+fn a_plan_that_only_invokes_an_action_needs_the_confirmation() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    let code = r#"
+        action "local_command" "migrate" {
+          config {
+            command   = "touch"
+            arguments = ["migrated"]
+          }
+        }"#;
+    sandbox.write("main.tf", code);
+    sandbox.run(&format!("terraform init -plugin-dir={}", tool("terraform/plugins").display())).ok();
+    sandbox.run("tfleet up -- -invoke=action.local_command.migrate").refuses(&["nobody answered"]);
+    assert!(!sandbox.exists("migrated"));
+    sandbox.feed("tfleet up -- -invoke=action.local_command.migrate", "yes\n").ok();
+    assert!(sandbox.exists("migrated"));
 }
 
 /// A project whose plan has the host `web1`, at an address that only the apply decides.
@@ -215,7 +233,7 @@ fn up_fails_if_the_backend_is_down_after_the_apply() {
     assert_eq!(sandbox.hosts(""), "default-1");
     let fail_after_apply = format!(
         "{} \"$@\" || exit\ntest $1 != apply || curl -sf http://127.0.0.1:{}/fault/503 >/dev/null",
-        crate::support::tool(TERRAFORM).display(),
+        tool(TERRAFORM).display(),
         server.port
     );
     sandbox.script("../bin/failing", &fail_after_apply);
