@@ -6,7 +6,9 @@ use crate::error::{Result, bail};
 use crate::fleet::Fleet;
 use crate::{limits, text};
 
-const OFF: [&str; 6] = ["false", "no", "off", "0", "n", "f"];
+/// Ansible takes any other text for false, even `"True"` and `True # comment`.
+const ANSIBLE_TRUE: [&str; 6] = ["true", "yes", "on", "1", "y", "t"];
+const SSH_FALSE: [&str; 3] = ["no", "off", "false"];
 
 pub fn check_ansible_config(project: &Project) -> Result<String> {
     let file = project.path("ansible.cfg");
@@ -41,7 +43,7 @@ pub fn check_ansible_vars(fleet: &Fleet) -> Result<()> {
     for host in fleet.hosts.values() {
         let switches = ["ansible_host_key_checking", "ansible_ssh_host_key_checking"];
         for var in switches.into_iter().filter_map(|name| fleet.var(host, name)) {
-            if var.value == false || var.value.as_str().is_some_and(is_off) {
+            if var.value == false || var.value.as_str().is_some_and(|text| !text.contains("{{") && is_off(text)) {
                 bail!("{}: `{}` turns host key checking off for {}", var.origin, var.key, host.name; "remove it");
             }
         }
@@ -55,7 +57,7 @@ pub fn check_ansible_vars(fleet: &Fleet) -> Result<()> {
 }
 
 fn is_off(value: &str) -> bool {
-    OFF.contains(&value.trim_matches(['"', '\'']).to_lowercase().as_str())
+    !ANSIBLE_TRUE.contains(&value.trim().to_lowercase().as_str())
 }
 
 /// The first of ssh's options that accepts any key, or looks for keys elsewhere.
@@ -64,7 +66,8 @@ fn bypassing_option(arguments: &str) -> Option<String> {
     for word in shlex::split(arguments)? {
         let option = word.strip_prefix("-o").unwrap_or(&word);
         let Some((name, value)) = option.split_once(['=', ' ']) else { continue };
-        let accepts_any = name.eq_ignore_ascii_case("StrictHostKeyChecking") && is_off(value.trim());
+        let is_false = SSH_FALSE.contains(&value.trim().trim_matches('"').to_lowercase().as_str());
+        let accepts_any = name.eq_ignore_ascii_case("StrictHostKeyChecking") && is_false;
         let looks_elsewhere = name.eq_ignore_ascii_case("UserKnownHostsFile") && !value.ends_with(&own_list);
         if accepts_any || looks_elsewhere {
             return Some(option.to_owned());

@@ -27,6 +27,8 @@ fn a_host_with_its_own_ssh_arguments_is_still_checked_against_the_projects_keys(
 fn init_and_doctor_say_when_ansible_cfg_turns_checking_off() {
     for (config, fault) in [
         ("[defaults]\nhost_key_checking = False\n", "`host_key_checking` in ansible.cfg turns host key checking off"),
+        ("[defaults]\nhost_key_checking = no # for CI\n", "turns host key checking off"),
+        ("[defaults]\nhost_key_checking = \"True\"\n", "turns host key checking off"),
         ("[ssh_connection]\nssh_args = -o StrictHostKeyChecking=no\n", "`StrictHostKeyChecking=no` under `ssh_args`"),
     ] {
         let sandbox = Sandbox::with_fleet(json!({"hosts": {}}));
