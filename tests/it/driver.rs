@@ -108,7 +108,8 @@ fn an_interrupted_or_killed_up_releases_the_lock() {
         }
         let ended = up.signal(how).finish();
         if how == Signal::INT {
-            assert!(ended.exits(2).err.ends_with("error: interrupted\n"));
+            let hint = "the plan may be partly applied; `tfleet up --changed` finishes the work";
+            assert!(ended.exits(2).err.ends_with(&format!("error: interrupted\n hint: {hint}\n")));
             assert!(!sandbox.exists(".terraform.tfstate.lock.info"));
         }
         sandbox.run("tfleet up --yes").ok();
