@@ -179,7 +179,7 @@ fn vars_answer_hiera_beside_the_projects_own_data() {
     sandbox
         .script("enc", "exec tfleet puppet enc \"$1\"")
         .write("agent.pp", "class app ($a) { notice(\"got ${a} in ${::zone}\") }");
-    let own = "--confdir ../p --vardir ../p --codedir ../p --facts_terminus memory";
+    let own = "--confdir ../p --vardir ../p --codedir ../p --publicdir ../p --facts_terminus memory";
     sandbox
         .run(&format!(
             "puppet apply {own} --certname web --node_terminus exec --external_nodes {}/enc agent.pp",

@@ -27,7 +27,7 @@ impl Lab {
         let process = BufReader::new(holder.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         sandbox.set("LAB_PROCESS", &process).set("LAB_PASSWORD", PASSWORD).set("TF_VAR_password", PASSWORD);
         // A shared connection would outlive the lab.
-        sandbox.set("ANSIBLE_SSH_ARGS", "-C");
+        sandbox.set("ANSIBLE_SSH_ARGS", "-C").unset("ANSIBLE_SSH_USETTY");
         sandbox.prefix = ["nsenter", "--net", "--target", &process].map(str::to_owned).to_vec();
         Self { sandbox, holder }
     }

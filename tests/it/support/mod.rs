@@ -52,6 +52,8 @@ impl Sandbox {
             ("LANG", "C.UTF-8".into()),
             ("CHECKPOINT_DISABLE", "1".into()),
             ("AWS_EC2_METADATA_DISABLED", "true".into()),
+            // An sshd that is not root cannot hand out a terminal where /dev/pts has no `tty` group.
+            ("ANSIBLE_SSH_USETTY", "false".into()),
             // A closed port, so that any call to the outside fails at once.
             ("HTTPS_PROXY", "http://127.0.0.1:9".into()),
             ("NO_PROXY", "127.0.0.1,localhost".into()),
