@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use console::style;
 use serde_json::{Value, json};
 
-use super::output::{self, Format, cell};
+use super::output::{self, Format};
 use super::selection::{Kind, one_host};
 use crate::config::Project;
 use crate::error::Result;
 use crate::fleet::{Entry, Fleet, Host, Layers};
 use crate::load::{self, Needs};
 use crate::target::Verdict;
+use crate::text::unquoted;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -103,11 +104,11 @@ fn rows(explanation: &Value) -> Vec<[String; 4]> {
             let value = entry
                 .get("value")
                 .map(Value::to_string)
-                .or_else(|| Some(format!("through {}", cell(entry.get("through")?))));
-            rows.push([kind.to_owned(), name.clone(), value.unwrap_or_default(), cell(&entry["origin"])]);
+                .or_else(|| Some(format!("through {}", unquoted(entry.get("through")?))));
+            rows.push([kind.to_owned(), name.clone(), value.unwrap_or_default(), unquoted(&entry["origin"])]);
             for loser in entry["overrode"].as_array().into_iter().flatten() {
                 let relation = if loser["value"] == entry["value"] { "  also" } else { "  overrode" };
-                rows.push([String::new(), relation.to_owned(), loser["value"].to_string(), cell(&loser["origin"])]);
+                rows.push([String::new(), relation.to_owned(), loser["value"].to_string(), unquoted(&loser["origin"])]);
             }
         }
     }

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use serde_json::json;
 
-use super::output::{self, cell};
+use super::output;
 use super::selection::Selection;
 use crate::config::Project;
 use crate::error::{Kind, Result};
@@ -12,6 +12,7 @@ use crate::fleet::{Field, Host};
 use crate::load::{self, Needs};
 use crate::render::describe;
 use crate::target::Registry;
+use crate::text::unquoted;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,7 +47,7 @@ impl Args {
         })?;
         let row = |host: &&Host| {
             let field =
-                |field| host.field(field).map(|entry| cell(&entry.shown(self.show_sensitive))).unwrap_or_default();
+                |field| host.field(field).map(|entry| unquoted(&entry.shown(self.show_sensitive))).unwrap_or_default();
             let address = if host.is_reachable() { field(Field::Address) } else { "(none)".to_owned() };
             [
                 host.name.to_string(),

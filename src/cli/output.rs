@@ -6,7 +6,6 @@ use std::sync::OnceLock;
 
 use console::{measure_text_width, style};
 use serde::Serialize;
-use serde_json::Value;
 
 use crate::error::{At, Error, Kind, Result};
 use crate::text::printable;
@@ -64,11 +63,6 @@ pub fn json(value: &impl Serialize) -> Result<()> {
 
 pub fn json_line(value: &impl Serialize) -> Result<()> {
     lines([serde_json::to_string(value)?])
-}
-
-/// A value in a table: text as it is, and anything else as JSON.
-pub fn cell(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// Aligned columns under a bold heading. A column that is empty throughout is left out.

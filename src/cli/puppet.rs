@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::output::{self, Format, cell, safe, tell};
+use super::output::{self, Format, safe, tell};
 use super::progress::Progress;
 use super::selection::{Selection, one_host};
 use super::ssh::Parallel;
@@ -19,7 +19,7 @@ use crate::puppet::{self, Access, Compilers, Session, Settlement, enc};
 use crate::render::yaml;
 use crate::step::Runner;
 use crate::target::glob::Glob;
-use crate::text::count;
+use crate::text::{count, unquoted};
 use crate::up;
 
 #[derive(clap::Args)]
@@ -307,7 +307,7 @@ impl Options {
         let row = |export: Value| {
             let line = export["line"].as_u64().map(|line| format!(":{line}")).unwrap_or_default();
             let text = |key: &str| export[key].as_str().unwrap_or_default().to_owned();
-            [text("type"), text("title"), text("from"), text("file") + &line, cell(&export["parameters"])]
+            [text("type"), text("title"), text("from"), text("file") + &line, unquoted(&export["parameters"])]
         };
         match filter.format {
             Format::Json => output::json(&shown.collect::<Value>()),

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use serde_json::{Map, Value};
 
-use super::output::{self, Format, cell, tell};
+use super::output::{self, Format, tell};
 use crate::config::{Flags, Project};
 use crate::declare::{self, cloud::path, schema::Type};
 use crate::error::{Error, Kind, Result, error};
@@ -16,6 +16,7 @@ use crate::state::address::Address;
 use crate::state::{self, Instance, Resource};
 use crate::target::glob::Glob;
 use crate::terraform::{RootModule, arguments};
+use crate::text::unquoted;
 use crate::up::Changer;
 
 #[derive(clap::Subcommand)]
@@ -205,9 +206,9 @@ impl Show {
         }
         let rows = shown.iter().flat_map(|(address, value)| match (&self.property, value) {
             (None, Value::Object(attributes)) => {
-                attributes.iter().map(|(name, value)| [address.clone(), name.clone(), cell(value)]).collect()
+                attributes.iter().map(|(name, value)| [address.clone(), name.clone(), unquoted(value)]).collect()
             }
-            (property, _) => vec![[address.clone(), property.clone().unwrap_or_default(), cell(value)]],
+            (property, _) => vec![[address.clone(), property.clone().unwrap_or_default(), unquoted(value)]],
         });
         output::table(["ADDRESS", "PROPERTY", "VALUE"], rows)
     }

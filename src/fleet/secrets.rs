@@ -85,7 +85,7 @@ fn leaves(value: &Value) -> Vec<Value> {
 
 /// Whether `leaf` is the secret, or spells it out.
 fn shows(leaf: &Value, secret: &Value) -> bool {
-    let spelled = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let (leaf, secret) = (spelled(leaf), spelled(secret));
+    let leaf = text::unquoted(leaf);
+    let secret = text::unquoted(secret);
     leaf == secret || secret.len() >= SHORTEST_EXPORTED_SECRET && leaf.contains(&secret)
 }

@@ -69,8 +69,7 @@ fn add_masters_nodegroups(loaded: &mut Loaded, request: &Request) -> Result<Hash
 }
 
 fn targeted_hosts<'a>(loaded: &'a Loaded, request: &Request) -> Result<Vec<&'a Host>> {
-    let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let expression = text::one_or_many(&request.target).iter().map(word).collect::<Vec<_>>().join(",");
+    let expression = text::one_or_many(&request.target).iter().map(text::unquoted).collect::<Vec<_>>().join(",");
     let mut hosts = match (text::env(HOSTS_FILE_VARIABLE), request.kind.as_str()) {
         (Some(file), _) => {
             let listed = text::read_text(Path::new(&file), limits::DOCUMENT_BYTES)?;

@@ -71,7 +71,7 @@ fn is_ssh_complaint(said: &str) -> bool {
 
 /// The secrets go first, since one that has been cut or respaced can no longer be found.
 fn one_line(value: &Value, redactor: &Redactor) -> String {
-    let said = redactor.text(&value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+    let said = redactor.text(&text::unquoted(value));
     let words = said.split_whitespace().collect::<Vec<_>>().join(" ");
     text::printable(&words).chars().take(LONGEST_DETAIL).collect()
 }

@@ -7,7 +7,7 @@ mod yaml;
 
 use std::borrow::Cow;
 
-pub use self::json::{Pairs, from_json, from_json_strictly, merge, one_or_many, within};
+pub use self::json::{Pairs, from_json, from_json_strictly, merge, one_or_many, unquoted, within};
 pub use self::raw::Raw;
 pub use self::read::{decode, read_file, read_stream, read_text};
 pub use self::yaml::from_yaml;
