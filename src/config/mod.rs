@@ -51,6 +51,13 @@ pub struct Flags {
     pub fresh: bool,
 }
 
+impl Flags {
+    /// `--workspace`, or else `TF_WORKSPACE`.
+    pub fn requested_workspace(&self) -> Option<String> {
+        self.workspace.clone().or_else(|| text::env("TF_WORKSPACE"))
+    }
+}
+
 pub struct Project {
     /// Absolute.
     pub dir: PathBuf,

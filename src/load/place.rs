@@ -64,8 +64,8 @@ impl Place {
 
     /// The source's own workspace, then `--workspace`, then `TF_WORKSPACE`, then the selected one.
     pub fn workspace(&self, project: &Project, source: &Source) -> Result<String> {
-        let named = [&self.pinned, &source.workspace, &project.flags.workspace].into_iter().flatten().next().cloned();
-        if let Some(name) = named.or_else(|| text::env("TF_WORKSPACE")) {
+        let named = self.pinned.clone().or_else(|| source.workspace.clone());
+        if let Some(name) = named.or_else(|| project.flags.requested_workspace()) {
             if name.contains(['/', '\\']) || name.starts_with('.') || name.is_empty() {
                 bail!("`{name}` is not a workspace's name"; "`terraform workspace list` shows them");
             }

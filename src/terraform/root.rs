@@ -7,7 +7,6 @@ use crate::backend::DEFAULT_WORKSPACE;
 use crate::config::{self, Project, Source};
 use crate::error::{Result, bail};
 use crate::target::glob::Glob;
-use crate::text;
 
 pub struct RootModule {
     pub dir: PathBuf,
@@ -94,7 +93,7 @@ fn source_folders(project: &Project) -> Vec<PathBuf> {
 
 /// The workspace must be one that the sources read from this folder, or the apply and the fleet would differ.
 fn choose_workspace(project: &Project, dir: &Path) -> Result<Option<String>> {
-    let requested = project.flags.workspace.clone().or_else(|| text::env("TF_WORKSPACE"));
+    let requested = project.flags.requested_workspace();
     let mut read = Vec::new();
     for source in project.sources.iter().filter(|source| source.path().is_some_and(|path| is_same(path, dir))) {
         match &source.workspace {

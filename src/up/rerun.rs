@@ -7,7 +7,6 @@ use crate::fleet::Redactor;
 use crate::state::is_named_like_a_secret;
 use crate::terraform::arguments::{self, Argument};
 use crate::terraform::plan::Plan;
-use crate::text;
 
 pub struct Rerun<'a> {
     pub flags: &'a Flags,
@@ -58,14 +57,10 @@ impl Rerun<'_> {
                 conditions.push(format!("the same {prefix} variables"));
             }
         }
-        if self.workspace != DEFAULT_WORKSPACE && self.requested_workspace().is_none() {
+        if self.workspace != DEFAULT_WORKSPACE && self.flags.requested_workspace().is_none() {
             conditions.push(format!("the workspace `{}` selected", self.workspace));
         }
         conditions
-    }
-
-    fn requested_workspace(&self) -> Option<String> {
-        self.flags.workspace.clone().or_else(|| text::env("TF_WORKSPACE"))
     }
 
     fn global_flags(&self) -> Vec<String> {
@@ -78,7 +73,7 @@ impl Rerun<'_> {
             let shown = if has_credentials { format!("\"{}\"", placeholder("STATE_URL")) } else { quoted(source) };
             words.extend(["--from".to_owned(), shown]);
         }
-        if let Some(workspace) = self.requested_workspace() {
+        if let Some(workspace) = self.flags.requested_workspace() {
             words.extend(["--workspace".to_owned(), quoted(&workspace)]);
         }
         if self.flags.discover {
