@@ -42,7 +42,7 @@ fn main() -> Result<()> {
         let (mut seconds, mut matched) = (Vec::new(), 0);
         for _ in 0..RUNS {
             let started = Instant::now();
-            matched = registry.select(&fleet, Target::guess(target))?.len();
+            matched = registry.evaluate(&fleet, Target::guess(target))?.sorted(&fleet).len();
             seconds.push(started.elapsed().as_secs_f64());
         }
         seconds.sort_by(f64::total_cmp);

@@ -97,8 +97,9 @@ impl Loaded {
     /// A bare word is a glob on names, where people often mean a group or an Ansible pattern.
     fn likely_meaning(&self, word: &str) -> Option<String> {
         let built_in = Registry::built_in();
-        let would_match =
-            |matcher| built_in.indexes(&self.fleet, Target::new(matcher, word)).is_ok_and(|hosts| !hosts.is_empty());
+        let would_match = |matcher| {
+            built_in.evaluate(&self.fleet, Target::new(matcher, word)).is_ok_and(|matched| !matched.hosts.is_empty())
+        };
         if would_match("nodegroup") {
             Some(format!("a bare target is a glob on names; for the group, write `N@{word}`"))
         } else if would_match("pattern") {

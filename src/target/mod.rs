@@ -140,15 +140,10 @@ impl<'a> Scope<'a> {
         matcher.select(target, self, among)
     }
 
-    /// The indexes of the hosts that match.
-    fn indexes(&self, target: Target) -> Result<Vec<usize>> {
-        let selection = self.select(target, &vec![true; self.fleet.hosts.len()])?;
-        Ok((0..selection.len()).filter(|&index| selection[index]).collect())
-    }
-
     fn evaluate(self, target: Target) -> Result<RuleMatch> {
+        let selection = self.select(target, &vec![true; self.fleet.hosts.len()])?;
         Ok(RuleMatch {
-            hosts: self.indexes(target)?,
+            hosts: (0..selection.len()).filter(|&index| selection[index]).collect(),
             aspects: self.aspects.get(),
             absent_groups: self.absent_groups.take(),
             absent_names: self.absent_names.take(),
@@ -195,11 +190,6 @@ impl<'a> Scope<'a> {
 }
 
 impl Registry {
-    /// The indexes of the matching hosts.
-    pub fn indexes(&self, fleet: &Fleet, target: Target) -> Result<Vec<usize>> {
-        Scope::new(fleet, self).indexes(target)
-    }
-
     /// Evaluates a target that is written down, in the settings or the state. It serves every environment, and a
     /// group with no member in this one does not exist here, so such a group matches nothing.
     pub fn evaluate_rule(&self, fleet: &Fleet, target: Target) -> Result<RuleMatch> {
@@ -209,11 +199,6 @@ impl Registry {
     /// Evaluates a target that the user typed.
     pub fn evaluate(&self, fleet: &Fleet, target: Target) -> Result<RuleMatch> {
         Scope::new(fleet, self).evaluate(target)
-    }
-
-    /// The matching hosts, sorted by name.
-    pub fn select<'a>(&self, fleet: &'a Fleet, target: Target) -> Result<Vec<&'a Host>> {
-        Ok(fleet::sorted(self.indexes(fleet, target)?.into_iter().map(|index| &fleet.hosts[index])))
     }
 
     pub fn explain(&self, fleet: &Fleet, target: Target, host: &Host) -> Result<Verdict> {

@@ -158,7 +158,7 @@ proptest! {
 
     #[test]
     fn a_compound_expression_follows_boolean_logic((text, hosts) in expression()) {
-        let selected = Registry::built_in().indexes(&fleet(), Target::new("compound", &text)).unwrap();
+        let selected = Registry::built_in().evaluate(&fleet(), Target::new("compound", &text)).unwrap().hosts;
         prop_assert_eq!(selected.iter().map(|host| 1 << host).sum::<u8>(), hosts);
     }
 
@@ -166,9 +166,9 @@ proptest! {
     fn any_target_is_refused_or_selects_what_explain_says(text in pieces(TARGET_PIECES, 10)) {
         let (fleet, registry) = (fleet(), Registry::built_in());
         for (matcher, _) in registry.entries() {
-            if let Ok(selected) = registry.indexes(&fleet, Target::new(matcher, &text)) {
+            if let Ok(selected) = registry.evaluate(&fleet, Target::new(matcher, &text)) {
                 let verdict = registry.explain(&fleet, Target::new(matcher, &text), &fleet.hosts[1]).unwrap();
-                prop_assert_eq!(verdict.matched, selected.contains(&1));
+                prop_assert_eq!(verdict.matched, selected.hosts.contains(&1));
             }
         }
     }
