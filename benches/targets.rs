@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use serde_json::{Value, json};
+use tfleet::base::error::Result;
 use tfleet::declare::document;
-use tfleet::error::Result;
 use tfleet::fleet::{Declarations, Fleet, Sensitivity};
-use tfleet::target::{Registry, Target};
+use tfleet::select::{Registry, Target};
 
 /// As in the binary.
 #[global_allocator]

@@ -4,10 +4,10 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::error::{Kind, Result, error};
+use crate::base::error::{Kind, Result, error};
+use crate::base::process;
+use crate::base::wording::{count, first_few};
 use crate::fleet::Host;
-use crate::process;
-use crate::text::{count, first_few};
 
 pub type Report<'a> = &'a (dyn Fn(Event) + Sync);
 

@@ -5,30 +5,22 @@
 
 mod ansible;
 pub mod backend;
+pub mod base;
 pub mod cli;
 mod compat;
 pub mod config;
 pub mod declare;
-pub mod error;
 mod events;
-mod files;
 pub mod fleet;
 mod init;
-pub mod limits;
 pub mod load;
-mod parallel;
-mod process;
 mod provider;
 mod puppet;
 pub mod render;
 mod salt;
+pub mod select;
 mod ssh;
 pub mod state;
 mod step;
-pub mod target;
 mod terraform;
-#[cfg(test)]
-mod testing;
-pub mod text;
-mod tls;
 mod up;

@@ -3,15 +3,20 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use crate::base::error::Result;
+use crate::base::files::Scratch;
+use crate::base::process::supervisor::{Stop, Supervision};
+use crate::base::process::{
+    Finished, Job, Stream, Terminal, {self},
+};
+use crate::base::redactor::Redactor;
 use crate::config::Project;
-use crate::error::Result;
 use crate::events::{Event, Outcome, Report, Status};
-use crate::files::Scratch;
-use crate::fleet::{Fleet, Host, Redactor};
+use crate::fleet::{Fleet, Host};
 use crate::load::Loaded;
-use crate::process::supervisor::{Stop, Supervision};
-use crate::process::{self, Finished, Job, Stream, Terminal};
-use crate::ssh::{self, Access};
+use crate::ssh::{
+    Access, {self},
+};
 use crate::terraform::plan::Plan;
 
 const SCRATCH: &str = "step";

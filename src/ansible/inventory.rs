@@ -6,13 +6,14 @@ use std::io::Write;
 use serde_json::{Map, Value, json};
 
 use super::names;
-use crate::error::{At, Result};
+use crate::base::error::{At, Result};
+use crate::base::parallel::by_batch;
+use crate::base::{digest, shell};
 use crate::fleet::{ALL, Field, Group, Host};
+use crate::init;
 use crate::load::Loaded;
-use crate::parallel::by_batch;
 use crate::puppet::share;
 use crate::ssh::{Access, known_hosts};
-use crate::{init, text};
 
 /// Wraps text that Ansible must not take for a template.
 pub const UNSAFE: &str = "__ansible_unsafe";
@@ -99,7 +100,7 @@ impl<'a> Inventory<'a> {
         if host.field(Field::Jump).is_some() && fleet.var(host, "ansible_control_path").is_none() {
             // Ansible shares a connection among hosts with one address, even behind different jump hosts.
             let login = format!("{:?} {:?}", known_hosts::key_name(host), host.text(Field::User));
-            let path = format!("%(directory)s/{}", &text::fingerprint(login)[..10]);
+            let path = format!("%(directory)s/{}", &digest::fingerprint(login)[..10]);
             set(&["ansible_control_path"], Cow::Owned(path.into()));
         }
         if !host.facts.is_empty() {
@@ -173,7 +174,7 @@ impl<'a> Inventory<'a> {
 }
 
 fn as_arguments(options: &[String]) -> Result<String> {
-    text::shell_line(options.iter().flat_map(|option| ["-o", option]))
+    shell::join(options.iter().flat_map(|option| ["-o", option]))
 }
 
 pub fn to_map(vars: Vars) -> Map<String, Value> {

@@ -1,6 +1,6 @@
 //! Host names that Ansible cannot tell from a group's.
 
-use crate::error::{Result, bail};
+use crate::base::error::{Result, bail};
 use crate::fleet::{ALL, Fleet, Group, Host, UNGROUPED};
 
 /// Ansible puts a host's vars, its address among them, on the group of the same name, and takes that name in a

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde::Deserialize;
 
 use super::limit::LOCALHOST;
-use crate::error::{Result, bail};
-use crate::text::count;
+use crate::base::error::{Result, bail};
+use crate::base::wording::count;
 
 #[derive(Deserialize)]
 #[serde(tag = "event", rename_all = "lowercase")]

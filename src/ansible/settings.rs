@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use crate::base::error::{At, Result, bail, error};
+use crate::base::process::{
+    Job, {self},
+};
+use crate::base::yaml;
 use crate::config::Project;
-use crate::error::{At, Result, bail, error};
-use crate::process::{self, Job};
-use crate::text;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -45,6 +47,6 @@ impl Settings {
         const NAME: &str = "DEFAULT_CALLBACK_PLUGIN_PATH";
         let (_, list) = self.find(NAME).ok_or_else(|| error!("`ansible-config dump` does not give {NAME}"))?;
         // Python prints a list of paths as YAML writes one.
-        text::from_yaml(list).at(format_args!("Ansible's {NAME}"))
+        yaml::parse(list).at(format_args!("Ansible's {NAME}"))
     }
 }

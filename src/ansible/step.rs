@@ -5,12 +5,12 @@ use std::path::Path;
 use super::results::Results;
 use super::settings::Settings;
 use super::{limit, names};
+use crate::base::error::{Kind, Result, bail, error};
+use crate::base::files::Scratch;
+use crate::base::process::{Finished, Job, Terminal};
 use crate::config::Project;
-use crate::error::{Kind, Result, bail, error};
 use crate::events::Outcome;
-use crate::files::Scratch;
 use crate::fleet::Host;
-use crate::process::{Finished, Job, Terminal};
 use crate::step::{Parallelism, Preflight, Runner, Work};
 
 pub const STEP: &str = "ansible";

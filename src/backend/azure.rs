@@ -5,10 +5,12 @@ use object_store::ObjectStore;
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 
 use super::definition::Definition;
-use super::net::Tls;
-use super::objects::{self, Objects, Service, Transport};
+use super::objects::{
+    Objects, Service, Transport, {self},
+};
 use super::{Opened, Unsupported};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::http::Tls;
 
 const SETTINGS: &str =
     "storage_account_name container_name key environment access_key sas_token use_azuread_auth client_id

@@ -9,10 +9,10 @@ use serde::Deserialize;
 use url::Url;
 
 use super::definition::Definition;
-use super::net::{self, Download, Tls};
 use super::{Client, DEFAULT_WORKSPACE, Opened, Reply, Unsupported, with_default};
-use crate::error::{At, Result, bail};
-use crate::{limits, text};
+use crate::base::error::{At, Result, bail};
+use crate::base::http::{Download, Tls};
+use crate::base::{digest, env, files, http, limits};
 
 const SETTINGS: &str = "path address scheme datacenter access_token http_auth gzip lock ca_file cert_file key_file";
 /// A writer deletes the old chunks once it has stored the new ones, so a reader may have to start again.
@@ -43,7 +43,7 @@ pub fn open(settings: &Definition) -> Opened {
     let address = if address.contains("://") { address } else { format!("{scheme}://{address}") };
     let base = Url::parse(&address).ok().filter(|url| url.scheme().starts_with("http"));
     let mut store =
-        net::under(&base.ok_or_else(|| Unsupported("its address is not an HTTP one".to_owned()))?, ["v1", "kv"]);
+        http::under(&base.ok_or_else(|| Unsupported("its address is not an HTTP one".to_owned()))?, ["v1", "kv"]);
     for (name, key, variable) in
         [("dc", "datacenter", ""), ("ns", "", "CONSUL_NAMESPACE"), ("partition", "", "CONSUL_PARTITION")]
     {
@@ -61,7 +61,7 @@ pub fn open(settings: &Definition) -> Opened {
             ca: settings.file("ca_file", &["CONSUL_CACERT"])?,
             certificate: settings.file("cert_file", &["CONSUL_CLIENT_CERT"])?,
             key: settings.file("key_file", &["CONSUL_CLIENT_KEY"])?,
-            skip_verification: text::env("CONSUL_HTTP_SSL_VERIFY")
+            skip_verification: env::var("CONSUL_HTTP_SSL_VERIFY")
                 .is_some_and(|verify| verify == "false" || verify == "0"),
         },
     }))
@@ -69,7 +69,7 @@ pub fn open(settings: &Definition) -> Opened {
 
 impl Consul {
     fn request(&self, client: &reqwest::Client, key: &str, mode: &str) -> RequestBuilder {
-        let mut url = net::under(&self.store, key.trim_start_matches('/').split('/'));
+        let mut url = http::under(&self.store, key.trim_start_matches('/').split('/'));
         url.query_pairs_mut().append_key_only(mode);
         let request = self.token.iter().fold(client.get(url), |request, token| request.header("X-Consul-Token", token));
         self.login.iter().fold(request, |request, login| {
@@ -79,8 +79,8 @@ impl Consul {
     }
 
     async fn value(&self, client: &reqwest::Client, key: &str) -> Result<Option<Vec<u8>>> {
-        match net::send(self.request(client, key, "raw")).await? {
-            Some(response) => net::body(response).await.map(Some),
+        match http::send(self.request(client, key, "raw")).await? {
+            Some(response) => http::body(response).await.map(Some),
             None => Ok(None),
         }
     }
@@ -103,7 +103,7 @@ fn unpack(value: Vec<u8>) -> Result<Vec<u8>> {
     // The trailer states the unpacked size, so an honest giant is refused without unpacking it.
     let size = value.last_chunk().map_or(0, |trailer| u32::from_le_bytes(*trailer)) as usize;
     let size = if size / 1100 > value.len() { 0 } else { size };
-    text::read_stream(flate2::read::MultiGzDecoder::new(value.as_slice()), size, limits::STATE_BYTES)
+    files::read_stream(flate2::read::MultiGzDecoder::new(value.as_slice()), size, limits::STATE_BYTES)
         .at("the gzipped state")
 }
 
@@ -128,7 +128,7 @@ impl Client for Consul {
                 return Ok(Reply::Missing);
             };
             // Consul has no conditional read, and its indexes start over in a rebuilt cluster.
-            let revision = Some(text::fingerprint(&value));
+            let revision = Some(digest::fingerprint(&value));
             if revision.as_deref() == known_revision {
                 return Ok(Reply::Unchanged);
             }
@@ -147,7 +147,7 @@ impl Client for Consul {
     async fn workspaces(&self) -> Result<Vec<String>> {
         let prefix = format!("{}-env:", self.path.trim_start_matches('/'));
         let request = self.request(&self.tls.client(self.store.as_str())?, &prefix, "keys");
-        let keys: Vec<String> = net::json(request).await?.unwrap_or_default();
+        let keys: Vec<String> = http::json(request).await?.unwrap_or_default();
         let names = keys.iter().filter_map(|key| key.strip_prefix(&prefix)).filter(|name| !name.contains('/'));
         Ok(with_default(names.map(str::to_owned)))
     }

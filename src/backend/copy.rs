@@ -7,12 +7,14 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::error::{At, Result, error};
+use crate::base::files::{
+    FileMode, Record, {self},
+};
+use crate::base::{digest, limits};
 use crate::config::Project;
 use crate::declare::identity::Identities;
-use crate::error::{At, Result, error};
-use crate::files::{self, Access, Record};
 use crate::state::encryption;
-use crate::{limits, text};
 
 #[derive(Default, Deserialize, Serialize)]
 pub struct Header {
@@ -44,7 +46,7 @@ pub struct Slot<'a> {
 impl<'a> Slot<'a> {
     /// The slot of a workspace's state, or with `None` of the list of workspaces.
     pub fn new(project: &'a Project, location: &str, workspace: Option<&str>, key: Option<Vec<u8>>) -> Self {
-        let name = format!("copies/{}", text::fingerprint(format!("{location}\n{}", workspace.unwrap_or_default())));
+        let name = format!("copies/{}", digest::fingerprint(format!("{location}\n{}", workspace.unwrap_or_default())));
         Self { project, name, key }
     }
 
@@ -56,12 +58,12 @@ impl<'a> Slot<'a> {
         let path = self.path();
         let Ok(modified) = path.metadata().and_then(|metadata| metadata.modified()) else { return Ok(None) };
         let damaged = || error!("the copy is damaged"; "a read while the backend is up replaces it").at(path.display());
-        let mut bytes = text::read_file(&path, limits::STATE_BYTES)?;
+        let mut bytes = files::read(&path, limits::STATE_BYTES)?;
         let content = bytes.split_off(bytes.iter().position(|&byte| byte == b'\n').ok_or_else(damaged)? + 1);
         let (checksum, header) =
             str::from_utf8(&bytes).ok().and_then(|line| line.split_once(' ')).ok_or_else(damaged)?;
         let header = Header::parse(header).at(path.display())?;
-        if checksum != text::fingerprint(&content) {
+        if checksum != digest::fingerprint(&content) {
             return Err(damaged());
         }
         let content = match &self.key {
@@ -78,11 +80,11 @@ impl<'a> Slot<'a> {
             }
             None => content,
         };
-        let line = format!("{} {}\n", text::fingerprint(&content), serde_json::to_string(&header.versioned())?);
+        let line = format!("{} {}\n", digest::fingerprint(&content), serde_json::to_string(&header.versioned())?);
         files::write(
             &self.project.private_for_writing(&self.name)?,
             &[line.as_bytes(), &content].concat(),
-            Access::Owner,
+            FileMode::Private,
         )?;
         self.confirm()
     }

@@ -7,11 +7,13 @@ use hcl::eval::Context;
 use serde_json::{Map, Value};
 
 use super::Unsupported;
-use crate::config::expand_home;
-use crate::error::{At, Result};
-use crate::fleet::MASK;
-use crate::terraform::code::{self, single};
-use crate::{limits, text};
+use crate::base::env::expand_home;
+use crate::base::error::{At, Result};
+use crate::base::secret::scrub;
+use crate::base::{digest, env, files, json, limits};
+use crate::terraform::code::{
+    single, {self},
+};
 
 #[derive(Default)]
 pub struct Definition {
@@ -71,7 +73,7 @@ impl Definition {
         if !file.exists() {
             return Ok(None);
         }
-        let record: Value = text::from_json(&text::read_text(&file, limits::CONFIG_BYTES)?).at(file.display())?;
+        let record: Value = json::parse(&files::read_text(&file, limits::CONFIG_BYTES)?).at(file.display())?;
         let backend = record.get("backend").filter(|backend| !backend.is_null()).unwrap_or(&record["remote"]);
         Ok(backend["type"]
             .as_str()
@@ -89,7 +91,7 @@ impl Definition {
     }
 
     pub fn fingerprint(&self) -> String {
-        text::fingerprint(format!(
+        digest::fingerprint(format!(
             "{} {:?}",
             self.kind,
             self.settings.iter().map(|(k, v)| format!("{k}={v}")).collect::<Vec<_>>()
@@ -138,7 +140,7 @@ impl Definition {
         let is_off = |value: &Value| value == false || value == "" || value == "false";
         let mut settings = self.settings.iter().filter(|(_, value)| !is_off(value)).map(|(key, _)| key.as_str());
         let unknown = settings.find(|key| !known.split_whitespace().any(|own| own == *key));
-        match unknown.or_else(|| unhonoured.iter().copied().find(|name| text::env(name).is_some())) {
+        match unknown.or_else(|| unhonoured.iter().copied().find(|name| env::var(name).is_some())) {
             Some(name) => Err(Unsupported(format!("tfleet does not honour `{name}`"))),
             None => Ok(()),
         }
@@ -154,7 +156,7 @@ impl Definition {
             Value::String(text) => Some(text.clone()).filter(|text| !text.is_empty()),
             other => Some(other.to_string()),
         });
-        setting.or_else(|| variables.iter().find_map(|name| text::env(name)))
+        setting.or_else(|| variables.iter().find_map(|name| env::var(name)))
     }
 
     pub fn required(&self, key: &str, variables: &[&str]) -> Result<String, Unsupported> {
@@ -177,7 +179,7 @@ impl Definition {
 
     /// The secrets that a client has read, and those in the environment that libraries read for themselves.
     pub fn secrets(&self) -> Vec<String> {
-        let ambient = ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"].into_iter().filter_map(text::env);
+        let ambient = ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"].into_iter().filter_map(env::var);
         self.secrets.borrow().iter().cloned().chain(ambient).collect()
     }
 
@@ -187,7 +189,7 @@ impl Definition {
 
     /// The content of the file that a setting names.
     pub fn file(&self, key: &str, variables: &[&str]) -> Result<Option<String>, Unsupported> {
-        let read = |path: String| text::read_text(&self.path(&path), limits::CONFIG_BYTES);
+        let read = |path: String| files::read_text(&self.path(&path), limits::CONFIG_BYTES);
         self.text(key, variables)
             .map(read)
             .transpose()
@@ -202,19 +204,4 @@ impl Definition {
         let named = self.settings.iter().filter(|(key, _)| is_secret(key)).filter_map(|(_, value)| value.as_str());
         named.map(str::to_owned).chain(self.secrets()).collect()
     }
-}
-
-/// Hides the secrets, and the login and query of any URL.
-pub fn scrub(message: &str, secrets: &[String]) -> String {
-    let long_enough = secrets.iter().filter(|secret| secret.len() >= 4);
-    let message = long_enough.fold(message.to_owned(), |message, secret| message.replace(secret, MASK));
-    let word = |word: &str| match word.split_once("://") {
-        Some((scheme, rest)) => {
-            let rest = rest.rsplit_once('@').map_or(rest, |(_, place)| place);
-            let trailing_space = &word[word.trim_end().len()..];
-            format!("{scheme}://{}{trailing_space}", rest.split('?').next().unwrap_or_default().trim_end())
-        }
-        None => word.to_owned(),
-    };
-    message.split_inclusive(char::is_whitespace).map(word).collect()
 }

@@ -1,18 +1,19 @@
 //! Google Cloud Storage. Every workspace, the default too, is at `PREFIX/WORKSPACE.tfstate`.
 
 use async_trait::async_trait;
-use aws_lc_rs::digest;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use object_store::ObjectStore;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use serde_json::Value;
 
 use super::definition::Definition;
-use super::net::Tls;
-use super::objects::{self, Objects, Service, Transport};
+use super::objects::{
+    Objects, Service, Transport, {self},
+};
 use super::{Opened, Unsupported};
-use crate::error::{Result, error};
-use crate::{limits, text};
+use crate::base::error::{Result, error};
+use crate::base::http::Tls;
+use crate::base::{files, json, limits};
 
 const SETTINGS: &str =
     "bucket prefix credentials access_token encryption_key kms_encryption_key storage_custom_endpoint";
@@ -62,7 +63,7 @@ pub fn open(settings: &Definition) -> Opened {
 }
 
 fn path_or_content(settings: &Definition, value: String) -> String {
-    text::read_text(&settings.path(&value), limits::CONFIG_BYTES).unwrap_or(value)
+    files::read_text(&settings.path(&value), limits::CONFIG_BYTES).unwrap_or(value)
 }
 
 fn login(settings: &Definition, builder: GoogleCloudStorageBuilder) -> Result<GoogleCloudStorageBuilder, Unsupported> {
@@ -73,7 +74,7 @@ fn login(settings: &Definition, builder: GoogleCloudStorageBuilder) -> Result<Go
     // With none, the library goes on to gcloud's login and the metadata service.
     let Some(named) = settings.secret("credentials", &variables) else { return Ok(builder) };
     let content = path_or_content(settings, named.clone());
-    match text::from_json::<Value>(&content).unwrap_or_default()["type"].as_str() {
+    match json::parse::<Value>(&content).unwrap_or_default()["type"].as_str() {
         Some("service_account") => Ok(builder.with_service_account_key(content)),
         Some("authorized_user") if content != named => {
             Ok(builder.with_application_credentials(settings.path(&named).display().to_string()))
@@ -87,7 +88,7 @@ impl Service for Gcs {
     async fn connect(&self) -> Result<Box<dyn ObjectStore>> {
         let mut transport = Transport::new(&Tls::default(), "https://")?;
         if let Some(key) = &self.customer_key {
-            let hash = BASE64_STANDARD.encode(digest::digest(&digest::SHA256, key));
+            let hash = BASE64_STANDARD.encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, key));
             for (name, value) in [
                 ("x-goog-encryption-algorithm", "AES256"),
                 ("x-goog-encryption-key", &BASE64_STANDARD.encode(key)),

@@ -6,10 +6,13 @@ use serde_json::Value;
 use url::Url;
 
 use super::definition::Definition;
-use super::net::{self, Tls};
 use super::{Client, DEFAULT_WORKSPACE, Opened, Reply, Unsupported};
-use crate::error::{Result, error};
-use crate::terraform::code::{self, single};
+use crate::base::error::{Result, error};
+use crate::base::http;
+use crate::base::http::Tls;
+use crate::terraform::code::{
+    single, {self},
+};
 
 const SETTINGS: &str =
     "hostname organization token workspaces.name workspaces.prefix workspaces.tags workspaces.project";
@@ -90,7 +93,7 @@ impl Hcp {
         let api = match &self.api {
             Some(api) => api.clone(),
             None => {
-                let services: Value = net::json(client.get(discovery.clone())).await?.unwrap_or_default();
+                let services: Value = http::json(client.get(discovery.clone())).await?.unwrap_or_default();
                 let api = services["tfe.v2"].as_str().map(str::to_owned);
                 api.ok_or_else(|| error!("{} does not offer the HCP Terraform API", self.host; "correct `hostname`"))?
             }
@@ -108,22 +111,22 @@ impl Api<'_> {
     }
 
     async fn read(&self, path: &[&str]) -> Result<Option<Value>> {
-        let document: Option<Value> = net::json(self.get(net::under(&self.base, path.iter().copied()))).await?;
+        let document: Option<Value> = http::json(self.get(http::under(&self.base, path.iter().copied()))).await?;
         Ok(document.map(|mut document| document["data"].take()))
     }
 
     async fn list(&self, query: &[(String, String)]) -> Result<Vec<String>> {
         let (mut names, mut page) = (Vec::new(), Some(1));
         while let Some(number) = page {
-            let mut url = net::under(&self.base, ["organizations", &self.hcp.organization, "workspaces"]);
+            let mut url = http::under(&self.base, ["organizations", &self.hcp.organization, "workspaces"]);
             url.query_pairs_mut()
                 .extend_pairs(query)
                 .append_pair("page[size]", "100")
                 .append_pair("page[number]", &number.to_string());
             // The API answers "not found" for what a token may not see.
             let missing =
-                || net::denied(format_args!("the organization {} is unknown to this token", self.hcp.organization));
-            let listing: Value = net::json(self.get(url)).await?.ok_or_else(missing)?;
+                || http::denied(format_args!("the organization {} is unknown to this token", self.hcp.organization));
+            let listing: Value = http::json(self.get(url)).await?.ok_or_else(missing)?;
             let workspaces = listing["data"].as_array().into_iter().flatten();
             names
                 .extend(workspaces.filter_map(|workspace| workspace["attributes"]["name"].as_str()).map(str::to_owned));
@@ -170,9 +173,9 @@ impl Client for Hcp {
         }
         let address =
             version["attributes"]["hosted-state-download-url"].as_str().and_then(|url| api.base.join(url).ok());
-        let address = address.ok_or_else(|| net::denied("the token may read outputs, but not the state itself"))?;
-        let Some(response) = net::send(api.get(address)).await? else { return Ok(Reply::Missing) };
-        Ok(Reply::State { bytes: net::body(response).await?, revision })
+        let address = address.ok_or_else(|| http::denied("the token may read outputs, but not the state itself"))?;
+        let Some(response) = http::send(api.get(address)).await? else { return Ok(Reply::Missing) };
+        Ok(Reply::State { bytes: http::body(response).await?, revision })
     }
 
     async fn workspaces(&self) -> Result<Vec<String>> {

@@ -8,9 +8,9 @@ use fs_err::os::unix::fs::FileExt;
 
 use super::definition::Definition;
 use super::{DEFAULT_WORKSPACE, Unsupported, with_default};
-use crate::error::Result;
-use crate::parallel::{cores, in_parallel};
-use crate::{limits, text};
+use crate::base::error::Result;
+use crate::base::parallel::{cores, in_parallel};
+use crate::base::{files, limits};
 
 const STATE_FILE: &str = "terraform.tfstate";
 /// One huge page.
@@ -64,7 +64,7 @@ pub fn read(file: &Path) -> Result<Vec<u8>> {
         let before = stamp();
         let bytes = match before {
             Some((size, _)) if (2 * PART..=limits::STATE_BYTES).contains(&size) => read_in_parts(file, size),
-            _ => text::read_file(file, limits::STATE_BYTES),
+            _ => files::read(file, limits::STATE_BYTES),
         };
         let is_cut_off = bytes.as_ref().is_ok_and(|bytes| !bytes.trim_ascii_end().ends_with(b"}"));
         let is_being_written = is_cut_off && lock.exists() || before != stamp();

@@ -6,11 +6,10 @@ pub mod copy;
 pub mod definition;
 mod gcs;
 mod hcp;
-mod http;
 pub mod local;
-pub mod net;
 mod objects;
 mod pg;
+mod rest;
 mod s3;
 pub mod url;
 
@@ -19,7 +18,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use self::definition::Definition;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::http;
+use crate::base::secret::scrub;
 
 pub const DEFAULT_WORKSPACE: &str = "default";
 
@@ -72,7 +73,7 @@ impl Remote {
             "azurerm" => azure::open(definition),
             "consul" => consul::open(definition),
             "pg" => pg::open(definition),
-            "http" => http::open(definition),
+            "http" => rest::open(definition),
             "remote" | "cloud" => hcp::open(definition),
             _ => Err(Unsupported("tfleet has no client for it".to_owned())),
         }?;
@@ -88,17 +89,17 @@ impl Remote {
     }
 
     pub fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply> {
-        net::bounded(self.timeout, async || self.client.fetch(workspace, known_revision).await)
+        http::bounded(self.timeout, async || self.client.fetch(workspace, known_revision).await)
             .map_err(|e| self.scrub(e))
     }
 
     pub fn workspaces(&self) -> Result<Vec<String>> {
-        net::bounded(self.timeout, async || self.client.workspaces().await).map_err(|error| self.scrub(error))
+        http::bounded(self.timeout, async || self.client.workspaces().await).map_err(|error| self.scrub(error))
     }
 
     /// A server or a library may repeat a credential in its complaint.
     fn scrub(&self, mut error: Error) -> Error {
-        error.message = definition::scrub(&error.message, &self.secrets);
+        error.message = scrub(&error.message, &self.secrets);
         error
     }
 }

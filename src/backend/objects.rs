@@ -10,9 +10,10 @@ use object_store::{ClientOptions, GetOptions, ObjectStore, RetryConfig};
 use reqwest::header::{AUTHORIZATION, HeaderMap};
 use reqwest::{Method, StatusCode};
 
-use super::net::{self, Download, Tls};
 use super::{Client, Reply, Unsupported, with_default};
-use crate::error::{Error, Result, causes, error};
+use crate::base::error::{Error, Result, causes, error};
+use crate::base::http;
+use crate::base::http::{Download, Tls};
 
 #[async_trait(?Send)]
 pub trait Service: Send + Sync {
@@ -128,7 +129,7 @@ impl HttpService for Transport {
         }
         let response = HttpService::call(&self.client, request).await?;
         match response.status() {
-            status if net::is_outage(status) => Err(HttpError::new(HttpErrorKind::Unknown, Outage(status))),
+            status if http::is_outage(status) => Err(HttpError::new(HttpErrorKind::Unknown, Outage(status))),
             _ => Ok(response),
         }
     }
@@ -139,12 +140,12 @@ impl From<object_store::Error> for Error {
         // A cloud's metadata address is the end of every credential chain, and silent anywhere else.
         let said = Self::chain(&fault).message;
         match &fault {
-            object_store::Error::PermissionDenied { .. } => net::status_error(StatusCode::FORBIDDEN),
-            object_store::Error::Unauthenticated { .. } => net::status_error(StatusCode::UNAUTHORIZED),
+            object_store::Error::PermissionDenied { .. } => http::status_error(StatusCode::FORBIDDEN),
+            object_store::Error::Unauthenticated { .. } => http::status_error(StatusCode::UNAUTHORIZED),
             _ if ["169.254.169.254", "metadata.google.internal"].iter().any(|address| said.contains(address)) => {
-                net::denied("no credentials were found")
+                http::denied("no credentials were found")
             }
-            _ if causes(&fault).any(|cause| cause.is::<HttpError>()) => net::transport_error(&fault),
+            _ if causes(&fault).any(|cause| cause.is::<HttpError>()) => http::transport_error(&fault),
             // The body of a refusal can quote the signed request.
             _ => {
                 error!("{}", said.split('<').next().unwrap_or_default().trim_end();

@@ -13,10 +13,10 @@ use tokio_postgres::{Config, Row};
 
 use super::definition::Definition;
 use super::url::decoded;
-use super::{Client, Opened, Reply, Unsupported, net, with_default};
-use crate::error::{Error, Result, error};
-use crate::tls::Peer;
-use crate::{limits, text};
+use super::{Client, Opened, Reply, Unsupported, with_default};
+use crate::base::error::{Error, Result, error};
+use crate::base::tls::Peer;
+use crate::base::{env, http, limits};
 
 const SETTINGS: &str =
     "conn_str schema_name table_name index_name skip_schema_creation skip_table_creation skip_index_creation";
@@ -51,14 +51,14 @@ pub fn open(settings: &Definition) -> Opened {
         return Err(unsupported(&format!("`{unknown}` in `conn_str`")));
     }
     let [host, port, database, user, password, mode, root, ..] = PARAMETERS.map(|(key, variable)| {
-        given.get(key).cloned().filter(|value| !value.is_empty()).or_else(|| text::env(variable))
+        given.get(key).cloned().filter(|value| !value.is_empty()).or_else(|| env::var(variable))
     });
-    if password.is_none() && (text::env("PGPASSFILE").is_some() || settings.path("~/.pgpass").exists()) {
+    if password.is_none() && (env::var("PGPASSFILE").is_some() || settings.path("~/.pgpass").exists()) {
         return Err(unsupported("a password file"));
     }
     let host = host.unwrap_or_else(|| "localhost".to_owned());
     let port = port.map_or(Ok(5432), |port| port.parse()).map_err(|_| unsupported("this port"))?;
-    let user = user.or_else(|| text::env("USER")).unwrap_or_else(|| "postgres".to_owned());
+    let user = user.or_else(|| env::var("USER")).unwrap_or_else(|| "postgres".to_owned());
     let database = database.unwrap_or_else(|| user.clone());
     let (ssl_mode, verifies) = match (mode.as_deref().unwrap_or("require"), &root) {
         _ if host.starts_with('/') => (SslMode::Disable, false),
@@ -116,8 +116,8 @@ fn parameters(connection: &str) -> Option<BTreeMap<String, String>> {
 
 impl Pg {
     async fn query(&self, sql: &str, parameters: &[(&(dyn ToSql + Sync), Type)]) -> Result<Vec<Row>> {
-        let tls =
-            rustls::ClientConfig::builder_with_provider(crate::tls::provider()).with_safe_default_protocol_versions();
+        let tls = rustls::ClientConfig::builder_with_provider(crate::base::tls::provider())
+            .with_safe_default_protocol_versions();
         let tls = tls.map_err(|fault| Error::chain(&fault))?;
         let tls = match self.verify_with.clone() {
             Some(given) => {
@@ -173,14 +173,14 @@ impl Client for Pg {
 
 impl From<tokio_postgres::Error> for Error {
     fn from(fault: tokio_postgres::Error) -> Self {
-        let is_io = crate::error::causes(&fault).any(|cause| cause.is::<std::io::Error>());
+        let is_io = crate::base::error::causes(&fault).any(|cause| cause.is::<std::io::Error>());
         match fault.as_db_error().map(|refusal| (refusal.code().code(), refusal.message())) {
             // Connection faults, exhausted resources, and a server that is starting or stopping.
             Some((code, said)) if ["08", "53", "57"].iter().any(|class| code.starts_with(class)) => {
-                net::unreachable(said)
+                http::unreachable(said)
             }
-            Some((code, said)) if code.starts_with("28") || code == "42501" => net::denied(said),
-            None if is_io || fault.is_closed() => net::transport_error(&fault),
+            Some((code, said)) if code.starts_with("28") || code == "42501" => http::denied(said),
+            None if is_io || fault.is_closed() => http::transport_error(&fault),
             _ => error!("{}", Self::chain(&fault); "check `conn_str`; sslmode is `require` unless it says otherwise"),
         }
     }

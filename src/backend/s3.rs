@@ -18,12 +18,16 @@ use object_store::ObjectStore;
 use object_store::aws::AmazonS3Builder;
 use url::Url;
 
-use super::definition::{Definition, scrub};
-use super::net::{self, Tls};
-use super::objects::{self, Objects, Service, Transport};
+use super::definition::Definition;
+use super::objects::{
+    Objects, Service, Transport, {self},
+};
 use super::{Opened, Unsupported};
+use crate::base::error::{Error, Result, causes, error};
+use crate::base::http::Tls;
+use crate::base::secret::scrub;
+use crate::base::{http, json};
 use crate::config::settings::parse_duration;
-use crate::error::{Error, Result, causes, error};
 
 const SETTINGS: &str = "bucket key region workspace_key_prefix endpoint endpoints.s3 sts_endpoint endpoints.sts
     sts_region force_path_style use_path_style access_key secret_key token profile shared_credentials_file
@@ -113,7 +117,7 @@ pub fn open(settings: &Definition) -> Opened {
 fn shared_files(settings: &Definition) -> EnvConfigFiles {
     let paths = |keys: &[&str]| -> Vec<PathBuf> {
         let values = keys.iter().filter_map(|key| settings.value(key));
-        let values = values.flat_map(crate::text::one_or_many);
+        let values = values.flat_map(json::one_or_many);
         values
             .filter_map(|path| path.as_str())
             .filter(|path| !path.is_empty())
@@ -161,7 +165,8 @@ impl S3 {
 
     async fn credentials(&self, config: &SdkConfig) -> Result<Credentials> {
         let Some(role) = &self.role else {
-            let provider = config.credentials_provider().ok_or_else(|| net::denied("no AWS credentials were found"))?;
+            let provider =
+                config.credentials_provider().ok_or_else(|| http::denied("no AWS credentials were found"))?;
             return Ok(provider.provide_credentials().await?);
         };
         let mut sts = config.to_builder();
@@ -176,7 +181,7 @@ impl S3 {
             .set_policy(role.policy.clone())
             .set_duration_seconds(role.duration.and_then(|length| length.as_secs().try_into().ok()));
         let assumed = request.send().await.map_err(CredentialsError::provider_error)?.credentials;
-        let keys = assumed.ok_or_else(|| net::denied("the role came with no credentials"))?;
+        let keys = assumed.ok_or_else(|| http::denied("the role came with no credentials"))?;
         Ok(Credentials::new(keys.access_key_id, keys.secret_access_key, Some(keys.session_token), None, "role"))
     }
 
@@ -225,12 +230,12 @@ impl From<CredentialsError> for Error {
     fn from(fault: CredentialsError) -> Self {
         let is_network = |cause: &(dyn std::error::Error + 'static)| cause.to_string() == "dispatch failure";
         match fault {
-            CredentialsError::CredentialsNotLoaded(_) => net::denied("no AWS credentials were found"),
-            CredentialsError::ProviderTimedOut(_) => net::unreachable("the source of AWS credentials timed out"),
+            CredentialsError::CredentialsNotLoaded(_) => http::denied("no AWS credentials were found"),
+            CredentialsError::ProviderTimedOut(_) => http::unreachable("the source of AWS credentials timed out"),
             _ if causes(&fault).any(is_network) && causes(&fault).any(|cause| cause.is::<std::io::Error>()) => {
-                net::transport_error(&fault)
+                http::transport_error(&fault)
             }
-            _ => net::denied(Self::chain(&fault)),
+            _ => http::denied(Self::chain(&fault)),
         }
     }
 }

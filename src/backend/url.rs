@@ -4,8 +4,9 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 use url::Url;
 
-use super::definition::{Definition, scrub};
-use crate::error::{At, Error, Result, error};
+use super::definition::Definition;
+use crate::base::error::{At, Error, Result, error};
+use crate::base::secret::scrub;
 
 const SCHEMES: [&str; 13] =
     ["s3", "gs", "gcs", "azurerm", "consul", "pg", "postgres", "postgresql", "http", "https", "remote", "cloud", "tfe"];

@@ -8,17 +8,26 @@ use std::time::Duration;
 
 use console::style;
 
-use super::output::{self, safe};
+use super::output::{
+    safe, {self},
+};
+use crate::base::error::{Kind, Result, bail, error};
+use crate::base::parallel::in_parallel;
+use crate::base::process::Job;
+use crate::base::wording::count;
+use crate::base::{env, files};
 use crate::config::Project;
-use crate::error::{Kind, Result, bail, error};
 use crate::fleet::Host;
-use crate::load::{self, Loaded, Needs};
-use crate::parallel::in_parallel;
-use crate::process::Job;
-use crate::provider::{self, NAMESPACE, install};
-use crate::ssh::{self, Access, known_hosts};
+use crate::load::{
+    Loaded, Needs, {self},
+};
+use crate::provider::{
+    NAMESPACE, install, {self},
+};
+use crate::ssh::{
+    Access, known_hosts, {self},
+};
 use crate::terraform::{Driver, RootModule, Version, code};
-use crate::text::{self, count};
 use crate::{ansible, init, puppet};
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -47,7 +56,7 @@ pub fn run(project: &Project) -> Result<()> {
         check("providers", providers(&dir, driver.ok().map(|driver| driver.program.version)))?;
     }
     if has_salt || has_ansible || install::folder_plugins(&dir).join(NAMESPACE).exists() {
-        let program = text::env("TFLEET_BIN").unwrap_or_else(|| "tfleet".to_owned());
+        let program = env::var("TFLEET_BIN").unwrap_or_else(|| "tfleet".to_owned());
         check("tfleet", version(program, &["--version"], "put tfleet on PATH, or set TFLEET_BIN"))?;
     }
     check("ssh", version("ssh", &["-V"], "install OpenSSH's client"))?;
@@ -110,7 +119,7 @@ fn version(program: impl AsRef<Path>, arguments: &[&str], fix: &str) -> Result<S
 fn providers(dir: &Path, terraform: Option<Version>) -> Result<String> {
     let code = code::files(dir)?
         .iter()
-        .map(|file| text::read_text(file, crate::limits::CONFIG_BYTES))
+        .map(|file| files::read_text(file, crate::base::limits::CONFIG_BYTES))
         .collect::<Result<String>>()?;
     let used: Vec<&str> =
         provider::NAMES.into_iter().filter(|name| code.contains(&format!("{NAMESPACE}/{name}\""))).collect();

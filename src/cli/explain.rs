@@ -5,14 +5,18 @@ use std::collections::BTreeMap;
 use console::style;
 use serde_json::{Value, json};
 
-use super::output::{self, Format};
+use super::output::{
+    Format, {self},
+};
 use super::selection::{Kind, one_host};
+use crate::base::error::Result;
+use crate::base::json::unquoted;
 use crate::config::Project;
-use crate::error::Result;
 use crate::fleet::{Entry, Fleet, Host, Layers};
-use crate::load::{self, Needs};
-use crate::target::Verdict;
-use crate::text::unquoted;
+use crate::load::{
+    Needs, {self},
+};
+use crate::select::Verdict;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -68,7 +72,7 @@ impl Args {
                 entries.iter().filter(|entry| entry.is_sensitive()).map(|entry| &entry.value).collect();
             let describe = |entry: &&Entry| {
                 let value = if secrets.contains(&&entry.value) && !self.show_sensitive {
-                    crate::fleet::MASK.into()
+                    crate::base::secret::MASK.into()
                 } else {
                     entry.value.clone()
                 };

@@ -6,13 +6,15 @@ use serde_json::json;
 
 use super::output;
 use super::selection::Selection;
+use crate::base::error::{Kind, Result};
+use crate::base::json::unquoted;
 use crate::config::Project;
-use crate::error::{Kind, Result};
 use crate::fleet::{Field, Host};
-use crate::load::{self, Needs};
+use crate::load::{
+    Needs, {self},
+};
 use crate::render::describe;
-use crate::target::Registry;
-use crate::text::unquoted;
+use crate::select::Registry;
 
 #[derive(clap::Args)]
 pub struct Args {

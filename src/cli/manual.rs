@@ -7,11 +7,13 @@ use clap_complete::env::Shells;
 use clap_complete::{CompleteEnv, CompletionCandidate};
 
 use super::{Cli, output};
+use crate::base::error::{Result, error};
 use crate::config::{Flags, Project, Settings};
 use crate::declare::document;
-use crate::error::{Result, error};
 use crate::fleet::Fleet;
-use crate::load::{self, Needs};
+use crate::load::{
+    Needs, {self},
+};
 
 const COMPLETE_VARIABLE: &str = "TFLEET_COMPLETE";
 

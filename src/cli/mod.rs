@@ -22,8 +22,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::base::error::Result;
 use crate::config::{Flags, Project};
-use crate::error::Result;
 
 /// Hands the machines made by Terraform or OpenTofu to Salt, Ansible and Puppet
 #[derive(Parser)]

@@ -7,8 +7,8 @@ use std::sync::OnceLock;
 use console::{measure_text_width, style};
 use serde::Serialize;
 
-use crate::error::{At, Error, Kind, Result};
-use crate::text::printable;
+use crate::base::error::{At, Error, Kind, Result};
+use crate::base::wording::printable;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {

@@ -8,9 +8,13 @@ use std::time::Duration;
 use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::output::{self, Format, safe, safe_with_colours, tell};
-use crate::error::Result;
-use crate::events::{self, Action, Event, HostChange, Outcome, Status};
+use super::output::{
+    Format, safe, safe_with_colours, tell, {self},
+};
+use crate::base::error::Result;
+use crate::events::{
+    Action, Event, HostChange, Outcome, Status, {self},
+};
 
 pub enum Progress {
     Json,

@@ -4,22 +4,32 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::output::{self, Format, safe, tell};
+use super::output::{
+    Format, safe, tell, {self},
+};
 use super::progress::Progress;
 use super::selection::{Selection, one_host};
 use super::ssh::Parallel;
+use crate::base::error::{Kind, Result, error};
+use crate::base::glob::Glob;
+use crate::base::json::unquoted;
+use crate::base::process::DeferInterrupts;
+use crate::base::redactor::Redactor;
+use crate::base::wording::count;
+use crate::base::yaml;
 use crate::config::{Flags, Project};
-use crate::error::{Kind, Result, error};
 use crate::events::Event;
-use crate::fleet::{Export, Host, Redactor};
-use crate::load::{self, Needs};
-use crate::process::DeferInterrupts;
-use crate::puppet::view::{self, Notation};
-use crate::puppet::{self, Access, Compilers, Session, Settlement, enc};
-use crate::render::yaml;
+use crate::fleet::{Export, Host};
+use crate::load::{
+    Needs, {self},
+};
+use crate::puppet::view::{
+    Notation, {self},
+};
+use crate::puppet::{
+    Access, Compilers, Session, Settlement, enc, {self},
+};
 use crate::step::Runner;
-use crate::target::glob::Glob;
-use crate::text::{count, unquoted};
 use crate::up;
 
 #[derive(clap::Args)]

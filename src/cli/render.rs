@@ -4,10 +4,13 @@ use std::path::PathBuf;
 
 use super::selection::Selection;
 use super::{output, tools};
-use crate::ansible::{self, Inventory};
+use crate::ansible::{
+    Inventory, {self},
+};
+use crate::base::error::Result;
+use crate::base::files;
+use crate::base::files::FileMode;
 use crate::config::Project;
-use crate::error::Result;
-use crate::files;
 use crate::render;
 use crate::ssh::Access;
 
@@ -58,7 +61,6 @@ impl Args {
         }
         let Some(file) = &self.output else { return output::print(text) };
         let has_vars = matches!(self.format, Format::Ini | Format::Yaml | Format::Bolt);
-        files::write(file, text.as_bytes(), files::Access::for_content(has_vars && loaded.has_secrets(project)))
-            .map(drop)
+        files::write(file, text.as_bytes(), FileMode::for_content(has_vars && loaded.has_secrets(project))).map(drop)
     }
 }

@@ -6,11 +6,12 @@ use clap::Parser;
 
 use super::output;
 use super::tools::Inventory;
+use crate::base::env;
+use crate::base::error::{Error, Kind, Result, bail};
+use crate::base::process::supervisor;
 use crate::compat::adammck;
 use crate::config::{Flags, Project};
-use crate::error::{Error, Kind, Result, bail};
-use crate::process::supervisor;
-use crate::{provider, ssh, text};
+use crate::{provider, ssh};
 
 /// `None` under any other name.
 pub fn by_name() -> Option<Result<()>> {
@@ -18,7 +19,7 @@ pub fn by_name() -> Option<Result<()>> {
     if invoked == supervisor::PROGRAM_NAME {
         return Some(supervisor::serve(std::env::args_os().skip(1)).map(|code| std::process::exit(code)));
     }
-    if let Some(password) = text::env(ssh::ASKPASS_VARIABLE) {
+    if let Some(password) = env::var(ssh::ASKPASS_VARIABLE) {
         return Some(askpass(&password));
     }
     match Path::new(&invoked).file_name()?.to_str()? {
@@ -60,12 +61,12 @@ struct Nbering {
 
 impl Nbering {
     fn run(mut self) -> Result<()> {
-        self.flags.workspace = self.flags.workspace.or_else(|| text::env("ANSIBLE_TF_WS_NAME"));
-        if let Some(dir) = text::env("ANSIBLE_TF_DIR") {
+        self.flags.workspace = self.flags.workspace.or_else(|| env::var("ANSIBLE_TF_WS_NAME"));
+        if let Some(dir) = env::var("ANSIBLE_TF_DIR") {
             self.flags.from = vec![dir];
         }
         let mut project = Project::open(self.flags)?;
-        project.settings.terraform.program = text::env("ANSIBLE_TF_BIN").or(project.settings.terraform.program);
+        project.settings.terraform.program = env::var("ANSIBLE_TF_BIN").or(project.settings.terraform.program);
         Inventory { list: self.list, host: self.host, known_hosts: false }.run(&project)
     }
 }
@@ -92,7 +93,7 @@ struct Adammck {
 
 impl Adammck {
     fn run(mut self) -> Result<()> {
-        self.flags.from.extend(self.path.filter(|path| !path.is_empty()).or_else(|| text::env("TI_TFSTATE")));
+        self.flags.from.extend(self.path.filter(|path| !path.is_empty()).or_else(|| env::var("TI_TFSTATE")));
         let inventory = adammck::Inventory::read(&Project::open(self.flags)?)?;
         match self.host {
             Some(name) => {

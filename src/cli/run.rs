@@ -5,17 +5,22 @@ use std::io::Write;
 use std::time::Duration;
 
 use super::manual::target_candidates;
-use super::output::{self, Format, safe, tell};
+use super::output::{
+    Format, safe, tell, {self},
+};
 use super::selection::Kind;
 use super::spool::{Spool, Spooled};
 use super::ssh::{Parallel, script};
 use super::tools;
-use crate::config::{Project, settings::parse_duration};
-use crate::error::Result;
-use crate::events::{self, Outcome, Status};
+use crate::base::error::Result;
+use crate::base::parallel::in_parallel;
+use crate::base::process::{DeferInterrupts, Stream};
+use crate::config::Project;
+use crate::config::settings::parse_duration;
+use crate::events::{
+    Outcome, Status, {self},
+};
 use crate::fleet::Host;
-use crate::parallel::in_parallel;
-use crate::process::{DeferInterrupts, Stream};
 use crate::ssh::run::on_host;
 use crate::step::Runner;
 

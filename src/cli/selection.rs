@@ -3,8 +3,8 @@
 use clap_complete::ArgValueCandidates;
 
 use super::manual::{host_candidates, target_candidates};
-use crate::error::{Result, bail};
-use crate::target::Target;
+use crate::base::error::{Result, bail};
+use crate::select::Target;
 
 #[derive(clap::Args)]
 pub struct Selection {

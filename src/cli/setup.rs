@@ -1,12 +1,16 @@
 //! `tfleet init` and `tfleet provider`.
 
 use super::output::tell;
+use crate::base::env;
+use crate::base::error::Result;
 use crate::config::Project;
-use crate::error::Result;
-use crate::init::{self, Tools};
-use crate::provider::{self, NAMESPACE, install};
+use crate::init::{
+    Tools, {self},
+};
+use crate::provider::{
+    NAMESPACE, install, {self},
+};
 use crate::terraform::RootModule;
-use crate::text;
 
 pub fn init(project: &Project, tools: &Tools) -> Result<()> {
     let changed = init::init(project, tools)?;
@@ -29,7 +33,7 @@ pub fn init(project: &Project, tools: &Tools) -> Result<()> {
 
 /// What `init` writes can be committed, so it cannot hold this machine's path to the binary.
 fn warn_unless_on_path() {
-    if which::which(text::env("TFLEET_BIN").as_deref().unwrap_or("tfleet")).is_err() {
+    if which::which(env::var("TFLEET_BIN").as_deref().unwrap_or("tfleet")).is_err() {
         log::warn!(
             "tfleet is not on PATH, where Terraform, Salt and Ansible look for it; put it there, or set TFLEET_BIN"
         );

@@ -1,15 +1,14 @@
 //! Texts of any size, kept in one nameless temporary file until they are printed as JSON strings.
 
-use std::fmt;
 use std::fs::File;
-use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::{fmt, io};
 
 use serde::{Serialize, Serializer};
 
-use crate::error::{At, Result};
+use crate::base::error::{At, Result};
 
 const PLACE: &str = "the temporary file for the hosts' output";
 /// Text is written out once there is this much.

@@ -8,14 +8,19 @@ use super::output::{Format, tell};
 use super::progress::Progress;
 use super::selection::{Kind, Selection, one_host};
 use super::tools;
-use crate::config::{Project, settings::parse_duration};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::process::{
+    DeferInterrupts, {self},
+};
+use crate::base::{shell, wording};
+use crate::config::Project;
+use crate::config::settings::parse_duration;
 use crate::events::Event;
-use crate::process::{self, DeferInterrupts};
 use crate::ssh::Access;
-use crate::ssh::wait::{self, Readiness};
+use crate::ssh::wait::{
+    Readiness, {self},
+};
 use crate::step::{Parallelism, Runner};
-use crate::text;
 
 #[derive(clap::Args)]
 pub struct Parallel {
@@ -92,7 +97,7 @@ impl Wait {
 pub fn script(words: &[String]) -> Result<String> {
     match words {
         [line] => Ok(line.clone()),
-        _ => text::shell_line(words.iter().map(String::as_str)),
+        _ => shell::join(words.iter().map(String::as_str)),
     }
 }
 
@@ -130,7 +135,7 @@ impl Forget {
         let loaded = tools::load(project, false)?;
         let hosts = loaded.select(self.kind.of(Some(&self.target))?)?;
         Access::new(project, &loaded.fleet).forget(&hosts)?;
-        tell(format_args!("dropped the recorded keys of {}", text::count(hosts.len(), "host")));
+        tell(format_args!("dropped the recorded keys of {}", wording::count(hosts.len(), "host")));
         Ok(())
     }
 }

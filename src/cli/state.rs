@@ -5,18 +5,28 @@ use std::time::SystemTime;
 
 use serde_json::{Map, Value};
 
-use super::output::{self, Format, tell};
+use super::output::{
+    Format, tell, {self},
+};
+use crate::base::error::{Error, Kind, Result, error};
+use crate::base::files::{
+    FileMode, {self},
+};
+use crate::base::glob::Glob;
+use crate::base::json::unquoted;
+use crate::base::secret::MASK;
 use crate::config::{Flags, Project};
-use crate::declare::{self, cloud::path, schema::Type};
-use crate::error::{Error, Kind, Result, error};
-use crate::files::{self, Access};
-use crate::fleet::MASK;
-use crate::load::{self, WholeState};
+use crate::declare::cloud::path;
+use crate::declare::schema::Type;
+use crate::declare::{self};
+use crate::load::{
+    WholeState, {self},
+};
 use crate::state::address::Address;
-use crate::state::{self, Instance, Resource};
-use crate::target::glob::Glob;
+use crate::state::{
+    Instance, Resource, {self},
+};
 use crate::terraform::{RootModule, arguments};
-use crate::text::unquoted;
 use crate::up::Changer;
 
 #[derive(clap::Subcommand)]
@@ -144,7 +154,7 @@ fn back_up(project: &Project, root: &RootModule) -> Result<()> {
     };
     let stamp = humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(':', "");
     let path = project.private_for_writing(&format!("backups/{stamp}.tfstate"))?;
-    files::write(&path, &state, Access::Owner)?;
+    files::write(&path, &state, FileMode::Private)?;
     tell(format_args!("saved a backup of the state in {}", path.display()));
     Ok(())
 }

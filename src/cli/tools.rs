@@ -4,11 +4,13 @@ use indexmap::IndexMap;
 
 use super::output;
 use super::selection::{Selection, one_host};
+use crate::base::error::Result;
+use crate::base::parallel::by_batch;
+use crate::base::yaml;
 use crate::config::Project;
-use crate::error::Result;
-use crate::load::{self, Loaded, Needs};
-use crate::parallel::by_batch;
-use crate::render::yaml;
+use crate::load::{
+    Loaded, Needs, {self},
+};
 use crate::ssh::Access;
 use crate::{ansible, salt};
 

@@ -6,10 +6,12 @@ use super::output::{Format, safe, tell};
 use super::progress::Progress;
 use super::selection::Selection;
 use super::ssh::{Parallel, Patience};
+use crate::base::error::{Result, bail};
 use crate::config::Project;
-use crate::error::{Result, bail};
 use crate::events::Site;
-use crate::up::{self, Request};
+use crate::up::{
+    Request, {self},
+};
 
 #[derive(clap::Args)]
 struct Common {

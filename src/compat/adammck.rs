@@ -5,14 +5,17 @@ use std::collections::BTreeMap;
 use indexmap::IndexSet;
 use serde_json::{Map, Value, json};
 
-use crate::ansible;
+use crate::base::env;
+use crate::base::error::{At, Result};
+use crate::base::secret::MASK;
 use crate::config::Project;
-use crate::declare::cloud::{self, Machine, Table, path};
-use crate::error::{At, Result};
-use crate::fleet::MASK;
-use crate::load;
-use crate::state::{self, Key, State, flat};
-use crate::text;
+use crate::declare::cloud::{
+    Machine, Table, path, {self},
+};
+use crate::state::{
+    Key, State, flat, {self},
+};
+use crate::{ansible, load};
 
 /// The attributes that it takes an address from, in its order. Playbooks know their hosts by these addresses.
 const ADDRESS_KEYS: &str = "ipv4_address public_ip public_ipv6 ipaddress primary_ip ip_address private_ip
@@ -70,7 +73,7 @@ impl Inventory {
                 .find_map(attribute)
                 .filter(|own| machine.ips().any(|ip| ip.to_string() == *own))
         };
-        let address = match text::env("TF_KEY_NAME") {
+        let address = match env::var("TF_KEY_NAME") {
             Some(key) => attribute(&key),
             None => usual().or_else(|| machine.ips().next().map(ToString::to_string)),
         };
@@ -79,7 +82,7 @@ impl Inventory {
             return Ok(());
         };
         crate::fleet::check_address(&address).at(&machine.address)?;
-        let name = text::env("TF_HOSTNAME_KEY_NAME").and_then(|key| attribute(&key)).unwrap_or_else(|| address.clone());
+        let name = env::var("TF_HOSTNAME_KEY_NAME").and_then(|key| attribute(&key)).unwrap_or_else(|| address.clone());
 
         let module = if state.is_legacy { resource.module.replace("module.", "") } else { resource.module.to_string() };
         let base = if module.is_empty() {

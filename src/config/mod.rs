@@ -9,9 +9,12 @@ use std::process::Command;
 use clap::builder::BoolishValueParser;
 
 pub use self::settings::{Settings, Source};
-use crate::error::{At, Error, Result, bail, error};
-use crate::files::{self, Access};
-use crate::{limits, text};
+use crate::base::env::expand_home;
+use crate::base::error::{At, Result, bail};
+use crate::base::files::{
+    FileMode, {self},
+};
+use crate::base::{env, limits, toml};
 
 pub const FILE: &str = "tfleet.toml";
 /// What tfleet keeps for a project. It ignores itself, so that it stays out of version control.
@@ -54,7 +57,7 @@ pub struct Flags {
 impl Flags {
     /// `--workspace`, or else `TF_WORKSPACE`.
     pub fn requested_workspace(&self) -> Option<String> {
-        self.workspace.clone().or_else(|| text::env("TF_WORKSPACE"))
+        self.workspace.clone().or_else(|| env::var("TF_WORKSPACE"))
     }
 }
 
@@ -82,7 +85,7 @@ impl Project {
         let mut project = Self { dir, settings: Settings::default(), flags, sources: Vec::new(), current_dir };
         let file = project.path(FILE);
         if file.exists() {
-            project.settings = from_toml(&text::read_text(&file, limits::CONFIG_BYTES)?).at(file.display())?;
+            project.settings = toml::parse(&files::read_text(&file, limits::CONFIG_BYTES)?).at(file.display())?;
         }
         project.sources = project.resolve_sources();
         Ok(project)
@@ -137,7 +140,7 @@ impl Project {
         let folder = path.parent().expect("it is inside the private folder");
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).at(folder.display())?;
         // In a fresh clone Salt may have made the folder first.
-        if files::write(&self.private(".gitignore"), b"*\n", Access::Everyone)? {
+        if files::write(&self.private(".gitignore"), b"*\n", FileMode::Public)? {
             fs_err::set_permissions(self.path(PRIVATE_DIR), PermissionsExt::from_mode(0o700))?;
         }
         Ok(path)
@@ -170,25 +173,4 @@ impl Project {
     pub fn program(&self, name: &str) -> PathBuf {
         if name.contains('/') { self.absolute(name) } else { name.into() }
     }
-}
-
-pub fn expand_home(path: &Path) -> PathBuf {
-    match (path.strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => path.to_owned(),
-    }
-}
-
-/// Reads TOML. An error gives the line but does not quote it, since it may hold a password.
-pub fn from_toml<T: serde::de::DeserializeOwned>(source: &str) -> Result<T> {
-    toml::from_str(source).map_err(|fault| {
-        let (line, column) = text::position(source, fault.span().map_or(0, |span| span.start));
-        let message = text::without_values(fault.message().trim());
-        let mut quoted = message.split('`').skip(1).step_by(2);
-        let error = match quoted.next().filter(|_| message.starts_with("unknown field")) {
-            Some(key) => Error::unknown("key", key, quoted),
-            None => error!("{message}"; "`tfleet schema settings` describes every setting"),
-        };
-        error.at(format_args!("line {line} column {column}"))
-    })
 }

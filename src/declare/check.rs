@@ -3,9 +3,13 @@
 use serde_json::Value;
 
 use super::schema::Attribute;
-use super::schema::Role::{self, Connection, Links, Name, RosterField};
-use super::schema::Type::{self, Flag, Integer, Map, Text, TextMap, Texts};
-use crate::error::{Result, bail, error};
+use super::schema::Role::{
+    Connection, Links, Name, RosterField, {self},
+};
+use super::schema::Type::{
+    Flag, Integer, Map, Text, TextMap, Texts, {self},
+};
+use crate::base::error::{Result, bail, error};
 use crate::fleet;
 
 impl Attribute {

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::draft::Draft;
-use super::schema::{self, Attribute, ResourceType, Role, Type};
-use crate::error::{At, Error, Result, bail};
+use super::schema::{
+    Attribute, ResourceType, Role, Type, {self},
+};
+use crate::base::error::{At, Error, Result, bail};
+use crate::base::wording;
 use crate::fleet::{Declarations, Field, Members, Nodegroup, Origin, Sensitivity};
 
 const SECTIONS: [&str; 4] = ["hosts", "groups", "nodegroups", "exports"];
@@ -30,7 +33,7 @@ pub fn read(document: Value, source: &Arc<str>, sensitivity: Sensitivity, into: 
             ("hosts" | "groups", content) => {
                 let schema = entry_type(&section);
                 for (name, entry) in map(content).at(&place)? {
-                    let origin = origin(format!("{section}.{}", crate::text::printable(&name)));
+                    let origin = origin(format!("{section}.{}", wording::printable(&name)));
                     declare(Draft::new(schema, &origin).named(name), schema, entry, sensitivity, into).at(&origin)?;
                 }
             }

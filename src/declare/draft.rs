@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::schema::{Attribute, ResourceType, Role, Subject};
-use crate::error::{At, Result, error};
+use crate::base::error::{At, Result, error};
 use crate::fleet::{
-    self, Declarations, Entry, Export, Field, Group, Host, Layers, Link, Origin, Sensitivity, Targeted,
+    Declarations, Entry, Export, Field, Group, Host, Layers, Link, Origin, Sensitivity, Targeted, {self},
 };
 
 pub struct Draft<'a> {

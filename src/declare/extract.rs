@@ -3,10 +3,12 @@
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::cloud::{self, Needed, Table};
+use super::cloud::{
+    Needed, Table, {self},
+};
 use super::{OUTPUT, schema};
-use crate::error::Result;
-use crate::parallel::in_batches;
+use crate::base::error::Result;
+use crate::base::parallel::in_batches;
 use crate::state::{Instance, Key, Mode, Resource, State};
 
 #[derive(Serialize)]

@@ -9,19 +9,21 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 use super::cloud::{Machine, path};
-use super::schema::{self, Subject};
-use crate::error::{At, Result};
+use super::schema::{
+    Subject, {self},
+};
+use crate::base::error::{At, Result};
+use crate::base::parallel::in_batches;
+use crate::base::{digest, json};
 use crate::fleet::{Field, Host};
-use crate::parallel::in_batches;
 use crate::state::{Instance, Key, State};
-use crate::text;
 
 /// Fingerprints by the host's name.
 pub type Identities = BTreeMap<String, Vec<String>>;
 
 /// The fingerprint of an object's id. An id can be a secret, as a `random_string`'s is.
 pub fn of_attributes(attributes: &Value) -> Option<String> {
-    path::text(&attributes["id"]).map(|id| text::fingerprint(&*id))
+    path::text(&attributes["id"]).map(|id| digest::fingerprint(&*id))
 }
 
 /// Whether something that a host was is gone, and something else stands in its place.
@@ -48,7 +50,8 @@ pub fn identify(state: &State, declared: &mut [Box<Host>], machines: &[Machine])
             None => candidates.behind(host, declarer)?,
         };
         // Our provider puts a random token here at creation, so `-replace` on the host itself counts.
-        host.machine.extend(declarer.and_then(|instance| instance.private).map(|token| text::fingerprint(token.get())));
+        host.machine
+            .extend(declarer.and_then(|instance| instance.private).map(|token| digest::fingerprint(token.get())));
         Ok(())
     });
     identified.map(drop)
@@ -122,7 +125,8 @@ impl<'a> Candidates<'a> {
         let others = state.managed().filter(|(resource, _)| schema::resource_type(&resource.kind).is_none());
         let read = in_batches(others, |(resource, instance)| {
             let attributes = Value::from(instance.attributes().at(resource.address(instance.key.as_ref()))?);
-            let held: HashSet<&str> = text::within(&attributes).filter_map(|text| wanted.get(text)).copied().collect();
+            let held: HashSet<&str> =
+                json::strings_in(&attributes).filter_map(|text| wanted.get(text)).copied().collect();
             Ok(of_attributes(&attributes).map(|fingerprint| (resource, instance, fingerprint, held)))
         })?;
         for (resource, instance, fingerprint, held) in read.into_iter().flatten() {

@@ -14,11 +14,14 @@ use serde_json::Value;
 
 use self::draft::Draft;
 use self::schema::{ResourceType, Type};
-use crate::error::{At, Result};
+use crate::base::error::{At, Result};
+use crate::base::json::Pairs;
+use crate::base::parallel::by_batch;
+use crate::base::{json, yaml};
 use crate::fleet::{Declarations, Origin, Sensitivity};
-use crate::parallel::by_batch;
-use crate::state::{self, Instance, Resource, State};
-use crate::text::{self, Pairs};
+use crate::state::{
+    Instance, Resource, State, {self},
+};
 
 /// The root output that may hold a fleet document.
 pub const OUTPUT: &str = "tfleet";
@@ -46,7 +49,7 @@ pub fn from_state(state: &State, source: &Arc<str>) -> Result<Declarations> {
         let source = format!("{source}: output.{OUTPUT}").into();
         let value = match output.value().at(&source)? {
             // Before Terraform 0.12 an output cannot nest freely, so users pass it through jsonencode().
-            Value::String(encoded) => text::from_yaml(&encoded).at(&source)?,
+            Value::String(encoded) => yaml::parse(&encoded).at(&source)?,
             value => value,
         };
         document::read(value, &source, sensitivity, &mut declarations)?;
@@ -63,7 +66,7 @@ fn declare(
 ) -> Result<()> {
     let (json, marks) = (instance.json()?, instance.marks()?);
     let mut draft = Draft::new(schema, origin);
-    for (name, value) in text::from_json::<Pairs<Value>>(&json)?.0 {
+    for (name, value) in json::parse::<Pairs<Value>>(&json)?.0 {
         let Some(attribute) = schema.attribute(&name) else { continue };
         let value = if bare { value } else { unwrap(attribute.kind, value) };
         let marked = |path: &[&str]| if marks.touches(path) { Sensitivity::Marked } else { Sensitivity::Public };

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::error::{Result, bail};
+use crate::base::error::{Result, bail};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Field {

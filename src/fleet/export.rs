@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{MASK, Redactor};
-use crate::error::{Result, bail};
+use crate::base::error::{Result, bail};
+use crate::base::redactor::Redactor;
+use crate::base::secret::MASK;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Export {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::{ALL, Host, Layers, Link, UNGROUPED};
-use crate::error::{Result, bail};
-use crate::limits;
+use crate::base::error::{Result, bail};
+use crate::base::limits;
 
 type Groups = IndexMap<Arc<str>, Group>;
 
@@ -142,12 +142,12 @@ impl Ancestry {
 }
 
 /// `chain` runs from a group up through its parents and back to itself.
-fn cycle(groups: &Groups, chain: &[usize]) -> crate::error::Error {
+fn cycle(groups: &Groups, chain: &[usize]) -> crate::base::error::Error {
     let step = |pair: &[usize]| {
         let (child, parent) = (&groups[pair[0]], &groups[pair[1]]);
         let link = parent.children.iter().find(|link| link.group == child.name);
         link.map(|link| format!("\n  {} holds {} ({})", parent.name, child.name, link.origin))
     };
     let steps: String = chain.windows(2).rev().filter_map(step).collect();
-    crate::error::error!("the groups form a cycle:{steps}"; "remove one of these children")
+    crate::base::error::error!("the groups form a cycle:{steps}"; "remove one of these children")
 }

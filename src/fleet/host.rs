@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::{Entry, Field, Group, Layers, MASK, Origin, Sensitivity, Targeted, check_address};
-use crate::error::{At, Result, bail};
+use super::{Entry, Field, Group, Layers, Origin, Sensitivity, Targeted, check_address};
+use crate::base::error::{At, Result, bail};
+use crate::base::secret::MASK;
 
 /// Connection fields from groups and targets rank below everything declared for the host, and never conflict.
 pub const INHERITED_PRIORITY: i32 = i32::MIN + 1;

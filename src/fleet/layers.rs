@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::MASK;
+use crate::base::secret::MASK;
 
 /// The priority of a declaration that states none; nbering/ansible chose it.
 pub const DEFAULT_PRIORITY: i32 = 50;

@@ -5,7 +5,6 @@ mod export;
 mod groups;
 mod host;
 mod layers;
-mod redactor;
 mod secrets;
 
 use std::sync::Arc;
@@ -17,10 +16,9 @@ pub use self::export::{Export, type_name};
 pub use self::groups::Group;
 pub use self::host::{Host, INHERITED_PRIORITY, Link};
 pub use self::layers::{DEFAULT_PRIORITY, Entry, Layers, Origin, Sensitivity};
-pub use self::redactor::{MASK, Redactor, insert_beside};
-use crate::error::{At, Error, Kind, Result, bail};
-use crate::limits;
-use crate::parallel::in_batches;
+use crate::base::error::{At, Error, Kind, Result, bail};
+use crate::base::limits;
+use crate::base::parallel::in_batches;
 
 pub const ALL: &str = "all";
 pub const UNGROUPED: &str = "ungrouped";

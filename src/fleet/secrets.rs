@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Entry, Export, Field, Fleet, Host, Layers, Redactor, Sensitivity};
-use crate::text;
+use super::{Entry, Export, Field, Fleet, Host, Layers, Sensitivity};
+use crate::base::json;
+use crate::base::redactor::Redactor;
 
 /// A marked value of this length is still looked for inside its own host's exports, where a miss would publish it.
 const SHORTEST_EXPORTED_SECRET: usize = 4;
@@ -26,11 +27,11 @@ impl Fleet {
     pub fn redactor(&self) -> Redactor {
         let mut secrets = BTreeSet::new();
         for entry in self.sensitive_entries() {
-            secrets.extend(text::within(&entry.value));
+            secrets.extend(json::strings_in(&entry.value));
         }
         for export in &self.exports {
             let parameters = export.sensitive.iter().filter_map(|name| export.parameters.get(name));
-            secrets.extend(parameters.flat_map(text::within));
+            secrets.extend(parameters.flat_map(json::strings_in));
             if export.has_sensitive_title {
                 secrets.insert(&export.title);
             }
@@ -85,7 +86,7 @@ fn leaves(value: &Value) -> Vec<Value> {
 
 /// Whether `leaf` is the secret, or spells it out.
 fn shows(leaf: &Value, secret: &Value) -> bool {
-    let leaf = text::unquoted(leaf);
-    let secret = text::unquoted(secret);
+    let leaf = json::unquoted(leaf);
+    let secret = json::unquoted(secret);
     leaf == secret || secret.len() >= SHORTEST_EXPORTED_SECRET && leaf.contains(&secret)
 }

@@ -1,9 +1,9 @@
 //! An `ansible.cfg` whose inventory is the fleet.
 
 use super::Edits;
+use crate::base::error::Result;
+use crate::base::files::FileMode;
 use crate::config::{PRIVATE_DIR, Project};
-use crate::error::Result;
-use crate::files::Access;
 use crate::ssh::KEEPALIVE;
 
 /// It stands in the project's folder, so that Ansible finds the `group_vars` and `host_vars` there.
@@ -17,7 +17,7 @@ pub fn is_wired(project: &Project) -> bool {
 }
 
 pub(super) fn wire(edits: &mut Edits) -> Result<()> {
-    edits.write(SCRIPT.0, SCRIPT.1, Access::Executable)?;
+    edits.write(SCRIPT.0, SCRIPT.1, FileMode::Executable)?;
     edits.edit("ansible.cfg", |config| {
         let listed = |ours: &'static str| {
             move |old: Option<&str>| match old.filter(|old| !old.is_empty()) {

@@ -1,10 +1,10 @@
 //! Settings in `ansible.cfg` that let Ansible past the project's host keys.
 
 use super::ansible::{SSH_ARGUMENT_KEYS, value_of};
+use crate::base::error::{Result, bail};
+use crate::base::{env, files, limits};
 use crate::config::{PRIVATE_DIR, Project};
-use crate::error::{Result, bail};
 use crate::fleet::Fleet;
-use crate::{limits, text};
 
 /// Ansible takes any other text for false, even `"True"` and `True # comment`.
 const ANSIBLE_TRUE: [&str; 6] = ["true", "yes", "on", "1", "y", "t"];
@@ -12,9 +12,9 @@ const SSH_FALSE: [&str; 3] = ["no", "off", "false"];
 
 pub fn check_ansible_config(project: &Project) -> Result<String> {
     let file = project.path("ansible.cfg");
-    let config = if file.exists() { text::read_text(&file, limits::CONFIG_BYTES)? } else { String::new() };
+    let config = if file.exists() { files::read_text(&file, limits::CONFIG_BYTES)? } else { String::new() };
     for variable in ["ANSIBLE_HOST_KEY_CHECKING", "ANSIBLE_SSH_HOST_KEY_CHECKING"] {
-        if text::env(variable).is_some_and(|value| is_off(&value)) {
+        if env::var(variable).is_some_and(|value| is_off(&value)) {
             bail!("{variable} turns host key checking off"; "unset it");
         }
     }

@@ -6,12 +6,18 @@ pub mod salt;
 
 use std::path::{Path, PathBuf};
 
-use crate::config::{self, Project};
-use crate::error::{Kind, Result, bail};
-use crate::files::{self, Access};
-use crate::provider::{self, OLDEST_TERRAFORM, install};
+use crate::base::error::{Kind, Result, bail};
+use crate::base::files::{
+    FileMode, {self},
+};
+use crate::base::limits;
+use crate::config::{
+    Project, {self},
+};
+use crate::provider::{
+    OLDEST_TERRAFORM, install, {self},
+};
 use crate::terraform::{Driver, RootModule, code};
-use crate::{limits, text};
 
 const SETTINGS: &str = "\
 # This file marks the project's folder. Every setting is optional;
@@ -45,10 +51,10 @@ pub struct Edits<'a> {
 impl Edits<'_> {
     fn read(&self, name: impl AsRef<Path>) -> Result<String> {
         let path = self.project.path(name);
-        if path.exists() { text::read_text(&path, limits::CONFIG_BYTES) } else { Ok(String::new()) }
+        if path.exists() { files::read_text(&path, limits::CONFIG_BYTES) } else { Ok(String::new()) }
     }
 
-    fn write(&mut self, name: impl AsRef<Path>, content: &str, access: Access) -> Result<()> {
+    fn write(&mut self, name: impl AsRef<Path>, content: &str, access: FileMode) -> Result<()> {
         let path = self.project.path(name);
         if files::write(&path, content.as_bytes(), access)? {
             self.changed.push(path);
@@ -60,11 +66,11 @@ impl Edits<'_> {
     fn edit(&mut self, name: impl AsRef<Path>, change: impl FnOnce(String) -> Result<String>) -> Result<()> {
         let old = self.read(&name)?;
         let new = change(old.replace("\r\n", "\n")).map_err(|error| error.at(self.project.path(&name).display()))?;
-        self.write(name, &text::with_line_ends_of(&old, &new), Access::Everyone)
+        self.write(name, &files::with_line_ends_of(&old, &new), FileMode::Public)
     }
 
     fn create(&mut self, name: impl AsRef<Path>, content: &str) -> Result<()> {
-        if self.project.path(&name).exists() { Ok(()) } else { self.write(name, content, Access::Everyone) }
+        if self.project.path(&name).exists() { Ok(()) } else { self.write(name, content, FileMode::Public) }
     }
 }
 

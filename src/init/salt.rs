@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::Edits;
+use crate::base::error::{Result, bail};
+use crate::base::files::FileMode;
+use crate::base::yaml;
 use crate::config::{PRIVATE_DIR, Project};
-use crate::error::{Result, bail};
-use crate::files::Access;
-use crate::render::yaml;
-use crate::text;
 
 pub const ADAPTERS: [(&str, &str); 2] = [
     ("ext/roster/tfleet.py", include_str!("../../adapters/salt/roster.py")),
@@ -47,7 +46,7 @@ pub(super) fn wire(edits: &mut Edits) -> Result<()> {
         "# tfleet serves the roster. salt-ssh only needs this file to exist.\n{}\n",
     )?;
     for (name, content) in ADAPTERS {
-        edits.write(name, content, Access::Everyone)?;
+        edits.write(name, content, FileMode::Public)?;
     }
     edits.create("ext/.gitignore", "__pycache__/\n")
 }
@@ -87,7 +86,7 @@ fn wire_master(project: &Project, mut master: String) -> Result<String> {
 }
 
 fn parse(source: &str) -> Result<Value> {
-    match text::from_yaml(source)? {
+    match yaml::parse(source)? {
         map @ (Value::Null | Value::Object(_)) => Ok(map),
         _ => bail!("it is not a YAML map"; "mend it, or remove the file"),
     }

@@ -2,12 +2,18 @@
 
 use super::open::Opened;
 use super::reader::Reader;
-use crate::declare::cloud::{self, Table};
-use crate::declare::identity::{self, Identities};
-use crate::declare::{self, document};
-use crate::error::{At, Result, bail};
+use crate::base::error::{At, Result, bail};
+use crate::base::{json, limits, yaml};
+use crate::declare::cloud::{
+    Table, {self},
+};
+use crate::declare::identity::{
+    Identities, {self},
+};
+use crate::declare::{
+    document, {self},
+};
 use crate::fleet::{Declarations, Sensitivity};
-use crate::{limits, text};
 
 impl Reader<'_> {
     /// With `identify`, each host is told its machine. `known` is what a copy remembers of that.
@@ -42,7 +48,7 @@ impl Reader<'_> {
         }
         let is_json = text.trim_start().starts_with('{') && !self.label.to_lowercase().ends_with("ml");
         let value: serde_json::Value =
-            if is_json { text::from_json_strictly(text) } else { text::from_yaml(text) }.at(&self.label)?;
+            if is_json { json::parse_strictly(text) } else { yaml::parse(text) }.at(&self.label)?;
         if value.is_null() {
             bail!("{}: the file is empty", self.label; "a fleet with no hosts is written `hosts: {{}}`");
         }

@@ -17,13 +17,17 @@ use self::planned::PlannedState;
 use self::reader::{Part, Reader};
 pub use self::state_key::{Located, StateKey, locate, refuse_unknown_workspace};
 use crate::backend;
-use crate::config::{self, Project, Source};
+use crate::base::error::{At, Kind, Result, error};
+use crate::base::glob::Glob;
+use crate::base::parallel::in_parallel;
+use crate::base::wording::nearest;
+use crate::config::{
+    Project, Source, {self},
+};
 use crate::declare::document;
-use crate::error::{At, Kind, Result, error, nearest};
 use crate::fleet::{Declarations, Fleet, Host, Origin, Sensitivity};
-use crate::parallel::in_parallel;
+use crate::select::{Registry, RuleMatch, Target};
 use crate::state::State;
-use crate::target::{Registry, RuleMatch, Target, glob::Glob};
 
 /// Fetches wait on the network, so many may run at once.
 const FETCHES_AT_ONCE: usize = 64;

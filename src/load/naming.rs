@@ -3,10 +3,14 @@
 use std::collections::{HashMap, HashSet};
 
 use super::reader::Part;
+use crate::base::error::{At, Result};
 use crate::config::settings::for_workspace;
-use crate::config::{self, Source};
-use crate::error::{At, Result};
-use crate::fleet::{self, Declarations, Entry, Field, Layers, Members, Origin};
+use crate::config::{
+    Source, {self},
+};
+use crate::fleet::{
+    Declarations, Entry, Field, Layers, Members, Origin, {self},
+};
 
 /// Gives each source's hosts its prefix and groups, and keeps discovered names unique across sources.
 pub fn rename(read: Vec<(&Source, Part)>) -> Result<Vec<Declarations>> {

@@ -6,11 +6,13 @@ use super::place::Store;
 use super::pull::Pull;
 use super::reader::Reader;
 use crate::backend::Reply;
-use crate::error::{At, Result, bail, error};
+use crate::base::error::{At, Result, bail, error};
+use crate::base::files;
 use crate::state::encryption::Sealed;
-use crate::state::{self, Content, State};
+use crate::state::{
+    Content, State, {self},
+};
 use crate::terraform::keys::Keys;
-use crate::text;
 
 pub enum Opened<'a> {
     State { state: &'a State<'a>, json: &'a str, was_encrypted: bool },
@@ -26,7 +28,7 @@ impl Reader<'_> {
             [0x1f, 0x8b, ..] => {
                 bail!("{}: this is a gzip file", self.label; "unpack it: `gunzip < FILE | tfleet --from - …`")
             }
-            _ => text::decode(bytes).at(&self.label),
+            _ => files::decode(bytes).at(&self.label),
         }
     }
 

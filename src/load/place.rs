@@ -4,13 +4,19 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::pull::Pull;
-use crate::backend::definition::{Definition, scrub};
-use crate::backend::local::{self, Local};
-use crate::backend::{self, DEFAULT_WORKSPACE, Remote, Reply, Unsupported, net};
+use crate::backend::definition::Definition;
+use crate::backend::local::{
+    Local, {self},
+};
+use crate::backend::{
+    DEFAULT_WORKSPACE, Remote, Reply, Unsupported, {self},
+};
+use crate::base::error::{At, Error, Kind, Result, bail, error};
+use crate::base::secret::scrub;
+use crate::base::{files, http, limits};
 use crate::config::{Project, Source};
-use crate::error::{At, Error, Kind, Result, bail, error};
-use crate::terraform::{code, keys::Keys};
-use crate::{limits, text};
+use crate::terraform::code;
+use crate::terraform::keys::Keys;
 
 pub struct Place {
     pub store: Store,
@@ -31,7 +37,7 @@ pub enum Store {
 
 impl Place {
     pub fn open(project: &Project, source: &Source) -> Result<Self> {
-        let timeout = project.settings.backend.timeout.map_or(net::DEFAULT_TIMEOUT, |span| span.0);
+        let timeout = project.settings.backend.timeout.map_or(http::DEFAULT_TIMEOUT, |span| span.0);
         let path = source.path().unwrap_or(Path::new(""));
         let (store, dir, pinned) = if source.from == "-" {
             (Store::Stdin, None, None)
@@ -118,7 +124,7 @@ impl Place {
         let bytes = match &self.store {
             Store::Remote(remote) => return remote.fetch(workspace, known_revision).at(self.label(workspace)),
             Store::Terraform(pull) => return pull.fetch(project, workspace, self.timeout),
-            Store::Stdin => text::read_stream(std::io::stdin().lock(), 0, limits::STATE_BYTES).at("standard input")?,
+            Store::Stdin => files::read_stream(std::io::stdin().lock(), 0, limits::STATE_BYTES).at("standard input")?,
             Store::File(path) if !path.exists() => {
                 bail!("{} does not exist", path.display(); "check the path; a Terraform folder is enough")
             }

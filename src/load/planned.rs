@@ -6,14 +6,16 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 
 use super::{Loaded, Needs, StateKey};
+use crate::base::error::Result;
 use crate::config::Project;
 use crate::declare::OUTPUT;
 use crate::declare::cloud::{Table, path};
-use crate::declare::schema::{self, ResourceType, Role, Subject};
-use crate::error::Result;
+use crate::declare::schema::{
+    ResourceType, Role, Subject, {self},
+};
 use crate::fleet::Field;
+use crate::select::{Aspects, Target};
 use crate::state::Mode;
-use crate::target::{Aspects, Target};
 use crate::terraform::plan::{Change, Plan, ResourceChange, holds_unknown};
 
 pub struct Planned {

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::backend::definition::{Definition, scrub};
+use crate::backend::definition::Definition;
 use crate::backend::{DEFAULT_WORKSPACE, Reply};
+use crate::base::error::{Error, Result};
+use crate::base::secret::scrub;
 use crate::config::Project;
-use crate::error::{Error, Result};
 use crate::terraform::Driver;
 
 pub struct Pull {

@@ -8,15 +8,17 @@ use super::place::{Place, Store};
 use super::{Needs, StateKey, WholeState, remembered};
 use crate::backend::Reply;
 use crate::backend::copy::{Copy, Header, Slot};
+use crate::base::digest;
+use crate::base::error::{At, Error, Result, bail};
+use crate::base::files::{
+    FileMode, {self},
+};
 use crate::config::Project;
 use crate::config::settings::for_workspace;
 use crate::declare::cloud::Table;
 use crate::declare::extract::extract;
 use crate::declare::identity;
-use crate::error::{At, Error, Result, bail};
-use crate::files::{self, Access};
 use crate::fleet::Declarations;
-use crate::text;
 
 #[derive(Clone)]
 pub struct Part {
@@ -132,7 +134,7 @@ impl<'a> Reader<'a> {
         let discovery = &self.project.settings.discovery;
         let is_customised = discovery.name.is_some() || !discovery.types.is_empty();
         let settings = if is_customised { fs_err::read(self.project.path(crate::config::FILE))? } else { Vec::new() };
-        Ok(text::fingerprint([env!("CARGO_PKG_VERSION").as_bytes(), Table::BUILT_IN.as_bytes(), &settings].concat()))
+        Ok(digest::fingerprint([env!("CARGO_PKG_VERSION").as_bytes(), Table::BUILT_IN.as_bytes(), &settings].concat()))
     }
 
     /// Declares a state that was just fetched. Only once that has worked are the copy and the backup replaced.
@@ -167,6 +169,6 @@ impl<'a> Reader<'a> {
         if self.place.is_decrypted_by_pull()? {
             bail!("`state pull` decrypts this state, and tfleet does not store it in the clear");
         }
-        files::write(path, bytes, Access::Owner).map(drop)
+        files::write(path, bytes, FileMode::Private).map(drop)
     }
 }

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use super::place::Place;
 use crate::backend::copy::{Copy, Header, Slot};
-use crate::config::{self, Project};
-use crate::error::{Error, Kind, Result, error};
+use crate::base::error::{Error, Kind, Result, error};
+use crate::config::{
+    Project, {self},
+};
 
 /// The copy that answers under `--offline`.
 pub fn offline(slot: &Slot, label: &str) -> Result<Copy> {

@@ -4,13 +4,16 @@ use std::cmp::Reverse;
 
 use serde_json::json;
 
-use crate::config::{self, Settings, settings::Defaults};
-use crate::declare::document;
-use crate::error::{At, Result, bail};
-use crate::fleet::{
-    self, Declarations, Entry, Field, Fleet, Group, INHERITED_PRIORITY, Layers, Origin, Sensitivity, Targeted,
+use crate::base::error::{At, Result, bail};
+use crate::config::settings::Defaults;
+use crate::config::{
+    Settings, {self},
 };
-use crate::target::{Registry, Target};
+use crate::declare::document;
+use crate::fleet::{
+    Declarations, Entry, Field, Fleet, Group, INHERITED_PRIORITY, Layers, Origin, Sensitivity, Targeted, {self},
+};
+use crate::select::{Registry, Target};
 
 pub fn apply(settings: &Settings, registry: &Registry, fleet: &mut Fleet) -> Result<()> {
     let source = config::FILE.into();

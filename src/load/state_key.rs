@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::place::{Place, Store, unknown_workspace};
 use crate::backend::DEFAULT_WORKSPACE;
+use crate::base::digest;
+use crate::base::error::Result;
 use crate::config::{Project, Source};
-use crate::error::Result;
-use crate::text;
 
 #[derive(Clone, Debug)]
 pub struct StateKey {
@@ -73,7 +73,7 @@ impl StateKey {
     pub fn tag<'a>(keys: impl IntoIterator<Item = &'a Self>) -> String {
         let mut locations: Vec<&str> = keys.into_iter().map(|key| key.location.as_str()).collect();
         locations.sort_unstable();
-        text::fingerprint(locations.join("\n"))[..12].to_owned()
+        digest::fingerprint(locations.join("\n"))[..12].to_owned()
     }
 }
 

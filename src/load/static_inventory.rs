@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 
 use super::reader::Part;
 use super::{Loaded, Needs, assemble};
+use crate::base::error::Result;
+use crate::base::files::{
+    FileMode, {self},
+};
 use crate::config::settings::for_workspace;
 use crate::config::{Project, Source};
-use crate::error::Result;
-use crate::files::{self, Access};
-use crate::target::Registry;
+use crate::select::Registry;
 use crate::{ansible, render, ssh};
 
 const DEFAULT_PATH: &str = "ansible/inventory/{workspace}";
@@ -53,6 +55,6 @@ fn template(project: &Project) -> &str {
 
 fn write(project: &Project, loaded: &Loaded) -> Result<()> {
     let ini = render::ini(&ansible::Inventory::new(ssh::Access::new(project, &loaded.fleet), loaded, None)?)?;
-    let access = Access::for_content(loaded.has_secrets(project));
+    let access = FileMode::for_content(loaded.has_secrets(project));
     files::write(&project.path(for_workspace(template(project), &loaded.workspace)), ini.as_bytes(), access).map(drop)
 }

@@ -6,8 +6,10 @@
 use std::path::{Path, PathBuf};
 
 use super::{NAMES, NAMESPACE};
-use crate::error::Result;
-use crate::files::{self, Access};
+use crate::base::error::Result;
+use crate::base::files::{
+    FileMode, {self},
+};
 
 const VERSION: &str = "1.0.0";
 const PLATFORMS: [&str; 4] = ["linux_amd64", "linux_arm64", "darwin_amd64", "darwin_arm64"];
@@ -26,10 +28,10 @@ pub fn install(plugins: &Path) -> Result<bool> {
     let mut changed = false;
     for (name, platform) in NAMES.into_iter().flat_map(|name| PLATFORMS.map(|platform| (name, platform))) {
         changed |=
-            files::write(&launcher_path(plugins, name, platform), launcher(name).as_bytes(), Access::Executable)?;
+            files::write(&launcher_path(plugins, name, platform), launcher(name).as_bytes(), FileMode::Executable)?;
     }
     // Git must not turn the line ends into CRLF, which would change the hash.
-    Ok(changed | files::write(&plugins.join(NAMESPACE).join(".gitattributes"), b"* -text\n", Access::Everyone)?)
+    Ok(changed | files::write(&plugins.join(NAMESPACE).join(".gitattributes"), b"* -text\n", FileMode::Public)?)
 }
 
 pub fn is_installed(plugins: &Path, name: &str) -> bool {

@@ -4,15 +4,22 @@ use rmpv::Value as Packed;
 use serde_json::Value;
 
 use super::protocol::{
-    self, ApplyResponse, ChangeRequest, Diagnostic, DynamicValue, PlanResponse, SchemaResponse, ValidateRequest,
-    ValidateResponse,
+    ApplyResponse, ChangeRequest, Diagnostic, DynamicValue, PlanResponse, SchemaResponse, ValidateRequest,
+    ValidateResponse, {self},
 };
-use super::value::{self, Object};
+use super::value::{
+    Object, {self},
+};
+use crate::base::digest;
+use crate::base::error::{At, Error, Result, bail, error};
 use crate::config::{Flags, Project};
-use crate::declare::schema::{self, Attribute, RESOURCE_TYPES, ResourceType, Role, Subject};
-use crate::error::{At, Error, Result, bail, error};
-use crate::fleet::{self, Field};
-use crate::target::{Registry, Target};
+use crate::declare::schema::{
+    Attribute, RESOURCE_TYPES, ResourceType, Role, Subject, {self},
+};
+use crate::fleet::{
+    Field, {self},
+};
+use crate::select::{Registry, Target};
 
 /// The older providers are at 0.
 pub const SCHEMA_VERSION: i64 = 1;
@@ -136,7 +143,7 @@ fn planned_state(request: &ChangeRequest) -> Result<Option<DynamicValue>> {
 /// A new resource gets a random token, by which a host that was replaced can be told from one that was updated.
 pub fn apply(request: ChangeRequest) -> ApplyResponse {
     let is_new = matches!(value::decode(request.prior_state.as_ref()), Ok(None));
-    let token = is_new.then(crate::text::random_token).and_then(Result::ok);
+    let token = is_new.then(digest::random_token).and_then(Result::ok);
     // JSON, since a provider that takes the resource over will expect that.
     let private = token.map_or(request.private, |token| format!(r#"{{"tfleet":"{token}"}}"#).into_bytes());
     ApplyResponse { new_state: request.new_state, private }

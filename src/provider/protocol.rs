@@ -122,7 +122,7 @@ messages! {
 }
 
 impl Diagnostic {
-    pub fn of(error: crate::error::Error, attribute: Option<&str>) -> Self {
+    pub fn of(error: crate::base::error::Error, attribute: Option<&str>) -> Self {
         Self {
             severity: ERROR,
             summary: attribute

@@ -7,11 +7,15 @@ use hcl_edit::Span;
 use serde_json::{Value, json};
 
 use super::NAMESPACE;
+use crate::base::error::{At, Result};
+use crate::base::files::{
+    FileMode, {self},
+};
+use crate::base::{json, limits};
 use crate::declare::schema;
-use crate::error::{At, Result};
-use crate::files::{self, Access};
-use crate::terraform::code::{self, single};
-use crate::{limits, text};
+use crate::terraform::code::{
+    single, {self},
+};
 
 const OWN_FILE: &str = "tfleet.tf";
 
@@ -31,7 +35,7 @@ pub fn require(root: &Path, wanted: &[&'static str]) -> Result<Vec<PathBuf>> {
             if !single(&tree["terraform"])["required_providers"].is_null() {
                 home.get_or_insert(file);
             }
-            text::merge(&mut module, tree);
+            json::merge(&mut module, tree);
         }
         let used = members(&module["resource"]).filter_map(|(kind, _)| Some(schema::resource_type(kind)?.provider()));
         let names: BTreeSet<&str> = used.chain(wanted.iter().copied()).collect();
@@ -63,7 +67,7 @@ pub fn require(root: &Path, wanted: &[&'static str]) -> Result<Vec<PathBuf>> {
 pub fn needs_no_download(dir: &Path) -> Result<bool> {
     let mut module = json!({});
     for file in code::files(dir)? {
-        text::merge(&mut module, code::read(&file)?);
+        json::merge(&mut module, code::read(&file)?);
     }
     let (required, calls) = (required_providers(&module), &module["module"]);
     let is_served =
@@ -88,9 +92,9 @@ fn source(name: &str) -> String {
 }
 
 fn add(file: &Path, names: &[&str]) -> Result<()> {
-    let old = if file.exists() { text::read_text(file, limits::CONFIG_BYTES)? } else { String::new() };
+    let old = if file.exists() { files::read_text(file, limits::CONFIG_BYTES)? } else { String::new() };
     let new = if old.trim_start().starts_with('{') { add_to_json(&old, names)? } else { add_to_hcl(&old, names)? };
-    files::write(file, text::with_line_ends_of(&old, &new).as_bytes(), Access::Everyone).map(drop)
+    files::write(file, files::with_line_ends_of(&old, &new).as_bytes(), FileMode::Public).map(drop)
 }
 
 /// Inserts text before the block's closing brace, so that all else stays byte for byte.
@@ -121,8 +125,8 @@ fn add_to_json(old: &str, names: &[&str]) -> Result<String> {
         let found = &mut parent[name];
         if found.get(0).is_some() { &mut found[0] } else { found }
     }
-    let mut tree: Value = text::from_json(old)?;
+    let mut tree: Value = json::parse(old)?;
     let entries = names.iter().map(|name| (*name, json!({"source": source(name)})));
-    text::merge(block(block(&mut tree, "terraform"), "required_providers"), entries.collect());
+    json::merge(block(block(&mut tree, "terraform"), "required_providers"), entries.collect());
     Ok(serde_json::to_string_pretty(&tree)? + "\n")
 }

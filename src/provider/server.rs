@@ -20,9 +20,9 @@ use tonic::body::Body;
 
 use super::protocol::{Empty, ReadRequest, StateResponse};
 use super::{NAMES, NAMESPACE, lifecycle, upgrade};
-use crate::error::{Error, Result, bail};
-use crate::text;
-use crate::tls::Peer;
+use crate::base::env;
+use crate::base::error::{Error, Result, bail};
+use crate::base::tls::Peer;
 
 const MAGIC_COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
 const LARGEST_MESSAGE: usize = 256 << 20;
@@ -30,11 +30,11 @@ const LARGEST_MESSAGE: usize = 256 << 20;
 /// Serves one of the providers until Terraform is done with it.
 pub fn serve(name: &str) -> Result<()> {
     let name = NAMES.into_iter().find(|known| *known == name).ok_or_else(|| Error::unknown("provider", name, NAMES))?;
-    if text::env("TF_PLUGIN_MAGIC_COOKIE").as_deref() != Some(MAGIC_COOKIE) {
+    if env::var("TF_PLUGIN_MAGIC_COOKIE").as_deref() != Some(MAGIC_COOKIE) {
         bail!("this is tfleet's `{name}` provider, a plugin that Terraform or OpenTofu starts for itself";
             "run `tfleet init`, or require the provider \"{NAMESPACE}/{name}\" and run `terraform init`");
     }
-    if text::env("PLUGIN_PROTOCOL_VERSIONS").is_some_and(|offered| !offered.split(',').any(|version| version == "6")) {
+    if env::var("PLUGIN_PROTOCOL_VERSIONS").is_some_and(|offered| !offered.split(',').any(|version| version == "6")) {
         bail!("this Terraform is too old for tfleet's providers";
             "use 0.15.4 or later, or declare the hosts in `output \"tfleet\"`");
     }
@@ -50,8 +50,7 @@ async fn listen(name: &'static str) -> Result<()> {
         .tempdir_in(parent)?;
     let socket = folder.path().join("plugin");
     let listener = UnixListener::bind(&socket)?;
-    let (acceptor, certificate) =
-        text::env("PLUGIN_CLIENT_CERT").map(|client| mutual_tls(&client)).transpose()?.unzip();
+    let (acceptor, certificate) = env::var("PLUGIN_CLIENT_CERT").map(|client| mutual_tls(&client)).transpose()?.unzip();
     // Ctrl-C reaches the whole process group, and Terraform still needs us to finish cleanly.
     let _interrupts = signal(SignalKind::interrupt())?;
     println!("1|6|unix|{}|grpc|{}", socket.display(), certificate.unwrap_or_default());
@@ -79,7 +78,7 @@ fn mutual_tls(client: &str) -> Result<(TlsAcceptor, String)> {
     let client = CertificateDer::from_pem_slice(client.as_bytes())
         .map_err(|fault| Error::chain(&fault).at("PLUGIN_CLIENT_CERT"))?;
     let own = rcgen::generate_simple_self_signed(["localhost".to_owned()]).map_err(|fault| Error::chain(&fault))?;
-    let mut config = rustls::ServerConfig::builder_with_provider(crate::tls::provider())
+    let mut config = rustls::ServerConfig::builder_with_provider(crate::base::tls::provider())
         .with_safe_default_protocol_versions()
         .map_err(|fault| Error::chain(&fault))?
         .with_client_cert_verifier(Arc::new(Peer::Exactly(client)))

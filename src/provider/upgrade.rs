@@ -11,9 +11,10 @@ use super::protocol::{
     UpgradeRequest,
 };
 use super::value::literal_type;
+use crate::base::error::{At, Result, bail, error};
+use crate::base::json;
 use crate::declare::schema::{Attribute, ResourceType, Role, Subject, Type};
-use crate::error::{At, Result, bail, error};
-use crate::{declare, state, text};
+use crate::{declare, state};
 
 /// Unparsed, so that numbers keep their precision.
 type Attributes = BTreeMap<String, Box<RawValue>>;
@@ -88,7 +89,7 @@ fn attributes(raw: RawState) -> Result<Attributes> {
         return Ok(serde_json::from_slice(&raw.json)?);
     }
     let nested = state::flat::nest(&raw.flatmap.into_iter().map(|(key, value)| (key, value.into())).collect())?;
-    text::from_json(&Value::from(nested).to_string())
+    json::parse(&Value::from(nested).to_string())
 }
 
 /// The attributes in our schema, with the computed ones as a plan would fill them in.
@@ -111,7 +112,7 @@ fn conform(resource: &ResourceType, mut given: Attributes) -> Result<DynamicValu
 }
 
 fn typed(attribute: &Attribute, raw: Box<RawValue>) -> Result<Box<RawValue>> {
-    let value: Value = text::from_json(raw.get())?;
+    let value: Value = json::parse(raw.get())?;
     Ok(match attribute.kind {
         Type::Map | Type::Any if declare::unwrap(attribute.kind, value.clone()) == value => {
             to_raw_value(&json!({"type": literal_type(&value), "value": value}))?

@@ -8,8 +8,8 @@ use rmpv::Value as Packed;
 use serde_json::{Value, json};
 
 use super::protocol::DynamicValue;
+use crate::base::error::{Result, error};
 use crate::declare::schema::{Attribute, Type};
-use crate::error::{Result, error};
 
 /// `None` is a resource that does not exist.
 pub fn decode(value: Option<&DynamicValue>) -> Result<Option<Object>> {

@@ -6,13 +6,14 @@ use serde_json::{Value, json};
 
 use super::bundle::Bundle;
 use super::{Compilers, Facts, Session, Settlement, compiler};
-use crate::error::{Error, Kind, Result, bail, error};
+use crate::base::error::{Error, Kind, Result, bail, error};
+use crate::base::parallel::in_parallel;
+use crate::base::process::{Finished, Job, Stream};
+use crate::base::wording::count;
+use crate::base::{digest, json, shell, yaml};
 use crate::events::{Event, Outcome};
 use crate::fleet::Host;
-use crate::parallel::in_parallel;
-use crate::process::{Finished, Job, Stream};
 use crate::step::Runner;
-use crate::text::{self, count};
 
 pub const STEP: &str = "puppet";
 /// Terraform knows these already. Off their cloud they are slow, and on it they hold the user data's secrets.
@@ -67,7 +68,7 @@ impl Run<'_> {
             log::warn!(
                 "exports have changed for collectors that this run leaves out; apply them too: \
                 `tfleet puppet apply -L {}`",
-                text::shell_word(&behind.join(","))?
+                shell::quote(&behind.join(","))?
             );
         }
         Ok(in_parallel(targets, self.runner.parallelism.hosts(), |host| {
@@ -138,7 +139,7 @@ impl Run<'_> {
         }
         words.extend(["sh", "-c", UNPACK_AND_RUN, "sh"]);
         words.extend(arguments);
-        Ok(Job::new(self.runner.access().command(host, &text::shell_line(words)?)?).input(bundle.gzipped()?))
+        Ok(Job::new(self.runner.access().command(host, &shell::join(words)?)?).input(bundle.gzipped()?))
     }
 
     fn refuse_failure(&self, host: &Host, finished: &Finished) -> Result<()> {
@@ -171,7 +172,7 @@ impl Run<'_> {
         self.refuse_failure(host, &finished)?;
         // A login script may print before Facter does.
         let printed = String::from_utf8_lossy(&finished.stdout);
-        let mut facts: Facts = text::from_json(&printed[printed.find("{\n").unwrap_or(0)..])?;
+        let mut facts: Facts = json::parse(&printed[printed.find("{\n").unwrap_or(0)..])?;
         facts.extend(facts.get("puppetversion").cloned().map(|version| ("clientversion".to_owned(), version)));
         Ok(facts)
     }
@@ -184,7 +185,7 @@ impl Run<'_> {
         let mode = if self.noop { "--noop" } else { "--no-noop" };
         let mut log = self.runner.log(STEP, Some(&host.name));
         let mut first_error = None;
-        let job = self.bundle_job(host, &bundle, &[&dir, &text::fingerprint(&*host.name), mode])?;
+        let job = self.bundle_job(host, &bundle, &[&dir, &digest::fingerprint(&*host.name), mode])?;
         let finished = job.run_showing_stderr(|text| {
             if first_error.is_none() {
                 first_error = text.lines().find(|line| line.starts_with("Error: ")).map(str::to_owned);
@@ -195,7 +196,7 @@ impl Run<'_> {
 
         // With `--catalog` the exit status says nothing of what happened.
         let printed = String::from_utf8_lossy(&finished.stdout);
-        let summary: Value = text::from_yaml(&printed[printed.find("---").unwrap_or(0)..])?;
+        let summary: Value = yaml::parse(&printed[printed.find("---").unwrap_or(0)..])?;
         let tally = |name: &str| summary["resources"][name].as_u64().unwrap_or(0) as usize;
         let cause = first_error.as_deref().unwrap_or("see the log above");
         let failed = tally("failed") + tally("failed_to_restart");
@@ -214,5 +215,5 @@ impl Run<'_> {
 }
 
 fn remote_dir() -> Result<String> {
-    Ok(format!("/tmp/tfleet-{}", text::random_token()?))
+    Ok(format!("/tmp/tfleet-{}", digest::random_token()?))
 }

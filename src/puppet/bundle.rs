@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::path::{Component, Path, PathBuf};
 
-use flate2::{Compression, write::GzEncoder};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use serde_json::Value;
 
-use crate::error::{At, Result};
+use crate::base::error::{At, Result};
+use crate::base::json;
 
 /// A tar archive that is not yet closed, so that the plugins are read once for all hosts.
 #[derive(Clone)]
@@ -59,7 +61,7 @@ impl<'a> Bundle<'a> {
     /// Adds a catalog and the module files that it names. `puppet apply --catalog` cannot resolve `puppet:///` URLs,
     /// so each becomes the path that the file has once the bundle is unpacked in `dir`.
     pub fn add_catalog(&mut self, catalog: &str, dir: &str) -> Result<()> {
-        let mut catalog: Value = crate::text::from_json(catalog)?;
+        let mut catalog: Value = json::parse(catalog)?;
         let resources = catalog["resources"].as_array_mut().into_iter().flatten();
         let sources = resources.filter_map(|resource| resource.get_mut("parameters")?.get_mut("source"));
         let mut added = BTreeSet::new();

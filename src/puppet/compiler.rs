@@ -5,7 +5,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::Mutex;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::mpsc::{
+    Receiver, RecvTimeoutError, {self},
+};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -15,12 +17,17 @@ use tempfile::TempDir;
 
 use super::Facts;
 use super::query::Query;
+use crate::base::error::{At, Error, Result, bail, error};
+use crate::base::files::{
+    FileMode, {self},
+};
+use crate::base::json;
+use crate::base::parallel::{cores, in_parallel};
+use crate::base::process::{
+    Job, {self},
+};
 use crate::config::Project;
-use crate::error::{At, Error, Result, bail, error};
-use crate::files::{self, Access};
 use crate::fleet::Export;
-use crate::parallel::{cores, in_parallel};
-use crate::process::{self, Job};
 
 const MOST_WORKERS: usize = 4;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -95,7 +102,7 @@ impl Compilers {
             ("modules/tfleet/lib/puppet/functions/tfleet/vars.rb", include_str!("../../adapters/puppet/vars.rb")),
             ("hiera.yaml", HIERA),
         ] {
-            files::write(&scratch.path().join(name), content.as_bytes(), Access::Owner)?;
+            files::write(&scratch.path().join(name), content.as_bytes(), FileMode::Private)?;
         }
         fs_err::create_dir(scratch.path().join("environments"))?;
         fs_err::os::unix::fs::symlink(&project.dir, scratch.path().join("environments/production"))?;
@@ -195,7 +202,7 @@ impl Worker {
                     "look for a function that hangs, or raise `timeout` under [puppet]");
             }
             match self.output.recv_timeout(process::TICK) {
-                Ok(line) => return crate::text::from_json(&line),
+                Ok(line) => return json::parse(&line),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return Err(self.stopped()),
             }

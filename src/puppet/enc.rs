@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::error::{Result, bail};
+use crate::base::error::{Result, bail};
 use crate::fleet::{Entry, Fleet, Host};
 
 /// The vars `classes` and `environment` are those keys. `class::name` is a parameter of a listed class,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::base::{json, limits};
 use crate::fleet::Export;
-use crate::{limits, text};
 
 const RELATIONSHIPS: [&str; 4] = ["require", "before", "notify", "subscribe"];
 
@@ -16,7 +16,7 @@ pub fn compile_error(node: &str, reason: &str, offered: &[&Export]) -> String {
     let is_named = |export: &Export| said.contains(&export.reference().to_lowercase());
     let has_missing_target = |export: &Export| {
         let targets = RELATIONSHIPS.iter().filter_map(|name| export.parameters.get(*name));
-        let mut targets = targets.flat_map(text::one_or_many).filter_map(Value::as_str);
+        let mut targets = targets.flat_map(json::one_or_many).filter_map(Value::as_str);
         said.contains("could not find resource")
             && targets.any(|target| said.contains(&target.to_lowercase().replace(['\'', '"'], "")))
     };

@@ -19,13 +19,17 @@ use serde_json::{Map, Value};
 pub use self::compiler::{Collected, Compiled, Compilers, puppet_version};
 pub use self::settle::Settlement;
 use self::store::{Absentees, Stock, Store, Update};
+use crate::base::error::{Result, bail};
+use crate::base::files::Lock;
+use crate::base::json;
+use crate::base::redactor::Redactor;
+use crate::base::wording::nearest;
 use crate::config::Project;
-use crate::error::{Result, bail, nearest};
-use crate::files::Lock;
-use crate::fleet::{Entry, Export, Host, Redactor};
-use crate::load::{self, Loaded, Needs};
+use crate::fleet::{Entry, Export, Host};
+use crate::load::{
+    Loaded, Needs, {self},
+};
 use crate::terraform::code;
-use crate::text;
 
 pub type Facts = Map<String, Value>;
 
@@ -122,7 +126,7 @@ impl<'a> Session<'a> {
     fn facts(&self, host: &Host, gathered: &BTreeMap<String, Facts>) -> Facts {
         let known = gathered.get(&*host.name).or_else(|| self.stock.nodes.get(&*host.name)?.facts.as_ref());
         let mut facts = Value::from(known.cloned().unwrap_or_default());
-        text::merge(&mut facts, host.facts.to_map().into());
+        json::merge(&mut facts, host.facts.to_map().into());
         serde_json::from_value(facts).unwrap_or_default()
     }
 

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::base::json;
 use crate::fleet::Export;
 
 #[derive(Deserialize)]
@@ -42,7 +43,7 @@ fn equals(field: &str, wanted: &Value, export: &Export) -> bool {
 
 /// An export that Puppet did not compile lacks the tags that Puppet would add: its type, and its `tag` parameter.
 pub fn has_tag(export: &Export, tag: &str) -> bool {
-    let parameter = export.parameters.get("tag").map_or(&[][..], crate::text::one_or_many);
+    let parameter = export.parameters.get("tag").map_or(&[][..], json::one_or_many);
     let own =
         export.tags.iter().chain([&export.kind]).map(String::as_str).chain(parameter.iter().filter_map(Value::as_str));
     let tag = tag.to_lowercase();

@@ -11,10 +11,10 @@ use super::compiler::{Collected, Compiled, Compilers, Node};
 use super::faults;
 use super::query::Query;
 use super::store::Stock;
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::limits;
+use crate::base::parallel::in_parallel;
 use crate::fleet::Export;
-use crate::limits;
-use crate::parallel::in_parallel;
 
 pub struct Settlement {
     /// Each node's catalog, or its fault.

@@ -4,11 +4,13 @@ use serde_json::{Value, json};
 
 use super::query::has_tag;
 use super::store::{Absentees, Store};
-use crate::config::{Project, settings::Share};
-use crate::error::Result;
-use crate::fleet::{Export, Fleet, Redactor};
+use crate::base::error::Result;
+use crate::base::glob::Glob;
+use crate::base::redactor::Redactor;
+use crate::config::Project;
+use crate::config::settings::Share;
+use crate::fleet::{Export, Fleet};
 use crate::load::Loaded;
-use crate::target::glob::Glob;
 
 /// `None` if the project shares nothing, and then the store is not read.
 pub fn shared(project: &Project, loaded: &Loaded) -> Result<Option<Value>> {

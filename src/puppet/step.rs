@@ -2,7 +2,7 @@
 
 use super::apply::Run;
 use super::{Access, Session, compiler};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::events::Outcome;
 use crate::step::{Preflight, Runner, Work};
 

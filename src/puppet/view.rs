@@ -6,9 +6,11 @@ use indexmap::IndexSet;
 use serde_json::{Map, Value, json};
 
 use super::{Collected, Compiled, Settlement};
-use crate::error::Result;
-use crate::fleet::{Export, MASK, Redactor, insert_beside};
-use crate::text;
+use crate::base::error::Result;
+use crate::base::json;
+use crate::base::redactor::{Redactor, insert_beside};
+use crate::base::secret::MASK;
+use crate::fleet::Export;
 
 /// What stands for the exporter of an export that has no host.
 const NO_HOST: &str = "(fleet)";
@@ -57,7 +59,7 @@ pub fn report(compiled: &Compiled, redactor: Option<&Redactor>) -> Value {
 
 /// Puppet's JSON, with `from` on what was collected, and the node's exports under `exported_resources`.
 pub fn catalog(compiled: &Compiled, keeps: impl Fn(&str, &str) -> bool, redactor: Option<&Redactor>) -> Result<Value> {
-    let mut catalog: Value = text::from_json(compiled.catalog.get())?;
+    let mut catalog: Value = json::parse(compiled.catalog.get())?;
     let mut resources: Vec<Value> = serde_json::from_value(catalog["resources"].take())?;
     resources.retain(|resource| {
         keeps(resource["type"].as_str().unwrap_or_default(), resource["title"].as_str().unwrap_or_default())

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::{cannot_hold, yaml};
-use crate::error::Result;
+use super::cannot_hold;
+use crate::base::error::Result;
+use crate::base::yaml;
 use crate::fleet::{Entry, Field, Host};
 use crate::ssh::Access;
 

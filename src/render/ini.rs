@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use super::yaml::is_unprintable;
 use super::{cannot_hold, check_static_name};
 use crate::ansible::{Inventory, marked_text};
-use crate::error::{At, Result};
+use crate::base::error::{At, Result};
+use crate::base::shell;
+use crate::base::yaml::is_unprintable;
 use crate::fleet::{ALL, UNGROUPED};
-use crate::text::shell_word;
 
 const FORMAT: &str = "Ansible's INI inventory";
 
@@ -18,7 +18,7 @@ pub fn ini(inventory: &Inventory) -> Result<String> {
         out += &host_word(&host.name)?;
         for (key, value) in inventory.host_vars(host)? {
             let (key, value) = assignment(key, &value).at(format_args!("host `{}`", host.name))?;
-            out += &format!(" {}={}", shell_word(key)?, shell_word(&value)?);
+            out += &format!(" {}={}", shell::quote(key)?, shell::quote(&value)?);
         }
         out.push('\n');
     }
@@ -54,7 +54,7 @@ pub fn host_word(name: &str) -> Result<String> {
     if name.contains(is_unprintable) {
         return Err(cannot_hold(FORMAT, format_args!("the host name {name:?}"), "rename it"));
     }
-    Ok(shell_word(name)?.into_owned())
+    Ok(shell::quote(name)?.into_owned())
 }
 
 pub fn assignment<'a>(key: &'a str, value: &Value) -> Result<(&'a str, String)> {

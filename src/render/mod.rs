@@ -3,7 +3,6 @@
 mod bolt;
 pub mod describe;
 mod ini;
-pub mod yaml;
 
 use std::net::IpAddr;
 
@@ -11,9 +10,12 @@ use serde_json::{Map, Value, json};
 
 pub use self::bolt::bolt;
 pub use self::ini::{assignment as ini_assignment, host_word as ini_host, ini};
-use crate::ansible::{self, Inventory};
+use crate::ansible::{
+    Inventory, {self},
+};
+use crate::base::error::{At, Error, Result, error};
+use crate::base::yaml;
 use crate::declare::cloud::group_name;
-use crate::error::{At, Error, Result, error};
 use crate::fleet::{ALL, Field, Fleet, Host};
 use crate::ssh::Access;
 
@@ -50,7 +52,7 @@ pub fn ansible_yaml(inventory: &Inventory) -> Result<String> {
             .map(|(key, part)| (key.to_owned(), Value::from(part)));
         document.insert(group.name.to_string(), parts.collect());
     }
-    Ok(yaml::write_for_ansible(&document.into()))
+    Ok(yaml::write_tagged(&document.into(), yaml::Tag { name: "!unsafe", text_of: ansible::marked_text }))
 }
 
 pub fn ssh_config(access: Access, hosts: &[&Host]) -> Result<String> {

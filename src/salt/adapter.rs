@@ -9,14 +9,16 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::view;
+use crate::base::error::{At, Kind, Result, error};
+use crate::base::{env, files, json, limits};
 use crate::config::Project;
 use crate::declare::document;
-use crate::error::{At, Kind, Result, error};
 use crate::fleet::{Declarations, Host, UNGROUPED};
 use crate::load::Loaded;
-use crate::ssh::{self, Access};
-use crate::target::Target;
-use crate::{limits, text};
+use crate::select::Target;
+use crate::ssh::{
+    Access, {self},
+};
 
 /// Tells the adapter which hosts to serve, since a long list does not fit on a command line.
 pub const HOSTS_FILE_VARIABLE: &str = "TFLEET_ROSTER_HOSTS";
@@ -69,10 +71,10 @@ fn add_masters_nodegroups(loaded: &mut Loaded, request: &Request) -> Result<Hash
 }
 
 fn targeted_hosts<'a>(loaded: &'a Loaded, request: &Request) -> Result<Vec<&'a Host>> {
-    let expression = text::one_or_many(&request.target).iter().map(text::unquoted).collect::<Vec<_>>().join(",");
-    let mut hosts = match (text::env(HOSTS_FILE_VARIABLE), request.kind.as_str()) {
+    let expression = json::one_or_many(&request.target).iter().map(json::unquoted).collect::<Vec<_>>().join(",");
+    let mut hosts = match (env::var(HOSTS_FILE_VARIABLE), request.kind.as_str()) {
         (Some(file), _) => {
-            let listed = text::read_text(Path::new(&file), limits::DOCUMENT_BYTES)?;
+            let listed = files::read_text(Path::new(&file), limits::DOCUMENT_BYTES)?;
             let listed: HashSet<&str> = listed.lines().collect();
             loaded.fleet.sorted().into_iter().filter(|host| listed.contains(&*host.name)).collect()
         }
@@ -104,7 +106,7 @@ fn roster(project: &Project, loaded: &Loaded, hosts: &[&Host], request: &Request
         };
         options.push(ssh::KEEPALIVE.into());
         let mut entry = request.defaults.clone();
-        text::merge(&mut entry, own);
+        json::merge(&mut entry, own);
         entry["ssh_options"] = options.into();
         roster.insert(name.to_owned(), entry);
     }

@@ -3,8 +3,9 @@
 
 use serde_json::Value;
 
-use crate::fleet::Redactor;
-use crate::text::{self, count};
+use crate::base::redactor::Redactor;
+use crate::base::wording::count;
+use crate::base::{json, wording};
 
 pub const DENIED: &str = "Permission denied (";
 const SSH_COMPLAINTS: [&str; 3] = ["Permission denied", "ssh: ", "Host key verification failed"];
@@ -71,9 +72,9 @@ fn is_ssh_complaint(said: &str) -> bool {
 
 /// The secrets go first, since one that has been cut or respaced can no longer be found.
 fn one_line(value: &Value, redactor: &Redactor) -> String {
-    let said = redactor.text(&text::unquoted(value));
+    let said = redactor.text(&json::unquoted(value));
     let words = said.split_whitespace().collect::<Vec<_>>().join(" ");
-    text::printable(&words).chars().take(LONGEST_DETAIL).collect()
+    wording::printable(&words).chars().take(LONGEST_DETAIL).collect()
 }
 
 #[cfg(test)]
@@ -81,6 +82,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::base::redactor::Redactor;
 
     fn verdict(returned: Value, function: Function) -> Verdict {
         judge(&returned, function, &Redactor::new([]))

@@ -6,15 +6,22 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::adapter::HOSTS_FILE_VARIABLE;
-use super::returns::{self, DENIED, Function, Verdict};
+use super::returns::{
+    DENIED, Function, Verdict, {self},
+};
 use super::top_file::TopFileLog;
-use crate::error::{Error, Result, bail, error};
+use crate::base::error::{Error, Result, bail, error};
+use crate::base::files::Scratch;
+use crate::base::limits;
+use crate::base::process::{
+    Finished, Job, Stream, {self},
+};
 use crate::events::Outcome;
-use crate::files::Scratch;
 use crate::fleet::{Field, Host};
-use crate::process::{self, Finished, Job, Stream};
-use crate::step::{self, Preflight, Runner, Work};
-use crate::{init, limits};
+use crate::init;
+use crate::step::{
+    Preflight, Runner, Work, {self},
+};
 
 pub const STEP: &str = "salt";
 

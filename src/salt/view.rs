@@ -6,15 +6,17 @@ use std::collections::BTreeMap;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use crate::config::{self, Project};
-use crate::error::{At, Result, bail};
+use crate::base::error::{At, Result, bail};
+use crate::base::parallel::in_batches;
+use crate::base::shell;
+use crate::config::{
+    Project, {self},
+};
 use crate::fleet::{ALL, Entry, Field, Fleet, Host};
 use crate::load::Loaded;
-use crate::parallel::in_batches;
 use crate::puppet::share;
+use crate::select::Target;
 use crate::ssh::Access;
-use crate::target::Target;
-use crate::text;
 
 /// The pillar key that holds what tfleet adds.
 const PILLAR_KEY: &str = "tfleet";
@@ -72,7 +74,7 @@ fn roster_entry<'a>(access: Access, host: &'a Host, known_hosts: bool) -> Result
     let own_options = take("ssh_options").and_then(|own| own.as_array().cloned()).unwrap_or_default();
     let mut grains = take("grains").and_then(|own| own.as_object().cloned()).unwrap_or_default();
     grains.extend(host.facts.winners().map(|fact| (fact.key.to_string(), fact.value.clone())));
-    let ours = options.iter().map(|option| text::shell_word(option).map(Value::from)).collect::<Result<Vec<_>>>()?;
+    let ours = options.iter().map(|option| shell::quote(option).map(Value::from)).collect::<Result<Vec<_>>>()?;
     // In ssh the first value of an option wins. That is the user's own, unless it could undo a declared host key.
     let options = if known_hosts && host.has_pinned_key() { [ours, own_options] } else { [own_options, ours] }.concat();
     fields.extend((!options.is_empty()).then(|| ("ssh_options", Cow::Owned(options.into()))));

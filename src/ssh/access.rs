@@ -3,11 +3,13 @@
 use std::path::Path;
 
 use super::known_hosts;
+use crate::base::error::{At, Error, Result, bail, error};
+use crate::base::files::FileMode;
+use crate::base::{digest, files, limits, shell};
 use crate::config::Project;
-use crate::error::{At, Error, Result, bail, error};
-use crate::files;
-use crate::fleet::{self, Field, Fleet, Host};
-use crate::{limits, text};
+use crate::fleet::{
+    Field, Fleet, Host, {self},
+};
 
 pub const KNOWN_HOSTS: &str = "known_hosts";
 
@@ -36,8 +38,8 @@ impl<'a> Access<'a> {
     pub fn key_file(&self, host: &Host) -> Result<Option<String>> {
         let Some(key) = host.text(Field::PrivateKey) else { return Ok(None) };
         let key = format!("{}\n", key.trim().replace("\r\n", "\n"));
-        let path = self.project.private_for_writing(&format!("keys/{}", text::fingerprint(&key)))?;
-        files::write(&path, key.as_bytes(), files::Access::Owner)?;
+        let path = self.project.private_for_writing(&format!("keys/{}", digest::fingerprint(&key)))?;
+        files::write(&path, key.as_bytes(), FileMode::Private)?;
         Ok(Some(path.display().to_string()))
     }
 
@@ -100,7 +102,7 @@ impl<'a> Access<'a> {
             let options: Vec<String> = options.map(|option| option.replace('%', "%%")).collect();
             let address = address.replace('%', "%%");
             let words = ["ssh"].into_iter().chain(options.iter().flat_map(|option| ["-o", option]));
-            proxy = Some(format!("ProxyCommand={}", text::shell_line(words.chain(["-W", "[%h]:%p", "--", &address]))?));
+            proxy = Some(format!("ProxyCommand={}", shell::join(words.chain(["-W", "[%h]:%p", "--", &address]))?));
         }
         Ok(proxy)
     }

@@ -9,11 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Access;
 use super::access::KNOWN_HOSTS;
+use crate::base::error::Result;
+use crate::base::files::{
+    FileMode, Lock, Record, {self},
+};
+use crate::base::{digest, limits};
 use crate::declare::identity;
-use crate::error::Result;
-use crate::files::{self, Lock, Record};
 use crate::fleet::{Field, Fleet, Host};
-use crate::{limits, text};
 
 const MACHINES: &str = "machines.json";
 /// How many earlier machines are remembered under one name.
@@ -61,12 +63,12 @@ pub(super) fn spell_key_name(address: &str, port: Option<u16>, jump: Option<&str
     let Some(jump) = jump else { return spell_endpoint(address, port) };
     let without_user = |hop: &str| hop.trim().rsplit('@').next().unwrap_or(hop).to_owned();
     let route = jump.split(',').map(without_user).collect::<Vec<_>>().join(",");
-    format!("{}-{}-via-{}", address.to_lowercase(), port.unwrap_or(22), &text::fingerprint(route)[..8])
+    format!("{}-{}-via-{}", address.to_lowercase(), port.unwrap_or(22), &digest::fingerprint(route)[..8])
 }
 
 /// The fingerprints that change when the host's machine is replaced. A declared `machine_id` is the whole truth.
 pub fn machine(host: &Host) -> Vec<String> {
-    host.text(Field::MachineId).map_or_else(|| host.machine.clone(), |id| vec![text::fingerprint(id)])
+    host.text(Field::MachineId).map_or_else(|| host.machine.clone(), |id| vec![digest::fingerprint(id)])
 }
 
 impl Access<'_> {
@@ -194,7 +196,7 @@ struct Keys {
 
 impl Keys {
     fn read(path: &Path) -> Result<Self> {
-        let bytes = if path.exists() { text::read_file(path, limits::DOCUMENT_BYTES)? } else { Vec::new() };
+        let bytes = if path.exists() { files::read(path, limits::DOCUMENT_BYTES)? } else { Vec::new() };
         // ssh passes over a line that it cannot read, and so must we.
         let original = String::from_utf8_lossy(&bytes).into_owned();
         let mut keys = Self { original: original.clone(), lines: Vec::new(), by_name: HashMap::new() };
@@ -237,7 +239,7 @@ impl Keys {
     fn save(&self, path: &Path) -> Result<()> {
         if self.has_changed() {
             let content: String = self.lines.iter().flatten().flat_map(|line| [line, "\n"]).collect();
-            files::write(path, content.as_bytes(), files::Access::Owner)?;
+            files::write(path, content.as_bytes(), FileMode::Private)?;
         }
         Ok(())
     }

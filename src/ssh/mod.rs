@@ -8,11 +8,11 @@ pub mod wait;
 use std::process::Command;
 
 pub use self::access::Access;
+use crate::base::digest;
+use crate::base::error::Result;
+use crate::base::process::Finished;
 use crate::config::settings::Span;
-use crate::error::Result;
 use crate::fleet::{Field, Host};
-use crate::process::Finished;
-use crate::text;
 
 /// Holds the password when OpenSSH runs tfleet as its `SSH_ASKPASS`. It is never an argument.
 pub const ASKPASS_VARIABLE: &str = "TFLEET_ASKPASS";
@@ -30,7 +30,7 @@ impl Access<'_> {
         if let Some(Span(idle)) = self.project.settings.ssh.reuse.filter(|span| span.0.as_secs() > 0) {
             // A replaced machine, or any other way of reaching it, gets a connection of its own.
             let name =
-                text::fingerprint(format!("{} {options:?} {:?}", host.destination()?, known_hosts::machine(host)));
+                digest::fingerprint(format!("{} {options:?} {:?}", host.destination()?, known_hosts::machine(host)));
             let socket = access::quote_path(&self.project.private_for_writing(&format!("ssh/{name}"))?)?;
             options.extend([
                 "ControlMaster=auto".to_owned(),

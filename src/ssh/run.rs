@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::SSH_FAILED;
-use crate::error::{Result, bail};
+use crate::base::error::{Result, bail};
+use crate::base::parallel::in_parallel;
+use crate::base::process::{Job, Stream};
 use crate::events::{Event, Outcome};
 use crate::fleet::Host;
-use crate::parallel::in_parallel;
-use crate::process::{Job, Stream};
 use crate::step::Runner;
 
 pub const STEP: &str = "run";

@@ -8,11 +8,13 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::Access;
-use crate::error::{Result, bail};
+use crate::base::error::{Result, bail};
+use crate::base::parallel::in_parallel;
+use crate::base::process::{
+    Job, {self},
+};
 use crate::events::{Event, Outcome};
 use crate::fleet::Host;
-use crate::parallel::in_parallel;
-use crate::process::{self, Job};
 use crate::step::Runner;
 
 pub const STEP: &str = "wait";

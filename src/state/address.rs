@@ -1,12 +1,14 @@
 //! Resource addresses such as `module.zone["eu"].aws_instance.web[0]`, written and ordered as Terraform does.
 
-use std::fmt::{self, Write};
+use std::fmt::{
+    Write, {self},
+};
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::{Mode, Resource};
-use crate::error::{Error, Result, error};
+use crate::base::error::{Error, Result, error};
 
 /// An instance's `count` index or `for_each` key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]

@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use crate::error::{Result, bail};
-use crate::limits;
+use crate::base::error::{Result, bail};
+use crate::base::limits;
 
 thread_local! {
     /// serde's derived parsers carry no context, so the count goes beside them.

@@ -7,8 +7,8 @@ use aws_lc_rs::{aead, pbkdf2};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
-use crate::error::{Result, bail, error};
-use crate::{limits, text};
+use crate::base::error::{Result, bail, error};
+use crate::base::{files, json, limits};
 
 /// An encrypted state.
 #[derive(Deserialize)]
@@ -47,7 +47,7 @@ impl Sealed {
             bail!("encryption format `{}` is too new", self.encryption_version; "upgrade tfleet");
         }
         let Some(meta) = self.meta.get(&passphrase.meta_key) else { return Ok(None) };
-        let derivation: Derivation = text::from_json(&text::decode(&base64(meta)?)?)?;
+        let derivation: Derivation = json::parse(&files::decode(&base64(meta)?)?)?;
         let key = derivation.derive(&passphrase.secret)?;
         Ok(open(&key, &passphrase.additional_data, base64(&self.encrypted_data)?))
     }

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use crate::error::{Result, bail};
-use crate::limits;
+use crate::base::error::{Result, bail};
+use crate::base::limits;
 
 /// The rest of a key, and its value. Lists of these are sorted by key.
 type Pair<'a> = (&'a str, &'a Value);

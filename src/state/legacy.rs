@@ -4,8 +4,9 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::{Instance, Key, Mode, Output, Resource, State};
-use crate::error::{Result, bail};
-use crate::text::{self, Raw};
+use crate::base::error::{Result, bail};
+use crate::base::json;
+use crate::base::json::Raw;
 
 #[derive(Deserialize)]
 #[serde(remote = "Self")]
@@ -50,8 +51,7 @@ pub fn convert(modules: Vec<Module<'_>>) -> Result<State<'_>> {
         for (name, raw) in module.outputs.into_iter().flatten().filter(|_| path.is_empty()) {
             // Format 1 has the bare string.
             let is_bare = !raw.get().starts_with('{');
-            let output =
-                if is_bare { Output { value: Some(raw), sensitive: false } } else { text::from_json(raw.get())? };
+            let output = if is_bare { Output { value: Some(raw), sensitive: false } } else { json::parse(raw.get())? };
             state.outputs.insert(name, output);
         }
         for (address, entry) in module.resources.into_iter().flatten() {

@@ -22,8 +22,9 @@ use serde_json::{Map, Value};
 pub use self::address::Key;
 pub use self::read::{Content, read};
 pub use self::sensitive::{Marks, is_named_like_a_secret, mask_secrets};
-use crate::error::Result;
-use crate::text::{self, Pairs, Raw};
+use crate::base::error::Result;
+use crate::base::json;
+use crate::base::json::{Pairs, Raw};
 
 #[derive(Default)]
 pub struct State<'a> {
@@ -168,20 +169,20 @@ impl<'a> Instance<'a> {
     pub fn json(&self) -> Result<Cow<'a, str>> {
         Ok(match (self.attributes, self.attributes_flat) {
             (Some(nested), _) => nested.get().into(),
-            (None, Some(flat)) => serde_json::to_string(&flat::nest(&text::from_json(flat.get())?)?)?.into(),
+            (None, Some(flat)) => serde_json::to_string(&flat::nest(&json::parse(flat.get())?)?)?.into(),
             (None, None) => "{}".into(),
         })
     }
 
     pub fn attributes(&self) -> Result<Map<String, Value>> {
-        text::from_json(&self.json()?)
+        json::parse(&self.json()?)
     }
 
     /// The attributes whose names are wanted. The others cost a scan and no tree.
     pub fn attributes_where(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Map<String, Value>> {
         let json = self.json()?;
-        let wanted = text::from_json::<Pairs<Raw>>(&json)?.0.into_iter().filter(|(name, _)| is_wanted(name));
-        wanted.map(|(name, raw)| Ok((name.into_owned(), text::from_json(raw.get())?))).collect()
+        let wanted = json::parse::<Pairs<Raw>>(&json)?.0.into_iter().filter(|(name, _)| is_wanted(name));
+        wanted.map(|(name, raw)| Ok((name.into_owned(), json::parse(raw.get())?))).collect()
     }
 
     /// The parts of the attributes that Terraform marks sensitive.
@@ -195,13 +196,13 @@ impl<'a> Instance<'a> {
 
     /// The addresses, without instance keys, of the resources that this one was made from.
     pub fn dependencies(&self) -> Result<Vec<String>> {
-        self.dependencies.map_or(Ok(Vec::new()), |list| text::from_json(list.get()))
+        self.dependencies.map_or(Ok(Vec::new()), |list| json::parse(list.get()))
     }
 }
 
 impl Output<'_> {
     pub fn value(&self) -> Result<Value> {
-        self.value.map_or(Ok(Value::Null), |value| text::from_json(value.get()))
+        self.value.map_or(Ok(Value::Null), |value| json::parse(value.get()))
     }
 }
 

@@ -7,10 +7,10 @@ use serde::de::IgnoredAny;
 use super::encryption::Sealed;
 use super::runs::Runs;
 use super::{Output, Resource, State, budget, legacy, show};
-use crate::error::{Error, Kind, Result, bail, error};
-use crate::limits;
-use crate::parallel::cores;
-use crate::text::{self, Raw};
+use crate::base::error::{Error, Kind, Result, bail, error};
+use crate::base::json::Raw;
+use crate::base::parallel::cores;
+use crate::base::{json, limits};
 
 const NEWEST_FORMAT: u64 = 4;
 /// Enough text to take longer to scan than a thread takes to start.
@@ -62,7 +62,7 @@ pub fn read(json: &str) -> Result<Content<'_>> {
     refuse_newer(&Header { version: file.version, terraform_version: file.terraform_version })?;
 
     if file.encrypted_data.is_some() {
-        return Ok(Content::Encrypted(text::from_json(json)?));
+        return Ok(Content::Encrypted(json::parse(json)?));
     }
     if file.planned_values.is_some() {
         bail!("this is a plan, not a state"; "apply it, then read the state");

@@ -7,8 +7,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{Instance, Resource, budget};
-use crate::limits;
-use crate::parallel::{concat, cores, in_parallel};
+use crate::base::limits;
+use crate::base::parallel::{concat, cores, in_parallel};
 
 /// The keys that Terraform and OpenTofu write first in an instance.
 const FIRST_KEYS: [&str; 2] = ["\"index_key\"", "\"schema_version\""];

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Instance, Resource};
-use crate::error::Result;
-use crate::text;
+use crate::base::error::Result;
+use crate::base::json;
 
 /// Sorted paths from the top of the attributes, with list indexes as text.
 #[derive(Default, Debug)]
@@ -32,7 +32,7 @@ impl Marks {
             Value::String(name) => name.clone(),
             index => index.to_string(),
         };
-        let paths: Vec<Vec<Step>> = text::from_json(json)?;
+        let paths: Vec<Vec<Step>> = json::parse(json)?;
         Ok(Self::new(paths.into_iter().map(|path| path.into_iter().map(name).collect()).collect()))
     }
 
@@ -47,7 +47,7 @@ impl Marks {
                 _ => Vec::new(),
             }
         }
-        Ok(Self::new(paths(&text::from_json(json)?)))
+        Ok(Self::new(paths(&json::parse(json)?)))
     }
 
     /// The marks as a state's `sensitive_attributes`.
@@ -139,8 +139,8 @@ pub fn mask_secrets(resource: &Resource, instance: &Instance, attributes: &Value
 
     // `terraform_data` copies its input to its output, and not the marks. A text that now occurs less often was masked.
     let mut lost: HashMap<&str, usize> = HashMap::new();
-    text::within(attributes).filter(|text| !text.is_empty()).for_each(|text| *lost.entry(text).or_default() += 1);
-    for text in text::within(&masked) {
+    json::strings_in(attributes).filter(|text| !text.is_empty()).for_each(|text| *lost.entry(text).or_default() += 1);
+    for text in json::strings_in(&masked) {
         if let Some(times) = lost.get_mut(text) {
             *times = times.saturating_sub(1);
         }

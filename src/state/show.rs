@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::{Instance, Key, Mode, Output, Resource, State};
-use crate::text::Raw;
+use crate::base::json::Raw;
 
 #[derive(Deserialize)]
 pub struct Values<'a> {

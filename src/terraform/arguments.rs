@@ -1,7 +1,7 @@
 //! The arguments that a user passes on to Terraform, read as Go's flag parser reads them.
 
-use crate::error::{Result, bail};
-use crate::text;
+use crate::base::env;
+use crate::base::error::{Result, bail};
 
 /// The flags of `plan` whose value may be the next word.
 const TAKE_A_VALUE: [&str; 14] = [
@@ -54,7 +54,7 @@ pub fn refuse_redirection(words: &[String]) -> Result<()> {
     }
     let mut words = words.to_vec();
     for suffix in ["", "_plan", "_apply", "_import", "_refresh", "_state", "_state_rm"] {
-        let line = text::env(&format!("TF_CLI_ARGS{suffix}")).unwrap_or_default();
+        let line = env::var(&format!("TF_CLI_ARGS{suffix}")).unwrap_or_default();
         words.extend(shlex::split(&line).unwrap_or_default());
     }
     if let Some(argument) = parse(&words).iter().find(|argument| matches!(argument.name, "state" | "state-out")) {
@@ -81,7 +81,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
+    use crate::base::testing::seeded;
 
     fn words(line: &str) -> Vec<String> {
         shlex::split(line).unwrap()

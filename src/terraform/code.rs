@@ -9,9 +9,9 @@ use hcl::expr::{Expression, ObjectKey, TraversalOperator};
 use hcl::template::{Element, Template};
 use serde_json::{Map, Value, json};
 
-use crate::error::{At, Result, error};
-use crate::limits;
-use crate::text::{self, merge};
+use crate::base::error::{At, Result, error};
+use crate::base::json::merge;
+use crate::base::{env, files, json, limits};
 
 const EXTENSIONS: [&str; 4] = [".tf", ".tf.json", ".tofu", ".tofu.json"];
 /// No block of Terraform's has more, and each one would nest the tree deeper.
@@ -36,7 +36,7 @@ pub fn files(dir: &Path) -> Result<Vec<PathBuf>> {
 pub fn terraform_blocks(dir: &Path, wanted: &[&str], variables: &Context) -> Result<Vec<Value>> {
     let mut blocks = Vec::new();
     for file in files(dir)? {
-        let source = text::read_text(&file, limits::CONFIG_BYTES)?;
+        let source = files::read_text(&file, limits::CONFIG_BYTES)?;
         let opens = |word: &&str| {
             let follows = |(at, _)| {
                 source[at + word.len()..].trim_start_matches(['"', ' ', '\t']).starts_with(|c| c != '_' && c != '.')
@@ -55,13 +55,13 @@ pub fn terraform_blocks(dir: &Path, wanted: &[&str], variables: &Context) -> Res
 
 /// Reads one file, in which no variable has a value.
 pub fn read(file: &Path) -> Result<Value> {
-    parse(&text::read_text(file, limits::CONFIG_BYTES)?, &Context::new()).at(file.display())
+    parse(&files::read_text(file, limits::CONFIG_BYTES)?, &Context::new()).at(file.display())
 }
 
 /// Reads HCL or its JSON form.
 pub fn parse(source: &str, variables: &Context) -> Result<Value> {
     if source.trim_start().starts_with('{') {
-        return text::from_json(source);
+        return json::parse(source);
     }
     Ok(tree(parse_hcl(source)?.into(), variables))
 }
@@ -142,7 +142,7 @@ pub fn variables(dir: &Path) -> Result<Context<'static>> {
     for file in files(dir)? {
         // A file that we cannot parse only leaves its variables unknown.
         for (name, block) in read(&file).unwrap_or_default()["variable"].as_object().into_iter().flatten() {
-            let given = text::env(&format!("TF_VAR_{name}")).map(Value::from);
+            let given = env::var(&format!("TF_VAR_{name}")).map(Value::from);
             values.extend(given.or_else(|| block.get("default").cloned()).map(|value| (name.clone(), value)));
         }
     }
@@ -160,7 +160,7 @@ pub fn variables(dir: &Path) -> Result<Context<'static>> {
 
 /// `.terraform`, or what `TF_DATA_DIR` names.
 pub fn data_dir(dir: &Path) -> PathBuf {
-    dir.join(text::env("TF_DATA_DIR").as_deref().unwrap_or(".terraform"))
+    dir.join(env::var("TF_DATA_DIR").as_deref().unwrap_or(".terraform"))
 }
 
 /// The workspace that `workspace select` chose, if any.
@@ -169,14 +169,14 @@ pub fn selected_workspace(dir: &Path) -> Result<Option<String>> {
     if !file.exists() {
         return Ok(None);
     }
-    let name = text::read_text(&file, limits::CONFIG_BYTES)?.trim().to_owned();
+    let name = files::read_text(&file, limits::CONFIG_BYTES)?.trim().to_owned();
     Ok(Some(name).filter(|name| !name.is_empty()))
 }
 
 /// The user's CLI configuration, with the tokens of `terraform login`.
 pub fn cli_config() -> Result<Value> {
     let home = std::env::home_dir().unwrap_or_default();
-    let named = text::env("TF_CLI_CONFIG_FILE").map(PathBuf::from);
+    let named = env::var("TF_CLI_CONFIG_FILE").map(PathBuf::from);
     let main = named
         .or_else(|| [".terraformrc", ".tofurc"].map(|name| home.join(name)).into_iter().find(|file| file.exists()));
     let logins = [".config/opentofu", ".terraform.d"].map(|dir| home.join(dir).join("credentials.tfrc.json"));

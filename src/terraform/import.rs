@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use hcl::eval::Context;
 
 use super::{Driver, LOCK_TIMEOUT, code};
-use crate::error::{Result, bail, error};
-use crate::process::DeferInterrupts;
+use crate::base::error::{Result, bail, error};
+use crate::base::process::DeferInterrupts;
+use crate::base::{json, limits};
 use crate::state::address::{Address, Step};
 use crate::state::{Key, Mode};
-use crate::{limits, text};
 
 const STUB_PREFIX: &str = "tfleet-import-";
 
@@ -31,7 +31,7 @@ impl Driver {
                 continue;
             }
             // Terraform judges code that we cannot parse, but a file that we cannot read is an error.
-            let parsed = code::parse(&text::read_text(&file, limits::CONFIG_BYTES)?, &Context::new());
+            let parsed = code::parse(&crate::base::files::read_text(&file, limits::CONFIG_BYTES)?, &Context::new());
             is_configured |= parsed.is_ok_and(|tree| !tree["resource"][&kind][&step.name].is_null());
         }
         let mut stub = None;
@@ -54,7 +54,7 @@ impl Driver {
         let key = modules.iter().map(|step| step.name.as_str()).collect::<Vec<_>>().join(".");
         let manifest =
             fs_err::read_to_string(code::data_dir(&self.dir).join("modules/modules.json")).unwrap_or_default();
-        let manifest: serde_json::Value = text::from_json(&manifest).unwrap_or_default();
+        let manifest: serde_json::Value = json::parse(&manifest).unwrap_or_default();
         let entry = manifest["Modules"].as_array().into_iter().flatten().find(|entry| entry["Key"] == key);
         let dir = entry.and_then(|entry| entry["Dir"].as_str());
         dir.map(|dir| self.dir.join(dir))

@@ -4,10 +4,12 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::code::{self, single};
-use crate::error::{At, Result};
+use super::code::{
+    single, {self},
+};
+use crate::base::error::{At, Result};
+use crate::base::{env, json};
 use crate::state::encryption::Passphrase;
-use crate::text;
 
 #[derive(Default)]
 pub struct Keys {
@@ -25,10 +27,10 @@ impl Keys {
             block
                 .get("encryption")
                 .into_iter()
-                .for_each(|encryption| text::merge(&mut config, single(encryption).clone()));
+                .for_each(|encryption| json::merge(&mut config, single(encryption).clone()));
         }
-        if let Some(source) = text::env("TF_ENCRYPTION") {
-            text::merge(&mut config, code::parse(&source, &variables).at("TF_ENCRYPTION")?);
+        if let Some(source) = env::var("TF_ENCRYPTION") {
+            json::merge(&mut config, code::parse(&source, &variables).at("TF_ENCRYPTION")?);
         }
         let mut keys = Self::default();
         let targets = std::iter::successors(config.get("state"), |target| single(target).get("fallback"));

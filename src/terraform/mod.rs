@@ -16,10 +16,12 @@ use std::time::Duration;
 pub use self::program::{Program, Version};
 pub use self::root::RootModule;
 use crate::backend::definition::Definition;
+use crate::base::error::{Error, Kind, Result, error};
+use crate::base::process::supervisor::{Stop, Supervision};
+use crate::base::process::{
+    Finished, Job, {self},
+};
 use crate::config::Project;
-use crate::error::{Error, Kind, Result, error};
-use crate::process::supervisor::{Stop, Supervision};
-use crate::process::{self, Finished, Job};
 
 /// Long enough for an interrupted run to let go of the lock, short enough to report one that is really held.
 const LOCK_TIMEOUT: &str = "-lock-timeout=5s";

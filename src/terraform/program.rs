@@ -7,10 +7,12 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::code;
-use crate::config::{self, Project};
-use crate::error::{Kind, Result, error};
-use crate::process::Job;
-use crate::text;
+use crate::base::env;
+use crate::base::error::{Kind, Result, error};
+use crate::base::process::Job;
+use crate::config::{
+    Project, {self},
+};
 
 const OLDEST: Version = Version(0, 12, 0);
 
@@ -44,7 +46,7 @@ impl Program {
         if dir.join("terragrunt.hcl").exists() {
             return Self::at("terragrunt".into());
         }
-        if let Some(named) = project.settings.terraform.program.clone().or_else(|| text::env("TFLEET_TERRAFORM")) {
+        if let Some(named) = project.settings.terraform.program.clone().or_else(|| env::var("TFLEET_TERRAFORM")) {
             return Self::at(project.program(&named));
         }
         let writer = Writer::of(dir)?;
@@ -119,7 +121,7 @@ impl Writer {
         let traces = files.map(head).concat();
         let is_tofu =
             ["registry.opentofu.org", "\"tofu init\"", "\"encrypted_data\""].iter().any(|sign| traces.contains(sign))
-                || text::env("TF_ENCRYPTION").is_some()
+                || env::var("TF_ENCRYPTION").is_some()
                 || code::files(dir)?.iter().any(|file| file.extension().is_some_and(|extension| extension == "tofu"));
         let version =
             traces.split_once("\"terraform_version\":").and_then(|(_, rest)| Version::parse(rest.split('"').nth(1)?));

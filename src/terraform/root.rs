@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use super::code;
 use crate::backend::DEFAULT_WORKSPACE;
-use crate::config::{self, Project, Source};
-use crate::error::{Result, bail};
-use crate::target::glob::Glob;
+use crate::base::error::{Result, bail};
+use crate::base::glob::Glob;
+use crate::config::{
+    Project, Source, {self},
+};
 
 pub struct RootModule {
     pub dir: PathBuf,

@@ -1,12 +1,16 @@
 //! One change through Terraform: choose the folder, lock, plan, show the plan, and apply that very plan.
 
 use super::preview;
-use crate::config::{self, Project};
-use crate::error::{Kind, Result, bail};
+use crate::base::error::{Kind, Result, bail};
+use crate::base::files::{Lock, Scratch};
+use crate::base::process::DeferInterrupts;
+use crate::config::{
+    Project, {self},
+};
 use crate::events::{Event, HostChange, Report, Site};
-use crate::files::{Lock, Scratch};
-use crate::load::{self, Loaded, Needs, StateKey};
-use crate::process::DeferInterrupts;
+use crate::load::{
+    Loaded, Needs, StateKey, {self},
+};
 use crate::terraform::plan::Plan;
 use crate::terraform::{Driver, Goal, RootModule, arguments, root};
 

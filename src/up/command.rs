@@ -1,9 +1,13 @@
 //! The step that runs a program of the user's, once, on this computer.
 
-use crate::error::{Result, bail};
+use crate::base::error::{Result, bail};
+use crate::base::process::{
+    Job, {self},
+};
 use crate::events::Outcome;
-use crate::process::{self, Job};
-use crate::step::{self, Preflight, Runner, Work};
+use crate::step::{
+    Preflight, Runner, Work, {self},
+};
 
 pub const STEP: &str = "command";
 /// Linux allows 128 KiB for one variable, its name included.
@@ -32,7 +36,7 @@ pub fn run(runner: &Runner, words: &[String], work: &Work) -> Result<Vec<Outcome
     }
     let finished = runner.run_here(STEP, Job::new(command).showing_prompts(), work.hosts, |_, _| false)?;
     if !finished.success() {
-        let error = crate::error::error!("`{}` failed with {}", words[0], finished.complaint());
+        let error = crate::base::error::error!("`{}` failed with {}", words[0], finished.complaint());
         if process::Terminal::in_foreground().is_none() && finished.stderr.contains("/dev/tty") {
             bail!("{error}"; "it wants to prompt, and there is no terminal to answer on");
         }

@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::steps::Step;
+use crate::base::error::{At, Result};
+use crate::base::process;
 use crate::config;
-use crate::error::{At, Result};
 use crate::events::{Outcome, Status};
 use crate::fleet::Host;
-use crate::process;
-use crate::ssh::wait::{self, Readiness};
+use crate::select::Target;
+use crate::ssh::wait::{
+    Readiness, {self},
+};
 use crate::step::{Runner, Work};
-use crate::target::Target;
 
 pub struct Run<'a> {
     runner: &'a Runner<'a>,
@@ -95,7 +97,7 @@ impl<'a> Run<'a> {
     fn record(&mut self, hosts: &[&Host], step: &str, mut outcomes: Vec<Outcome>) {
         let judged: HashSet<String> = outcomes.iter().map(|outcome| outcome.host.clone()).collect();
         for host in hosts.iter().filter(|host| !judged.contains(&*host.name)) {
-            let silence = crate::error::error!("the step gave no result for it");
+            let silence = crate::base::error::error!("the step gave no result for it");
             outcomes.push(self.runner.outcome(&host.name, step, Err(silence)));
         }
         for outcome in outcomes {

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::error::Result;
+use crate::base::files::Record;
 use crate::config::Project;
 use crate::declare::identity;
-use crate::error::Result;
-use crate::files::Record;
 use crate::fleet::{Fleet, Host};
 use crate::load::StateKey;
 use crate::ssh::known_hosts;

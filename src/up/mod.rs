@@ -16,16 +16,20 @@ pub use self::change::{Changer, Request};
 use self::journal::Journal;
 use self::rerun::{Rerun, Scope};
 use self::steps::{Action, Step};
+use crate::base::error::{At, Result};
+use crate::base::process::DeferInterrupts;
 use crate::config::Project;
-use crate::error::{At, Result};
-use crate::events::{self, Event, Outcome, Status};
+use crate::events::{
+    Event, Outcome, Status, {self},
+};
 use crate::fleet::Host;
-use crate::load::{self, Loaded, Needs, planned};
-use crate::process::DeferInterrupts;
+use crate::load::{
+    Loaded, Needs, planned, {self},
+};
+use crate::select::{Registry, Target};
 use crate::ssh::Access;
 use crate::ssh::wait::Readiness;
 use crate::step::{Parallelism, Runner};
-use crate::target::{Registry, Target};
 use crate::terraform::{Goal, RootModule};
 
 pub struct Up<'a> {
@@ -67,7 +71,7 @@ impl Up<'_> {
             error.further_hint(&format!("the plan may be partly applied; {}", rerun.hint(Scope::Plan)))
         })?;
 
-        let after_apply = |error: crate::error::Error| {
+        let after_apply = |error: crate::base::error::Error| {
             error.further_hint(&format!("the plan is applied; after that, {}", rerun.hint(Scope::Unfinished)))
         };
         let loaded = load::fleet(project, Needs::SSH).map_err(after_apply)?;
@@ -132,7 +136,7 @@ impl Up<'_> {
         let mut run = configure::Run::new(&runner, hosts, self.target.is_some() || self.only_changed, not_done);
         run.wait(self.readiness);
         run.steps(steps)?;
-        if !crate::process::interrupted() {
+        if !crate::base::process::interrupted() {
             journal.finish(run.passing());
             journal.save()?;
         }

@@ -5,16 +5,18 @@ use std::path::Path;
 
 use super::change::Change;
 use super::steps::Step;
-use crate::config::{self, Project};
+use crate::base::error::{At, Error, Result, error};
+use crate::base::wording::count;
+use crate::base::{process, wording};
+use crate::config::{
+    Project, {self},
+};
 use crate::declare::OUTPUT;
-use crate::error::{At, Error, Result, error};
 use crate::events::Action;
 use crate::load::planned::Planned;
-use crate::process;
+use crate::select::Target;
 use crate::ssh::Access;
 use crate::step::Preflight;
-use crate::target::Target;
-use crate::text::{self, count};
 
 pub fn check(
     project: &Project,
@@ -77,7 +79,7 @@ fn check_hosts_reach_the_fleet(project: &Project, change: &Change) -> Result<()>
         return Ok(());
     }
     let folder = change.changer.root.dir.display();
-    let error = error!("no source reads the state of {folder}, so no step would reach {}", text::first_few(&made);
+    let error = error!("no source reads the state of {folder}, so no step would reach {}", wording::first_few(&made);
         "add that folder to `sources` in {}", config::FILE);
     // A file or a URL may carry those hosts in a way that we cannot see.
     if project.sources.iter().all(|source| source.path().is_some_and(Path::is_dir)) {
@@ -99,7 +101,7 @@ fn name_hosts_of_other_sources(planned: &Planned, target: Option<Target>) {
         }
     }
     for (source, names) in by_source {
-        log::info!("the steps also reach {} of {source}: {}", count(names.len(), "host"), text::first_few(&names));
+        log::info!("the steps also reach {} of {source}: {}", count(names.len(), "host"), wording::first_few(&names));
     }
 }
 

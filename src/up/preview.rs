@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::Value;
 
+use crate::base::error::Result;
 use crate::config::Project;
-use crate::declare::cloud::{Table, path::Index};
-use crate::declare::schema::{self, Role, Subject};
+use crate::declare::cloud::Table;
+use crate::declare::cloud::path::Index;
+use crate::declare::schema::{
+    Role, Subject, {self},
+};
 use crate::declare::{OUTPUT, identity};
-use crate::error::Result;
 use crate::events::{Action, HostChange};
 use crate::fleet::{Fleet, Host};
 use crate::state::Mode;

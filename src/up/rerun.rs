@@ -1,11 +1,13 @@
 //! The command that finishes what a failed `up` left, with the arguments that matter and none of their secrets.
 
 use crate::backend::DEFAULT_WORKSPACE;
-use crate::backend::definition::scrub;
+use crate::base::redactor::Redactor;
+use crate::base::secret::scrub;
 use crate::config::Flags;
-use crate::fleet::Redactor;
 use crate::state::is_named_like_a_secret;
-use crate::terraform::arguments::{self, Argument};
+use crate::terraform::arguments::{
+    Argument, {self},
+};
 use crate::terraform::plan::Plan;
 
 pub struct Rerun<'a> {
@@ -122,7 +124,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::seeded;
+    use crate::base::redactor::Redactor;
+    use crate::base::testing::seeded;
 
     fn terraform_words(line: &str) -> String {
         let plan = json!({

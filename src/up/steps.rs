@@ -1,8 +1,10 @@
 //! Which steps configure the hosts.
 
 use super::command;
-use crate::config::{self, Project, settings};
-use crate::error::{Result, bail};
+use crate::base::error::{Result, bail};
+use crate::config::{
+    Project, settings, {self},
+};
 use crate::events::Outcome;
 use crate::step::{Preflight, Runner, Work};
 use crate::{ansible, init, puppet, salt, ssh};

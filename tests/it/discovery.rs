@@ -10,7 +10,7 @@ use crate::support::{Sandbox, resource, state};
 
 #[test]
 fn every_type_and_join_has_a_case_that_passes_in_every_form() {
-    let cases: Vec<Value> = tfleet::text::from_yaml(include_str!("../fixtures/machines.yaml")).unwrap();
+    let cases: Vec<Value> = tfleet::base::yaml::parse(include_str!("../fixtures/machines.yaml")).unwrap();
     let table = Table::new(&Default::default()).unwrap();
     for kind in table.types.keys() {
         assert!(cases.iter().any(|case| case["type"] == *kind), "{kind} has no case");

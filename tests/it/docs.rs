@@ -4,9 +4,9 @@ use std::fmt::Write;
 
 use clap::CommandFactory;
 use serde_json::Value;
+use tfleet::base::limits;
 use tfleet::declare::cloud::Table;
 use tfleet::declare::schema::{RESOURCE_TYPES, Role};
-use tfleet::limits;
 
 use crate::salt::Loopback;
 use crate::support::{Sandbox, TERRAFORM, repository};
@@ -102,10 +102,10 @@ fn the_schemas_accept_the_manuals_files_and_refuse_a_misspelt_key() {
     for text in pages().iter().map(|name| page(name)) {
         for (info, body) in text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n')) {
             if info.starts_with("toml") {
-                tfleet::config::from_toml::<tfleet::config::Settings>(body).unwrap();
-                validate("settings", tfleet::config::from_toml(body).unwrap()).ok();
+                tfleet::base::toml::parse::<tfleet::config::Settings>(body).unwrap();
+                validate("settings", tfleet::base::toml::parse(body).unwrap()).ok();
             } else if info.starts_with("yaml") {
-                validate("fleet", tfleet::text::from_yaml(body).unwrap()).ok();
+                validate("fleet", tfleet::base::yaml::parse(body).unwrap()).ok();
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use serde_json::{Value, json};
-use tfleet::limits;
+use tfleet::base::limits;
 
 use crate::support::servers::Server;
 use crate::support::{Sandbox, resource, state};

@@ -7,15 +7,17 @@ use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
+use tfleet::base::glob::Glob;
 use tfleet::config::settings::Discovery;
-use tfleet::declare::cloud::{self, Table};
+use tfleet::declare::cloud::{
+    Table, {self},
+};
 use tfleet::declare::document;
 use tfleet::declare::extract::extract;
 use tfleet::fleet::{Declarations, Fleet, Sensitivity};
+use tfleet::select::{Registry, Target};
 use tfleet::state::address::Address;
 use tfleet::state::{Content, Key, Marks, flat};
-use tfleet::target::glob::Glob;
-use tfleet::target::{Registry, Target};
 
 use crate::support::{Sandbox, resource, state};
 
@@ -233,7 +235,7 @@ proptest! {
 
     #[test]
     fn our_yaml_reads_back(value in awkward_value()) {
-        prop_assert_eq!(tfleet::text::from_yaml::<Value>(&tfleet::render::yaml::write(&value)).unwrap(), value);
+        prop_assert_eq!(tfleet::base::yaml::parse::<Value>(&tfleet::base::yaml::write(&value)).unwrap(), value);
     }
 }
 

@@ -6,13 +6,16 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use serde_json::{Map, Value, json};
 
-use super::path::{self, Index, Path};
+use super::path::{
+    Index, Path, {self},
+};
 use super::{MachineType, Table};
+use crate::base::error::Result;
+use crate::base::limits;
+use crate::base::secret::MASK;
 use crate::config::settings::AddressKind;
 use crate::declare::identity;
-use crate::error::Result;
-use crate::fleet::{Entry, Field, Host, MASK, Origin};
-use crate::limits;
+use crate::fleet::{Entry, Field, Host, Origin};
 use crate::state::{Instance, Resource, address};
 
 /// Below a declaration, so that a declared host of the same name wins.

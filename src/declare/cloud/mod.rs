@@ -12,11 +12,13 @@ pub use self::machine::{Machine, group_name};
 pub use self::needed::Needed;
 use self::path::Index;
 pub use self::table::{MachineType, Table};
+use crate::base::error::{At, Result};
+use crate::base::limits;
+use crate::base::parallel::in_batches;
 use crate::config::settings::{AddressKind, Discovery};
-use crate::error::{At, Result};
-use crate::fleet::{self, Host};
-use crate::limits;
-use crate::parallel::in_batches;
+use crate::fleet::{
+    Host, {self},
+};
 use crate::state::{Resource, State};
 
 /// A resource's type, with `data.` before a data source's.

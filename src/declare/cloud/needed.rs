@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::state::Instance;
 
 #[derive(Default)]

@@ -8,8 +8,10 @@ use serde::Deserialize;
 
 use super::Needed;
 use super::path::Path;
-use crate::config::{self, settings::Discovery};
-use crate::error::{At, Error, Result, error};
+use crate::base::error::{At, Error, Result, error};
+use crate::base::toml;
+use crate::config::settings::Discovery;
+use crate::config::{self};
 
 /// Where one type of resource keeps what tfleet needs. Each value is a path into its attributes.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -89,7 +91,7 @@ impl Table {
     pub const BUILT_IN: &str = include_str!("types.toml");
 
     pub fn new(settings: &Discovery) -> Result<Self> {
-        let built_in: IndexMap<String, MachineType> = config::from_toml(Self::BUILT_IN)?;
+        let built_in: IndexMap<String, MachineType> = toml::parse(Self::BUILT_IN)?;
         let mut types: IndexMap<String, MachineType> = IndexMap::new();
         for (kind, entry) in built_in.into_iter().chain(settings.types.clone()) {
             let base = match &entry.like {

@@ -12,10 +12,12 @@ use serde::{Deserialize, Serialize};
 use self::owner::{Owner, Standing};
 use self::puppetdb::PuppetDb;
 use super::{Compiled, Facts};
-use crate::config::{Project, settings::for_workspace};
-use crate::error::{Kind, Result, bail};
-use crate::files::Record;
-use crate::fleet::{Export, Fleet, Redactor};
+use crate::base::error::{Kind, Result, bail};
+use crate::base::files::Record;
+use crate::base::redactor::Redactor;
+use crate::config::Project;
+use crate::config::settings::for_workspace;
+use crate::fleet::{Export, Fleet};
 use crate::load::Loaded;
 
 /// What a store holds. It is also the format of our own file.

@@ -1,10 +1,12 @@
 //! Whose exports a store holds. Each state has its own, and a part of the project's fleet shares the project's.
 
 use crate::backend::DEFAULT_WORKSPACE;
+use crate::base::error::Result;
 use crate::config::{Flags, Project, Source};
-use crate::error::Result;
 use crate::fleet::{Field, Fleet, Host};
-use crate::load::{self, Loaded, Needs, StateKey};
+use crate::load::{
+    Loaded, Needs, StateKey, {self},
+};
 use crate::ssh::known_hosts;
 use crate::terraform::RootModule;
 

@@ -7,12 +7,15 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{Stock, Update};
-use crate::error::{At, Result};
-use crate::files::{self, Access};
-use crate::fleet::{self, Export};
+use crate::base::error::{At, Result};
+use crate::base::files::{
+    FileMode, {self},
+};
+use crate::base::{limits, yaml};
+use crate::fleet::{
+    Export, {self},
+};
 use crate::puppet::Facts;
-use crate::render::yaml;
-use crate::{limits, text};
 
 /// The catalog version of the nodes that we wrote.
 const OURS: &str = "tfleet";
@@ -53,7 +56,7 @@ fn read<T: serde::de::DeserializeOwned + Default>(path: &Path) -> Result<T> {
     if !path.exists() {
         return Ok(T::default());
     }
-    Ok(text::from_yaml::<Option<T>>(&text::read_text(path, limits::DOCUMENT_BYTES)?)
+    Ok(yaml::parse::<Option<T>>(&files::read_text(path, limits::DOCUMENT_BYTES)?)
         .at(path.display())?
         .unwrap_or_default())
 }
@@ -112,5 +115,6 @@ pub fn commit(path: &Path, update: &Update) -> Result<()> {
             json!({"name": name, "version": OURS, "transaction-uuid": OURS, "edges": [], "resources": resources});
         catalogs.insert(name.to_owned(), json!({"metadata": {"api_version": 1}, "data": data}));
     }
-    files::write(path, yaml::write(&json!({"facts": facts, "resources": catalogs})).as_bytes(), Access::Owner).map(drop)
+    files::write(path, yaml::write(&json!({"facts": facts, "resources": catalogs})).as_bytes(), FileMode::Private)
+        .map(drop)
 }

@@ -6,13 +6,14 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{Owner, Stock, Update};
-use crate::backend::definition::scrub;
-use crate::backend::net::{self, Tls};
+use crate::base::error::{At, Result, bail, error};
+use crate::base::http::Tls;
+use crate::base::redactor::Redactor;
+use crate::base::secret::scrub;
+use crate::base::{files, http, json, limits};
 use crate::config::Project;
-use crate::error::{At, Result, bail, error};
-use crate::fleet::{Export, Redactor};
+use crate::fleet::Export;
 use crate::puppet::Compiled;
-use crate::{limits, text};
 
 const PAGE: usize = 500;
 const COMMAND_PATIENCE: Duration = Duration::from_secs(60);
@@ -32,7 +33,7 @@ impl PuppetDb {
         let untagged = format!("tfleet:{}:{}", project.dir.file_name().unwrap_or_default().display(), owner.workspace);
         let settings = &project.settings.puppet;
         let pem = |file: &Option<String>| {
-            file.as_ref().map(|file| text::read_text(&project.path(file), limits::CONFIG_BYTES)).transpose()
+            file.as_ref().map(|file| files::read_text(&project.path(file), limits::CONFIG_BYTES)).transpose()
         };
         if settings.cert.is_some() != settings.key.is_some() {
             bail!("a client certificate for PuppetDB needs its key"; "give both `cert` and `key`");
@@ -47,7 +48,7 @@ impl PuppetDb {
                 key: pem(&settings.key)?,
                 skip_verification: false,
             },
-            timeout: project.settings.backend.timeout.map_or(net::DEFAULT_TIMEOUT, |span| span.0),
+            timeout: project.settings.backend.timeout.map_or(http::DEFAULT_TIMEOUT, |span| span.0),
             producer: owner.tag.as_ref().map_or_else(|| untagged.clone(), |tag| format!("{untagged}:{tag}")),
             inherited_producer: (owner.standing != super::Standing::Other).then_some(untagged),
         })
@@ -56,16 +57,16 @@ impl PuppetDb {
     fn post(&self, url: &Url, body: &Value, timeout: Duration) -> Result<Value> {
         let request = async || {
             let request = self.tls.client(url.as_str())?.post(url.clone()).header("content-type", "application/json");
-            net::json(request.body(body.to_string()))
+            http::json(request.body(body.to_string()))
                 .await?
                 .ok_or_else(|| error!("it is not a PuppetDB"; "check the address"))
         };
-        net::bounded(timeout, request).at(format_args!("PuppetDB at {}", scrub(self.url.as_str(), &[])))
+        http::bounded(timeout, request).at(format_args!("PuppetDB at {}", scrub(self.url.as_str(), &[])))
     }
 
     /// Every row, a page at a time. `order` must tell all rows apart.
     fn query(&self, entity: &str, query: &Value, order: &[&str]) -> Result<Vec<Value>> {
-        let url = net::under(&self.url, ["pdb", "query", "v4", entity]);
+        let url = http::under(&self.url, ["pdb", "query", "v4", entity]);
         let order: Vec<_> = order.iter().map(|field| json!({"field": field})).collect();
         let mut rows = Vec::new();
         loop {
@@ -120,7 +121,7 @@ impl PuppetDb {
     fn command(&self, command: &str, version: u8, node: &str, mut payload: Value) -> Result<()> {
         payload["certname"] = node.into();
         payload["producer_timestamp"] = humantime::format_rfc3339_millis(SystemTime::now()).to_string().into();
-        let mut url = net::under(&self.url, ["pdb", "cmd", "v1"]);
+        let mut url = http::under(&self.url, ["pdb", "cmd", "v1"]);
         let (version, patience) = (version.to_string(), COMMAND_PATIENCE.as_secs().to_string());
         url.query_pairs_mut().extend_pairs([
             ("command", command),
@@ -139,7 +140,7 @@ impl PuppetDb {
     /// is left out whole.
     fn wire_catalog(&self, node: &str, compiled: &Compiled, update: &Update) -> Result<Value> {
         let redactor = update.redactor;
-        let catalog: Value = text::from_json(compiled.catalog.get())?;
+        let catalog: Value = json::parse(compiled.catalog.get())?;
         let mut resources = Vec::new();
         for local in catalog["resources"].as_array().into_iter().flatten().filter(|it| it["exported"] != true) {
             let mut resource: Export = serde_json::from_value(local.clone())?;

@@ -1,0 +1,15 @@
+//! The environment that tfleet runs in.
+
+use std::path::{Path, PathBuf};
+
+/// An environment variable, where an empty one counts as unset, as it does for Terraform.
+pub fn var(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn expand_home(path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.to_owned(),
+    }
+}

@@ -1,0 +1,13 @@
+//! Reading files within a limit, and writing them so that a crash or a second process cannot leave one half done.
+
+mod lock;
+mod read;
+mod record;
+mod scratch;
+mod write;
+
+pub use self::lock::Lock;
+pub use self::read::{decode, read, read_stream, read_text};
+pub use self::record::Record;
+pub use self::scratch::Scratch;
+pub use self::write::{FileMode, with_line_ends_of, write};

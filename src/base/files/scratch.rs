@@ -1,0 +1,44 @@
+//! A private folder that lasts as long as one piece of work.
+
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use super::FileMode;
+use crate::base::error::{At, Result};
+
+/// A folder that is empty when it is made, and goes with the value. The caller holds the lock that guards its name.
+pub struct Scratch(PathBuf);
+
+impl Scratch {
+    pub fn create(path: PathBuf) -> Result<Self> {
+        let path = std::path::absolute(path)?;
+        Self::remove(&path)?;
+        std::fs::DirBuilder::new().mode(0o700).create(&path).at(path.display())?;
+        Ok(Self(path))
+    }
+
+    /// Removes what a killed run left.
+    pub fn remove(path: &Path) -> Result<()> {
+        match fs_err::remove_dir_all(path) {
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// An absolute path.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<PathBuf> {
+        let path = self.path(name);
+        super::write(&path, content.as_ref(), FileMode::Private)?;
+        Ok(path)
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        Self::remove(&self.0).unwrap_or_else(|error| log::warn!("{error}"));
+    }
+}

@@ -1,0 +1,172 @@
+//! What every network client shares: the deadline, retries, TLS settings, and telling "down" from "denied".
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use reqwest::{Certificate, Identity, RequestBuilder, Response, StatusCode};
+use tokio::time::Instant;
+
+use crate::base::error::{Error, Kind, Result, causes, error};
+use crate::base::limits;
+
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(8);
+const PAUSES: [Duration; 2] = [Duration::from_millis(150), Duration::from_millis(450)];
+
+thread_local! {
+    /// Bytes that have arrived for the request on this thread.
+    static RECEIVED: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Runs a request, again while the server seems down, within one deadline. Each MiB that arrives adds a second to it.
+pub fn bounded<T>(timeout: Duration, request: impl AsyncFn() -> Result<T>) -> Result<T> {
+    let attempts = async {
+        for pause in PAUSES {
+            match request().await {
+                Err(error) if error.kind == Kind::Unreachable => tokio::time::sleep(pause).await,
+                answer => return answer,
+            }
+        }
+        request().await
+    };
+    let deadline = async {
+        let started = Instant::now();
+        let allowed = || timeout + Duration::from_secs((RECEIVED.get() >> 20) as u64);
+        while started.elapsed() < allowed() {
+            tokio::time::sleep_until(started + allowed()).await;
+        }
+    };
+    RECEIVED.set(0);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let answer = runtime.block_on(async {
+        tokio::select! {
+            answer = attempts => answer,
+            () = deadline => Err(unreachable(format!("no answer within {}", humantime::format_duration(timeout)))),
+        }
+    });
+    // A DNS lookup cannot be cancelled, and must not be waited for.
+    runtime.shutdown_background();
+    answer
+}
+
+pub fn unreachable(why: impl std::fmt::Display) -> Error {
+    error!("it is unreachable: {why}"; "check the server and the network").kind(Kind::Unreachable)
+}
+
+/// A failed exchange. A certificate that does not verify is a refusal, not an outage.
+pub fn transport_error(fault: &(dyn std::error::Error + 'static)) -> Error {
+    fn is_tls(fault: &(dyn std::error::Error + 'static)) -> bool {
+        let wrapped = fault.downcast_ref::<std::io::Error>().and_then(|io| io.get_ref());
+        fault.is::<rustls::Error>() || wrapped.is_some_and(|inner| is_tls(inner))
+    }
+    let root = causes(fault).last().unwrap_or(fault);
+    match causes(fault).any(is_tls) {
+        true => error!("TLS failed: {root}"; "check the certificates; SSL_CERT_FILE can name a private CA"),
+        false => unreachable(root),
+    }
+}
+
+impl From<reqwest::Error> for Error {
+    fn from(fault: reqwest::Error) -> Self {
+        let fault = fault.without_url();
+        if fault.is_builder() || fault.is_redirect() { Self::chain(&fault) } else { transport_error(&fault) }
+    }
+}
+
+pub fn is_outage(status: StatusCode) -> bool {
+    status.is_server_error() || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT)
+}
+
+pub fn status_error(status: StatusCode) -> Error {
+    match status {
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => denied(status),
+        _ if is_outage(status) => unreachable(format_args!("it answered {status}")),
+        _ => error!("it answered {status}"; "check the address and the settings"),
+    }
+}
+
+pub fn denied(why: impl std::fmt::Display) -> Error {
+    error!("access was denied: {why}"; "check the credentials and what they may read")
+}
+
+/// PEM texts.
+#[derive(Clone, Default)]
+pub struct Tls {
+    pub ca: Option<String>,
+    pub certificate: Option<String>,
+    pub key: Option<String>,
+    pub skip_verification: bool,
+}
+
+impl Tls {
+    /// A client for `address`.
+    pub fn client(&self, address: &str) -> Result<reqwest::Client> {
+        let mut builder = reqwest::Client::builder()
+            .user_agent(concat!("tfleet/", env!("CARGO_PKG_VERSION")))
+            .tls_danger_accept_invalid_certs(self.skip_verification);
+        if let Some(ca) = &self.ca {
+            builder = builder.tls_certs_only(Certificate::from_pem_bundle(ca.as_bytes())?);
+        } else if address.starts_with("http://") {
+            // Loading the system's roots would take longer than the whole read.
+            builder = builder.tls_certs_only([]);
+        }
+        if let (Some(certificate), Some(key)) = (&self.certificate, &self.key) {
+            builder = builder.identity(Identity::from_pem(format!("{key}\n{certificate}").as_bytes())?);
+        }
+        Ok(builder.build()?)
+    }
+}
+
+/// Sends a request. `None` is "not found"; any other failure is an error.
+pub async fn send(request: RequestBuilder) -> Result<Option<Response>> {
+    let response = request.send().await?;
+    match response.status() {
+        StatusCode::NOT_FOUND => Ok(None),
+        status if status.is_success() || status == StatusCode::NOT_MODIFIED => Ok(Some(response)),
+        status => Err(status_error(status)),
+    }
+}
+
+pub async fn body(mut response: Response) -> Result<Vec<u8>> {
+    let mut download = Download::expecting(response.content_length().unwrap_or(0))?;
+    while let Some(chunk) = response.chunk().await? {
+        download.push(&chunk)?;
+    }
+    Ok(download.0)
+}
+
+pub async fn json<T: serde::de::DeserializeOwned>(request: RequestBuilder) -> Result<Option<T>> {
+    let Some(response) = send(request).await? else { return Ok(None) };
+    Ok(Some(serde_json::from_slice(&body(response).await?)?))
+}
+
+/// Bytes as they arrive, within the limit on a state's size.
+pub struct Download(pub Vec<u8>);
+
+impl Download {
+    pub fn expecting(size: u64) -> Result<Self> {
+        let size = usize::try_from(size).ok().filter(|&size| size <= limits::STATE_BYTES);
+        size.map(|size| Self(Vec::with_capacity(size))).ok_or_else(|| limits::too_large(limits::STATE_BYTES))
+    }
+
+    pub fn push(&mut self, chunk: &[u8]) -> Result<()> {
+        let size = self.0.len() + chunk.len();
+        if size > limits::STATE_BYTES {
+            return Err(limits::too_large(limits::STATE_BYTES));
+        }
+        if size > self.0.capacity() {
+            self.0.reserve_exact((2 * size).min(limits::STATE_BYTES) - self.0.len());
+        }
+        RECEIVED.set(RECEIVED.get() + chunk.len());
+        self.0.extend_from_slice(chunk);
+        Ok(())
+    }
+}
+
+/// A URL with more path segments, each of them escaped.
+pub fn under<'a>(base: &url::Url, segments: impl IntoIterator<Item = &'a str>) -> url::Url {
+    let mut url = base.clone();
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.pop_if_empty().extend(segments);
+    }
+    url
+}

@@ -1,0 +1,38 @@
+//! What serde_json lacks for working on values.
+
+use serde_json::Value;
+
+/// Every text in a value, at any depth and in no set order.
+pub fn strings_in(value: &Value) -> impl Iterator<Item = &str> {
+    let mut pending = vec![value];
+    std::iter::from_fn(move || {
+        loop {
+            match pending.pop()? {
+                Value::String(text) => return Some(text.as_str()),
+                Value::Array(list) => pending.extend(list),
+                Value::Object(map) => pending.extend(map.values()),
+                _ => {}
+            }
+        }
+    })
+}
+
+/// Lays `more` over `base`, map by map.
+pub fn merge(base: &mut Value, more: Value) {
+    match (base, more) {
+        (Value::Object(base), Value::Object(more)) => {
+            more.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+        }
+        (base, more) => *base = more,
+    }
+}
+
+/// The members of a list, or the one value that stands for such a list.
+pub fn one_or_many(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
+/// Text as it is, and any other value as JSON.
+pub fn unquoted(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}

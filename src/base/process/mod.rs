@@ -1,0 +1,74 @@
+//! Child processes with deadlines and interruption.
+
+mod interrupt;
+mod job;
+mod lines;
+mod pipes;
+pub mod supervisor;
+mod terminal;
+
+use std::ffi::OsStr;
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+
+pub use self::interrupt::{DeferInterrupts, interrupted, stop_if_interrupted};
+pub use self::job::Job;
+pub use self::pipes::TICK;
+pub use self::terminal::Terminal;
+use crate::base::error::{Error, Result, error};
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Stream {
+    Out,
+    Err,
+}
+
+pub struct Finished {
+    /// `None` if the child ran out of time.
+    pub status: Option<ExitStatus>,
+    /// Empty if it was handed on instead.
+    pub stdout: Vec<u8>,
+    /// The last lines.
+    pub stderr: String,
+}
+
+impl Finished {
+    pub fn success(&self) -> bool {
+        self.status.is_some_and(|status| status.success())
+    }
+
+    pub fn code(&self) -> Option<i32> {
+        self.status.and_then(|status| status.code())
+    }
+
+    /// How the child ended, in words.
+    pub fn ending(&self) -> String {
+        match (self.status, self.code()) {
+            (None, _) => "timed out".to_owned(),
+            (_, Some(code)) => format!("exit {code}"),
+            (Some(status), None) => status.to_string(),
+        }
+    }
+
+    /// How the child ended, with the last thing that it said.
+    pub fn complaint(&self) -> String {
+        match self.stderr.lines().map(str::trim).rfind(|line| !line.is_empty()) {
+            Some(line) => format!("{}: {line}", self.ending()),
+            None => self.ending(),
+        }
+    }
+}
+
+pub fn spawn(command: &mut Command) -> Result<Child> {
+    command.spawn().map_err(|error| cannot_run(command.get_program(), error))
+}
+
+/// Where a program is, given its path or its name on `PATH`.
+pub fn find_program(program: impl AsRef<OsStr>) -> Result<PathBuf> {
+    which::which(&program).map_err(|_| cannot_run(program.as_ref(), "it is missing, or not executable"))
+}
+
+pub fn cannot_run(program: &OsStr, reason: impl Display) -> Error {
+    error!("cannot run `{}`: {reason}", program.display(); "install it, or put it on PATH")
+}

@@ -1,0 +1,40 @@
+//! The controlling terminal, which a step borrows so that it can prompt.
+
+use std::fs::File;
+
+use rustix::process::{Pid, getpgrp};
+use rustix::termios::{
+    OptionalActions, Termios, {self},
+};
+
+pub struct Terminal {
+    device: File,
+    modes: Termios,
+}
+
+impl Terminal {
+    pub fn open() -> Option<Self> {
+        let device = File::options().read(true).write(true).open("/dev/tty").ok()?;
+        let modes = termios::tcgetattr(&device).ok()?;
+        Some(Self { device, modes })
+    }
+
+    /// The terminal, if a person could answer a prompt on it now. A background job has none.
+    pub fn in_foreground() -> Option<Self> {
+        Self::open().filter(Self::is_ours)
+    }
+
+    pub fn is_ours(&self) -> bool {
+        termios::tcgetpgrp(&self.device) == Ok(getpgrp())
+    }
+
+    /// Makes another process group the foreground, with the modes that the terminal had when it was opened.
+    /// A program that is killed at a password prompt leaves the echo off.
+    pub fn hand_to(&self, group: Pid) {
+        // From the background these calls would stop us. They fail only if the terminal or the group is gone.
+        if self.is_ours() {
+            let _ = termios::tcsetattr(&self.device, OptionalActions::Now, &self.modes);
+            let _ = termios::tcsetpgrp(&self.device, group);
+        }
+    }
+}
