@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::base::error::{Kind, Result, error};
+use crate::base::error::{ErrorKind, Result, error};
 use crate::base::process;
 use crate::base::wording::{count, first_few};
 use crate::fleet::Host;
@@ -104,5 +104,5 @@ pub fn verdict(outcomes: &[Outcome]) -> Result<()> {
         return Ok(());
     }
     let names = first_few(&failed);
-    Err(error!("{} of {} failed: {names}", failed.len(), count(outcomes.len(), "host")).kind(Kind::Negative))
+    Err(error!("{} of {} failed: {names}", failed.len(), count(outcomes.len(), "host")).kind(ErrorKind::HostFailed))
 }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::names;
 use crate::base::error::{At, Result};
-use crate::base::parallel::by_batch;
+use crate::base::parallel::map_batches;
 use crate::base::{digest, shell};
 use crate::fleet::{ALL, Field, Group, Host};
 use crate::init;
@@ -136,7 +136,7 @@ impl<'a> Inventory<'a> {
 
     /// The answer to `--list`. Whatever can fail comes before the first byte is written.
     pub fn write_json(&self, out: &mut impl Write) -> Result<()> {
-        let hostvars = by_batch(self.hosts(), |hosts| self.hostvars_json(&hosts))?;
+        let hostvars = map_batches(self.hosts(), |hosts| self.hostvars_json(&hosts))?;
         out.write_all(b"{")?;
         for group in self.groups() {
             let mut entry = json!({"hosts": self.members(group)});

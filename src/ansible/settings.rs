@@ -25,7 +25,7 @@ impl Settings {
         command.arg("dump");
         let finished = Job::new(command).timeout(TIMEOUT).run()?;
         if !finished.success() {
-            bail!("`ansible-config dump` failed with {}", finished.complaint(); "mend ansible.cfg");
+            bail!("`ansible-config dump` failed with {}", finished.failure_reason(); "mend ansible.cfg");
         }
         Ok(Self(console::strip_ansi_codes(&String::from_utf8_lossy(&finished.stdout)).into_owned()))
     }

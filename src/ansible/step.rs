@@ -5,7 +5,7 @@ use std::path::Path;
 use super::results::Results;
 use super::settings::Settings;
 use super::{limit, names};
-use crate::base::error::{Kind, Result, bail, error};
+use crate::base::error::{ErrorKind, Result, bail, error};
 use crate::base::files::Scratch;
 use crate::base::process::{Finished, Job, Terminal};
 use crate::config::Project;
@@ -61,7 +61,7 @@ fn refuse_unanswerable_prompt(arguments: &[String], settings: &Settings) -> Resu
     match flag.or(setting) {
         Some(cause) if Terminal::in_foreground().is_none() => {
             let error = error!("`{cause}` makes Ansible prompt, and there is no terminal to answer on");
-            Err(error.hint(WITHOUT_PROMPTS).kind(Kind::Negative))
+            Err(error.hint(WITHOUT_PROMPTS).kind(ErrorKind::CheckFailed))
         }
         _ => Ok(()),
     }
@@ -156,7 +156,7 @@ fn refuse_broken_run(results: &Results, finished: &Finished) -> Result<()> {
     let has_failed_hosts = results.failed_hosts().next().is_some();
     let is_explained = has_failed_hosts && finished.code().is_some_and(|code| HOSTS_FAILED.contains(&code));
     if !finished.success() && !is_explained {
-        bail!("ansible-playbook failed with {}", finished.complaint());
+        bail!("ansible-playbook failed with {}", finished.failure_reason());
     }
     if !has_failed_hosts && !results.has_run_every_playbook() {
         bail!("ansible-playbook gave no result"; "see that the step's arguments run a playbook");

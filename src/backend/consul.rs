@@ -60,7 +60,7 @@ pub fn open(settings: &Definition) -> Opened {
         tls: Tls {
             ca: settings.file("ca_file", &["CONSUL_CACERT"])?,
             certificate: settings.file("cert_file", &["CONSUL_CLIENT_CERT"])?,
-            key: settings.file("key_file", &["CONSUL_CLIENT_KEY"])?,
+            key: settings.file("key_file", &["CONSUL_CLIENT_KEY"])?.map(Into::into),
             skip_verification: env::var("CONSUL_HTTP_SSL_VERIFY")
                 .is_some_and(|verify| verify == "false" || verify == "0"),
         },
@@ -92,7 +92,7 @@ impl Consul {
             let Some(chunk) = self.value(client, key).await? else { return Ok(None) };
             joined.push(&chunk)?;
         }
-        Ok(Some(unpack(joined.0)?).filter(|state| hex::encode(Md5::digest(state)) == chunked.hash))
+        Ok(Some(unpack(joined.into_bytes())?).filter(|state| hex::encode(Md5::digest(state)) == chunked.hash))
     }
 }
 

@@ -67,7 +67,7 @@ impl<'a> Slot<'a> {
             return Err(damaged());
         }
         let content = match &self.key {
-            Some(key) => encryption::open(key, &[], content).ok_or_else(damaged)?,
+            Some(key) => encryption::open(&key.clone().into(), &[], content).ok_or_else(damaged)?,
             None => content,
         };
         Ok(Some(Copy { header, content, age: modified.elapsed().unwrap_or_default() }))
@@ -75,9 +75,8 @@ impl<'a> Slot<'a> {
 
     pub fn save(&self, header: &Header, content: Vec<u8>) -> Result<()> {
         let content = match &self.key {
-            Some(key) => {
-                encryption::seal(key, content).ok_or_else(|| error!("the customer's key is not an AES key"))?
-            }
+            Some(key) => encryption::seal(&key.clone().into(), content)
+                .ok_or_else(|| error!("the customer's key is not an AES key"))?,
             None => content,
         };
         let line = format!("{} {}\n", digest::fingerprint(&content), serde_json::to_string(&header.versioned())?);

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::Unsupported;
 use crate::base::env::expand_home;
 use crate::base::error::{At, Result};
-use crate::base::secret::scrub;
+use crate::base::secret::without_credentials;
 use crate::base::{digest, env, files, json, limits};
 use crate::terraform::code::{
     single, {self},
@@ -125,7 +125,7 @@ impl Definition {
         for key in PLACES {
             // A connection string that is no URL has its password among the rest.
             if let Some(value) = self.text(key, &[]).filter(|value| key != "conn_str" || value.contains("://")) {
-                places.push(format!("{key} = {}", scrub(&value, &[])));
+                places.push(format!("{key} = {}", without_credentials(&value)));
             }
         }
         if places.is_empty() { self.kind.clone() } else { format!("{} ({})", self.kind, places.join(", ")) }

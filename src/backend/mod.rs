@@ -16,6 +16,7 @@ pub mod url;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use secrecy::SecretString;
 
 use self::definition::Definition;
 use crate::base::error::{Error, Result};
@@ -59,7 +60,7 @@ type Opened = Result<Box<dyn Client>, Unsupported>;
 pub struct Remote {
     client: Box<dyn Client>,
     timeout: Duration,
-    secrets: Vec<String>,
+    secrets: Vec<SecretString>,
 }
 
 impl Remote {
@@ -77,7 +78,7 @@ impl Remote {
             "remote" | "cloud" => hcp::open(definition),
             _ => Err(Unsupported("tfleet has no client for it".to_owned())),
         }?;
-        Ok(Self { client, timeout, secrets: definition.secrets() })
+        Ok(Self { client, timeout, secrets: definition.secrets().into_iter().map(Into::into).collect() })
     }
 
     pub fn location(&self) -> String {
@@ -89,12 +90,12 @@ impl Remote {
     }
 
     pub fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply> {
-        http::bounded(self.timeout, async || self.client.fetch(workspace, known_revision).await)
+        http::with_retries(self.timeout, async || self.client.fetch(workspace, known_revision).await)
             .map_err(|e| self.scrub(e))
     }
 
     pub fn workspaces(&self) -> Result<Vec<String>> {
-        http::bounded(self.timeout, async || self.client.workspaces().await).map_err(|error| self.scrub(error))
+        http::with_retries(self.timeout, async || self.client.workspaces().await).map_err(|error| self.scrub(error))
     }
 
     /// A server or a library may repeat a credential in its complaint.

@@ -11,7 +11,7 @@ use reqwest::header::{AUTHORIZATION, HeaderMap};
 use reqwest::{Method, StatusCode};
 
 use super::{Client, Reply, Unsupported, with_default};
-use crate::base::error::{Error, Result, causes, error};
+use crate::base::error::{Error, Result, causes, describe_chain, error};
 use crate::base::http;
 use crate::base::http::{Download, Tls};
 
@@ -54,7 +54,7 @@ impl<S: Service> Client for Objects<S> {
         } else {
             &format!("{before}{workspace}{after}")
         };
-        let key = Path::parse(key).map_err(|fault| Error::chain(&fault))?;
+        let key = Path::parse(key).map_err(|fault| Error::from_cause(fault))?;
         let options = GetOptions { if_none_match: known_revision.map(str::to_owned), ..GetOptions::default() };
         let object = match self.service.connect().await?.get_opts(&key, options).await {
             Err(object_store::Error::NotFound { .. }) => return Ok(Reply::Missing),
@@ -66,13 +66,14 @@ impl<S: Service> Client for Objects<S> {
         while let Some(chunk) = chunks.try_next().await? {
             download.push(&chunk)?;
         }
-        Ok(if download.0.is_empty() { Reply::Missing } else { Reply::State { bytes: download.0, revision } })
+        let bytes = download.into_bytes();
+        Ok(if bytes.is_empty() { Reply::Missing } else { Reply::State { bytes, revision } })
     }
 
     async fn workspaces(&self) -> Result<Vec<String>> {
         let (before, after) = &self.around_workspace;
         let folder =
-            Path::parse(before.rsplit_once('/').map_or("", |(folder, _)| folder)).map_err(|e| Error::chain(&e))?;
+            Path::parse(before.rsplit_once('/').map_or("", |(folder, _)| folder)).map_err(|e| Error::from_cause(e))?;
         let store = self.service.connect().await?;
         let objects = match after.contains('/') {
             true => store.list(Some(&folder)).try_collect().await?,
@@ -138,14 +139,14 @@ impl HttpService for Transport {
 impl From<object_store::Error> for Error {
     fn from(fault: object_store::Error) -> Self {
         // A cloud's metadata address is the end of every credential chain, and silent anywhere else.
-        let said = Self::chain(&fault).message;
+        let said = describe_chain(&fault);
         match &fault {
             object_store::Error::PermissionDenied { .. } => http::status_error(StatusCode::FORBIDDEN),
             object_store::Error::Unauthenticated { .. } => http::status_error(StatusCode::UNAUTHORIZED),
             _ if ["169.254.169.254", "metadata.google.internal"].iter().any(|address| said.contains(address)) => {
                 http::denied("no credentials were found")
             }
-            _ if causes(&fault).any(|cause| cause.is::<HttpError>()) => http::transport_error(&fault),
+            _ if causes(&fault).any(|cause| cause.is::<HttpError>()) => http::transport_error(fault),
             // The body of a refusal can quote the signed request.
             _ => {
                 error!("{}", said.split('<').next().unwrap_or_default().trim_end();

@@ -14,7 +14,7 @@ use tokio_postgres::{Config, Row};
 use super::definition::Definition;
 use super::url::decoded;
 use super::{Client, Opened, Reply, Unsupported, with_default};
-use crate::base::error::{Error, Result, error};
+use crate::base::error::{Error, Result, describe_chain, error};
 use crate::base::tls::Peer;
 use crate::base::{env, http, limits};
 
@@ -118,7 +118,7 @@ impl Pg {
     async fn query(&self, sql: &str, parameters: &[(&(dyn ToSql + Sync), Type)]) -> Result<Vec<Row>> {
         let tls = rustls::ClientConfig::builder_with_provider(crate::base::tls::provider())
             .with_safe_default_protocol_versions();
-        let tls = tls.map_err(|fault| Error::chain(&fault))?;
+        let tls = tls.map_err(|fault| Error::from_cause(fault))?;
         let tls = match self.verify_with.clone() {
             Some(given) => {
                 let mut roots = rustls::RootCertStore::empty();
@@ -180,8 +180,10 @@ impl From<tokio_postgres::Error> for Error {
                 http::unreachable(said)
             }
             Some((code, said)) if code.starts_with("28") || code == "42501" => http::denied(said),
-            None if is_io || fault.is_closed() => http::transport_error(&fault),
-            _ => error!("{}", Self::chain(&fault); "check `conn_str`; sslmode is `require` unless it says otherwise"),
+            None if is_io || fault.is_closed() => http::transport_error(fault),
+            _ => {
+                error!("{}", describe_chain(&fault); "check `conn_str`; sslmode is `require` unless it says otherwise")
+            }
         }
     }
 }

@@ -10,7 +10,7 @@ use super::definition::Definition;
 use super::{Client, DEFAULT_WORKSPACE, Opened, Reply, with_default};
 use crate::base::error::{Result, bail};
 use crate::base::http::Tls;
-use crate::base::secret::scrub;
+use crate::base::secret::without_credentials;
 use crate::base::{digest, http};
 
 const SETTINGS: &str = "address username password headers skip_cert_verification client_ca_certificate_pem
@@ -38,7 +38,7 @@ pub fn open(settings: &Definition) -> Opened {
         tls: Tls {
             ca: settings.text("client_ca_certificate_pem", &["TF_HTTP_CLIENT_CA_CERTIFICATE_PEM"]),
             certificate: settings.text("client_certificate_pem", &["TF_HTTP_CLIENT_CERTIFICATE_PEM"]),
-            key: settings.secret("client_private_key_pem", &["TF_HTTP_CLIENT_PRIVATE_KEY_PEM"]),
+            key: settings.secret("client_private_key_pem", &["TF_HTTP_CLIENT_PRIVATE_KEY_PEM"]).map(Into::into),
             skip_verification: settings.flag("skip_cert_verification", &[]),
         },
     }))
@@ -51,7 +51,7 @@ impl Client for Http {
         let query = self.address.split_once('?').map(|(_, query)| query);
         let hidden: String = query.into_iter().chain(self.headers.iter().map(|(_, value)| value.as_str())).collect();
         let tag = if hidden.is_empty() { String::new() } else { format!(" #{}", &digest::fingerprint(hidden)[..8]) };
-        scrub(&self.address, &[]) + &tag
+        without_credentials(&self.address) + &tag
     }
 
     async fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply> {

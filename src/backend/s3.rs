@@ -23,9 +23,9 @@ use super::objects::{
     Objects, Service, Transport, {self},
 };
 use super::{Opened, Unsupported};
-use crate::base::error::{Error, Result, causes, error};
+use crate::base::error::{Error, Result, causes, describe_chain, error};
 use crate::base::http::Tls;
-use crate::base::secret::scrub;
+use crate::base::secret::without_credentials;
 use crate::base::{http, json};
 use crate::config::settings::parse_duration;
 
@@ -102,7 +102,7 @@ pub fn open(settings: &Definition) -> Opened {
     let customer_key = s3.customer_key.as_ref().map(|key| BASE64_STANDARD.decode(key)).transpose();
     let customer_key = customer_key.map_err(|_| Unsupported("`sse_customer_key` is not base64".to_owned()))?;
     let details = [
-        s3.endpoint.as_ref().map(|endpoint| format!(" at {}", scrub(endpoint, &[]))),
+        s3.endpoint.as_ref().map(|endpoint| format!(" at {}", without_credentials(endpoint))),
         (prefix != "env:").then(|| format!(" under {prefix}/")),
     ];
     Ok(Box::new(Objects {
@@ -233,9 +233,9 @@ impl From<CredentialsError> for Error {
             CredentialsError::CredentialsNotLoaded(_) => http::denied("no AWS credentials were found"),
             CredentialsError::ProviderTimedOut(_) => http::unreachable("the source of AWS credentials timed out"),
             _ if causes(&fault).any(is_network) && causes(&fault).any(|cause| cause.is::<std::io::Error>()) => {
-                http::transport_error(&fault)
+                http::transport_error(fault)
             }
-            _ => http::denied(Self::chain(&fault)),
+            _ => http::denied(describe_chain(&fault)),
         }
     }
 }

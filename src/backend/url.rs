@@ -6,14 +6,14 @@ use url::Url;
 
 use super::definition::Definition;
 use crate::base::error::{At, Error, Result, error};
-use crate::base::secret::scrub;
+use crate::base::secret::without_credentials;
 
 const SCHEMES: [&str; 13] =
     ["s3", "gs", "gcs", "azurerm", "consul", "pg", "postgres", "postgresql", "http", "https", "remote", "cloud", "tfe"];
 
 /// The backend, and the workspace if the URL itself names one.
 pub fn parse(text: &str) -> Result<(Definition, Option<String>)> {
-    read(text).at(scrub(&text.replace(char::is_whitespace, "%20"), &[]))
+    read(text).at(without_credentials(&text.replace(char::is_whitespace, "%20")))
 }
 
 pub fn decoded(text: &str) -> String {

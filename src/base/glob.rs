@@ -3,9 +3,9 @@
 
 use std::ops::RangeInclusive;
 
-pub struct Glob(Vec<Part>);
+pub struct Glob(Vec<Element>);
 
-enum Part {
+enum Element {
     Star,
     Char(char),
     Set { negated: bool, ranges: Vec<RangeInclusive<char>> },
@@ -14,45 +14,68 @@ enum Part {
 impl Glob {
     pub fn new(pattern: &str) -> Self {
         let chars: Vec<char> = pattern.chars().collect();
+        // Without this, a pattern of many `[` would be searched to its end for each.
         let last_bracket = chars.iter().rposition(|&c| c == ']').unwrap_or(0);
-        let (mut parts, mut at) = (Vec::new(), 0);
+        let mut elements = Vec::new();
+        let mut at = 0;
         while let Some(&c) = chars.get(at) {
             at += 1;
-            parts.push(match c {
-                '*' => Part::Star,
-                '?' => Part::Set { negated: true, ranges: Vec::new() },
-                '[' if at < last_bracket => set(&chars[at..]).map_or(Part::Char(c), |(set, length)| {
-                    at += length;
-                    set
-                }),
-                _ => Part::Char(c),
+            if c == '['
+                && at < last_bracket
+                && let Some((set, length)) = parse_set(&chars[at..])
+            {
+                elements.push(set);
+                at += length;
+                continue;
+            }
+            elements.push(match c {
+                '*' => Element::Star,
+                '?' => Element::Set { negated: true, ranges: Vec::new() },
+                _ => Element::Char(c),
             });
         }
-        Self(parts)
+        Self(elements)
+    }
+
+    /// Whether a text is a pattern, and not a plain name.
+    pub fn has_wildcards(text: &str) -> bool {
+        text.contains(['*', '?', '['])
+    }
+
+    pub fn matches_in_any_case(pattern: &str, text: &str) -> bool {
+        Self::new(&pattern.to_lowercase()).matches(&text.to_lowercase())
     }
 
     pub fn matches(&self, mut text: &str) -> bool {
-        let mut parts = self.0.as_slice();
-        // Only the latest star ever needs to take more.
-        let mut retry: Option<(&[Part], &str)> = None;
+        let mut elements = self.0.as_slice();
+        // What follows the latest star, and the text that the star has left. No earlier star ever needs to take more.
+        let mut after_star: Option<(&[Element], &str)> = None;
         loop {
             let mut chars = text.chars();
-            match (parts, chars.next()) {
-                ([Part::Star], _) | ([], None) => return true,
-                ([Part::Star, rest @ ..], _) => (parts, retry) = (rest, Some((rest, text))),
-                ([part, rest @ ..], Some(c)) if part.accepts(c) => (parts, text) = (rest, chars.as_str()),
+            match (elements, chars.next()) {
+                ([Element::Star], _) | ([], None) => return true,
+                ([Element::Star, rest @ ..], _) => {
+                    elements = rest;
+                    after_star = Some((elements, text));
+                }
+                ([element, rest @ ..], Some(c)) if element.accepts(c) => {
+                    elements = rest;
+                    text = chars.as_str();
+                }
                 _ => {
-                    let Some((after_star, taken)) = retry else { return false };
-                    let Some(c) = taken.chars().next() else { return false };
-                    (parts, text) = (after_star, &taken[c.len_utf8()..]);
-                    retry = Some((parts, text));
+                    // Let the star take one more character, and try again from there.
+                    let Some((rest, left)) = after_star else { return false };
+                    let Some(taken) = left.chars().next() else { return false };
+                    elements = rest;
+                    text = &left[taken.len_utf8()..];
+                    after_star = Some((elements, text));
                 }
             }
         }
     }
 }
 
-impl Part {
+impl Element {
     fn accepts(&self, c: char) -> bool {
         match self {
             Self::Star => true,
@@ -63,18 +86,50 @@ impl Part {
 }
 
 /// Reads what follows `[`, and gives its length with the `]`. A `]` that comes first is a member.
-fn set(chars: &[char]) -> Option<(Part, usize)> {
+fn parse_set(chars: &[char]) -> Option<(Element, usize)> {
     let negated = chars.first() == Some(&'!');
-    let start = usize::from(negated);
-    let end = start + 1 + chars.get(start + 1..)?.iter().position(|&c| c == ']')?;
-    let (mut members, mut ranges) = (&chars[start..end], Vec::new());
+    let start = if negated { 1 } else { 0 };
+    let end = (start + 1..chars.len()).find(|&at| chars[at] == ']')?;
+    let mut members = &chars[start..end];
+    let mut ranges = Vec::new();
     loop {
-        let (range, rest) = match members {
-            [low, '-', high, rest @ ..] => (*low..=*high, rest),
-            [c, rest @ ..] => (*c..=*c, rest),
-            [] => return Some((Part::Set { negated, ranges }, end + 1)),
-        };
-        ranges.push(range);
-        members = rest;
+        match members {
+            [low, '-', high, rest @ ..] => {
+                ranges.push(*low..=*high);
+                members = rest;
+            }
+            [c, rest @ ..] => {
+                ranges.push(*c..=*c);
+                members = rest;
+            }
+            [] => return Some((Element::Set { negated, ranges }, end + 1)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(pattern: &str, text: &str) -> bool {
+        Glob::new(pattern).matches(text)
+    }
+
+    #[test]
+    fn a_star_gives_back_what_the_rest_needs() {
+        assert!(matches("*ab*c", "aabébc"));
+        assert!(!matches("*ab*c", "aabcb"));
+    }
+
+    #[test]
+    fn only_an_exclamation_mark_negates_a_set() {
+        assert!(matches("[!a-c]", "d") && !matches("[!a-c]", "b"));
+        assert!(matches("[^a]", "^") && !matches("[^a]", "b"));
+    }
+
+    #[test]
+    fn a_bracket_that_comes_first_in_a_set_or_is_never_closed_is_itself() {
+        assert!(matches("[]a]", "]"));
+        assert!(matches("web[1", "web[1"));
     }
 }

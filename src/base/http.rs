@@ -1,16 +1,20 @@
 //! What every network client shares: the deadline, retries, TLS settings, and telling "down" from "denied".
 
 use std::cell::Cell;
+use std::io;
 use std::time::Duration;
 
 use reqwest::{Certificate, Identity, RequestBuilder, Response, StatusCode};
+use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
 
-use crate::base::error::{Error, Kind, Result, causes, error};
+use super::error::ErrorKind;
+use super::stage;
+use crate::base::error::{Error, Result, causes, error};
 use crate::base::limits;
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(8);
-const PAUSES: [Duration; 2] = [Duration::from_millis(150), Duration::from_millis(450)];
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(150), Duration::from_millis(450)];
 
 thread_local! {
     /// Bytes that have arrived for the request on this thread.
@@ -18,29 +22,15 @@ thread_local! {
 }
 
 /// Runs a request, again while the server seems down, within one deadline. Each MiB that arrives adds a second to it.
-pub fn bounded<T>(timeout: Duration, request: impl AsyncFn() -> Result<T>) -> Result<T> {
-    let attempts = async {
-        for pause in PAUSES {
-            match request().await {
-                Err(error) if error.kind == Kind::Unreachable => tokio::time::sleep(pause).await,
-                answer => return answer,
-            }
-        }
-        request().await
-    };
-    let deadline = async {
-        let started = Instant::now();
-        let allowed = || timeout + Duration::from_secs((RECEIVED.get() >> 20) as u64);
-        while started.elapsed() < allowed() {
-            tokio::time::sleep_until(started + allowed()).await;
-        }
-    };
+pub fn with_retries<T>(timeout: Duration, request: impl AsyncFn() -> Result<T>) -> Result<T> {
     RECEIVED.set(0);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let answer = runtime.block_on(async {
         tokio::select! {
-            answer = attempts => answer,
-            () = deadline => Err(unreachable(format!("no answer within {}", humantime::format_duration(timeout)))),
+            answer = retry(request) => answer,
+            () = deadline(timeout) => {
+                Err(unreachable(format!("no answer within {}", humantime::format_duration(timeout))))
+            }
         }
     });
     // A DNS lookup cannot be cancelled, and must not be waited for.
@@ -48,27 +38,58 @@ pub fn bounded<T>(timeout: Duration, request: impl AsyncFn() -> Result<T>) -> Re
     answer
 }
 
+async fn retry<T>(request: impl AsyncFn() -> Result<T>) -> Result<T> {
+    for pause in RETRY_PAUSES {
+        match request().await {
+            Err(error) if error.kind == ErrorKind::Unreachable => {
+                log::trace!("the server is unreachable; trying again in {}", stage::spell(pause));
+                tokio::time::sleep(pause).await;
+            }
+            answer => return answer,
+        }
+    }
+    request().await
+}
+
+async fn deadline(timeout: Duration) {
+    let started = Instant::now();
+    loop {
+        let earned = Duration::from_secs((RECEIVED.get() / limits::MIB) as u64);
+        let end = started + timeout + earned;
+        if Instant::now() >= end {
+            return;
+        }
+        tokio::time::sleep_until(end).await;
+    }
+}
+
 pub fn unreachable(why: impl std::fmt::Display) -> Error {
-    error!("it is unreachable: {why}"; "check the server and the network").kind(Kind::Unreachable)
+    error!("it is unreachable: {why}"; "check the server and the network").kind(ErrorKind::Unreachable)
 }
 
 /// A failed exchange. A certificate that does not verify is a refusal, not an outage.
-pub fn transport_error(fault: &(dyn std::error::Error + 'static)) -> Error {
-    fn is_tls(fault: &(dyn std::error::Error + 'static)) -> bool {
-        let wrapped = fault.downcast_ref::<std::io::Error>().and_then(|io| io.get_ref());
-        fault.is::<rustls::Error>() || wrapped.is_some_and(|inner| is_tls(inner))
-    }
-    let root = causes(fault).last().unwrap_or(fault);
-    match causes(fault).any(is_tls) {
-        true => error!("TLS failed: {root}"; "check the certificates; SSL_CERT_FILE can name a private CA"),
-        false => unreachable(root),
+pub fn transport_error(fault: impl std::error::Error + Send + Sync + 'static) -> Error {
+    let root_cause = causes(&fault).last().map(ToString::to_string).unwrap_or_default();
+    let error = if causes(&fault).any(is_tls_error) {
+        error!("TLS failed: {root_cause}"; "check the certificates; SSL_CERT_FILE can name a private CA")
+    } else {
+        unreachable(root_cause)
+    };
+    error.caused_by(fault)
+}
+
+/// An I/O error does not list the error that it wraps among its causes.
+fn is_tls_error(fault: &(dyn std::error::Error + 'static)) -> bool {
+    match fault.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
+        Some(wrapped) => is_tls_error(wrapped),
+        None => fault.is::<rustls::Error>(),
     }
 }
 
 impl From<reqwest::Error> for Error {
     fn from(fault: reqwest::Error) -> Self {
         let fault = fault.without_url();
-        if fault.is_builder() || fault.is_redirect() { Self::chain(&fault) } else { transport_error(&fault) }
+        if fault.is_builder() || fault.is_redirect() { Self::from_cause(fault) } else { transport_error(fault) }
     }
 }
 
@@ -93,7 +114,7 @@ pub fn denied(why: impl std::fmt::Display) -> Error {
 pub struct Tls {
     pub ca: Option<String>,
     pub certificate: Option<String>,
-    pub key: Option<String>,
+    pub key: Option<SecretString>,
     pub skip_verification: bool,
 }
 
@@ -110,7 +131,8 @@ impl Tls {
             builder = builder.tls_certs_only([]);
         }
         if let (Some(certificate), Some(key)) = (&self.certificate, &self.key) {
-            builder = builder.identity(Identity::from_pem(format!("{key}\n{certificate}").as_bytes())?);
+            let pem = format!("{}\n{certificate}", key.expose_secret());
+            builder = builder.identity(Identity::from_pem(pem.as_bytes())?);
         }
         Ok(builder.build()?)
     }
@@ -119,10 +141,18 @@ impl Tls {
 /// Sends a request. `None` is "not found"; any other failure is an error.
 pub async fn send(request: RequestBuilder) -> Result<Option<Response>> {
     let response = request.send().await?;
+    log_answer(response.url().as_str(), response.status());
     match response.status() {
         StatusCode::NOT_FOUND => Ok(None),
         status if status.is_success() || status == StatusCode::NOT_MODIFIED => Ok(Some(response)),
         status => Err(status_error(status)),
+    }
+}
+
+/// For `-vv`. Only the server is named, since a signed download address has its secret in the path.
+pub fn log_answer(url: &str, status: StatusCode) {
+    if let Ok(url) = url::Url::parse(url) {
+        log::trace!("{} answered {status}", url.origin().ascii_serialization());
     }
 }
 
@@ -131,7 +161,7 @@ pub async fn body(mut response: Response) -> Result<Vec<u8>> {
     while let Some(chunk) = response.chunk().await? {
         download.push(&chunk)?;
     }
-    Ok(download.0)
+    Ok(download.into_bytes())
 }
 
 pub async fn json<T: serde::de::DeserializeOwned>(request: RequestBuilder) -> Result<Option<T>> {
@@ -140,12 +170,18 @@ pub async fn json<T: serde::de::DeserializeOwned>(request: RequestBuilder) -> Re
 }
 
 /// Bytes as they arrive, within the limit on a state's size.
-pub struct Download(pub Vec<u8>);
+pub struct Download(Vec<u8>);
 
 impl Download {
     pub fn expecting(size: u64) -> Result<Self> {
-        let size = usize::try_from(size).ok().filter(|&size| size <= limits::STATE_BYTES);
-        size.map(|size| Self(Vec::with_capacity(size))).ok_or_else(|| limits::too_large(limits::STATE_BYTES))
+        if size > limits::STATE_BYTES as u64 {
+            return Err(limits::too_large(limits::STATE_BYTES));
+        }
+        Ok(Self(Vec::with_capacity(size as usize)))
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.0
     }
 
     pub fn push(&mut self, chunk: &[u8]) -> Result<()> {

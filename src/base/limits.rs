@@ -2,7 +2,7 @@
 
 use crate::base::error::{Error, error};
 
-const MIB: usize = 1 << 20;
+pub const MIB: usize = 1 << 20;
 
 /// A state, as stored and after decompression.
 pub const STATE_BYTES: usize = 512 * MIB;

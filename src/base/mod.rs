@@ -13,6 +13,7 @@ pub mod process;
 pub mod redactor;
 pub mod secret;
 pub mod shell;
+pub mod stage;
 #[cfg(test)]
 pub mod testing;
 pub mod tls;

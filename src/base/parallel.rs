@@ -1,6 +1,6 @@
 //! Bounded parallelism on plain threads, with the results in the items' order.
 
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread::Builder;
 
 use crate::base::error::Result;
@@ -13,6 +13,11 @@ pub fn cores() -> usize {
     *CORES
 }
 
+/// Locks a mutex. If another thread panicked with it, that panic is the one to report.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// Does `work` on every item, at most `limit` at a time.
 pub fn in_parallel<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,
@@ -21,46 +26,79 @@ pub fn in_parallel<T: Send, R: Send>(
 ) -> Vec<R> {
     let items = Vec::from_iter(items);
     let threads = limit.min(items.len());
-    let pending = Mutex::new(items.into_iter().enumerate());
-    let next = || pending.lock().unwrap_or_else(PoisonError::into_inner).next();
-    let worker = || Vec::from_iter(std::iter::from_fn(next).map(|(index, item)| (index, work(item))));
-    // This thread works too, so a single item starts no other, and a system with no threads to spare only takes longer.
+    let queue = Mutex::new(items.into_iter().enumerate());
     let mut results = std::thread::scope(|scope| {
-        let helpers: Vec<_> = (1..threads).map_while(|_| Builder::new().spawn_scoped(scope, worker).ok()).collect();
-        let mut results = worker();
+        // This thread works too, so one item starts no other, and a system with no threads to spare only takes longer.
+        let mut helpers = Vec::new();
+        for _ in 1..threads {
+            let Ok(helper) = Builder::new().spawn_scoped(scope, || work_through(&queue, &work)) else { break };
+            helpers.push(helper);
+        }
+        let mut results = work_through(&queue, &work);
         for helper in helpers {
-            results.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            match helper.join() {
+                Ok(more) => results.extend(more),
+                Err(panic) => std::panic::resume_unwind(panic),
+            }
         }
         results
     });
-    results.sort_by_key(|(index, _)| *index);
+    results.sort_by_key(|(position, _)| *position);
     results.into_iter().map(|(_, result)| result).collect()
 }
 
+/// Takes items until none is left, and returns each result with its item's position.
+fn work_through<T, R>(queue: &Mutex<impl Iterator<Item = (usize, T)>>, work: impl Fn(T) -> R) -> Vec<(usize, R)> {
+    let mut results = Vec::new();
+    loop {
+        let next = lock(queue).next();
+        let Some((position, item)) = next else { return results };
+        results.push((position, work(item)));
+    }
+}
+
 /// Spreads many small items over the cores, with a result for each batch. The error is the first in the items' order.
-pub fn by_batch<T: Send, R: Send>(
+pub fn map_batches<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,
     work: impl Fn(Vec<T>) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
-    let mut items = items.into_iter().fuse();
-    let batches = std::iter::repeat_with(|| Vec::from_iter(items.by_ref().take(BATCH)));
-    in_parallel(batches.take_while(|batch| !batch.is_empty()), cores(), work).into_iter().collect()
+    let mut items = items.into_iter().peekable();
+    let mut batches = Vec::new();
+    while items.peek().is_some() {
+        batches.push(Vec::from_iter(items.by_ref().take(BATCH)));
+    }
+    // Asking for the number of cores reads several files, which a small fleet can do without.
+    let threads = if batches.len() > 1 { cores() } else { 1 };
+    in_parallel(batches, threads, work).into_iter().collect()
 }
 
 /// The same, with a result for each item.
-pub fn in_batches<T: Send, R: Send>(
+pub fn map_each<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,
     work: impl Fn(T) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
-    by_batch(items, |batch| batch.into_iter().map(&work).collect()).map(concat)
+    let batches: Vec<Vec<R>> = map_batches(items, |batch| batch.into_iter().map(&work).collect())?;
+    let mut results = Vec::with_capacity(batches.iter().map(Vec::len).sum());
+    for batch in batches {
+        results.extend(batch);
+    }
+    Ok(results)
 }
 
-/// The parts in one list that has no spare room.
-pub fn concat<T>(parts: Vec<Vec<T>>) -> Vec<T> {
-    let total: usize = parts.iter().map(Vec::len).sum();
-    let mut parts = parts.into_iter();
-    let mut all = parts.next().unwrap_or_default();
-    all.reserve_exact(total - all.len());
-    parts.for_each(|part| all.extend(part));
-    all
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::error::error;
+
+    #[test]
+    fn results_keep_the_order_of_the_items() {
+        let doubled = map_each(0..10 * BATCH + 1, |n| Ok(2 * n)).unwrap();
+        assert_eq!(doubled, Vec::from_iter((0..10 * BATCH + 1).map(|n| 2 * n)));
+    }
+
+    #[test]
+    fn the_error_is_the_first_in_the_order_of_the_items() {
+        let failed = map_each(0..10 * BATCH, |n| if n < BATCH - 1 { Ok(()) } else { Err(error!("item {n}")) });
+        assert_eq!(failed.unwrap_err().message, "item 255");
+    }
 }

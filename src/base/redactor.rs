@@ -22,8 +22,8 @@ impl Redactor {
         // Output is hidden a line at a time, and tools trim what they quote.
         for line in secrets.into_iter().flat_map(str::lines).map(str::trim) {
             if line.len() >= SHORTEST_SECRET {
-                let quoted = Value::from(line).to_string();
-                spellings.insert(quoted[1..quoted.len() - 1].to_owned());
+                let in_json = Value::from(line).to_string();
+                spellings.insert(in_json[1..in_json.len() - 1].to_owned());
                 spellings.insert(line.to_owned());
             }
         }
@@ -88,11 +88,17 @@ impl Redactor {
             return 0;
         }
         let text = text.as_bytes();
-        let overlap = |secret: &String| {
-            let mut lengths = (1..secret.len().min(text.len() + 1)).rev();
-            lengths.find(|&length| text[text.len() - length..].eq_ignore_ascii_case(&secret.as_bytes()[..length]))
-        };
-        self.spellings.iter().filter_map(overlap).max().unwrap_or(0)
+        let mut longest = 0;
+        for secret in &self.spellings {
+            let most = text.len().min(secret.len() - 1);
+            for length in (longest + 1..=most).rev() {
+                if text[text.len() - length..].eq_ignore_ascii_case(&secret.as_bytes()[..length]) {
+                    longest = length;
+                    break;
+                }
+            }
+        }
+        longest
     }
 
     /// Hides the secrets in a value and its keys, and whatever Puppet wrapped as `Sensitive`.
@@ -106,7 +112,11 @@ impl Redactor {
                     insert_beside(map, &self.text(&key), item);
                 }
             }
-            Value::Array(list) => list.iter_mut().for_each(|item| self.value(item)),
+            Value::Array(list) => {
+                for item in list {
+                    self.value(item);
+                }
+            }
             _ => {}
         }
     }

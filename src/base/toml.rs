@@ -1,18 +1,28 @@
 //! TOML into values.
 
-use super::{secret, wording};
+use serde::de::DeserializeOwned;
+
+use super::secret;
+use super::wording::LineColumn;
 use crate::base::error::{Error, Result, error};
 
-/// Reads TOML. An error gives the line but does not quote it, since it may hold a password.
-pub fn parse<T: serde::de::DeserializeOwned>(source: &str) -> Result<T> {
-    toml::from_str(source).map_err(|fault| {
-        let (line, column) = wording::position(source, fault.span().map_or(0, |span| span.start));
-        let message = secret::without_values(fault.message().trim());
-        let mut quoted = message.split('`').skip(1).step_by(2);
-        let error = match quoted.next().filter(|_| message.starts_with("unknown field")) {
-            Some(key) => Error::unknown("key", key, quoted),
-            None => error!("{message}"; "`tfleet schema settings` describes every setting"),
-        };
-        error.at(format_args!("line {line} column {column}"))
+/// An error gives the line but does not quote it, since it may hold a password.
+pub fn parse<T: DeserializeOwned>(source: &str) -> Result<T> {
+    toml::from_str(source).map_err(|fault: toml::de::Error| {
+        let offset = fault.span().map_or(0, |span| span.start);
+        explain(fault.message().trim()).at(LineColumn::of(source, offset)).caused_by(fault)
     })
+}
+
+/// The toml crate's errors have no kind, so only serde's wording tells an unknown key. Any other wording is shown as it is.
+fn explain(message: &str) -> Error {
+    let message = secret::without_values(message);
+    if message.starts_with("unknown field") {
+        // The key comes first, and then the known ones, each in backquotes.
+        let mut names = message.split('`').skip(1).step_by(2);
+        if let Some(key) = names.next() {
+            return Error::unknown("key", key, names);
+        }
+    }
+    error!("{message}"; "`tfleet schema settings` describes every setting")
 }

@@ -11,7 +11,7 @@ use console::style;
 use super::output::{
     safe, {self},
 };
-use crate::base::error::{Kind, Result, bail, error};
+use crate::base::error::{ErrorKind, Result, bail, error};
 use crate::base::parallel::in_parallel;
 use crate::base::process::Job;
 use crate::base::wording::count;
@@ -97,7 +97,7 @@ pub fn run(project: &Project) -> Result<()> {
             check("login", Ok(format!("{reached} of {}", count(hosts.len(), "host"))))?;
         }
     }
-    if faults == 0 { Ok(()) } else { Err(error!("found {}", count(faults, "fault")).kind(Kind::Negative)) }
+    if faults == 0 { Ok(()) } else { Err(error!("found {}", count(faults, "fault")).kind(ErrorKind::CheckFailed)) }
 }
 
 fn version(program: impl AsRef<Path>, arguments: &[&str], fix: &str) -> Result<String> {
@@ -106,7 +106,7 @@ fn version(program: impl AsRef<Path>, arguments: &[&str], fix: &str) -> Result<S
     command.args(arguments);
     let finished = Job::new(command).timeout(PATIENCE).run().map_err(|error| error.hint(fix))?;
     if !finished.success() {
-        bail!("`{}` failed with {}", program.display(), finished.complaint(); "{fix}");
+        bail!("`{}` failed with {}", program.display(), finished.failure_reason(); "{fix}");
     }
     Ok(String::from_utf8_lossy(&finished.stdout)
         .lines()

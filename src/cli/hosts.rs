@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::output;
 use super::selection::Selection;
-use crate::base::error::{Kind, Result};
+use crate::base::error::{ErrorKind, Result};
 use crate::base::json::unquoted;
 use crate::config::Project;
 use crate::fleet::{Field, Host};
@@ -43,7 +43,7 @@ impl Args {
             (&loaded.fleet, if std::io::stdout().is_terminal() { Format::Table } else { Format::Names });
         let format = self.format.unwrap_or(usual);
         let hosts = loaded.select(target).inspect_err(|error| {
-            if error.kind == Kind::Negative && format == Format::Json {
+            if error.kind == ErrorKind::NoMatch && format == Format::Json {
                 let _ = output::print("[]\n");
             }
         })?;

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use console::{measure_text_width, style};
 use serde::Serialize;
 
-use crate::base::error::{At, Error, Kind, Result};
+use crate::base::error::{At, Error, ErrorKind, Result};
 use crate::base::wording::printable;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -27,7 +27,7 @@ static LOST_OUTPUT: OnceLock<Error> = OnceLock::new();
 pub fn stream(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> Result<()>) -> Result<()> {
     let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush().at("standard output")) {
-        Err(error) if error.kind == Kind::ClosedPipe => Ok(()),
+        Err(error) if error.kind == ErrorKind::ClosedPipe => Ok(()),
         written => written,
     }
 }

@@ -10,7 +10,7 @@ use super::output::{
 use super::progress::Progress;
 use super::selection::{Selection, one_host};
 use super::ssh::Parallel;
-use crate::base::error::{Kind, Result, error};
+use crate::base::error::{ErrorKind, Result, error};
 use crate::base::glob::Glob;
 use crate::base::json::unquoted;
 use crate::base::process::DeferInterrupts;
@@ -206,7 +206,7 @@ fn report_faults(session: &Session, settlement: &Settlement, hosts: &[&Host]) ->
     if faults.is_empty() {
         Ok(())
     } else {
-        Err(error!("the check found {}", count(faults.len(), "fault")).kind(Kind::Negative))
+        Err(error!("the check found {}", count(faults.len(), "fault")).kind(ErrorKind::CheckFailed))
     }
 }
 

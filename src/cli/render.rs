@@ -61,6 +61,11 @@ impl Args {
         }
         let Some(file) = &self.output else { return output::print(text) };
         let has_vars = matches!(self.format, Format::Ini | Format::Yaml | Format::Bolt);
-        files::write(file, text.as_bytes(), FileMode::for_content(has_vars && loaded.has_secrets(project))).map(drop)
+        files::write(
+            file,
+            text.as_bytes(),
+            if has_vars && loaded.has_secrets(project) { FileMode::Private } else { FileMode::Public },
+        )
+        .map(drop)
     }
 }

@@ -7,7 +7,7 @@ use clap::Parser;
 use super::output;
 use super::tools::Inventory;
 use crate::base::env;
-use crate::base::error::{Error, Kind, Result, bail};
+use crate::base::error::{Error, ErrorKind, Result, bail};
 use crate::base::process::supervisor;
 use crate::compat::adammck;
 use crate::config::{Flags, Project};
@@ -97,8 +97,9 @@ impl Adammck {
         let inventory = adammck::Inventory::read(&Project::open(self.flags)?)?;
         match self.host {
             Some(name) => {
-                let unknown =
-                    || Error::unknown("host", &name, inventory.hosts.keys().map(String::as_str)).kind(Kind::Negative);
+                let unknown = || {
+                    Error::unknown("host", &name, inventory.hosts.keys().map(String::as_str)).kind(ErrorKind::NoMatch)
+                };
                 output::json(inventory.hosts.get(&name).ok_or_else(unknown)?)
             }
             None if self.list => output::json(&inventory.to_json()),

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::output::{
     Format, tell, {self},
 };
-use crate::base::error::{Error, Kind, Result, error};
+use crate::base::error::{Error, ErrorKind, Result, error};
 use crate::base::files::{
     FileMode, {self},
 };
@@ -24,7 +24,7 @@ use crate::load::{
 };
 use crate::state::address::Address;
 use crate::state::{
-    Instance, Resource, {self},
+    Instance, Resource, StateFormat, {self},
 };
 use crate::terraform::{RootModule, arguments};
 use crate::up::Changer;
@@ -94,9 +94,8 @@ impl Command {
     pub fn run(&self, flags: Flags) -> Result<()> {
         match self {
             Self::List(filter) => {
-                let address = |_: &WholeState, resource: &Resource, instance: &Instance| {
-                    Ok(resource.address(instance.key.as_ref()))
-                };
+                let address =
+                    |_: &WholeState, resource: &Resource, instance: &Instance| Ok(resource.address_of(instance));
                 output::lines(filter.select(&Project::open(flags)?, address)?)
             }
             Self::Show(show) => show.run(&Project::open(flags)?),
@@ -144,7 +143,7 @@ fn refuse_absent(project: &Project, root: &RootModule, addresses: &[String]) -> 
 }
 
 fn no_resource(asked: &str) -> Error {
-    error!("no resource matches {asked}"; "`tfleet state list` shows them all").kind(Kind::Negative)
+    error!("no resource matches {asked}"; "`tfleet state list` shows them all").kind(ErrorKind::NoMatch)
 }
 
 fn back_up(project: &Project, root: &RootModule) -> Result<()> {
@@ -197,13 +196,14 @@ impl Filter {
 impl Show {
     fn run(&self, project: &Project) -> Result<()> {
         let instances = self.filter.select(project, |whole, resource, instance| {
-            let unwrap =
-                |(name, value)| (name, if whole.state.bare_values { value } else { declare::unwrap(Type::Any, value) });
+            let unwrap = |(name, value)| {
+                (name, if whole.state.format == StateFormat::Show { value } else { declare::unwrap(Type::Any, value) })
+            };
             let mut attributes: Value = instance.attributes()?.into_iter().map(unwrap).collect();
             if !self.show_sensitive {
-                attributes = state::mask_secrets(resource, instance, &attributes, MASK)?;
+                attributes = state::mask_secrets(resource, instance, &attributes)?;
             }
-            Ok(Shown { source: whole.label.to_owned(), address: resource.address(instance.key.as_ref()), attributes })
+            Ok(Shown { source: whole.label.to_owned(), address: resource.address_of(instance), attributes })
         })?;
         let instances = with_unique_names(instances);
         let shown = match &self.property {
@@ -250,7 +250,9 @@ fn pick_from_each(instances: &[(String, Value)], property: &str) -> Result<Map<S
         instances.iter().filter_map(|(address, it)| Some((address.clone(), pick(it, property)?))).collect();
     if picked.is_empty() {
         let known: BTreeSet<_> = instances.iter().filter_map(|(_, it)| it.as_object()).flat_map(Map::keys).collect();
-        return Err(Error::unknown("property", property, known.into_iter().map(String::as_str)).kind(Kind::Negative));
+        return Err(
+            Error::unknown("property", property, known.into_iter().map(String::as_str)).kind(ErrorKind::NoMatch)
+        );
     }
     Ok(picked)
 }

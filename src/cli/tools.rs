@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::output;
 use super::selection::{Selection, one_host};
 use crate::base::error::Result;
-use crate::base::parallel::by_batch;
+use crate::base::parallel::map_batches;
 use crate::base::yaml;
 use crate::config::Project;
 use crate::load::{
@@ -49,8 +49,9 @@ impl Roster {
             RosterFormat::Json => output::json(&roster.into_iter().collect::<IndexMap<_, _>>()),
             RosterFormat::Yaml if roster.is_empty() => output::print("{}\n"),
             RosterFormat::Yaml => {
-                let parts =
-                    by_batch(&roster, |part| Ok(yaml::write_maps(part.iter().map(|(name, it)| (*name, it.fields())))));
+                let parts = map_batches(&roster, |part| {
+                    Ok(yaml::write_maps(part.iter().map(|(name, it)| (*name, it.fields()))))
+                });
                 output::print(parts?.concat())
             }
         }

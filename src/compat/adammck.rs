@@ -13,7 +13,7 @@ use crate::declare::cloud::{
     Machine, Table, path, {self},
 };
 use crate::state::{
-    Key, State, flat, {self},
+    Key, State, StateFormat, flat, {self},
 };
 use crate::{ansible, load};
 
@@ -62,7 +62,7 @@ impl Inventory {
 
     fn add(&mut self, state: &State, machine: &Machine) -> Result<()> {
         let Machine { resource, instance, .. } = machine;
-        let nested = state::mask_secrets(resource, instance, &instance.attributes()?.into(), MASK)?;
+        let nested = state::mask_secrets(resource, instance, &instance.attributes()?.into())?;
         let mut attributes = flat::flatten(&serde_json::from_value(nested)?);
         attributes.retain(|_, value| value != MASK);
         let attribute = |key: &str| attributes.get(key).filter(|value| !value.is_empty()).cloned();
@@ -84,7 +84,11 @@ impl Inventory {
         crate::fleet::check_address(&address).at(&machine.address)?;
         let name = env::var("TF_HOSTNAME_KEY_NAME").and_then(|key| attribute(&key)).unwrap_or_else(|| address.clone());
 
-        let module = if state.is_legacy { resource.module.replace("module.", "") } else { resource.module.to_string() };
+        let module = if state.format == StateFormat::Legacy {
+            resource.module.replace("module.", "")
+        } else {
+            resource.module.to_string()
+        };
         let base = if module.is_empty() {
             resource.name.to_string()
         } else {

@@ -3,12 +3,10 @@
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::cloud::{
-    Needed, Table, {self},
-};
+use super::cloud::{Needed, Table};
 use super::{OUTPUT, schema};
 use crate::base::error::Result;
-use crate::base::parallel::in_batches;
+use crate::base::parallel::map_each;
 use crate::state::{Instance, Key, Mode, Resource, State};
 
 #[derive(Serialize)]
@@ -34,10 +32,10 @@ pub fn extract(state: &State, table: &Table) -> Result<String> {
     let needed = table.needed();
     let mut resources = Vec::new();
     for resource in &state.resources {
-        let needed = needed.get(cloud::qualified_type(resource).as_str());
+        let needed = needed.get(resource.qualified_type().as_str());
         if needed.is_some() || resource.mode == Mode::Managed && schema::resource_type(&resource.kind).is_some() {
             let Resource { module, mode, kind, name, .. } = resource;
-            let instances = in_batches(resource.current(), |(_, instance)| keep(instance, needed))?;
+            let instances = map_each(resource.current(), |instance| keep(instance, needed))?;
             resources.push(KeptResource { module, mode: *mode, kind, name, instances });
         }
     }
@@ -63,7 +61,7 @@ fn keep<'a>(instance: &'a Instance, needed: Option<&Needed>) -> Result<KeptInsta
     };
     Ok(KeptInstance {
         index_key: instance.key.as_ref(),
-        status: instance.is_tainted().then_some("tainted"),
+        status: instance.is_tainted.then_some("tainted"),
         attributes,
         sensitive_attributes: marks.to_paths(),
     })

@@ -13,7 +13,7 @@ use super::schema::{
     Subject, {self},
 };
 use crate::base::error::{At, Result};
-use crate::base::parallel::in_batches;
+use crate::base::parallel::map_each;
 use crate::base::{digest, json};
 use crate::fleet::{Field, Host};
 use crate::state::{Instance, Key, State};
@@ -44,14 +44,13 @@ pub fn identify(state: &State, declared: &mut [Box<Host>], machines: &[Machine])
     // Each of these resources declares one host, and the output declares the rest.
     let declarers = super::logical(state).filter(|(schema, ..)| schema.subject == Subject::Host);
     let declarers = declarers.map(|(.., instance)| Some(instance)).chain(std::iter::repeat(None));
-    let identified = in_batches(declared.iter_mut().zip(declarers), |(host, declarer)| {
+    let identified = map_each(declared.iter_mut().zip(declarers), |(host, declarer)| {
         host.machine = match known_machines(host) {
             Some(known) => own_machines(known, declarer)?.filter_map(|machine| machine.fingerprint.clone()).collect(),
             None => candidates.behind(host, declarer)?,
         };
         // Our provider puts a random token here at creation, so `-replace` on the host itself counts.
-        host.machine
-            .extend(declarer.and_then(|instance| instance.private).map(|token| digest::fingerprint(token.get())));
+        host.machine.extend(declarer.and_then(|instance| instance.private).map(|token| digest::fingerprint(token)));
         Ok(())
     });
     identified.map(drop)
@@ -65,7 +64,7 @@ fn own_machines<'a>(
     let mut own = machines.to_vec();
     if let Some(declarer) = declarer.filter(|_| machines.len() > 1) {
         let dependencies = declarer.dependencies()?;
-        narrow(&mut own, |machine| dependencies.contains(&machine.resource.address(None)));
+        narrow(&mut own, |machine| dependencies.contains(&machine.resource.address()));
         narrow(&mut own, |machine| machine.instance.key == declarer.key);
     }
     Ok(own.into_iter())
@@ -123,8 +122,8 @@ impl<'a> Candidates<'a> {
             return Ok(candidates);
         }
         let others = state.managed().filter(|(resource, _)| schema::resource_type(&resource.kind).is_none());
-        let read = in_batches(others, |(resource, instance)| {
-            let attributes = Value::from(instance.attributes().at(resource.address(instance.key.as_ref()))?);
+        let read = map_each(others, |(resource, instance)| {
+            let attributes = Value::from(instance.attributes().at(resource.address_of(instance))?);
             let held: HashSet<&str> =
                 json::strings_in(&attributes).filter_map(|text| wanted.get(text)).copied().collect();
             Ok(of_attributes(&attributes).map(|fingerprint| (resource, instance, fingerprint, held)))
@@ -132,7 +131,7 @@ impl<'a> Candidates<'a> {
         for (resource, instance, fingerprint, held) in read.into_iter().flatten() {
             let (index, key) = (candidates.all.len(), instance.key.as_ref());
             held.into_iter().for_each(|text| candidates.holding.entry(text.to_owned()).or_default().push(index));
-            candidates.by_address.insert((resource.address(None), key), index);
+            candidates.by_address.insert((resource.address(), key), index);
             candidates.all.push(Candidate { key, fingerprint });
         }
         Ok(candidates)

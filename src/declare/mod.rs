@@ -15,13 +15,10 @@ use serde_json::Value;
 use self::draft::Draft;
 use self::schema::{ResourceType, Type};
 use crate::base::error::{At, Result};
-use crate::base::json::Pairs;
-use crate::base::parallel::by_batch;
+use crate::base::parallel::map_batches;
 use crate::base::{json, yaml};
 use crate::fleet::{Declarations, Origin, Sensitivity};
-use crate::state::{
-    Instance, Resource, State, {self},
-};
+use crate::state::{Instance, Resource, State, StateFormat, dynamic};
 
 /// The root output that may hold a fleet document.
 pub const OUTPUT: &str = "tfleet";
@@ -35,11 +32,11 @@ fn logical<'a>(state: &'a State) -> impl Iterator<Item = (&'static ResourceType,
 
 /// What a state's logical resources declare, in their order, and then its `tfleet` output.
 pub fn from_state(state: &State, source: &Arc<str>) -> Result<Declarations> {
-    let batches = by_batch(logical(state), |batch| {
+    let batches = map_batches(logical(state), |batch| {
         let mut declarations = Declarations::default();
         for (schema, resource, instance) in batch {
-            let origin = Origin::new(source, resource.address(instance.key.as_ref()));
-            declare(schema, instance, state.bare_values, &origin, &mut declarations).at(&origin)?;
+            let origin = Origin::new(source, resource.address_of(instance));
+            declare(schema, instance, state.format == StateFormat::Show, &origin, &mut declarations).at(&origin)?;
         }
         Ok(declarations)
     });
@@ -66,7 +63,7 @@ fn declare(
 ) -> Result<()> {
     let (json, marks) = (instance.json()?, instance.marks()?);
     let mut draft = Draft::new(schema, origin);
-    for (name, value) in json::parse::<Pairs<Value>>(&json)?.0 {
+    for (name, value) in json::parse_members(&json, |_| true)? {
         let Some(attribute) = schema.attribute(&name) else { continue };
         let value = if bare { value } else { unwrap(attribute.kind, value) };
         let marked = |path: &[&str]| if marks.touches(path) { Sensitivity::Marked } else { Sensitivity::Public };
@@ -76,11 +73,10 @@ fn declare(
 }
 
 /// Takes a value of dynamic type out of the state's wrapper. The older providers' values have none.
-pub fn unwrap(kind: Type, mut value: Value) -> Value {
-    let is_dynamic = match kind {
-        Type::Any => true,
-        Type::Map => !value["value"].is_string(),
-        _ => false,
-    };
-    if is_dynamic && state::is_wrapped(&value) { value["value"].take() } else { value }
+pub fn unwrap(kind: Type, value: Value) -> Value {
+    match kind {
+        Type::Any => dynamic::unwrap(value),
+        Type::Map => dynamic::unwrap_map(value),
+        _ => value,
+    }
 }

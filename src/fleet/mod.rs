@@ -16,9 +16,9 @@ pub use self::export::{Export, type_name};
 pub use self::groups::Group;
 pub use self::host::{Host, INHERITED_PRIORITY, Link};
 pub use self::layers::{DEFAULT_PRIORITY, Entry, Layers, Origin, Sensitivity};
-use crate::base::error::{At, Error, Kind, Result, bail};
+use crate::base::error::{At, Error, ErrorKind, Result, bail};
 use crate::base::limits;
-use crate::base::parallel::in_batches;
+use crate::base::parallel::map_each;
 
 pub const ALL: &str = "all";
 pub const UNGROUPED: &str = "ungrouped";
@@ -124,11 +124,11 @@ impl Fleet {
     /// Works out what follows from the declarations. Call it again after adding memberships or targeted vars.
     pub fn settle(&mut self) -> Result<()> {
         groups::settle(&mut self.groups, &mut self.hosts)?;
-        in_batches(self.hosts.values_mut(), |host| host.settle(&self.groups, &self.targeted)).map(drop)
+        map_each(self.hosts.values_mut(), |host| host.settle(&self.groups, &self.targeted)).map(drop)
     }
 
     pub fn host(&self, name: &str) -> Result<&Host> {
-        let unknown = || Error::unknown("host", name, self.hosts.keys().map(|name| &**name)).kind(Kind::Negative);
+        let unknown = || Error::unknown("host", name, self.hosts.keys().map(|name| &**name)).kind(ErrorKind::NoMatch);
         self.hosts.get(name).ok_or_else(unknown)
     }
 

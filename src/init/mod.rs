@@ -6,7 +6,7 @@ pub mod salt;
 
 use std::path::{Path, PathBuf};
 
-use crate::base::error::{Kind, Result, bail};
+use crate::base::error::{ErrorKind, Result, bail};
 use crate::base::files::{
     FileMode, {self},
 };
@@ -137,7 +137,7 @@ fn wire_providers(edits: &mut Edits, dir: &Path, tools: &Tools) -> Result<()> {
     let driver =
         Driver::new(edits.project, dir, RootModule::choose(edits.project).ok().and_then(|root| root.workspace));
     let is_too_old =
-        driver.as_ref().map_or_else(|error| error.kind == Kind::TooOld, |d| d.program.version < OLDEST_TERRAFORM);
+        driver.as_ref().map_or_else(|error| error.kind == ErrorKind::TooOld, |d| d.program.version < OLDEST_TERRAFORM);
     if is_too_old {
         log::info!(
             "the providers need Terraform {OLDEST_TERRAFORM} or later, so they were left out; \

@@ -17,7 +17,7 @@ use self::planned::PlannedState;
 use self::reader::{Part, Reader};
 pub use self::state_key::{Located, StateKey, locate, refuse_unknown_workspace};
 use crate::backend;
-use crate::base::error::{At, Kind, Result, error};
+use crate::base::error::{At, ErrorKind, Result, error};
 use crate::base::glob::Glob;
 use crate::base::parallel::in_parallel;
 use crate::base::wording::nearest;
@@ -93,7 +93,7 @@ impl Loaded {
             let meant = if target.matcher == "glob" { self.likely_meaning(target.expression) } else { None };
             let usual = "`tfleet hosts` lists them, and `tfleet explain HOST --target …` says why";
             let error = error!("no host matches `{}`", target.expression).hint(meant.as_deref().unwrap_or(usual));
-            return Err(error.kind(Kind::Negative));
+            return Err(error.kind(ErrorKind::NoMatch));
         }
         Ok(matched)
     }
@@ -161,7 +161,7 @@ fn assemble(
 
     let mut fleet = Fleet::merge(sources)?;
     // A rule that cannot be evaluated is a broken fleet, never "no match".
-    rules::apply(&project.settings, &registry, &mut fleet).map_err(|error| error.kind(Kind::Other))?;
+    rules::apply(&project.settings, &registry, &mut fleet).map_err(|error| error.kind(ErrorKind::Other))?;
     Ok(Loaded { fleet, registry, workspace, states, backend_states, is_fresh })
 }
 
@@ -188,7 +188,7 @@ pub fn state_of<T>(project: &Project, source: &Source, visit: impl FnOnce(WholeS
 pub fn stored_state(project: &Project, source: &Source) -> Result<Option<Vec<u8>>> {
     let place = Place::open(project, source)?;
     match Reader::new(project, &place, 0, place.workspace(project, source)?).stored() {
-        Err(error) if error.kind == Kind::NoState => Ok(None),
+        Err(error) if error.kind == ErrorKind::NoState => Ok(None),
         bytes => bytes.map(Some),
     }
 }
@@ -214,7 +214,7 @@ fn each_state<T: Send>(
         let may_lack_state = may_be_new || found.iter().any(Result::is_ok);
         found
             .into_iter()
-            .filter(|state| !(may_lack_state && state.as_ref().is_err_and(|e| e.kind == Kind::NoState)))
+            .filter(|state| !(may_lack_state && state.as_ref().is_err_and(|e| e.kind == ErrorKind::NoState)))
             .collect()
     };
     let found: Vec<Result<Vec<T>>> = in_parallel(project.sources.iter().enumerate(), FETCHES_AT_ONCE, read_source);

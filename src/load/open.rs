@@ -8,7 +8,7 @@ use super::reader::Reader;
 use crate::backend::Reply;
 use crate::base::error::{At, Result, bail, error};
 use crate::base::files;
-use crate::state::encryption::Sealed;
+use crate::state::encryption::EncryptedState;
 use crate::state::{
     Content, State, {self},
 };
@@ -58,7 +58,7 @@ impl Reader<'_> {
         }
     }
 
-    fn decrypt(&self, sealed: &Sealed) -> Result<Vec<u8>> {
+    fn decrypt(&self, sealed: &EncryptedState) -> Result<Vec<u8>> {
         let beside_file =
             if let Store::File(path) = &self.place.store { path.parent().filter(|dir| dir.is_dir()) } else { None };
         let dir = self.place.dir.as_deref().or(beside_file).unwrap_or(&self.project.dir);

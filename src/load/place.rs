@@ -11,8 +11,8 @@ use crate::backend::local::{
 use crate::backend::{
     DEFAULT_WORKSPACE, Remote, Reply, Unsupported, {self},
 };
-use crate::base::error::{At, Error, Kind, Result, bail, error};
-use crate::base::secret::scrub;
+use crate::base::error::{At, Error, ErrorKind, Result, bail, error};
+use crate::base::secret::without_credentials;
 use crate::base::{files, http, limits};
 use crate::config::{Project, Source};
 use crate::terraform::code;
@@ -47,7 +47,7 @@ impl Place {
                 error!("this {} backend cannot be read from a URL: {why}", definition.kind;
                     "correct the URL, or name the Terraform folder instead")
             });
-            (Store::Remote(remote.at(scrub(&source.from, &[]))?), None, pinned)
+            (Store::Remote(remote.at(without_credentials(&source.from))?), None, pinned)
         } else if path.is_dir() {
             (Self::of_folder(path, timeout)?, Some(path.to_owned()), None)
         } else {
@@ -162,7 +162,7 @@ impl Place {
                 if !others.is_empty() {
                     hint += &format!(", or a workspace with --workspace: {}", others.join(", "));
                 }
-                error!("no state found at {}", self.label(workspace)).hint(hint).kind(Kind::NoState)
+                error!("no state found at {}", self.label(workspace)).hint(hint).kind(ErrorKind::NoState)
             }
         }
     }

@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use secrecy::SecretString;
+
 use crate::backend::definition::Definition;
 use crate::backend::{DEFAULT_WORKSPACE, Reply};
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::secret::scrub;
 use crate::config::Project;
 use crate::terraform::Driver;
@@ -17,7 +19,7 @@ pub struct Pull {
     pub settings: String,
     /// Where the state is, without credentials.
     pub backend: String,
-    secrets: Vec<String>,
+    secrets: Vec<SecretString>,
 }
 
 impl Pull {
@@ -39,7 +41,7 @@ impl Pull {
             why,
             settings: definition.fingerprint(),
             backend: definition.summary(),
-            secrets: definition.likely_secrets(),
+            secrets: definition.likely_secrets().into_iter().map(Into::into).collect(),
         }
     }
 
@@ -49,12 +51,13 @@ impl Pull {
 
     fn run<T>(&self, project: &Project, workspace: Option<&str>, ask: impl Fn(&Driver) -> Result<T>) -> Result<T> {
         let answer = Driver::new(project, &self.dir, workspace.map(str::to_owned)).and_then(|driver| ask(&driver));
-        answer.map_err(|error| Error {
-            message: format!("{}: {}, and {}", self.dir.display(), self.why, scrub(&error.message, &self.secrets)),
-            hint: error.hint.or_else(|| {
-                Some("see that `terraform init` and `terraform state pull` work in that folder".to_owned())
-            }),
-            kind: error.kind,
+        answer.map_err(|mut error| {
+            error.message =
+                format!("{}: {}, and {}", self.dir.display(), self.why, scrub(&error.message, &self.secrets));
+            error
+                .hint
+                .get_or_insert("see that `terraform init` and `terraform state pull` work in that folder".to_owned());
+            error
         })
     }
 

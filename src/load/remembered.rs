@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::place::Place;
 use crate::backend::copy::{Copy, Header, Slot};
-use crate::base::error::{Error, Kind, Result, error};
+use crate::base::error::{Error, ErrorKind, Result, error};
 use crate::config::{
     Project, {self},
 };
@@ -19,7 +19,7 @@ pub fn offline(slot: &Slot, label: &str) -> Result<Copy> {
 
 /// The copy that answers in place of a failed read. Only an unreachable backend has one answer for it.
 pub fn instead_of(failure: Error, project: &Project, copy: Option<Copy>) -> Result<Copy> {
-    let Some(copy) = copy.filter(|_| failure.kind == Kind::Unreachable) else { return Err(failure) };
+    let Some(copy) = copy.filter(|_| failure.kind == ErrorKind::Unreachable) else { return Err(failure) };
     if project.flags.fresh {
         return Err(
             failure.hint("this command does not work from the last good copy; run it again once the backend is up")

@@ -55,6 +55,6 @@ fn template(project: &Project) -> &str {
 
 fn write(project: &Project, loaded: &Loaded) -> Result<()> {
     let ini = render::ini(&ansible::Inventory::new(ssh::Access::new(project, &loaded.fleet), loaded, None)?)?;
-    let access = FileMode::for_content(loaded.has_secrets(project));
+    let access = if loaded.has_secrets(project) { FileMode::Private } else { FileMode::Public };
     files::write(&project.path(for_workspace(template(project), &loaded.workspace)), ini.as_bytes(), access).map(drop)
 }

@@ -76,17 +76,17 @@ async fn listen(name: &'static str) -> Result<()> {
 /// An acceptor for Terraform's certificate alone, and our own certificate as the handshake line carries it.
 fn mutual_tls(client: &str) -> Result<(TlsAcceptor, String)> {
     let client = CertificateDer::from_pem_slice(client.as_bytes())
-        .map_err(|fault| Error::chain(&fault).at("PLUGIN_CLIENT_CERT"))?;
-    let own = rcgen::generate_simple_self_signed(["localhost".to_owned()]).map_err(|fault| Error::chain(&fault))?;
+        .map_err(|fault| Error::from_cause(fault).at("PLUGIN_CLIENT_CERT"))?;
+    let own = rcgen::generate_simple_self_signed(["localhost".to_owned()]).map_err(|fault| Error::from_cause(fault))?;
     let mut config = rustls::ServerConfig::builder_with_provider(crate::base::tls::provider())
         .with_safe_default_protocol_versions()
-        .map_err(|fault| Error::chain(&fault))?
+        .map_err(|fault| Error::from_cause(fault))?
         .with_client_cert_verifier(Arc::new(Peer::Exactly(client)))
         .with_single_cert(
             vec![own.cert.der().clone()],
             PrivatePkcs8KeyDer::from(own.signing_key.serialize_der()).into(),
         )
-        .map_err(|fault| Error::chain(&fault))?;
+        .map_err(|fault| Error::from_cause(fault))?;
     config.alpn_protocols = vec![b"h2".to_vec()];
     Ok((Arc::new(config).into(), BASE64_STANDARD_NO_PAD.encode(own.cert.der())))
 }

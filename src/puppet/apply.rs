@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::bundle::Bundle;
 use super::{Compilers, Facts, Session, Settlement, compiler};
-use crate::base::error::{Error, Kind, Result, bail, error};
+use crate::base::error::{Error, ErrorKind, Result, bail, error};
 use crate::base::parallel::in_parallel;
 use crate::base::process::{Finished, Job, Stream};
 use crate::base::wording::count;
@@ -53,7 +53,7 @@ impl Run<'_> {
         nodes.retain(|host| gathered.facts.contains_key(&*host.name) || self.has_stored_facts(host));
         let settlement = session.settle(&compilers, &nodes, &gathered.facts, &held)?;
         if let Some(fault) = &settlement.unsettled {
-            return Err(error!("{}", session.redactor.text(fault); "nothing was applied").kind(Kind::Negative));
+            return Err(error!("{}", session.redactor.text(fault); "nothing was applied").kind(ErrorKind::CheckFailed));
         }
         if self.commit {
             session.commit(&settlement, &gathered.facts)?;
@@ -145,7 +145,7 @@ impl Run<'_> {
     fn refuse_failure(&self, host: &Host, finished: &Finished) -> Result<()> {
         match finished.code() {
             Some(0) => Ok(()),
-            Some(127) => bail!("{}", finished.complaint(); "install Puppet's agent on the host"),
+            Some(127) => bail!("{}", finished.failure_reason(); "install Puppet's agent on the host"),
             _ => bail!("{}", self.runner.access().complaint(host, finished)),
         }
     }

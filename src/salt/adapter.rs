@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::view;
-use crate::base::error::{At, Kind, Result, error};
+use crate::base::error::{At, ErrorKind, Result, error};
 use crate::base::{env, files, json, limits};
 use crate::config::Project;
 use crate::declare::document;
@@ -87,7 +87,7 @@ fn targeted_hosts<'a>(loaded: &'a Loaded, request: &Request) -> Result<Vec<&'a H
     };
     hosts.retain(|host| host.is_reachable());
     if hosts.is_empty() {
-        return Err(error!("no host with an address matches `{expression}`").kind(Kind::Negative));
+        return Err(error!("no host with an address matches `{expression}`").kind(ErrorKind::NoMatch));
     }
     Ok(hosts)
 }

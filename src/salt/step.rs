@@ -127,7 +127,7 @@ impl SaltRun<'_> {
         let mut silent: Vec<&Host> = std::mem::take(&mut self.awaited).into_values().collect();
         silent.sort_by_key(|host| &host.name);
         for host in silent {
-            self.record(host, Err(error!("salt-ssh gave no result ({})", finished.complaint())));
+            self.record(host, Err(error!("salt-ssh gave no result ({})", finished.failure_reason())));
         }
         Ok(self.outcomes)
     }

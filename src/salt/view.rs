@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use crate::base::error::{At, Result, bail};
-use crate::base::parallel::in_batches;
+use crate::base::parallel::map_each;
 use crate::base::shell;
 use crate::config::{
     Project, {self},
@@ -39,7 +39,7 @@ impl Serialize for RosterEntry<'_> {
 /// The roster of the hosts that can be reached.
 /// With `known_hosts`, each entry checks its key against the project's list.
 pub fn roster<'a>(access: Access, hosts: &[&'a Host], known_hosts: bool) -> Result<Vec<(&'a str, RosterEntry<'a>)>> {
-    in_batches(hosts.iter().filter(|host| host.is_reachable()), |&host| {
+    map_each(hosts.iter().filter(|host| host.is_reachable()), |&host| {
         Ok((&*host.name, roster_entry(access, host, known_hosts).at(format_args!("host `{}`", host.name))?))
     })
 }

@@ -3,7 +3,7 @@
 use std::iter::Peekable;
 
 use super::{Matcher, Scope, Selection, Target, Verdict};
-use crate::base::error::{Error, Kind, Result, error};
+use crate::base::error::{Error, ErrorKind, Result, error};
 use crate::base::limits;
 
 pub struct Compound;
@@ -162,7 +162,7 @@ impl<'a> Parser<'a> {
         if negated && self.take("not") {
             // Salt reads this as `not and not`, and so matches no host. We agree, and say why.
             let error = error!("`not not` matches no host, as in Salt"; "remove both, or write `not ( not … )`");
-            return Err(self.last.blame(self.source, error.kind(Kind::Negative)));
+            return Err(self.last.blame(self.source, error.kind(ErrorKind::NoMatch)));
         }
         let operand = self.operand(depth)?;
         Ok(if negated { Expr::Not(Box::new(operand)) } else { operand })

@@ -56,7 +56,7 @@ impl Program {
             bail!("it timed out after {}", humantime::format_duration(self.timeout); "mend it, or raise its `timeout`");
         }
         if !finished.success() {
-            bail!("it failed with {}", fleet.redactor().text(&finished.complaint());
+            bail!("it failed with {}", fleet.redactor().text(&finished.failure_reason());
                 "mend it; to match nothing, print []");
         }
         let names: Vec<String> = serde_json::from_slice(&finished.stdout).map_err(

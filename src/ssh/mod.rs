@@ -70,7 +70,7 @@ impl Access<'_> {
             return format!("{}; the connection may have been lost", finished.ending());
         }
         if !has_changed_key(finished) {
-            return finished.complaint();
+            return finished.failure_reason();
         }
         let hops = self.hops(host, 0).unwrap_or_default();
         let Some(hop) = hops.iter().find(|hop| finished.stderr.contains(&format!(" for {} ", hop.key_name))) else {

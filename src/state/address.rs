@@ -21,27 +21,36 @@ pub enum Key {
 impl Key {
     /// Appends `[0]` or `["name"]`, with HCL's escapes.
     pub fn append_to(&self, address: &mut String) {
-        let Self::Name(name) = self else {
-            let _ = write!(address, "[{self}]");
-            return;
-        };
-        address.push_str("[\"");
-        for (at, c) in name.char_indices() {
-            match c {
-                '\n' | '\r' | '\t' | '"' | '\\' => address.extend(c.escape_default()),
-                '$' | '%' if name[at + 1..].starts_with('{') => address.extend([c, c]),
-                _ if is_printable(c) => address.push(c),
-                '\0'..='\u{ffff}' => address.push_str(&format!("\\u{:04x}", u32::from(c))),
-                _ => address.push_str(&format!("\\U{:08x}", u32::from(c))),
+        match self {
+            Self::Index(index) => write!(address, "[{index}]").expect("a string takes any write"),
+            Self::Name(name) => {
+                address.push_str("[\"");
+                append_escaped(name, address);
+                address.push_str("\"]");
             }
         }
-        address.push_str("\"]");
     }
 }
 
-/// Go's `unicode.IsPrint`. Rust's debug escapes follow the same categories, except at the start of a string.
+fn append_escaped(name: &str, out: &mut String) {
+    for (at, c) in name.char_indices() {
+        match c {
+            '\n' | '\r' | '\t' | '"' | '\\' => out.extend(c.escape_default()),
+            '$' | '%' if name[at + 1..].starts_with('{') => out.extend([c, c]),
+            _ if is_printable(c) => out.push(c),
+            '\0'..='\u{ffff}' => out.push_str(&format!("\\u{:04x}", u32::from(c))),
+            _ => out.push_str(&format!("\\U{:08x}", u32::from(c))),
+        }
+    }
+}
+
+/// Go's `unicode.IsPrint`. Rust's debug escapes leave the same characters alone, as long as a letter comes first.
 fn is_printable(c: char) -> bool {
-    matches!(c, ' '..='~') || String::from_iter(['a', c]).escape_debug().nth(1) == Some(c)
+    if c.is_ascii() {
+        return !c.is_ascii_control();
+    }
+    let after_a_letter = format!("a{c}");
+    after_a_letter.escape_debug().to_string() == after_a_letter
 }
 
 impl fmt::Display for Key {
@@ -73,42 +82,53 @@ impl<'de> Deserialize<'de> for Key {
     }
 }
 
+/// A name between two dots, with its key if it has one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Step {
+pub struct Segment {
     pub name: String,
     pub key: Option<Key>,
 }
 
-impl Step {
+impl Segment {
     fn covers(&self, name: &str, key: Option<&Key>) -> bool {
         self.name == name && self.key.as_ref().is_none_or(|own| Some(own) == key)
+    }
+
+    /// Whether it is a keyword such as `module`.
+    fn is_word(&self, word: &str) -> bool {
+        self.name == word && self.key.is_none()
     }
 }
 
 /// A module, a resource or an instance.
 #[derive(Clone, Default, PartialEq)]
 pub struct Address {
-    pub modules: Vec<Step>,
-    /// The mode, the type, and the name with its key.
-    pub resource: Option<(Mode, String, Step)>,
+    pub modules: Vec<Segment>,
+    pub resource: Option<ResourcePart>,
+}
+
+/// What follows the modules in an address.
+#[derive(Clone, PartialEq)]
+pub struct ResourcePart {
+    pub mode: Mode,
+    pub kind: String,
+    pub instance: Segment,
 }
 
 impl Address {
     /// Whether this address names the instance, or a resource or module that holds it.
     pub fn covers(&self, resource: &Resource, key: Option<&Key>) -> bool {
-        let modules = module_steps(&resource.module);
-        match (&self.resource, self.modules.split_last()) {
-            (Some((mode, kind, step)), _) => {
-                (*mode, kind.as_str()) == (resource.mode, &resource.kind)
-                    && step.covers(&resource.name, key)
-                    && self.modules == modules
-            }
-            (None, Some((last, outer))) => {
-                modules.starts_with(outer)
-                    && modules.get(outer.len()).is_some_and(|m| last.covers(&m.name, m.key.as_ref()))
-            }
-            (None, None) => true,
+        let modules = module_segments(&resource.module);
+        if let Some(own) = &self.resource {
+            return self.modules == modules
+                && own.mode == resource.mode
+                && own.kind == resource.kind
+                && own.instance.covers(&resource.name, key);
         }
+        // Only the last module may stand for all of its instances.
+        let Some((last, outer)) = self.modules.split_last() else { return true };
+        let Some(counterpart) = modules.get(outer.len()) else { return false };
+        modules.starts_with(outer) && last.covers(&counterpart.name, counterpart.key.as_ref())
     }
 }
 
@@ -123,79 +143,136 @@ impl FromStr for Address {
     }
 }
 
-fn parse(mut text: &str) -> Option<Address> {
-    let mut steps = Vec::new();
-    loop {
-        let end = text.find(|c: char| !c.is_alphanumeric() && c != '_' && c != '-').unwrap_or(text.len());
-        let (name, rest) = text.split_at(end);
-        let (key, rest) = match rest.strip_prefix('[') {
-            Some(inside) => parse_key(inside).map(|(key, rest)| (Some(key), rest))?,
-            None => (None, rest),
-        };
-        steps.push(Step { name: Some(name).filter(|name| !name.is_empty())?.to_owned(), key });
-        if rest.is_empty() {
-            break;
-        }
-        text = rest.strip_prefix('.')?;
-    }
-    let is = |step: &Step, word| step.name == word && step.key.is_none();
-    let (mut address, mut rest) = (Address::default(), steps.as_slice());
+fn parse(text: &str) -> Option<Address> {
+    let segments = parse_segments(text)?;
+    let mut rest = segments.as_slice();
+    let mut modules = Vec::new();
     while let [word, module, more @ ..] = rest
-        && is(word, "module")
+        && word.is_word("module")
     {
-        address.modules.push(module.clone());
+        modules.push(module.clone());
         rest = more;
     }
-    address.resource = match rest {
-        [] => None,
-        [word, Step { name: kind, key: None }, name] if is(word, "data") => {
-            Some((Mode::Data, kind.clone(), name.clone()))
-        }
-        [Step { name: kind, key: None }, name] if kind != "data" => Some((Mode::Managed, kind.clone(), name.clone())),
+    let (mode, kind, instance) = match rest {
+        [] => return Some(Address { modules, resource: None }),
+        [word, kind, instance] if word.is_word("data") => (Mode::Data, kind, instance),
+        [kind, instance] if kind.name != "data" => (Mode::Managed, kind, instance),
         _ => return None,
     };
-    Some(address)
+    if kind.key.is_some() {
+        return None;
+    }
+    let resource = ResourcePart { mode, kind: kind.name.clone(), instance: instance.clone() };
+    Some(Address { modules, resource: Some(resource) })
 }
 
-/// Reads what follows `[`, up to and including `]`.
+fn parse_segments(mut text: &str) -> Option<Vec<Segment>> {
+    let mut segments = Vec::new();
+    loop {
+        let end = text.find(|c: char| !c.is_alphanumeric() && c != '_' && c != '-').unwrap_or(text.len());
+        if end == 0 {
+            return None;
+        }
+        let mut segment = Segment { name: text[..end].to_owned(), key: None };
+        text = &text[end..];
+        if let Some(inside) = text.strip_prefix('[') {
+            let (key, rest) = parse_key(inside)?;
+            segment.key = Some(key);
+            text = rest;
+        }
+        segments.push(segment);
+        if text.is_empty() {
+            return Some(segments);
+        }
+        text = text.strip_prefix('.')?;
+    }
+}
+
+/// Reads what follows `[`, and returns the key and what follows `]`.
 fn parse_key(text: &str) -> Option<(Key, &str)> {
-    let Some(mut rest) = text.strip_prefix('"') else {
+    let Some(quoted) = text.strip_prefix('"') else {
         let (digits, rest) = text.split_once(']')?;
         return Some((Key::Index(digits.parse().ok()?), rest));
     };
     let mut name = String::new();
+    let mut chars = quoted.chars();
     loop {
-        let mut chars = rest.chars();
         match chars.next()? {
             '"' => return Some((Key::Name(name.into()), chars.as_str().strip_prefix(']')?)),
-            c @ ('$' | '%') if chars.as_str().strip_prefix(c).is_some_and(|after| after.starts_with('{')) => {}
-            '\\' => name.push(match chars.next()? {
-                'n' => '\n',
-                'r' => '\r',
-                't' => '\t',
-                c @ ('"' | '\\') => c,
-                c @ ('u' | 'U') => {
-                    let digits: String = chars.by_ref().take(if c == 'u' { 4 } else { 8 }).collect();
-                    char::from_u32(u32::from_str_radix(&digits, 16).ok()?)?
-                }
-                _ => return None,
-            }),
+            '\\' => name.push(parse_escape(&mut chars)?),
+            // The first of `$${` or `%%{` only keeps the rest from being a template.
+            '$' if chars.as_str().starts_with("${") => {}
+            '%' if chars.as_str().starts_with("%{") => {}
             c => name.push(c),
         }
-        rest = chars.as_str();
     }
 }
 
-/// The steps of a module's path. A path that Terraform cannot have written is one step.
-pub fn module_steps(module: &str) -> Vec<Step> {
+/// Reads what follows a backslash.
+fn parse_escape(chars: &mut std::str::Chars) -> Option<char> {
+    let length = match chars.next()? {
+        'n' => return Some('\n'),
+        'r' => return Some('\r'),
+        't' => return Some('\t'),
+        c @ ('"' | '\\') => return Some(c),
+        'u' => 4,
+        'U' => 8,
+        _ => return None,
+    };
+    let digits: String = chars.take(length).collect();
+    char::from_u32(u32::from_str_radix(&digits, 16).ok()?)
+}
+
+/// The modules in a module's path. A path that Terraform cannot have written is one module.
+pub fn module_segments(module: &str) -> Vec<Segment> {
     if module.is_empty() {
         return Vec::new();
     }
-    parse(module).map_or_else(|| vec![Step { name: module.to_owned(), key: None }], |address| address.modules)
+    match parse(module) {
+        Some(address) => address.modules,
+        None => vec![Segment { name: module.to_owned(), key: None }],
+    }
 }
 
 /// Terraform lists shallow modules first.
-pub fn module_order(module: &str) -> (usize, Vec<Step>) {
-    let steps = module_steps(module);
-    (steps.len(), steps)
+pub fn module_order(module: &str) -> impl Ord + use<> {
+    let segments = module_segments(module);
+    (segments.len(), segments)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn covers(address: &str, module: &str, key: Option<Key>) -> bool {
+        let resource = Resource {
+            module: module.to_owned(),
+            mode: Mode::Managed,
+            kind: "t".to_owned(),
+            name: "n".to_owned(),
+            instances: Vec::new(),
+        };
+        address.parse::<Address>().unwrap().covers(&resource, key.as_ref())
+    }
+
+    #[test]
+    fn a_resource_covers_its_instances_and_an_instance_only_itself() {
+        assert!(covers("t.n", "", Some(Key::Index(1))));
+        assert!(!covers("t.n[0]", "", Some(Key::Index(1))));
+        assert!(!covers("data.t.n", "", None));
+        assert!(!covers("t.n", "module.a", None));
+    }
+
+    #[test]
+    fn only_the_last_module_stands_for_all_its_instances() {
+        assert!(covers("module.a", "module.a[0].module.b", None));
+        assert!(!covers("module.a.module.b", "module.a[0].module.b", None));
+    }
+
+    #[test]
+    fn what_terraform_would_not_take_is_no_address() {
+        for text in ["t", "data.t", "t[0].n", "t.n[a]", "t.n.", r#"t.n["a]"#, r#"t.n["\x"]"#] {
+            assert!(text.parse::<Address>().is_err(), "{text}");
+        }
+    }
 }

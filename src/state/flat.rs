@@ -8,68 +8,145 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use crate::base::error::{Result, bail};
-use crate::base::limits;
+use crate::base::{json, limits};
 
 /// The rest of a key, and its value. Lists of these are sorted by key.
 type Pair<'a> = (&'a str, &'a Value);
 
-pub fn nest(flat: &BTreeMap<String, Value>) -> Result<Map<String, Value>> {
-    let pairs: Vec<Pair> = flat.iter().map(|(key, value)| (key.as_str(), value)).collect();
-    members(&pairs, false, 1)
+/// What the keys at one level are.
+#[derive(Clone, Copy)]
+enum KeyKind {
+    /// Attributes' names or a list's indexes, which end at the first dot.
+    Attributes,
+    /// A user's own, which end only where a count says that a collection begins.
+    OfMap,
 }
 
-/// Groups pairs by their first step. In a map, a step ends only where a count says that a collection begins.
-fn members(pairs: &[Pair], keys_may_hold_dots: bool, depth: usize) -> Result<Map<String, Value>> {
+pub fn nest(flat: &BTreeMap<String, Value>) -> Result<Map<String, Value>> {
+    let pairs: Vec<Pair> = flat.iter().map(|(key, value)| (key.as_str(), value)).collect();
+    members(&pairs, KeyKind::Attributes, 1)
+}
+
+/// Groups pairs by their first step.
+fn members(pairs: &[Pair], keys: KeyKind, depth: usize) -> Result<Map<String, Value>> {
     if depth > limits::NESTING {
         bail!("the attributes nest deeper than the limit of {} levels", limits::NESTING; "flatten them");
     }
-    let has = |key: String| pairs.binary_search_by_key(&key.as_str(), |pair| pair.0).is_ok();
-    let mut leaves = Map::new();
-    let mut branches: BTreeMap<&str, Vec<Pair>> = BTreeMap::new();
-    for &(key, value) in pairs.iter().filter(|(key, _)| !matches!(*key, "#" | "%")) {
-        let mut dots = key.match_indices('.').map(|(at, _)| at).take(limits::NESTING);
-        let counted = |&at: &usize| has(format!("{}.#", &key[..at])) || has(format!("{}.%", &key[..at]));
-        match if keys_may_hold_dots { dots.find(counted) } else { dots.next() } {
-            Some(at) => branches.entry(&key[..at]).or_default().push((&key[at + 1..], value)),
-            None => drop(leaves.insert(key.to_owned(), value.clone())),
+    let mut members = Map::new();
+    let mut collections: BTreeMap<&str, Vec<Pair>> = BTreeMap::new();
+    for &(key, value) in pairs {
+        if key == "#" || key == "%" {
+            continue;
+        }
+        let end_of_step = match keys {
+            KeyKind::Attributes => key.find('.'),
+            KeyKind::OfMap => start_of_collection(key, pairs),
+        };
+        match end_of_step {
+            Some(dot) => collections.entry(&key[..dot]).or_default().push((&key[dot + 1..], value)),
+            None => {
+                members.insert(key.to_owned(), value.clone());
+            }
         }
     }
-    for (key, pairs) in branches {
-        leaves.insert(key.to_owned(), collection(&pairs, depth + 1)?);
+    for (key, pairs) in collections {
+        members.insert(key.to_owned(), collection(&pairs, depth + 1)?);
     }
-    Ok(leaves)
+    Ok(members)
+}
+
+/// The first dot in `key` that follows something with a count.
+fn start_of_collection(key: &str, pairs: &[Pair]) -> Option<usize> {
+    for (dot, _) in key.match_indices('.').take(limits::NESTING) {
+        let name = &key[..dot];
+        if has_key(pairs, &format!("{name}.#")) || has_key(pairs, &format!("{name}.%")) {
+            return Some(dot);
+        }
+    }
+    None
+}
+
+fn has_key(pairs: &[Pair], wanted: &str) -> bool {
+    pairs.binary_search_by_key(&wanted, |(key, _)| key).is_ok()
+}
+
+/// The index that a key starts with. `~` starts the hash of a set's member that was computed.
+fn index_of(key: &str) -> Option<i64> {
+    key.split('.').next()?.trim_start_matches('~').parse().ok()
 }
 
 fn collection(pairs: &[Pair], depth: usize) -> Result<Value> {
-    // `~` starts the hash of a set's member that was computed.
-    let index = |key: &str| key.split('.').next()?.trim_start_matches('~').parse::<i64>().ok();
-    let has = |count| pairs.iter().any(|(key, _)| *key == count);
-    if has("%") || !pairs.iter().all(|(key, _)| *key == "#" || index(key).is_some()) {
-        return Ok(members(pairs, has("%") || has("#"), depth)?.into());
+    let is_list = pairs.iter().all(|(key, _)| *key == "#" || index_of(key).is_some());
+    if is_list {
+        let mut items: Vec<_> = members(pairs, KeyKind::Attributes, depth)?.into_iter().collect();
+        items.sort_by_key(|(key, _)| index_of(key));
+        return Ok(items.into_iter().map(|(_, item)| item).collect());
     }
-    let mut items: Vec<_> = members(pairs, false, depth)?.into_iter().collect();
-    items.sort_by_key(|(key, _)| index(key));
-    Ok(items.into_iter().map(|(_, item)| item).collect())
+    // A nested block has no count of its own.
+    let is_counted = has_key(pairs, "%") || has_key(pairs, "#");
+    let keys = if is_counted { KeyKind::OfMap } else { KeyKind::Attributes };
+    Ok(members(pairs, keys, depth)?.into())
 }
 
 /// The flat form of nested attributes, in which every value is text.
 pub fn flatten(attributes: &Map<String, Value>) -> BTreeMap<String, String> {
-    fn put(key: String, value: &Value, flat: &mut BTreeMap<String, String>) {
-        match value {
-            Value::Null => {}
-            Value::Array(list) => {
-                list.iter().enumerate().for_each(|(index, item)| put(format!("{key}.{index}"), item, flat));
-                flat.insert(key + ".#", list.len().to_string());
+    let mut flat = BTreeMap::new();
+    for (key, value) in attributes {
+        flatten_into(&mut flat, key.clone(), value);
+    }
+    flat
+}
+
+fn flatten_into(flat: &mut BTreeMap<String, String>, key: String, value: &Value) {
+    match value {
+        Value::Null => {}
+        Value::Array(list) => {
+            for (index, item) in list.iter().enumerate() {
+                flatten_into(flat, format!("{key}.{index}"), item);
             }
-            Value::Object(map) => {
-                map.iter().for_each(|(name, item)| put(format!("{key}.{name}"), item, flat));
-                flat.insert(key + ".%", map.len().to_string());
+            flat.insert(key + ".#", list.len().to_string());
+        }
+        Value::Object(map) => {
+            for (name, item) in map {
+                flatten_into(flat, format!("{key}.{name}"), item);
             }
-            Value::String(text) => drop(flat.insert(key, text.clone())),
-            other => drop(flat.insert(key, other.to_string())),
+            flat.insert(key + ".%", map.len().to_string());
+        }
+        scalar => {
+            flat.insert(key, json::unquoted(scalar));
         }
     }
-    let mut flat = BTreeMap::new();
-    attributes.iter().for_each(|(key, value)| put(key.clone(), value, &mut flat));
-    flat
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn nested(flat: Value) -> Value {
+        nest(&serde_json::from_value(flat).unwrap()).unwrap().into()
+    }
+
+    #[test]
+    fn a_list_is_in_the_order_of_its_numbers() {
+        assert_eq!(nested(json!({"a.#": "2", "a.10": "y", "a.9": "x"})), json!({"a": ["x", "y"]}));
+    }
+
+    #[test]
+    fn a_maps_keys_keep_their_dots() {
+        let flat = json!({"tags.%": "2", "tags.k8s.io/role": "db", "tags.1": "one"});
+        assert_eq!(nested(flat), json!({"tags": {"1": "one", "k8s.io/role": "db"}}));
+    }
+
+    #[test]
+    fn a_map_that_terraform_0_6_counted_as_a_list_is_a_map() {
+        assert_eq!(nested(json!({"tags.#": "1", "tags.a.b": "c"})), json!({"tags": {"a.b": "c"}}));
+    }
+
+    #[test]
+    fn a_set_of_blocks_is_a_list_of_maps() {
+        let flat = json!({"nic.#": "1", "nic.~4021.ips.#": "1", "nic.~4021.ips.0": "a"});
+        assert_eq!(nested(flat), json!({"nic": [{"ips": ["a"]}]}));
+    }
 }

@@ -1,78 +1,107 @@
 //! State formats 1 to 3, up to Terraform 0.11: a list of modules whose resources have flat attributes.
 
 use indexmap::IndexMap;
-use serde::Deserialize;
 
-use super::{Instance, Key, Mode, Output, Resource, State};
+use super::instance::StoredAttributes;
+use super::scan::Scan;
+use super::{Instance, Key, Mode, Output, Resource, State, StateFormat};
 use crate::base::error::{Result, bail};
-use crate::base::json;
-use crate::base::json::Raw;
 
-#[derive(Deserialize)]
-#[serde(remote = "Self")]
-pub struct Module<'a> {
+pub struct LegacyModule<'a> {
+    /// From `root` down.
     path: Vec<String>,
-    #[serde(borrow, default)]
-    outputs: Option<IndexMap<String, Raw<'a>>>,
-    #[serde(borrow, default)]
-    resources: Option<IndexMap<String, Entry<'a>>>,
+    outputs: IndexMap<String, Output<'a>>,
+    /// By an address such as `aws_instance.web.0`. An entry may have no object.
+    instances: IndexMap<String, Option<Instance<'a>>>,
 }
 
-#[derive(Deserialize)]
-#[serde(remote = "Self")]
-struct Entry<'a> {
-    #[serde(borrow)]
-    primary: Option<Object<'a>>,
-    /// Format 1 moves a tainted object here.
-    #[serde(borrow)]
-    tainted: Option<Vec<Object<'a>>>,
-}
-
-#[derive(Deserialize)]
-struct Object<'a> {
-    #[serde(borrow)]
-    attributes: Option<Raw<'a>>,
-    #[serde(default)]
-    tainted: bool,
-}
-
-super::budget::entries!(Module, Entry);
-
-impl Module<'_> {
+impl LegacyModule<'_> {
     pub fn has_resources(&self) -> bool {
-        self.resources.as_ref().is_some_and(|resources| !resources.is_empty())
+        !self.instances.is_empty()
     }
 }
 
-pub fn convert(modules: Vec<Module<'_>>) -> Result<State<'_>> {
-    let mut state = State { is_legacy: true, ..State::default() };
-    for module in modules {
-        let path = module.path.iter().skip(1).map(|name| format!("module.{name}")).collect::<Vec<_>>().join(".");
-        for (name, raw) in module.outputs.into_iter().flatten().filter(|_| path.is_empty()) {
-            // Format 1 has the bare string.
-            let is_bare = !raw.get().starts_with('{');
-            let output = if is_bare { Output { value: Some(raw), sensitive: false } } else { json::parse(raw.get())? };
-            state.outputs.insert(name, output);
+pub fn module<'a>(scan: &mut Scan<'a>) -> Result<LegacyModule<'a>> {
+    let mut path = None;
+    let mut outputs = None;
+    let mut instances = None;
+    scan.json.start_object();
+    while let Some(key) = scan.json.next_key()? {
+        match key {
+            "path" => scan.fill_parsed(&mut path, "path")?,
+            "outputs" => scan.fill(&mut outputs, |scan| scan.map(output))?,
+            "resources" => scan.fill(&mut instances, |scan| scan.map(entry))?,
+            _ => scan.json.skip()?,
         }
-        for (address, entry) in module.resources.into_iter().flatten() {
-            let tainted = entry.tainted.into_iter().flatten().map(|object| Object { tainted: true, ..object });
-            if let Some(object) = entry.primary.into_iter().chain(tainted).next() {
-                state.resources.push(resource(&path, &address, &object)?);
+    }
+    Ok(LegacyModule {
+        path: path.ok_or_else(|| scan.json.missing("path"))?,
+        outputs: outputs.unwrap_or_default(),
+        instances: instances.unwrap_or_default(),
+    })
+}
+
+fn output<'a>(scan: &mut Scan<'a>) -> Result<Output<'a>> {
+    if scan.json.is_at_object()? {
+        return scan.output();
+    }
+    // Format 1 has the bare string.
+    Ok(Output { json: Some(scan.json.raw()?), sensitive: false })
+}
+
+/// The primary object, or else the first of those that format 1 has moved to `tainted`.
+fn entry<'a>(scan: &mut Scan<'a>) -> Result<Option<Instance<'a>>> {
+    let mut primary = None;
+    let mut tainted = None;
+    scan.json.start_object();
+    while let Some(key) = scan.json.next_key()? {
+        match key {
+            "primary" => scan.fill(&mut primary, object)?,
+            "tainted" => scan.fill(&mut tainted, |scan| scan.list(object))?,
+            _ => scan.json.skip()?,
+        }
+    }
+    let first_tainted = tainted.unwrap_or_default().into_iter().next();
+    Ok(primary.or(first_tainted.map(|object| Instance { is_tainted: true, ..object })))
+}
+
+fn object<'a>(scan: &mut Scan<'a>) -> Result<Instance<'a>> {
+    let [attributes, tainted] = scan.json.raw_members(["attributes", "tainted"])?;
+    Ok(Instance {
+        attributes: attributes.map(StoredAttributes::Flat),
+        is_tainted: scan.flag("tainted", tainted)?,
+        ..Instance::default()
+    })
+}
+
+pub fn convert(modules: Vec<LegacyModule<'_>>) -> Result<State<'_>> {
+    let mut state = State { format: StateFormat::Legacy, ..State::default() };
+    for module in modules {
+        let steps: Vec<String> = module.path.iter().skip(1).map(|name| format!("module.{name}")).collect();
+        if steps.is_empty() {
+            state.outputs.extend(module.outputs);
+        }
+        for (address, instance) in module.instances {
+            if let Some(instance) = instance {
+                state.resources.push(resource(steps.join("."), &address, instance)?);
             }
         }
     }
     Ok(state)
 }
 
-fn resource<'a>(module: &str, address: &str, object: &Object<'a>) -> Result<Resource<'a>> {
-    let (mode, rest) = address.strip_prefix("data.").map_or((Mode::Managed, address), |rest| (Mode::Data, rest));
+fn resource<'a>(module: String, address: &str, mut instance: Instance<'a>) -> Result<Resource<'a>> {
+    let (mode, rest) = match address.strip_prefix("data.") {
+        Some(rest) => (Mode::Data, rest),
+        None => (Mode::Managed, address),
+    };
     let mut parts = rest.splitn(3, '.');
     let (Some(kind), Some(name)) = (parts.next(), parts.next()) else {
         bail!("`{address}` is not a resource's address"; "restore the state from a backup")
     };
-    let key = parts.next().map(|key| key.parse().map_or_else(|_| Key::Name(key.into()), Key::Index));
-    let instance =
-        Instance { key, attributes_flat: object.attributes, marked_tainted: object.tainted, ..Instance::default() };
-    let [module, kind, name] = [module, kind, name].map(|part| part.to_owned().into());
-    Ok(Resource { module, mode, kind, name, instances: vec![instance] })
+    instance.key = parts.next().map(|key| match key.parse() {
+        Ok(index) => Key::Index(index),
+        Err(_) => Key::Name(key.into()),
+    });
+    Ok(Resource { module, mode, kind: kind.to_owned(), name: name.to_owned(), instances: vec![instance] })
 }

@@ -4,56 +4,58 @@
 //! need costs one scan and no tree.
 
 pub mod address;
-mod budget;
+pub mod dynamic;
 pub mod encryption;
 pub mod flat;
+mod instance;
 mod legacy;
+mod marks;
+mod masking;
 mod read;
-mod runs;
-mod sensitive;
+mod scan;
 mod show;
-
-use std::borrow::Cow;
+mod v4;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 pub use self::address::Key;
+pub use self::instance::Instance;
+pub use self::marks::Marks;
+pub use self::masking::mask_secrets;
 pub use self::read::{Content, read};
-pub use self::sensitive::{Marks, is_named_like_a_secret, mask_secrets};
 use crate::base::error::Result;
 use crate::base::json;
-use crate::base::json::{Pairs, Raw};
 
 #[derive(Default)]
 pub struct State<'a> {
+    pub format: StateFormat,
     pub resources: Vec<Resource<'a>>,
     pub outputs: IndexMap<String, Output<'a>>,
-    /// `show -json` gives values of dynamic type bare, where a state wraps them as `{value, type}`.
-    pub bare_values: bool,
-    /// Formats 1 to 3.
-    pub is_legacy: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum StateFormat {
+    /// Formats 1 to 3, up to Terraform 0.11.
+    Legacy,
+    #[default]
+    V4,
+    /// The output of `show -json`.
+    Show,
 }
 
 /// A resource as format 4 stores it. The other formats are converted to this.
-#[derive(Deserialize)]
-#[serde(remote = "Self")]
 pub struct Resource<'a> {
-    #[serde(borrow, default)]
-    pub module: Cow<'a, str>,
-    #[serde(default)]
+    pub module: String,
     pub mode: Mode,
-    #[serde(borrow, rename = "type")]
-    pub kind: Cow<'a, str>,
-    #[serde(borrow)]
-    pub name: Cow<'a, str>,
-    #[serde(borrow, default)]
+    pub kind: String,
+    pub name: String,
     pub instances: Vec<Instance<'a>>,
 }
 
 /// In the order of `terraform state list`.
-#[derive(Clone, Copy, Default, Deserialize, Serialize, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
     Data,
@@ -62,84 +64,72 @@ pub enum Mode {
     Ephemeral,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, remote = "Self")]
-pub struct Instance<'a> {
-    #[serde(rename = "index_key")]
-    pub key: Option<Key>,
-    /// Data that the provider keeps for itself.
-    #[serde(borrow)]
-    pub private: Option<Raw<'a>>,
-    #[serde(borrow)]
-    status: Option<Raw<'a>>,
-    #[serde(borrow)]
-    deposed: Option<Raw<'a>>,
-    #[serde(borrow)]
-    attributes: Option<Raw<'a>>,
-    #[serde(borrow)]
-    attributes_flat: Option<Raw<'a>>,
-    #[serde(borrow)]
-    sensitive_attributes: Option<Raw<'a>>,
-    #[serde(borrow)]
-    dependencies: Option<Raw<'a>>,
-    #[serde(skip)]
-    sensitive_values: Option<Raw<'a>>,
-    #[serde(skip)]
-    marked_tainted: bool,
-    /// Only in the outline that [`runs`] makes.
-    #[serde(rename = "tfleet run")]
-    stub_for_run: Option<u32>,
-}
-
-#[derive(Deserialize)]
-#[serde(remote = "Self")]
 pub struct Output<'a> {
-    #[serde(borrow, default)]
-    value: Option<Raw<'a>>,
-    #[serde(default)]
+    json: Option<&'a str>,
     pub sensitive: bool,
 }
-
-budget::entries!(Resource, Instance, Output);
 
 impl<'a> State<'a> {
     /// The instances that exist and that Terraform manages: no data source and nothing deposed.
     pub fn managed(&self) -> impl Iterator<Item = (&Resource<'a>, &Instance<'a>)> {
-        self.resources.iter().filter(|resource| resource.mode == Mode::Managed).flat_map(Resource::current)
+        let resources = self.resources.iter().filter(|resource| resource.mode == Mode::Managed);
+        resources.flat_map(|resource| resource.current().map(move |instance| (resource, instance)))
     }
 
     /// Every instance, in the order of `terraform state list`.
     pub fn listing(&self) -> Vec<(&Resource<'a>, &Instance<'a>)> {
-        let mut resources: Vec<_> = self.resources.iter().collect();
-        resources.sort_by_cached_key(|r| (address::module_order(&r.module), r.mode, &r.kind, &r.name));
+        let mut resources: Vec<&Resource> = self.resources.iter().collect();
+        resources.sort_by_cached_key(|resource| {
+            (address::module_order(&resource.module), resource.mode, &resource.kind, &resource.name)
+        });
         let mut listing = Vec::new();
-        for same_address in resources.chunk_by(|a, b| a.identity() == b.identity()) {
-            let mut instances: Vec<_> =
-                same_address.iter().flat_map(|&r| r.instances.iter().map(move |instance| (r, instance))).collect();
-            instances.sort_by_key(|(_, instance)| (&instance.key, instance.is_deposed()));
+        // Only format 4 gathers a resource's instances in one entry.
+        for entries in resources.chunk_by(|a, b| a.has_address_of(b)) {
+            let mut instances = Vec::new();
+            for &resource in entries {
+                for instance in &resource.instances {
+                    instances.push((resource, instance));
+                }
+            }
+            // A deposed object is listed only if nothing has taken its place.
+            instances.sort_by_key(|(_, instance)| (&instance.key, instance.is_deposed));
             instances.dedup_by_key(|(_, instance)| &instance.key);
-            listing.append(&mut instances);
+            listing.extend(instances);
         }
         listing
     }
 }
 
 impl<'a> Resource<'a> {
-    fn identity(&self) -> (&str, Mode, &str, &str) {
-        (&self.module, self.mode, &self.kind, &self.name)
+    fn has_address_of(&self, other: &Self) -> bool {
+        self.module == other.module && self.mode == other.mode && self.kind == other.kind && self.name == other.name
     }
 
-    pub fn current(&self) -> impl Iterator<Item = (&Self, &Instance<'a>)> {
-        self.instances.iter().filter(|instance| !instance.is_deposed()).map(move |instance| (self, instance))
+    /// The instances that are not deposed.
+    pub fn current(&self) -> impl Iterator<Item = &Instance<'a>> {
+        self.instances.iter().filter(|instance| !instance.is_deposed)
     }
 
-    pub fn address(&self, key: Option<&Key>) -> String {
-        let mut address = String::with_capacity(self.module.len() + self.kind.len() + self.name.len() + 12);
+    /// The type, with `data.` before a data source's.
+    pub fn qualified_type(&self) -> String {
+        format!("{}{}", self.mode.prefix(), self.kind)
+    }
+
+    /// The address without an instance's key.
+    pub fn address(&self) -> String {
+        const ROOM_FOR_DOTS_AND_KEY: usize = 12;
+        let length = self.module.len() + self.kind.len() + self.name.len() + ROOM_FOR_DOTS_AND_KEY;
+        let mut address = String::with_capacity(length);
         if !self.module.is_empty() {
             address.extend([&self.module, "."]);
         }
         address.extend([self.mode.prefix(), &self.kind, ".", &self.name]);
-        if let Some(key) = key {
+        address
+    }
+
+    pub fn address_of(&self, instance: &Instance) -> String {
+        let mut address = self.address();
+        if let Some(key) = &instance.key {
             key.append_to(&mut address);
         }
         address
@@ -147,7 +137,7 @@ impl<'a> Resource<'a> {
 }
 
 impl Mode {
-    pub fn prefix(self) -> &'static str {
+    fn prefix(self) -> &'static str {
         match self {
             Self::Data => "data.",
             Self::Managed => "",
@@ -156,65 +146,8 @@ impl Mode {
     }
 }
 
-impl<'a> Instance<'a> {
-    pub fn is_deposed(&self) -> bool {
-        self.deposed.is_some_and(|key| key.get() != "\"\"")
-    }
-
-    pub fn is_tainted(&self) -> bool {
-        self.marked_tainted || self.status.is_some_and(|status| status.get() == "\"tainted\"")
-    }
-
-    /// The attributes as the text of a JSON object. Flat ones are nested first.
-    pub fn json(&self) -> Result<Cow<'a, str>> {
-        Ok(match (self.attributes, self.attributes_flat) {
-            (Some(nested), _) => nested.get().into(),
-            (None, Some(flat)) => serde_json::to_string(&flat::nest(&json::parse(flat.get())?)?)?.into(),
-            (None, None) => "{}".into(),
-        })
-    }
-
-    pub fn attributes(&self) -> Result<Map<String, Value>> {
-        json::parse(&self.json()?)
-    }
-
-    /// The attributes whose names are wanted. The others cost a scan and no tree.
-    pub fn attributes_where(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Map<String, Value>> {
-        let json = self.json()?;
-        let wanted = json::parse::<Pairs<Raw>>(&json)?.0.into_iter().filter(|(name, _)| is_wanted(name));
-        wanted.map(|(name, raw)| Ok((name.into_owned(), json::parse(raw.get())?))).collect()
-    }
-
-    /// The parts of the attributes that Terraform marks sensitive.
-    pub fn marks(&self) -> Result<Marks> {
-        match (self.sensitive_attributes, self.sensitive_values) {
-            (Some(paths), _) if paths.get() != "[]" => Marks::from_paths(paths.get()),
-            (_, Some(tree)) => Marks::from_tree(tree.get()),
-            _ => Ok(Marks::default()),
-        }
-    }
-
-    /// The addresses, without instance keys, of the resources that this one was made from.
-    pub fn dependencies(&self) -> Result<Vec<String>> {
-        self.dependencies.map_or(Ok(Vec::new()), |list| json::parse(list.get()))
-    }
-}
-
 impl Output<'_> {
     pub fn value(&self) -> Result<Value> {
-        self.value.map_or(Ok(Value::Null), |value| json::parse(value.get()))
-    }
-}
-
-/// Whether a value is a state's wrapper around an attribute of dynamic type.
-pub fn is_wrapped(value: &Value) -> bool {
-    let Some(wrapper) = value.as_object().filter(|wrapper| wrapper.len() == 2) else { return false };
-    // A map of strings that happens to have these two keys is told apart by the caller, who knows it wants a map.
-    match (wrapper.get("type"), wrapper.get("value")) {
-        (Some(Value::String(kind)), Some(_)) => matches!(kind.as_str(), "string" | "number" | "bool" | "dynamic"),
-        (Some(Value::Array(kind)), Some(_)) => {
-            kind.first().and_then(Value::as_str).is_some_and(|k| ["object", "map", "tuple", "list", "set"].contains(&k))
-        }
-        _ => false,
+        json::parse(self.json.unwrap_or("null"))
     }
 }

@@ -1,76 +1,88 @@
 //! The output of `terraform show -json`: a tree of modules with one entry for each instance.
 
-use std::borrow::Cow;
+use super::instance::{StoredAttributes, StoredMarks, is_deposed_key};
+use super::scan::Scan;
+use super::{Instance, Mode, Resource, State, StateFormat};
+use crate::base::error::{Result, bail};
+use crate::base::limits;
 
-use indexmap::IndexMap;
-use serde::Deserialize;
+/// Each module is two levels of JSON: an object, in its parent's list.
+const MOST_MODULE_DEPTH: usize = limits::NESTING / 2;
 
-use super::{Instance, Key, Mode, Output, Resource, State};
-use crate::base::json::Raw;
-
-#[derive(Deserialize)]
-pub struct Values<'a> {
-    #[serde(borrow, default)]
-    outputs: IndexMap<String, Output<'a>>,
-    #[serde(borrow, default)]
-    root_module: Module<'a>,
+/// Reads the member `values`.
+pub fn values<'a>(scan: &mut Scan<'a>) -> Result<State<'a>> {
+    let mut outputs = None;
+    let mut resources = None;
+    scan.json.start_object();
+    while let Some(key) = scan.json.next_key()? {
+        match key {
+            "outputs" => scan.fill(&mut outputs, Scan::outputs)?,
+            "root_module" => scan.fill(&mut resources, |scan| module(scan, 0))?,
+            _ => scan.json.skip()?,
+        }
+    }
+    Ok(State {
+        format: StateFormat::Show,
+        resources: resources.unwrap_or_default(),
+        outputs: outputs.unwrap_or_default(),
+    })
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, remote = "Self")]
-struct Module<'a> {
-    address: String,
-    #[serde(borrow)]
-    resources: Vec<Entry<'a>>,
-    #[serde(borrow)]
-    child_modules: Vec<Module<'a>>,
+/// A module's own resources, and then those of the modules within it.
+fn module<'a>(scan: &mut Scan<'a>, depth: usize) -> Result<Vec<Resource<'a>>> {
+    if depth > MOST_MODULE_DEPTH {
+        bail!("the modules nest deeper than the limit of {MOST_MODULE_DEPTH} levels"; "flatten them");
+    }
+    let mut address: Option<String> = None;
+    let mut resources = None;
+    let mut children = None;
+    scan.json.start_object();
+    while let Some(key) = scan.json.next_key()? {
+        match key {
+            "address" => scan.fill_parsed(&mut address, "address")?,
+            "resources" => scan.fill(&mut resources, |scan| scan.list(resource))?,
+            "child_modules" => scan.fill(&mut children, |scan| scan.list(|scan| module(scan, depth + 1)))?,
+            _ => scan.json.skip()?,
+        }
+    }
+    let mut resources = resources.unwrap_or_default();
+    // The address may come after the resources.
+    for resource in &mut resources {
+        resource.module = address.clone().unwrap_or_default();
+    }
+    for child in children.unwrap_or_default() {
+        resources.extend(child);
+    }
+    Ok(resources)
 }
 
-#[derive(Deserialize)]
-#[serde(remote = "Self")]
-struct Entry<'a> {
-    #[serde(default)]
-    mode: Mode,
-    #[serde(borrow, rename = "type")]
-    kind: Cow<'a, str>,
-    #[serde(borrow)]
-    name: Cow<'a, str>,
-    index: Option<Key>,
-    #[serde(borrow)]
-    values: Option<Raw<'a>>,
-    #[serde(borrow)]
-    sensitive_values: Option<Raw<'a>>,
-    #[serde(borrow)]
-    depends_on: Option<Raw<'a>>,
-    #[serde(borrow)]
-    deposed_key: Option<Raw<'a>>,
-    #[serde(default)]
-    tainted: bool,
-}
-
-super::budget::entries!(Module, Entry);
-
-pub fn convert(values: Values<'_>) -> State<'_> {
-    let mut resources = Vec::new();
-    collect(values.root_module, &mut resources);
-    State { resources, outputs: values.outputs, bare_values: true, is_legacy: false }
-}
-
-fn collect<'a>(module: Module<'a>, resources: &mut Vec<Resource<'a>>) {
-    resources.extend(module.resources.into_iter().map(|entry| Resource {
-        module: module.address.clone().into(),
-        mode: entry.mode,
-        kind: entry.kind,
-        name: entry.name,
-        instances: vec![Instance {
-            key: entry.index,
-            attributes: entry.values,
-            sensitive_values: entry.sensitive_values,
-            dependencies: entry.depends_on,
-            deposed: entry.deposed_key,
-            marked_tainted: entry.tainted,
-            ..Instance::default()
-        }],
-    }));
-    module.child_modules.into_iter().for_each(|child| collect(child, resources));
+fn resource<'a>(scan: &mut Scan<'a>) -> Result<Resource<'a>> {
+    let [mode, kind, name, key, attributes, marks, dependencies, deposed, tainted] = scan.json.raw_members([
+        "mode",
+        "type",
+        "name",
+        "index",
+        "values",
+        "sensitive_values",
+        "depends_on",
+        "deposed_key",
+        "tainted",
+    ])?;
+    let instance = Instance {
+        key: scan.json.parse_member("index", key)?,
+        is_tainted: scan.flag("tainted", tainted)?,
+        is_deposed: is_deposed_key(deposed),
+        private: None,
+        attributes: attributes.map(StoredAttributes::Nested),
+        marks: marks.map(StoredMarks::Tree),
+        dependencies,
+    };
+    let mode: Option<Mode> = scan.json.parse_member("mode", mode)?;
+    Ok(Resource {
+        module: String::new(),
+        mode: mode.unwrap_or_default(),
+        kind: scan.json.parse_member("type", kind)?,
+        name: scan.json.parse_member("name", name)?,
+        instances: vec![instance],
+    })
 }

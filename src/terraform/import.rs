@@ -9,14 +9,16 @@ use super::{Driver, LOCK_TIMEOUT, code};
 use crate::base::error::{Result, bail, error};
 use crate::base::process::DeferInterrupts;
 use crate::base::{json, limits};
-use crate::state::address::{Address, Step};
+use crate::state::address::{Address, ResourcePart, Segment};
 use crate::state::{Key, Mode};
 
 const STUB_PREFIX: &str = "tfleet-import-";
 
 impl Driver {
     pub fn import(&self, address: &str, id: &str, extra: &[&str]) -> Result<()> {
-        let Address { modules, resource: Some((Mode::Managed, kind, step)) } = address.parse()? else {
+        let Address { modules, resource: Some(ResourcePart { mode: Mode::Managed, kind, instance: step }) } =
+            address.parse()?
+        else {
             bail!("`{address}` is not a managed resource"; "name one, like aws_instance.web");
         };
         // Ctrl-C must not end tfleet before the stub is gone.
@@ -47,7 +49,7 @@ impl Driver {
         self.act(&["import"], &flags, &[address, id])
     }
 
-    fn module_dir(&self, modules: &[Step]) -> Result<PathBuf> {
+    fn module_dir(&self, modules: &[Segment]) -> Result<PathBuf> {
         if modules.is_empty() {
             return Ok(self.dir.clone());
         }
@@ -63,7 +65,7 @@ impl Driver {
 }
 
 /// An empty resource block that has the instance being imported.
-fn stub_code(kind: &str, step: &Step) -> String {
+fn stub_code(kind: &str, step: &Segment) -> String {
     let repetition = match &step.key {
         None => String::new(),
         Some(Key::Index(index)) => format!("  count = {}\n", index.saturating_add(1)),

@@ -61,7 +61,7 @@ fn passphrase(config: &Value, method: &[&str]) -> Option<Passphrase> {
     let provider = single(&config["key_provider"]["pbkdf2"][name]);
     Some(Passphrase {
         meta_key: provider["encrypted_metadata_alias"].as_str().map_or_else(|| address.join("."), str::to_owned),
-        secret: provider.get("passphrase").filter(|value| code::is_literal(value))?.as_str()?.to_owned(),
+        secret: provider.get("passphrase").filter(|value| code::is_literal(value))?.as_str()?.into(),
         additional_data: method.get("aad").map_or(Some(Vec::new()), |aad| serde_json::from_value(aad.clone()).ok())?,
     })
 }

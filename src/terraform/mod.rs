@@ -16,7 +16,7 @@ use std::time::Duration;
 pub use self::program::{Program, Version};
 pub use self::root::RootModule;
 use crate::backend::definition::Definition;
-use crate::base::error::{Error, Kind, Result, error};
+use crate::base::error::{Error, ErrorKind, Result, error};
 use crate::base::process::supervisor::{Stop, Supervision};
 use crate::base::process::{
     Finished, Job, {self},
@@ -63,12 +63,13 @@ impl Driver {
             Some(status) if status.success() => Ok(finished.stdout),
             Some(_) => {
                 let said = console::strip_ansi_codes(finished.stderr.trim_end());
-                let error = self.failure(arguments, &finished);
-                Err(Error { message: format!("{}:\n{said}", error.message), ..error })
+                let mut error = self.failure(arguments, &finished);
+                error.message += &format!(":\n{said}");
+                Err(error)
             }
             None => Err(error!("`{} {}` gave no answer in time", self.program.name, arguments.join(" ");
                 "raise `timeout` under [backend] if it is only slow")
-            .kind(Kind::Unreachable)),
+            .kind(ErrorKind::Unreachable)),
         }
     }
 

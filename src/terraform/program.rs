@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::code;
 use crate::base::env;
-use crate::base::error::{Kind, Result, error};
+use crate::base::error::{ErrorKind, Result, error};
 use crate::base::process::Job;
 use crate::config::{
     Project, {self},
@@ -80,14 +80,14 @@ impl Program {
             |line: &str| Version::parse(line.strip_prefix("Terraform v").or_else(|| line.strip_prefix("OpenTofu v"))?);
         program.version = said.lines().find_map(line).ok_or_else(|| {
             error!("`{} version` does not answer as Terraform or OpenTofu ({})",
-                program.path.display(), finished.complaint();
+                program.path.display(), finished.failure_reason();
                 "name the right program")
         })?;
         if program.version < OLDEST {
             let error = error!("{} is Terraform {}, and tfleet drives {OLDEST} and later",
                 program.path.display(), program.version;
                 "upgrade it; reading its state, as `tfleet hosts` does, works as it is");
-            return Err(error.kind(Kind::TooOld));
+            return Err(error.kind(ErrorKind::TooOld));
         }
         Ok(program)
     }

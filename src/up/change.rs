@@ -1,7 +1,7 @@
 //! One change through Terraform: choose the folder, lock, plan, show the plan, and apply that very plan.
 
 use super::preview;
-use crate::base::error::{Kind, Result, bail};
+use crate::base::error::{ErrorKind, Result, bail};
 use crate::base::files::{Lock, Scratch};
 use crate::base::process::DeferInterrupts;
 use crate::config::{
@@ -145,7 +145,7 @@ fn make_plan(request: &Request, driver: &Driver, goal: Goal) -> Result<(Plan, Ve
 fn fleet_before(project: &Project) -> Result<Option<Loaded>> {
     match load::fleet(project, Needs { may_be_new: true, ..Needs::SSH }) {
         Ok(before) => Ok(Some(before)),
-        Err(error) if error.kind == Kind::Unreachable => Err(error),
+        Err(error) if error.kind == ErrorKind::Unreachable => Err(error),
         Err(error) => {
             log::warn!("before the apply: {error}");
             Ok(None)

@@ -36,7 +36,7 @@ pub fn run(runner: &Runner, words: &[String], work: &Work) -> Result<Vec<Outcome
     }
     let finished = runner.run_here(STEP, Job::new(command).showing_prompts(), work.hosts, |_, _| false)?;
     if !finished.success() {
-        let error = crate::base::error::error!("`{}` failed with {}", words[0], finished.complaint());
+        let error = crate::base::error::error!("`{}` failed with {}", words[0], finished.failure_reason());
         if process::Terminal::in_foreground().is_none() && finished.stderr.contains("/dev/tty") {
             bail!("{error}"; "it wants to prompt, and there is no terminal to answer on");
         }

@@ -2,9 +2,9 @@
 
 use crate::backend::DEFAULT_WORKSPACE;
 use crate::base::redactor::Redactor;
-use crate::base::secret::scrub;
+use crate::base::secret::{is_named_like_a_secret, without_credentials};
+use crate::base::shell;
 use crate::config::Flags;
-use crate::state::is_named_like_a_secret;
 use crate::terraform::arguments::{
     Argument, {self},
 };
@@ -38,7 +38,7 @@ impl Rerun<'_> {
         if scope != Scope::Everything {
             words.push("--changed".to_owned());
         }
-        words.extend(self.own_arguments.iter().map(|word| quoted(word)));
+        words.extend(self.own_arguments.iter().map(|word| shell::quote_for_reading(word)));
         let passed_on = self.terraform_words(scope);
         if !passed_on.is_empty() {
             words.push("--".to_owned());
@@ -68,15 +68,19 @@ impl Rerun<'_> {
     fn global_flags(&self) -> Vec<String> {
         let mut words = Vec::new();
         if let Some(dir) = &self.flags.dir {
-            words.extend(["--dir".to_owned(), quoted(&dir.display().to_string())]);
+            words.extend(["--dir".to_owned(), shell::quote_for_reading(&dir.display().to_string())]);
         }
         for source in &self.flags.from {
-            let has_credentials = scrub(source, &[]) != *source;
-            let shown = if has_credentials { format!("\"{}\"", placeholder("STATE_URL")) } else { quoted(source) };
+            let has_credentials = without_credentials(source) != *source;
+            let shown = if has_credentials {
+                format!("\"{}\"", placeholder("STATE_URL"))
+            } else {
+                shell::quote_for_reading(source)
+            };
             words.extend(["--from".to_owned(), shown]);
         }
         if let Some(workspace) = self.flags.requested_workspace() {
-            words.extend(["--workspace".to_owned(), quoted(&workspace)]);
+            words.extend(["--workspace".to_owned(), shell::quote_for_reading(&workspace)]);
         }
         if self.flags.discover {
             words.push("--discover".to_owned());
@@ -91,7 +95,7 @@ impl Rerun<'_> {
                 Some(name) => words.extend(["-var".to_owned(), format!("\"{name}={}\"", placeholder(name))]),
                 // The apply has done these, and would do them again.
                 None if scope != Scope::Plan && matches!(argument.name, "replace" | "invoke") => {}
-                None => words.extend(argument.words.iter().map(|word| quoted(word))),
+                None => words.extend(argument.words.iter().map(|word| shell::quote_for_reading(word))),
             }
         }
         words
@@ -103,7 +107,7 @@ impl Rerun<'_> {
             || is_named_like_a_secret(name)
             || self.redactor.finds_secret(value)
             || self.redactor.is_part_of_secret(value)
-            || scrub(value, &[]) != value;
+            || without_credentials(value) != value;
         is_secret.then_some(name)
     }
 }
@@ -113,19 +117,13 @@ fn placeholder(name: &str) -> String {
     format!("${{{}:?}}", name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
 }
 
-fn quoted(word: &str) -> String {
-    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=./:@,+".contains(c));
-    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
-}
-
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
+
     use serde_json::json;
 
     use super::*;
     use crate::base::redactor::Redactor;
-    use crate::base::testing::seeded;
 
     fn terraform_words(line: &str) -> String {
         let plan = json!({
@@ -154,15 +152,6 @@ mod tests {
         for (name, value) in [("marked", "x"), ("db_password", "x"), ("ephemeral", "x"), ("login", "hunter22")] {
             let expected = format!(r#"-var "{name}=${{{}:?}}""#, name.to_uppercase());
             assert_eq!(terraform_words(&format!("-var={name}={value}")), expected);
-        }
-    }
-
-    proptest! {
-        #![proptest_config(seeded())]
-
-        #[test]
-        fn a_shell_reads_a_quoted_word_back(word in "\\PC*") {
-            prop_assert_eq!(shlex::split(&quoted(&word)), Some(vec![word]));
         }
     }
 }

@@ -7,7 +7,7 @@ mod scratch;
 mod write;
 
 pub use self::lock::Lock;
-pub use self::read::{decode, read, read_stream, read_text};
+pub use self::read::{decode, read, read_stream, read_text, read_text_or_empty};
 pub use self::record::Record;
 pub use self::scratch::Scratch;
 pub use self::write::{FileMode, with_line_ends_of, write};

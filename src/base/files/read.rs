@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::base::error::{At, Result, bail};
 use crate::base::limits;
-use crate::base::wording::position;
+use crate::base::wording::LineColumn;
 
 /// Reads a whole file, refusing one of more than `limit` bytes before reading it.
 pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
@@ -17,29 +17,35 @@ pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
 
 /// Reads a stream that is expected to hold `size` bytes and may hold at most `limit`.
 pub fn read_stream(mut stream: impl Read, size: usize, limit: usize) -> Result<Vec<u8>> {
+    const SMALLEST_BUFFER: usize = 4096;
     if size > limit {
         return Err(limits::too_large(limit));
     }
     let mut bytes = Vec::new();
-    // The buffer never grows past the limit, so that a refusal needs no more memory than the largest input.
+    // One byte more than expected shows that the stream has ended, without a second allocation.
+    let mut capacity = SMALLEST_BUFFER.max(size + 1);
     loop {
-        let room = (size + 1).max(2 * bytes.len()).max(4096).min(limit + 1) - bytes.len();
+        // The buffer never grows past the limit, so that a refusal needs no more memory than the largest input.
+        let room = capacity.min(limit + 1) - bytes.len();
         bytes.reserve_exact(room);
-        if stream.by_ref().take(room as u64).read_to_end(&mut bytes)? < room {
+        let received = stream.by_ref().take(room as u64).read_to_end(&mut bytes)?;
+        if received < room {
             return Ok(bytes);
         }
         if bytes.len() > limit {
             return Err(limits::too_large(limit));
         }
+        capacity *= 2;
     }
 }
 
 /// Reads UTF-8, or UTF-16 with a byte order mark.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
-    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
-    let start = &text.as_bytes()[..text.len().min(4)];
-    if malformed || start.contains(&0) {
-        let (line, _) = position(&text, text.find(['\u{fffd}', '\0']).unwrap_or(0));
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    // UTF-16 without its mark is valid UTF-8, with a zero beside each letter.
+    let starts_with_zeros = text.bytes().take(4).any(|byte| byte == 0);
+    if is_malformed || starts_with_zeros {
+        let line = LineColumn::of(&text, text.find(['\u{fffd}', '\0']).unwrap_or(0)).line;
         bail!("line {line} is not {} text", encoding.name();
             "save the file as UTF-8, or as UTF-16 with a byte order mark");
     }
@@ -47,5 +53,11 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
 }
 
 pub fn read_text(path: &Path, limit: usize) -> Result<String> {
-    Ok(decode(&read(path, limit)?).at(path.display())?.into_owned())
+    let bytes = read(path, limit)?;
+    Ok(decode(&bytes).at(path.display())?.into_owned())
+}
+
+/// The same for a file that may not exist yet.
+pub fn read_text_or_empty(path: &Path, limit: usize) -> Result<String> {
+    if path.exists() { read_text(path, limit) } else { Ok(String::new()) }
 }

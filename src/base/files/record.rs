@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::FileMode;
-use crate::base::error::{At, Error, Kind, Result, bail};
-use crate::base::{files, limits};
+use crate::base::error::{At, Error, ErrorKind, Result, bail};
+use crate::base::limits;
 
 /// A JSON file of ours, which starts with the version of its format.
 pub trait Record: Serialize + DeserializeOwned + Default {
@@ -18,15 +18,15 @@ pub trait Record: Serialize + DeserializeOwned + Default {
         if !path.exists() {
             return Ok(Self::default());
         }
-        let bytes = files::read(path, limits::STATE_BYTES)?;
-        let json = files::decode(&bytes).map_err(|error| error.kind(Kind::Damaged));
-        json.and_then(|json| Self::parse(&json)).at(path.display())
+        let bytes = super::read(path, limits::STATE_BYTES)?;
+        let json = super::decode(&bytes).map_err(as_damage).at(path.display())?;
+        Self::parse(&json).at(path.display())
     }
 
     /// For a record that the next run can do without. A damaged one counts as empty, with a warning of `loss`.
     fn load_or_start_anew(path: &Path, loss: &str) -> Result<Self> {
         match Self::load(path) {
-            Err(error) if error.kind == Kind::Damaged => {
+            Err(error) if error.kind == ErrorKind::Damaged => {
                 log::warn!("{}. It is started anew, so {loss}", error.message);
                 // In a read-only folder the warning simply comes again.
                 let _ = Self::default().save(path);
@@ -37,16 +37,15 @@ pub trait Record: Serialize + DeserializeOwned + Default {
     }
 
     fn parse(json: &str) -> Result<Self> {
-        #[derive(serde::Deserialize)]
-        struct Header {
+        #[derive(Deserialize)]
+        struct VersionOnly {
             version: u64,
         }
-        let damaged = |error| Error::from(error).kind(Kind::Damaged);
-        let Header { version } = serde_json::from_str(json).map_err(damaged)?;
+        let VersionOnly { version } = serde_json::from_str(json).map_err(as_damage)?;
         if version != Self::VERSION {
             bail!("it has format {version}, and this tfleet reads format {}", Self::VERSION; "upgrade tfleet");
         }
-        serde_json::from_str(json).map_err(damaged)
+        serde_json::from_str(json).map_err(as_damage)
     }
 
     fn versioned(&self) -> impl Serialize {
@@ -60,7 +59,12 @@ pub trait Record: Serialize + DeserializeOwned + Default {
     }
 
     fn save(&self, path: &Path) -> Result<()> {
-        super::write(path, (serde_json::to_string_pretty(&self.versioned())? + "\n").as_bytes(), FileMode::Private)
-            .map(drop)
+        let json = serde_json::to_string_pretty(&self.versioned())? + "\n";
+        super::write(path, json.as_bytes(), FileMode::Private)?;
+        Ok(())
     }
+}
+
+fn as_damage(error: impl Into<Error>) -> Error {
+    error.into().kind(ErrorKind::Damaged)
 }

@@ -39,6 +39,8 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        Self::remove(&self.0).unwrap_or_else(|error| log::warn!("{error}"));
+        if let Err(error) = Self::remove(&self.0) {
+            log::warn!("{error}");
+        }
     }
 }

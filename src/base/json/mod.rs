@@ -1,9 +1,9 @@
-//! JSON: parsing it within the limits, and working on its values.
+//! JSON: parsing it within the limits, reading it piece by piece, and working on its values.
 
 mod parse;
-mod raw;
+mod reader;
 mod values;
 
-pub use self::parse::{Pairs, parse, parse_strictly};
-pub use self::raw::Raw;
-pub use self::values::{merge, one_or_many, strings_in, unquoted};
+pub use self::parse::{parse, parse_members, parse_strictly};
+pub use self::reader::JsonReader;
+pub use self::values::{items, members, merge, one_or_many, strings_in, unquoted};

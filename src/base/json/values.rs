@@ -21,18 +21,39 @@ pub fn strings_in(value: &Value) -> impl Iterator<Item = &str> {
 pub fn merge(base: &mut Value, more: Value) {
     match (base, more) {
         (Value::Object(base), Value::Object(more)) => {
-            more.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+            for (key, value) in more {
+                merge(base.entry(key).or_insert(Value::Null), value);
+            }
         }
         (base, more) => *base = more,
     }
 }
 
+/// The items of a list. Any other value has none.
+pub fn items(value: &Value) -> &[Value] {
+    match value {
+        Value::Array(list) => list,
+        _ => &[],
+    }
+}
+
+/// The members of a map. Any other value has none.
+pub fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flatten()
+}
+
 /// The members of a list, or the one value that stands for such a list.
 pub fn one_or_many(value: &Value) -> &[Value] {
-    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+    match value {
+        Value::Array(list) => list,
+        one => std::slice::from_ref(one),
+    }
 }
 
 /// Text as it is, and any other value as JSON.
 pub fn unquoted(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    match value {
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
 }

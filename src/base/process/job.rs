@@ -1,5 +1,6 @@
 //! One run of a program, with a deadline, that Ctrl-C can end.
 
+use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -14,9 +15,9 @@ use super::pipes::{
 use super::supervisor::{
     Supervision, {self},
 };
-use super::{DeferInterrupts, Finished, Stream, Terminal, interrupted, stop_if_interrupted};
+use super::{DeferInterrupts, Finished, Stream, Terminal, interrupted, log_start, stop_if_interrupted};
 use crate::base::error::{Result, bail};
-use crate::base::limits;
+use crate::base::{limits, stage};
 
 /// How much of the end of stderr is kept for error messages.
 const STDERR_TAIL_BYTES: usize = 64 * 1024;
@@ -31,6 +32,7 @@ pub struct Job {
     terminal: Option<Terminal>,
     longest_line: usize,
     shows_prompts: bool,
+    secret_arguments: Vec<OsString>,
 }
 
 impl Job {
@@ -44,6 +46,7 @@ impl Job {
             terminal: None,
             longest_line: limits::OUTPUT_LINE_BYTES,
             shows_prompts: false,
+            secret_arguments: Vec::new(),
         }
     }
 
@@ -70,6 +73,16 @@ impl Job {
         Self { longest_line, ..self }
     }
 
+    /// Keeps some arguments out of the log.
+    pub fn hiding_arguments(mut self, is_secret: impl Fn(&str) -> bool) -> Self {
+        for argument in self.command.get_args() {
+            if is_secret(&argument.to_string_lossy()) {
+                self.secret_arguments.push(argument.to_owned());
+            }
+        }
+        self
+    }
+
     /// Runs the program, and keeps its stdout.
     pub fn run(self) -> Result<Finished> {
         self.run_showing_stderr(|_| {})
@@ -88,6 +101,8 @@ impl Job {
     fn execute(self, kept_stdout: Option<Vec<u8>>, on_text: &mut dyn FnMut(Stream, &str)) -> Result<Finished> {
         let _deferred = DeferInterrupts::start()?;
         stop_if_interrupted()?;
+        log_start(&self.command, &self.secret_arguments);
+        let started = Instant::now();
         let program = self.command.get_program().to_owned();
         let mut running = Running {
             on_text,
@@ -106,15 +121,16 @@ impl Job {
                 super::find_program(&program)?;
                 supervisor::wrap(&self.command, supervision, self.terminal.as_ref())?
             }
-            None => dying_with_us(self.command),
+            None => killed_when_we_die(self.command),
         };
         let reads_terminal = self.terminal.is_some() && self.input.is_empty() && std::io::stdin().is_terminal();
         command.stdin(if reads_terminal { Stdio::inherit() } else { Stdio::piped() });
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
-        match self.terminal {
-            Some(_) => command.process_group(0),
-            None => in_new_session(&mut command),
-        };
+        if self.terminal.is_some() {
+            command.process_group(0);
+        } else {
+            start_in_new_session(&mut command);
+        }
 
         let mut child = super::spawn(&mut command)?;
         if let Some(terminal) = &self.terminal {
@@ -122,21 +138,24 @@ impl Job {
         }
         let status = pipes::pump(&mut child, &self.input, &mut running)?;
         running.hand_on(Lines::finish);
-        if running.is_flooded() {
-            bail!("`{}` printed more than the limit of {} MiB", program.display(), limits::STATE_BYTES >> 20);
+        if running.has_printed_too_much() {
+            bail!("`{}` printed more than the limit of {} MiB", program.display(), limits::STATE_BYTES / limits::MIB);
         }
-        Ok(Finished {
-            status: (running.stopped_for != Some(Reason::Deadline)).then_some(status),
+        let timed_out = running.stopped_for == Some(StopReason::Deadline);
+        let finished = Finished {
+            status: if timed_out { None } else { Some(status) },
             stdout: running.kept_stdout.unwrap_or_default(),
             stderr: running.stderr_tail,
-        })
+        };
+        log::trace!("{} ended after {}: {}", program.display(), stage::spell(started.elapsed()), finished.ending());
+        Ok(finished)
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Reason {
+enum StopReason {
     Deadline,
-    Flood,
+    TooMuchOutput,
     Interrupt,
 }
 
@@ -151,21 +170,21 @@ struct Running<'a> {
     shows_prompts: bool,
     is_supervised: bool,
     deadline: Option<Instant>,
-    stopped_for: Option<Reason>,
+    stopped_for: Option<StopReason>,
 }
 
 impl Running<'_> {
-    fn is_flooded(&self) -> bool {
+    fn has_printed_too_much(&self) -> bool {
         self.kept_stdout.as_ref().is_some_and(|kept| kept.len() > limits::STATE_BYTES)
     }
 
-    fn reason_to_stop(&self) -> Option<Reason> {
+    fn reason_to_stop(&self) -> Option<StopReason> {
         if interrupted() {
-            Some(Reason::Interrupt)
-        } else if self.is_flooded() {
-            Some(Reason::Flood)
+            Some(StopReason::Interrupt)
+        } else if self.has_printed_too_much() {
+            Some(StopReason::TooMuchOutput)
         } else if self.deadline.is_some_and(|deadline| Instant::now() > deadline) {
-            Some(Reason::Deadline)
+            Some(StopReason::Deadline)
         } else {
             None
         }
@@ -233,14 +252,19 @@ fn keep_last_lines(text: &mut String, most_bytes: usize) {
 }
 
 /// A session of its own is also a process group of its own, and has no terminal.
-fn in_new_session(command: &mut Command) -> &mut Command {
+fn start_in_new_session(command: &mut Command) {
     // SAFETY: the hook makes one system call and allocates nothing.
-    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) }
+    unsafe {
+        command.pre_exec(|| {
+            rustix::process::setsid()?;
+            Ok(())
+        });
+    }
 }
 
-/// Elsewhere than on Linux, an orphan ends when it next writes to its pipes.
+/// Only Linux can do this. On other systems an orphan ends when it next writes to its pipes.
 #[cfg_attr(not(target_os = "linux"), expect(unused_mut))]
-fn dying_with_us(mut command: Command) -> Command {
+fn killed_when_we_die(mut command: Command) -> Command {
     #[cfg(target_os = "linux")]
     // SAFETY: the hook makes one system call and allocates nothing.
     unsafe {
@@ -282,6 +306,6 @@ mod tests {
         let finished = shell("seq 100000 200000 >&2").run().unwrap();
         assert!(finished.stderr.len() <= STDERR_TAIL_BYTES);
         assert!(finished.stderr.lines().all(|line| line.len() == 6));
-        assert_eq!(finished.complaint(), "exit 0: 200000");
+        assert_eq!(finished.failure_reason(), "exit 0: 200000");
     }
 }

@@ -3,6 +3,7 @@
 mod interrupt;
 mod job;
 mod lines;
+mod logging;
 mod pipes;
 pub mod supervisor;
 mod terminal;
@@ -14,6 +15,7 @@ use std::process::{Child, Command, ExitStatus};
 
 pub use self::interrupt::{DeferInterrupts, interrupted, stop_if_interrupted};
 pub use self::job::Job;
+pub use self::logging::log_start;
 pub use self::pipes::TICK;
 pub use self::terminal::Terminal;
 use crate::base::error::{Error, Result, error};
@@ -51,8 +53,8 @@ impl Finished {
         }
     }
 
-    /// How the child ended, with the last thing that it said.
-    pub fn complaint(&self) -> String {
+    /// How the child ended, with the last line of its stderr.
+    pub fn failure_reason(&self) -> String {
         match self.stderr.lines().map(str::trim).rfind(|line| !line.is_empty()) {
             Some(line) => format!("{}: {line}", self.ending()),
             None => self.ending(),
@@ -61,12 +63,13 @@ impl Finished {
 }
 
 pub fn spawn(command: &mut Command) -> Result<Child> {
-    command.spawn().map_err(|error| cannot_run(command.get_program(), error))
+    command.spawn().map_err(|fault| cannot_run(command.get_program(), &fault).caused_by(fault))
 }
 
 /// Where a program is, given its path or its name on `PATH`.
 pub fn find_program(program: impl AsRef<OsStr>) -> Result<PathBuf> {
-    which::which(&program).map_err(|_| cannot_run(program.as_ref(), "it is missing, or not executable"))
+    let program = program.as_ref();
+    which::which(program).map_err(|fault| cannot_run(program, "it is missing, or not executable").caused_by(fault))
 }
 
 pub fn cannot_run(program: &OsStr, reason: impl Display) -> Error {

@@ -66,7 +66,8 @@ pub(super) fn wrap(program: &Command, supervision: Supervision, terminal: Option
         has_terminal: terminal.is_some(),
     };
     let mut command = Command::new(std::env::current_exe()?);
-    command.arg0(PROGRAM_NAME).arg(serde_json::to_string(&orders)?).arg(program.get_program()).args(program.get_args());
+    command.arg0(PROGRAM_NAME).arg(serde_json::to_string(&orders)?);
+    command.arg(program.get_program()).args(program.get_args());
     for (name, value) in program.get_envs() {
         match value {
             Some(value) => command.env(name, value),

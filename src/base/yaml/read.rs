@@ -3,8 +3,7 @@
 use serde::de::DeserializeOwned;
 
 use crate::base::error::{Result, error};
-use crate::base::limits;
-use crate::base::secret::without_values;
+use crate::base::{limits, secret};
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     let options = serde_saphyr::options! {
@@ -21,12 +20,54 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
             enforce_alias_anchor_ratio: false,
         },
     };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-        let message = without_values(&error.to_string());
-        if message.contains("budget") || message.contains("limit") {
+    serde_saphyr::from_str_with_options(text, options).map_err(|fault| {
+        let message = secret::without_values(&fault.to_string());
+        let error = if is_past_a_limit(fault.original_error()) {
             error!("the YAML is past a limit on nesting, size or alias expansion: {message}"; "flatten it or split it")
         } else {
             error!("invalid YAML: {message}"; "mend the file at that place")
-        }
+        };
+        error.caused_by(fault)
     })
+}
+
+fn is_past_a_limit(fault: &serde_saphyr::Error) -> bool {
+    use serde_saphyr::Error::{
+        AliasExpansionLimitExceeded, AliasReplayLimitExceeded, AliasReplayStackDepthExceeded, Budget, ExternalMessage,
+    };
+    use serde_saphyr::ExternalMessageSource::Parser;
+    use serde_saphyr::granit_parser::ErrorKind::RecursionLimitExceeded;
+
+    match fault {
+        Budget { .. }
+        | AliasReplayLimitExceeded { .. }
+        | AliasExpansionLimitExceeded { .. }
+        | AliasReplayStackDepthExceeded { .. } => true,
+        ExternalMessage { source, .. } => matches!(&**source, Parser(fault) if *fault.kind() == RecursionLimitExceeded),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    fn refusal(text: &str) -> String {
+        parse::<Value>(text).unwrap_err().message
+    }
+
+    #[test]
+    fn deep_nesting_is_past_a_limit_whichever_layer_finds_it() {
+        for depth in [limits::NESTING + 1, 100_000] {
+            let refusal = refusal(&("[".repeat(depth) + &"]".repeat(depth)));
+            assert!(refusal.starts_with("the YAML is past a limit"), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn a_fault_that_only_mentions_a_limit_is_invalid_yaml() {
+        assert!(refusal("limit: 1\nlimit: 2").starts_with("invalid YAML"));
+    }
 }

@@ -49,7 +49,7 @@ impl<'a> Machine<'a> {
     ) -> Result<Self> {
         let entry = &table.types[&*resource.kind];
         blank_inner_interfaces(&mut attributes, entry);
-        let masked = instance.marks()?.masked(&attributes, MASK);
+        let masked = instance.marks()?.masked(&attributes);
         let text = |path: &Option<Path>| path.as_ref()?.text(&masked, index).filter(|text| text != MASK);
         let login = [(Field::User, &entry.user), (Field::Port, &entry.port)]
             .into_iter()
@@ -57,7 +57,7 @@ impl<'a> Machine<'a> {
         let mut machine = Self {
             resource,
             instance,
-            address: resource.address(instance.key.as_ref()),
+            address: resource.address_of(instance),
             name: text(&table.name).or_else(|| text(&entry.name)),
             fingerprint: identity::of_attributes(&attributes),
             public: IndexSet::new(),
@@ -113,7 +113,7 @@ impl<'a> Machine<'a> {
             ("resource", json!(self.address)),
             ("module", json!(Some(module).filter(|module| !module.is_empty()))),
             ("zone", json!(self.zone)),
-            ("tainted", json!(self.instance.is_tainted().then_some(true))),
+            ("tainted", json!(self.instance.is_tainted.then_some(true))),
             ("public_ipv4", json!(self.public)),
             ("private_ipv4", json!(self.private)),
             ("ipv4", json!(self.public.union(&self.private).collect::<Vec<_>>())),
@@ -123,7 +123,7 @@ impl<'a> Machine<'a> {
         let facts = facts.into_iter().filter(|(_, value)| !value.is_null());
         host.facts.extend(facts.map(|(key, value)| Entry::new(key, value, &origin, PRIORITY)));
 
-        let modules = address::module_steps(module).into_iter().take(limits::GROUP_DEPTH).scan(
+        let modules = address::module_segments(module).into_iter().take(limits::GROUP_DEPTH).scan(
             "module".to_owned(),
             |path, step| {
                 *path += &format!("_{}", step.name);

@@ -14,17 +14,12 @@ use self::path::Index;
 pub use self::table::{MachineType, Table};
 use crate::base::error::{At, Result};
 use crate::base::limits;
-use crate::base::parallel::in_batches;
+use crate::base::parallel::map_each;
 use crate::config::settings::{AddressKind, Discovery};
 use crate::fleet::{
     Host, {self},
 };
-use crate::state::{Resource, State};
-
-/// A resource's type, with `data.` before a data source's.
-pub fn qualified_type(resource: &Resource) -> String {
-    format!("{}{}", resource.mode.prefix(), resource.kind)
-}
+use crate::state::State;
 
 /// Every machine in a state, in the state's order.
 pub fn machines<'a>(state: &'a State<'a>, table: &Table) -> Result<Vec<Machine<'a>>> {
@@ -35,9 +30,9 @@ pub fn machines<'a>(state: &'a State<'a>, table: &Table) -> Result<Vec<Machine<'
     }
     let mut joined = Vec::new();
     for resource in &state.resources {
-        let Some((&kind, keys)) = join_keys.get_key_value(qualified_type(resource).as_str()) else { continue };
-        for (_, instance) in resource.current() {
-            joined.push((kind, keys, needed[kind].read(instance).at(resource.address(instance.key.as_ref()))?));
+        let Some((&kind, keys)) = join_keys.get_key_value(resource.qualified_type().as_str()) else { continue };
+        for instance in resource.current() {
+            joined.push((kind, keys, needed[kind].read(instance).at(resource.address_of(instance))?));
         }
     }
     let mut index = Index::new();
@@ -50,9 +45,9 @@ pub fn machines<'a>(state: &'a State<'a>, table: &Table) -> Result<Vec<Machine<'
     if typed.len() > limits::HOSTS {
         return Err(limits::too_many_hosts());
     }
-    in_batches(typed, |(resource, instance)| {
+    map_each(typed, |(resource, instance)| {
         let read = || Machine::read(resource, instance, needed[&*resource.kind].read(instance)?, table, &index);
-        read().map_err(|error| error.at(resource.address(instance.key.as_ref())))
+        read().map_err(|error| error.at(resource.address_of(instance)))
     })
 }
 
@@ -63,7 +58,7 @@ pub fn hosts(machines: &[Machine], settings: &Discovery, source: &Arc<str>) -> R
     for name in machines.iter().flat_map(|machine| machine.name.iter().chain([&machine.address])) {
         *uses.entry(name).or_default() += 1;
     }
-    in_batches(machines, |machine| {
+    map_each(machines, |machine| {
         let name = machine.name.as_deref().filter(|name| uses[name] == 1 && fleet::check_name(name).is_ok());
         Ok(machine.host(name.unwrap_or(&machine.address), order, source))
     })

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use self::owner::{Owner, Standing};
 use self::puppetdb::PuppetDb;
 use super::{Compiled, Facts};
-use crate::base::error::{Kind, Result, bail};
+use crate::base::error::{ErrorKind, Result, bail};
 use crate::base::files::Record;
 use crate::base::redactor::Redactor;
 use crate::config::Project;
@@ -167,7 +167,9 @@ fn default_medium(project: &Project, owner: &Owner, fleet: &Fleet) -> Result<Med
 
 fn load_json(path: &Path) -> Result<Stock> {
     Stock::load(path).map_err(|error| match error.kind {
-        Kind::Damaged => error.hint("restore it, or delete it and run `tfleet puppet apply`, which fills it again"),
+        ErrorKind::Damaged => {
+            error.hint("restore it, or delete it and run `tfleet puppet apply`, which fills it again")
+        }
         _ => error,
     })
 }

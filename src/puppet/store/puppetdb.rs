@@ -9,7 +9,7 @@ use super::{Owner, Stock, Update};
 use crate::base::error::{At, Result, bail, error};
 use crate::base::http::Tls;
 use crate::base::redactor::Redactor;
-use crate::base::secret::scrub;
+use crate::base::secret::without_credentials;
 use crate::base::{files, http, json, limits};
 use crate::config::Project;
 use crate::fleet::Export;
@@ -45,7 +45,7 @@ impl PuppetDb {
             tls: Tls {
                 ca: pem(&settings.cacert)?,
                 certificate: pem(&settings.cert)?,
-                key: pem(&settings.key)?,
+                key: pem(&settings.key)?.map(Into::into),
                 skip_verification: false,
             },
             timeout: project.settings.backend.timeout.map_or(http::DEFAULT_TIMEOUT, |span| span.0),
@@ -61,7 +61,7 @@ impl PuppetDb {
                 .await?
                 .ok_or_else(|| error!("it is not a PuppetDB"; "check the address"))
         };
-        http::bounded(timeout, request).at(format_args!("PuppetDB at {}", scrub(self.url.as_str(), &[])))
+        http::with_retries(timeout, request).at(format_args!("PuppetDB at {}", without_credentials(self.url.as_str())))
     }
 
     /// Every row, a page at a time. `order` must tell all rows apart.
