@@ -23,4 +23,6 @@ mod ssh;
 pub mod state;
 mod step;
 mod terraform;
+pub mod tfcode;
+mod toolset;
 mod up;

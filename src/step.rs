@@ -5,18 +5,16 @@ use std::path::Path;
 
 use crate::base::error::Result;
 use crate::base::files::Scratch;
+use crate::base::process;
 use crate::base::process::supervisor::{Stop, Supervision};
-use crate::base::process::{
-    Finished, Job, Stream, Terminal, {self},
-};
+use crate::base::process::{Finished, Job, Stream, Terminal};
 use crate::base::redactor::Redactor;
 use crate::config::Project;
 use crate::events::{Event, Outcome, Report, Status};
 use crate::fleet::{Fleet, Host};
 use crate::load::Loaded;
-use crate::ssh::{
-    Access, {self},
-};
+use crate::ssh;
+use crate::ssh::Access;
 use crate::terraform::plan::Plan;
 
 const SCRATCH: &str = "step";

@@ -13,7 +13,7 @@ use crate::fleet::{ALL, Field, Group, Host};
 use crate::init;
 use crate::load::Loaded;
 use crate::puppet::share;
-use crate::ssh::{Access, known_hosts};
+use crate::ssh::Access;
 
 /// Wraps text that Ansible must not take for a template.
 pub const UNSAFE: &str = "__ansible_unsafe";
@@ -99,7 +99,7 @@ impl<'a> Inventory<'a> {
         }
         if host.field(Field::Jump).is_some() && fleet.var(host, "ansible_control_path").is_none() {
             // Ansible shares a connection among hosts with one address, even behind different jump hosts.
-            let login = format!("{:?} {:?}", known_hosts::key_name(host), host.text(Field::User));
+            let login = format!("{:?} {:?}", host.key_name(), host.text(Field::User));
             let path = format!("%(directory)s/{}", &digest::fingerprint(login)[..10]);
             set(&["ansible_control_path"], Cow::Owned(path.into()));
         }
@@ -126,7 +126,7 @@ impl<'a> Inventory<'a> {
     }
 
     fn as_text<'b>(&self, value: Cow<'b, Value>) -> Cow<'b, Value> {
-        if self.access.project.settings.ansible.templates || !holds_template(&value) {
+        if self.access.project.settings().ansible.templates || !holds_template(&value) {
             return value;
         }
         let mut value = value.into_owned();

@@ -5,6 +5,7 @@ mod limit;
 pub mod names;
 mod results;
 mod settings;
+pub mod static_inventory;
 pub mod step;
 
 pub use self::inventory::{Inventory, mark_templates, marked_text, to_map};

@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use crate::base::error::{At, Result, bail, error};
-use crate::base::process::{
-    Job, {self},
-};
-use crate::base::yaml;
+use crate::base::process::Job;
+use crate::base::{process, yaml};
 use crate::config::Project;
 
 const TIMEOUT: Duration = Duration::from_secs(120);

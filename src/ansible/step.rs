@@ -117,7 +117,7 @@ pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Out
 
 /// Ansible splits a limit at spaces and commas and a search path at colons, and the project's own path may hold any.
 fn from_project(project: &Project, path: &Path) -> String {
-    path.strip_prefix(&project.dir).unwrap_or(path).display().to_string()
+    path.strip_prefix(&project.dir()).unwrap_or(path).display().to_string()
 }
 
 /// The variable replaces Ansible's own search path, so it repeats that.

@@ -5,25 +5,44 @@ use std::time::Duration;
 use async_trait::async_trait;
 use md5::{Digest, Md5};
 use reqwest::RequestBuilder;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use url::Url;
 
-use super::definition::Definition;
-use super::{Client, DEFAULT_WORKSPACE, Opened, Reply, Unsupported, with_default};
+use super::settings::{is_true, refuse_variables};
+use super::{BackendSettings, Client, ClientResult, Reply, Unsupported, with_default};
 use crate::base::error::{At, Result, bail};
 use crate::base::http::{Download, Tls};
 use crate::base::{digest, env, files, http, limits};
+use crate::config::DEFAULT_WORKSPACE;
 
-const SETTINGS: &str = "path address scheme datacenter access_token http_auth gzip lock ca_file cert_file key_file";
+const SETTINGS: &[&str] = &[
+    "path",
+    "address",
+    "scheme",
+    "datacenter",
+    "access_token",
+    "http_auth",
+    "gzip",
+    "lock",
+    "ca_file",
+    "cert_file",
+    "key_file",
+];
 /// A writer deletes the old chunks once it has stored the new ones, so a reader may have to start again.
 const CHUNK_ATTEMPTS: usize = 8;
+
+const GZIP_FIRST_BYTE: u8 = 0x1f;
+/// Deflate shrinks nothing by more than 1,032 to 1. A larger stated size comes from a damaged or cut-off file.
+const GREATEST_GZIP_RATIO: usize = 1100;
 
 struct Consul {
     /// With the datacenter, namespace and partition as its query.
     store: Url,
     path: String,
-    token: Option<String>,
-    login: Option<String>,
+    token: Option<SecretString>,
+    /// As `user:password`.
+    login: Option<SecretString>,
     tls: Tls,
 }
 
@@ -35,47 +54,70 @@ struct Chunked {
     chunks: Vec<String>,
 }
 
-pub fn open(settings: &Definition) -> Opened {
-    settings.honour_only(SETTINGS, &["CONSUL_CAPATH", "CONSUL_TLS_SERVER_NAME"])?;
-    let address = settings.text("address", &["CONSUL_HTTP_ADDR"]).unwrap_or_else(|| "127.0.0.1:8500".to_owned());
-    let usual_scheme = if settings.flag("", &["CONSUL_HTTP_SSL"]) { "https" } else { "http" };
-    let scheme = settings.text("scheme", &[]).unwrap_or_else(|| usual_scheme.to_owned());
-    let address = if address.contains("://") { address } else { format!("{scheme}://{address}") };
-    let base = Url::parse(&address).ok().filter(|url| url.scheme().starts_with("http"));
-    let mut store =
-        http::under(&base.ok_or_else(|| Unsupported("its address is not an HTTP one".to_owned()))?, ["v1", "kv"]);
-    for (name, key, variable) in
-        [("dc", "datacenter", ""), ("ns", "", "CONSUL_NAMESPACE"), ("partition", "", "CONSUL_PARTITION")]
-    {
-        if let Some(value) = settings.text(key, &[variable]) {
-            store.query_pairs_mut().append_pair(name, &value);
-        }
-    }
-    let from_file = settings.file("", &["CONSUL_HTTP_TOKEN_FILE"])?.map(|token| token.trim().to_owned());
+pub fn open(settings: &BackendSettings) -> ClientResult {
+    settings.refuse_other_settings(SETTINGS)?;
+    refuse_variables(&["CONSUL_CAPATH", "CONSUL_TLS_SERVER_NAME"])?;
     Ok(Box::new(Consul {
-        store,
+        store: store_url(settings)?,
+        token: token(settings)?,
         path: settings.required("path", &[])?,
-        token: settings.secret("access_token", &["CONSUL_HTTP_TOKEN"]).or(from_file),
-        login: settings.secret("http_auth", &["CONSUL_HTTP_AUTH"]),
+        login: settings.credential("http_auth", &["CONSUL_HTTP_AUTH"]),
         tls: Tls {
             ca: settings.file("ca_file", &["CONSUL_CACERT"])?,
             certificate: settings.file("cert_file", &["CONSUL_CLIENT_CERT"])?,
-            key: settings.file("key_file", &["CONSUL_CLIENT_KEY"])?.map(Into::into),
-            skip_verification: env::var("CONSUL_HTTP_SSL_VERIFY")
-                .is_some_and(|verify| verify == "false" || verify == "0"),
+            key: settings.file("key_file", &["CONSUL_CLIENT_KEY"])?.map(SecretString::from),
+            skip_verification: matches!(env::var("CONSUL_HTTP_SSL_VERIFY").as_deref(), Some("false" | "0")),
         },
     }))
+}
+
+fn store_url(settings: &BackendSettings) -> Result<Url, Unsupported> {
+    let mut address = settings.text_or_env("address", &["CONSUL_HTTP_ADDR"]).unwrap_or("127.0.0.1:8500".to_owned());
+    if !address.contains("://") {
+        let wants_tls = env::var("CONSUL_HTTP_SSL").is_some_and(|text| is_true(&text));
+        let usual_scheme = if wants_tls { "https" } else { "http" };
+        address = format!("{}://{address}", settings.text("scheme").as_deref().unwrap_or(usual_scheme));
+    }
+    let mut store = match Url::parse(&address) {
+        Ok(server) if server.scheme().starts_with("http") => http::under(&server, ["v1", "kv"]),
+        _ => return Err(Unsupported::new("its address is not an HTTP one")),
+    };
+    for (name, value) in [
+        ("dc", settings.text("datacenter")),
+        ("ns", env::var("CONSUL_NAMESPACE")),
+        ("partition", env::var("CONSUL_PARTITION")),
+    ] {
+        if let Some(value) = value {
+            store.query_pairs_mut().append_pair(name, &value);
+        }
+    }
+    Ok(store)
+}
+
+fn token(settings: &BackendSettings) -> Result<Option<SecretString>, Unsupported> {
+    const FILE_VARIABLE: &str = "CONSUL_HTTP_TOKEN_FILE";
+    if let Some(token) = settings.credential("access_token", &["CONSUL_HTTP_TOKEN"]) {
+        return Ok(Some(token));
+    }
+    let Some(file) = env::var(FILE_VARIABLE) else { return Ok(None) };
+    let content = settings.read(&file, FILE_VARIABLE)?;
+    Ok(Some(settings.note_credential(content.trim(), FILE_VARIABLE)))
 }
 
 impl Consul {
     fn request(&self, client: &reqwest::Client, key: &str, mode: &str) -> RequestBuilder {
         let mut url = http::under(&self.store, key.trim_start_matches('/').split('/'));
         url.query_pairs_mut().append_key_only(mode);
-        let request = self.token.iter().fold(client.get(url), |request, token| request.header("X-Consul-Token", token));
-        self.login.iter().fold(request, |request, login| {
+        let mut request = client.get(url);
+        if let Some(token) = &self.token {
+            request = request.header("X-Consul-Token", token.expose_secret());
+        }
+        if let Some(login) = &self.login {
+            let login = login.expose_secret();
             let (user, password) = login.split_once(':').unwrap_or((login, ""));
-            request.basic_auth(user, Some(password))
-        })
+            request = request.basic_auth(user, Some(password));
+        }
+        request
     }
 
     async fn value(&self, client: &reqwest::Client, key: &str) -> Result<Option<Vec<u8>>> {
@@ -92,31 +134,34 @@ impl Consul {
             let Some(chunk) = self.value(client, key).await? else { return Ok(None) };
             joined.push(&chunk)?;
         }
-        Ok(Some(unpack(joined.into_bytes())?).filter(|state| hex::encode(Md5::digest(state)) == chunked.hash))
+        let state = unpack(joined.into_bytes())?;
+        let is_whole = hex::encode(Md5::digest(&state)) == chunked.hash;
+        Ok(if is_whole { Some(state) } else { None })
     }
 }
 
 fn unpack(value: Vec<u8>) -> Result<Vec<u8>> {
-    if value.first() != Some(&0x1f) {
+    if value.first() != Some(&GZIP_FIRST_BYTE) {
         return Ok(value);
     }
-    // The trailer states the unpacked size, so an honest giant is refused without unpacking it.
-    let size = value.last_chunk().map_or(0, |trailer| u32::from_le_bytes(*trailer)) as usize;
-    let size = if size / 1100 > value.len() { 0 } else { size };
-    files::read_stream(flate2::read::MultiGzDecoder::new(value.as_slice()), size, limits::STATE_BYTES)
-        .at("the gzipped state")
+    // Check gzip's size field first, to refuse an oversized state before unpacking it.
+    let stated_size = value.last_chunk().map_or(0, |field| u32::from_le_bytes(*field)) as usize;
+    let is_believable = stated_size / GREATEST_GZIP_RATIO <= value.len();
+    let expected_size = if is_believable { stated_size } else { 0 };
+    let unpacked = flate2::read::MultiGzDecoder::new(value.as_slice());
+    files::read_stream(unpacked, expected_size, limits::STATE_BYTES).at("the gzipped state")
 }
 
 #[async_trait(?Send)]
 impl Client for Consul {
     fn location(&self) -> String {
-        let (host, port) =
-            (self.store.host_str().unwrap_or_default(), self.store.port_or_known_default().unwrap_or_default());
-        format!(
-            "consul://{host}:{port}/{}{}",
-            self.path,
-            self.store.query().map(|query| format!(" in {query}")).unwrap_or_default()
-        )
+        let host = self.store.host_str().unwrap_or_default();
+        let port = self.store.port_or_known_default().unwrap_or_default();
+        let mut location = format!("consul://{host}:{port}/{}", self.path);
+        if let Some(query) = self.store.query() {
+            location += &format!(" in {query}");
+        }
+        location
     }
 
     async fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply> {

@@ -4,19 +4,26 @@ use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use object_store::ObjectStore;
 use object_store::gcp::GoogleCloudStorageBuilder;
+use secrecy::{ExposeSecret, SecretSlice, SecretString};
 use serde_json::Value;
 
-use super::definition::Definition;
-use super::objects::{
-    Objects, Service, Transport, {self},
-};
-use super::{Opened, Unsupported};
+use super::objects::{Objects, Service};
+use super::settings::{log_credentials, refuse_variables};
+use super::transport::{Transport, no_retries};
+use super::{BackendSettings, ClientResult, Unsupported, objects};
 use crate::base::error::{Result, error};
 use crate::base::http::Tls;
 use crate::base::{files, json, limits};
 
-const SETTINGS: &str =
-    "bucket prefix credentials access_token encryption_key kms_encryption_key storage_custom_endpoint";
+const SETTINGS: &[&str] = &[
+    "bucket",
+    "prefix",
+    "credentials",
+    "access_token",
+    "encryption_key",
+    "kms_encryption_key",
+    "storage_custom_endpoint",
+];
 const UNHONOURED: [&str; 3] = [
     "GOOGLE_BACKEND_IMPERSONATE_SERVICE_ACCOUNT",
     "GOOGLE_IMPERSONATE_SERVICE_ACCOUNT",
@@ -25,61 +32,78 @@ const UNHONOURED: [&str; 3] = [
 
 struct Gcs {
     builder: GoogleCloudStorageBuilder,
-    customer_key: Option<Vec<u8>>,
+    customer_key: Option<SecretSlice<u8>>,
 }
 
-pub fn open(settings: &Definition) -> Opened {
-    settings.honour_only(SETTINGS, &UNHONOURED)?;
+pub fn open(settings: &BackendSettings) -> ClientResult {
+    settings.refuse_other_settings(SETTINGS)?;
+    refuse_variables(&UNHONOURED)?;
     let bucket = settings.required("bucket", &[])?;
-    let prefix = settings.text("prefix", &[]).unwrap_or_default();
-    let prefix = prefix.trim_start_matches('/');
-    let prefix = if prefix.is_empty() || prefix.ends_with('/') { prefix.to_owned() } else { format!("{prefix}/") };
+    let mut prefix = settings.text("prefix").unwrap_or_default().trim_start_matches('/').to_owned();
+    if !prefix.is_empty() && !prefix.ends_with('/') {
+        prefix.push('/');
+    }
     let default_key = format!("{prefix}default.tfstate");
     objects::check_key(&default_key)?;
 
     let mut builder = login(settings, GoogleCloudStorageBuilder::new().with_bucket_name(&bucket))?;
     let mut location = format!("gs://{bucket}/{prefix}");
-    let variables = ["GOOGLE_BACKEND_STORAGE_CUSTOM_ENDPOINT", "GOOGLE_STORAGE_CUSTOM_ENDPOINT"];
-    if let Some(endpoint) = settings.text("storage_custom_endpoint", &variables) {
-        // The setting names the JSON API. Objects are read from the root of the same host, as Google's client does.
-        let url =
-            url::Url::parse(&endpoint).map_err(|_| Unsupported("`storage_custom_endpoint` is not a URL".to_owned()))?;
-        builder = builder.with_base_url(&url.origin().ascii_serialization());
-        location += &format!(" at {}", url.origin().ascii_serialization());
+    if let Some(server) = custom_server(settings)? {
+        builder = builder.with_base_url(&server);
+        location += &format!(" at {server}");
     }
-    let customer_key = match settings.secret("encryption_key", &["GOOGLE_ENCRYPTION_KEY"]) {
-        Some(key) => Some(BASE64_STANDARD.decode(path_or_content(settings, key).trim())).transpose(),
-        None => Ok(None),
-    };
-    let customer_key = customer_key.map_err(|_| Unsupported("`encryption_key` is not base64".to_owned()))?;
-    let service = Gcs { builder, customer_key: customer_key.clone() };
+    let mut customer_key = None;
+    if let Some(given) = settings.credential("encryption_key", &["GOOGLE_ENCRYPTION_KEY"]) {
+        let encoded = file_content(settings, &given).unwrap_or(given);
+        customer_key = Some(objects::decode_customer_key(encoded.expose_secret().trim(), "encryption_key")?);
+    }
     Ok(Box::new(Objects {
-        service,
+        service: Gcs { builder, customer_key: customer_key.clone() },
         location,
         default_key,
-        around_workspace: (prefix, ".tfstate".to_owned()),
+        key_prefix: prefix,
+        key_suffix: ".tfstate".to_owned(),
         customer_key,
     }))
 }
 
-fn path_or_content(settings: &Definition, value: String) -> String {
-    files::read_text(&settings.path(&value), limits::CONFIG_BYTES).unwrap_or(value)
+/// The setting names the JSON API. Objects are read from the root of the same host, as Google's client does.
+fn custom_server(settings: &BackendSettings) -> Result<Option<String>, Unsupported> {
+    let variables = ["GOOGLE_BACKEND_STORAGE_CUSTOM_ENDPOINT", "GOOGLE_STORAGE_CUSTOM_ENDPOINT"];
+    let Some(endpoint) = settings.text_or_env("storage_custom_endpoint", &variables) else { return Ok(None) };
+    match url::Url::parse(&endpoint) {
+        Ok(url) => Ok(Some(url.origin().ascii_serialization())),
+        Err(_) => Err(Unsupported::new("`storage_custom_endpoint` is not a URL")),
+    }
 }
 
-fn login(settings: &Definition, builder: GoogleCloudStorageBuilder) -> Result<GoogleCloudStorageBuilder, Unsupported> {
-    if let Some(token) = settings.secret("access_token", &["GOOGLE_OAUTH_ACCESS_TOKEN"]) {
-        return Ok(builder.with_bearer_token(token));
+/// This backend takes a file's path in place of a credential. `None` if the setting is the credential itself.
+fn file_content(settings: &BackendSettings, setting: &SecretString) -> Option<SecretString> {
+    let content = files::read_text(&settings.path(setting.expose_secret()), limits::CONFIG_BYTES).ok()?;
+    Some(content.into())
+}
+
+fn login(
+    settings: &BackendSettings,
+    builder: GoogleCloudStorageBuilder,
+) -> Result<GoogleCloudStorageBuilder, Unsupported> {
+    if let Some(token) = settings.credential("access_token", &["GOOGLE_OAUTH_ACCESS_TOKEN"]) {
+        return Ok(builder.with_bearer_token(token.expose_secret()));
     }
     let variables = ["GOOGLE_BACKEND_CREDENTIALS", "GOOGLE_CREDENTIALS", "GOOGLE_APPLICATION_CREDENTIALS"];
-    // With none, the library goes on to gcloud's login and the metadata service.
-    let Some(named) = settings.secret("credentials", &variables) else { return Ok(builder) };
-    let content = path_or_content(settings, named.clone());
-    match json::parse::<Value>(&content).unwrap_or_default()["type"].as_str() {
+    let Some(given) = settings.credential("credentials", &variables) else {
+        log_credentials("the login of `gcloud`, or else the metadata service");
+        return Ok(builder);
+    };
+    let from_file = file_content(settings, &given);
+    let content = from_file.as_ref().unwrap_or(&given).expose_secret();
+    match json::parse::<Value>(content).unwrap_or_default()["type"].as_str() {
         Some("service_account") => Ok(builder.with_service_account_key(content)),
-        Some("authorized_user") if content != named => {
-            Ok(builder.with_application_credentials(settings.path(&named).display().to_string()))
+        // The library takes a user's login only as a file.
+        Some("authorized_user") if from_file.is_some() => {
+            Ok(builder.with_application_credentials(settings.path(given.expose_secret()).display().to_string()))
         }
-        _ => Err(Unsupported("its credentials are neither a service account's nor a user's".to_owned())),
+        _ => Err(Unsupported::new("its credentials are neither a service account's nor a user's")),
     }
 }
 
@@ -88,6 +112,7 @@ impl Service for Gcs {
     async fn connect(&self) -> Result<Box<dyn ObjectStore>> {
         let mut transport = Transport::new(&Tls::default(), "https://")?;
         if let Some(key) = &self.customer_key {
+            let key = key.expose_secret();
             let hash = BASE64_STANDARD.encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, key));
             for (name, value) in [
                 ("x-goog-encryption-algorithm", "AES256"),
@@ -97,6 +122,6 @@ impl Service for Gcs {
                 transport.read_headers.insert(name, value.parse().map_err(|_| error!("`encryption_key` is unusable"))?);
             }
         }
-        Ok(Box::new(self.builder.clone().with_retry(objects::no_retries()).with_http_connector(transport).build()?))
+        Ok(Box::new(self.builder.clone().with_retry(no_retries()).with_http_connector(transport).build()?))
     }
 }

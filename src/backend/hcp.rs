@@ -2,25 +2,33 @@
 
 use async_trait::async_trait;
 use reqwest::RequestBuilder;
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use url::Url;
 
-use super::definition::Definition;
-use super::{Client, DEFAULT_WORKSPACE, Opened, Reply, Unsupported};
+use super::{BackendSettings, Client, ClientResult, Reply, Unsupported};
 use crate::base::error::{Result, error};
-use crate::base::http;
 use crate::base::http::Tls;
-use crate::terraform::code::{
-    single, {self},
-};
+use crate::base::{http, json};
+use crate::config::DEFAULT_WORKSPACE;
+use crate::state::dynamic;
+use crate::tfcode;
+use crate::tfcode::single;
 
-const SETTINGS: &str =
-    "hostname organization token workspaces.name workspaces.prefix workspaces.tags workspaces.project";
+const SETTINGS: &[&str] = &[
+    "hostname",
+    "organization",
+    "token",
+    "workspaces.name",
+    "workspaces.prefix",
+    "workspaces.tags",
+    "workspaces.project",
+];
 
 struct Hcp {
     host: String,
     organization: String,
-    token: String,
+    token: SecretString,
     /// The API's address, where the CLI config overrides discovery.
     api: Option<String>,
     selector: Selector,
@@ -33,49 +41,58 @@ enum Selector {
     Tags(Vec<(String, String)>),
 }
 
-pub fn open(settings: &Definition) -> Opened {
-    settings.honour_only(SETTINGS, &[])?;
-    let variable = |name| if settings.kind == "cloud" { name } else { "" };
-    let host =
-        settings.text("hostname", &[variable("TF_CLOUD_HOSTNAME")]).unwrap_or_else(|| "app.terraform.io".to_owned());
-    let cli = code::cli_config().map_err(|error| Unsupported(error.message))?;
-    let variables =
-        [host.replace('-', "__").replace('.', "_"), host.replace('.', "_")].map(|name| format!("TF_TOKEN_{name}"));
-    let logged_in = || single(&cli["credentials"][&host])["token"].as_str().map(str::to_owned);
-    let token = settings.text("token", &[&variables[0], &variables[1]]).or_else(logged_in);
-    let token = token.ok_or_else(|| {
-        Unsupported(format!("there is no token for {host}, from `terraform login` or {}", variables[0]))
-    })?;
-    settings.hide(&token);
-    let selector = match (settings.text("workspaces.name", &[]), settings.text("workspaces.prefix", &[])) {
-        (Some(name), _) => Selector::Name(name),
-        (None, Some(prefix)) => Selector::Prefix(prefix),
-        (None, None) => Selector::Tags(settings.value("workspaces.tags").map(tag_query).unwrap_or_default()),
+pub fn open(settings: &BackendSettings) -> ClientResult {
+    settings.refuse_other_settings(SETTINGS)?;
+    // The older `remote` backend reads no variables.
+    let (host_variables, organization_variables): (&[&str], &[&str]) = match settings.kind() {
+        "cloud" => (&["TF_CLOUD_HOSTNAME"], &["TF_CLOUD_ORGANIZATION"]),
+        _ => (&[], &[]),
     };
+    let host = settings.text_or_env("hostname", host_variables).unwrap_or("app.terraform.io".to_owned());
+    let cli_config = tfcode::cli_config().map_err(|error| Unsupported::new(error.message))?;
     Ok(Box::new(Hcp {
-        organization: settings.required("organization", &[variable("TF_CLOUD_ORGANIZATION")])?,
-        api: single(&cli["host"][&host])["services"]["tfe.v2"].as_str().map(str::to_owned),
+        token: token(settings, &host, &cli_config)?,
+        organization: settings.required("organization", organization_variables)?,
+        api: single(&cli_config["host"][&host])["services"]["tfe.v2"].as_str().map(str::to_owned),
+        selector: selector(settings),
         host,
-        token,
-        selector,
     }))
 }
 
-fn tag_query(tags: &Value) -> Vec<(String, String)> {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let tags = crate::declare::unwrap(crate::declare::schema::Type::Map, tags.clone());
-    match &tags {
-        Value::Object(pairs) => (pairs.iter().enumerate())
-            .flat_map(|(i, (key, value))| {
-                [
-                    (format!("filter[tagged][{i}][key]"), key.clone()),
-                    (format!("filter[tagged][{i}][value]"), text(value)),
-                ]
-            })
-            .collect(),
-        Value::Array(names) => vec![("search[tags]".to_owned(), names.iter().map(text).collect::<Vec<_>>().join(","))],
-        names => vec![("search[tags]".to_owned(), text(names))],
+fn token(settings: &BackendSettings, host: &str, cli_config: &Value) -> Result<SecretString, Unsupported> {
+    let with_dashes = format!("TF_TOKEN_{}", host.replace('.', "_"));
+    let variable = with_dashes.replace('-', "__");
+    if let Some(token) = settings.credential("token", &[&variable, &with_dashes]) {
+        return Ok(token);
     }
+    match single(&cli_config["credentials"][host])["token"].as_str() {
+        Some(token) => Ok(settings.note_credential(token, "Terraform's CLI config, as from `terraform login`")),
+        None => Err(Unsupported::new(format!("there is no token for {host}, from `terraform login` or {variable}"))),
+    }
+}
+
+fn selector(settings: &BackendSettings) -> Selector {
+    if let Some(name) = settings.text("workspaces.name") {
+        return Selector::Name(name);
+    }
+    if let Some(prefix) = settings.text("workspaces.prefix") {
+        return Selector::Prefix(prefix);
+    }
+    Selector::Tags(settings.value("workspaces.tags").map(tag_query).unwrap_or_default())
+}
+
+fn tag_query(tags: &Value) -> Vec<(String, String)> {
+    let tags = dynamic::unwrap_map(tags.clone());
+    let Value::Object(pairs) = &tags else {
+        let names: Vec<&str> = json::one_or_many(&tags).iter().map(|name| name.as_str().unwrap_or_default()).collect();
+        return vec![("search[tags]".to_owned(), names.join(","))];
+    };
+    let mut query = Vec::new();
+    for (index, (key, value)) in pairs.iter().enumerate() {
+        query.push((format!("filter[tagged][{index}][key]"), key.clone()));
+        query.push((format!("filter[tagged][{index}][value]"), value.as_str().unwrap_or_default().to_owned()));
+    }
+    query
 }
 
 /// A connection to the API.
@@ -107,7 +124,7 @@ impl Api<'_> {
     fn get(&self, url: Url) -> RequestBuilder {
         let is_own = url.origin() == self.base.origin();
         let request = self.client.get(url);
-        if is_own { request.bearer_auth(&self.hcp.token) } else { request }
+        if is_own { request.bearer_auth(self.hcp.token.expose_secret()) } else { request }
     }
 
     async fn read(&self, path: &[&str]) -> Result<Option<Value>> {
@@ -116,21 +133,26 @@ impl Api<'_> {
     }
 
     async fn list(&self, query: &[(String, String)]) -> Result<Vec<String>> {
-        let (mut names, mut page) = (Vec::new(), Some(1));
-        while let Some(number) = page {
-            let mut url = http::under(&self.base, ["organizations", &self.hcp.organization, "workspaces"]);
+        let organization = &self.hcp.organization;
+        let mut names = Vec::new();
+        let mut page = 1;
+        loop {
+            let mut url = http::under(&self.base, ["organizations", organization, "workspaces"]);
             url.query_pairs_mut()
                 .extend_pairs(query)
                 .append_pair("page[size]", "100")
-                .append_pair("page[number]", &number.to_string());
+                .append_pair("page[number]", &page.to_string());
             // The API answers "not found" for what a token may not see.
-            let missing =
-                || http::denied(format_args!("the organization {} is unknown to this token", self.hcp.organization));
-            let listing: Value = http::json(self.get(url)).await?.ok_or_else(missing)?;
-            let workspaces = listing["data"].as_array().into_iter().flatten();
-            names
-                .extend(workspaces.filter_map(|workspace| workspace["attributes"]["name"].as_str()).map(str::to_owned));
-            page = listing["meta"]["pagination"]["next-page"].as_u64().filter(|&next| next > number);
+            let Some(listing) = http::json::<Value>(self.get(url)).await? else {
+                return Err(http::denied(format_args!("the organization {organization} is unknown to this token")));
+            };
+            for workspace in json::items(&listing["data"]) {
+                names.extend(workspace["attributes"]["name"].as_str().map(str::to_owned));
+            }
+            match listing["meta"]["pagination"]["next-page"].as_u64() {
+                Some(next) if next > page => page = next,
+                _ => break,
+            }
         }
         names.sort();
         Ok(names)
@@ -139,7 +161,8 @@ impl Api<'_> {
     /// The server's name for a workspace, if it is one of this configuration's.
     async fn resolve(&self, workspace: &str) -> Result<Option<String>> {
         Ok(match &self.hcp.selector {
-            Selector::Name(name) => (workspace == DEFAULT_WORKSPACE || workspace == name).then(|| name.clone()),
+            Selector::Name(name) if workspace == DEFAULT_WORKSPACE || workspace == name => Some(name.clone()),
+            Selector::Name(_) => None,
             Selector::Prefix(prefix) => Some(format!("{prefix}{workspace}")),
             Selector::Tags(query) => self.list(query).await?.into_iter().find(|name| name == workspace),
         })

@@ -1,21 +1,20 @@
 //! The local backend: `terraform.tfstate`, and `terraform.tfstate.d/WORKSPACE/terraform.tfstate`.
 
-use std::io;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use fs_err::os::unix::fs::FileExt;
 
-use super::definition::Definition;
-use super::{DEFAULT_WORKSPACE, Unsupported, with_default};
+use super::{BackendSettings, Unsupported, with_default};
 use crate::base::error::Result;
 use crate::base::parallel::{cores, in_parallel};
 use crate::base::{files, limits};
+use crate::config::DEFAULT_WORKSPACE;
 
 const STATE_FILE: &str = "terraform.tfstate";
 /// One huge page.
-const PART: usize = 2 << 20;
-const WRITER_PATIENCE: Duration = Duration::from_secs(2);
+const PART_BYTES: usize = 2 << 20;
+const WRITER_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Local {
     default_file: PathBuf,
@@ -23,16 +22,13 @@ pub struct Local {
 }
 
 impl Local {
-    pub fn open(definition: &Definition) -> Result<Self, Unsupported> {
-        definition.honour_only("path workspace_dir", &[])?;
-        if !definition.is_literal() {
-            return Err(Unsupported("its settings use variables".to_owned()));
-        }
-        let path = |key, default: &str| {
-            let path = definition.path(definition.text(key, &[]).as_deref().unwrap_or(default));
-            path.strip_prefix(".").map(Path::to_owned).unwrap_or(path)
-        };
-        Ok(Self { default_file: path("path", STATE_FILE), workspace_dir: path("workspace_dir", "terraform.tfstate.d") })
+    pub fn open(settings: &BackendSettings) -> Result<Self, Unsupported> {
+        settings.refuse_other_settings(&["path", "workspace_dir"])?;
+        settings.refuse_expressions()?;
+        Ok(Self {
+            default_file: path_setting(settings, "path", STATE_FILE),
+            workspace_dir: path_setting(settings, "workspace_dir", "terraform.tfstate.d"),
+        })
     }
 
     pub fn file(&self, workspace: &str) -> PathBuf {
@@ -47,7 +43,11 @@ impl Local {
         if self.workspace_dir.is_dir() {
             for entry in fs_err::read_dir(&self.workspace_dir)? {
                 let entry = entry?;
-                names.extend(entry.file_name().into_string().ok().filter(|_| entry.path().is_dir()));
+                if let Ok(name) = entry.file_name().into_string()
+                    && entry.path().is_dir()
+                {
+                    names.push(name);
+                }
             }
         }
         Ok(with_default(names))
@@ -57,18 +57,18 @@ impl Local {
 /// Reads a file that Terraform may be rewriting. It truncates the state and writes it in place, under its lock.
 pub fn read(file: &Path) -> Result<Vec<u8>> {
     let lock = file.with_file_name(format!(".{}.lock.info", file.file_name().unwrap_or_default().display()));
-    let stamp =
-        || file.metadata().ok().filter(std::fs::Metadata::is_file).map(|m| (m.len() as usize, m.modified().ok()));
     let started = Instant::now();
     loop {
-        let before = stamp();
+        let before = Stamp::of(file);
         let bytes = match before {
-            Some((size, _)) if (2 * PART..=limits::STATE_BYTES).contains(&size) => read_in_parts(file, size),
+            Some(Stamp { size, .. }) if (2 * PART_BYTES..=limits::STATE_BYTES).contains(&size) => {
+                read_in_parts(file, size)
+            }
             _ => files::read(file, limits::STATE_BYTES),
         };
         let is_cut_off = bytes.as_ref().is_ok_and(|bytes| !bytes.trim_ascii_end().ends_with(b"}"));
-        let is_being_written = is_cut_off && lock.exists() || before != stamp();
-        if !is_being_written || started.elapsed() > WRITER_PATIENCE {
+        let is_being_written = (is_cut_off && lock.exists()) || before != Stamp::of(file);
+        if !is_being_written || started.elapsed() > WRITER_TIMEOUT {
             return bytes;
         }
         std::thread::sleep(Duration::from_millis(20));
@@ -77,10 +77,31 @@ pub fn read(file: &Path) -> Result<Vec<u8>> {
 
 /// Up to half of a large read is the kernel clearing fresh memory, which each core can have done for its own parts.
 fn read_in_parts(path: &Path, size: usize) -> Result<Vec<u8>> {
-    let (file, mut bytes) = (fs_err::File::open(path)?, vec![0; size]);
-    let parts = bytes.chunks_mut(PART).zip((0..).step_by(PART));
-    in_parallel(parts, cores(), |(part, offset)| file.read_exact_at(part, offset))
-        .into_iter()
-        .collect::<io::Result<()>>()?;
+    let file = fs_err::File::open(path)?;
+    let mut bytes = vec![0; size];
+    let parts = bytes.chunks_mut(PART_BYTES).enumerate();
+    for result in in_parallel(parts, cores(), |(number, part)| file.read_exact_at(part, (number * PART_BYTES) as u64)) {
+        result?;
+    }
     Ok(bytes)
+}
+/// Without a leading `./`, since messages show it.
+fn path_setting(settings: &BackendSettings, key: &str, default: &str) -> PathBuf {
+    let path = settings.path(settings.text(key).as_deref().unwrap_or(default));
+    path.strip_prefix(".").unwrap_or(&path).to_owned()
+}
+
+/// What changes when a file is written.
+#[derive(PartialEq)]
+struct Stamp {
+    size: usize,
+    modified: Option<SystemTime>,
+}
+
+impl Stamp {
+    /// A pipe has none.
+    fn of(file: &Path) -> Option<Self> {
+        let metadata = file.metadata().ok().filter(std::fs::Metadata::is_file)?;
+        Some(Self { size: metadata.len() as usize, modified: metadata.modified().ok() })
+    }
 }

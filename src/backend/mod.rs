@@ -1,9 +1,8 @@
 //! Where a state is kept. A backend only moves bytes: it never writes, and takes no lock.
 
+mod aws_login;
 mod azure;
 mod consul;
-pub mod copy;
-pub mod definition;
 mod gcs;
 mod hcp;
 pub mod local;
@@ -11,24 +10,27 @@ mod objects;
 mod pg;
 mod rest;
 mod s3;
+mod settings;
+mod transport;
 pub mod url;
 
+use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use secrecy::SecretString;
+use secrecy::{SecretSlice, SecretString};
 
-use self::definition::Definition;
-use crate::base::error::{Error, Result};
+pub use self::settings::BackendSettings;
+use crate::base::error::Result;
 use crate::base::http;
 use crate::base::secret::scrub;
-
-pub const DEFAULT_WORKSPACE: &str = "default";
+use crate::config::DEFAULT_WORKSPACE;
 
 pub enum Reply {
-    /// `revision` is whatever lets the backend say, next time, that nothing changed.
     State {
         bytes: Vec<u8>,
+        /// Whatever lets the backend say, next time, that nothing changed.
         revision: Option<String>,
     },
     Unchanged,
@@ -45,68 +47,82 @@ trait Client: Sync + Send {
     async fn workspaces(&self) -> Result<Vec<String>>;
 
     /// The customer's own key, if the service encrypts with one.
-    fn customer_key(&self) -> Option<Vec<u8>> {
+    fn customer_key(&self) -> Option<&SecretSlice<u8>> {
         None
     }
 }
 
 /// Why Terraform itself must read a backend.
-pub struct Unsupported(pub String);
+pub struct Unsupported {
+    pub reason: String,
+}
+
+impl Unsupported {
+    fn new(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into() }
+    }
+
+    fn not_honoured(what: impl Display) -> Self {
+        Self::new(format!("tfleet does not honour {what}"))
+    }
+}
 
 /// Building a client opens no connection, so that it works offline.
-type Opened = Result<Box<dyn Client>, Unsupported>;
+type ClientResult = Result<Box<dyn Client>, Unsupported>;
 
 /// A backend on the network, with bounded time and retries.
 pub struct Remote {
     client: Box<dyn Client>,
     timeout: Duration,
-    secrets: Vec<SecretString>,
+    credentials: Vec<SecretString>,
 }
 
 impl Remote {
-    pub fn open(definition: &Definition, timeout: Duration) -> Result<Self, Unsupported> {
-        if !definition.is_literal() {
-            return Err(Unsupported("its settings use variables".to_owned()));
-        }
-        let client = match definition.kind.as_str() {
-            "s3" => s3::open(definition),
-            "gcs" => gcs::open(definition),
-            "azurerm" => azure::open(definition),
-            "consul" => consul::open(definition),
-            "pg" => pg::open(definition),
-            "http" => rest::open(definition),
-            "remote" | "cloud" => hcp::open(definition),
-            _ => Err(Unsupported("tfleet has no client for it".to_owned())),
-        }?;
-        Ok(Self { client, timeout, secrets: definition.secrets().into_iter().map(Into::into).collect() })
+    pub fn open(settings: &BackendSettings, timeout: Duration) -> Result<Self, Unsupported> {
+        settings.refuse_expressions()?;
+        let client = match settings.kind() {
+            "s3" => s3::open(settings)?,
+            "gcs" => gcs::open(settings)?,
+            "azurerm" => azure::open(settings)?,
+            "consul" => consul::open(settings)?,
+            "pg" => pg::open(settings)?,
+            "http" => rest::open(settings)?,
+            "remote" | "cloud" => hcp::open(settings)?,
+            _ => return Err(Unsupported::new("tfleet has no client for it")),
+        };
+        Ok(Self { client, timeout, credentials: settings.credentials() })
     }
 
     pub fn location(&self) -> String {
         self.client.location()
     }
 
-    pub fn customer_key(&self) -> Option<Vec<u8>> {
+    pub fn customer_key(&self) -> Option<&SecretSlice<u8>> {
         self.client.customer_key()
     }
 
     pub fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply> {
-        http::with_retries(self.timeout, async || self.client.fetch(workspace, known_revision).await)
-            .map_err(|e| self.scrub(e))
+        self.request(async || self.client.fetch(workspace, known_revision).await)
     }
 
     pub fn workspaces(&self) -> Result<Vec<String>> {
-        http::with_retries(self.timeout, async || self.client.workspaces().await).map_err(|error| self.scrub(error))
+        self.request(async || self.client.workspaces().await)
     }
 
-    /// A server or a library may repeat a credential in its complaint.
-    fn scrub(&self, mut error: Error) -> Error {
-        error.message = scrub(&error.message, &self.secrets);
-        error
+    fn request<T>(&self, request: impl AsyncFn() -> Result<T>) -> Result<T> {
+        http::with_retries(self.timeout, request).map_err(|mut error| {
+            // A server or a library may repeat a credential in its message.
+            error.message = scrub(&error.message, &self.credentials);
+            error
+        })
     }
 }
 
 /// `default`, which always exists, and then the others in order.
 fn with_default(names: impl IntoIterator<Item = String>) -> Vec<String> {
-    let others: std::collections::BTreeSet<_> = names.into_iter().filter(|name| name != DEFAULT_WORKSPACE).collect();
-    [DEFAULT_WORKSPACE.to_owned()].into_iter().chain(others).collect()
+    let mut others = BTreeSet::from_iter(names);
+    others.remove(DEFAULT_WORKSPACE);
+    let mut workspaces = vec![DEFAULT_WORKSPACE.to_owned()];
+    workspaces.extend(others);
+    workspaces
 }

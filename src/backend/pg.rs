@@ -1,25 +1,33 @@
 //! PostgreSQL: one row for each workspace. Connection strings and defaults are those of lib/pq, which Terraform uses.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use secrecy::{ExposeSecret, SecretString};
 use tokio_postgres::config::SslMode;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Config, Row};
 
-use super::definition::Definition;
-use super::url::decoded;
-use super::{Client, Opened, Reply, Unsupported, with_default};
-use crate::base::error::{Error, Result, describe_chain, error};
+use super::settings::refuse_variables;
+use super::{BackendSettings, Client, ClientResult, Reply, Unsupported, with_default};
+use crate::base::error::{Error, Result, causes, describe_chain, error};
 use crate::base::tls::Peer;
 use crate::base::{env, http, limits};
 
-const SETTINGS: &str =
-    "conn_str schema_name table_name index_name skip_schema_creation skip_table_creation skip_index_creation";
+const SETTINGS: &[&str] = &[
+    "conn_str",
+    "schema_name",
+    "table_name",
+    "index_name",
+    "skip_schema_creation",
+    "skip_table_creation",
+    "skip_index_creation",
+];
 const UNHONOURED: [&str; 5] = ["PGSERVICE", "PGSSLCERT", "PGSSLKEY", "PGHOSTADDR", "PGOPTIONS"];
 const PARAMETERS: [(&str, &str); 9] = [
     ("host", "PGHOST"),
@@ -38,101 +46,160 @@ struct Pg {
     location: String,
     /// Quoted, with its schema.
     table: String,
-    /// The roots for `verify-full`; none means the system's. Other modes encrypt without verifying.
-    verify_with: Option<Vec<CertificateDer<'static>>>,
+    trust: Trust,
 }
 
-pub fn open(settings: &Definition) -> Opened {
-    settings.honour_only(SETTINGS, &UNHONOURED)?;
-    let unsupported = |what: &str| Unsupported(format!("tfleet does not honour {what}"));
-    let connection = settings.secret("conn_str", &["PG_CONN_STR"]).unwrap_or_default();
-    let given = parameters(&connection).ok_or_else(|| unsupported("this form of `conn_str`"))?;
-    if let Some(unknown) = given.keys().find(|key| PARAMETERS.iter().all(|(known, _)| known != key)) {
-        return Err(unsupported(&format!("`{unknown}` in `conn_str`")));
+/// Whose word the server's certificate needs.
+enum Trust {
+    /// The connection is encrypted, if at all, without verifying the server.
+    Anyone,
+    SystemRoots,
+    Roots(Vec<CertificateDer<'static>>),
+}
+
+/// The parameters of `conn_str`, each with its variable to fall back on.
+struct Parameters(BTreeMap<String, String>);
+
+impl Parameters {
+    fn read(settings: &BackendSettings) -> Result<Self, Unsupported> {
+        let connection = settings.credential("conn_str", &["PG_CONN_STR"]).unwrap_or_default();
+        let Some(given) = parse_parameters(connection.expose_secret()) else {
+            return Err(Unsupported::not_honoured("this form of `conn_str`"));
+        };
+        for key in given.keys() {
+            if !PARAMETERS.iter().any(|(known, _)| known == key) {
+                return Err(Unsupported::not_honoured(format_args!("`{key}` in `conn_str`")));
+            }
+        }
+        Ok(Self(given))
     }
-    let [host, port, database, user, password, mode, root, ..] = PARAMETERS.map(|(key, variable)| {
-        given.get(key).cloned().filter(|value| !value.is_empty()).or_else(|| env::var(variable))
-    });
-    if password.is_none() && (env::var("PGPASSFILE").is_some() || settings.path("~/.pgpass").exists()) {
-        return Err(unsupported("a password file"));
+
+    fn given(&self, key: &str) -> Option<String> {
+        self.0.get(key).filter(|value| !value.is_empty()).cloned()
     }
-    let host = host.unwrap_or_else(|| "localhost".to_owned());
-    let port = port.map_or(Ok(5432), |port| port.parse()).map_err(|_| unsupported("this port"))?;
-    let user = user.or_else(|| env::var("USER")).unwrap_or_else(|| "postgres".to_owned());
-    let database = database.unwrap_or_else(|| user.clone());
-    let (ssl_mode, verifies) = match (mode.as_deref().unwrap_or("require"), &root) {
-        _ if host.starts_with('/') => (SslMode::Disable, false),
-        ("disable", _) => (SslMode::Disable, false),
-        ("prefer" | "allow", None) => (SslMode::Prefer, false),
-        ("require", None) => (SslMode::Require, false),
-        ("verify-full", _) => (SslMode::Require, true),
-        (mode, _) => return Err(unsupported(&format!("sslmode={mode} with these certificates"))),
+
+    fn get(&self, key: &str) -> Option<String> {
+        let (_, variable) = PARAMETERS.iter().find(|(known, _)| *known == key)?;
+        self.given(key).or_else(|| env::var(variable))
+    }
+}
+
+pub fn open(settings: &BackendSettings) -> ClientResult {
+    settings.refuse_other_settings(SETTINGS)?;
+    refuse_variables(&UNHONOURED)?;
+    let parameters = Parameters::read(settings)?;
+    let password = password(settings, &parameters)?;
+    let host = parameters.get("host").unwrap_or("localhost".to_owned());
+    let port = match parameters.get("port") {
+        Some(port) => port.parse().map_err(|_| Unsupported::not_honoured("this port"))?,
+        None => 5432,
     };
-    let roots = root
-        .filter(|root| verifies && root != "system")
-        .map(|root| CertificateDer::pem_file_iter(settings.path(&root))?.collect());
-    let roots: Option<Vec<_>> =
-        roots.transpose().map_err(|fault| Unsupported(format!("`sslrootcert` is unreadable: {fault}")))?;
+    let user = parameters.get("user").or_else(|| env::var("USER")).unwrap_or("postgres".to_owned());
+    let database = parameters.get("dbname").unwrap_or_else(|| user.clone());
+    let is_unix_socket = host.starts_with('/');
+    let (ssl_mode, trust) =
+        if is_unix_socket { (SslMode::Disable, Trust::Anyone) } else { tls(settings, &parameters)? };
 
     let mut config = Config::new();
     config.host(&host).port(port).user(user).dbname(&database).ssl_mode(ssl_mode).application_name("tfleet");
     if let Some(password) = password {
-        settings.hide(&password);
-        config.password(password);
+        config.password(password.expose_secret());
     }
     let schema =
-        settings.text("schema_name", &["PG_SCHEMA_NAME"]).unwrap_or_else(|| "terraform_remote_state".to_owned());
-    let table = settings.text("table_name", &["PG_TABLE_NAME"]).unwrap_or_else(|| "states".to_owned());
+        settings.text_or_env("schema_name", &["PG_SCHEMA_NAME"]).unwrap_or("terraform_remote_state".to_owned());
+    let table = settings.text_or_env("table_name", &["PG_TABLE_NAME"]).unwrap_or("states".to_owned());
     Ok(Box::new(Pg {
         config,
         location: format!("postgres://{host}:{port}/{database} {schema}.{table}"),
-        table: [schema, table].map(|name| format!("\"{}\"", name.replace('"', "\"\""))).join("."),
-        verify_with: verifies.then(|| roots.unwrap_or_default()),
+        table: format!("{}.{}", quote_identifier(&schema), quote_identifier(&table)),
+        trust,
     }))
 }
 
+fn password(settings: &BackendSettings, parameters: &Parameters) -> Result<Option<SecretString>, Unsupported> {
+    if let Some(password) = parameters.given("password") {
+        return Ok(Some(settings.note_credential(password, "the password in the connection string")));
+    }
+    if let Some(password) = env::var("PGPASSWORD") {
+        return Ok(Some(settings.note_credential(password, "PGPASSWORD")));
+    }
+    if env::var("PGPASSFILE").is_some() || settings.path("~/.pgpass").exists() {
+        return Err(Unsupported::not_honoured("a password file"));
+    }
+    Ok(None)
+}
+
+fn tls(settings: &BackendSettings, parameters: &Parameters) -> Result<(SslMode, Trust), Unsupported> {
+    let mode = parameters.get("sslmode").unwrap_or("require".to_owned());
+    match (mode.as_str(), parameters.get("sslrootcert").as_deref()) {
+        ("disable", _) => Ok((SslMode::Disable, Trust::Anyone)),
+        ("prefer" | "allow", None) => Ok((SslMode::Prefer, Trust::Anyone)),
+        ("require", None) => Ok((SslMode::Require, Trust::Anyone)),
+        ("verify-full", None | Some("system")) => Ok((SslMode::Require, Trust::SystemRoots)),
+        ("verify-full", Some(file)) => {
+            match CertificateDer::pem_file_iter(settings.path(file)).and_then(Iterator::collect) {
+                Ok(roots) => Ok((SslMode::Require, Trust::Roots(roots))),
+                Err(fault) => Err(Unsupported::new(format!("`sslrootcert` is unreadable: {fault}"))),
+            }
+        }
+        _ => Err(Unsupported::not_honoured(format_args!("sslmode={mode} with these certificates"))),
+    }
+}
+
+fn quote_identifier(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
 /// Reads a URL or `key=value` words. The driver's own parser refuses `verify-full` and cannot tell unset from default.
-fn parameters(connection: &str) -> Option<BTreeMap<String, String>> {
+fn parse_parameters(connection: &str) -> Option<BTreeMap<String, String>> {
+    let mut parameters = BTreeMap::new();
     if !connection.contains("://") {
-        let pair = |word: String| word.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned()));
-        return shlex::split(connection)?.into_iter().map(pair).collect();
+        for word in shlex::split(connection)? {
+            let (key, value) = word.split_once('=')?;
+            parameters.insert(key.to_owned(), value.to_owned());
+        }
+        return Some(parameters);
     }
     let url = url::Url::parse(connection).ok()?;
-    let parts = [
-        ("host", url.host_str().map(|host| decoded(host.trim_matches(['[', ']'])))),
-        ("port", url.port().map(|port| port.to_string())),
-        ("dbname", Some(decoded(url.path().trim_start_matches('/')))),
-        ("user", Some(decoded(url.username()))),
-        ("password", url.password().map(decoded)),
-    ];
-    Some(
-        parts
-            .into_iter()
-            .filter_map(|(key, value)| Some((key.to_owned(), value?)))
-            .chain(url.query_pairs().into_owned())
-            .collect(),
-    )
+    let port = url.port().map(|port| port.to_string());
+    for (key, value) in [
+        ("host", url.host_str().map(|host| host.trim_matches(['[', ']']))),
+        ("port", port.as_deref()),
+        ("dbname", Some(url.path().trim_start_matches('/'))),
+        ("user", Some(url.username())),
+        ("password", url.password()),
+    ] {
+        if let Some(value) = value {
+            parameters.insert(key.to_owned(), http::percent_decoded(value));
+        }
+    }
+    parameters.extend(url.query_pairs().into_owned());
+    Some(parameters)
 }
 
 impl Pg {
-    async fn query(&self, sql: &str, parameters: &[(&(dyn ToSql + Sync), Type)]) -> Result<Vec<Row>> {
-        let tls = rustls::ClientConfig::builder_with_provider(crate::base::tls::provider())
-            .with_safe_default_protocol_versions();
-        let tls = tls.map_err(|fault| Error::from_cause(fault))?;
-        let tls = match self.verify_with.clone() {
-            Some(given) => {
-                let mut roots = rustls::RootCertStore::empty();
-                roots.add_parsable_certificates(if given.is_empty() {
-                    rustls_native_certs::load_native_certs().certs
-                } else {
-                    given
-                });
-                tls.with_root_certificates(roots)
+    fn tls_config(&self) -> Result<rustls::ClientConfig> {
+        let builder = rustls::ClientConfig::builder_with_provider(crate::base::tls::provider())
+            .with_safe_default_protocol_versions()
+            .map_err(Error::from_cause)?;
+        let certificates = match &self.trust {
+            Trust::Anyone => {
+                return Ok(builder
+                    .dangerous()
+                    .with_custom_certificate_verifier(Arc::new(Peer::Any))
+                    .with_no_client_auth());
             }
-            None => tls.dangerous().with_custom_certificate_verifier(Arc::new(Peer::Any)),
+            Trust::SystemRoots => rustls_native_certs::load_native_certs().certs,
+            Trust::Roots(roots) => roots.clone(),
         };
-        let (client, connection) =
-            self.config.connect(tokio_postgres_rustls::MakeRustlsConnect::new(tls.with_no_client_auth())).await?;
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add_parsable_certificates(certificates);
+        Ok(builder.with_root_certificates(roots).with_no_client_auth())
+    }
+
+    async fn query(&self, sql: &str, parameters: &[(&(dyn ToSql + Sync), Type)]) -> Result<Vec<Row>> {
+        let tls = tokio_postgres_rustls::MakeRustlsConnect::new(self.tls_config()?);
+        let (client, connection) = self.config.connect(tls).await?;
         tokio::spawn(connection);
         match client.query_typed(sql, parameters).await {
             Err(fault) if fault.code() == Some(&SqlState::UNDEFINED_TABLE) => Ok(Vec::new()),
@@ -148,7 +215,9 @@ impl Client for Pg {
     }
 
     async fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply> {
-        let (table, limit) = (&self.table, limits::STATE_BYTES);
+        let table = &self.table;
+        let limit = limits::STATE_BYTES;
+        // The server sends the state only if it has changed and fits. `OFFSET 0` makes it hash the data just once.
         let sql = format!(
             "SELECT hash, size > {limit}, CASE WHEN hash IS DISTINCT FROM $2 AND size <= {limit} THEN data END
              FROM (SELECT data, md5(data) AS hash, octet_length(data) AS size FROM {table} WHERE name = $1 OFFSET 0) AS state
@@ -156,7 +225,8 @@ impl Client for Pg {
         );
         let rows = self.query(&sql, &[(&workspace, Type::TEXT), (&known_revision, Type::TEXT)]).await?;
         let Some(row) = rows.first() else { return Ok(Reply::Missing) };
-        if row.try_get(1)? {
+        let is_too_large: bool = row.try_get(1)?;
+        if is_too_large {
             return Err(limits::too_large(limit));
         }
         Ok(match row.try_get::<_, Option<String>>(2)? {
@@ -173,17 +243,26 @@ impl Client for Pg {
 
 impl From<tokio_postgres::Error> for Error {
     fn from(fault: tokio_postgres::Error) -> Self {
-        let is_io = crate::base::error::causes(&fault).any(|cause| cause.is::<std::io::Error>());
-        match fault.as_db_error().map(|refusal| (refusal.code().code(), refusal.message())) {
-            // Connection faults, exhausted resources, and a server that is starting or stopping.
-            Some((code, said)) if ["08", "53", "57"].iter().any(|class| code.starts_with(class)) => {
-                http::unreachable(said)
+        let error = match fault.as_db_error() {
+            Some(refusal) if is_outage(refusal.code()) => http::unreachable(refusal.message()),
+            Some(refusal) if is_denial(refusal.code()) => http::denied(refusal.message()),
+            None if fault.is_closed() || causes(&fault).any(|cause| cause.is::<io::Error>()) => {
+                return http::transport_error(fault);
             }
-            Some((code, said)) if code.starts_with("28") || code == "42501" => http::denied(said),
-            None if is_io || fault.is_closed() => http::transport_error(fault),
             _ => {
                 error!("{}", describe_chain(&fault); "check `conn_str`; sslmode is `require` unless it says otherwise")
             }
-        }
+        };
+        error.caused_by(fault)
     }
+}
+
+/// The classes of connection faults, exhausted resources, and a server that is starting or stopping.
+fn is_outage(state: &SqlState) -> bool {
+    ["08", "53", "57"].iter().any(|class| state.code().starts_with(class))
+}
+
+/// Class 28 is a refused login.
+fn is_denial(state: &SqlState) -> bool {
+    state.code().starts_with("28") || *state == SqlState::INSUFFICIENT_PRIVILEGE
 }

@@ -5,71 +5,119 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use md5::{Digest, Md5};
 use reqwest::StatusCode;
 use reqwest::header::{ETAG, IF_NONE_MATCH};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
 
-use super::definition::Definition;
-use super::{Client, DEFAULT_WORKSPACE, Opened, Reply, with_default};
+use super::settings::log_credentials;
+use super::{BackendSettings, Client, ClientResult, Reply, with_default};
 use crate::base::error::{Result, bail};
 use crate::base::http::Tls;
 use crate::base::secret::without_credentials;
-use crate::base::{digest, http};
+use crate::base::{digest, http, json};
+use crate::config::DEFAULT_WORKSPACE;
 
-const SETTINGS: &str = "address username password headers skip_cert_verification client_ca_certificate_pem
-    client_certificate_pem client_private_key_pem update_method lock_address lock_method unlock_address unlock_method
-    retry_max retry_wait_min retry_wait_max";
+const SETTINGS: &[&str] = &[
+    "address",
+    "username",
+    "password",
+    "headers",
+    "skip_cert_verification",
+    "client_ca_certificate_pem",
+    "client_certificate_pem",
+    "client_private_key_pem",
+    "update_method",
+    "lock_address",
+    "lock_method",
+    "unlock_address",
+    "unlock_method",
+    "retry_max",
+    "retry_wait_min",
+    "retry_wait_max",
+];
 
-struct Http {
-    address: String,
-    login: Option<(String, Option<String>)>,
-    headers: Vec<(String, String)>,
+struct Rest {
+    /// Its login and its query may be credentials.
+    address: SecretString,
+    user: Option<String>,
+    password: Option<SecretString>,
+    headers: Vec<(String, SecretString)>,
     tls: Tls,
 }
 
-pub fn open(settings: &Definition) -> Opened {
-    settings.honour_only(SETTINGS, &[])?;
-    let headers = settings.value("headers").and_then(|headers| headers.as_object()).into_iter().flatten();
-    let headers: Vec<_> =
-        headers.filter_map(|(name, value)| Some((name.clone(), value.as_str()?.to_owned()))).collect();
-    headers.iter().for_each(|(_, value)| settings.hide(value));
-    let password = settings.secret("password", &["TF_HTTP_PASSWORD"]);
-    Ok(Box::new(Http {
-        address: settings.required("address", &["TF_HTTP_ADDRESS"])?,
-        login: settings.text("username", &["TF_HTTP_USERNAME"]).map(|user| (user, password)),
+pub fn open(settings: &BackendSettings) -> ClientResult {
+    settings.refuse_other_settings(SETTINGS)?;
+    let mut headers = Vec::new();
+    for (name, value) in json::members(settings.value("headers").unwrap_or(&Value::Null)) {
+        if let Some(value) = value.as_str() {
+            let origin = format_args!("the header {name} in the backend's settings");
+            headers.push((name.clone(), settings.note_credential(value, origin)));
+        }
+    }
+    let address = settings.required("address", &["TF_HTTP_ADDRESS"])?;
+    if without_credentials(&address) != address {
+        log_credentials("the login or the query of the backend's address");
+    }
+    Ok(Box::new(Rest {
+        password: settings.credential("password", &["TF_HTTP_PASSWORD"]),
+        address: address.into(),
+        user: settings.text_or_env("username", &["TF_HTTP_USERNAME"]),
         headers,
         tls: Tls {
-            ca: settings.text("client_ca_certificate_pem", &["TF_HTTP_CLIENT_CA_CERTIFICATE_PEM"]),
-            certificate: settings.text("client_certificate_pem", &["TF_HTTP_CLIENT_CERTIFICATE_PEM"]),
-            key: settings.secret("client_private_key_pem", &["TF_HTTP_CLIENT_PRIVATE_KEY_PEM"]).map(Into::into),
+            ca: settings.text_or_env("client_ca_certificate_pem", &["TF_HTTP_CLIENT_CA_CERTIFICATE_PEM"]),
+            certificate: settings.text_or_env("client_certificate_pem", &["TF_HTTP_CLIENT_CERTIFICATE_PEM"]),
+            key: settings.credential("client_private_key_pem", &["TF_HTTP_CLIENT_PRIVATE_KEY_PEM"]),
             skip_verification: settings.flag("skip_cert_verification", &[]),
         },
     }))
 }
 
+impl Rest {
+    fn request(&self, known_revision: Option<&str>) -> Result<reqwest::RequestBuilder> {
+        // A redirect may lead from HTTP to HTTPS, so the system's roots are always loaded.
+        let mut request = self.tls.client("https://")?.get(self.address.expose_secret());
+        if let Some(user) = &self.user {
+            request = request.basic_auth(user, self.password.as_ref().map(ExposeSecret::expose_secret));
+        }
+        for (name, value) in &self.headers {
+            request = request.header(name, value.expose_secret());
+        }
+        if let Some(revision) = known_revision {
+            request = request.header(IF_NONE_MATCH, revision);
+        }
+        Ok(request)
+    }
+}
+
+fn header(response: &reqwest::Response, name: &str) -> Option<String> {
+    Some(response.headers().get(name)?.to_str().ok()?.to_owned())
+}
+
 #[async_trait(?Send)]
-impl Client for Http {
+impl Client for Rest {
     fn location(&self) -> String {
+        let address = self.address.expose_secret();
         // A query or a header can choose the state, and can as well be a credential.
-        let query = self.address.split_once('?').map(|(_, query)| query);
-        let hidden: String = query.into_iter().chain(self.headers.iter().map(|(_, value)| value.as_str())).collect();
-        let tag = if hidden.is_empty() { String::new() } else { format!(" #{}", &digest::fingerprint(hidden)[..8]) };
-        without_credentials(&self.address) + &tag
+        let mut hidden = address.split_once('?').map_or("", |(_, query)| query).to_owned();
+        for (_, value) in &self.headers {
+            hidden += value.expose_secret();
+        }
+        let mut location = without_credentials(address);
+        if !hidden.is_empty() {
+            location += &format!(" #{}", &digest::fingerprint(hidden)[..8]);
+        }
+        location
     }
 
     async fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply> {
         if workspace != DEFAULT_WORKSPACE {
             return Ok(Reply::Missing);
         }
-        // A redirect may lead from HTTP to HTTPS, so the system's roots are always loaded.
-        let request = self.tls.client("https://")?.get(&self.address);
-        let request =
-            self.login.iter().fold(request, |request, (user, password)| request.basic_auth(user, password.as_ref()));
-        let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-        let request = known_revision.into_iter().fold(request, |request, tag| request.header(IF_NONE_MATCH, tag));
-        let Some(response) = http::send(request).await? else { return Ok(Reply::Missing) };
+        let Some(response) = http::send(self.request(known_revision)?).await? else { return Ok(Reply::Missing) };
         if response.status() == StatusCode::NOT_MODIFIED {
             return Ok(Reply::Unchanged);
         }
-        let header = |name: &str| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
-        let (revision, checksum) = (header(ETAG.as_str()), header("content-md5"));
+        let revision = header(&response, ETAG.as_str());
+        let checksum = header(&response, "content-md5");
         let bytes = http::body(response).await?;
         if bytes.is_empty() {
             return Ok(Reply::Missing);

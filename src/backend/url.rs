@@ -1,79 +1,129 @@
 //! Backends given as URLs. The query holds further settings, by their names in a backend block.
 
-use percent_encoding::percent_decode_str;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use url::Url;
 
-use super::definition::Definition;
-use crate::base::error::{At, Error, Result, error};
+use crate::base::error::{At, Error, Result, bail, error};
 use crate::base::secret::without_credentials;
+use crate::base::{http, json};
+use crate::tfcode::BackendBlock;
 
 const SCHEMES: [&str; 13] =
     ["s3", "gs", "gcs", "azurerm", "consul", "pg", "postgres", "postgresql", "http", "https", "remote", "cloud", "tfe"];
 
-/// The backend, and the workspace if the URL itself names one.
-pub fn parse(text: &str) -> Result<(Definition, Option<String>)> {
-    read(text).at(without_credentials(&text.replace(char::is_whitespace, "%20")))
+pub struct BackendUrl {
+    pub block: BackendBlock,
+    /// The workspace, if the URL itself names one.
+    pub workspace: Option<String>,
 }
 
-pub fn decoded(text: &str) -> String {
-    percent_decode_str(text).decode_utf8_lossy().into_owned()
+pub fn parse(text: &str) -> Result<BackendUrl> {
+    read(text).at(shown(text))
 }
 
-fn read(text: &str) -> Result<(Definition, Option<String>)> {
-    let url = Url::parse(text)
-        .map_err(|fault| error!("it is not a URL: {fault}"; "percent-encode any / ? # or @ in a password"))?;
-    let (host, path) = (decoded(url.host_str().unwrap_or_default()), decoded(url.path().trim_start_matches('/')));
-    let authority = host.clone() + &url.port().map(|port| format!(":{port}")).unwrap_or_default();
+/// A URL for a message, even a malformed one with a space in its password.
+pub fn shown(text: &str) -> String {
+    without_credentials(&text.replace(char::is_whitespace, "%20"))
+}
+
+fn read(text: &str) -> Result<BackendUrl> {
+    let url = Url::parse(text).map_err(|fault| {
+        error!("it is not a URL: {fault}"; "percent-encode any / ? # or @ in a password").caused_by(fault)
+    })?;
+    let host = http::percent_decoded(url.host_str().unwrap_or_default());
+    let path = http::percent_decoded(url.path().trim_start_matches('/'));
+    let authority = match url.port() {
+        Some(port) => format!("{host}:{port}"),
+        None => host.clone(),
+    };
     let mut query: Map<String, Value> = url.query_pairs().map(|(key, value)| (key.into(), value.into())).collect();
-    let incomplete = |form: &str| error!("the URL is incomplete"; "write {}://{form}", url.scheme());
-    let two_parts =
-        |form| path.split_once('/').filter(|(a, b)| !a.is_empty() && !b.is_empty()).ok_or_else(|| incomplete(form));
     let mut workspace = None;
-    let (kind, settings): (&str, Vec<(&str, String)>) = match url.scheme() {
-        "s3" if host.is_empty() || path.is_empty() => return Err(incomplete("BUCKET/KEY")),
-        "s3" => ("s3", vec![("bucket", host), ("key", path)]),
-        "gs" | "gcs" if host.is_empty() => return Err(incomplete("BUCKET/PREFIX")),
+    let (kind, mut settings) = match url.scheme() {
+        "s3" => {
+            require(&url, &[&host, &path], "BUCKET/KEY")?;
+            ("s3", json!({"bucket": host, "key": path}))
+        }
         "gs" | "gcs" => {
+            require(&url, &[&host], "BUCKET/PREFIX")?;
             let (folder, file) = path.rsplit_once('/').unwrap_or(("", &path));
             workspace = file.strip_suffix(".tfstate").map(str::to_owned);
-            ("gcs", vec![("bucket", host), ("prefix", if workspace.is_some() { folder } else { &path }.to_owned())])
+            let prefix = if workspace.is_some() { folder } else { &path };
+            ("gcs", json!({"bucket": host, "prefix": prefix}))
         }
         "azurerm" => {
-            let (container, key) = two_parts("ACCOUNT/CONTAINER/KEY")?;
+            let (container, key) = path.split_once('/').unwrap_or_default();
+            require(&url, &[container, key], "ACCOUNT/CONTAINER/KEY")?;
+            let mut settings = json!({"storage_account_name": host, "container_name": container, "key": key});
             // With no key, Terraform would ask the management API for one. A URL has no Terraform behind it.
-            let login = ("use_azuread_auth", "true".to_owned());
-            (
-                "azurerm",
-                vec![("storage_account_name", host), ("container_name", container.into()), ("key", key.into()), login],
-            )
+            settings["use_azuread_auth"] = "true".into();
+            ("azurerm", settings)
         }
-        "consul" if path.is_empty() => return Err(incomplete("HOST:PORT/PATH")),
-        "consul" => ("consul", vec![("address", authority), ("path", path)]),
+        "consul" => {
+            require(&url, &[&path], "HOST:PORT/PATH")?;
+            ("consul", json!({"address": authority, "path": path}))
+        }
         "pg" | "postgres" | "postgresql" => {
-            let mut connection = url.clone();
-            let is_ours = |key: &str| matches!(key, "schema_name" | "table_name");
-            connection.query_pairs_mut().clear().extend_pairs(url.query_pairs().filter(|(key, _)| !is_ours(key)));
-            query.retain(|key, _| is_ours(key));
-            ("pg", vec![("conn_str", connection.into())])
+            query.retain(|key, _| is_pg_backend_setting(key));
+            ("pg", json!({"conn_str": pg_connection(&url)}))
         }
         "http" | "https" => {
             query.clear();
-            ("http", vec![("address", text.to_owned())])
+            ("http", json!({"address": text}))
         }
         "remote" | "cloud" | "tfe" => {
             let (organization, name) = path.split_once('/').unwrap_or((&path, ""));
-            if organization.is_empty() {
-                return Err(incomplete("HOST/ORGANIZATION/WORKSPACE"));
-            }
-            (
-                "cloud",
-                vec![("hostname", authority), ("organization", organization.into()), ("workspaces.name", name.into())],
-            )
+            require(&url, &[organization], "HOST/ORGANIZATION/WORKSPACE")?;
+            ("cloud", json!({"hostname": authority, "organization": organization, "workspaces.name": name}))
         }
         other => return Err(Error::unknown("kind of backend", other, SCHEMES)),
     };
-    let settings: Map<_, _> =
-        settings.into_iter().map(|(key, value)| (key.to_owned(), value.into())).chain(query).collect();
-    Ok((Definition::new(kind, &settings.into(), None), workspace))
+    json::merge(&mut settings, query.into());
+    Ok(BackendUrl { block: BackendBlock::new(kind, &settings, None), workspace })
+}
+
+/// `form` is what should follow the scheme.
+fn require(url: &Url, parts: &[&str], form: &str) -> Result<()> {
+    if parts.contains(&"") {
+        bail!("the URL is incomplete"; "write {}://{form}", url.scheme());
+    }
+    Ok(())
+}
+
+/// The rest of the query belongs to the connection.
+fn is_pg_backend_setting(key: &str) -> bool {
+    matches!(key, "schema_name" | "table_name")
+}
+
+fn pg_connection(url: &Url) -> String {
+    let parameters = url.query_pairs().filter(|(key, _)| !is_pg_backend_setting(key));
+    let mut connection = url.clone();
+    connection.query_pairs_mut().clear().extend_pairs(parameters);
+    connection.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settings(url: &str) -> Value {
+        parse(url).unwrap().block.settings.into()
+    }
+
+    #[test]
+    fn a_gcs_object_names_its_workspace() {
+        assert_eq!(parse("gs://b/envs/prod.tfstate").unwrap().workspace.unwrap(), "prod");
+        assert_eq!(settings("gs://b/envs/prod.tfstate"), json!({"bucket": "b", "prefix": "envs"}));
+    }
+
+    #[test]
+    fn a_pg_query_is_split_between_the_connection_and_the_backend() {
+        let expected = json!({"conn_str": "pg://db/a?sslmode=disable", "schema_name": "s"});
+        assert_eq!(settings("pg://db/a?schema_name=s&sslmode=disable"), expected);
+    }
+
+    #[test]
+    fn an_incomplete_url_is_shown_without_its_login() {
+        let error = parse("s3://me:hunter2@bucket").err().unwrap();
+        assert_eq!(error.to_string(), "s3://bucket: the URL is incomplete; write s3://BUCKET/KEY");
+    }
 }

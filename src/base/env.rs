@@ -7,6 +7,11 @@ pub fn var(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// The first of several variables that is set.
+pub fn first(names: &[&str]) -> Option<String> {
+    names.iter().find_map(|name| var(name))
+}
+
 pub fn expand_home(path: &Path) -> PathBuf {
     match (path.strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),

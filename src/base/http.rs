@@ -13,7 +13,6 @@ use super::stage;
 use crate::base::error::{Error, Result, causes, error};
 use crate::base::limits;
 
-pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(8);
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(150), Duration::from_millis(450)];
 
 thread_local! {
@@ -205,4 +204,8 @@ pub fn under<'a>(base: &url::Url, segments: impl IntoIterator<Item = &'a str>) -
         path.pop_if_empty().extend(segments);
     }
     url
+}
+
+pub fn percent_decoded(text: &str) -> String {
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
 }

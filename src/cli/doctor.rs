@@ -8,9 +8,8 @@ use std::time::Duration;
 
 use console::style;
 
-use super::output::{
-    safe, {self},
-};
+use super::output;
+use super::output::safe;
 use crate::base::error::{ErrorKind, Result, bail, error};
 use crate::base::parallel::in_parallel;
 use crate::base::process::Job;
@@ -18,17 +17,11 @@ use crate::base::wording::count;
 use crate::base::{env, files};
 use crate::config::Project;
 use crate::fleet::Host;
-use crate::load::{
-    Loaded, Needs, {self},
-};
-use crate::provider::{
-    NAMESPACE, install, {self},
-};
-use crate::ssh::{
-    Access, known_hosts, {self},
-};
-use crate::terraform::{Driver, RootModule, Version, code};
-use crate::{ansible, init, puppet};
+use crate::load::{Loaded, Needs};
+use crate::provider::{NAMESPACE, install};
+use crate::ssh::Access;
+use crate::terraform::{Driver, RootModule, Version};
+use crate::{ansible, init, provider, puppet, ssh, tfcode, toolset};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -47,7 +40,7 @@ pub fn run(project: &Project) -> Result<()> {
 
     let dir = RootModule::folder_or_project(project);
     let (has_salt, has_ansible) = (init::salt::is_wired(project), init::ansible::is_wired(project));
-    let has_code = !code::files(&dir)?.is_empty();
+    let has_code = !tfcode::module_files(&dir)?.is_empty();
     if has_code {
         let driver = Driver::new(project, &dir, None);
         let found =
@@ -73,7 +66,7 @@ pub fn run(project: &Project) -> Result<()> {
         check("puppet", puppet::puppet_version(project))?;
     }
 
-    let loaded = load::fleet(project, Needs::SSH);
+    let loaded = toolset::load_fleet(project, Needs::SSH);
     check("state", loaded.as_ref().map(|loaded| count(loaded.fleet.hosts.len(), "host")).map_err(Clone::clone))?;
     if let Ok(loaded) = loaded {
         let access = Access::new(project, &loaded.fleet);
@@ -88,7 +81,7 @@ pub fn run(project: &Project) -> Result<()> {
         key_files(access).into_iter().try_for_each(|result| check("key file", result))?;
         access.update_known_hosts()?;
         let hosts = loaded.fleet.sorted();
-        let logins = in_parallel(&hosts, project.settings.ssh.parallel.unwrap_or(ssh::DEFAULT_PARALLEL), |host| {
+        let logins = in_parallel(&hosts, project.settings().ssh.parallel.unwrap_or(ssh::DEFAULT_PARALLEL), |host| {
             login(access, host)
         });
         let reached = logins.iter().filter(|login| login.is_ok()).count();
@@ -117,7 +110,7 @@ fn version(program: impl AsRef<Path>, arguments: &[&str], fix: &str) -> Result<S
 }
 
 fn providers(dir: &Path, terraform: Option<Version>) -> Result<String> {
-    let code = code::files(dir)?
+    let code = tfcode::module_files(dir)?
         .iter()
         .map(|file| files::read_text(file, crate::base::limits::CONFIG_BYTES))
         .collect::<Result<String>>()?;
@@ -134,7 +127,7 @@ fn providers(dir: &Path, terraform: Option<Version>) -> Result<String> {
         bail!("`{name}` is not installed, or its launcher was changed";
             "run `tfleet provider install`, then `terraform init`");
     }
-    let installation = &code::cli_config()?["provider_installation"];
+    let installation = &tfcode::cli_config()?["provider_installation"];
     if !installation.is_null() && installation["filesystem_mirror"].is_null() {
         bail!("`provider_installation` in the CLI config keeps Terraform from looking in {}", folders[0].display();
             "add a filesystem_mirror for it, with include = [\"{NAMESPACE}/*\"]");
@@ -144,7 +137,7 @@ fn providers(dir: &Path, terraform: Option<Version>) -> Result<String> {
 
 fn addresses(loaded: &Loaded) -> Result<String> {
     let mut by_endpoint: BTreeMap<_, Vec<&str>> = BTreeMap::new();
-    for (host, endpoint) in loaded.fleet.hosts.values().filter_map(|host| Some((host, known_hosts::endpoint(host)?))) {
+    for (host, endpoint) in loaded.fleet.hosts.values().filter_map(|host| Some((host, host.endpoint()?))) {
         by_endpoint.entry((endpoint, host.text(crate::fleet::Field::Jump))).or_default().push(&host.name);
     }
     let shared = by_endpoint.iter().filter(|(_, names)| names.len() > 1);

@@ -5,18 +5,16 @@ use std::collections::BTreeMap;
 use console::style;
 use serde_json::{Value, json};
 
-use super::output::{
-    Format, {self},
-};
+use super::output;
+use super::output::Format;
 use super::selection::{Kind, one_host};
 use crate::base::error::Result;
 use crate::base::json::unquoted;
 use crate::config::Project;
 use crate::fleet::{Entry, Fleet, Host, Layers};
-use crate::load::{
-    Needs, {self},
-};
-use crate::select::Verdict;
+use crate::load::Needs;
+use crate::select::Explanation;
+use crate::toolset;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +34,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, project: &Project) -> Result<()> {
-        let loaded = load::fleet(project, Needs::default())?;
+        let loaded = toolset::load_fleet(project, Needs::default())?;
         let (fleet, host) = (&loaded.fleet, loaded.fleet.host(&self.host)?);
         if let Some(target) = self.kind.of(self.target.as_deref())? {
             let verdict = loaded.registry.explain(fleet, target, host)?;
@@ -119,7 +117,7 @@ fn rows(explanation: &Value) -> Vec<[String; 4]> {
     rows
 }
 
-fn tree(verdict: &Verdict, branch: &str, trunk: &str) -> Vec<String> {
+fn tree(verdict: &Explanation, branch: &str, trunk: &str) -> Vec<String> {
     let mark = if verdict.matched { style("yes").green() } else { style("no ").red() };
     let compared =
         verdict.compared.as_ref().map(|compared| format!("   ({})", output::safe(compared))).unwrap_or_default();

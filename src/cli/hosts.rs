@@ -9,12 +9,10 @@ use super::selection::Selection;
 use crate::base::error::{ErrorKind, Result};
 use crate::base::json::unquoted;
 use crate::config::Project;
-use crate::fleet::{Field, Host};
-use crate::load::{
-    Needs, {self},
-};
-use crate::render::describe;
+use crate::fleet::{Field, Host, describe};
+use crate::load::Needs;
 use crate::select::Registry;
+use crate::toolset;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,7 +36,7 @@ enum Format {
 impl Args {
     pub fn run(&self, project: &Project) -> Result<()> {
         let target = self.selection.target()?;
-        let loaded = load::fleet(project, Needs::default())?.leak();
+        let loaded = toolset::load_fleet(project, Needs::default())?.leak();
         let (fleet, usual) =
             (&loaded.fleet, if std::io::stdout().is_terminal() { Format::Table } else { Format::Names });
         let format = self.format.unwrap_or(usual);
@@ -48,8 +46,11 @@ impl Args {
             }
         })?;
         let row = |host: &&Host| {
-            let field =
-                |field| host.field(field).map(|entry| unquoted(&entry.shown(self.show_sensitive))).unwrap_or_default();
+            let field = |field| {
+                host.field(field)
+                    .map(|entry| unquoted(&entry.shown(output::secrets(self.show_sensitive))))
+                    .unwrap_or_default()
+            };
             let address = if host.is_reachable() { field(Field::Address) } else { "(none)".to_owned() };
             [
                 host.name.to_string(),
@@ -66,7 +67,10 @@ impl Args {
                 output::table(["NAME", "ADDRESS", "PORT", "USER", "JUMP", "GROUPS"], hosts.iter().map(row))
             }
             Format::Json => output::json(
-                &hosts.iter().map(|host| describe::host(fleet, host, self.show_sensitive)).collect::<Vec<_>>(),
+                &hosts
+                    .iter()
+                    .map(|host| describe::host(fleet, host, output::secrets(self.show_sensitive)))
+                    .collect::<Vec<_>>(),
             ),
         }
     }

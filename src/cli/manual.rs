@@ -8,12 +8,10 @@ use clap_complete::{CompleteEnv, CompletionCandidate};
 
 use super::{Cli, output};
 use crate::base::error::{Result, error};
-use crate::config::{Flags, Project, Settings};
-use crate::declare::document;
+use crate::config::Settings;
+use crate::declare::document_schema;
 use crate::fleet::Fleet;
-use crate::load::{
-    Needs, {self},
-};
+use crate::load;
 
 const COMPLETE_VARIABLE: &str = "TFLEET_COMPLETE";
 
@@ -33,7 +31,7 @@ enum SchemaFile {
 impl Schema {
     pub fn run(&self) -> Result<()> {
         match self.file {
-            SchemaFile::Fleet => output::json(&document::json_schema()),
+            SchemaFile::Fleet => output::json(&document_schema::json_schema()),
             SchemaFile::Settings => output::json(&schemars::schema_for!(Settings)),
         }
     }
@@ -59,18 +57,10 @@ pub fn complete_if_asked() {
     CompleteEnv::with_factory(Cli::command).var(COMPLETE_VARIABLE).complete();
 }
 
-/// A Tab must not wait for a backend, print a warning, or run the code of a folder that one has merely entered.
+/// A Tab must not print a warning.
 fn fleet_for_completion() -> Option<Fleet> {
     log::set_max_level(log::LevelFilter::Off);
-    let mut project = Project::open(Flags { offline: true, ..Flags::default() }).ok()?;
-    let settings = &mut project.settings;
-    (settings.ansible.static_inventory, settings.backend.backup) = (false, None);
-    if !settings.matchers.is_empty() {
-        settings.matchers.clear();
-        settings.defaults.clear();
-        settings.groups.values_mut().for_each(|target| "*".clone_into(target));
-    }
-    Some(load::fleet(&project, Needs::default()).ok()?.fleet)
+    load::outline().ok()
 }
 
 pub fn host_candidates() -> Vec<CompletionCandidate> {

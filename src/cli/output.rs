@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::base::error::{At, Error, ErrorKind, Result};
 use crate::base::wording::printable;
+use crate::fleet::Secrets;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -17,6 +18,11 @@ pub enum Format {
     Text,
     /// For programs
     Json,
+}
+
+/// What `--show-sensitive` means.
+pub fn secrets(show_sensitive: bool) -> Secrets {
+    if show_sensitive { Secrets::Shown } else { Secrets::Masked }
 }
 
 /// The first write to stdout that failed while work went on.

@@ -8,13 +8,11 @@ use std::time::Duration;
 use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::output::{
-    Format, safe, safe_with_colours, tell, {self},
-};
+use super::output;
+use super::output::{Format, safe, safe_with_colours, tell};
 use crate::base::error::Result;
-use crate::events::{
-    Action, Event, HostChange, Outcome, Status, {self},
-};
+use crate::events;
+use crate::events::{Action, Event, HostChange, Outcome, Status};
 
 pub enum Progress {
     Json,

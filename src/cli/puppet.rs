@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::output::{
-    Format, safe, tell, {self},
-};
+use super::output;
+use super::output::{Format, safe, tell};
 use super::progress::Progress;
 use super::selection::{Selection, one_host};
 use super::ssh::Parallel;
@@ -17,20 +16,14 @@ use crate::base::process::DeferInterrupts;
 use crate::base::redactor::Redactor;
 use crate::base::wording::count;
 use crate::base::yaml;
-use crate::config::{Flags, Project};
+use crate::config::{Flags, Overrides, Project};
 use crate::events::Event;
 use crate::fleet::{Export, Host};
-use crate::load::{
-    Needs, {self},
-};
-use crate::puppet::view::{
-    Notation, {self},
-};
-use crate::puppet::{
-    Access, Compilers, Session, Settlement, enc, {self},
-};
+use crate::load::Needs;
+use crate::puppet::view::Notation;
+use crate::puppet::{Access, Compilers, Session, Settlement, enc, view};
 use crate::step::Runner;
-use crate::up;
+use crate::{puppet, toolset, up};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -141,10 +134,13 @@ impl Args {
     pub fn run(self, mut flags: Flags) -> Result<()> {
         // Only --offline, which asks for it in so many words, lets a command that changes things use the copy.
         flags.fresh |= matches!(self.command, Command::Check { commit: true, .. } | Command::Apply { noop: false, .. });
-        let mut project = Project::open(flags)?;
         let options = &self.options;
-        options.override_settings(&mut project)?;
-        let open = |access| Session::open(&project, &options.nodes, access);
+        flags.overrides = options.overrides();
+        let project = Project::open(flags)?;
+        let open = |access| {
+            Session::open(&project, &options.nodes, access)
+                .inspect(|session| toolset::after_read(&project, &session.loaded))
+        };
         match &self.command {
             Command::Check { commit, format, selection } => {
                 let access = if *commit { Access::Write } else { Access::Read };
@@ -175,7 +171,7 @@ impl Args {
                 progress.conclude(&run.apply(&options.targets(&session, selection)?)?)
             }
             Command::Enc { node } => {
-                let fleet = load::fleet(&project, Needs { named: &options.nodes, ..Needs::default() })?.fleet;
+                let fleet = toolset::load_fleet(&project, Needs { named: &options.nodes, ..Needs::default() })?.fleet;
                 output::print(format_args!("---\n{}", yaml::write(&enc::classify(&fleet, fleet.host(node)?)?)))
             }
         }
@@ -211,26 +207,16 @@ fn report_faults(session: &Session, settlement: &Settlement, hosts: &[&Host]) ->
 }
 
 impl Options {
-    /// A flag's path is from the current folder, and a setting's from the project's.
-    fn override_settings(&self, project: &mut Project) -> Result<()> {
-        // Another store for one run means other shared exports, which must not reach a file that lasts.
-        project.settings.ansible.static_inventory &= self.pdbfile.is_none() && self.pdburl.is_none();
-        let settings = &mut project.settings.puppet;
-        if self.pdbfile.is_some() || self.pdburl.is_some() {
-            (settings.store, settings.pdbfile, settings.pdburl) = (None, None, self.pdburl.clone());
+    fn overrides(&self) -> Overrides {
+        Overrides {
+            hiera: self.hiera.clone(),
+            pdbfile: self.pdbfile.clone(),
+            pdburl: self.pdburl.clone(),
+            cacert: self.cacert.clone(),
+            cert: self.cert.clone(),
+            key: self.key.clone(),
+            ..Overrides::default()
         }
-        for (flag, setting) in [
-            (&self.hiera, &mut settings.hiera),
-            (&self.pdbfile, &mut settings.pdbfile),
-            (&self.cacert, &mut settings.cacert),
-            (&self.cert, &mut settings.cert),
-            (&self.key, &mut settings.key),
-        ] {
-            if let Some(path) = flag {
-                *setting = Some(std::path::absolute(path)?.display().to_string());
-            }
-        }
-        Ok(())
     }
 
     fn targets<'a>(&self, session: &'a Session, selection: &Selection) -> Result<Vec<&'a Host>> {

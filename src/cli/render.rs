@@ -4,15 +4,13 @@ use std::path::PathBuf;
 
 use super::selection::Selection;
 use super::{output, tools};
-use crate::ansible::{
-    Inventory, {self},
-};
+use crate::ansible::Inventory;
 use crate::base::error::Result;
 use crate::base::files;
 use crate::base::files::FileMode;
 use crate::config::Project;
-use crate::render;
 use crate::ssh::Access;
+use crate::{ansible, render};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,11 +59,7 @@ impl Args {
         }
         let Some(file) = &self.output else { return output::print(text) };
         let has_vars = matches!(self.format, Format::Ini | Format::Yaml | Format::Bolt);
-        files::write(
-            file,
-            text.as_bytes(),
-            if has_vars && loaded.has_secrets(project) { FileMode::Private } else { FileMode::Public },
-        )
-        .map(drop)
+        files::write(file, text.as_bytes(), if has_vars { loaded.mode_for_vars(project) } else { FileMode::Public })
+            .map(drop)
     }
 }

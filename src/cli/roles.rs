@@ -65,8 +65,8 @@ impl Nbering {
         if let Some(dir) = env::var("ANSIBLE_TF_DIR") {
             self.flags.from = vec![dir];
         }
-        let mut project = Project::open(self.flags)?;
-        project.settings.terraform.program = env::var("ANSIBLE_TF_BIN").or(project.settings.terraform.program);
+        self.flags.overrides.terraform_program = env::var("ANSIBLE_TF_BIN");
+        let project = Project::open(self.flags)?;
         Inventory { list: self.list, host: self.host, known_hosts: false }.run(&project)
     }
 }

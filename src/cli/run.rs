@@ -5,21 +5,17 @@ use std::io::Write;
 use std::time::Duration;
 
 use super::manual::target_candidates;
-use super::output::{
-    Format, safe, tell, {self},
-};
+use super::output::{Format, safe, tell};
 use super::selection::Kind;
 use super::spool::{Spool, Spooled};
 use super::ssh::{Parallel, script};
-use super::tools;
+use super::{output, tools};
 use crate::base::error::Result;
 use crate::base::parallel::in_parallel;
 use crate::base::process::{DeferInterrupts, Stream};
-use crate::config::Project;
-use crate::config::settings::parse_duration;
-use crate::events::{
-    Outcome, Status, {self},
-};
+use crate::config::{Project, parse_duration};
+use crate::events;
+use crate::events::{Outcome, Status};
 use crate::fleet::Host;
 use crate::ssh::run::on_host;
 use crate::step::Runner;

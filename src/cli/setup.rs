@@ -4,13 +4,10 @@ use super::output::tell;
 use crate::base::env;
 use crate::base::error::Result;
 use crate::config::Project;
-use crate::init::{
-    Tools, {self},
-};
-use crate::provider::{
-    NAMESPACE, install, {self},
-};
+use crate::init::Tools;
+use crate::provider::{NAMESPACE, install};
 use crate::terraform::RootModule;
+use crate::{init, provider};
 
 pub fn init(project: &Project, tools: &Tools) -> Result<()> {
     let changed = init::init(project, tools)?;

@@ -9,17 +9,12 @@ use super::progress::Progress;
 use super::selection::{Kind, Selection, one_host};
 use super::tools;
 use crate::base::error::Result;
-use crate::base::process::{
-    DeferInterrupts, {self},
-};
-use crate::base::{shell, wording};
-use crate::config::Project;
-use crate::config::settings::parse_duration;
+use crate::base::process::DeferInterrupts;
+use crate::base::{process, shell, wording};
+use crate::config::{Project, parse_duration};
 use crate::events::Event;
-use crate::ssh::Access;
-use crate::ssh::wait::{
-    Readiness, {self},
-};
+use crate::ssh::wait::Readiness;
+use crate::ssh::{Access, wait};
 use crate::step::{Parallelism, Runner};
 
 #[derive(clap::Args)]
@@ -31,7 +26,7 @@ pub struct Parallel {
 
 impl Parallel {
     pub fn resolve(&self, project: &Project) -> Parallelism {
-        match (self.parallel, project.settings.ssh.parallel) {
+        match (self.parallel, project.settings().ssh.parallel) {
             (Some(hosts), _) => Parallelism::Flag(hosts.into()),
             (None, Some(hosts)) => Parallelism::Setting(hosts),
             (None, None) => Parallelism::Default,
@@ -55,9 +50,9 @@ pub struct Patience {
 
 impl Patience {
     pub fn resolve(&self, project: &Project) -> Readiness {
-        let settings = &project.settings.ssh;
+        let settings = &project.settings().ssh;
         Readiness {
-            deadline: self.timeout.or(settings.wait.map(|span| span.0)).unwrap_or(wait::DEFAULT_DEADLINE),
+            deadline: self.timeout.unwrap_or(settings.wait()),
             cloud_init: self.cloud_init || settings.cloud_init,
         }
     }

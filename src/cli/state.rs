@@ -5,29 +5,23 @@ use std::time::SystemTime;
 
 use serde_json::{Map, Value};
 
-use super::output::{
-    Format, tell, {self},
-};
+use super::output;
+use super::output::{Format, tell};
 use crate::base::error::{Error, ErrorKind, Result, error};
-use crate::base::files::{
-    FileMode, {self},
-};
+use crate::base::files;
+use crate::base::files::FileMode;
 use crate::base::glob::Glob;
 use crate::base::json::unquoted;
 use crate::base::secret::MASK;
 use crate::config::{Flags, Project};
 use crate::declare::cloud::path;
 use crate::declare::schema::Type;
-use crate::declare::{self};
-use crate::load::{
-    WholeState, {self},
-};
+use crate::load::WholeState;
 use crate::state::address::Address;
-use crate::state::{
-    Instance, Resource, StateFormat, {self},
-};
+use crate::state::{Instance, Resource, StateFormat};
 use crate::terraform::{RootModule, arguments};
 use crate::up::Changer;
+use crate::{declare, load, state};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -86,10 +80,6 @@ pub struct Show {
     show_sensitive: bool,
 }
 
-fn words(words: &[String]) -> Vec<&str> {
-    words.iter().map(String::as_str).collect()
-}
-
 impl Command {
     pub fn run(&self, flags: Flags) -> Result<()> {
         match self {
@@ -102,22 +92,20 @@ impl Command {
             Self::Pull => {
                 output::lines(load::states(&Project::open(flags)?, |whole| Ok(whole.json.trim_end().to_owned()))?)
             }
-            Self::Refresh { terraform } => {
-                prepare(&Project::open_fresh(flags)?, terraform)?.driver.refresh(&words(terraform))
-            }
+            Self::Refresh { terraform } => prepare(&Project::open_fresh(flags)?, terraform)?.driver.refresh(terraform),
             Self::Rm { addresses } => {
                 let project = Project::open_fresh(flags)?;
                 let changer = prepare(&project, &[])?;
                 refuse_absent(&project, &changer.root, addresses)?;
                 back_up(&project, &changer.root)?;
-                changer.driver.remove(&words(addresses))
+                changer.driver.remove(addresses)
             }
             Self::Import { address, id, terraform } => {
                 address.parse::<Address>()?;
                 let project = Project::open_fresh(flags)?;
                 let changer = prepare(&project, terraform)?;
                 back_up(&project, &changer.root)?;
-                changer.driver.import(address, id, &words(terraform))
+                changer.driver.import(address, id, terraform)
             }
         }
     }

@@ -8,15 +8,13 @@ use crate::base::error::Result;
 use crate::base::parallel::map_batches;
 use crate::base::yaml;
 use crate::config::Project;
-use crate::load::{
-    Loaded, Needs, {self},
-};
+use crate::load::{Loaded, Needs};
 use crate::ssh::Access;
-use crate::{ansible, salt};
+use crate::{ansible, salt, toolset};
 
 /// With `known_hosts`, the project's host keys are brought up to date, as they must be before anyone connects.
 pub fn load(project: &Project, known_hosts: bool) -> Result<&'static mut Loaded> {
-    let loaded = load::fleet(project, Needs { identities: known_hosts, ..Needs::default() })?.leak();
+    let loaded = toolset::load_fleet(project, Needs { identities: known_hosts, ..Needs::default() })?.leak();
     if known_hosts {
         Access::new(project, &loaded.fleet).update_known_hosts()?;
     }

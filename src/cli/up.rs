@@ -9,9 +9,8 @@ use super::ssh::{Parallel, Patience};
 use crate::base::error::{Result, bail};
 use crate::config::Project;
 use crate::events::Site;
-use crate::up::{
-    Request, {self},
-};
+use crate::up;
+use crate::up::Request;
 
 #[derive(clap::Args)]
 struct Common {

@@ -9,13 +9,10 @@ use crate::base::env;
 use crate::base::error::{At, Result};
 use crate::base::secret::MASK;
 use crate::config::Project;
-use crate::declare::cloud::{
-    Machine, Table, path, {self},
-};
-use crate::state::{
-    Key, State, StateFormat, flat, {self},
-};
-use crate::{ansible, load};
+use crate::declare::cloud;
+use crate::declare::cloud::{Machine, MachineTypes, path};
+use crate::state::{Key, State, StateFormat, flat};
+use crate::{ansible, load, state};
 
 /// The attributes that it takes an address from, in its order. Playbooks know their hosts by these addresses.
 const ADDRESS_KEYS: &str = "ipv4_address public_ip public_ipv6 ipaddress primary_ip ip_address private_ip
@@ -36,7 +33,7 @@ pub struct Inventory {
 impl Inventory {
     pub fn read(project: &Project) -> Result<Self> {
         let mut inventory = Self::default();
-        let table = Table::new(&project.settings.discovery)?;
+        let table = MachineTypes::new(&project.settings().discovery)?;
         for part in load::states(project, |load::WholeState { state, .. }| Self::of_state(state, &table))? {
             inventory.hosts.extend(part.hosts);
             inventory.outputs.extend(part.outputs);
@@ -44,13 +41,13 @@ impl Inventory {
                 inventory.groups.entry(name).or_default().extend(hosts);
             }
         }
-        if !project.settings.ansible.templates {
+        if !project.settings().ansible.templates {
             inventory.hosts.values_mut().chain(inventory.outputs.values_mut()).for_each(ansible::mark_templates);
         }
         Ok(inventory)
     }
 
-    fn of_state(state: &State, table: &Table) -> Result<Self> {
+    fn of_state(state: &State, table: &MachineTypes) -> Result<Self> {
         let (mut inventory, mut machines) = (Self::default(), cloud::machines(state, table)?);
         machines.sort_by_key(|machine| &machine.instance.key);
         machines.iter().try_for_each(|machine| inventory.add(state, machine))?;
@@ -71,17 +68,17 @@ impl Inventory {
             ADDRESS_KEYS
                 .split_whitespace()
                 .find_map(attribute)
-                .filter(|own| machine.ips().any(|ip| ip.to_string() == *own))
+                .filter(|own| machine.addresses.all().any(|ip| ip.to_string() == *own))
         };
         let address = match env::var("TF_KEY_NAME") {
             Some(key) => attribute(&key),
-            None => usual().or_else(|| machine.ips().next().map(ToString::to_string)),
+            None => usual().or_else(|| machine.addresses.all().next().map(ToString::to_string)),
         };
         let Some(address) = address else {
-            log::warn!("{} has no address, so it is left out", machine.address);
+            log::warn!("{} has no address, so it is left out", machine.resource_address);
             return Ok(());
         };
-        crate::fleet::check_address(&address).at(&machine.address)?;
+        crate::fleet::check_address(&address).at(&machine.resource_address)?;
         let name = env::var("TF_HOSTNAME_KEY_NAME").and_then(|key| attribute(&key)).unwrap_or_else(|| address.clone());
 
         let module = if state.format == StateFormat::Legacy {

@@ -1,23 +1,21 @@
 //! The shape of `tfleet.toml`. The doc comments here are the reference and the JSON Schema.
 
-use std::borrow::Cow;
-use std::fmt;
-use std::path::Path;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::de::value::MapAccessDeserializer;
-use serde::{Deserialize, Deserializer, de};
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::declare::cloud::MachineType;
+use super::source::SourceEntry;
+use super::{MachineType, Span};
+use crate::base::parallel;
 
 /// Declares a table whose keys are all optional and in which an unknown key is an error.
 macro_rules! tables {
     ($($(#[$meta:meta])* pub struct $name:ident $body:tt)+) => {$(
-        $(#[$meta])*
         #[derive(Clone, Default, Deserialize, JsonSchema)]
+        $(#[$meta])*
         #[serde(default, deny_unknown_fields)]
         pub struct $name $body
     )+};
@@ -41,7 +39,7 @@ tables! {
         /// Connection fields and vars for the hosts that a target matches, where they have none of their own.
         pub defaults: Vec<Defaults>,
         /// Matchers by name. The name of a built-in one overrides it.
-        pub matchers: IndexMap<String, Matcher>,
+        pub matchers: IndexMap<String, MatcherEntry>,
         /// What Salt gets.
         pub salt: Salt,
         /// What Ansible gets.
@@ -53,19 +51,9 @@ tables! {
         /// Reaching the hosts.
         pub ssh: Ssh,
         /// What `tfleet up` runs once the hosts answer, in order. Default: each tool that `init` wired.
-        pub steps: Vec<Step>,
+        pub steps: Vec<StepEntry>,
     }
 
-    pub struct Source {
-        /// A Terraform folder, a state, a fleet document or a backend URL.
-        pub from: String,
-        /// The workspace to read, or a glob of workspaces. Default: `--workspace`, `TF_WORKSPACE`, the selected one.
-        pub workspace: Option<String>,
-        /// Put before each host's name. `{workspace}` stands for the workspace.
-        pub prefix: String,
-        /// Further groups for each host. `{workspace}` stands for the workspace.
-        pub groups: Vec<String>,
-    }
 
     pub struct Terraform {
         /// The program. Default: `TFLEET_TERRAFORM`, the one that wrote the state, the first on `PATH`.
@@ -113,7 +101,8 @@ tables! {
         pub vars: Map<String, Value>,
     }
 
-    pub struct Matcher {
+    #[schemars(rename = "Matcher")]
+    pub struct MatcherEntry {
         /// A program and its arguments. It reads the expression and the hosts as JSON, and prints a JSON list of names.
         pub command: Vec<String>,
         /// A Python file with Salt's `match(tgt, opts=None, minion_id=None)`.
@@ -189,7 +178,8 @@ tables! {
     }
 
     /// One of `salt`, `ansible`, `puppet`, `command` and `run`.
-    pub struct Step {
+    #[schemars(rename = "Step")]
+    pub struct StepEntry {
         /// Run salt-ssh with these arguments, such as `["state.apply"]`.
         pub salt: Option<Vec<String>>,
         /// Run ansible-playbook with these arguments, such as `["site.yml"]`.
@@ -213,77 +203,76 @@ pub enum AddressKind {
     Ipv6,
 }
 
-impl Source {
-    pub fn is_path(&self) -> bool {
-        self.from != "-" && !self.from.contains("://")
-    }
+// Each default that the comments above state is filled in here.
 
-    /// The file or folder, if it names one.
-    pub fn path(&self) -> Option<&Path> {
-        self.from.strip_prefix("file://").or(self.is_path().then_some(&self.from)).map(Path::new)
-    }
-
-    pub fn has_workspace_glob(&self) -> bool {
-        self.workspace.as_ref().is_some_and(|name| name.contains(['*', '?', '[']))
+impl Terraform {
+    pub fn dir(&self) -> &str {
+        self.dir.as_deref().unwrap_or(".")
     }
 }
 
-/// Fills in `{workspace}`.
-pub fn for_workspace(template: &str, workspace: &str) -> String {
-    template.replace("{workspace}", workspace)
+impl Backend {
+    pub fn timeout(&self) -> Duration {
+        self.timeout.map_or(Duration::from_secs(8), Duration::from)
+    }
+
+    /// Whether a copy of this age may answer for an unreachable backend.
+    pub fn allows_copy(&self, age: Duration) -> bool {
+        self.allow_stale.unwrap_or(true) && self.max_stale.is_none_or(|most| age <= Duration::from(most))
+    }
 }
 
-/// A source as a table, or as its `from` alone.
-#[derive(Clone)]
-pub struct SourceEntry(pub Source);
+impl Discovery {
+    pub fn address_order(&self) -> &[AddressKind] {
+        self.address.as_deref().unwrap_or(&[AddressKind::Public, AddressKind::Private, AddressKind::Ipv6])
+    }
+}
 
-// By hand, because an untagged enum would hide the table's own errors.
-impl<'de> Deserialize<'de> for SourceEntry {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Visitor;
-        impl<'de> de::Visitor<'de> for Visitor {
-            type Value = Source;
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a path, a URL, or a table with `from`")
-            }
-            fn visit_str<E>(self, from: &str) -> Result<Source, E> {
-                Ok(Source { from: from.to_owned(), ..Source::default() })
-            }
-            fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Source, A::Error> {
-                Source::deserialize(MapAccessDeserializer::new(table))
-            }
+impl MatcherEntry {
+    pub fn timeout(&self) -> Duration {
+        self.timeout.map_or(Duration::from_secs(10), Duration::from)
+    }
+}
+
+impl Ansible {
+    pub fn static_inventory_path(&self) -> &str {
+        self.static_inventory_path.as_deref().unwrap_or("ansible/inventory/{workspace}")
+    }
+
+    pub fn keeps_inventory_per_workspace(&self) -> bool {
+        self.static_inventory && self.static_inventory_path().contains("{workspace}")
+    }
+}
+
+impl Puppet {
+    pub fn workers(&self) -> usize {
+        self.workers.unwrap_or_else(|| parallel::cores().min(4))
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout.map_or(Duration::from_mins(5), Duration::from)
+    }
+
+    pub fn block_facts(&self) -> Vec<&str> {
+        match &self.block_facts {
+            Some(names) => names.iter().map(String::as_str).collect(),
+            // Terraform knows these already. Off their cloud they are slow, and on it they hold the user data's secrets.
+            None => vec!["EC2", "GCE", "az_metadata", "cloud"],
         }
-        let source = deserializer.deserialize_any(Visitor)?;
-        if source.from.is_empty() { Err(de::Error::missing_field("from")) } else { Ok(Self(source)) }
     }
 }
 
-impl JsonSchema for SourceEntry {
-    fn schema_name() -> Cow<'static, str> {
-        "SourceEntry".into()
+impl Ssh {
+    pub fn parallel(&self) -> usize {
+        self.parallel.unwrap_or(20).max(1)
     }
 
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        json_schema!({"anyOf": [generator.subschema_for::<Source>(), {"type": "string"}]})
+    pub fn wait(&self) -> Duration {
+        self.wait.map_or(Duration::from_mins(5), Duration::from)
     }
-}
 
-/// A length of time, such as `90s` or `2h`.
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-pub struct Span(pub Duration);
-
-impl TryFrom<String> for Span {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        parse_duration(&text).map(Self)
+    /// In whole seconds, which is all that ssh takes.
+    pub fn reuse_seconds(&self) -> u64 {
+        self.reuse.map_or(0, |span| Duration::from(span).as_secs())
     }
-}
-
-/// Reads `90s`, `2h` and the like. A bare number is seconds.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    const CENTURY: Duration = Duration::from_secs(100 * 365 * 86400);
-    let parsed = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
-    parsed.map(|span| span.min(CENTURY)).map_err(|_| format!("`{text}` is not a length of time, such as 30s, 5m or 2h"))
 }

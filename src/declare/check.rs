@@ -2,36 +2,39 @@
 
 use serde_json::Value;
 
-use super::schema::Attribute;
-use super::schema::Role::{
-    Connection, Links, Name, RosterField, {self},
-};
-use super::schema::Type::{
-    Flag, Integer, Map, Text, TextMap, Texts, {self},
-};
+use super::schema::Role::{Connection, Links, Name, RosterField};
+use super::schema::Type::{Flag, Integer, Map, Text, TextMap, Texts};
+use super::schema::{Attribute, Role, Type};
 use crate::base::error::{Result, bail, error};
+use crate::base::json;
 use crate::fleet;
+
+/// It fits an `i32`, and leaves room below for inherited values.
+const LARGEST_PRIORITY: u64 = 1_000_000_000;
 
 impl Attribute {
     /// The value in the attribute's type, or `None` if it is unset. Flat states hold numbers and flags as text.
     pub fn check(&self, value: Value) -> Result<Option<Value>> {
-        let value = match (self.role, self.kind, value) {
-            (_, _, Value::Null) => return Ok(None),
-            (Connection(field), _, value) => return field.normalize(value),
-            (RosterField | Role::Priority | Role::ExportHost, _, Value::String(text)) if text.is_empty() => {
-                return Ok(None);
+        if let Connection(field) = self.role {
+            return field.normalize(value);
+        }
+        // Old providers store the empty text for what is unset.
+        let is_blank = value == "" && matches!(self.role, RosterField | Role::Priority | Role::ExportHost);
+        if value.is_null() || is_blank {
+            return Ok(None);
+        }
+        let value = self.kind.convert(value)?;
+        match self.role {
+            Name | Role::Key | Role::ExportType if value.as_str().is_some_and(|text| text.trim().is_empty()) => {
+                bail!("it is empty"; "give it a value");
             }
-            (_, kind, value) => kind.convert(value)?,
-        };
-        match (self.role, &value) {
-            (Name | Role::Key | Role::ExportType, Value::String(name)) if name.trim().is_empty() => {
-                bail!("it is empty"; "give it a value")
+            Links => {
+                for name in json::items(&value).iter().filter_map(Value::as_str) {
+                    fleet::check_name(name)?;
+                }
             }
-            (Links, Value::Array(names)) => names.iter().filter_map(Value::as_str).try_for_each(fleet::check_name)?,
-            (Role::Priority, priority)
-                if priority.as_i64().is_none_or(|number| number.unsigned_abs() > 1_000_000_000) =>
-            {
-                bail!("the priority is out of range"; "stay within a billion of zero")
+            Role::Priority if value.as_i64().is_none_or(|number| number.unsigned_abs() > LARGEST_PRIORITY) => {
+                bail!("the priority is out of range"; "stay within a billion of zero");
             }
             _ => {}
         }
@@ -53,7 +56,7 @@ impl Type {
             (Texts, Value::Array(mut list)) => {
                 // A conditional in Terraform leaves null or "" where it adds nothing.
                 list.retain(|item| !item.is_null() && item != "");
-                list.iter().all(Value::is_string).then(|| list.into())
+                if list.iter().all(Value::is_string) { Some(list.into()) } else { None }
             }
             (Map | TextMap, value @ Value::Object(_)) => Some(value),
             // A flat state cannot tell an empty map from an empty list.

@@ -5,10 +5,9 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::schema::{Attribute, ResourceType, Role, Subject};
-use crate::base::error::{At, Result, error};
-use crate::fleet::{
-    Declarations, Entry, Export, Field, Group, Host, Layers, Link, Origin, Sensitivity, Targeted, {self},
-};
+use crate::base::error::{At, Error, Result, error};
+use crate::fleet;
+use crate::fleet::{Declaration, Entry, Export, Field, Group, Host, Link, Origin, Sensitivity, Targeted};
 
 pub struct Draft<'a> {
     schema: &'a ResourceType,
@@ -47,8 +46,8 @@ impl<'a> Draft<'a> {
         }
     }
 
-    pub fn named(self, name: String) -> Self {
-        Self { name: Some(name), ..self }
+    pub fn set_name(&mut self, name: &str) {
+        self.name = Some(name.to_owned());
     }
 
     /// `sensitivity` tells how secret the value at a path is.
@@ -59,38 +58,33 @@ impl<'a> Draft<'a> {
         sensitivity: impl Fn(&[&str]) -> Sensitivity,
     ) -> Result<()> {
         let Some(value) = attribute.check(value)? else { return Ok(()) };
-        let origin = self.origin;
-        let entry = |key: Cow<'static, str>, value, sensitivity| {
-            let sensitivity = if is_secret_key(&key) { Sensitivity::Marked } else { sensitivity };
-            Entry { sensitivity, ..Entry::new(key, value, origin, 0) }
-        };
-        let whole = sensitivity(&[attribute.name]);
+        let of_whole = sensitivity(&[attribute.name]);
         match (attribute.role, value) {
             (Role::Name | Role::Target, Value::String(name)) => {
                 self.name = Some(name);
-                self.is_name_marked = whole == Sensitivity::Marked;
+                self.is_name_marked = of_whole == Sensitivity::Marked;
             }
             (Role::Key, Value::String(key)) => self.key = Some(key),
-            (Role::Value, value) => self.value = Some((value, whole)),
+            (Role::Value, value) => self.value = Some((value, of_whole)),
             (Role::ExportType, Value::String(kind)) => self.export_type = Some(kind),
             (Role::ExportHost, Value::String(host)) => self.export_host = Some(host),
-            (Role::Priority, priority) => self.priority = priority.as_i64().unwrap_or_default() as i32,
+            (Role::Priority, priority) => self.priority = serde_json::from_value(priority)?,
             (Role::Links, names) => self.links = serde_json::from_value(names)?,
             (Role::Connection(field), value) => {
                 // An output is sensitive as a whole, and a table without addresses would be no use.
-                let sensitivity = if whole == Sensitivity::Possible { Sensitivity::Public } else { whole };
-                self.connection.push(entry(field.name().into(), value, sensitivity));
+                let sensitivity = if of_whole == Sensitivity::Possible { Sensitivity::Public } else { of_whole };
+                self.connection.push(self.entry(field.name(), value, sensitivity));
             }
-            (Role::RosterField, value) => self.roster.push(entry(attribute.name.into(), value, whole)),
-            (role @ (Role::Roster | Role::Facts | Role::Vars), Value::Object(map)) => {
-                let entries = map.into_iter().map(|(key, value)| {
+            (Role::RosterField, value) => self.roster.push(self.entry(attribute.name, value, of_whole)),
+            (Role::Roster | Role::Facts | Role::Vars, Value::Object(map)) => {
+                for (key, value) in map {
                     let sensitivity = sensitivity(&[attribute.name, &key]);
-                    entry(key.into(), value, sensitivity)
-                });
-                match role {
-                    Role::Facts => self.facts.extend(entries),
-                    Role::Vars => self.vars.extend(entries),
-                    _ => entries.into_iter().try_for_each(|entry| self.add_roster_field(entry))?,
+                    let entry = self.entry(key, value, sensitivity);
+                    match attribute.role {
+                        Role::Facts => self.facts.push(entry),
+                        Role::Vars => self.vars.push(entry),
+                        _ => self.add_roster_field(entry)?,
+                    }
                 }
             }
             _ => {}
@@ -98,69 +92,93 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
+    /// Its priority is set at the end, since that attribute may come last.
+    fn entry(&self, key: impl Into<Cow<'static, str>>, value: Value, sensitivity: Sensitivity) -> Entry {
+        let mut entry = Entry::new(key, value, self.origin, 0);
+        entry.sensitivity = if is_secret_key(&entry.key) { Sensitivity::Marked } else { sensitivity };
+        entry
+    }
+
     /// `roster: {user: x}` is the connection field, so that the other tools get it too.
     fn add_roster_field(&mut self, entry: Entry) -> Result<()> {
-        match Field::ALL.into_iter().find(|field| field.roster_name() == Some(&entry.key)) {
-            Some(field) => {
-                let value = field.normalize(entry.value.clone()).at(&entry.key)?;
-                self.connection.extend(value.map(|value| Entry { key: field.name().into(), value, ..entry }));
-            }
-            None => self.roster.push(entry),
+        let Some(field) = Field::from_roster(&entry.key) else {
+            self.roster.push(entry);
+            return Ok(());
+        };
+        if let Some(value) = field.normalize(entry.value.clone()).at(&entry.key)? {
+            self.connection.push(Entry { key: field.name().into(), value, ..entry });
         }
         Ok(())
     }
 
-    pub fn finish(mut self, into: &mut Declarations) -> Result<()> {
-        let missing = |role| {
-            let names: Vec<_> = self.schema.with_role(role).map(|attribute| attribute.name).collect();
-            error!("`{}` is missing", names.join("` or `"); "add it")
+    pub fn finish(mut self) -> Result<Declaration> {
+        let subject = self.schema.subject;
+        let Some(name) = self.name.take() else {
+            return Err(self.missing(if subject == Subject::Targeted { Role::Target } else { Role::Name }));
         };
-        let name_role = if self.schema.subject == Subject::Targeted { Role::Target } else { Role::Name };
-        let name = self.name.ok_or_else(|| missing(name_role))?;
-        if let (Some(key), Some((value, sensitivity))) = (self.key, self.value) {
-            let sensitivity = if is_secret_key(&key) { Sensitivity::Marked } else { sensitivity };
-            self.vars.push(Entry { sensitivity, ..Entry::new(key, value, self.origin, 0) });
+        if let (Some(key), Some((value, sensitivity))) = (self.key.take(), self.value.take()) {
+            self.vars.push(self.entry(key, value, sensitivity));
         }
-        let layers = |mut entries: Vec<Entry>| {
-            entries.iter_mut().for_each(|entry| entry.priority = self.priority);
-            Layers::from(entries)
-        };
-        let links = || {
-            self.links.iter().map(|name| Link { group: name.as_str().into(), origin: self.origin.clone() }).collect()
-        };
-        match self.schema.subject {
-            Subject::Host => {
-                fleet::check_name(&name)?;
-                let mut host = Host::new(&name, self.origin);
-                (host.connection, host.roster) = (layers(self.connection), layers(self.roster));
-                (host.facts, host.vars, host.groups) = (layers(self.facts), layers(self.vars), links());
-                into.hosts.push(Box::new(host));
+        for entries in [&mut self.connection, &mut self.roster, &mut self.facts, &mut self.vars] {
+            for entry in entries {
+                entry.priority = self.priority;
             }
-            Subject::Group => {
-                fleet::check_name(&name)?;
-                into.groups.push(Group { children: links(), vars: layers(self.vars), ..Group::new(&name) });
-            }
+        }
+        Ok(match subject {
+            Subject::Host => Declaration::Host(Box::new(self.into_host(&name)?)),
+            Subject::Group => Declaration::Group(Box::new(self.into_group(&name)?)),
+            Subject::Export => Declaration::Export(Box::new(self.into_export(name)?)),
             Subject::Targeted => {
-                into.targeted.push(Targeted { target: name, vars: layers(self.vars), origin: self.origin.clone() });
+                let targeted = Targeted { target: name, vars: self.vars.into(), origin: self.origin.clone() };
+                Declaration::Targeted(Box::new(targeted))
             }
-            Subject::Export => into.exports.push(Export {
-                kind: fleet::type_name(&self.export_type.ok_or_else(|| missing(Role::ExportType))?),
-                title: name,
-                parameters: Entry::to_map(self.vars.iter().filter(|entry| !entry.value.is_null())),
-                tags: self.links,
-                from: self.export_host,
-                file: Some(self.origin.to_string()),
-                line: None,
-                sensitive: self.vars.iter().filter(|e| e.is_sensitive()).map(|e| e.key.to_string()).collect(),
-                has_sensitive_title: self.is_name_marked,
-            }),
-        }
-        Ok(())
+        })
+    }
+
+    fn into_host(self, name: &str) -> Result<Host> {
+        fleet::check_name(name)?;
+        let mut host = Host::new(name, self.origin);
+        host.groups = self.group_links();
+        host.connection = self.connection.into();
+        host.roster = self.roster.into();
+        host.facts = self.facts.into();
+        host.vars = self.vars.into();
+        Ok(host)
+    }
+
+    fn into_group(self, name: &str) -> Result<Group> {
+        fleet::check_name(name)?;
+        Ok(Group { children: self.group_links(), vars: self.vars.into(), ..Group::new(name) })
+    }
+
+    fn into_export(self, title: String) -> Result<Export> {
+        let Some(kind) = &self.export_type else { return Err(self.missing(Role::ExportType)) };
+        let sensitive = self.vars.iter().filter(|entry| entry.is_sensitive());
+        Ok(Export {
+            kind: fleet::type_name(kind),
+            title,
+            parameters: Entry::to_map(self.vars.iter().filter(|entry| !entry.value.is_null())),
+            tags: self.links,
+            from: self.export_host,
+            file: Some(self.origin.to_string()),
+            line: None,
+            sensitive: sensitive.map(|entry| entry.key.to_string()).collect(),
+            has_sensitive_title: self.is_name_marked,
+        })
+    }
+
+    fn group_links(&self) -> Vec<Link> {
+        self.links.iter().map(|name| Link { group: name.as_str().into(), origin: self.origin.clone() }).collect()
+    }
+
+    fn missing(&self, role: Role) -> Error {
+        let names: Vec<_> = self.schema.with_role(role).map(|attribute| attribute.name).collect();
+        error!("`{}` is missing", names.join("` or `"); "add it")
     }
 }
 
 /// Connection fields, roster fields and Ansible vars that are secret whether or not Terraform says so.
-pub fn is_secret_key(key: &str) -> bool {
+fn is_secret_key(key: &str) -> bool {
     matches!(key, "password" | "private_key" | "passwd" | "priv_passwd" | "ansible_private_key")
         || key.starts_with("ansible_") && ["_pass", "_password", "_passphrase"].iter().any(|end| key.ends_with(end))
 }

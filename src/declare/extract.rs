@@ -3,11 +3,18 @@
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::cloud::{Needed, Table};
+use super::cloud::{MachineTypes, Needed};
 use super::{OUTPUT, schema};
 use crate::base::error::Result;
 use crate::base::parallel::map_each;
 use crate::state::{Instance, Key, Mode, Resource, State};
+
+#[derive(Serialize)]
+struct KeptState<'a> {
+    version: u8,
+    outputs: Map<String, Value>,
+    resources: Vec<KeptResource<'a>>,
+}
 
 #[derive(Serialize)]
 struct KeptResource<'a> {
@@ -28,12 +35,13 @@ struct KeptInstance<'a> {
 }
 
 /// A format 4 state with the logical resources, the `tfleet` output, and the attributes that discovery reads.
-pub fn extract(state: &State, table: &Table) -> Result<String> {
+pub fn extract(state: &State, table: &MachineTypes) -> Result<String> {
     let needed = table.needed();
     let mut resources = Vec::new();
     for resource in &state.resources {
         let needed = needed.get(resource.qualified_type().as_str());
-        if needed.is_some() || resource.mode == Mode::Managed && schema::resource_type(&resource.kind).is_some() {
+        let is_logical = resource.mode == Mode::Managed && schema::resource_type(&resource.kind).is_some();
+        if is_logical || needed.is_some() {
             let Resource { module, mode, kind, name, .. } = resource;
             let instances = map_each(resource.current(), |instance| keep(instance, needed))?;
             resources.push(KeptResource { module, mode: *mode, kind, name, instances });
@@ -43,8 +51,7 @@ pub fn extract(state: &State, table: &Table) -> Result<String> {
     if let Some(output) = state.outputs.get(OUTPUT) {
         outputs.insert(OUTPUT.to_owned(), json!({"value": output.value()?, "sensitive": output.sensitive}));
     }
-    let (outputs, resources) = (Value::from(outputs), serde_json::to_string(&resources)?);
-    Ok(format!(r#"{{"version":4,"outputs":{outputs},"resources":{resources}}}"#))
+    Ok(serde_json::to_string(&KeptState { version: 4, outputs, resources })?)
 }
 
 /// Without `needed`, every attribute that is set is kept.

@@ -3,6 +3,7 @@
 mod check;
 pub mod cloud;
 pub mod document;
+pub mod document_schema;
 mod draft;
 pub mod extract;
 pub mod identity;
@@ -15,64 +16,92 @@ use serde_json::Value;
 use self::draft::Draft;
 use self::schema::{ResourceType, Type};
 use crate::base::error::{At, Result};
-use crate::base::parallel::map_batches;
+use crate::base::parallel::map_each;
 use crate::base::{json, yaml};
-use crate::fleet::{Declarations, Origin, Sensitivity};
-use crate::state::{Instance, Resource, State, StateFormat, dynamic};
+use crate::fleet::{Declaration, Declarations, Host, Origin, Sensitivity};
+use crate::state::{Instance, State, StateFormat, dynamic};
 
 /// The root output that may hold a fleet document.
 pub const OUTPUT: &str = "tfleet";
 
-/// The instances of the logical resources, in the state's order.
-fn logical<'a>(state: &'a State) -> impl Iterator<Item = (&'static ResourceType, &'a Resource<'a>, &'a Instance<'a>)> {
-    state
-        .managed()
-        .filter_map(|(resource, instance)| Some((schema::resource_type(&resource.kind)?, resource, instance)))
+/// What a state declares.
+pub struct StateDeclarations<'a> {
+    pub hosts: Vec<DeclaredHost<'a>>,
+    /// Everything but the hosts.
+    others: Declarations,
 }
 
-/// What a state's logical resources declare, in their order, and then its `tfleet` output.
-pub fn from_state(state: &State, source: &Arc<str>) -> Result<Declarations> {
-    let batches = map_batches(logical(state), |batch| {
-        let mut declarations = Declarations::default();
-        for (schema, resource, instance) in batch {
+/// One declaration of a host, with the resource that made it. Which host keys are trusted depends on this pairing.
+pub struct DeclaredHost<'a> {
+    pub host: Box<Host>,
+    /// `None` for a host of the `tfleet` output.
+    pub declarer: Option<&'a Instance<'a>>,
+}
+
+impl<'a> StateDeclarations<'a> {
+    /// What the logical resources declare, in their order, and then the `tfleet` output.
+    pub fn read(state: &'a State<'a>, source: &Arc<str>) -> Result<Self> {
+        let logical = state.managed().filter_map(|(resource, instance)| {
+            let schema = schema::resource_type(&resource.kind)?;
+            Some((schema, resource, instance))
+        });
+        let by_resource = map_each(logical, |(schema, resource, instance)| {
             let origin = Origin::new(source, resource.address_of(instance));
-            declare(schema, instance, state.format == StateFormat::Show, &origin, &mut declarations).at(&origin)?;
+            let declaration = of_instance(schema, instance, state.format, &origin).at(&origin)?;
+            Ok((declaration, instance))
+        })?;
+
+        let mut declared = Self { hosts: Vec::new(), others: Declarations::default() };
+        for (declaration, instance) in by_resource {
+            match declaration {
+                Declaration::Host(host) => declared.hosts.push(DeclaredHost { host, declarer: Some(instance) }),
+                other => declared.others.add(other),
+            }
         }
-        Ok(declarations)
-    });
-    let mut declarations = Declarations::from_iter(batches?);
-    if let Some(output) = state.outputs.get(OUTPUT) {
-        let sensitivity = if output.sensitive { Sensitivity::Possible } else { Sensitivity::Public };
-        let source = format!("{source}: output.{OUTPUT}").into();
-        let value = match output.value().at(&source)? {
-            // Before Terraform 0.12 an output cannot nest freely, so users pass it through jsonencode().
-            Value::String(encoded) => yaml::parse(&encoded).at(&source)?,
-            value => value,
-        };
-        document::read(value, &source, sensitivity, &mut declarations)?;
+        read_output(state, source, &mut declared.others)?;
+        for host in declared.others.hosts.drain(..) {
+            declared.hosts.push(DeclaredHost { host, declarer: None });
+        }
+        Ok(declared)
     }
-    Ok(declarations)
+
+    pub fn into_declarations(self) -> Declarations {
+        Declarations { hosts: self.hosts.into_iter().map(|declared| declared.host).collect(), ..self.others }
+    }
 }
 
-fn declare(
+fn of_instance(
     schema: &ResourceType,
     instance: &Instance,
-    bare: bool,
+    format: StateFormat,
     origin: &Origin,
-    into: &mut Declarations,
-) -> Result<()> {
-    let (json, marks) = (instance.json()?, instance.marks()?);
+) -> Result<Declaration> {
+    let marks = instance.marks()?;
+    let sensitivity = |path: &[&str]| if marks.touches(path) { Sensitivity::Marked } else { Sensitivity::Public };
     let mut draft = Draft::new(schema, origin);
-    for (name, value) in json::parse_members(&json, |_| true)? {
+    for (name, mut value) in json::parse_members(&instance.json()?, |_| true)? {
         let Some(attribute) = schema.attribute(&name) else { continue };
-        let value = if bare { value } else { unwrap(attribute.kind, value) };
-        let marked = |path: &[&str]| if marks.touches(path) { Sensitivity::Marked } else { Sensitivity::Public };
-        draft.set(attribute, value, marked).at(attribute.name)?;
+        if format != StateFormat::Show {
+            value = unwrap(attribute.kind, value);
+        }
+        draft.set(attribute, value, sensitivity).at(attribute.name)?;
     }
-    draft.finish(into)
+    draft.finish()
 }
 
-/// Takes a value of dynamic type out of the state's wrapper. The older providers' values have none.
+fn read_output(state: &State, source: &str, into: &mut Declarations) -> Result<()> {
+    let Some(output) = state.outputs.get(OUTPUT) else { return Ok(()) };
+    let sensitivity = if output.sensitive { Sensitivity::Possible } else { Sensitivity::Public };
+    let source = format!("{source}: output.{OUTPUT}").into();
+    let value = match output.value().at(&source)? {
+        // Before Terraform 0.12 an output cannot nest freely, so users pass it through jsonencode().
+        Value::String(encoded) => yaml::parse(&encoded).at(&source)?,
+        value => value,
+    };
+    document::read(value, &source, sensitivity, into)
+}
+
+/// Takes an attribute of dynamic type out of the state's wrapper.
 pub fn unwrap(kind: Type, value: Value) -> Value {
     match kind {
         Type::Any => dynamic::unwrap(value),

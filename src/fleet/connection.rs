@@ -72,8 +72,20 @@ impl Field {
         }
     }
 
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|field| field.name() == name)
+    }
+
+    pub fn from_roster(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|field| field.roster_name() == Some(name))
+    }
+
     pub fn from_ansible(var: &str) -> Option<Self> {
-        var.starts_with("ansible_").then(|| Self::ALL.into_iter().find(|f| f.ansible_names().contains(&var)))?
+        // This is asked of every var of every host, and few are Ansible's.
+        if !var.starts_with("ansible_") {
+            return None;
+        }
+        Self::ALL.into_iter().find(|field| field.ansible_names().contains(&var))
     }
 
     /// The field's value from an Ansible var. Only Ansible can say what a template or a vault holds.
@@ -88,24 +100,33 @@ impl Field {
 
     /// The value in the field's own type, or `None` for the empty text that old providers store for "unset".
     pub fn normalize(self, value: Value) -> Result<Option<Value>> {
+        if value.is_null() || value == "" {
+            return Ok(None);
+        }
         match (self, &value) {
-            (_, Value::Null) => return Ok(None),
-            (_, Value::String(text)) if text.is_empty() => return Ok(None),
-            (Self::Port, _) => return Ok(Some(port(&value)?.into())),
-            (Self::MachineId, Value::Number(id)) => return Ok(Some(id.to_string().into())),
-            (Self::Address, Value::String(address)) => check_address(address)?,
-            (Self::HostKey, Value::String(keys)) => check_host_keys(keys)?,
-            (Self::Password | Self::PrivateKey, Value::String(_)) => {}
-            (_, Value::String(text)) if text.contains(char::is_control) => {
-                bail!("it holds a control character"; "remove it, perhaps with trimspace()")
+            (Self::Port, _) => Ok(Some(port(&value)?.into())),
+            (Self::MachineId, Value::Number(id)) => Ok(Some(id.to_string().into())),
+            (_, Value::String(text)) => {
+                self.check_text(text)?;
+                Ok(Some(value))
             }
-            (Self::User | Self::Jump, Value::String(text)) if text.starts_with('-') => {
-                bail!("it starts with `-`, which ssh would take for an option"; "correct it")
-            }
-            (_, Value::String(_)) => {}
             _ => bail!("it must be text"; "put it in quotes"),
         }
-        Ok(Some(value))
+    }
+
+    fn check_text(self, text: &str) -> Result<()> {
+        match self {
+            Self::Address => check_address(text),
+            Self::HostKey => check_host_keys(text),
+            Self::Password | Self::PrivateKey => Ok(()),
+            _ if text.contains(char::is_control) => {
+                bail!("it holds a control character"; "remove it, perhaps with trimspace()")
+            }
+            Self::User | Self::Jump if text.starts_with('-') => {
+                bail!("it starts with `-`, which ssh would take for an option"; "correct it")
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -131,13 +152,42 @@ pub fn check_address(address: &str) -> Result<()> {
 }
 
 fn check_host_keys(keys: &str) -> Result<()> {
-    let is_key = |line: &str| {
-        let mut words = line.split_whitespace();
-        let is_type = words.next().is_some_and(|word| ["ssh-", "ecdsa-", "sk-"].iter().any(|p| word.starts_with(p)));
-        is_type && words.next().is_some_and(|word| word.starts_with("AAAA"))
-    };
-    if keys.trim().is_empty() || !keys.trim().lines().all(is_key) {
+    if keys.trim().is_empty() || !keys.trim().lines().all(is_public_key) {
         bail!("it is not an OpenSSH public key"; "give one key a line, like `ssh-ed25519 AAAA…`");
     }
     Ok(())
+}
+
+fn is_public_key(line: &str) -> bool {
+    let mut words = line.split_whitespace();
+    let (Some(algorithm), Some(key)) = (words.next(), words.next()) else { return false };
+    ["ssh-", "ecdsa-", "sk-"].iter().any(|start| algorithm.starts_with(start)) && key.starts_with("AAAA")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_port_may_be_text_but_must_be_a_whole_number_in_range() {
+        assert_eq!(Field::Port.normalize(json!(" 65535")).unwrap(), Some(json!(65535)));
+        for port in [json!(0), json!(65536), json!(22.5), json!("ssh")] {
+            assert!(Field::Port.normalize(port.clone()).is_err(), "{port}");
+        }
+    }
+
+    #[test]
+    fn text_that_ssh_would_take_for_an_option_is_refused() {
+        for field in [Field::Address, Field::User, Field::Jump] {
+            assert!(field.normalize(json!("-oProxyCommand")).is_err(), "{field:?}");
+        }
+    }
+
+    #[test]
+    fn a_template_in_a_var_is_left_to_ansible_unless_it_is_a_password() {
+        assert_eq!(Field::User.read_var(&json!("{{ me }}")).unwrap(), None);
+        assert_eq!(Field::Password.read_var(&json!("a{{b")).unwrap(), Some(json!("a{{b")));
+    }
 }

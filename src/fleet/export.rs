@@ -48,41 +48,56 @@ impl Export {
 
     /// The node, file and line, as far as it has them.
     pub fn provenance(&self) -> String {
-        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        let line = match self.line {
+            Some(line) => format!(":{line}"),
+            None => String::new(),
+        };
         match (&self.from, &self.file) {
             (Some(node), Some(file)) => format!("{node} ({file}{line})"),
             (Some(node), None) => node.clone(),
-            (None, file) => format!("{}{line}", file.as_deref().unwrap_or("the fleet")),
+            (None, Some(file)) => format!("{file}{line}"),
+            (None, None) => format!("the fleet{line}"),
         }
     }
 
     pub fn is_sensitive(&self, parameter: &str) -> bool {
-        fn holds_sensitive(value: &Value) -> bool {
-            match value {
-                Value::Object(map) => value["__ptype"] == "Sensitive" || map.values().any(holds_sensitive),
-                Value::Array(list) => list.iter().any(holds_sensitive),
-                _ => false,
-            }
-        }
         self.sensitive.iter().any(|name| name == parameter)
-            || self.parameters.get(parameter).is_some_and(holds_sensitive)
+            || self.parameters.get(parameter).is_some_and(holds_puppet_sensitive)
+    }
+
+    /// Two exports with one identity are the same resource.
+    pub fn identity(&self) -> impl Eq + std::hash::Hash + '_ {
+        (&self.kind, &self.title, &self.from)
+    }
+}
+
+fn holds_puppet_sensitive(value: &Value) -> bool {
+    match value {
+        Value::Object(map) => value["__ptype"] == "Sensitive" || map.values().any(holds_puppet_sensitive),
+        Value::Array(list) => list.iter().any(holds_puppet_sensitive),
+        _ => false,
     }
 }
 
 /// A Puppet type as references spell it: `role::address` is `Role::Address`.
 pub fn type_name(name: &str) -> String {
-    let capitalize = |segment: &str| {
-        let mut letters = segment.chars();
-        letters.next().into_iter().flat_map(char::to_uppercase).chain(letters.flat_map(char::to_lowercase)).collect()
-    };
-    name.trim_start_matches("::").split("::").map(capitalize).collect::<Vec<String>>().join("::")
+    let segments: Vec<String> = name.trim_start_matches("::").split("::").map(capitalize).collect();
+    segments.join("::")
+}
+
+fn capitalize(word: &str) -> String {
+    let mut letters = word.chars();
+    match letters.next() {
+        Some(first) => first.to_uppercase().chain(letters.flat_map(char::to_lowercase)).collect(),
+        None => String::new(),
+    }
 }
 
 pub fn refuse_duplicates(exports: &[Export]) -> Result<()> {
     let mut seen = HashMap::new();
     for export in exports {
-        let first: &Export = seen.entry((&export.kind, &export.title, &export.from)).or_insert(export);
-        if (&first.parameters, &first.tags) != (&export.parameters, &export.tags) {
+        let first: &Export = seen.entry(export.identity()).or_insert(export);
+        if first.parameters != export.parameters || first.tags != export.tags {
             bail!("{} is exported twice, by {} and by {}",
                 export.shown_reference(), first.provenance(), export.provenance();
                 "keep one, or give them different titles");

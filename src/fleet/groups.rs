@@ -6,10 +6,12 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::{ALL, Host, Layers, Link, UNGROUPED};
-use crate::base::error::{Result, bail};
-use crate::base::limits;
+use crate::base::error::{Error, Result, bail, error};
+use crate::base::{json, limits};
 
 type Groups = IndexMap<Arc<str>, Group>;
+
+const INDEX_OF_ALL: usize = 0;
 
 #[derive(Clone, Debug)]
 pub struct Group {
@@ -34,19 +36,33 @@ impl Group {
     pub fn child_names(&self) -> indexmap::IndexSet<&str> {
         self.children.iter().map(|child| &*child.group).collect()
     }
+
+    /// Among groups of one depth, Ansible applies the vars of the higher priority later.
+    fn priority(&self) -> i64 {
+        const ANSIBLE_DEFAULT: i64 = 1;
+        let Some(entry) = self.vars.get("ansible_group_priority") else { return ANSIBLE_DEFAULT };
+        json::unquoted(&entry.value).parse().unwrap_or(ANSIBLE_DEFAULT)
+    }
 }
 
 fn index_or_create(groups: &mut Groups, name: &Arc<str>) -> usize {
-    groups.get_index_of(name).unwrap_or_else(|| groups.insert_full(name.clone(), Group::new(name)).0)
+    if let Some(index) = groups.get_index_of(name) {
+        return index;
+    }
+    groups.insert(name.clone(), Group::new(name));
+    groups.len() - 1
 }
 
 /// Creates the groups that are only mentioned, and fills in each group's members and each host's lineage.
 pub fn settle(groups: &mut Groups, hosts: &mut IndexMap<Arc<str>, Host>) -> Result<()> {
-    let children: Vec<Arc<str>> = groups.values().flat_map(|g| &g.children).map(|link| link.group.clone()).collect();
+    let mut children = Vec::new();
+    for group in groups.values_mut() {
+        group.members.clear();
+        children.extend(group.children.iter().map(|link| link.group.clone()));
+    }
     for child in &children {
         index_or_create(groups, child);
     }
-    groups.values_mut().for_each(|group| group.members.clear());
     let ancestry = Ancestry::of(groups)?;
     let ungrouped = groups.get_index_of(UNGROUPED);
 
@@ -61,11 +77,15 @@ pub fn settle(groups: &mut Groups, hosts: &mut IndexMap<Arc<str>, Host>) -> Resu
         }
         direct.sort_unstable();
         direct.dedup();
-        direct.iter().for_each(|&group| groups[group].members.push(index));
-        host.lineage = match lineages.get(&direct) {
-            Some(lineage) => lineage.clone(),
-            None => lineages.entry(direct.clone()).or_insert(ancestry.lineage(groups, &direct)).clone(),
-        };
+        for &group in &direct {
+            groups[group].members.push(index);
+        }
+        if let Some(lineage) = lineages.get(&direct) {
+            host.lineage = lineage.clone();
+        } else {
+            host.lineage = ancestry.lineage(groups, &direct);
+            lineages.insert(direct.clone(), host.lineage.clone());
+        }
     }
     if groups.contains_key("_meta") {
         bail!("a group cannot be named `_meta`, which Ansible's inventory format reserves"; "rename it");
@@ -88,11 +108,14 @@ impl Ancestry {
                     bail!("{}: `all` holds every group, so as a child of `{}` it makes a cycle", link.origin, group.name;
                         "remove it");
                 }
-                ancestry.parents[groups.get_index_of(&link.group).expect("children were created")].push(parent);
+                let child = groups.get_index_of(&link.group).expect("children were created");
+                ancestry.parents[child].push(parent);
             }
         }
-        ancestry.depths[0] = Some(0);
-        (0..groups.len()).try_for_each(|group| ancestry.depth(groups, group, &mut Vec::new()).map(drop))?;
+        ancestry.depths[INDEX_OF_ALL] = Some(0);
+        for group in 0..groups.len() {
+            ancestry.depth(groups, group, &mut Vec::new())?;
+        }
         Ok(ancestry)
     }
 
@@ -122,32 +145,33 @@ impl Ancestry {
 
     /// `all`, the given groups and their ancestors, by depth and then by name, as Ansible applies vars.
     fn lineage(&self, groups: &Groups, direct: &[usize]) -> Arc<[usize]> {
-        let (mut found, mut pending) = (BTreeSet::from([0]), direct.to_vec());
+        let mut found = BTreeSet::from([INDEX_OF_ALL]);
+        let mut pending = direct.to_vec();
         while let Some(group) = pending.pop() {
-            if found.insert(group) {
-                pending.extend(self.parents.get(group).into_iter().flatten());
+            if found.insert(group)
+                && let Some(parents) = self.parents.get(group)
+            {
+                pending.extend(parents);
             }
         }
         let mut lineage = Vec::from_iter(found);
-        let priority = |group: &Group| {
-            let value = &group.vars.get("ansible_group_priority")?.value;
-            value.as_i64().or_else(|| value.as_str()?.parse().ok())
-        };
         lineage.sort_by_key(|&index| {
-            let group = &groups[index];
-            (self.depths.get(index).copied().flatten().unwrap_or(1), priority(group).unwrap_or(1), &group.name)
+            let depth = self.depths.get(index).copied().flatten().unwrap_or(1);
+            (depth, groups[index].priority(), &groups[index].name)
         });
         lineage.into()
     }
 }
 
 /// `chain` runs from a group up through its parents and back to itself.
-fn cycle(groups: &Groups, chain: &[usize]) -> crate::base::error::Error {
-    let step = |pair: &[usize]| {
-        let (child, parent) = (&groups[pair[0]], &groups[pair[1]]);
-        let link = parent.children.iter().find(|link| link.group == child.name);
-        link.map(|link| format!("\n  {} holds {} ({})", parent.name, child.name, link.origin))
-    };
-    let steps: String = chain.windows(2).rev().filter_map(step).collect();
-    crate::base::error::error!("the groups form a cycle:{steps}"; "remove one of these children")
+fn cycle(groups: &Groups, chain: &[usize]) -> Error {
+    let mut steps = String::new();
+    for pair in chain.windows(2).rev() {
+        let child = &groups[pair[0]];
+        let parent = &groups[pair[1]];
+        if let Some(link) = parent.children.iter().find(|link| link.group == child.name) {
+            steps += &format!("\n  {} holds {} ({})", parent.name, child.name, link.origin);
+        }
+    }
+    error!("the groups form a cycle:{steps}"; "remove one of these children")
 }

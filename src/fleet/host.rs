@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use secrecy::SecretString;
 
 use super::{Entry, Field, Group, Layers, Origin, Sensitivity, Targeted, check_address};
 use crate::base::error::{At, Result, bail};
@@ -89,8 +90,23 @@ impl Host {
         self.connection.get(field.name())
     }
 
+    /// The value of a field that is no secret.
     pub fn text(&self, field: Field) -> Option<&str> {
+        assert!(!field.is_secret(), "`{}` is read through `Host::secret`", field.name());
         self.field(field)?.value.as_str()
+    }
+
+    /// The password or the private key.
+    pub fn secret(&self, field: Field) -> Option<SecretString> {
+        self.field(field)?.value.as_str().map(SecretString::from)
+    }
+
+    /// The jump hosts as they are declared, nearest first.
+    pub fn jump_hosts(&self) -> Vec<&str> {
+        match self.text(Field::Jump) {
+            Some(jump) => jump.split(',').collect(),
+            None => Vec::new(),
+        }
     }
 
     pub fn port(&self) -> Option<u16> {
@@ -113,7 +129,10 @@ impl Host {
             None if self.discovered => {
                 bail!("{} has no address", self.name; "run `tfleet state refresh` once it has booted")
             }
-            None => check_address(&self.name).map(|()| &*self.name).at(&self.origin),
+            None => {
+                check_address(&self.name).at(&self.origin)?;
+                Ok(&self.name)
+            }
         }
     }
 
@@ -127,25 +146,33 @@ impl Host {
             from_vars.extend(field_from_var(var, var.priority)?);
         }
         let of_groups = self.lineage.iter().map(|&index| &groups[index].vars);
-        for var in of_groups.chain(self.targeted.iter().map(|&index| &targeted[index].vars)).flat_map(Layers::winners) {
+        let of_targets = self.targeted.iter().map(|&index| &targeted[index].vars);
+        for var in of_groups.chain(of_targets).flat_map(Layers::winners) {
             from_vars.extend(field_from_var(var, INHERITED_PRIORITY)?);
         }
         self.connection.extend(from_vars);
-        self.connection.histories().try_for_each(|history| self.refuse_conflict(history))
+        for history in self.connection.histories() {
+            self.refuse_conflict(history)?;
+        }
+        Ok(())
     }
 
     fn refuse_conflict(&self, history: &[Entry]) -> Result<()> {
-        let Some(winner) = history.last().filter(|winner| winner.priority > INHERITED_PRIORITY) else { return Ok(()) };
-        let Some(rival) = history.iter().find(|e| e.priority == winner.priority && e.value != winner.value) else {
+        let Some(winner) = history.last() else { return Ok(()) };
+        if winner.priority <= INHERITED_PRIORITY {
             return Ok(());
-        };
-        let shown = |entry: &Entry| match winner.is_sensitive() || rival.is_sensitive() {
-            true => MASK.to_owned(),
-            false => entry.value.to_string(),
+        }
+        let is_rival = |entry: &&Entry| entry.priority == winner.priority && entry.value != winner.value;
+        let Some(rival) = history.iter().find(is_rival) else { return Ok(()) };
+        // One value may be a slip of the other, so a mark on either hides both.
+        let [rivals_value, winners_value] = if winner.is_sensitive() || rival.is_sensitive() {
+            [MASK.to_owned(), MASK.to_owned()]
+        } else {
+            [rival.value.to_string(), winner.value.to_string()]
         };
         bail!(
-            "host `{}` has two different values for {}:\n  {} from {}\n  {} from {}",
-            self.name, winner.key, shown(rival), rival.origin, shown(winner), winner.origin;
+            "host `{}` has two different values for {}:\n  {rivals_value} from {}\n  {winners_value} from {}",
+            self.name, winner.key, rival.origin, winner.origin;
             "make them agree, rename one host, or give one declaration a higher priority"
         )
     }
@@ -153,11 +180,13 @@ impl Host {
 
 fn field_from_var(var: &Entry, priority: i32) -> Result<Option<Entry>> {
     let Some(field) = Field::from_ansible(&var.key) else { return Ok(None) };
-    let value = field.read_var(&var.value).at(format_args!("{}: {}", var.origin, var.key))?;
-    let sensitivity = if var.sensitivity == Sensitivity::Marked { var.sensitivity } else { Sensitivity::Public };
-    Ok(value.map(|value| Entry {
-        sensitivity,
-        from_var: true,
-        ..Entry::new(field.name(), value, &var.origin, priority)
-    }))
+    let Some(value) = field.read_var(&var.value).at(format_args!("{}: {}", var.origin, var.key))? else {
+        return Ok(None);
+    };
+    let mut entry = Entry::new(field.name(), value, &var.origin, priority);
+    entry.from_var = true;
+    if var.sensitivity == Sensitivity::Marked {
+        entry.sensitivity = Sensitivity::Marked;
+    }
+    Ok(Some(entry))
 }

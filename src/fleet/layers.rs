@@ -13,19 +13,25 @@ pub const DEFAULT_PRIORITY: i32 = 50;
 
 /// A source, such as a state's path, and a place in it, such as a resource's address.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Origin(Arc<(Arc<str>, String)>);
+pub struct Origin(Arc<OriginParts>);
+
+#[derive(Debug, PartialEq)]
+struct OriginParts {
+    source: Arc<str>,
+    place: String,
+}
 
 impl Origin {
     pub fn new(source: &Arc<str>, place: String) -> Self {
-        Self(Arc::new((source.clone(), place)))
+        Self(Arc::new(OriginParts { source: source.clone(), place }))
     }
 
     pub fn source(&self) -> &str {
-        &self.0.0
+        &self.0.source
     }
 
     pub fn place(&self) -> &str {
-        &self.0.1
+        &self.0.place
     }
 }
 
@@ -44,7 +50,14 @@ pub enum Sensitivity {
     Marked,
 }
 
-#[derive(Clone, Debug)]
+/// What a view does with sensitive values.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Secrets {
+    Masked,
+    Shown,
+}
+
+#[derive(Clone)]
 pub struct Entry {
     pub key: Cow<'static, str>,
     pub value: Value,
@@ -57,8 +70,14 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(key: impl Into<Cow<'static, str>>, value: Value, origin: &Origin, priority: i32) -> Self {
-        let (key, origin) = (key.into(), origin.clone());
-        Self { key, value, origin, priority, sensitivity: Sensitivity::Public, from_var: false }
+        Self {
+            key: key.into(),
+            value,
+            origin: origin.clone(),
+            priority,
+            sensitivity: Sensitivity::Public,
+            from_var: false,
+        }
     }
 
     pub fn is_sensitive(&self) -> bool {
@@ -70,8 +89,15 @@ impl Entry {
     }
 
     /// The value for a person to read.
-    pub fn shown(&self, reveal: bool) -> Value {
-        if self.is_sensitive() && !reveal { MASK.into() } else { self.value.clone() }
+    pub fn shown(&self, secrets: Secrets) -> Value {
+        if self.is_sensitive() && secrets == Secrets::Masked { MASK.into() } else { self.value.clone() }
+    }
+}
+
+/// Even a debug print masks a sensitive value.
+impl fmt::Debug for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} = {} ({}, priority {})", self.key, self.shown(Secrets::Masked), self.origin, self.priority)
     }
 }
 
@@ -80,16 +106,29 @@ impl Entry {
 pub struct Layers(Vec<Entry>);
 
 impl Layers {
+    pub fn push(&mut self, entry: Entry) {
+        self.extend([entry]);
+    }
+
     pub fn extend(&mut self, entries: impl IntoIterator<Item = Entry>) {
         let entries = entries.into_iter();
         // Most hosts have a handful of values, and spare room in each list would double the fleet's size.
         self.0.reserve_exact(entries.size_hint().0);
         self.0.extend(entries);
-        self.0.sort_by(|a, b| (&a.key, a.priority).cmp(&(&b.key, b.priority)));
+        self.sort();
+    }
+
+    /// The sort is stable, so among equals the last one declared stays last.
+    fn sort(&mut self) {
+        self.0.sort_by(|a, b| a.key.cmp(&b.key).then(a.priority.cmp(&b.priority)));
     }
 
     pub fn absorb(&mut self, other: Self) {
-        if self.0.is_empty() { *self = other } else { self.extend(other.0) }
+        if self.0.is_empty() {
+            *self = other;
+        } else {
+            self.extend(other.0);
+        }
     }
 
     pub fn retain(&mut self, keep: impl FnMut(&Entry) -> bool) {
@@ -125,16 +164,11 @@ impl Layers {
 }
 
 /// The winners of several layers, where a later layer replaces an earlier one's value whole.
-pub fn overlay<'a>(layers: impl Iterator<Item = &'a Layers>) -> Vec<&'a Entry> {
-    let mut entries: Vec<&Entry> = layers.flat_map(Layers::winners).collect();
+pub fn overlay<'a>(layers: impl DoubleEndedIterator<Item = &'a Layers>) -> Vec<&'a Entry> {
+    // With the strongest layer first, the first entry of each key is the one to keep.
+    let mut entries: Vec<&Entry> = layers.rev().flat_map(Layers::winners).collect();
     entries.sort_by(|a, b| a.key.cmp(&b.key));
-    entries.dedup_by(|later, earlier| {
-        let same = later.key == earlier.key;
-        if same {
-            *earlier = later;
-        }
-        same
-    });
+    entries.dedup_by(|a, b| a.key == b.key);
     entries
 }
 
@@ -142,7 +176,7 @@ impl From<Vec<Entry>> for Layers {
     fn from(mut entries: Vec<Entry>) -> Self {
         entries.shrink_to_fit();
         let mut layers = Self(entries);
-        layers.extend([]);
+        layers.sort();
         layers
     }
 }

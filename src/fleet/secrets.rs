@@ -51,15 +51,9 @@ impl Fleet {
     pub fn mark_secrets(&self, export: &mut Export, redactor: &Redactor) {
         let exporter = export.from.as_deref().and_then(|name| self.hosts.get(name));
         let marked = exporter.map(|host| self.marked_values(host)).unwrap_or_default();
-        let holds_secret = |value: &Value| {
-            leaves(value).iter().any(|leaf| {
-                leaf.as_str().is_some_and(|text| redactor.finds_secret(text))
-                    || marked.iter().any(|secret| shows(leaf, secret))
-            })
-        };
-        export.has_sensitive_title |= holds_secret(&export.title.as_str().into());
+        export.has_sensitive_title |= holds_secret(&export.title.as_str().into(), redactor, &marked);
         for (name, value) in &export.parameters {
-            if holds_secret(value) && !export.sensitive.contains(name) {
+            if holds_secret(value, redactor, &marked) && !export.sensitive.contains(name) {
                 export.sensitive.push(name.clone());
             }
         }
@@ -71,6 +65,13 @@ impl Fleet {
         let marked = entries.filter(|entry| entry.sensitivity == Sensitivity::Marked);
         marked.flat_map(|entry| leaves(&entry.value)).filter(|leaf| leaf != &*host.name).collect()
     }
+}
+
+/// `marked` are the exporter's own secrets, of which the redactor knows only the longer texts.
+fn holds_secret(value: &Value, redactor: &Redactor, marked: &[Value]) -> bool {
+    leaves(value).iter().any(|leaf| {
+        leaf.as_str().is_some_and(|text| redactor.finds_secret(text)) || marked.iter().any(|secret| shows(leaf, secret))
+    })
 }
 
 /// The numbers and non-empty texts in a value, at any depth.
@@ -89,4 +90,75 @@ fn shows(leaf: &Value, secret: &Value) -> bool {
     let leaf = json::unquoted(leaf);
     let secret = json::unquoted(secret);
     leaf == secret || secret.len() >= SHORTEST_EXPORTED_SECRET && leaf.contains(&secret)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fleet::testing::{host, merge, origin};
+
+    /// A fleet whose one host, `web-server`, has these vars.
+    fn fleet_with(vars: Value, sensitivity: Sensitivity) -> Fleet {
+        let mut host = host("web-server", &[]);
+        host.connection.push(Entry::new("address", json!("192.0.2.1"), &origin("a"), 50));
+        for (key, value) in crate::base::json::members(&vars) {
+            host.vars.push(Entry { sensitivity, ..Entry::new(key.clone(), value.clone(), &origin("a"), 50) });
+        }
+        merge(vec![host], Vec::new()).unwrap()
+    }
+
+    fn marked_export(fleet: &Fleet, title: &str, parameters: Value) -> Export {
+        let export = json!({"type": "T", "title": title, "from": "web-server", "parameters": parameters});
+        let mut export = serde_json::from_value(export).unwrap();
+        fleet.mark_secrets(&mut export, &fleet.redactor());
+        export
+    }
+
+    #[test]
+    fn a_fleet_with_only_public_values_has_no_secrets() {
+        let fleet = fleet_with(json!({"a": "hunter2"}), Sensitivity::Public);
+        assert!(!fleet.has_secrets());
+        assert_eq!(fleet.redactor().text("hunter2"), "hunter2");
+    }
+
+    #[test]
+    fn nested_secrets_are_hidden_and_names_and_addresses_are_not() {
+        let fleet = fleet_with(json!({"a": {"b": ["hunter2", "web-server", "192.0.2.1"]}}), Sensitivity::Possible);
+        assert!(fleet.has_secrets());
+        assert_eq!(fleet.redactor().text("hunter2 web-server 192.0.2.1"), "(sensitive) web-server 192.0.2.1");
+    }
+
+    #[test]
+    fn a_declared_exports_sensitive_title_and_parameters_are_secrets() {
+        let export = |title_is_marked, marked: &[&str]| {
+            let export = json!({
+                "type": "T", "title": "a-title", "parameters": {"key": "hunter2"},
+                "has_sensitive_title": title_is_marked, "sensitive": marked,
+            });
+            Fleet { exports: vec![serde_json::from_value(export).unwrap()], ..Fleet::default() }
+        };
+        assert!(export(true, &[]).has_secrets() && export(false, &["key"]).has_secrets());
+        assert_eq!(export(true, &[]).redactor().text("a-title hunter2"), "(sensitive) hunter2");
+        assert_eq!(export(false, &["key"]).redactor().text("a-title hunter2"), "a-title (sensitive)");
+    }
+
+    #[test]
+    fn an_export_that_spells_out_a_secret_is_marked() {
+        let fleet = fleet_with(json!({"key": "hunter2"}), Sensitivity::Possible);
+        let export = marked_export(&fleet, "for hunter2", json!({"url": [{"u": "me:hunter2@db"}], "open": "yes"}));
+        assert!(export.has_sensitive_title);
+        assert_eq!(export.sensitive, ["url"]);
+    }
+
+    #[test]
+    fn a_short_marked_value_counts_within_text_and_a_very_short_one_only_alone() {
+        let fleet =
+            fleet_with(json!({"pin": 1234, "code": "abc", "none": "", "me": "web-server"}), Sensitivity::Marked);
+        let parameters = json!({"in_text": "pin 1234", "alone": "abc", "by_chance": "abcd", "empty": ""});
+        let export = marked_export(&fleet, "web-server", parameters);
+        assert!(!export.has_sensitive_title);
+        assert_eq!(export.sensitive, ["in_text", "alone"]);
+    }
 }

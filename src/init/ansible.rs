@@ -13,7 +13,7 @@ pub const SCRIPT: (&str, &str) = ("tfleet-inventory", include_str!("../../adapte
 pub const SSH_ARGUMENT_KEYS: [&str; 4] = ["ssh_common_args", "ssh_extra_args", "sftp_extra_args", "scp_extra_args"];
 
 pub fn is_wired(project: &Project) -> bool {
-    project.dir.join(SCRIPT.0).exists()
+    project.dir().join(SCRIPT.0).exists()
 }
 
 pub(super) fn wire(edits: &mut Edits) -> Result<()> {

@@ -7,17 +7,12 @@ pub mod salt;
 use std::path::{Path, PathBuf};
 
 use crate::base::error::{ErrorKind, Result, bail};
-use crate::base::files::{
-    FileMode, {self},
-};
-use crate::base::limits;
-use crate::config::{
-    Project, {self},
-};
-use crate::provider::{
-    OLDEST_TERRAFORM, install, {self},
-};
-use crate::terraform::{Driver, RootModule, code};
+use crate::base::files::FileMode;
+use crate::base::{files, limits};
+use crate::config::Project;
+use crate::provider::{OLDEST_TERRAFORM, install};
+use crate::terraform::{Driver, RootModule};
+use crate::{config, provider, tfcode};
 
 const SETTINGS: &str = "\
 # This file marks the project's folder. Every setting is optional;
@@ -78,8 +73,8 @@ impl Edits<'_> {
 pub fn init(project: &Project, tools: &Tools) -> Result<Vec<PathBuf>> {
     let mut edits = Edits { project, changed: Vec::new() };
     let dir = RootModule::folder_or_project(project);
-    let has_code = !code::files(&dir)?.is_empty();
-    let document = FLEET_DOCUMENTS.into_iter().find(|name| project.dir.join(name).exists()).filter(|_| !has_code);
+    let has_code = !tfcode::module_files(&dir)?.is_empty();
+    let document = FLEET_DOCUMENTS.into_iter().find(|name| project.dir().join(name).exists()).filter(|_| !has_code);
     edits.create(
         config::FILE,
         &(SETTINGS.to_owned() + &document.map(|name| format!("sources = [\"{name}\"]\n")).unwrap_or_default()),
@@ -96,7 +91,7 @@ pub fn init(project: &Project, tools: &Tools) -> Result<Vec<PathBuf>> {
     }
     let is_without_terraform = !has_code
         && (document.is_some()
-            || !project.settings.sources.is_empty()
+            || !project.settings().sources.is_empty()
             || tools.puppet && !tools.salt && !tools.ansible);
     if !tools.no_provider && !is_without_terraform {
         wire_providers(&mut edits, &dir, tools)?;
@@ -115,7 +110,7 @@ pub fn check_adapters(project: &Project, files: &[(&str, &str)], flag: &str) -> 
 }
 
 pub fn is_puppet_wired(project: &Project) -> bool {
-    let mut manifests = std::fs::read_dir(project.dir.join("manifests")).into_iter().flatten().flatten();
+    let mut manifests = std::fs::read_dir(project.dir().join("manifests")).into_iter().flatten().flatten();
     manifests.any(|entry| entry.path().extension().is_some_and(|extension| extension == "pp"))
 }
 
@@ -152,7 +147,7 @@ fn wire_providers(edits: &mut Edits, dir: &Path, tools: &Tools) -> Result<()> {
     let wanted = [tools.salt.then_some("salt"), tools.ansible.then_some("ansible"), Some("tfleet")];
     let changed = provider::require(dir, &wanted.into_iter().flatten().collect::<Vec<_>>())?;
     // A folder in which `terraform apply` worked a moment ago must not stop working.
-    let was_in_use = [code::data_dir(dir), dir.join("terraform.tfstate"), dir.join(".terraform.lock.hcl")]
+    let was_in_use = [tfcode::data_dir(dir), dir.join("terraform.tfstate"), dir.join(".terraform.lock.hcl")]
         .iter()
         .any(|path| path.exists());
     let needs_no_download = provider::needs_no_download(dir)?;

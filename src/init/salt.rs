@@ -16,7 +16,7 @@ pub const ADAPTERS: [(&str, &str); 2] = [
 ];
 
 pub fn is_wired(project: &Project) -> bool {
-    project.dir.join(ADAPTERS[0].0).exists()
+    project.dir().join(ADAPTERS[0].0).exists()
 }
 
 pub(super) fn wire(edits: &mut Edits) -> Result<()> {
@@ -34,7 +34,7 @@ pub(super) fn wire(edits: &mut Edits) -> Result<()> {
         }
         if options == old { Ok(saltfile) } else { set(&saltfile, "salt-ssh", options) }
     })?;
-    if !edits.project.absolute(&config_dir).starts_with(&edits.project.dir) || config_dir.starts_with("..") {
+    if !edits.project.absolute(&config_dir).starts_with(&edits.project.dir()) || config_dir.starts_with("..") {
         bail!("the Saltfile's config_dir, {}, is outside the project", config_dir.display();
             "remove it, or point it into the project");
     }
@@ -53,7 +53,7 @@ pub(super) fn wire(edits: &mut Edits) -> Result<()> {
 
 fn wire_master(project: &Project, mut master: String) -> Result<String> {
     let old = parse(&master)?;
-    let has_top_file = |dir: &&&str| project.dir.join(dir).join("top.sls").exists();
+    let has_top_file = |dir: &&&str| project.dir().join(dir).join("top.sls").exists();
     let root = |usual: &[&str]| json!({"base": [usual.iter().find(has_top_file).unwrap_or(&usual[0])]});
     // Salt's cache, logs and key go where version control does not see them.
     let unless_set = [

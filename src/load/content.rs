@@ -3,41 +3,53 @@
 use super::open::Opened;
 use super::reader::Reader;
 use crate::base::error::{At, Result, bail};
+use crate::base::stage::Stage;
+use crate::base::wording::count;
 use crate::base::{json, limits, yaml};
-use crate::declare::cloud::{
-    Table, {self},
-};
-use crate::declare::identity::{
-    Identities, {self},
-};
-use crate::declare::{
-    document, {self},
-};
+use crate::declare::identity::Identities;
+use crate::declare::{StateDeclarations, cloud, document, identity};
 use crate::fleet::{Declarations, Sensitivity};
+use crate::state::State;
+
+/// Whether and how each declared host is told which machine it is.
+#[derive(Clone, Copy)]
+pub enum Identify<'a> {
+    No,
+    FromState,
+    FromCopy(&'a Identities),
+}
 
 impl Reader<'_> {
-    /// With `identify`, each host is told its machine. `known` is what a copy remembers of that.
-    pub(super) fn declare(&self, opened: &Opened, identify: bool, known: Option<&Identities>) -> Result<Declarations> {
-        let state = match opened {
-            Opened::State { state, .. } => state,
-            Opened::Document(text) => return self.declare_document(text),
-        };
-        let settings = &self.project.settings.discovery;
-        let mut declarations = declare::from_state(state, &self.label)?;
-        let discover = self.project.flags.discover || settings.always || declarations.hosts.is_empty();
-        let machines = match (discover, identify && known.is_none()) {
-            (true, _) => cloud::machines(state, &Table::new(settings)?),
-            (false, true) => cloud::machines(state, &Table::new(settings)?.addresses_only()),
-            (false, false) => Ok(Vec::new()),
-        };
-        let machines = machines.at(&self.label)?;
-        match known {
-            _ if !identify => {}
-            Some(known) => identity::recall(known, &mut declarations.hosts),
-            None => identity::identify(state, &mut declarations.hosts, &machines).at(&self.label)?,
+    pub(super) fn declare(&self, opened: &Opened, identify: Identify) -> Result<Declarations> {
+        let _stage = Stage::start(format!("finding the hosts in {}", self.label));
+        match opened {
+            Opened::State { state, .. } => self.declare_state(state, identify),
+            Opened::Document(text) => self.declare_document(text),
         }
-        if discover {
-            declarations.hosts.extend(cloud::hosts(&machines, settings, &self.label)?.into_iter().map(Box::new));
+    }
+
+    fn declare_state(&self, state: &State, identify: Identify) -> Result<Declarations> {
+        let mut declared = StateDeclarations::read(state, &self.label)?;
+        let discovers = self.project.always_discovers() || declared.hosts.is_empty();
+        let machines = if discovers {
+            cloud::machines(state, self.machine_types()?).at(&self.label)?
+        } else if matches!(identify, Identify::FromState) {
+            cloud::machines(state, &self.machine_types()?.addresses_only()).at(&self.label)?
+        } else {
+            Vec::new()
+        };
+        match identify {
+            Identify::No => {}
+            Identify::FromState => identity::identify(state, &mut declared.hosts, &machines).at(&self.label)?,
+            Identify::FromCopy(identities) => identity::recall(identities, &mut declared.hosts),
+        }
+        log::trace!("{} has {}", self.label, count(declared.hosts.len(), "host declaration"));
+
+        let mut declarations = declared.into_declarations();
+        if discovers {
+            log::debug!("discovery found {} in {}", count(machines.len(), "machine"), self.label);
+            let discovered = cloud::hosts(&machines, &self.project.settings().discovery, &self.label)?;
+            declarations.hosts.extend(discovered.into_iter().map(Box::new));
         }
         Ok(declarations)
     }
@@ -46,9 +58,9 @@ impl Reader<'_> {
         if text.len() > limits::DOCUMENT_BYTES {
             return Err(limits::too_large(limits::DOCUMENT_BYTES).at(&self.label));
         }
-        let is_json = text.trim_start().starts_with('{') && !self.label.to_lowercase().ends_with("ml");
-        let value: serde_json::Value =
-            if is_json { json::parse_strictly(text) } else { yaml::parse(text) }.at(&self.label)?;
+        let is_json = text.trim_start().starts_with('{') && !self.is_named_like_yaml();
+        let parsed = if is_json { json::parse_strictly(text) } else { yaml::parse(text) };
+        let value = parsed.at(&self.label)?;
         if value.is_null() {
             bail!("{}: the file is empty", self.label; "a fleet with no hosts is written `hosts: {{}}`");
         }

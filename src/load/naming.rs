@@ -1,55 +1,70 @@
 //! The names that hosts have once their sources are put together.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use super::reader::Part;
 use crate::base::error::{At, Result};
-use crate::config::settings::for_workspace;
-use crate::config::{
-    Source, {self},
-};
-use crate::fleet::{
-    Declarations, Entry, Field, Layers, Members, Origin, {self},
-};
+use crate::config::{Project, for_workspace};
+use crate::fleet::{Declarations, Entry, Field, Layers, Members, Origin};
+use crate::{config, fleet};
 
 /// Gives each source's hosts its prefix and groups, and keeps discovered names unique across sources.
-pub fn rename(read: Vec<(&Source, Part)>) -> Result<Vec<Declarations>> {
-    let mut uses: HashMap<String, usize> = HashMap::new();
-    for (source, part) in read.iter().filter(|_| read.len() > 1) {
-        let discovered = part.declarations.hosts.iter().filter(|host| host.discovered);
-        discovered.for_each(|host| {
-            *uses.entry(for_workspace(&source.prefix, &part.workspace) + &host.name).or_default() += 1
-        });
-    }
-    let adjust = |(source, Part { mut declarations, workspace, .. }): (&Source, Part)| {
-        let prefix = for_workspace(&source.prefix, &workspace);
-        let origin = Origin::new(&config::FILE.into(), "sources".to_owned());
-        for host in declarations.hosts.iter_mut().filter(|host| host.discovered) {
-            if uses.get(&format!("{prefix}{}", host.name)).is_some_and(|&uses| uses > 1) {
+pub fn rename(project: &Project, parts: Vec<Part>) -> Result<Vec<Declarations>> {
+    let shared_names = shared_discovered_names(project, &parts);
+    let origin = Origin::new(&config::FILE.into(), "sources".to_owned());
+    let mut renamed = Vec::new();
+    for mut part in parts {
+        let prefix = prefix_of(project, &part);
+        for host in &mut part.declarations.hosts {
+            if host.discovered && shared_names.contains(&format!("{prefix}{}", host.name)) {
                 host.name = host.origin.place().into();
             }
         }
-        for group in source.groups.iter().map(|group| for_workspace(group, &workspace)) {
+        for group in &part.source(project).groups {
+            let group = for_workspace(group, part.workspace());
             fleet::check_name(&group).at(&origin)?;
-            declarations.hosts.iter_mut().for_each(|host| host.join(&group, &origin));
+            for host in &mut part.declarations.hosts {
+                host.join(&group, &origin);
+            }
         }
         if !prefix.is_empty() {
-            add_prefix(&mut declarations, &prefix).at(&origin)?;
+            add_prefix(&mut part.declarations, &prefix).at(&origin)?;
         }
-        Ok(declarations)
-    };
-    read.into_iter().map(adjust).collect()
+        renamed.push(part.declarations);
+    }
+    Ok(renamed)
+}
+
+fn prefix_of(project: &Project, part: &Part) -> String {
+    for_workspace(&part.source(project).prefix, part.workspace())
+}
+
+/// The names, with their prefixes, that machines of several states would have.
+fn shared_discovered_names(project: &Project, parts: &[Part]) -> HashSet<String> {
+    let mut shared = HashSet::new();
+    if parts.len() < 2 {
+        return shared;
+    }
+    let mut seen = HashSet::new();
+    for part in parts {
+        let prefix = prefix_of(project, part);
+        for host in part.declarations.hosts.iter().filter(|host| host.discovered) {
+            if let Some(repeated) = seen.replace(format!("{prefix}{}", host.name)) {
+                shared.insert(repeated);
+            }
+        }
+    }
+    shared
 }
 
 /// Renames the hosts, and whatever in the same source names one.
 fn add_prefix(declarations: &mut Declarations, prefix: &str) -> Result<()> {
-    let names: HashSet<_> = declarations.hosts.iter().map(|host| host.name.clone()).collect();
-    let renamed = |name: &str| if names.contains(name) { format!("{prefix}{name}") } else { name.to_owned() };
+    let own_names: HashSet<_> = declarations.hosts.iter().map(|host| host.name.clone()).collect();
+    let renamed = |name: &str| if own_names.contains(name) { format!("{prefix}{name}") } else { name.to_owned() };
     for host in &mut declarations.hosts {
-        if !host.discovered {
-            // Without an address, the old name was the way to reach it.
-            let address = Entry::new(Field::Address.name(), (*host.name).into(), &host.origin, i32::MIN);
-            host.connection.extend(fleet::check_address(&host.name).is_ok().then_some(address));
+        // Without an address, the old name was the way to reach it.
+        if !host.discovered && fleet::check_address(&host.name).is_ok() {
+            host.connection.push(Entry::new(Field::Address.name(), (*host.name).into(), &host.origin, i32::MIN));
         }
         let mut connection = host.connection.entries().to_vec();
         for jump in connection.iter_mut().filter(|entry| entry.key == Field::Jump.name()) {
@@ -62,9 +77,13 @@ fn add_prefix(declarations: &mut Declarations, prefix: &str) -> Result<()> {
     }
     for (_, nodegroup) in &mut declarations.nodegroups {
         if let Members::Names(members) = &mut nodegroup.members {
-            members.iter_mut().for_each(|name| *name = renamed(name));
+            for name in members {
+                *name = renamed(name);
+            }
         }
     }
-    declarations.exports.iter_mut().for_each(|export| export.from = export.from.as_deref().map(renamed));
+    for export in &mut declarations.exports {
+        export.from = export.from.as_deref().map(renamed);
+    }
     Ok(())
 }

@@ -1,18 +1,22 @@
 //! Tells what a source's bytes are, and decrypts them if need be.
 
 use std::borrow::Cow;
+use std::path::Path;
 
-use super::place::Store;
+use super::passphrases::Passphrases;
 use super::pull::Pull;
 use super::reader::Reader;
+use super::source::Storage;
 use crate::backend::Reply;
-use crate::base::error::{At, Result, bail, error};
+use crate::base::error::{At, Result, bail};
 use crate::base::files;
+use crate::base::stage::Stage;
+use crate::state;
 use crate::state::encryption::EncryptedState;
-use crate::state::{
-    Content, State, {self},
-};
-use crate::terraform::keys::Keys;
+use crate::state::{Content, State};
+
+const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
 pub enum Opened<'a> {
     State { state: &'a State<'a>, json: &'a str, was_encrypted: bool },
@@ -20,37 +24,22 @@ pub enum Opened<'a> {
 }
 
 impl Reader<'_> {
-    fn decode<'b>(&self, bytes: &'b [u8]) -> Result<Cow<'b, str>> {
-        match bytes {
-            [b'P', b'K', 3, 4, ..] | [b't', b'f', b'p', b'l', b'a', b'n', 0..=9, ..] => {
-                bail!("{}: this is a plan file, not a state", self.label; "apply it, then read the state")
-            }
-            [0x1f, 0x8b, ..] => {
-                bail!("{}: this is a gzip file", self.label; "unpack it: `gunzip < FILE | tfleet --from - …`")
-            }
-            _ => files::decode(bytes).at(&self.label),
-        }
-    }
-
+    /// A state borrows from its text, so it is lent to `then` and not returned.
     pub(super) fn open<T>(&self, bytes: &[u8], then: impl FnOnce(Opened) -> Result<T>) -> Result<T> {
-        let text = self.decode(bytes)?;
-        let name = self.label.to_lowercase();
-        let is_url = matches!(self.place.store, Store::Remote(_));
-        let must_be_state = self.place.dir.is_some() || is_url || name.contains(".tfstate");
-        let looks_like_json = text.trim_start().starts_with('{') || text.trim().is_empty() || name.ends_with(".json");
-        if !must_be_state && (name.ends_with(".yaml") || name.ends_with(".yml") || !looks_like_json) {
+        let text = decode(bytes).at(&self.label)?;
+        if !self.must_be_state() && !self.may_be_state(&text) {
             return then(Opened::Document(&text));
         }
-        match state::read(&text).at(&self.label)? {
+        match self.parse(&text)? {
             Content::State(state) => then(Opened::State { state: &state, json: &text, was_encrypted: false }),
-            Content::Other if must_be_state => {
+            Content::Other if self.must_be_state() => {
                 bail!("{}: this is JSON, but not a state", self.label; "restore the state from a backup")
             }
             Content::Other => then(Opened::Document(&text)),
-            Content::Encrypted(sealed) => {
-                let plain = self.decrypt(&sealed)?;
-                let json = self.decode(&plain)?;
-                let Content::State(state) = state::read(&json).at(&self.label)? else {
+            Content::Encrypted(encrypted) => {
+                let plain = self.decrypt(&encrypted)?;
+                let json = decode(&plain).at(&self.label)?;
+                let Content::State(state) = self.parse(&json)? else {
                     bail!("{}: what it holds encrypted is not a state", self.label; "restore the state from a backup")
                 };
                 then(Opened::State { state: &state, json: &json, was_encrypted: true })
@@ -58,38 +47,78 @@ impl Reader<'_> {
         }
     }
 
-    fn decrypt(&self, sealed: &EncryptedState) -> Result<Vec<u8>> {
-        let beside_file =
-            if let Store::File(path) = &self.place.store { path.parent().filter(|dir| dir.is_dir()) } else { None };
-        let dir = self.place.dir.as_deref().or(beside_file).unwrap_or(&self.project.dir);
-        let keys = Keys::of(dir)?;
-        for passphrase in &keys.passphrases {
-            if let Some(plain) = sealed.open(passphrase).at(&self.label)? {
+    fn parse<'b>(&self, text: &'b str) -> Result<Content<'b>> {
+        let _stage = Stage::start(format!("parsing {}", self.label));
+        state::read(text).at(&self.label)
+    }
+
+    fn must_be_state(&self) -> bool {
+        self.source.has_backend() || self.label.to_lowercase().contains(".tfstate")
+    }
+
+    fn may_be_state(&self, text: &str) -> bool {
+        let text = text.trim_start();
+        let looks_like_json = text.starts_with('{') || text.is_empty() || self.label.to_lowercase().ends_with(".json");
+        looks_like_json && !self.is_named_like_yaml()
+    }
+
+    pub(super) fn is_named_like_yaml(&self) -> bool {
+        let name = self.label.to_lowercase();
+        name.ends_with(".yaml") || name.ends_with(".yml")
+    }
+
+    fn decrypt(&self, encrypted: &EncryptedState) -> Result<Vec<u8>> {
+        let _stage = Stage::start(format!("decrypting {}", self.label));
+        let passphrases = Passphrases::of(self.folder_with_code())?;
+        for passphrase in &passphrases.known {
+            if let Some(plain) = encrypted.open(passphrase).at(&self.label)? {
                 return Ok(plain);
             }
         }
-        let providers = sealed.key_providers().collect::<Vec<_>>().join(", ");
-        let error = match (keys.needs_tofu, &self.place.dir) {
-            (true, Some(dir)) if !self.project.flags.offline => {
-                let pull = Pull::new(dir, format!("only OpenTofu can decrypt a state with the keys {providers}"));
-                return match pull.fetch(self.project, &self.workspace, self.place.timeout)? {
-                    Reply::State { bytes, .. } => Ok(bytes),
-                    _ => Err(self.place.missing(self.project, &self.workspace)),
-                };
-            }
-            (true, _) => {
-                error!("the state is encrypted with keys that only OpenTofu can get ({providers})";
-                    "name its folder as the source, without --offline")
-            }
-            _ if keys.is_configured() => {
-                error!("the state is encrypted, and no configured passphrase opens it";
-                    "check the passphrase and the name of {providers}")
-            }
-            _ => {
-                error!("the state is encrypted ({providers})";
-                    "set TF_ENCRYPTION, or read it from the folder that has the `encryption` block")
-            }
-        };
-        Err(error.at(&self.label))
+        let label = &self.label;
+        let providers = encrypted.key_providers().collect::<Vec<_>>().join(", ");
+        if passphrases.needs_tofu {
+            return self.decrypt_with_tofu(&providers);
+        }
+        if passphrases.is_configured() {
+            bail!("{label}: the state is encrypted, and no configured passphrase opens it";
+                "check the passphrase and the name of {providers}");
+        }
+        bail!("{label}: the state is encrypted ({providers})";
+            "set TF_ENCRYPTION, or read it from the folder that has the `encryption` block")
     }
+
+    /// Where to look for an `encryption` block.
+    fn folder_with_code(&self) -> &Path {
+        if let Storage::File(file) = &self.source.storage
+            && let Some(folder) = file.parent()
+            && folder.is_dir()
+        {
+            return folder;
+        }
+        self.source.dir.unwrap_or(self.project.dir())
+    }
+
+    fn decrypt_with_tofu(&self, providers: &str) -> Result<Vec<u8>> {
+        let (Some(dir), false) = (self.source.dir, self.project.flags().offline) else {
+            bail!("{}: the state is encrypted with keys that only OpenTofu can get ({providers})", self.label;
+                "name its folder as the source, without --offline");
+        };
+        let pull = Pull::new(dir, format!("only OpenTofu can decrypt a state with the keys {providers}"));
+        match pull.fetch(self.project, &self.workspace)? {
+            Reply::State { bytes, .. } => Ok(bytes),
+            Reply::Missing | Reply::Unchanged => Err(self.source.missing(&self.workspace)),
+        }
+    }
+}
+
+fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
+    // A plan is a zip file. Before Terraform 0.12 it was `tfplan` and the number of its format.
+    if bytes.starts_with(ZIP_MAGIC) || matches!(bytes.strip_prefix(b"tfplan"), Some([0..=9, ..])) {
+        bail!("this is a plan file, not a state"; "apply it, then read the state");
+    }
+    if bytes.starts_with(GZIP_MAGIC) {
+        bail!("this is a gzip file"; "unpack it: `gunzip < FILE | tfleet --from - …`");
+    }
+    files::decode(bytes)
 }

@@ -7,16 +7,16 @@ use serde_json::{Map, Value, json};
 
 use super::{Loaded, Needs, StateKey};
 use crate::base::error::Result;
-use crate::config::Project;
-use crate::declare::OUTPUT;
-use crate::declare::cloud::{Table, path};
-use crate::declare::schema::{
-    ResourceType, Role, Subject, {self},
-};
+use crate::base::json;
+use crate::config::{Project, ValuePath};
+use crate::declare::cloud::MachineTypes;
+use crate::declare::document::Section;
+use crate::declare::schema::{ResourceType, Role, Subject};
+use crate::declare::{OUTPUT, schema};
 use crate::fleet::Field;
-use crate::select::{Aspects, Target};
+use crate::select::Aspects;
 use crate::state::Mode;
-use crate::terraform::plan::{Change, Plan, ResourceChange, holds_unknown};
+use crate::terraform::plan::{Plan, ResourceChange, ValueChange, holds_unknown};
 
 pub struct Planned {
     pub loaded: Loaded,
@@ -53,12 +53,12 @@ pub fn fleet(project: &Project, state: &StateKey, plan: &Plan) -> Result<Planned
     // The sources may reach the state by a way that we cannot recognise, such as a file that the apply writes.
     let own_source = loaded.states.iter().find(|read| read.is_same_state(state)).map(|read| read.label.clone());
     let rewrites_a_source =
-        project.sources.iter().filter_map(|source| source.path()).any(|file| planned.rewrites(file));
+        project.sources().iter().filter_map(|source| source.path()).any(|file| planned.rewrites(file));
     if !plan.is_empty() && (own_source.is_none() || rewrites_a_source) {
         unknown = Aspects::ALL;
     }
     if loaded.fleet.hosts.values().any(|host| host.discovered) {
-        unknown |= unknown_in_machines(plan, &Table::new(&project.settings.discovery)?);
+        unknown |= unknown_in_machines(plan, &MachineTypes::new(&project.settings().discovery)?);
     }
     let unknown = with_consequences(project, &loaded, unknown)?;
     Ok(Planned { loaded, unknown, own_source })
@@ -66,23 +66,22 @@ pub fn fleet(project: &Project, state: &StateKey, plan: &Plan) -> Result<Planned
 
 /// Each in a module of its own. A plan with `-target` has changes for only some, so the prior state gives the rest.
 fn planned_resources(plan: &Plan, unknown: &mut Aspects) -> Vec<Value> {
-    let mut by_address: IndexMap<&str, Value> = IndexMap::new();
+    let mut by_address: IndexMap<&str, Option<Value>> = IndexMap::new();
     for (module, resource) in plan.prior_resources() {
         if let (Some(address), None) = (resource["address"].as_str(), resource.get("deposed_key")) {
-            by_address.insert(address, json!({"address": module, "resources": [resource]}));
+            by_address.insert(address, Some(json!({"address": module, "resources": [resource]})));
         }
     }
     for resource in plan.resource_changes.iter().filter(|resource| resource.deposed.is_none()) {
         let schema = schema::resource_type(&resource.kind).filter(|_| resource.mode == Mode::Managed);
-        let mut is_declarable = !resource.change.after.is_null() && !resource.change.is_only_forgotten();
+        let mut stays = !resource.change.after.is_null() && !resource.change.is_only_forgotten();
         if let Some(schema) = schema {
             *unknown |= unknown_in_declaration(schema, &resource.change.after_unknown);
-            is_declarable &= !lacks_its_identity(schema, &resource.change.after_unknown);
+            stays &= !lacks_its_identity(schema, &resource.change.after_unknown);
         }
-        let entry = if is_declarable { as_shown(resource) } else { Value::Null };
-        by_address.insert(&resource.address, entry);
+        by_address.insert(&resource.address, stays.then(|| as_shown(resource)));
     }
-    by_address.into_values().filter(|entry| !entry.is_null()).collect()
+    by_address.into_values().flatten().collect()
 }
 
 fn as_shown(resource: &ResourceChange) -> Value {
@@ -104,8 +103,10 @@ fn lacks_its_identity(schema: &ResourceType, unknown: &Value) -> bool {
 /// `unknown` is true for each attribute, or part of one, that is unknown.
 fn unknown_in_declaration(schema: &ResourceType, unknown: &Value) -> Aspects {
     let mut aspects = Aspects::NONE;
-    for attribute in schema.attributes().filter(|attribute| *unknown == true || holds_unknown(&unknown[attribute.name]))
-    {
+    for attribute in schema.attributes() {
+        if *unknown != true && !holds_unknown(&unknown[attribute.name]) {
+            continue;
+        }
         match (schema.subject, attribute.role) {
             (Subject::Export, _) => {}
             (Subject::Host, Role::Name | Role::Priority) => aspects.names = true,
@@ -129,7 +130,7 @@ fn planned_outputs(plan: &Plan, unknown: &mut Aspects) -> Map<String, Value> {
 }
 
 /// The fleet document without the sections that are partly unknown and could not be read so.
-fn known_document(change: &Change, unknown: &mut Aspects) -> Option<Value> {
+fn known_document(change: &ValueChange, unknown: &mut Aspects) -> Option<Value> {
     let marks = &change.after_unknown;
     if *marks == true || marks["hosts"] == true {
         unknown.names = true;
@@ -137,36 +138,40 @@ fn known_document(change: &Change, unknown: &mut Aspects) -> Option<Value> {
     if marks["groups"] == true || holds_unknown(&marks["nodegroups"]) {
         unknown.groups = true;
     }
-    let mut document = Some(change.after.clone()).filter(|document| !document.is_null())?;
-    for (section, kind) in [("hosts", "tfleet_host"), ("groups", "tfleet_group")] {
-        let schema = schema::resource_type(kind).expect("each section has a resource");
-        for entry in marks[section].as_object().into_iter().flat_map(Map::values) {
-            *unknown |= unknown_in_declaration(schema, entry);
+    if change.after.is_null() {
+        return None;
+    }
+    for (key, section) in [("hosts", Section::Hosts), ("groups", Section::Groups)] {
+        for (_, entry) in json::members(&marks[key]) {
+            *unknown |= unknown_in_declaration(section.resource_type(), entry);
         }
     }
+    let mut document = change.after.clone();
     if let Some(sections) = document.as_object_mut() {
-        sections.retain(|section, _| matches!(section.as_str(), "hosts" | "groups") || !holds_unknown(&marks[section]));
+        sections.retain(|key, _| matches!(key.as_str(), "hosts" | "groups") || !holds_unknown(&marks[key]));
     }
     Some(document)
 }
 
-fn unknown_in_machines(plan: &Plan, table: &Table) -> Aspects {
+fn unknown_in_machines(plan: &Plan, table: &MachineTypes) -> Aspects {
     let mut aspects = Aspects::NONE;
     for resource in plan.resource_changes.iter().filter(|resource| holds_unknown(&resource.change.after_unknown)) {
         // Any resource may be the one that gives a machine its address.
         aspects.facts = true;
         aspects.addresses = true;
         let Some(machine) = table.types.get(&resource.kind) else { continue };
-        let is_unknown = |path: &path::Path| {
-            let first_attribute = |steps: &str| steps.split('.').next().unwrap_or(steps).to_owned();
-            path.joins().next().is_some()
-                || path.starts().any(|steps| holds_unknown(&resource.change.after_unknown[first_attribute(steps)]))
-        };
-        aspects.names |= table.name.iter().chain(&machine.name).any(is_unknown);
+        let is_unknown = |path| leads_to_unknown(path, &resource.change.after_unknown);
+        aspects.names |= table.naming_paths(machine).any(is_unknown);
         let pairs = machine.tag_pairs.iter().map(|pairs| &pairs.each);
         aspects.groups |= machine.tags.iter().flatten().chain(pairs).any(is_unknown);
     }
     aspects
+}
+
+/// A join may lead anywhere, so it counts as unknown.
+fn leads_to_unknown(path: &ValuePath, unknown: &Value) -> bool {
+    let mut attributes = path.starts().map(|steps| steps.split_once('.').map_or(steps, |(first, _)| first));
+    path.joins().next().is_some() || attributes.any(|attribute| holds_unknown(&unknown[attribute]))
 }
 
 /// Adds what follows from the unknowns through the project's rules, group vars and `ansible_host`.
@@ -174,16 +179,14 @@ fn with_consequences(project: &Project, loaded: &Loaded, mut unknown: Aspects) -
     if unknown.names {
         return Ok(Aspects::ALL);
     }
-    let is_undecided = |target: &str, unknown: Aspects| -> Result<bool> {
-        Ok(loaded.registry.evaluate_rule(&loaded.fleet, Target::guess(target))?.aspects.overlaps(unknown))
-    };
+
     unknown.addresses |= unknown.vars;
-    for target in project.settings.groups.values() {
-        unknown.groups |= is_undecided(target, unknown)?;
+    for target in project.settings().groups.values() {
+        unknown.groups |= loaded.evaluate_rule(target)?.aspects.overlaps(unknown);
     }
     unknown.vars |= unknown.groups;
     for targeted in loaded.fleet.targeted.iter().filter(|targeted| !targeted.target.is_empty()) {
-        unknown.vars |= is_undecided(&targeted.target, unknown)?;
+        unknown.vars |= loaded.evaluate_rule(&targeted.target)?.aspects.overlaps(unknown);
     }
     unknown.addresses |= unknown.vars;
     Ok(unknown)

@@ -1,79 +1,78 @@
 //! A backend that only Terraform itself can read, through `state pull`.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use secrecy::SecretString;
+use serde_json::Value;
 
-use crate::backend::definition::Definition;
-use crate::backend::{DEFAULT_WORKSPACE, Reply};
-use crate::base::error::Result;
+use crate::backend::Reply;
+use crate::base::error::{Error, Result};
 use crate::base::secret::scrub;
-use crate::config::Project;
+use crate::config::{DEFAULT_WORKSPACE, Project};
 use crate::terraform::Driver;
+use crate::tfcode::BackendBlock;
 
 pub struct Pull {
     pub dir: PathBuf,
-    why: String,
+    reason: String,
     /// Tells this backend's copies from those of one that the folder had before.
     pub settings: String,
     /// Where the state is, without credentials.
     pub backend: String,
-    secrets: Vec<SecretString>,
+    credentials: Vec<SecretString>,
 }
 
 impl Pull {
-    pub fn new(dir: &Path, why: String) -> Self {
+    pub fn new(dir: &Path, reason: String) -> Self {
+        log::debug!("{}: {reason}, so Terraform finds the credentials itself", dir.display());
         Self {
             dir: dir.to_owned(),
-            why,
+            reason,
             settings: String::new(),
             backend: "that of terragrunt.hcl".to_owned(),
-            secrets: Vec::new(),
+            credentials: Vec::new(),
         }
     }
 
     /// For a backend whose settings keep tfleet from reading it directly.
-    pub fn of_backend(dir: &Path, definition: &Definition, why: &str) -> Self {
-        let why = format!("its `{}` backend is read through `state pull`, because {why}", definition.kind);
-        Self {
-            dir: dir.to_owned(),
-            why,
-            settings: definition.fingerprint(),
-            backend: definition.summary(),
-            secrets: definition.likely_secrets().into_iter().map(Into::into).collect(),
-        }
+    pub fn of_backend(dir: &Path, block: &BackendBlock, why: &str, credentials: Vec<SecretString>) -> Self {
+        let reason = format!("its `{}` backend is read through `state pull`, because {why}", block.kind);
+        Self { settings: block.fingerprint(), backend: block.summary(), credentials, ..Self::new(dir, reason) }
     }
 
-    pub fn workspaces(&self, project: &Project, timeout: Duration) -> Result<Vec<String>> {
-        self.run(project, None, |driver| driver.workspaces(timeout))
+    pub fn workspaces(&self, project: &Project) -> Result<Vec<String>> {
+        let driver = Driver::new(project, &self.dir, None).map_err(|error| self.explain(error))?;
+        driver.workspaces(project.settings().backend.timeout()).map_err(|error| self.explain(error))
     }
 
-    fn run<T>(&self, project: &Project, workspace: Option<&str>, ask: impl Fn(&Driver) -> Result<T>) -> Result<T> {
-        let answer = Driver::new(project, &self.dir, workspace.map(str::to_owned)).and_then(|driver| ask(&driver));
-        answer.map_err(|mut error| {
-            error.message =
-                format!("{}: {}, and {}", self.dir.display(), self.why, scrub(&error.message, &self.secrets));
-            error
-                .hint
-                .get_or_insert("see that `terraform init` and `terraform state pull` work in that folder".to_owned());
-            error
-        })
-    }
-
-    pub fn fetch(&self, project: &Project, workspace: &str, timeout: Duration) -> Result<Reply> {
+    pub fn fetch(&self, project: &Project, workspace: &str) -> Result<Reply> {
         // Some backends create a workspace that is asked for, and reading must change nothing.
-        if workspace != DEFAULT_WORKSPACE && !self.workspaces(project, timeout)?.iter().any(|name| name == workspace) {
+        if workspace != DEFAULT_WORKSPACE && !self.workspaces(project)?.iter().any(|name| name == workspace) {
             return Ok(Reply::Missing);
         }
-        let bytes = self.run(project, Some(workspace), |driver| driver.pull(Some(timeout)))?;
-        // For a backend with no state, Terraform prints nothing, or one that has never been saved.
-        let is_unsaved = bytes.len() < 1024
-            && serde_json::from_slice::<serde_json::Value>(&bytes).is_ok_and(|state| state["lineage"] == "");
-        Ok(if bytes.trim_ascii().is_empty() || is_unsaved {
-            Reply::Missing
-        } else {
-            Reply::State { bytes, revision: None }
-        })
+        let driver =
+            Driver::new(project, &self.dir, Some(workspace.to_owned())).map_err(|error| self.explain(error))?;
+        let bytes = driver.pull(project.settings().backend.timeout()).map_err(|error| self.explain(error))?;
+        if stands_for_no_state(&bytes) {
+            return Ok(Reply::Missing);
+        }
+        Ok(Reply::State { bytes, revision: None })
     }
+
+    /// Says why Terraform was run at all, and hides the credentials that its message may repeat.
+    fn explain(&self, mut error: Error) -> Error {
+        let said = scrub(&error.message, &self.credentials);
+        error.message = format!("{}: {}, and {said}", self.dir.display(), self.reason);
+        error.hint.get_or_insert("see that `terraform init` and `terraform state pull` work in that folder".to_owned());
+        error
+    }
+}
+
+/// For a backend with no state, Terraform prints nothing, or a state that has never been saved and so has no lineage.
+fn stands_for_no_state(output: &[u8]) -> bool {
+    const LARGEST_EMPTY_STATE: usize = 1024;
+    if output.len() >= LARGEST_EMPTY_STATE {
+        return false;
+    }
+    output.trim_ascii().is_empty() || serde_json::from_slice::<Value>(output).is_ok_and(|state| state["lineage"] == "")
 }

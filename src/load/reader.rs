@@ -1,47 +1,65 @@
 //! Reads one workspace of one source, from its backend or from the last good copy, and keeps that copy fresh.
 
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::content::Identify;
+use super::copy::{CopyFile, CopyHeader, StateCopy};
 use super::open::Opened;
-use super::place::{Place, Store};
-use super::{Needs, StateKey, WholeState, remembered};
+use super::source::{OpenSource, Storage};
+use super::{Needs, StateKey, WholeState, fallback};
 use crate::backend::Reply;
-use crate::backend::copy::{Copy, Header, Slot};
-use crate::base::digest;
 use crate::base::error::{At, Error, Result, bail};
-use crate::base::files::{
-    FileMode, {self},
-};
-use crate::config::Project;
-use crate::config::settings::for_workspace;
-use crate::declare::cloud::Table;
-use crate::declare::extract::extract;
-use crate::declare::identity;
+use crate::base::files::FileMode;
+use crate::base::{digest, files};
+use crate::config;
+use crate::config::{Project, Source, for_workspace};
+use crate::declare::cloud::MachineTypes;
+use crate::declare::{extract, identity};
 use crate::fleet::Declarations;
 
+/// What one state or document gives to the fleet.
 #[derive(Clone)]
 pub struct Part {
     pub declarations: Declarations,
     pub key: StateKey,
-    pub workspace: String,
-    pub has_workspaces: bool,
     /// False if a copy answered that the backend has not just vouched for.
     pub is_fresh: bool,
+    source_index: usize,
+}
+
+impl Part {
+    pub fn source<'a>(&self, project: &'a Project) -> &'a Source {
+        &project.sources()[self.source_index]
+    }
+
+    pub fn workspace(&self) -> &str {
+        &self.key.workspace
+    }
 }
 
 pub struct Reader<'a> {
     pub(super) project: &'a Project,
-    pub(super) place: &'a Place,
+    pub(super) source: &'a OpenSource<'a>,
     pub(super) workspace: String,
     pub(super) label: Arc<str>,
     source_index: usize,
     outage: Option<Error>,
+    machine_types: OnceCell<Result<MachineTypes>>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(project: &'a Project, place: &'a Place, source_index: usize, workspace: String) -> Self {
-        Self { project, place, source_index, label: place.label(&workspace).into(), workspace, outage: None }
+    pub fn new(source: &'a OpenSource, source_index: usize, workspace: String) -> Self {
+        Self {
+            project: source.project,
+            source,
+            label: source.label(&workspace).into(),
+            workspace,
+            source_index,
+            outage: None,
+            machine_types: OnceCell::new(),
+        }
     }
 
     /// The backend is known to be down already.
@@ -49,19 +67,28 @@ impl<'a> Reader<'a> {
         Self { outage, ..self }
     }
 
+    /// Built on first use, since a read that discovers nothing needs none.
+    pub(super) fn machine_types(&self) -> Result<&MachineTypes> {
+        let types = self.machine_types.get_or_init(|| MachineTypes::new(&self.project.settings().discovery));
+        types.as_ref().map_err(Error::clone)
+    }
+
     fn fetch(&self, known_revision: Option<&str>) -> Result<Reply> {
-        self.outage.clone().map_or_else(|| self.place.fetch(self.project, &self.workspace, known_revision), Err)
+        match &self.outage {
+            Some(outage) => Err(outage.clone()),
+            None => self.source.fetch(&self.workspace, known_revision),
+        }
     }
 
     /// The bytes as the backend stores them. A copy is never an answer here, since it is only a part.
     pub fn stored(&self) -> Result<Vec<u8>> {
-        if self.project.flags.offline && self.place.copy_name()?.is_some() {
+        if self.project.flags().offline && self.source.copy_name()?.is_some() {
             bail!("{}: this needs the whole state, and the copy holds only the fleet", self.label;
                 "run it without --offline");
         }
         match self.fetch(None)? {
             Reply::State { bytes, .. } => Ok(bytes),
-            _ => Err(self.place.missing(self.project, &self.workspace)),
+            Reply::Missing | Reply::Unchanged => Err(self.source.missing(&self.workspace)),
         }
     }
 
@@ -74,101 +101,145 @@ impl<'a> Reader<'a> {
         })
     }
 
-    pub fn declarations(&self, needs: Needs) -> Result<Part> {
-        let key = StateKey::of(self.project, self.place, &self.workspace);
-        let (declarations, is_fresh) = match (needs.planned, &self.place.store) {
-            (Some(planned), _) if planned.key.is_same_state(&key) => {
-                (self.open(planned.json.as_bytes(), |opened| self.declare(&opened, false, None))?, true)
+    pub fn part(&self, needs: Needs) -> Result<Part> {
+        if let Some(planned) = needs.planned {
+            if planned.key.is_same_state(&self.key()) {
+                let declarations = self.open(planned.json.as_bytes(), |opened| self.declare(&opened, Identify::No))?;
+                return Ok(self.fresh_part(declarations));
             }
-            (Some(planned), Store::File(file)) if planned.rewrites(file) => (Declarations::default(), true),
-            _ => self.current_declarations(needs)?,
-        };
-        Ok(Part {
-            declarations,
-            key,
-            workspace: self.workspace.clone(),
-            has_workspaces: self.place.has_workspaces(),
-            is_fresh,
+            if matches!(&self.source.storage, Storage::File(file) if planned.rewrites(file)) {
+                return Ok(self.fresh_part(Declarations::default()));
+            }
+        }
+        let identify = if needs.identities { Identify::FromState } else { Identify::No };
+        if let Some(file) = CopyFile::of_state(self.source, &self.workspace)? {
+            return self.part_through_copy(&file, identify);
+        }
+        let bytes = self.stored()?;
+        self.open(&bytes, |opened| {
+            let declarations = self.declare(&opened, identify)?;
+            self.keep_backup(&opened, &bytes);
+            Ok(self.fresh_part(declarations))
         })
     }
 
-    /// The declarations, and whether they are fresh.
-    fn current_declarations(&self, needs: Needs) -> Result<(Declarations, bool)> {
-        let Some(name) = self.place.copy_name()? else {
-            return Ok((self.declare_fresh(&self.stored()?, needs, None)?, true));
+    /// The same from a copy or a local file alone, without running Terraform and without a backup.
+    pub fn passive_part(&self) -> Result<Part> {
+        let bytes = match CopyFile::of_state(self.source, &self.workspace)? {
+            Some(file) => fallback::offline(&file, &self.label)?.content,
+            None if self.source.is_decrypted_by_pull()? => bail!("{}: only OpenTofu can read it", self.label),
+            None => self.stored()?,
         };
-        let key = if let Store::Remote(remote) = &self.place.store { remote.customer_key() } else { None };
-        self.through_copy(&Slot::new(self.project, &name, Some(&self.workspace), key), needs)
+        Ok(self.stale_part(self.open(&bytes, |opened| self.declare(&opened, Identify::No))?))
     }
 
-    fn through_copy(&self, slot: &Slot, needs: Needs) -> Result<(Declarations, bool)> {
-        let from_copy = |copy: Copy| {
-            self.open(&copy.content, |opened| self.declare(&opened, needs.identities, copy.header.identities.as_ref()))
-        };
-        if self.project.flags.offline {
-            return Ok((from_copy(remembered::offline(slot, &self.label)?)?, false));
+    fn key(&self) -> StateKey {
+        StateKey::of(self.source, &self.workspace)
+    }
+
+    fn fresh_part(&self, declarations: Declarations) -> Part {
+        Part { declarations, key: self.key(), is_fresh: true, source_index: self.source_index }
+    }
+
+    fn stale_part(&self, declarations: Declarations) -> Part {
+        Part { is_fresh: false, ..self.fresh_part(declarations) }
+    }
+
+    fn part_through_copy(&self, file: &CopyFile, identify: Identify) -> Result<Part> {
+        if self.project.flags().offline {
+            let copy = fallback::offline(file, &self.label)?;
+            return Ok(self.stale_part(self.declare_copy(&copy, identify)?));
         }
-        let copy = slot.load().ok().flatten();
+        // A damaged copy is as good as none, and is replaced.
+        let copy = file.load().unwrap_or_default();
         let selection = self.selection()?;
-        let backup_is_due = self.backup_path().is_some_and(|path| !path.exists());
-        let current = copy.as_ref().filter(|copy| copy.header.selection == selection && !backup_is_due);
-        match (self.fetch(current.and_then(|copy| copy.header.revision.as_deref())), copy) {
+        let needs_whole_state = self.backup_path().is_some_and(|path| !path.exists());
+        let known_revision = match &copy {
+            Some(copy) if copy.header.selection == selection && !needs_whole_state => copy.header.revision.as_deref(),
+            _ => None,
+        };
+        match (self.fetch(known_revision), copy) {
             (Ok(Reply::State { bytes, revision }), _) => {
-                let header = Header { revision, selection, identities: None };
-                Ok((self.declare_fresh(&bytes, needs, Some((slot, header)))?, true))
+                let header = CopyHeader { revision, selection, identities: None };
+                Ok(self.fresh_part(self.declare_and_keep(&bytes, file, header)?))
             }
             (Ok(Reply::Unchanged), Some(copy)) => {
-                remembered::best_effort(slot.confirm());
-                Ok((from_copy(copy)?, true))
+                log::debug!("{} has not changed, so it is read from the copy", self.label);
+                fallback::warn_if_not_kept(file.confirm());
+                Ok(self.fresh_part(self.declare_copy(&copy, identify)?))
             }
             (Ok(_), _) => {
-                remembered::best_effort(slot.clear());
-                Err(self.place.missing(self.project, &self.workspace))
+                fallback::warn_if_not_kept(file.clear());
+                Err(self.source.missing(&self.workspace))
             }
-            (Err(failure), copy) => Ok((from_copy(remembered::instead_of(failure, self.project, copy)?)?, false)),
+            (Err(failure), copy) => {
+                let copy = fallback::instead_of(failure, self.project, copy)?;
+                Ok(self.stale_part(self.declare_copy(&copy, identify)?))
+            }
         }
     }
 
-    /// A fingerprint of whatever decides which attributes a copy holds.
-    fn selection(&self) -> Result<String> {
-        let discovery = &self.project.settings.discovery;
-        let is_customised = discovery.name.is_some() || !discovery.types.is_empty();
-        let settings = if is_customised { fs_err::read(self.project.path(crate::config::FILE))? } else { Vec::new() };
-        Ok(digest::fingerprint([env!("CARGO_PKG_VERSION").as_bytes(), Table::BUILT_IN.as_bytes(), &settings].concat()))
+    fn declare_copy(&self, copy: &StateCopy, identify: Identify) -> Result<Declarations> {
+        let identify = match (identify, &copy.header.identities) {
+            (Identify::FromState, Some(identities)) => Identify::FromCopy(identities),
+            (identify, _) => identify,
+        };
+        self.open(&copy.content, |opened| self.declare(&opened, identify))
     }
 
     /// Declares a state that was just fetched. Only once that has worked are the copy and the backup replaced.
-    fn declare_fresh(&self, bytes: &[u8], needs: Needs, copy: Option<(&Slot, Header)>) -> Result<Declarations> {
+    fn declare_and_keep(&self, bytes: &[u8], file: &CopyFile, mut header: CopyHeader) -> Result<Declarations> {
         self.open(bytes, |opened| {
-            let declarations = self.declare(&opened, needs.identities || copy.is_some(), None)?;
-            if let Some((slot, header)) = copy {
-                let (identities, content) = match opened {
-                    Opened::State { state, was_encrypted: false, .. } => {
-                        let content = extract(state, &Table::new(&self.project.settings.discovery)?)?;
-                        (Some(identity::remember(&declarations.hosts)), content.into_bytes())
-                    }
-                    _ => (None, bytes.to_vec()),
-                };
-                remembered::best_effort(slot.save(&Header { identities, ..header }, content));
-            }
-            if let (Opened::State { .. }, Some(path)) = (opened, self.backup_path()) {
-                self.keep_backup(&path, bytes)
-                    .unwrap_or_else(|error| log::warn!("the backup was not updated: {error}"));
-            }
+            // The copy will lack the resources that show each host's machine, and a later command may need that.
+            let declarations = self.declare(&opened, Identify::FromState)?;
+            let content = match opened {
+                Opened::State { state, was_encrypted: false, .. } => {
+                    header.identities = Some(identity::remember(&declarations.hosts));
+                    extract::extract(state, self.machine_types()?)?.into_bytes()
+                }
+                _ => bytes.to_vec(),
+            };
+            fallback::warn_if_not_kept(file.save(&header, content));
+            self.keep_backup(&opened, bytes);
             Ok(declarations)
         })
     }
 
-    fn backup_path(&self) -> Option<PathBuf> {
-        let template = self.project.settings.backend.backup.as_ref().filter(|_| self.project.flags.from.is_empty())?;
-        let suffix = if self.source_index == 0 { String::new() } else { format!(".{}", self.source_index + 1) };
-        Some(self.project.path(for_workspace(template, &self.workspace) + &suffix))
+    /// A fingerprint of whatever decides which attributes a copy holds.
+    fn selection(&self) -> Result<String> {
+        let mut inputs = [env!("CARGO_PKG_VERSION"), MachineTypes::BUILT_IN].concat().into_bytes();
+        let discovery = &self.project.settings().discovery;
+        if discovery.name.is_some() || !discovery.types.is_empty() {
+            inputs.extend(fs_err::read(self.project.path(config::FILE))?);
+        }
+        Ok(digest::fingerprint(inputs))
     }
 
-    fn keep_backup(&self, path: &Path, bytes: &[u8]) -> Result<()> {
-        if self.place.is_decrypted_by_pull()? {
+    /// What `--from` names is not the project's state, and must not replace its backup.
+    fn backup_path(&self) -> Option<PathBuf> {
+        if !self.project.flags().from.is_empty() {
+            return None;
+        }
+        let mut path = for_workspace(self.project.settings().backend.backup.as_ref()?, &self.workspace);
+        if self.source_index > 0 {
+            path += &format!(".{}", self.source_index + 1);
+        }
+        Some(self.project.path(path))
+    }
+
+    fn keep_backup(&self, opened: &Opened, bytes: &[u8]) {
+        if let (Opened::State { .. }, Some(path)) = (opened, self.backup_path())
+            && let Err(error) = self.write_backup(&path, bytes)
+        {
+            log::warn!("the backup was not updated: {error}");
+        }
+    }
+
+    fn write_backup(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+        if self.source.is_decrypted_by_pull()? {
             bail!("`state pull` decrypts this state, and tfleet does not store it in the clear");
         }
-        files::write(path, bytes, FileMode::Private).map(drop)
+        files::write(path, bytes, FileMode::Private)?;
+        Ok(())
     }
 }

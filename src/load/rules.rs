@@ -2,93 +2,181 @@
 
 use std::cmp::Reverse;
 
-use serde_json::json;
+use indexmap::IndexMap;
+use serde_json::{Value, json};
 
 use crate::base::error::{At, Result, bail};
+use crate::config::Settings;
 use crate::config::settings::Defaults;
-use crate::config::{
-    Settings, {self},
-};
 use crate::declare::document;
-use crate::fleet::{
-    Declarations, Entry, Field, Fleet, Group, INHERITED_PRIORITY, Layers, Origin, Sensitivity, Targeted, {self},
-};
+use crate::fleet::{Entry, Field, Fleet, INHERITED_PRIORITY, Layers, Origin, Targeted};
 use crate::select::{Registry, Target};
+use crate::{config, fleet};
+
+/// A rule, with the indexes of the hosts that it applies to.
+struct Matched<T> {
+    rule: T,
+    hosts: Vec<usize>,
+}
 
 pub fn apply(settings: &Settings, registry: &Registry, fleet: &mut Fleet) -> Result<()> {
-    let source = config::FILE.into();
-    for (position, (name, target)) in settings.groups.iter().enumerate() {
-        let origin = Origin::new(&source, format!("groups.{name}"));
-        fleet::check_name(name).at(&origin)?;
-        let matched = registry.evaluate_rule(fleet, Target::guess(target)).at(&origin)?;
-        let is_defined_later = |group: &&String| settings.groups.get_index_of(*group).is_some_and(|at| at >= position);
-        if let Some(later) = matched.absent_groups.iter().find(is_defined_later) {
-            bail!("{origin}: it uses the group `{later}` before that is defined"; "define `{later}` first");
-        }
-        for index in matched.hosts {
-            fleet.hosts[index].join(name, &origin);
-        }
-        fleet.groups.entry(name.as_str().into()).or_insert_with(|| Group::new(name));
-        fleet.settle()?;
-    }
+    add_groups(&settings.groups, registry, fleet)?;
     if settings.defaults.is_empty() && fleet.targeted.is_empty() {
         return Ok(());
     }
-
     // Every target is evaluated before any is applied, so that none sees another's data.
-    let mut declared = Vec::new();
-    for targeted in std::mem::take(&mut fleet.targeted) {
-        let matched = registry.evaluate_rule(fleet, Target::guess(&targeted.target)).at(&targeted.origin)?;
-        declared.push((matched.hosts, targeted));
+    let declared = match_targeted(registry, fleet)?;
+    let defaults = match_defaults(&settings.defaults, registry, fleet)?;
+    for (number, defaults) in defaults.into_iter().enumerate() {
+        apply_defaults(defaults, &defaults_origin(number), fleet)?;
     }
-    // Nothing in this order depends on the names or the order of the resources.
-    declared.sort_by_cached_key(|(hosts, Targeted { target, vars, .. })| {
-        let priority = vars.entries().first().map(|entry| entry.priority);
-        (priority, Reverse(hosts.len()), target.clone(), json!(vars.to_map()).to_string())
-    });
-    let mut defaults = Vec::new();
-    for (number, rule) in settings.defaults.iter().enumerate() {
-        let origin = Origin::new(&source, format!("defaults[{number}]"));
-        let hosts = match &rule.target {
-            Some(target) => registry.evaluate_rule(fleet, Target::guess(target)).at(&origin)?.hosts,
-            None => (0..fleet.hosts.len()).collect(),
-        };
-        defaults.push((hosts, origin, rule));
-    }
-
-    let mut rules = Vec::new();
-    for (hosts, origin, rule) in defaults {
-        let [connection, roster, vars] = layers_of(rule, &origin)?;
-        for &index in &hosts {
-            let host = &mut fleet.hosts[index];
-            let name = host.name.clone();
-            let is_own_jump = |entry: &&Entry| {
-                entry.key == Field::Jump.name()
-                    && entry.value.as_str().is_some_and(|hops| hops.split(',').any(|hop| hop.trim() == &*name))
-            };
-            host.connection.extend(connection.entries().iter().filter(|entry| !is_own_jump(entry)).cloned());
-            host.roster.extend(roster.entries().iter().cloned());
-        }
-        rules.push((hosts, Targeted { target: rule.target.clone().unwrap_or_default(), vars, origin }));
-    }
-    for (hosts, targeted) in rules.into_iter().chain(declared) {
-        hosts.into_iter().for_each(|host| fleet.hosts[host].targeted.push(fleet.targeted.len()));
-        fleet.targeted.push(targeted);
+    for Matched { rule, hosts } in declared {
+        add_targeted(rule, &hosts, fleet);
     }
     fleet.settle()
 }
 
-/// A rule's connection fields, roster fields and vars, checked as those of a host in a document are.
-fn layers_of(rule: &Defaults, origin: &Origin) -> Result<[Layers; 3]> {
+fn add_groups(groups: &IndexMap<String, String>, registry: &Registry, fleet: &mut Fleet) -> Result<()> {
+    for (position, (name, target)) in groups.iter().enumerate() {
+        let origin = Origin::new(&config::FILE.into(), format!("groups.{name}"));
+        fleet::check_name(name).at(&origin)?;
+        let matched = registry.evaluate_rule(fleet, Target::guess(target)).at(&origin)?;
+        for absent in &matched.absent_groups {
+            if groups.get_index_of(absent).is_some_and(|defined_at| defined_at >= position) {
+                bail!("{origin}: it uses the group `{absent}` before that is defined"; "define `{absent}` first");
+            }
+        }
+        for index in matched.hosts {
+            fleet.hosts[index].join(name, &origin);
+        }
+        fleet.add_group(name);
+        fleet.settle()?;
+    }
+    Ok(())
+}
+
+/// Takes the targeted vars out of the fleet, and returns them weakest first.
+fn match_targeted(registry: &Registry, fleet: &mut Fleet) -> Result<Vec<Matched<Targeted>>> {
+    let mut matched = Vec::new();
+    for rule in std::mem::take(&mut fleet.targeted) {
+        let hosts = registry.evaluate_rule(fleet, Target::guess(&rule.target)).at(&rule.origin)?.hosts;
+        matched.push(Matched { rule, hosts });
+    }
+    // The higher priority wins, and then the narrower target. The rest only makes the order independent of the
+    // resources' names and order.
+    matched.sort_by_cached_key(|Matched { rule, hosts }| {
+        let priority = rule.vars.entries().first().map(|entry| entry.priority);
+        (priority, Reverse(hosts.len()), rule.target.clone(), Value::from(rule.vars.to_map()).to_string())
+    });
+    Ok(matched)
+}
+
+fn match_defaults<'a>(rules: &'a [Defaults], registry: &Registry, fleet: &Fleet) -> Result<Vec<Matched<&'a Defaults>>> {
+    let mut matched = Vec::new();
+    for (number, rule) in rules.iter().enumerate() {
+        let hosts = match &rule.target {
+            Some(target) => registry.evaluate_rule(fleet, Target::guess(target)).at(defaults_origin(number))?.hosts,
+            None => (0..fleet.hosts.len()).collect(),
+        };
+        matched.push(Matched { rule, hosts });
+    }
+    Ok(matched)
+}
+
+fn defaults_origin(number: usize) -> Origin {
+    Origin::new(&config::FILE.into(), format!("defaults[{number}]"))
+}
+
+fn apply_defaults(Matched { rule, hosts }: Matched<&Defaults>, origin: &Origin, fleet: &mut Fleet) -> Result<()> {
+    // Read as a host of a document, the rule gets the same checks.
     let Defaults { user, port, identity_file, jump, roster, vars, .. } = rule;
     let fields = json!({
         "user": user, "port": port, "identity_file": identity_file,
         "jump": jump, "roster": roster, "vars": vars,
     });
-    let mut declared = Declarations::default();
-    document::host("defaults", fields, origin, Sensitivity::Public, &mut declared)?;
-    let host = declared.hosts.remove(0);
-    let inherit = |entry: &Entry| Entry { priority: INHERITED_PRIORITY, ..entry.clone() };
-    let inherited = |layers: Layers| Layers::from(Vec::from_iter(layers.entries().iter().map(inherit)));
-    Ok([host.connection, host.roster, host.vars].map(inherited))
+    let template = document::host("defaults", fields, origin)?;
+    for &index in &hosts {
+        let host = &mut fleet.hosts[index];
+        let is_jump_host = template.jump_hosts().iter().any(|hop| hop.trim() == &*host.name);
+        let connection = inherited(&template.connection);
+        host.connection.extend(connection.filter(|entry| !(is_jump_host && entry.key == Field::Jump.name())));
+        host.roster.extend(inherited(&template.roster));
+    }
+    let vars = Vec::from_iter(inherited(&template.vars)).into();
+    let target = rule.target.clone().unwrap_or_default();
+    add_targeted(Targeted { target, vars, origin: origin.clone() }, &hosts, fleet);
+    Ok(())
+}
+
+fn inherited(layers: &Layers) -> impl Iterator<Item = Entry> {
+    layers.entries().iter().map(|entry| Entry { priority: INHERITED_PRIORITY, ..entry.clone() })
+}
+
+fn add_targeted(targeted: Targeted, hosts: &[usize], fleet: &mut Fleet) {
+    for &host in hosts {
+        fleet.hosts[host].targeted.push(fleet.targeted.len());
+    }
+    fleet.targeted.push(targeted);
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fleet::testing::{host, layers, merge, origin};
+
+    /// `web1`, `web2` and `db1`, under these settings and targeted vars.
+    fn fleet(settings: &str, targeted: &[(&str, i32, Value)]) -> Result<Fleet> {
+        let mut fleet = merge(["web1", "web2", "db1"].map(|name| host(name, &[])).into(), Vec::new())?;
+        for (target, priority, vars) in targeted {
+            let vars = layers(vars.clone(), *priority);
+            fleet.targeted.push(Targeted { target: (*target).to_owned(), vars, origin: origin(target) });
+        }
+        apply(&crate::base::toml::parse(settings)?, &Registry::built_in(), &mut fleet)?;
+        Ok(fleet)
+    }
+
+    fn vars(fleet: &Fleet, name: &str) -> Value {
+        Entry::to_map(fleet.vars(fleet.host(name).unwrap())).into()
+    }
+
+    #[test]
+    fn the_narrower_target_wins_unless_the_wider_has_a_higher_priority() {
+        let targeted = [
+            ("*", 60, json!({"b": "all"})),
+            ("web1", 50, json!({"a": "one", "b": "one"})),
+            ("web*", 50, json!({"a": "webs"})),
+        ];
+        assert_eq!(vars(&fleet("", &targeted).unwrap(), "web1"), json!({"a": "one", "b": "all"}));
+    }
+
+    #[test]
+    fn a_target_does_not_see_the_vars_of_another() {
+        let targeted = [("*", 50, json!({"a": "x"})), ("I@a:x", 60, json!({"b": 1}))];
+        assert_eq!(vars(&fleet("", &targeted).unwrap(), "db1"), json!({"a": "x"}));
+    }
+
+    #[test]
+    fn declared_vars_beat_defaults_and_later_defaults_beat_earlier_ones() {
+        let settings = "defaults = [{vars = {a = 1, b = 1}}, {target = 'db*', vars = {a = 2, b = 2}}]";
+        let fleet = fleet(settings, &[("*", -9, json!({"b": 3}))]).unwrap();
+        assert_eq!(vars(&fleet, "db1"), json!({"a": 2, "b": 3}));
+        assert_eq!(vars(&fleet, "web1"), json!({"a": 1, "b": 3}));
+    }
+
+    #[test]
+    fn a_jump_host_gets_every_default_but_the_jump_through_itself() {
+        let fleet = fleet("defaults = [{jump = 'a, web1', user = 'me'}]", &[]).unwrap();
+        assert_eq!(fleet.hosts["web1"].text(Field::Jump), None);
+        assert_eq!(fleet.hosts["web1"].text(Field::User), Some("me"));
+        assert_eq!(fleet.hosts["web2"].text(Field::Jump), Some("a, web1"));
+    }
+
+    #[test]
+    fn a_group_may_use_an_earlier_one_but_not_a_later_one_or_itself() {
+        assert_eq!(fleet("groups = {a = 'web*', b = 'not N@a'}", &[]).unwrap().groups["b"].members, [2]);
+        assert!(fleet("groups = {b = 'not N@a', a = 'web*'}", &[]).is_err());
+        assert!(fleet("groups = {a = 'N@a'}", &[]).is_err());
+    }
 }

@@ -2,11 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::place::{Place, Store, unknown_workspace};
-use crate::backend::DEFAULT_WORKSPACE;
+use super::source::{OpenSource, Storage, unknown_workspace};
 use crate::base::digest;
 use crate::base::error::Result;
-use crate::config::{Project, Source};
+use crate::config::{DEFAULT_WORKSPACE, Project, Source};
 
 #[derive(Clone, Debug)]
 pub struct StateKey {
@@ -15,6 +14,8 @@ pub struct StateKey {
     pub workspace: String,
     /// How messages and the origins of its hosts name it.
     pub label: String,
+    /// False for a file or standard input.
+    pub is_in_backend: bool,
 }
 
 /// Where a source's state is, as a person and a record would name it.
@@ -24,40 +25,46 @@ pub struct Located {
 }
 
 pub fn locate(project: &Project, source: &Source) -> Result<Located> {
-    let place = Place::open(project, source)?;
-    let workspace = place.workspace(project, source)?;
-    let backend = match &place.store {
-        Store::Local(local) => format!("local ({})", local.file(&workspace).display()),
-        Store::Terraform(pull) => pull.backend.clone(),
-        _ => place.location(),
+    let source = OpenSource::open(project, source)?;
+    let workspace = source.workspace()?;
+    let backend = match &source.storage {
+        Storage::Local(local) => format!("local ({})", local.file(&workspace).display()),
+        Storage::Terraform(pull) => pull.backend.clone(),
+        _ => source.location(),
     };
-    Ok(Located { key: StateKey::of(project, &place, &workspace), backend })
+    Ok(Located { key: StateKey::of(&source, &workspace), backend })
 }
 
 /// Fails if the backend lists its workspaces and the source's is not among them.
 pub fn refuse_unknown_workspace(project: &Project, source: &Source) -> Result<()> {
-    let place = Place::open(project, source)?;
-    let workspace = place.workspace(project, source)?;
+    let source = OpenSource::open(project, source)?;
+    let workspace = source.workspace()?;
     if workspace == DEFAULT_WORKSPACE {
         return Ok(());
     }
     // Credentials for one workspace need not allow a listing.
-    match place.workspaces(project) {
+    match source.workspaces() {
         Ok(known) if !known.contains(&workspace) => Err(unknown_workspace(&workspace, &known)),
         _ => Ok(()),
     }
 }
 
 impl StateKey {
-    pub(super) fn of(project: &Project, place: &Place, workspace: &str) -> Self {
-        let location = match &place.store {
-            Store::Stdin => "-".to_owned(),
-            Store::File(path) => from_project(project, path),
-            Store::Local(local) => from_project(project, &local.file(workspace)),
-            Store::Remote(remote) => format!("{} {workspace}", remote.location()),
-            Store::Terraform(pull) => format!("{} {} {workspace}", from_project(project, &pull.dir), pull.backend),
+    pub(super) fn of(source: &OpenSource, workspace: &str) -> Self {
+        let project = source.project;
+        let location = match &source.storage {
+            Storage::Stdin => "-".to_owned(),
+            Storage::File(path) => from_project(project, path),
+            Storage::Local(local) => from_project(project, &local.file(workspace)),
+            Storage::Remote(remote) => format!("{} {workspace}", remote.location()),
+            Storage::Terraform(pull) => format!("{} {} {workspace}", from_project(project, &pull.dir), pull.backend),
         };
-        Self { location, workspace: workspace.to_owned(), label: place.label(workspace) }
+        Self {
+            location,
+            workspace: workspace.to_owned(),
+            label: source.label(workspace),
+            is_in_backend: source.has_backend(),
+        }
     }
 
     pub fn is_same_state(&self, other: &Self) -> bool {
@@ -81,7 +88,7 @@ impl StateKey {
 fn from_project(project: &Project, path: &Path) -> String {
     let path = resolved(path);
     let mut way = PathBuf::new();
-    for ancestor in project.dir.ancestors() {
+    for ancestor in project.dir().ancestors() {
         if let Ok(rest) = path.strip_prefix(ancestor) {
             return way.join(rest).display().to_string();
         }

@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 
 use super::{NAMES, NAMESPACE};
 use crate::base::error::Result;
-use crate::base::files::{
-    FileMode, {self},
-};
+use crate::base::files;
+use crate::base::files::FileMode;
 
 const VERSION: &str = "1.0.0";
 const PLATFORMS: [&str; 4] = ["linux_amd64", "linux_arm64", "darwin_amd64", "darwin_arm64"];

@@ -5,20 +5,17 @@ use serde_json::Value;
 
 use super::protocol::{
     ApplyResponse, ChangeRequest, Diagnostic, DynamicValue, PlanResponse, SchemaResponse, ValidateRequest,
-    ValidateResponse, {self},
+    ValidateResponse,
 };
-use super::value::{
-    Object, {self},
-};
+use super::value::Object;
+use super::{protocol, value};
 use crate::base::digest;
 use crate::base::error::{At, Error, Result, bail, error};
 use crate::config::{Flags, Project};
-use crate::declare::schema::{
-    Attribute, RESOURCE_TYPES, ResourceType, Role, Subject, {self},
-};
-use crate::fleet::{
-    Field, {self},
-};
+use crate::declare::schema;
+use crate::declare::schema::{Attribute, RESOURCE_TYPES, ResourceType, Role, Subject};
+use crate::fleet;
+use crate::fleet::Field;
 use crate::select::{Registry, Target};
 
 /// The older providers are at 0.

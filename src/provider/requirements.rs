@@ -8,14 +8,11 @@ use serde_json::{Value, json};
 
 use super::NAMESPACE;
 use crate::base::error::{At, Result};
-use crate::base::files::{
-    FileMode, {self},
-};
-use crate::base::{json, limits};
+use crate::base::files::FileMode;
+use crate::base::{files, json, limits};
 use crate::declare::schema;
-use crate::terraform::code::{
-    single, {self},
-};
+use crate::tfcode;
+use crate::tfcode::single;
 
 const OWN_FILE: &str = "tfleet.tf";
 
@@ -30,8 +27,8 @@ pub fn require(root: &Path, wanted: &[&'static str]) -> Result<Vec<PathBuf>> {
         }
         let mut module = json!({});
         let mut home = None;
-        for file in code::files(&dir)? {
-            let tree = code::read(&file)?;
+        for file in tfcode::module_files(&dir)? {
+            let tree = tfcode::read(&file)?;
             if !single(&tree["terraform"])["required_providers"].is_null() {
                 home.get_or_insert(file);
             }
@@ -66,8 +63,8 @@ pub fn require(root: &Path, wanted: &[&'static str]) -> Result<Vec<PathBuf>> {
 /// Whether `init` would have nothing to download: every resource is built in or ours, and every module is local.
 pub fn needs_no_download(dir: &Path) -> Result<bool> {
     let mut module = json!({});
-    for file in code::files(dir)? {
-        json::merge(&mut module, code::read(&file)?);
+    for file in tfcode::module_files(dir)? {
+        json::merge(&mut module, tfcode::read(&file)?);
     }
     let (required, calls) = (required_providers(&module), &module["module"]);
     let is_served =
@@ -101,7 +98,7 @@ fn add(file: &Path, names: &[&str]) -> Result<()> {
 fn add_to_hcl(old: &str, names: &[&str]) -> Result<String> {
     let entries: String =
         names.iter().map(|name| format!("    {name} = {{\n      source = \"{}\"\n    }}\n", source(name))).collect();
-    let body = code::parse_hcl(old)?;
+    let body = tfcode::parse_hcl(old)?;
     let block = body
         .get_blocks("terraform")
         .find_map(|terraform| terraform.body.get_blocks("required_providers").next()?.span());

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::bundle::Bundle;
-use super::{Compilers, Facts, Session, Settlement, compiler};
+use super::{Compilers, Facts, Session, Settlement};
 use crate::base::error::{Error, ErrorKind, Result, bail, error};
 use crate::base::parallel::in_parallel;
 use crate::base::process::{Finished, Job, Stream};
@@ -16,8 +16,6 @@ use crate::fleet::Host;
 use crate::step::Runner;
 
 pub const STEP: &str = "puppet";
-/// Terraform knows these already. Off their cloud they are slow, and on it they hold the user data's secrets.
-const BLOCKED_FACTS: [&str; 4] = ["EC2", "GCE", "az_metadata", "cloud"];
 /// Unpacks a bundle in the new folder `$1`, runs its script there, and removes it.
 const UNPACK_AND_RUN: &str = concat!(
     r#"PATH="$PATH:/opt/puppetlabs/bin"; dir=$1; shift; mkdir -m 700 "$dir" || exit; "#,
@@ -151,19 +149,12 @@ impl Run<'_> {
     }
 
     fn gather(&self, host: &Host, mut bundle: Bundle) -> Result<Facts> {
-        let blocked = self
-            .session
-            .project
-            .settings
-            .puppet
-            .block_facts
-            .as_ref()
-            .map_or_else(|| json!(BLOCKED_FACTS), |names| json!(names));
-        if blocked != json!([]) {
+        let blocked = self.session.project.settings().puppet.block_facts();
+        if !blocked.is_empty() {
             bundle.add("facter.conf", &json!({"facts": {"blocklist": blocked}}).to_string())?;
         }
         bundle.add("run.sh", include_str!("../../adapters/puppet/facts.sh"))?;
-        let timeout = compiler::timeout(self.session.project);
+        let timeout = self.session.project.settings().puppet.timeout();
         let finished = self.bundle_job(host, &bundle, &[&remote_dir()?])?.timeout(timeout).run()?;
         if finished.status.is_none() {
             bail!("Facter gave no answer within {}", humantime::format_duration(timeout);

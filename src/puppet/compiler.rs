@@ -4,10 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
-use std::sync::Mutex;
-use std::sync::mpsc::{
-    Receiver, RecvTimeoutError, {self},
-};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -18,19 +16,13 @@ use tempfile::TempDir;
 use super::Facts;
 use super::query::Query;
 use crate::base::error::{At, Error, Result, bail, error};
-use crate::base::files::{
-    FileMode, {self},
-};
-use crate::base::json;
-use crate::base::parallel::{cores, in_parallel};
-use crate::base::process::{
-    Job, {self},
-};
+use crate::base::files::FileMode;
+use crate::base::parallel::in_parallel;
+use crate::base::process::Job;
+use crate::base::{files, json, process};
 use crate::config::Project;
 use crate::fleet::Export;
 
-const MOST_WORKERS: usize = 4;
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 const INSTALL_PUPPET: &str = "install Puppet 7 or later, or OpenVox";
 /// Where Puppet's and Debian's packages put modules.
 const SYSTEM_MODULES: [&str; 4] = [
@@ -93,7 +85,7 @@ struct Worker {
 impl Compilers {
     /// Starts enough workers for `nodes` nodes. Puppet's own folders are replaced by temporary ones.
     pub fn start(project: &Project, nodes: usize) -> Result<Self> {
-        let settings = &project.settings.puppet;
+        let settings = &project.settings().puppet;
         refuse_without_manifests(project)?;
         let hiera = settings.hiera.as_ref().map(|file| fs_err::canonicalize(project.absolute(file))).transpose()?;
         let scratch = tempfile::Builder::new().prefix("tfleet-puppet").tempdir()?;
@@ -105,12 +97,12 @@ impl Compilers {
             files::write(&scratch.path().join(name), content.as_bytes(), FileMode::Private)?;
         }
         fs_err::create_dir(scratch.path().join("environments"))?;
-        fs_err::os::unix::fs::symlink(&project.dir, scratch.path().join("environments/production"))?;
+        fs_err::os::unix::fs::symlink(&project.dir(), scratch.path().join("environments/production"))?;
         let own_modules = settings.modulepath.iter().map(|dir| project.absolute(dir));
         let modulepath: Vec<PathBuf> = own_modules.chain(SYSTEM_MODULES.map(PathBuf::from)).collect();
         let arguments = json!({"scratch": scratch.path(), "modulepath": modulepath, "hiera": hiera}).to_string();
 
-        let count = settings.workers.unwrap_or(cores().min(MOST_WORKERS)).min(nodes).max(1);
+        let count = settings.workers().min(nodes).max(1);
         let started = in_parallel(0..count, count, |number| Worker::start(project, scratch.path(), &arguments, number));
         let (idle, mut modules): (Vec<_>, Vec<_>) = started.into_iter().collect::<Result<_>>()?;
         Ok(Self { idle: Mutex::new(idle), count, modules: modules.pop().unwrap_or_default(), _scratch: scratch })
@@ -138,22 +130,20 @@ impl Compilers {
 }
 
 pub fn refuse_without_manifests(project: &Project) -> Result<()> {
-    if !["manifests", "environment.conf"].iter().any(|part| project.dir.join(part).exists()) {
-        bail!("{} has no `manifests` folder", project.dir.display();
+    if !["manifests", "environment.conf"].iter().any(|part| project.dir().join(part).exists()) {
+        bail!("{} has no `manifests` folder", project.dir().display();
             "run `tfleet init --puppet`, or name the Puppet folder with --dir");
     }
     Ok(())
 }
 
-/// How long one compilation, or one host's facts, may take.
-pub fn timeout(project: &Project) -> Duration {
-    project.settings.puppet.timeout.map_or(DEFAULT_TIMEOUT, |span| span.0)
-}
-
 pub fn puppet_version(project: &Project) -> Result<String> {
     let mut command = Command::new(ruby(project));
     command.args(["-rpuppet/version", "-e", "puts Puppet.version"]);
-    let finished = Job::new(command).timeout(timeout(project)).run().map_err(|error| error.hint(INSTALL_PUPPET))?;
+    let finished = Job::new(command)
+        .timeout(project.settings().puppet.timeout())
+        .run()
+        .map_err(|error| error.hint(INSTALL_PUPPET))?;
     if !finished.success() {
         bail!("`{}` cannot load Puppet ({})", ruby(project).display(), finished.ending(); "{INSTALL_PUPPET}");
     }
@@ -163,7 +153,7 @@ pub fn puppet_version(project: &Project) -> Result<String> {
 fn ruby(project: &Project) -> PathBuf {
     let bundled = Path::new("/opt/puppetlabs/puppet/bin/ruby");
     let usual = if bundled.exists() { bundled } else { Path::new("ruby") };
-    project.settings.puppet.ruby.as_ref().map_or_else(|| usual.to_owned(), |ruby| project.program(ruby))
+    project.settings().puppet.ruby.as_ref().map_or_else(|| usual.to_owned(), |ruby| project.program(ruby))
 }
 
 impl Worker {
@@ -175,11 +165,11 @@ impl Worker {
     ) -> Result<(Self, BTreeMap<String, PathBuf>)> {
         let log = scratch.join(format!("{number}.log"));
         let mut command = Command::new(ruby(project));
-        command.arg("-EUTF-8").arg(scratch.join("compiler.rb")).arg(arguments).current_dir(&project.dir);
+        command.arg("-EUTF-8").arg(scratch.join("compiler.rb")).arg(arguments).current_dir(&project.dir());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(fs_err::File::create(&log)?.into_parts().0);
         let mut child = process::spawn(&mut command).map_err(|error| error.hint(INSTALL_PUPPET))?;
         let (input, output) = (child.stdin.take().expect("it is piped"), child.stdout.take().expect("it is piped"));
-        let timeout = timeout(project);
+        let timeout = project.settings().puppet.timeout();
         let mut worker =
             Self { child, input, output: lines_of(output), log, timeout, deadline: Instant::now() + timeout };
         match worker.hear()? {

@@ -26,10 +26,8 @@ use crate::base::redactor::Redactor;
 use crate::base::wording::nearest;
 use crate::config::Project;
 use crate::fleet::{Entry, Export, Host};
-use crate::load::{
-    Loaded, Needs, {self},
-};
-use crate::terraform::code;
+use crate::load::{Loaded, Needs};
+use crate::{load, tfcode};
 
 pub type Facts = Map<String, Value>;
 
@@ -60,8 +58,9 @@ impl<'a> Session<'a> {
             Access::Read => None,
             Access::Write => Some(Lock::wait(&project.private_for_writing("puppet.lock")?, "another Puppet run")?),
         };
-        let has_terraform = !code::files(&project.dir)?.is_empty() || project.settings.terraform.dir.is_some();
-        let has_sources = has_terraform || !project.flags.from.is_empty() || !project.settings.sources.is_empty();
+        let has_terraform =
+            !tfcode::module_files(&project.dir())?.is_empty() || project.settings().terraform.dir.is_some();
+        let has_sources = has_terraform || !project.flags().from.is_empty() || !project.settings().sources.is_empty();
         let needs =
             Needs { identities: access == Access::Write, may_be_new: !has_sources, named: nodes, planned: None };
         let mut loaded = load::fleet(project, needs)?;

@@ -14,7 +14,7 @@ use crate::load::Loaded;
 
 /// `None` if the project shares nothing, and then the store is not read.
 pub fn shared(project: &Project, loaded: &Loaded) -> Result<Option<Value>> {
-    let rules = &project.settings.share;
+    let rules = &project.settings().share;
     if rules.is_empty() {
         return Ok(None);
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use secrecy::ExposeSecret;
 use serde_json::{Map, Value, json};
 
 use super::cannot_hold;
@@ -58,7 +59,7 @@ fn target(access: Access, host: &Host) -> Result<Value> {
         ("port", json!(host.port())),
         ("user", json!(host.text(Field::User))),
         ("private-key", json!(access.identity(host)?)),
-        ("password", json!(host.text(Field::Password))),
+        ("password", json!(host.secret(Field::Password).as_ref().map(ExposeSecret::expose_secret))),
         ("proxyjump", json!(jump.map(|hops| hops.join(",")))),
     ];
     let ssh: Map<_, _> =

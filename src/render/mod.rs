@@ -1,7 +1,6 @@
 //! The fleet as files for other tools. What a format cannot hold is an error that names it.
 
 mod bolt;
-pub mod describe;
 mod ini;
 
 use std::net::IpAddr;
@@ -10,9 +9,8 @@ use serde_json::{Map, Value, json};
 
 pub use self::bolt::bolt;
 pub use self::ini::{assignment as ini_assignment, host_word as ini_host, ini};
-use crate::ansible::{
-    Inventory, {self},
-};
+use crate::ansible;
+use crate::ansible::Inventory;
 use crate::base::error::{At, Error, Result, error};
 use crate::base::yaml;
 use crate::declare::cloud::group_name;

@@ -16,9 +16,8 @@ use crate::declare::document;
 use crate::fleet::{Declarations, Host, UNGROUPED};
 use crate::load::Loaded;
 use crate::select::Target;
-use crate::ssh::{
-    Access, {self},
-};
+use crate::ssh;
+use crate::ssh::Access;
 
 /// Tells the adapter which hosts to serve, since a long list does not fit on a command line.
 pub const HOSTS_FILE_VARIABLE: &str = "TFLEET_ROSTER_HOSTS";

@@ -6,22 +6,17 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::adapter::HOSTS_FILE_VARIABLE;
-use super::returns::{
-    DENIED, Function, Verdict, {self},
-};
+use super::returns;
+use super::returns::{DENIED, Function, Verdict};
 use super::top_file::TopFileLog;
 use crate::base::error::{Error, Result, bail, error};
 use crate::base::files::Scratch;
-use crate::base::limits;
-use crate::base::process::{
-    Finished, Job, Stream, {self},
-};
+use crate::base::process::{Finished, Job, Stream};
+use crate::base::{limits, process};
 use crate::events::Outcome;
 use crate::fleet::{Field, Host};
-use crate::init;
-use crate::step::{
-    Preflight, Runner, Work, {self},
-};
+use crate::step::{Preflight, Runner, Work};
+use crate::{init, step};
 
 pub const STEP: &str = "salt";
 

@@ -9,9 +9,8 @@ use serde_json::{Map, Value, json};
 use crate::base::error::{At, Result, bail};
 use crate::base::parallel::map_each;
 use crate::base::shell;
-use crate::config::{
-    Project, {self},
-};
+use crate::config;
+use crate::config::Project;
 use crate::fleet::{ALL, Entry, Field, Fleet, Host};
 use crate::load::Loaded;
 use crate::puppet::share;
@@ -109,7 +108,7 @@ pub fn own_pillar(loaded: &Loaded, host: &Host) -> Map<String, Value> {
 /// What every host may know of the others: never their vars, their credentials, or a sensitive fact.
 pub fn shared_pillar(project: &Project, loaded: &Loaded) -> Result<Value> {
     let fleet = &loaded.fleet;
-    let peers = match &project.settings.salt.peers {
+    let peers = match &project.settings().salt.peers {
         Some(target) => {
             let matched = loaded.registry.evaluate_rule(fleet, Target::guess(target));
             matched.at(format_args!("{}: salt.peers", config::FILE))?.sorted(fleet)
@@ -128,7 +127,7 @@ pub fn shared_pillar(project: &Project, loaded: &Loaded) -> Result<Value> {
             json!({"address": host.destination().ok(), "groups": own_groups, "facts": facts}),
         );
     }
-    if project.settings.salt.peers.is_some() {
+    if project.settings().salt.peers.is_some() {
         groups.retain(|_, members| !members.is_empty());
     }
     Ok(json!({"hosts": hosts, "groups": groups, "exports": share::shared(project, loaded)?.unwrap_or(json!([]))}))

@@ -2,18 +2,19 @@
 
 use std::iter::Peekable;
 
-use super::{Matcher, Scope, Selection, Target, Verdict};
+use super::token::Token;
+use super::{Evaluation, Explanation, Matcher, Selection, Target};
 use crate::base::error::{Error, ErrorKind, Result, error};
 use crate::base::limits;
 
 pub struct Compound;
 
 impl Matcher for Compound {
-    fn select(&self, target: Target, scope: &Scope, among: &[bool]) -> Result<Selection> {
+    fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
         parse(target.expression, scope)?.select(target.expression, scope, among)
     }
 
-    fn terms(&self, target: Target, scope: &Scope, host: usize) -> Result<Vec<Verdict>> {
+    fn terms(&self, target: Target, scope: &Evaluation, host: usize) -> Result<Vec<Explanation>> {
         Ok(vec![parse(target.expression, scope)?.explain(scope, host)?])
     }
 }
@@ -27,22 +28,28 @@ enum Expr<'a> {
 
 impl Expr<'_> {
     /// Each term sees only the hosts that are still undecided, but every term runs, so a bad one always shows.
-    fn select(&self, source: &str, scope: &Scope, among: &[bool]) -> Result<Selection> {
-        let both = |a: &[bool], b: &[bool], keep: bool| a.iter().zip(b).map(|(&a, &b)| a && b == keep).collect();
-        let narrow = |terms: &[Self], keep: bool| {
-            let step =
-                |left: Selection, term: &Self| Ok::<_, Error>(both(&left, &term.select(source, scope, &left)?, keep));
-            terms.iter().try_fold(among.to_vec(), step)
-        };
+    fn select(&self, source: &str, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
         scope.deeper(|| match self {
-            Self::Term(token, target) => scope.select(*target, among).map_err(|error| token.blame(source, error)),
-            Self::Not(inner) => Ok(both(among, &inner.select(source, scope, among)?, false)),
-            Self::And(terms) => narrow(terms, true),
-            Self::Or(terms) => Ok(both(among, &narrow(terms, false)?, false)),
+            Self::Term(token, target) => scope.select(*target, among).map_err(|error| token.point_at(source, error)),
+            Self::Not(inner) => Ok(without(among, &inner.select(source, scope, among)?)),
+            Self::And(terms) => {
+                let mut passing = among.to_vec();
+                for term in terms {
+                    passing = both(&passing, &term.select(source, scope, &passing)?);
+                }
+                Ok(passing)
+            }
+            Self::Or(terms) => {
+                let mut unmatched = among.to_vec();
+                for term in terms {
+                    unmatched = without(&unmatched, &term.select(source, scope, &unmatched)?);
+                }
+                Ok(without(among, &unmatched))
+            }
         })
     }
 
-    fn explain(&self, scope: &Scope, host: usize) -> Result<Verdict> {
+    fn explain(&self, scope: &Evaluation, host: usize) -> Result<Explanation> {
         let (operator, terms) = match self {
             Self::Term(token, target) => return scope.explain(*target, token.text.to_owned(), host),
             Self::Not(inner) => ("not", std::slice::from_ref(&**inner)),
@@ -55,57 +62,65 @@ impl Expr<'_> {
             Self::And(_) => terms.iter().all(|term| term.matched),
             _ => terms.iter().any(|term| term.matched),
         };
-        Ok(Verdict { term: operator.to_owned(), matched, compared: None, terms })
+        Ok(Explanation { term: operator.to_owned(), matched, compared: None, terms })
     }
 }
 
-/// A word of an expression.
-#[derive(Clone, Copy)]
-pub struct Token<'a> {
-    pub text: &'a str,
-    pub offset: usize,
+fn both(one: &[bool], other: &[bool]) -> Selection {
+    one.iter().zip(other).map(|(&one, &other)| one && other).collect()
 }
 
-impl Token<'_> {
-    /// Shows the expression under an error, with a mark under this token.
-    pub fn blame(self, source: &str, mut error: Error) -> Error {
-        const CONTEXT: usize = 60;
-        let flat = |text: &str| text.replace(char::is_control, " ");
-        let before = flat(&source[source.ceil_char_boundary(self.offset.saturating_sub(CONTEXT))..self.offset]);
-        let after: String = flat(&source[self.offset..]).chars().take(2 * CONTEXT).collect();
-        let marks = "^".repeat(console::measure_text_width(self.text).clamp(1, 2 * CONTEXT));
-        error.message += &format!("\n  {before}{after}\n  {}{marks}", " ".repeat(console::measure_text_width(&before)));
-        error
-    }
+fn without(hosts: &[bool], removed: &[bool]) -> Selection {
+    hosts.iter().zip(removed).map(|(&host, &removed)| host && !removed).collect()
 }
 
 /// Splits on white space. Salt needs spaces around brackets; we also take one that touches a term.
 fn tokens(source: &str) -> Vec<Token<'_>> {
     let mut tokens = Vec::new();
-    let mut offset = 0;
+    let mut word_offset = 0;
     for piece in source.split_inclusive(char::is_whitespace) {
         let word = piece.trim_end();
-        let term = word.trim_start_matches('(');
-        let (open, close) = (term.matches('(').count(), term.matches(')').count() - term.matches(r"\)").count());
-        let closing = close.saturating_sub(open).min(term.len() - term.trim_end_matches(')').len());
-        let (start, end) = (word.len() - term.len(), word.len() - closing);
-        let spans =
-            (0..start).map(|at| at..at + 1).chain(Some(start..end)).chain((end..word.len()).map(|at| at..at + 1));
-        tokens.extend(
-            spans.filter(|span| !span.is_empty()).map(|span| Token { offset: offset + span.start, text: &word[span] }),
-        );
-        offset += piece.len();
+        let term = without_outer_brackets(word);
+        let opening = word.len() - word.trim_start_matches('(').len();
+        let closing = word.len() - opening - term.len();
+        let mut texts = vec!["("; opening];
+        if !term.is_empty() {
+            texts.push(term);
+        }
+        texts.extend(vec![")"; closing]);
+
+        let mut offset = word_offset;
+        for text in texts {
+            tokens.push(Token { text, offset });
+            offset += text.len();
+        }
+        word_offset += piece.len();
     }
     tokens
 }
 
-/// The letter, the delimiter and the expression of `G@os:Debian` or `G|@mac|52:54:*`.
-fn split_prefix(word: &str) -> Option<(char, &str, &str)> {
+/// A closing bracket stays if it belongs to the term, as in the regex `E@(a|b)`.
+fn without_outer_brackets(word: &str) -> &str {
+    let term = word.trim_start_matches('(');
+    let opened = term.matches('(').count();
+    let closed = term.matches(')').count() - term.matches(r"\)").count();
+    let at_end = term.len() - term.trim_end_matches(')').len();
+    &term[..term.len() - closed.saturating_sub(opened).min(at_end)]
+}
+
+/// A term that names its matcher, such as `G@os:Debian` or `G|@mac|52:54:*`.
+struct Prefixed<'a> {
+    letter: char,
+    delimiter: &'a str,
+    expression: &'a str,
+}
+
+fn split_prefix(word: &str) -> Option<Prefixed<'_>> {
     let letter = word.chars().next().filter(char::is_ascii_alphabetic)?;
     let (delimiter, expression) = word[1..].split_once('@')?;
     match delimiter.chars().count() {
-        0 => Some((letter, ":", expression)),
-        1 if letter.is_ascii_uppercase() => Some((letter, delimiter, expression)),
+        0 => Some(Prefixed { letter, delimiter: ":", expression }),
+        1 if letter.is_ascii_uppercase() => Some(Prefixed { letter, delimiter, expression }),
         _ => None,
     }
 }
@@ -117,7 +132,7 @@ pub fn looks_compound(source: &str) -> bool {
     })
 }
 
-fn parse<'a>(source: &'a str, scope: &Scope<'a>) -> Result<Expr<'a>> {
+fn parse<'a>(source: &'a str, scope: &Evaluation<'a>) -> Result<Expr<'a>> {
     let start = Token { text: "", offset: 0 };
     let mut parser =
         Parser { source, registry: scope.registry, tokens: tokens(source).into_iter().peekable(), last: start };
@@ -136,8 +151,11 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
+    /// Moves past the next token if it is `word`.
     fn take(&mut self, word: &str) -> bool {
-        self.tokens.next_if(|token| token.text == word).map(|token| self.last = token).is_some()
+        let Some(token) = self.tokens.next_if(|token| token.text == word) else { return false };
+        self.last = token;
+        true
     }
 
     fn or(&mut self, depth: usize) -> Result<Expr<'a>> {
@@ -162,7 +180,7 @@ impl<'a> Parser<'a> {
         if negated && self.take("not") {
             // Salt reads this as `not and not`, and so matches no host. We agree, and say why.
             let error = error!("`not not` matches no host, as in Salt"; "remove both, or write `not ( not … )`");
-            return Err(self.last.blame(self.source, error.kind(ErrorKind::NoMatch)));
+            return Err(self.last.point_at(self.source, error.kind(ErrorKind::NoMatch)));
         }
         let operand = self.operand(depth)?;
         Ok(if negated { Expr::Not(Box::new(operand)) } else { operand })
@@ -171,36 +189,38 @@ impl<'a> Parser<'a> {
     fn operand(&mut self, depth: usize) -> Result<Expr<'a>> {
         let Some(token) = self.tokens.next() else {
             let error = error!("the target ends after `{}`", self.last.text; "add a term, or remove it");
-            return Err(self.last.blame(self.source, error));
+            return Err(self.last.point_at(self.source, error));
         };
         self.last = token;
-        let source = self.source;
-        let blame = |error| token.blame(source, error);
         match token.text {
             "and" | "or" | ")" => {
-                Err(blame(error!("a term is missing before `{}`", token.text; "add one, or remove this")))
+                let error = error!("a term is missing before `{}`", token.text; "add one, or remove this");
+                Err(token.point_at(self.source, error))
             }
-            "(" if depth >= limits::GROUP_DEPTH => {
-                Err(blame(error!("brackets nest deeper than the limit of {}", limits::GROUP_DEPTH; "flatten them")))
-            }
-            "(" => {
-                let inner = self.or(depth + 1)?;
-                match self.tokens.next() {
-                    Some(Token { text: ")", .. }) => Ok(inner),
-                    Some(other) => Err(self.misplaced(other)),
-                    None => Err(blame(error!("this bracket is never closed"; "add `)`"))),
-                }
-            }
-            word => Ok(Expr::Term(
-                token,
-                match split_prefix(word) {
-                    Some((letter, delimiter, expression)) => {
-                        Target { matcher: self.registry.by_letter(letter).map_err(blame)?, expression, delimiter }
-                    }
-                    None => Target::new("glob", word),
-                },
-            )),
+            "(" => self.bracketed(token, depth),
+            _ => self.term(token),
         }
+    }
+
+    fn bracketed(&mut self, opening: Token, depth: usize) -> Result<Expr<'a>> {
+        if depth >= limits::GROUP_DEPTH {
+            let error = error!("brackets nest deeper than the limit of {}", limits::GROUP_DEPTH; "flatten them");
+            return Err(opening.point_at(self.source, error));
+        }
+        let inner = self.or(depth + 1)?;
+        match self.tokens.next() {
+            Some(Token { text: ")", .. }) => Ok(inner),
+            Some(other) => Err(self.misplaced(other)),
+            None => Err(opening.point_at(self.source, error!("this bracket is never closed"; "add `)`"))),
+        }
+    }
+
+    fn term(&self, token: Token<'a>) -> Result<Expr<'a>> {
+        let Some(Prefixed { letter, delimiter, expression }) = split_prefix(token.text) else {
+            return Ok(Expr::Term(token, Target::new("glob", token.text)));
+        };
+        let matcher = self.registry.by_letter(letter).map_err(|error| token.point_at(self.source, error))?;
+        Ok(Expr::Term(token, Target { matcher, expression, delimiter }))
     }
 
     /// An error for a token where an operator or the end should be.
@@ -212,6 +232,6 @@ impl<'a> Parser<'a> {
                     "join terms with `and` or `or`, in lower case; `?` stands for a space in a value")
             }
         };
-        token.blame(self.source, error)
+        token.point_at(self.source, error)
     }
 }

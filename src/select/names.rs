@@ -6,10 +6,11 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::regex::Regex;
-use super::{Aspects, Matcher, Scope, Selection, Target};
-use crate::base::error::{Result, error};
+use super::{Aspects, Evaluation, Matcher, Selection, Target};
+use crate::base::error::{Result, bail};
 use crate::base::glob::Glob;
-use crate::fleet::{Entry, Field, Host};
+use crate::base::json;
+use crate::fleet::{Entry, Field, Host, Secrets};
 
 pub struct ByGlob;
 pub struct ByRegex;
@@ -21,30 +22,30 @@ fn name_of(host: &Host) -> Option<String> {
 }
 
 impl Matcher for ByGlob {
-    fn select(&self, target: Target, scope: &Scope, among: &[bool]) -> Result<Selection> {
+    fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
         scope.note_if_absent(target.expression);
         let glob = Glob::new(target.expression);
         scope.filter(among, |host| Ok(glob.matches(&host.name)))
     }
 
-    fn compared(&self, _: Target, _: &Scope, host: &Host) -> Option<String> {
+    fn compared(&self, _: Target, _: &Evaluation, host: &Host) -> Option<String> {
         name_of(host)
     }
 }
 
 impl Matcher for ByRegex {
-    fn select(&self, target: Target, scope: &Scope, among: &[bool]) -> Result<Selection> {
-        let regex = Regex::new(target.expression, false)?;
+    fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
+        let regex = Regex::new(target.expression)?;
         scope.filter(among, |host| regex.matches(&host.name))
     }
 
-    fn compared(&self, _: Target, _: &Scope, host: &Host) -> Option<String> {
+    fn compared(&self, _: Target, _: &Evaluation, host: &Host) -> Option<String> {
         name_of(host)
     }
 }
 
 impl Matcher for ByList {
-    fn select(&self, target: Target, scope: &Scope, among: &[bool]) -> Result<Selection> {
+    fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
         let mut selection = vec![false; among.len()];
         for name in target.expression.split(',').map(str::trim) {
             match scope.fleet.hosts.get_index_of(name) {
@@ -55,7 +56,7 @@ impl Matcher for ByList {
         Ok(selection)
     }
 
-    fn compared(&self, _: Target, _: &Scope, host: &Host) -> Option<String> {
+    fn compared(&self, _: Target, _: &Evaluation, host: &Host) -> Option<String> {
         name_of(host)
     }
 }
@@ -65,39 +66,47 @@ impl Matcher for BySubnet {
         Aspects { addresses: true, facts: true, ..Aspects::NAMES }
     }
 
-    fn select(&self, target: Target, scope: &Scope, among: &[bool]) -> Result<Selection> {
+    fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
         let network = network(target.expression)?;
-        let inside = |value: &Value| {
-            value.as_str().and_then(|text| text.parse().ok()).is_some_and(|ip: IpAddr| network.contains(&ip))
-        };
-        let holds =
-            |entry: &Entry| entry.value.as_array().map_or_else(|| inside(&entry.value), |list| list.iter().any(inside));
-        scope.filter(among, |host| Ok(addresses(host).any(holds)))
+        scope.filter(among, |host| Ok(addresses(host).any(|entry| has_address_in(network, &entry.value))))
     }
 
-    fn compared(&self, _: Target, _: &Scope, host: &Host) -> Option<String> {
-        let shown: Vec<_> = addresses(host).map(|entry| format!("{} = {}", entry.key, entry.shown(false))).collect();
+    fn compared(&self, _: Target, _: &Evaluation, host: &Host) -> Option<String> {
+        let mut shown = Vec::new();
+        for entry in addresses(host) {
+            shown.push(format!("{} = {}", entry.key, entry.shown(Secrets::Masked)));
+        }
         Some(if shown.is_empty() { "no address".to_owned() } else { shown.join(", ") })
     }
 }
 
 fn addresses(host: &Host) -> impl Iterator<Item = &Entry> {
-    host.field(Field::Address).into_iter().chain(["ipv4", "ipv6"].into_iter().filter_map(|fact| host.facts.get(fact)))
+    [host.field(Field::Address), host.facts.get("ipv4"), host.facts.get("ipv6")].into_iter().flatten()
+}
+
+/// `value` is one address or a list of them.
+fn has_address_in(network: IpNet, value: &Value) -> bool {
+    let mut texts = json::one_or_many(value).iter().filter_map(Value::as_str);
+    texts.any(|text| text.parse().is_ok_and(|ip: IpAddr| network.contains(&ip)))
 }
 
 /// An address, or a network with a prefix length or a mask, as Python's `ipaddress` reads them.
 fn network(text: &str) -> Result<IpNet> {
-    let parsed = match text.split_once('/') {
-        None => text.parse::<IpAddr>().ok().map(IpNet::from),
-        Some((address, mask)) => {
-            text.parse().ok().or_else(|| IpNet::with_netmask(address.parse().ok()?, mask.parse().ok()?).ok())
-        }
+    let Some(network) = parse_network(text) else {
+        bail!("`{text}` is not an address or a network"; "write it like 192.0.2.7, 192.0.2.0/24 or 2001:db8::/32");
     };
-    match parsed {
-        Some(network) if network == network.trunc() => Ok(network),
-        Some(network) => Err(error!("`{text}` has host bits set"; "did you mean {}?", network.trunc())),
-        None => Err(
-            error!("`{text}` is not an address or a network"; "write it like 192.0.2.7, 192.0.2.0/24 or 2001:db8::/32"),
-        ),
+    if network != network.trunc() {
+        bail!("`{text}` has host bits set"; "did you mean {}?", network.trunc());
+    }
+    Ok(network)
+}
+
+fn parse_network(text: &str) -> Option<IpNet> {
+    let Some((address, mask)) = text.split_once('/') else {
+        return Some(IpNet::from(text.parse::<IpAddr>().ok()?));
+    };
+    match text.parse() {
+        Ok(with_prefix_length) => Some(with_prefix_length),
+        Err(_) => IpNet::with_netmask(address.parse().ok()?, mask.parse().ok()?).ok(),
     }
 }

@@ -9,14 +9,17 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::regex::Regex;
-use super::{Aspects, Matcher, Scope, Selection, Target};
+use super::{Aspects, Evaluation, Matcher, Selection, Target};
 use crate::base::error::{Result, bail};
 use crate::base::glob::Glob;
 use crate::base::limits;
 use crate::base::secret::MASK;
 use crate::fleet::{Entry, Fleet, Host};
 
-pub struct Nested(pub Data, pub Test);
+pub struct Nested {
+    pub data: Data,
+    pub comparison: Comparison,
+}
 
 #[derive(Clone, Copy)]
 pub enum Data {
@@ -25,7 +28,7 @@ pub enum Data {
 }
 
 #[derive(Clone, Copy)]
-pub enum Test {
+pub enum Comparison {
     Glob,
     Regex,
     Exact,
@@ -49,56 +52,67 @@ impl Data {
 
 impl Matcher for Nested {
     fn aspects(&self) -> Aspects {
-        match self.0 {
+        match self.data {
             Data::Facts => Aspects { facts: true, ..Aspects::NAMES },
             Data::Vars => Aspects { vars: true, ..Aspects::NAMES },
         }
     }
 
-    fn select(&self, target: Target, scope: &Scope, among: &[bool]) -> Result<Selection> {
-        let query = Query::new(target, self.1)?;
-        let (first, rest) = (query.steps[0], &query.steps[1..]);
+    fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
+        let query = NestedQuery::new(target, self.comparison)?;
+        let (first, rest) = query.steps.split_first().expect("a query has a key");
         scope.filter(among, |host| {
-            if first.0 == "*" && query.in_map(&self.0.all(scope.fleet, host), 0)? {
+            if first.key == "*" && query.in_map(&self.data.all(scope.fleet, host), 0)? {
                 return Ok(true);
             }
-            match self.0.get(scope.fleet, host, first.0) {
-                Some(entry) => query.along(&entry.value, first.1, rest),
+            match self.data.get(scope.fleet, host, first.key) {
+                Some(entry) => query.along(&entry.value, first.tail, rest),
                 None => Ok(false),
             }
         })
     }
 
-    fn compared(&self, target: Target, scope: &Scope, host: &Host) -> Option<String> {
+    fn compared(&self, target: Target, scope: &Evaluation, host: &Host) -> Option<String> {
         let steps = steps(target.expression, 0, target.delimiter);
-        let first = steps.first()?.0;
-        let Some(entry) = self.0.get(scope.fleet, host, first) else {
+        let first = steps.first()?.key;
+        let Some(entry) = self.data.get(scope.fleet, host, first) else {
             return Some(if first == "*" { "every key".to_owned() } else { format!("{first} is not set") });
         };
-        let (mut value, mut path) = (&entry.value, first.to_owned());
-        for (key, _) in &steps[1..] {
-            let Some(deeper) = child(value, key) else { break };
-            (value, path) = (deeper, [&path, *key].join(target.delimiter));
+        if entry.is_sensitive() {
+            return Some(format!("{first} = {MASK}"));
         }
-        Some(if entry.is_sensitive() { format!("{first} = {MASK}") } else { format!("{path} = {value}") })
+        let mut value = &entry.value;
+        let mut path = vec![first];
+        for step in &steps[1..] {
+            let Some(deeper) = child(value, step.key) else { break };
+            value = deeper;
+            path.push(step.key);
+        }
+        Some(format!("{} = {value}", path.join(target.delimiter)))
     }
 }
 
-/// A key, and the offset of the tail that follows it.
-type Step<'a> = (&'a str, usize);
+/// One key of the expression.
+struct KeyStep<'a> {
+    key: &'a str,
+    /// The offset of the tail that follows it.
+    tail: usize,
+}
 
-fn steps<'a>(expression: &'a str, mut start: usize, delimiter: &str) -> Vec<Step<'a>> {
+fn steps<'a>(expression: &'a str, mut start: usize, delimiter: &str) -> Vec<KeyStep<'a>> {
     let mut steps = Vec::new();
-    while let Some(length) = expression[start..].find(delimiter).filter(|_| !delimiter.is_empty()) {
-        steps.push((&expression[start..start + length], start + length + delimiter.len()));
-        start += length + delimiter.len();
+    while !delimiter.is_empty()
+        && let Some((key, _)) = expression[start..].split_once(delimiter)
+    {
+        start += key.len() + delimiter.len();
+        steps.push(KeyStep { key, tail: start });
     }
     steps
 }
 
-struct Query<'a> {
+struct NestedQuery<'a> {
     expression: &'a str,
-    steps: Vec<Step<'a>>,
+    steps: Vec<KeyStep<'a>>,
     tails: BTreeMap<usize, Tail<'a>>,
 }
 
@@ -106,7 +120,7 @@ struct Tail<'a> {
     /// An invalid regex is a fault only if it is reached: `a:(?:x|y)` has the tail `x|y)`, which never is.
     pattern: Result<Pattern>,
     /// Inside a map Salt splits on `:`, whatever the delimiter.
-    steps: Vec<Step<'a>>,
+    steps: Vec<KeyStep<'a>>,
 }
 
 enum Pattern {
@@ -115,40 +129,48 @@ enum Pattern {
     Exact(String),
 }
 
-impl<'a> Query<'a> {
-    fn new(Target { expression, delimiter, .. }: Target<'a>, test: Test) -> Result<Self> {
-        let (outer, inner) = (steps(expression, 0, delimiter), steps(expression, 0, ":"));
-        if outer.is_empty() {
+impl Pattern {
+    fn new(text: &str, comparison: Comparison) -> Result<Self> {
+        match comparison {
+            Comparison::Glob => Ok(Self::Glob(Glob::new(&text.to_lowercase()))),
+            // Salt lower-cases the regex, which turns `\D` into `\d`. We only ignore case.
+            Comparison::Regex => Ok(Self::Regex(Regex::ignoring_case(text)?)),
+            Comparison::Exact => Ok(Self::Exact(text.to_lowercase())),
+        }
+    }
+}
+
+impl<'a> NestedQuery<'a> {
+    fn new(target: Target<'a>, comparison: Comparison) -> Result<Self> {
+        let Target { expression, delimiter, .. } = target;
+        let by_delimiter = steps(expression, 0, delimiter);
+        let by_colon = steps(expression, 0, ":");
+        if by_delimiter.is_empty() {
             bail!("`{expression}` has no value to compare";
                 "write key{delimiter}pattern; key{delimiter}* matches any value");
         }
-        if outer.len().max(inner.len()) > limits::TARGET_KEYS {
+        if by_delimiter.len().max(by_colon.len()) > limits::TARGET_KEYS {
             bail!("the term has more than the limit of {} keys", limits::TARGET_KEYS; "shorten it");
         }
-        let tail = |start: usize| {
-            let text = &expression[start..];
-            let pattern = match test {
-                Test::Glob => Ok(Pattern::Glob(Glob::new(&text.to_lowercase()))),
-                // Salt lower-cases the regex, which turns `\D` into `\d`.
-                Test::Regex => Regex::new(text, true).map(Pattern::Regex),
-                Test::Exact => Ok(Pattern::Exact(text.to_lowercase())),
-            };
-            (start, Tail { pattern, steps: steps(expression, start, ":") })
-        };
-        let starts: std::collections::BTreeSet<usize> = outer.iter().chain(&inner).map(|step| step.1).collect();
-        let tails: BTreeMap<_, _> = starts.into_iter().map(tail).collect();
-        if let Some(fault) = outer.iter().map(|step| tails[&step.1].pattern.as_ref().err()).collect::<Option<Vec<_>>>()
-        {
-            return Err(fault[0].clone());
+        let mut tails = BTreeMap::new();
+        for step in by_delimiter.iter().chain(&by_colon) {
+            tails.entry(step.tail).or_insert_with(|| Tail {
+                pattern: Pattern::new(&expression[step.tail..], comparison),
+                steps: steps(expression, step.tail, ":"),
+            });
         }
-        Ok(Self { expression, steps: outer, tails })
+        let has_valid_tail = by_delimiter.iter().any(|step| tails[&step.tail].pattern.is_ok());
+        if !has_valid_tail && let Err(error) = &tails[&by_delimiter[0].tail].pattern {
+            return Err(error.clone());
+        }
+        Ok(Self { expression, steps: by_delimiter, tails })
     }
 
     /// Tests `value` against the tail at `start`, and what `steps` lead to against theirs, deepest first.
-    fn along(&self, value: &Value, start: usize, steps: &[Step]) -> Result<bool> {
-        if let [(key, next), rest @ ..] = steps
-            && let Some(deeper) = child(value, key)
-            && self.along(deeper, *next, rest)?
+    fn along(&self, value: &Value, start: usize, steps: &[KeyStep]) -> Result<bool> {
+        if let [step, rest @ ..] = steps
+            && let Some(deeper) = child(value, step.key)
+            && self.along(deeper, step.tail, rest)?
         {
             return Ok(true);
         }
@@ -164,14 +186,20 @@ impl<'a> Query<'a> {
 
     fn in_map(&self, map: &Map<String, Value>, mut start: usize) -> Result<bool> {
         let any_key = self.expression[start..].starts_with("*:");
-        start += if any_key { 2 } else { 0 };
+        if any_key {
+            start += "*:".len();
+        }
         let pattern = &self.expression[start..];
         if pattern == "*" || map.contains_key(pattern) {
             return Ok(true);
         }
-        let found = match self.tails.get(&start).map_or(&[][..], |tail| &tail.steps) {
-            [("*", _), ..] => self.in_map(map, start)?,
-            [(key, next), rest @ ..] => map.get(*key).map_or(Ok(false), |value| self.along(value, *next, rest))?,
+        let steps = self.tails.get(&start).map_or(&[][..], |tail| &tail.steps);
+        let found = match steps {
+            [KeyStep { key: "*", .. }, ..] => self.in_map(map, start)?,
+            [step, rest @ ..] => match map.get(step.key) {
+                Some(value) => self.along(value, step.tail, rest)?,
+                None => false,
+            },
             [] => false,
         };
         if found || !any_key {
@@ -196,34 +224,51 @@ impl<'a> Query<'a> {
     }
 }
 
+/// Like [`Iterator::any`], for a test that can fail.
 fn any<T>(items: impl IntoIterator<Item = T>, mut test: impl FnMut(T) -> Result<bool>) -> Result<bool> {
-    items.into_iter().map(&mut test).find(|found| !matches!(found, Ok(false))).unwrap_or(Ok(false))
+    for item in items {
+        if test(item)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// One step down: a key of a map, an index of a list, or a key of the first map in a list that has it.
 fn child<'a>(value: &'a Value, key: &str) -> Option<&'a Value> {
     let Value::Array(list) = value else { return value.get(key) };
     match key.parse::<isize>() {
-        Ok(index) if index < 0 => list.get(list.len().checked_add_signed(index)?),
-        Ok(index) => list.get(index.unsigned_abs()),
+        Ok(index) => python_index(list, index),
         Err(_) => list.iter().find_map(|member| member.get(key)),
     }
 }
 
+/// A negative index counts from the end.
+pub fn python_index<T>(list: &[T], index: isize) -> Option<&T> {
+    if index < 0 { list.get(list.len().checked_add_signed(index)?) } else { list.get(index.unsigned_abs()) }
+}
+
 /// A value as Python's `str` prints it.
 fn python_text(value: &Value) -> Cow<'_, str> {
-    let inner = |value: &Value| match value {
-        Value::String(text) => format!("'{text}'"),
-        other => python_text(other).into_owned(),
-    };
     match value {
         Value::String(text) => text.into(),
         Value::Null => "none".into(),
-        Value::Array(list) => format!("[{}]", list.iter().map(inner).collect::<Vec<_>>().join(", ")).into(),
+        Value::Array(list) => {
+            let items: Vec<_> = list.iter().map(python_repr).collect();
+            format!("[{}]", items.join(", ")).into()
+        }
         Value::Object(map) => {
-            let pairs: Vec<_> = map.iter().map(|(key, value)| format!("'{key}': {}", inner(value))).collect();
+            let pairs: Vec<_> = map.iter().map(|(key, value)| format!("'{key}': {}", python_repr(value))).collect();
             format!("{{{}}}", pairs.join(", ")).into()
         }
         other => other.to_string().into(),
+    }
+}
+
+/// Inside a list or a map, Python quotes text.
+fn python_repr(value: &Value) -> String {
+    match value {
+        Value::String(text) => format!("'{text}'"),
+        other => python_text(other).into_owned(),
     }
 }

@@ -1,16 +1,16 @@
 //! Ansible's host patterns, as ansible-core 2.19 evaluates them.
 
-use std::collections::VecDeque;
 use std::net::Ipv6Addr;
 
 use indexmap::IndexSet;
 
-use super::compound::Token;
+use super::nested::python_index;
 use super::regex::Regex;
-use super::{Aspects, Matcher, Scope, Selection, Target, Verdict};
+use super::token::Token;
+use super::{Aspects, Evaluation, Explanation, Matcher, Selection, Target};
 use crate::base::error::{Result, bail};
 use crate::base::glob::Glob;
-use crate::base::wording;
+use crate::base::wording::count;
 use crate::fleet::{ALL, Fleet, Host, UNGROUPED};
 
 pub struct ByPattern;
@@ -20,60 +20,86 @@ impl Matcher for ByPattern {
         Aspects { groups: true, ..Aspects::NAMES }
     }
 
-    fn select(&self, target: Target, scope: &Scope, among: &[bool]) -> Result<Selection> {
+    fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
         let terms = split(target.expression);
         if terms.is_empty() {
             bail!("the pattern has no term"; "`all` matches every host");
         }
         let has_plain_term = terms.iter().any(|term| !term.text.starts_with(['&', '!']));
-        let (mut united, mut allowed) = (vec![!has_plain_term; among.len()], vec![true; among.len()]);
+        // Whatever their order, the plain terms are united first, and `&` and `!` then take hosts away.
+        let mut united = vec![!has_plain_term; among.len()];
+        let mut allowed = vec![true; among.len()];
         for term in terms {
-            let mut named = vec![false; among.len()];
-            let hosts = hosts_of(scope.fleet, term.text).map_err(|error| term.blame(target.expression, error))?;
-            let name = term.text.trim_start_matches(['&', '!']);
-            if hosts.is_empty() && !name.starts_with('~') && !scope.fleet.groups.contains_key(name) {
-                scope.note_if_absent(name);
-            }
-            hosts.into_iter().for_each(|host| named[host] = true);
-            for (host, named) in named.into_iter().enumerate() {
+            let named = select_term(term.text, scope).map_err(|error| term.point_at(target.expression, error))?;
+            for (host, is_named) in named.into_iter().enumerate() {
                 match term.text.as_bytes()[0] {
-                    b'&' => allowed[host] &= named,
-                    b'!' => allowed[host] &= !named,
-                    _ => united[host] |= named,
+                    b'&' => allowed[host] &= is_named,
+                    b'!' => allowed[host] &= !is_named,
+                    _ => united[host] |= is_named,
                 }
             }
         }
         Ok(united.into_iter().zip(allowed).map(|(united, allowed)| united && allowed).collect())
     }
 
-    fn compared(&self, _: Target, scope: &Scope, host: &Host) -> Option<String> {
+    fn compared(&self, _: Target, scope: &Evaluation, host: &Host) -> Option<String> {
         Some(format!("name = {}, groups = [{}]", host.name, scope.fleet.group_names(host).join(", ")))
     }
 
-    fn terms(&self, target: Target, scope: &Scope, host: usize) -> Result<Vec<Verdict>> {
-        let verdict = |term: Token| {
-            let matched = hosts_of(scope.fleet, term.text)?.contains(&host) != term.text.starts_with('!');
-            Ok(Verdict { term: term.text.to_owned(), matched, compared: None, terms: Vec::new() })
-        };
-        split(target.expression).into_iter().map(verdict).collect()
+    fn terms(&self, target: Target, scope: &Evaluation, host: usize) -> Result<Vec<Explanation>> {
+        let mut explanations = Vec::new();
+        for term in split(target.expression) {
+            let is_named = hosts_of(scope.fleet, term.text)?.contains(&host);
+            let matched = if term.text.starts_with('!') { !is_named } else { is_named };
+            explanations.push(Explanation { term: term.text.to_owned(), matched, compared: None, terms: Vec::new() });
+        }
+        Ok(explanations)
     }
 }
 
 /// Splits on commas, else on colons and spaces outside square brackets. An IPv6 address is one term.
 fn split(pattern: &str) -> Vec<Token<'_>> {
-    let (has_commas, is_address) = (pattern.contains(','), pattern.parse::<Ipv6Addr>().is_ok());
+    let mut tokens = Vec::new();
+    let mut start = 0;
+    for end in separators(pattern).into_iter().chain([pattern.len()]) {
+        let piece = pattern[start..end].trim_start();
+        if !piece.is_empty() {
+            tokens.push(Token { text: piece.trim_end(), offset: end - piece.len() });
+        }
+        start = end + 1;
+    }
+    tokens
+}
+
+/// The offsets of the characters between terms.
+fn separators(pattern: &str) -> Vec<usize> {
+    if pattern.contains(',') || pattern.parse::<Ipv6Addr>().is_ok() {
+        return pattern.match_indices(',').map(|(at, _)| at).collect();
+    }
+    let mut separators = Vec::new();
     let mut in_brackets = false;
-    let is_separator = |c: char| {
-        in_brackets = c == '[' || in_brackets && c != ']';
-        if has_commas { c == ',' } else { !is_address && !in_brackets && (c == ':' || c.is_ascii_whitespace()) }
-    };
-    let mut offset = 0;
-    let token = |piece: &'_ str| {
-        let start = offset + piece.len() - piece.trim_start().len();
-        offset += piece.len() + 1;
-        Token { text: &pattern[start..start + piece.trim().len()], offset: start }
-    };
-    pattern.split(is_separator).map(token).filter(|token| !token.text.is_empty()).collect()
+    for (at, c) in pattern.char_indices() {
+        match c {
+            '[' => in_brackets = true,
+            ']' => in_brackets = false,
+            _ if !in_brackets && (c == ':' || c.is_ascii_whitespace()) => separators.push(at),
+            _ => {}
+        }
+    }
+    separators
+}
+
+fn select_term(term: &str, scope: &Evaluation) -> Result<Selection> {
+    let hosts = hosts_of(scope.fleet, term)?;
+    let name = term.trim_start_matches(['&', '!']);
+    if hosts.is_empty() && !name.starts_with('~') && !scope.fleet.groups.contains_key(name) {
+        scope.note_if_absent(name);
+    }
+    let mut selection = vec![false; scope.fleet.hosts.len()];
+    for host in hosts {
+        selection[host] = true;
+    }
+    Ok(selection)
 }
 
 /// The hosts that one term names, in inventory order.
@@ -86,25 +112,22 @@ fn hosts_of(fleet: &Fleet, term: &str) -> Result<Vec<usize>> {
         bail!("a name is missing after this"; "add a group or a host");
     }
     if let Some(regex) = term.strip_prefix('~') {
-        let regex = Regex::new(regex, false)?;
-        return matching(fleet, true, |name| regex.matches(name));
+        let regex = Regex::new(regex)?;
+        return matching(fleet, Search::GroupsAndHosts, |name| regex.matches(name));
     }
-    let (name, subscript) = subscript(term).map_or((term, None), |(name, subscript)| (name, Some(subscript)));
-    let glob = Glob::new(name);
-    let hosts: Vec<usize> = matching(fleet, name.contains(['.', '?', '*', '[']), |name| Ok(glob.matches(name)))?;
-    match subscript.filter(|_| !hosts.is_empty()) {
-        None => Ok(hosts),
-        Some(Subscript::Range(first, last)) => Ok(hosts.into_iter().take(last.saturating_add(1)).skip(first).collect()),
-        Some(Subscript::One(index)) => {
-            let index = if index < 0 { hosts.len().checked_add_signed(index) } else { Some(index.unsigned_abs()) };
-            match index.and_then(|index| hosts.get(index)) {
-                Some(&host) => Ok(vec![host]),
-                None => {
-                    bail!("the subscript is out of range";
-                        "`{name}` has {}, counted from 0", wording::count(hosts.len(), "host"))
-                }
+    let Some((name, subscript)) = split_subscript(term) else { return matching_glob(fleet, term) };
+    let hosts = matching_glob(fleet, name)?;
+    if hosts.is_empty() {
+        return Ok(hosts);
+    }
+    match subscript {
+        Subscript::Range(first, last) => Ok(hosts.into_iter().take(last.saturating_add(1)).skip(first).collect()),
+        Subscript::One(index) => match python_index(&hosts, index) {
+            Some(&host) => Ok(vec![host]),
+            None => {
+                bail!("the subscript is out of range"; "`{name}` has {}, counted from 0", count(hosts.len(), "host"))
             }
-        }
+        },
     }
 }
 
@@ -114,30 +137,55 @@ enum Subscript {
     Range(usize, usize),
 }
 
-fn subscript(term: &str) -> Option<(&str, Subscript)> {
-    let (name, inside) = term.strip_suffix(']')?.rsplit_once('[').filter(|(name, _)| !name.is_empty())?;
+fn split_subscript(term: &str) -> Option<(&str, Subscript)> {
+    let (name, inside) = term.strip_suffix(']')?.rsplit_once('[')?;
+    if name.is_empty() {
+        return None;
+    }
     if let Ok(index) = inside.parse() {
         return Some((name, Subscript::One(index)));
     }
     let (first, last) = inside.split_once([':', '-'])?;
-    let (first, last): (usize, usize) =
-        (first.parse().ok()?, if last.is_empty() { usize::MAX } else { last.parse().ok()? });
-    // Ansible takes an end of 0 for no end.
-    Some((name, if last == 0 { Subscript::One(first.try_into().ok()?) } else { Subscript::Range(first, last) }))
+    let first: usize = first.parse().ok()?;
+    let last = if last.is_empty() { usize::MAX } else { last.parse().ok()? };
+    // Ansible takes a range that ends at 0 for a single index.
+    if last == 0 {
+        return Some((name, Subscript::One(first.try_into().ok()?)));
+    }
+    Some((name, Subscript::Range(first, last)))
 }
 
-/// The hosts of the groups that pass `test`; then, if there is no such group or `also_hosts`, the hosts that pass.
-fn matching(fleet: &Fleet, also_hosts: bool, test: impl Fn(&str) -> Result<bool>) -> Result<Vec<usize>> {
-    let (mut hosts, mut any_group) = (Vec::new(), false);
+#[derive(Clone, Copy, PartialEq)]
+enum Search {
+    GroupsAndHosts,
+    /// Hosts' names count only if no group matches.
+    GroupsFirst,
+}
+
+fn matching_glob(fleet: &Fleet, pattern: &str) -> Result<Vec<usize>> {
+    let is_plain = !Glob::has_wildcards(pattern) && !pattern.contains('.');
+    let search = if is_plain { Search::GroupsFirst } else { Search::GroupsAndHosts };
+    let glob = Glob::new(pattern);
+    matching(fleet, search, |name| Ok(glob.matches(name)))
+}
+
+/// The hosts of the groups whose names pass `test`, and then the hosts whose own names do.
+fn matching(fleet: &Fleet, search: Search, test: impl Fn(&str) -> Result<bool>) -> Result<Vec<usize>> {
+    let mut hosts = Vec::new();
+    let mut has_matched_group = false;
     let others = fleet.groups.keys().map(|name| &**name).filter(|name| !matches!(*name, ALL | UNGROUPED));
     for group in [ALL, UNGROUPED].into_iter().chain(others) {
         if test(group)? {
-            any_group = true;
+            has_matched_group = true;
             hosts.extend(members(fleet, group));
         }
     }
-    for (index, name) in fleet.hosts.keys().enumerate().filter(|_| also_hosts || !any_group) {
-        hosts.extend(test(name)?.then_some(index));
+    if search == Search::GroupsAndHosts || !has_matched_group {
+        for (index, name) in fleet.host_names().enumerate() {
+            if test(name)? {
+                hosts.push(index);
+            }
+        }
     }
     Ok(hosts)
 }
@@ -145,18 +193,20 @@ fn matching(fleet: &Fleet, also_hosts: bool, test: impl Fn(&str) -> Result<bool>
 /// A group's own hosts, then its children's, level by level.
 fn members(fleet: &Fleet, group: &str) -> IndexSet<usize> {
     let everyone = 0..fleet.hosts.len();
-    match group {
-        ALL => everyone.collect(),
-        UNGROUPED => everyone.filter(|&i| fleet.hosts[i].is_ungrouped()).collect(),
-        _ => {
-            let (mut seen, mut pending, mut hosts) =
-                (IndexSet::from([group]), VecDeque::from([group]), IndexSet::new());
-            while let Some(name) = pending.pop_front() {
-                let group = &fleet.groups[name];
-                hosts.extend(&group.members);
-                pending.extend(group.child_names().into_iter().filter(|child| seen.insert(child)));
-            }
-            hosts
-        }
+    if group == ALL {
+        return everyone.collect();
     }
+    if group == UNGROUPED {
+        return everyone.filter(|&index| fleet.hosts[index].is_ungrouped()).collect();
+    }
+    let mut hosts = IndexSet::new();
+    // The set grows at its end while it is walked, and takes each group once.
+    let mut groups = IndexSet::from([group]);
+    let mut next = 0;
+    while let Some(&name) = groups.get_index(next) {
+        hosts.extend(&fleet.groups[name].members);
+        groups.extend(fleet.groups[name].child_names());
+        next += 1;
+    }
+    hosts
 }

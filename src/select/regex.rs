@@ -2,34 +2,40 @@
 
 use fancy_regex::{Expr, RegexBuilder};
 
-use crate::base::error::{Result, error};
+use crate::base::error::{Error, Result, error};
 use crate::base::limits;
 
 pub struct Regex(fancy_regex::Regex);
 
 impl Regex {
-    pub fn new(pattern: &str, ignore_case: bool) -> Result<Self> {
+    pub fn new(pattern: &str) -> Result<Self> {
+        Self::build(pattern, |builder| builder.build())
+    }
+
+    pub fn ignoring_case(pattern: &str) -> Result<Self> {
+        Self::build(pattern, |builder| builder.case_insensitive(true).build())
+    }
+
+    fn build(pattern: &str, finish: fn(&mut RegexBuilder) -> fancy_regex::Result<fancy_regex::Regex>) -> Result<Self> {
         let pattern = from_python(pattern);
         // Checked bare first, since `a)(b` would be sound inside our brackets.
-        let built = Expr::parse_tree(&pattern).and_then(|_| {
-            RegexBuilder::new(&format!(r"\A(?:{pattern})"))
-                .case_insensitive(ignore_case)
-                .backtrack_limit(limits::REGEX_STEPS)
-                .delegate_size_limit(limits::REGEX_BYTES)
-                .build()
-        });
-        built.map(Self).map_err(|fault| {
-            error!("the regex is invalid or past the limit on its size: {fault}";
-                "write a Python regular expression; `.*` stands for any text")
-        })
+        Expr::parse_tree(&pattern).map_err(invalid)?;
+        let mut builder = RegexBuilder::new(&format!(r"\A(?:{pattern})"));
+        builder.backtrack_limit(limits::REGEX_STEPS).delegate_size_limit(limits::REGEX_BYTES);
+        finish(&mut builder).map(Self).map_err(invalid)
     }
 
     pub fn matches(&self, text: &str) -> Result<bool> {
-        self.0.is_match(text).map_err(|_| {
-            error!("the regex takes more than the limit of {} steps on one value", limits::REGEX_STEPS;
-                "simplify it")
+        self.0.is_match(text).map_err(|fault| {
+error!("the regex takes more than the limit of {} steps on one value", limits::REGEX_STEPS; "simplify it").caused_by(fault)
         })
     }
+}
+
+fn invalid(fault: fancy_regex::Error) -> Error {
+    error!("the regex is invalid or past the limit on its size: {fault}";
+        "write a Python regular expression; `.*` stands for any text")
+    .caused_by(fault)
 }
 
 /// Respells what Python reads differently: `\Z`, `\<`, `\>`, `{,n}`, and `[`, `&` and `~` inside a set.
@@ -42,20 +48,27 @@ fn from_python(pattern: &str) -> String {
             '\\' => match chars.next() {
                 Some('Z') => out.push_str(r"\z"),
                 Some(angle @ ('<' | '>')) => out.push(angle),
-                next => out.extend([c].into_iter().chain(next)),
+                Some(other) => out.extend(['\\', other]),
+                None => out.push('\\'),
             },
             '[' | '&' | '~' if in_set => out.extend(['\\', c]),
             '[' => {
                 in_set = true;
                 out.push(c);
-                out.extend(chars.next_if_eq(&'^'));
-                out.extend(chars.next_if_eq(&']').map(|_| r"\]"));
+                if chars.next_if_eq(&'^').is_some() {
+                    out.push('^');
+                }
+                // A `]` that comes first is a member.
+                if chars.next_if_eq(&']').is_some() {
+                    out.push_str(r"\]");
+                }
             }
             '{' if !in_set && chars.peek() == Some(&',') => out.push_str("{0"),
-            _ => {
-                in_set &= c != ']';
+            ']' => {
+                in_set = false;
                 out.push(c);
             }
+            _ => out.push(c),
         }
     }
     out

@@ -4,14 +4,14 @@ use indexmap::IndexMap;
 
 use super::compound::Compound;
 use super::names::{ByGlob, ByList, ByRegex, BySubnet};
-use super::nested::{Data, Nested, Test};
+use super::nested::{Comparison, Data, Nested};
 use super::nodegroup::ByNodegroup;
 use super::pattern::ByPattern;
 use super::{Matcher, user};
 use crate::base::error::{At, Error, Result, bail};
-use crate::config::{
-    Project, {self},
-};
+use crate::config;
+use crate::config::Project;
+use crate::config::settings::MatcherEntry;
 
 pub struct Registry(IndexMap<String, Registered>);
 
@@ -23,61 +23,66 @@ pub struct Registered {
 
 impl Registry {
     pub fn built_in() -> Self {
-        let matchers: [(&str, Option<char>, Box<dyn Matcher>); _] = [
-            ("glob", None, Box::new(ByGlob)),
-            ("pcre", Some('E'), Box::new(ByRegex)),
-            ("list", Some('L'), Box::new(ByList)),
-            ("grain", Some('G'), Box::new(Nested(Data::Facts, Test::Glob))),
-            ("grain_pcre", Some('P'), Box::new(Nested(Data::Facts, Test::Regex))),
-            ("pillar", Some('I'), Box::new(Nested(Data::Vars, Test::Glob))),
-            ("pillar_pcre", Some('J'), Box::new(Nested(Data::Vars, Test::Regex))),
-            ("pillar_exact", None, Box::new(Nested(Data::Vars, Test::Exact))),
-            ("ipcidr", Some('S'), Box::new(BySubnet)),
-            ("nodegroup", Some('N'), Box::new(ByNodegroup)),
-            ("compound", None, Box::new(Compound)),
-            ("pattern", None, Box::new(ByPattern)),
-        ];
-        let register = |(name, letter, matcher): (&str, _, _)| {
-            (name.to_owned(), Registered { letter, origin: "built in".to_owned(), matcher })
-        };
-        Self(matchers.into_iter().map(register).collect())
+        let nested = |data, comparison| Nested { data, comparison };
+        let mut registry = Self(IndexMap::new());
+        registry.add_built_in("glob", None, ByGlob);
+        registry.add_built_in("pcre", Some('E'), ByRegex);
+        registry.add_built_in("list", Some('L'), ByList);
+        registry.add_built_in("grain", Some('G'), nested(Data::Facts, Comparison::Glob));
+        registry.add_built_in("grain_pcre", Some('P'), nested(Data::Facts, Comparison::Regex));
+        registry.add_built_in("pillar", Some('I'), nested(Data::Vars, Comparison::Glob));
+        registry.add_built_in("pillar_pcre", Some('J'), nested(Data::Vars, Comparison::Regex));
+        registry.add_built_in("pillar_exact", None, nested(Data::Vars, Comparison::Exact));
+        registry.add_built_in("ipcidr", Some('S'), BySubnet);
+        registry.add_built_in("nodegroup", Some('N'), ByNodegroup);
+        registry.add_built_in("compound", None, Compound);
+        registry.add_built_in("pattern", None, ByPattern);
+        registry
+    }
+
+    fn add_built_in(&mut self, name: &str, letter: Option<char>, matcher: impl Matcher + 'static) {
+        let entry = Registered { letter, origin: "built in".to_owned(), matcher: Box::new(matcher) };
+        self.0.insert(name.to_owned(), entry);
     }
 
     /// The built-in matchers, then those of the project's own `tfleet.toml`.
     pub fn of(project: &Project) -> Result<Self> {
         let mut registry = Self::built_in();
-        for (name, settings) in &project.settings.matchers {
-            let place = format!("{}: matchers.{name}", config::FILE);
-            let letter = settings.letter.or_else(|| registry.0.get(name)?.letter);
-            let entry = match (settings.python.is_some(), settings.command.is_empty(), registry.0.shift_remove(name)) {
-                // Only a letter: the built-in matcher of this name gets it.
-                (false, true, Some(built_in)) => Registered { letter, ..built_in },
-                (_, _, overridden) => {
-                    let matcher = user::Program::new(project, name, settings).at(&place)?;
-                    let overrides = if overridden.is_some() { ", overriding the built-in one" } else { "" };
-                    let origin = format!("{}: {}{overrides}", config::FILE, matcher.shown);
-                    Registered { letter, origin, matcher: Box::new(matcher) }
-                }
-            };
-            if let Some(letter) = letter {
-                registry.check_letter(letter).at(&place)?;
-            }
-            registry.0.insert(name.clone(), entry);
+        for (name, settings) in &project.settings().matchers {
+            registry.add_own(project, name, settings).at(format_args!("{}: matchers.{name}", config::FILE))?;
         }
         Ok(registry)
+    }
+
+    fn add_own(&mut self, project: &Project, name: &str, settings: &MatcherEntry) -> Result<()> {
+        let built_in = self.0.shift_remove(name);
+        let letter = settings.letter.or(built_in.as_ref().and_then(|entry| entry.letter));
+        let only_sets_letter = settings.python.is_none() && settings.command.is_empty();
+        let entry = match built_in {
+            Some(built_in) if only_sets_letter => Registered { letter, ..built_in },
+            _ => {
+                let matcher = user::UserMatcher::new(project, name, settings)?;
+                let overrides = if built_in.is_some() { ", overriding the built-in one" } else { "" };
+                let origin = format!("{}: {}{overrides}", config::FILE, matcher.shown);
+                Registered { letter, origin, matcher: Box::new(matcher) }
+            }
+        };
+        if let Some(letter) = letter {
+            self.check_letter(letter)?;
+        }
+        self.0.insert(name.to_owned(), entry);
+        Ok(())
     }
 
     fn check_letter(&self, letter: char) -> Result<()> {
         if !letter.is_ascii_uppercase() {
             bail!("`{letter}` cannot be a matcher's letter"; "use a capital from A to Z");
         }
-        match self.by_letter(letter) {
-            Ok(owner) => {
-                bail!("the letter {letter} belongs to `{owner}`";
-                    "choose another, or name this matcher `{owner}` to override it")
-            }
-            Err(_) => Ok(()),
+        if let Ok(owner) = self.by_letter(letter) {
+            bail!("the letter {letter} belongs to `{owner}`";
+                "choose another, or name this matcher `{owner}` to override it");
         }
+        Ok(())
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Registered)> {
@@ -91,12 +96,15 @@ impl Registry {
     }
 
     pub(super) fn by_letter(&self, letter: char) -> Result<&str> {
-        match self.entries().find(|(_, entry)| entry.letter == Some(letter)) {
-            Some((name, _)) => Ok(name),
-            None => {
-                let known = self.entries().filter_map(|(name, entry)| Some(format!("{}@ ({name})", entry.letter?)));
-                bail!("no matcher has the letter {letter}"; "use {}", known.collect::<Vec<_>>().join(", "))
+        if let Some((name, _)) = self.entries().find(|(_, entry)| entry.letter == Some(letter)) {
+            return Ok(name);
+        }
+        let mut known = Vec::new();
+        for (name, entry) in self.entries() {
+            if let Some(letter) = entry.letter {
+                known.push(format!("{letter}@ ({name})"));
             }
         }
+        bail!("no matcher has the letter {letter}"; "use {}", known.join(", "))
     }
 }

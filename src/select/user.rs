@@ -8,16 +8,16 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::{Aspects, Matcher, Scope, Selection, Target};
-use crate::base::error::{At, Error, Result, bail, error};
+use super::{Aspects, Evaluation, Matcher, Selection, Target};
+use crate::base::error::{At, Error, Result, bail};
 use crate::base::process::Job;
 use crate::config::{Project, settings};
-use crate::render::describe;
+use crate::fleet::{Secrets, describe};
+use crate::select::user::settings::MatcherEntry;
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const SALT_ADAPTER: &str = include_str!("../../adapters/salt_matcher.py");
 
-pub struct Program {
+pub struct UserMatcher {
     name: String,
     /// The command or the file, as the user wrote it.
     pub shown: String,
@@ -28,56 +28,68 @@ pub struct Program {
     timeout: Duration,
 }
 
-impl Program {
-    pub fn new(project: &Project, name: &str, settings: &settings::Matcher) -> Result<Self> {
-        let (shown, program, arguments) = match (&settings.python, settings.command.as_slice()) {
+impl UserMatcher {
+    pub fn new(project: &Project, name: &str, settings: &MatcherEntry) -> Result<Self> {
+        let mut matcher = Self {
+            name: name.to_owned(),
+            shown: String::new(),
+            program: None,
+            arguments: Vec::new(),
+            dir: project.dir().to_owned(),
+            timeout: settings.timeout(),
+        };
+        match (&settings.python, settings.command.as_slice()) {
             (Some(file), []) => {
-                let arguments = vec!["-c".into(), SALT_ADAPTER.into(), project.absolute(file).into()];
-                (file.clone(), settings.interpreter.as_ref(), arguments)
+                matcher.shown = file.clone();
+                matcher.program = settings.interpreter.as_ref().map(|python| project.program(python));
+                matcher.arguments = vec!["-c".into(), SALT_ADAPTER.into(), project.absolute(file).into()];
             }
             (None, [program, arguments @ ..]) => {
-                (settings.command.join(" "), Some(program), arguments.iter().map(Into::into).collect())
+                matcher.shown = settings.command.join(" ");
+                matcher.program = Some(project.program(program));
+                matcher.arguments = arguments.iter().map(OsString::from).collect();
             }
             _ => bail!("a matcher needs exactly one of `command` and `python`"; "give one"),
-        };
-        let program = program.map(|program| project.program(program));
-        let timeout = settings.timeout.map_or(DEFAULT_TIMEOUT, |span| span.0);
-        Ok(Self { name: name.to_owned(), shown, program, arguments, dir: project.dir.clone(), timeout })
+        }
+        Ok(matcher)
     }
 
-    fn run(&self, target: Target, scope: &Scope) -> Result<Selection> {
+    fn run(&self, target: Target, scope: &Evaluation) -> Result<Selection> {
         let fleet = scope.fleet;
-        let hosts: Vec<_> = fleet.sorted().into_iter().map(|host| describe::host(fleet, host, true)).collect();
+        let hosts: Vec<_> =
+            fleet.sorted().into_iter().map(|host| describe::host(fleet, host, Secrets::Shown)).collect();
         let request = json!({"expression": target.expression, "delimiter": target.delimiter, "hosts": hosts});
         let mut command = Command::new(self.program.clone().or_else(salt_python).unwrap_or_else(|| "python3".into()));
         command.args(&self.arguments).current_dir(&self.dir);
         let finished = Job::new(command).input(request.to_string()).timeout(self.timeout).run()?;
-        if finished.status.is_none() {
+        if finished.timed_out() {
             bail!("it timed out after {}", humantime::format_duration(self.timeout); "mend it, or raise its `timeout`");
         }
         if !finished.success() {
             bail!("it failed with {}", fleet.redactor().text(&finished.failure_reason());
                 "mend it; to match nothing, print []");
         }
-        let names: Vec<String> = serde_json::from_slice(&finished.stdout).map_err(
-            |_| error!("it did not print a JSON list of names"; r#"print ["web1", "web2"], or [] for none"#),
-        )?;
+        let Ok(names) = serde_json::from_slice::<Vec<String>>(&finished.stdout) else {
+            bail!("it did not print a JSON list of names"; r#"print ["web1", "web2"], or [] for none"#);
+        };
         let mut selection = vec![false; fleet.hosts.len()];
         for name in names {
-            let unknown = || Error::unknown("host", &name, fleet.hosts.keys().map(|name| &**name));
-            let index = fleet.hosts.get_index_of(name.as_str()).ok_or_else(unknown);
-            selection[index.at("it named a host that is not in the fleet")?] = true;
+            let Some(index) = fleet.hosts.get_index_of(name.as_str()) else {
+                let error = Error::unknown("host", &name, fleet.host_names());
+                return Err(error.at("it named a host that is not in the fleet"));
+            };
+            selection[index] = true;
         }
         Ok(selection)
     }
 }
 
-impl Matcher for Program {
+impl Matcher for UserMatcher {
     fn aspects(&self) -> Aspects {
         Aspects::ALL
     }
 
-    fn select(&self, target: Target, scope: &Scope, among: &[bool]) -> Result<Selection> {
+    fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
         if among.is_empty() {
             return Ok(Vec::new());
         }
@@ -87,8 +99,11 @@ impl Matcher for Program {
 
 /// The interpreter on the first line of `salt-ssh`. Existing matchers import Salt, and that one has it.
 fn salt_python() -> Option<PathBuf> {
+    const LONGEST_LINE: u64 = 1024;
+    let script = std::fs::File::open(which::which("salt-ssh").ok()?).ok()?;
     let mut line = String::new();
-    BufReader::new(std::fs::File::open(which::which("salt-ssh").ok()?).ok()?.take(1024)).read_line(&mut line).ok()?;
-    let program = line.strip_prefix("#!")?.split_whitespace().next()?;
-    program.rsplit('/').next()?.starts_with("python").then(|| program.into())
+    BufReader::new(script.take(LONGEST_LINE)).read_line(&mut line).ok()?;
+    let program = PathBuf::from(line.strip_prefix("#!")?.split_whitespace().next()?);
+    let is_python = program.file_name()?.to_str()?.starts_with("python");
+    is_python.then_some(program)
 }

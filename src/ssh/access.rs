@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use super::known_hosts;
+use secrecy::ExposeSecret;
+
 use crate::base::error::{At, Error, Result, bail, error};
 use crate::base::files::FileMode;
-use crate::base::{digest, files, limits, shell};
+use crate::base::{digest, files, http, limits, shell};
 use crate::config::Project;
-use crate::fleet::{
-    Field, Fleet, Host, {self},
-};
+use crate::fleet;
+use crate::fleet::{Field, Fleet, Host};
 
 pub const KNOWN_HOSTS: &str = "known_hosts";
 
@@ -36,8 +36,8 @@ impl<'a> Access<'a> {
 
     /// The file of a private key that the state holds, which is written here on first use.
     pub fn key_file(&self, host: &Host) -> Result<Option<String>> {
-        let Some(key) = host.text(Field::PrivateKey) else { return Ok(None) };
-        let key = format!("{}\n", key.trim().replace("\r\n", "\n"));
+        let Some(key) = host.secret(Field::PrivateKey) else { return Ok(None) };
+        let key = format!("{}\n", key.expose_secret().trim().replace("\r\n", "\n"));
         let path = self.project.private_for_writing(&format!("keys/{}", digest::fingerprint(&key)))?;
         files::write(&path, key.as_bytes(), FileMode::Private)?;
         Ok(Some(path.display().to_string()))
@@ -58,7 +58,7 @@ impl<'a> Access<'a> {
     /// Checks the host's key against the project's own list. A first key is recorded, and a changed one refused.
     pub fn trust(&self, host: &Host) -> Result<Vec<String>> {
         let mut options = self.key_checking(if host.has_pinned_key() { "yes" } else { "accept-new" })?;
-        if let Some(name) = host.field(Field::Jump).and_then(|_| known_hosts::key_name(host)) {
+        if let Some(name) = host.field(Field::Jump).and_then(|_| host.key_name()) {
             options.push(format!("HostKeyAlias={name}"));
         }
         Ok(options)
@@ -132,7 +132,7 @@ impl<'a> Access<'a> {
                     hops.push(Hop {
                         host: Some(known),
                         address: known.destination()?.to_owned(),
-                        key_name: known_hosts::key_name(known).unwrap_or_default(),
+                        key_name: known.key_name().unwrap_or_default(),
                         options: self.direct_options(known)?,
                     });
                 }
@@ -154,12 +154,12 @@ impl<'a> Access<'a> {
         options.extend(self.key_checking("accept-new")?);
         let address = address.trim_matches(['[', ']']).to_owned();
         let route = Some(earlier_hops.join(",")).filter(|route| !route.is_empty());
-        let key_name = known_hosts::spell_key_name(&address, url.port(), route.as_deref());
+        let key_name = fleet::key_name(&address, url.port(), route.as_deref());
         if route.is_some() {
             options.push(format!("HostKeyAlias={key_name}"));
         }
         options.extend(url.port().map(|port| format!("Port={port}")));
-        let user = Field::User.normalize(crate::backend::url::decoded(url.username()).into())?;
+        let user = Field::User.normalize(http::percent_decoded(url.username()).into())?;
         options.extend(user.as_ref().and_then(|user| user.as_str()).map(|user| format!("User={}", quote(user))));
         Ok(Hop { host: None, address, key_name, options })
     }

@@ -10,11 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::Access;
 use super::access::KNOWN_HOSTS;
 use crate::base::error::Result;
-use crate::base::files::{
-    FileMode, Lock, Record, {self},
-};
-use crate::base::{digest, limits};
-use crate::declare::identity;
+use crate::base::files::{FileMode, Lock, Record};
+use crate::base::{files, limits};
+use crate::fleet;
 use crate::fleet::{Field, Fleet, Host};
 
 const MACHINES: &str = "machines.json";
@@ -38,37 +36,6 @@ struct SetAside {
 
 impl Record for Machines {
     const VERSION: u64 = 1;
-}
-
-/// A host's address and port, as `known_hosts` spells them.
-pub fn endpoint(host: &Host) -> Option<String> {
-    Some(spell_endpoint(host.destination().ok()?, host.port()))
-}
-
-/// The name that a host's key is recorded under.
-pub fn key_name(host: &Host) -> Option<String> {
-    Some(spell_key_name(host.destination().ok()?, host.port(), host.text(Field::Jump)))
-}
-
-fn spell_endpoint(address: &str, port: Option<u16>) -> String {
-    let address = address.to_lowercase();
-    match port {
-        None | Some(22) => address,
-        Some(port) => format!("[{address}]:{port}"),
-    }
-}
-
-/// A private address means another machine behind each jump host, so the name holds the route too.
-pub(super) fn spell_key_name(address: &str, port: Option<u16>, jump: Option<&str>) -> String {
-    let Some(jump) = jump else { return spell_endpoint(address, port) };
-    let without_user = |hop: &str| hop.trim().rsplit('@').next().unwrap_or(hop).to_owned();
-    let route = jump.split(',').map(without_user).collect::<Vec<_>>().join(",");
-    format!("{}-{}-via-{}", address.to_lowercase(), port.unwrap_or(22), &digest::fingerprint(route)[..8])
-}
-
-/// The fingerprints that change when the host's machine is replaced. A declared `machine_id` is the whole truth.
-pub fn machine(host: &Host) -> Vec<String> {
-    host.text(Field::MachineId).map_or_else(|| host.machine.clone(), |id| vec![digest::fingerprint(id)])
 }
 
 impl Access<'_> {
@@ -99,7 +66,7 @@ impl Access<'_> {
         let _lock = self.lock_known_hosts()?;
         let path = self.project.private(KNOWN_HOSTS);
         let mut keys = Keys::read(&path)?;
-        for name in hosts.iter().filter_map(|host| key_name(host)) {
+        for name in hosts.iter().filter_map(|host| host.key_name()) {
             keys.take(&name);
         }
         keys.save(&path)
@@ -122,12 +89,12 @@ impl Update {
         let mut machines: HashMap<String, Vec<String>> = HashMap::new();
         let mut pinned: HashMap<String, Vec<String>> = HashMap::new();
         for host in fleet.hosts.values() {
-            let Some(name) = key_name(host) else { continue };
+            let Some(name) = host.key_name() else { continue };
             for key in host.text(Field::HostKey).into_iter().flat_map(|keys| keys.trim().lines()) {
                 let without_comment = key.split_whitespace().take(2).collect::<Vec<_>>().join(" ");
                 pinned.entry(name.clone()).or_default().push(without_comment);
             }
-            machines.entry(name).or_default().extend(machine(host));
+            machines.entry(name).or_default().extend(host.machine_fingerprints());
         }
         for (name, machine) in machines {
             self.see_machine(name, machine);
@@ -142,7 +109,7 @@ impl Update {
     fn move_keys_to_their_routes(&mut self, fleet: &Fleet) {
         let mut to_move = Vec::new();
         for host in fleet.hosts.values().filter(|host| host.field(Field::Jump).is_some()) {
-            if let (Some(old), Some(new)) = (endpoint(host), key_name(host))
+            if let (Some(old), Some(new)) = (host.endpoint(), host.key_name())
                 && self.keys.has(&old)
                 && !self.keys.has(&new)
                 && !self.machines.endpoints.contains_key(&new)
@@ -154,12 +121,12 @@ impl Update {
             return;
         }
         let mut users: HashMap<String, usize> = HashMap::new();
-        for endpoint in fleet.hosts.values().filter_map(endpoint) {
+        for endpoint in fleet.hosts.values().filter_map(Host::endpoint) {
             *users.entry(endpoint).or_default() += 1;
         }
         for (host, old, new) in to_move {
             let recorded = self.machines.endpoints.get(&old);
-            let is_other_machine = recorded.is_some_and(|then| identity::is_replaced(then, &machine(host)));
+            let is_other_machine = recorded.is_some_and(|then| fleet::is_replaced(then, &host.machine_fingerprints()));
             if users[&old] == 1 && !is_other_machine {
                 let keys = self.keys.take(&old);
                 self.keys.add(&new, keys);
@@ -173,7 +140,7 @@ impl Update {
         if machine.iter().all(|part| before.contains(part)) {
             return;
         }
-        if identity::is_replaced(before, &machine) {
+        if fleet::is_replaced(before, &machine) {
             let earlier = SetAside { machine: before.to_vec(), keys: self.keys.take(&name) };
             let set_aside = self.machines.set_aside.entry(name.clone()).or_default();
             if let Some(returned) = set_aside.iter().position(|other| other.machine == machine) {

@@ -7,11 +7,12 @@ pub mod wait;
 
 use std::process::Command;
 
+use secrecy::ExposeSecret;
+
 pub use self::access::Access;
 use crate::base::digest;
 use crate::base::error::Result;
 use crate::base::process::Finished;
-use crate::config::settings::Span;
 use crate::fleet::{Field, Host};
 
 /// Holds the password when OpenSSH runs tfleet as its `SSH_ASKPASS`. It is never an argument.
@@ -27,23 +28,24 @@ impl Access<'_> {
     pub fn interactive(&self, host: &Host, flags: &[&str]) -> Result<Command> {
         let mut command = Command::new("ssh");
         let mut options = self.options(host)?;
-        if let Some(Span(idle)) = self.project.settings.ssh.reuse.filter(|span| span.0.as_secs() > 0) {
+        let idle_seconds = self.project.settings().ssh.reuse_seconds();
+        if idle_seconds > 0 {
             // A replaced machine, or any other way of reaching it, gets a connection of its own.
             let name =
-                digest::fingerprint(format!("{} {options:?} {:?}", host.destination()?, known_hosts::machine(host)));
+                digest::fingerprint(format!("{} {options:?} {:?}", host.destination()?, host.machine_fingerprints()));
             let socket = access::quote_path(&self.project.private_for_writing(&format!("ssh/{name}"))?)?;
             options.extend([
                 "ControlMaster=auto".to_owned(),
                 format!("ControlPath={socket}"),
-                format!("ControlPersist={}", idle.as_secs()),
+                format!("ControlPersist={idle_seconds}"),
             ]);
         }
         command.args(flags).args(options.iter().flat_map(|option| ["-o", option]));
-        if let Some(password) = host.text(Field::Password) {
+        if let Some(password) = host.secret(Field::Password) {
             command
                 .env("SSH_ASKPASS", std::env::current_exe()?)
                 .env("SSH_ASKPASS_REQUIRE", "force")
-                .env(ASKPASS_VARIABLE, password);
+                .env(ASKPASS_VARIABLE, password.expose_secret());
         }
         command.args(["--", host.destination()?]);
         Ok(command)
@@ -51,7 +53,7 @@ impl Access<'_> {
 
     /// `ssh` that runs a shell command and never asks a question.
     pub fn command(&self, host: &Host, script: &str) -> Result<Command> {
-        let prompts = if host.text(Field::Password).is_some() { "NumberOfPasswordPrompts=1" } else { "BatchMode=yes" };
+        let prompts = if host.field(Field::Password).is_some() { "NumberOfPasswordPrompts=1" } else { "BatchMode=yes" };
         let flags = ["-T", "-o", prompts, "-o", "ConnectTimeout=10", "-o", KEEPALIVE, "-o", "LogLevel=ERROR"];
         let mut command = self.interactive(host, &flags)?;
         command.arg(script);

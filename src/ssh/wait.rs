@@ -10,15 +10,13 @@ use std::time::{Duration, Instant};
 use super::Access;
 use crate::base::error::{Result, bail};
 use crate::base::parallel::in_parallel;
-use crate::base::process::{
-    Job, {self},
-};
+use crate::base::process;
+use crate::base::process::Job;
 use crate::events::{Event, Outcome};
 use crate::fleet::Host;
 use crate::step::Runner;
 
 pub const STEP: &str = "wait";
-pub const DEFAULT_DEADLINE: Duration = Duration::from_secs(300);
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// Less would not be a fair try.

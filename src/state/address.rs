@@ -1,8 +1,7 @@
 //! Resource addresses such as `module.zone["eu"].aws_instance.web[0]`, written and ordered as Terraform does.
 
-use std::fmt::{
-    Write, {self},
-};
+use std::fmt;
+use std::fmt::Write;
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, de};

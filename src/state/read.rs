@@ -3,11 +3,9 @@
 use indexmap::IndexMap;
 
 use super::encryption::EncryptedState;
-use super::legacy::{
-    LegacyModule, {self},
-};
+use super::legacy::LegacyModule;
 use super::scan::Scan;
-use super::{Output, Resource, State, StateFormat, show, v4};
+use super::{Output, Resource, State, StateFormat, legacy, show, v4};
 use crate::base::error::{ErrorKind, Result, bail, error};
 use crate::base::json;
 use crate::base::json::JsonReader;
@@ -219,6 +217,6 @@ mod tests {
     #[test]
     fn endless_modules_do_not_exhaust_the_stack() {
         let text = r#"{"values": {"root_module": "#.to_owned() + &r#"{"child_modules": ["#.repeat(100_000);
-        assert_eq!(refusal(&text), "the modules nest deeper than the limit of 64 levels");
+        assert_eq!(refusal(&text), "the JSON nests deeper than the limit of 128 levels");
     }
 }

@@ -3,8 +3,8 @@
 use super::instance::{StoredAttributes, StoredMarks, is_deposed_key};
 use super::scan::Scan;
 use super::{Instance, Mode, Resource, State, StateFormat};
-use crate::base::error::{Result, bail};
-use crate::base::limits;
+use crate::base::error::Result;
+use crate::base::{json, limits};
 
 /// Each module is two levels of JSON: an object, in its parent's list.
 const MOST_MODULE_DEPTH: usize = limits::NESTING / 2;
@@ -31,7 +31,7 @@ pub fn values<'a>(scan: &mut Scan<'a>) -> Result<State<'a>> {
 /// A module's own resources, and then those of the modules within it.
 fn module<'a>(scan: &mut Scan<'a>, depth: usize) -> Result<Vec<Resource<'a>>> {
     if depth > MOST_MODULE_DEPTH {
-        bail!("the modules nest deeper than the limit of {MOST_MODULE_DEPTH} levels"; "flatten them");
+        return Err(json::too_deep());
     }
     let mut address: Option<String> = None;
     let mut resources = None;

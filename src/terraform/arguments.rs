@@ -35,13 +35,15 @@ pub fn parse(mut words: &[String]) -> Vec<Argument<'_>> {
     let mut arguments = Vec::new();
     while let Some(word) = words.first() {
         let flag = word.strip_prefix("--").or_else(|| word.strip_prefix('-')).unwrap_or_default();
-        let (name, value, length) = match (flag.split_once('='), words.get(1)) {
-            (Some((name, value)), _) => (name, Some(value), 1),
-            (None, Some(next)) if TAKE_A_VALUE.contains(&flag) => (flag, Some(next.as_str()), 2),
-            (None, _) => (flag, None, 1),
+        let argument = if let Some((name, value)) = flag.split_once('=') {
+            Argument { name, value: Some(value), words: &words[..1] }
+        } else if TAKE_A_VALUE.contains(&flag) && words.len() > 1 {
+            Argument { name: flag, value: Some(&words[1]), words: &words[..2] }
+        } else {
+            Argument { name: flag, value: None, words: &words[..1] }
         };
-        arguments.push(Argument { name, value, words: &words[..length] });
-        words = &words[length..];
+        words = &words[argument.words.len()..];
+        arguments.push(argument);
     }
     arguments
 }

@@ -6,13 +6,14 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::base::json;
 use crate::state::Mode;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Plan {
     pub resource_changes: Vec<ResourceChange>,
-    pub output_changes: IndexMap<String, Change>,
+    pub output_changes: IndexMap<String, ValueChange>,
     action_invocations: Vec<Value>,
     /// Terraform's own word on whether an apply would do anything. Older releases and OpenTofu give none.
     applyable: bool,
@@ -35,12 +36,19 @@ pub struct ResourceChange {
     pub index: Value,
     /// Set for an old object that `create_before_destroy` left behind.
     pub deposed: Option<String>,
-    pub change: Change,
+    pub change: ValueChange,
+}
+
+impl ResourceChange {
+    /// A `moved` block changes only the address.
+    fn is_empty(&self) -> bool {
+        self.change.is_empty() && self.previous_address.is_none()
+    }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Change {
+pub struct ValueChange {
     actions: Vec<String>,
     pub before: Value,
     /// Without what is unknown until apply.
@@ -52,9 +60,18 @@ pub struct Change {
     importing: Option<Value>,
 }
 
-impl Change {
-    pub fn does(&self, action: &str) -> bool {
+impl ValueChange {
+    pub fn is_replacement(&self) -> bool {
+        self.does("create") && self.does("delete")
+    }
+
+    fn does(&self, action: &str) -> bool {
         self.actions.iter().any(|own| own == action)
+    }
+
+    /// Terraform 0.12 plans to create every output, each time, so the values decide.
+    fn leaves_output_alone(&self) -> bool {
+        self.is_empty() || self.before == self.after && !holds_unknown(&self.after_unknown)
     }
 
     /// Whether a `removed` block takes it out of the state, with nothing in its place.
@@ -80,16 +97,14 @@ pub fn holds_unknown(marks: &Value) -> bool {
 impl Plan {
     /// Whether applying it does nothing but record what was refreshed.
     pub fn is_empty(&self) -> bool {
-        let leaves_resources = self
-            .resource_changes
-            .iter()
-            .all(|resource| resource.change.is_empty() && resource.previous_address.is_none());
-        // Terraform 0.12 plans to create every output, each time.
-        let leaves_outputs = self
-            .output_changes
-            .values()
-            .all(|output| output.is_empty() || output.before == output.after && !holds_unknown(&output.after_unknown));
-        !self.applyable && self.action_invocations.is_empty() && leaves_resources && leaves_outputs
+        !self.applyable
+            && self.action_invocations.is_empty()
+            && self.resource_changes.iter().all(ResourceChange::is_empty)
+            && self.output_changes.values().all(ValueChange::leaves_output_alone)
+    }
+
+    pub fn managed_changes(&self) -> impl Iterator<Item = &ResourceChange> {
+        self.resource_changes.iter().filter(|resource| resource.mode == Mode::Managed)
     }
 
     /// Each resource instance before the plan, after its module's address.
@@ -98,8 +113,10 @@ impl Plan {
         let mut modules = vec![&self.prior_state["values"]["root_module"]];
         while let Some(module) = modules.pop() {
             let address = module["address"].as_str().unwrap_or_default();
-            resources.extend(module["resources"].as_array().into_iter().flatten().map(|resource| (address, resource)));
-            modules.extend(module["child_modules"].as_array().into_iter().flatten().rev());
+            for resource in json::items(&module["resources"]) {
+                resources.push((address, resource));
+            }
+            modules.extend(json::items(&module["child_modules"]).iter().rev());
         }
         resources
     }

@@ -6,13 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use super::code;
 use crate::base::env;
-use crate::base::error::{ErrorKind, Result, error};
+use crate::base::error::{ErrorKind, Result, bail, error};
 use crate::base::process::Job;
-use crate::config::{
-    Project, {self},
-};
+use crate::config::Project;
+use crate::{config, tfcode};
 
 const OLDEST: Version = Version(0, 12, 0);
 
@@ -22,8 +20,14 @@ pub struct Version(pub u32, pub u32, pub u32);
 impl Version {
     /// Reads `1.9.0-beta1`.
     fn parse(text: &str) -> Option<Self> {
-        let mut numbers = text.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().ok());
-        Some(Self(numbers.next()??, numbers.next()??, numbers.next()??))
+        let numbers: Vec<&str> = text.split(|c: char| !c.is_ascii_digit()).collect();
+        let [major, minor, patch, ..] = numbers[..] else { return None };
+        Some(Self(major.parse().ok()?, minor.parse().ok()?, patch.parse().ok()?))
+    }
+
+    /// Reads the line that `terraform version` starts with.
+    fn from_banner(line: &str) -> Option<Self> {
+        Self::parse(line.strip_prefix("Terraform v").or_else(|| line.strip_prefix("OpenTofu v"))?)
     }
 }
 
@@ -43,26 +47,30 @@ pub struct Program {
 impl Program {
     /// The setting, the environment, the one that wrote the state, and last the first on `PATH`.
     pub fn find(project: &Project, dir: &Path) -> Result<Self> {
-        if dir.join("terragrunt.hcl").exists() {
+        if tfcode::is_terragrunt_unit(dir) {
             return Self::at("terragrunt".into());
         }
-        if let Some(named) = project.settings.terraform.program.clone().or_else(|| env::var("TFLEET_TERRAFORM")) {
+        if let Some(named) = project.settings().terraform.program.clone().or_else(|| env::var("TFLEET_TERRAFORM")) {
             return Self::at(project.program(&named));
         }
-        let writer = Writer::of(dir)?;
-        let names = if writer.is_tofu { ["tofu", "terraform"] } else { ["terraform", "tofu"] };
+        let last_run = LastRun::in_folder(dir)?;
+        let names = if last_run.was_tofu { ["tofu", "terraform"] } else { ["terraform", "tofu"] };
         let mut on_path = names.into_iter().filter_map(|name| which::which(name).ok());
-        let first = on_path.next().ok_or_else(|| {
-            error!("neither terraform nor tofu is on PATH";
-                "install one, or set `program` under [terraform] in {}", config::FILE)
-        })?;
+        let Some(first) = on_path.next() else {
+            bail!("neither terraform nor tofu is on PATH";
+                "install one, or set `program` under [terraform] in {}", config::FILE);
+        };
         let first = Self::at(first);
         // A state with no providers shows its writer only by the version.
-        let wrote_it = |program: &Self| Some(program.version) == writer.version;
-        if writer.is_tofu || writer.version.is_none() || first.as_ref().is_ok_and(wrote_it) {
-            return first;
+        if !last_run.was_tofu
+            && let Some(version) = last_run.version
+            && !first.as_ref().is_ok_and(|first| first.version == version)
+            && let Some(Ok(second)) = on_path.next().map(Self::at)
+            && second.version == version
+        {
+            return Ok(second);
         }
-        on_path.next().and_then(|other| Self::at(other).ok()).filter(wrote_it).map_or(first, Ok)
+        first
     }
 
     fn at(path: PathBuf) -> Result<Self> {
@@ -75,14 +83,12 @@ impl Program {
         let mut command = program.command();
         command.arg("version").env("CHECKPOINT_DISABLE", "1");
         let finished = Job::new(command).timeout(Duration::from_secs(30)).run()?;
-        let said = String::from_utf8_lossy(&finished.stdout);
-        let line =
-            |line: &str| Version::parse(line.strip_prefix("Terraform v").or_else(|| line.strip_prefix("OpenTofu v"))?);
-        program.version = said.lines().find_map(line).ok_or_else(|| {
-            error!("`{} version` does not answer as Terraform or OpenTofu ({})",
+        let Some(version) = String::from_utf8_lossy(&finished.stdout).lines().find_map(Version::from_banner) else {
+            bail!("`{} version` does not answer as Terraform or OpenTofu ({})",
                 program.path.display(), finished.failure_reason();
-                "name the right program")
-        })?;
+                "name the right program");
+        };
+        program.version = version;
         if program.version < OLDEST {
             let error = error!("{} is Terraform {}, and tfleet drives {OLDEST} and later",
                 program.path.display(), program.version;
@@ -101,30 +107,35 @@ impl Program {
 }
 
 /// What a folder shows of the program that last ran in it.
-struct Writer {
-    is_tofu: bool,
+struct LastRun {
+    was_tofu: bool,
     version: Option<Version>,
 }
 
-impl Writer {
-    fn of(dir: &Path) -> Result<Self> {
-        let head = |file: PathBuf| {
-            let mut bytes = Vec::new();
-            let _ = std::fs::File::open(file).and_then(|file| file.take(256 * 1024).read_to_end(&mut bytes));
-            String::from_utf8_lossy(&bytes).into_owned()
-        };
-        let files = [
-            dir.join("terraform.tfstate"),
-            code::data_dir(dir).join("terraform.tfstate"),
-            dir.join(".terraform.lock.hcl"),
-        ];
-        let traces = files.map(head).concat();
-        let is_tofu =
-            ["registry.opentofu.org", "\"tofu init\"", "\"encrypted_data\""].iter().any(|sign| traces.contains(sign))
-                || env::var("TF_ENCRYPTION").is_some()
-                || code::files(dir)?.iter().any(|file| file.extension().is_some_and(|extension| extension == "tofu"));
-        let version =
-            traces.split_once("\"terraform_version\":").and_then(|(_, rest)| Version::parse(rest.split('"').nth(1)?));
-        Ok(Self { is_tofu, version })
+impl LastRun {
+    fn in_folder(dir: &Path) -> Result<Self> {
+        const SIGNS_OF_TOFU: [&str; 3] = ["registry.opentofu.org", "\"tofu init\"", "\"encrypted_data\""];
+        let traces = start_of(&dir.join("terraform.tfstate"))
+            + &start_of(&tfcode::data_dir(dir).join("terraform.tfstate"))
+            + &start_of(&dir.join(".terraform.lock.hcl"));
+        let was_tofu = SIGNS_OF_TOFU.iter().any(|sign| traces.contains(sign))
+            || env::var("TF_ENCRYPTION").is_some()
+            || tfcode::module_files(dir)?.iter().any(|file| file.extension() == Some("tofu".as_ref()));
+        Ok(Self { was_tofu, version: writers_version(&traces) })
     }
+}
+
+/// The first bytes of a file, and nothing if it cannot be read.
+fn start_of(file: &Path) -> String {
+    const ENOUGH_BYTES: u64 = 256 * 1024;
+    let mut bytes = Vec::new();
+    if let Ok(file) = std::fs::File::open(file) {
+        let _ = file.take(ENOUGH_BYTES).read_to_end(&mut bytes);
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+fn writers_version(state: &str) -> Option<Version> {
+    let (_, rest) = state.split_once("\"terraform_version\":")?;
+    Version::parse(rest.split('"').nth(1)?)
 }

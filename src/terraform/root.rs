@@ -2,13 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::code;
-use crate::backend::DEFAULT_WORKSPACE;
 use crate::base::error::{Result, bail};
 use crate::base::glob::Glob;
-use crate::config::{
-    Project, Source, {self},
-};
+use crate::config::{DEFAULT_WORKSPACE, Project, Source};
+use crate::{config, tfcode};
 
 pub struct RootModule {
     pub dir: PathBuf,
@@ -23,19 +20,12 @@ impl RootModule {
         Ok(Self { dir, workspace })
     }
 
-    /// The same for a command that is about to change it. Whoever stands in `stage` does not mean `prod`.
+    /// The same for a command that is about to change it.
     pub fn choose_to_change(project: &Project) -> Result<Self> {
         let root = Self::choose(project)?;
-        let here = Path::new(".");
-        let is_named = project.flags.dir.is_some() || !project.flags.from.is_empty();
-        if is_named || is_same(here, &root.dir) || is_same(here, &project.dir) || !has_code(here)? {
-            return Ok(root);
-        }
-        let has_been_run = here.join(".terraform").exists() || here.join("terraform.tfstate").exists();
-        let is_child_module = canonical(here).starts_with(canonical(&root.dir)) && !has_been_run;
-        if !is_child_module {
-            bail!("the current folder has Terraform code, but the project changes {}", canonical(&root.dir).display();
-                "run this in {}, or add `--from .` to change the current folder", project.dir.display());
+        let is_named = project.flags().dir.is_some() || !project.flags().from.is_empty();
+        if !is_named {
+            refuse_other_module(project, &root.dir, Path::new("."))?;
         }
         Ok(root)
     }
@@ -47,37 +37,49 @@ impl RootModule {
 
     /// The source that reads this module's state.
     pub fn source(&self) -> Source {
-        Source { from: self.dir.display().to_string(), workspace: self.workspace.clone(), ..Source::default() }
+        Source { workspace: self.workspace.clone(), ..Source::new(self.dir.display().to_string()) }
     }
 }
 
-pub fn has_code(dir: &Path) -> Result<bool> {
-    Ok(!code::files(dir)?.is_empty() || dir.join("terragrunt.hcl").exists())
+/// Someone who runs `down` in the folder `stage` does not mean to destroy `prod`.
+fn refuse_other_module(project: &Project, chosen: &Path, here: &Path) -> Result<()> {
+    if is_same(here, chosen) || is_same(here, &project.dir()) || !tfcode::has_code(here)? {
+        return Ok(());
+    }
+    let has_been_run = here.join(".terraform").exists() || here.join("terraform.tfstate").exists();
+    let is_child_module = canonical(here).starts_with(canonical(chosen)) && !has_been_run;
+    if !is_child_module {
+        bail!("the current folder has Terraform code, but the project changes {}", canonical(chosen).display();
+            "run this in {}, or add `--from .` to change the current folder", project.dir().display());
+    }
+    Ok(())
 }
 
 fn choose_folder(project: &Project) -> Result<PathBuf> {
-    let own_folder = project.path(project.settings.terraform.dir.as_deref().unwrap_or("."));
+    let own_folder = project.path(project.settings().terraform.dir());
     let folders = source_folders(project);
-    if !project.flags.from.is_empty() {
+    if !project.flags().from.is_empty() {
         return match folders.as_slice() {
             [] => bail!("--from names no Terraform folder, and only a folder can be changed";
                 "leave --from out, or give it the folder that has the code"),
             [only] => Ok(only.clone()),
-            _ if folders.iter().any(|folder| is_same(folder, &own_folder)) && has_code(&own_folder)? => Ok(own_folder),
+            _ if folders.iter().any(|folder| is_same(folder, &own_folder)) && tfcode::has_code(&own_folder)? => {
+                Ok(own_folder)
+            }
             _ => bail!("--from names several folders: {}", listed(&folders); "name only the one to change"),
         };
     }
-    if project.settings.terraform.dir.is_some() || has_code(&own_folder)? {
+    if project.settings().terraform.dir.is_some() || tfcode::has_code(&own_folder)? {
         return Ok(own_folder);
     }
     let (inside, outside): (Vec<_>, Vec<_>) =
-        folders.into_iter().partition(|folder| canonical(folder).starts_with(&project.dir));
+        folders.into_iter().partition(|folder| canonical(folder).starts_with(&project.dir()));
     let fix = format!("name the folder to change with `dir` under [terraform] in {}", config::FILE);
     match (inside.as_slice(), outside.as_slice()) {
         ([only], _) => Ok(only.clone()),
-        ([], []) => bail!("{} has no Terraform code, and no source is a folder", project.dir.display(); "{fix}"),
+        ([], []) => bail!("{} has no Terraform code, and no source is a folder", project.dir().display(); "{fix}"),
         ([], _) => bail!("{} has no Terraform code, and a source outside it is only read: {}",
-            project.dir.display(), listed(&outside); "{fix}"),
+            project.dir().display(), listed(&outside); "{fix}"),
         _ => bail!("several sources are Terraform folders: {}", listed(&inside); "{fix}"),
     }
 }
@@ -85,7 +87,7 @@ fn choose_folder(project: &Project) -> Result<PathBuf> {
 /// Each once, however it is spelled.
 fn source_folders(project: &Project) -> Vec<PathBuf> {
     let mut folders: Vec<PathBuf> = Vec::new();
-    for path in project.sources.iter().filter_map(Source::path) {
+    for path in project.sources().iter().filter_map(Source::path) {
         if path.is_dir() && !folders.iter().any(|known| is_same(known, path)) {
             folders.push(path.to_owned());
         }
@@ -95,21 +97,21 @@ fn source_folders(project: &Project) -> Vec<PathBuf> {
 
 /// The workspace must be one that the sources read from this folder, or the apply and the fleet would differ.
 fn choose_workspace(project: &Project, dir: &Path) -> Result<Option<String>> {
-    let requested = project.flags.requested_workspace();
-    let mut read = Vec::new();
-    for source in project.sources.iter().filter(|source| source.path().is_some_and(|path| is_same(path, dir))) {
+    let requested = project.flags().requested_workspace();
+    let mut patterns = Vec::new();
+    for source in project.sources().iter().filter(|source| source.path().is_some_and(|path| is_same(path, dir))) {
         match &source.workspace {
-            Some(pattern) => read.push((pattern.as_str(), source.has_workspace_glob())),
+            Some(pattern) => patterns.push(pattern.as_str()),
+            // This source follows whichever workspace is chosen.
             None => return Ok(requested),
         }
     }
-    let workspace = match (requested, read.as_slice()) {
+    let workspace = match (requested, patterns.as_slice()) {
         (requested, []) => return Ok(requested),
         (Some(requested), _) => requested,
-        (None, [(only, false)]) => (*only).to_owned(),
-        (None, _) => code::selected_workspace(dir)?.unwrap_or_else(|| DEFAULT_WORKSPACE.to_owned()),
+        (None, [only]) if !Glob::has_wildcards(only) => (*only).to_owned(),
+        (None, _) => tfcode::selected_workspace(dir)?.unwrap_or_else(|| DEFAULT_WORKSPACE.to_owned()),
     };
-    let patterns: Vec<&str> = read.iter().map(|(pattern, _)| *pattern).collect();
     if !patterns.iter().any(|pattern| Glob::new(pattern).matches(&workspace)) {
         bail!("the workspace to change would be `{workspace}`, but the sources read only `{}` from {}",
             patterns.join("`, `"), dir.display();
@@ -128,4 +130,138 @@ fn is_same(one: &Path, other: &Path) -> bool {
 
 fn listed(folders: &[PathBuf]) -> String {
     folders.iter().map(|folder| folder.display().to_string()).collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Flags;
+
+    /// A project in `project/` of a temporary folder, which also holds whatever lies outside it.
+    struct Tree(tempfile::TempDir);
+
+    impl Tree {
+        fn new(settings: &str, files: &[&str]) -> Self {
+            let tree = Self(tempfile::tempdir().unwrap());
+            tree.write("tfleet.toml", settings);
+            for file in files {
+                tree.write(file, "");
+            }
+            tree
+        }
+
+        fn path(&self, name: &str) -> PathBuf {
+            self.0.path().join("project").join(name)
+        }
+
+        fn write(&self, name: &str, content: &str) {
+            std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+            std::fs::write(self.path(name), content).unwrap();
+        }
+
+        fn open(&self, from: &[&str], workspace: Option<&str>) -> Project {
+            let from = from.iter().map(|name| self.path(name).display().to_string()).collect();
+            let workspace = workspace.map(str::to_owned);
+            Project::open(Flags { dir: Some(self.path("")), from, workspace, ..Flags::default() }).unwrap()
+        }
+
+        /// The name of the chosen folder, or the error.
+        fn folder(&self, from: &[&str]) -> Result<String, String> {
+            let root = RootModule::choose(&self.open(from, None)).map_err(|error| error.message)?;
+            Ok(canonical(&root.dir).file_name().unwrap().display().to_string())
+        }
+
+        fn workspace(&self, requested: Option<&str>) -> Result<Option<String>> {
+            Ok(RootModule::choose(&self.open(&[], requested))?.workspace)
+        }
+
+        fn allows_a_change_from(&self, here: &str) -> bool {
+            let project = self.open(&[], None);
+            refuse_other_module(&project, &choose_folder(&project).unwrap(), &self.path(here)).is_ok()
+        }
+    }
+
+    #[test]
+    fn the_projects_own_code_comes_before_any_source() {
+        assert_eq!(Tree::new("sources = ['other']", &["main.tf", "other/main.tf"]).folder(&[]).unwrap(), "project");
+    }
+
+    #[test]
+    fn the_setting_names_the_folder_even_before_it_has_code() {
+        let tree = Tree::new("terraform.dir = 'infra'\nsources = ['other']", &["main.tf", "infra/.keep", "other/a.tf"]);
+        assert_eq!(tree.folder(&[]).unwrap(), "infra");
+    }
+
+    #[test]
+    fn one_source_folder_inside_the_project_is_chosen_however_often_it_is_listed() {
+        let tree = Tree::new("sources = ['../shared', 'a', './a/', 'f.yaml']", &["a/a.tf", "../shared/a.tf", "f.yaml"]);
+        assert_eq!(tree.folder(&[]).unwrap(), "a");
+    }
+
+    #[test]
+    fn two_source_folders_are_never_guessed_between() {
+        let error = Tree::new("sources = ['a', 'b']", &["a/a.tf", "b/b.tf"]).folder(&[]).unwrap_err();
+        assert!(error.starts_with("several sources are Terraform folders: /"), "{error}");
+    }
+
+    #[test]
+    fn a_source_outside_the_project_is_only_read() {
+        let error = Tree::new("sources = ['../shared']", &["../shared/a.tf"]).folder(&[]).unwrap_err();
+        assert!(error.contains("a source outside it is only read"), "{error}");
+    }
+
+    #[test]
+    fn from_names_the_folder_and_a_file_cannot_be_changed() {
+        let tree = Tree::new("", &["main.tf", "a/a.tf", "f.yaml"]);
+        assert_eq!(tree.folder(&["a", "f.yaml"]).unwrap(), "a");
+        assert!(tree.folder(&["f.yaml"]).unwrap_err().starts_with("--from names no Terraform folder"));
+    }
+
+    #[test]
+    fn of_several_folders_in_from_only_the_projects_own_code_is_chosen() {
+        let tree = Tree::new("", &["main.tf", "a/a.tf", "b/b.tf"]);
+        assert_eq!(tree.folder(&["a", "."]).unwrap(), "project");
+        assert!(tree.folder(&["a", "b"]).unwrap_err().starts_with("--from names several folders"));
+        assert!(Tree::new("", &["a/a.tf"]).folder(&["a", "."]).is_err());
+    }
+
+    #[test]
+    fn a_source_that_is_pinned_to_one_workspace_decides_it() {
+        let tree = Tree::new("sources = [{from = '.', workspace = 'prod'}]", &["main.tf"]);
+        assert_eq!(tree.workspace(None).unwrap().unwrap(), "prod");
+        assert!(tree.workspace(Some("stage")).is_err());
+    }
+
+    #[test]
+    fn under_a_glob_the_selected_workspace_must_be_one_that_is_read() {
+        let tree = Tree::new("sources = [{from = '.', workspace = 'prod-*'}]", &["main.tf"]);
+        assert!(tree.workspace(None).is_err());
+        tree.write(".terraform/environment", "prod-eu");
+        assert_eq!(tree.workspace(None).unwrap().unwrap(), "prod-eu");
+        assert_eq!(tree.workspace(Some("prod-us")).unwrap().unwrap(), "prod-us");
+    }
+
+    #[test]
+    fn another_folders_workspace_does_not_bind_this_one() {
+        let tree = Tree::new("sources = [{from = 'a', workspace = 'prod'}]", &["main.tf", "a/a.tf"]);
+        assert_eq!(tree.workspace(None).unwrap(), None);
+    }
+
+    #[test]
+    fn a_change_is_refused_from_inside_another_root_module() {
+        let tree = Tree::new("terraform.dir = 'prod'", &["main.tf", "prod/a.tf", "stage/a.tf", "docs/a.md"]);
+        assert!(!tree.allows_a_change_from("stage"));
+        for here in ["prod", "docs", ""] {
+            assert!(tree.allows_a_change_from(here), "{here}");
+        }
+    }
+
+    #[test]
+    fn a_folder_below_the_root_is_its_child_module_unless_terraform_has_run_there() {
+        let files =
+            ["main.tf", "child/a.tf", "inited/a.tf", "inited/.terraform/a", "old/a.tf", "old/terraform.tfstate"];
+        let tree = Tree::new("", &files);
+        assert!(tree.allows_a_change_from("child"));
+        assert!(!tree.allows_a_change_from("inited") && !tree.allows_a_change_from("old"));
+    }
 }

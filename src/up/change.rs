@@ -4,15 +4,12 @@ use super::preview;
 use crate::base::error::{ErrorKind, Result, bail};
 use crate::base::files::{Lock, Scratch};
 use crate::base::process::DeferInterrupts;
-use crate::config::{
-    Project, {self},
-};
+use crate::config::Project;
 use crate::events::{Event, HostChange, Report, Site};
-use crate::load::{
-    Loaded, Needs, StateKey, {self},
-};
+use crate::load::{Loaded, Needs, StateKey};
 use crate::terraform::plan::Plan;
-use crate::terraform::{Driver, Goal, RootModule, arguments, root};
+use crate::terraform::{Driver, Goal, RootModule, arguments};
+use crate::{config, load, tfcode, toolset};
 
 const PLAN_FOLDER: &str = "plan";
 const PLAN_FILE: &str = "tfplan";
@@ -80,7 +77,7 @@ impl<'a> Change<'a> {
         arguments::refuse_redirection(request.terraform_arguments)?;
         let root = RootModule::choose_to_change(project)?;
         // A destroy needs no code, only a state.
-        if goal == Goal::Apply && !root::has_code(&root.dir)? {
+        if goal == Goal::Apply && !tfcode::has_code(&root.dir)? {
             bail!("{} has no Terraform code", std::path::absolute(&root.dir)?.display();
                 "write a main.tf there, or name the folder with `dir` under [terraform] in {}", config::FILE);
         }
@@ -143,7 +140,7 @@ fn make_plan(request: &Request, driver: &Driver, goal: Goal) -> Result<(Plan, Ve
 
 /// A fleet that cannot be read must not stop the apply that would mend it. No apply mends a backend that is down.
 fn fleet_before(project: &Project) -> Result<Option<Loaded>> {
-    match load::fleet(project, Needs { may_be_new: true, ..Needs::SSH }) {
+    match toolset::load_fleet(project, Needs { may_be_new: true, ..Needs::SSH }) {
         Ok(before) => Ok(Some(before)),
         Err(error) if error.kind == ErrorKind::Unreachable => Err(error),
         Err(error) => {

@@ -1,13 +1,11 @@
 //! The step that runs a program of the user's, once, on this computer.
 
 use crate::base::error::{Result, bail};
-use crate::base::process::{
-    Job, {self},
-};
+use crate::base::process;
+use crate::base::process::Job;
 use crate::events::Outcome;
-use crate::step::{
-    Preflight, Runner, Work, {self},
-};
+use crate::step;
+use crate::step::{Preflight, Runner, Work};
 
 pub const STEP: &str = "command";
 /// Linux allows 128 KiB for one variable, its name included.

@@ -9,9 +9,8 @@ use crate::config;
 use crate::events::{Outcome, Status};
 use crate::fleet::Host;
 use crate::select::Target;
-use crate::ssh::wait::{
-    Readiness, {self},
-};
+use crate::ssh::wait;
+use crate::ssh::wait::Readiness;
 use crate::step::{Runner, Work};
 
 pub struct Run<'a> {

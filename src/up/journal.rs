@@ -8,10 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::base::error::Result;
 use crate::base::files::Record;
 use crate::config::Project;
-use crate::declare::identity;
+use crate::fleet;
 use crate::fleet::{Fleet, Host};
 use crate::load::StateKey;
-use crate::ssh::known_hosts;
 
 const FOLDER: &str = "up";
 
@@ -65,8 +64,7 @@ impl<'a> Journal<'a> {
 
     pub fn is_done(&self, host: &Host) -> bool {
         self.progress.hosts.get(&*host.name).is_some_and(|then| {
-            then.endpoint == known_hosts::endpoint(host)
-                && !identity::is_replaced(&then.fingerprints, &known_hosts::machine(host))
+            then.endpoint == host.endpoint() && !fleet::is_replaced(&then.fingerprints, &host.machine_fingerprints())
         })
     }
 
@@ -84,7 +82,7 @@ impl<'a> Journal<'a> {
 
     pub fn finish(&mut self, hosts: &[&Host]) {
         for host in hosts {
-            let machine = Machine { endpoint: known_hosts::endpoint(host), fingerprints: known_hosts::machine(host) };
+            let machine = Machine { endpoint: host.endpoint(), fingerprints: host.machine_fingerprints() };
             self.progress.hosts.insert(host.name.to_string(), machine);
             self.progress.unfinished.remove(&*host.name);
         }

@@ -19,18 +19,15 @@ use self::steps::{Action, Step};
 use crate::base::error::{At, Result};
 use crate::base::process::DeferInterrupts;
 use crate::config::Project;
-use crate::events::{
-    Event, Outcome, Status, {self},
-};
+use crate::events::{Event, Outcome, Status};
 use crate::fleet::Host;
-use crate::load::{
-    Loaded, Needs, planned, {self},
-};
+use crate::load::{Loaded, Needs, planned};
 use crate::select::{Registry, Target};
 use crate::ssh::Access;
 use crate::ssh::wait::Readiness;
 use crate::step::{Parallelism, Runner};
 use crate::terraform::{Goal, RootModule};
+use crate::{events, load, toolset};
 
 pub struct Up<'a> {
     pub request: Request<'a>,
@@ -60,7 +57,7 @@ impl Up<'_> {
 
         let redactor = planned.loaded.fleet.redactor();
         let rerun = Rerun {
-            flags: &project.flags,
+            flags: &project.flags(),
             workspace: &change.changer.state.workspace,
             own_arguments: &self.own_arguments,
             terraform_arguments: self.request.terraform_arguments,
@@ -74,7 +71,7 @@ impl Up<'_> {
         let after_apply = |error: crate::base::error::Error| {
             error.further_hint(&format!("the plan is applied; after that, {}", rerun.hint(Scope::Unfinished)))
         };
-        let loaded = load::fleet(project, Needs::SSH).map_err(after_apply)?;
+        let loaded = toolset::load_fleet(project, Needs::SSH).map_err(after_apply)?;
         let outcomes = self.configure(&loaded, &steps, &mut journal).map_err(after_apply)?;
         (self.request.report)(Event::Summary { hosts: &outcomes });
         let is_stranger = |outcome: &Outcome| !loaded.fleet.hosts.contains_key(outcome.host.as_str());
@@ -152,7 +149,7 @@ pub fn down(request: &Request) -> Result<()> {
     change.apply()?;
 
     let Some(before) = &change.before else { return Ok(()) };
-    let after = load::fleet(project, Needs { may_be_new: true, ..Needs::default() })?;
+    let after = toolset::load_fleet(project, Needs { may_be_new: true, ..Needs::default() })?;
     let is_gone = |host: &&Host| !after.fleet.hosts.contains_key(&host.name);
     let gone: Vec<&Host> = before.fleet.hosts.values().filter(is_gone).collect();
     Access::new(project, &before.fleet).forget(&gone)?;

@@ -8,9 +8,8 @@ use super::steps::Step;
 use crate::base::error::{At, Error, Result, error};
 use crate::base::wording::count;
 use crate::base::{process, wording};
-use crate::config::{
-    Project, {self},
-};
+use crate::config;
+use crate::config::Project;
 use crate::declare::OUTPUT;
 use crate::events::Action;
 use crate::load::planned::Planned;
@@ -40,7 +39,7 @@ pub fn check(
     for host in fleet.hosts.values() {
         Access::new(project, fleet).refuse_jump_cycle(host)?;
     }
-    if let Some(peers) = &project.settings.salt.peers {
+    if let Some(peers) = &project.settings().salt.peers {
         planned.loaded.registry.check(Target::guess(peers)).at(format_args!("{}: salt.peers", config::FILE))?;
     }
     let preflight = Preflight { project, fleet, plan: &change.plan };
@@ -59,10 +58,10 @@ pub fn check(
 fn check_folders_own_settings(project: &Project, change: &Change, steps: &[Step]) -> Result<()> {
     let folder = &change.changer.root.dir;
     let file = folder.join(config::FILE);
-    if !file.exists() || fs_err::canonicalize(folder)? == project.dir {
+    if !file.exists() || fs_err::canonicalize(folder)? == project.dir() {
         return Ok(());
     }
-    let error = error!("{} is not read, because the project is {}", file.display(), project.dir.display();
+    let error = error!("{} is not read, because the project is {}", file.display(), project.dir().display();
         "to run its steps, use `--dir {}`", folder.display());
     if steps.is_empty() {
         return Err(error);
@@ -82,7 +81,7 @@ fn check_hosts_reach_the_fleet(project: &Project, change: &Change) -> Result<()>
     let error = error!("no source reads the state of {folder}, so no step would reach {}", wording::first_few(&made);
         "add that folder to `sources` in {}", config::FILE);
     // A file or a URL may carry those hosts in a way that we cannot see.
-    if project.sources.iter().all(|source| source.path().is_some_and(Path::is_dir)) {
+    if project.sources().iter().all(|source| source.path().is_some_and(Path::is_dir)) {
         return Err(error);
     }
     log::warn!("{error}, unless another source lists them");

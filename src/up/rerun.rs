@@ -1,13 +1,11 @@
 //! The command that finishes what a failed `up` left, with the arguments that matter and none of their secrets.
 
-use crate::backend::DEFAULT_WORKSPACE;
 use crate::base::redactor::Redactor;
 use crate::base::secret::{is_named_like_a_secret, without_credentials};
 use crate::base::shell;
-use crate::config::Flags;
-use crate::terraform::arguments::{
-    Argument, {self},
-};
+use crate::config::{DEFAULT_WORKSPACE, Flags};
+use crate::terraform::arguments;
+use crate::terraform::arguments::Argument;
 use crate::terraform::plan::Plan;
 
 pub struct Rerun<'a> {

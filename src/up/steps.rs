@@ -2,12 +2,10 @@
 
 use super::command;
 use crate::base::error::{Result, bail};
-use crate::config::{
-    Project, settings, {self},
-};
+use crate::config::{Project, settings};
 use crate::events::Outcome;
 use crate::step::{Preflight, Runner, Work};
-use crate::{ansible, init, puppet, salt, ssh};
+use crate::{ansible, config, init, puppet, salt, ssh};
 
 const PLAYBOOKS: [&str; 4] = ["site.yml", "site.yaml", "playbook.yml", "playbook.yaml"];
 
@@ -65,8 +63,8 @@ impl Action {
 
 /// The steps in `tfleet.toml`, else one for each tool that `init` wired.
 pub fn of(project: &Project) -> Result<Vec<Step>> {
-    if !project.settings.steps.is_empty() {
-        let configured = project.settings.steps.iter().enumerate();
+    if !project.settings().steps.is_empty() {
+        let configured = project.settings().steps.iter().enumerate();
         return configured
             .map(|(number, step)| configured_step(step, format!("{}: steps[{number}]", config::FILE)))
             .collect();
@@ -74,7 +72,7 @@ pub fn of(project: &Project) -> Result<Vec<Step>> {
     let mut actions =
         Vec::from_iter(init::salt::is_wired(project).then(|| Action::Salt(vec!["state.apply".to_owned()])));
     if init::ansible::is_wired(project) {
-        let playbook = PLAYBOOKS.into_iter().find(|name| project.dir.join(name).exists());
+        let playbook = PLAYBOOKS.into_iter().find(|name| project.dir().join(name).exists());
         match playbook {
             Some(playbook) => actions.push(Action::Ansible(vec![playbook.to_owned()])),
             None => log::warn!(
@@ -88,7 +86,7 @@ pub fn of(project: &Project) -> Result<Vec<Step>> {
     Ok(actions.into_iter().map(step).collect())
 }
 
-fn configured_step(step: &settings::Step, place: String) -> Result<Step> {
+fn configured_step(step: &settings::StepEntry, place: String) -> Result<Step> {
     let words = |words: &Option<Vec<String>>| words.clone().filter(|words| !words.is_empty());
     let given = [
         words(&step.salt).map(Action::Salt),

@@ -1,7 +1,7 @@
 //! Machines among cloud resources.
 
 use serde_json::{Value, json};
-use tfleet::declare::cloud::Table;
+use tfleet::declare::cloud::MachineTypes;
 use tfleet::declare::extract::extract;
 use tfleet::state::{Content, flat};
 
@@ -11,7 +11,7 @@ use crate::support::{Sandbox, resource, state};
 #[test]
 fn every_type_and_join_has_a_case_that_passes_in_every_form() {
     let cases: Vec<Value> = tfleet::base::yaml::parse(include_str!("../fixtures/machines.yaml")).unwrap();
-    let table = Table::new(&Default::default()).unwrap();
+    let table = MachineTypes::new(&Default::default()).unwrap();
     for kind in table.types.keys() {
         assert!(cases.iter().any(|case| case["type"] == *kind), "{kind} has no case");
     }
@@ -65,7 +65,7 @@ fn a_secret_that_the_copy_leaves_out_masks_nothing_else() {
         json!([mark(&["custom_data"]), mark(&["os_profile", "0", "admin_password"]), mark(&["tags", "owner"])]);
     let whole = state(vec![machine]);
     let Ok(Content::State(parsed)) = tfleet::state::read(&whole) else { panic!("{whole}") };
-    let copy = extract(&parsed, &Table::new(&Default::default()).unwrap()).unwrap();
+    let copy = extract(&parsed, &MachineTypes::new(&Default::default()).unwrap()).unwrap();
     assert!(!copy.contains("SECRET"), "{copy}");
     for form in [&whole, &copy] {
         let host = Sandbox::new().feed("tfleet hosts --format json --from -", form).ok().json()[0].take();

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use clap::CommandFactory;
 use serde_json::Value;
 use tfleet::base::limits;
-use tfleet::declare::cloud::Table;
+use tfleet::declare::cloud::MachineTypes;
 use tfleet::declare::schema::{RESOURCE_TYPES, Role};
 
 use crate::salt::Loopback;
@@ -231,10 +231,10 @@ fn resources(out: &mut String) {
 }
 
 fn machines(out: &mut String) {
-    let table = Table::new(&Default::default()).unwrap();
+    let table = MachineTypes::new(&Default::default()).unwrap();
     *out += "\n| Type | Also looks at |\n|---|---|\n";
     for kind in table.types.keys() {
-        let joins = table.paths().filter(|(own, _)| own == kind).flat_map(|(_, path)| path.joins());
+        let joins = table.types[kind].paths().into_iter().flat_map(|path| path.joins());
         let joins: std::collections::BTreeSet<_> = joins.map(|join| format!("`{}`", join.kind)).collect();
         writeln!(out, "| `{kind}` | {} |", Vec::from_iter(joins).join(", ")).unwrap();
     }

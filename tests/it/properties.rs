@@ -1,19 +1,21 @@
 //! Seeded property tests and fuzzing of the parsers that we wrote. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` widen a run.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
+use fancy_regex::Regex;
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
+use tfleet::backend::{BackendSettings, Remote};
 use tfleet::base::glob::Glob;
 use tfleet::config::settings::Discovery;
-use tfleet::declare::cloud::{
-    Table, {self},
-};
-use tfleet::declare::document;
+use tfleet::declare::cloud::MachineTypes;
+use tfleet::declare::cloud::path::JoinIndex;
 use tfleet::declare::extract::extract;
+use tfleet::declare::{cloud, document};
 use tfleet::fleet::{Declarations, Fleet, Sensitivity};
 use tfleet::select::{Registry, Target};
 use tfleet::state::address::Address;
@@ -127,12 +129,32 @@ fn expression() -> impl Strategy<Value = (String, u8)> {
     })
 }
 
+/// Terraform's grammar of addresses, for the characters that [`damaged_address`] uses.
+static ADDRESS_GRAMMAR: LazyLock<Regex> = LazyLock::new(|| {
+    let key = r#"(\[(\d+|"([^"\\]|\\["\\])*")\])?"#;
+    let module = format!(r"module\.\w+{key}");
+    let resource = format!(r"(data\.|(?!(data|module)\.))\w+\.\w+{key}");
+    Regex::new(&format!(r"^({module}\.)*({module}|{resource})$")).unwrap()
+});
+
+/// A sound address with a few characters cut out or put in.
+fn damaged_address() -> impl Strategy<Value = String> {
+    let sound = r#"(module\.b(\[1\])?\.){0,2}(data\.)?c\.e(\[7\]|\["k\\"\."\])?"#;
+    (sound, any::<prop::sample::Index>(), 0..3_usize, r#"[.\[\]"\\x0 ]{0,2}"#).prop_map(|(mut text, at, cut, put)| {
+        let start = at.index(text.len());
+        text.replace_range(start..text.len().min(start + cut), &put);
+        text
+    })
+}
+
 const TARGET_PIECES: &[&str] = &[
     " ", " and ", " or ", "not ", "(", ")", r"\)", "G@", "P@", "E@", "N@", "S@", "L@", "G|@", "|", ":", "*", "*:", "[",
     "]", "!", "&", "~", ",", "-1", "0", "a", "b", "d", "g0", "n", "é", "\\", "/", "::", "{9}",
 ];
 const ADDRESS_PIECES: &[&str] =
     &["module", "data", ".", "a", "[", "]", "\"", "\\", "u00", "0", "$", "${", "é", "99999999999999999999"];
+const FLAT_KEY_PIECES: &[&str] = &["a", "b", ".", "#", "%", "0", "~1"];
+
 const PATH_PIECES: &[&str] = &["a", "b", "a.", "b.", "*.", "*", "0.", "1", "a=x.", " | ", " -> own.a: "];
 const URL_PIECES: &[&str] = &[
     "/",
@@ -183,8 +205,8 @@ proptest! {
     }
 
     #[test]
-    fn any_address_is_refused_or_names_something(text in pieces(ADDRESS_PIECES, 12)) {
-        prop_assert!(text.parse::<Address>().map_or(true, |address| address.resource.is_some() || !address.modules.is_empty()));
+    fn a_damaged_address_is_taken_exactly_if_it_still_fits_the_grammar(text in damaged_address()) {
+        prop_assert_eq!(text.parse::<Address>().is_ok(), ADDRESS_GRAMMAR.is_match(&text).unwrap(), "{}", text);
     }
 
     #[test]
@@ -195,23 +217,31 @@ proptest! {
     }
 
     #[test]
-    fn any_flat_attributes_nest_without_inventing_values(keys in vec(pieces(&["a", "b", ".", "#", "%", "0", "~1"], 8), 0..8)) {
-        let flat: BTreeMap<String, Value> = keys.into_iter().map(|key| (key, json!("marker"))).collect();
-        prop_assert!(Value::from(flat::nest(&flat).unwrap()).to_string().matches("marker").count() <= flat.len());
+    fn any_flat_attributes_nest_without_losing_or_repeating_a_value(keys in vec(pieces(FLAT_KEY_PIECES, 8), 0..8)) {
+        let flat: BTreeMap<String, Value> =
+            keys.into_iter().enumerate().map(|(number, key)| (key, json!(format!("value {number};")))).collect();
+        let nested = Value::from(flat::nest(&flat).unwrap()).to_string();
+        for (key, value) in &flat {
+            let times = nested.matches(value.as_str().unwrap()).count();
+            let is_count = matches!(key.rsplit('.').next(), Some("#" | "%"));
+            let names_a_collection = flat.keys().any(|other| other.starts_with(&format!("{key}.")));
+            let allowed = if is_count { 0..=0 } else if names_a_collection { 0..=1 } else { 1..=1 };
+            prop_assert!(allowed.contains(&times), "{} occurs {} times in {}", key, times, nested);
+        }
     }
 
     #[test]
     fn a_discovery_path_finds_the_same_in_a_state_and_in_its_copy(path in pieces(PATH_PIECES, 6), values in attributes()) {
         let settings = json!({"types": {"own": {"name": path, "tags": [path]}}});
         let Ok(settings) = serde_json::from_value::<Discovery>(settings) else { return Ok(()) };
-        let (table, whole) = (Table::new(&settings).unwrap(), state(vec![resource("own.it", values.clone())]));
+        let (table, whole) = (MachineTypes::new(&settings).unwrap(), state(vec![resource("own.it", values.clone())]));
         let described = |json: &str| {
             let Ok(Content::State(state)) = tfleet::state::read(json) else { panic!("{json}") };
             let machine = cloud::machines(&state, &table).unwrap().remove(0);
             (machine.name, machine.tags, extract(&state, &table).unwrap())
         };
         let (name, tags, copy) = described(&whole);
-        prop_assert_eq!(&name, &table.types["own"].name.as_ref().unwrap().text(&values, &Default::default()));
+        prop_assert_eq!(&name, &JoinIndex::default().text(table.types["own"].name.as_ref().unwrap(), &values));
         let (copied_name, copied_tags, _) = described(&copy);
         prop_assert_eq!((copied_name, copied_tags), (name, tags));
     }
@@ -227,7 +257,10 @@ proptest! {
     #[test]
     fn no_backend_url_shows_its_password(scheme in "s3|gs|azurerm|consul|postgres|https|cloud|x", rest in pieces(URL_PIECES, 8)) {
         let shown = match tfleet::backend::url::parse(&format!("{scheme}://user:hunter2@{rest}")) {
-            Ok((definition, _)) => tfleet::backend::Remote::open(&definition, Default::default()).map_or_else(|why| why.0, |remote| remote.location()),
+            Ok(url) => match Remote::open(&BackendSettings::new(&url.block), Default::default()) {
+                Ok(remote) => remote.location(),
+                Err(unsupported) => unsupported.reason,
+            },
             Err(error) => error.to_string(),
         };
         prop_assert!(!shown.contains("hunter2"), "{}", shown);

@@ -15,11 +15,11 @@ variable "n" {
 resource "terraform_data" "machine" { input = { name = "web${var.n}", address = "192.0.2.${var.n}" } }
 locals {
   machine = terraform_data.machine.output
-  nested  = { n = var.n, ratio = 0.1, on = true, none = null, list = [1, "a", { ip = local.machine.address }], set = toset(["b", "a"]) }
+  nested  = { n = var.n, ratio = 0.1, on = true, none = null, list = [1, "a", { ip = local.machine.resource_address }], set = toset(["b", "a"]) }
 }
 resource "salt_host" "a" {
   salt_id = local.machine.name
-  host    = local.machine.address
+  host    = local.machine.resource_address
   port    = 2200
   passwd  = "hunter2-secret"
   sudo    = true

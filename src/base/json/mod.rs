@@ -4,6 +4,6 @@ mod parse;
 mod reader;
 mod values;
 
-pub use self::parse::{parse, parse_members, parse_strictly};
+pub use self::parse::{parse, parse_members, parse_strictly, too_deep};
 pub use self::reader::JsonReader;
 pub use self::values::{items, members, merge, one_or_many, strings_in, unquoted};

@@ -98,7 +98,7 @@ fn reaches_nesting_limit(text: &str) -> bool {
     false
 }
 
-pub(super) fn too_deep() -> Error {
+pub fn too_deep() -> Error {
     error!("the JSON nests deeper than the limit of {} levels", limits::NESTING; "flatten the value")
 }
 

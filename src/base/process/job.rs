@@ -9,13 +9,11 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal};
 
 use super::lines::Lines;
-use super::pipes::{
-    Watcher, {self},
+use super::pipes::Watcher;
+use super::supervisor::Supervision;
+use super::{
+    DeferInterrupts, Finished, Stream, Terminal, interrupted, log_start, pipes, stop_if_interrupted, supervisor,
 };
-use super::supervisor::{
-    Supervision, {self},
-};
-use super::{DeferInterrupts, Finished, Stream, Terminal, interrupted, log_start, stop_if_interrupted};
 use crate::base::error::{Result, bail};
 use crate::base::{limits, stage};
 

@@ -40,6 +40,10 @@ impl Finished {
         self.status.is_some_and(|status| status.success())
     }
 
+    pub fn timed_out(&self) -> bool {
+        self.status.is_none()
+    }
+
     pub fn code(&self) -> Option<i32> {
         self.status.and_then(|status| status.code())
     }

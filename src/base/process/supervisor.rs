@@ -18,10 +18,8 @@ use rustix::process::{
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
 
-use super::pipes::{
-    TICK, Watcher, {self},
-};
-use super::{Stream, Terminal};
+use super::pipes::{TICK, Watcher};
+use super::{Stream, Terminal, pipes};
 use crate::base::error::{Result, error};
 
 /// The name under which the binary is a supervisor.

@@ -3,9 +3,8 @@
 use std::fs::File;
 
 use rustix::process::{Pid, getpgrp};
-use rustix::termios::{
-    OptionalActions, Termios, {self},
-};
+use rustix::termios;
+use rustix::termios::{OptionalActions, Termios};
 
 pub struct Terminal {
     device: File,

@@ -61,7 +61,10 @@ mod tests {
     #[test]
     fn deep_nesting_is_past_a_limit_whichever_layer_finds_it() {
         for depth in [limits::NESTING + 1, 100_000] {
-            let refusal = refusal(&("[".repeat(depth) + &"]".repeat(depth)));
+            // The main thread's stack. A test's own is too small for the parser's frames in a debug build.
+            let thread = std::thread::Builder::new().stack_size(8 * limits::MIB);
+            let text = "[".repeat(depth) + &"]".repeat(depth);
+            let refusal = thread.spawn(move || refusal(&text)).unwrap().join().unwrap();
             assert!(refusal.starts_with("the YAML is past a limit"), "{refusal}");
         }
     }

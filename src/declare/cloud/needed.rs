@@ -1,6 +1,6 @@
 //! The few attributes of a resource that discovery reads, out of the hundreds that it may have.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::base::error::Result;
 use crate::state::Instance;
@@ -41,24 +41,51 @@ fn first_step(path: &str) -> (&str, &str) {
 }
 
 fn prune(value: &Value, paths: &[&str]) -> Value {
+    // A path ends here, so all of the value is needed.
     if paths.contains(&"") {
         return value.clone();
     }
-    let split: Vec<_> = paths.iter().copied().map(first_step).collect();
     match value {
         Value::Array(list) => {
-            let tested = split.iter().filter_map(|(step, _)| Some(step.split_once('=')?.0));
-            let inner: Vec<&str> = split.iter().map(|(_, rest)| *rest).chain(tested).collect();
-            list.iter().map(|member| prune(member, &inner)).collect()
+            let inner = paths_within_items(paths);
+            list.iter().map(|item| prune(item, &inner)).collect()
         }
         Value::Object(map) => {
-            let kept = map.iter().filter_map(|(key, child)| {
-                let inner = split.iter().filter(|(step, _)| step == key || *step == "*").map(|(_, rest)| *rest);
-                let inner: Vec<&str> = inner.chain(paths.contains(&key.as_str()).then_some("")).collect();
-                (!inner.is_empty()).then(|| (key.clone(), prune(child, &inner)))
-            });
-            kept.collect()
+            let mut kept = Map::new();
+            for (key, member) in map {
+                let inner = paths_within_member(paths, key);
+                if !inner.is_empty() {
+                    kept.insert(key.clone(), prune(member, &inner));
+                }
+            }
+            kept.into()
         }
         _ => Value::Null,
     }
+}
+
+/// Every item of a list is kept, so that indexes stay right.
+fn paths_within_items<'a>(paths: &[&'a str]) -> Vec<&'a str> {
+    let mut inner = Vec::new();
+    for path in paths {
+        let (step, rest) = first_step(path);
+        inner.push(rest);
+        if let Some((tested_key, _)) = step.split_once('=') {
+            inner.push(tested_key);
+        }
+    }
+    inner
+}
+
+fn paths_within_member<'a>(paths: &[&'a str], key: &str) -> Vec<&'a str> {
+    let mut inner = Vec::new();
+    for &path in paths {
+        let (step, rest) = first_step(path);
+        if path == key {
+            inner.push("");
+        } else if step == key || step == "*" {
+            inner.push(rest);
+        }
+    }
+    inner
 }

@@ -1,10 +1,11 @@
-//! Paths into attributes, such as `network_interface.*.nat_ip` or `id -> aws_eip.instance: public_ip | public_ip`.
+//! Follows paths through a machine's attributes, and through joins to other resources.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use serde::Deserialize;
 use serde_json::Value;
+
+use crate::config::{Join, ValuePath};
 
 /// Interfaces that a guest agent lists but that nobody outside can reach.
 const INNER_INTERFACES: [&str; 11] =
@@ -14,84 +15,54 @@ pub fn is_inner_interface(name: &str) -> bool {
     name == "lo" || INNER_INTERFACES.iter().any(|prefix| name.starts_with(prefix))
 }
 
-/// Alternatives, of which the first with a usable value counts.
-#[derive(Clone, Deserialize, schemars::JsonSchema)]
-#[serde(try_from = "String")]
-#[schemars(with = "String", inline)]
-pub struct Path(Vec<Chain>);
-
-#[derive(Clone)]
-struct Chain {
-    steps: String,
-    joins: Vec<Join>,
+/// The attributes of the resources that joins lead to.
+#[derive(Default)]
+pub struct JoinIndex<'a> {
+    /// By type, key, and the key's value.
+    resources: HashMap<(&'a str, &'a str, String), Vec<&'a Value>>,
 }
 
-/// Goes to the resources of a type whose `key` equals a value so far, and on through `steps`.
-#[derive(Clone)]
-pub struct Join {
-    /// With `data.` before a data source.
-    pub kind: String,
-    pub key: String,
-    pub steps: String,
-}
-
-impl TryFrom<String> for Path {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let join = |text: &str| {
-            let (other, steps) = text.split_once(':').unwrap_or((text, ""));
-            let (kind, key) = other.trim().rsplit_once('.')?;
-            Some(Join { kind: kind.to_owned(), key: key.to_owned(), steps: steps.trim().to_owned() })
-        };
-        let chain = |text: &str| {
-            let mut parts = text.split("->");
-            let steps = parts.next().map(str::trim).filter(|steps| !steps.is_empty())?.to_owned();
-            Some(Chain { steps, joins: parts.map(join).collect::<Option<_>>()? })
-        };
-        let chains = text.split('|').map(chain).collect::<Option<_>>();
-        chains
-            .map(Self)
-            .ok_or_else(|| format!("`{text}` is not a path like `a.*.b` or `id -> other_type.machine_id: address`"))
+impl<'a> JoinIndex<'a> {
+    pub fn add(&mut self, kind: &'a str, key: &'a str, attributes: &'a Value) {
+        if let Some(value) = comparable(&attributes[key]) {
+            self.resources.entry((kind, key, value)).or_default().push(attributes);
+        }
     }
-}
 
-/// The attributes of the resources that joins lead to, by type, key and the key's value in lower case.
-pub type Index<'a> = HashMap<(&'a str, &'a str, String), Vec<&'a Value>>;
-
-impl Path {
     /// What `accept` makes of the values of the first alternative for which it makes anything.
-    pub fn find<'a, T, I>(&'a self, attributes: &'a Value, index: &Index<'a>, accept: impl Fn(&'a Value) -> I) -> Vec<T>
+    pub fn find<T, I>(&self, path: &'a ValuePath, attributes: &'a Value, accept: impl Fn(&'a Value) -> I) -> Vec<T>
     where
         I: IntoIterator<Item = T>,
     {
-        let follow = |values: Vec<&'a Value>, join: &'a Join| {
-            let others = values.into_iter().filter_map(|v| index.get(&(&*join.kind, &*join.key, join_text(v)?)));
-            others.flatten().flat_map(|other| walk(other, &join.steps)).collect()
-        };
-        let found = self.0.iter().map(|chain| {
-            let values = chain.joins.iter().fold(walk(attributes, &chain.steps), follow);
-            values.into_iter().flat_map(&accept).collect::<Vec<T>>()
-        });
-        found.into_iter().find(|found| !found.is_empty()).unwrap_or_default()
+        for alternative in &path.alternatives {
+            let mut values = walk(attributes, &alternative.steps);
+            for join in &alternative.joins {
+                values = self.follow(join, &values);
+            }
+            let accepted: Vec<T> = values.into_iter().flat_map(&accept).collect();
+            if !accepted.is_empty() {
+                return accepted;
+            }
+        }
+        Vec::new()
     }
 
-    pub fn text<'a>(&'a self, attributes: &'a Value, index: &Index<'a>) -> Option<String> {
-        self.find(attributes, index, text).into_iter().next().map(Cow::into_owned)
+    /// The first text or number that a path leads to.
+    pub fn text(&self, path: &'a ValuePath, attributes: &'a Value) -> Option<String> {
+        let first = self.find(path, attributes, text).into_iter().next()?;
+        Some(first.into_owned())
     }
 
-    /// Whether it ends in a list of values, or is a join into one.
-    pub fn is_list(&self) -> bool {
-        self.starts().any(|steps| steps.ends_with('*')) || self.joins().any(|join| join.steps.contains('*'))
-    }
-
-    pub fn joins(&self) -> impl Iterator<Item = &Join> {
-        self.0.iter().flat_map(|chain| &chain.joins)
-    }
-
-    /// The steps that it takes in the machine's own attributes.
-    pub fn starts(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|chain| chain.steps.as_str())
+    fn follow(&self, join: &'a Join, values: &[&Value]) -> Vec<&'a Value> {
+        let mut found = Vec::new();
+        for value in values {
+            let Some(value) = comparable(value) else { continue };
+            let Some(resources) = self.resources.get(&(&*join.kind, &*join.key, value)) else { continue };
+            for attributes in resources {
+                found.extend(walk(attributes, &join.steps));
+            }
+        }
+        found
     }
 }
 
@@ -105,7 +76,7 @@ pub fn text(value: &Value) -> Option<Cow<'_, str>> {
 }
 
 /// Ids are numbers in one resource and text in another, and Azure's vary in case.
-pub fn join_text(value: &Value) -> Option<String> {
+fn comparable(value: &Value) -> Option<String> {
     text(value).map(|text| text.to_lowercase())
 }
 
@@ -119,14 +90,49 @@ pub fn walk<'a>(value: &'a Value, steps: &str) -> Vec<&'a Value> {
         return vec![whole];
     }
     let (step, rest) = steps.split_once('.').unwrap_or((steps, ""));
-    let children: Vec<&Value> = match (value, step, step.split_once('=')) {
-        (Value::Array(list), "*", _) => list.iter().collect(),
-        (Value::Array(list), _, Some((key, wanted))) => list.iter().filter(|member| member[key] == wanted).collect(),
-        (Value::Array(list), index, None) => index.parse().ok().and_then(|i: usize| list.get(i)).into_iter().collect(),
-        (Value::Object(map), "*", _) => {
-            map.iter().filter(|(name, _)| !is_inner_interface(name)).map(|(_, v)| v).collect()
+    children(value, step).into_iter().flat_map(|child| walk(child, rest)).collect()
+}
+
+fn children<'a>(value: &'a Value, step: &str) -> Vec<&'a Value> {
+    match value {
+        Value::Array(list) if step == "*" => list.iter().collect(),
+        Value::Array(list) => match (step.split_once('='), step.parse::<usize>()) {
+            (Some((key, wanted)), _) => list.iter().filter(|member| member[key] == wanted).collect(),
+            (None, Ok(index)) => Vec::from_iter(list.get(index)),
+            (None, Err(_)) => Vec::new(),
+        },
+        Value::Object(map) if step == "*" => {
+            map.iter().filter(|(name, _)| !is_inner_interface(name)).map(|(_, member)| member).collect()
         }
-        _ => value.get(step).into_iter().collect(),
-    };
-    children.into_iter().flat_map(|child| walk(child, rest)).collect()
+        _ => Vec::from_iter(value.get(step)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_star_over_interfaces_skips_the_inner_ones() {
+        let attributes = json!({"nics": {"lo": "a", "docker0": "b", "eth0": "c"}});
+        assert_eq!(walk(&attributes, "nics.*"), ["c"]);
+    }
+
+    #[test]
+    fn a_condition_picks_the_members_of_a_list() {
+        let attributes = json!({"nets": [{"type": "private", "ip": "a"}, {"type": "public", "ip": "b"}]});
+        assert_eq!(walk(&attributes, "nets.type=public.ip"), ["b"]);
+    }
+
+    #[test]
+    fn a_join_matches_an_id_in_any_case_and_an_empty_alternative_gives_way() {
+        let path = ValuePath::try_from("ip | id -> eip.machine: ip".to_owned()).unwrap();
+        let machine = json!({"ip": "", "id": "VM-1"});
+        let address = json!({"machine": "vm-1", "ip": "192.0.2.1"});
+        let mut index = JoinIndex::default();
+        index.add("eip", "machine", &address);
+        assert_eq!(index.text(&path, &machine).unwrap(), "192.0.2.1");
+    }
 }

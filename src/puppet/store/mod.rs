@@ -15,8 +15,7 @@ use super::{Compiled, Facts};
 use crate::base::error::{ErrorKind, Result, bail};
 use crate::base::files::Record;
 use crate::base::redactor::Redactor;
-use crate::config::Project;
-use crate::config::settings::for_workspace;
+use crate::config::{Project, for_workspace};
 use crate::fleet::{Export, Fleet};
 use crate::load::Loaded;
 
@@ -92,7 +91,7 @@ pub enum Absentees {
 impl Store {
     /// `named` are the nodes that a flag added to the fleet.
     pub fn of(project: &Project, loaded: &Loaded, named: &[String]) -> Result<Self> {
-        let settings = &project.settings.puppet;
+        let settings = &project.settings().puppet;
         let owner = Owner::of(project, loaded, named)?;
         let path = |template: &str| project.path(for_workspace(template, &owner.workspace));
         let medium = match (&settings.store, &settings.pdbfile, &settings.pdburl) {
@@ -104,7 +103,7 @@ impl Store {
         };
         let named_file = settings.store.as_ref().or(settings.pdbfile.as_ref());
         let narrows_a_glob =
-            project.flags.workspace.is_some() && project.sources.iter().any(|source| source.has_workspace_glob());
+            project.flags().workspace.is_some() && project.sources().iter().any(|source| source.has_workspace_glob());
         let absentees = match (owner.standing, named_file) {
             _ if !loaded.is_fresh => Absentees::Keep,
             (Standing::Part, _) => Absentees::Keep,

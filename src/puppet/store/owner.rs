@@ -1,13 +1,10 @@
 //! Whose exports a store holds. Each state has its own, and a part of the project's fleet shares the project's.
 
-use crate::backend::DEFAULT_WORKSPACE;
 use crate::base::error::Result;
-use crate::config::{Flags, Project, Source};
+use crate::config::{DEFAULT_WORKSPACE, Flags, Project, Source};
 use crate::fleet::{Field, Fleet, Host};
-use crate::load::{
-    Loaded, Needs, StateKey, {self},
-};
-use crate::ssh::known_hosts;
+use crate::load;
+use crate::load::{Loaded, Needs, StateKey};
 use crate::terraform::RootModule;
 
 pub struct Owner {
@@ -32,10 +29,10 @@ pub enum Standing {
 impl Owner {
     /// `named` are the nodes that a flag added to the fleet.
     pub fn of(project: &Project, loaded: &Loaded, named: &[String]) -> Result<Self> {
-        if project.flags.from.is_empty() {
+        if project.flags().from.is_empty() {
             return Self::own(project, loaded, Standing::Own);
         }
-        let own_project = Project::open(Flags { from: Vec::new(), ..project.flags.clone() })?;
+        let own_project = Project::open(Flags { from: Vec::new(), ..project.flags().clone() })?;
         let own =
             load::fleet(&own_project, Needs { may_be_new: true, named, ..Needs::default() }).inspect_err(|error| {
                 log::warn!("the project's own fleet cannot be read, so --from gets a store apart: {error}")
@@ -69,18 +66,20 @@ impl Owner {
 fn main_source(project: &Project) -> Option<&Source> {
     let root = RootModule::folder_or_project(project);
     let has_backend = |source: &&Source| source.from != "-" && source.path().is_none_or(|path| path.is_dir());
-    let mut sources = project.sources.iter().filter(has_backend);
+    let mut sources = project.sources().iter().filter(has_backend);
     sources.clone().find(|source| source.path() == Some(&root)).or_else(|| sources.next())
 }
 
 fn is_part(part: &Loaded, whole: &Loaded) -> bool {
-    let is_read_too = |state: &StateKey| whole.backend_states.iter().any(|own| own.is_same_state(state));
-    part.backend_states.iter().all(is_read_too) && part.fleet.hosts.values().all(|host| is_in(host, &whole.fleet))
+    let is_read_too = |state: &StateKey| whole.states.iter().any(|own| own.is_in_backend && own.is_same_state(state));
+    part.states.iter().filter(|state| state.is_in_backend).all(is_read_too)
+        && part.fleet.hosts.values().all(|host| is_in(host, &whole.fleet))
 }
 
 /// Stage and prod may use the same names, and then their addresses tell them apart.
 fn is_in(host: &Host, fleet: &Fleet) -> bool {
-    fleet.hosts.get(&host.name).is_some_and(|namesake| {
-        host.field(Field::Address).is_none() || known_hosts::key_name(host) == known_hosts::key_name(namesake)
-    })
+    fleet
+        .hosts
+        .get(&host.name)
+        .is_some_and(|namesake| host.field(Field::Address).is_none() || host.key_name() == namesake.key_name())
 }

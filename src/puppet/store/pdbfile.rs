@@ -8,13 +8,10 @@ use serde_json::{Map, Value, json};
 
 use super::{Stock, Update};
 use crate::base::error::{At, Result};
-use crate::base::files::{
-    FileMode, {self},
-};
-use crate::base::{limits, yaml};
-use crate::fleet::{
-    Export, {self},
-};
+use crate::base::files::FileMode;
+use crate::base::{files, limits, yaml};
+use crate::fleet;
+use crate::fleet::Export;
 use crate::puppet::Facts;
 
 /// The catalog version of the nodes that we wrote.

@@ -30,8 +30,9 @@ pub struct PuppetDb {
 
 impl PuppetDb {
     pub fn new(project: &Project, url: &str, owner: &Owner) -> Result<Self> {
-        let untagged = format!("tfleet:{}:{}", project.dir.file_name().unwrap_or_default().display(), owner.workspace);
-        let settings = &project.settings.puppet;
+        let untagged =
+            format!("tfleet:{}:{}", project.dir().file_name().unwrap_or_default().display(), owner.workspace);
+        let settings = &project.settings().puppet;
         let pem = |file: &Option<String>| {
             file.as_ref().map(|file| files::read_text(&project.path(file), limits::CONFIG_BYTES)).transpose()
         };
@@ -48,7 +49,7 @@ impl PuppetDb {
                 key: pem(&settings.key)?.map(Into::into),
                 skip_verification: false,
             },
-            timeout: project.settings.backend.timeout.map_or(http::DEFAULT_TIMEOUT, |span| span.0),
+            timeout: project.settings().backend.timeout(),
             producer: owner.tag.as_ref().map_or_else(|| untagged.clone(), |tag| format!("{untagged}:{tag}")),
             inherited_producer: (owner.standing != super::Standing::Other).then_some(untagged),
         })

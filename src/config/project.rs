@@ -1,0 +1,192 @@
+//! One project: its folder, its settings and its sources.
+
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::{FILE, Flags, PRIVATE_DIR, Settings, Source};
+use crate::base::error::{At, Result, bail};
+use crate::base::files::FileMode;
+use crate::base::{env, files, limits};
+
+pub struct Project {
+    dir: PathBuf,
+    settings: Settings,
+    flags: Flags,
+    sources: Vec<Source>,
+    current_dir: PathBuf,
+}
+
+impl Project {
+    pub fn open(mut flags: Flags) -> Result<Self> {
+        // A variable that is set to nothing is unset.
+        flags.from.retain(|source| !source.is_empty());
+        flags.workspace.take_if(|name| name.is_empty());
+        let current_dir = std::env::current_dir().at("the current folder")?;
+        let dir = find_dir(&flags, &current_dir)?;
+        let mut settings = read_settings(&shortest_path(dir.join(FILE), &current_dir))?;
+        flags.overrides.apply_to(&mut settings)?;
+        let mut project = Self { dir, settings, flags, sources: Vec::new(), current_dir };
+        project.sources = project.resolve_sources();
+        Ok(project)
+    }
+
+    /// For a command that runs Terraform, which must not act on a copy that stands in for a backend.
+    pub fn open_fresh(flags: Flags) -> Result<Self> {
+        if flags.offline {
+            bail!("Terraform cannot work from the last good copy"; "run this without --offline");
+        }
+        Self::open(Flags { fresh: true, ..flags })
+    }
+
+    fn resolve_sources(&self) -> Vec<Source> {
+        if !self.flags.from.is_empty() {
+            return self.flags.from.iter().map(Source::new).collect();
+        }
+        let mut sources: Vec<Source> = self.settings.sources.iter().map(|entry| entry.0.clone()).collect();
+        if sources.is_empty() {
+            sources.push(Source::new(self.settings.terraform.dir()));
+        }
+        for source in &mut sources {
+            if source.is_path() {
+                source.from = self.path(&source.from).display().to_string();
+            }
+        }
+        sources
+    }
+
+    /// An absolute path.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn flags(&self) -> &Flags {
+        &self.flags
+    }
+
+    /// Their paths are right from the current folder.
+    pub fn sources(&self) -> &[Source] {
+        &self.sources
+    }
+
+    /// Whether cloud machines are hosts even in a state that declares some.
+    pub fn always_discovers(&self) -> bool {
+        self.flags.discover || self.settings.discovery.always
+    }
+
+    /// Whether a setting keeps a file for each of several workspaces, so that a read must keep those apart.
+    pub fn needs_each_workspace(&self) -> bool {
+        self.settings.ansible.keeps_inventory_per_workspace() && self.has_workspace_glob()
+    }
+
+    pub fn has_workspace_glob(&self) -> bool {
+        self.sources.iter().any(Source::has_workspace_glob)
+    }
+
+    /// A path in the project, as short as it can be said from the current folder.
+    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        shortest_path(self.absolute(relative), &self.current_dir)
+    }
+
+    /// A path that a setting or a host gives: absolute, under `~`, or from the project folder.
+    pub fn absolute(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.dir.join(env::expand_home(relative.as_ref())).components().collect()
+    }
+
+    /// The path of one of tfleet's own files, which may not exist.
+    pub fn private(&self, name: &str) -> PathBuf {
+        self.path(Path::new(PRIVATE_DIR).join(name))
+    }
+
+    /// The same, ready to be written: its folders exist and only their owner can enter them.
+    pub fn private_for_writing(&self, name: &str) -> Result<PathBuf> {
+        let path = self.private(name);
+        let folder = path.parent().expect("it is inside the private folder");
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).at(folder.display())?;
+        let is_first_use = files::write(&self.private(".gitignore"), b"*\n", FileMode::Public)?;
+        if is_first_use {
+            // In a fresh clone Salt may have made the folder first, open to all.
+            fs_err::set_permissions(self.path(PRIVATE_DIR), PermissionsExt::from_mode(0o700))?;
+        }
+        Ok(path)
+    }
+
+    /// Locked for as long as any Terraform or step runs, even one whose tfleet was killed.
+    pub fn programs_lock(&self) -> PathBuf {
+        self.absolute(PRIVATE_DIR).join("programs.lock")
+    }
+
+    /// A command that runs in the project folder, and whose own calls of tfleet see the same fleet.
+    pub fn command(&self, program: &str) -> Result<Command> {
+        let mut command = Command::new(self.program(program));
+        command.current_dir(&self.dir);
+        command.env("TFLEET_BIN", std::env::current_exe()?).env("TFLEET_DIR", &self.dir);
+        if !self.flags.from.is_empty() {
+            command.env("TFLEET_FROM", self.sources_from_anywhere().join("\n"));
+        }
+        if let Some(workspace) = &self.flags.workspace {
+            command.env("TFLEET_WORKSPACE", workspace);
+        }
+        for (variable, is_on) in [
+            ("TFLEET_DISCOVER", self.flags.discover),
+            ("TFLEET_OFFLINE", self.flags.offline),
+            ("TFLEET_FRESH", self.flags.fresh),
+        ] {
+            if is_on {
+                command.env(variable, "1");
+            }
+        }
+        Ok(command)
+    }
+
+    fn sources_from_anywhere(&self) -> Vec<String> {
+        let mut sources = Vec::new();
+        for source in &self.sources {
+            if source.is_path() {
+                sources.push(self.current_dir.join(&source.from).display().to_string());
+            } else {
+                sources.push(source.from.clone());
+            }
+        }
+        sources
+    }
+
+    /// A program that a setting names: a path from the project folder, or a name to look for on `PATH`.
+    pub fn program(&self, name: &str) -> PathBuf {
+        if name.contains('/') { self.absolute(name) } else { name.into() }
+    }
+}
+
+/// The one that `--dir` names, else the nearest upward with a settings file, else the current one.
+fn find_dir(flags: &Flags, current_dir: &Path) -> Result<PathBuf> {
+    if let Some(dir) = &flags.dir {
+        if !dir.is_dir() {
+            bail!("{} is not a folder", dir.display(); "give --dir the project's folder");
+        }
+        return Ok(fs_err::canonicalize(dir)?);
+    }
+    let with_settings = current_dir.ancestors().find(|dir| dir.join(FILE).is_file());
+    Ok(with_settings.unwrap_or(current_dir).to_owned())
+}
+
+fn read_settings(file: &Path) -> Result<Settings> {
+    let absolute = std::path::absolute(file)?;
+    if !file.exists() {
+        log::debug!("settings: the defaults, since there is no {}", absolute.display());
+        return Ok(Settings::default());
+    }
+    log::debug!("settings: {}", absolute.display());
+    crate::base::toml::parse(&files::read_text(file, limits::CONFIG_BYTES)?).at(file.display())
+}
+
+fn shortest_path(absolute: PathBuf, current_dir: &Path) -> PathBuf {
+    match absolute.strip_prefix(current_dir) {
+        Ok(short) if short.as_os_str().is_empty() => ".".into(),
+        Ok(short) => short.to_owned(),
+        Err(_) => absolute,
+    }
+}

@@ -1,0 +1,103 @@
+//! The host that a cloud machine makes: its name, its connection, its facts and its groups.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::Machine;
+use crate::base::error::Result;
+use crate::base::limits;
+use crate::base::parallel::map_each;
+use crate::config::settings::{AddressKind, Discovery};
+use crate::fleet;
+use crate::fleet::{Entry, Field, Host, Origin};
+use crate::state::address;
+
+/// Below a declaration, so that a declared host of the same name wins.
+const PRIORITY: i32 = 20;
+/// A login that the cloud suggests also ranks below the defaults in `tfleet.toml`.
+const LOGIN_PRIORITY: i32 = i32::MIN;
+const LONGEST_GROUP_NAME: usize = 120;
+
+/// Where a name is missing, unusable or shared, the resource's address stands in.
+pub fn hosts(machines: &[Machine], settings: &Discovery, source: &Arc<str>) -> Result<Vec<Host>> {
+    let mut uses: HashMap<&str, usize> = HashMap::new();
+    for machine in machines {
+        *uses.entry(&machine.resource_address).or_default() += 1;
+        if let Some(name) = &machine.name {
+            *uses.entry(name).or_default() += 1;
+        }
+    }
+    map_each(machines, |machine| {
+        let name = match &machine.name {
+            Some(name) if uses[name.as_str()] == 1 && fleet::check_name(name).is_ok() => name,
+            _ => &machine.resource_address,
+        };
+        Ok(host(machine, name, settings.address_order(), source))
+    })
+}
+
+fn host(machine: &Machine, name: &str, order: &[AddressKind], source: &Arc<str>) -> Host {
+    let origin = Origin::new(source, machine.resource_address.clone());
+    let mut host = Host::new(name, &origin);
+    host.discovered = true;
+    host.machine.extend(machine.fingerprint.clone());
+    if let Some(ip) = machine.addresses.best(order) {
+        host.connection.push(Entry::new(Field::Address.name(), json!(ip), &origin, PRIORITY));
+    }
+    for (field, value) in &machine.login {
+        host.connection.push(Entry::new(field.name(), value.clone(), &origin, LOGIN_PRIORITY));
+    }
+    host.facts.extend(facts(machine).into_iter().map(|(key, value)| Entry::new(key, value, &origin, PRIORITY)));
+    for group in groups(machine) {
+        host.join(&group_name(&group), &origin);
+    }
+    host
+}
+
+fn facts(machine: &Machine) -> Vec<(&'static str, Value)> {
+    let addresses = &machine.addresses;
+    let ipv4: Vec<_> = addresses.public.union(&addresses.private).collect();
+    let mut facts = vec![
+        ("type", json!(machine.resource.kind)),
+        ("resource", json!(machine.resource_address)),
+        ("public_ipv4", json!(addresses.public)),
+        ("private_ipv4", json!(addresses.private)),
+        ("ipv4", json!(ipv4)),
+        ("ipv6", json!(addresses.ipv6)),
+        ("tags", machine.tags.clone().into()),
+    ];
+    if !machine.resource.module.is_empty() {
+        facts.push(("module", json!(machine.resource.module)));
+    }
+    if let Some(zone) = &machine.zone {
+        facts.push(("zone", json!(zone)));
+    }
+    if machine.instance.is_tainted {
+        facts.push(("tainted", json!(true)));
+    }
+    facts
+}
+
+/// The resource's name, its type, each module that holds it, and each tag.
+fn groups(machine: &Machine) -> Vec<String> {
+    let resource = machine.resource;
+    let mut groups = vec![resource.name.clone(), format!("type_{}", resource.kind)];
+    let mut module = "module".to_owned();
+    for segment in address::module_segments(&resource.module).iter().take(limits::GROUP_DEPTH) {
+        module += &format!("_{}", segment.name);
+        groups.push(module.clone());
+    }
+    for label in machine.tag_labels() {
+        groups.push(format!("tag_{label}"));
+    }
+    groups
+}
+
+/// A name that Ansible accepts for a group without a warning.
+pub fn group_name(text: &str) -> String {
+    let chars = text.chars().take(LONGEST_GROUP_NAME);
+    let name: String = chars.map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
+    if name.starts_with(|c: char| c.is_ascii_digit()) || name == "_meta" { format!("_{name}") } else { name }
+}

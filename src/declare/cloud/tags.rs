@@ -1,0 +1,50 @@
+//! A cloud machine's tags, which each provider stores in its own way.
+
+use serde_json::{Map, Value};
+
+use super::path::JoinIndex;
+use crate::base::secret::MASK;
+use crate::config::MachineType;
+
+/// LXD keeps cloud-init's user data, secrets and all, among the `user.*` keys.
+const NOT_TAGS: [&str; 5] = ["user-data", "vendor-data", "meta-data", "network-config", "admin_pass"];
+
+type Tags = Vec<(String, Value)>;
+
+pub fn read(entry: &MachineType, attributes: &Value, index: &JoinIndex) -> Map<String, Value> {
+    let mut found = Tags::new();
+    for path in entry.tags.iter().flatten() {
+        found.extend(index.find(path, attributes, tags_in));
+    }
+    if let Some(pairs) = &entry.tag_pairs {
+        for pair in index.find(&pairs.each, attributes, Some) {
+            match (index.text(&pairs.key, pair), index.text(&pairs.value, pair)) {
+                (Some(key), value) => found.push((key, value.unwrap_or_default().into())),
+                (None, Some(value)) => found.push(without_value(&value)),
+                (None, None) => {}
+            }
+        }
+    }
+    let prefix = entry.tag_prefix.as_deref().unwrap_or_default();
+    let mut tags = Map::new();
+    for (key, value) in found {
+        let Some(key) = key.strip_prefix(prefix) else { continue };
+        if !key.is_empty() && key != MASK && !NOT_TAGS.contains(&key) {
+            tags.insert(key.to_owned(), value);
+        }
+    }
+    tags
+}
+
+fn tags_in(value: &Value) -> Tags {
+    match value {
+        Value::Object(map) => map.clone().into_iter().filter(|(_, value)| !value.is_null()).collect(),
+        Value::Array(list) => list.iter().filter_map(Value::as_str).map(without_value).collect(),
+        Value::String(text) if !text.is_empty() => text.split([';', ',']).map(without_value).collect(),
+        _ => Tags::new(),
+    }
+}
+
+fn without_value(tag: &str) -> (String, Value) {
+    (tag.trim().to_owned(), "".into())
+}

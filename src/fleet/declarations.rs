@@ -1,0 +1,53 @@
+//! What one source says, before it is merged with the others.
+
+use super::{Export, Group, Host, Layers, Origin};
+
+/// A name may occur many times.
+#[derive(Clone, Default)]
+pub struct Declarations {
+    /// Boxed, since the lists of many threads are joined while the state still takes its room.
+    pub hosts: Vec<Box<Host>>,
+    pub groups: Vec<Group>,
+    pub nodegroups: Vec<(String, Nodegroup)>,
+    pub targeted: Vec<Targeted>,
+    pub exports: Vec<Export>,
+}
+
+/// What one resource, or one entry of a document, declares.
+pub enum Declaration {
+    Host(Box<Host>),
+    Group(Box<Group>),
+    Targeted(Box<Targeted>),
+    Export(Box<Export>),
+}
+
+impl Declarations {
+    pub fn add(&mut self, declaration: Declaration) {
+        match declaration {
+            Declaration::Host(host) => self.hosts.push(host),
+            Declaration::Group(group) => self.groups.push(*group),
+            Declaration::Targeted(targeted) => self.targeted.push(*targeted),
+            Declaration::Export(export) => self.exports.push(*export),
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Debug)]
+pub enum Members {
+    Target(String),
+    Names(Vec<String>),
+}
+
+#[derive(Clone)]
+pub struct Nodegroup {
+    pub members: Members,
+    pub origin: Origin,
+}
+
+/// Vars for every host that a target matches.
+#[derive(Clone)]
+pub struct Targeted {
+    pub target: String,
+    pub vars: Layers,
+    pub origin: Origin,
+}

@@ -1,0 +1,113 @@
+//! The last good copy of a remote state: a line with the checksum of the content and a JSON header, then the content.
+//!
+//! The file's modification time is when the backend last vouched for it.
+
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use secrecy::SecretSlice;
+use serde::{Deserialize, Serialize};
+
+use super::source::OpenSource;
+use crate::base::error::{At, Error, Result, error};
+use crate::base::files::{FileMode, Record};
+use crate::base::{digest, files, limits};
+use crate::config::Project;
+use crate::declare::identity::Identities;
+use crate::state::encryption;
+
+#[derive(Default, Deserialize, Serialize)]
+pub struct CopyHeader {
+    pub revision: Option<String>,
+    /// A fingerprint of the settings that chose what was kept.
+    pub selection: String,
+    /// What the full state showed of the hosts' machines. An encrypted state is kept whole, and has none.
+    pub identities: Option<Identities>,
+}
+
+impl Record for CopyHeader {
+    const VERSION: u64 = 1;
+}
+
+pub struct StateCopy {
+    pub header: CopyHeader,
+    pub content: Vec<u8>,
+    pub age: Duration,
+}
+
+/// Where one copy is kept.
+pub struct CopyFile<'a> {
+    project: &'a Project,
+    name: String,
+    /// A state that the service encrypts with the customer's key is encrypted with it here too.
+    key: Option<&'a SecretSlice<u8>>,
+}
+
+impl<'a> CopyFile<'a> {
+    /// `None` if the source has no copies.
+    pub fn of_state(source: &'a OpenSource, workspace: &str) -> Result<Option<Self>> {
+        let Some(location) = source.copy_name()? else { return Ok(None) };
+        let name = format!("copies/{}", digest::fingerprint(format!("{location}\n{workspace}")));
+        Ok(Some(Self { project: source.project, name, key: source.customer_key() }))
+    }
+
+    /// The copy of the list of workspaces, which is kept under the empty name and never encrypted.
+    pub fn of_workspaces(source: &'a OpenSource) -> Result<Option<Self>> {
+        Ok(Self::of_state(source, "")?.map(|file| Self { key: None, ..file }))
+    }
+
+    fn path(&self) -> PathBuf {
+        self.project.private(&self.name)
+    }
+
+    pub fn load(&self) -> Result<Option<StateCopy>> {
+        let path = self.path();
+        let Ok(modified) = path.metadata().and_then(|metadata| metadata.modified()) else { return Ok(None) };
+        let bytes = files::read(&path, limits::STATE_BYTES)?;
+        let (header, content) = self.parse(bytes).at(path.display())?;
+        Ok(Some(StateCopy { header, content, age: modified.elapsed().unwrap_or_default() }))
+    }
+
+    fn parse(&self, mut bytes: Vec<u8>) -> Result<(CopyHeader, Vec<u8>)> {
+        let end_of_line = bytes.iter().position(|&byte| byte == b'\n').ok_or_else(damaged)?;
+        let mut content = bytes.split_off(end_of_line + 1);
+        let line = str::from_utf8(&bytes).map_err(|fault| damaged().caused_by(fault))?;
+        let (checksum, header) = line.split_once(' ').ok_or_else(damaged)?;
+        let header = CopyHeader::parse(header)?;
+        if checksum != digest::fingerprint(&content) {
+            return Err(damaged());
+        }
+        if let Some(key) = self.key {
+            content = encryption::open(key, &[], content).ok_or_else(damaged)?;
+        }
+        Ok((header, content))
+    }
+
+    pub fn save(&self, header: &CopyHeader, mut content: Vec<u8>) -> Result<()> {
+        if let Some(key) = self.key {
+            content = encryption::seal(key, content).ok_or_else(|| error!("the customer's key is not an AES key"))?;
+        }
+        let line = format!("{} {}\n", digest::fingerprint(&content), serde_json::to_string(&header.versioned())?);
+        let path = self.project.private_for_writing(&self.name)?;
+        files::write(&path, &[line.as_bytes(), &content].concat(), FileMode::Private)?;
+        log::trace!("kept a copy in {}", path.display());
+        self.confirm()
+    }
+
+    /// Records that the backend still has this state.
+    pub fn confirm(&self) -> Result<()> {
+        Ok(fs_err::File::open(self.path())?.file().set_modified(SystemTime::now())?)
+    }
+
+    /// A state that is gone must not come back in the next outage.
+    pub fn clear(&self) -> Result<()> {
+        if self.path().exists() {
+            fs_err::remove_file(self.path())?;
+        }
+        Ok(())
+    }
+}
+
+fn damaged() -> Error {
+    error!("the copy is damaged"; "a read while the backend is up replaces it")
+}

@@ -1,0 +1,83 @@
+//! The passphrases of OpenTofu's state encryption, from a folder's `encryption` block and `TF_ENCRYPTION`.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::base::error::{At, Result};
+use crate::base::{env, json};
+use crate::state::encryption::Passphrase;
+use crate::tfcode;
+use crate::tfcode::single;
+
+#[derive(Default)]
+pub struct Passphrases {
+    /// The main method's, then the fallbacks'.
+    pub known: Vec<Passphrase>,
+    /// Some method needs OpenTofu itself: another key provider, a chain, or a value that we cannot evaluate.
+    pub needs_tofu: bool,
+}
+
+impl Passphrases {
+    pub fn of(dir: &Path) -> Result<Self> {
+        let config = encryption_config(dir)?;
+        let mut passphrases = Self::default();
+        let mut next = config.get("state");
+        while let Some(target) = next.map(single) {
+            let method = reference(&target["method"]);
+            if let Some(passphrase) = passphrase(&config, &method) {
+                passphrases.known.push(passphrase);
+            } else if method.get(1).is_some_and(|kind| *kind != "unencrypted") {
+                passphrases.needs_tofu = true;
+            }
+            next = target.get("fallback");
+        }
+        Ok(passphrases)
+    }
+
+    pub fn is_configured(&self) -> bool {
+        self.needs_tofu || !self.known.is_empty()
+    }
+}
+
+/// The code's `encryption` blocks, with the variable's laid over them.
+fn encryption_config(dir: &Path) -> Result<Value> {
+    let variables = tfcode::variables(dir)?;
+    let mut config = json!({});
+    for block in tfcode::terraform_blocks(dir, &["encryption"], &variables)? {
+        if let Some(encryption) = block.get("encryption") {
+            log::debug!("state encryption: the `encryption` block in {}", dir.display());
+            json::merge(&mut config, single(encryption).clone());
+        }
+    }
+    if let Some(source) = env::var("TF_ENCRYPTION") {
+        log::debug!("state encryption: TF_ENCRYPTION");
+        json::merge(&mut config, tfcode::parse(&source, &variables).at("TF_ENCRYPTION")?);
+    }
+    Ok(config)
+}
+
+/// The steps of `${method.aes_gcm.name}`.
+fn reference(value: &Value) -> Vec<&str> {
+    value.as_str().unwrap_or_default().trim_start_matches("${").trim_end_matches('}').split('.').collect()
+}
+
+fn passphrase(config: &Value, method: &[&str]) -> Option<Passphrase> {
+    let ["method", "aes_gcm", name] = method else { return None };
+    let method = single(&config["method"]["aes_gcm"][name]);
+    let address = reference(&method["keys"]);
+    let ["key_provider", "pbkdf2", name] = address[..] else { return None };
+    let provider = single(&config["key_provider"]["pbkdf2"][name]);
+    if !tfcode::is_literal(&provider["passphrase"]) {
+        return None;
+    }
+    let meta_key = match provider["encrypted_metadata_alias"].as_str() {
+        Some(alias) => alias.to_owned(),
+        None => address.join("."),
+    };
+    let additional_data = match method.get("aad") {
+        Some(bytes) => serde_json::from_value(bytes.clone()).ok()?,
+        None => Vec::new(),
+    };
+    Some(Passphrase { meta_key, secret: provider["passphrase"].as_str()?.into(), additional_data })
+}

@@ -1,0 +1,106 @@
+//! Goes through the states of a project: each workspace of each source, concurrently.
+
+use super::fallback;
+use super::reader::Reader;
+use super::source::{OpenSource, unknown_workspace};
+use crate::base::error::{At, ErrorKind, Result};
+use crate::base::glob::Glob;
+use crate::base::parallel::in_parallel;
+use crate::config::{Project, Source};
+use crate::state::State;
+
+/// Fetches wait on the network, so many may run at once.
+const FETCHES_AT_ONCE: usize = 64;
+
+/// One state of the project: whole, decrypted, and straight from its backend.
+pub struct WholeState<'a> {
+    pub state: &'a State<'a>,
+    pub json: &'a str,
+    /// How messages name it.
+    pub label: &'a str,
+}
+
+/// What it means that a source has no state at all.
+#[derive(Clone, Copy, PartialEq)]
+pub enum MissingState {
+    IsError,
+    IsEmpty,
+}
+
+/// What `visit` makes of each state of the project.
+pub fn states<T: Send>(project: &Project, visit: impl Fn(WholeState) -> Result<T> + Sync) -> Result<Vec<T>> {
+    each_state(project, MissingState::IsError, |reader| reader.visit_state(&visit))
+}
+
+/// What `visit` makes of the state of one source.
+pub fn state_of<T>(project: &Project, source: &Source, visit: impl FnOnce(WholeState) -> Result<T>) -> Result<T> {
+    let source = OpenSource::open(project, source)?;
+    Reader::new(&source, 0, source.workspace()?).visit_state(visit)
+}
+
+/// The state of one source as its backend stores it, or `None` before the first apply.
+pub fn stored_state(project: &Project, source: &Source) -> Result<Option<Vec<u8>>> {
+    let source = OpenSource::open(project, source)?;
+    match Reader::new(&source, 0, source.workspace()?).stored() {
+        Ok(bytes) => Ok(Some(bytes)),
+        Err(error) if error.kind == ErrorKind::NoState => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// What `read` makes of each state, in the order of the sources.
+pub fn each_state<T: Send>(
+    project: &Project,
+    missing: MissingState,
+    read: impl Fn(&Reader) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let by_source =
+        in_parallel(0..project.sources().len(), FETCHES_AT_ONCE, |index| read_source(project, index, &read));
+    let mut found = Vec::new();
+    for results in by_source {
+        let results = results?;
+        // Among several workspaces one may never have been applied, as `default` often is not.
+        let may_lack_state = missing == MissingState::IsEmpty || results.iter().any(Result::is_ok);
+        for result in results {
+            match result {
+                Err(error) if error.kind == ErrorKind::NoState && may_lack_state => {}
+                result => found.push(result?),
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// One result for each of the source's workspaces.
+fn read_source<T: Send>(
+    project: &Project,
+    index: usize,
+    read: &(impl Fn(&Reader) -> Result<T> + Sync),
+) -> Result<Vec<Result<T>>> {
+    let settings = &project.sources()[index];
+    let source = OpenSource::open(project, settings)?;
+    let Some(pattern) = settings.workspace.as_ref().filter(|name| Glob::has_wildcards(name)) else {
+        return Ok(vec![read(&Reader::new(&source, index, source.workspace()?))]);
+    };
+    let listing = fallback::workspaces(&source)?;
+    let matching = matching_workspaces(project, pattern, &listing.names).at(source.location())?;
+    log::debug!("workspaces: {}, which match `{pattern}`", matching.join(", "));
+    Ok(in_parallel(matching, FETCHES_AT_ONCE, |workspace| {
+        read(&Reader::new(&source, index, workspace).during(listing.outage.clone()))
+    }))
+}
+
+/// If `--workspace` names one of those that the glob matches, only that one is read.
+fn matching_workspaces(project: &Project, pattern: &str, known: &[String]) -> Result<Vec<String>> {
+    let glob = Glob::new(pattern);
+    if let Some(chosen) = &project.flags().workspace
+        && glob.matches(chosen)
+    {
+        return if known.contains(chosen) { Ok(vec![chosen.clone()]) } else { Err(unknown_workspace(chosen, known)) };
+    }
+    let matching: Vec<String> = known.iter().filter(|name| glob.matches(name)).cloned().collect();
+    if matching.is_empty() {
+        return Err(unknown_workspace(pattern, known));
+    }
+    Ok(matching)
+}

@@ -1,0 +1,115 @@
+//! One evaluation of one target: its limits, and what it has noticed on the way.
+
+use std::cell::{Cell, RefCell};
+
+use super::{Aspects, Explanation, Matches, Registry, Target};
+use crate::base::error::{Result, bail};
+use crate::base::glob::Glob;
+use crate::base::limits;
+use crate::fleet::{Fleet, Host};
+use crate::select::Selection;
+
+/// Brackets and nodegroups each nest up to their own limit, and each level of either takes a few of these.
+const MOST_DEPTH: usize = 4 * limits::GROUP_DEPTH;
+
+pub(super) struct Evaluation<'a> {
+    pub fleet: &'a Fleet,
+    pub registry: &'a Registry,
+    /// A group that does not exist is an empty one, and no error.
+    pub allows_absent_groups: bool,
+    pub absent_groups: RefCell<Vec<String>>,
+    /// Those being expanded, outermost first.
+    pub open_nodegroups: RefCell<Vec<String>>,
+    absent_names: RefCell<Vec<String>>,
+    aspects: Cell<Aspects>,
+    depth: Cell<usize>,
+    terms: Cell<usize>,
+}
+
+impl<'a> Evaluation<'a> {
+    pub fn new(fleet: &'a Fleet, registry: &'a Registry) -> Self {
+        Self {
+            fleet,
+            registry,
+            allows_absent_groups: false,
+            absent_groups: RefCell::default(),
+            absent_names: RefCell::default(),
+            aspects: Cell::default(),
+            open_nodegroups: RefCell::default(),
+            depth: Cell::default(),
+            terms: Cell::default(),
+        }
+    }
+
+    pub fn select(&self, target: Target, among: &[bool]) -> Result<Selection> {
+        if target.expression.len() > limits::TARGET_BYTES {
+            bail!("the target is longer than the limit of {} bytes", limits::TARGET_BYTES; "put the hosts in a group");
+        }
+        if target.expression.trim().is_empty() {
+            bail!("the target is empty"; "'*' matches every host");
+        }
+        self.terms.update(|terms| terms + 1);
+        if self.terms.get() > limits::TARGET_TERMS {
+            bail!("the target expands to more than the limit of {} terms", limits::TARGET_TERMS;
+                "simplify its nodegroups");
+        }
+        let matcher = self.registry.matcher(target.matcher)?;
+        let mut aspects = self.aspects.get();
+        aspects |= matcher.aspects();
+        self.aspects.set(aspects);
+        matcher.select(target, self, among)
+    }
+
+    pub fn evaluate(self, target: Target) -> Result<Matches> {
+        let selection = self.select(target, &vec![true; self.fleet.hosts.len()])?;
+        Ok(Matches {
+            hosts: (0..selection.len()).filter(|&index| selection[index]).collect(),
+            aspects: self.aspects.get(),
+            absent_groups: self.absent_groups.take(),
+            absent_names: self.absent_names.take(),
+        })
+    }
+
+    /// Notes a term that is no host's name, unless it is a glob, which may well match nothing.
+    pub fn note_if_absent(&self, term: &str) {
+        if !term.is_empty() && !Glob::has_wildcards(term) && !self.fleet.has_host(term) {
+            self.absent_names.borrow_mut().push(term.to_owned());
+        }
+    }
+
+    /// Evaluates something one level further in, so that brackets and nodegroups together cannot exhaust the stack.
+    pub fn deeper<T>(&self, evaluate: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.depth.get() > MOST_DEPTH {
+            bail!("the target and its nodegroups nest deeper than the limit"; "flatten them");
+        }
+        self.depth.update(|depth| depth + 1);
+        let result = evaluate();
+        self.depth.update(|depth| depth - 1);
+        result
+    }
+
+    /// Tests each host in `among`.
+    pub fn filter(&self, among: &[bool], mut test: impl FnMut(&Host) -> Result<bool>) -> Result<Selection> {
+        let mut selection = Vec::with_capacity(among.len());
+        for (host, &is_wanted) in self.fleet.hosts.values().zip(among) {
+            selection.push(is_wanted && test(host)?);
+        }
+        Ok(selection)
+    }
+
+    pub fn only(&self, host: usize) -> Selection {
+        (0..self.fleet.hosts.len()).map(|index| index == host).collect()
+    }
+
+    pub fn explain(&self, target: Target, term: String, host: usize) -> Result<Explanation> {
+        let matcher = self.registry.matcher(target.matcher)?;
+        // The whole target was selected once already, within its budget of terms.
+        self.terms.set(0);
+        Ok(Explanation {
+            term,
+            matched: self.select(target, &self.only(host))?[host],
+            compared: matcher.compared(target, self, &self.fleet.hosts[host]),
+            terms: matcher.terms(target, self, host)?,
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! What tfleet reads from Terraform's own files without running it.
+
+mod backend_block;
+mod parse;
+mod variables;
+
+use std::path::{Path, PathBuf};
+
+use hcl::eval::Context;
+use serde_json::{Value, json};
+
+pub use self::backend_block::BackendBlock;
+pub use self::parse::{is_literal, parse, parse_hcl, read, single};
+pub use self::variables::variables;
+use crate::base::error::{At, Result};
+use crate::base::{env, files, json, limits};
+
+const EXTENSIONS: [&str; 4] = [".tf", ".tf.json", ".tofu", ".tofu.json"];
+
+/// A module's files, in the order that Terraform merges them.
+pub fn module_files(dir: &Path) -> Result<Vec<PathBuf>> {
+    let mut names = file_names(dir)?;
+    names.retain(|name| !name.starts_with('.') && EXTENSIONS.iter().any(|extension| name.ends_with(extension)));
+    // OpenTofu reads `x.tofu` instead of `x.tf`.
+    let for_tofu = names.iter().filter(|name| name.contains(".tofu"));
+    let shadowed: Vec<String> = for_tofu.map(|name| name.replace(".tofu", ".tf")).collect();
+    names.retain(|name| !shadowed.contains(name));
+    names.sort_by_key(|name| name.starts_with("override.") || name.contains("_override."));
+    Ok(names.into_iter().map(|name| dir.join(name)).collect())
+}
+
+/// Sorted, and without any that is not UTF-8.
+fn file_names(dir: &Path) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in fs_err::read_dir(dir)? {
+        if let Ok(name) = entry?.file_name().into_string() {
+            names.push(name);
+        }
+    }
+    names.sort();
+    Ok(names)
+}
+
+pub fn has_module_files(dir: &Path) -> Result<bool> {
+    Ok(!module_files(dir)?.is_empty())
+}
+
+pub fn is_terragrunt_unit(dir: &Path) -> bool {
+    dir.join("terragrunt.hcl").exists()
+}
+
+/// Whether there is anything in the folder to apply.
+pub fn has_code(dir: &Path) -> Result<bool> {
+    Ok(has_module_files(dir)? || is_terragrunt_unit(dir))
+}
+
+/// The content of the `terraform` blocks, from the files that open one of the blocks in `wanted`.
+/// The other files are not parsed, which is faster, and a fault in one of them does not hide the fleet.
+pub fn terraform_blocks(dir: &Path, wanted: &[&str], variables: &Context) -> Result<Vec<Value>> {
+    let mut blocks = Vec::new();
+    for file in module_files(dir)? {
+        let source = files::read_text(&file, limits::CONFIG_BYTES)?;
+        if !source.contains("terraform") || !wanted.iter().any(|keyword| may_open_block(&source, keyword)) {
+            continue;
+        }
+        let tree = parse(&source, variables).at(file.display())?;
+        if let Some(block) = tree.get("terraform") {
+            blocks.push(single(block).clone());
+        }
+    }
+    Ok(blocks)
+}
+
+/// Whether the keyword occurs other than as part of a name such as `var.backend` or `cloud_init`.
+fn may_open_block(source: &str, keyword: &str) -> bool {
+    source.match_indices(keyword).any(|(at, _)| {
+        let after = source[at + keyword.len()..].trim_start_matches(['"', ' ', '\t']);
+        source[..at].ends_with([' ', '\t', '\n', '{', '"']) && after.starts_with(|c| c != '_' && c != '.')
+    })
+}
+
+/// `.terraform`, or what `TF_DATA_DIR` names.
+pub fn data_dir(dir: &Path) -> PathBuf {
+    dir.join(env::var("TF_DATA_DIR").as_deref().unwrap_or(".terraform"))
+}
+
+/// The workspace that `workspace select` chose, if any.
+pub fn selected_workspace(dir: &Path) -> Result<Option<String>> {
+    let text = files::read_text_or_empty(&data_dir(dir).join("environment"), limits::CONFIG_BYTES)?;
+    let name = text.trim();
+    Ok(if name.is_empty() { None } else { Some(name.to_owned()) })
+}
+
+/// The user's CLI configuration, with the tokens of `terraform login`.
+pub fn cli_config() -> Result<Value> {
+    let home = std::env::home_dir().unwrap_or_default();
+    let mut files =
+        vec![home.join(".config/opentofu/credentials.tfrc.json"), home.join(".terraform.d/credentials.tfrc.json")];
+    match env::var("TF_CLI_CONFIG_FILE") {
+        Some(named) => files.push(named.into()),
+        None if home.join(".terraformrc").exists() => files.push(home.join(".terraformrc")),
+        None => files.push(home.join(".tofurc")),
+    }
+    let mut config = json!({});
+    for file in files.iter().filter(|file| file.is_file()) {
+        json::merge(&mut config, read(file)?);
+    }
+    Ok(config)
+}
