@@ -1,29 +1,31 @@
 //! The fleet as Ansible reads it: hosts with their vars, and groups.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::io::Write;
 
 use serde_json::{Map, Value, json};
 
-use super::names;
+use super::templates::{holds_template, mark_templates, marked_text};
+use super::{names, wiring};
 use crate::base::error::{At, Result};
 use crate::base::parallel::map_batches;
 use crate::base::{digest, shell};
-use crate::fleet::{ALL, Field, Group, Host};
-use crate::init;
+use crate::config::Project;
+use crate::fleet::{AGENT_FORWARDING, ALL, Field, Group, Host};
 use crate::load::Loaded;
-use crate::puppet::share;
-use crate::ssh::Access;
+use crate::ssh::Connector;
+use crate::{exports, ssh};
 
-/// Wraps text that Ansible must not take for a template.
-pub const UNSAFE: &str = "__ansible_unsafe";
 /// It replaces the setting in ansible.cfg, so it must repeat how host keys are checked.
 const SSH_ARGUMENTS: &str = "ansible_ssh_common_args";
+
+const CONTROL_PATH: &str = "ansible_control_path";
 
 pub type Vars<'a> = Vec<(&'a str, Cow<'a, Value>)>;
 
 pub struct Inventory<'a> {
-    access: Access<'a>,
+    connector: Connector<'a>,
     /// One flag for each of the fleet's hosts.
     included: Vec<bool>,
     exports: Option<Value>,
@@ -32,30 +34,37 @@ pub struct Inventory<'a> {
 }
 
 impl<'a> Inventory<'a> {
-    /// The inventory of `hosts`, or of all, less those that cannot be reached.
-    pub fn new(access: Access<'a>, loaded: &Loaded, hosts: Option<&[&Host]>) -> Result<Self> {
-        let all = &access.fleet.hosts;
-        let mut included = vec![hosts.is_none(); all.len()];
-        hosts
-            .into_iter()
-            .flatten()
-            .filter_map(|host| all.get_index_of(&host.name))
-            .for_each(|index| included[index] = true);
-        included.iter_mut().zip(all.values()).for_each(|(included, host)| *included &= host.is_reachable());
-        if all.get_index_of(ALL).is_some_and(|index| included[index]) {
-            names::refuse_clashes(access.fleet)?;
+    /// The inventory of the whole fleet, less the hosts that cannot be reached.
+    pub fn new(project: &'a Project, loaded: &'a Loaded) -> Result<Self> {
+        Self::of_some(project, loaded, loaded.fleet.hosts.values().map(Host::is_reachable).collect())
+    }
+
+    pub fn of_hosts(project: &'a Project, loaded: &'a Loaded, hosts: &[&Host]) -> Result<Self> {
+        let chosen: HashSet<&str> = hosts.iter().map(|host| &*host.name).collect();
+        let included = loaded.fleet.hosts.values().map(|host| host.is_reachable() && chosen.contains(&*host.name));
+        Self::of_some(project, loaded, included.collect())
+    }
+
+    fn of_some(project: &'a Project, loaded: &'a Loaded, included: Vec<bool>) -> Result<Self> {
+        // Other clashes mislead only Ansible itself, but no format can hold a host named `all`.
+        if loaded.fleet.hosts.get_index_of(ALL).is_some_and(|index| included[index]) {
+            names::refuse_clashes(&loaded.fleet)?;
         }
-        let exports = share::shared(access.project, loaded)?;
-        Ok(Self { access, included, exports, is_wired: init::ansible::is_wired(access.project) })
+        Ok(Self {
+            connector: Connector::new(project, &loaded.fleet),
+            included,
+            exports: exports::shared(project, loaded)?,
+            is_wired: wiring::is_wired(project),
+        })
     }
 
     /// In the fleet's order, which Ansible's subscripts and serial runs follow.
     pub fn hosts(&self) -> impl Iterator<Item = &'a Host> {
-        self.access.fleet.hosts.values().zip(&self.included).filter(|(_, included)| **included).map(|(host, _)| host)
+        self.connector.fleet.hosts.values().zip(&self.included).filter(|(_, included)| **included).map(|(host, _)| host)
     }
 
     pub fn groups(&self) -> impl Iterator<Item = &'a Group> + use<'a> {
-        self.access.fleet.groups.values()
+        self.connector.fleet.groups.values()
     }
 
     pub fn members(&self, group: &Group) -> Vec<&'a str> {
@@ -66,67 +75,71 @@ impl<'a> Inventory<'a> {
             .members
             .iter()
             .filter(|&&host| self.included[host])
-            .map(|&host| &*self.access.fleet.hosts[host].name)
+            .map(|&host| &*self.connector.fleet.hosts[host].name)
             .collect()
     }
 
     pub fn group_vars<'b>(&'b self, group: &'b Group) -> Vars<'b> {
-        let exports = self.exports.iter().filter(|_| &*group.name == ALL).map(|exports| ("tfleet_exports", exports));
-        let vars = group.vars.winners().map(|var| (&*var.key, &var.value)).chain(exports);
-        vars.map(|(key, value)| (key, self.as_text(Cow::Borrowed(value)))).collect()
+        let mut vars = Vars::new();
+        for var in group.vars.winners() {
+            vars.push((&var.key, self.as_text(Cow::Borrowed(&var.value))));
+        }
+        if let Some(exports) = &self.exports
+            && &*group.name == ALL
+        {
+            vars.push(("tfleet_exports", self.as_text(Cow::Borrowed(exports))));
+        }
+        vars
     }
 
     pub fn host_vars(&self, host: &'a Host) -> Result<Vars<'a>> {
-        let fleet = self.access.fleet;
+        let fleet = self.connector.fleet;
         let mut vars: Vars =
             fleet.own_vars(host).into_iter().map(|var| (&*var.key, Cow::Borrowed(&var.value))).collect();
-        let mut set = |names: &[&'static str], value: Cow<'a, Value>| {
-            vars.retain(|(key, _)| !names.contains(key));
-            vars.extend(names.first().map(|&name| (name, value)));
-        };
-        for entry in host.connection.winners().filter(|entry| !entry.from_var) {
-            let field =
-                Field::ALL.into_iter().find(|field| field.name() == entry.key).expect("connection keys are fields");
-            if entry.value != "agent-forwarding" {
-                set(field.ansible_names(), Cow::Borrowed(&entry.value));
+        for entry in host.connection.winners() {
+            if !entry.from_var && entry.value != AGENT_FORWARDING {
+                let field = Field::from_name(&entry.key).expect("connection keys are fields");
+                set(&mut vars, field.ansible_names(), Cow::Borrowed(&entry.value));
             }
         }
-        if let Some(file) = self.access.key_file(host)? {
-            set(Field::IdentityFile.ansible_names(), Cow::Owned(file.into()));
+        if let Some(file) = self.connector.key_file(host)? {
+            set(&mut vars, Field::IdentityFile.ansible_names(), Cow::Owned(file.into()));
         }
         if let Some(arguments) = self.ssh_arguments(host).at(format_args!("host `{}`", host.name))? {
-            set(&[SSH_ARGUMENTS], Cow::Owned(arguments.into()));
+            set(&mut vars, &[SSH_ARGUMENTS], Cow::Owned(arguments.into()));
         }
-        if host.field(Field::Jump).is_some() && fleet.var(host, "ansible_control_path").is_none() {
-            // Ansible shares a connection among hosts with one address, even behind different jump hosts.
-            let login = format!("{:?} {:?}", host.key_name(), host.text(Field::User));
-            let path = format!("%(directory)s/{}", &digest::fingerprint(login)[..10]);
-            set(&["ansible_control_path"], Cow::Owned(path.into()));
+        if host.field(Field::Jump).is_some() && fleet.var(host, CONTROL_PATH).is_none() {
+            set(&mut vars, &[CONTROL_PATH], Cow::Owned(control_path(host).into()));
         }
         if !host.facts.is_empty() {
-            set(&["tfleet_facts"], Cow::Owned(host.facts.to_map().into()));
+            set(&mut vars, &["tfleet_facts"], Cow::Owned(host.facts.to_map().into()));
         }
         Ok(vars.into_iter().map(|(key, value)| (key, self.as_text(value))).collect())
     }
 
+    /// The answer to `--host`.
+    pub fn host_json(&self, host: &'a Host) -> Result<Map<String, Value>> {
+        Ok(to_map(self.host_vars(host)?))
+    }
+
     /// The host's own arguments for ssh, with those for its host key and its jump hosts. `None` if it needs neither.
     fn ssh_arguments(&self, host: &Host) -> Result<Option<String>> {
-        let own = self.access.fleet.var(host, SSH_ARGUMENTS);
+        let own = self.connector.fleet.var(host, SSH_ARGUMENTS);
         let own = own.and_then(|own| own.value.as_str().or_else(|| marked_text(&own.value)));
-        let proxy = self.access.proxy(host)?;
+        let proxy = self.connector.proxy(host)?;
         if proxy.is_none() && (own.is_none() || !self.is_wired) {
             return Ok(None);
         }
-        let trust = as_arguments(&self.access.trust(host)?)?;
-        let proxy = as_arguments(proxy.as_slice())?;
-        let own = own.unwrap_or_default();
-        // In ssh the first value of an option wins. That is the user's own, unless it could undo a declared host key.
-        let parts = if host.has_pinned_key() { [&trust, own, &proxy] } else { [own, &trust, &proxy] };
-        Ok(Some(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")))
+        let trust = shell::join(ssh::as_arguments(&self.connector.trust(host)?))?;
+        let proxy = shell::join(ssh::as_arguments(proxy.as_slice()))?;
+        let mut parts = ssh::in_order_of_strength(host, trust.as_str(), own.unwrap_or_default()).to_vec();
+        parts.push(&proxy);
+        parts.retain(|part| !part.is_empty());
+        Ok(Some(parts.join(" ")))
     }
 
     fn as_text<'b>(&self, value: Cow<'b, Value>) -> Cow<'b, Value> {
-        if self.access.project.settings().ansible.templates || !holds_template(&value) {
+        if self.connector.project.settings().ansible.templates || !holds_template(&value) {
             return value;
         }
         let mut value = value.into_owned();
@@ -140,7 +153,8 @@ impl<'a> Inventory<'a> {
         out.write_all(b"{")?;
         for group in self.groups() {
             let mut entry = json!({"hosts": self.members(group)});
-            let (children, vars) = (group.child_names(), self.group_vars(group));
+            let children = group.child_names();
+            let vars = self.group_vars(group);
             if !children.is_empty() {
                 entry["children"] = json!(children);
             }
@@ -153,9 +167,9 @@ impl<'a> Inventory<'a> {
             out.write_all(b",\n")?;
         }
         out.write_all(br#""_meta": {"hostvars": {"#)?;
-        // Without the comma before the first host.
         for (index, batch) in hostvars.iter().enumerate() {
-            out.write_all(&batch[usize::from(index == 0)..])?;
+            let without_first_comma = if index == 0 { &batch[1..] } else { batch };
+            out.write_all(without_first_comma)?;
         }
         Ok(out.write_all(b"\n}}}\n")?)
     }
@@ -173,37 +187,20 @@ impl<'a> Inventory<'a> {
     }
 }
 
-fn as_arguments(options: &[String]) -> Result<String> {
-    shell::join(options.iter().flat_map(|option| ["-o", option]))
+/// Sets a var under the first of its names, and removes it under the others, which would win over that.
+fn set<'a>(vars: &mut Vars<'a>, names: &[&'static str], value: Cow<'a, Value>) {
+    vars.retain(|(key, _)| !names.contains(key));
+    if let Some(name) = names.first() {
+        vars.push((name, value));
+    }
+}
+
+/// Ansible shares a connection among hosts with one address, even behind different jump hosts.
+fn control_path(host: &Host) -> String {
+    let login = format!("{:?} {:?}", host.key_name(), host.text(Field::User));
+    format!("%(directory)s/{}", &digest::fingerprint(login)[..10])
 }
 
 pub fn to_map(vars: Vars) -> Map<String, Value> {
     vars.into_iter().map(|(key, value)| (key.to_owned(), value.into_owned())).collect()
-}
-
-/// The text inside a marker that keeps it from being a template.
-pub fn marked_text(value: &Value) -> Option<&str> {
-    value.as_object().filter(|map| map.len() == 1)?.get(UNSAFE)?.as_str()
-}
-
-fn holds_template(value: &Value) -> bool {
-    match value {
-        Value::String(text) => {
-            text.starts_with("#jinja2:")
-                || text.contains('{') && ["{{", "{%", "{#"].iter().any(|opener| text.contains(opener))
-        }
-        Value::Array(list) => list.iter().any(holds_template),
-        Value::Object(map) => marked_text(value).is_none() && map.values().any(holds_template),
-        _ => false,
-    }
-}
-
-/// Keeps every template in a value from being evaluated.
-pub fn mark_templates(value: &mut Value) {
-    match value {
-        _ if !holds_template(value) => {}
-        Value::Array(list) => list.iter_mut().for_each(mark_templates),
-        Value::Object(map) => map.values_mut().for_each(mark_templates),
-        text => *text = json!({UNSAFE: text.take()}),
-    }
 }

@@ -33,7 +33,7 @@ pub fn joined(own: Option<&str>, file: &str) -> String {
 /// Patterns for the chosen hosts and this computer.
 pub fn only(fleet: &Fleet, chosen: &[&Host]) -> Vec<String> {
     let mut patterns: Vec<String> = chosen.iter().map(|host| host.name.to_string()).collect();
-    if !fleet.hosts.contains_key(LOCALHOST) {
+    if !fleet.has_host(LOCALHOST) {
         patterns.push(LOCALHOST.to_owned());
     }
     patterns
@@ -45,16 +45,23 @@ pub fn all_but_others(fleet: &Fleet, chosen: &[&Host]) -> Vec<String> {
     if others.is_empty() {
         return Vec::new();
     }
-    // An exclusion takes a name for a group's first.
+    // Excluding a host that is named like a group would exclude that group.
     if others.iter().any(|name| fleet.groups.contains_key(*name)) {
         return only(fleet, chosen);
     }
-    ["all".to_owned(), LOCALHOST.to_owned()].into_iter().chain(without_others(fleet, chosen)).collect()
+    let mut patterns = vec!["all".to_owned(), LOCALHOST.to_owned()];
+    patterns.extend(others.into_iter().map(exclusion));
+    patterns
 }
 
 /// Patterns that take the hosts that are not chosen out of another limit.
 pub fn without_others(fleet: &Fleet, chosen: &[&Host]) -> Vec<String> {
-    others(fleet, chosen).into_iter().map(|name| format!("!~{}$", fancy_regex::escape(name))).collect()
+    others(fleet, chosen).into_iter().map(exclusion).collect()
+}
+
+/// As a regex, since a name may hold characters that mean something in a pattern.
+fn exclusion(name: &str) -> String {
+    format!("!~{}$", fancy_regex::escape(name))
 }
 
 fn others<'a>(fleet: &'a Fleet, chosen: &[&Host]) -> Vec<&'a str> {

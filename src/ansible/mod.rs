@@ -1,11 +1,104 @@
-//! Ansible: the inventory that it reads, and the step that runs it.
+//! Ansible: the inventory that it reads, the folder's wiring, and the step that runs it.
 
+pub mod adammck;
+mod config_dump;
+mod config_file;
+mod host_keys;
+mod ini;
 mod inventory;
 mod limit;
-pub mod names;
+mod names;
 mod results;
-mod settings;
-pub mod static_inventory;
-pub mod step;
+mod static_inventory;
+mod step;
+mod templates;
+mod wiring;
+mod yaml;
 
-pub use self::inventory::{Inventory, mark_templates, marked_text, to_map};
+pub use self::inventory::Inventory;
+pub use self::names::{refuse_clashes, warn_of_clashes};
+use crate::base::error::Result;
+use crate::base::process::Dependency;
+use crate::config;
+use crate::config::Project;
+use crate::config::settings::StepEntry;
+use crate::fleet::Fleet;
+use crate::load::Loaded;
+use crate::tool::events::Outcome;
+use crate::tool::{About, Edits, Finding, Preflight, Runner, Tool, Work};
+
+const NAME: &str = "ansible";
+const ANSIBLE_PLAYBOOK: Dependency = Dependency {
+    program: "ansible-playbook",
+    version_flag: "--version",
+    fix: "install Ansible: pip install ansible-core",
+};
+const USUAL_PLAYBOOKS: [&str; 4] = ["site.yml", "site.yaml", "playbook.yml", "playbook.yaml"];
+
+pub struct AnsibleTool;
+
+impl Tool for AnsibleTool {
+    fn about(&self) -> About {
+        About {
+            name: NAME,
+            provider: Some("ansible"),
+            usual_command: "ansible-playbook site.yml",
+            calls_tfleet: true,
+            reaches_beyond_fleet: true,
+            collects_exports: false,
+        }
+    }
+
+    fn is_wired(&self, project: &Project) -> bool {
+        wiring::is_wired(project)
+    }
+
+    fn wire(&self, edits: &mut Edits) -> Result<()> {
+        wiring::wire(edits)
+    }
+
+    fn after_read(&self, project: &Project, loaded: &Loaded) {
+        static_inventory::update(project, loaded);
+    }
+
+    fn step_arguments(&self, step: &StepEntry) -> Option<Vec<String>> {
+        step.ansible.clone().filter(|arguments| !arguments.is_empty())
+    }
+
+    fn default_arguments(&self, project: &Project) -> Option<Vec<String>> {
+        let Some(playbook) = USUAL_PLAYBOOKS.into_iter().find(|name| project.dir().join(name).exists()) else {
+            log::warn!(
+                "Ansible is wired but there is no site.yml; name the playbook under [[steps]] in {}",
+                config::FILE
+            );
+            return None;
+        };
+        Some(vec![playbook.to_owned()])
+    }
+
+    fn check_step(&self, preflight: &Preflight, arguments: &[String]) -> Result<()> {
+        step::check(preflight, arguments)
+    }
+
+    fn run_step(&self, runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
+        step::run(runner, arguments, work)
+    }
+
+    fn examine_wiring(&self, project: &Project) -> Vec<Finding> {
+        vec![
+            Finding::new("ansible", ANSIBLE_PLAYBOOK.version()),
+            Finding::new("Ansible's adapter", wiring::check_adapter(project)),
+            Finding::new("Ansible's host keys", host_keys::check_config(project)),
+        ]
+    }
+
+    fn examine_fleet(&self, fleet: &Fleet) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for checked in [refuse_clashes(fleet), host_keys::check_vars(fleet)] {
+            if let Err(fault) = checked {
+                findings.push(Finding::new("Ansible's inventory", Err(fault)));
+            }
+        }
+        findings
+    }
+}

@@ -1,7 +1,10 @@
 //! Host names that Ansible cannot tell from a group's.
 
+use std::net::IpAddr;
+
 use crate::base::error::{Result, bail};
 use crate::fleet::{ALL, Fleet, Group, Host, UNGROUPED};
+use crate::render::cannot_hold;
 
 /// Ansible puts a host's vars, its address among them, on the group of the same name, and takes that name in a
 /// pattern for the host alone (`InventoryData.set_variable` and `InventoryManager._evaluate_patterns`, 2.19).
@@ -42,4 +45,15 @@ pub fn warn_of_clashes(fleet: &Fleet) {
     if let Err(error) = refuse_clashes(fleet) {
         log::warn!("{error}");
     }
+}
+
+/// In Ansible's static formats `web[1:3]` is a range and `web:22` has a port.
+pub fn check_static_name(format: &str, host: &Host) -> Result<()> {
+    let has_range_or_port = host.name.contains(['[', ':']) && host.name.parse::<IpAddr>().is_err();
+    if has_range_or_port || &*host.name == "---" {
+        let fix = "Ansible would read a range or a port in it; \
+            rename it, or name discovered hosts with `name` under [discovery]";
+        return Err(cannot_hold(format, format_args!("the host name `{}`", host.name), fix));
+    }
+    Ok(())
 }

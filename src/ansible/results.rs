@@ -10,7 +10,7 @@ use crate::base::wording::count;
 
 #[derive(Deserialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
-enum Event {
+enum CallbackEvent {
     Playbook {
         playbooks: usize,
         plays: usize,
@@ -26,7 +26,7 @@ enum Event {
     Batch {
         hosts: Vec<String>,
     },
-    Failure(Failure),
+    Failure(TaskFailure),
     /// Too many hosts failed for `max_fail_percentage`.
     Halt,
     /// A `vars_prompt` that nobody could answer.
@@ -41,7 +41,7 @@ enum Event {
 }
 
 #[derive(Deserialize)]
-struct Failure {
+struct TaskFailure {
     host: String,
     task: String,
     message: String,
@@ -68,7 +68,7 @@ pub struct Results {
     known: HashSet<String>,
     within_limit: HashSet<String>,
     /// A rescued failure is among these too, and only the tally tells it apart.
-    failures: HashMap<String, Vec<Failure>>,
+    failures: HashMap<String, Vec<TaskFailure>>,
     has_halted: bool,
     pub unanswered_prompt: Option<String>,
     tallies: BTreeMap<String, Tally>,
@@ -86,30 +86,30 @@ impl Results {
         Ok(results)
     }
 
-    fn add(&mut self, event: Event) {
+    fn add(&mut self, event: CallbackEvent) {
         match event {
-            Event::Playbook { playbooks, plays } => {
+            CallbackEvent::Playbook { playbooks, plays } => {
                 self.playbooks = playbooks;
                 self.plays += plays;
             }
-            Event::Inventory { hosts, within_limit } => {
+            CallbackEvent::Inventory { hosts, within_limit } => {
                 self.known.extend(hosts);
                 self.within_limit.extend(within_limit);
             }
-            Event::Play { name, hosts } => {
+            CallbackEvent::Play { name, hosts } => {
                 self.started_plays += 1;
                 self.last_play = name;
                 self.waiting = hosts;
             }
-            Event::Batch { hosts } => {
+            CallbackEvent::Batch { hosts } => {
                 for host in &hosts {
                     self.waiting.remove(host);
                 }
             }
-            Event::Failure(failure) => self.failures.entry(failure.host.clone()).or_default().push(failure),
-            Event::Halt => self.has_halted = true,
-            Event::Unanswered { name } => self.unanswered_prompt = Some(name),
-            Event::Stats { hosts, cut_off, is_dry_run } => {
+            CallbackEvent::Failure(failure) => self.failures.entry(failure.host.clone()).or_default().push(failure),
+            CallbackEvent::Halt => self.has_halted = true,
+            CallbackEvent::Unanswered { name } => self.unanswered_prompt = Some(name),
+            CallbackEvent::Stats { hosts, cut_off, is_dry_run } => {
                 self.cut_off = cut_off;
                 self.is_dry_run = is_dry_run;
                 self.finished_playbooks += 1;
@@ -119,7 +119,7 @@ impl Results {
     }
 
     /// Whether Ansible came to the end of a playbook, and so counted each host's tasks.
-    pub fn has_tallies(&self) -> bool {
+    fn has_tallies(&self) -> bool {
         self.finished_playbooks > 0
     }
 
@@ -144,10 +144,7 @@ impl Results {
     /// Why hosts with no failure of their own may have work left. Ansible counts nothing for what it never started.
     pub fn why_cut_short(&self) -> Option<String> {
         let first_failed = self.failed_hosts().next()?;
-        let is_fatal = |host: &&str| {
-            *host == LOCALHOST || self.failures.get(*host).into_iter().flatten().any(|failure| failure.stops_play)
-        };
-        let fatal = self.failed_hosts().find(is_fatal);
+        let fatal = self.failed_hosts().find(|host| self.has_stopped_its_play(host));
         let has_work_left =
             !self.has_run_every_playbook() || self.started_plays < self.plays || !self.waiting.is_empty();
         if fatal.is_none() && !has_work_left && !self.has_halted {
@@ -158,6 +155,11 @@ impl Results {
             self.last_play,
             fatal.unwrap_or(first_failed)
         ))
+    }
+
+    /// A play on this computer usually prepares something for the plays after it.
+    fn has_stopped_its_play(&self, host: &str) -> bool {
+        host == LOCALHOST || self.failures.get(host).is_some_and(|failures| failures.iter().any(|it| it.stops_play))
     }
 
     /// How the host's own tasks went.
@@ -240,5 +242,42 @@ mod tests {
     fn a_fatal_failure_cuts_the_run_short_unless_it_was_rescued() {
         assert!(after_a_failure(1, &[web_starts(), fatal_failure("db")]).why_cut_short().is_some());
         assert_eq!(after_a_failure(1, &[web_starts(), fatal_failure("web")]).why_cut_short(), None);
+    }
+
+    fn only_host(tally: Value, cut_off: &[&str], is_dry_run: bool) -> Results {
+        let stats = json!({"event": "stats", "hosts": {"web": tally}, "cut_off": cut_off, "is_dry_run": is_dry_run});
+        Results::parse(&stats.to_string()).unwrap()
+    }
+
+    #[test]
+    fn an_unreachable_host_has_failed() {
+        let results = only_host(json!({"changed": 0, "failures": 0, "unreachable": 1}), &[], false);
+        assert_eq!(Vec::from_iter(results.failed_hosts()), ["web"]);
+        assert_eq!(results.of_host("web").unwrap_err().message, "unreachable");
+    }
+
+    #[test]
+    fn a_host_whose_loss_the_playbook_ignores_has_still_not_finished() {
+        let results = only_host(json!({"changed": 0, "failures": 0, "unreachable": 0}), &["web"], false);
+        assert_eq!(results.of_host("web").unwrap_err().message, "unreachable");
+    }
+
+    #[test]
+    fn a_dry_run_is_not_reported_as_a_change() {
+        let results = only_host(json!({"changed": 2, "failures": 0, "unreachable": 0}), &[], true);
+        assert_eq!(results.of_host("web").unwrap(), "2 tasks would change");
+    }
+
+    #[test]
+    fn a_run_that_reported_nothing_has_not_run_every_playbook() {
+        assert!(!Results::parse("").unwrap().has_run_every_playbook());
+    }
+
+    #[test]
+    fn the_inventory_and_the_limit_are_told_apart() {
+        let inventory = json!({"event": "inventory", "hosts": ["db", "web"], "within_limit": ["db"]});
+        let results = Results::parse(&inventory.to_string()).unwrap();
+        assert!(results.is_in_inventory("web") && !results.is_in_inventory("other"));
+        assert!(results.is_within_limit("db") && !results.is_within_limit("web"));
     }
 }

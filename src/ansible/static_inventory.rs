@@ -4,8 +4,8 @@ use super::Inventory;
 use crate::base::error::Result;
 use crate::base::files;
 use crate::config::{Project, for_workspace};
+use crate::load;
 use crate::load::Loaded;
-use crate::{load, render, ssh};
 
 /// Writes the inventory of each workspace's fleet, or else that of the whole. A failure is only a warning.
 pub fn update(project: &Project, whole: &Loaded) {
@@ -33,7 +33,7 @@ fn is_due(project: &Project, loaded: &Loaded) -> bool {
 }
 
 fn write(project: &Project, loaded: &Loaded) -> Result<()> {
-    let ini = render::ini(&Inventory::new(ssh::Access::new(project, &loaded.fleet), loaded, None)?)?;
+    let ini = Inventory::new(project, loaded)?.to_ini()?;
     let path = project.path(for_workspace(project.settings().ansible.static_inventory_path(), &loaded.workspace));
     if files::write(&path, ini.as_bytes(), loaded.mode_for_vars(project))? {
         log::debug!("updated the static inventory {}", path.display());

@@ -2,18 +2,17 @@
 
 use std::path::Path;
 
+use super::config_dump::ConfigDump;
 use super::results::Results;
-use super::settings::Settings;
-use super::{limit, names};
+use super::{ANSIBLE_PLAYBOOK, NAME, limit, names};
 use crate::base::error::{ErrorKind, Result, bail, error};
 use crate::base::files::Scratch;
 use crate::base::process::{Finished, Job, Terminal};
 use crate::config::Project;
-use crate::events::Outcome;
 use crate::fleet::Host;
-use crate::step::{Parallelism, Preflight, Runner, Work};
+use crate::tool::events::Outcome;
+use crate::tool::{Parallelism, Preflight, Runner, Work};
 
-pub const STEP: &str = "ansible";
 const CALLBACK: &str = include_str!("../../adapters/ansible/tfleet_results.py");
 /// Ansible's exit statuses for failed and for unreachable hosts.
 const HOSTS_FAILED: [i32; 2] = [2, 4];
@@ -30,7 +29,7 @@ const WITHOUT_PROMPTS: &str = "run it in a terminal, or give the answer in a fil
     such as with --become-password-file, --vault-password-file or -e";
 
 pub fn check(preflight: &Preflight, arguments: &[String]) -> Result<()> {
-    let settings = Settings::read(preflight.project)?;
+    let settings = ConfigDump::read(preflight.project)?;
     names::refuse_clashes(preflight.fleet)?;
     for playbook in playbooks(arguments) {
         if !preflight.will_exist(&preflight.project.absolute(playbook)) {
@@ -55,7 +54,7 @@ fn playbooks(arguments: &[String]) -> Vec<&str> {
 }
 
 /// Without a terminal, Ansible takes the end of its input for an empty password and goes on.
-fn refuse_unanswerable_prompt(arguments: &[String], settings: &Settings) -> Result<()> {
+fn refuse_unanswerable_prompt(arguments: &[String], settings: &ConfigDump) -> Result<()> {
     let flag = arguments.iter().map(String::as_str).find(|word| is_prompting_flag(word));
     let setting = PROMPTING_SETTINGS.into_iter().find(|(name, _)| settings.is_on(name)).map(|(_, key)| key);
     match flag.or(setting) {
@@ -78,12 +77,12 @@ fn is_prompting_flag(word: &str) -> bool {
 
 pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
     let project = runner.project;
-    let settings = Settings::read(project)?;
+    let settings = ConfigDump::read(project)?;
     refuse_unanswerable_prompt(arguments, &settings)?;
     let scratch = runner.scratch()?;
     let events = scratch.write("events", "")?;
 
-    let mut command = project.command("ansible-playbook")?;
+    let mut command = project.command(ANSIBLE_PLAYBOOK.program)?;
     command.env("TFLEET_ANSIBLE_EVENTS", &events);
     command.env("ANSIBLE_CALLBACK_PLUGINS", callback_path(project, &settings, &scratch)?);
     if let Some(forks) = forks(runner.parallelism, &settings) {
@@ -97,9 +96,9 @@ pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Out
         command.arg(format!("--limit={}", limit::joined(own_limit, &from_project(project, &file))));
     }
 
-    let finished = runner.run_here(STEP, Job::new(command).showing_prompts(), work.hosts, |_, _| false)?;
+    let finished = runner.run_here(NAME, Job::new(command).showing_prompts(), work.hosts, |_, _| false)?;
     if own_limit.is_some() && !patterns.is_empty() && finished.stderr.contains(NO_HOST_LEFT) {
-        return Ok(work.hosts.iter().map(|host| runner.outcome(&host.name, STEP, Ok(LEFT_OUT.to_owned()))).collect());
+        return Ok(runner.outcome_of_each(work.hosts, NAME, &Ok(LEFT_OUT.to_owned())));
     }
     let results = Results::parse(&fs_err::read_to_string(events)?)?;
     refuse_broken_run(&results, &finished)?;
@@ -107,21 +106,21 @@ pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Out
     let mut outcomes = Vec::new();
     for host in work.hosts {
         let result = judge(host, &results, cut_short.as_deref(), own_limit);
-        outcomes.push(runner.outcome(&host.name, STEP, result));
+        outcomes.push(runner.outcome(&host.name, NAME, result));
     }
-    for name in results.failed_hosts().filter(|name| !runner.loaded.fleet.hosts.contains_key(*name)) {
-        outcomes.push(runner.outcome(name, STEP, results.of_host(name)));
+    for name in results.failed_hosts().filter(|name| !runner.loaded.fleet.has_host(name)) {
+        outcomes.push(runner.outcome(name, NAME, results.of_host(name)));
     }
     Ok(outcomes)
 }
 
 /// Ansible splits a limit at spaces and commas and a search path at colons, and the project's own path may hold any.
 fn from_project(project: &Project, path: &Path) -> String {
-    path.strip_prefix(&project.dir()).unwrap_or(path).display().to_string()
+    path.strip_prefix(project.dir()).unwrap_or(path).display().to_string()
 }
 
 /// The variable replaces Ansible's own search path, so it repeats that.
-fn callback_path(project: &Project, settings: &Settings, scratch: &Scratch) -> Result<String> {
+fn callback_path(project: &Project, settings: &ConfigDump, scratch: &Scratch) -> Result<String> {
     let plugin = scratch.write("callbacks/tfleet_results.py", CALLBACK)?;
     let mut folders = settings.callback_folders()?;
     folders.push(from_project(project, plugin.parent().expect("it is in a folder")));
@@ -129,7 +128,7 @@ fn callback_path(project: &Project, settings: &Settings, scratch: &Scratch) -> R
 }
 
 /// Only `--parallel` overrides the `forks` that a team has set.
-fn forks(parallelism: Parallelism, settings: &Settings) -> Option<usize> {
+fn forks(parallelism: Parallelism, settings: &ConfigDump) -> Option<usize> {
     match parallelism {
         Parallelism::Flag(hosts) => Some(hosts),
         Parallelism::Setting(hosts) if settings.is_default("DEFAULT_FORKS") => Some(hosts),

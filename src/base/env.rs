@@ -18,3 +18,8 @@ pub fn expand_home(path: &Path) -> PathBuf {
         _ => path.to_owned(),
     }
 }
+
+/// The program that the adapters and the providers' launchers run.
+pub fn tfleet_program() -> String {
+    var("TFLEET_BIN").unwrap_or_else(|| "tfleet".to_owned())
+}

@@ -5,98 +5,93 @@ use std::io::IsTerminal;
 use serde_json::json;
 
 use super::output;
-use super::selection::Selection;
+use super::selection::TargetArgs;
 use crate::base::error::{ErrorKind, Result};
 use crate::base::json::unquoted;
 use crate::config::Project;
-use crate::fleet::{Field, Host, describe};
+use crate::fleet::{Field, Fleet, Host, Secrets, describe};
 use crate::load::Needs;
 use crate::select::Registry;
-use crate::toolset;
+use crate::{fleet, toolset};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct HostsArgs {
     /// [default: table on a terminal, else names]
     #[arg(long)]
-    format: Option<Format>,
+    format: Option<HostsFormat>,
     /// Show sensitive facts and vars in JSON
     #[arg(long)]
     show_sensitive: bool,
     #[command(flatten)]
-    selection: Selection,
+    selection: TargetArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
+enum HostsFormat {
     Table,
     Names,
     Json,
 }
 
-impl Args {
+impl HostsArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
         let target = self.selection.target()?;
         let loaded = toolset::load_fleet(project, Needs::default())?.leak();
-        let (fleet, usual) =
-            (&loaded.fleet, if std::io::stdout().is_terminal() { Format::Table } else { Format::Names });
+        let usual = if std::io::stdout().is_terminal() { HostsFormat::Table } else { HostsFormat::Names };
         let format = self.format.unwrap_or(usual);
-        let hosts = loaded.select(target).inspect_err(|error| {
-            if error.kind == ErrorKind::NoMatch && format == Format::Json {
-                let _ = output::print("[]\n");
-            }
-        })?;
-        let row = |host: &&Host| {
-            let field = |field| {
-                host.field(field)
-                    .map(|entry| unquoted(&entry.shown(output::secrets(self.show_sensitive))))
-                    .unwrap_or_default()
-            };
-            let address = if host.is_reachable() { field(Field::Address) } else { "(none)".to_owned() };
-            [
-                host.name.to_string(),
-                address,
-                field(Field::Port),
-                field(Field::User),
-                field(Field::Jump),
-                fleet.group_names(host).join(", "),
-            ]
-        };
+        let selected = loaded.select(target);
+        if format == HostsFormat::Json && selected.as_ref().is_err_and(|error| error.kind == ErrorKind::NoMatch) {
+            output::print("[]\n")?;
+        }
+        let hosts = selected?;
+        let secrets = output::secrets(self.show_sensitive);
         match format {
-            Format::Names => output::lines(hosts.iter().map(|host| &host.name)),
-            Format::Table => {
-                output::table(["NAME", "ADDRESS", "PORT", "USER", "JUMP", "GROUPS"], hosts.iter().map(row))
+            HostsFormat::Names => output::lines(fleet::names(&hosts)),
+            HostsFormat::Table => {
+                let rows = hosts.iter().map(|host| row(&loaded.fleet, host, secrets));
+                output::table(["NAME", "ADDRESS", "PORT", "USER", "JUMP", "GROUPS"], rows)
             }
-            Format::Json => output::json(
-                &hosts
-                    .iter()
-                    .map(|host| describe::host(fleet, host, output::secrets(self.show_sensitive)))
-                    .collect::<Vec<_>>(),
-            ),
+            HostsFormat::Json => {
+                let described: Vec<_> = hosts.iter().map(|host| describe::host(&loaded.fleet, host, secrets)).collect();
+                output::json(&described)
+            }
         }
     }
 }
 
+fn row(fleet: &Fleet, host: &Host, secrets: Secrets) -> [String; 6] {
+    let cell = |field| match host.field(field) {
+        Some(entry) => unquoted(&entry.shown(secrets)),
+        None => String::new(),
+    };
+    let address = if host.is_reachable() { cell(Field::Address) } else { "(none)".to_owned() };
+    let groups = fleet.group_names(host).join(", ");
+    [host.name.to_string(), address, cell(Field::Port), cell(Field::User), cell(Field::Jump), groups]
+}
+
 #[derive(clap::Args)]
-pub struct Matchers {
+pub struct MatchersArgs {
     #[arg(long, default_value = "text")]
     format: output::Format,
 }
 
-impl Matchers {
+impl MatchersArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
         let registry = Registry::of(project)?;
-        let entries = registry.entries().map(|(name, entry)| (name, entry.letter, &entry.origin));
         match self.format {
-            output::Format::Json => output::json(
-                &entries
-                    .map(|(name, letter, origin)| json!({"name": name, "letter": letter, "origin": origin}))
-                    .collect::<Vec<_>>(),
-            ),
+            output::Format::Json => {
+                let mut matchers = Vec::new();
+                for (name, entry) in registry.entries() {
+                    matchers.push(json!({"name": name, "letter": entry.letter, "origin": entry.origin}));
+                }
+                output::json(&matchers)
+            }
             output::Format::Text => {
-                let row = |(name, letter, origin): (&str, Option<char>, &String)| {
-                    [name.to_owned(), String::from_iter(letter), origin.clone()]
-                };
-                output::table(["NAME", "LETTER", "ORIGIN"], entries.map(row))
+                let mut rows = Vec::new();
+                for (name, entry) in registry.entries() {
+                    rows.push([name.to_owned(), String::from_iter(entry.letter), entry.origin.clone()]);
+                }
+                output::table(["NAME", "LETTER", "ORIGIN"], rows)
             }
         }
     }

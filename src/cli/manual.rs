@@ -16,7 +16,7 @@ use crate::load;
 const COMPLETE_VARIABLE: &str = "TFLEET_COMPLETE";
 
 #[derive(clap::Args)]
-pub struct Schema {
+pub struct SchemaArgs {
     file: SchemaFile,
 }
 
@@ -28,7 +28,7 @@ enum SchemaFile {
     Settings,
 }
 
-impl Schema {
+impl SchemaArgs {
     pub fn run(&self) -> Result<()> {
         match self.file {
             SchemaFile::Fleet => output::json(&document_schema::json_schema()),
@@ -38,12 +38,12 @@ impl Schema {
 }
 
 #[derive(clap::Args)]
-pub struct Completions {
+pub struct CompletionsArgs {
     #[arg(value_parser = ["bash", "zsh", "fish"])]
     shell: String,
 }
 
-impl Completions {
+impl CompletionsArgs {
     pub fn run(&self) -> Result<()> {
         let shells = Shells::builtins();
         let shell =
@@ -64,25 +64,31 @@ fn fleet_for_completion() -> Option<Fleet> {
 }
 
 pub fn host_candidates() -> Vec<CompletionCandidate> {
-    fleet_for_completion().iter().flat_map(Fleet::sorted).map(|host| CompletionCandidate::new(&*host.name)).collect()
+    fleet_for_completion().as_ref().map(hosts_of).unwrap_or_default()
+}
+
+fn hosts_of(fleet: &Fleet) -> Vec<CompletionCandidate> {
+    fleet.sorted().iter().map(|host| CompletionCandidate::new(&*host.name)).collect()
 }
 
 /// Hosts, and groups both bare, for `-N` and `--pattern`, and as `N@name`.
 pub fn target_candidates() -> Vec<CompletionCandidate> {
     let Some(fleet) = fleet_for_completion() else { return Vec::new() };
-    let groups = fleet.groups.keys().map(|name| &**name).chain(fleet.nodegroups.keys().map(String::as_str));
-    let groups = groups
-        .flat_map(|name| [name.to_owned(), format!("N@{name}")])
-        .map(|name| CompletionCandidate::new(name).help(Some("group".into())));
-    fleet.sorted().iter().map(|host| CompletionCandidate::new(&*host.name)).chain(groups).collect()
+    let mut candidates = hosts_of(&fleet);
+    for name in fleet.groups.keys().map(|name| &**name).chain(fleet.nodegroups.keys().map(String::as_str)) {
+        for spelling in [name.to_owned(), format!("N@{name}")] {
+            candidates.push(CompletionCandidate::new(spelling).help(Some("group".into())));
+        }
+    }
+    candidates
 }
 
 #[derive(clap::Args)]
-pub struct Man {
+pub struct ManArgs {
     folder: PathBuf,
 }
 
-impl Man {
+impl ManArgs {
     pub fn run(&self) -> Result<()> {
         fs_err::create_dir_all(&self.folder)?;
         Ok(clap_mangen::generate_to(Cli::command().disable_help_subcommand(true), &self.folder)?)

@@ -3,6 +3,7 @@
 mod doctor;
 mod explain;
 mod hosts;
+mod logger;
 mod manual;
 mod output;
 mod progress;
@@ -23,6 +24,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::base::error::Result;
+use crate::base::stage::Stage;
 use crate::config::{Flags, Project};
 
 /// Hands the machines made by Terraform or OpenTofu to Salt, Ansible and Puppet
@@ -47,58 +49,59 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Wire this folder to Salt, Ansible or Puppet
-    Init(crate::init::Tools),
+    Init(setup::InitArgs),
     /// List the hosts that a target matches
-    Hosts(hosts::Args),
+    Hosts(hosts::HostsArgs),
     /// Show where each of a host's values comes from, or why a target matches it
-    Explain(explain::Args),
+    Explain(explain::ExplainArgs),
     /// Apply Terraform's plan, wait for the hosts, and configure them
-    Up(up::Up),
+    Up(up::UpArgs),
     /// Destroy what Terraform made
-    Down(up::Down),
+    Down(up::DownArgs),
     /// Wait until hosts accept a login
-    Wait(ssh::Wait),
+    Wait(ssh::WaitArgs),
     /// Run a command on hosts
-    Run(run::Args),
+    Run(run::RunArgs),
     /// Log in to a host
-    Ssh(ssh::Login),
+    Ssh(ssh::LoginArgs),
     /// Drop the recorded SSH keys of hosts, so that new ones are accepted
-    Forget(ssh::Forget),
+    Forget(ssh::ForgetArgs),
     /// Print the salt-ssh roster
-    Roster(tools::Roster),
+    Roster(tools::RosterArgs),
     /// Print a host's Salt pillar as JSON
-    Pillar(tools::Pillar),
+    Pillar(tools::PillarArgs),
     /// Print the Ansible inventory
-    Inventory(tools::Inventory),
+    Inventory(tools::InventoryArgs),
     /// Write the fleet for another tool
-    Render(render::Args),
+    Render(render::RenderArgs),
     /// Check, show and apply Puppet's exported resources across the fleet
-    Puppet(puppet::Args),
+    Puppet(puppet::PuppetArgs),
     /// Read the state, or change it through Terraform
     #[command(subcommand)]
-    State(state::Command),
+    State(state::StateCommand),
     /// Install the Terraform providers
     #[command(subcommand)]
-    Provider(setup::Provider),
+    Provider(setup::ProviderCommand),
     /// List the matchers that targets can use
-    Matchers(hosts::Matchers),
+    Matchers(hosts::MatchersArgs),
     /// Check each link of the wiring, and say how to mend it
     Doctor,
     /// Print the JSON Schema of the fleet document or of tfleet.toml
-    Schema(manual::Schema),
+    Schema(manual::SchemaArgs),
     /// Print a script that completes commands, hosts and groups in a shell
-    Completions(manual::Completions),
+    Completions(manual::CompletionsArgs),
     /// Write the man pages into a folder
     #[command(hide = true)]
-    Man(manual::Man),
+    Man(manual::ManArgs),
     /// Answer the salt-ssh roster that `init --salt` writes
     #[command(hide = true)]
     SaltAdapter,
 }
 
 pub fn main() -> ExitCode {
-    output::start_logging();
-    match roles::by_name().unwrap_or_else(run).and_then(|()| output::lost_output()) {
+    logger::start();
+    let result = roles::by_name().unwrap_or_else(run);
+    match result.and_then(|()| output::lost_output()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             output::show_error(&error);
@@ -110,14 +113,16 @@ pub fn main() -> ExitCode {
 fn run() -> Result<()> {
     manual::complete_if_asked();
     let Cli { command, list, host, flags } = Cli::parse();
+    logger::set_verbosity(flags.verbosity());
+    let _stage = Stage::start("the whole command");
     let project = || Project::open(flags.clone());
     let command = match command {
         Some(command) => command,
-        None if list || host.is_some() => Command::Inventory(tools::Inventory { list, host, known_hosts: false }),
+        None if list || host.is_some() => Command::Inventory(tools::InventoryArgs { list, host, known_hosts: false }),
         None => Cli::command().error(clap::error::ErrorKind::MissingSubcommand, "a command is missing").exit(),
     };
     match command {
-        Command::Init(tools) => setup::init(&project()?, &tools),
+        Command::Init(args) => args.run(&project()?),
         Command::Hosts(args) => args.run(&project()?),
         Command::Explain(args) => args.run(&project()?),
         Command::Up(args) => args.run(&Project::open_fresh(flags)?),

@@ -25,13 +25,17 @@ pub fn secrets(show_sensitive: bool) -> Secrets {
     if show_sensitive { Secrets::Shown } else { Secrets::Masked }
 }
 
+/// One long value in a table must not push every other row's next column off the screen.
+const WIDEST_PADDING: usize = 48;
+const BUFFER_BYTES: usize = 64 * 1024;
+
 /// The first write to stdout that failed while work went on.
 static LOST_OUTPUT: OnceLock<Error> = OnceLock::new();
 
 /// Writes to stdout through one large buffer. A reader that has had enough, as `head` has, is no error, so that
 /// the command goes on to its own verdict.
 pub fn stream(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> Result<()>) -> Result<()> {
-    let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
+    let mut out = BufWriter::with_capacity(BUFFER_BYTES, std::io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush().at("standard output")) {
         Err(error) if error.kind == ErrorKind::ClosedPipe => Ok(()),
         written => written,
@@ -57,7 +61,12 @@ pub fn print(text: impl Display) -> Result<()> {
 }
 
 pub fn lines(lines: impl IntoIterator<Item = impl Display>) -> Result<()> {
-    stream(|out| Ok(lines.into_iter().try_for_each(|line| writeln!(out, "{line}"))?))
+    stream(|out| {
+        for line in lines {
+            writeln!(out, "{line}")?;
+        }
+        Ok(())
+    })
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {
@@ -73,21 +82,31 @@ pub fn json_line(value: &impl Serialize) -> Result<()> {
 
 /// Aligned columns under a bold heading. A column that is empty throughout is left out.
 pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
-    /// One long value must not push every other row's next column off the screen.
-    const WIDEST_PADDING: usize = 48;
     let rows: Vec<[String; N]> = rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned())).collect();
-    let width =
-        |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().filter(|&width| width > 0);
-    let columns: Vec<_> = (0..N)
-        .filter_map(|column| Some((column, width(column)?.min(WIDEST_PADDING).max(heading[column].len()))))
-        .collect();
-    let line = |row: [&str; N]| {
-        let cells =
-            columns.iter().map(|&(column, width)| console::pad_str(row[column], width, console::Alignment::Left, None));
-        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
-    };
-    let heading = (!rows.is_empty()).then(|| style(line(heading)).bold().to_string());
-    lines(heading.into_iter().chain(rows.iter().map(|row| line(row.each_ref().map(String::as_str)))))
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let mut widths = [None; N];
+    for (column, title) in heading.iter().enumerate() {
+        let widest = rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);
+        if widest > 0 {
+            widths[column] = Some(widest.min(WIDEST_PADDING).max(title.len()));
+        }
+    }
+    let mut table = vec![style(table_line(&heading, &widths)).bold().to_string()];
+    table.extend(rows.iter().map(|row| table_line(row, &widths)));
+    lines(table)
+}
+
+/// A cell whose column has no width is left out.
+fn table_line(cells: &[impl AsRef<str>], widths: &[Option<usize>]) -> String {
+    let mut padded = Vec::new();
+    for (cell, width) in cells.iter().zip(widths) {
+        if let Some(width) = width {
+            padded.push(console::pad_str(cell.as_ref(), *width, console::Alignment::Left, None));
+        }
+    }
+    padded.join("  ").trim_end().to_owned()
 }
 
 /// A line on stderr. Nothing can be done about a stderr that is closed.
@@ -106,8 +125,12 @@ pub fn safe_with_colours(line: &str) -> String {
     let mut has_colours = false;
     for (part, is_escape) in console::AnsiCodeIterator::new(line) {
         let is_colour = is_escape && part.starts_with("\u{1b}[") && part.ends_with('m');
-        has_colours |= is_colour;
-        shown += &if is_colour { part.into() } else { printable(part) };
+        if is_colour {
+            has_colours = true;
+            shown += part;
+        } else {
+            shown += &printable(part);
+        }
     }
     if has_colours { shown + "\u{1b}[0m" } else { shown }
 }
@@ -116,30 +139,5 @@ pub fn show_error(error: &Error) {
     tell(format_args!("{} {}", style("error:").red().bold().for_stderr(), safe(&error.message)));
     if let Some(hint) = &error.hint {
         tell(format_args!("{} {}", style(" hint:").cyan().for_stderr(), safe(hint)));
-    }
-}
-
-/// Shows our own warnings and notes. The libraries' logs stay off, since they can hold credentials.
-pub fn start_logging() {
-    struct Stderr;
-
-    impl log::Log for Stderr {
-        fn enabled(&self, metadata: &log::Metadata) -> bool {
-            metadata.target().starts_with("tfleet")
-        }
-
-        fn log(&self, record: &log::Record) {
-            let label =
-                if record.level() == log::Level::Info { style("note:").cyan() } else { style("warning:").yellow() };
-            if self.enabled(record.metadata()) {
-                tell(format_args!("{} {}", label.for_stderr(), safe(&record.args().to_string())));
-            }
-        }
-
-        fn flush(&self) {}
-    }
-
-    if log::set_logger(&Stderr).is_ok() {
-        log::set_max_level(log::LevelFilter::Info);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::IsTerminal;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use console::style;
@@ -11,8 +11,9 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use super::output;
 use super::output::{Format, safe, safe_with_colours, tell};
 use crate::base::error::Result;
-use crate::events;
-use crate::events::{Action, Event, HostChange, Outcome, Status};
+use crate::base::parallel::lock;
+use crate::tool::events;
+use crate::tool::events::{Event, HostAction, HostChange, Outcome, Status};
 
 pub enum Progress {
     Json,
@@ -32,9 +33,7 @@ impl Progress {
     pub fn new(format: Format) -> Self {
         match format {
             Format::Json => Self::Json,
-            Format::Text if std::io::stderr().is_terminal() && console::colors_enabled_stderr() => {
-                Self::Live(Mutex::default())
-            }
+            Format::Text if can_draw() => Self::Live(Mutex::default()),
             Format::Text => Self::Plain,
         }
     }
@@ -43,8 +42,8 @@ impl Progress {
         match self {
             Self::Json if matches!(event, Event::Terminal { .. }) => {}
             Self::Json => output::during_work(output::json_line(&event)),
-            Self::Plain => describe(&event).into_iter().for_each(tell),
-            Self::Live(screen) => screen.lock().unwrap_or_else(PoisonError::into_inner).show(&event),
+            Self::Plain => tell_lines(&event),
+            Self::Live(screen) => lock(screen).show(&event),
         }
     }
 
@@ -61,7 +60,8 @@ impl Screen {
             Event::Terminal { is_lent } => self.is_lent = is_lent,
             Event::Host { host, step, status: Status::Running, detail } if !self.is_lent => {
                 let spinner = self.spinners.entry(host.to_owned()).or_insert_with(|| self.bars.add(spinner()));
-                return spinner.set_message(safe(&format!("{host}: {step} {detail}")));
+                spinner.set_message(safe(&format!("{host}: {step} {detail}")));
+                return;
             }
             Event::Host { host, .. } => {
                 if let Some(spinner) = self.spinners.remove(host) {
@@ -71,8 +71,13 @@ impl Screen {
             }
             _ => {}
         }
-        self.bars.suspend(|| describe(event).into_iter().for_each(tell));
+        self.bars.suspend(|| tell_lines(event));
     }
+}
+
+/// Spinners need a terminal, and the lines of `-v` would tear them up.
+fn can_draw() -> bool {
+    std::io::stderr().is_terminal() && console::colors_enabled_stderr() && !log::log_enabled!(log::Level::Debug)
 }
 
 fn spinner() -> ProgressBar {
@@ -92,36 +97,46 @@ fn mark(status: Status) -> String {
     styled.for_stderr().to_string()
 }
 
-fn describe(event: &Event) -> Vec<String> {
-    let line = |status, host: &str, step: &str, detail: &str| {
-        format!("{} {}", mark(status), safe(format!("{host}: {step}: {detail}").trim_end_matches([':', ' '])))
-    };
+fn tell_lines(event: &Event) {
     match event {
-        Event::Plan { hosts: [], .. } => vec!["No host comes, changes or goes.".to_owned()],
-        Event::Plan { hosts, .. } => ["Hosts:".to_owned()].into_iter().chain(hosts.iter().map(change)).collect(),
-        Event::Applied | Event::Terminal { .. } => Vec::new(),
-        Event::Host { host, step, status, detail } => vec![line(*status, host, step, detail)],
+        Event::Plan { hosts: [], .. } => tell("No host comes, changes or goes."),
+        Event::Plan { hosts, .. } => {
+            tell("Hosts:");
+            for host in *hosts {
+                tell(change(host));
+            }
+        }
+        Event::Applied | Event::Terminal { .. } => {}
+        Event::Host { host, step, status, detail } => tell(host_line(*status, host, step, detail)),
         Event::Output { host, step, line } => {
-            vec![format!(
-                "{} {}",
-                style(format!("{} |", host.unwrap_or(step))).dim().for_stderr(),
-                safe_with_colours(line)
-            )]
+            let speaker = style(format!("{} |", host.unwrap_or(step))).dim().for_stderr();
+            tell(format_args!("{speaker} {}", safe_with_colours(line)));
         }
         Event::Summary { hosts } => {
-            let failed = hosts.iter().filter(|outcome| outcome.status == Status::Failed).count();
-            let heading = format!("\nSummary: {} ok, {failed} failed", hosts.len() - failed);
-            [heading].into_iter().chain(hosts.iter().map(|o| line(o.status, &o.host, &o.step, &o.detail))).collect()
+            tell(format_args!("\n{}", summary_heading(hosts)));
+            for outcome in *hosts {
+                tell(host_line(outcome.status, &outcome.host, &outcome.step, &outcome.detail));
+            }
         }
     }
 }
 
+pub fn summary_heading(outcomes: &[Outcome]) -> String {
+    let failed = outcomes.iter().filter(|outcome| outcome.has_failed()).count();
+    format!("Summary: {} ok, {failed} failed", outcomes.len() - failed)
+}
+
+fn host_line(status: Status, host: &str, step: &str, detail: &str) -> String {
+    let text = format!("{host}: {step}: {detail}");
+    format!("{} {}", mark(status), safe(text.trim_end_matches([':', ' '])))
+}
+
 fn change(change: &HostChange) -> String {
     let action = match change.action {
-        Action::Create => style("  + create ").green(),
-        Action::Change => style("  ~ change ").yellow(),
-        Action::Replace => style("-/+ replace").red(),
-        Action::Destroy => style("  - destroy").red(),
+        HostAction::Create => style("  + create ").green(),
+        HostAction::Change => style("  ~ change ").yellow(),
+        HostAction::Replace => style("-/+ replace").red(),
+        HostAction::Destroy => style("  - destroy").red(),
     };
     format!("{} {}", action.for_stderr(), safe(&change.host))
 }

@@ -1,41 +1,43 @@
 //! `tfleet puppet`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use console::style;
 use serde_json::{Value, json};
 
 use super::output;
 use super::output::{Format, safe, tell};
 use super::progress::Progress;
-use super::selection::{Selection, one_host};
-use super::ssh::Parallel;
-use crate::base::error::{ErrorKind, Result, error};
-use crate::base::glob::Glob;
+use super::selection::{TargetArgs, one_host};
+use super::ssh::ParallelFlag;
+use crate::base::error::{Error, Result};
 use crate::base::json::unquoted;
 use crate::base::process::DeferInterrupts;
 use crate::base::redactor::Redactor;
 use crate::base::wording::count;
 use crate::base::yaml;
 use crate::config::{Flags, Overrides, Project};
-use crate::events::Event;
-use crate::fleet::{Export, Host};
+use crate::fleet::Host;
 use crate::load::Needs;
-use crate::puppet::view::Notation;
-use crate::puppet::{Access, Compilers, Session, Settlement, enc, view};
-use crate::step::Runner;
-use crate::{puppet, toolset, up};
+use crate::puppet::check::Check;
+use crate::puppet::graph::Graph;
+use crate::puppet::view::ExportFilter;
+use crate::puppet::{Compiled, Intent, Session, enc, view};
+use crate::tool::Runner;
+use crate::tool::events::Event;
+use crate::{fleet, puppet, rollout, toolset};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct PuppetArgs {
     #[command(subcommand)]
-    command: Command,
+    command: PuppetCommand,
     #[command(flatten)]
-    options: Options,
+    options: PuppetFlags,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Puppet options")]
-struct Options {
+struct PuppetFlags {
     /// Work on these nodes, whether or not a source declares them
     #[arg(long, global = true, value_delimiter = ',', value_name = "A,B")]
     nodes: Vec<String>,
@@ -63,7 +65,7 @@ struct Options {
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum PuppetCommand {
     /// Compile every node until no collection changes, and report
     Check {
         /// Save the exports to the store, if there is no fault
@@ -72,17 +74,17 @@ enum Command {
         #[arg(long, default_value = "text")]
         format: Format,
         #[command(flatten)]
-        selection: Selection,
+        selection: TargetArgs,
     },
     /// Print a node's catalog
     Catalog {
         #[arg(add = one_host())]
         node: String,
         #[command(flatten)]
-        filter: Filter,
+        filter: FilterFlags,
     },
     /// List the exports in the store
-    Exports(Filter),
+    Exports(FilterFlags),
     /// Draw which nodes collect from which
     Graph {
         #[arg(long, default_value = "mermaid")]
@@ -100,9 +102,9 @@ enum Command {
         #[arg(long, default_value = "text")]
         format: Format,
         #[command(flatten)]
-        parallel: Parallel,
+        parallel: ParallelFlag,
         #[command(flatten)]
-        selection: Selection,
+        selection: TargetArgs,
     },
     /// Classify a node for a Puppet server
     Enc {
@@ -112,7 +114,7 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct Filter {
+struct FilterFlags {
     /// Only the types that this glob matches, in any case
     #[arg(long = "type", value_name = "TYPE")]
     kind: Option<String>,
@@ -123,90 +125,174 @@ struct Filter {
     format: Format,
 }
 
-impl Filter {
-    fn keeps(&self, kind: &str, title: &str) -> bool {
-        self.kind.as_ref().is_none_or(|wanted| Glob::new(&wanted.to_lowercase()).matches(&kind.to_lowercase()))
-            && self.title.as_ref().is_none_or(|wanted| wanted == title || Glob::new(wanted).matches(title))
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Notation {
+    Mermaid,
+    Dot,
+}
+
+impl FilterFlags {
+    fn filter(&self) -> ExportFilter<'_> {
+        ExportFilter { kind: self.kind.as_deref(), title: self.title.as_deref() }
     }
 }
 
-impl Args {
-    pub fn run(self, mut flags: Flags) -> Result<()> {
-        // Only --offline, which asks for it in so many words, lets a command that changes things use the copy.
-        flags.fresh |= matches!(self.command, Command::Check { commit: true, .. } | Command::Apply { noop: false, .. });
-        let options = &self.options;
-        flags.overrides = options.overrides();
-        let project = Project::open(flags)?;
-        let open = |access| {
-            Session::open(&project, &options.nodes, access)
-                .inspect(|session| toolset::after_read(&project, &session.loaded))
-        };
+impl PuppetCommand {
+    fn intent(&self) -> Intent {
+        match self {
+            Self::Check { commit: true, .. } => Intent::Commit,
+            Self::Apply { noop: true, .. } => Intent::DryRun,
+            Self::Apply { commit: true, .. } => Intent::ApplyAndSubmit,
+            Self::Apply { .. } => Intent::Apply,
+            _ => Intent::Inspect,
+        }
+    }
+}
+
+impl PuppetArgs {
+    pub fn run(self, flags: Flags) -> Result<()> {
+        let fresh = flags.fresh || self.command.intent().needs_fresh_state();
+        let project = Project::open(Flags { fresh, overrides: self.options.overrides(), ..flags })?;
         match &self.command {
-            Command::Check { commit, format, selection } => {
-                let access = if *commit { Access::Write } else { Access::Read };
-                options.check(&open(access)?, selection, *format, access)
+            PuppetCommand::Check { format, selection, .. } => self.check(&self.open(&project)?, selection, *format),
+            PuppetCommand::Catalog { node, filter } => self.catalog(&self.open(&project)?, node, filter),
+            PuppetCommand::Exports(filter) => self.exports(&self.open(&project)?, filter),
+            PuppetCommand::Graph { format } => graph(&self.open(&project)?, *format),
+            PuppetCommand::Apply { format, parallel, selection, .. } => {
+                self.apply(&self.open(&project)?, selection, parallel, *format)
             }
-            Command::Catalog { node, filter } => options.catalog(&open(Access::Read)?, node, filter),
-            Command::Exports(filter) => options.exports(&open(Access::Read)?, filter),
-            Command::Graph { format } => {
-                let session = open(Access::Read)?;
-                let settlement = settle(&session, &BTreeSet::new())?;
-                output::print(view::graph(&settlement, *format))?;
-                report_faults(&session, &settlement, &session.loaded.fleet.sorted())
+            PuppetCommand::Enc { node } => self.classify(&project, node),
+        }
+    }
+
+    fn open<'a>(&self, project: &'a Project) -> Result<Session<'a>> {
+        let session = Session::open(project, &self.options.nodes, self.command.intent())?;
+        toolset::after_read(project, &session.loaded);
+        Ok(session)
+    }
+
+    fn targets<'a>(&self, session: &'a Session, selection: &TargetArgs) -> Result<Vec<&'a Host>> {
+        let mut hosts = session.loaded.select_to_change(selection.target()?)?;
+        if !self.options.nodes.is_empty() {
+            hosts.retain(|host| self.options.nodes.iter().any(|node| **node == *host.name));
+        }
+        Ok(hosts)
+    }
+
+    fn redactor<'a>(&self, session: &'a Session) -> Option<&'a Redactor> {
+        if self.options.show_sensitive { None } else { Some(session.redactor()) }
+    }
+
+    fn check(&self, session: &Session, selection: &TargetArgs, format: Format) -> Result<()> {
+        let hosts = self.targets(session, selection)?;
+        let unfinished = match session.intent {
+            Intent::Commit => rollout::unfinished_hosts(session.project)?,
+            _ => BTreeSet::new(),
+        };
+        let check = Check::run(session, &unfinished)?;
+        let settlement = &check.settlement;
+        let names: HashSet<&str> = fleet::names(&hosts).into_iter().collect();
+        let nodes = settlement.compiled().filter(|(name, _)| names.contains(name));
+        match format {
+            Format::Json => {
+                let reports = nodes.map(|(name, compiled)| (name, view::report(compiled, self.redactor(session))));
+                output::json(&json!({"nodes": BTreeMap::from_iter(reports)}))?;
             }
-            Command::Apply { noop, commit, format, parallel, selection } => {
-                let session = open(Access::Write)?;
-                let progress = Progress::new(*format);
-                let report = |event: Event| progress.report(event);
-                let runner = Runner::new(&project, &session.loaded, parallel.resolve(&project), &report);
-                runner.access().update_known_hosts()?;
-                let run = puppet::apply::Run {
-                    session: &session,
-                    runner: &runner,
-                    noop: *noop,
-                    commit: *commit || !noop && session.store.is_file(),
-                    unfinished: &up::unfinished_hosts(&project)?,
-                };
-                let _deferred = DeferInterrupts::start()?;
-                progress.conclude(&run.apply(&options.targets(&session, selection)?)?)
+            Format::Text => {
+                let rows = nodes.map(|(name, compiled)| node_row(name, compiled));
+                output::table(["NODE", "EXPORTS", "COLLECTS", "FROM"], rows)?;
             }
-            Command::Enc { node } => {
-                let fleet = toolset::load_fleet(&project, Needs { named: &options.nodes, ..Needs::default() })?.fleet;
-                output::print(format_args!("---\n{}", yaml::write(&enc::classify(&fleet, fleet.host(node)?)?)))
+        }
+        check.warn_of_uncollected();
+        check.judge(&hosts, show_fault)?;
+        tell(format_args!(
+            "{} settled in {} and {}",
+            count(settlement.nodes.len(), "node"),
+            count(settlement.rounds, "round"),
+            count(settlement.compilations, "compilation")
+        ));
+        check.commit_if_intended()
+    }
+
+    fn catalog(&self, session: &Session, node: &str, flags: &FilterFlags) -> Result<()> {
+        let host = session.loaded.fleet.host(node)?;
+        let check = Check::run(session, &BTreeSet::new())?;
+        check.judge(&[host], show_fault)?;
+        let compiled = check.settlement.nodes[node].as_ref().map_err(Error::new)?;
+        let catalog = view::catalog(compiled, &flags.filter(), self.redactor(session))?;
+        match flags.format {
+            Format::Json => output::json(&catalog),
+            Format::Text => output::lines(view::readable(&catalog).iter().map(|line| safe(line))),
+        }
+    }
+
+    fn exports(&self, session: &Session, flags: &FilterFlags) -> Result<()> {
+        let mut shown = Vec::new();
+        for export in session.exports() {
+            if flags.filter().keeps(&export.kind, &export.title) {
+                shown.push(view::export(&export, self.redactor(session)));
+            }
+        }
+        if shown.is_empty() {
+            log::info!("the store has no such exports; `tfleet puppet apply` and `check --commit` fill it");
+        }
+        match flags.format {
+            Format::Json => output::json(&shown),
+            Format::Text => {
+                output::table(["TYPE", "TITLE", "FROM", "SOURCE", "PARAMETERS"], shown.iter().map(export_row))
             }
         }
     }
-}
 
-/// Every node is compiled whatever is asked about, since any of them may export.
-fn settle(session: &Session, held: &BTreeSet<String>) -> Result<Settlement> {
-    let hosts = session.loaded.fleet.sorted();
-    // Ctrl-C must not end tfleet before the workers and their files are gone.
-    let _deferred = DeferInterrupts::start()?;
-    session.settle(&Compilers::start(session.project, hosts.len())?, &hosts, &BTreeMap::new(), held)
-}
-
-/// The faults of `hosts` fail the command. Those of other nodes are warnings.
-fn report_faults(session: &Session, settlement: &Settlement, hosts: &[&Host]) -> Result<()> {
-    let redactor = &session.redactor;
-    let mut faults = Vec::from_iter(&settlement.unsettled);
-    for (name, fault) in settlement.nodes.iter().filter_map(|(name, node)| Some((name, node.as_ref().err()?))) {
-        match hosts.iter().any(|host| *host.name == **name) {
-            true => faults.push(fault),
-            false => log::warn!("{}", redactor.text(fault)),
-        }
+    fn apply(&self, session: &Session, selection: &TargetArgs, parallel: &ParallelFlag, format: Format) -> Result<()> {
+        let project = session.project;
+        let progress = Progress::new(format);
+        let report = |event: Event| progress.report(event);
+        let runner = Runner::new(project, &session.loaded, parallel.resolve(project), &report);
+        runner.connector().update_known_hosts()?;
+        let unfinished = rollout::unfinished_hosts(project)?;
+        let _deferred = DeferInterrupts::start()?;
+        progress.conclude(&puppet::apply(session, &runner, &self.targets(session, selection)?, &unfinished)?)
     }
-    faults.iter().for_each(|fault| {
-        tell(format_args!("{} {}", console::style("fault:").red().for_stderr(), safe(&redactor.text(fault))))
-    });
-    if faults.is_empty() {
-        Ok(())
+
+    fn classify(&self, project: &Project, node: &str) -> Result<()> {
+        let fleet = toolset::load_fleet(project, Needs { named: &self.options.nodes, ..Needs::default() })?.fleet;
+        let classification = enc::classify(&fleet, fleet.host(node)?)?;
+        output::print(format_args!("---\n{}", yaml::write(&classification)))
+    }
+}
+
+fn graph(session: &Session, notation: Notation) -> Result<()> {
+    let check = Check::run(session, &BTreeSet::new())?;
+    let graph = Graph::of(&check.settlement);
+    output::print(match notation {
+        Notation::Mermaid => graph.to_mermaid(),
+        Notation::Dot => graph.to_dot(),
+    })?;
+    check.judge(&session.loaded.fleet.sorted(), show_fault)
+}
+
+fn show_fault(fault: &str) {
+    tell(format_args!("{} {}", style("fault:").red().for_stderr(), safe(fault)));
+}
+
+fn node_row(name: &str, compiled: &Compiled) -> [String; 4] {
+    const MOST_NAMED: usize = 5;
+    let exporters: BTreeSet<&str> = compiled.collected.iter().map(|it| view::exporter(&it.resource)).collect();
+    let from = if exporters.len() > MOST_NAMED {
+        count(exporters.len(), "node")
     } else {
-        Err(error!("the check found {}", count(faults.len(), "fault")).kind(ErrorKind::CheckFailed))
-    }
+        Vec::from_iter(exporters).join(", ")
+    };
+    [name.to_owned(), compiled.exported.len().to_string(), compiled.collected.len().to_string(), from]
 }
 
-impl Options {
+fn export_row(export: &Value) -> [String; 5] {
+    let [kind, title, from] = ["type", "title", "from"].map(|key| view::text(export, key).to_owned());
+    [kind, title, from, view::place(export), unquoted(&export["parameters"])]
+}
+
+impl PuppetFlags {
     fn overrides(&self) -> Overrides {
         Overrides {
             hiera: self.hiera.clone(),
@@ -216,98 +302,6 @@ impl Options {
             cert: self.cert.clone(),
             key: self.key.clone(),
             ..Overrides::default()
-        }
-    }
-
-    fn targets<'a>(&self, session: &'a Session, selection: &Selection) -> Result<Vec<&'a Host>> {
-        let mut hosts = session.loaded.select_to_change(selection.target()?)?;
-        hosts.retain(|host| self.nodes.is_empty() || self.nodes.iter().any(|node| **node == *host.name));
-        Ok(hosts)
-    }
-
-    fn redactor<'a>(&self, session: &'a Session) -> Option<&'a Redactor> {
-        (!self.show_sensitive).then_some(&session.redactor)
-    }
-
-    fn check(&self, session: &Session, selection: &Selection, format: Format, access: Access) -> Result<()> {
-        let hosts = self.targets(session, selection)?;
-        let held = if access == Access::Write { up::unfinished_hosts(session.project)? } else { BTreeSet::new() };
-        for name in held.iter().filter(|name| session.loaded.fleet.hosts.contains_key(name.as_str())) {
-            log::warn!("{name} is left out and keeps its stored exports, since `tfleet up` has not finished it");
-        }
-        let settlement = settle(session, &held)?;
-        let nodes =
-            || hosts.iter().filter_map(|host| Some((&*host.name, settlement.nodes.get(&*host.name)?.as_ref().ok()?)));
-        if format == Format::Json {
-            let redactor = self.redactor(session);
-            let nodes: BTreeMap<_, _> =
-                nodes().map(|(name, compiled)| (name, view::report(compiled, redactor))).collect();
-            output::json(&json!({"nodes": nodes}))?;
-        } else {
-            output::table(
-                ["NODE", "EXPORTS", "COLLECTS", "FROM"],
-                nodes().map(|(name, compiled)| {
-                    let sources: BTreeSet<&str> =
-                        compiled.collected.iter().map(|collected| view::source(&collected.1)).collect();
-                    let sources = if sources.len() > 5 {
-                        count(sources.len(), "node")
-                    } else {
-                        Vec::from_iter(sources).join(", ")
-                    };
-                    [
-                        name.to_owned(),
-                        compiled.exported.len().to_string(),
-                        compiled.collected.len().to_string(),
-                        sources,
-                    ]
-                }),
-            )?;
-        }
-        // A node that failed may be the very collector.
-        if settlement.nodes.values().all(Result::is_ok) {
-            for export in settlement.uncollected(session.loaded.fleet.exports.iter()) {
-                log::warn!(
-                    "nobody collects {}, exported by {}",
-                    session.redactor.text(&export.shown_reference()),
-                    export.provenance()
-                );
-            }
-        }
-        report_faults(session, &settlement, &hosts)?;
-        let (rounds, compilations) = (count(settlement.rounds, "round"), count(settlement.compilations, "compilation"));
-        tell(format_args!("{} settled in {rounds} and {compilations}", count(settlement.nodes.len(), "node")));
-        if access == Access::Write { session.commit(&settlement, &BTreeMap::new()) } else { Ok(()) }
-    }
-
-    fn catalog(&self, session: &Session, node: &str, filter: &Filter) -> Result<()> {
-        let (host, settlement) = (session.loaded.fleet.host(node)?, settle(session, &BTreeSet::new())?);
-        report_faults(session, &settlement, &[host])?;
-        let compiled = settlement.nodes[node].as_ref().map_err(|fault| error!("{fault}"))?;
-        let catalog = view::catalog(compiled, |kind, title| filter.keeps(kind, title), self.redactor(session))?;
-        match filter.format {
-            Format::Json => output::json(&catalog),
-            Format::Text => output::lines(view::readable(&catalog).iter().map(|line| safe(line))),
-        }
-    }
-
-    fn exports(&self, session: &Session, filter: &Filter) -> Result<()> {
-        let (all, redactor) = (session.stock.exports().chain(&session.loaded.fleet.exports), self.redactor(session));
-        let exports: Vec<&Export> = all.filter(|export| filter.keeps(&export.kind, &export.title)).collect();
-        if exports.is_empty() {
-            log::info!("the store has no such exports; `tfleet puppet apply` and `check --commit` fill it");
-        }
-        let shown = exports.into_iter().cloned().map(|mut export| {
-            session.loaded.fleet.mark_secrets(&mut export, &session.redactor);
-            view::export(&export, redactor)
-        });
-        let row = |export: Value| {
-            let line = export["line"].as_u64().map(|line| format!(":{line}")).unwrap_or_default();
-            let text = |key: &str| export[key].as_str().unwrap_or_default().to_owned();
-            [text("type"), text("title"), text("from"), text("file") + &line, unquoted(&export["parameters"])]
-        };
-        match filter.format {
-            Format::Json => output::json(&shown.collect::<Value>()),
-            Format::Text => output::table(["TYPE", "TITLE", "FROM", "SOURCE", "PARAMETERS"], shown.map(row)),
         }
     }
 }

@@ -2,19 +2,20 @@
 
 use std::path::PathBuf;
 
-use super::selection::Selection;
-use super::{output, tools};
+use super::output;
+use super::selection::TargetArgs;
 use crate::ansible::Inventory;
 use crate::base::error::Result;
 use crate::base::files;
 use crate::base::files::FileMode;
 use crate::config::Project;
-use crate::ssh::Access;
-use crate::{ansible, render};
+use crate::load::Needs;
+use crate::ssh::Connector;
+use crate::{ansible, render, toolset};
 
 #[derive(clap::Args)]
-pub struct Args {
-    format: Format,
+pub struct RenderArgs {
+    format: RenderFormat,
     /// Replace this file in one step, instead of printing
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -22,11 +23,11 @@ pub struct Args {
     #[arg(long, default_value_t = 9100)]
     port: u16,
     #[command(flatten)]
-    selection: Selection,
+    selection: TargetArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
+enum RenderFormat {
     /// Ansible's INI inventory
     Ini,
     /// Ansible's YAML inventory
@@ -41,25 +42,32 @@ enum Format {
     Prometheus,
 }
 
-impl Args {
+impl RenderArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
-        let loaded = tools::load(project, self.format == Format::SshConfig)?;
-        let (access, mut hosts) = (Access::new(project, &loaded.fleet), loaded.select(self.selection.target()?)?);
+        let loaded = match self.format {
+            RenderFormat::SshConfig => toolset::load_fleet_to_connect(project)?.leak(),
+            _ => toolset::load_fleet(project, Needs::default())?.leak(),
+        };
+        let mut hosts = loaded.select(self.selection.target()?)?;
         hosts.retain(|host| host.is_reachable());
+        let connector = Connector::new(project, &loaded.fleet);
         let text = match self.format {
-            Format::Ini => render::ini(&Inventory::new(access, loaded, Some(&hosts))?),
-            Format::Yaml => render::ansible_yaml(&Inventory::new(access, loaded, Some(&hosts))?),
-            Format::SshConfig => render::ssh_config(access, &hosts),
-            Format::Hosts => render::etc_hosts(&hosts),
-            Format::Bolt => render::bolt(access, &hosts),
-            Format::Prometheus => render::prometheus(&loaded.fleet, &hosts, self.port),
-        }?;
-        if matches!(self.format, Format::Ini | Format::Yaml) {
-            ansible::names::warn_of_clashes(&loaded.fleet);
+            RenderFormat::Ini => Inventory::of_hosts(project, loaded, &hosts)?.to_ini()?,
+            RenderFormat::Yaml => Inventory::of_hosts(project, loaded, &hosts)?.to_yaml()?,
+            RenderFormat::SshConfig => render::ssh_config(connector, &hosts)?,
+            RenderFormat::Hosts => render::etc_hosts(&hosts)?,
+            RenderFormat::Bolt => render::bolt(connector, &hosts)?,
+            RenderFormat::Prometheus => render::prometheus(&loaded.fleet, &hosts, self.port)?,
+        };
+        if matches!(self.format, RenderFormat::Ini | RenderFormat::Yaml) {
+            ansible::warn_of_clashes(&loaded.fleet);
         }
         let Some(file) = &self.output else { return output::print(text) };
-        let has_vars = matches!(self.format, Format::Ini | Format::Yaml | Format::Bolt);
-        files::write(file, text.as_bytes(), if has_vars { loaded.mode_for_vars(project) } else { FileMode::Public })
-            .map(drop)
+        let mode = match self.format {
+            RenderFormat::Ini | RenderFormat::Yaml | RenderFormat::Bolt => loaded.mode_for_vars(project),
+            RenderFormat::SshConfig | RenderFormat::Hosts | RenderFormat::Prometheus => FileMode::Public,
+        };
+        files::write(file, text.as_bytes(), mode)?;
+        Ok(())
     }
 }

@@ -1,15 +1,17 @@
-//! The roles that the binary takes from its own name: a provider, a supervisor, or one of the inventory scripts that it replaces.
+//! The roles that the binary takes from its own name: a provider, a supervisor, or one of the inventory scripts that
+//! it replaces.
 
 use std::path::Path;
 
 use clap::Parser;
+use secrecy::{ExposeSecret, SecretString};
 
-use super::output;
-use super::tools::Inventory;
+use super::tools::InventoryArgs;
+use super::{logger, output};
+use crate::ansible::adammck::AdammckInventory;
 use crate::base::env;
-use crate::base::error::{Error, ErrorKind, Result, bail};
+use crate::base::error::{Result, bail};
 use crate::base::process::supervisor;
-use crate::compat::adammck;
 use crate::config::{Flags, Project};
 use crate::{provider, ssh};
 
@@ -20,21 +22,26 @@ pub fn by_name() -> Option<Result<()>> {
         return Some(supervisor::serve(std::env::args_os().skip(1)).map(|code| std::process::exit(code)));
     }
     if let Some(password) = env::var(ssh::ASKPASS_VARIABLE) {
-        return Some(askpass(&password));
+        return Some(askpass(&password.into()));
     }
     match Path::new(&invoked).file_name()?.to_str()? {
         "terraform.py" => Some(Nbering::parse().run()),
         "terraform-inventory" => Some(Adammck::parse_from(std::env::args_os().map(with_two_dashes)).run()),
-        name => Some(provider::serve(name.strip_prefix("terraform-provider-")?.split('_').next()?)),
+        name => {
+            // Terraform puts the version after an underscore.
+            let provider = name.strip_prefix("terraform-provider-")?.split('_').next()?;
+            Some(provider::serve(provider))
+        }
     }
 }
 
 /// OpenSSH asks other questions the same way, and those must not get the password.
-fn askpass(password: &str) -> Result<()> {
-    match std::env::args_os().nth(1).filter(|prompt| prompt.to_string_lossy().to_lowercase().contains("password")) {
-        Some(_) => output::print(format_args!("{password}\n")),
-        None => bail!("ssh asked for something other than a password"),
+fn askpass(password: &SecretString) -> Result<()> {
+    let prompt = std::env::args_os().nth(1).unwrap_or_default();
+    if !prompt.to_string_lossy().to_lowercase().contains("password") {
+        bail!("ssh asked for something other than a password");
     }
+    output::lines([password.expose_secret()])
 }
 
 /// Go programs take `-list` as well as `--list`.
@@ -61,13 +68,14 @@ struct Nbering {
 
 impl Nbering {
     fn run(mut self) -> Result<()> {
+        logger::set_verbosity(self.flags.verbosity());
         self.flags.workspace = self.flags.workspace.or_else(|| env::var("ANSIBLE_TF_WS_NAME"));
         if let Some(dir) = env::var("ANSIBLE_TF_DIR") {
             self.flags.from = vec![dir];
         }
         self.flags.overrides.terraform_program = env::var("ANSIBLE_TF_BIN");
         let project = Project::open(self.flags)?;
-        Inventory { list: self.list, host: self.host, known_hosts: false }.run(&project)
+        InventoryArgs { list: self.list, host: self.host, known_hosts: false }.run(&project)
     }
 }
 
@@ -93,15 +101,12 @@ struct Adammck {
 
 impl Adammck {
     fn run(mut self) -> Result<()> {
-        self.flags.from.extend(self.path.filter(|path| !path.is_empty()).or_else(|| env::var("TI_TFSTATE")));
-        let inventory = adammck::Inventory::read(&Project::open(self.flags)?)?;
+        logger::set_verbosity(self.flags.verbosity());
+        let path = self.path.filter(|path| !path.is_empty()).or_else(|| env::var("TI_TFSTATE"));
+        self.flags.from.extend(path);
+        let inventory = AdammckInventory::read(&Project::open(self.flags)?)?;
         match self.host {
-            Some(name) => {
-                let unknown = || {
-                    Error::unknown("host", &name, inventory.hosts.keys().map(String::as_str)).kind(ErrorKind::NoMatch)
-                };
-                output::json(inventory.hosts.get(&name).ok_or_else(unknown)?)
-            }
+            Some(name) => output::json(inventory.host(&name)?),
             None if self.list => output::json(&inventory.to_json()),
             None => output::print(inventory.to_ini()?),
         }

@@ -5,23 +5,24 @@ use std::io::Write;
 use std::time::Duration;
 
 use super::manual::target_candidates;
+use super::output;
 use super::output::{Format, safe, tell};
-use super::selection::Kind;
+use super::progress::summary_heading;
+use super::selection::TargetKind;
 use super::spool::{Spool, Spooled};
-use super::ssh::{Parallel, script};
-use super::{output, tools};
+use super::ssh::{ParallelFlag, script};
 use crate::base::error::Result;
 use crate::base::parallel::in_parallel;
 use crate::base::process::{DeferInterrupts, Stream};
 use crate::config::{Project, parse_duration};
-use crate::events;
-use crate::events::{Outcome, Status};
 use crate::fleet::Host;
-use crate::ssh::run::on_host;
-use crate::step::Runner;
+use crate::rollout::remote::on_host;
+use crate::tool::events::{Outcome, Status};
+use crate::tool::{Runner, events};
+use crate::toolset;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct RunArgs {
     /// A glob, or a compound expression such as 'web* and G@os:Debian'
     #[arg(add = clap_complete::ArgValueCandidates::new(target_candidates))]
     target: String,
@@ -32,12 +33,12 @@ pub struct Args {
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     timeout: Option<Duration>,
     #[command(flatten)]
-    parallel: Parallel,
+    parallel: ParallelFlag,
     /// `json` prints each host's output and result at the end
     #[arg(long, default_value = "text")]
     format: Format,
     #[command(flatten)]
-    kind: Kind,
+    kind: TargetKind,
 }
 
 /// One host's result, with its output set aside.
@@ -47,9 +48,9 @@ struct Captured {
     stderr: Spooled,
 }
 
-impl Args {
+impl RunArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
-        let loaded = tools::load(project, true)?;
+        let loaded = toolset::load_fleet_to_connect(project)?.leak();
         let hosts = loaded.select_to_change(self.kind.of(Some(&self.target))?)?;
         let runner = Runner::new(project, loaded, self.parallel.resolve(project), &|_| {});
         let script = script(&self.command)?;
@@ -59,9 +60,8 @@ impl Args {
             Format::Json => self.print_json(&runner, &hosts, &script)?,
         };
 
-        let failed: Vec<_> = outcomes.iter().filter(|outcome| outcome.status == Status::Failed).collect();
-        tell(format_args!("Summary: {} ok, {} failed", outcomes.len() - failed.len(), failed.len()));
-        for outcome in failed {
+        tell(summary_heading(&outcomes));
+        for outcome in outcomes.iter().filter(|outcome| outcome.has_failed()) {
             tell(safe(&format!("  {}: {}", outcome.host, outcome.detail)));
         }
         events::verdict(&outcomes)
@@ -96,7 +96,7 @@ impl Args {
         let captured = captured.into_iter().collect::<Result<Vec<_>>>()?;
 
         #[derive(serde::Serialize)]
-        struct Shown<'a> {
+        struct ShownResult<'a> {
             status: Status,
             detail: &'a str,
             stdout: &'a Spooled,
@@ -104,7 +104,8 @@ impl Args {
         }
         let mut shown = BTreeMap::new();
         for Captured { outcome, stdout, stderr } in &captured {
-            shown.insert(&outcome.host, Shown { status: outcome.status, detail: &outcome.detail, stdout, stderr });
+            shown
+                .insert(&outcome.host, ShownResult { status: outcome.status, detail: &outcome.detail, stdout, stderr });
         }
         output::json(&shown)?;
         Ok(captured.into_iter().map(|captured| captured.outcome).collect())

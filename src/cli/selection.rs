@@ -7,17 +7,17 @@ use crate::base::error::{Result, bail};
 use crate::select::Target;
 
 #[derive(clap::Args)]
-pub struct Selection {
+pub struct TargetArgs {
     /// A glob, or a compound expression such as 'web* and G@os:Debian' [default: every host]
     #[arg(add = ArgValueCandidates::new(target_candidates))]
     target: Option<String>,
     #[command(flatten)]
-    kind: Kind,
+    kind: TargetKind,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Kinds of target")]
-pub struct Kind {
+pub struct TargetKind {
     /// A regex on the name
     #[arg(short = 'E', long, group = "kind")]
     pcre: bool,
@@ -56,7 +56,7 @@ pub struct Kind {
     delimiter: String,
 }
 
-impl Selection {
+impl TargetArgs {
     pub fn target(&self) -> Result<Option<Target<'_>>> {
         self.kind.of(self.target.as_deref())
     }
@@ -76,7 +76,7 @@ impl Selection {
     }
 }
 
-impl Kind {
+impl TargetKind {
     pub fn of<'a>(&'a self, expression: Option<&'a str>) -> Result<Option<Target<'a>>> {
         let flags = [
             (self.pcre, "pcre"),

@@ -4,33 +4,55 @@ use super::output::tell;
 use crate::base::env;
 use crate::base::error::Result;
 use crate::config::Project;
-use crate::init::Tools;
+use crate::init::Init;
 use crate::provider::{NAMESPACE, install};
 use crate::terraform::RootModule;
-use crate::{init, provider};
+use crate::tool::Tool;
+use crate::{provider, toolset};
 
-pub fn init(project: &Project, tools: &Tools) -> Result<()> {
-    let changed = init::init(project, tools)?;
-    changed.iter().for_each(|path| tell(format_args!("wrote {}", path.strip_prefix(".").unwrap_or(path).display())));
-    if changed.is_empty() {
-        tell("everything is wired already");
+#[derive(clap::Args)]
+pub struct InitArgs {
+    /// Wire salt-ssh: the Saltfile, the master config, the roster and the pillar
+    #[arg(long)]
+    salt: bool,
+    /// Wire Ansible: ansible.cfg and the inventory
+    #[arg(long)]
+    ansible: bool,
+    /// Wire Puppet: manifests and Hiera
+    #[arg(long)]
+    puppet: bool,
+    /// Leave the Terraform code alone, and do not install the providers
+    #[arg(long)]
+    no_provider: bool,
+}
+
+impl InitArgs {
+    pub fn run(&self, project: &Project) -> Result<()> {
+        let tools = self.tools();
+        let changed = Init { project, tools: &tools, wants_providers: !self.no_provider }.run()?;
+        for path in &changed {
+            tell(format_args!("wrote {}", path.strip_prefix(".").unwrap_or(path).display()));
+        }
+        if changed.is_empty() {
+            tell("everything is wired already");
+        }
+        warn_unless_on_path();
+        match tools.first().map(|tool| tool.about().usual_command) {
+            Some(command) => tell(format_args!("next: `tfleet up`, or `terraform apply` and then `{command}`")),
+            None => tell("next: `tfleet init --salt`, `--ansible` or `--puppet` wires a tool"),
+        }
+        Ok(())
     }
-    warn_unless_on_path();
-    let next = [
-        (tools.salt, "salt-ssh '*' state.apply"),
-        (tools.ansible, "ansible-playbook site.yml"),
-        (tools.puppet, "tfleet puppet apply"),
-    ];
-    match next.into_iter().find(|(chosen, _)| *chosen) {
-        Some((_, command)) => tell(format_args!("next: `tfleet up`, or `terraform apply` and then `{command}`")),
-        None => tell("next: `tfleet init --salt`, `--ansible` or `--puppet` wires a tool"),
+
+    fn tools(&self) -> Vec<&'static dyn Tool> {
+        let flags = [("salt", self.salt), ("ansible", self.ansible), ("puppet", self.puppet)];
+        toolset::TOOLS.into_iter().filter(|tool| flags.contains(&(tool.about().name, true))).collect()
     }
-    Ok(())
 }
 
 /// What `init` writes can be committed, so it cannot hold this machine's path to the binary.
 fn warn_unless_on_path() {
-    if which::which(env::var("TFLEET_BIN").as_deref().unwrap_or("tfleet")).is_err() {
+    if which::which(env::tfleet_program()).is_err() {
         log::warn!(
             "tfleet is not on PATH, where Terraform, Salt and Ansible look for it; put it there, or set TFLEET_BIN"
         );
@@ -38,7 +60,7 @@ fn warn_unless_on_path() {
 }
 
 #[derive(clap::Subcommand)]
-pub enum Provider {
+pub enum ProviderCommand {
     /// Let `terraform init` and `tofu init` find the providers, with no network
     Install {
         /// For every folder of this user, instead of this one
@@ -50,7 +72,7 @@ pub enum Provider {
     Serve { name: String },
 }
 
-impl Provider {
+impl ProviderCommand {
     pub fn run(&self, project: impl Fn() -> Result<Project>) -> Result<()> {
         let plugins = match self {
             Self::Serve { name } => return provider::serve(name),

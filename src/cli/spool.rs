@@ -19,14 +19,14 @@ pub struct Spool {
     length: AtomicU64,
 }
 
-pub struct Writer<'a> {
+pub struct SpoolWriter<'a> {
     spool: &'a Spool,
     buffer: String,
     /// After a failed write, this is the error.
-    parts: io::Result<Vec<Part>>,
+    parts: io::Result<Vec<Extent>>,
 }
 
-struct Part {
+struct Extent {
     offset: u64,
     length: usize,
 }
@@ -34,7 +34,7 @@ struct Part {
 /// One text. Each of its parts is whole characters.
 pub struct Spooled {
     file: Arc<File>,
-    parts: Vec<Part>,
+    parts: Vec<Extent>,
 }
 
 impl Spool {
@@ -42,12 +42,12 @@ impl Spool {
         Ok(Self { file: Arc::new(tempfile::tempfile().at(PLACE)?), length: AtomicU64::new(0) })
     }
 
-    pub fn writer(&self) -> Writer<'_> {
-        Writer { spool: self, buffer: String::new(), parts: Ok(Vec::new()) }
+    pub fn writer(&self) -> SpoolWriter<'_> {
+        SpoolWriter { spool: self, buffer: String::new(), parts: Ok(Vec::new()) }
     }
 }
 
-impl Writer<'_> {
+impl SpoolWriter<'_> {
     pub fn push(&mut self, text: &str) {
         self.buffer += text;
         if self.buffer.len() >= PART_BYTES {
@@ -60,7 +60,7 @@ impl Writer<'_> {
             let length = self.buffer.len();
             let offset = self.spool.length.fetch_add(length as u64, Ordering::SeqCst);
             match self.spool.file.write_all_at(self.buffer.as_bytes(), offset) {
-                Ok(()) => parts.push(Part { offset, length }),
+                Ok(()) => parts.push(Extent { offset, length }),
                 Err(error) => self.parts = Err(error),
             }
         }

@@ -6,40 +6,41 @@ use std::time::Duration;
 use super::manual::target_candidates;
 use super::output::{Format, tell};
 use super::progress::Progress;
-use super::selection::{Kind, Selection, one_host};
-use super::tools;
+use super::selection::{TargetArgs, TargetKind, one_host};
 use crate::base::error::Result;
 use crate::base::process::DeferInterrupts;
 use crate::base::{process, shell, wording};
 use crate::config::{Project, parse_duration};
-use crate::events::Event;
-use crate::ssh::wait::Readiness;
-use crate::ssh::{Access, wait};
-use crate::step::{Parallelism, Runner};
+use crate::load::Needs;
+use crate::rollout::wait;
+use crate::rollout::wait::Readiness;
+use crate::ssh::Connector;
+use crate::tool::events::Event;
+use crate::tool::{Parallelism, Runner};
+use crate::toolset;
 
 #[derive(clap::Args)]
-pub struct Parallel {
+pub struct ParallelFlag {
     /// How many hosts to work on at once [default: 20]
     #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     parallel: Option<u16>,
 }
 
-impl Parallel {
+impl ParallelFlag {
     pub fn resolve(&self, project: &Project) -> Parallelism {
-        match (self.parallel, project.settings().ssh.parallel) {
-            (Some(hosts), _) => Parallelism::Flag(hosts.into()),
-            (None, Some(hosts)) => Parallelism::Setting(hosts),
-            (None, None) => Parallelism::Default,
-        }
+        Parallelism::new(project, self.parallel.map(usize::from))
     }
 
     pub fn as_typed(&self) -> Vec<String> {
-        self.parallel.map(|hosts| format!("--parallel={hosts}")).into_iter().collect()
+        match self.parallel {
+            Some(hosts) => vec![format!("--parallel={hosts}")],
+            None => Vec::new(),
+        }
     }
 }
 
 #[derive(clap::Args)]
-pub struct Patience {
+pub struct WaitFlags {
     /// How long each host may take to accept a login [default: 5m]
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     timeout: Option<Duration>,
@@ -48,7 +49,7 @@ pub struct Patience {
     cloud_init: bool,
 }
 
-impl Patience {
+impl WaitFlags {
     pub fn resolve(&self, project: &Project) -> Readiness {
         let settings = &project.settings().ssh;
         Readiness {
@@ -64,27 +65,27 @@ impl Patience {
 }
 
 #[derive(clap::Args)]
-pub struct Wait {
+pub struct WaitArgs {
     #[command(flatten)]
-    patience: Patience,
+    wait_flags: WaitFlags,
     #[command(flatten)]
-    parallel: Parallel,
+    parallel: ParallelFlag,
     /// `json` prints one event a line
     #[arg(long, default_value = "text")]
     format: Format,
     #[command(flatten)]
-    selection: Selection,
+    selection: TargetArgs,
 }
 
-impl Wait {
+impl WaitArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
-        let loaded = tools::load(project, true)?;
+        let loaded = toolset::load_fleet_to_connect(project)?.leak();
         let hosts = loaded.select(self.selection.target()?)?;
         let progress = Progress::new(self.format);
         let report = |event: Event| progress.report(event);
         let runner = Runner::new(project, loaded, self.parallel.resolve(project), &report);
         let _deferred = DeferInterrupts::start()?;
-        progress.conclude(&wait::wait(&runner, &hosts, self.patience.resolve(project)))
+        progress.conclude(&wait::wait(&runner, &hosts, self.wait_flags.resolve(project)))
     }
 }
 
@@ -97,7 +98,7 @@ pub fn script(words: &[String]) -> Result<String> {
 }
 
 #[derive(clap::Args)]
-pub struct Login {
+pub struct LoginArgs {
     #[arg(add = one_host())]
     host: String,
     /// A command to run instead of a shell
@@ -105,31 +106,35 @@ pub struct Login {
     command: Vec<String>,
 }
 
-impl Login {
+impl LoginArgs {
     /// Becomes `ssh`, so that the terminal, the signals and the exit status are its own.
     pub fn run(&self, project: &Project) -> Result<()> {
-        let fleet = &tools::load(project, true)?.fleet;
-        let mut ssh = Access::new(project, fleet).interactive(fleet.host(&self.host)?, &[])?;
-        ssh.args((!self.command.is_empty()).then(|| script(&self.command)).transpose()?);
+        let fleet = toolset::load_fleet_to_connect(project)?.fleet;
+        let mut ssh = Connector::new(project, &fleet).interactive(fleet.host(&self.host)?)?;
+        // Logged before the user's own command is added, which may hold anything.
+        process::log_start(&ssh, &[]);
+        if !self.command.is_empty() {
+            ssh.arg(script(&self.command)?);
+        }
         let failure = ssh.exec();
         Err(process::cannot_run(ssh.get_program(), failure))
     }
 }
 
 #[derive(clap::Args)]
-pub struct Forget {
+pub struct ForgetArgs {
     /// A glob, or a compound expression
     #[arg(add = clap_complete::ArgValueCandidates::new(target_candidates))]
     target: String,
     #[command(flatten)]
-    kind: Kind,
+    kind: TargetKind,
 }
 
-impl Forget {
+impl ForgetArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
-        let loaded = tools::load(project, false)?;
+        let loaded = toolset::load_fleet(project, Needs::default())?.leak();
         let hosts = loaded.select(self.kind.of(Some(&self.target))?)?;
-        Access::new(project, &loaded.fleet).forget(&hosts)?;
+        Connector::new(project, &loaded.fleet).forget(&hosts)?;
         tell(format_args!("dropped the recorded keys of {}", wording::count(hosts.len(), "host")));
         Ok(())
     }

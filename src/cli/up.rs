@@ -4,16 +4,16 @@ use std::io::Write;
 
 use super::output::{Format, safe, tell};
 use super::progress::Progress;
-use super::selection::Selection;
-use super::ssh::{Parallel, Patience};
+use super::selection::TargetArgs;
+use super::ssh::{ParallelFlag, WaitFlags};
 use crate::base::error::{Result, bail};
 use crate::config::Project;
-use crate::events::Site;
-use crate::up;
-use crate::up::Request;
+use crate::rollout;
+use crate::rollout::{ChangeOptions, Up};
+use crate::tool::events::Site;
 
 #[derive(clap::Args)]
-struct Common {
+struct ChangeFlags {
     /// Do not ask before applying the plan
     #[arg(long, short)]
     yes: bool,
@@ -23,33 +23,33 @@ struct Common {
 }
 
 #[derive(clap::Args)]
-pub struct Up {
+pub struct UpArgs {
     #[command(flatten)]
-    common: Common,
+    change: ChangeFlags,
     /// Configure only the hosts that are new, replaced or left unfinished
     #[arg(long)]
     changed: bool,
     #[command(flatten)]
-    patience: Patience,
+    wait_flags: WaitFlags,
     #[command(flatten)]
-    parallel: Parallel,
+    parallel: ParallelFlag,
     #[command(flatten)]
-    selection: Selection,
+    selection: TargetArgs,
     /// Further arguments for `terraform plan`
     #[arg(last = true, help_heading = "Arguments")]
     terraform: Vec<String>,
 }
 
 #[derive(clap::Args)]
-pub struct Down {
+pub struct DownArgs {
     #[command(flatten)]
-    common: Common,
+    change: ChangeFlags,
     /// Further arguments for `terraform plan`
     #[arg(last = true)]
     terraform: Vec<String>,
 }
 
-impl Common {
+impl ChangeFlags {
     fn confirm(&self, question: &str, site: &Site) -> Result<()> {
         if self.yes {
             return Ok(());
@@ -66,43 +66,44 @@ impl Common {
 fn ask(question: &str) -> Result<()> {
     write!(std::io::stderr(), "{question} [y/N] ")?;
     let mut answer = String::new();
-    match (std::io::stdin().read_line(&mut answer)?, answer.trim().to_lowercase().as_str()) {
-        (_, "y" | "yes") => Ok(()),
-        (0, _) => {
-            tell("");
-            bail!("nobody answered, so nothing was changed"; "pass --yes where there is no terminal")
-        }
-        _ => bail!("cancelled, and nothing was changed"),
+    std::io::stdin().read_line(&mut answer)?;
+    if answer.is_empty() {
+        tell("");
+        bail!("nobody answered, so nothing was changed"; "pass --yes where there is no terminal");
     }
+    if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+        bail!("cancelled, and nothing was changed");
+    }
+    Ok(())
 }
 
-impl Up {
+impl UpArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
-        let progress = Progress::new(self.common.format);
-        let up = up::Up {
-            request: Request {
+        let progress = Progress::new(self.change.format);
+        let up = Up {
+            options: ChangeOptions {
                 project,
                 terraform_arguments: &self.terraform,
-                confirm: &|site| self.common.confirm("Apply this plan?", site),
+                confirm: &|site| self.change.confirm("Apply this plan?", site),
                 report: &|event| progress.report(event),
             },
             target: self.selection.target()?,
-            own_arguments: [self.patience.as_typed(), self.parallel.as_typed(), self.selection.as_typed()?].concat(),
+            own_arguments: [self.wait_flags.as_typed(), self.parallel.as_typed(), self.selection.as_typed()?].concat(),
             only_changed: self.changed,
             parallelism: self.parallel.resolve(project),
-            readiness: self.patience.resolve(project),
+            readiness: self.wait_flags.resolve(project),
         };
         up.run()
     }
 }
 
-impl Down {
+impl DownArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
-        let progress = Progress::new(self.common.format);
-        up::down(&Request {
+        let progress = Progress::new(self.change.format);
+        rollout::down(&ChangeOptions {
             project,
             terraform_arguments: &self.terraform,
-            confirm: &|site| self.common.confirm("Destroy all of this?", site),
+            confirm: &|site| self.change.confirm("Destroy all of this?", site),
             report: &|event| progress.report(event),
         })
     }

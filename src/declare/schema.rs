@@ -262,6 +262,10 @@ impl ResourceType {
         self.attributes().filter(move |attribute| attribute.role == role)
     }
 
+    pub fn has_role(&self, role: Role) -> bool {
+        self.with_role(role).next().is_some()
+    }
+
     /// The keys of this resource's entry in a fleet document, where a host's or group's name is the entry's own key.
     pub fn document_keys(&self) -> impl Iterator<Item = &'static Attribute> + use<> {
         let is_keyed = self.subject != Subject::Export;

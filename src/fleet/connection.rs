@@ -4,6 +4,9 @@ use serde_json::Value;
 
 use crate::base::error::{Result, bail};
 
+/// What salt-ssh takes in place of a key's file, to mean that there is none.
+pub const AGENT_FORWARDING: &str = "agent-forwarding";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Field {
     Address,

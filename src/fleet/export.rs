@@ -42,8 +42,14 @@ impl Export {
     }
 
     /// Puppet makes tags of the titles of a resource and of all that contains it, and those may be secrets.
-    pub fn public_tags(&self, redactor: &Redactor) -> Vec<&str> {
-        self.tags.iter().map(String::as_str).filter(|tag| !redactor.finds_secret(tag)).collect()
+    pub fn public_tags(&self, redactor: &Redactor) -> Vec<String> {
+        self.tags.iter().filter(|tag| !redactor.finds_secret(tag)).cloned().collect()
+    }
+
+    pub fn public_parameters(&self) -> Map<String, Value> {
+        let mut parameters = self.parameters.clone();
+        parameters.retain(|name, _| !self.is_sensitive(name));
+        parameters
     }
 
     /// The node, file and line, as far as it has them.
@@ -60,7 +66,7 @@ impl Export {
         }
     }
 
-    pub fn is_sensitive(&self, parameter: &str) -> bool {
+    fn is_sensitive(&self, parameter: &str) -> bool {
         self.sensitive.iter().any(|name| name == parameter)
             || self.parameters.get(parameter).is_some_and(holds_puppet_sensitive)
     }

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-pub use self::connection::{Field, check_address};
+pub use self::connection::{AGENT_FORWARDING, Field, check_address};
 pub use self::declarations::{Declaration, Declarations, Members, Nodegroup, Targeted};
 pub use self::endpoint::{is_replaced, key_name};
 pub use self::export::{Export, type_name};

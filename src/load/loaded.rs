@@ -4,6 +4,7 @@ use super::StateKey;
 use super::reader::Part;
 use crate::base::error::{ErrorKind, Result, error};
 use crate::base::files::FileMode;
+use crate::base::redactor::Redactor;
 use crate::base::wording::nearest;
 use crate::config::Project;
 use crate::fleet::{Fleet, Host};
@@ -22,12 +23,18 @@ pub struct Loaded {
     pub is_as_declared: bool,
     /// What each state declared, if that was kept.
     pub(super) parts: Vec<Part>,
+    pub(super) redactor: std::sync::OnceLock<Redactor>,
 }
 
 impl Loaded {
     /// For a command that ends right after: freeing a large fleet piece by piece would take a tenth of its time.
     pub fn leak(self) -> &'static mut Self {
         Box::leak(Box::new(self))
+    }
+
+    /// Hides the fleet's secrets. It is built on first use.
+    pub fn redactor(&self) -> &Redactor {
+        self.redactor.get_or_init(|| self.fleet.redactor())
     }
 
     /// The hosts that a target matches, or all of them, sorted by name. No match is an error.

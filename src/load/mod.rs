@@ -116,7 +116,16 @@ fn assemble(
     // A rule that cannot be evaluated is a broken fleet, never "no match".
     rules::apply(project.settings(), &registry, &mut fleet).map_err(|error| error.kind(ErrorKind::Other))?;
     log::debug!("the fleet has {} and {}", count(fleet.hosts.len(), "host"), count(fleet.groups.len() - 1, "group"));
-    Ok(Loaded { fleet, registry, workspace, states, is_fresh, is_as_declared: true, parts: Vec::new() })
+    Ok(Loaded {
+        fleet,
+        registry,
+        workspace,
+        states,
+        is_fresh,
+        is_as_declared: true,
+        parts: Vec::new(),
+        redactor: Default::default(),
+    })
 }
 
 fn merge(project: &Project, named: &[String], parts: Vec<Part>) -> Result<Fleet> {

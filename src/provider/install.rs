@@ -25,12 +25,15 @@ pub fn user_plugins() -> PathBuf {
 /// Returns whether anything changed.
 pub fn install(plugins: &Path) -> Result<bool> {
     let mut changed = false;
-    for (name, platform) in NAMES.into_iter().flat_map(|name| PLATFORMS.map(|platform| (name, platform))) {
-        changed |=
-            files::write(&launcher_path(plugins, name, platform), launcher(name).as_bytes(), FileMode::Executable)?;
+    for name in NAMES {
+        for platform in PLATFORMS {
+            let path = launcher_path(plugins, name, platform);
+            changed |= files::write(&path, launcher(name).as_bytes(), FileMode::Executable)?;
+        }
     }
     // Git must not turn the line ends into CRLF, which would change the hash.
-    Ok(changed | files::write(&plugins.join(NAMESPACE).join(".gitattributes"), b"* -text\n", FileMode::Public)?)
+    changed |= files::write(&plugins.join(NAMESPACE).join(".gitattributes"), b"* -text\n", FileMode::Public)?;
+    Ok(changed)
 }
 
 pub fn is_installed(plugins: &Path, name: &str) -> bool {
@@ -43,7 +46,7 @@ fn launcher_path(plugins: &Path, name: &str, platform: &str) -> PathBuf {
     plugins.join(format!("{NAMESPACE}/{name}/{VERSION}/{platform}/terraform-provider-{name}"))
 }
 
-/// Terraform shows a plugin's first line of output when that is not a handshake, so the complaint goes to stdout.
+/// Terraform shows a plugin's first line of output when that is not a handshake, so the message goes to stdout.
 fn launcher(name: &str) -> String {
     format!(
         r#"#!/bin/sh

@@ -1,7 +1,9 @@
 //! The schema, validation, planning and applying of the logical resources.
 
+use std::collections::BTreeMap;
+
 use rmpv::Value as Packed;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::protocol::{
     ApplyResponse, ChangeRequest, Diagnostic, DynamicValue, PlanResponse, SchemaResponse, ValidateRequest,
@@ -27,46 +29,49 @@ pub fn resource_type(name: &str) -> Result<&'static ResourceType> {
 }
 
 pub fn schemas(provider: &str) -> SchemaResponse {
-    let schema = |resource: &ResourceType| {
-        let attribute = |attribute: &Attribute| protocol::Attribute {
-            name: attribute.name.to_owned(),
-            type_json: value::type_of(attribute.kind).to_string().into_bytes(),
-            description: attribute.doc.to_owned(),
-            required: attribute.required,
-            optional: !attribute.required && attribute.role != Role::Id,
-            computed: !attribute.required && matches!(attribute.role, Role::Id | Role::Priority | Role::Name),
-            sensitive: attribute.is_secret(),
-        };
+    let mut resource_schemas = BTreeMap::new();
+    for resource in RESOURCE_TYPES.iter().filter(|resource| resource.provider() == provider) {
         let block = protocol::Block {
-            attributes: resource.attributes().map(attribute).collect(),
+            attributes: resource.attributes().map(attribute_schema).collect(),
             description: resource.doc.to_owned(),
         };
-        (resource.name.to_owned(), protocol::Schema { version: SCHEMA_VERSION, block: Some(block) })
-    };
+        let schema = protocol::Schema { version: SCHEMA_VERSION, block: Some(block) };
+        resource_schemas.insert(resource.name.to_owned(), schema);
+    }
     SchemaResponse {
         provider: Some(protocol::Schema { version: 0, block: Some(protocol::Block::default()) }),
-        resource_schemas: RESOURCE_TYPES
-            .iter()
-            .filter(|resource| resource.provider() == provider)
-            .map(schema)
-            .collect(),
+        resource_schemas,
         capabilities: Some(protocol::Capabilities { get_provider_schema_optional: true, move_resource_state: true }),
+    }
+}
+
+fn attribute_schema(attribute: &Attribute) -> protocol::Attribute {
+    protocol::Attribute {
+        name: attribute.name.to_owned(),
+        type_json: value::type_of(attribute.kind).to_string().into_bytes(),
+        description: attribute.doc.to_owned(),
+        required: attribute.required,
+        optional: !attribute.required && attribute.role != Role::Id,
+        computed: !attribute.required && matches!(attribute.role, Role::Id | Role::Priority | Role::Name),
+        sensitive: attribute.is_secret(),
     }
 }
 
 /// Terraform asks again once unknown values are known.
 pub fn validate(request: ValidateRequest) -> ValidateResponse {
-    let faults = || -> Result<Vec<Diagnostic>> {
-        let (resource, Some(config)) = (resource_type(&request.type_name)?, value::decode(request.config.as_ref())?)
-        else {
-            return Ok(Vec::new());
-        };
-        let fault = |attribute: &Attribute| {
-            Some(Diagnostic::of(check(resource, attribute, &config).err()?, Some(attribute.name)))
-        };
-        Ok(resource.attributes().filter_map(fault).collect())
-    };
-    ValidateResponse { diagnostics: faults().unwrap_or_else(|error| vec![Diagnostic::of(error, None)]) }
+    ValidateResponse { diagnostics: faults(&request).unwrap_or_else(|error| vec![Diagnostic::of(error, None)]) }
+}
+
+fn faults(request: &ValidateRequest) -> Result<Vec<Diagnostic>> {
+    let resource = resource_type(&request.type_name)?;
+    let Some(config) = value::decode(request.config.as_ref())? else { return Ok(Vec::new()) };
+    let mut faults = Vec::new();
+    for attribute in resource.attributes() {
+        if let Err(error) = check(resource, attribute, &config) {
+            faults.push(Diagnostic::of(error, Some(attribute.name)));
+        }
+    }
+    Ok(faults)
 }
 
 fn check(resource: &ResourceType, attribute: &Attribute, config: &Object) -> Result<()> {
@@ -90,8 +95,12 @@ fn check(resource: &ResourceType, attribute: &Attribute, config: &Object) -> Res
             registry.unwrap_or_else(|_| Registry::built_in()).check(Target::guess(&target))
         }
         (Role::Vars, Some(Value::Object(vars))) if resource.subject != Subject::Export => {
-            let connection = vars.into_iter().filter_map(|(key, value)| Some((Field::from_ansible(&key)?, key, value)));
-            connection.into_iter().try_for_each(|(field, key, value)| field.read_var(&value).map(drop).at(key))
+            for (key, value) in &vars {
+                if let Some(field) = Field::from_ansible(key) {
+                    field.read_var(value).at(key)?;
+                }
+            }
+            Ok(())
         }
         _ => Ok(()),
     }
@@ -103,7 +112,7 @@ pub fn id<'a>(resource: &ResourceType, text: impl Fn(&str) -> Option<&'a str>) -
     Some(match resource.subject {
         Subject::Targeted => part(Role::Target)?.to_owned(),
         Subject::Export => format!("{}[{}]", part(Role::ExportType)?, part(Role::Name)?),
-        _ if resource.with_role(Role::Key).next().is_some() => format!("{}/{}", part(Role::Name)?, part(Role::Key)?),
+        _ if resource.has_role(Role::Key) => format!("{}/{}", part(Role::Name)?, part(Role::Key)?),
         _ => part(Role::Name)?.to_owned(),
     })
 }
@@ -122,7 +131,8 @@ fn planned_state(request: &ChangeRequest) -> Result<Option<DynamicValue>> {
     let prior = value::decode(request.prior_state.as_ref())?;
     let name = resource.with_role(Role::Name).map(|name| planned.get(name.name)).find(|name| !name.is_nil()).cloned();
     for attribute in resource.attributes() {
-        let (wanted, before) = (planned.get(attribute.name), prior.as_ref().map(|prior| prior.get(attribute.name)));
+        let wanted = planned.get(attribute.name);
+        let before = prior.as_ref().map(|prior| prior.get(attribute.name));
         let filled = match (attribute.role, before) {
             (Role::Name, _) if wanted.is_nil() => name.clone().ok_or_else(|| error!("the name is missing"))?,
             (Role::Priority, _) if wanted.is_nil() => resource.default_priority.into(),
@@ -140,8 +150,10 @@ fn planned_state(request: &ChangeRequest) -> Result<Option<DynamicValue>> {
 /// A new resource gets a random token, by which a host that was replaced can be told from one that was updated.
 pub fn apply(request: ChangeRequest) -> ApplyResponse {
     let is_new = matches!(value::decode(request.prior_state.as_ref()), Ok(None));
-    let token = is_new.then(digest::random_token).and_then(Result::ok);
-    // JSON, since a provider that takes the resource over will expect that.
-    let private = token.map_or(request.private, |token| format!(r#"{{"tfleet":"{token}"}}"#).into_bytes());
+    let mut private = request.private;
+    if is_new && let Ok(token) = digest::random_token() {
+        // JSON, since a provider that takes the resource over will expect that.
+        private = json!({"tfleet": token}).to_string().into_bytes();
+    }
     ApplyResponse { new_state: request.new_state, private }
 }

@@ -1,5 +1,6 @@
 //! The Terraform plugin, under three names. Its resources only record what they are given.
 
+mod check;
 pub mod install;
 mod lifecycle;
 mod protocol;
@@ -8,7 +9,8 @@ mod server;
 mod upgrade;
 mod value;
 
-pub use self::requirements::{needs_no_download, require};
+pub use self::check::check_installation;
+pub use self::requirements::require;
 pub use self::server::serve;
 use crate::terraform::Version;
 

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-/// Declares messages as `tag name: kind => type`. Fields that we do not declare are skipped on the wire.
+use crate::base::error::Error;
+
+/// Declares messages, with each field as `"tag" name: [its prost kind] Type`. Fields that we do not declare are skipped on the wire.
 macro_rules! messages {
     ($($message:ident { $($tag:literal $field:ident: [$($kind:tt)+] $type:ty,)* })+) => {$(
         #[derive(Clone, PartialEq, prost::Message)]
@@ -12,7 +14,7 @@ macro_rules! messages {
     )+};
 }
 
-pub const ERROR: i32 = 1;
+const SEVERITY_ERROR: i32 = 1;
 
 messages! {
     Empty {}
@@ -122,14 +124,17 @@ messages! {
 }
 
 impl Diagnostic {
-    pub fn of(error: crate::base::error::Error, attribute: Option<&str>) -> Self {
-        Self {
-            severity: ERROR,
-            summary: attribute
-                .map_or_else(|| "tfleet cannot use this resource".to_owned(), |name| format!("Invalid {name}")),
-            detail: error.message + &error.hint.map(|hint| format!("\n\nHint: {hint}.")).unwrap_or_default(),
-            attribute: attribute
-                .map(|name| AttributePath { steps: vec![PathStep { attribute_name: name.to_owned() }] }),
+    /// `attribute` is the one that Terraform should point at.
+    pub fn of(error: Error, attribute: Option<&str>) -> Self {
+        let mut detail = error.message;
+        if let Some(hint) = error.hint {
+            detail += &format!("\n\nHint: {hint}.");
         }
+        let summary = match attribute {
+            Some(name) => format!("Invalid {name}"),
+            None => "tfleet cannot use this resource".to_owned(),
+        };
+        let path = attribute.map(|name| AttributePath { steps: vec![PathStep { attribute_name: name.to_owned() }] });
+        Self { severity: SEVERITY_ERROR, summary, detail, attribute: path }
     }
 }

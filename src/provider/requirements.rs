@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use hcl_edit::Span;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::NAMESPACE;
 use crate::base::error::{At, Result};
@@ -18,66 +18,112 @@ const OWN_FILE: &str = "tfleet.tf";
 
 /// Requires `wanted` in the root module, and in it and each local module whichever of our providers it uses.
 /// Returns the files that changed.
-pub fn require(root: &Path, wanted: &[&'static str]) -> Result<Vec<PathBuf>> {
-    let (mut changed, mut seen) = (Vec::new(), BTreeSet::new());
-    let mut pending = vec![(root.to_owned(), wanted)];
-    while let Some((dir, wanted)) = pending.pop() {
-        if !dir.is_dir() || !seen.insert(fs_err::canonicalize(&dir)?) {
-            continue;
+pub struct Required {
+    pub changed: Vec<PathBuf>,
+    /// Whether `terraform init` would fetch a provider or a module for the root.
+    pub needs_download: bool,
+}
+
+/// Requires `wanted` in the root module, and in it and each local module whichever of our providers it uses.
+pub fn require(root: &Path, wanted: &[&'static str]) -> Result<Required> {
+    let mut changed = Vec::new();
+    let mut root_module = ModuleCode::read(root)?;
+    changed.extend(root_module.require(wanted)?);
+
+    let mut seen = BTreeSet::from([fs_err::canonicalize(root)?]);
+    let mut pending = root_module.local_children();
+    while let Some(dir) = pending.pop() {
+        if dir.is_dir() && seen.insert(fs_err::canonicalize(&dir)?) {
+            let mut module = ModuleCode::read(&dir)?;
+            changed.extend(module.require(&[])?);
+            pending.extend(module.local_children());
         }
-        let mut module = json!({});
-        let mut home = None;
-        for file in tfcode::module_files(&dir)? {
-            let tree = tfcode::read(&file)?;
-            if !single(&tree["terraform"])["required_providers"].is_null() {
-                home.get_or_insert(file);
+    }
+    Ok(Required { changed, needs_download: root_module.needs_download() })
+}
+
+struct ModuleCode {
+    dir: PathBuf,
+    /// All of its files, merged.
+    tree: Value,
+    providers: Map<String, Value>,
+    /// The file that has the `required_providers` block, or will get it.
+    providers_file: PathBuf,
+}
+
+impl ModuleCode {
+    fn read(dir: &Path) -> Result<Self> {
+        let mut tree = json!({});
+        let mut providers_file = None;
+        for file in tfcode::module_files(dir)? {
+            let part = tfcode::read(&file)?;
+            if !required_providers(&part).is_null() {
+                providers_file.get_or_insert(file);
             }
-            json::merge(&mut module, tree);
+            json::merge(&mut tree, part);
         }
-        let used = members(&module["resource"]).filter_map(|(kind, _)| Some(schema::resource_type(kind)?.provider()));
-        let names: BTreeSet<&str> = used.chain(wanted.iter().copied()).collect();
-        let required = required_providers(&module);
-        let (present, missing): (Vec<&str>, Vec<&str>) = names.into_iter().partition(|name| !required[name].is_null());
-        for name in present.into_iter().filter(|name| required[name]["source"] != source(name)) {
-            log::info!(
-                "{}: the provider `{name}` is not ours and stays; \
-                tfleet reads its state, and docs/migrating.md moves it over",
-                dir.display()
-            );
-        }
-        if !missing.is_empty() {
-            let file = home.unwrap_or_else(|| dir.join(OWN_FILE));
-            add(&file, &missing).at(file.display())?;
-            changed.push(file);
-        }
-        let calls = members(&module["module"]).filter_map(|(_, call)| single(call)["source"].as_str());
-        pending.extend(
-            calls
-                .filter(|source| source.starts_with("./") || source.starts_with("../"))
-                .map(|source| (dir.join(source), &[][..])),
-        );
+        Ok(Self {
+            dir: dir.to_owned(),
+            providers: required_providers(&tree).as_object().cloned().unwrap_or_default(),
+            providers_file: providers_file.unwrap_or_else(|| dir.join(OWN_FILE)),
+            tree,
+        })
     }
-    Ok(changed)
+
+    /// Returns the file, if it had to change.
+    fn require(&mut self, wanted: &[&'static str]) -> Result<Option<PathBuf>> {
+        let mut names = BTreeSet::from_iter(wanted.iter().copied());
+        for (kind, _) in json::members(&self.tree["resource"]) {
+            names.extend(schema::resource_type(kind).map(|resource| resource.provider()));
+        }
+        let mut missing = Vec::new();
+        for name in names {
+            match self.providers.get(name) {
+                None => missing.push(name),
+                Some(provider) if provider["source"] != source(name) => log::info!(
+                    "{}: the provider `{name}` is not ours and stays; \
+                    tfleet reads its state, and docs/migrating.md moves it over",
+                    self.dir.display()
+                ),
+                Some(_) => {}
+            }
+        }
+        if missing.is_empty() {
+            return Ok(None);
+        }
+        add(&self.providers_file, &missing).at(self.providers_file.display())?;
+        for name in missing {
+            self.providers.insert(name.to_owned(), json!({"source": source(name)}));
+        }
+        Ok(Some(self.providers_file.clone()))
+    }
+
+    fn child_sources(&self) -> impl Iterator<Item = &str> {
+        json::members(&self.tree["module"]).map(|(_, call)| single(call)["source"].as_str().unwrap_or_default())
+    }
+
+    fn local_children(&self) -> Vec<PathBuf> {
+        self.child_sources().filter(|source| is_local(source)).map(|source| self.dir.join(source)).collect()
+    }
+
+    fn needs_download(&self) -> bool {
+        let is_ours =
+            |provider: &Value| provider["source"].as_str().is_some_and(|source| source.starts_with(NAMESPACE));
+        let mut types = json::members(&self.tree["resource"]).chain(json::members(&self.tree["data"]));
+        types.any(|(kind, _)| !self.has_provider_for(kind))
+            || !self.providers.values().all(is_ours)
+            || !self.child_sources().all(is_local)
+    }
+
+    /// Terraform downloads the provider of any other type, unasked.
+    fn has_provider_for(&self, resource_type: &str) -> bool {
+        let provider = resource_type.split_once('_').map_or(resource_type, |(prefix, _)| prefix);
+        provider == "terraform" || self.providers.contains_key(provider)
+    }
 }
 
-/// Whether `init` would have nothing to download: every resource is built in or ours, and every module is local.
-pub fn needs_no_download(dir: &Path) -> Result<bool> {
-    let mut module = json!({});
-    for file in tfcode::module_files(dir)? {
-        json::merge(&mut module, tfcode::read(&file)?);
-    }
-    let (required, calls) = (required_providers(&module), &module["module"]);
-    let is_served =
-        |kind: &str| kind.starts_with("terraform_") || required.get(kind.split('_').next().unwrap_or(kind)).is_some();
-    let comes_from =
-        |start: &str, entry: &Value| entry["source"].as_str().is_some_and(|source| source.starts_with(start));
-    Ok(members(&module["resource"]).chain(members(&module["data"])).all(|(kind, _)| is_served(kind))
-        && members(required).all(|(_, provider)| comes_from(NAMESPACE, provider))
-        && members(calls).all(|(_, call)| comes_from(".", call)))
-}
-
-fn members(block: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    block.as_object().into_iter().flatten()
+fn is_local(module_source: &str) -> bool {
+    module_source.starts_with("./") || module_source.starts_with("../")
 }
 
 fn required_providers(module: &Value) -> &Value {
@@ -89,9 +135,10 @@ fn source(name: &str) -> String {
 }
 
 fn add(file: &Path, names: &[&str]) -> Result<()> {
-    let old = if file.exists() { files::read_text(file, limits::CONFIG_BYTES)? } else { String::new() };
+    let old = files::read_text_or_empty(file, limits::CONFIG_BYTES)?;
     let new = if old.trim_start().starts_with('{') { add_to_json(&old, names)? } else { add_to_hcl(&old, names)? };
-    files::write(file, files::with_line_ends_of(&old, &new).as_bytes(), FileMode::Public).map(drop)
+    files::write(file, files::with_line_ends_of(&old, &new).as_bytes(), FileMode::Public)?;
+    Ok(())
 }
 
 /// Inserts text before the block's closing brace, so that all else stays byte for byte.
@@ -106,24 +153,47 @@ fn add_to_hcl(old: &str, names: &[&str]) -> Result<String> {
         let note = "# A module may have only one required_providers block, so add your own providers here.";
         return Ok(format!("{old}{note}\nterraform {{\n  required_providers {{\n{entries}  }}\n}}\n"));
     };
-    let (open, close) = (block.start + old[block.clone()].find('{').unwrap_or(0) + 1, block.end - 1);
-    let inside = old[open..close].trim_end();
+    let start = block.start + old[block.clone()].find('{').expect("a block has braces") + 1;
+    let end = block.end - 1;
+    let mut inside = old[start..end].trim_end().to_owned();
     // A block on one line must be opened up before it can hold more.
-    let inside = if inside.is_empty() || old[open..close].contains('\n') {
-        inside.to_owned()
-    } else {
-        format!("\n    {}", inside.trim_start())
-    };
-    Ok(format!("{}{inside}\n{entries}  {}", &old[..open], &old[close..]))
+    if !inside.is_empty() && !old[start..end].contains('\n') {
+        inside = format!("\n    {}", inside.trim_start());
+    }
+    Ok(format!("{}{inside}\n{entries}  {}", &old[..start], &old[end..]))
 }
 
 fn add_to_json(old: &str, names: &[&str]) -> Result<String> {
-    fn block<'a>(parent: &'a mut Value, name: &str) -> &'a mut Value {
-        let found = &mut parent[name];
-        if found.get(0).is_some() { &mut found[0] } else { found }
-    }
     let mut tree: Value = json::parse(old)?;
-    let entries = names.iter().map(|name| (*name, json!({"source": source(name)})));
-    json::merge(block(block(&mut tree, "terraform"), "required_providers"), entries.collect());
+    let providers = block_mut(block_mut(&mut tree, "terraform"), "required_providers");
+    for name in names {
+        json::merge(providers, json!({*name: {"source": source(name)}}));
+    }
     Ok(serde_json::to_string_pretty(&tree)? + "\n")
+}
+
+/// As [`single`], for changing the block.
+fn block_mut<'a>(parent: &'a mut Value, name: &str) -> &'a mut Value {
+    let found = &mut parent[name];
+    if found.get(0).is_some() { &mut found[0] } else { found }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_on_one_line_is_opened_up_and_all_else_stays() {
+        let old = "terraform  { # mine\n  required_providers { a = {} } // end\n}";
+        let expected = "terraform  { # mine\n  required_providers {\n    a = {}\n    salt = {\n      \
+            source = \"tfleet.local/tfleet/salt\"\n    }\n  } // end\n}";
+        assert_eq!(add_to_hcl(old, &["salt"]).unwrap(), expected);
+    }
+
+    #[test]
+    fn in_json_a_block_may_be_wrapped_in_a_list() {
+        let new = add_to_json(r#"{"terraform": [{"required_providers": [{"a": {}}]}]}"#, &["salt"]).unwrap();
+        let providers = json!([{"a": {}, "salt": {"source": "tfleet.local/tfleet/salt"}}]);
+        assert_eq!(json::parse::<Value>(&new).unwrap(), json!({"terraform": [{"required_providers": providers}]}));
+    }
 }

@@ -27,6 +27,9 @@ use crate::base::tls::Peer;
 const MAGIC_COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
 const LARGEST_MESSAGE: usize = 256 << 20;
 
+/// A socket's path holds about 100 bytes, and our own part of it takes some.
+const LONGEST_TEMP_DIR: usize = 70;
+
 /// Serves one of the providers until Terraform is done with it.
 pub fn serve(name: &str) -> Result<()> {
     let name = NAMES.into_iter().find(|known| *known == name).ok_or_else(|| Error::unknown("provider", name, NAMES))?;
@@ -42,60 +45,85 @@ pub fn serve(name: &str) -> Result<()> {
 }
 
 async fn listen(name: &'static str) -> Result<()> {
-    // A socket's path holds about 100 bytes.
-    let parent = Some(std::env::temp_dir()).filter(|dir| dir.as_os_str().len() < 70).unwrap_or_else(|| "/tmp".into());
+    let temp_dir = std::env::temp_dir();
+    let parent = if temp_dir.as_os_str().len() < LONGEST_TEMP_DIR { temp_dir } else { "/tmp".into() };
     let folder = tempfile::Builder::new()
         .prefix("tfleet")
         .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
         .tempdir_in(parent)?;
     let socket = folder.path().join("plugin");
     let listener = UnixListener::bind(&socket)?;
-    let (acceptor, certificate) = env::var("PLUGIN_CLIENT_CERT").map(|client| mutual_tls(&client)).transpose()?.unzip();
+    let mut acceptor = None;
+    let mut certificate = String::new();
+    if let Some(client) = env::var("PLUGIN_CLIENT_CERT") {
+        let tls = mutual_tls(&client)?;
+        acceptor = Some(tls.acceptor);
+        certificate = tls.certificate;
+    }
     // Ctrl-C reaches the whole process group, and Terraform still needs us to finish cleanly.
     let _interrupts = signal(SignalKind::interrupt())?;
-    println!("1|6|unix|{}|grpc|{}", socket.display(), certificate.unwrap_or_default());
+    println!("1|6|unix|{}|grpc|{}", socket.display(), certificate);
 
-    let (shutdown, terraform) = (Arc::new(Notify::new()), rustix::process::getppid());
+    let shutdown = Arc::new(Notify::new());
+    let terraform = rustix::process::getppid();
     loop {
         tokio::select! {
             accepted = listener.accept() => {
-                let ((stream, _), acceptor, shutdown) = (accepted?, acceptor.clone(), shutdown.clone());
-                tokio::spawn(async move {
-                    match acceptor {
-                        Some(acceptor) => converse(acceptor.accept(stream).await.ok()?, name, shutdown).await,
-                        None => converse(stream, name, shutdown).await,
-                    }
-                });
+                let (stream, _) = accepted?;
+                tokio::spawn(serve_connection(stream, acceptor.clone(), name, shutdown.clone()));
             }
             () = shutdown.notified() => return Ok(()),
-            () = tokio::time::sleep(Duration::from_secs(1)) => if rustix::process::getppid() != terraform { return Ok(()) },
+            () = tokio::time::sleep(Duration::from_secs(1)) => {
+                let was_terraform_killed = rustix::process::getppid() != terraform;
+                if was_terraform_killed {
+                    return Ok(());
+                }
+            }
         }
     }
 }
 
-/// An acceptor for Terraform's certificate alone, and our own certificate as the handshake line carries it.
-fn mutual_tls(client: &str) -> Result<(TlsAcceptor, String)> {
+async fn serve_connection(
+    stream: tokio::net::UnixStream,
+    tls: Option<TlsAcceptor>,
+    name: &'static str,
+    shutdown: Arc<Notify>,
+) {
+    let Some(tls) = tls else { return serve_grpc(stream, name, shutdown).await };
+    if let Ok(stream) = tls.accept(stream).await {
+        serve_grpc(stream, name, shutdown).await;
+    }
+}
+
+struct MutualTls {
+    /// For Terraform's certificate alone.
+    acceptor: TlsAcceptor,
+    /// Our own, as the handshake line carries it.
+    certificate: String,
+}
+
+fn mutual_tls(client: &str) -> Result<MutualTls> {
     let client = CertificateDer::from_pem_slice(client.as_bytes())
         .map_err(|fault| Error::from_cause(fault).at("PLUGIN_CLIENT_CERT"))?;
-    let own = rcgen::generate_simple_self_signed(["localhost".to_owned()]).map_err(|fault| Error::from_cause(fault))?;
+    let own = rcgen::generate_simple_self_signed(["localhost".to_owned()]).map_err(Error::from_cause)?;
     let mut config = rustls::ServerConfig::builder_with_provider(crate::base::tls::provider())
         .with_safe_default_protocol_versions()
-        .map_err(|fault| Error::from_cause(fault))?
+        .map_err(Error::from_cause)?
         .with_client_cert_verifier(Arc::new(Peer::Exactly(client)))
         .with_single_cert(
             vec![own.cert.der().clone()],
             PrivatePkcs8KeyDer::from(own.signing_key.serialize_der()).into(),
         )
-        .map_err(|fault| Error::from_cause(fault))?;
+        .map_err(Error::from_cause)?;
     config.alpn_protocols = vec![b"h2".to_vec()];
-    Ok((Arc::new(config).into(), BASE64_STANDARD_NO_PAD.encode(own.cert.der())))
+    Ok(MutualTls { acceptor: Arc::new(config).into(), certificate: BASE64_STANDARD_NO_PAD.encode(own.cert.der()) })
 }
 
-async fn converse(
+async fn serve_grpc(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     name: &'static str,
     shutdown: Arc<Notify>,
-) -> Option<()> {
+) {
     let service = hyper::service::service_fn(move |request: Request<Incoming>| {
         let shutdown = shutdown.clone();
         async move {
@@ -105,10 +133,9 @@ async fn converse(
             Ok::<_, Infallible>(route(name, request).await)
         }
     });
-    hyper::server::conn::http2::Builder::new(TokioExecutor::new())
-        .serve_connection(TokioIo::new(stream), service)
-        .await
-        .ok()
+    let server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+    // If the connection breaks, Terraform reports that itself.
+    let _ = server.serve_connection(TokioIo::new(stream), service).await;
 }
 
 async fn route(name: &'static str, request: Request<Incoming>) -> Response<Body> {

@@ -27,60 +27,79 @@ fn respond(state: Result<DynamicValue>, private: Vec<u8>) -> StateResponse {
 }
 
 pub fn upgrade(request: UpgradeRequest) -> StateResponse {
-    let upgraded = || {
-        if request.version > SCHEMA_VERSION {
-            bail!("a newer tfleet wrote this resource"; "upgrade tfleet");
-        }
-        conform(resource_type(&request.type_name)?, attributes(request.raw_state.unwrap_or_default())?)
-    };
-    respond(upgraded(), Vec::new())
+    respond(upgraded_state(request), Vec::new())
+}
+
+fn upgraded_state(request: UpgradeRequest) -> Result<DynamicValue> {
+    if request.version > SCHEMA_VERSION {
+        bail!("a newer tfleet wrote this resource"; "upgrade tfleet");
+    }
+    conform(resource_type(&request.type_name)?, attributes(request.raw_state.unwrap_or_default())?)
 }
 
 /// A `moved` block between two types, such as `salt_host` to `tfleet_host`. Attributes go by what they mean.
 pub fn move_state(request: MoveRequest) -> StateResponse {
-    let moved = || {
-        let (source, target) = (resource_type(&request.source_type_name)?, resource_type(&request.target_type_name)?);
-        if source.subject != target.subject {
-            bail!("a {} cannot become a {}", source.name, target.name;
-                "move it to a type that declares the same kind of thing");
+    let state = request.source_state.unwrap_or_default();
+    respond(moved_state(state, &request.source_type_name, &request.target_type_name), request.source_private)
+}
+
+fn moved_state(state: RawState, source_type: &str, target_type: &str) -> Result<DynamicValue> {
+    let source = resource_type(source_type)?;
+    let target = resource_type(target_type)?;
+    if source.subject != target.subject {
+        bail!("a {} cannot become a {}", source.name, target.name;
+            "move it to a type that declares the same kind of thing");
+    }
+    let mut renamed = Attributes::new();
+    for (name, value) in attributes(state)? {
+        // Roster fields share one role, and only their names tell them apart.
+        if value.get() != "null"
+            && let Some(from) = source.attribute(&name)
+            && let Some(to) =
+                target.with_role(from.role).find(|to| to.role != Role::RosterField || to.name == from.name)
+        {
+            renamed.insert(to.name.to_owned(), value);
         }
-        let renamed = |(name, value): (String, Box<RawValue>)| {
-            let from = source.attribute(&name).filter(|_| value.get() != "null")?;
-            let to = target.with_role(from.role).find(|to| from.role != Role::RosterField || to.name == from.name)?;
-            Some((to.name.to_owned(), value))
-        };
-        conform(target, attributes(request.source_state.unwrap_or_default())?.into_iter().filter_map(renamed).collect())
-    };
-    respond(moved(), request.source_private)
+    }
+    conform(target, renamed)
 }
 
 /// There is nothing to look up, so an import holds only what its id says. The next apply fills in the rest.
 pub fn import(request: ImportRequest) -> ImportResponse {
-    let imported = || {
-        let (resource, id) = (resource_type(&request.type_name)?, request.id.as_str());
-        let malformed = |form| error!("`{id}` is not the id of a {}", resource.name; "write it like {form}");
-        let parts = match resource.subject {
-            Subject::Targeted => vec![(Role::Target, id)],
-            Subject::Export => {
-                let (kind, title) =
-                    id.strip_suffix(']').and_then(|id| id.split_once('[')).ok_or_else(|| malformed("Type[title]"))?;
-                vec![(Role::ExportType, kind), (Role::Name, title)]
-            }
-            _ if resource.with_role(Role::Key).next().is_some() => {
-                let (name, key) = id.split_once('/').ok_or_else(|| malformed("name/key"))?;
-                vec![(Role::Name, name), (Role::Key, key)]
-            }
-            _ => vec![(Role::Name, id)],
-        };
-        let named = parts
-            .into_iter()
-            .flat_map(|(role, text)| resource.with_role(role).map(move |attribute| (attribute.name, text)));
-        conform(resource, named.map(|(name, text)| Ok((name.to_owned(), to_raw_value(text)?))).collect::<Result<_>>()?)
-    };
-    let StateResponse { state, diagnostics, .. } = respond(imported(), Vec::new());
-    ImportResponse {
-        imported: Vec::from_iter(state.map(|state| Imported { type_name: request.type_name, state: Some(state) })),
-        diagnostics,
+    match imported_state(&request.type_name, &request.id) {
+        Ok(state) => ImportResponse {
+            imported: vec![Imported { type_name: request.type_name, state: Some(state) }],
+            diagnostics: Vec::new(),
+        },
+        Err(error) => ImportResponse { imported: Vec::new(), diagnostics: vec![Diagnostic::of(error, None)] },
+    }
+}
+
+fn imported_state(type_name: &str, id: &str) -> Result<DynamicValue> {
+    let resource = resource_type(type_name)?;
+    let mut given = Attributes::new();
+    for (role, text) in parts_of_id(resource, id)? {
+        for attribute in resource.with_role(role) {
+            given.insert(attribute.name.to_owned(), to_raw_value(text)?);
+        }
+    }
+    conform(resource, given)
+}
+
+/// The reverse of [`id`].
+fn parts_of_id<'a>(resource: &ResourceType, id: &'a str) -> Result<Vec<(Role, &'a str)>> {
+    let malformed = |form| error!("`{id}` is not the id of a {}", resource.name; "write it like {form}");
+    match resource.subject {
+        Subject::Targeted => Ok(vec![(Role::Target, id)]),
+        Subject::Export => match id.strip_suffix(']').and_then(|id| id.split_once('[')) {
+            Some((kind, title)) => Ok(vec![(Role::ExportType, kind), (Role::Name, title)]),
+            None => Err(malformed("Type[title]")),
+        },
+        _ if resource.has_role(Role::Key) => match id.split_once('/') {
+            Some((name, key)) => Ok(vec![(Role::Name, name), (Role::Key, key)]),
+            None => Err(malformed("name/key")),
+        },
+        _ => Ok(vec![(Role::Name, id)]),
     }
 }
 
@@ -94,8 +113,12 @@ fn attributes(raw: RawState) -> Result<Attributes> {
 
 /// The attributes in our schema, with the computed ones as a plan would fill them in.
 fn conform(resource: &ResourceType, mut given: Attributes) -> Result<DynamicValue> {
-    let texts: BTreeMap<String, String> =
-        given.iter().filter_map(|(name, raw)| Some((name.clone(), serde_json::from_str(raw.get()).ok()?))).collect();
+    let mut texts: BTreeMap<String, String> = BTreeMap::new();
+    for (name, raw) in &given {
+        if let Ok(text) = serde_json::from_str(raw.get()) {
+            texts.insert(name.clone(), text);
+        }
+    }
     let text = |name: &str| texts.get(name).map(String::as_str);
     let mut state = Attributes::new();
     for attribute in resource.attributes() {
@@ -114,6 +137,7 @@ fn conform(resource: &ResourceType, mut given: Attributes) -> Result<DynamicValu
 fn typed(attribute: &Attribute, raw: Box<RawValue>) -> Result<Box<RawValue>> {
     let value: Value = json::parse(raw.get())?;
     Ok(match attribute.kind {
+        // An older provider's value has no wrapper yet.
         Type::Map | Type::Any if declare::unwrap(attribute.kind, value.clone()) == value => {
             to_raw_value(&json!({"type": literal_type(&value), "value": value}))?
         }

@@ -15,9 +15,15 @@ use crate::declare::schema::{Attribute, Type};
 pub fn decode(value: Option<&DynamicValue>) -> Result<Option<Object>> {
     let Some(value) = value.filter(|value| !value.msgpack.is_empty()) else { return Ok(None) };
     let packed = rmpv::decode::read_value(&mut value.msgpack.as_slice())
-        .map_err(|fault| error!("Terraform sent an unreadable value: {fault}"))?;
+        .map_err(|fault| error!("Terraform sent an unreadable value: {fault}").caused_by(fault))?;
     let Packed::Map(pairs) = packed else { return Ok(None) };
-    Ok(Some(Object(pairs.into_iter().filter_map(|(name, value)| Some((name.as_str()?.to_owned(), value))).collect())))
+    let mut attributes = BTreeMap::new();
+    for (name, value) in pairs {
+        if let Some(name) = name.as_str() {
+            attributes.insert(name.to_owned(), value);
+        }
+    }
+    Ok(Some(Object(attributes)))
 }
 
 pub struct Object(BTreeMap<String, Packed>);
@@ -73,14 +79,15 @@ fn to_json(value: &Packed) -> Value {
 
 /// Whether two dynamic values are the same map of strings, though one may be typed as an object and the other as a map.
 pub fn are_same_strings(a: &Packed, b: &Packed) -> bool {
-    let strings = |value| {
-        let (kind, value) = split_dynamic(value)?;
-        let kind: Value = serde_json::from_slice(kind).ok()?;
-        let is_all_strings = kind == json!(["map", "string"])
-            || kind[1].as_object().is_some_and(|types| types.values().all(|t| t == "string"));
-        (is_all_strings && value.as_map()?.iter().all(|(_, item)| item.is_str())).then(|| to_json(value))
-    };
-    strings(a).is_some_and(|a| Some(a) == strings(b))
+    is_map_of_strings(a) && is_map_of_strings(b) && to_json(a) == to_json(b)
+}
+
+/// By its type, and with every member known.
+fn is_map_of_strings(dynamic: &Packed) -> bool {
+    let Some((kind, Packed::Map(members))) = split_dynamic(dynamic) else { return false };
+    let kind: Value = serde_json::from_slice(kind).unwrap_or_default();
+    let is_object_of_strings = kind[1].as_object().is_some_and(|types| types.values().all(|kind| kind == "string"));
+    (kind == json!(["map", "string"]) || is_object_of_strings) && members.iter().all(|(_, member)| member.is_str())
 }
 
 /// An attribute's type, as Terraform writes types.

@@ -22,9 +22,9 @@ impl<'a> Bundle<'a> {
     pub fn of_plugins(modules: &'a BTreeMap<String, PathBuf>) -> Result<Self> {
         let mut bundle = Self { tar: Vec::new(), modules };
         for module in modules.keys() {
-            ["lib", "facts.d", "metadata.json"]
-                .iter()
-                .try_for_each(|part| bundle.add_from_module(module, Path::new(part)))?;
+            for part in ["lib", "facts.d", "metadata.json"] {
+                bundle.add_from_module(module, Path::new(part))?;
+            }
         }
         Ok(bundle)
     }
@@ -62,21 +62,18 @@ impl<'a> Bundle<'a> {
     /// so each becomes the path that the file has once the bundle is unpacked in `dir`.
     pub fn add_catalog(&mut self, catalog: &str, dir: &str) -> Result<()> {
         let mut catalog: Value = json::parse(catalog)?;
-        let resources = catalog["resources"].as_array_mut().into_iter().flatten();
-        let sources = resources.filter_map(|resource| resource.get_mut("parameters")?.get_mut("source"));
         let mut added = BTreeSet::new();
-        for source in sources.flat_map(|source| match source {
-            Value::Array(several) => several.as_mut_slice(),
-            one => std::slice::from_mut(one),
-        }) {
+        for source in sources_in(&mut catalog) {
             let Some(url) = source.as_str().and_then(|url| url.strip_prefix("puppet:///modules/")) else { continue };
-            let (module, file) = url.split_once('/').unwrap_or((url, ""));
-            if Path::new(url).components().all(|step| matches!(step, Component::Normal(_))) {
-                if added.insert(url.to_owned()) {
-                    self.add_from_module(module, &Path::new("files").join(file))?;
-                }
-                *source = format!("{dir}/modules/{module}/files/{file}").into();
+            let stays_in_module = Path::new(url).components().all(|step| matches!(step, Component::Normal(_)));
+            if !stays_in_module {
+                continue;
             }
+            let (module, file) = url.split_once('/').unwrap_or((url, ""));
+            if added.insert(url.to_owned()) {
+                self.add_from_module(module, &Path::new("files").join(file))?;
+            }
+            *source = format!("{dir}/modules/{module}/files/{file}").into();
         }
         self.add("catalog.json", &catalog.to_string())
     }
@@ -88,4 +85,18 @@ impl<'a> Bundle<'a> {
         gzip.write_all(&END_OF_ARCHIVE)?;
         Ok(gzip.finish()?)
     }
+}
+
+/// Every value of a `source` parameter, which may be a list.
+fn sources_in(catalog: &mut Value) -> Vec<&mut Value> {
+    let mut sources = Vec::new();
+    let Some(resources) = catalog["resources"].as_array_mut() else { return sources };
+    for resource in resources {
+        match resource.pointer_mut("/parameters/source") {
+            Some(Value::Array(several)) => sources.extend(several),
+            Some(one) => sources.push(one),
+            None => {}
+        }
+    }
+    sources
 }

@@ -22,14 +22,13 @@ pub fn classify(fleet: &Fleet, host: &Host) -> Result<Value> {
     let environment = vars.shift_remove("environment");
     let mut parameters = Map::new();
     for (key, value) in vars {
-        let is_variable = !key.starts_with(|c: char| c.is_ascii_digit())
-            && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        match key.rsplit_once("::").and_then(|(class, name)| Some((classes.get_mut(class)?, name))) {
-            Some((class, name)) if class.is_null() || class.is_object() => class[name] = value,
-            _ if is_variable && !["facts", "trusted", "server_facts"].contains(&key.as_str()) => {
-                drop(parameters.insert(key, value))
-            }
-            _ => {}
+        if let Some((class, name)) = key.rsplit_once("::")
+            && let Some(class) = classes.get_mut(class)
+            && (class.is_null() || class.is_object())
+        {
+            class[name] = value;
+        } else if is_variable_name(&key) {
+            parameters.insert(key, value);
         }
     }
     parameters.insert("tfleet_groups".to_owned(), fleet.group_names(host).into());
@@ -38,4 +37,11 @@ pub fn classify(fleet: &Fleet, host: &Host) -> Result<Value> {
         node["environment"] = environment;
     }
     Ok(node)
+}
+
+fn is_variable_name(name: &str) -> bool {
+    const RESERVED: [&str; 3] = ["facts", "trusted", "server_facts"];
+    !name.starts_with(|c: char| c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        && !RESERVED.contains(&name)
 }

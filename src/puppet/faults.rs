@@ -1,7 +1,6 @@
 //! Adds to Puppet's errors what it cannot know: which nodes are involved.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -12,44 +11,46 @@ const RELATIONSHIPS: [&str; 4] = ["require", "before", "notify", "subscribe"];
 
 /// `offered` are the exports that the node's collectors were given.
 pub fn compile_error(node: &str, reason: &str, offered: &[&Export]) -> String {
-    let said = reason.to_lowercase();
-    let is_named = |export: &Export| said.contains(&export.reference().to_lowercase());
-    let has_missing_target = |export: &Export| {
-        let targets = RELATIONSHIPS.iter().filter_map(|name| export.parameters.get(*name));
-        let mut targets = targets.flat_map(json::one_or_many).filter_map(Value::as_str);
-        said.contains("could not find resource")
-            && targets.any(|target| said.contains(&target.to_lowercase().replace(['\'', '"'], "")))
-    };
-    let is_placed = |export: &Export| {
-        export
-            .file
-            .as_ref()
-            .zip(export.line)
-            .is_some_and(|(file, line)| reason.contains(&format!("{file}, line: {line})")))
-    };
-    let mut involved: Vec<_> = offered.iter().filter(|export| is_named(export) || has_missing_target(export)).collect();
+    let lower_case = reason.to_lowercase();
+    let mut involved = offered.to_vec();
+    involved.retain(|export| is_named(export, &lower_case) || has_missing_target(export, &lower_case));
     if involved.is_empty() {
-        involved.extend(offered.iter().filter(|export| is_placed(export)));
+        involved.extend(offered.iter().filter(|export| is_pointed_at(export, reason)));
     }
     let mut message = format!("{node}: {}", reason.trim_end_matches(&format!(" on node {node}")));
     for export in &involved {
         message += &format!("\n  {} is exported by {}", export.shown_reference(), export.provenance());
     }
-    if involved.len() == 1 && said.contains("duplicate") {
+    if involved.len() == 1 && lower_case.contains("duplicate") {
         message += &format!("\n  and {node} declares it too");
     }
     message
 }
 
+fn is_named(export: &Export, lower_case_reason: &str) -> bool {
+    lower_case_reason.contains(&export.reference().to_lowercase())
+}
+
+/// Whether the export refers to the resource that Puppet could not find.
+fn has_missing_target(export: &Export, lower_case_reason: &str) -> bool {
+    if !lower_case_reason.contains("could not find resource") {
+        return false;
+    }
+    let relationships = RELATIONSHIPS.iter().filter_map(|name| export.parameters.get(*name));
+    let mut targets = relationships.flat_map(json::one_or_many).filter_map(Value::as_str);
+    targets.any(|target| lower_case_reason.contains(&target.to_lowercase().replace(['\'', '"'], "")))
+}
+
+/// Whether the error is at the export's own file and line.
+fn is_pointed_at(export: &Export, reason: &str) -> bool {
+    let (Some(file), Some(line)) = (&export.file, export.line) else { return false };
+    reason.contains(&format!("{file}, line: {line})"))
+}
+
 /// `changes` are the exports that came, went or changed in the last rounds.
-pub fn no_fixed_point(changes: &[(usize, Arc<Export>)]) -> String {
-    let lines: BTreeSet<String> = changes
-        .iter()
-        .map(|(_, export)| format!("\n  {} of {}", export.shown_reference(), export.provenance()))
-        .collect();
-    format!(
-        "no fixed point: after {} rounds these exports still change:{}",
-        limits::PUPPET_ROUNDS,
-        String::from_iter(lines)
-    )
+pub fn no_fixed_point<'a>(changes: impl Iterator<Item = &'a Export>) -> String {
+    let lines: BTreeSet<String> =
+        changes.map(|export| format!("\n  {} of {}", export.shown_reference(), export.provenance())).collect();
+    let rounds = limits::PUPPET_ROUNDS;
+    format!("no fixed point: after {rounds} rounds these exports still change:{}", String::from_iter(lines))
 }

@@ -2,20 +2,24 @@
 //!
 //! Every compile in a round sees the same exports, so the result does not depend on the order of the nodes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::compiler::{Collected, Compiled, Compilers, Node};
-use super::faults;
-use super::query::Query;
-use super::store::Stock;
+use super::compiler::{Compilers, Node};
+use super::{Collected, Compiled, faults};
 use crate::base::error::Result;
 use crate::base::limits;
 use crate::base::parallel::in_parallel;
+use crate::base::wording::count;
+use crate::exports::{Query, StoredNodes};
 use crate::fleet::Export;
 
+type SharedExports = Vec<Arc<Export>>;
+
+#[derive(Default)]
 pub struct Settlement {
     /// Each node's catalog, or its fault.
     pub nodes: BTreeMap<String, Result<Compiled, String>>,
@@ -27,128 +31,184 @@ pub struct Settlement {
     pub compilations: usize,
 }
 
-/// The exports that collectors can see.
-struct Pool {
-    by_node: BTreeMap<String, Vec<Arc<Export>>>,
-    /// From Terraform and fleet documents. Puppet knows nothing of these, so even their own host must be offered them.
-    declared: Vec<Arc<Export>>,
+impl Settlement {
+    pub fn compiled(&self) -> impl Iterator<Item = (&str, &Compiled)> {
+        self.nodes.iter().filter_map(|(name, outcome)| Some((name.as_str(), outcome.as_ref().ok()?)))
+    }
+
+    pub fn faults(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.nodes.iter().filter_map(|(name, outcome)| Some((name.as_str(), outcome.as_ref().err()?.as_str())))
+    }
+
+    /// The exports of the compiled nodes, and the `declared` ones, that no compiled node collects.
+    pub fn uncollected<'a>(&'a self, declared: &'a [Export]) -> Vec<&'a Export> {
+        let mut collected = HashSet::new();
+        let mut exports = Vec::new();
+        for (_, node) in self.compiled() {
+            collected.extend(node.collected.iter().map(|collected| collected.resource.identity()));
+            exports.extend(&node.exported);
+        }
+        exports.extend(declared);
+        exports.retain(|export| !collected.contains(&export.identity()));
+        exports
+    }
 }
 
-/// An export, after the node whose compilation made it.
-type Owned<'a> = (Option<&'a str>, &'a Arc<Export>);
+pub fn settle(compilers: &Compilers, nodes: &[Node], stored: &StoredNodes, declared: &[Export]) -> Result<Settlement> {
+    let mut pool = Pool::new(stored, declared);
+    let mut attempts: BTreeMap<&str, Attempt> = BTreeMap::new();
+    let mut changes_by_round: Vec<SharedExports> = Vec::new();
+    let mut settlement = Settlement::default();
+    loop {
+        let offers = pool.offers();
+        let is_current =
+            |node: &Node| attempts.get(node.name.as_str()).is_some_and(|last| last.is_current(node, &offers));
+        let stale: Vec<&Node> = nodes.iter().filter(|node| !is_current(node)).collect();
+        if stale.is_empty() {
+            break;
+        }
+        if settlement.rounds == limits::PUPPET_ROUNDS {
+            // A change takes one round for each node of a loop, so the last few rounds show them all.
+            let last_rounds = changes_by_round.iter().rev().take(nodes.len().min(limits::PUPPET_ROUNDS / 2) + 1);
+            settlement.unsettled = Some(faults::no_fixed_point(last_rounds.flatten().map(Arc::as_ref)));
+            break;
+        }
+        settlement.rounds += 1;
+        settlement.compilations += stale.len();
+        log::trace!("round {} compiles {}", settlement.rounds, count(stale.len(), "node"));
+
+        let results = in_parallel(&stale, compilers.count, |node| Attempt::run(compilers, node, &offers));
+        let mut changes = Vec::new();
+        for (node, attempt) in stale.into_iter().zip(results) {
+            let attempt = attempt?;
+            // A node that fails keeps its old exports: it may compile once another's have arrived.
+            if let Ok(compiled) = &attempt.outcome {
+                changes.extend(pool.replace(&node.name, &compiled.exported));
+            }
+            let is_recompiled = attempts.insert(&node.name, attempt).is_some();
+            if is_recompiled {
+                settlement.affected.insert(node.name.clone());
+            }
+        }
+        changes_by_round.push(changes);
+    }
+    settlement.nodes = attempts.into_iter().map(|(name, attempt)| (name.to_owned(), attempt.outcome)).collect();
+    Ok(settlement)
+}
+
+/// The exports that collectors can see.
+struct Pool {
+    by_node: BTreeMap<String, SharedExports>,
+    /// From Terraform and fleet documents. Puppet knows nothing of these, so even their own host must be offered them.
+    declared: SharedExports,
+}
 
 impl Pool {
-    fn by_type(&self) -> HashMap<&str, Vec<Owned<'_>>> {
-        let compiled = self
-            .by_node
-            .iter()
-            .flat_map(|(node, exports)| exports.iter().map(move |export| (Some(node.as_str()), export)));
-        let mut by_type: HashMap<_, Vec<_>> = HashMap::new();
-        for (node, export) in compiled.chain(self.declared.iter().map(|export| (None, export))) {
-            by_type.entry(export.kind.as_str()).or_default().push((node, export));
+    fn new(stored: &StoredNodes, declared: &[Export]) -> Self {
+        let by_node = stored.nodes.iter().map(|(name, node)| (name.clone(), shared(&node.exports))).collect();
+        Self { by_node, declared: shared(declared) }
+    }
+
+    /// Returns the exports that came or went.
+    fn replace(&mut self, node: &str, exports: &[Export]) -> SharedExports {
+        let new = shared(exports);
+        let old = self.by_node.insert(node.to_owned(), new.clone()).unwrap_or_default();
+        let came = new.iter().filter(|export| !old.contains(export));
+        let went = old.iter().filter(|export| !new.contains(export));
+        came.chain(went).cloned().collect()
+    }
+
+    fn offers(&self) -> Offers<'_> {
+        let mut by_type: HashMap<&str, Vec<Offer>> = HashMap::new();
+        for (node, exports) in &self.by_node {
+            for export in exports {
+                by_type.entry(&export.kind).or_default().push(Offer { compiled_by: Some(node), export });
+            }
         }
-        by_type
+        for export in &self.declared {
+            by_type.entry(&export.kind).or_default().push(Offer { compiled_by: None, export });
+        }
+        Offers { by_type }
+    }
+}
+
+fn shared(exports: &[Export]) -> SharedExports {
+    exports.iter().cloned().map(Arc::new).collect()
+}
+
+/// The pool as it stands for one round.
+struct Offers<'a> {
+    by_type: HashMap<&'a str, Vec<Offer<'a>>>,
+}
+
+struct Offer<'a> {
+    compiled_by: Option<&'a str>,
+    export: &'a Arc<Export>,
+}
+
+impl Offers<'_> {
+    fn answer(&self, node: &Node, query: &Query) -> SharedExports {
+        let Some(offers) = self.by_type.get(query.kind.as_str()) else { return Vec::new() };
+        // Puppet matches a node's own exports itself.
+        let of_others = offers.iter().filter(|offer| offer.compiled_by != Some(&node.name));
+        of_others.filter(|offer| query.matches(offer.export)).map(|offer| Arc::clone(offer.export)).collect()
     }
 }
 
 /// One compilation, with what it asked and what it was told.
 struct Attempt {
     outcome: Result<Compiled, String>,
-    searches: Vec<(Query, Vec<Arc<Export>>)>,
+    searches: Vec<(Query, SharedExports)>,
 }
 
-pub fn settle(compilers: &Compilers, nodes: &[Node], stock: &Stock, declared: &[Export]) -> Result<Settlement> {
-    let shared = |exports: &[Export]| exports.iter().cloned().map(Arc::new).collect::<Vec<_>>();
-    let by_node = stock.nodes.iter().map(|(name, node)| (name.clone(), shared(&node.exports))).collect();
-    let mut pool = Pool { by_node, declared: shared(declared) };
-    let mut attempts: BTreeMap<&str, Attempt> = BTreeMap::new();
-    let (mut rounds, mut compilations, mut changes) = (0, 0, Vec::new());
-    let mut affected = BTreeSet::new();
-    let unsettled = loop {
-        let by_type = pool.by_type();
-        // Puppet matches a node's own exports itself.
-        let answer = |node: &Node, query: &Query| -> Vec<Arc<Export>> {
-            let others =
-                by_type.get(query.kind.as_str()).into_iter().flatten().filter(|(owner, _)| *owner != Some(&node.name));
-            others.filter(|(_, export)| query.matches(export)).map(|(_, export)| Arc::clone(export)).collect()
-        };
-        let is_current = |node: &Node| {
-            attempts
-                .get(node.name.as_str())
-                .is_some_and(|last| last.searches.iter().all(|(query, told)| answer(node, query) == *told))
-        };
-        let stale: Vec<&Node> = nodes.iter().filter(|node| !is_current(node)).collect();
-        if stale.is_empty() {
-            break None;
-        }
-        if rounds == limits::PUPPET_ROUNDS {
-            break Some(faults::no_fixed_point(&changes));
-        }
-        let results =
-            in_parallel(&stale, compilers.count, |node| attempt(compilers, node, |query| answer(node, query)));
-        (rounds, compilations) = (rounds + 1, compilations + stale.len());
-        // The last few rounds show every node that takes part in a loop.
-        changes.retain(|(round, _)| round + nodes.len().min(limits::PUPPET_ROUNDS / 2) >= rounds);
-        for (node, attempt) in stale.into_iter().zip(results) {
-            let attempt = attempt?;
-            // A node that fails keeps its old exports: it may compile once another's have arrived.
-            if let Ok(compiled) = &attempt.outcome {
-                let new = shared(&compiled.exported);
-                let old = pool.by_node.insert(node.name.clone(), new.clone()).unwrap_or_default();
-                let differing = new
-                    .iter()
-                    .filter(|export| !old.contains(export))
-                    .chain(old.iter().filter(|export| !new.contains(export)));
-                changes.extend(differing.map(|export| (rounds, Arc::clone(export))));
+impl Attempt {
+    fn run(compilers: &Compilers, node: &Node, offers: &Offers) -> Result<Self> {
+        let mut searches = Vec::new();
+        // An export's place here is its id, by which Puppet tells a second collection of it from a duplicate.
+        let mut offered = IndexMap::new();
+        let outcome = compilers.compile(node, |query| {
+            let found = offers.answer(node, &query);
+            let mut reply = Vec::new();
+            for export in &found {
+                let (id, _) = offered.insert_full(Arc::as_ptr(export), Arc::clone(export));
+                reply.push(for_puppet(id, export));
             }
-            if attempts.insert(&node.name, attempt).is_some() {
-                affected.insert(node.name.clone());
-            }
-        }
-    };
-    let nodes = attempts.into_iter().map(|(name, attempt)| (name.to_owned(), attempt.outcome)).collect();
-    Ok(Settlement { nodes, unsettled, affected, rounds, compilations })
-}
-
-fn attempt(compilers: &Compilers, node: &Node, answer: impl Fn(&Query) -> Vec<Arc<Export>>) -> Result<Attempt> {
-    let (mut searches, mut offered) = (Vec::new(), indexmap::IndexMap::new());
-    let outcome = compilers.compile(node, |query| {
-        let found = answer(&query);
-        let reply = found.iter().map(|export| {
-            // The id lets Puppet tell a second collection of one export from a duplicate.
-            let (id, _) = offered.insert_full(Arc::as_ptr(export), Arc::clone(export));
-            let Export { kind, title, parameters, file, line, .. } = &**export;
-            json!({"id": id, "type": kind, "title": title, "parameters": parameters, "file": file, "line": line})
-        });
-        let reply: Value = reply.collect();
-        searches.push((query, found));
-        reply
-    })?;
-    let offered: Vec<&Export> = offered.values().map(|export| &**export).collect();
-    let outcome = outcome.map_err(|reason| faults::compile_error(&node.name, &reason, &offered)).map(|mut compiled| {
-        compiled.exported.iter_mut().for_each(|export| export.from = Some(node.name.clone()));
-        for Collected(id, resource) in &mut compiled.collected {
-            let source = id.and_then(|id| offered.get(id));
-            resource.from = source.map_or_else(|| Some(node.name.clone()), |source| source.from.clone());
-            resource.sensitive = source.map(|source| source.sensitive.clone()).unwrap_or_default();
-            resource.has_sensitive_title = source.is_some_and(|source| source.has_sensitive_title);
-        }
-        compiled
-    });
-    Ok(Attempt { outcome, searches })
-}
-
-impl Settlement {
-    /// The exports of the compiled nodes, and those in `others`, that no compiled node collects.
-    pub fn uncollected<'a>(&'a self, others: impl Iterator<Item = &'a Export>) -> Vec<&'a Export> {
-        let compiled = || self.nodes.values().flatten();
-        let identity = |export: &'a Export| (&export.kind, &export.title, &export.from);
-        let collected: std::collections::HashSet<_> =
-            compiled().flat_map(|node| &node.collected).map(|c| identity(&c.1)).collect();
-        compiled()
-            .flat_map(|node| &node.exported)
-            .chain(others)
-            .filter(|export| !collected.contains(&identity(export)))
-            .collect()
+            searches.push((query, found));
+            reply.into()
+        })?;
+        let offered: Vec<&Export> = offered.values().map(Arc::as_ref).collect();
+        let outcome = match outcome {
+            Ok(compiled) => Ok(with_provenance(compiled, &node.name, &offered)),
+            Err(reason) => Err(faults::compile_error(&node.name, &reason, &offered)),
+        };
+        Ok(Self { outcome, searches })
     }
+
+    /// Whether each of its searches would get the same answer now.
+    fn is_current(&self, node: &Node, offers: &Offers) -> bool {
+        self.searches.iter().all(|(query, told)| offers.answer(node, query) == *told)
+    }
+}
+
+fn for_puppet(id: usize, export: &Export) -> Value {
+    let Export { kind, title, parameters, file, line, .. } = export;
+    json!({"id": id, "type": kind, "title": title, "parameters": parameters, "file": file, "line": line})
+}
+
+/// Puppet keeps neither an export's node nor our marks of its secrets.
+fn with_provenance(mut compiled: Compiled, node: &str, offered: &[&Export]) -> Compiled {
+    for export in &mut compiled.exported {
+        export.from = Some(node.to_owned());
+    }
+    for Collected { export_id, resource } in &mut compiled.collected {
+        match export_id.and_then(|id| offered.get(id)) {
+            Some(source) => {
+                resource.from = source.from.clone();
+                resource.sensitive = source.sensitive.clone();
+                resource.has_sensitive_title = source.has_sensitive_title;
+            }
+            None => resource.from = Some(node.to_owned()),
+        }
+    }
+    compiled
 }

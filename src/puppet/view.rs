@@ -1,12 +1,12 @@
-//! Catalogs, exports and who feeds whom, for people and their scripts. With a redactor, sensitive values are masked.
+//! Catalogs and exports, for people and their scripts. With a redactor, sensitive values are masked.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use indexmap::IndexSet;
 use serde_json::{Map, Value, json};
 
-use super::{Collected, Compiled, Settlement};
+use super::{Collected, Compiled};
 use crate::base::error::Result;
+use crate::base::glob::Glob;
 use crate::base::json;
 use crate::base::redactor::{Redactor, insert_beside};
 use crate::base::secret::MASK;
@@ -15,7 +15,22 @@ use crate::fleet::Export;
 /// What stands for the exporter of an export that has no host.
 const NO_HOST: &str = "(fleet)";
 
-pub fn source(export: &Export) -> &str {
+/// Which resources to show. With nothing set, that is all of them.
+pub struct ExportFilter<'a> {
+    /// A glob, in any case.
+    pub kind: Option<&'a str>,
+    /// The title itself, or a glob.
+    pub title: Option<&'a str>,
+}
+
+impl ExportFilter<'_> {
+    pub fn keeps(&self, kind: &str, title: &str) -> bool {
+        self.kind.is_none_or(|wanted| Glob::matches_in_any_case(wanted, kind))
+            && self.title.is_none_or(|wanted| wanted == title || Glob::new(wanted).matches(title))
+    }
+}
+
+pub fn exporter(export: &Export) -> &str {
     export.from.as_deref().unwrap_or(NO_HOST)
 }
 
@@ -46,7 +61,7 @@ pub fn export(export: &Export, redactor: Option<&Redactor>) -> Value {
 /// One node's part of `check --format json`.
 pub fn report(compiled: &Compiled, redactor: Option<&Redactor>) -> Value {
     let mut collected = Map::new();
-    for Collected(_, resource) in &compiled.collected {
+    for Collected { resource, .. } in &compiled.collected {
         let shown = export(resource, redactor);
         let fields = ["from", "parameters", "file", "line"].into_iter().map(|key| (key, shown[key].clone()));
         insert_beside(&mut collected, &reference(&shown), fields.collect());
@@ -58,118 +73,102 @@ pub fn report(compiled: &Compiled, redactor: Option<&Redactor>) -> Value {
 }
 
 /// Puppet's JSON, with `from` on what was collected, and the node's exports under `exported_resources`.
-pub fn catalog(compiled: &Compiled, keeps: impl Fn(&str, &str) -> bool, redactor: Option<&Redactor>) -> Result<Value> {
+pub fn catalog(compiled: &Compiled, filter: &ExportFilter, redactor: Option<&Redactor>) -> Result<Value> {
     let mut catalog: Value = json::parse(compiled.catalog.get())?;
     let mut resources: Vec<Value> = serde_json::from_value(catalog["resources"].take())?;
-    resources.retain(|resource| {
-        keeps(resource["type"].as_str().unwrap_or_default(), resource["title"].as_str().unwrap_or_default())
-    });
-    let collected: BTreeMap<String, &Export> = compiled.collected.iter().map(|c| (c.1.reference(), &c.1)).collect();
-    let exported: BTreeMap<String, &Export> = compiled.exported.iter().map(|own| (own.reference(), own)).collect();
-    let kept: BTreeSet<String> = resources.iter().map(reference).collect();
-    for resource in &mut resources {
+    resources.retain(|resource| filter.keeps(text(resource, "type"), text(resource, "title")));
+    if let Some(edges) = catalog["edges"].as_array_mut() {
+        let kept: BTreeSet<String> = resources.iter().map(reference).collect();
+        edges.retain(|edge| kept.contains(text(edge, "source")) && kept.contains(text(edge, "target")));
+    }
+    annotate(&mut resources, compiled, redactor);
+    if let Some(redactor) = redactor {
+        redactor.value(&mut catalog);
+    }
+    catalog["resources"] = resources.into();
+    let exported = compiled.exported.iter().filter(|own| filter.keeps(&own.kind, &own.title));
+    catalog["exported_resources"] = exported.map(|own| export(own, redactor)).collect();
+    Ok(catalog)
+}
+
+/// Says where each collected resource is from, and masks the secrets in all of them.
+fn annotate(resources: &mut [Value], compiled: &Compiled, redactor: Option<&Redactor>) {
+    let collected = by_reference(compiled.collected.iter().map(|collected| &collected.resource));
+    let exported = by_reference(compiled.exported.iter());
+    for resource in resources {
         let name = reference(resource);
-        let mut marks = collected.get(&name).or(exported.get(&name)).map(|&it| it.clone()).unwrap_or_default();
-        let by_puppet: Vec<String> =
-            serde_json::from_value(resource["sensitive_parameters"].clone()).unwrap_or_default();
-        marks.sensitive.extend(by_puppet);
+        let mut marks = collected.get(&name).or(exported.get(&name)).copied().cloned().unwrap_or_default();
+        marks.sensitive.extend(json::items(&resource["sensitive_parameters"]).iter().map(json::unquoted));
         if collected.contains_key(&name) {
             resource["from"] = json!(marks.from);
         }
         mask(resource, &marks, redactor);
     }
-    let is_kept = |end: &Value| end.as_str().is_some_and(|end| kept.contains(end));
-    catalog["edges"]
-        .as_array_mut()
-        .into_iter()
-        .for_each(|edges| edges.retain(|edge| is_kept(&edge["source"]) && is_kept(&edge["target"])));
-    if let Some(redactor) = redactor {
-        redactor.value(&mut catalog);
-    }
-    catalog["resources"] = resources.into();
-    catalog["exported_resources"] =
-        compiled.exported.iter().filter(|e| keeps(&e.kind, &e.title)).map(|e| export(e, redactor)).collect();
-    Ok(catalog)
+}
+
+fn by_reference<'a>(exports: impl Iterator<Item = &'a Export>) -> BTreeMap<String, &'a Export> {
+    exports.map(|export| (export.reference(), export)).collect()
 }
 
 fn reference(resource: &Value) -> String {
-    format!("{}[{}]", resource["type"].as_str().unwrap_or_default(), resource["title"].as_str().unwrap_or_default())
+    format!("{}[{}]", text(resource, "type"), text(resource, "title"))
+}
+
+pub fn text<'a>(resource: &'a Value, key: &str) -> &'a str {
+    resource[key].as_str().unwrap_or_default()
+}
+
+/// The file and line, as far as a resource has them.
+pub fn place(resource: &Value) -> String {
+    match resource["line"].as_u64() {
+        Some(line) => format!("{}:{line}", text(resource, "file")),
+        None => text(resource, "file").to_owned(),
+    }
 }
 
 /// The result of [`catalog`] in the manner of a manifest.
 pub fn readable(catalog: &Value) -> Vec<String> {
     let mut lines = Vec::new();
-    for (key, heading, prefix) in
-        [("resources", "# Resources", ""), ("exported_resources", "# Exported resources", "@@")]
-    {
-        // Stages and parameterless classes are Puppet's own bookkeeping.
-        let is_bookkeeping = |resource: &&Value| {
-            resource["type"] == "Stage" || resource["type"] == "Class" && resource["parameters"].is_null()
-        };
-        for (index, resource) in
-            catalog[key].as_array().into_iter().flatten().filter(|resource| !is_bookkeeping(resource)).enumerate()
-        {
-            lines.extend((index == 0).then(|| heading.to_owned()));
-            let from = resource
-                .get("from")
-                .filter(|_| prefix.is_empty())
-                .map(|from| format!(" from {}", from.as_str().unwrap_or(NO_HOST)));
-            let place = resource["file"].as_str().map(|file| {
-                format!(" at {file}{}", resource["line"].as_u64().map(|line| format!(":{line}")).unwrap_or_default())
-            });
-            let note: String = from.into_iter().chain(place).collect();
-            let kind = resource["type"].as_str().unwrap_or_default().to_lowercase();
-            lines.push(format!(
-                "{prefix}{kind} {{ {}:{}{note}",
-                resource["title"],
-                if note.is_empty() { "" } else { "  #" }
-            ));
-            let parameters = || resource["parameters"].as_object().into_iter().flatten();
-            let width = parameters().map(|(name, _)| name.len()).max().unwrap_or(0);
-            lines.extend(parameters().map(|(name, value)| format!("  {name:width$} => {value},")));
-            lines.extend(["}".to_owned(), String::new()]);
-        }
+    let mut resources = json::items(&catalog["resources"]).iter().filter(|it| !is_bookkeeping(it)).peekable();
+    if resources.peek().is_some() {
+        lines.push("# Resources".to_owned());
+    }
+    for resource in resources {
+        let from = resource.get("from").map(|from| from.as_str().unwrap_or(NO_HOST));
+        lines.extend(declaration(resource, "", from));
+    }
+    let exported = json::items(&catalog["exported_resources"]);
+    if !exported.is_empty() {
+        lines.push("# Exported resources".to_owned());
+    }
+    for resource in exported {
+        lines.extend(declaration(resource, "@@", None));
     }
     lines
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Notation {
-    Mermaid,
-    Dot,
+/// Puppet adds stages, and classes with no parameters, for its own use.
+fn is_bookkeeping(resource: &Value) -> bool {
+    resource["type"] == "Stage" || (resource["type"] == "Class" && resource["parameters"].is_null())
 }
 
-/// An arrow from each exporter to each collector, labelled with the types that it carries.
-pub fn graph(settlement: &Settlement, notation: Notation) -> String {
-    let mut nodes: IndexSet<&str> = settlement.nodes.keys().map(String::as_str).collect();
-    let mut arrows: BTreeMap<(usize, usize), BTreeSet<&str>> = BTreeMap::new();
-    for (collector, compiled) in settlement.nodes.values().enumerate() {
-        for Collected(_, resource) in compiled.iter().flat_map(|compiled| &compiled.collected) {
-            arrows.entry((nodes.insert_full(source(resource)).0, collector)).or_default().insert(&resource.kind);
-        }
+fn declaration(resource: &Value, prefix: &str, from: Option<&str>) -> Vec<String> {
+    let mut comment = String::new();
+    if let Some(from) = from {
+        comment += &format!(" from {from}");
     }
-    let arrows = arrows.into_iter().map(|(ends, kinds)| (ends, Vec::from_iter(kinds).join(", ")));
-    match notation {
-        Notation::Mermaid => {
-            let escape = |c: char| {
-                if c.is_alphanumeric() || " .-_:,()".contains(c) {
-                    c.to_string()
-                } else {
-                    format!("#{};", u32::from(c))
-                }
-            };
-            let quote = |text: &str| format!("\"{}\"", text.chars().map(escape).collect::<String>());
-            let boxes = nodes.iter().enumerate().map(|(id, name)| format!("  n{id}[{}]\n", quote(name)));
-            let arrows = arrows.map(|((from, to), label)| format!("  n{from} -->|{}| n{to}\n", quote(&label)));
-            format!("flowchart LR\n{}", boxes.chain(arrows).collect::<String>())
-        }
-        Notation::Dot => {
-            let quote = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
-            let boxes = nodes.iter().map(|name| format!("  {};\n", quote(name)));
-            let arrows = arrows.map(|((from, to), label)| {
-                format!("  {} -> {} [label={}];\n", quote(nodes[from]), quote(nodes[to]), quote(&label))
-            });
-            format!("digraph fleet {{\n  rankdir=LR;\n{}}}\n", boxes.chain(arrows).collect::<String>())
-        }
+    if resource["file"].is_string() {
+        comment += &format!(" at {}", place(resource));
     }
+    let mut opening = format!("{prefix}{} {{ {}:", text(resource, "type").to_lowercase(), resource["title"]);
+    if !comment.is_empty() {
+        opening += &format!("  #{comment}");
+    }
+    let mut lines = vec![opening];
+    let width = json::members(&resource["parameters"]).map(|(name, _)| name.len()).max().unwrap_or(0);
+    for (name, value) in json::members(&resource["parameters"]) {
+        lines.push(format!("  {name:width$} => {value},"));
+    }
+    lines.extend(["}".to_owned(), String::new()]);
+    lines
 }

@@ -3,69 +3,92 @@
 use std::collections::BTreeMap;
 
 use secrecy::ExposeSecret;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::cannot_hold;
 use crate::base::error::Result;
 use crate::base::yaml;
 use crate::fleet::{Entry, Field, Host};
-use crate::ssh::Access;
+use crate::ssh::Connector;
 
 const FORMAT: &str = "a Bolt inventory";
 
-pub fn bolt(access: Access, hosts: &[&Host]) -> Result<String> {
-    let mut groups: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+pub fn bolt(connector: Connector, hosts: &[&Host]) -> Result<String> {
+    let mut members: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for host in hosts {
-        access.fleet.group_names(host).into_iter().for_each(|group| groups.entry(group).or_default().push(&host.name));
+        for group in connector.fleet.group_names(host) {
+            members.entry(group).or_default().push(&host.name);
+        }
     }
-    let is_valid =
-        |name: &str| !name.starts_with('-') && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_' | '-'));
-    if let Some(name) = groups.keys().find(|name| !is_valid(name) || access.fleet.hosts.contains_key(**name)) {
-        let fix = "Bolt wants lower-case letters, digits, `_` and `-`, and no host of the same name";
-        return Err(cannot_hold(FORMAT, format_args!("the group name `{name}`"), fix));
+    let mut groups = Vec::new();
+    for (name, members) in members {
+        if !is_valid_group_name(name) || connector.fleet.has_host(name) {
+            let fix = "Bolt wants lower-case letters, digits, `_` and `-`, and no host of the same name";
+            return Err(cannot_hold(FORMAT, format_args!("the group name `{name}`"), fix));
+        }
+        groups.push(json!({"name": name, "targets": members}));
     }
-    let targets = hosts.iter().map(|host| target(access, host)).collect::<Result<Vec<_>>>()?;
-    let groups: Vec<_> = groups.iter().map(|(name, members)| json!({"name": name, "targets": members})).collect();
+    let targets = hosts.iter().map(|host| target(connector, host)).collect::<Result<Vec<_>>>()?;
     Ok(yaml::write(&json!({"targets": targets, "groups": groups})))
 }
 
-fn target(access: Access, host: &Host) -> Result<Value> {
+fn is_valid_group_name(name: &str) -> bool {
+    !name.starts_with('-') && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_' | '-'))
+}
+
+fn target(connector: Connector, host: &Host) -> Result<Value> {
     if !host.name.is_ascii() {
         return Err(cannot_hold(FORMAT, format_args!("the host name `{}`", host.name), "Bolt wants ASCII; rename it"));
     }
-    let (facts, vars) = (host.facts.winners().collect::<Vec<_>>(), access.fleet.vars(host));
-    if let Some(entry) = facts.iter().chain(&vars).find(|entry| entry.key == "_plugin" || calls_a_plugin(&entry.value))
-    {
-        return Err(cannot_hold(
-            FORMAT,
-            format_args!("`{}` of {}", entry.key, host.name),
-            "Bolt would run its `_plugin` key; rename that",
-        ));
-    }
-    let hop = |name: &str| match access.fleet.hosts.get(name.trim()) {
-        Some(jump) => {
-            let user = jump.text(Field::User).map(|user| format!("{user}@")).unwrap_or_default();
-            Ok(format!(
-                "{user}{}{}",
-                jump.destination()?,
-                jump.port().map(|port| format!(":{port}")).unwrap_or_default()
-            ))
+    let facts = host.facts.to_map();
+    let vars = Entry::to_map(connector.fleet.vars(host));
+    for (key, value) in facts.iter().chain(&vars) {
+        if key == "_plugin" || calls_a_plugin(value) {
+            let fix = "Bolt would run its `_plugin` key; rename that";
+            return Err(cannot_hold(FORMAT, format_args!("`{key}` of {}", host.name), fix));
         }
-        None => Ok(name.trim().to_owned()),
-    };
-    let jump = host.text(Field::Jump).map(|hops| hops.split(',').map(hop).collect::<Result<Vec<_>>>()).transpose()?;
-    let ssh = [
-        ("host", json!(host.destination()?)),
-        ("port", json!(host.port())),
-        ("user", json!(host.text(Field::User))),
-        ("private-key", json!(access.identity(host)?)),
-        ("password", json!(host.secret(Field::Password).as_ref().map(ExposeSecret::expose_secret))),
-        ("proxyjump", json!(jump.map(|hops| hops.join(",")))),
-    ];
-    let ssh: Map<_, _> =
-        ssh.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.to_owned(), value)).collect();
-    let config = json!({"transport": "ssh", "ssh": ssh});
-    Ok(json!({"name": *host.name, "config": config, "facts": Entry::to_map(facts), "vars": Entry::to_map(vars)}))
+    }
+    let config = json!({"transport": "ssh", "ssh": ssh_settings(connector, host)?});
+    Ok(json!({"name": *host.name, "config": config, "facts": facts, "vars": vars}))
+}
+
+fn ssh_settings(connector: Connector, host: &Host) -> Result<Value> {
+    let mut ssh = json!({"host": host.destination()?});
+    if let Some(port) = host.port() {
+        ssh["port"] = port.into();
+    }
+    if let Some(user) = host.text(Field::User) {
+        ssh["user"] = user.into();
+    }
+    if let Some(file) = connector.identity(host)? {
+        ssh["private-key"] = json!(file);
+    }
+    if let Some(password) = host.secret(Field::Password) {
+        ssh["password"] = password.expose_secret().into();
+    }
+    let mut hops = Vec::new();
+    for name in host.jump_hosts() {
+        hops.push(match connector.fleet.hosts.get(name.trim()) {
+            Some(jump) => login_of(jump)?,
+            None => name.trim().to_owned(),
+        });
+    }
+    if !hops.is_empty() {
+        ssh["proxyjump"] = hops.join(",").into();
+    }
+    Ok(ssh)
+}
+
+/// `[user@]address[:port]`.
+fn login_of(host: &Host) -> Result<String> {
+    let mut login = host.destination()?.to_owned();
+    if let Some(user) = host.text(Field::User) {
+        login = format!("{user}@{login}");
+    }
+    if let Some(port) = host.port() {
+        login += &format!(":{port}");
+    }
+    Ok(login)
 }
 
 fn calls_a_plugin(value: &Value) -> bool {

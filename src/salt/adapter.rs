@@ -8,8 +8,8 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::view;
-use crate::base::error::{At, ErrorKind, Result, error};
+use super::{HostKeys, Roster, pillar};
+use crate::base::error::{ErrorKind, Result, error};
 use crate::base::{env, files, json, limits};
 use crate::config::Project;
 use crate::declare::document;
@@ -17,7 +17,7 @@ use crate::fleet::{Declarations, Host, UNGROUPED};
 use crate::load::Loaded;
 use crate::select::Target;
 use crate::ssh;
-use crate::ssh::Access;
+use crate::ssh::Connector;
 
 /// Tells the adapter which hosts to serve, since a long list does not fit on a command line.
 pub const HOSTS_FILE_VARIABLE: &str = "TFLEET_ROSTER_HOSTS";
@@ -26,7 +26,7 @@ const NO_HOST: &str = "E@(?!)";
 
 /// salt-ssh's target, and the master's own settings.
 #[derive(Deserialize)]
-pub struct Request {
+pub struct RosterRequest {
     target: Value,
     #[serde(rename = "type")]
     kind: String,
@@ -37,26 +37,26 @@ pub struct Request {
 }
 
 /// The roster and every pillar at once, so that one salt-ssh run reads the state once.
-pub fn answer(project: &Project, loaded: &mut Loaded, request: &Request) -> Result<Value> {
+pub fn answer(project: &Project, loaded: &mut Loaded, request: &RosterRequest) -> Result<Value> {
     let left_to_salt = add_masters_nodegroups(loaded, request)?;
     let hosts = targeted_hosts(loaded, request)?;
     let mut pillars = Map::new();
     let mut descriptions = Map::new();
     for host in &hosts {
-        pillars.insert(host.name.to_string(), view::own_pillar(loaded, host).into());
-        descriptions.insert(host.name.to_string(), view::own_description(&loaded.fleet, host));
+        pillars.insert(host.name.to_string(), pillar::own_pillar(loaded, host).into());
+        descriptions.insert(host.name.to_string(), pillar::own_description(&loaded.fleet, host));
     }
     Ok(json!({
         "roster": roster(project, loaded, &hosts, request)?,
         "pillars": pillars,
         "selves": descriptions,
-        "shared": view::shared_pillar(project, loaded)?,
+        "shared": pillar::shared_pillar(project, loaded)?,
         "nodegroups": nodegroups(loaded, &hosts, &left_to_salt),
     }))
 }
 
 /// Returns the names of those that the fleet does not define itself.
-fn add_masters_nodegroups(loaded: &mut Loaded, request: &Request) -> Result<HashSet<String>> {
+fn add_masters_nodegroups(loaded: &mut Loaded, request: &RosterRequest) -> Result<HashSet<String>> {
     let mut master = Declarations::default();
     document::nodegroups(request.nodegroups.clone(), &"Salt's master config".into(), &mut master)?;
     let mut added = HashSet::new();
@@ -69,7 +69,7 @@ fn add_masters_nodegroups(loaded: &mut Loaded, request: &Request) -> Result<Hash
     Ok(added)
 }
 
-fn targeted_hosts<'a>(loaded: &'a Loaded, request: &Request) -> Result<Vec<&'a Host>> {
+fn targeted_hosts<'a>(loaded: &'a Loaded, request: &RosterRequest) -> Result<Vec<&'a Host>> {
     let expression = json::one_or_many(&request.target).iter().map(json::unquoted).collect::<Vec<_>>().join(",");
     let mut hosts = match (env::var(HOSTS_FILE_VARIABLE), request.kind.as_str()) {
         (Some(file), _) => {
@@ -92,22 +92,19 @@ fn targeted_hosts<'a>(loaded: &'a Loaded, request: &Request) -> Result<Vec<&'a H
 }
 
 /// Each host's entry, laid over the master's `roster_defaults`.
-fn roster(project: &Project, loaded: &Loaded, hosts: &[&Host], request: &Request) -> Result<Map<String, Value>> {
-    let default_options = request.defaults["ssh_options"].as_array().unwrap_or(&request.ssh_options);
+fn roster(project: &Project, loaded: &Loaded, hosts: &[&Host], request: &RosterRequest) -> Result<Map<String, Value>> {
+    let masters_options = request.defaults["ssh_options"].as_array().unwrap_or(&request.ssh_options);
+    let mut own_entries =
+        serde_json::to_value(Roster::new(Connector::new(project, &loaded.fleet), hosts, HostKeys::Checked)?)?;
     let mut roster = Map::new();
-    for (name, own) in view::roster(Access::new(project, &loaded.fleet), hosts, true)? {
-        let own = serde_json::to_value(own).at(name)?;
-        let own_options = own["ssh_options"].as_array().cloned().unwrap_or_default();
-        // In ssh the first value of an option wins, and no general setting may undo a declared host key.
-        let mut options = match loaded.fleet.hosts[name].has_pinned_key() {
-            true => [own_options, default_options.clone()].concat(),
-            false => [default_options.clone(), own_options].concat(),
-        };
+    for host in hosts {
+        let own = own_entries[&*host.name].take();
+        let mut options = ssh::in_order_of_strength(host, json::items(&own["ssh_options"]), masters_options).concat();
         options.push(ssh::KEEPALIVE.into());
         let mut entry = request.defaults.clone();
         json::merge(&mut entry, own);
         entry["ssh_options"] = options.into();
-        roster.insert(name.to_owned(), entry);
+        roster.insert(host.name.to_string(), entry);
     }
     Ok(roster)
 }

@@ -8,7 +8,7 @@ use crate::base::wording::count;
 use crate::base::{json, wording};
 
 pub const DENIED: &str = "Permission denied (";
-const SSH_COMPLAINTS: [&str; 3] = ["Permission denied", "ssh: ", "Host key verification failed"];
+const SSH_FAILURES: [&str; 3] = ["Permission denied", "ssh: ", "Host key verification failed"];
 const LONGEST_DETAIL: usize = 400;
 
 #[derive(Debug, PartialEq)]
@@ -29,44 +29,64 @@ pub enum Function {
 }
 
 pub fn judge(returned: &Value, function: Function, redactor: &Redactor) -> Verdict {
-    let brief = |value: &Value| one_line(value, redactor);
     if returned["retcode"].as_i64().is_some_and(|code| code != 0) || !returned["_error"].is_null() {
-        let mut said = ["stderr", "stdout", "_error", "return"].into_iter().map(|key| &returned[key]);
-        return Verdict::Failed(brief(said.find(|said| !said.is_null() && *said != "").unwrap_or(returned)));
+        return Verdict::Failed(one_line(reason_of_failure(returned), redactor));
     }
-    let members = returned.as_object().into_iter().flat_map(|map| map.values());
-    let states: Vec<&Value> = members.filter(|state| state.get("result").is_some()).collect();
-    let failed: Vec<_> = states.iter().filter(|state| state["result"] == false).collect();
-    if let Some(first) = failed.first() {
-        let id = brief(first.get("__id__").unwrap_or(&first["name"]));
-        return Verdict::Failed(format!("{} failed: {id}: {}", count(failed.len(), "state"), brief(&first["comment"])));
+    let members = json::members(returned).map(|(_, member)| member);
+    let states: Vec<&Value> = members.filter(|member| member.get("result").is_some()).collect();
+    if let Some(failure) = describe_failed_states(&states, redactor) {
+        return Verdict::Failed(failure);
     }
-    match (returned, function) {
-        (Value::Object(results), Function::State) if results.is_empty() => Verdict::NoStates,
-        (Value::Object(_), Function::State) if !states.is_empty() => {
-            // Under `test=True` a state that has work to do gives no result.
-            let pending = states.iter().filter(|state| state["result"].is_null()).count();
-            if pending > 0 {
-                return Verdict::Passed(format!("{} would change", count(pending, "state")));
-            }
-            let changed = states.iter().filter(|state| state["changes"].as_object().is_some_and(|it| !it.is_empty()));
-            Verdict::Passed(format!("{} changed", count(changed.count(), "state")))
-        }
-        (Value::Object(_), _) if returned["retcode"] == 0 => Verdict::Passed("done".to_owned()),
-        (Value::Object(_), _) => Verdict::Unproved(brief(returned)),
-        (Value::Bool(false), _) => Verdict::Failed("it returned false".to_owned()),
-        (_, Function::State) => Verdict::Failed(brief(returned.get(0).unwrap_or(returned))),
-        (Value::Bool(true), _) => Verdict::Passed("done".to_owned()),
-        (Value::String(said), _) if is_ssh_complaint(said) => Verdict::Failed(brief(returned)),
-        _ => Verdict::Unproved(brief(returned)),
+    let is_state = function == Function::State;
+    match returned {
+        Value::Object(results) if is_state && results.is_empty() => Verdict::NoStates,
+        Value::Object(_) if is_state && !states.is_empty() => Verdict::Passed(describe_changes(&states)),
+        Value::Object(_) if returned["retcode"] == 0 => Verdict::Passed("done".to_owned()),
+        Value::Object(_) => Verdict::Unproved(one_line(returned, redactor)),
+        Value::Bool(false) => Verdict::Failed("it returned false".to_owned()),
+        // A state that does not compile returns a list of errors.
+        _ if is_state => Verdict::Failed(one_line(returned.get(0).unwrap_or(returned), redactor)),
+        Value::Bool(true) => Verdict::Passed("done".to_owned()),
+        Value::String(said) if is_ssh_failure(said) => Verdict::Failed(one_line(returned, redactor)),
+        _ => Verdict::Unproved(one_line(returned, redactor)),
     }
 }
 
-fn is_ssh_complaint(said: &str) -> bool {
-    said.lines().take(1).chain(said.lines().last()).any(|line| {
+fn reason_of_failure(returned: &Value) -> &Value {
+    for key in ["stderr", "stdout", "_error", "return"] {
+        if !returned[key].is_null() && returned[key] != "" {
+            return &returned[key];
+        }
+    }
+    returned
+}
+
+fn describe_failed_states(states: &[&Value], redactor: &Redactor) -> Option<String> {
+    let failed: Vec<_> = states.iter().filter(|state| state["result"] == false).collect();
+    let first = failed.first()?;
+    let id = one_line(first.get("__id__").unwrap_or(&first["name"]), redactor);
+    Some(format!("{} failed: {id}: {}", count(failed.len(), "state"), one_line(&first["comment"], redactor)))
+}
+
+fn describe_changes(states: &[&Value]) -> String {
+    // Under `test=True` a state that has work to do gives no result.
+    let pending = states.iter().filter(|state| state["result"].is_null()).count();
+    if pending > 0 {
+        return format!("{} would change", count(pending, "state"));
+    }
+    let changed = states.iter().filter(|state| json::members(&state["changes"]).next().is_some()).count();
+    format!("{} changed", count(changed, "state"))
+}
+
+/// Only the first and the last line count, since a command's own output may quote ssh.
+fn is_ssh_failure(said: &str) -> bool {
+    [said.lines().next(), said.lines().last()].into_iter().flatten().any(|line| {
         // A refusal starts with `user@address: `.
-        let after_login = line.split_once(": ").filter(|(login, _)| login.contains('@')).map_or(line, |(_, rest)| rest);
-        SSH_COMPLAINTS.iter().any(|words| after_login.starts_with(words))
+        let message = match line.split_once(": ") {
+            Some((login, rest)) if login.contains('@') => rest,
+            _ => line,
+        };
+        SSH_FAILURES.iter().any(|words| message.starts_with(words))
     })
 }
 
@@ -117,5 +137,42 @@ mod tests {
     #[test]
     fn a_map_with_no_states_in_it_does_not_prove_a_state_run() {
         assert!(matches!(verdict(json!({"comment": "odd"}), Function::State), Verdict::Unproved(_)));
+    }
+
+    #[test]
+    fn only_the_states_with_changes_are_counted() {
+        let returned = json!({"a": {"result": true, "changes": {"new": 1}}, "b": {"result": true, "changes": {}}});
+        assert_eq!(verdict(returned, Function::State), Verdict::Passed("1 state changed".into()));
+    }
+
+    #[test]
+    fn an_empty_map_is_no_states_only_for_a_state_function() {
+        assert_eq!(verdict(json!({}), Function::State), Verdict::NoStates);
+        assert_eq!(verdict(json!({}), Function::Other), Verdict::Unproved("{}".into()));
+    }
+
+    #[test]
+    fn results_of_states_do_not_prove_another_function() {
+        assert!(matches!(verdict(json!({"a": {"result": true}}), Function::Other), Verdict::Unproved(_)));
+    }
+
+    #[test]
+    fn a_boolean_is_the_answer_of_any_function_but_a_state() {
+        assert_eq!(verdict(json!(true), Function::Other), Verdict::Passed("done".into()));
+        assert_eq!(verdict(json!(false), Function::Other), Verdict::Failed("it returned false".into()));
+        assert_eq!(verdict(json!(true), Function::State), Verdict::Failed("true".into()));
+    }
+
+    #[test]
+    fn an_error_fails_the_host_whatever_its_status_and_empty_streams_say_nothing() {
+        let returned = json!({"retcode": 0, "stderr": "", "_error": "no python"});
+        assert_eq!(verdict(returned, Function::Other), Verdict::Failed("no python".into()));
+    }
+
+    #[test]
+    fn sshs_own_failure_counts_at_either_end_of_the_text_and_not_in_its_middle() {
+        let fails = |said: &str| matches!(verdict(json!(said), Function::Other), Verdict::Failed(_));
+        assert!(fails("banner\nme@web: Permission denied (publickey).") && fails("ssh: connect refused\nmore"));
+        assert!(!fails("one\nssh: connect refused\ntwo") && !fails("cat: Permission denied"));
     }
 }

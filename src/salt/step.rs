@@ -6,34 +6,22 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::adapter::HOSTS_FILE_VARIABLE;
-use super::returns;
 use super::returns::{DENIED, Function, Verdict};
 use super::top_file::TopFileLog;
+use super::{NAME, SALT_SSH, returns, wiring};
 use crate::base::error::{Error, Result, bail, error};
 use crate::base::files::Scratch;
+use crate::base::limits;
 use crate::base::process::{Finished, Job, Stream};
-use crate::base::{limits, process};
-use crate::events::Outcome;
+use crate::fleet;
 use crate::fleet::{Field, Host};
-use crate::step::{Preflight, Runner, Work};
-use crate::{init, step};
-
-pub const STEP: &str = "salt";
-
-pub fn check(preflight: &Preflight) -> Result<()> {
-    process::find_program("salt-ssh").map_err(|error| error.hint("install Salt: pip install salt"))?;
-    if init::salt::is_wired(preflight.project)
-        && let Err(error) = init::check_adapters(preflight.project, &init::salt::ADAPTERS, "--salt")
-    {
-        log::warn!("{error}. Until then, a top file may not see the fleet's groups as nodegroups");
-    }
-    Ok(())
-}
+use crate::tool::events::Outcome;
+use crate::tool::{Runner, Work};
 
 pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
     let scratch = runner.scratch()?;
     // Where a login is denied it offers to deploy its key, and with no answer it would abandon every host.
-    let job = Job::new(command(runner, arguments, work.hosts, &scratch)?)
+    let job = Job::new(command(runner, arguments, work, &scratch)?)
         .input("n\n".repeat(work.hosts.len()))
         .longest_line(limits::DOCUMENT_BYTES);
     let is_state = arguments.iter().any(|word| word.starts_with("state."));
@@ -45,20 +33,20 @@ pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Out
         undecided: Vec::new(),
         top_file: TopFileLog::default(),
     };
-    let finished = runner.run_here(STEP, job, work.hosts, |stream, line| run.take_line(stream, line))?;
+    let finished = runner.run_here(NAME, job, work.hosts, |stream, line| run.take_line(stream, line))?;
     run.conclude(&finished)
 }
 
-fn command(runner: &Runner, arguments: &[String], hosts: &[&Host], scratch: &Scratch) -> Result<Command> {
-    let mut command = runner.project.command("salt-ssh")?;
+fn command(runner: &Runner, arguments: &[String], work: &Work, scratch: &Scratch) -> Result<Command> {
+    let mut command = runner.project.command(SALT_SSH.program)?;
     // A quieter level in the master's config would hide a fault in the top file.
     command.args(["--out=json", "--out-indent=-1", "--log-level=warning"]);
     command.arg(format!("--max-procs={}", runner.parallelism.hosts()));
-    if init::salt::is_wired(runner.project) {
-        command.args(["--roster=tfleet", "*"]).env(HOSTS_FILE_VARIABLE, scratch.write("hosts", step::names(hosts))?);
+    if wiring::is_wired(runner.project) {
+        command.args(["--roster=tfleet", "*"]).env(HOSTS_FILE_VARIABLE, scratch.write("hosts", work.names())?);
     } else {
         // In a roster of the user's own, `*` would reach hosts that are not ours to touch.
-        command.args(["--list", &hosts.iter().map(|host| &*host.name).collect::<Vec<_>>().join(",")]);
+        command.args(["--list", &fleet::names(work.hosts).join(",")]);
     }
     command.args(arguments);
     Ok(command)
@@ -87,7 +75,7 @@ impl SaltRun<'_> {
         };
         for (name, returned) in &returns {
             let Some(host) = self.awaited.remove(name.as_str()) else { continue };
-            match returns::judge(returned, self.function, &self.runner.redactor) {
+            match returns::judge(returned, self.function, self.runner.redactor()) {
                 Verdict::Passed(detail) => self.record(host, Ok(detail)),
                 Verdict::Failed(fault) => self.record(host, Err(with_advice(host, fault))),
                 verdict => self.undecided.push((host, verdict)),
@@ -97,7 +85,7 @@ impl SaltRun<'_> {
     }
 
     fn record(&mut self, host: &Host, result: Result<String>) {
-        self.outcomes.push(self.runner.outcome(&host.name, STEP, result));
+        self.outcomes.push(self.runner.outcome(&host.name, NAME, result));
     }
 
     fn conclude(mut self, finished: &Finished) -> Result<Vec<Outcome>> {

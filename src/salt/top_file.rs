@@ -41,3 +41,41 @@ impl TopFileLog {
             && !words.iter().any(|word| matches!(*word, "not" | "or"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fault(lines: &[&str]) -> Option<String> {
+        let mut log = TopFileLog::default();
+        for line in lines {
+            log.read(&format!("[ERROR   ] {line}"));
+        }
+        log.fault
+    }
+
+    const NO_DB: &str = r#"Failed nodegroup expansion: unknown nodegroup "db""#;
+
+    #[test]
+    fn a_top_file_that_does_not_render_is_a_fault() {
+        assert_eq!(fault(&["other", "Unable to render top file: x"]).unwrap(), "Unable to render top file: x");
+    }
+
+    #[test]
+    fn a_target_that_only_lacks_an_empty_group_is_no_fault() {
+        assert_eq!(fault(&[NO_DB, "Invalid compound target: web* and N@db for results: True and"]), None);
+        assert_eq!(fault(&[NO_DB, "Invalid beginning operator: and"]), None);
+    }
+
+    #[test]
+    fn with_not_or_or_the_dropped_group_changes_the_answer() {
+        assert!(fault(&[NO_DB, "Invalid compound target: not N@db for results: not"]).is_some());
+        assert!(fault(&[NO_DB, "Invalid beginning operator: or"]).is_some());
+    }
+
+    #[test]
+    fn a_target_that_is_invalid_for_another_reason_is_a_fault() {
+        assert!(fault(&[NO_DB, "Invalid compound target: web* and for results: True and"]).is_some());
+        assert!(fault(&["Invalid beginning operator: and"]).is_some());
+    }
+}

@@ -2,16 +2,15 @@
 //!
 //! OpenSSH itself records first keys and refuses changed ones.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::Path;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use super::Access;
-use super::access::KNOWN_HOSTS;
+use super::keys_file::KeysFile;
+use super::{Connector, KNOWN_HOSTS};
 use crate::base::error::Result;
-use crate::base::files::{FileMode, Lock, Record};
-use crate::base::{files, limits};
+use crate::base::files::{Lock, Record};
+use crate::base::stage::Stage;
 use crate::fleet;
 use crate::fleet::{Field, Fleet, Host};
 
@@ -20,7 +19,7 @@ const MACHINES: &str = "machines.json";
 const MOST_SET_ASIDE: usize = 4;
 
 #[derive(Default, Deserialize, Serialize)]
-struct Machines {
+struct SeenMachines {
     /// Which machine was last seen under each key name. By that, since a cloud hands a freed address to the next one.
     endpoints: BTreeMap<String, Vec<String>>,
     /// Two states may use one private address. Each machine gets its own keys back when its state is next read.
@@ -34,19 +33,20 @@ struct SetAside {
     keys: Vec<String>,
 }
 
-impl Record for Machines {
+impl Record for SeenMachines {
     const VERSION: u64 = 1;
 }
 
-impl Access<'_> {
+impl Connector<'_> {
     pub fn update_known_hosts(&self) -> Result<()> {
+        let _stage = Stage::start("updating the host keys");
         // In a read-only folder there is no lock to be had, and none is needed unless a key must change.
         let lock = self.lock_known_hosts();
         let machines_file = self.project.private(MACHINES);
         let loss = "a machine that was replaced meanwhile needs `tfleet forget`";
-        let mut update = Update {
-            keys: Keys::read(&self.project.private(KNOWN_HOSTS))?,
-            machines: Machines::load_or_start_anew(&machines_file, loss)?,
+        let mut update = Reconciliation {
+            keys: KeysFile::read(&self.project.private(KNOWN_HOSTS))?,
+            machines: SeenMachines::load_or_start_anew(&machines_file, loss)?,
             has_changed_machines: false,
         };
         update.follow(self.fleet);
@@ -65,7 +65,7 @@ impl Access<'_> {
     pub fn forget(&self, hosts: &[&Host]) -> Result<()> {
         let _lock = self.lock_known_hosts()?;
         let path = self.project.private(KNOWN_HOSTS);
-        let mut keys = Keys::read(&path)?;
+        let mut keys = KeysFile::read(&path)?;
         for name in hosts.iter().filter_map(|host| host.key_name()) {
             keys.take(&name);
         }
@@ -77,20 +77,20 @@ impl Access<'_> {
     }
 }
 
-struct Update {
-    keys: Keys,
-    machines: Machines,
+struct Reconciliation {
+    keys: KeysFile,
+    machines: SeenMachines,
     has_changed_machines: bool,
 }
 
-impl Update {
+impl Reconciliation {
     fn follow(&mut self, fleet: &Fleet) {
         self.move_keys_to_their_routes(fleet);
         let mut machines: HashMap<String, Vec<String>> = HashMap::new();
         let mut pinned: HashMap<String, Vec<String>> = HashMap::new();
         for host in fleet.hosts.values() {
             let Some(name) = host.key_name() else { continue };
-            for key in host.text(Field::HostKey).into_iter().flat_map(|keys| keys.trim().lines()) {
+            for key in host.text(Field::HostKey).unwrap_or_default().trim().lines() {
                 let without_comment = key.split_whitespace().take(2).collect::<Vec<_>>().join(" ");
                 pinned.entry(name.clone()).or_default().push(without_comment);
             }
@@ -141,6 +141,7 @@ impl Update {
             return;
         }
         if fleet::is_replaced(before, &machine) {
+            log::debug!("the machine at {name} was replaced, so its recorded key is dropped");
             let earlier = SetAside { machine: before.to_vec(), keys: self.keys.take(&name) };
             let set_aside = self.machines.set_aside.entry(name.clone()).or_default();
             if let Some(returned) = set_aside.iter().position(|other| other.machine == machine) {
@@ -151,63 +152,5 @@ impl Update {
         }
         self.machines.endpoints.insert(name, machine);
         self.has_changed_machines = true;
-    }
-}
-
-/// The lines of a `known_hosts` file. A line that is removed leaves `None`.
-struct Keys {
-    original: String,
-    lines: Vec<Option<String>>,
-    by_name: HashMap<String, Vec<usize>>,
-}
-
-impl Keys {
-    fn read(path: &Path) -> Result<Self> {
-        let bytes = if path.exists() { files::read(path, limits::DOCUMENT_BYTES)? } else { Vec::new() };
-        // ssh passes over a line that it cannot read, and so must we.
-        let original = String::from_utf8_lossy(&bytes).into_owned();
-        let mut keys = Self { original: original.clone(), lines: Vec::new(), by_name: HashMap::new() };
-        for line in original.lines() {
-            keys.push(line.to_owned());
-        }
-        Ok(keys)
-    }
-
-    fn push(&mut self, line: String) {
-        for name in line.split(' ').next().unwrap_or_default().split(',') {
-            self.by_name.entry(name.to_owned()).or_default().push(self.lines.len());
-        }
-        self.lines.push(Some(line));
-    }
-
-    fn has(&self, name: &str) -> bool {
-        self.by_name.contains_key(name)
-    }
-
-    fn add(&mut self, name: &str, keys: Vec<String>) {
-        for key in keys {
-            self.push(format!("{name} {key}"));
-        }
-    }
-
-    /// Removes a name's lines, and returns their keys.
-    fn take(&mut self, name: &str) -> Vec<String> {
-        let indexes = self.by_name.remove(name).unwrap_or_default();
-        let lines = indexes.into_iter().filter_map(|index| self.lines[index].take());
-        lines.filter_map(|line| Some(line.split_once(' ')?.1.to_owned())).collect()
-    }
-
-    fn has_changed(&self) -> bool {
-        let now: HashSet<&str> = self.lines.iter().flatten().map(String::as_str).collect();
-        now != self.original.lines().collect()
-    }
-
-    /// A running ssh may be appending, so the file is left alone unless it must change.
-    fn save(&self, path: &Path) -> Result<()> {
-        if self.has_changed() {
-            let content: String = self.lines.iter().flatten().flat_map(|line| [line, "\n"]).collect();
-            files::write(path, content.as_bytes(), FileMode::Private)?;
-        }
-        Ok(())
     }
 }

@@ -43,7 +43,7 @@ impl RootModule {
 
 /// Someone who runs `down` in the folder `stage` does not mean to destroy `prod`.
 fn refuse_other_module(project: &Project, chosen: &Path, here: &Path) -> Result<()> {
-    if is_same(here, chosen) || is_same(here, &project.dir()) || !tfcode::has_code(here)? {
+    if is_same(here, chosen) || is_same(here, project.dir()) || !tfcode::has_code(here)? {
         return Ok(());
     }
     let has_been_run = here.join(".terraform").exists() || here.join("terraform.tfstate").exists();
@@ -73,7 +73,7 @@ fn choose_folder(project: &Project) -> Result<PathBuf> {
         return Ok(own_folder);
     }
     let (inside, outside): (Vec<_>, Vec<_>) =
-        folders.into_iter().partition(|folder| canonical(folder).starts_with(&project.dir()));
+        folders.into_iter().partition(|folder| canonical(folder).starts_with(project.dir()));
     let fix = format!("name the folder to change with `dir` under [terraform] in {}", config::FILE);
     match (inside.as_slice(), outside.as_slice()) {
         ([only], _) => Ok(only.clone()),

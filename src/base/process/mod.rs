@@ -1,5 +1,6 @@
 //! Child processes with deadlines and interruption.
 
+mod dependency;
 mod interrupt;
 mod job;
 mod lines;
@@ -13,6 +14,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 
+pub use self::dependency::Dependency;
 pub use self::interrupt::{DeferInterrupts, interrupted, stop_if_interrupted};
 pub use self::job::Job;
 pub use self::logging::log_start;

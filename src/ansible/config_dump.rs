@@ -1,0 +1,49 @@
+//! Ansible's settings, as Ansible itself resolves them in the project folder.
+
+use std::time::Duration;
+
+use crate::base::error::{At, Result, bail, error};
+use crate::base::process::Job;
+use crate::base::yaml;
+use crate::config::Project;
+
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+/// The output of `ansible-config dump`: a line `NAME(origin) = value` for each setting.
+pub struct ConfigDump(String);
+
+impl ConfigDump {
+    pub fn read(project: &Project) -> Result<Self> {
+        let playbook = super::ANSIBLE_PLAYBOOK.find()?;
+        // The one that belongs to the same installation, which may not be on PATH itself.
+        let beside = fs_err::canonicalize(playbook)?.with_file_name("ansible-config");
+        let program = if beside.exists() { beside.display().to_string() } else { "ansible-config".to_owned() };
+        let mut command = project.command(&program)?;
+        command.arg("dump");
+        let finished = Job::new(command).timeout(TIMEOUT).run()?;
+        if !finished.success() {
+            bail!("`ansible-config dump` failed with {}", finished.failure_reason(); "mend ansible.cfg");
+        }
+        Ok(Self(console::strip_ansi_codes(&String::from_utf8_lossy(&finished.stdout)).into_owned()))
+    }
+
+    /// The setting's origin and value.
+    fn find(&self, name: &str) -> Option<(&str, &str)> {
+        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('(')?.split_once(") = "))
+    }
+
+    pub fn is_on(&self, name: &str) -> bool {
+        self.find(name).is_some_and(|(_, value)| value == "True")
+    }
+
+    pub fn is_default(&self, name: &str) -> bool {
+        self.find(name).is_none_or(|(origin, _)| origin == "default")
+    }
+
+    pub fn callback_folders(&self) -> Result<Vec<String>> {
+        const NAME: &str = "DEFAULT_CALLBACK_PLUGIN_PATH";
+        let (_, list) = self.find(NAME).ok_or_else(|| error!("`ansible-config dump` does not give {NAME}"))?;
+        // Python prints a list of paths as YAML writes one.
+        yaml::parse(list).at(format_args!("Ansible's {NAME}"))
+    }
+}

@@ -1,0 +1,43 @@
+//! Ansible's YAML inventory.
+
+use serde_json::{Map, Value, json};
+
+use super::Inventory;
+use super::inventory::to_map;
+use super::names::check_static_name;
+use super::templates::marked_text;
+use crate::base::error::Result;
+use crate::base::yaml;
+use crate::base::yaml::Tag;
+use crate::fleet::ALL;
+
+const FORMAT: &str = "Ansible's YAML inventory";
+
+impl Inventory<'_> {
+    pub fn to_yaml(&self) -> Result<String> {
+        let mut document = Map::new();
+        for group in self.groups() {
+            let mut hosts = as_keys(self.members(group));
+            // Each host's vars stand once, under `all`.
+            if &*group.name == ALL {
+                for host in self.hosts() {
+                    check_static_name(FORMAT, host)?;
+                    hosts[&*host.name] = self.host_json(host)?.into();
+                }
+            }
+            let children = as_keys(group.child_names());
+            let mut entry = Map::new();
+            for (key, part) in [("hosts", hosts), ("children", children), ("vars", to_map(self.group_vars(group)))] {
+                if !part.is_empty() {
+                    entry.insert(key.to_owned(), part.into());
+                }
+            }
+            document.insert(group.name.to_string(), entry.into());
+        }
+        Ok(yaml::write_tagged(&document.into(), Tag { name: "!unsafe", text_of: marked_text }))
+    }
+}
+
+fn as_keys<'a>(names: impl IntoIterator<Item = &'a str>) -> Map<String, Value> {
+    names.into_iter().map(|name| (name.to_owned(), json!({}))).collect()
+}

@@ -1,3 +1,0 @@
-//! What tfleet does when it is run under the name of a tool that it replaces.
-
-pub mod adammck;

@@ -1,0 +1,86 @@
+//! The checks of each host: its address, its key, and a real login.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use crate::base::error::{Result, bail, error};
+use crate::base::parallel::in_parallel;
+use crate::base::process::Job;
+use crate::base::wording::count;
+use crate::fleet::{Field, Fleet, Host};
+use crate::ssh::Connector;
+use crate::tool::Finding;
+
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub fn addresses(fleet: &Fleet) -> Result<String> {
+    // Behind different jump hosts, one address is two machines.
+    let mut by_route: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    for host in fleet.hosts.values() {
+        if let Some(endpoint) = host.endpoint() {
+            by_route.entry((endpoint, host.text(Field::Jump))).or_default().push(&host.name);
+        }
+    }
+    let mut shared = Vec::new();
+    for ((endpoint, _), names) in by_route {
+        if names.len() > 1 {
+            shared.push(format!("{} share {endpoint}", names.join(" and ")));
+        }
+    }
+    if !shared.is_empty() {
+        bail!("duplicate address: {}", shared.join("; ");
+            "correct the declarations, or run `tfleet state refresh` if one is stale");
+    }
+    Ok("no two hosts share one".to_owned())
+}
+
+pub fn key_files(connector: Connector) -> Vec<Finding> {
+    let mut files = BTreeSet::new();
+    for host in connector.fleet.hosts.values() {
+        // A key that cannot be written out shows at the login.
+        if let Ok(Some(file)) = connector.identity(host) {
+            files.insert(file);
+        }
+    }
+    files.iter().map(|file| Finding::new("key file", key_file(file))).collect()
+}
+
+fn key_file(file: &Path) -> Result<String> {
+    let name = file.display();
+    let metadata = file.metadata().map_err(|fault| {
+        error!("{name}: {fault}"; "put the key there, or correct the host's identity file").caused_by(fault)
+    })?;
+    let mode = metadata.permissions().mode() & 0o777;
+    if mode & 0o077 != 0 {
+        bail!("{name} has mode {mode:o}, and ssh refuses a key that others can read"; "chmod 600 {name}");
+    }
+    Ok(name.to_string())
+}
+
+/// A fault for each host that refuses, and one line for all that do not.
+pub fn logins(connector: Connector) -> Vec<Finding> {
+    let hosts = connector.fleet.sorted();
+    let parallel = connector.project.settings().ssh.parallel();
+    let mut findings = Vec::new();
+    for result in in_parallel(&hosts, parallel, |host| login(connector, host)) {
+        if let Err(error) = result {
+            findings.push(Finding::new("login", Err(error)));
+        }
+    }
+    let reached = hosts.len() - findings.len();
+    if reached > 0 {
+        findings.push(Finding::new("login", Ok(format!("{reached} of {}", count(hosts.len(), "host")))));
+    }
+    findings
+}
+
+fn login(connector: Connector, host: &Host) -> Result<()> {
+    let finished = Job::new(connector.command(host, "exit 0")?).timeout(LOGIN_TIMEOUT).run()?;
+    if !finished.success() {
+        bail!("{}: {}", host.name, connector.explain_failure(host, &finished);
+            "check its address, port, user and key: `tfleet explain {}`", host.name);
+    }
+    Ok(())
+}

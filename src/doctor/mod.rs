@@ -1,0 +1,85 @@
+//! Checks each link between the code and the hosts, and says how to mend it.
+
+mod hosts;
+
+use std::path::Path;
+
+use crate::base::env;
+use crate::base::error::{ErrorKind, Result, error};
+use crate::base::process::Dependency;
+use crate::base::wording::count;
+use crate::config::Project;
+use crate::load::Needs;
+use crate::provider::install;
+use crate::ssh::Connector;
+use crate::terraform::{Program, RootModule};
+use crate::tool::{Finding, Tool};
+use crate::{provider, ssh, tfcode, toolset};
+
+/// Hands each finding to `show` as soon as it is known. Any fault fails the command.
+pub fn examine(project: &Project, show: &dyn Fn(&Finding) -> Result<()>) -> Result<()> {
+    let mut report = Examination { show, faults: 0 };
+    let tools = toolset::wired(project);
+    let dir = RootModule::folder_or_project(project);
+    if tfcode::has_module_files(&dir)? {
+        report.add(terraform(project, &dir))?;
+    }
+    let has_launchers = install::folder_plugins(&dir).join(provider::NAMESPACE).exists();
+    if has_launchers || tools.iter().any(|tool| tool.about().calls_tfleet) {
+        report.add([Finding::new("tfleet", own_version())])?;
+    }
+    report.add([Finding::new("ssh", ssh::OPENSSH.version())])?;
+    for tool in &tools {
+        report.add(tool.examine_wiring(project))?;
+    }
+    match toolset::load_fleet(project, Needs::SSH) {
+        Ok(loaded) => examine_fleet(Connector::new(project, &loaded.fleet), &tools, &mut report)?,
+        Err(error) => report.add([Finding::new("state", Err(error))])?,
+    }
+    if report.faults > 0 {
+        return Err(error!("found {}", count(report.faults, "fault")).kind(ErrorKind::CheckFailed));
+    }
+    Ok(())
+}
+
+struct Examination<'a> {
+    show: &'a dyn Fn(&Finding) -> Result<()>,
+    faults: usize,
+}
+
+impl Examination<'_> {
+    fn add(&mut self, findings: impl IntoIterator<Item = Finding>) -> Result<()> {
+        for finding in findings {
+            if finding.result.is_err() {
+                self.faults += 1;
+            }
+            (self.show)(&finding)?;
+        }
+        Ok(())
+    }
+}
+
+fn terraform(project: &Project, dir: &Path) -> [Finding; 2] {
+    let program = Program::find(project, dir);
+    let version = program.as_ref().ok().map(|program| program.version);
+    let found = program.map(|program| format!("{} {}", program.path.display(), program.version));
+    [Finding::new("terraform", found), Finding::new("providers", provider::check_installation(dir, version))]
+}
+
+/// That of the tfleet which the tools would run, and which may not be this one.
+fn own_version() -> Result<String> {
+    let program = env::tfleet_program();
+    Dependency { program: &program, version_flag: "--version", fix: "put tfleet on PATH, or set TFLEET_BIN" }.version()
+}
+
+fn examine_fleet(connector: Connector, tools: &[&dyn Tool], report: &mut Examination) -> Result<()> {
+    let fleet = connector.fleet;
+    report.add([Finding::new("state", Ok(count(fleet.hosts.len(), "host")))])?;
+    report.add([Finding::new("addresses", hosts::addresses(fleet))])?;
+    for tool in tools {
+        report.add(tool.examine_fleet(fleet))?;
+    }
+    report.add(hosts::key_files(connector))?;
+    connector.update_known_hosts()?;
+    report.add(hosts::logins(connector))
+}

@@ -1,0 +1,17 @@
+//! The store of exported resources, the queries on it, and what of it Salt and Ansible may see.
+
+mod owner;
+mod pdbfile;
+mod puppetdb;
+mod query;
+mod share;
+mod store;
+
+use serde_json::{Map, Value};
+
+pub use self::query::Query;
+pub use self::share::shared;
+pub use self::store::{Absentees, Commit, Publication, Store, StoredNodes};
+
+/// What Facter says of a node.
+pub type Facts = Map<String, Value>;

@@ -1,0 +1,38 @@
+//! Whether Terraform will find the providers that a folder requires.
+
+use std::path::Path;
+
+use super::{NAMES, NAMESPACE, OLDEST_TERRAFORM, install};
+use crate::base::error::{Result, bail};
+use crate::base::{files, limits};
+use crate::terraform::Version;
+use crate::tfcode;
+
+/// Returns what it found, in words. `terraform` is the version that the folder uses, if that is known.
+pub fn check_installation(dir: &Path, terraform: Option<Version>) -> Result<String> {
+    let mut code = String::new();
+    for file in tfcode::module_files(dir)? {
+        code += &files::read_text(&file, limits::CONFIG_BYTES)?;
+    }
+    let required: Vec<&str> =
+        NAMES.into_iter().filter(|name| code.contains(&format!("{NAMESPACE}/{name}\""))).collect();
+    if required.is_empty() {
+        return Ok("none of ours is required".to_owned());
+    }
+    if terraform.is_some_and(|version| version < OLDEST_TERRAFORM) {
+        bail!("they need Terraform {OLDEST_TERRAFORM} or later"; "upgrade Terraform");
+    }
+    let in_folder = install::folder_plugins(dir);
+    for name in &required {
+        if !install::is_installed(&in_folder, name) && !install::is_installed(&install::user_plugins(), name) {
+            bail!("`{name}` is not installed, or its launcher was changed";
+                "run `tfleet provider install`, then `terraform init`");
+        }
+    }
+    let installation = &tfcode::cli_config()?["provider_installation"];
+    if !installation.is_null() && installation["filesystem_mirror"].is_null() {
+        bail!("`provider_installation` in the CLI config keeps Terraform from looking in {}", in_folder.display();
+            "add a filesystem_mirror for it, with include = [\"{NAMESPACE}/*\"]");
+    }
+    Ok(required.join(", "))
+}

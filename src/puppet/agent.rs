@@ -1,0 +1,145 @@
+//! Runs Facter and `puppet apply` on a host, from a bundle that is sent over SSH.
+
+use serde_json::{Value, json};
+
+use super::bundle::Bundle;
+use super::{Intent, NAME};
+use crate::base::error::{Result, bail};
+use crate::base::process::{Finished, Job, Stream};
+use crate::base::wording::count;
+use crate::base::{digest, json, shell, yaml};
+use crate::exports::Facts;
+use crate::fleet::Host;
+use crate::tool::Runner;
+
+/// Unpacks a bundle in the new folder `$1`, runs its script there, and removes it.
+const UNPACK_AND_RUN: &str = concat!(
+    r#"PATH="$PATH:/opt/puppetlabs/bin"; dir=$1; shift; mkdir -m 700 "$dir" || exit; "#,
+    r#"trap 'rm -rf "$dir"' EXIT; trap 'exit 1' HUP INT TERM PIPE; cd "$dir" && tar -xzf - && sh run.sh "$@""#,
+);
+const COMMAND_NOT_FOUND: i32 = 127;
+
+pub struct Agents<'a> {
+    pub runner: &'a Runner<'a>,
+    pub plugins: Bundle<'a>,
+}
+
+impl Agents<'_> {
+    pub fn facts_of(&self, host: &Host) -> Result<Facts> {
+        let settings = &self.runner.project.settings().puppet;
+        let mut bundle = self.plugins.clone();
+        let blocked = settings.block_facts();
+        if !blocked.is_empty() {
+            bundle.add("facter.conf", &json!({"facts": {"blocklist": blocked}}).to_string())?;
+        }
+        bundle.add("run.sh", include_str!("../../adapters/puppet/facts.sh"))?;
+        let finished = self.job(host, &bundle, &[&remote_dir()?])?.timeout(settings.timeout()).run()?;
+        if finished.timed_out() {
+            bail!("Facter gave no answer within {}", humantime::format_duration(settings.timeout());
+                "look for a fact that hangs, or raise `timeout` under [puppet]");
+        }
+        self.refuse_failure(host, &finished)?;
+        let mut facts: Facts = json::parse(&output_from(&finished, "{\n"))?;
+        // An agent adds this one itself.
+        if let Some(version) = facts.get("puppetversion") {
+            facts.insert("clientversion".to_owned(), version.clone());
+        }
+        Ok(facts)
+    }
+
+    /// Returns what changed, in words.
+    pub fn apply(&self, host: &Host, catalog: &str, facts: &Facts, intent: Intent) -> Result<String> {
+        let dir = remote_dir()?;
+        let mut bundle = self.plugins.clone();
+        bundle.add_catalog(catalog, &dir)?;
+        bundle.add("data/facts/tfleet.json", &json!({"name": "tfleet", "values": facts}).to_string())?;
+        bundle.add("run.sh", include_str!("../../adapters/puppet/apply.sh"))?;
+        let mode = if intent == Intent::DryRun { "--noop" } else { "--no-noop" };
+        let job = self.job(host, &bundle, &[&dir, &digest::fingerprint(&*host.name), mode])?;
+
+        let mut log = self.runner.log(NAME, Some(&host.name));
+        let mut first_error = None;
+        let finished = job.run_showing_stderr(|text| {
+            if first_error.is_none() {
+                first_error = text.lines().find(|line| line.starts_with("Error: ")).map(str::to_owned);
+            }
+            log.write(Stream::Err, text);
+        })?;
+        self.refuse_failure(host, &finished)?;
+        let summary = yaml::parse(&output_from(&finished, "---"))?;
+        judge(&summary, first_error.as_deref().unwrap_or("see the log above"), intent)
+    }
+
+    fn job(&self, host: &Host, bundle: &Bundle, arguments: &[&str]) -> Result<Job> {
+        let mut words = Vec::new();
+        if host.roster.get("sudo").is_some_and(|sudo| sudo.value == true) {
+            words.extend(["sudo", "-n"]);
+        }
+        words.extend(["sh", "-c", UNPACK_AND_RUN, "sh"]);
+        words.extend(arguments);
+        Ok(Job::new(self.runner.connector().command(host, &shell::join(words)?)?).input(bundle.gzipped()?))
+    }
+
+    fn refuse_failure(&self, host: &Host, finished: &Finished) -> Result<()> {
+        match finished.code() {
+            Some(0) => Ok(()),
+            Some(COMMAND_NOT_FOUND) => bail!("{}", finished.failure_reason(); "install Puppet's agent on the host"),
+            _ => bail!("{}", self.runner.connector().explain_failure(host, finished)),
+        }
+    }
+}
+
+fn remote_dir() -> Result<String> {
+    Ok(format!("/tmp/tfleet-{}", digest::random_token()?))
+}
+
+/// Stdout from where our own output starts, since a login script may print first.
+fn output_from(finished: &Finished, start: &str) -> String {
+    let printed = String::from_utf8_lossy(&finished.stdout);
+    printed[printed.find(start).unwrap_or(0)..].to_owned()
+}
+
+/// Reads Puppet's summary of the run. With `--catalog`, its exit status says nothing of what happened.
+fn judge(summary: &Value, cause: &str, intent: Intent) -> Result<String> {
+    let resources = |name: &str| summary["resources"][name].as_u64().unwrap_or(0) as usize;
+    let failed = resources("failed") + resources("failed_to_restart");
+    if failed > 0 {
+        bail!("{} failed: {cause}", count(failed, "resource"));
+    }
+    // An empty catalog and a rejected one both count no resource. Only the first has a time of application.
+    if summary["time"]["catalog_application"].is_null() {
+        bail!("the catalog was not applied: {cause}");
+    }
+    if intent == Intent::DryRun {
+        return Ok(format!("{} would change", count(resources("out_of_sync"), "resource")));
+    }
+    Ok(format!("{} changed", count(resources("changed"), "resource")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn applied(resources: Value, intent: Intent) -> Result<String> {
+        judge(&json!({"resources": resources, "time": {"catalog_application": 0.1}}), "why", intent)
+    }
+
+    #[test]
+    fn a_service_that_did_not_restart_is_a_failure_too() {
+        let error = applied(json!({"failed": 1, "failed_to_restart": 2}), Intent::Apply).unwrap_err();
+        assert_eq!(error.message, "3 resources failed: why");
+    }
+
+    #[test]
+    fn a_rejected_catalog_is_not_a_run_with_no_changes() {
+        let error = judge(&json!({"resources": {}}), "why", Intent::Apply).unwrap_err();
+        assert_eq!(error.message, "the catalog was not applied: why");
+    }
+
+    #[test]
+    fn a_dry_run_counts_what_is_out_of_sync() {
+        let resources = json!({"changed": 1, "out_of_sync": 2});
+        assert_eq!(applied(resources.clone(), Intent::DryRun).unwrap(), "2 resources would change");
+        assert_eq!(applied(resources, Intent::Apply).unwrap(), "1 resource changed");
+    }
+}

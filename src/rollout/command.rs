@@ -1,0 +1,43 @@
+//! The step that runs a program of the user's, once, on this computer.
+
+use crate::base::error::{Result, error};
+use crate::base::process;
+use crate::base::process::Job;
+use crate::tool::events::Outcome;
+use crate::tool::{Preflight, Runner, Work};
+
+pub const STEP: &str = "command";
+/// Linux allows 128 KiB for one variable, its name included.
+const MOST_BYTES_IN_VARIABLE: usize = 128 * 1024 - "TFLEET_HOSTS=\0".len();
+
+pub fn check(preflight: &Preflight, words: &[String]) -> Result<()> {
+    let program = preflight.project.program(&words[0]);
+    if !preflight.plan.writes_file(&program) {
+        process::find_program(program)?;
+    }
+    Ok(())
+}
+
+pub fn run(runner: &Runner, words: &[String], work: &Work) -> Result<Vec<Outcome>> {
+    let scratch = runner.scratch()?;
+    let names = work.names();
+    let file = scratch.write("hosts", &names)?;
+    let mut command = runner.project.command(&words[0])?;
+    command.args(&words[1..]).env("TFLEET_HOSTS_FILE", &file);
+    if names.trim_end().len() <= MOST_BYTES_IN_VARIABLE {
+        command.env("TFLEET_HOSTS", names.trim_end());
+    } else {
+        // Left unset, it would let a loop over the hosts do nothing and succeed.
+        log::warn!("the hosts' names do not fit in TFLEET_HOSTS, so `{}` must read TFLEET_HOSTS_FILE", words[0]);
+        command.env("TFLEET_HOSTS", format!("@{}", file.display()));
+    }
+    let finished = runner.run_here(STEP, Job::new(command).showing_prompts(), work.hosts, |_, _| false)?;
+    if !finished.success() {
+        let error = error!("`{}` failed with {}", words[0], finished.failure_reason());
+        if process::Terminal::in_foreground().is_none() && finished.stderr.contains("/dev/tty") {
+            return Err(error.hint("it wants to prompt, and there is no terminal to answer on"));
+        }
+        return Err(error);
+    }
+    Ok(runner.outcome_of_each(work.hosts, STEP, &Ok(finished.ending())))
+}

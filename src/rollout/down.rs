@@ -1,0 +1,28 @@
+//! Destroys what Terraform made.
+
+use super::change::{Change, ChangeOptions};
+use super::journal::Journal;
+use crate::base::error::Result;
+use crate::fleet::Host;
+use crate::load::Needs;
+use crate::ssh::Connector;
+use crate::terraform::Goal;
+use crate::toolset;
+
+/// Destroys, and forgets the keys and the progress of the hosts that are gone.
+pub fn down(options: &ChangeOptions) -> Result<()> {
+    let project = options.project;
+    let change = Change::plan(options, Goal::Destroy)?;
+    change.confirm()?;
+    change.apply()?;
+
+    let Some(before) = &change.before else { return Ok(()) };
+    let after = toolset::load_fleet(project, Needs { may_be_new: true, ..Needs::default() })?;
+    let is_gone = |host: &&Host| !after.fleet.has_host(&host.name);
+    let gone: Vec<&Host> = before.fleet.hosts.values().filter(is_gone).collect();
+    Connector::new(project, &before.fleet).forget(&gone)?;
+    let mut journal = Journal::open(project, &change.workplace.state)?;
+    journal.adopt_in_fresh_clone(&before.fleet);
+    journal.forget_departed(&after.fleet);
+    journal.save()
+}

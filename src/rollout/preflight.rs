@@ -1,0 +1,133 @@
+//! What can be checked against the planned fleet, so that a mistake shows before anything is changed.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::change::Change;
+use super::steps::Step;
+use crate::base::error::{At, Result, error, suggestion};
+use crate::base::wording;
+use crate::base::wording::count;
+use crate::config::Project;
+use crate::declare::OUTPUT;
+use crate::load::planned::Planned;
+use crate::select::Target;
+use crate::ssh::Connector;
+use crate::tool::Preflight;
+use crate::tool::events::HostAction;
+use crate::{config, ssh, toolset};
+
+pub fn check(
+    project: &Project,
+    change: &Change,
+    planned: &Planned,
+    target: Option<Target>,
+    steps: &[Step],
+) -> Result<()> {
+    let fleet = &planned.loaded.fleet;
+    check_folders_own_settings(project, change, steps)?;
+    if planned.own_source.is_none() {
+        check_hosts_reach_the_fleet(project, change)?;
+    }
+    if let Some(target) = target {
+        check_target(planned, target)?;
+    }
+    if fleet.hosts.is_empty() && !planned.unknown.names {
+        return Ok(());
+    }
+    ssh::OPENSSH.find()?;
+    for host in fleet.hosts.values() {
+        Connector::new(project, fleet).refuse_jump_cycle(host)?;
+    }
+    for tool in toolset::TOOLS {
+        tool.check_settings(project, &planned.loaded.registry)?;
+    }
+    let preflight = Preflight { project, fleet, plan: &change.plan };
+    for step in steps {
+        if may_have_hosts(planned, step).at(&step.place)? {
+            step.action.check(&preflight).at(&step.place)?;
+        }
+    }
+    if !steps.is_empty() {
+        name_hosts_of_other_sources(planned, target);
+    }
+    Ok(())
+}
+
+/// `--from` takes a folder's code and state, and not the steps in its settings.
+fn check_folders_own_settings(project: &Project, change: &Change, steps: &[Step]) -> Result<()> {
+    let folder = &change.workplace.root.dir;
+    let file = folder.join(config::FILE);
+    if !file.exists() || fs_err::canonicalize(folder)? == project.dir() {
+        return Ok(());
+    }
+    let error = error!("{} is not read, because the project is {}", file.display(), project.dir().display();
+        "to run its steps, use `--dir {}`", folder.display());
+    if steps.is_empty() {
+        return Err(error);
+    }
+    log::warn!("{error}");
+    Ok(())
+}
+
+/// For a plan whose state no source is known to read.
+fn check_hosts_reach_the_fleet(project: &Project, change: &Change) -> Result<()> {
+    let made = change.hosts.iter().filter(|host| matches!(host.action, HostAction::Create | HostAction::Replace));
+    let made: Vec<&str> = made.map(|host| host.host.as_str()).collect();
+    if made.is_empty() {
+        return Ok(());
+    }
+    let folder = change.workplace.root.dir.display();
+    let error = error!("no source reads the state of {folder}, so no step would reach {}", wording::first_few(&made);
+        "add that folder to `sources` in {}", config::FILE);
+    // A file or a URL may carry those hosts in a way that we cannot see.
+    if project.sources().iter().all(|source| source.path().is_some_and(Path::is_dir)) {
+        return Err(error);
+    }
+    log::warn!("{error}, unless another source lists them");
+    Ok(())
+}
+
+/// The log names one folder, and the steps go further than that.
+fn name_hosts_of_other_sources(planned: &Planned, target: Option<Target>) {
+    let in_output = format!(": output.{OUTPUT}");
+    let mut by_source: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for host in planned.loaded.select(target).unwrap_or_default() {
+        let source = host.origin.source();
+        let source = source.strip_suffix(&in_output).unwrap_or(source);
+        if planned.own_source.as_deref() != Some(source) {
+            by_source.entry(source).or_default().push(&host.name);
+        }
+    }
+    for (source, names) in by_source {
+        log::info!("the steps also reach {} of {source}: {}", count(names.len(), "host"), wording::first_few(&names));
+    }
+}
+
+fn check_target(planned: &Planned, target: Target) -> Result<()> {
+    let Err(no_match) = planned.loaded.select_to_change(Some(target)) else { return Ok(()) };
+    let aspects = planned.loaded.registry.evaluate_rule(&planned.loaded.fleet, target)?.aspects;
+    if !aspects.overlaps(planned.unknown) {
+        return Err(no_match);
+    }
+    log::warn!("no host matches `{}` yet; only the apply can tell whether one will", target.expression);
+    Ok(())
+}
+
+fn may_have_hosts(planned: &Planned, step: &Step) -> Result<bool> {
+    let Some(target) = &step.target else { return Ok(true) };
+    let fleet = &planned.loaded.fleet;
+    let matched = planned.loaded.evaluate_rule(target)?;
+    if matched.aspects.overlaps(planned.unknown) {
+        return Ok(true);
+    }
+    // An empty group and a misspelt one look the same from here, so the user gets to judge before the apply.
+    for group in &matched.absent_groups {
+        let known = suggestion(group, fleet.group_and_nodegroup_names());
+        log::warn!("{}: no host is in a group `{group}`; {known}", step.place);
+    }
+    if matched.hosts.is_empty() {
+        log::warn!("{}: no host matches `{target}`, so the step will not run", step.place);
+    }
+    Ok(!matched.hosts.is_empty())
+}

@@ -1,0 +1,43 @@
+//! The folder, workspace and backend that a command is about to change.
+
+use crate::base::error::Result;
+use crate::config::Project;
+use crate::load;
+use crate::load::StateKey;
+use crate::terraform::{Driver, RootModule};
+use crate::tool::events::Site;
+
+const UNSAVED_STATE: &str = "errored.tfstate";
+
+/// Terraform, initialised in the folder that the project allows us to change.
+pub struct Workplace {
+    pub root: RootModule,
+    pub driver: Driver,
+    pub state: StateKey,
+    pub site: Site,
+}
+
+impl Workplace {
+    /// Says where the change will happen.
+    pub fn prepare(project: &Project, root: RootModule) -> Result<Self> {
+        let driver = Driver::new(project, &root.dir, root.workspace.clone())?;
+        // Only once `init` has recorded the backend is it certain which one Terraform will use.
+        driver.init_if_needed()?;
+        let located = load::locate(project, &root.source())?;
+        let site = Site {
+            folder: fs_err::canonicalize(&root.dir)?.display().to_string(),
+            workspace: located.key.workspace.clone(),
+            backend: located.backend,
+        };
+        log::info!("acting on {site}");
+        if root.dir.join(UNSAVED_STATE).exists() {
+            log::warn!(
+                "{} holds a state that Terraform could not save, so the backend's may lack resources; \
+                run `{} state push {UNSAVED_STATE}` there, and delete the file",
+                root.dir.join(UNSAVED_STATE).display(),
+                driver.program.name
+            );
+        }
+        Ok(Self { root, driver, state: located.key, site })
+    }
+}

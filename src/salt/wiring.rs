@@ -1,0 +1,111 @@
+//! A self-contained salt-ssh folder: the Saltfile, the master config and the two adapters.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::NAME;
+use super::config_file::{parse, set};
+use crate::base::error::{Result, bail};
+use crate::base::files::FileMode;
+use crate::base::json;
+use crate::config::{PRIVATE_DIR, Project};
+use crate::tool::{Adapter, Edits};
+
+const ROSTER: Adapter = Adapter {
+    path: "ext/roster/tfleet.py",
+    content: include_str!("../../adapters/salt/roster.py"),
+    mode: FileMode::Public,
+};
+const PILLAR: Adapter = Adapter {
+    path: "ext/pillar/tfleet.py",
+    content: include_str!("../../adapters/salt/pillar.py"),
+    mode: FileMode::Public,
+};
+const USUAL_CONFIG_DIR: &str = "etc/salt";
+/// salt-ssh looks for this file when a target resolves in DNS, and for `-H`.
+const EMPTY_ROSTER: &str = "# tfleet serves the roster. salt-ssh only needs this file to exist.\n{}\n";
+
+pub fn is_wired(project: &Project) -> bool {
+    ROSTER.exists(project)
+}
+
+pub fn check_adapters(project: &Project) -> Result<String> {
+    Adapter::check_all(&[ROSTER, PILLAR], project, NAME)
+}
+
+pub fn wire(edits: &mut Edits) -> Result<()> {
+    let project = edits.project;
+    let mut config_dir = PathBuf::new();
+    edits.edit("Saltfile", |saltfile| {
+        let saltfile = wire_saltfile(saltfile)?;
+        config_dir = json::unquoted(&parse(&saltfile)?["salt-ssh"]["config_dir"]).into();
+        Ok(saltfile)
+    })?;
+    if !project.absolute(&config_dir).starts_with(project.dir()) || config_dir.starts_with("..") {
+        bail!("the Saltfile's config_dir, {}, is outside the project", config_dir.display();
+            "remove it, or point it into the project");
+    }
+    edits.edit(config_dir.join("master"), |master| wire_master(project, master))?;
+    edits.create(config_dir.join("roster"), EMPTY_ROSTER)?;
+    edits.install(&ROSTER)?;
+    edits.install(&PILLAR)?;
+    edits.create("ext/.gitignore", "__pycache__/\n")
+}
+
+fn wire_saltfile(saltfile: String) -> Result<String> {
+    let old = parse(&saltfile)?["salt-ssh"].take();
+    if !old.is_null() && !old.is_object() {
+        bail!("`salt-ssh` is not a map"; "mend it, or remove the file");
+    }
+    let mut options = old.clone();
+    if !old["config_dir"].is_string() {
+        options["config_dir"] = USUAL_CONFIG_DIR.into();
+    }
+    // A roster named here would beat the one in the master config.
+    if !old["roster"].is_null() {
+        options["roster"] = "tfleet".into();
+    }
+    if options == old { Ok(saltfile) } else { set(&saltfile, "salt-ssh", options) }
+}
+
+fn wire_master(project: &Project, mut master: String) -> Result<String> {
+    let old = parse(&master)?;
+    let defaults = [
+        // Salt's cache, logs and key go where version control does not see them.
+        ("root_dir", json!(Path::new(PRIVATE_DIR).join("salt"))),
+        ("file_roots", roots(project, &["srv/salt", "salt", "states", "."])),
+        ("pillar_roots", roots(project, &["srv/pillar", "pillar"])),
+        ("ssh_log_file", json!("ssh.log")),
+    ];
+    for (key, value) in defaults {
+        if old[key].is_null() {
+            master = set(&master, key, value)?;
+        }
+    }
+    if old["roster"] != "tfleet" {
+        if let Some(other) = old["roster"].as_str() {
+            log::info!("the roster was `{other}`; `salt-ssh --roster {other}` still uses it");
+        }
+        master = set(&master, "roster", json!("tfleet"))?;
+    }
+    let list_items = [
+        ("roster_dirs", json!("ext/roster")),
+        ("pillar_dirs", json!("ext/pillar")),
+        ("ext_pillar", json!({"tfleet": {}})),
+    ];
+    for (key, ours) in list_items {
+        let mut list = json::items(&old[key]).to_vec();
+        if !list.iter().any(|item| *item == ours || item.get("tfleet").is_some()) {
+            list.push(ours);
+            master = set(&master, key, list.into())?;
+        }
+    }
+    Ok(master)
+}
+
+/// The first of the usual folders that has a top file, else the first of them all.
+fn roots(project: &Project, usual: &[&str]) -> Value {
+    let in_use = usual.iter().find(|dir| project.dir().join(dir).join("top.sls").exists());
+    json!({"base": [in_use.unwrap_or(&usual[0])]})
+}
