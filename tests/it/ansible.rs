@@ -1,29 +1,74 @@
 //! Real Ansible, and the two inventory scripts that tfleet stands in for.
 
+use snapbox::str;
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::support::{Sandbox, resource, state};
+use crate::support::{Cases, Sandbox, resource, state};
+
+fn with_vars_of_each_type() -> Sandbox {
+    let vars = json!({
+        "ansible_connection": "local",
+        "n": 1.5,
+        "deep": {"list": [true, null, "{{ 6 * 7 }}"]},
+        "digits": "007",
+    });
+    let sandbox = Sandbox::with_fleet(json!({
+        "hosts": {"a": {"groups": ["web"], "vars": vars}},
+        "groups": {"web": {"vars": {"text": "{% if 1 %}x{% endif %}"}}, "idle": {}},
+    }));
+    sandbox.install_ansible().write("group_vars/web.yml", "beside: true");
+    sandbox.run("tfleet init --ansible").ok();
+    sandbox
+}
+
+fn vars_in_a_task(sandbox: &Sandbox) -> Value {
+    let out = sandbox.run("ansible web -m debug -a 'msg={{ [n, deep, digits, text, beside] }}'").ok().out;
+    serde_json::from_str::<Value>(out.split_once("=>").unwrap().1).unwrap()["msg"].take()
+}
 
 #[test]
 fn values_keep_their_types_and_templates_stay_text() {
-    let vars = json!({"ansible_connection": "local", "n": 1.5, "deep": {"list": [true, null, "{{ 6 * 7 }}"]}, "digits": "007"});
-    let sandbox = Sandbox::with_fleet(
-        json!({"hosts": {"a": {"groups": ["web"], "vars": vars}}, "groups": {"web": {"vars": {"text": "{% if 1 %}x{% endif %}"}}, "idle": {}}}),
-    );
-    sandbox.install_ansible().write("group_vars/web.yml", "beside: true").run("tfleet init --ansible").ok();
-    let debug = || {
-        let out = sandbox.run("ansible web -m debug -a 'msg={{ [n, deep, digits, text, beside] }}'").ok().out;
-        serde_json::from_str::<serde_json::Value>(out.split_once("=>").unwrap().1).unwrap()["msg"].take()
-    };
-    assert_eq!(debug(), json!([1.5, {"list": [true, null, "{{ 6 * 7 }}"]}, "007", "{% if 1 %}x{% endif %}", true]));
-    assert_eq!(sandbox.run("ansible-inventory --graph").ok().words(), "@all: |--@ungrouped: |--@web: | |--a |--@idle:");
-    sandbox.append("tfleet.toml", "[ansible]\ntemplates = true");
-    assert_eq!(debug(), json!([1.5, {"list": [true, null, 42]}, "007", "x", true]));
+    let expected = json!([1.5, {"list": [true, null, "{{ 6 * 7 }}"]}, "007", "{% if 1 %}x{% endif %}", true]);
+    assert_eq!(vars_in_a_task(&with_vars_of_each_type()), expected);
+}
 
-    sandbox.run("TFLEET_BIN=absent ansible all --list-hosts").exits(1).says(&["tfleet is not installed"]);
-    sandbox.write("fleet.json", "").run("ansible all --list-hosts").exits(1).says(&["is empty"]);
+#[test]
+fn templates_are_evaluated_on_request() {
+    let sandbox = with_vars_of_each_type();
+    sandbox.append("tfleet.toml", "[ansible]\ntemplates = true");
+    assert_eq!(vars_in_a_task(&sandbox), json!([1.5, {"list": [true, null, 42]}, "007", "x", true]));
+}
+
+#[test]
+fn an_empty_group_is_listed() {
+    let graph = with_vars_of_each_type().run("ansible-inventory --graph").ok().words();
+    assert_eq!(graph, "@all: |--@ungrouped: |--@web: | |--a |--@idle:");
+}
+
+#[test]
+fn a_missing_tfleet_fails_ansible() {
+    let sandbox = with_vars_of_each_type();
+    sandbox.run("TFLEET_BIN=absent ansible all --list-hosts").shows(str![[r#"
+exit 1
+--- stderr
+...
+error: tfleet is not installed; put it on PATH, or set TFLEET_BIN
+...
+"#]]);
+}
+
+#[test]
+fn a_source_that_cannot_be_read_fails_ansible() {
+    let sandbox = with_vars_of_each_type();
+    sandbox.write("fleet.json", "").run("ansible all --list-hosts").shows(str![[r#"
+exit 1
+--- stderr
+...
+error: fleet.json: the file is empty
+...
+"#]]);
 }
 
 #[test]
@@ -85,11 +130,17 @@ fn a_link_named_terraform_inventory_is_adammcks_tool() {
 #[test]
 fn a_host_named_all_is_refused_by_name() {
     let sandbox = Sandbox::with_fleet(json!({"hosts": {"all": {}, "web": {}}}));
-    sandbox.run("tfleet inventory --list").refuses(&["fleet.json", "cannot have a host named `all`", "rename"]);
+    sandbox.run("tfleet inventory --list").shows(str![[r#"
+exit 2
+--- stderr
+error: fleet.json: hosts.all: Ansible cannot have a host named `all`, which is its name for every host
+ hint: rename the host
+"#]]);
 }
 
 #[test]
 fn ansible_gets_no_inventory_in_which_a_hosts_vars_would_land_on_a_group() {
+    let mut cases = Cases::default();
     for hosts in [
         json!({"db": {"groups": ["db"]}, "replica": {"groups": ["db"]}}),
         json!({"db": {}, "replica": {"groups": ["db"]}}),
@@ -97,9 +148,11 @@ fn ansible_gets_no_inventory_in_which_a_hosts_vars_would_land_on_a_group() {
     ] {
         let sandbox = Sandbox::with_fleet(json!({"hosts": hosts}));
         sandbox.install_ansible().run("tfleet init --ansible --no-provider").ok();
-        sandbox.run("ansible-inventory --list").exits(1).says(&["rename"]);
-        sandbox.run("tfleet inventory --list").ok().says(&["warning: fleet.json", "rename"]);
+        sandbox.run("ansible-inventory --list").exits(1);
+        cases.add(format!("the script, with {hosts}"), sandbox.run("./tfleet-inventory --list").refused());
+        cases.add(format!("a person, with {hosts}"), sandbox.run("tfleet inventory --list").ok());
     }
+    cases.show("ansible/host-named-as-a-group");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What `up` makes of a real ansible-playbook run.
 
 use serde_json::json;
+use snapbox::str;
 
 use crate::support::servers::Server;
 use crate::support::sshd::{Machines, with};
@@ -64,7 +65,17 @@ fn a_failure_that_stops_the_play_leaves_the_others_unfinished() {
 "
         );
         let (sandbox, _running) = fleet(&playbook);
-        sandbox.run("tfleet up --yes").exits(1).says(&["Summary: 0 ok, 3 failed", "FAILED web2: ansible: unfinished"]);
+        sandbox.run("tfleet up --yes").shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 0 ok, 3 failed
+FAILED db: ansible: 1 task failed: fail: Failed as requested from task
+FAILED web1: ansible: unfinished: Ansible stopped in the play `all`, after db failed
+FAILED web2: ansible: unfinished: Ansible stopped in the play `all`, after db failed
+error: 3 of 3 hosts failed: db, web1, web2
+ hint: `tfleet up --changed` finishes the work
+"#]]);
     }
 }
 
@@ -104,8 +115,31 @@ class CallbackModule(CallbackBase):
     sandbox
         .write("team/terse.py", callback)
         .write("ansible.cfg", sandbox.read("ansible.cfg").replace("[defaults]", settings));
-    sandbox.run("tfleet up --yes").ok().says(&["\u{1b}[0;32mterse forks=3", "Summary: 3 ok"]).never_says("PLAY RECAP");
-    sandbox.run("tfleet up --parallel 2").ok().says(&["terse forks=2"]);
+    sandbox
+        .run("tfleet up --yes")
+        .shows(str![[r#"
+exit 0
+--- stderr
+...
+ansible | [..][0;32mterse forks=3[..]
+...
+Summary: 3 ok, 0 failed
+ok     db: ansible: 0 tasks changed
+ok     web1: ansible: no play has a task for it
+ok     web2: ansible: no play has a task for it
+"#]])
+        .never_says("PLAY RECAP");
+    sandbox.run("tfleet up --parallel 2").shows(str![[r#"
+exit 0
+--- stderr
+...
+ansible | [..]terse forks=2[..]
+...
+Summary: 3 ok, 0 failed
+ok     db: ansible: 0 tasks changed
+ok     web1: ansible: no play has a task for it
+ok     web2: ansible: no play has a task for it
+"#]]);
 }
 
 /// The fleet beside a static inventory with the host `printer`, and plays for all and for this computer.
@@ -150,23 +184,58 @@ fn a_failed_host_of_a_static_inventory_fails_up() {
     let (sandbox, _running) = fleet_with_strangers(Sandbox::with(TERRAFORM));
     sandbox.write("site.yml", "- {hosts: all, tasks: [{fail: {msg: jam}, when: inventory_hostname == 'printer'}]}");
     let run = sandbox.run("tfleet up --yes").exits(1);
-    run.says(&["FAILED printer: ansible: 1 task failed: fail: jam", "`tfleet up` finishes the work"]);
+    run.shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 3 ok, 1 failed
+ok     db: ansible: 0 tasks changed
+FAILED printer: ansible: 1 task failed: fail: jam
+ok     web1: ansible: 0 tasks changed
+ok     web2: ansible: 0 tasks changed
+error: 1 of 4 hosts failed: printer
+ hint: `tfleet up` finishes the work
+"#]]);
 }
 
 #[test]
 fn arguments_that_run_no_playbook_prove_nothing() {
     let (sandbox, _running) = fleet(&announcing("all"));
     sandbox.write("tfleet.toml", "[[steps]]\nansible = ['site.yml', '--syntax-check']");
-    sandbox.run("tfleet up --yes").exits(1).says(&["Summary: 0 ok, 3 failed", "gave no result"]);
+    sandbox.run("tfleet up --yes").shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 0 ok, 3 failed
+FAILED db: ansible: ansible-playbook gave no result; see that the step's arguments run a playbook
+FAILED web1: ansible: ansible-playbook gave no result; see that the step's arguments run a playbook
+FAILED web2: ansible: ansible-playbook gave no result; see that the step's arguments run a playbook
+error: 3 of 3 hosts failed: db, web1, web2
+ hint: `tfleet up --changed` finishes the work
+"#]]);
 }
 
 #[test]
 fn without_a_terminal_a_step_that_would_prompt_is_refused_before_the_apply() {
     let (sandbox, _running) = fleet(&announcing("all"));
     let run = sandbox.run("ANSIBLE_ASK_VAULT_PASS=true setsid -w tfleet up --yes").exits(1);
-    run.says(&["`ask_vault_pass` makes Ansible prompt, and there is no terminal", "nothing was applied"]);
+    run.shows(str![[r#"
+exit 1
+--- stderr
+...
+error: the ansible step: `ask_vault_pass` makes Ansible prompt, and there is no terminal to answer on
+ hint: run it in a terminal, or give the answer in a file or a var, such as with --become-password-file, --vault-password-file or -e
+nothing was applied
+"#]]);
     sandbox.write("tfleet.toml", "[[steps]]\nansible = ['-K', 'site.yml']");
-    sandbox.run("setsid -w tfleet up --yes").exits(1).says(&["`-K` makes Ansible prompt"]);
+    sandbox.run("setsid -w tfleet up --yes").shows(str![[r#"
+exit 1
+--- stderr
+...
+error: tfleet.toml: steps[0]: `-K` makes Ansible prompt, and there is no terminal to answer on
+ hint: run it in a terminal, or give the answer in a file or a var, such as with --become-password-file, --vault-password-file or -e
+nothing was applied
+"#]]);
 }
 
 const PROMPTING: &str = "
@@ -179,13 +248,32 @@ const PROMPTING: &str = "
 fn without_a_terminal_a_playbooks_own_prompt_fails_the_step() {
     let (sandbox, _running) = fleet(PROMPTING);
     let run = sandbox.run("setsid -w tfleet up --yes").exits(1);
-    run.says(&["the playbook prompts for `release`"]).never_says("deploying");
+    run.shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 0 ok, 3 failed
+FAILED db: ansible: the playbook prompts for `release`, and there is no terminal to answer on; run it in a terminal, or give the answer in a file or a var, such as with --become-password-file, --vault-password-file or -e
+...
+error: 3 of 3 hosts failed: db, web1, web2
+ hint: `tfleet up --changed` finishes the work
+"#]]).never_says("deploying");
 }
 
 #[test]
 fn without_a_terminal_a_prompt_takes_its_default() {
     let (sandbox, _running) = fleet(&PROMPTING.replace("private: false", "default: stable"));
-    sandbox.run("setsid -w tfleet up --yes").ok().says(&["deploying stable"]);
+    sandbox.run("setsid -w tfleet up --yes").shows(str![[r#"
+exit 0
+--- stderr
+...
+ansible |     "msg": "deploying stable"
+...
+Summary: 3 ok, 0 failed
+ok     db: ansible: 0 tasks changed
+ok     web1: ansible: no play has a task for it
+ok     web2: ansible: no play has a task for it
+"#]]);
 }
 
 #[test]
@@ -232,7 +320,17 @@ fn a_host_that_ansible_never_reached_again_fails_though_the_play_ignores_that() 
 ";
     let (sandbox, _running) = fleet(playbook);
     let run = sandbox.run("tfleet up --yes -L db,web1").exits(1);
-    run.says(&["ok     db: ansible: 1 task changed", "FAILED web1: ansible: unreachable: raw"]);
+    run.shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 1 ok, 1 failed
+ok     db: ansible: 1 task changed
+FAILED web1: ansible: unreachable: raw: Task failed: Failed to connect to the host via ssh: [..]
+...
+error: 1 of 2 hosts failed: web1
+ hint: `tfleet up --changed --matcher=list db,web1` finishes the work
+"#]]);
 }
 
 #[test]
@@ -246,5 +344,12 @@ fn a_dry_run_is_not_reported_as_a_change() {
 fn a_host_with_the_name_of_a_group_of_others_stops_up_before_the_apply() {
     let (sandbox, _running) = fleet(&announcing("all"));
     sandbox.declare_in_output(json!({"db": {"groups": ["db"]}, "replica": {"groups": ["db"]}}));
-    sandbox.run("tfleet up --yes").refuses(&["a host and a group are both named `db`", "nothing was applied"]);
+    sandbox.run("tfleet up --yes").shows(str![[r#"
+exit 2
+--- stderr
+...
+error: the ansible step: terraform.tfstate: output.tfleet: hosts.db: a host and a group are both named `db`, so Ansible would give the host's address and vars to the group's hosts
+ hint: rename one of them
+nothing was applied
+"#]]);
 }

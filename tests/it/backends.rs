@@ -1,6 +1,7 @@
 //! One contract for every backend: real Terraform writes, and tfleet reads with no Terraform to fall back on.
 
 use serde_json::json;
+use snapbox::str;
 
 use crate::support::servers::{Certificates, MINIO_SECRET, PG_SECRET, Server};
 use crate::support::{Sandbox, TERRAFORM, TOFU, resource, state, tool};
@@ -47,7 +48,12 @@ fn contract(sandbox: &Sandbox, backend: &str, url: &str) {
     assert_eq!(sandbox.run("TF_WORKSPACE=default tfleet hosts").ok().words(), "default-1");
     assert_eq!(sandbox.run("TF_WORKSPACE=default tfleet hosts --workspace prod").ok().words(), "prod-1");
     assert_eq!(sandbox.hosts(&format!("--from '{url}' --workspace prod")), "prod-1");
-    sandbox.run("tfleet hosts --workspace stage").refuses(&["no workspace `stage`", "default, prod"]);
+    sandbox.run("tfleet hosts --workspace stage").shows(str![[r#"
+exit 2
+--- stderr
+error: .: there is no workspace `stage`
+ hint: the workspaces are: default, prod
+"#]]);
     assert_eq!(sandbox.read(".terraform/environment"), "prod");
 
     terraform(sandbox, "apply -auto-approve -var generation=2");
@@ -90,7 +96,8 @@ fn consul() {
 
         terraform(&sandbox, "init");
         terraform(&sandbox, "apply -auto-approve -var generation=3 -var padding=6");
-        sandbox.run(&format!("curl -s http://127.0.0.1:{}/v1/kv/team/app?raw", server.port)).says(&["current-hash"]);
+        let stored = sandbox.run(&format!("curl -s http://127.0.0.1:{}/v1/kv/team/app?raw", server.port)).json();
+        assert!(stored["chunks"].is_array(), "the state is too small for Consul to split it");
         assert_eq!(sandbox.hosts(""), "default-3");
     }
 }
@@ -104,38 +111,72 @@ pub fn s3_backend(server: &Server, more: &str) -> String {
     )
 }
 
-#[test]
-fn s3() {
+/// A MinIO server, and its keys in the environment.
+pub fn minio() -> (Sandbox, Server) {
     let mut sandbox = Sandbox::new();
     let server = Server::minio(&sandbox);
     sandbox.set("AWS_ACCESS_KEY_ID", "tester").set("AWS_SECRET_ACCESS_KEY", MINIO_SECRET);
+    (sandbox, server)
+}
+
+#[test]
+fn s3() {
+    let (sandbox, server) = minio();
     let url =
         format!("s3://states/team/app.tfstate?endpoint=http://127.0.0.1:{}&workspace_key_prefix=envs", server.port);
     contract(&sandbox, &s3_backend(&server, "workspace_key_prefix = \"envs\""), &url);
+}
 
-    sandbox.run("AWS_SECRET_ACCESS_KEY=wrong-secret tfleet hosts").refuses(&["denied"]).never_says("wrong-secret");
-    // A profile in the backend beats keys in the environment.
-    sandbox.write(
-        "../home/.aws/credentials",
-        format!("[team]\naws_access_key_id = tester\naws_secret_access_key = {MINIO_SECRET}\n"),
-    );
+#[test]
+fn s3_takes_a_profile_in_the_backend_then_keys_then_a_profile_in_the_environment() {
+    let (mut sandbox, server) = minio();
+    applied(&sandbox, &s3_backend(&server, ""));
+    let profile = format!("[team]\naws_access_key_id = tester\naws_secret_access_key = {MINIO_SECRET}\n");
+    sandbox.write("../home/.aws/credentials", profile).remove(".terraform");
+
     sandbox.write("main.tf", code(&s3_backend(&server, "profile = \"team\"")));
     assert_eq!(sandbox.run("AWS_SECRET_ACCESS_KEY=wrong-secret tfleet hosts").ok().words(), "default-1");
+    sandbox.write("main.tf", code(&s3_backend(&server, "")));
+    sandbox
+        .run("AWS_SECRET_ACCESS_KEY=wrong-secret tfleet hosts")
+        .shows(str![[r#"
+exit 2
+--- stderr
+error: s3://states/team/app.tfstate at http://127.0.0.1:[PORT]: access was denied: 403 Forbidden
+ hint: check the credentials and what they may read
+"#]])
+        .never_says("wrong-secret");
+    sandbox.unset("AWS_ACCESS_KEY_ID");
+    assert_eq!(sandbox.run("AWS_PROFILE=team tfleet hosts").ok().words(), "default-1");
+    sandbox.run("tfleet hosts").shows(str![[r#"
+exit 2
+--- stderr
+error: s3://states/team/app.tfstate at http://127.0.0.1:[PORT]: access was denied: no AWS credentials were found
+ hint: check the credentials and what they may read
+"#]]);
+}
 
-    let role = |action: &str| {
-        let policy = json!({"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": [action], "Resource": ["arn:aws:s3:::*"]}]});
+#[test]
+fn s3_assumes_a_role_with_its_policy() {
+    let (sandbox, server) = minio();
+    applied(&sandbox, &s3_backend(&server, ""));
+    sandbox.remove(".terraform");
+    let read_as_role_that_may = |action: &str| {
+        let statement = json!({"Effect": "Allow", "Action": [action], "Resource": ["arn:aws:s3:::*"]});
+        let policy = json!({"Version": "2012-10-17", "Statement": [statement]});
         let role = format!(
             "assume_role = {{ role_arn = \"arn:aws:iam::123456789012:role/reader\", policy = {} }}",
             json!(policy.to_string())
         );
         sandbox.write("main.tf", code(&s3_backend(&server, &role))).run("tfleet hosts")
     };
-    assert_eq!(role("s3:GetObject").ok().words(), "default-1");
-    role("s3:PutObject").refuses(&["denied"]);
-
-    sandbox.unset("AWS_ACCESS_KEY_ID");
-    sandbox.write("main.tf", code(&s3_backend(&server, ""))).run("tfleet hosts").refuses(&["no AWS credentials"]);
-    assert_eq!(sandbox.run("AWS_PROFILE=team tfleet hosts").ok().words(), "default-1");
+    assert_eq!(read_as_role_that_may("s3:GetObject").ok().words(), "default-1");
+    read_as_role_that_may("s3:PutObject").shows(str![[r#"
+exit 2
+--- stderr
+error: s3://states/team/app.tfstate at http://127.0.0.1:[PORT]: access was denied: 403 Forbidden
+ hint: check the credentials and what they may read
+"#]]);
 }
 
 #[test]
@@ -149,10 +190,20 @@ fn pg() {
 
     let ca = format!("{}/ca.pem", Certificates::new(&sandbox).dir);
     assert_eq!(sandbox.hosts(&format!("--from '{url}&sslmode=verify-full&sslrootcert={ca}'")), "default-1");
-    sandbox.run(&format!("tfleet hosts --from '{url}&sslmode=verify-full'")).refuses(&["TLS failed"]);
+    sandbox.run(&format!("tfleet hosts --from '{url}&sslmode=verify-full'")).shows(str![[r#"
+exit 2
+--- stderr
+error: postgres://127.0.0.1:[PORT]/postgres odd "schema.states: TLS failed: invalid peer certificate: UnknownIssuer
+ hint: check the certificates; SSL_CERT_FILE can name a private CA
+"#]]);
     sandbox
         .run(&format!("tfleet hosts --from '{}'", url.replace(PG_SECRET, "wrong-word")))
-        .refuses(&["denied"])
+        .shows(str![[r#"
+exit 2
+--- stderr
+error: postgres://127.0.0.1:[PORT]/postgres odd "schema.states: access was denied: password authentication failed for user "tester"
+ hint: check the credentials and what they may read
+"#]])
         .never_says("wrong-word");
     sandbox.write("main.tf", code("backend \"pg\" {}"));
     let variables = format!(
@@ -166,8 +217,13 @@ fn pg() {
     drop(server);
     sandbox
         .run(&format!("tfleet hosts --from '{url}'"))
-        .ok()
-        .says(&["default-1", "last good copy"])
+        .shows(str![[r#"
+exit 0
+--- stdout
+default-1
+--- stderr
+warning: postgres://127.0.0.1:[PORT]/postgres odd "schema.states: it is unreachable: Connection refused (os error 111); using the last good copy, from [TIME]
+"#]])
         .never_says(PG_SECRET);
 }
 
@@ -223,7 +279,12 @@ pub fn http_backend(server: &Server) -> String {
 fn http() {
     let mut sandbox = Sandbox::new();
     let server = Server::emulator(&mut sandbox);
-    sandbox.write("main.tf", code(&http_backend(&server))).run("tfleet hosts").refuses(&["no state found"]);
+    sandbox.write("main.tf", code(&http_backend(&server))).run("tfleet hosts").shows(str![[r#"
+exit 2
+--- stderr
+error: no state found at http://127.0.0.1:[PORT]/state/app
+ hint: run `terraform apply` first, or name a source with --from
+"#]]);
     applied(&sandbox, &http_backend(&server));
     server.fault(&sandbox, "none");
     assert_eq!([sandbox.hosts(""), sandbox.hosts("")], ["default-1", "default-1"]);
@@ -238,7 +299,12 @@ fn http() {
             .words(),
         "default-1"
     );
-    sandbox.run("tfleet hosts --workspace prod").refuses(&["no workspace `prod`", "default"]);
+    sandbox.run("tfleet hosts --workspace prod").shows(str![[r#"
+exit 2
+--- stderr
+error: .: there is no workspace `prod`
+ hint: the workspaces are: default
+"#]]);
 }
 
 #[test]
@@ -272,7 +338,12 @@ fn hcp() {
     terraform(&sandbox, "workspace new stage");
     terraform(&sandbox, "apply -auto-approve");
     assert_eq!([sandbox.hosts(""), sandbox.hosts("--workspace prod")], ["stage-1", "default-1"]);
-    sandbox.run("tfleet hosts --workspace test").refuses(&["no workspace `test`", "prod, stage"]);
+    sandbox.run("tfleet hosts --workspace test").shows(str![[r#"
+exit 2
+--- stderr
+error: .: there is no workspace `test`
+ hint: the workspaces are: prod, stage
+"#]]);
 
     start_over(block("cloud", "name = \"app-stage\""));
     assert_eq!(sandbox.hosts(""), "stage-1");
@@ -287,9 +358,22 @@ fn hcp() {
     sandbox.feed(&format!("{} init", tool(TERRAFORM).display()), "tagged\n").ok();
     terraform(&sandbox, "apply -auto-approve");
     assert_eq!(sandbox.hosts(""), "tagged-1");
-    sandbox.run("tfleet hosts --workspace app-stage").refuses(&["no workspace `app-stage`", "are: tagged"]);
+    sandbox.run("tfleet hosts --workspace app-stage").shows(str![[r#"
+exit 2
+--- stderr
+error: .: there is no workspace `app-stage`
+ hint: the workspaces are: tagged
+"#]]);
 
-    sandbox.run("TF_TOKEN_hcp_example=wrong-token tfleet hosts").refuses(&["denied"]).never_says("wrong-token");
+    sandbox
+        .run("TF_TOKEN_hcp_example=wrong-token tfleet hosts")
+        .shows(str![[r#"
+exit 2
+--- stderr
+error: cloud://hcp.example/acme/* (workspace tagged): access was denied: 401 Unauthorized
+ hint: check the credentials and what they may read
+"#]])
+        .never_says("wrong-token");
     sandbox.write(
         "../home/.terraform.d/credentials.tfrc.json",
         json!({"credentials": {"hcp.example": {"token": TOKEN}}}).to_string(),
@@ -305,43 +389,66 @@ fn settings_come_from_the_data_dir_and_from_override_files() {
     terraform(&sandbox, "apply -auto-approve");
     assert_eq!(sandbox.hosts(""), "default-1");
     sandbox.unset("TF_DATA_DIR");
-    sandbox.run("tfleet hosts").refuses(&["no state found"]);
+    sandbox.run("tfleet hosts").shows(str![[r#"
+exit 2
+--- stderr
+error: no state found at terraform.tfstate
+ hint: run `terraform apply` first, or name a source with --from
+"#]]);
     sandbox.write("a_override.tf.json", r#"{"terraform": {"backend": {"local": {"path": "partial.tfstate"}}}}"#);
     assert_eq!(sandbox.hosts(""), "default-1");
 }
 
 #[test]
-fn what_we_do_not_honour_goes_through_state_pull() {
-    let mut sandbox = Sandbox::new();
-    let server = Server::minio(&sandbox);
-    sandbox
-        .set("AWS_ACCESS_KEY_ID", "tester")
-        .set("AWS_SECRET_ACCESS_KEY", MINIO_SECRET)
-        .set("TF_CLI_CONFIG_FILE", "/missing/so/it/warns");
+fn a_setting_that_we_do_not_honour_goes_through_state_pull() {
+    let (mut sandbox, server) = minio();
+    sandbox.set("TF_CLI_CONFIG_FILE", "/missing/so/it/warns");
     applied(&sandbox, &s3_backend(&server, "no_proxy = \"127.0.0.1\""));
-    sandbox.run("tfleet hosts").refuses(&["does not honour `no_proxy`", "neither terraform nor tofu"]);
+    sandbox.run("tfleet hosts").shows(str![[r#"
+exit 2
+--- stderr
+error: .: its `s3` backend is read through `state pull`, because tfleet does not honour `no_proxy`, and neither terraform nor tofu is on PATH
+ hint: install one, or set `program` under [terraform] in tfleet.toml
+"#]]);
     sandbox.install(TERRAFORM);
     assert_eq!([sandbox.hosts(""), sandbox.hosts("--offline")], ["default-1", "default-1"]);
-    sandbox.run("tfleet hosts --workspace prod").refuses(&["no workspace `prod`"]);
+    sandbox.run("tfleet hosts --workspace prod").shows(str![[r#"
+exit 2
+--- stderr
+error: .: there is no workspace `prod`
+ hint: the workspaces are: default
+"#]]);
     assert_eq!(sandbox.run("terraform workspace list").ok().out.trim(), "* default");
+}
 
+#[test]
+fn a_variable_in_opentofus_backend_block_is_honoured() {
     let sandbox = Sandbox::with(TOFU);
-    sandbox.write(
-        "main.tf",
-        code("backend \"local\" { path = var.file }") + "\nvariable \"file\" { default = \"own.tfstate\" }",
-    );
+    let variable = "\nvariable \"file\" { default = \"own.tfstate\" }";
+    sandbox.write("main.tf", code("backend \"local\" { path = var.file }") + variable);
     sandbox.run("tofu init").ok();
     sandbox.run("tofu apply -auto-approve").ok();
     assert_eq!(sandbox.hosts(""), "default-1");
+}
 
+#[test]
+fn a_backend_that_we_have_no_client_for_needs_terraform() {
     let sandbox = Sandbox::new();
-    sandbox
-        .write("main.tf", "terraform {\n backend \"kubernetes\" {}\n}")
-        .run("tfleet hosts")
-        .refuses(&["`kubernetes` backend"]);
-    sandbox
-        .write("terragrunt.hcl", "")
-        .write("pulled", state(vec![resource("ansible_host.a", json!({"name": "grunt"}))]));
+    sandbox.write("main.tf", "terraform {\n backend \"kubernetes\" {}\n}");
+    sandbox.run("tfleet hosts").shows(str![[r#"
+exit 2
+--- stderr
+error: .: its `kubernetes` backend is read through `state pull`, because tfleet has no client for it, and neither terraform nor tofu is on PATH
+ hint: install one, or set `program` under [terraform] in tfleet.toml
+"#]]);
+}
+
+/// A script stands in for Terragrunt.
+#[test]
+fn a_terragrunt_unit_goes_through_its_state_pull() {
+    let sandbox = Sandbox::new();
+    sandbox.write("terragrunt.hcl", "");
+    sandbox.write("pulled", state(vec![resource("ansible_host.a", json!({"name": "grunt"}))]));
     sandbox.script("../bin/terragrunt", "echo 'a warning' >&2; [ \"$*\" = 'state pull' ] && cat pulled");
     assert_eq!(sandbox.hosts(""), "grunt");
 }

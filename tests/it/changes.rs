@@ -2,11 +2,12 @@
 
 use rustix::process::Signal;
 use serde_json::json;
+use snapbox::str;
 
 use crate::backends::{applied, http_backend};
 use crate::support::servers::Server;
 use crate::support::sshd::Machines;
-use crate::support::{Sandbox, TERRAFORM, TOFU, repository, tool};
+use crate::support::{Cases, Sandbox, TERRAFORM, TOFU, repository, tool};
 
 const ONE_RESOURCE: &str = r#"resource "terraform_data" "a" {}"#;
 
@@ -26,7 +27,12 @@ fn a_source_outside_the_project_is_never_changed() {
     apply_in(&sandbox, "../network");
     sandbox.write("fleet.yaml", "hosts: {a: {}}").write("tfleet.toml", "sources = ['fleet.yaml', '../network']");
     for command in ["down --yes", "up --yes", "state rm terraform_data.a", "state refresh"] {
-        sandbox.run(&format!("tfleet {command}")).refuses(&["a source outside it is only read: ../network"]);
+        sandbox.run(&format!("tfleet {command}")).shows(str![[r#"
+exit 2
+--- stderr
+error: [SANDBOX]/project has no Terraform code, and a source outside it is only read: ../network
+ hint: name the folder to change with `dir` under [terraform] in tfleet.toml
+"#]]);
     }
     assert_eq!(resources_in(&sandbox, "../network"), "terraform_data.a");
 }
@@ -37,7 +43,12 @@ fn a_state_file_in_from_does_not_mean_the_current_folder() {
     apply_in(&sandbox, ".");
     sandbox.write("staging.tfstate", sandbox.read("terraform.tfstate"));
     for command in ["down --yes", "up --yes", "state rm terraform_data.a", "state import terraform_data.b b"] {
-        sandbox.run(&format!("tfleet --from staging.tfstate {command}")).refuses(&["--from names no Terraform folder"]);
+        sandbox.run(&format!("tfleet --from staging.tfstate {command}")).shows(str![[r#"
+exit 2
+--- stderr
+error: --from names no Terraform folder, and only a folder can be changed
+ hint: leave --from out, or give it the folder that has the code
+"#]]);
     }
     assert_eq!(resources_in(&sandbox, "."), "terraform_data.a");
 }
@@ -48,7 +59,12 @@ fn of_two_source_folders_only_the_one_that_is_named_is_changed() {
     apply_in(&sandbox, "stage");
     apply_in(&sandbox, "prod");
     sandbox.write("tfleet.toml", "sources = ['stage', 'prod']");
-    sandbox.run("tfleet down --yes").refuses(&["several sources are Terraform folders: stage, prod"]);
+    sandbox.run("tfleet down --yes").shows(str![[r#"
+exit 2
+--- stderr
+error: several sources are Terraform folders: stage, prod
+ hint: name the folder to change with `dir` under [terraform] in tfleet.toml
+"#]]);
     sandbox.run("tfleet --from stage down --yes").ok();
     assert_eq!(resources_in(&sandbox, "stage"), "");
     assert_eq!(resources_in(&sandbox, "prod"), "terraform_data.a");
@@ -59,12 +75,16 @@ fn the_prompt_and_the_log_name_the_folder_the_workspace_and_the_backend() {
     let sandbox = Sandbox::with(TERRAFORM);
     apply_in(&sandbox, "infra");
     sandbox.write("tfleet.toml", "sources = ['infra']");
-    let folder = sandbox.dir.join("infra").display().to_string();
-    let backend = "local (infra/terraform.tfstate)";
-    sandbox.feed("tfleet down", "no\n").exits(2).says(&[
-        &format!("note: acting on folder {folder}, workspace default, backend {backend}\n"),
-        &format!("Folder:    {folder}\nWorkspace: default\nBackend:   {backend}\nDestroy all of this? [y/N]"),
-    ]);
+    sandbox.feed("tfleet down", "no\n").shows(str![[r#"
+exit 2
+--- stderr
+note: acting on folder [SANDBOX]/project/infra, workspace default, backend local (infra/terraform.tfstate)
+...
+Folder:    [SANDBOX]/project/infra
+Workspace: default
+Backend:   local (infra/terraform.tfstate)
+Destroy all of this? [y/N] error: cancelled, and nothing was changed
+"#]]);
 }
 
 #[test]
@@ -76,8 +96,20 @@ fn no_plan_is_on_disk_at_the_prompt_or_after_ctrl_c_there() {
     assert_eq!(sandbox.run("find . -name 'tfplan*'").out, "");
     down.signal(Signal::INT).finish();
 
-    sandbox.run("tfleet up --yes -- -out=mine").refuses(&["`-out` cannot be passed on"]);
-    sandbox.run("TF_CLI_ARGS_plan=-out=mine tfleet up --yes").ok().says(&["No changes"]);
+    sandbox.run("tfleet up --yes -- -out=mine").shows(str![[r#"
+exit 2
+--- stderr
+error: `-out` cannot be passed on, because tfleet saves the plan that it shows and applies only that
+ hint: leave it out
+"#]]);
+    sandbox.run("TF_CLI_ARGS_plan=-out=mine tfleet up --yes").shows(str![[r#"
+exit 0
+--- stderr
+...
+No changes. Your infrastructure matches the configuration.
+...
+Summary: 0 ok, 0 failed
+"#]]);
     assert_eq!(resources_in(&sandbox, "."), "terraform_data.a");
 }
 
@@ -103,7 +135,13 @@ fn a_plan_that_only_invokes_an_action_needs_the_confirmation() {
         }"#;
     sandbox.write("main.tf", code);
     sandbox.run(&format!("terraform init -plugin-dir={}", tool("terraform/plugins").display())).ok();
-    sandbox.run("tfleet up -- -invoke=action.local_command.migrate").refuses(&["nobody answered"]);
+    sandbox.run("tfleet up -- -invoke=action.local_command.migrate").shows(str![[r#"
+exit 2
+--- stderr
+...
+error: nobody answered, so nothing was changed
+ hint: pass --yes where there is no terminal
+"#]]);
     assert!(!sandbox.exists("migrated"));
     sandbox.feed("tfleet up -- -invoke=action.local_command.migrate", "yes\n").ok();
     assert!(sandbox.exists("migrated"));
@@ -133,7 +171,14 @@ fn a_target_that_matches_no_planned_host_stops_up_before_the_apply() {
     for program in [TERRAFORM, TOFU] {
         let sandbox = unapplied(program, "");
         let run = sandbox.run("tfleet up --yes wbe1").exits(1);
-        run.says(&["no host matches `wbe1`", "did you mean `web1`?", "nothing was applied"]);
+        run.shows(str![[r#"
+exit 1
+--- stderr
+...
+error: no host matches `wbe1`
+ hint: did you mean `web1`?
+nothing was applied
+"#]]);
         assert_nothing_applied(&sandbox);
     }
 }
@@ -142,29 +187,48 @@ fn a_target_that_matches_no_planned_host_stops_up_before_the_apply() {
 fn a_target_on_what_only_the_apply_decides_is_let_through() {
     let sandbox = unapplied(TERRAFORM, "");
     let run = sandbox.run("tfleet up --yes --timeout 1s S@127.0.0.0/8").exits(1);
-    run.says(&["only the apply can tell", "FAILED web1: wait"]);
+    run.shows(str![[r#"
+exit 1
+--- stderr
+...
+warning: no host matches `S@127.0.0.0/8` yet; only the apply can tell whether one will
+...
+Summary: 0 ok, 1 failed
+FAILED web1: wait: no login before the deadline (exit 255: ssh: connect to host 127.0.0.1 port 9: Connection refused)
+error: 1 of 1 host failed: web1
+ hint: `tfleet up --changed S@127.0.0.0/8` finishes the work
+"#]]);
 }
 
 #[test]
 fn a_step_or_rule_that_cannot_work_stops_up_before_the_apply() {
-    for (settings, fault) in [
-        ("[[steps]]\nsalt = ['state.apply']", "steps[0]: cannot run `salt-ssh`"),
-        ("[[steps]]\nansible = ['site.yml']", "steps[0]: cannot run `ansible-playbook`"),
-        ("[[steps]]\ncommand = ['./absent']", "steps[0]: cannot run"),
-        ("[[steps]]\npuppet = true", "manifests"),
-        ("[[steps]]\nrun = 'true'\ntarget = 'web* and'", "steps[0]"),
-        ("[[defaults]]\ntarget = 'E@('\nuser = 'a'", "defaults[0]"),
+    let mut cases = Cases::default();
+    for settings in [
+        "[[steps]]\nsalt = ['state.apply']",
+        "[[steps]]\nansible = ['site.yml']",
+        "[[steps]]\ncommand = ['./absent']",
+        "[[steps]]\npuppet = true",
+        "[[steps]]\nrun = 'true'\ntarget = 'web* and'",
+        "[[defaults]]\ntarget = 'E@('\nuser = 'a'",
     ] {
         let sandbox = unapplied(TERRAFORM, settings);
-        sandbox.run("tfleet up --yes").refuses(&[fault]);
+        cases.add(settings, sandbox.run("tfleet up --yes").refused());
         assert_nothing_applied(&sandbox);
     }
+    cases.show("changes/steps-that-cannot-work");
 }
 
 #[test]
 fn a_missing_playbook_stops_up_before_the_apply() {
     let sandbox = unapplied(TERRAFORM, "[[steps]]\nansible = ['stie.yml']");
-    sandbox.install_ansible().run("tfleet up --yes").refuses(&["the playbook stie.yml does not exist"]);
+    sandbox.install_ansible().run("tfleet up --yes").shows(str![[r#"
+exit 2
+--- stderr
+...
+error: tfleet.toml: steps[0]: the playbook stie.yml does not exist
+ hint: give its path from the project folder
+nothing was applied
+"#]]);
     assert_nothing_applied(&sandbox);
 }
 
@@ -173,7 +237,15 @@ fn a_plan_with_a_target_keeps_the_hosts_that_it_leaves_alone() {
     let sandbox = unapplied(TERRAFORM, "");
     sandbox.write("more.tf", ONE_RESOURCE).run("terraform apply -auto-approve").ok();
     let run = sandbox.run("tfleet up --yes --timeout 1s web1 -- -target=terraform_data.a").exits(1);
-    run.says(&["FAILED web1: wait"]);
+    run.shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 0 ok, 1 failed
+FAILED web1: wait: no login before the deadline (exit 255: ssh: connect to host 127.0.0.1 port 9: Connection refused)
+error: 1 of 1 host failed: web1
+ hint: `tfleet up --changed web1 -- -target=terraform_data.a` finishes the work
+"#]]);
 }
 
 #[test]
@@ -185,7 +257,15 @@ fn a_rule_or_step_for_a_group_that_is_empty_here_matches_nothing() {
                     [[steps]]\ntarget = 'N@db'\nrun = 'false'\n\
                     [[steps]]\ntarget = 'not N@db'\nrun = 'true'";
     sandbox.declare_in_output(json!({"web": machines.host(2)})).write("tfleet.toml", settings);
-    let run = sandbox.run("tfleet up --yes").ok().says(&["steps[0]: no host matches `N@db`"]);
+    let run = sandbox.run("tfleet up --yes").shows(str![[r#"
+exit 0
+--- stderr
+...
+warning: tfleet.toml: steps[0]: no host matches `N@db`, so the step will not run
+...
+Summary: 1 ok, 0 failed
+ok     web: run: exit 0
+"#]]);
     assert_eq!(run.summary(), ["ok web: run: exit 0"]);
     assert_eq!(sandbox.hosts(""), "web");
 }
@@ -195,8 +275,15 @@ fn the_hint_after_a_failure_repeats_the_variables_without_their_secrets() {
     let sandbox = unapplied(TERRAFORM, "");
     sandbox.write("variables.tf", "variable \"size\" {}\nvariable \"word\" { sensitive = true }");
     let run = sandbox.run("tfleet up --yes --timeout 1s web1 -- -var size=large -var word=hunter22").exits(1);
-    let hint = r#"`tfleet up --changed web1 -- -var size=large -var "word=${WORD:?}"` finishes the work"#;
-    run.says(&[hint]).never_says("hunter22");
+    run.never_says("hunter22").shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 0 ok, 1 failed
+FAILED web1: wait: no login before the deadline (exit 255: ssh: connect to host 127.0.0.1 port 9: Connection refused)
+error: 1 of 1 host failed: web1
+ hint: `tfleet up --changed web1 -- -var size=large -var "word=${WORD:?}"` finishes the work
+"#]]);
 }
 
 #[test]
@@ -209,10 +296,17 @@ fn stage_and_prod_each_have_their_own_record() {
         sandbox.write(&format!("{folder}/main.tf.json"), output.to_string());
     }
     sandbox.write("tfleet.toml", "[[steps]]\nrun = 'true'");
-    for expected in ["Summary: 1 ok", "Summary: 0 ok"] {
-        for folder in ["stage", "prod"] {
-            sandbox.run(&format!("tfleet --from {folder} up --yes --changed")).ok().says(&[expected]);
-        }
+    for folder in ["stage", "prod"] {
+        let run = sandbox.run(&format!("tfleet --from {folder} up --yes --changed")).ok();
+        assert_eq!(run.summary(), ["ok web: run: exit 0"]);
+    }
+    for folder in ["stage", "prod"] {
+        sandbox.run(&format!("tfleet --from {folder} up --yes --changed")).shows(str![[r#"
+exit 0
+--- stderr
+...
+Summary: 0 ok, 0 failed
+"#]]);
     }
 }
 
@@ -222,7 +316,15 @@ fn a_host_that_an_old_record_leaves_unfinished_is_still_unfinished() {
     sandbox.run(&format!("cp -R {}/tests/fixtures/formats/1/. .", repository().display())).ok();
     sandbox.run("sh -c 'mv private .tfleet && mv state.json terraform.tfstate && tfleet provider install'").ok();
     sandbox.write(".tfleet/up/default.json", r#"{"version": 1, "hosts": {}}"#);
-    sandbox.run("tfleet up --changed --timeout 1s").exits(1).says(&["FAILED web: wait"]);
+    sandbox.run("tfleet up --changed --timeout 1s").shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 0 ok, 1 failed
+FAILED web: wait: no login before the deadline (exit 255: ssh: connect to host 127.0.0.1 port 9: Connection refused)
+error: 1 of 1 host failed: web
+ hint: `tfleet up --changed` finishes the work
+"#]]);
 }
 
 #[test]
@@ -238,14 +340,27 @@ fn up_fails_if_the_backend_is_down_after_the_apply() {
     );
     sandbox.script("../bin/failing", &fail_after_apply);
     let run = sandbox.run("TFLEET_TERRAFORM=failing tfleet up --yes --changed").exits(2);
-    run.says(&["503", "the plan is applied"]).never_says("Summary");
+    run.shows(str![[r#"
+exit 2
+--- stderr
+...
+error: http://127.0.0.1:[PORT]/state/app: it is unreachable: it answered 503 Service Unavailable
+ hint: this command does not work from the last good copy; run it again once the backend is up
+the plan is applied; after that, `tfleet up --changed` finishes the work
+"#]])
+        .never_says("Summary");
 }
 
 #[test]
 fn terraform_is_never_run_offline() {
     let sandbox = unapplied(TERRAFORM, "");
     for command in ["up --yes", "down --yes", "state refresh"] {
-        sandbox.run(&format!("tfleet --offline {command}")).refuses(&["--offline"]);
+        sandbox.run(&format!("tfleet --offline {command}")).shows(str![[r#"
+exit 2
+--- stderr
+error: Terraform cannot work from the last good copy
+ hint: run this without --offline
+"#]]);
     }
     assert_nothing_applied(&sandbox);
 }
@@ -260,7 +375,12 @@ fn a_stale_fleet_is_committed_only_on_request_and_retires_no_node() {
     sandbox.run("tfleet puppet check --commit --nodes newcomer").ok();
 
     server.fault(&sandbox, "503");
-    sandbox.run("tfleet puppet check --commit").refuses(&["503", "does not work from the last good copy"]);
+    sandbox.run("tfleet puppet check --commit").shows(str![[r#"
+exit 2
+--- stderr
+error: http://127.0.0.1:[PORT]/state/app: it is unreachable: it answered 503 Service Unavailable
+ hint: this command does not work from the last good copy; run it again once the backend is up
+"#]]);
     sandbox.run("tfleet --offline puppet check --commit").ok();
     assert!(sandbox.run("sh -c 'cat .tfleet/puppet/*'").out.contains("newcomer"));
 }
@@ -272,7 +392,12 @@ fn a_command_in_one_terraform_folder_does_not_change_another() {
     sandbox.write("stage/main.tf", ONE_RESOURCE).write("tfleet.toml", "sources = ['prod']");
     for command in ["down --yes", "up --yes", "state rm terraform_data.a"] {
         let run = sandbox.run(&format!("env -C stage tfleet {command}"));
-        run.refuses(&["the current folder has Terraform code, but the project changes"]);
+        run.shows(str![[r#"
+exit 2
+--- stderr
+error: the current folder has Terraform code, but the project changes [SANDBOX]/project/prod
+ hint: run this in [SANDBOX]/project, or add `--from .` to change the current folder
+"#]]);
     }
     assert_eq!(resources_in(&sandbox, "prod"), "terraform_data.a");
 }
@@ -289,9 +414,22 @@ fn a_command_in_a_child_module_changes_the_folder_that_holds_it() {
 #[test]
 fn down_refuses_a_workspace_that_does_not_exist_and_up_warns_of_one() {
     let sandbox = Sandbox::with(TERRAFORM);
-    sandbox.write("main.tf", ONE_RESOURCE).run("tfleet --workspace prod up --yes").ok().says(&["will create it"]);
+    sandbox.write("main.tf", ONE_RESOURCE).run("tfleet --workspace prod up --yes").shows(str![[r#"
+exit 0
+--- stderr
+...
+warning: there is no workspace `prod`; the workspaces are: default. Terraform will create it
+...
+Summary: 0 ok, 0 failed
+"#]]);
     sandbox.run("tfleet --workspace prod up --yes").ok().never_says("will create it");
-    sandbox.run("TF_WORKSPACE=prdo tfleet down --yes").refuses(&["there is no workspace `prdo`", "default, prod"]);
+    sandbox.run("TF_WORKSPACE=prdo tfleet down --yes").shows(str![[r#"
+exit 2
+--- stderr
+note: acting on folder [SANDBOX]/project, workspace prdo, backend local (terraform.tfstate.d/prdo/terraform.tfstate)
+error: there is no workspace `prdo`
+ hint: the workspaces are: default, prod
+"#]]);
     assert!(!sandbox.exists("terraform.tfstate.d/prdo"));
 }
 
@@ -309,15 +447,48 @@ fn stage_and_prod(settings: &str) -> Sandbox {
 #[test]
 fn up_names_the_hosts_of_other_sources_before_it_asks() {
     let sandbox = stage_and_prod("sources = ['stage', 'prod']\nterraform.dir = 'stage'\n[[steps]]\nrun = 'true'");
-    let run = sandbox.run("tfleet up").refuses(&["nobody answered"]).never_says("of stage/");
-    run.says(&["the steps also reach 1 host of prod/terraform.tfstate: prod1"]);
-    sandbox.run("tfleet up stage1").refuses(&["nobody answered"]).never_says("also reach");
+    let run = sandbox
+        .run("tfleet up")
+        .shows(str![[r#"
+exit 2
+--- stderr
+...
+error: nobody answered, so nothing was changed
+ hint: pass --yes where there is no terminal
+"#]])
+        .never_says("of stage/");
+    run.shows(str![[r#"
+exit 2
+--- stderr
+...
+note: the steps also reach 1 host of prod/terraform.tfstate: prod1
+...
+error: nobody answered, so nothing was changed
+ hint: pass --yes where there is no terminal
+"#]]);
+    sandbox
+        .run("tfleet up stage1")
+        .shows(str![[r#"
+exit 2
+--- stderr
+...
+error: nobody answered, so nothing was changed
+ hint: pass --yes where there is no terminal
+"#]])
+        .never_says("also reach");
 }
 
 #[test]
 fn up_makes_no_host_that_the_sources_would_not_read() {
     let sandbox = stage_and_prod("sources = ['prod']\nterraform.dir = 'stage'");
-    sandbox.run("tfleet up --yes").refuses(&["no source reads the state of stage, so no step would reach stage1"]);
+    sandbox.run("tfleet up --yes").shows(str![[r#"
+exit 2
+--- stderr
+...
+error: no source reads the state of stage, so no step would reach stage1
+ hint: add that folder to `sources` in tfleet.toml
+nothing was applied
+"#]]);
     assert!(!sandbox.exists("stage/terraform.tfstate"));
 }
 
@@ -325,17 +496,47 @@ fn up_makes_no_host_that_the_sources_would_not_read() {
 fn up_does_not_pass_over_the_steps_of_the_folder_in_from() {
     let sandbox = stage_and_prod("");
     sandbox.write("stage/tfleet.toml", "[[steps]]\nrun = 'true'");
-    sandbox.run("tfleet --from stage up --yes").refuses(&["stage/tfleet.toml is not read", "--dir stage"]);
+    sandbox.run("tfleet --from stage up --yes").shows(str![[r#"
+exit 2
+--- stderr
+...
+error: stage/tfleet.toml is not read, because the project is [SANDBOX]/project
+ hint: to run its steps, use `--dir stage`
+nothing was applied
+"#]]);
 }
 
 #[test]
 fn a_name_in_a_target_that_is_no_hosts_gets_a_warning() {
     let sandbox = unapplied(TERRAFORM, "");
     for target in ["'not wbe1'", "-L web1,wbe1", "--pattern 'all:!wbe1'"] {
-        let run = sandbox.run(&format!("tfleet up {target}")).refuses(&["nobody answered"]);
-        run.says(&["warning: `wbe1` in the target matches no host; did you mean `web1`?"]);
+        let run = sandbox.run(&format!("tfleet up {target}")).shows(str![[r#"
+exit 2
+--- stderr
+...
+error: nobody answered, so nothing was changed
+ hint: pass --yes where there is no terminal
+"#]]);
+        run.shows(str![[r#"
+exit 2
+--- stderr
+...
+warning: `wbe1` in the target matches no host; did you mean `web1`?
+...
+error: nobody answered, so nothing was changed
+ hint: pass --yes where there is no terminal
+"#]]);
     }
-    sandbox.run("tfleet up --pattern 'web:!canary*'").refuses(&["nobody answered"]).never_says("warning");
+    sandbox
+        .run("tfleet up --pattern 'web:!canary*'")
+        .shows(str![[r#"
+exit 2
+--- stderr
+...
+error: nobody answered, so nothing was changed
+ hint: pass --yes where there is no terminal
+"#]])
+        .never_says("warning");
 }
 
 #[test]
@@ -347,12 +548,25 @@ fn the_hint_after_a_failed_apply_names_all_that_shaped_the_plan() {
         }"#;
     sandbox.write("main.tf", code).run("terraform workspace new stage").ok();
     let run = sandbox.run("TF_CLI_ARGS_plan=-refresh=false tfleet up --yes -- -replace=terraform_data.a").exits(2);
-    run.says(&["the plan may be partly applied; `tfleet up --changed -- -replace=terraform_data.a`, \
-        with the same TF_CLI_ARGS variables and the workspace `stage` selected, finishes the work"]);
+    run.shows(str![[r#"
+exit 2
+--- stderr
+...
+error: `terraform apply` failed with exit 1
+ hint: the plan may be partly applied; `tfleet up --changed -- -replace=terraform_data.a`, with the same TF_CLI_ARGS variables and the workspace `stage` selected, finishes the work
+"#]]);
 }
 
 #[test]
 fn a_state_that_terraform_could_not_save_is_pointed_out() {
     let sandbox = unapplied(TERRAFORM, "");
-    sandbox.write("errored.tfstate", "{}").run("tfleet up").says(&["terraform state push errored.tfstate"]);
+    sandbox.write("errored.tfstate", "{}").run("tfleet up").shows(str![[r#"
+exit 2
+--- stderr
+...
+warning: ./errored.tfstate holds a state that Terraform could not save, so the backend's may lack resources; run `terraform state push errored.tfstate` there, and delete the file
+...
+error: nobody answered, so nothing was changed
+ hint: pass --yes where there is no terminal
+"#]]);
 }

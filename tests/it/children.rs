@@ -2,6 +2,7 @@
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use snapbox::str;
 
 use crate::support::servers::Server;
 use crate::support::sshd::Machines;
@@ -63,7 +64,13 @@ fn a_kill_during_a_playbook_ends_ansible_and_its_task_before_the_next_run_starts
     assert!(is_running(&sandbox, "task"));
     up.signal(Signal::KILL).finish();
 
-    sandbox.run("tfleet up --changed").ok().says(&["Summary: 1 ok"]);
+    sandbox.run("tfleet up --changed").shows(str![[r#"
+exit 0
+--- stderr
+...
+Summary: 1 ok, 0 failed
+ok     a: ansible: no play has a task for it
+"#]]);
     assert!(!is_running(&sandbox, "task"));
 }
 
@@ -75,7 +82,14 @@ fn the_next_run_waits_for_a_step_that_is_slow_to_end() {
     let mut up = sandbox.script("step", step).start("tfleet up --yes");
     eventually("the step", || sandbox.exists("second"));
     up.signal(Signal::KILL).finish();
-    sandbox.run("tfleet up --changed").ok().says(&["waiting for a program that an earlier run started"]);
+    sandbox.run("tfleet up --changed").shows(str![[r#"
+exit 0
+--- stderr
+note: waiting for a program that an earlier run started, which holds [SANDBOX]/project/.tfleet/programs.lock; Ctrl-C gives up
+...
+Summary: 1 ok, 0 failed
+ok     a: command: exit 0
+"#]]);
     assert_eq!(sandbox.read("order"), "start\nend\nstart\n");
 }
 
@@ -104,15 +118,26 @@ fn a_fact_that_hangs_fails_its_host_at_the_deadline() {
     sandbox.script("../machine2/bin/facter", "while echo waiting >&2; do sleep 1; done");
     sandbox.write("manifests/site.pp", "").write("environment.conf", "modulepath = modules");
     sandbox.append("tfleet.toml", "[puppet]\ntimeout = '20s'");
-    sandbox.run("tfleet puppet apply").exits(1).says(&["FAILED a: puppet: Facter gave no answer within 20s"]);
+    sandbox.run("tfleet puppet apply").shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 0 ok, 1 failed
+FAILED a: puppet: Facter gave no answer within 20s; look for a fact that hangs, or raise `timeout` under [puppet]
+error: 1 of 1 host failed: a
+"#]]);
 }
 
 #[test]
 fn a_compilation_that_hangs_ends_at_the_deadline() {
     let sandbox = crate::puppet::site(&["a"], "notify { inline_template('<% sleep 600 %>'): }");
     sandbox.append("tfleet.toml", "[puppet]\ntimeout = '20s'");
-    let run = sandbox.run("tfleet puppet check").says(&["20s", "`timeout` under [puppet]"]);
-    assert_ne!(run.code, Some(0));
+    sandbox.run("tfleet puppet check").shows(str![[r#"
+exit 2
+--- stderr
+error: a: Puppet gave no answer within 20s
+ hint: look for a function that hangs, or raise `timeout` under [puppet]
+"#]]);
 }
 
 #[test]
@@ -125,14 +150,18 @@ fn a_step_ends_although_its_background_job_keeps_printing() {
 #[test]
 fn run_streams_any_amount_of_output_in_little_memory() {
     let (sandbox, _running) = one_host();
-    // One line of 600 MB, which is past the limit on what is kept of any program's output.
-    let flood = "head -c 600000000 /dev/zero | tr \"\\\\0\" x";
-    for format in ["text", "json"] {
+    let peak_kilobytes = |format: &str, bytes: usize| {
+        let flood = format!("head -c {bytes} /dev/zero | tr \"\\\\0\" x");
         let measured = format!("/usr/bin/time -o peak -f %M tfleet run a --format {format} -- \"$0\" | wc -c");
-        let printed = sandbox.run(&format!("sh -c '{measured}' '{flood}'")).ok().says(&["1 ok, 0 failed"]);
-        assert!(printed.words().parse::<usize>().unwrap() > 600_000_000);
-        let peak_kilobytes: usize = sandbox.read("peak").trim().parse().unwrap();
-        assert!(peak_kilobytes < 50_000, "{format}: {peak_kilobytes} kB");
+        let run = sandbox.run(&format!("sh -c '{measured}' '{flood}'")).ok();
+        assert_eq!(run.err, "Summary: 1 ok, 0 failed\n");
+        assert!(run.words().parse::<usize>().unwrap() > bytes);
+        sandbox.read("peak").trim().parse::<usize>().unwrap()
+    };
+    for format in ["text", "json"] {
+        // One line of 600 MB, which is past the limit on what is kept of any program's output.
+        let (idle, flooded) = (peak_kilobytes(format, 1), peak_kilobytes(format, 600_000_000));
+        assert!(flooded < idle + 30_000, "{format}: {flooded} kB, against {idle} kB for one byte");
     }
 }
 
@@ -146,7 +175,16 @@ fn a_slow_host_behind_twenty_dead_ones_gets_the_whole_deadline() {
     let mut hosts: Value = (0..20).map(|number| (format!("dead{number}"), machines.host(3))).collect();
     hosts["slow"] = machines.host(2);
     machines.declare(hosts);
-    sandbox.run("tfleet wait --timeout 8s").exits(1).says(&["Summary: 1 ok, 20 failed", "slow: wait: ready"]);
+    sandbox.run("tfleet wait --timeout 8s").shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 1 ok, 20 failed
+FAILED dead0: wait: no login before the deadline (timed out)
+...
+ok     slow: wait: ready
+error: 20 of 21 hosts failed: [..]
+"#]]);
 }
 
 #[test]
@@ -165,7 +203,13 @@ fn a_command_step_gets_names_past_the_size_of_a_variable_in_a_file() {
 fn output_that_cannot_be_written_fails_the_command() {
     let (sandbox, _running) = one_host();
     for command in ["run a -- echo x", "run a --format json -- echo x", "wait --format json", "hosts"] {
-        sandbox.run(&format!("sh -c 'tfleet {command} >/dev/full'")).exits(2).says(&["No space left on device"]);
+        sandbox.run(&format!("sh -c 'tfleet {command} >/dev/full'")).shows(str![[r#"
+exit 2
+--- stderr
+...
+error: [..]No space left on device[..]
+...
+"#]]);
     }
 }
 
@@ -183,5 +227,10 @@ fn a_closed_pipe_leaves_the_verdict_as_it_is() {
 fn a_closed_pipe_skips_no_commit() {
     let sandbox = crate::puppet::site(&["a"], "@@notify { 'kept': }");
     sandbox.run_unread("tfleet puppet check --commit --format json").ok();
-    sandbox.run("tfleet puppet exports").ok().says(&["kept"]);
+    sandbox.run("tfleet puppet exports").shows(str![[r#"
+exit 0
+--- stdout
+TYPE    TITLE  FROM  SOURCE               PARAMETERS
+Notify  kept   a     manifests/site.pp:1  {}
+"#]]);
 }

@@ -1,6 +1,7 @@
 //! Machines among cloud resources.
 
 use serde_json::{Value, json};
+use snapbox::str;
 use tfleet::declare::cloud::MachineTypes;
 use tfleet::declare::extract::extract;
 use tfleet::state::{Content, flat};
@@ -92,7 +93,19 @@ fn cloud() -> Vec<Value> {
 fn names_groups_and_facts() {
     let sandbox = Sandbox::with_state(cloud());
     assert_eq!(
-        sandbox.run("tfleet hosts").ok().says(&["stopped has no address"]).words(),
+        sandbox
+            .run("tfleet hosts")
+            .shows(str![[r#"
+exit 0
+--- stdout
+aws_instance.a
+aws_instance.b
+db
+stopped
+--- stderr
+warning: stopped has no address, so it is left out of the roster and the inventory
+"#]])
+            .words(),
         "aws_instance.a aws_instance.b db stopped"
     );
     let db = sandbox.run("tfleet hosts db --format json").ok().json()[0].take();
@@ -166,8 +179,18 @@ fn real_ansible_and_salt_reach_a_discovered_host() {
     sandbox.install("salt/bin/salt-ssh").install_ansible().run("tfleet init --salt --ansible --no-provider").ok();
     sandbox
         .run("ANSIBLE_SSH_ARGS=-C ansible tag_Role_front -m raw -a 'echo $HOME'")
-        .ok()
-        .says(&["machine2"])
+        .shows(str![[r#"
+exit 0
+--- stdout
+...
+[SANDBOX]/machine2
+...
+"#]])
         .never_says("WARNING");
-    sandbox.run("salt-ssh -G tags:Role:front -r 'echo $HOME'").ok().says(&["machine2"]);
+    sandbox.run("salt-ssh -G tags:Role:front -r 'echo $HOME'").shows(str![[r#"
+exit 0
+--- stdout
+...
+        [SANDBOX]/machine2
+"#]]);
 }

@@ -1,5 +1,7 @@
 //! States that real OpenTofu encrypted.
 
+use snapbox::str;
+
 use crate::backends::{code, http_backend};
 use crate::support::servers::Server;
 use crate::support::{Sandbox, TOFU, tool};
@@ -39,11 +41,35 @@ fn a_passphrase_opens_the_state_and_the_copy_stays_encrypted() {
     );
     assert_eq!(sandbox.hosts("--offline"), "default-1");
     sandbox.set("TF_ENCRYPTION", format!("{}state {{ method = method.aes_gcm.old }}", old.replace("first", "wrong")));
-    sandbox.run("tfleet hosts --offline").refuses(&["no configured passphrase opens it"]).never_says("long passphrase");
+    sandbox
+        .run("tfleet hosts --offline")
+        .shows(str![[r#"
+exit 2
+--- stderr
+note: http://127.0.0.1:[PORT]/state/app: using the copy from [TIME]
+error: http://127.0.0.1:[PORT]/state/app: the state is encrypted, and no configured passphrase opens it
+ hint: check the passphrase and the name of key_provider.pbkdf2.old
+"#]])
+        .never_says("long passphrase");
     sandbox.set("TF_ENCRYPTION", "key_provider { passphrase = \"long passphrase");
-    sandbox.run("tfleet hosts --offline").refuses(&["TF_ENCRYPTION", "line 1"]).never_says("long passphrase");
+    sandbox
+        .run("tfleet hosts --offline")
+        .shows(str![[r#"
+exit 2
+--- stderr
+note: http://127.0.0.1:[PORT]/state/app: using the copy from [TIME]
+error: TF_ENCRYPTION: line 1 column 16: invalid HCL: invalid block body; expected `}`, newline or identifier
+ hint: `terraform validate` says more
+"#]])
+        .never_says("long passphrase");
     sandbox.unset("TF_ENCRYPTION");
-    sandbox.run("tfleet hosts --offline").refuses(&["is encrypted", "TF_ENCRYPTION"]);
+    sandbox.run("tfleet hosts --offline").shows(str![[r#"
+exit 2
+--- stderr
+note: http://127.0.0.1:[PORT]/state/app: using the copy from [TIME]
+error: http://127.0.0.1:[PORT]/state/app: the state is encrypted (key_provider.pbkdf2.old)
+ hint: set TF_ENCRYPTION, or read it from the folder that has the `encryption` block
+"#]]);
 }
 
 #[test]
@@ -66,6 +92,11 @@ fn other_key_providers_go_through_tofu() {
     sandbox
         .write("main.tf", code(&format!("encryption {{\n {chained}state {{ method = method.aes_gcm.second }}\n }}")));
     apply(&sandbox);
-    sandbox.run("tfleet hosts").refuses(&["only OpenTofu can decrypt"]);
+    sandbox.run("tfleet hosts").shows(str![[r#"
+exit 2
+--- stderr
+error: .: only OpenTofu can decrypt a state with the keys key_provider.pbkdf2.first, key_provider.pbkdf2.second, and neither terraform nor tofu is on PATH
+ hint: install one, or set `program` under [terraform] in tfleet.toml
+"#]]);
     assert_eq!(sandbox.install(TOFU).hosts(""), "default-1");
 }

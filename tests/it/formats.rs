@@ -1,6 +1,7 @@
 //! What an earlier release stored must open whole. Each folder in `fixtures/formats` was written by a real run, and stays as it is.
 
 use serde_json::json;
+use snapbox::str;
 
 use crate::support::{Sandbox, TERRAFORM, repository};
 
@@ -20,7 +21,14 @@ fn the_files_of_format_1_open() {
 
     // The provider finds nothing to change, the host is still the machine that it was, and it is still configured.
     sandbox.write(".tfleet/known_hosts", "[127.0.0.1]:9 ssh-ed25519 AAAA\n").run("tfleet provider install").ok();
-    sandbox.run("tfleet up --changed").ok().says(&["No changes", "0 ok, 0 failed"]);
+    sandbox.run("tfleet up --changed").shows(str![[r#"
+exit 0
+--- stderr
+...
+No changes. Your infrastructure matches the configuration.
+...
+Summary: 0 ok, 0 failed
+"#]]);
     assert_ne!(sandbox.read(".tfleet/known_hosts"), "");
 }
 
@@ -33,7 +41,12 @@ fn the_files_of_format_1_that_are_named_by_their_state_open() {
     let export = sandbox.run("tfleet puppet exports --format json --show-sensitive").ok().json()[0].take();
     assert_eq!(export["title"], "login hunter22");
     sandbox.write("manifests/site.pp", "");
-    sandbox.run("tfleet puppet check --commit").ok().says(&["`tfleet up` has not finished it"]);
+    sandbox.run("tfleet puppet check --commit").shows(str![[r#"
+exit 0
+--- stderr
+warning: web is left out and keeps its stored exports, since `tfleet up` has not finished it
+0 nodes settled in 0 rounds and 0 compilations
+"#]]);
 
     // The earlier machine gets back the key that was set aside for it.
     sandbox.run("tfleet up --yes --timeout 1s -- -var machine=first").exits(1);

@@ -1,9 +1,10 @@
 //! No tool gets past the project's host keys in silence, and no damage to our records stops a tool.
 
 use serde_json::json;
+use snapbox::str;
 
 use crate::support::sshd::{Machines, with};
-use crate::support::{Sandbox, resource};
+use crate::support::{Cases, Sandbox, resource};
 
 #[test]
 fn a_host_with_its_own_ssh_arguments_is_still_checked_against_the_projects_keys() {
@@ -20,22 +21,30 @@ fn a_host_with_its_own_ssh_arguments_is_still_checked_against_the_projects_keys(
     sandbox.run("ansible a -m raw -a true").ok();
 
     declare("-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null", &sandbox.read("../id.pub"));
-    sandbox.run("ansible a -m raw -a true").exits(4).says(&["Host key verification failed"]);
+    sandbox.run("ansible a -m raw -a true").shows(str![[r#"
+exit 4
+--- stdout
+...
+[..]Host key verification failed.[..]
+...
+"#]]);
 }
 
 #[test]
 fn init_and_doctor_say_when_ansible_cfg_turns_checking_off() {
-    for (config, fault) in [
-        ("[defaults]\nhost_key_checking = False\n", "`host_key_checking` in ansible.cfg turns host key checking off"),
-        ("[defaults]\nhost_key_checking = no # for CI\n", "turns host key checking off"),
-        ("[defaults]\nhost_key_checking = \"True\"\n", "turns host key checking off"),
-        ("[ssh_connection]\nssh_args = -o StrictHostKeyChecking=no\n", "`StrictHostKeyChecking=no` under `ssh_args`"),
+    let mut cases = Cases::default();
+    for config in [
+        "[defaults]\nhost_key_checking = False",
+        "[defaults]\nhost_key_checking = no # for CI",
+        "[defaults]\nhost_key_checking = \"True\"",
+        "[ssh_connection]\nssh_args = -o StrictHostKeyChecking=no",
     ] {
         let sandbox = Sandbox::with_fleet(json!({"hosts": {}}));
         sandbox.install_ansible().write("ansible.cfg", config);
-        sandbox.run("tfleet init --ansible --no-provider").ok().says(&[fault]);
-        sandbox.run("tfleet doctor").exits(1).says(&[fault]);
+        cases.add(format!("init, with {config}"), sandbox.run("tfleet init --ansible --no-provider").ok());
+        cases.add("doctor, with the same", sandbox.run("tfleet doctor").exits(1));
     }
+    cases.show("host-keys/checking-is-off");
 }
 
 #[test]
@@ -46,7 +55,14 @@ fn a_key_that_was_recorded_by_address_alone_still_guards_a_host_behind_a_jump_ho
     machines.declare(json!({"gate": machines.host(2), "db": with(machines.host(3), json!({"jump": "gate"}))}));
     let another_key = sandbox.read("../id.pub");
     sandbox.write(".tfleet/known_hosts", format!("[127.0.0.3]:{} {another_key}", machines.port));
-    sandbox.run("tfleet run db -- true").exits(1).says(&["its host key has changed", "tfleet forget db"]);
+    sandbox.run("tfleet run db -- true").shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 0 ok, 1 failed
+  db: its host key has changed; if you know why, run `tfleet forget db`
+error: 1 of 1 host failed: db
+"#]]);
 }
 
 fn one_machine() -> Sandbox {
@@ -62,7 +78,16 @@ fn one_machine() -> Sandbox {
 fn a_damaged_record_of_machines_is_started_anew() {
     let sandbox = one_machine();
     sandbox.write(".tfleet/machines.json", "{\"version\": 1, \"endpo");
-    let first = sandbox.run("./tfleet-inventory --list").ok().says(&["machines.json", "started anew"]);
+    let first = sandbox.run("./tfleet-inventory --list").shows(str![[r#"
+exit 0
+--- stdout
+{"all": {"hosts":["a"]},
+"_meta": {"hostvars": {
+"a": {"ansible_host":"192.0.2.1"}
+}}}
+--- stderr
+warning: .tfleet/machines.json: the JSON is cut off at line 1 column 21. It is started anew, so a machine that was replaced meanwhile needs `tfleet forget`
+"#]]);
     assert_eq!(first.json()["all"]["hosts"], json!(["a"]));
     assert_eq!(sandbox.run("./tfleet-inventory --list").ok().err, "");
 }

@@ -4,6 +4,7 @@ use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use rustix::process::Signal;
 use serde_json::json;
+use snapbox::str;
 
 use crate::support::eventually;
 use crate::support::lab::{Lab, PASSWORD};
@@ -20,18 +21,42 @@ fn is_configured(lab: &Lab, machine: &str) -> bool {
 fn up_configures_four_machines_from_nothing_and_then_a_replaced_one() {
     let lab = Lab::open();
     lab.run("tfleet init --salt --ansible --puppet").ok();
-    lab.run("tfleet up --yes").ok().says(&["Summary: 4 ok, 0 failed"]).never_says(PASSWORD);
+    lab.run("tfleet up --yes")
+        .shows(str![[r#"
+exit 0
+--- stderr
+...
+Summary: 4 ok, 0 failed
+ok     db: puppet: 1 resource changed
+ok     gate: puppet: 3 resources changed
+ok     legacy: puppet: 1 resource changed
+ok     web: puppet: 1 resource changed
+"#]])
+        .never_says(PASSWORD);
     for machine in MACHINES {
         assert!(is_configured(&lab, machine), "{machine}");
     }
     assert_eq!(lab.on("gate", "cat /etc/backend-legacy /etc/backend-web").words(), "legacy web");
     assert_eq!(lab.run("tfleet run '*' -p 1 -- id -un").ok().out.matches("| deploy\n").count(), 4);
-    lab.run("ssh -o BatchMode=yes -i id deploy@198.19.0.2").exits(255).says(&["Network is unreachable"]);
+    lab.run("ssh -o BatchMode=yes -i id deploy@198.19.0.2").shows(str![[r#"
+exit 255
+--- stderr
+...
+ssh: connect to host 198.19.0.2 port 22: Network is unreachable
+"#]]);
 
     let old_key = lab.on("db", "cat /run/host_key.pub").out;
     lab.on("web", "rm /etc/by-salt").ok();
     let replaced = lab.run(r#"tfleet up --yes --changed -- '-replace=terraform_data.machine["db"]'"#).ok();
-    replaced.says(&["-/+ replace db", "Summary: 1 ok, 0 failed"]);
+    replaced.shows(str![[r#"
+exit 0
+--- stderr
+...
+-/+ replace db
+...
+Summary: 1 ok, 0 failed
+ok     db: puppet: 1 resource changed
+"#]]);
     assert_ne!(lab.on("db", "cat /run/host_key.pub").out, old_key);
     assert!(is_configured(&lab, "db"));
     assert!(!is_configured(&lab, "web"), "--changed went back to a host that was done");
@@ -79,7 +104,12 @@ fn up_finishes_after_being_stopped_in_each_phase() {
         assert!(!lab.exists(leftover), "{leftover}");
     }
     assert_eq!(lab.on("web", "find /tmp -name 'tfleet-*'").ok().out, "");
-    lab.run("tfleet up --changed").ok().says(&["Summary: 0 ok, 0 failed"]);
+    lab.run("tfleet up --changed").shows(str![[r#"
+exit 0
+--- stderr
+...
+Summary: 0 ok, 0 failed
+"#]]);
 }
 
 #[test]
@@ -136,7 +166,14 @@ fn a_jump_host_whose_key_changed_is_the_one_to_forget() {
     let lab = twin_networks();
     lab.run("./lab create east --key id.pub public=198.18.0.10 east=198.19.0.1").ok();
     let refused = lab.run("tfleet wait east-db").exits(1);
-    refused.says(&["the host key of its jump host east has changed; if you know why, run `tfleet forget east`"]);
+    refused.shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 0 ok, 1 failed
+FAILED east-db: wait: the host key of its jump host east has changed; if you know why, run `tfleet forget east`
+error: 1 of 1 host failed: east-db
+"#]]);
     lab.run("tfleet forget east").ok();
     lab.run("tfleet wait").ok();
 }

@@ -14,6 +14,7 @@ mod formats;
 mod host_keys;
 mod lab;
 mod limits;
+mod manual;
 mod matchers;
 mod migration;
 mod packages;
@@ -23,6 +24,7 @@ mod puppet;
 mod puppet_apply;
 mod puppet_store;
 mod puppetdb;
+mod reference;
 mod render;
 mod salt;
 mod salt_step;
@@ -32,6 +34,7 @@ mod ssh;
 mod support;
 mod targets;
 mod up;
+mod verbose;
 
 #[test]
 fn every_test_file_is_listed() {

@@ -1,8 +1,9 @@
 //! Matchers of the user's own.
 
 use serde_json::json;
+use snapbox::str;
 
-use crate::support::{Sandbox, resource};
+use crate::support::{Cases, Sandbox, resource};
 
 fn fleet(matchers: &str) -> Sandbox {
     let sandbox = Sandbox::with_state(vec![
@@ -36,10 +37,24 @@ fn a_program_works_everywhere_that_a_target_does() {
         ["b", "a", "b", "b"]
     );
     assert!(!sandbox.read("request").contains("hunter2"));
-    sandbox
-        .run("tfleet matchers")
-        .ok()
-        .says(&["cpus          C       tfleet.toml: ./cpus", "pillar_exact          built in"]);
+    sandbox.run("tfleet matchers").shows(str![[r#"
+exit 0
+--- stdout
+NAME          LETTER  ORIGIN
+glob                  built in
+pcre          E       built in
+list          L       built in
+grain         G       built in
+grain_pcre    P       built in
+pillar        I       built in
+pillar_pcre   J       built in
+pillar_exact          built in
+ipcidr        S       built in
+nodegroup     N       built in
+compound              built in
+pattern               built in
+cpus          C       tfleet.toml: ./cpus
+"#]]);
 }
 
 #[test]
@@ -55,7 +70,23 @@ fn a_salt_matcher_sees_each_hosts_own_id_grains_and_pillar() {
     assert_eq!([sandbox.hosts("-G b"), sandbox.hosts("'G@b or G@a'")], ["b", "b"]);
     matcher("opts['pillar'].get('team') == tgt");
     assert_eq!(sandbox.hosts("-G red"), "a");
-    sandbox.run("tfleet matchers").ok().says(&["overriding the built-in one"]);
+    sandbox.run("tfleet matchers").shows(str![[r#"
+exit 0
+--- stdout
+NAME          LETTER  ORIGIN
+glob                  built in
+pcre          E       built in
+list          L       built in
+grain_pcre    P       built in
+pillar        I       built in
+pillar_pcre   J       built in
+pillar_exact          built in
+ipcidr        S       built in
+nodegroup     N       built in
+compound              built in
+pattern               built in
+grain         G       tfleet.toml: match.py, overriding the built-in one
+"#]]);
 }
 
 #[test]
@@ -69,24 +100,36 @@ fn salts_own_matcher_modules_work_unchanged() {
 }
 
 #[test]
-fn a_broken_matcher_is_an_error_and_never_no_match() {
-    let sandbox = fleet("[matchers.own]\ncommand = ['./own']\ntimeout = '1s'\n[matchers.py]\npython = 'match.py'");
-    for (body, words) in [
-        ("echo oops >&2; exit 1", "exit 1: oops"),
-        ("sleep 600", "timed out"),
-        ("echo '[\"c\"]'", "unknown host `c`"),
-        ("true", "JSON list"),
-    ] {
-        sandbox.script("own", body).run("tfleet hosts --matcher own x").refuses(&["matcher `own`", words]);
+fn a_broken_program_is_an_error_and_never_no_match() {
+    let sandbox = fleet("[matchers.own]\ncommand = ['./own']\ntimeout = '3s'");
+    let mut cases = Cases::default();
+    for body in ["echo oops >&2; exit 1", "sleep 600", "echo '[\"c\"]'", "true"] {
+        cases.add(body, sandbox.script("own", body).run("tfleet hosts --matcher own x").refused());
     }
-    sandbox
-        .write("match.py", "def match(tgt):\n    return 1 / 0")
-        .run("tfleet hosts --matcher py x")
-        .refuses(&["ZeroDivisionError"]);
-    sandbox
-        .write("tfleet.toml", "[matchers.own]\ncommand = ['x']\nletter = 'G'")
-        .run("tfleet hosts")
-        .refuses(&["belongs to `grain`"]);
+    cases.show("matchers/broken-programs");
+}
+
+#[test]
+fn a_salt_matcher_that_raises_is_an_error() {
+    let sandbox = fleet("[matchers.py]\npython = 'match.py'");
+    sandbox.write("match.py", "def match(tgt):\n    return 1 / 0");
+    sandbox.run("tfleet hosts --matcher py x").shows(str![[r#"
+exit 2
+--- stderr
+error: matcher `py` (match.py): it failed with exit 1: ZeroDivisionError: division by zero
+ hint: mend it; to match nothing, print []
+"#]]);
+}
+
+#[test]
+fn a_letter_that_is_taken_is_refused_before_any_source_is_read() {
+    let sandbox = fleet("sources = ['absent.yaml']\n[matchers.own]\ncommand = ['x']\nletter = 'G'");
+    sandbox.run("tfleet hosts").shows(str![[r#"
+exit 2
+--- stderr
+error: tfleet.toml: matchers.own: the letter G belongs to `grain`
+ hint: choose another, or name this matcher `grain` to override it
+"#]]);
 }
 
 #[test]
@@ -96,9 +139,13 @@ fn a_source_cannot_name_code_to_run() {
         .write("other/tfleet.toml", "[matchers.glob]\ncommand = ['touch', 'ran']")
         .write("other/fleet.yaml", "hosts: {a: }");
     assert_eq!(sandbox.hosts("--from other/fleet.yaml 'a*'"), "a");
-    sandbox
-        .write("bad.yaml", "matchers: {glob: {command: [touch, ran]}}")
-        .run("tfleet hosts --from bad.yaml")
-        .refuses(&["unknown key `matchers`"]);
+    sandbox.write("bad.yaml", "matchers: {glob: {command: [touch, ran]}}").run("tfleet hosts --from bad.yaml").shows(
+        str![[r#"
+exit 2
+--- stderr
+error: bad.yaml: unknown key `matchers`
+ hint: choose from hosts, groups, nodegroups, exports
+"#]],
+    );
     assert_eq!(sandbox.run("find . -name ran").out, "");
 }

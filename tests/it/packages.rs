@@ -1,5 +1,6 @@
 //! Each way to install tfleet gives a binary that does the main job outside the checkout.
 
+use snapbox::str;
 use std::path::Path;
 use std::process::Command;
 
@@ -52,16 +53,28 @@ fn the_archive_and_the_deb_work_with_their_man_pages_and_completions() {
     // A root of its own has no libc to depend on.
     let dpkg = "PATH=/usr/sbin:/usr/bin:/sbin:/bin dpkg --root=deb --log=/dev/null --force-not-root --force-depends";
     sandbox.run(&format!("sh -c '{dpkg} --install *.deb'")).ok();
-    sandbox.run(&format!("{dpkg} --status tfleet")).ok().says(&["install ok installed", "libc6 (>= 2."]);
+    sandbox.run(&format!("{dpkg} --status tfleet")).shows(str![[r#"
+exit 0
+--- stdout
+...
+Status: install ok installed
+...
+Depends: libc6 (>= 2.[..])[..]
+...
+"#]]);
 
     for prefix in ["archive", "deb/usr"] {
         let binary = sandbox.dir.join(prefix).join("bin/tfleet");
         main_job(&binary);
-        sandbox
-            .link(&binary, "tfleet")
-            .run(&format!("man -M {prefix}/share/man tfleet-puppet-check"))
-            .ok()
-            .says(&["--commit"]);
+        sandbox.link(&binary, "tfleet").run(&format!("man -M {prefix}/share/man tfleet-puppet-check")).shows(str![[
+            r#"
+exit 0
+--- stdout
+...
+       --commit
+...
+"#
+        ]]);
 
         let bash =
             "COMP_WORDS=(tfleet hosts we); COMP_CWORD=2; _clap_complete_tfleet tfleet we hosts; echo ${COMPREPLY[@]}";
@@ -73,7 +86,8 @@ fn the_archive_and_the_deb_work_with_their_man_pages_and_completions() {
                 "fish -c 'source {prefix}/share/fish/vendor_completions.d/tfleet.fish; complete -C \"tfleet hosts we\"'"
             ),
         ] {
-            sandbox.run(&line).says(&["web1", "webs"]).never_says("db1");
+            let offered = sandbox.run(&line).never_says("db1");
+            assert!(offered.out.contains("web1") && offered.out.contains("webs"), "{offered}");
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The providers, under real Terraform and real OpenTofu.
 
+use snapbox::str;
 use std::path::Path;
 
 use serde_json::json;
@@ -15,11 +16,11 @@ variable "n" {
 resource "terraform_data" "machine" { input = { name = "web${var.n}", address = "192.0.2.${var.n}" } }
 locals {
   machine = terraform_data.machine.output
-  nested  = { n = var.n, ratio = 0.1, on = true, none = null, list = [1, "a", { ip = local.machine.resource_address }], set = toset(["b", "a"]) }
+  nested  = { n = var.n, ratio = 0.1, on = true, none = null, list = [1, "a", { ip = local.machine.address }], set = toset(["b", "a"]) }
 }
 resource "salt_host" "a" {
   salt_id = local.machine.name
-  host    = local.machine.resource_address
+  host    = local.machine.address
   port    = 2200
   passwd  = "hunter2-secret"
   sudo    = true
@@ -93,13 +94,18 @@ fn lifecycle(program: &str) {
     sandbox.write("main.tf", EVERYTHING).run("tfleet init").ok();
     terraform("init");
     terraform("validate");
-    terraform("apply -auto-approve").says(&["11 added"]).never_says("hunter2");
+    let resources_after = |arguments: &str| {
+        let printed = terraform(arguments).never_says("hunter2").out;
+        printed.split_once("complete! Resources: ").unwrap().1.lines().next().unwrap().to_owned()
+    };
+    assert_eq!(resources_after("apply -auto-approve"), "11 added, 0 changed, 0 destroyed.");
     check(1);
-    let explained = sandbox.run("tfleet explain web1").ok().says(&["shown"]).never_says("-secret").out;
+    let explained = sandbox.run("tfleet explain web1").ok().never_says("-secret").out;
+    assert!(explained.contains("\"shown\""), "{explained}");
     let shown = sandbox.feed("tfleet --from - explain web1", terraform("show -json").out).ok().out;
     assert_eq!(shown.matches("(sensitive)").count(), explained.matches("(sensitive)").count());
 
-    terraform("apply -auto-approve -var n=2").says(&["0 added, 11 changed, 0 destroyed"]);
+    assert_eq!(resources_after("apply -auto-approve -var n=2"), "0 added, 11 changed, 0 destroyed.");
     check(2);
 
     let ids = [
@@ -117,16 +123,16 @@ fn lifecycle(program: &str) {
     sandbox.run(&format!("{name} state rm {}", ids.map(|(kind, _)| format!("{kind}.a")).join(" "))).ok();
     sandbox
         .write("import.tf", ids.map(|(kind, id)| format!("import {{\n to = {kind}.a\n id = \"{id}\"\n}}\n")).concat());
-    terraform("apply -auto-approve -var n=2").says(&["10 imported, 0 added"]);
+    assert!(resources_after("apply -auto-approve -var n=2").starts_with("10 imported, 0 added,"));
     check(2);
 
     let renamed = EVERYTHING
         .replace(r#""tfleet_group" "a""#, r#""tfleet_group" "b""#)
         .replace("\"ansible_host\" \"a\" {\n  inventory_hostname", "\"tfleet_host\" \"b\" {\n  name");
     sandbox.write("main.tf", renamed).write("import.tf", "moved {\n from = tfleet_group.a\n to = tfleet_group.b\n}\nmoved {\n from = ansible_host.a\n to = tfleet_host.b\n}");
-    terraform("apply -auto-approve -var n=2").says(&["0 added, 0 changed, 0 destroyed"]);
+    assert_eq!(resources_after("apply -auto-approve -var n=2"), "0 added, 0 changed, 0 destroyed.");
     check(2);
-    terraform("destroy -auto-approve").says(&["11 destroyed"]);
+    assert_eq!(resources_after("destroy -auto-approve"), "11 destroyed.");
     assert_eq!(sandbox.hosts(""), "");
 }
 
@@ -206,7 +212,20 @@ fn init_edits_the_users_block_and_each_child_module() {
         "b/main.tf.json",
         json!({"terraform": {"required_providers": {}}, "resource": {"tfleet_host": {"b": {"name": "b"}}}}).to_string(),
     );
-    sandbox.run("tfleet init --ansible").ok().says(&["`ansible` is not ours and stays"]);
+    sandbox.run("tfleet init --ansible").shows(str![[r#"
+exit 0
+--- stderr
+note: .: the provider `ansible` is not ours and stays; tfleet reads its state, and docs/migrating.md moves it over
+note: run `terraform init` before the next apply
+wrote tfleet.toml
+wrote tfleet-inventory
+wrote ansible.cfg
+wrote terraform.d/plugins
+wrote versions.tf
+wrote b/main.tf.json
+wrote a/main.tf
+next: `tfleet up`, or `terraform apply` and then `ansible-playbook site.yml`
+"#]]);
     assert_eq!(
         sandbox.read("versions.tf"),
         own.replace("\n  }\n", "\n    tfleet = {\n      source = \"tfleet.local/tfleet/tfleet\"\n    }\n  }\n")
@@ -228,7 +247,13 @@ fn a_lock_file_holds_for_every_platform_and_release() {
         assert!(lock.contains("\"h1:7irgArew1ooov+sz6piJjvlR+G56GtdccR0URqO0G+8=\""), "{lock}");
         sandbox.run(&format!("{name} providers lock -fs-mirror=../home/.terraform.d/plugins -platform=darwin_arm64 -platform=linux_arm64")).ok();
         assert_eq!(sandbox.read(".terraform.lock.hcl"), lock);
-        sandbox.run(&format!("TFLEET_BIN=absent {name} plan -no-color")).exits(1).says(&["tfleet is not"]);
+        sandbox.run(&format!("TFLEET_BIN=absent {name} plan -no-color")).shows(str![[r#"
+exit 1
+--- stderr
+...
+Unrecognized remote plugin message: tfleet is not installed: put it on PATH,
+...
+"#]]);
     }
 }
 
@@ -236,7 +261,12 @@ fn a_lock_file_holds_for_every_platform_and_release() {
 fn run_by_a_person_the_provider_says_what_it_is() {
     let sandbox = Sandbox::new();
     sandbox.link(Path::new(env!("CARGO_BIN_EXE_tfleet")), "terraform-provider-salt_v1.0.0");
-    sandbox.run("terraform-provider-salt_v1.0.0").refuses(&["tfleet's `salt` provider"]);
+    sandbox.run("terraform-provider-salt_v1.0.0").shows(str![[r#"
+exit 2
+--- stderr
+error: this is tfleet's `salt` provider, a plugin that Terraform or OpenTofu starts for itself
+...
+"#]]);
 }
 
 /// The libvirt provider is in no registry that the tests can reach, so literal addresses stand in for its machines.
@@ -260,5 +290,9 @@ fn the_libvirt_example_is_sound() {
     assert_eq!(sandbox.run("tfleet pillar minion2").ok().json()["minion"], json!({"master": "192.0.2.1"}));
     let key = sandbox.run("tfleet roster --format json").ok().json()["master"]["priv"].as_str().unwrap().to_owned();
     assert_eq!(sandbox.mode(&key), 0o600);
-    sandbox.run(&format!("ssh-keygen -y -f {key}")).ok().says(&["ssh-ed25519"]);
+    sandbox.run(&format!("ssh-keygen -y -f {key}")).shows(str![[r#"
+exit 0
+--- stdout
+ssh-ed25519 [..]
+"#]]);
 }

@@ -1,6 +1,7 @@
 //! Exported resources, compiled by real Puppet.
 
 use serde_json::{Value, json};
+use snapbox::str;
 
 use crate::support::{Sandbox, resource};
 
@@ -39,10 +40,14 @@ node 'idle' { }
 #[test]
 fn check_settles_and_recompiles_only_what_changed() {
     let sandbox = site(&["app", "idle", "monitor", "proxy"], CHAIN);
-    let run = sandbox.run("tfleet puppet check --format json").ok().says(&[
-        "nobody collects Notify[unwanted], exported by app (manifests/site.pp:3)",
-        "3 rounds and 6 compilations",
-    ]);
+    let run = sandbox.run("tfleet puppet check --format json").shows(str![[r#"
+exit 0
+--- stdout
+...
+--- stderr
+warning: nobody collects Notify[unwanted], exported by app (manifests/site.pp:3)
+4 nodes settled in 3 rounds and 6 compilations
+"#]]);
     let nodes = run.json()["nodes"].take();
     assert_eq!(collected(&nodes, "monitor"), ["Probe[own]<monitor", "Probe[probe shop]<proxy"]);
     let parameters = json!({"port": 8080, "tag": "Public", "require": "Notify[ready]"});
@@ -54,11 +59,51 @@ fn check_settles_and_recompiles_only_what_changed() {
 
     let catalog = sandbox.run("tfleet puppet catalog app --format json --type notify").ok().json();
     assert_eq!((&catalog["resources"], &catalog["exported_resources"][0]["title"]), (&json!([]), &json!("unwanted")));
-    let readable =
-        ["probe { \"probe shop\":  # from proxy at manifests/site.pp:2", "# Exported resources\n@@probe { \"own\":"];
-    sandbox.run("tfleet puppet catalog monitor --type probe").ok().says(&readable).never_says("notify {");
-    sandbox.run("tfleet puppet graph").ok().says(&["flowchart LR", "n0[\"app\"]", "n0 -->|\"Site\"| n3"]);
-    sandbox.run("tfleet puppet graph --format dot").ok().says(&["\"proxy\" -> \"monitor\" [label=\"Probe\"];"]);
+    sandbox.run("tfleet puppet catalog monitor --type probe").shows(str![[r#"
+exit 0
+--- stdout
+# Resources
+probe { "own":  # from monitor at manifests/site.pp:7
+  port => 8080,
+}
+
+probe { "probe shop":  # from proxy at manifests/site.pp:2
+  port    => 8080,
+  tag     => "Public",
+  require => "Notify[ready]",
+}
+
+# Exported resources
+@@probe { "own":  # at manifests/site.pp:7
+  port => 8080,
+}
+"#]]);
+    sandbox.run("tfleet puppet graph").shows(str![[r#"
+exit 0
+--- stdout
+flowchart LR
+  n0["app"]
+  n1["idle"]
+  n2["monitor"]
+  n3["proxy"]
+  n0 -->|"Site"| n3
+  n2 -->|"Probe"| n2
+  n3 -->|"Probe"| n2
+"#]]);
+    sandbox.run("tfleet puppet graph --format dot").shows(str![[r#"
+exit 0
+--- stdout
+digraph fleet {
+  rankdir=LR;
+  "app";
+  "idle";
+  "monitor";
+  "proxy";
+  "app" -> "proxy" [label="Site"];
+  "monitor" -> "monitor" [label="Probe"];
+  "proxy" -> "monitor" [label="Probe"];
+}
+"#]]);
 }
 
 #[test]
@@ -72,19 +117,29 @@ fn each_fault_names_the_resource_and_the_nodes() {
         node 'patient' { File <<| |>> exec { '/bin/true': require => File['/late'] } }
         node 'late' { @@file { '/late': } }"#;
     let sandbox = site(&["both", "broken", "lacking", "late", "needy", "patient", "twin1", "twin2"], manifest);
-    let faults = [
-        "both: ",
-        "Notify[same] is exported by twin1",
-        "Notify[same] is exported by twin2",
-        "lacking: ",
-        "Service[absent]",
-        "Thing[a] is exported by needy (manifests/site.pp:4)",
-        "no good (file: manifests/site.pp, line: 6",
-        "3 faults",
-    ];
-    sandbox.run("tfleet puppet check --commit").exits(1).says(&faults).never_says("fault: patient");
+    sandbox.run("tfleet puppet check --commit").shows(str![[r#"
+exit 1
+--- stdout
+NODE     EXPORTS  COLLECTS  FROM
+late     1        0
+needy    1        0
+patient  0        1         late
+twin1    1        0
+twin2    1        0
+--- stderr
+fault: both: A duplicate resource was found while collecting exported resources, with the type and title Notify[same]
+  Notify[same] is exported by twin1 (manifests/site.pp:2)
+  Notify[same] is exported by twin2 (manifests/site.pp:2)
+fault: broken: Evaluation Error: Error while evaluating a Function Call, no good (file: manifests/site.pp, line: 6, column: 25)
+fault: lacking: Could not find resource 'Service[absent]' in parameter 'before'
+  Thing[a] is exported by needy (manifests/site.pp:4)
+error: the check found 3 faults
+"#]]);
     assert!(!sandbox.exists(".tfleet/puppet/default.json"));
+}
 
+#[test]
+fn exports_that_never_settle_are_named() {
     let growing = "define to_ping ($n) { @@to_pong { 'ball': n => $n + 1 } }\ndefine to_pong ($n) { @@to_ping { \"ball\": n => $n + 1 } }
         node 'ping' { To_ping <<| |>> }\nnode 'pong' { To_pong <<| |>> }";
     let sandbox = site(&["ping", "pong"], growing);
@@ -92,11 +147,19 @@ fn each_fault_names_the_resource_and_the_nodes() {
         "store.yaml",
         "resources: {pong: {data: {resources: [{type: to_ping, title: ball, exported: true, parameters: {n: 0}}]}}}",
     );
-    sandbox.run("tfleet puppet check --pdbfile store.yaml").exits(1).says(&[
-        "no fixed point",
-        "To_pong[ball] of ping",
-        "To_ping[ball] of pong",
-    ]);
+    sandbox.run("tfleet puppet check --pdbfile store.yaml").shows(str![[r#"
+exit 1
+--- stdout
+NODE  EXPORTS  COLLECTS  FROM
+ping  1        1         pong
+pong  0        0
+--- stderr
+warning: nobody collects To_pong[ball], exported by ping (manifests/site.pp:1)
+fault: no fixed point: after 25 rounds these exports still change:
+  To_ping[ball] of pong (manifests/site.pp:2)
+  To_pong[ball] of ping (manifests/site.pp:1)
+error: the check found 1 fault
+"#]]);
 }
 
 const MESH: &str = "@@notify { \"${trusted['certname']} ${lookup('word', undef, undef, 'one')}\": }\nNotify <<| |>>";
@@ -109,28 +172,41 @@ fn the_store_follows_the_fleet() {
         (sandbox.mode(".tfleet/puppet/default.json"), sandbox.read(".tfleet/puppet/default.json").lines().nth(1)),
         (0o600, Some("  \"version\": 1,"))
     );
-    sandbox
-        .run("tfleet puppet exports --title 'web*'")
-        .ok()
-        .says(&["web2 one", "manifests/site.pp:1"])
-        .never_says("database");
+    sandbox.run("tfleet puppet exports --title 'web*'").shows(str![[r#"
+exit 0
+--- stdout
+TYPE    TITLE     FROM  SOURCE               PARAMETERS
+Notify  web1 one  web1  manifests/site.pp:1  {}
+Notify  web2 one  web2  manifests/site.pp:1  {}
+"#]]);
 
     sandbox.write("fleet.json", json!({"hosts": {"web1": {"vars": {"word": "two"}}, "databse": {}}, "exports": [{"type": "notify", "title": "managed"}]}).to_string());
-    let run = sandbox
-        .run("tfleet puppet check --format json --commit")
-        .ok()
-        .says(&["`database` that is not in the fleet; is it `databse`?"])
-        .never_says("`web2`");
+    let run = sandbox.run("tfleet puppet check --format json --commit").shows(str![[r#"
+exit 0
+--- stdout
+...
+--- stderr
+warning: the store has a node `database` that is not in the fleet; is it `databse`?
+2 nodes settled in 2 rounds and 4 compilations
+"#]]);
     assert_eq!(
         collected(&run.json()["nodes"], "web1"),
         ["Notify[databse one]<databse", "Notify[managed]<-", "Notify[web1 two]<web1"]
     );
     assert_eq!(run.json()["nodes"]["web1"]["collected"]["Notify[managed]"]["file"], "fleet.json: exports[0]");
     assert!(!sandbox.read(".tfleet/puppet/default.json").contains("web2"));
-    sandbox
-        .write(".tfleet/puppet/default.json", r#"{"version": 2}"#)
-        .run("tfleet puppet exports")
-        .refuses(&["format 2", "upgrade tfleet"]);
+}
+
+#[test]
+fn a_store_of_a_later_format_is_refused() {
+    site(&["web1"], MESH).write(".tfleet/puppet/default.json", r#"{"version": 2}"#).run("tfleet puppet exports").shows(
+        str![[r#"
+exit 2
+--- stderr
+error: .tfleet/puppet/default.json: it has format 2, and this tfleet reads format 1
+ hint: upgrade tfleet
+"#]],
+    );
 }
 
 #[test]
@@ -154,7 +230,12 @@ fn a_pdbfile_needs_no_terraform_and_keeps_what_people_wrote() {
     assert!(sandbox.read("store.yaml").contains("title: local") && sandbox.read("store.yaml").contains("title: db"));
     sandbox.write("manifests/site.pp", MESH);
     assert_eq!(collected(&check(&sandbox, "--nodes a,b"), "a"), ["Notify[a one]<a", "Notify[b one]<b"]);
-    sandbox.run("tfleet puppet check").refuses(&["no nodes", "--nodes"]);
+    sandbox.run("tfleet puppet check").shows(str![[r#"
+exit 2
+--- stderr
+error: there are no nodes: no state, no fleet document and no facts in the store
+ hint: name them with --nodes a,b, or give a fleet document with --from
+"#]]);
 }
 
 #[test]
@@ -185,7 +266,12 @@ fn vars_answer_hiera_beside_the_projects_own_data() {
             "puppet apply {own} --certname web --node_terminus exec --external_nodes {}/enc agent.pp",
             sandbox.dir.display()
         ))
-        .says(&["ü in eu"]);
+        .shows(str![[r#"
+exit 0
+--- stdout
+[..]Notice: Scope(Class[App]): got %{facts.kernel} ü in eu[..]
+...
+"#]]);
 }
 
 #[test]
@@ -205,14 +291,30 @@ fn salt_and_ansible_see_only_the_exports_that_are_shared() {
     sandbox
         .write("manifests/site.pp", manifest)
         .run("tfleet puppet check --commit --format json")
-        .ok()
-        .says(&["Db[managed]", "Db[own]"])
+        .shows(str![[r#"
+exit 0
+--- stdout
+...
+        "Db[managed]": {
+...
+        "Db[own]": {
+...
+--- stderr
+warning: nobody collects Notify[private], exported by a (manifests/site.pp:2)
+2 nodes settled in 2 rounds and 3 compilations
+"#]])
         .never_says("-secret");
-    sandbox.run("tfleet puppet catalog b --format json --show-sensitive").ok().says(&[
-        "puppet-secret",
-        "terraform-secret",
-        "sensitive_parameters",
-    ]);
+    sandbox.run("tfleet puppet catalog b --format json --show-sensitive").shows(str![[r#"
+exit 0
+--- stdout
+...
+        "key": "puppet-secret"
+...
+      "sensitive_parameters": [
+...
+        "key": "terraform-secret"
+...
+"#]]);
     let shared = || sandbox.run("tfleet pillar b").ok().json()["tfleet"]["exports"].take();
     let parameters =
         || shared().as_array().unwrap().iter().map(|export| export["parameters"].clone()).collect::<Value>();

@@ -1,6 +1,7 @@
 //! `tfleet puppet apply` over loopback sshd.
 
 use serde_json::json;
+use snapbox::str;
 
 use crate::support::Sandbox;
 use crate::support::sshd::{Machines, with};
@@ -37,19 +38,44 @@ fn one_run_converges_and_the_second_changes_nothing() {
     sandbox.write("environment.conf", "modulepath = modules");
     sandbox.run("ln -s /usr/share/puppet/modules/concat /usr/share/puppet/modules/stdlib modules").ok();
 
-    sandbox.run("tfleet puppet apply --noop lb").ok().says(&["would change"]);
+    sandbox.run("tfleet puppet apply --noop lb").shows(str![[r#"
+exit 0
+--- stderr
+...
+Summary: 1 ok, 0 failed
+ok     lb: puppet: 4 resources would change
+"#]]);
     assert!(!sandbox.exists("backends") && !sandbox.exists(".tfleet/puppet/default.json"));
     sandbox
         .run("tfleet puppet apply")
-        .ok()
-        .says(&["4 ok", "web1: puppet: 0 resources changed"])
-        .never_says("lb: puppet: 0 resources")
+        .shows(str![[r#"
+exit 0
+--- stderr
+...
+Summary: 4 ok, 0 failed
+ok     lb: puppet: 4 resources changed
+ok     web1: puppet: 0 resources changed
+ok     web2: puppet: 0 resources changed
+ok     web3: puppet: 0 resources changed
+"#]])
         .never_says("puppet-secret");
     assert_eq!(sandbox.read("backends"), "web1 Linux mild Debian\nweb2 Linux mild Debian\nweb3 Declared mild Debian\n");
     assert_eq!([sandbox.read("shipped/a.txt"), sandbox.read("secret")], ["from the module", "puppet-secret"]);
     assert!(!sandbox.exists("never-web1"));
-    sandbox.run("tfleet puppet apply lb").ok().says(&["lb: puppet: 0 resources changed"]);
-    sandbox.run("tfleet puppet catalog lb").ok().says(&["web1 Linux mild Debian"]);
+    sandbox.run("tfleet puppet apply lb").shows(str![[r#"
+exit 0
+--- stderr
+...
+Summary: 1 ok, 0 failed
+ok     lb: puppet: 0 resources changed
+"#]]);
+    sandbox.run("tfleet puppet catalog lb").shows(str![[r#"
+exit 0
+--- stdout
+...
+  content => "web1 Linux mild Debian\n",
+...
+"#]]);
 }
 
 #[test]
@@ -59,15 +85,19 @@ fn each_hosts_failure_is_its_own() {
     let _running = machines.start(2);
     machines.declare(json!({"good": machines.host(2), "failing": machines.host(2), "cyclic": machines.host(2), "dead": machines.host(3)}));
     let site = "node 'failing' { exec { '/bin/false': } }\nnode 'cyclic' { notify { 'a': } -> notify { 'b': } -> Notify['a'] }\nnode default { }";
-    let said = [
-        "FAILED failing: puppet: 1 resource failed",
-        "FAILED cyclic: puppet:",
-        "dependency cycle",
-        "FAILED dead: puppet: exit 255",
-        "1 ok, 3 failed",
-    ];
+
     sandbox.write("environment.conf", "modulepath = modules");
-    sandbox.write("manifests/site.pp", site).run("tfleet puppet apply").exits(1).says(&said);
+    sandbox.write("manifests/site.pp", site).run("tfleet puppet apply").shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 1 ok, 3 failed
+FAILED cyclic: puppet: 2 resources failed: Error: Found 1 dependency cycle
+FAILED dead: puppet: exit 255: ssh: connect to host 127.0.0.3 port [PORT]: Connection refused
+FAILED failing: puppet: 1 resource failed: Error: '/bin/false' returned 1 instead of one of [0]
+ok     good: puppet: 0 resources changed
+error: 3 of 4 hosts failed: cyclic, dead, failing
+"#]]);
 }
 
 /// Puppet gives up on a catalog with this type before it counts a resource, and exits 0.

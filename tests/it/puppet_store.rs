@@ -1,6 +1,7 @@
 //! Whose exports a store holds, who may retire a node, and which secrets stay out of what is shared.
 
 use serde_json::json;
+use snapbox::str;
 
 use crate::puppet::{check, site};
 use crate::support::sshd::{Machines, with};
@@ -70,12 +71,29 @@ fn a_host_that_failed_an_earlier_step_publishes_nothing_until_it_passes() {
     sandbox.write("tfleet.toml", "[[steps]]\nrun = 'test ! -e ~/broken'\n[[steps]]\npuppet = true");
 
     let failed = sandbox.write("../machine3/broken", "").run("tfleet up --yes").exits(1);
-    failed.says(&["Summary: 1 ok, 1 failed", "`tfleet up` finishes the work"]);
+    failed.shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 1 ok, 1 failed
+ok     lb: puppet: 0 resources changed
+FAILED web: run: exit 1
+error: 1 of 2 hosts failed: web
+ hint: `tfleet up` finishes the work
+"#]]);
     sandbox.run("tfleet puppet apply lb").ok();
     assert!(!sandbox.exists("backend"));
 
     sandbox.remove("../machine3/broken");
-    sandbox.run("tfleet up --changed").ok().says(&["apply them too: `tfleet puppet apply -L lb`"]);
+    sandbox.run("tfleet up --changed").shows(str![[r#"
+exit 0
+--- stderr
+...
+warning: exports have changed for collectors that this run leaves out; apply them too: `tfleet puppet apply -L lb`
+...
+Summary: 1 ok, 0 failed
+ok     web: puppet: 0 resources changed
+"#]]);
     sandbox.run("tfleet up").ok().never_says("apply them too");
     assert!(sandbox.exists("backend"));
 }
@@ -113,7 +131,12 @@ fn a_secret_in_an_exports_title_is_never_printed() {
     ] {
         sandbox.run(&format!("tfleet {command}")).ok().never_says("hunter22");
     }
-    sandbox.run("tfleet puppet exports --show-sensitive").ok().says(&["login hunter22"]);
+    sandbox.run("tfleet puppet exports --show-sensitive").shows(str![[r#"
+exit 0
+--- stdout
+TYPE    TITLE           FROM  SOURCE               PARAMETERS
+Notify  login hunter22  db    manifests/site.pp:1  {}
+"#]]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! `--pdburl` against Debian's PuppetDB, over TLS with client certificates.
 
 use serde_json::json;
+use snapbox::str;
 
 use crate::puppet::{check, collected, site};
 use crate::support::servers::{Certificates, PG_SECRET, Server, free_port};
@@ -62,7 +63,14 @@ fn a_real_puppetdb_is_read_in_pages_and_written_only_on_commit() {
     assert_eq!(stored(), 1200);
     check(&sandbox, &format!("{store} --commit"));
     assert_eq!(stored(), 1202);
-    curl(&format!("{url}/pdb/query/v4/resources/Notify")).says(&["web2 "]).never_says("puppet-secret");
+    let listed = |what: &str, field: &str| {
+        let rows = curl(&format!("{url}/pdb/query/v4/{what}")).never_says("-secret").json();
+        let mut values: Vec<String> =
+            rows.as_array().unwrap().iter().map(|row| row[field].as_str().unwrap().to_owned()).collect();
+        values.sort();
+        values
+    };
+    assert_eq!(listed("resources/Notify", "title"), ["/0", "web1 stored", "web2 "]);
 
     // A secret var that a manifest does not wrap in `Sensitive` stays out too.
     sandbox.write(
@@ -71,7 +79,12 @@ fn a_real_puppetdb_is_read_in_pages_and_written_only_on_commit() {
     );
     sandbox.write("manifests/site.pp", "@@notify { 'login': message => lookup('db_password') }");
     check(&sandbox, &format!("{store} --commit"));
-    curl(&format!("{url}/pdb/query/v4/resources/Notify")).says(&["login"]).never_says("var-secret");
-    curl(&format!("{url}/pdb/query/v4/nodes")).says(&["legacy", "web1"]).never_says("web2");
-    sandbox.run(&format!("tfleet puppet exports --pdburl {url} --cacert {pem}/ca.pem")).refuses(&["PuppetDB at"]);
+    assert_eq!(listed("resources/Notify", "title"), ["/0", "login"]);
+    assert_eq!(listed("nodes", "certname"), ["legacy", "web1"]);
+    sandbox.run(&format!("tfleet puppet exports --pdburl {url} --cacert {pem}/ca.pem")).shows(str![[r#"
+exit 2
+--- stderr
+error: [..]PuppetDB at https://127.0.0.1:[PORT][..]
+...
+"#]]);
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::properties::{awkward_text, awkward_value, samples};
-use crate::support::{Sandbox, tool};
+use crate::support::{Cases, Sandbox, tool};
 
 fn awkward_vars() -> Value {
     samples(awkward_value(), 300).into_iter().enumerate().map(|(n, value)| (format!("v{n}"), value)).collect()
@@ -91,13 +91,15 @@ fn ssh_reads_its_config() {
     sandbox.run("tfleet render ssh-config -o config").ok();
     for (n, text) in texts.iter().enumerate() {
         // `ssh -G` shows a path before it expands `%`.
-        let lines = [format!("\nuser {text}\n"), format!("\nidentityfile /{}\n", text.replace('%', "%%"))];
-        sandbox.run(&format!("ssh -G -F config h{n}")).ok().says(&[
-            &lines[0],
-            &lines[1],
-            "\nhostname fe80::1%eth0\n",
-            "\nport 2200\n",
-        ]);
+        let settings = sandbox.run(&format!("ssh -G -F config h{n}")).ok().out;
+        for expected in [
+            format!("user {text}"),
+            format!("identityfile /{}", text.replace('%', "%%")),
+            "hostname fe80::1%eth0".to_owned(),
+            "port 2200".to_owned(),
+        ] {
+            assert!(settings.lines().any(|line| line == expected), "no `{expected}` in {settings}");
+        }
     }
 }
 
@@ -117,28 +119,39 @@ fn promtool_reads_the_targets() {
         [&found["__address__"], &found["host"], &found["__meta_tfleet_groups"]],
         ["[2001:db8::1]:9200", "a", ",web,"]
     );
-    (0..50).for_each(|n| assert_eq!(found[format!("__meta_tfleet_fact_f_{n}")], facts[format!("f-{n}")]));
+    for n in 0..50 {
+        assert_eq!(found[format!("__meta_tfleet_fact_f_{n}")], facts[format!("f-{n}")]);
+    }
 }
 
 #[test]
 fn what_a_format_cannot_hold_is_named_and_the_old_file_stays() {
-    for (format, hosts, named) in [
-        ("ini", json!({"a": {"vars": {"motd": "{{ x }}"}}}), "the var `motd`"),
-        ("ini", json!({"a": {"vars": {"a=b": 1}}}), "\"a=b\""),
-        ("ini", json!({"a": {"groups": ["two words"]}}), "`two words`"),
-        ("yaml", json!({"web[0]": {"address": "192.0.2.1"}}), "`web[0]`"),
-        ("ssh-config", json!({"web*": {"address": "192.0.2.1"}}), "`web*`"),
-        ("hosts", json!({"a": {"address": "db.example"}}), "`db.example`"),
-        ("hosts", json!({"a #b": {"address": "192.0.2.1"}}), "`a #b`"),
-        ("bolt", json!({"a": {"groups": ["Web"]}}), "`Web`"),
-        ("bolt", json!({"a": {"vars": {"x": {"_plugin": "task"}}}}), "`x` of a"),
+    let mut cases = Cases::default();
+    for (format, hosts) in [
+        ("ini", json!({"a": {"vars": {"motd": "{{ x }}"}}})),
+        ("ini", json!({"a": {"vars": {"a=b": 1}}})),
+        ("ini", json!({"a": {"groups": ["two words"]}})),
+        ("yaml", json!({"web[0]": {"address": "192.0.2.1"}})),
+        ("ssh-config", json!({"web*": {"address": "192.0.2.1"}})),
+        ("hosts", json!({"a": {"address": "db.example"}})),
+        ("hosts", json!({"a #b": {"address": "192.0.2.1"}})),
+        ("bolt", json!({"a": {"groups": ["Web"]}})),
+        ("bolt", json!({"a": {"vars": {"x": {"_plugin": "task"}}}})),
     ] {
         let sandbox = Sandbox::with_fleet(json!({"hosts": hosts}));
-        sandbox.write("old", "kept").run(&format!("tfleet render {format} -o old")).refuses(&["cannot hold", named]);
+        let run = sandbox.write("old", "kept").run(&format!("tfleet render {format} -o old"));
+        cases.add(format!("{format} of {hosts}"), run.refused());
         assert_eq!(sandbox.read("old"), "kept");
     }
-    let sandbox = Sandbox::with_fleet(
-        json!({"hosts": {"a": {"address": "192.0.2.1"}, "b": {"address": "2001:db8::1"}, "c": {"address": "192.0.2.3"}}}),
-    );
+    cases.show("render/cannot-hold");
+}
+
+#[test]
+fn a_target_selects_what_is_rendered() {
+    let sandbox = Sandbox::with_fleet(json!({"hosts": {
+        "a": {"address": "192.0.2.1"},
+        "b": {"address": "2001:db8::1"},
+        "c": {"address": "192.0.2.3"},
+    }}));
     assert_eq!(sandbox.run("tfleet render hosts '[ab]'").ok().out, "192.0.2.1 a\n2001:db8::1 b\n");
 }

@@ -1,6 +1,7 @@
 //! Real salt-ssh, on real sshd.
 
 use serde_json::json;
+use snapbox::str;
 
 use crate::support::servers::free_port;
 use crate::support::sshd::{Machines, with};
@@ -119,17 +120,26 @@ fn a_failure_of_tfleet_fails_salt_ssh() {
     for salt in ["salt/bin/salt-ssh", "salt-3006/bin/salt-ssh"] {
         let sandbox = Sandbox::with_fleet(json!({"hosts": {"a": {"address": "127.0.0.1", "port": 9}}}));
         sandbox.install(salt).run("tfleet init --salt").ok();
-        sandbox.run("salt-ssh 'b*' test.ping").exits(1).says(&["no host matches `b*`"]);
+        sandbox.run("salt-ssh 'b*' test.ping").shows(str![[r#"
+exit 1
+--- stderr
+error: no host matches `b*`
+...
+"#]]);
         sandbox
             .run("TFLEET_BIN=absent salt-ssh '*' test.ping")
-            .exits(1)
-            .says(&["cannot run absent"])
+            .shows(str![[r#"
+exit 1
+--- stderr
+error: cannot run absent: No such file or directory; install tfleet, or set TFLEET_BIN to its path
+"#]])
             .never_says("Traceback");
-        sandbox
-            .write("fleet.json", "{")
-            .run("salt-ssh '*' test.ping")
-            .exits(2)
-            .says(&["fleet.json: the JSON is cut off"]);
+        sandbox.write("fleet.json", "{").run("salt-ssh '*' test.ping").shows(str![[r#"
+exit 2
+--- stderr
+error: fleet.json: the JSON is cut off at line 1 column 1
+...
+"#]]);
     }
 }
 
@@ -142,10 +152,20 @@ fn the_pillar_adapter_works_without_the_roster() {
             "PYTHONPATH=ext/pillar python3 -c 'import tfleet; print(tfleet.ext_pillar(\"{minion}\", {{}}))'"
         ))
     };
-    call("a").ok().says(&["'own': 1", "'tfleet': {'hosts'"]);
+    call("a").shows(str![[r#"
+exit 0
+--- stdout
+{'own': 1, 'tfleet': {'hosts': {'a': {'address': 'a', 'groups': [], 'facts': {}}}, 'groups': {}, 'exports': [], 'self': {'name': 'a', 'address': 'a', 'groups': [], 'facts': {}}}}
+"#]]);
     assert_eq!(call("stranger").ok().out, "{}\n");
     sandbox.write("fleet.json", "{");
-    call("a").exits(1).says(&["cut off"]);
+    call("a").shows(str![[r#"
+exit 1
+--- stderr
+...
+RuntimeError: error: fleet.json: the JSON is cut off at line 1 column 1
+...
+"#]]);
 }
 
 #[test]
@@ -191,5 +211,13 @@ fn init_keeps_the_users_settings_and_is_safe_to_run_again() {
     assert!(master.contains("file_roots:\r\n  base:\r\n    - salt\r\n"), "{master}");
     let config = sandbox.read("ansible.cfg");
     assert!(config.starts_with("[defaults]\ninventory = hosts, tfleet-inventory ; static\nforks: 9\n\n[ssh_connection]\nssh_common_args = -4 -o "), "{config}");
-    sandbox.run("tfleet init --salt --ansible").ok().says(&["wired already"]).never_says("wrote");
+    sandbox
+        .run("tfleet init --salt --ansible")
+        .shows(str![[r#"
+exit 0
+--- stderr
+everything is wired already
+next: `tfleet up`, or `terraform apply` and then `salt-ssh '*' state.apply`
+"#]])
+        .never_says("wrote");
 }

@@ -1,10 +1,11 @@
 //! What `up` makes of a real salt-ssh run, and what top files see of the fleet.
 
 use serde_json::json;
+use snapbox::str;
 
 use crate::support::servers::Server;
 use crate::support::sshd::{Machines, with};
-use crate::support::{Sandbox, TERRAFORM};
+use crate::support::{Cases, Sandbox, TERRAFORM};
 
 const SALTS: [&str; 2] = ["salt/bin/salt-ssh", "salt-3006/bin/salt-ssh"];
 
@@ -26,8 +27,17 @@ fn a_top_file_that_does_not_render_fails_every_host() {
     for salt in SALTS {
         let (sandbox, _running) = fleet(salt);
         sandbox.write("srv/salt/top.sls", "base: {{ undefined_name }}");
-        let run = sandbox.run("tfleet up --yes").exits(1).never_says("no state applies");
-        run.says(&["Summary: 0 ok, 2 failed", "FAILED web1: salt: Unable to render top file"]);
+        let run = sandbox.run("tfleet up --yes").exits(1);
+        run.shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 0 ok, 2 failed
+FAILED lb1: salt: Unable to render top file: Jinja variable 'undefined_name' is undefined
+FAILED web1: salt: Unable to render top file: Jinja variable 'undefined_name' is undefined
+error: 2 of 2 hosts failed: lb1, web1
+ hint: `tfleet up --changed` finishes the work
+"#]]);
     }
 }
 
@@ -37,7 +47,16 @@ fn a_pillar_that_does_not_render_fails_its_host() {
         let (sandbox, _running) = fleet(salt);
         sandbox.write("srv/salt/top.sls", "base: {'*': [good]}").write("srv/salt/good.sls", "fine: test.nop");
         sandbox.write("srv/pillar/top.sls", "base: {web1: [bad]}").write("srv/pillar/bad.sls", "a: {{ undefined }}");
-        sandbox.run("tfleet up --yes").exits(1).says(&["Summary: 1 ok, 1 failed", "FAILED web1: salt"]);
+        sandbox.run("tfleet up --yes").shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 1 ok, 1 failed
+ok     lb1: salt: 0 states changed
+FAILED web1: salt: Pillar failed to render with the following messages
+error: 1 of 2 hosts failed: web1
+ hint: `tfleet up --changed` finishes the work
+"#]]);
     }
 }
 
@@ -50,7 +69,16 @@ fn one_hosts_failure_does_not_hide_that_another_has_no_python() {
         sandbox.run("sh -c 'mkdir ../shells && ln -s /bin/sh /bin/cat /bin/rm ../shells'").ok();
         sandbox.write("extra.json", json!({"hosts": {"bare": machines.host(4)}}).to_string());
         sandbox.write("tfleet.toml", "sources = ['.', 'extra.json']\n[[steps]]\nsalt = ['cmd.run', 'false']");
-        sandbox.run("tfleet up --yes -L bare,web1").exits(1).says(&["Summary: 0 ok, 2 failed", "python"]);
+        sandbox.run("tfleet up --yes -L bare,web1").shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 0 ok, 2 failed
+FAILED bare: salt: [..]ERROR: Unable to locate appropriate python command
+FAILED web1: salt: salt-ssh failed with exit 20, without saying for which host; this one returned: [..]command not found
+error: 2 of 2 hosts failed: bare, web1
+ hint: `tfleet up --changed --matcher=list bare,web1` finishes the work
+"#]]);
     }
 }
 
@@ -104,11 +132,12 @@ fn a_host_finds_its_own_name_groups_and_facts_in_the_pillar() {
 fn a_top_file_target_that_salt_cannot_evaluate_fails_the_step() {
     let (sandbox, _running) = fleet(SALTS[0]);
     sandbox.write("srv/salt/good.sls", "fine: test.nop");
+    let mut cases = Cases::default();
     for target in ["web1 and (", "not N@absent"] {
         sandbox.write("srv/salt/top.sls", format!("base: {{'*': [good], '{target}': [good]}}"));
-        let run = sandbox.run("tfleet up --yes web1").exits(1);
-        run.says(&[&format!("FAILED web1: salt: Invalid compound target: {target}")]);
+        cases.add(target, sandbox.run("tfleet up --yes web1").exits(1));
     }
+    cases.show("salt-step/invalid-targets");
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! A marker in every sensitive place must show in no table, error, log, process argument or readable file.
 
+use snapbox::str;
+
 use crate::backends::{TOKEN, http_backend};
 use crate::support::servers::Server;
 use crate::support::sshd::Machines;
-use crate::support::{Sandbox, TOFU};
+use crate::support::{Cases, Sandbox, TOFU};
 
 const MARKER: &str = "MARKER";
 
@@ -79,13 +81,14 @@ fn no_secret_shows_anywhere_that_a_person_or_another_user_looks() {
     ];
     let trace = "strace -f --seccomp-bpf -qq -s 9999 -e trace=execve -A -o ../arguments";
     for command in commands {
-        sandbox.run(&format!("{trace} tfleet {command}")).ok().never_says(MARKER).never_says(TOKEN);
+        sandbox.run(&format!("{trace} tfleet -vv {command}")).ok().never_says(MARKER).never_says(TOKEN);
     }
-    sandbox.run("tfleet doctor").never_says(MARKER);
+    sandbox.run("tfleet -vv doctor").never_says(MARKER);
     let arguments = sandbox.read("../arguments");
     assert!(arguments.contains("BatchMode") || arguments.contains("NumberOfPasswordPrompts"));
     assert!(!arguments.contains(MARKER) && !arguments.contains(TOKEN));
-    sandbox.run("tfleet pillar a").ok().says(&["MARKER-of-var", "MARKER-of-output"]);
+    let pillar = sandbox.run("tfleet pillar a").ok().json();
+    assert_eq!([&pillar["token"]["deep"], &pillar["from_output"]], ["MARKER-of-var", "MARKER-of-output"]);
     let holding = |mode: &str| {
         sandbox.run(&format!("find . ../home -type f {mode} -exec grep -l -e {MARKER} -e {TOKEN} {{}} +")).words()
     };
@@ -95,13 +98,18 @@ fn no_secret_shows_anywhere_that_a_person_or_another_user_looks() {
     sandbox
         .write("manifests/site.pp", "fail(lookup('from_output'))")
         .run("tfleet puppet check")
-        .exits(1)
-        .says(&["(sensitive)"])
+        .shows(str![[r#"
+exit 1
+--- stderr
+fault: a: Evaluation Error: Error while evaluating a Function Call, (sensitive) (file: manifests/site.pp, line: 1, column: 1)
+error: the check found 1 fault
+"#]])
         .never_says(MARKER);
 }
 
 #[test]
 fn an_error_does_not_quote_the_file_that_it_is_in() {
+    let mut cases = Cases::default();
     for (name, content) in [
         ("fleet.yaml", "hosts:\n  a:\n    password: \"MARKER\n"),
         ("fleet.yaml", "hosts: {a: {password: [MARKER]}}"),
@@ -114,6 +122,9 @@ fn an_error_does_not_quote_the_file_that_it_is_in() {
         ("main.tf", "terraform {\n backend \"s3\" { secret_key = \"MARKER\" oops }\n}"),
     ] {
         let from = if name == "fleet.yaml" { "--from fleet.yaml" } else { "" };
-        Sandbox::new().write(name, content).run(&format!("tfleet hosts {from}")).refuses(&["error"]).never_says(MARKER);
+        let sandbox = Sandbox::new();
+        sandbox.write(name, content).run(&format!("tfleet -vv hosts {from}")).refused().never_says(MARKER);
+        cases.add(content.trim_end(), sandbox.run(&format!("tfleet hosts {from}")));
     }
+    cases.show("secrets/errors");
 }

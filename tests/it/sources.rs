@@ -1,8 +1,9 @@
 //! Reading states and fleet documents, merging them, and refusing what is broken.
 
 use serde_json::json;
+use snapbox::str;
 
-use crate::support::{Sandbox, TERRAFORM, TERRAFORM_0_12, TOFU, resource, state, tool};
+use crate::support::{Cases, Sandbox, TERRAFORM, TERRAFORM_0_12, TOFU, resource, state, tool};
 
 #[test]
 fn state_list_is_what_each_real_program_prints() {
@@ -36,8 +37,18 @@ fn state_list_is_what_each_real_program_prints() {
         if !program.contains("0.11") {
             assert_eq!(sandbox.feed("tfleet --from - state list", real("show -json")).ok().out, real("state list"));
             real("plan -out=plan");
-            sandbox.run("tfleet hosts --from plan").refuses(&["plan: this is a plan file"]);
-            sandbox.feed("tfleet hosts --from -", real("show -json plan")).refuses(&["is a plan, not a state"]);
+            sandbox.run("tfleet hosts --from plan").shows(str![[r#"
+exit 2
+--- stderr
+error: plan: this is a plan file, not a state
+ hint: apply it, then read the state
+"#]]);
+            sandbox.feed("tfleet hosts --from -", real("show -json plan")).shows(str![[r#"
+exit 2
+--- stderr
+error: standard input: this is a plan, not a state
+ hint: apply it, then read the state
+"#]]);
         }
     }
 }
@@ -114,8 +125,28 @@ fn declarations_merge_by_priority_and_serve_every_tool() {
         tier["overrode"].as_array().unwrap().iter().map(|loser| &loser["value"]).collect::<Vec<_>>(),
         ["low", "group"]
     );
-    sandbox.run("tfleet explain web").ok().says(&["overrode", "ansible_host_var.b", "front"]);
-    sandbox.run("tfleet explain wob").exits(1).says(&["did you mean `web`?"]);
+    sandbox.run("tfleet explain web").shows(str![[r#"
+exit 0
+--- stdout
+KIND        NAME          VALUE        ORIGIN
+connection  address       "192.0.2.9"  terraform.tfstate: ansible_host_var.a
+              overrode    "192.0.2.1"  terraform.tfstate: ansible_host.a
+connection  user          "deploy"     terraform.tfstate: ansible_group.a
+group       front                      terraform.tfstate: ansible_host.a
+var         ansible_host  "192.0.2.9"  terraform.tfstate: ansible_host_var.a
+              overrode    "192.0.2.1"  terraform.tfstate: ansible_host.a
+var         ansible_user  "deploy"     terraform.tfstate: ansible_group.a
+var         tier          "own"        terraform.tfstate: ansible_host.a
+              overrode    "low"        terraform.tfstate: ansible_host_var.b
+              overrode    "group"      terraform.tfstate: ansible_group.a
+var         tls           "on"         terraform.tfstate: ansible_group.a
+"#]]);
+    sandbox.run("tfleet explain wob").shows(str![[r#"
+exit 1
+--- stderr
+error: unknown host `wob`
+ hint: did you mean `web`?
+"#]]);
 }
 
 #[test]
@@ -125,101 +156,129 @@ fn each_kind_of_bad_input_has_its_own_message() {
         resource("salt_host.a", json!({"salt_id": "a", "host": "192.0.2.1"})),
         resource("ansible_host.b", json!({"name": "a", "variables": {"ansible_host": "192.0.2.2"}})),
     ]);
-    let cases: &[(&str, &str, &[&str])] = &[
-        ("a.tfstate", " \n", &["is empty"]),
-        ("a.tfstate", &whole[..whole.len() - 30], &["cut off at line 1 column"]),
-        ("a.tfstate", "<<<<<<< HEAD\n{}", &["invalid JSON", "line 1"]),
-        ("a.tfstate", "{}", &["not a state"]),
-        ("a.tfstate", r#"{"version": 4}"#, &["lacks"]),
-        (
-            "a.tfstate",
-            r#"{"version": 5, "terraform_version": "2.0.0", "resources": {}}"#,
-            &["format 5", "2.0.0", "too new"],
-        ),
-        (
-            "a.tfstate",
-            r#"{"version": 3, "backend": {"type": "s3"}, "modules": [{"path": ["root"], "resources": {}}]}"#,
-            &["backend settings"],
-        ),
-        ("a.tfstate", r#"{"encrypted_data": "AA==", "encryption_version": "v0"}"#, &["encrypted"]),
-        (
-            "a.tfstate",
-            &whole.replace("\"host\"", "\"port\": 70000, \"host\""),
-            &["salt_host.a", "70000 is out of range"],
-        ),
-        ("a.tfstate", &two_addresses, &["192.0.2.1", "salt_host.a", "192.0.2.2", "ansible_host.b"]),
-        ("a.json", r#"{"format_version": "1.0"}"#, &["holds no state"]),
-        ("a.json", r#"{"hosts": {"a": {}, "a": {}}}"#, &["`a` is repeated"]),
-        ("a.yaml", "# nothing\n", &["is empty"]),
-        ("a.yaml", "hosts:\n  a: {}\n  a: {}\n", &["duplicate", "line 3"]),
-        ("a.yaml", "hosts: [a", &["invalid YAML", "line 1"]),
-        ("a.yaml", "Hosts: {}", &["unknown key `Hosts`", "did you mean `hosts`?"]),
-        ("a.yaml", "hosts: {a: {adress: x}}", &["hosts.a", "did you mean `address`?"]),
-        ("a.yaml", "hosts: {a: {port: 0}}", &["hosts.a: port", "out of range"]),
-        ("a.yaml", "hosts: {a: {groups: web}}", &["hosts.a: groups", "a list"]),
-        ("a.yaml", "hosts: {a: {address: -oProxyCommand=x}}", &["hosts.a: address", "option"]),
-        ("a.yaml", "hosts: {a: {address: 'x; reboot'}}", &["hosts.a: address", "';'"]),
-        ("a.yaml", "hosts: {-a: {}}", &["option"]),
-        (
-            "a.yaml",
-            "groups: {a: {children: [b]}, b: {children: [c]}, c: {children: [a]}}",
-            &["cycle", "a holds b", "c holds a", "groups.b"],
-        ),
-        ("a.yaml", "exports: [{title: x}]", &["exports[0]", "`type` is missing"]),
-    ];
-    let sandbox = Sandbox::new();
-    for (name, content, words) in cases {
-        sandbox
-            .write(name, content)
-            .run(&format!("tfleet inventory --list --from {name}"))
-            .refuses(words)
-            .says(&[name, "hint:"]);
+    let mut cases = Cases::default();
+    for (name, content) in [
+        ("a.tfstate", " "),
+        ("a.tfstate", &whole[..whole.len() - 30]),
+        ("a.tfstate", "<<<<<<< HEAD\n{}"),
+        ("a.tfstate", "{}"),
+        ("a.tfstate", r#"{"version": 4}"#),
+        ("a.tfstate", r#"{"version": 5, "terraform_version": "2.0.0", "resources": {}}"#),
+        ("a.tfstate", r#"{"version": 3, "backend": {"type": "s3"}, "modules": [{"path": ["root"], "resources": {}}]}"#),
+        ("a.tfstate", r#"{"encrypted_data": "AA==", "encryption_version": "v0"}"#),
+        ("a.tfstate", &whole.replace("\"host\"", "\"port\": 70000, \"host\"")),
+        ("a.tfstate", &two_addresses),
+        ("a.json", r#"{"format_version": "1.0"}"#),
+        ("a.json", r#"{"hosts": {"a": {}, "a": {}}}"#),
+        ("a.yaml", "# nothing"),
+        ("a.yaml", "hosts:\n  a: {}\n  a: {}"),
+        ("a.yaml", "hosts: [a"),
+        ("a.yaml", "Hosts: {}"),
+        ("a.yaml", "hosts: {a: {adress: x}}"),
+        ("a.yaml", "hosts: {a: {port: 0}}"),
+        ("a.yaml", "hosts: {a: {groups: web}}"),
+        ("a.yaml", "hosts: {a: {address: -oProxyCommand=x}}"),
+        ("a.yaml", "hosts: {a: {address: 'x; reboot'}}"),
+        ("a.yaml", "hosts: {-a: {}}"),
+        ("a.yaml", "groups: {a: {children: [b]}, b: {children: [c]}, c: {children: [a]}}"),
+        ("a.yaml", "exports: [{title: x}]"),
+    ] {
+        let run = Sandbox::new().write(name, content).run(&format!("tfleet inventory --list --from {name}"));
+        cases.add(format!("{name}: {content:.100}"), run.refused());
     }
-    sandbox.run("tfleet hosts").refuses(&["no state found"]);
-    sandbox.run("tfleet hosts --from absent.tfstate").refuses(&["absent.tfstate does not exist"]);
-    sandbox
-        .write("tfleet.toml", "[ansible]\ntemplate = true")
-        .run("tfleet hosts")
-        .refuses(&["tfleet.toml: line 2", "did you mean `templates`?"]);
+    cases.show("sources/bad-input");
+}
+
+#[test]
+fn a_folder_with_no_state_is_an_error() {
+    Sandbox::new().run("tfleet hosts").shows(str![[r#"
+exit 2
+--- stderr
+error: no state found at terraform.tfstate
+ hint: run `terraform apply` first, or name a source with --from
+"#]]);
+}
+
+#[test]
+fn a_source_that_does_not_exist_is_an_error() {
+    Sandbox::new().run("tfleet hosts --from absent.tfstate").shows(str![[r#"
+exit 2
+--- stderr
+error: absent.tfstate does not exist
+ hint: check the path; a Terraform folder is enough
+"#]]);
+}
+
+#[test]
+fn a_misspelt_setting_is_an_error() {
+    let sandbox = Sandbox::new();
+    sandbox.write("tfleet.toml", "[ansible]\ntemplate = true");
+    sandbox.run("tfleet hosts").shows(str![[r#"
+exit 2
+--- stderr
+error: tfleet.toml: line 2 column 1: unknown key `template`
+ hint: did you mean `templates`?
+"#]]);
 }
 
 #[test]
 fn a_state_without_hosts_is_an_empty_fleet_with_a_note() {
-    let run = Sandbox::with_state(Vec::new()).run("tfleet --list").ok().says(&["note: the fleet is empty"]);
+    let run = Sandbox::with_state(Vec::new()).run("tfleet --list").shows(str![[r#"
+exit 0
+--- stdout
+{"all": {"hosts":[]},
+"_meta": {"hostvars": {
+}}}
+--- stderr
+note: the fleet is empty: no source declares a host or holds a machine that tfleet knows
+"#]]);
     assert_eq!(run.json(), json!({"all": {"hosts": []}, "_meta": {"hostvars": {}}}));
+}
+
+/// A state and both kinds of fleet document, each with the host `zürich`.
+fn clean_files() -> [(&'static str, String); 3] {
+    let state = state(vec![resource("ansible_host.a", json!({"name": "zürich"}))]);
+    let state: serde_json::Value = serde_json::from_str(&state).unwrap();
+    [
+        ("a.tfstate", format!("{state:#}\n")),
+        ("A.YML", "hosts:\n  zürich:\n".to_owned()),
+        ("a.json", "{\"hosts\":\n{\"zürich\": {}}}\n".to_owned()),
+    ]
+}
+
+fn utf16(text: &str, byte_order: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(byte_order).collect()
+}
+
+/// The text with CRLF and a byte order mark, in UTF-8 and both kinds of UTF-16.
+fn as_windows_saves(text: &str) -> [Vec<u8>; 3] {
+    let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    [utf16(&text, u16::to_le_bytes), utf16(&text, u16::to_be_bytes), text.into_bytes()]
 }
 
 #[test]
 fn files_read_the_same_however_they_were_saved() {
-    let utf16 = |text: &str, order: fn(u16) -> [u8; 2]| {
-        format!("\u{feff}{text}").encode_utf16().flat_map(order).collect::<Vec<u8>>()
-    };
-    let pretty = format!(
-        "{:#}\n",
-        serde_json::from_str::<serde_json::Value>(&state(vec![resource("ansible_host.a", json!({"name": "zürich"}))]))
-            .unwrap()
-    );
     let sandbox = Sandbox::new();
-    for (name, clean) in [
-        ("a.tfstate", pretty.as_str()),
-        ("A.YML", "hosts:\n  zürich:\n"),
-        ("a.json", "{\"hosts\":\n{\"zürich\": {}}}\n"),
-    ] {
-        let (crlf, settings) = (clean.replace('\n', "\r\n"), format!("# é\r\nsources = ['{name}']\r\n"));
-        for save in [
-            &(|text: &str| format!("\u{feff}{text}").into_bytes()) as &dyn Fn(&str) -> Vec<u8>,
-            &|text| utf16(text, u16::to_le_bytes),
-            &|text| utf16(text, u16::to_be_bytes),
-        ] {
-            assert_eq!(sandbox.write(name, save(&crlf)).write("tfleet.toml", save(&settings)).hosts(""), "zürich");
+    for (name, clean) in clean_files() {
+        let settings = format!("# é\nsources = ['{name}']\n");
+        for (source, settings) in as_windows_saves(&clean).into_iter().zip(as_windows_saves(&settings)) {
+            assert_eq!(sandbox.write(name, source).write("tfleet.toml", settings).hosts(""), "zürich");
         }
-        let latin1: Vec<u8> = clean.chars().map(|c| c as u8).collect();
-        sandbox.write(name, latin1).run("tfleet hosts").refuses(&[name, "not UTF-8"]);
-        sandbox
-            .write(name, &utf16(&clean.replace('ü', "u"), u16::to_le_bytes)[2..])
-            .run("tfleet hosts")
-            .refuses(&["byte order mark"]);
     }
+}
+
+#[test]
+fn an_encoding_that_cannot_be_known_is_named() {
+    let mut cases = Cases::default();
+    for (name, clean) in clean_files() {
+        let latin1 = clean.chars().map(|character| character as u8).collect();
+        let unmarked = utf16(&clean.replace('ü', "u"), u16::to_le_bytes);
+        for (encoding, bytes) in [("Latin-1", latin1), ("UTF-16 with no mark", unmarked)] {
+            let run = Sandbox::new().write(name, bytes).run(&format!("tfleet hosts --from {name}"));
+            cases.add(encoding, run.refused());
+        }
+    }
+    cases.show("sources/encodings");
 }
 
 #[test]
@@ -234,7 +293,12 @@ fn a_state_large_enough_to_be_read_in_parts_keeps_its_order_and_its_faults() {
         json!(names)
     );
     let damaged = whole.replace(r#""host2000","unused""#, "\"host2000\",\nunused");
-    sandbox.write("terraform.tfstate", damaged).run("tfleet --list").refuses(&["invalid JSON", "line 2 column 1"]);
+    sandbox.write("terraform.tfstate", damaged).run("tfleet --list").shows(str![[r#"
+exit 2
+--- stderr
+error: terraform.tfstate: invalid JSON: key must be a string at line 2 column 1
+ hint: mend the file at that place, or restore it from a backup
+"#]]);
 }
 
 #[test]
@@ -270,7 +334,12 @@ fn the_project_is_found_from_below_and_flags_have_variables() {
     assert_eq!(sandbox.run(&format!("env -C / TFLEET_DIR={} tfleet hosts", sandbox.dir.display())).ok().words(), "a");
     let table = sandbox.run("TFLEET_FROM=deep/er/other.yaml tfleet hosts --format table").ok().out;
     assert_eq!(table, "NAME  ADDRESS    USER  GROUPS\nb     192.0.2.2  ops   x, z\n");
-    sandbox.run("script -qec 'tfleet hosts' /dev/null").ok().says(&["NAME"]);
+    sandbox.run("script -qec 'tfleet hosts' /dev/null").shows(str![[r#"
+exit 0
+--- stdout
+NAME
+a
+"#]]);
 }
 
 #[test]
@@ -282,4 +351,16 @@ fn a_prefix_renames_a_host_wherever_its_source_names_it() {
     let hosts = sandbox.run("tfleet hosts --format json").ok().json();
     assert_eq!((&hosts[0]["jump"], &hosts[1]["address"]), (&json!("eu-gate.example"), &json!("gate.example")));
     assert_eq!(sandbox.hosts("-N n"), "eu-db");
+}
+
+#[test]
+fn completion_offers_hosts_and_writes_nothing() {
+    let sandbox = Sandbox::with_state(vec![resource("ansible_host.a", json!({"name": "web1"}))]);
+    sandbox.write("tfleet.toml", "ansible.static_inventory = true\nbackend.backup = 'backup.tfstate'");
+    let files = || sandbox.run("find . ../home").out;
+    let before = files();
+    assert_eq!(sandbox.run("COMPLETE=fish tfleet -- tfleet hosts we").ok().words(), "web1");
+    assert_eq!(files(), before);
+    sandbox.hosts("");
+    assert_ne!(files(), before);
 }

@@ -1,38 +1,97 @@
 //! Logins, host keys and jump hosts, with real OpenSSH.
 
+use crate::support::servers::Server;
 use serde_json::json;
+use snapbox::str;
 
 use crate::support::sshd::{Machines, with};
 use crate::support::{Sandbox, resource, state};
 
-#[test]
-fn run_prefixes_output_and_reports_each_host() {
+/// The hosts `a` and `bb`, and `dead`, where nothing listens.
+fn two_hosts_and_a_dead_one() -> (Sandbox, [Server; 2]) {
     let sandbox = Sandbox::new();
     let machines = Machines::new(&sandbox);
-    let _running = [2, 3].map(|number| machines.start(number));
+    let running = [2, 3].map(|number| machines.start(number));
     machines.declare(json!({"a": machines.host(2), "bb": machines.host(3), "dead": machines.host(4)}));
+    (sandbox, running)
+}
 
-    let run = sandbox.run("tfleet run a -- printf '%s\\n' '$HOME; x' two").ok().says(&["1 ok, 0 failed"]);
-    assert_eq!(run.out, "a | $HOME; x\na | two\n");
-    sandbox.run("tfleet run '*' -- 'echo oops >&2; case $HOME in *2) exit 3; esac'").exits(1).says(&[
-        "bb   | oops",
-        "a: exit 3",
-        "dead: exit 255",
-        "refused",
-        "1 ok, 2 failed",
-    ]);
-    sandbox.run("tfleet run a --timeout 1s -- sleep 30").exits(1).says(&["a: timed out"]);
+#[test]
+fn run_passes_each_word_as_it_is_and_prefixes_each_line() {
+    let (sandbox, _running) = two_hosts_and_a_dead_one();
+    sandbox.run("tfleet run a -- printf '%s\\n' '$HOME; x' two").shows(str![[r#"
+exit 0
+--- stdout
+a | $HOME; x
+a | two
+--- stderr
+Summary: 1 ok, 0 failed
+"#]]);
+}
+
+#[test]
+fn run_reports_each_host() {
+    let (sandbox, _running) = two_hosts_and_a_dead_one();
+    let run = sandbox.run("tfleet run '*' -- 'echo oops >&2; case $HOME in *2) exit 3; esac'");
+    run.shows(str![[r#"
+exit 1
+--- stderr
+...
+bb   | oops
+...
+Summary: 1 ok, 2 failed
+  a: exit 3
+  dead: exit 255: ssh: connect to host 127.0.0.4 port [PORT]: Connection refused
+error: 2 of 3 hosts failed: a, dead
+"#]]);
+}
+
+#[test]
+fn run_ends_a_command_at_its_deadline() {
+    let (sandbox, _running) = two_hosts_and_a_dead_one();
+    sandbox.run("tfleet run a --timeout 1s -- sleep 30").shows(str![[r#"
+exit 1
+--- stderr
+Summary: 0 ok, 1 failed
+  a: timed out
+error: 1 of 1 host failed: a
+"#]]);
+}
+
+#[test]
+fn run_gives_its_results_as_json() {
+    let (sandbox, _running) = two_hosts_and_a_dead_one();
     let results = sandbox.run("tfleet run -L a --format json -- echo hi").ok().json();
     assert_eq!(results, json!({"a": {"status": "ok", "detail": "exit 0", "stdout": "hi\n", "stderr": ""}}));
-    // One at a time, the second host finds the first one's lock gone.
+}
+
+#[test]
+fn run_can_take_one_host_at_a_time() {
+    let (sandbox, _running) = two_hosts_and_a_dead_one();
+    // The second host finds the first one's lock gone.
     let lock = sandbox.outside("lock").display().to_string();
     sandbox.run(&format!("tfleet run -L a,bb --parallel 1 -- 'mkdir {lock} && sleep 1 && rmdir {lock}'")).ok();
+}
+
+#[test]
+fn ssh_ends_with_the_commands_status() {
+    let (sandbox, _running) = two_hosts_and_a_dead_one();
     sandbox.run("tfleet ssh bb 'exit 7'").exits(7);
-    sandbox.run("tfleet wait --timeout 2s").exits(1).says(&[
-        "a: wait: ready",
-        "dead: wait: no login before the deadline",
-        "refused",
-    ]);
+}
+
+#[test]
+fn wait_says_why_a_host_never_answered() {
+    let (sandbox, _running) = two_hosts_and_a_dead_one();
+    sandbox.run("tfleet wait --timeout 4s").shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 2 ok, 1 failed
+ok     a: wait: ready
+ok     bb: wait: ready
+FAILED dead: wait: no login before the deadline (exit 255: ssh: connect to host 127.0.0.4 port [PORT]: Connection refused)
+error: 1 of 3 hosts failed: dead
+"#]]);
 }
 
 #[test]
@@ -61,42 +120,84 @@ fn wait_can_wait_for_cloud_init() {
         .run("tfleet wait --cloud-init")
         .ok();
     assert_eq!(sandbox.read("../machine2/asked"), "status --wait\n");
-    sandbox
-        .script("../machine2/bin/cloud-init", "exit 1")
-        .run("tfleet wait --cloud-init")
-        .exits(1)
-        .says(&["cloud-init failed"]);
+    sandbox.script("../machine2/bin/cloud-init", "exit 1").run("tfleet wait --cloud-init").shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 0 ok, 1 failed
+FAILED a: wait: exit 1: cloud-init failed
+error: 1 of 1 host failed: a
+"#]]);
     sandbox.run("tfleet wait").ok();
 }
 
+/// The host `a` on machine 2, which the state knows by this id.
+fn declare_machine(sandbox: &Sandbox, machines: &Machines, id: &str, host_key: Option<String>) {
+    let host = with(machines.host(2), json!({"name": "a", "host_key": host_key}));
+    let machine = resource("unknown_cloud_server.a", json!({"id": id, "ip": "127.0.0.2"}));
+    sandbox.write("terraform.tfstate", state(vec![machine, resource("tfleet_host.a", host)]));
+}
+
+/// Logs in to machine 2, and then starts it again with another key.
+fn change_key_after_a_login(sandbox: &Sandbox, machines: &Machines) -> Server {
+    let first = machines.start(2);
+    declare_machine(sandbox, machines, "first", None);
+    sandbox.run("tfleet run a -- true").ok();
+    assert!(sandbox.read(".tfleet/known_hosts").contains(machines.public_key(2).split(' ').nth(1).unwrap()));
+    drop(first);
+    machines.start(2)
+}
+
 #[test]
-fn a_key_is_recorded_pinned_or_dropped_and_otherwise_refused() {
+fn a_key_that_changed_is_refused_until_it_is_forgotten() {
+    let sandbox = Sandbox::new();
+    let _running = change_key_after_a_login(&sandbox, &Machines::new(&sandbox));
+    sandbox.run("tfleet run a -- true").shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 0 ok, 1 failed
+  a: its host key has changed; if you know why, run `tfleet forget a`
+error: 1 of 1 host failed: a
+"#]]);
+    sandbox.run("tfleet wait").shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 0 ok, 1 failed
+FAILED a: wait: its host key has changed; if you know why, run `tfleet forget a`
+error: 1 of 1 host failed: a
+"#]]);
+    sandbox.run("tfleet forget a").ok();
+    sandbox.run("tfleet run a -- true").ok();
+}
+
+#[test]
+fn a_replaced_machine_may_have_a_new_key() {
     let sandbox = Sandbox::new();
     let machines = Machines::new(&sandbox);
-    let declare = |id: &str, more| {
-        let host = with(with(machines.host(2), json!({"name": "a"})), more);
-        let machine = resource("unknown_cloud_server.a", json!({"id": id, "ip": "127.0.0.2"}));
-        sandbox.write("terraform.tfstate", state(vec![machine, resource("tfleet_host.a", host)]));
-    };
-    let login = || sandbox.run("tfleet run a -- true");
-    let mut running = machines.start(2);
-    declare("first", json!({}));
-    login().ok();
-    assert!(sandbox.read(".tfleet/known_hosts").contains(machines.public_key(2).split(' ').nth(1).unwrap()));
+    let _running = change_key_after_a_login(&sandbox, &machines);
+    sandbox.run("tfleet run a -- true").exits(1);
+    declare_machine(&sandbox, &machines, "second", None);
+    sandbox.run("tfleet run a -- true").ok();
+}
 
-    for accept in [&(|| declare("second", json!({}))) as &dyn Fn(), &|| drop(sandbox.run("tfleet forget a").ok())] {
-        drop(running);
-        running = machines.start(2);
-        login().exits(1).says(&["has changed", "tfleet forget a"]);
-        sandbox.run("tfleet wait").exits(1).says(&["has changed"]);
-        accept();
-        login().ok();
-    }
-
-    declare("third", json!({"host_key": sandbox.read("../id.pub")}));
-    login().exits(1).says(&["not the one declared in terraform.tfstate: tfleet_host.a"]);
-    declare("third", json!({"host_key": machines.public_key(2)}));
-    login().ok();
+#[test]
+fn a_declared_key_is_the_only_one_accepted() {
+    let sandbox = Sandbox::new();
+    let machines = Machines::new(&sandbox);
+    let _running = change_key_after_a_login(&sandbox, &machines);
+    declare_machine(&sandbox, &machines, "second", Some(sandbox.read("../id.pub")));
+    sandbox.run("tfleet run a -- true").shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 0 ok, 1 failed
+  a: its host key is not the one declared in terraform.tfstate: tfleet_host.a
+error: 1 of 1 host failed: a
+"#]]);
+    declare_machine(&sandbox, &machines, "second", Some(machines.public_key(2)));
+    sandbox.run("tfleet run a -- true").ok();
 }
 
 #[test]
@@ -120,14 +221,31 @@ fn jump_hosts_and_a_key_from_the_state_reach_every_tool() {
         "salt-ssh db -r 'echo $HOME'",
         "ANSIBLE_SSH_ARGS=-C ansible db -m raw -a 'echo $HOME'",
     ];
-    commands.iter().for_each(|command| drop(sandbox.run(command).ok().says(&["machine4"])));
+    for command in commands {
+        let run = sandbox.run(command).ok();
+        assert!(run.out.contains("/machine4"), "{run}");
+    }
     assert_eq!(sandbox.read(".tfleet/known_hosts").lines().count(), 3);
     assert_eq!(sandbox.mode(&sandbox.run("find .tfleet/keys -type f").words()), 0o600);
-    drop(outer);
-    commands.iter().for_each(|command| drop(sandbox.run(command).never_says("machine4")));
 
-    machines.declare(json!({"a": keyed(3, "b"), "b": keyed(4, "a")}));
-    sandbox.run("tfleet roster").refuses(&["cycle"]);
+    // The host itself still answers, so a tool that went round the jump hosts would succeed.
+    drop(outer);
+    let refusal = format!("connect to host 127.0.0.2 port {}: Connection refused", machines.port);
+    for command in commands {
+        let run = sandbox.run(command).never_says("/machine4");
+        assert!(run.code != Some(0) && run.transcript().contains(&refusal), "{run}");
+    }
+}
+
+#[test]
+fn jump_hosts_that_form_a_cycle_are_refused() {
+    let sandbox = Sandbox::with_fleet(json!({"hosts": {"a": {"jump": "b"}, "b": {"jump": "a"}}}));
+    sandbox.run("tfleet roster").shows(str![[r#"
+exit 2
+--- stderr
+error: host `a`: fleet.json: hosts.a: jump: the jump hosts form a cycle, or a chain past the limit of 6
+ hint: see that no jump host jumps through itself
+"#]]);
 }
 
 #[test]
@@ -152,21 +270,46 @@ fn doctor_names_each_fault_and_its_fix() {
     sandbox.install("salt/bin/salt-ssh").write("main.tf", "").run("tfleet init --salt").ok();
     sandbox
         .run("tfleet doctor")
-        .ok()
-        .says(&["terraform", "providers: salt, tfleet", "salt-ssh 3", "login: 1 of 1 host"])
+        .shows(str![[r#"
+exit 0
+--- stdout
+ok    terraform: [SANDBOX]/bin/terraform 1.[..]
+ok    providers: salt, tfleet
+...
+ok    salt-ssh: salt-ssh 3[..]
+...
+ok    login: 1 of 1 host
+"#]])
         .never_says("FAULT");
 
     machines.declare(json!({"a": machines.host(2), "twin": machines.host(2)}));
     sandbox.append("ext/roster/tfleet.py", "#").remove("terraform.d");
     sandbox.run("sh -c 'chmod 644 ../id; rm ../bin/salt-ssh'").ok();
-    let fixes = [
-        "tfleet provider install",
-        "pip install salt",
-        "tfleet init --salt",
-        "a and twin share",
-        "chmod 600",
-        "FAULT login: a",
-    ];
-    sandbox.run("tfleet doctor").exits(1).says(&fixes);
-    sandbox.write("fleet.json", "").run("tfleet doctor").exits(1).says(&["FAULT state: fleet.json"]);
+    sandbox.run("tfleet doctor").shows(str![[r#"
+exit 1
+--- stdout
+...
+      fix: run `tfleet provider install`, then `terraform init`
+...
+      fix: install Salt: pip install salt
+...
+      fix: run `tfleet init --salt`
+...
+FAULT addresses: duplicate address: a and twin share [127.0.0.2]:[PORT]
+...
+      fix: chmod 600 [SANDBOX]/id
+FAULT login: a: exit 255: [..]@127.0.0.2: Permission denied (publickey,password,keyboard-interactive).
+...
+--- stderr
+error: found [..] faults
+"#]]);
+    sandbox.write("fleet.json", "").run("tfleet doctor").shows(str![[r#"
+exit 1
+--- stdout
+...
+FAULT state: fleet.json: the file is empty
+...
+--- stderr
+error: found [..] faults
+"#]]);
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Sandbox, resource};
+use crate::support::{Cases, Sandbox, resource};
 
 fn fleet() -> Sandbox {
     Sandbox::with_fleet(json!({
@@ -58,37 +58,39 @@ fn every_kind_of_target_selects() {
 #[test]
 fn a_bad_target_is_an_error_that_points_at_the_token() {
     let sandbox = fleet();
-    for (target, words) in [
-        ("'web* and'", "ends after `and`\n  web* and\n       ^^^\n"),
-        ("'web* and or db1'", "missing before `or`\n  web* and or db1\n           ^^\n"),
-        ("-C 'web* db1'", "operator is missing before `db1`\n  web* db1\n       ^^^\n"),
-        ("'web* AND db1'", "in lower case"),
-        ("'( web* or db1'", "never closed\n  ( web* or db1\n  ^\n"),
-        ("'web* )'", "closes nothing"),
-        ("'X@a'", "no matcher has the letter X"),
-        ("'absent and E@[a'", "absent and E@[a\n             ^^^^\n"),
-        ("-E 'a)(b'", "regex is invalid"),
-        ("-G os", "no value to compare"),
-        ("-S 192.0.2.1/24", "did you mean 192.0.2.0/24?"),
-        ("-N fron", "did you mean `front`?"),
-        ("-N loop", "cycle: loop -> loop2 -> loop"),
-        ("--pattern 'db1,web[5]'", "out of range\n  db1,web[5]\n      ^^^^^^\n"),
-        ("--matcher grian os:x", "did you mean `grain`?"),
-        ("''", "empty"),
-        ("-G", "target is missing"),
+    let mut cases = Cases::default();
+    for target in [
+        "'web* and'",
+        "'web* and or db1'",
+        "-C 'web* db1'",
+        "'web* AND db1'",
+        "'( web* or db1'",
+        "'web* )'",
+        "'X@a'",
+        "'absent and E@[a'",
+        "-E 'a)(b'",
+        "-G os",
+        "-S 192.0.2.1/24",
+        "-N fron",
+        "-N loop",
+        "--pattern 'db1,web[5]'",
+        "--matcher grian os:x",
+        "''",
+        "-G",
     ] {
-        sandbox.run(&format!("tfleet hosts {target}")).refuses(&[words]);
+        cases.add(target, sandbox.run(&format!("tfleet hosts {target}")).refused());
     }
+    cases.show("targets/bad");
 }
 
 #[test]
 fn a_bare_target_that_matches_nothing_says_what_may_be_meant() {
     let sandbox = Sandbox::with_fleet(json!({"hosts": {"alpha": {"groups": ["front", "prod"]}}}));
-    for (target, hint) in
-        [("front", "`N@front`"), ("front:&prod", "--pattern"), ("alpah", "`alpha`"), ("x", "`tfleet hosts`")]
-    {
-        sandbox.run(&format!("tfleet hosts '{target}'")).exits(1).says(&[hint]);
+    let mut cases = Cases::default();
+    for target in ["front", "front:&prod", "alpah", "x"] {
+        cases.add(target, sandbox.run(&format!("tfleet hosts '{target}'")).exits(1));
     }
+    cases.show("targets/no-match");
 }
 
 #[test]

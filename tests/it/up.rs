@@ -2,9 +2,10 @@
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use snapbox::str;
 
 use crate::support::sshd::Machines;
-use crate::support::{Run, Sandbox, TERRAFORM, eventually, signal};
+use crate::support::{Run, Sandbox, TERRAFORM, eventually};
 
 /// Hosts `web0`, `web1` and so on, at 127.0.0.2 and up. The logical hosts are updated in place when a machine is replaced.
 fn declare(sandbox: &Sandbox, machines: &Machines, count: usize) {
@@ -48,82 +49,150 @@ fn four_hosts_get_all_three_tools_and_a_replaced_one_gets_them_again() {
     sandbox.write("environment.conf", "modulepath = modules").run("tfleet init --salt --ansible --puppet").ok();
 
     let mut running = Vec::from([2, 3, 4].map(|number| machines.start(number)));
-    let log = std::fs::File::create(sandbox.outside("log")).unwrap();
-    let mut up = sandbox.command("tfleet up --yes").stderr(log).spawn().unwrap();
-    eventually("the first hosts", || {
-        sandbox.read("../log").contains("web2: wait: ready") || up.try_wait().unwrap().is_some()
-    });
+    let mut up = sandbox.start("tfleet up --yes");
+    up.wait_for("web2: wait: ready");
     running.push(machines.start(5));
-    assert!(up.wait().unwrap().success(), "{}", sandbox.read("../log"));
+    up.finish().ok();
     let all = (0..4).map(|n| format!("web{n}.ansible web{n}.puppet web{n}.salt")).collect::<Vec<_>>().join(" ");
     assert_eq!(written(&sandbox), all);
 
-    sandbox.run("tfleet up --changed").ok().says(&["No host comes", "0 ok"]);
+    sandbox.run("tfleet up --changed").shows(str![[r#"
+exit 0
+--- stderr
+...
+No host comes, changes or goes.
+...
+Summary: 0 ok, 0 failed
+"#]]);
     drop(running.remove(1));
     running.push(machines.start(3));
-    sandbox
-        .run("tfleet up --yes --changed -- '-replace=terraform_data.machine[1]'")
-        .ok()
-        .says(&["-/+ replace web1", "1 ok, 0 failed"]);
+    sandbox.run("tfleet up --yes --changed -- '-replace=terraform_data.machine[1]'").shows(str![[r#"
+exit 0
+--- stderr
+...
+-/+ replace web1
+...
+Summary: 1 ok, 0 failed
+ok     web1: puppet: 1 resource changed
+"#]]);
     assert_eq!(written(&sandbox), "web1.ansible web1.puppet web1.salt");
 }
 
-#[test]
-fn bad_luck_ends_in_a_report_and_the_next_up_finishes_the_work() {
-    let sandbox = Sandbox::with(TERRAFORM);
-    let machines = Machines::new(&sandbox);
-    declare(&sandbox, &machines, 3);
-    let out = sandbox.dir.join("out").display().to_string();
+/// Three hosts and three steps. The first step fails where `~/broken` exists, and the second hangs while `slow` does.
+fn three_steps(sandbox: &Sandbox) -> Machines<'_> {
+    let machines = Machines::new(sandbox);
+    declare(sandbox, &machines, 3);
     let steps = format!(
-        "[[steps]]\nrun = 'test ! -e ~/broken'\n[[steps]]\ncommand = ['./local']\n[[steps]]\nrun = 'touch {out}/$(basename ~)'"
+        "[[steps]]\nrun = 'test ! -e ~/broken'\n\
+         [[steps]]\ncommand = ['./local']\n\
+         [[steps]]\nrun = 'touch {}/out/$(basename ~)'",
+        sandbox.dir.display()
     );
-    sandbox
-        .write("tfleet.toml", steps)
-        .script("local", "echo $TFLEET_HOSTS > seen; test ! -e slow || exec sleep 20")
-        .run("tfleet init")
-        .ok();
+    sandbox.write("tfleet.toml", steps).script("local", "echo $TFLEET_HOSTS > seen; test ! -e slow || exec sleep 200");
+    sandbox.run("tfleet init").ok();
+    machines
+}
+
+#[test]
+fn a_dead_host_and_a_failed_step_are_reported_and_the_next_up_finishes_them() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    let machines = three_steps(&sandbox);
     let _running = [2, 3].map(|number| machines.start(number));
     sandbox.write("../machine3/broken", "");
 
-    let run =
-        sandbox.run("tfleet up --yes --timeout 2s --format json").exits(1).says(&["2 of 3 hosts failed: web1, web2"]);
+    let run = sandbox.run("tfleet up --yes --timeout 4s --format json").shows(str![[r#"
+exit 1
+--- stdout
+...
+--- stderr
+...
+error: 2 of 3 hosts failed: web1, web2
+ hint: `tfleet up --changed` finishes the work
+"#]]);
     let events: Vec<Value> = run.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(events[0]["hosts"][2], json!({"host": "web2", "action": "create"}));
-    let summary = events.last().unwrap()["hosts"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|host| format!("{} {}", host["step"], host["status"]));
-    assert_eq!(summary.collect::<Vec<_>>(), [r#""run" "ok""#, r#""run" "failed""#, r#""wait" "failed""#]);
+    let summary = events.last().unwrap()["hosts"].as_array().unwrap();
+    let endings: Value = summary.iter().map(|host| json!([host["step"], host["status"]])).collect();
+    assert_eq!(endings, json!([["run", "ok"], ["run", "failed"], ["wait", "failed"]]));
     assert_eq!(written(&sandbox), "machine2");
 
     let _late = machines.start(4);
-    sandbox.write("slow", "").remove("../machine3/broken");
-    for how in [Signal::INT, Signal::KILL] {
-        let up = sandbox.write("seen", "").command("tfleet up --changed").spawn().unwrap();
-        eventually("the slow step", || sandbox.read("seen") == "web1 web2\n");
-        signal(&up, how);
-        let ended = Run::of("tfleet up", up.wait_with_output().unwrap());
-        assert!(
-            how == Signal::KILL || ended.err.contains("interrupted") && ended.err.contains("up --changed"),
-            "{ended}"
-        );
-    }
-    sandbox.remove("slow");
+    sandbox.remove("../machine3/broken");
     sandbox.run("tfleet up --changed").ok();
     assert_eq!(written(&sandbox), "machine3 machine4");
+}
 
-    // In a fresh clone, what exists already is not new.
-    sandbox.remove(".tfleet");
+/// Signals an `up` during its second step, and checks that the next one does what it left undone.
+fn stop_and_run_again(how: Signal) -> Run {
+    let sandbox = Sandbox::with(TERRAFORM);
+    let machines = three_steps(&sandbox);
+    let _running = [2, 3, 4].map(|number| machines.start(number));
+    let mut up = sandbox.write("slow", "").write("seen", "").start("tfleet up --yes");
+    eventually("the slow step", || sandbox.read("seen") == "web0 web1 web2\n");
+    let stopped = up.signal(how).finish();
+    assert_eq!(written(&sandbox), "");
+
+    sandbox.remove("slow");
+    sandbox.run("tfleet up --changed").ok();
+    assert_eq!(written(&sandbox), "machine2 machine3 machine4");
+    stopped
+}
+
+#[test]
+fn an_interrupted_up_says_what_finishes_the_work() {
+    stop_and_run_again(Signal::INT).shows(str![[r#"
+exit 2
+--- stderr
+...
+Summary: 0 ok, 3 failed
+FAILED web0: command: interrupted
+FAILED web1: command: interrupted
+FAILED web2: command: interrupted
+error: interrupted
+ hint: `tfleet up --changed` finishes the work
+"#]]);
+}
+
+#[test]
+fn a_killed_up_leaves_its_hosts_to_the_next_one() {
+    let killed = stop_and_run_again(Signal::KILL).never_says("Summary");
+    assert_eq!(killed.code, None);
+}
+
+#[test]
+fn in_a_fresh_clone_what_exists_already_is_not_new() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    let machines = three_steps(&sandbox);
+    sandbox.run("terraform apply -auto-approve").ok();
     declare(&sandbox, &machines, 2);
-    sandbox.run("tfleet up --changed --yes").ok().says(&["- destroy web2", "0 ok"]);
-    sandbox.run("script -qec 'env TERM=xterm tfleet up web0' /dev/null").ok().says(&["\u{1b}[2K", "web0: run"]);
+    sandbox.run("tfleet up --changed --yes").shows(str![[r#"
+exit 0
+--- stderr
+...
+  - destroy web2
+...
+Summary: 0 ok, 0 failed
+"#]]);
+}
+
+#[test]
+fn on_a_terminal_a_hosts_progress_is_redrawn_in_place() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    let _running = three_steps(&sandbox).start(2);
+    let screen = sandbox.run("script -qec 'env TERM=xterm tfleet up --yes web0' /dev/null").ok().out;
+    let erase_line = "\u{1b}[2K";
+    assert!(screen.contains(erase_line) && screen.contains("web0: run"), "{screen:?}");
 }
 
 #[test]
 fn up_in_a_folder_without_code_says_so_and_leaves_nothing() {
     let sandbox = Sandbox::with(TERRAFORM);
-    sandbox.run("tfleet up").refuses(&["no Terraform code"]);
+    sandbox.run("tfleet up").shows(str![[r#"
+exit 2
+--- stderr
+error: [SANDBOX]/project has no Terraform code
+ hint: write a main.tf there, or name the folder with `dir` under [terraform] in tfleet.toml
+"#]]);
     assert!(!sandbox.exists(".tfleet"));
 }
 
@@ -141,14 +210,55 @@ fn a_host_that_fails_in_salt_or_ansible_fails_up() {
         "- {hosts: all, gather_facts: false, tasks: [{fail: {}, when: 'inventory_hostname == \"web1\"'}]}",
     );
     sandbox.run("tfleet init --salt --ansible").ok();
-    let failures =
-        ["FAILED web2: salt: 1 state failed: doomed", "FAILED web1: ansible: 1 task failed", "1 ok, 2 failed"];
-    sandbox.run("tfleet up --yes").exits(1).says(&failures).says(&["web0: salt: no state applies"]);
-    sandbox.script("../bin/quiet", "exit 0").link(&sandbox.outside("bin/quiet"), "salt-ssh");
-    sandbox.run("tfleet up web0").exits(1).says(&["salt-ssh gave no result"]);
-    sandbox.write("tfleet.toml", "[[steps]]\nsalt = ['test.ping']");
-    sandbox.script("../bin/quiet", r#"echo '{"web0": "ERROR: no python"}'; exit 20"#);
-    sandbox.run("tfleet up web0").exits(1).says(&["salt-ssh failed with exit 20"]);
+    sandbox.run("tfleet up --yes").shows(str![[r#"
+exit 1
+--- stderr
+...
+ok     web0: salt: no state applies to it; see top.sls
+...
+Summary: 1 ok, 2 failed
+ok     web0: ansible: 0 tasks changed
+FAILED web1: ansible: 1 task failed: fail: Failed as requested from task
+FAILED web2: salt: 1 state failed: doomed: Failure!
+error: 2 of 3 hosts failed: web1, web2
+ hint: `tfleet up --changed` finishes the work
+"#]]);
+}
+
+/// Runs `up` with a script in place of salt-ssh, which cannot be made to answer so on demand.
+fn up_with_salt_ssh_that_does(script: &str, step: &str) -> Run {
+    let sandbox = Sandbox::with(TERRAFORM);
+    let machines = Machines::new(&sandbox);
+    declare(&sandbox, &machines, 1);
+    let _running = machines.start(2);
+    sandbox.write("tfleet.toml", format!("[[steps]]\nsalt = ['{step}']")).run("tfleet init --salt").ok();
+    sandbox.script("../bin/salt-ssh", script).run("tfleet up --yes")
+}
+
+#[test]
+fn a_salt_ssh_that_says_nothing_has_done_nothing() {
+    up_with_salt_ssh_that_does("exit 0", "state.apply").shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 0 ok, 1 failed
+FAILED web0: salt: salt-ssh gave no result (exit 0)
+error: 1 of 1 host failed: web0
+ hint: `tfleet up --changed` finishes the work
+"#]]);
+}
+
+#[test]
+fn a_failed_salt_ssh_fails_a_host_whose_answer_could_be_a_value() {
+    up_with_salt_ssh_that_does(r#"echo '{"web0": "ERROR: no python"}'; exit 20"#, "test.ping").shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 0 ok, 1 failed
+FAILED web0: salt: salt-ssh failed with exit 20, without saying for which host; this one returned: ERROR: no python
+error: 1 of 1 host failed: web0
+ hint: `tfleet up --changed` finishes the work
+"#]]);
 }
 
 #[test]
@@ -170,6 +280,15 @@ fn a_login_that_only_salt_is_denied_fails_that_host_alone() {
     sandbox.write("tfleet.toml", "[[steps]]\nsalt = ['-r', 'true']").run("tfleet init --salt --no-provider").ok();
     for salt in ["salt/bin/salt-ssh", "salt-3006/bin/salt-ssh"] {
         let run = sandbox.install(salt).run("tfleet up --yes").exits(1).never_says("Y/n").never_says("deploy");
-        run.says(&["ok     named: salt", "FAILED keyless: salt: ", "Permission denied", "`identity_file`"]);
+        run.shows(str![[r#"
+exit 1
+--- stderr
+...
+Summary: 1 ok, 1 failed
+FAILED keyless: salt: [..]@127.0.0.2: Permission denied (publickey,password,keyboard-interactive).; salt-ssh does not try the key files in ~/.ssh; set `priv` or `identity_file`
+ok     named: salt: done
+error: 1 of 2 hosts failed: keyless
+ hint: `tfleet up --changed` finishes the work
+"#]]);
     }
 }

@@ -2,7 +2,10 @@
 
 mod background;
 pub mod lab;
+pub mod manual;
+mod run;
 pub mod servers;
+pub mod snapshot;
 pub mod sshd;
 pub mod tmux;
 
@@ -10,12 +13,14 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 pub use self::background::Background;
+pub use self::run::Run;
+pub use self::snapshot::Cases;
 
 pub const TERRAFORM: &str = "terraform/bin/terraform";
 pub const TOFU: &str = "opentofu/bin/tofu";
@@ -44,13 +49,17 @@ impl Sandbox {
     pub fn new() -> Self {
         let root = tempfile::Builder::new().prefix("tf").tempdir().unwrap();
         let [dir, home, bin] = ["project", "home", "bin"].map(|name| root.path().join(name));
-        [&dir, &home, &bin].into_iter().for_each(|folder| std::fs::create_dir(folder).unwrap());
+        for folder in [&dir, &home, &bin] {
+            std::fs::create_dir(folder).unwrap();
+        }
         symlink(env!("CARGO_BIN_EXE_tfleet"), bin.join("tfleet")).unwrap();
         let env = [
             ("HOME", home.display().to_string()),
             ("PATH", format!("{}:/usr/bin:/bin:/usr/sbin", bin.display())),
             ("LANG", "C.UTF-8".into()),
             ("CHECKPOINT_DISABLE", "1".into()),
+            // What Python's libraries deprecate depends on the day that they were installed.
+            ("PYTHONWARNINGS", "ignore".into()),
             ("AWS_EC2_METADATA_DISABLED", "true".into()),
             // An sshd that is not root cannot hand out a terminal where /dev/pts has no `tty` group.
             ("ANSIBLE_SSH_USETTY", "false".into()),
@@ -200,80 +209,6 @@ impl Sandbox {
     #[track_caller]
     pub fn hosts(&self, arguments: &str) -> String {
         self.run(&format!("tfleet hosts {arguments}")).ok().words()
-    }
-}
-
-pub struct Run {
-    line: String,
-    pub code: Option<i32>,
-    pub out: String,
-    pub err: String,
-}
-
-impl Run {
-    pub fn of(line: &str, output: Output) -> Self {
-        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Self { line: line.to_owned(), code: output.status.code(), out, err }
-    }
-
-    #[track_caller]
-    pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "{self}");
-        self
-    }
-
-    #[track_caller]
-    pub fn ok(self) -> Self {
-        self.exits(0)
-    }
-
-    /// Exit 2 with nothing on stdout, which is never an empty fleet, and a message with all of `words`.
-    #[track_caller]
-    pub fn refuses(self, words: &[&str]) -> Self {
-        assert_eq!(self.out, "", "{self}");
-        self.exits(2).says(words)
-    }
-
-    /// Each of `words` is on stdout or stderr.
-    #[track_caller]
-    pub fn says(self, words: &[&str]) -> Self {
-        for word in words {
-            assert!(self.out.contains(word) || self.err.contains(word), "`{word}` is missing from {self}");
-        }
-        self
-    }
-
-    #[track_caller]
-    pub fn never_says(self, word: &str) -> Self {
-        assert!(!self.out.contains(word) && !self.err.contains(word), "`{word}` shows in {self}");
-        self
-    }
-
-    #[track_caller]
-    pub fn json(&self) -> Value {
-        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error} in {self}"))
-    }
-
-    /// Each host's line of the summary, with single spaces.
-    #[track_caller]
-    pub fn summary(&self) -> Vec<String> {
-        let (_, summary) = self.err.split_once("Summary: ").unwrap_or_else(|| panic!("no summary in {self}"));
-        let lines = summary.lines().skip(1).take_while(|line| !line.starts_with("error: "));
-        lines.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
-    }
-
-    pub fn words(&self) -> String {
-        self.out.split_whitespace().collect::<Vec<_>>().join(" ")
-    }
-}
-
-impl std::fmt::Display for Run {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "`{:.300}`, exit {:?}\n--- stdout\n{:.5000}\n--- stderr\n{:.5000}",
-            self.line, self.code, self.out, self.err
-        )
     }
 }
 
