@@ -280,4 +280,16 @@ mod tests {
         assert!(results.is_in_inventory("web") && !results.is_in_inventory("other"));
         assert!(results.is_within_limit("db") && !results.is_within_limit("web"));
     }
+
+    #[test]
+    fn a_failure_on_this_computer_cuts_the_run_short() {
+        let run = |host: &str| {
+            let hosts = json!({host: {"changed": 0, "failures": 1, "unreachable": 0}});
+            let playbook = json!({"event": "playbook", "playbooks": 1, "plays": 0});
+            let stats = json!({"event": "stats", "hosts": hosts, "cut_off": [], "is_dry_run": false});
+            Results::parse(&format!("{playbook}\n{stats}")).unwrap()
+        };
+        assert!(run("localhost").why_cut_short().is_some());
+        assert_eq!(run("web").why_cut_short(), None);
+    }
 }

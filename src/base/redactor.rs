@@ -183,4 +183,18 @@ mod tests {
             prop_assert_eq!(shown, redactor.text(&(pieces.concat() + "\n")));
         }
     }
+
+    #[test]
+    fn a_value_is_hidden_at_any_depth_and_so_is_what_puppet_wrapped() {
+        let mut value = json!([{"a": ["x secret1"]}, {"__ptype": "Sensitive", "__pvalue": 1}, {"__ptype": "Binary"}]);
+        Redactor::new(["secret1"]).value(&mut value);
+        assert_eq!(value, json!([{"a": ["x (sensitive)"]}, "(sensitive)", {"__ptype": "Binary"}]));
+    }
+
+    #[test]
+    fn only_a_long_part_of_a_secret_counts_as_one() {
+        let redactor = Redactor::new(["root:hunter22"]);
+        assert!(redactor.is_part_of_secret("hunter22"));
+        assert!(!redactor.is_part_of_secret("root") && !redactor.is_part_of_secret("another"));
+    }
 }

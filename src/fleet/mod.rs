@@ -189,13 +189,13 @@ pub fn check_name(name: &str) -> Result<()> {
         bail!("the name is longer than the limit of {} bytes", limits::NAME_BYTES; "shorten it");
     }
     if name.starts_with('-') {
-        bail!("the name {name:?}: starts with `-`, which programs take for an option"; "rename it");
+        bail!("the name {name:?} starts with `-`, which programs take for an option"; "rename it");
     }
     if name.contains(char::is_control) {
-        bail!("the name {name:?}: holds a control character"; "rename it");
+        bail!("the name {name:?} holds a control character"; "rename it");
     }
     if name.trim() != name {
-        bail!("the name {name:?}: starts or ends with a space"; "rename it");
+        bail!("the name {name:?} starts or ends with a space"; "rename it");
     }
     Ok(())
 }

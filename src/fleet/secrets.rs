@@ -161,4 +161,12 @@ mod tests {
         assert!(!export.has_sensitive_title);
         assert_eq!(export.sensitive, ["in_text", "alone"]);
     }
+
+    #[test]
+    fn marking_twice_lists_a_parameter_once() {
+        let fleet = fleet_with(json!({"key": "hunter2"}), Sensitivity::Marked);
+        let mut export = marked_export(&fleet, "a", json!({"key": "hunter2"}));
+        fleet.mark_secrets(&mut export, &fleet.redactor());
+        assert_eq!(export.sensitive, ["key"]);
+    }
 }

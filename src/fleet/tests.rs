@@ -54,8 +54,11 @@ fn a_conflict_shows_neither_value_if_one_is_sensitive() {
     let mut marked = host("web", &[]);
     let entry = Entry::new("user", json!("one"), &origin("marked"), 50);
     marked.connection.push(Entry { sensitivity: Sensitivity::Marked, ..entry });
-    let refusal = refusal(merge(vec![marked, with_connection(json!({"user": "two"}), 50)], vec![]));
-    assert!(refusal.ends_with("(sensitive) from test: marked\n  (sensitive) from test: priority 50"), "{refusal}");
+    let public = with_connection(json!({"user": "two"}), 50);
+    for hosts in [vec![marked.clone(), public.clone()], vec![public, marked]] {
+        let refusal = refusal(merge(hosts, vec![]));
+        assert_eq!(refusal.matches("\n  (sensitive) from test").count(), 2, "{refusal}");
+    }
 }
 
 #[test]
@@ -144,4 +147,123 @@ fn names_that_differ_only_after_sixteen_bytes_still_sort() {
 fn a_sensitive_value_is_masked_even_in_a_debug_print() {
     let entry = Entry { sensitivity: Sensitivity::Marked, ..Entry::new("pin", json!("1234"), &origin("a"), 50) };
     assert_eq!(format!("{entry:?}"), r#"pin = "(sensitive)" (test: a, priority 50)"#);
+}
+
+#[test]
+fn a_login_from_a_marked_var_is_marked_and_one_from_a_sensitive_output_is_not() {
+    let user_is_sensitive = |sensitivity| {
+        let mut web = host("web", &[]);
+        web.vars.push(Entry { sensitivity, ..Entry::new("ansible_user", json!("deploy"), &origin("a"), 50) });
+        merge(vec![web], vec![]).unwrap().hosts[0].field(Field::User).unwrap().is_sensitive()
+    };
+    assert!(user_is_sensitive(Sensitivity::Marked));
+    assert!(!user_is_sensitive(Sensitivity::Possible));
+}
+
+#[test]
+fn a_host_that_names_a_group_twice_is_in_it_once() {
+    let fleet = merge(vec![host("web", &["a", "b", "a"]), host("db", &["b"])], vec![]).unwrap();
+    assert_eq!(fleet.groups["a"].members, [0]);
+    assert_eq!(fleet.groups["b"].members, [0, 1]);
+}
+
+#[test]
+fn settling_again_changes_nothing() {
+    let web = Host { vars: layers(json!({"ansible_user": "a"}), 50), ..host("web", &["g"]) };
+    let mut fleet = merge(vec![web], vec![]).unwrap();
+    fleet.settle().unwrap();
+    assert_eq!(fleet.groups["g"].members, [0]);
+    assert_eq!(fleet.hosts[0].connection.entries().len(), 1);
+}
+
+#[test]
+fn a_group_may_have_more_parents_than_the_limit_on_depth() {
+    let mut groups = vec![group("child", &[], json!({}))];
+    for number in 0..=limits::GROUP_DEPTH {
+        groups.push(group(&format!("parent{number}"), &["child"], json!({})));
+    }
+    assert!(merge(vec![], groups).is_ok());
+}
+
+#[test]
+fn all_cannot_be_a_child() {
+    let refusal = refusal(merge(vec![], vec![group("g", &["all"], json!({}))]));
+    assert_eq!(refusal, "test: g: `all` holds every group, so as a child of `g` it makes a cycle");
+}
+
+#[test]
+fn no_group_is_named_as_ansibles_own_key() {
+    assert!(refusal(merge(vec![host("web", &["_meta"])], vec![])).starts_with("a group cannot be named `_meta`"));
+}
+
+#[test]
+fn two_declarations_of_a_host_add_up_to_one_machine() {
+    let declare = |key: &str, machine: [&str; 2]| Host {
+        roster: layers(json!({key: 1}), 50),
+        facts: layers(json!({key: 2}), 50),
+        machine: machine.map(str::to_owned).into(),
+        ..host("web", &[key])
+    };
+    let fleet = merge(vec![declare("a", ["z", "y"]), declare("b", ["z", "x"])], vec![]).unwrap();
+    let web = &fleet.hosts[0];
+    assert_eq!(json!([web.roster.to_map(), web.facts.to_map()]), json!([{"a": 1, "b": 1}, {"a": 2, "b": 2}]));
+    assert_eq!(fleet.group_names(web), ["a", "b"]);
+    assert_eq!(web.machine, ["x", "y", "z"]);
+}
+
+#[test]
+fn a_name_that_no_tool_could_use_is_refused() {
+    for name in ["", " ", "-a", "a\nb", " a", "a ", &"a".repeat(limits::NAME_BYTES + 1)] {
+        assert!(check_name(name).is_err(), "{name:?}");
+    }
+    assert!(check_name(&"a".repeat(limits::NAME_BYTES)).is_ok() && check_name("Prod Bastion-1").is_ok());
+}
+
+#[test]
+fn hosts_in_the_same_groups_get_the_same_vars() {
+    let fleet = merge(vec![host("db", &["g"]), host("web", &["g"])], vec![group("g", &[], json!({"a": 1}))]);
+    assert_eq!(vars_of_web(&fleet.unwrap()), json!({"a": 1}));
+}
+
+#[test]
+fn all_is_weaker_than_a_group_whose_name_sorts_first() {
+    let groups = vec![group("all", &[], json!({"v": "all"})), group("a", &[], json!({"v": "a"}))];
+    assert_eq!(vars_of_web(&merge(vec![host("web", &["a"])], groups).unwrap()), json!({"v": "a"}));
+}
+
+#[test]
+fn one_nodegroup_may_be_declared_twice_but_not_differently() {
+    let source = |target: &str| {
+        let nodegroup = Nodegroup { members: Members::Target(target.into()), origin: origin(target) };
+        Declarations { nodegroups: [("n".to_owned(), nodegroup)].into(), ..Declarations::default() }
+    };
+    assert!(Fleet::merge(vec![source("a"), source("a")]).is_ok());
+    let refusal = refusal(Fleet::merge(vec![source("a"), source("b")]));
+    assert_eq!(refusal, "nodegroup `n` has one meaning in test: a and another in test: b");
+}
+
+#[test]
+fn only_a_sensitive_value_is_masked_and_only_on_request() {
+    let public = Entry::new("pin", json!(1), &origin("a"), 50);
+    let marked = Entry { sensitivity: Sensitivity::Marked, ..public.clone() };
+    let shown = json!([public.shown(Secrets::Masked), marked.shown(Secrets::Masked), marked.shown(Secrets::Shown)]);
+    assert_eq!(shown, json!([1, "(sensitive)", 1]));
+}
+
+#[test]
+fn a_name_that_could_not_be_an_address_is_not_connected_to() {
+    assert!(host("a; reboot", &[]).destination().is_err());
+}
+
+#[test]
+fn a_host_is_reachable_if_it_is_declared_or_has_an_address() {
+    assert!(host("web", &[]).is_reachable());
+    assert!(Host { discovered: true, ..with_connection(json!({"address": "a"}), 50) }.is_reachable());
+}
+
+#[test]
+fn values_in_any_order_make_the_same_layers() {
+    let entry = |key: &'static str, priority| Entry::new(key, json!(priority), &origin("a"), priority);
+    let layers = Layers::from(vec![entry("b", 60), entry("a", 1), entry("b", 50)]);
+    assert_eq!(json!(layers.to_map()), json!({"a": 1, "b": 60}));
 }

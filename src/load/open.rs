@@ -84,7 +84,8 @@ impl Reader<'_> {
             bail!("{label}: the state is encrypted, and no configured passphrase opens it";
                 "check the passphrase and the name of {providers}");
         }
-        bail!("{label}: the state is encrypted ({providers})";
+        let keys = if providers.is_empty() { String::new() } else { format!(" ({providers})") };
+        bail!("{label}: the state is encrypted{keys}";
             "set TF_ENCRYPTION, or read it from the folder that has the `encryption` block")
     }
 

@@ -21,7 +21,7 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
         },
     };
     serde_saphyr::from_str_with_options(text, options).map_err(|fault| {
-        let message = secret::without_values(&fault.to_string());
+        let message = secret::without_values(&fault.render_with_formatter(&serde_saphyr::UserMessageFormatter));
         let error = if is_past_a_limit(fault.original_error()) {
             error!("the YAML is past a limit on nesting, size or alias expansion: {message}"; "flatten it or split it")
         } else {
