@@ -11,7 +11,8 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from measure import RELEASE, ROOT, TOOLS, Command, Cost, duration, free_port, race, run, server, table
+from big_state import write_state
+from measure import RELEASE, TOOLS, Command, Cost, duration, free_port, race, run, server, table
 
 INVENTORY, FLOOR, PULL = "tfleet inventory --list", "Bare JSON scan in Rust", "terraform state pull"
 SALT_ROSTER = "import salt.roster.terraform as t; t.__opts__ = {'pki_dir': '.'}; assert t._parse_state_file()"
@@ -27,11 +28,6 @@ READERS: dict[str, Command] = {
 }
 
 
-def big_state(machines: int, file: Path) -> None:
-    with file.open("w") as out:
-        subprocess.run(["python3", options.big_state, str(machines)], stdout=out, check=True)
-
-
 def against(costs: Mapping[str, Cost], peer: str) -> None:
     rows = [[name, duration(cost.seconds), f"{costs[peer].seconds / cost.seconds:.2f}"] for name, cost in costs.items()]
     table(["Command", "Time", "Speed"], rows)
@@ -40,7 +36,7 @@ def against(costs: Mapping[str, Cost], peer: str) -> None:
 def reading(folder: Path) -> None:
     costs, megabytes = {}, {}
     for size in options.sizes:
-        big_state(size, folder / "terraform.tfstate")
+        write_state(size, folder / "terraform.tfstate")
         megabytes[size] = (folder / "terraform.tfstate").stat().st_size / 1e6
         costs[size] = race(folder, READERS, runs=5 if size > 10_000 else 21)
     heading = ["Machines", *(f"{size:,} ({megabytes[size]:.3g} MB)" for size in costs)]
@@ -68,7 +64,7 @@ def plot(costs: Mapping[int, Mapping[str, Cost]], file: Path) -> None:
 
 def remote(folder: Path) -> None:
     """1,000 machines in Consul and in S3, with the state unchanged since the last read and with no copy at all."""
-    big_state(1000, folder / "big.json")
+    write_state(1000, folder / "big.json")
     consul, minio = free_port(), free_port()
     ports = f"ports={{http={consul},server={free_port()},serf_lan={free_port()},serf_wan=-1,dns=-1,grpc=-1}}"
     login = ["MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_ROOT_USER=bench", "MINIO_ROOT_PASSWORD=benchmark"]
@@ -183,9 +179,6 @@ PARTS: dict[str, Callable[[Path], None]] = {
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"from {', '.join(PARTS)}; default: all")
 parser.add_argument("--sizes", type=int, nargs="+", default=[10, 1000, 10_000, 100_000])
-parser.add_argument(
-    "--big-state", type=Path, default=ROOT.parent / "shared/corpus/big-state", help="prints a state of N machines"
-)
 parser.add_argument("--plot", type=Path, help="draw the reading times in this file")
 options = parser.parse_args()
 for part in options.parts or PARTS:
