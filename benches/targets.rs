@@ -22,7 +22,11 @@ const TARGETS: [&str; 3] = [
 
 fn host(n: usize) -> (String, Value) {
     let role = ["web", "db", "cache", "lb", "queue"][n % 5];
-    let (os, zone, env) = (["Debian", "Rocky", "SUSE"][n % 3], ["eu-1a", "us-2b"][n % 2], ["prod", "stage"][n / 7 % 2]);
+    let (os, zone, env) = (
+        ["Debian", "Rocky", "SUSE"][n % 3],
+        ["eu-1a", "us-2b"][n % 2],
+        ["prod", "stage"][n / 7 % 2],
+    );
     let address = format!("10.{}.{}.{}", n >> 16, n >> 8 & 255, n & 255);
     let facts = json!({"os": os, "roles": [role, "base"], "cloud": {"zone": zone}});
     (
@@ -46,7 +50,10 @@ fn main() -> Result<()> {
             seconds.push(started.elapsed().as_secs_f64());
         }
         seconds.sort_by(f64::total_cmp);
-        println!("{}", json!({"target": target, "matched": matched, "seconds": seconds[RUNS / 2]}));
+        println!(
+            "{}",
+            json!({"target": target, "matched": matched, "seconds": seconds[RUNS / 2]})
+        );
     }
     Ok(())
 }

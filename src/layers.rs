@@ -40,7 +40,11 @@ fn imports(source: &str, depth: usize) -> Vec<String> {
         let path = found.unwrap()[1].to_owned();
         if path.starts_with('{') {
             let list = nested_braces.replace_all(&path, "");
-            modules.extend(first_in_braces.captures_iter(list.as_ref()).map(|name| name.unwrap()[1].to_owned()));
+            modules.extend(
+                first_in_braces
+                    .captures_iter(list.as_ref())
+                    .map(|name| name.unwrap()[1].to_owned()),
+            );
         } else {
             modules.push(path);
         }
@@ -50,7 +54,14 @@ fn imports(source: &str, depth: usize) -> Vec<String> {
 
 /// `file` is a path from `src`.
 fn forbidden_imports(file: &Path, source: &str) -> Vec<String> {
-    let own = file.with_extension("").iter().next().unwrap().to_str().unwrap().to_owned();
+    let own = file
+        .with_extension("")
+        .iter()
+        .next()
+        .unwrap()
+        .to_str()
+        .unwrap()
+        .to_owned();
     let depth = file.iter().filter(|part| *part != "mod.rs").count();
     let mut forbidden = imports(source, depth);
     forbidden.retain(|module| {
@@ -92,9 +103,18 @@ fn no_module_imports_from_its_own_row_or_one_above() {
 #[test]
 fn an_upward_import_is_found_in_every_spelling() {
     let forbidden = |file: &str, source| forbidden_imports(Path::new(file), source);
-    assert_eq!(forbidden("load/a.rs", "use crate::ansible::Inventory; use crate::base::env;"), ["ansible"]);
-    assert_eq!(forbidden("load/a.rs", "use crate::{base::{cli, env}, ssh::{self, A}, load, cli};"), ["ssh", "cli"]);
-    assert_eq!(forbidden("load/a.rs", "let a = super::super::salt::a(super::b);"), ["salt"]);
+    assert_eq!(
+        forbidden("load/a.rs", "use crate::ansible::Inventory; use crate::base::env;"),
+        ["ansible"]
+    );
+    assert_eq!(
+        forbidden("load/a.rs", "use crate::{base::{cli, env}, ssh::{self, A}, load, cli};"),
+        ["ssh", "cli"]
+    );
+    assert_eq!(
+        forbidden("load/a.rs", "let a = super::super::salt::a(super::b);"),
+        ["salt"]
+    );
     assert_eq!(forbidden("fleet/mod.rs", "use super::state;"), ["state"]);
     assert_eq!(forbidden("rollout/a.rs", "use crate::{puppet, toolset};"), ["puppet"]);
 }

@@ -106,7 +106,9 @@ impl AdammckInventory {
 
     pub fn host(&self, name: &str) -> Result<&Value> {
         let known = self.hosts.keys().map(String::as_str);
-        self.hosts.get(name).ok_or_else(|| Error::unknown("host", name, known).kind(ErrorKind::NoMatch))
+        self.hosts
+            .get(name)
+            .ok_or_else(|| Error::unknown("host", name, known).kind(ErrorKind::NoMatch))
     }
 
     /// Its groups are bare lists. `_meta` is ours, and saves Ansible a call for each host.
@@ -145,7 +147,11 @@ impl AdammckInventory {
 }
 
 fn public_attributes(machine: &Machine) -> Result<FlatAttributes> {
-    let masked = state::mask_secrets(machine.resource, machine.instance, &machine.instance.attributes()?.into())?;
+    let masked = state::mask_secrets(
+        machine.resource,
+        machine.instance,
+        &machine.instance.attributes()?.into(),
+    )?;
     let mut attributes = flat::flatten(&serde_json::from_value(masked)?);
     attributes.retain(|_, value| value != MASK);
     Ok(attributes)
@@ -178,8 +184,18 @@ fn groups(machine: &Machine, format: StateFormat) -> Vec<String> {
     if !module.is_empty() {
         of_resource = format!("{}_{of_resource}", module.replace('.', "_"));
     }
-    let key = machine.instance.key.as_ref().unwrap_or(&Key::Index(0)).to_string().replace('.', "_");
-    let mut groups = vec![format!("{of_resource}_{key}"), of_resource, format!("type_{}", resource.kind)];
+    let key = machine
+        .instance
+        .key
+        .as_ref()
+        .unwrap_or(&Key::Index(0))
+        .to_string()
+        .replace('.', "_");
+    let mut groups = vec![
+        format!("{of_resource}_{key}"),
+        of_resource,
+        format!("type_{}", resource.kind),
+    ];
     groups.extend(machine.tag_labels().iter().map(|label| label.to_lowercase()));
     groups.retain(|name| name != "all" && name != "_meta");
     groups

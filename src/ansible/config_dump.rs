@@ -17,19 +17,27 @@ impl ConfigDump {
         let playbook = super::ANSIBLE_PLAYBOOK.find()?;
         // The one that belongs to the same installation, which may not be on PATH itself.
         let beside = fs_err::canonicalize(playbook)?.with_file_name("ansible-config");
-        let program = if beside.exists() { beside.display().to_string() } else { "ansible-config".to_owned() };
+        let program = if beside.exists() {
+            beside.display().to_string()
+        } else {
+            "ansible-config".to_owned()
+        };
         let mut command = project.command(&program)?;
         command.arg("dump");
         let finished = Job::new(command).timeout(TIMEOUT).run()?;
         if !finished.success() {
             bail!("`ansible-config dump` failed with {}", finished.failure_reason(); "mend ansible.cfg");
         }
-        Ok(Self(console::strip_ansi_codes(&String::from_utf8_lossy(&finished.stdout)).into_owned()))
+        Ok(Self(
+            console::strip_ansi_codes(&String::from_utf8_lossy(&finished.stdout)).into_owned(),
+        ))
     }
 
     /// The setting's origin and value.
     fn find(&self, name: &str) -> Option<(&str, &str)> {
-        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('(')?.split_once(") = "))
+        self.0
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix('(')?.split_once(") = "))
     }
 
     pub fn is_on(&self, name: &str) -> bool {
@@ -42,7 +50,9 @@ impl ConfigDump {
 
     pub fn callback_folders(&self) -> Result<Vec<String>> {
         const NAME: &str = "DEFAULT_CALLBACK_PLUGIN_PATH";
-        let (_, list) = self.find(NAME).ok_or_else(|| error!("`ansible-config dump` does not give {NAME}"))?;
+        let (_, list) = self
+            .find(NAME)
+            .ok_or_else(|| error!("`ansible-config dump` does not give {NAME}"))?;
         // Python prints a list of paths as YAML writes one.
         yaml::parse(list).at(format_args!("Ansible's {NAME}"))
     }

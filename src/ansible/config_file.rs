@@ -18,7 +18,9 @@ impl ConfigFile {
     /// A key's value, without a comment after it.
     pub fn get(&self, section: &str, key: &str) -> Option<&str> {
         let lines: Vec<&str> = self.text.lines().collect();
-        let setting = lines[section_body(&lines, section)?].iter().find_map(|line| Setting::parse(line, key))?;
+        let setting = lines[section_body(&lines, section)?]
+            .iter()
+            .find_map(|line| Setting::parse(line, key))?;
         Some(setting.value)
     }
 
@@ -28,7 +30,9 @@ impl ConfigFile {
         let mut new_line = format!("{key} = {value}");
         match section_body(&lines, section) {
             Some(body) => {
-                let old = body.clone().find_map(|index| Some((index, Setting::parse(lines[index], key)?)));
+                let old = body
+                    .clone()
+                    .find_map(|index| Some((index, Setting::parse(lines[index], key)?)));
                 if let Some((index, setting)) = old {
                     new_line += setting.comment;
                     lines[index] = &new_line;
@@ -63,7 +67,10 @@ impl<'a> Setting<'a> {
             return None;
         }
         let (value, comment) = rest.split_at(rest.find(" ;").unwrap_or(rest.len()));
-        Some(Self { value: value.trim(), comment })
+        Some(Self {
+            value: value.trim(),
+            comment,
+        })
     }
 }
 
@@ -71,7 +78,10 @@ impl<'a> Setting<'a> {
 fn section_body(lines: &[&str], section: &str) -> Option<Range<usize>> {
     let header = format!("[{section}]");
     let start = lines.iter().position(|line| line.trim_start().starts_with(&header))? + 1;
-    let length = lines[start..].iter().take_while(|line| !line.trim_start().starts_with('[')).count();
+    let length = lines[start..]
+        .iter()
+        .take_while(|line| !line.trim_start().starts_with('['))
+        .count();
     Some(start..start + length)
 }
 
@@ -92,12 +102,18 @@ mod tests {
 
     #[test]
     fn a_key_in_another_case_is_replaced_and_keeps_its_comment() {
-        assert_eq!(after_setting("[b]\nkey = 1\n[a]\nKey: old ; why"), "[b]\nkey = 1\n[a]\nkey = new ; why\n");
+        assert_eq!(
+            after_setting("[b]\nkey = 1\n[a]\nKey: old ; why"),
+            "[b]\nkey = 1\n[a]\nkey = new ; why\n"
+        );
     }
 
     #[test]
     fn a_new_key_goes_after_the_last_setting_of_its_section() {
-        assert_eq!(after_setting("[a]\nx = 1\n\n# key = 2\n[b]\n"), "[a]\nx = 1\nkey = new\n\n# key = 2\n[b]\n");
+        assert_eq!(
+            after_setting("[a]\nx = 1\n\n# key = 2\n[b]\n"),
+            "[a]\nx = 1\nkey = new\n\n# key = 2\n[b]\n"
+        );
     }
 
     #[test]

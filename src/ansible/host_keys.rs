@@ -32,7 +32,10 @@ pub fn check_config(project: &Project) -> Result<String> {
         }
     }
     for key in SSH_ARGUMENT_KEYS {
-        if !config.get("ssh_connection", key).is_some_and(|value| value.contains("UserKnownHostsFile")) {
+        if !config
+            .get("ssh_connection", key)
+            .is_some_and(|value| value.contains("UserKnownHostsFile"))
+        {
             bail!("`{key}` in {} does not name the project's host keys", file.display(); "run `tfleet init --ansible`");
         }
     }
@@ -44,11 +47,18 @@ pub fn check_vars(fleet: &Fleet) -> Result<()> {
     for host in fleet.hosts.values() {
         let switches = ["ansible_host_key_checking", "ansible_ssh_host_key_checking"];
         for var in switches.into_iter().filter_map(|name| fleet.var(host, name)) {
-            if var.value == false || var.value.as_str().is_some_and(|text| !text.contains("{{") && is_off(text)) {
+            if var.value == false
+                || var
+                    .value
+                    .as_str()
+                    .is_some_and(|text| !text.contains("{{") && is_off(text))
+            {
                 bail!("{}: `{}` turns host key checking off for {}", var.origin, var.key, host.name; "remove it");
             }
         }
-        if let Some(var) = fleet.var(host, "ansible_ssh_common_args").filter(|_| !host.has_pinned_key())
+        if let Some(var) = fleet
+            .var(host, "ansible_ssh_common_args")
+            .filter(|_| !host.has_pinned_key())
             && let Some(option) = var.value.as_str().and_then(bypassing_option)
         {
             bail!("{}: `{option}` turns host key checking off for {}", var.origin, host.name; "remove that option");
@@ -66,7 +76,9 @@ fn bypassing_option(arguments: &str) -> Option<String> {
     let own_list = format!("{PRIVATE_DIR}/known_hosts");
     for word in shlex::split(arguments)? {
         let option = word.strip_prefix("-o").unwrap_or(&word);
-        let Some((name, value)) = option.split_once(['=', ' ']) else { continue };
+        let Some((name, value)) = option.split_once(['=', ' ']) else {
+            continue;
+        };
         let is_false = SSH_FALSE.contains(&value.trim().trim_matches('"').to_lowercase().as_str());
         let accepts_any = name.eq_ignore_ascii_case("StrictHostKeyChecking") && is_false;
         let looks_elsewhere = name.eq_ignore_ascii_case("UserKnownHostsFile") && !value.ends_with(&own_list);

@@ -87,7 +87,11 @@ pub fn var_value(key: &str, value: &Value) -> Result<String> {
     }
     python_literal(value).ok_or_else(|| {
         let fix = "INI cannot mark a value as text; use `render yaml`, or set `templates = true` under [ansible]";
-        cannot_hold(FORMAT, format_args!("the var `{key}`, whose value looks like a template"), fix)
+        cannot_hold(
+            FORMAT,
+            format_args!("the var `{key}`, whose value looks like a template"),
+            fix,
+        )
     })
 }
 

@@ -36,18 +36,31 @@ pub struct Inventory<'a> {
 impl<'a> Inventory<'a> {
     /// The inventory of the whole fleet, less the hosts that cannot be reached.
     pub fn new(project: &'a Project, loaded: &'a Loaded) -> Result<Self> {
-        Self::of_some(project, loaded, loaded.fleet.hosts.values().map(Host::is_reachable).collect())
+        Self::of_some(
+            project,
+            loaded,
+            loaded.fleet.hosts.values().map(Host::is_reachable).collect(),
+        )
     }
 
     pub fn of_hosts(project: &'a Project, loaded: &'a Loaded, hosts: &[&Host]) -> Result<Self> {
         let chosen: HashSet<&str> = hosts.iter().map(|host| &*host.name).collect();
-        let included = loaded.fleet.hosts.values().map(|host| host.is_reachable() && chosen.contains(&*host.name));
+        let included = loaded
+            .fleet
+            .hosts
+            .values()
+            .map(|host| host.is_reachable() && chosen.contains(&*host.name));
         Self::of_some(project, loaded, included.collect())
     }
 
     fn of_some(project: &'a Project, loaded: &'a Loaded, included: Vec<bool>) -> Result<Self> {
         // Other clashes mislead only Ansible itself, but no format can hold a host named `all`.
-        if loaded.fleet.hosts.get_index_of(ALL).is_some_and(|index| included[index]) {
+        if loaded
+            .fleet
+            .hosts
+            .get_index_of(ALL)
+            .is_some_and(|index| included[index])
+        {
             names::refuse_clashes(&loaded.fleet)?;
         }
         Ok(Self {
@@ -60,7 +73,13 @@ impl<'a> Inventory<'a> {
 
     /// In the fleet's order, which Ansible's subscripts and serial runs follow.
     pub fn hosts(&self) -> impl Iterator<Item = &'a Host> {
-        self.connector.fleet.hosts.values().zip(&self.included).filter(|(_, included)| **included).map(|(host, _)| host)
+        self.connector
+            .fleet
+            .hosts
+            .values()
+            .zip(&self.included)
+            .filter(|(_, included)| **included)
+            .map(|(host, _)| host)
     }
 
     pub fn groups(&self) -> impl Iterator<Item = &'a Group> + use<'a> {
@@ -94,8 +113,11 @@ impl<'a> Inventory<'a> {
 
     pub fn host_vars(&self, host: &'a Host) -> Result<Vars<'a>> {
         let fleet = self.connector.fleet;
-        let mut vars: Vars =
-            fleet.own_vars(host).into_iter().map(|var| (&*var.key, Cow::Borrowed(&var.value))).collect();
+        let mut vars: Vars = fleet
+            .own_vars(host)
+            .into_iter()
+            .map(|var| (&*var.key, Cow::Borrowed(&var.value)))
+            .collect();
         for entry in host.connection.winners() {
             if !entry.from_var && entry.value != AGENT_FORWARDING {
                 let field = Field::from_name(&entry.key).expect("connection keys are fields");
@@ -114,7 +136,10 @@ impl<'a> Inventory<'a> {
         if !host.facts.is_empty() {
             set(&mut vars, &["tfleet_facts"], Cow::Owned(host.facts.to_map().into()));
         }
-        Ok(vars.into_iter().map(|(key, value)| (key, self.as_text(value))).collect())
+        Ok(vars
+            .into_iter()
+            .map(|(key, value)| (key, self.as_text(value)))
+            .collect())
     }
 
     /// The answer to `--host`.
@@ -202,5 +227,7 @@ fn control_path(host: &Host) -> String {
 }
 
 pub fn to_map(vars: Vars) -> Map<String, Value> {
-    vars.into_iter().map(|(key, value)| (key.to_owned(), value.into_owned())).collect()
+    vars.into_iter()
+        .map(|(key, value)| (key.to_owned(), value.into_owned()))
+        .collect()
 }

@@ -67,7 +67,10 @@ fn exclusion(name: &str) -> String {
 fn others<'a>(fleet: &'a Fleet, chosen: &[&Host]) -> Vec<&'a str> {
     let chosen: HashSet<&str> = chosen.iter().map(|host| &*host.name).collect();
     let listed = fleet.hosts.values().filter(|host| host.is_reachable());
-    listed.map(|host| &*host.name).filter(|name| !chosen.contains(name)).collect()
+    listed
+        .map(|host| &*host.name)
+        .filter(|name| !chosen.contains(name))
+        .collect()
 }
 
 #[cfg(test)]

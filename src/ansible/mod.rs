@@ -66,7 +66,10 @@ impl Tool for AnsibleTool {
     }
 
     fn default_arguments(&self, project: &Project) -> Option<Vec<String>> {
-        let Some(playbook) = USUAL_PLAYBOOKS.into_iter().find(|name| project.dir().join(name).exists()) else {
+        let Some(playbook) = USUAL_PLAYBOOKS
+            .into_iter()
+            .find(|name| project.dir().join(name).exists())
+        else {
             log::warn!(
                 "Ansible is wired but there is no site.yml; name the playbook under [[steps]] in {}",
                 config::FILE

@@ -33,7 +33,10 @@ fn holds_only(fleet: &Fleet, group: &Group, host: &Host) -> bool {
         return matches!(group.members[..], [only] if fleet.hosts[only].name == host.name);
     }
     let is_member = |other: &Host| fleet.groups_of(other).any(|own| own.name == group.name);
-    fleet.hosts.values().all(|other| is_member(other) == (other.name == host.name))
+    fleet
+        .hosts
+        .values()
+        .all(|other| is_member(other) == (other.name == host.name))
 }
 
 fn listed_host<'a>(fleet: &'a Fleet, name: &str) -> Option<&'a Host> {

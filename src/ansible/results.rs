@@ -109,7 +109,11 @@ impl Results {
             CallbackEvent::Failure(failure) => self.failures.entry(failure.host.clone()).or_default().push(failure),
             CallbackEvent::Halt => self.has_halted = true,
             CallbackEvent::Unanswered { name } => self.unanswered_prompt = Some(name),
-            CallbackEvent::Stats { hosts, cut_off, is_dry_run } => {
+            CallbackEvent::Stats {
+                hosts,
+                cut_off,
+                is_dry_run,
+            } => {
                 self.cut_off = cut_off;
                 self.is_dry_run = is_dry_run;
                 self.finished_playbooks += 1;
@@ -129,7 +133,10 @@ impl Results {
 
     /// Every host on which a task failed, whether or not it is one of the fleet's.
     pub fn failed_hosts(&self) -> impl Iterator<Item = &str> {
-        let failed = self.tallies.iter().filter(|(_, tally)| tally.failures + tally.unreachable > 0);
+        let failed = self
+            .tallies
+            .iter()
+            .filter(|(_, tally)| tally.failures + tally.unreachable > 0);
         failed.map(|(host, _)| host.as_str())
     }
 
@@ -159,14 +166,22 @@ impl Results {
 
     /// A play on this computer usually prepares something for the plays after it.
     fn has_stopped_its_play(&self, host: &str) -> bool {
-        host == LOCALHOST || self.failures.get(host).is_some_and(|failures| failures.iter().any(|it| it.stops_play))
+        host == LOCALHOST
+            || self
+                .failures
+                .get(host)
+                .is_some_and(|failures| failures.iter().any(|it| it.stops_play))
     }
 
     /// How the host's own tasks went.
     pub fn of_host(&self, host: &str) -> Result<String> {
-        let Some(tally) = self.tallies.get(host) else { return Ok("no play has a task for it".to_owned()) };
+        let Some(tally) = self.tallies.get(host) else {
+            return Ok("no play has a task for it".to_owned());
+        };
         let last = self.failures.get(host).and_then(|failures| failures.last());
-        let cause = last.map(|failure| format!(": {}: {}", failure.task, failure.message)).unwrap_or_default();
+        let cause = last
+            .map(|failure| format!(": {}: {}", failure.task, failure.message))
+            .unwrap_or_default();
         let cause = cause.trim_end_matches([':', ' ', '\n']);
         if tally.unreachable > 0 || self.cut_off.contains(host) {
             bail!("unreachable{cause}");
@@ -230,18 +245,33 @@ mod tests {
     #[test]
     fn a_playbook_that_never_started_cuts_the_run_short() {
         let two_playbooks = json!({"event": "playbook", "playbooks": 2, "plays": 0});
-        assert!(after_a_failure(1, &[web_starts(), two_playbooks]).why_cut_short().is_some());
+        assert!(
+            after_a_failure(1, &[web_starts(), two_playbooks])
+                .why_cut_short()
+                .is_some()
+        );
     }
 
     #[test]
     fn too_many_failures_cut_the_run_short() {
-        assert!(after_a_failure(1, &[web_starts(), json!({"event": "halt"})]).why_cut_short().is_some());
+        assert!(
+            after_a_failure(1, &[web_starts(), json!({"event": "halt"})])
+                .why_cut_short()
+                .is_some()
+        );
     }
 
     #[test]
     fn a_fatal_failure_cuts_the_run_short_unless_it_was_rescued() {
-        assert!(after_a_failure(1, &[web_starts(), fatal_failure("db")]).why_cut_short().is_some());
-        assert_eq!(after_a_failure(1, &[web_starts(), fatal_failure("web")]).why_cut_short(), None);
+        assert!(
+            after_a_failure(1, &[web_starts(), fatal_failure("db")])
+                .why_cut_short()
+                .is_some()
+        );
+        assert_eq!(
+            after_a_failure(1, &[web_starts(), fatal_failure("web")]).why_cut_short(),
+            None
+        );
     }
 
     fn only_host(tally: Value, cut_off: &[&str], is_dry_run: bool) -> Results {

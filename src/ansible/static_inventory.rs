@@ -34,7 +34,10 @@ fn is_due(project: &Project, loaded: &Loaded) -> bool {
 
 fn write(project: &Project, loaded: &Loaded) -> Result<()> {
     let ini = Inventory::new(project, loaded)?.to_ini()?;
-    let path = project.path(for_workspace(project.settings().ansible.static_inventory_path(), &loaded.workspace));
+    let path = project.path(for_workspace(
+        project.settings().ansible.static_inventory_path(),
+        &loaded.workspace,
+    ));
     if files::write(&path, ini.as_bytes(), loaded.mode_for_vars(project))? {
         log::debug!("updated the static inventory {}", path.display());
     }

@@ -55,8 +55,14 @@ fn playbooks(arguments: &[String]) -> Vec<&str> {
 
 /// Without a terminal, Ansible takes the end of its input for an empty password and goes on.
 fn refuse_unanswerable_prompt(arguments: &[String], settings: &ConfigDump) -> Result<()> {
-    let flag = arguments.iter().map(String::as_str).find(|word| is_prompting_flag(word));
-    let setting = PROMPTING_SETTINGS.into_iter().find(|(name, _)| settings.is_on(name)).map(|(_, key)| key);
+    let flag = arguments
+        .iter()
+        .map(String::as_str)
+        .find(|word| is_prompting_flag(word));
+    let setting = PROMPTING_SETTINGS
+        .into_iter()
+        .find(|(name, _)| settings.is_on(name))
+        .map(|(_, key)| key);
     match flag.or(setting) {
         Some(cause) if Terminal::in_foreground().is_none() => {
             let error = error!("`{cause}` makes Ansible prompt, and there is no terminal to answer on");
@@ -67,7 +73,9 @@ fn refuse_unanswerable_prompt(arguments: &[String], settings: &ConfigDump) -> Re
 }
 
 fn is_prompting_flag(word: &str) -> bool {
-    let short_flags = word.strip_prefix('-').filter(|letters| letters.chars().all(|c| "bCDvkKJ".contains(c)));
+    let short_flags = word
+        .strip_prefix('-')
+        .filter(|letters| letters.chars().all(|c| "bCDvkKJ".contains(c)));
     short_flags.is_some_and(|letters| letters.contains(['k', 'K', 'J']))
         || word.starts_with("--ask-")
         || word == "--step"
@@ -93,7 +101,10 @@ pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Out
     let patterns = limit_patterns(runner, work, own_limit);
     if !patterns.is_empty() {
         let file = scratch.write("limit", &(patterns.join("\n") + "\n"))?;
-        command.arg(format!("--limit={}", limit::joined(own_limit, &from_project(project, &file))));
+        command.arg(format!(
+            "--limit={}",
+            limit::joined(own_limit, &from_project(project, &file))
+        ));
     }
 
     let finished = runner.run_here(NAME, Job::new(command).showing_prompts(), work.hosts, |_, _| false)?;
@@ -108,7 +119,10 @@ pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Out
         let result = judge(host, &results, cut_short.as_deref(), own_limit);
         outcomes.push(runner.outcome(&host.name, NAME, result));
     }
-    for name in results.failed_hosts().filter(|name| !runner.loaded.fleet.has_host(name)) {
+    for name in results
+        .failed_hosts()
+        .filter(|name| !runner.loaded.fleet.has_host(name))
+    {
         outcomes.push(runner.outcome(name, NAME, results.of_host(name)));
     }
     Ok(outcomes)

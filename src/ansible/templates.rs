@@ -20,7 +20,9 @@ pub fn holds_template(value: &Value) -> bool {
 }
 
 fn is_template(text: &str) -> bool {
-    let has_jinja = text.match_indices('{').any(|(at, _)| text[at + 1..].starts_with(['{', '%', '#']));
+    let has_jinja = text
+        .match_indices('{')
+        .any(|(at, _)| text[at + 1..].starts_with(['{', '%', '#']));
     has_jinja || text.starts_with("#jinja2:")
 }
 

@@ -63,10 +63,17 @@ fn wire_config(text: String) -> String {
 /// An item counts as listed with a folder or a collection before it too.
 fn add_to_list(config: &mut ConfigFile, section: &str, key: &str, item: &str) {
     let list = config.get(section, key).unwrap_or_default();
-    if list.split(',').any(|listed| listed.trim().rsplit(['/', '.']).next() == Some(item)) {
+    if list
+        .split(',')
+        .any(|listed| listed.trim().rsplit(['/', '.']).next() == Some(item))
+    {
         return;
     }
-    let longer = if list.is_empty() { item.to_owned() } else { format!("{list}, {item}") };
+    let longer = if list.is_empty() {
+        item.to_owned()
+    } else {
+        format!("{list}, {item}")
+    };
     config.set(section, key, &longer);
 }
 

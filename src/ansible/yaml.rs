@@ -27,14 +27,24 @@ impl Inventory<'_> {
             }
             let children = as_keys(group.child_names());
             let mut entry = Map::new();
-            for (key, part) in [("hosts", hosts), ("children", children), ("vars", to_map(self.group_vars(group)))] {
+            for (key, part) in [
+                ("hosts", hosts),
+                ("children", children),
+                ("vars", to_map(self.group_vars(group))),
+            ] {
                 if !part.is_empty() {
                     entry.insert(key.to_owned(), part.into());
                 }
             }
             document.insert(group.name.to_string(), entry.into());
         }
-        Ok(yaml::write_tagged(&document.into(), Tag { name: "!unsafe", text_of: marked_text }))
+        Ok(yaml::write_tagged(
+            &document.into(),
+            Tag {
+                name: "!unsafe",
+                text_of: marked_text,
+            },
+        ))
     }
 }
 

@@ -47,13 +47,21 @@ impl AwsLogin {
             log_origin(profile.as_deref());
         }
         let role = AssumedRole::read(settings);
-        Self { region: settings.text("region"), keys, profile, files: shared_files(settings), role }
+        Self {
+            region: settings.text("region"),
+            keys,
+            profile,
+            files: shared_files(settings),
+            role,
+        }
     }
 
     /// Terraform's order: keys in the backend, a profile in the backend, then the usual chain.
     pub async fn sdk_config(&self) -> SdkConfig {
         let region = self.region().await;
-        let mut loader = aws_config::from_env().profile_files(self.files.clone()).region(region.clone());
+        let mut loader = aws_config::from_env()
+            .profile_files(self.files.clone())
+            .region(region.clone());
         if let Some(profile) = &self.profile {
             loader = loader.profile_name(profile);
         }
@@ -86,7 +94,9 @@ impl AwsLogin {
         if let Some(role) = &self.role {
             return role.assume(config).await;
         }
-        let provider = config.credentials_provider().ok_or_else(|| http::denied("no AWS credentials were found"))?;
+        let provider = config
+            .credentials_provider()
+            .ok_or_else(|| http::denied("no AWS credentials were found"))?;
         Ok(provider.provide_credentials().await?)
     }
 }
@@ -100,7 +110,9 @@ impl AssumedRole {
         let endpoint = settings.first_text(&["endpoints.sts", "sts_endpoint"]);
         Some(Self {
             arn,
-            session: settings.first_text(&["assume_role.session_name", "session_name"]).unwrap_or("tfleet".to_owned()),
+            session: settings
+                .first_text(&["assume_role.session_name", "session_name"])
+                .unwrap_or("tfleet".to_owned()),
             external_id: ["assume_role.external_id", "external_id"]
                 .iter()
                 .find_map(|key| settings.credential(key, &[])),
@@ -127,16 +139,28 @@ impl AssumedRole {
             .set_external_id(self.external_id.as_ref().map(|id| id.expose_secret().to_owned()))
             .set_policy(self.policy.clone())
             .set_duration_seconds(self.duration.and_then(|length| length.as_secs().try_into().ok()));
-        let assumed = request.send().await.map_err(CredentialsError::provider_error)?.credentials;
+        let assumed = request
+            .send()
+            .await
+            .map_err(CredentialsError::provider_error)?
+            .credentials;
         let keys = assumed.ok_or_else(|| http::denied("the role came with no credentials"))?;
-        Ok(Credentials::new(keys.access_key_id, keys.secret_access_key, Some(keys.session_token), None, "role"))
+        Ok(Credentials::new(
+            keys.access_key_id,
+            keys.secret_access_key,
+            Some(keys.session_token),
+            None,
+            "role",
+        ))
     }
 }
 
 fn static_keys(settings: &BackendSettings) -> Option<Credentials> {
     let id = settings.text("access_key")?;
     let secret = settings.credential("secret_key", &[])?;
-    let token = settings.credential("token", &[]).map(|token| token.expose_secret().to_owned());
+    let token = settings
+        .credential("token", &[])
+        .map(|token| token.expose_secret().to_owned());
     Some(Credentials::new(id, secret.expose_secret(), token, None, "backend"))
 }
 

@@ -31,7 +31,11 @@ const SETTINGS: &[&str] = &[
     "snapshot",
     "timeout_seconds",
 ];
-const UNHONOURED: [&str; 3] = ["ARM_METADATA_HOST", "ARM_METADATA_HOSTNAME", "ARM_CUSTOMER_PROVIDED_KEY"];
+const UNHONOURED: [&str; 3] = [
+    "ARM_METADATA_HOST",
+    "ARM_METADATA_HOSTNAME",
+    "ARM_CUSTOMER_PROVIDED_KEY",
+];
 const UNHONOURED_LOGINS: [&str; 5] = [
     "ARM_USE_OIDC",
     "ARM_USE_AKS_WORKLOAD_IDENTITY",
@@ -51,7 +55,11 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
         None | Some("public" | "global") => ("core.windows.net", "login.microsoftonline.com"),
         Some("usgovernment") => ("core.usgovcloudapi.net", "login.microsoftonline.us"),
         Some("china") => ("core.chinacloudapi.cn", "login.chinacloudapi.cn"),
-        Some(other) => return Err(Unsupported::new(format!("tfleet does not know the environment `{other}`"))),
+        Some(other) => {
+            return Err(Unsupported::new(format!(
+                "tfleet does not know the environment `{other}`"
+            )));
+        }
     };
     let endpoint = format!("https://{account}.blob.{storage}");
     let builder = MicrosoftAzureBuilder::new()
@@ -77,7 +85,9 @@ fn login(settings: &BackendSettings, builder: MicrosoftAzureBuilder) -> Result<M
         return Ok(builder.with_config(AzureConfigKey::SasKey, token.expose_secret()));
     }
     if !settings.flag("use_azuread_auth", &["ARM_USE_AZUREAD"]) {
-        return Err(Unsupported::new("its access key must be looked up through Azure's management API"));
+        return Err(Unsupported::new(
+            "its access key must be looked up through Azure's management API",
+        ));
     }
     refuse_variables(&UNHONOURED_LOGINS)?;
     Ok(entra_login(settings, builder))
@@ -109,6 +119,11 @@ fn entra_login(settings: &BackendSettings, mut builder: MicrosoftAzureBuilder) -
 impl Service for MicrosoftAzureBuilder {
     async fn connect(&self) -> Result<Box<dyn ObjectStore>> {
         let transport = Transport::new(&Tls::default(), "https://")?;
-        Ok(Box::new(self.clone().with_retry(no_retries()).with_http_connector(transport).build()?))
+        Ok(Box::new(
+            self.clone()
+                .with_retry(no_retries())
+                .with_http_connector(transport)
+                .build()?,
+        ))
     }
 }

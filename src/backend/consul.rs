@@ -65,18 +65,25 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
         tls: Tls {
             ca: settings.file("ca_file", &["CONSUL_CACERT"])?,
             certificate: settings.file("cert_file", &["CONSUL_CLIENT_CERT"])?,
-            key: settings.file("key_file", &["CONSUL_CLIENT_KEY"])?.map(SecretString::from),
+            key: settings
+                .file("key_file", &["CONSUL_CLIENT_KEY"])?
+                .map(SecretString::from),
             skip_verification: matches!(env::var("CONSUL_HTTP_SSL_VERIFY").as_deref(), Some("false" | "0")),
         },
     }))
 }
 
 fn store_url(settings: &BackendSettings) -> Result<Url, Unsupported> {
-    let mut address = settings.text_or_env("address", &["CONSUL_HTTP_ADDR"]).unwrap_or("127.0.0.1:8500".to_owned());
+    let mut address = settings
+        .text_or_env("address", &["CONSUL_HTTP_ADDR"])
+        .unwrap_or("127.0.0.1:8500".to_owned());
     if !address.contains("://") {
         let wants_tls = env::var("CONSUL_HTTP_SSL").is_some_and(|text| is_true(&text));
         let usual_scheme = if wants_tls { "https" } else { "http" };
-        address = format!("{}://{address}", settings.text("scheme").as_deref().unwrap_or(usual_scheme));
+        address = format!(
+            "{}://{address}",
+            settings.text("scheme").as_deref().unwrap_or(usual_scheme)
+        );
     }
     let mut store = match Url::parse(&address) {
         Ok(server) if server.scheme().starts_with("http") => http::under(&server, ["v1", "kv"]),
@@ -99,7 +106,9 @@ fn token(settings: &BackendSettings) -> Result<Option<SecretString>, Unsupported
     if let Some(token) = settings.credential("access_token", &["CONSUL_HTTP_TOKEN"]) {
         return Ok(Some(token));
     }
-    let Some(file) = env::var(FILE_VARIABLE) else { return Ok(None) };
+    let Some(file) = env::var(FILE_VARIABLE) else {
+        return Ok(None);
+    };
     let content = settings.read(&file, FILE_VARIABLE)?;
     Ok(Some(settings.note_credential(content.trim(), FILE_VARIABLE)))
 }
@@ -131,7 +140,9 @@ impl Consul {
     async fn join(&self, client: &reqwest::Client, chunked: Chunked) -> Result<Option<Vec<u8>>> {
         let mut joined = Download::expecting(0)?;
         for key in &chunked.chunks {
-            let Some(chunk) = self.value(client, key).await? else { return Ok(None) };
+            let Some(chunk) = self.value(client, key).await? else {
+                return Ok(None);
+            };
             joined.push(&chunk)?;
         }
         let state = unpack(joined.into_bytes())?;
@@ -165,8 +176,11 @@ impl Client for Consul {
     }
 
     async fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply> {
-        let key =
-            if workspace == DEFAULT_WORKSPACE { self.path.clone() } else { format!("{}-env:{workspace}", self.path) };
+        let key = if workspace == DEFAULT_WORKSPACE {
+            self.path.clone()
+        } else {
+            format!("{}-env:{workspace}", self.path)
+        };
         let client = self.tls.client(self.store.as_str())?;
         for _ in 0..CHUNK_ATTEMPTS {
             let Some(value) = self.value(&client, &key).await?.filter(|value| !value.is_empty()) else {
@@ -193,7 +207,10 @@ impl Client for Consul {
         let prefix = format!("{}-env:", self.path.trim_start_matches('/'));
         let request = self.request(&self.tls.client(self.store.as_str())?, &prefix, "keys");
         let keys: Vec<String> = http::json(request).await?.unwrap_or_default();
-        let names = keys.iter().filter_map(|key| key.strip_prefix(&prefix)).filter(|name| !name.contains('/'));
+        let names = keys
+            .iter()
+            .filter_map(|key| key.strip_prefix(&prefix))
+            .filter(|name| !name.contains('/'));
         Ok(with_default(names.map(str::to_owned)))
     }
 }

@@ -39,7 +39,11 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
     settings.refuse_other_settings(SETTINGS)?;
     refuse_variables(&UNHONOURED)?;
     let bucket = settings.required("bucket", &[])?;
-    let mut prefix = settings.text("prefix").unwrap_or_default().trim_start_matches('/').to_owned();
+    let mut prefix = settings
+        .text("prefix")
+        .unwrap_or_default()
+        .trim_start_matches('/')
+        .to_owned();
     if !prefix.is_empty() && !prefix.ends_with('/') {
         prefix.push('/');
     }
@@ -55,10 +59,16 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
     let mut customer_key = None;
     if let Some(given) = settings.credential("encryption_key", &["GOOGLE_ENCRYPTION_KEY"]) {
         let encoded = file_content(settings, &given).unwrap_or(given);
-        customer_key = Some(objects::decode_customer_key(encoded.expose_secret().trim(), "encryption_key")?);
+        customer_key = Some(objects::decode_customer_key(
+            encoded.expose_secret().trim(),
+            "encryption_key",
+        )?);
     }
     Ok(Box::new(Objects {
-        service: Gcs { builder, customer_key: customer_key.clone() },
+        service: Gcs {
+            builder,
+            customer_key: customer_key.clone(),
+        },
         location,
         default_key,
         key_prefix: prefix,
@@ -69,8 +79,13 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
 
 /// The setting names the JSON API. Objects are read from the root of the same host, as Google's client does.
 fn custom_server(settings: &BackendSettings) -> Result<Option<String>, Unsupported> {
-    let variables = ["GOOGLE_BACKEND_STORAGE_CUSTOM_ENDPOINT", "GOOGLE_STORAGE_CUSTOM_ENDPOINT"];
-    let Some(endpoint) = settings.text_or_env("storage_custom_endpoint", &variables) else { return Ok(None) };
+    let variables = [
+        "GOOGLE_BACKEND_STORAGE_CUSTOM_ENDPOINT",
+        "GOOGLE_STORAGE_CUSTOM_ENDPOINT",
+    ];
+    let Some(endpoint) = settings.text_or_env("storage_custom_endpoint", &variables) else {
+        return Ok(None);
+    };
     match url::Url::parse(&endpoint) {
         Ok(url) => Ok(Some(url.origin().ascii_serialization())),
         Err(_) => Err(Unsupported::new("`storage_custom_endpoint` is not a URL")),
@@ -90,7 +105,11 @@ fn login(
     if let Some(token) = settings.credential("access_token", &["GOOGLE_OAUTH_ACCESS_TOKEN"]) {
         return Ok(builder.with_bearer_token(token.expose_secret()));
     }
-    let variables = ["GOOGLE_BACKEND_CREDENTIALS", "GOOGLE_CREDENTIALS", "GOOGLE_APPLICATION_CREDENTIALS"];
+    let variables = [
+        "GOOGLE_BACKEND_CREDENTIALS",
+        "GOOGLE_CREDENTIALS",
+        "GOOGLE_APPLICATION_CREDENTIALS",
+    ];
     let Some(given) = settings.credential("credentials", &variables) else {
         log_credentials("the login of `gcloud`, or else the metadata service");
         return Ok(builder);
@@ -103,7 +122,9 @@ fn login(
         Some("authorized_user") if from_file.is_some() => {
             Ok(builder.with_application_credentials(settings.path(given.expose_secret()).display().to_string()))
         }
-        _ => Err(Unsupported::new("its credentials are neither a service account's nor a user's")),
+        _ => Err(Unsupported::new(
+            "its credentials are neither a service account's nor a user's",
+        )),
     }
 }
 
@@ -119,9 +140,17 @@ impl Service for Gcs {
                 ("x-goog-encryption-key", &BASE64_STANDARD.encode(key)),
                 ("x-goog-encryption-key-sha256", &hash),
             ] {
-                transport.read_headers.insert(name, value.parse().map_err(|_| error!("`encryption_key` is unusable"))?);
+                transport
+                    .read_headers
+                    .insert(name, value.parse().map_err(|_| error!("`encryption_key` is unusable"))?);
             }
         }
-        Ok(Box::new(self.builder.clone().with_retry(no_retries()).with_http_connector(transport).build()?))
+        Ok(Box::new(
+            self.builder
+                .clone()
+                .with_retry(no_retries())
+                .with_http_connector(transport)
+                .build()?,
+        ))
     }
 }

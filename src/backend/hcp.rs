@@ -48,12 +48,16 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
         "cloud" => (&["TF_CLOUD_HOSTNAME"], &["TF_CLOUD_ORGANIZATION"]),
         _ => (&[], &[]),
     };
-    let host = settings.text_or_env("hostname", host_variables).unwrap_or("app.terraform.io".to_owned());
+    let host = settings
+        .text_or_env("hostname", host_variables)
+        .unwrap_or("app.terraform.io".to_owned());
     let cli_config = tfcode::cli_config().map_err(|error| Unsupported::new(error.message))?;
     Ok(Box::new(Hcp {
         token: token(settings, &host, &cli_config)?,
         organization: settings.required("organization", organization_variables)?,
-        api: single(&cli_config["host"][&host])["services"]["tfe.v2"].as_str().map(str::to_owned),
+        api: single(&cli_config["host"][&host])["services"]["tfe.v2"]
+            .as_str()
+            .map(str::to_owned),
         selector: selector(settings),
         host,
     }))
@@ -67,7 +71,9 @@ fn token(settings: &BackendSettings, host: &str, cli_config: &Value) -> Result<S
     }
     match single(&cli_config["credentials"][host])["token"].as_str() {
         Some(token) => Ok(settings.note_credential(token, "Terraform's CLI config, as from `terraform login`")),
-        None => Err(Unsupported::new(format!("there is no token for {host}, from `terraform login` or {variable}"))),
+        None => Err(Unsupported::new(format!(
+            "there is no token for {host}, from `terraform login` or {variable}"
+        ))),
     }
 }
 
@@ -84,13 +90,19 @@ fn selector(settings: &BackendSettings) -> Selector {
 fn tag_query(tags: &Value) -> Vec<(String, String)> {
     let tags = dynamic::unwrap_map(tags.clone());
     let Value::Object(pairs) = &tags else {
-        let names: Vec<&str> = json::one_or_many(&tags).iter().map(|name| name.as_str().unwrap_or_default()).collect();
+        let names: Vec<&str> = json::one_or_many(&tags)
+            .iter()
+            .map(|name| name.as_str().unwrap_or_default())
+            .collect();
         return vec![("search[tags]".to_owned(), names.join(","))];
     };
     let mut query = Vec::new();
     for (index, (key, value)) in pairs.iter().enumerate() {
         query.push((format!("filter[tagged][{index}][key]"), key.clone()));
-        query.push((format!("filter[tagged][{index}][value]"), value.as_str().unwrap_or_default().to_owned()));
+        query.push((
+            format!("filter[tagged][{index}][value]"),
+            value.as_str().unwrap_or_default().to_owned(),
+        ));
     }
     query
 }
@@ -115,7 +127,11 @@ impl Hcp {
                 api.ok_or_else(|| error!("{} does not offer the HCP Terraform API", self.host; "correct `hostname`"))?
             }
         };
-        Ok(Api { hcp: self, client, base: discovery.join(&api).map_err(invalid)? })
+        Ok(Api {
+            hcp: self,
+            client,
+            base: discovery.join(&api).map_err(invalid)?,
+        })
     }
 }
 
@@ -124,7 +140,11 @@ impl Api<'_> {
     fn get(&self, url: Url) -> RequestBuilder {
         let is_own = url.origin() == self.base.origin();
         let request = self.client.get(url);
-        if is_own { request.bearer_auth(self.hcp.token.expose_secret()) } else { request }
+        if is_own {
+            request.bearer_auth(self.hcp.token.expose_secret())
+        } else {
+            request
+        }
     }
 
     async fn read(&self, path: &[&str]) -> Result<Option<Value>> {
@@ -144,7 +164,9 @@ impl Api<'_> {
                 .append_pair("page[number]", &page.to_string());
             // The API answers "not found" for what a token may not see.
             let Some(listing) = http::json::<Value>(self.get(url)).await? else {
-                return Err(http::denied(format_args!("the organization {organization} is unknown to this token")));
+                return Err(http::denied(format_args!(
+                    "the organization {organization} is unknown to this token"
+                )));
             };
             for workspace in json::items(&listing["data"]) {
                 names.extend(workspace["attributes"]["name"].as_str().map(str::to_owned));
@@ -182,8 +204,13 @@ impl Client for Hcp {
 
     async fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply> {
         let api = self.connect().await?;
-        let Some(name) = api.resolve(workspace).await? else { return Ok(Reply::Missing) };
-        let Some(workspace) = api.read(&["organizations", &self.organization, "workspaces", &name]).await? else {
+        let Some(name) = api.resolve(workspace).await? else {
+            return Ok(Reply::Missing);
+        };
+        let Some(workspace) = api
+            .read(&["organizations", &self.organization, "workspaces", &name])
+            .await?
+        else {
             return Ok(Reply::Missing);
         };
         let id = workspace["id"].as_str().unwrap_or_default();
@@ -194,19 +221,33 @@ impl Client for Hcp {
         if revision.is_some() && revision.as_deref() == known_revision {
             return Ok(Reply::Unchanged);
         }
-        let address =
-            version["attributes"]["hosted-state-download-url"].as_str().and_then(|url| api.base.join(url).ok());
+        let address = version["attributes"]["hosted-state-download-url"]
+            .as_str()
+            .and_then(|url| api.base.join(url).ok());
         let address = address.ok_or_else(|| http::denied("the token may read outputs, but not the state itself"))?;
-        let Some(response) = http::send(api.get(address)).await? else { return Ok(Reply::Missing) };
-        Ok(Reply::State { bytes: http::body(response).await?, revision })
+        let Some(response) = http::send(api.get(address)).await? else {
+            return Ok(Reply::Missing);
+        };
+        Ok(Reply::State {
+            bytes: http::body(response).await?,
+            revision,
+        })
     }
 
     async fn workspaces(&self) -> Result<Vec<String>> {
         match &self.selector {
             Selector::Name(name) => Ok(vec![name.clone()]),
             Selector::Prefix(prefix) => {
-                let names = self.connect().await?.list(&[("search[name]".to_owned(), prefix.clone())]).await?;
-                Ok(names.iter().filter_map(|name| name.strip_prefix(prefix)).map(str::to_owned).collect())
+                let names = self
+                    .connect()
+                    .await?
+                    .list(&[("search[name]".to_owned(), prefix.clone())])
+                    .await?;
+                Ok(names
+                    .iter()
+                    .filter_map(|name| name.strip_prefix(prefix))
+                    .map(str::to_owned)
+                    .collect())
             }
             Selector::Tags(query) => self.connect().await?.list(query).await,
         }

@@ -66,7 +66,9 @@ pub fn read(file: &Path) -> Result<Vec<u8>> {
             }
             _ => files::read(file, limits::STATE_BYTES),
         };
-        let is_cut_off = bytes.as_ref().is_ok_and(|bytes| !bytes.trim_ascii_end().ends_with(b"}"));
+        let is_cut_off = bytes
+            .as_ref()
+            .is_ok_and(|bytes| !bytes.trim_ascii_end().ends_with(b"}"));
         let is_being_written = (is_cut_off && lock.exists()) || before != Stamp::of(file);
         if !is_being_written || started.elapsed() > WRITER_TIMEOUT {
             return bytes;
@@ -80,7 +82,9 @@ fn read_in_parts(path: &Path, size: usize) -> Result<Vec<u8>> {
     let file = fs_err::File::open(path)?;
     let mut bytes = vec![0; size];
     let parts = bytes.chunks_mut(PART_BYTES).enumerate();
-    for result in in_parallel(parts, cores(), |(number, part)| file.read_exact_at(part, (number * PART_BYTES) as u64)) {
+    for result in in_parallel(parts, cores(), |(number, part)| {
+        file.read_exact_at(part, (number * PART_BYTES) as u64)
+    }) {
         result?;
     }
     Ok(bytes)
@@ -102,6 +106,9 @@ impl Stamp {
     /// A pipe has none.
     fn of(file: &Path) -> Option<Self> {
         let metadata = file.metadata().ok().filter(std::fs::Metadata::is_file)?;
-        Some(Self { size: metadata.len() as usize, modified: metadata.modified().ok() })
+        Some(Self {
+            size: metadata.len() as usize,
+            modified: metadata.modified().ok(),
+        })
     }
 }

@@ -90,7 +90,11 @@ impl Remote {
             "remote" | "cloud" => hcp::open(settings)?,
             _ => return Err(Unsupported::new("tfleet has no client for it")),
         };
-        Ok(Self { client, timeout, credentials: settings.credentials() })
+        Ok(Self {
+            client,
+            timeout,
+            credentials: settings.credentials(),
+        })
     }
 
     pub fn location(&self) -> String {

@@ -31,7 +31,9 @@ pub struct Objects<S> {
 pub fn check_key(key: &str) -> Result<(), Unsupported> {
     match Path::parse(key) {
         Ok(path) if path.as_ref() == key => Ok(()),
-        _ => Err(Unsupported::new(format!("the key `{key}` has an empty or relative segment"))),
+        _ => Err(Unsupported::new(format!(
+            "the key `{key}` has an empty or relative segment"
+        ))),
     }
 }
 
@@ -58,7 +60,10 @@ impl<S: Service> Client for Objects<S> {
             _ => format!("{}{workspace}{}", self.key_prefix, self.key_suffix),
         };
         let key = Path::parse(key).map_err(Error::from_cause)?;
-        let options = GetOptions { if_none_match: known_revision.map(str::to_owned), ..GetOptions::default() };
+        let options = GetOptions {
+            if_none_match: known_revision.map(str::to_owned),
+            ..GetOptions::default()
+        };
         let object = match self.service.connect().await?.get_opts(&key, options).await {
             Err(object_store::Error::NotFound { .. }) => return Ok(Reply::Missing),
             Err(object_store::Error::NotModified { .. }) => return Ok(Reply::Unchanged),
@@ -71,7 +76,11 @@ impl<S: Service> Client for Objects<S> {
             download.push(&chunk)?;
         }
         let bytes = download.into_bytes();
-        Ok(if bytes.is_empty() { Reply::Missing } else { Reply::State { bytes, revision } })
+        Ok(if bytes.is_empty() {
+            Reply::Missing
+        } else {
+            Reply::State { bytes, revision }
+        })
     }
 
     async fn workspaces(&self) -> Result<Vec<String>> {

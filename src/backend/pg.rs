@@ -94,20 +94,35 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
         Some(port) => port.parse().map_err(|_| Unsupported::not_honoured("this port"))?,
         None => 5432,
     };
-    let user = parameters.get("user").or_else(|| env::var("USER")).unwrap_or("postgres".to_owned());
+    let user = parameters
+        .get("user")
+        .or_else(|| env::var("USER"))
+        .unwrap_or("postgres".to_owned());
     let database = parameters.get("dbname").unwrap_or_else(|| user.clone());
     let is_unix_socket = host.starts_with('/');
-    let (ssl_mode, trust) =
-        if is_unix_socket { (SslMode::Disable, Trust::Anyone) } else { tls(settings, &parameters)? };
+    let (ssl_mode, trust) = if is_unix_socket {
+        (SslMode::Disable, Trust::Anyone)
+    } else {
+        tls(settings, &parameters)?
+    };
 
     let mut config = Config::new();
-    config.host(&host).port(port).user(user).dbname(&database).ssl_mode(ssl_mode).application_name("tfleet");
+    config
+        .host(&host)
+        .port(port)
+        .user(user)
+        .dbname(&database)
+        .ssl_mode(ssl_mode)
+        .application_name("tfleet");
     if let Some(password) = password {
         config.password(password.expose_secret());
     }
-    let schema =
-        settings.text_or_env("schema_name", &["PG_SCHEMA_NAME"]).unwrap_or("terraform_remote_state".to_owned());
-    let table = settings.text_or_env("table_name", &["PG_TABLE_NAME"]).unwrap_or("states".to_owned());
+    let schema = settings
+        .text_or_env("schema_name", &["PG_SCHEMA_NAME"])
+        .unwrap_or("terraform_remote_state".to_owned());
+    let table = settings
+        .text_or_env("table_name", &["PG_TABLE_NAME"])
+        .unwrap_or("states".to_owned());
     Ok(Box::new(Pg {
         config,
         location: format!("postgres://{host}:{port}/{database} {schema}.{table}"),
@@ -118,7 +133,9 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
 
 fn password(settings: &BackendSettings, parameters: &Parameters) -> Result<Option<SecretString>, Unsupported> {
     if let Some(password) = parameters.given("password") {
-        return Ok(Some(settings.note_credential(password, "the password in the connection string")));
+        return Ok(Some(
+            settings.note_credential(password, "the password in the connection string"),
+        ));
     }
     if let Some(password) = env::var("PGPASSWORD") {
         return Ok(Some(settings.note_credential(password, "PGPASSWORD")));
@@ -142,7 +159,9 @@ fn tls(settings: &BackendSettings, parameters: &Parameters) -> Result<(SslMode, 
                 Err(fault) => Err(Unsupported::new(format!("`sslrootcert` is unreadable: {fault}"))),
             }
         }
-        _ => Err(Unsupported::not_honoured(format_args!("sslmode={mode} with these certificates"))),
+        _ => Err(Unsupported::not_honoured(format_args!(
+            "sslmode={mode} with these certificates"
+        ))),
     }
 }
 
@@ -223,21 +242,32 @@ impl Client for Pg {
              FROM (SELECT data, md5(data) AS hash, octet_length(data) AS size FROM {table} WHERE name = $1 OFFSET 0) AS state
              WHERE size > 0"
         );
-        let rows = self.query(&sql, &[(&workspace, Type::TEXT), (&known_revision, Type::TEXT)]).await?;
-        let Some(row) = rows.first() else { return Ok(Reply::Missing) };
+        let rows = self
+            .query(&sql, &[(&workspace, Type::TEXT), (&known_revision, Type::TEXT)])
+            .await?;
+        let Some(row) = rows.first() else {
+            return Ok(Reply::Missing);
+        };
         let is_too_large: bool = row.try_get(1)?;
         if is_too_large {
             return Err(limits::too_large(limit));
         }
         Ok(match row.try_get::<_, Option<String>>(2)? {
-            Some(data) => Reply::State { bytes: data.into_bytes(), revision: row.try_get(0)? },
+            Some(data) => Reply::State {
+                bytes: data.into_bytes(),
+                revision: row.try_get(0)?,
+            },
             None => Reply::Unchanged,
         })
     }
 
     async fn workspaces(&self) -> Result<Vec<String>> {
         let rows = self.query(&format!("SELECT name FROM {}", self.table), &[]).await?;
-        Ok(with_default(rows.iter().map(|row| row.try_get(0)).collect::<Result<Vec<String>, _>>()?))
+        Ok(with_default(
+            rows.iter()
+                .map(|row| row.try_get(0))
+                .collect::<Result<Vec<String>, _>>()?,
+        ))
     }
 }
 

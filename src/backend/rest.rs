@@ -112,7 +112,9 @@ impl Client for Rest {
         if workspace != DEFAULT_WORKSPACE {
             return Ok(Reply::Missing);
         }
-        let Some(response) = http::send(self.request(known_revision)?).await? else { return Ok(Reply::Missing) };
+        let Some(response) = http::send(self.request(known_revision)?).await? else {
+            return Ok(Reply::Missing);
+        };
         if response.status() == StatusCode::NOT_MODIFIED {
             return Ok(Reply::Unchanged);
         }

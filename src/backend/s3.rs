@@ -95,7 +95,9 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
     let endpoint_variables = ["AWS_ENDPOINT_URL_S3", "AWS_S3_ENDPOINT", "AWS_ENDPOINT_URL"];
     let s3 = S3 {
         bucket: settings.required("bucket", &[])?,
-        endpoint: settings.first_text(&["endpoints.s3", "endpoint"]).or_else(|| env::first(&endpoint_variables)),
+        endpoint: settings
+            .first_text(&["endpoints.s3", "endpoint"])
+            .or_else(|| env::first(&endpoint_variables)),
         path_style: settings.flag("use_path_style", &[]) || settings.flag("force_path_style", &[]),
         tls: Tls {
             ca: settings.file("custom_ca_bundle", &["AWS_CA_BUNDLE"])?,
@@ -106,12 +108,18 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
         login: AwsLogin::new(settings),
     };
     let customer_key = match &s3.customer_key {
-        Some(encoded) => Some(objects::decode_customer_key(encoded.expose_secret(), "sse_customer_key")?),
+        Some(encoded) => Some(objects::decode_customer_key(
+            encoded.expose_secret(),
+            "sse_customer_key",
+        )?),
         None => None,
     };
     // Here the empty text is a value, which puts the workspaces at the top of the bucket.
-    let prefix =
-        settings.value("workspace_key_prefix").and_then(Value::as_str).unwrap_or(USUAL_PREFIX).trim_matches('/');
+    let prefix = settings
+        .value("workspace_key_prefix")
+        .and_then(Value::as_str)
+        .unwrap_or(USUAL_PREFIX)
+        .trim_matches('/');
     let mut location = format!("s3://{}/{key}", s3.bucket);
     if let Some(endpoint) = &s3.endpoint {
         location += &format!(" at {}", without_credentials(endpoint));
@@ -122,7 +130,11 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
     Ok(Box::new(Objects {
         service: s3,
         location,
-        key_prefix: if prefix.is_empty() { String::new() } else { format!("{prefix}/") },
+        key_prefix: if prefix.is_empty() {
+            String::new()
+        } else {
+            format!("{prefix}/")
+        },
         key_suffix: format!("/{key}"),
         default_key: key,
         customer_key,
@@ -137,25 +149,37 @@ impl S3 {
             return Url::parse(&format!("https://s3.{region}.amazonaws.com{suffix}"))
                 .map_err(|fault| error!("`{region}` is not a region").caused_by(fault));
         };
-        let with_scheme = if given.contains("://") { given } else { format!("https://{given}") };
+        let with_scheme = if given.contains("://") {
+            given
+        } else {
+            format!("https://{given}")
+        };
         Url::parse(&with_scheme)
             .map_err(|fault| error!("the S3 endpoint is not a URL: {fault}"; "correct it").caused_by(fault))
     }
 
     /// As in the AWS SDK, the bucket goes into the host name only where that can work.
     fn with_bucket_in_host(&self, endpoint: &Url) -> Option<Url> {
-        let fits = self.bucket.bytes().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == b'-');
+        let fits = self
+            .bucket
+            .bytes()
+            .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == b'-');
         if self.path_style || !fits {
             return None;
         }
         let mut url = endpoint.clone();
-        url.set_host(Some(&format!("{}.{}", self.bucket, endpoint.domain()?))).ok()?;
+        url.set_host(Some(&format!("{}.{}", self.bucket, endpoint.domain()?)))
+            .ok()?;
         Some(url)
     }
 }
 
 fn endpoint_of_profile(config: &SdkConfig) -> Option<String> {
-    let key = ServiceConfigKey::builder().service_id("S3").env("AWS_ENDPOINT_URL").profile("endpoint_url").build();
+    let key = ServiceConfigKey::builder()
+        .service_id("S3")
+        .env("AWS_ENDPOINT_URL")
+        .profile("endpoint_url")
+        .build();
     if let (Ok(key), Some(services)) = (key, config.service_config())
         && let Some(endpoint) = services.load_config(key)
     {

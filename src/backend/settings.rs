@@ -22,12 +22,22 @@ pub struct BackendSettings<'a> {
 
 impl<'a> BackendSettings<'a> {
     pub fn new(block: &'a BackendBlock) -> Self {
-        let ambient = AMBIENT_CREDENTIALS.into_iter().filter_map(env::var).map(SecretString::from);
-        Self { block, credentials: RefCell::new(ambient.collect()) }
+        let ambient = AMBIENT_CREDENTIALS
+            .into_iter()
+            .filter_map(env::var)
+            .map(SecretString::from);
+        Self {
+            block,
+            credentials: RefCell::new(ambient.collect()),
+        }
     }
 
     pub fn refuse_expressions(&self) -> Result<(), Unsupported> {
-        if self.block.uses_variables() { Err(Unsupported::new("its settings use variables")) } else { Ok(()) }
+        if self.block.uses_variables() {
+            Err(Unsupported::new("its settings use variables"))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn kind(&self) -> &str {
@@ -63,7 +73,8 @@ impl<'a> BackendSettings<'a> {
     }
 
     pub fn required(&self, key: &str, variables: &[&str]) -> Result<String, Unsupported> {
-        self.text_or_env(key, variables).ok_or_else(|| Unsupported::new(format!("`{key}` is not set")))
+        self.text_or_env(key, variables)
+            .ok_or_else(|| Unsupported::new(format!("`{key}` is not set")))
     }
 
     pub fn flag(&self, key: &str, variables: &[&str]) -> bool {
@@ -107,7 +118,11 @@ impl<'a> BackendSettings<'a> {
 
     /// A path in a setting, which starts from the Terraform folder.
     pub fn path(&self, path: &str) -> PathBuf {
-        self.block.dir.clone().unwrap_or_default().join(env::expand_home(Path::new(path)))
+        self.block
+            .dir
+            .clone()
+            .unwrap_or_default()
+            .join(env::expand_home(Path::new(path)))
     }
 
     /// The content of the file that a setting names.

@@ -16,7 +16,10 @@ use crate::base::http::Tls;
 
 /// We retry ourselves, within one deadline.
 pub fn no_retries() -> RetryConfig {
-    RetryConfig { max_retries: 0, ..RetryConfig::default() }
+    RetryConfig {
+        max_retries: 0,
+        ..RetryConfig::default()
+    }
 }
 
 /// The last place where each cloud's library looks for credentials. Off that cloud, nothing answers there.
@@ -31,7 +34,10 @@ pub struct Transport {
 
 impl Transport {
     pub fn new(tls: &Tls, endpoint: &str) -> Result<Self> {
-        Ok(Self { client: tls.client(endpoint)?, read_headers: HeaderMap::new() })
+        Ok(Self {
+            client: tls.client(endpoint)?,
+            read_headers: HeaderMap::new(),
+        })
     }
 }
 
@@ -72,7 +78,10 @@ impl HttpService for Transport {
             request.headers_mut().extend(self.read_headers.clone());
         }
         let url = request.uri().to_string();
-        let asks_for_metadata = request.uri().host().is_some_and(|host| METADATA_SERVICES.contains(&host));
+        let asks_for_metadata = request
+            .uri()
+            .host()
+            .is_some_and(|host| METADATA_SERVICES.contains(&host));
         let response = HttpService::call(&self.client, request).await;
         if asks_for_metadata && !response.as_ref().is_ok_and(|response| response.status().is_success()) {
             return Err(Failure::NoMetadataService.into());
@@ -112,7 +121,11 @@ mod tests {
     use crate::base::error::ErrorKind;
 
     fn error_for(failure: Failure) -> Error {
-        object_store::Error::Generic { store: "GCS", source: Box::new(HttpError::from(failure)) }.into()
+        object_store::Error::Generic {
+            store: "GCS",
+            source: Box::new(HttpError::from(failure)),
+        }
+        .into()
     }
 
     #[test]

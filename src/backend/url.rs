@@ -8,8 +8,21 @@ use crate::base::secret::without_credentials;
 use crate::base::{http, json};
 use crate::tfcode::BackendBlock;
 
-const SCHEMES: [&str; 13] =
-    ["s3", "gs", "gcs", "azurerm", "consul", "pg", "postgres", "postgresql", "http", "https", "remote", "cloud", "tfe"];
+const SCHEMES: [&str; 13] = [
+    "s3",
+    "gs",
+    "gcs",
+    "azurerm",
+    "consul",
+    "pg",
+    "postgres",
+    "postgresql",
+    "http",
+    "https",
+    "remote",
+    "cloud",
+    "tfe",
+];
 
 pub struct BackendUrl {
     pub block: BackendBlock,
@@ -36,7 +49,10 @@ fn read(text: &str) -> Result<BackendUrl> {
         Some(port) => format!("{host}:{port}"),
         None => host.clone(),
     };
-    let mut query: Map<String, Value> = url.query_pairs().map(|(key, value)| (key.into(), value.into())).collect();
+    let mut query: Map<String, Value> = url
+        .query_pairs()
+        .map(|(key, value)| (key.into(), value.into()))
+        .collect();
     let mut workspace = None;
     let (kind, mut settings) = match url.scheme() {
         "s3" => {
@@ -73,12 +89,18 @@ fn read(text: &str) -> Result<BackendUrl> {
         "remote" | "cloud" | "tfe" => {
             let (organization, name) = path.split_once('/').unwrap_or((&path, ""));
             require(&url, &[organization], "HOST/ORGANIZATION/WORKSPACE")?;
-            ("cloud", json!({"hostname": authority, "organization": organization, "workspaces.name": name}))
+            (
+                "cloud",
+                json!({"hostname": authority, "organization": organization, "workspaces.name": name}),
+            )
         }
         other => return Err(Error::unknown("kind of backend", other, SCHEMES)),
     };
     json::merge(&mut settings, query.into());
-    Ok(BackendUrl { block: BackendBlock::new(kind, &settings, None), workspace })
+    Ok(BackendUrl {
+        block: BackendBlock::new(kind, &settings, None),
+        workspace,
+    })
 }
 
 /// `form` is what should follow the scheme.
@@ -112,7 +134,10 @@ mod tests {
     #[test]
     fn a_gcs_object_names_its_workspace() {
         assert_eq!(parse("gs://b/envs/prod.tfstate").unwrap().workspace.unwrap(), "prod");
-        assert_eq!(settings("gs://b/envs/prod.tfstate"), json!({"bucket": "b", "prefix": "envs"}));
+        assert_eq!(
+            settings("gs://b/envs/prod.tfstate"),
+            json!({"bucket": "b", "prefix": "envs"})
+        );
     }
 
     #[test]
@@ -124,6 +149,9 @@ mod tests {
     #[test]
     fn an_incomplete_url_is_shown_without_its_login() {
         let error = parse("s3://me:hunter2@bucket").err().unwrap();
-        assert_eq!(error.to_string(), "s3://bucket: the URL is incomplete; write s3://BUCKET/KEY");
+        assert_eq!(
+            error.to_string(),
+            "s3://bucket: the URL is incomplete; write s3://BUCKET/KEY"
+        );
     }
 }

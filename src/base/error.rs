@@ -44,7 +44,12 @@ pub struct Error {
 
 impl Error {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None, kind: ErrorKind::Other, cause: None }
+        Self {
+            message: message.into(),
+            hint: None,
+            kind: ErrorKind::Other,
+            cause: None,
+        }
     }
 
     /// An error in a library's own words, for those that never quote their input.
@@ -189,7 +194,9 @@ mod tests {
 
     #[test]
     fn a_cause_survives_a_place_and_a_hint() {
-        let error = Error::from(io::Error::from(io::ErrorKind::NotFound)).at("a.tf").hint("make it");
+        let error = Error::from(io::Error::from(io::ErrorKind::NotFound))
+            .at("a.tf")
+            .hint("make it");
         let cause = error.source().unwrap().downcast_ref::<io::Error>().unwrap();
         assert_eq!(cause.kind(), io::ErrorKind::NotFound);
         assert_eq!(error.to_string(), "a.tf: entity not found; make it");

@@ -8,7 +8,10 @@ pub struct Glob(Vec<Element>);
 enum Element {
     Star,
     Char(char),
-    Set { negated: bool, ranges: Vec<RangeInclusive<char>> },
+    Set {
+        negated: bool,
+        ranges: Vec<RangeInclusive<char>>,
+    },
 }
 
 impl Glob {
@@ -30,7 +33,10 @@ impl Glob {
             }
             elements.push(match c {
                 '*' => Element::Star,
-                '?' => Element::Set { negated: true, ranges: Vec::new() },
+                '?' => Element::Set {
+                    negated: true,
+                    ranges: Vec::new(),
+                },
                 _ => Element::Char(c),
             });
         }

@@ -88,7 +88,11 @@ fn is_tls_error(fault: &(dyn std::error::Error + 'static)) -> bool {
 impl From<reqwest::Error> for Error {
     fn from(fault: reqwest::Error) -> Self {
         let fault = fault.without_url();
-        if fault.is_builder() || fault.is_redirect() { Self::from_cause(fault) } else { transport_error(fault) }
+        if fault.is_builder() || fault.is_redirect() {
+            Self::from_cause(fault)
+        } else {
+            transport_error(fault)
+        }
     }
 }
 
@@ -164,7 +168,9 @@ pub async fn body(mut response: Response) -> Result<Vec<u8>> {
 }
 
 pub async fn json<T: serde::de::DeserializeOwned>(request: RequestBuilder) -> Result<Option<T>> {
-    let Some(response) = send(request).await? else { return Ok(None) };
+    let Some(response) = send(request).await? else {
+        return Ok(None);
+    };
     Ok(Some(serde_json::from_slice(&body(response).await?)?))
 }
 
@@ -207,5 +213,7 @@ pub fn under<'a>(base: &url::Url, segments: impl IntoIterator<Item = &'a str>) -
 }
 
 pub fn percent_decoded(text: &str) -> String {
-    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
+    percent_encoding::percent_decode_str(text)
+        .decode_utf8_lossy()
+        .into_owned()
 }

@@ -31,7 +31,9 @@ pub fn in_parallel<T: Send, R: Send>(
         // This thread works too, so one item starts no other, and a system with no threads to spare only takes longer.
         let mut helpers = Vec::new();
         for _ in 1..threads {
-            let Ok(helper) = Builder::new().spawn_scoped(scope, || work_through(&queue, &work)) else { break };
+            let Ok(helper) = Builder::new().spawn_scoped(scope, || work_through(&queue, &work)) else {
+                break;
+            };
             helpers.push(helper);
         }
         let mut results = work_through(&queue, &work);
@@ -98,7 +100,9 @@ mod tests {
 
     #[test]
     fn the_error_is_the_first_in_the_order_of_the_items() {
-        let failed = map_each(0..10 * BATCH, |n| if n < BATCH - 1 { Ok(()) } else { Err(error!("item {n}")) });
+        let failed = map_each(0..10 * BATCH, |n| {
+            if n < BATCH - 1 { Ok(()) } else { Err(error!("item {n}")) }
+        });
         assert_eq!(failed.unwrap_err().message, "item 255");
     }
 }

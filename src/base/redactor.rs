@@ -33,7 +33,10 @@ impl Redactor {
             .kind(Some(AhoCorasickKind::NoncontiguousNFA))
             .build(&spellings)
             .expect("a state within its limit has fewer bytes than the automaton can hold");
-        Self { spellings: spellings.into_iter().collect(), finder }
+        Self {
+            spellings: spellings.into_iter().collect(),
+            finder,
+        }
     }
 
     pub fn finds_secret(&self, text: &str) -> bool {
@@ -144,7 +147,10 @@ mod tests {
 
     #[test]
     fn secrets_that_overlap_leave_no_part_showing() {
-        assert_eq!(Redactor::new(["abcdefgh", "efghijkl", "cdefgh"]).text("<abcdefghijkl>"), "<(sensitive)>");
+        assert_eq!(
+            Redactor::new(["abcdefgh", "efghijkl", "cdefgh"]).text("<abcdefghijkl>"),
+            "<(sensitive)>"
+        );
     }
 
     #[test]
@@ -156,7 +162,10 @@ mod tests {
     #[test]
     fn each_line_of_a_secret_is_hidden_and_short_text_is_not() {
         let redactor = Redactor::new(["  first line\nsecond\n", "short"]);
-        assert_eq!(redactor.text("second, first line, short"), "(sensitive), (sensitive), short");
+        assert_eq!(
+            redactor.text("second, first line, short"),
+            "(sensitive), (sensitive), short"
+        );
     }
 
     #[test]
@@ -188,7 +197,10 @@ mod tests {
     fn a_value_is_hidden_at_any_depth_and_so_is_what_puppet_wrapped() {
         let mut value = json!([{"a": ["x secret1"]}, {"__ptype": "Sensitive", "__pvalue": 1}, {"__ptype": "Binary"}]);
         Redactor::new(["secret1"]).value(&mut value);
-        assert_eq!(value, json!([{"a": ["x (sensitive)"]}, "(sensitive)", {"__ptype": "Binary"}]));
+        assert_eq!(
+            value,
+            json!([{"a": ["x (sensitive)"]}, "(sensitive)", {"__ptype": "Binary"}])
+        );
     }
 
     #[test]

@@ -85,7 +85,10 @@ mod tests {
 
     #[test]
     fn a_known_credential_is_hidden_unless_it_is_too_short_to_tell() {
-        assert_eq!(scrub("bad abcd, abc", &["abcd".into(), "abc".into()]), "bad (sensitive), abc");
+        assert_eq!(
+            scrub("bad abcd, abc", &["abcd".into(), "abc".into()]),
+            "bad (sensitive), abc"
+        );
     }
 
     #[test]

@@ -19,8 +19,15 @@ pub fn join<'a>(words: impl IntoIterator<Item = &'a str>) -> Result<String> {
 
 /// Quotes one word for a person to read and paste. Unlike [`quote`], it leaves `-var=n=2` bare.
 pub fn quote_for_reading(word: &str) -> String {
-    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=./:@,+".contains(c));
-    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    let is_plain = !word.is_empty()
+        && word
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_=./:@,+".contains(c));
+    if is_plain {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
 }
 
 #[cfg(test)]

@@ -11,7 +11,10 @@ pub struct Stage {
 impl Stage {
     /// `name` completes "… took 12 ms".
     pub fn start(name: impl Into<String>) -> Self {
-        Self { name: name.into(), started: Instant::now() }
+        Self {
+            name: name.into(),
+            started: Instant::now(),
+        }
     }
 }
 

@@ -10,7 +10,9 @@ use crate::base::error::{Error, Result, error};
 pub fn parse<T: DeserializeOwned>(source: &str) -> Result<T> {
     toml::from_str(source).map_err(|fault: toml::de::Error| {
         let offset = fault.span().map_or(0, |span| span.start);
-        explain(fault.message().trim()).at(LineColumn::of(source, offset)).caused_by(fault)
+        explain(fault.message().trim())
+            .at(LineColumn::of(source, offset))
+            .caused_by(fault)
     })
 }
 

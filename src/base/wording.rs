@@ -14,7 +14,10 @@ impl LineColumn {
     pub fn of(text: &str, byte_offset: usize) -> Self {
         let before = &text[..text.floor_char_boundary(byte_offset)];
         let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
-        Self { line: before.matches('\n').count() + 1, column: before[line_start..].chars().count() + 1 }
+        Self {
+            line: before.matches('\n').count() + 1,
+            column: before[line_start..].chars().count() + 1,
+        }
     }
 }
 
@@ -27,7 +30,11 @@ impl fmt::Display for LineColumn {
 /// A list that stays short however many names there are.
 pub fn first_few(names: &[&str]) -> String {
     const MOST_NAMED: usize = 10;
-    if names.len() > MOST_NAMED { format!("{}, …", names[..MOST_NAMED].join(", ")) } else { names.join(", ") }
+    if names.len() > MOST_NAMED {
+        format!("{}, …", names[..MOST_NAMED].join(", "))
+    } else {
+        names.join(", ")
+    }
 }
 
 /// `1 host`, `2 hosts`.

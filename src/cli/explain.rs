@@ -52,7 +52,10 @@ fn rows(provenance: &Provenance) -> Vec<[String; 4]> {
     let mut rows = history_rows("connection", &provenance.connection);
     rows.extend(history_rows("roster", &provenance.roster));
     for (&name, membership) in &provenance.groups {
-        let through = membership.through.map(|child| format!("through {child}")).unwrap_or_default();
+        let through = membership
+            .through
+            .map(|child| format!("through {child}"))
+            .unwrap_or_default();
         rows.push(["group".to_owned(), name.to_owned(), through, membership.origin.clone()]);
     }
     rows.extend(history_rows("fact", &provenance.facts));
@@ -63,10 +66,24 @@ fn rows(provenance: &Provenance) -> Vec<[String; 4]> {
 fn history_rows(kind: &str, histories: &Histories) -> Vec<[String; 4]> {
     let mut rows = Vec::new();
     for (&name, History { winner, overrode }) in histories {
-        rows.push([kind.to_owned(), name.to_owned(), winner.value.to_string(), winner.origin.clone()]);
+        rows.push([
+            kind.to_owned(),
+            name.to_owned(),
+            winner.value.to_string(),
+            winner.origin.clone(),
+        ]);
         for loser in overrode {
-            let relation = if loser.value == winner.value { "  also" } else { "  overrode" };
-            rows.push([String::new(), relation.to_owned(), loser.value.to_string(), loser.origin.clone()]);
+            let relation = if loser.value == winner.value {
+                "  also"
+            } else {
+                "  overrode"
+            };
+            rows.push([
+                String::new(),
+                relation.to_owned(),
+                loser.value.to_string(),
+                loser.origin.clone(),
+            ]);
         }
     }
     rows
@@ -74,13 +91,27 @@ fn history_rows(kind: &str, histories: &Histories) -> Vec<[String; 4]> {
 
 /// `branch` goes before the term's own line, and `trunk` before those of its parts.
 fn tree(explanation: &Explanation, branch: &str, trunk: &str) -> Vec<String> {
-    let mark = if explanation.matched { style("yes").green() } else { style("no ").red() };
-    let compared =
-        explanation.compared.as_ref().map(|compared| format!("   ({})", output::safe(compared))).unwrap_or_default();
-    let mut lines = vec![format!("{mark}  {branch}{}{}", output::safe(&explanation.term), style(compared).dim())];
+    let mark = if explanation.matched {
+        style("yes").green()
+    } else {
+        style("no ").red()
+    };
+    let compared = explanation
+        .compared
+        .as_ref()
+        .map(|compared| format!("   ({})", output::safe(compared)))
+        .unwrap_or_default();
+    let mut lines = vec![format!(
+        "{mark}  {branch}{}{}",
+        output::safe(&explanation.term),
+        style(compared).dim()
+    )];
     for (index, term) in explanation.terms.iter().enumerate() {
-        let (branch, stem) =
-            if index + 1 == explanation.terms.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+        let (branch, stem) = if index + 1 == explanation.terms.len() {
+            ("└─ ", "   ")
+        } else {
+            ("├─ ", "│  ")
+        };
         lines.extend(tree(term, &format!("{trunk}{branch}"), &format!("{trunk}{stem}")));
     }
     lines

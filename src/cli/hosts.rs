@@ -37,7 +37,11 @@ impl HostsArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
         let target = self.selection.target()?;
         let loaded = toolset::load_fleet(project, Needs::default())?.leak();
-        let usual = if std::io::stdout().is_terminal() { HostsFormat::Table } else { HostsFormat::Names };
+        let usual = if std::io::stdout().is_terminal() {
+            HostsFormat::Table
+        } else {
+            HostsFormat::Names
+        };
         let format = self.format.unwrap_or(usual);
         let selected = loaded.select(target);
         if format == HostsFormat::Json && selected.as_ref().is_err_and(|error| error.kind == ErrorKind::NoMatch) {
@@ -52,7 +56,10 @@ impl HostsArgs {
                 output::table(["NAME", "ADDRESS", "PORT", "USER", "JUMP", "GROUPS"], rows)
             }
             HostsFormat::Json => {
-                let described: Vec<_> = hosts.iter().map(|host| describe::host(&loaded.fleet, host, secrets)).collect();
+                let described: Vec<_> = hosts
+                    .iter()
+                    .map(|host| describe::host(&loaded.fleet, host, secrets))
+                    .collect();
                 output::json(&described)
             }
         }
@@ -64,9 +71,20 @@ fn row(fleet: &Fleet, host: &Host, secrets: Secrets) -> [String; 6] {
         Some(entry) => unquoted(&entry.shown(secrets)),
         None => String::new(),
     };
-    let address = if host.is_reachable() { cell(Field::Address) } else { "(none)".to_owned() };
+    let address = if host.is_reachable() {
+        cell(Field::Address)
+    } else {
+        "(none)".to_owned()
+    };
     let groups = fleet.group_names(host).join(", ");
-    [host.name.to_string(), address, cell(Field::Port), cell(Field::User), cell(Field::Jump), groups]
+    [
+        host.name.to_string(),
+        address,
+        cell(Field::Port),
+        cell(Field::User),
+        cell(Field::Jump),
+        groups,
+    ]
 }
 
 #[derive(clap::Args)]

@@ -22,7 +22,11 @@ impl log::Log for Logger {
             Level::Debug => style("debug:").dim(),
             Level::Trace => style("trace:").dim(),
         };
-        tell(format_args!("{} {}", label.for_stderr(), safe(&record.args().to_string())));
+        tell(format_args!(
+            "{} {}",
+            label.for_stderr(),
+            safe(&record.args().to_string())
+        ));
     }
 
     fn flush(&self) {}

@@ -46,15 +46,18 @@ pub struct CompletionsArgs {
 impl CompletionsArgs {
     pub fn run(&self) -> Result<()> {
         let shells = Shells::builtins();
-        let shell =
-            shells.completer(&self.shell).ok_or_else(|| error!("there are no completions for {}", self.shell))?;
+        let shell = shells
+            .completer(&self.shell)
+            .ok_or_else(|| error!("there are no completions for {}", self.shell))?;
         output::stream(|out| Ok(shell.write_registration(COMPLETE_VARIABLE, "tfleet", "tfleet", "tfleet", out)?))
     }
 }
 
 /// The shell's script calls us back at each Tab, and this answers and exits.
 pub fn complete_if_asked() {
-    CompleteEnv::with_factory(Cli::command).var(COMPLETE_VARIABLE).complete();
+    CompleteEnv::with_factory(Cli::command)
+        .var(COMPLETE_VARIABLE)
+        .complete();
 }
 
 /// A Tab must not print a warning.
@@ -68,14 +71,25 @@ pub fn host_candidates() -> Vec<CompletionCandidate> {
 }
 
 fn hosts_of(fleet: &Fleet) -> Vec<CompletionCandidate> {
-    fleet.sorted().iter().map(|host| CompletionCandidate::new(&*host.name)).collect()
+    fleet
+        .sorted()
+        .iter()
+        .map(|host| CompletionCandidate::new(&*host.name))
+        .collect()
 }
 
 /// Hosts, and groups both bare, for `-N` and `--pattern`, and as `N@name`.
 pub fn target_candidates() -> Vec<CompletionCandidate> {
-    let Some(fleet) = fleet_for_completion() else { return Vec::new() };
+    let Some(fleet) = fleet_for_completion() else {
+        return Vec::new();
+    };
     let mut candidates = hosts_of(&fleet);
-    for name in fleet.groups.keys().map(|name| &**name).chain(fleet.nodegroups.keys().map(String::as_str)) {
+    for name in fleet
+        .groups
+        .keys()
+        .map(|name| &**name)
+        .chain(fleet.nodegroups.keys().map(String::as_str))
+    {
         for spelling in [name.to_owned(), format!("N@{name}")] {
             candidates.push(CompletionCandidate::new(spelling).help(Some("group".into())));
         }
@@ -91,6 +105,9 @@ pub struct ManArgs {
 impl ManArgs {
     pub fn run(&self) -> Result<()> {
         fs_err::create_dir_all(&self.folder)?;
-        Ok(clap_mangen::generate_to(Cli::command().disable_help_subcommand(true), &self.folder)?)
+        Ok(clap_mangen::generate_to(
+            Cli::command().disable_help_subcommand(true),
+            &self.folder,
+        )?)
     }
 }

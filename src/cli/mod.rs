@@ -112,14 +112,25 @@ pub fn main() -> ExitCode {
 
 fn run() -> Result<()> {
     manual::complete_if_asked();
-    let Cli { command, list, host, flags } = Cli::parse();
+    let Cli {
+        command,
+        list,
+        host,
+        flags,
+    } = Cli::parse();
     logger::set_verbosity(flags.verbosity());
     let _stage = Stage::start("the whole command");
     let project = || Project::open(flags.clone());
     let command = match command {
         Some(command) => command,
-        None if list || host.is_some() => Command::Inventory(tools::InventoryArgs { list, host, known_hosts: false }),
-        None => Cli::command().error(clap::error::ErrorKind::MissingSubcommand, "a command is missing").exit(),
+        None if list || host.is_some() => Command::Inventory(tools::InventoryArgs {
+            list,
+            host,
+            known_hosts: false,
+        }),
+        None => Cli::command()
+            .error(clap::error::ErrorKind::MissingSubcommand, "a command is missing")
+            .exit(),
     };
     match command {
         Command::Init(args) => args.run(&project()?),

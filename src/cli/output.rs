@@ -22,7 +22,11 @@ pub enum Format {
 
 /// What `--show-sensitive` means.
 pub fn secrets(show_sensitive: bool) -> Secrets {
-    if show_sensitive { Secrets::Shown } else { Secrets::Masked }
+    if show_sensitive {
+        Secrets::Shown
+    } else {
+        Secrets::Masked
+    }
 }
 
 /// One long value in a table must not push every other row's next column off the screen.
@@ -82,13 +86,20 @@ pub fn json_line(value: &impl Serialize) -> Result<()> {
 
 /// Aligned columns under a bold heading. A column that is empty throughout is left out.
 pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
-    let rows: Vec<[String; N]> = rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned())).collect();
+    let rows: Vec<[String; N]> = rows
+        .into_iter()
+        .map(|row| row.map(|cell| printable(&cell).into_owned()))
+        .collect();
     if rows.is_empty() {
         return Ok(());
     }
     let mut widths = [None; N];
     for (column, title) in heading.iter().enumerate() {
-        let widest = rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);
+        let widest = rows
+            .iter()
+            .map(|row| measure_text_width(&row[column]))
+            .max()
+            .unwrap_or(0);
         if widest > 0 {
             widths[column] = Some(widest.min(WIDEST_PADDING).max(title.len()));
         }
@@ -136,7 +147,11 @@ pub fn safe_with_colours(line: &str) -> String {
 }
 
 pub fn show_error(error: &Error) {
-    tell(format_args!("{} {}", style("error:").red().bold().for_stderr(), safe(&error.message)));
+    tell(format_args!(
+        "{} {}",
+        style("error:").red().bold().for_stderr(),
+        safe(&error.message)
+    ));
     if let Some(hint) = &error.hint {
         tell(format_args!("{} {}", style(" hint:").cyan().for_stderr(), safe(hint)));
     }

@@ -58,8 +58,16 @@ impl Screen {
     fn show(&mut self, event: &Event) {
         match *event {
             Event::Terminal { is_lent } => self.is_lent = is_lent,
-            Event::Host { host, step, status: Status::Running, detail } if !self.is_lent => {
-                let spinner = self.spinners.entry(host.to_owned()).or_insert_with(|| self.bars.add(spinner()));
+            Event::Host {
+                host,
+                step,
+                status: Status::Running,
+                detail,
+            } if !self.is_lent => {
+                let spinner = self
+                    .spinners
+                    .entry(host.to_owned())
+                    .or_insert_with(|| self.bars.add(spinner()));
                 spinner.set_message(safe(&format!("{host}: {step} {detail}")));
                 return;
             }
@@ -107,7 +115,12 @@ fn tell_lines(event: &Event) {
             }
         }
         Event::Applied | Event::Terminal { .. } => {}
-        Event::Host { host, step, status, detail } => tell(host_line(*status, host, step, detail)),
+        Event::Host {
+            host,
+            step,
+            status,
+            detail,
+        } => tell(host_line(*status, host, step, detail)),
         Event::Output { host, step, line } => {
             let speaker = style(format!("{} |", host.unwrap_or(step))).dim().for_stderr();
             tell(format_args!("{speaker} {}", safe_with_colours(line)));

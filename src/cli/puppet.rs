@@ -133,7 +133,10 @@ enum Notation {
 
 impl FilterFlags {
     fn filter(&self) -> ExportFilter<'_> {
-        ExportFilter { kind: self.kind.as_deref(), title: self.title.as_deref() }
+        ExportFilter {
+            kind: self.kind.as_deref(),
+            title: self.title.as_deref(),
+        }
     }
 }
 
@@ -152,15 +155,22 @@ impl PuppetCommand {
 impl PuppetArgs {
     pub fn run(self, flags: Flags) -> Result<()> {
         let fresh = flags.fresh || self.command.intent().needs_fresh_state();
-        let project = Project::open(Flags { fresh, overrides: self.options.overrides(), ..flags })?;
+        let project = Project::open(Flags {
+            fresh,
+            overrides: self.options.overrides(),
+            ..flags
+        })?;
         match &self.command {
             PuppetCommand::Check { format, selection, .. } => self.check(&self.open(&project)?, selection, *format),
             PuppetCommand::Catalog { node, filter } => self.catalog(&self.open(&project)?, node, filter),
             PuppetCommand::Exports(filter) => self.exports(&self.open(&project)?, filter),
             PuppetCommand::Graph { format } => graph(&self.open(&project)?, *format),
-            PuppetCommand::Apply { format, parallel, selection, .. } => {
-                self.apply(&self.open(&project)?, selection, parallel, *format)
-            }
+            PuppetCommand::Apply {
+                format,
+                parallel,
+                selection,
+                ..
+            } => self.apply(&self.open(&project)?, selection, parallel, *format),
             PuppetCommand::Enc { node } => self.classify(&project, node),
         }
     }
@@ -180,7 +190,11 @@ impl PuppetArgs {
     }
 
     fn redactor<'a>(&self, session: &'a Session) -> Option<&'a Redactor> {
-        if self.options.show_sensitive { None } else { Some(session.redactor()) }
+        if self.options.show_sensitive {
+            None
+        } else {
+            Some(session.redactor())
+        }
     }
 
     fn check(&self, session: &Session, selection: &TargetArgs, format: Format) -> Result<()> {
@@ -238,9 +252,10 @@ impl PuppetArgs {
         }
         match flags.format {
             Format::Json => output::json(&shown),
-            Format::Text => {
-                output::table(["TYPE", "TITLE", "FROM", "SOURCE", "PARAMETERS"], shown.iter().map(export_row))
-            }
+            Format::Text => output::table(
+                ["TYPE", "TITLE", "FROM", "SOURCE", "PARAMETERS"],
+                shown.iter().map(export_row),
+            ),
         }
     }
 
@@ -252,11 +267,23 @@ impl PuppetArgs {
         runner.connector().update_known_hosts()?;
         let unfinished = rollout::unfinished_hosts(project)?;
         let _deferred = DeferInterrupts::start()?;
-        progress.conclude(&puppet::apply(session, &runner, &self.targets(session, selection)?, &unfinished)?)
+        progress.conclude(&puppet::apply(
+            session,
+            &runner,
+            &self.targets(session, selection)?,
+            &unfinished,
+        )?)
     }
 
     fn classify(&self, project: &Project, node: &str) -> Result<()> {
-        let fleet = toolset::load_fleet(project, Needs { named: &self.options.nodes, ..Needs::default() })?.fleet;
+        let fleet = toolset::load_fleet(
+            project,
+            Needs {
+                named: &self.options.nodes,
+                ..Needs::default()
+            },
+        )?
+        .fleet;
         let classification = enc::classify(&fleet, fleet.host(node)?)?;
         output::print(format_args!("---\n{}", yaml::write(&classification)))
     }
@@ -278,13 +305,22 @@ fn show_fault(fault: &str) {
 
 fn node_row(name: &str, compiled: &Compiled) -> [String; 4] {
     const MOST_NAMED: usize = 5;
-    let exporters: BTreeSet<&str> = compiled.collected.iter().map(|it| view::exporter(&it.resource)).collect();
+    let exporters: BTreeSet<&str> = compiled
+        .collected
+        .iter()
+        .map(|it| view::exporter(&it.resource))
+        .collect();
     let from = if exporters.len() > MOST_NAMED {
         count(exporters.len(), "node")
     } else {
         Vec::from_iter(exporters).join(", ")
     };
-    [name.to_owned(), compiled.exported.len().to_string(), compiled.collected.len().to_string(), from]
+    [
+        name.to_owned(),
+        compiled.exported.len().to_string(),
+        compiled.collected.len().to_string(),
+        from,
+    ]
 }
 
 fn export_row(export: &Value) -> [String; 5] {

@@ -62,7 +62,9 @@ impl RenderArgs {
         if matches!(self.format, RenderFormat::Ini | RenderFormat::Yaml) {
             ansible::warn_of_clashes(&loaded.fleet);
         }
-        let Some(file) = &self.output else { return output::print(text) };
+        let Some(file) = &self.output else {
+            return output::print(text);
+        };
         let mode = match self.format {
             RenderFormat::Ini | RenderFormat::Yaml | RenderFormat::Bolt => loaded.mode_for_vars(project),
             RenderFormat::SshConfig | RenderFormat::Hosts | RenderFormat::Prometheus => FileMode::Public,

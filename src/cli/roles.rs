@@ -75,7 +75,12 @@ impl Nbering {
         }
         self.flags.overrides.terraform_program = env::var("ANSIBLE_TF_BIN");
         let project = Project::open(self.flags)?;
-        InventoryArgs { list: self.list, host: self.host, known_hosts: false }.run(&project)
+        InventoryArgs {
+            list: self.list,
+            host: self.host,
+            known_hosts: false,
+        }
+        .run(&project)
     }
 }
 
@@ -102,7 +107,10 @@ struct Adammck {
 impl Adammck {
     fn run(mut self) -> Result<()> {
         logger::set_verbosity(self.flags.verbosity());
-        let path = self.path.filter(|path| !path.is_empty()).or_else(|| env::var("TI_TFSTATE"));
+        let path = self
+            .path
+            .filter(|path| !path.is_empty())
+            .or_else(|| env::var("TI_TFSTATE"));
         self.flags.from.extend(path);
         let inventory = AdammckInventory::read(&Project::open(self.flags)?)?;
         match self.host {

@@ -88,10 +88,18 @@ impl RunArgs {
             let mut stdout = spool.writer();
             let mut stderr = spool.writer();
             let outcome = on_host(runner, host, script, self.timeout, |stream, text| {
-                let writer = if stream == Stream::Out { &mut stdout } else { &mut stderr };
+                let writer = if stream == Stream::Out {
+                    &mut stdout
+                } else {
+                    &mut stderr
+                };
                 writer.push(&text.replace("\r\n", "\n"));
             });
-            Ok(Captured { outcome, stdout: stdout.finish()?, stderr: stderr.finish()? })
+            Ok(Captured {
+                outcome,
+                stdout: stdout.finish()?,
+                stderr: stderr.finish()?,
+            })
         });
         let captured = captured.into_iter().collect::<Result<Vec<_>>>()?;
 
@@ -103,9 +111,21 @@ impl RunArgs {
             stderr: &'a Spooled,
         }
         let mut shown = BTreeMap::new();
-        for Captured { outcome, stdout, stderr } in &captured {
-            shown
-                .insert(&outcome.host, ShownResult { status: outcome.status, detail: &outcome.detail, stdout, stderr });
+        for Captured {
+            outcome,
+            stdout,
+            stderr,
+        } in &captured
+        {
+            shown.insert(
+                &outcome.host,
+                ShownResult {
+                    status: outcome.status,
+                    detail: &outcome.detail,
+                    stdout,
+                    stderr,
+                },
+            );
         }
         output::json(&shown)?;
         Ok(captured.into_iter().map(|captured| captured.outcome).collect())

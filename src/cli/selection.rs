@@ -63,7 +63,9 @@ impl TargetArgs {
 
     /// Words that select the same hosts.
     pub fn as_typed(&self) -> Result<Vec<String>> {
-        let Some(target) = self.target()? else { return Ok(Vec::new()) };
+        let Some(target) = self.target()? else {
+            return Ok(Vec::new());
+        };
         let mut words = Vec::new();
         if target.matcher != Target::guess(target.expression).matcher {
             words.push(format!("--matcher={}", target.matcher));
@@ -90,9 +92,16 @@ impl TargetKind {
             (self.compound, "compound"),
             (self.pattern, "pattern"),
         ];
-        let matcher = flags.into_iter().find_map(|(given, name)| given.then_some(name)).or(self.matcher.as_deref());
+        let matcher = flags
+            .into_iter()
+            .find_map(|(given, name)| given.then_some(name))
+            .or(self.matcher.as_deref());
         match (matcher, expression) {
-            (Some(matcher), Some(expression)) => Ok(Some(Target { matcher, expression, delimiter: &self.delimiter })),
+            (Some(matcher), Some(expression)) => Ok(Some(Target {
+                matcher,
+                expression,
+                delimiter: &self.delimiter,
+            })),
             (Some(matcher), None) => {
                 bail!("the {matcher} target is missing"; "the flag only sets the kind; the target follows it")
             }

@@ -29,16 +29,26 @@ pub struct InitArgs {
 impl InitArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
         let tools = self.tools();
-        let changed = Init { project, tools: &tools, wants_providers: !self.no_provider }.run()?;
+        let changed = Init {
+            project,
+            tools: &tools,
+            wants_providers: !self.no_provider,
+        }
+        .run()?;
         for path in &changed {
-            tell(format_args!("wrote {}", path.strip_prefix(".").unwrap_or(path).display()));
+            tell(format_args!(
+                "wrote {}",
+                path.strip_prefix(".").unwrap_or(path).display()
+            ));
         }
         if changed.is_empty() {
             tell("everything is wired already");
         }
         warn_unless_on_path();
         match tools.first().map(|tool| tool.about().usual_command) {
-            Some(command) => tell(format_args!("next: `tfleet up`, or `terraform apply` and then `{command}`")),
+            Some(command) => tell(format_args!(
+                "next: `tfleet up`, or `terraform apply` and then `{command}`"
+            )),
             None => tell("next: `tfleet init --salt`, `--ansible` or `--puppet` wires a tool"),
         }
         Ok(())
@@ -46,7 +56,10 @@ impl InitArgs {
 
     fn tools(&self) -> Vec<&'static dyn Tool> {
         let flags = [("salt", self.salt), ("ansible", self.ansible), ("puppet", self.puppet)];
-        toolset::TOOLS.into_iter().filter(|tool| flags.contains(&(tool.about().name, true))).collect()
+        toolset::TOOLS
+            .into_iter()
+            .filter(|tool| flags.contains(&(tool.about().name, true)))
+            .collect()
     }
 }
 
@@ -80,7 +93,10 @@ impl ProviderCommand {
             Self::Install { user: false } => install::folder_plugins(&RootModule::folder_or_project(&project()?)),
         };
         install::install(&plugins)?;
-        tell(format_args!("{NAMESPACE}/salt, /ansible and /tfleet are installed in {}", plugins.display()));
+        tell(format_args!(
+            "{NAMESPACE}/salt, /ansible and /tfleet are installed in {}",
+            plugins.display()
+        ));
         warn_unless_on_path();
         Ok(())
     }

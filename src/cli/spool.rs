@@ -39,11 +39,18 @@ pub struct Spooled {
 
 impl Spool {
     pub fn new() -> Result<Self> {
-        Ok(Self { file: Arc::new(tempfile::tempfile().at(PLACE)?), length: AtomicU64::new(0) })
+        Ok(Self {
+            file: Arc::new(tempfile::tempfile().at(PLACE)?),
+            length: AtomicU64::new(0),
+        })
     }
 
     pub fn writer(&self) -> SpoolWriter<'_> {
-        SpoolWriter { spool: self, buffer: String::new(), parts: Ok(Vec::new()) }
+        SpoolWriter {
+            spool: self,
+            buffer: String::new(),
+            parts: Ok(Vec::new()),
+        }
     }
 }
 
@@ -69,7 +76,10 @@ impl SpoolWriter<'_> {
 
     pub fn finish(mut self) -> Result<Spooled> {
         self.write_out();
-        Ok(Spooled { file: Arc::clone(&self.spool.file), parts: self.parts.at(PLACE)? })
+        Ok(Spooled {
+            file: Arc::clone(&self.spool.file),
+            parts: self.parts.at(PLACE)?,
+        })
     }
 }
 

@@ -60,7 +60,11 @@ impl WaitFlags {
 
     /// Without the deadline, which may be the very reason for a failure.
     pub fn as_typed(&self) -> Vec<String> {
-        if self.cloud_init { vec!["--cloud-init".to_owned()] } else { Vec::new() }
+        if self.cloud_init {
+            vec!["--cloud-init".to_owned()]
+        } else {
+            Vec::new()
+        }
     }
 }
 
@@ -135,7 +139,10 @@ impl ForgetArgs {
         let loaded = toolset::load_fleet(project, Needs::default())?.leak();
         let hosts = loaded.select(self.kind.of(Some(&self.target))?)?;
         Connector::new(project, &loaded.fleet).forget(&hosts)?;
-        tell(format_args!("dropped the recorded keys of {}", wording::count(hosts.len(), "host")));
+        tell(format_args!(
+            "dropped the recorded keys of {}",
+            wording::count(hosts.len(), "host")
+        ));
         Ok(())
     }
 }

@@ -81,24 +81,38 @@ impl StateCommand {
             }
             Self::Refresh { terraform } => state_edit::refresh(&Project::open_fresh(flags)?, terraform),
             Self::Rm { addresses } => state_edit::remove(&Project::open_fresh(flags)?, addresses, tell),
-            Self::Import { address, id, terraform } => {
-                Import { address, id, terraform_arguments: terraform }.run(&Project::open_fresh(flags)?, tell)
+            Self::Import { address, id, terraform } => Import {
+                address,
+                id,
+                terraform_arguments: terraform,
             }
+            .run(&Project::open_fresh(flags)?, tell),
         }
     }
 }
 
 impl ResourceArgs {
     fn filter(&self) -> ResourceFilter<'_> {
-        ResourceFilter { addresses: &self.addresses, module: self.module.as_deref(), kind: self.kind.as_deref() }
+        ResourceFilter {
+            addresses: &self.addresses,
+            module: self.module.as_deref(),
+            kind: self.kind.as_deref(),
+        }
     }
 }
 
 impl ShowArgs {
     fn run(&self, project: &Project) -> Result<()> {
         let secrets = output::secrets(self.show_sensitive);
-        let shown = self.resources.filter().show(project, self.property.as_deref(), secrets)?;
-        let usual = if std::io::stdout().is_terminal() { Format::Text } else { Format::Json };
+        let shown = self
+            .resources
+            .filter()
+            .show(project, self.property.as_deref(), secrets)?;
+        let usual = if std::io::stdout().is_terminal() {
+            Format::Text
+        } else {
+            Format::Json
+        };
         if self.format.unwrap_or(usual) == Format::Json {
             return output::json(&shown);
         }

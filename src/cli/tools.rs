@@ -32,7 +32,10 @@ impl RosterArgs {
         let (loaded, host_keys) = if self.known_hosts {
             (toolset::load_fleet_to_connect(project)?.leak(), HostKeys::Checked)
         } else {
-            (toolset::load_fleet(project, Needs::default())?.leak(), HostKeys::LeftToSsh)
+            (
+                toolset::load_fleet(project, Needs::default())?.leak(),
+                HostKeys::LeftToSsh,
+            )
         };
         let hosts = loaded.select(self.selection.target()?)?;
         let roster = Roster::new(Connector::new(project, &loaded.fleet), &hosts, host_keys)?;

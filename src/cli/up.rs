@@ -55,8 +55,11 @@ impl ChangeFlags {
             return Ok(());
         }
         tell("");
-        for (label, value) in [("Folder:", &site.folder), ("Workspace:", &site.workspace), ("Backend:", &site.backend)]
-        {
+        for (label, value) in [
+            ("Folder:", &site.folder),
+            ("Workspace:", &site.workspace),
+            ("Backend:", &site.backend),
+        ] {
             tell(format_args!("{label:10} {}", safe(value)));
         }
         ask(question)
@@ -88,7 +91,12 @@ impl UpArgs {
                 report: &|event| progress.report(event),
             },
             target: self.selection.target()?,
-            own_arguments: [self.wait_flags.as_typed(), self.parallel.as_typed(), self.selection.as_typed()?].concat(),
+            own_arguments: [
+                self.wait_flags.as_typed(),
+                self.parallel.as_typed(),
+                self.selection.as_typed()?,
+            ]
+            .concat(),
             only_changed: self.changed,
             parallelism: self.parallel.resolve(project),
             readiness: self.wait_flags.resolve(project),

@@ -26,7 +26,13 @@ pub struct Flags {
     )]
     pub from: Vec<String>,
     /// Read this workspace instead of TF_WORKSPACE or the selected one
-    #[arg(long, global = true, env = "TFLEET_WORKSPACE", hide_env_values = true, value_name = "NAME")]
+    #[arg(
+        long,
+        global = true,
+        env = "TFLEET_WORKSPACE",
+        hide_env_values = true,
+        value_name = "NAME"
+    )]
     pub workspace: Option<String>,
     /// Add cloud machines beside the declared hosts
     #[arg(long, global = true, env = "TFLEET_DISCOVER", hide_env_values = true)]

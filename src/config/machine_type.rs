@@ -84,7 +84,19 @@ impl MachineType {
 
     /// Without the names, tags and logins, for finding which machine has an address.
     pub fn addresses_only(self) -> Self {
-        let Self { public, private, addresses, interfaces, .. } = self;
-        Self { public, private, addresses, interfaces, ..Self::default() }
+        let Self {
+            public,
+            private,
+            addresses,
+            interfaces,
+            ..
+        } = self;
+        Self {
+            public,
+            private,
+            addresses,
+            interfaces,
+            ..Self::default()
+        }
     }
 }

@@ -26,7 +26,13 @@ impl Project {
         let dir = find_dir(&flags, &current_dir)?;
         let mut settings = read_settings(&shortest_path(dir.join(FILE), &current_dir))?;
         flags.overrides.apply_to(&mut settings)?;
-        let mut project = Self { dir, settings, flags, sources: Vec::new(), current_dir };
+        let mut project = Self {
+            dir,
+            settings,
+            flags,
+            sources: Vec::new(),
+            current_dir,
+        };
         project.sources = project.resolve_sources();
         Ok(project)
     }
@@ -94,7 +100,10 @@ impl Project {
 
     /// A path that a setting or a host gives: absolute, under `~`, or from the project folder.
     pub fn absolute(&self, relative: impl AsRef<Path>) -> PathBuf {
-        self.dir.join(env::expand_home(relative.as_ref())).components().collect()
+        self.dir
+            .join(env::expand_home(relative.as_ref()))
+            .components()
+            .collect()
     }
 
     /// The path of one of tfleet's own files, which may not exist.
@@ -106,7 +115,11 @@ impl Project {
     pub fn private_for_writing(&self, name: &str) -> Result<PathBuf> {
         let path = self.private(name);
         let folder = path.parent().expect("it is inside the private folder");
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).at(folder.display())?;
+        std::fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)
+            .at(folder.display())?;
         let is_first_use = files::write(&self.private(".gitignore"), b"*\n", FileMode::Public)?;
         if is_first_use {
             // In a fresh clone Salt may have made the folder first, open to all.
@@ -124,7 +137,9 @@ impl Project {
     pub fn command(&self, program: &str) -> Result<Command> {
         let mut command = Command::new(self.program(program));
         command.current_dir(&self.dir);
-        command.env("TFLEET_BIN", std::env::current_exe()?).env("TFLEET_DIR", &self.dir);
+        command
+            .env("TFLEET_BIN", std::env::current_exe()?)
+            .env("TFLEET_DIR", &self.dir);
         if !self.flags.from.is_empty() {
             command.env("TFLEET_FROM", self.sources_from_anywhere().join("\n"));
         }
@@ -157,7 +172,11 @@ impl Project {
 
     /// A program that a setting names: a path from the project folder, or a name to look for on `PATH`.
     pub fn program(&self, name: &str) -> PathBuf {
-        if name.contains('/') { self.absolute(name) } else { name.into() }
+        if name.contains('/') {
+            self.absolute(name)
+        } else {
+            name.into()
+        }
     }
 }
 

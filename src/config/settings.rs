@@ -224,7 +224,9 @@ impl Backend {
 
 impl Discovery {
     pub fn address_order(&self) -> &[AddressKind] {
-        self.address.as_deref().unwrap_or(&[AddressKind::Public, AddressKind::Private, AddressKind::Ipv6])
+        self.address
+            .as_deref()
+            .unwrap_or(&[AddressKind::Public, AddressKind::Private, AddressKind::Ipv6])
     }
 }
 
@@ -236,7 +238,9 @@ impl MatcherEntry {
 
 impl Ansible {
     pub fn static_inventory_path(&self) -> &str {
-        self.static_inventory_path.as_deref().unwrap_or("ansible/inventory/{workspace}")
+        self.static_inventory_path
+            .as_deref()
+            .unwrap_or("ansible/inventory/{workspace}")
     }
 
     pub fn keeps_inventory_per_workspace(&self) -> bool {

@@ -25,7 +25,10 @@ pub struct Source {
 
 impl Source {
     pub fn new(from: impl Into<String>) -> Self {
-        Self { from: from.into(), ..Self::default() }
+        Self {
+            from: from.into(),
+            ..Self::default()
+        }
     }
 
     pub fn is_stdin(&self) -> bool {
@@ -38,7 +41,11 @@ impl Source {
 
     /// The file or folder, if it names one.
     pub fn path(&self) -> Option<&Path> {
-        if self.is_path() { Some(Path::new(&self.from)) } else { self.from.strip_prefix("file://").map(Path::new) }
+        if self.is_path() {
+            Some(Path::new(&self.from))
+        } else {
+            self.from.strip_prefix("file://").map(Path::new)
+        }
     }
 
     pub fn has_workspace_glob(&self) -> bool {

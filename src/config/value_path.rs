@@ -50,7 +50,9 @@ impl TryFrom<String> for ValuePath {
     fn try_from(text: String) -> Result<Self, String> {
         match text.split('|').map(parse_alternative).collect() {
             Some(alternatives) => Ok(Self { alternatives }),
-            None => Err(format!("`{text}` is not a path like `a.*.b` or `id -> other_type.machine_id: address`")),
+            None => Err(format!(
+                "`{text}` is not a path like `a.*.b` or `id -> other_type.machine_id: address`"
+            )),
         }
     }
 }
@@ -62,13 +64,20 @@ fn parse_alternative(text: &str) -> Option<Alternative> {
         return None;
     }
     let joins = parts.map(parse_join).collect::<Option<_>>()?;
-    Some(Alternative { steps: steps.to_owned(), joins })
+    Some(Alternative {
+        steps: steps.to_owned(),
+        joins,
+    })
 }
 
 fn parse_join(text: &str) -> Option<Join> {
     let (type_and_key, steps) = text.split_once(':').unwrap_or((text, ""));
     let (kind, key) = type_and_key.trim().rsplit_once('.')?;
-    Some(Join { kind: kind.to_owned(), key: key.to_owned(), steps: steps.trim().to_owned() })
+    Some(Join {
+        kind: kind.to_owned(),
+        key: key.to_owned(),
+        steps: steps.trim().to_owned(),
+    })
 }
 
 #[cfg(test)]
@@ -78,10 +87,20 @@ mod tests {
     #[test]
     fn a_join_may_lead_to_a_data_source() {
         let path = ValuePath::try_from("ip | nic.* -> data.nic.id : ips.0".to_owned()).unwrap();
-        let join = Join { kind: "data.nic".into(), key: "id".into(), steps: "ips.0".into() };
+        let join = Join {
+            kind: "data.nic".into(),
+            key: "id".into(),
+            steps: "ips.0".into(),
+        };
         let expected = [
-            Alternative { steps: "ip".into(), joins: Vec::new() },
-            Alternative { steps: "nic.*".into(), joins: vec![join] },
+            Alternative {
+                steps: "ip".into(),
+                joins: Vec::new(),
+            },
+            Alternative {
+                steps: "nic.*".into(),
+                joins: vec![join],
+            },
         ];
         assert_eq!(path.alternatives, expected);
     }

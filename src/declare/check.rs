@@ -33,7 +33,11 @@ impl Attribute {
                     fleet::check_name(name)?;
                 }
             }
-            Role::Priority if value.as_i64().is_none_or(|number| number.unsigned_abs() > LARGEST_PRIORITY) => {
+            Role::Priority
+                if value
+                    .as_i64()
+                    .is_none_or(|number| number.unsigned_abs() > LARGEST_PRIORITY) =>
+            {
                 bail!("the priority is out of range"; "stay within a billion of zero");
             }
             _ => {}
@@ -56,7 +60,11 @@ impl Type {
             (Texts, Value::Array(mut list)) => {
                 // A conditional in Terraform leaves null or "" where it adds nothing.
                 list.retain(|item| !item.is_null() && item != "");
-                if list.iter().all(Value::is_string) { Some(list.into()) } else { None }
+                if list.iter().all(Value::is_string) {
+                    Some(list.into())
+                } else {
+                    None
+                }
             }
             (Map | TextMap, value @ Value::Object(_)) => Some(value),
             // A flat state cannot tell an empty map from an empty list.

@@ -41,7 +41,11 @@ pub fn read(document: Value, source: &Arc<str>, sensitivity: Sensitivity, into: 
         match key.as_str() {
             "$schema" => {}
             "hosts" | "groups" => {
-                let section = if key == "hosts" { Section::Hosts } else { Section::Groups };
+                let section = if key == "hosts" {
+                    Section::Hosts
+                } else {
+                    Section::Groups
+                };
                 for (name, entry) in as_map(content).at(&place)? {
                     let origin = Origin::new(source, format!("{key}.{}", wording::printable(&name)));
                     into.add(read_entry(section, Some(&name), entry, &origin, sensitivity)?);

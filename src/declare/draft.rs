@@ -57,7 +57,9 @@ impl<'a> Draft<'a> {
         value: Value,
         sensitivity: impl Fn(&[&str]) -> Sensitivity,
     ) -> Result<()> {
-        let Some(value) = attribute.check(value)? else { return Ok(()) };
+        let Some(value) = attribute.check(value)? else {
+            return Ok(());
+        };
         let of_whole = sensitivity(&[attribute.name]);
         match (attribute.role, value) {
             (Role::Name | Role::Target, Value::String(name)) => {
@@ -72,7 +74,11 @@ impl<'a> Draft<'a> {
             (Role::Links, names) => self.links = serde_json::from_value(names)?,
             (Role::Connection(field), value) => {
                 // An output is sensitive as a whole, and a table without addresses would be no use.
-                let sensitivity = if of_whole == Sensitivity::Possible { Sensitivity::Public } else { of_whole };
+                let sensitivity = if of_whole == Sensitivity::Possible {
+                    Sensitivity::Public
+                } else {
+                    of_whole
+                };
                 self.connection.push(self.entry(field.name(), value, sensitivity));
             }
             (Role::RosterField, value) => self.roster.push(self.entry(attribute.name, value, of_whole)),
@@ -95,7 +101,11 @@ impl<'a> Draft<'a> {
     /// Its priority is set at the end, since that attribute may come last.
     fn entry(&self, key: impl Into<Cow<'static, str>>, value: Value, sensitivity: Sensitivity) -> Entry {
         let mut entry = Entry::new(key, value, self.origin, 0);
-        entry.sensitivity = if is_secret_key(&entry.key) { Sensitivity::Marked } else { sensitivity };
+        entry.sensitivity = if is_secret_key(&entry.key) {
+            Sensitivity::Marked
+        } else {
+            sensitivity
+        };
         entry
     }
 
@@ -106,7 +116,11 @@ impl<'a> Draft<'a> {
             return Ok(());
         };
         if let Some(value) = field.normalize(entry.value.clone()).at(&entry.key)? {
-            self.connection.push(Entry { key: field.name().into(), value, ..entry });
+            self.connection.push(Entry {
+                key: field.name().into(),
+                value,
+                ..entry
+            });
         }
         Ok(())
     }
@@ -114,7 +128,11 @@ impl<'a> Draft<'a> {
     pub fn finish(mut self) -> Result<Declaration> {
         let subject = self.schema.subject;
         let Some(name) = self.name.take() else {
-            return Err(self.missing(if subject == Subject::Targeted { Role::Target } else { Role::Name }));
+            return Err(self.missing(if subject == Subject::Targeted {
+                Role::Target
+            } else {
+                Role::Name
+            }));
         };
         if let (Some(key), Some((value, sensitivity))) = (self.key.take(), self.value.take()) {
             self.vars.push(self.entry(key, value, sensitivity));
@@ -129,7 +147,11 @@ impl<'a> Draft<'a> {
             Subject::Group => Declaration::Group(Box::new(self.into_group(&name)?)),
             Subject::Export => Declaration::Export(Box::new(self.into_export(name)?)),
             Subject::Targeted => {
-                let targeted = Targeted { target: name, vars: self.vars.into(), origin: self.origin.clone() };
+                let targeted = Targeted {
+                    target: name,
+                    vars: self.vars.into(),
+                    origin: self.origin.clone(),
+                };
                 Declaration::Targeted(Box::new(targeted))
             }
         })
@@ -148,11 +170,17 @@ impl<'a> Draft<'a> {
 
     fn into_group(self, name: &str) -> Result<Group> {
         fleet::check_name(name)?;
-        Ok(Group { children: self.group_links(), vars: self.vars.into(), ..Group::new(name) })
+        Ok(Group {
+            children: self.group_links(),
+            vars: self.vars.into(),
+            ..Group::new(name)
+        })
     }
 
     fn into_export(self, title: String) -> Result<Export> {
-        let Some(kind) = &self.export_type else { return Err(self.missing(Role::ExportType)) };
+        let Some(kind) = &self.export_type else {
+            return Err(self.missing(Role::ExportType));
+        };
         let sensitive = self.vars.iter().filter(|entry| entry.is_sensitive());
         Ok(Export {
             kind: fleet::type_name(kind),
@@ -168,7 +196,13 @@ impl<'a> Draft<'a> {
     }
 
     fn group_links(&self) -> Vec<Link> {
-        self.links.iter().map(|name| Link { group: name.as_str().into(), origin: self.origin.clone() }).collect()
+        self.links
+            .iter()
+            .map(|name| Link {
+                group: name.as_str().into(),
+                origin: self.origin.clone(),
+            })
+            .collect()
     }
 
     fn missing(&self, role: Role) -> Error {
@@ -179,6 +213,11 @@ impl<'a> Draft<'a> {
 
 /// Connection fields, roster fields and Ansible vars that are secret whether or not Terraform says so.
 fn is_secret_key(key: &str) -> bool {
-    matches!(key, "password" | "private_key" | "passwd" | "priv_passwd" | "ansible_private_key")
-        || key.starts_with("ansible_") && ["_pass", "_password", "_passphrase"].iter().any(|end| key.ends_with(end))
+    matches!(
+        key,
+        "password" | "private_key" | "passwd" | "priv_passwd" | "ansible_private_key"
+    ) || key.starts_with("ansible_")
+        && ["_pass", "_password", "_passphrase"]
+            .iter()
+            .any(|end| key.ends_with(end))
 }

@@ -42,16 +42,35 @@ pub fn extract(state: &State, table: &MachineTypes) -> Result<String> {
         let needed = needed.get(resource.qualified_type().as_str());
         let is_logical = resource.mode == Mode::Managed && schema::resource_type(&resource.kind).is_some();
         if is_logical || needed.is_some() {
-            let Resource { module, mode, kind, name, .. } = resource;
+            let Resource {
+                module,
+                mode,
+                kind,
+                name,
+                ..
+            } = resource;
             let instances = map_each(resource.current(), |instance| keep(instance, needed))?;
-            resources.push(KeptResource { module, mode: *mode, kind, name, instances });
+            resources.push(KeptResource {
+                module,
+                mode: *mode,
+                kind,
+                name,
+                instances,
+            });
         }
     }
     let mut outputs = Map::new();
     if let Some(output) = state.outputs.get(OUTPUT) {
-        outputs.insert(OUTPUT.to_owned(), json!({"value": output.value()?, "sensitive": output.sensitive}));
+        outputs.insert(
+            OUTPUT.to_owned(),
+            json!({"value": output.value()?, "sensitive": output.sensitive}),
+        );
     }
-    Ok(serde_json::to_string(&KeptState { version: 4, outputs, resources })?)
+    Ok(serde_json::to_string(&KeptState {
+        version: 4,
+        outputs,
+        resources,
+    })?)
 }
 
 /// Without `needed`, every attribute that is set is kept.
@@ -64,7 +83,11 @@ fn keep<'a>(instance: &'a Instance, needed: Option<&Needed>) -> Result<KeptInsta
             marks.follow_pruning(&whole, &pruned);
             pruned
         }
-        None => instance.attributes()?.into_iter().filter(|(_, value)| !value.is_null()).collect(),
+        None => instance
+            .attributes()?
+            .into_iter()
+            .filter(|(_, value)| !value.is_null())
+            .collect(),
     };
     Ok(KeptInstance {
         index_key: instance.key.as_ref(),

@@ -54,7 +54,10 @@ pub fn identify<'a>(state: &'a State, hosts: &mut [DeclaredHost<'a>], machines: 
 pub fn remember(hosts: &[Box<Host>]) -> Identities {
     let mut identities = Identities::new();
     for host in hosts.iter().filter(|host| !host.discovered) {
-        identities.entry(host.name.to_string()).or_default().extend(host.machine.iter().cloned());
+        identities
+            .entry(host.name.to_string())
+            .or_default()
+            .extend(host.machine.iter().cloned());
     }
     identities
 }
@@ -70,7 +73,10 @@ fn address_of(host: &Host) -> &str {
     if let Some(address) = host.text(Field::Address) {
         return address;
     }
-    let from_var = Field::Address.ansible_names().iter().find_map(|name| host.vars.get(name)?.value.as_str());
+    let from_var = Field::Address
+        .ansible_names()
+        .iter()
+        .find_map(|name| host.vars.get(name)?.value.as_str());
     from_var.unwrap_or(&host.name)
 }
 
@@ -89,7 +95,9 @@ impl<'a> MachinesByAddress<'a> {
     }
 
     fn of(&self, host: &Host) -> &[&'a Machine<'a>] {
-        let Ok(ip) = address_of(host).trim_matches(['[', ']']).parse() else { return &[] };
+        let Ok(ip) = address_of(host).trim_matches(['[', ']']).parse() else {
+            return &[];
+        };
         self.0.get(&ip).map_or(&[], Vec::as_slice)
     }
 }
@@ -136,13 +144,24 @@ impl<'a> Candidates<'a> {
         if sought.is_empty() {
             return Ok(candidates);
         }
-        let others = state.managed().filter(|(resource, _)| schema::resource_type(&resource.kind).is_none());
+        let others = state
+            .managed()
+            .filter(|(resource, _)| schema::resource_type(&resource.kind).is_none());
         let found = map_each(others, |(resource, instance)| {
             let attributes = Value::from(instance.attributes().at(resource.address_of(instance))?);
-            let Some(fingerprint) = of_attributes(&attributes) else { return Ok(None) };
+            let Some(fingerprint) = of_attributes(&attributes) else {
+                return Ok(None);
+            };
             let texts = json::strings_in(&attributes).filter(|text| sought.contains(text));
-            let candidate = Candidate { key: instance.key.as_ref(), fingerprint };
-            Ok(Some((resource, candidate, HashSet::<String>::from_iter(texts.map(str::to_owned)))))
+            let candidate = Candidate {
+                key: instance.key.as_ref(),
+                fingerprint,
+            };
+            Ok(Some((
+                resource,
+                candidate,
+                HashSet::<String>::from_iter(texts.map(str::to_owned)),
+            )))
         })?;
         for (resource, candidate, texts) in found.into_iter().flatten() {
             let index = candidates.all.len();
@@ -175,12 +194,17 @@ impl<'a> Candidates<'a> {
                 chosen.extend(self.by_address.get(&(dependency, key)));
             }
         }
-        Ok(chosen.into_iter().map(|index| self.all[index].fingerprint.clone()).collect())
+        Ok(chosen
+            .into_iter()
+            .map(|index| self.all[index].fingerprint.clone())
+            .collect())
     }
 
     /// Whether a candidate has the key of the host's declaration, or the host's name as its key or in an attribute.
     fn is_tied_to(&self, index: usize, host: &Host, key: Option<&Key>) -> bool {
-        let has_key = self.all[index].key.is_some_and(|own| Some(own) == key || own.to_string() == *host.name);
+        let has_key = self.all[index]
+            .key
+            .is_some_and(|own| Some(own) == key || own.to_string() == *host.name);
         has_key || self.holding(&host.name).binary_search(&index).is_ok()
     }
 }
@@ -211,7 +235,9 @@ mod tests {
 
     /// The machine of the second host, once the first has been filtered out.
     fn machine_of_second_host(text: &str) -> Vec<String> {
-        let Ok(Content::State(state)) = state::read(text) else { panic!("not a state") };
+        let Ok(Content::State(state)) = state::read(text) else {
+            panic!("not a state")
+        };
         let machines = cloud::machines(&state, &MachineTypes::new(&Default::default()).unwrap()).unwrap();
         let mut hosts = StateDeclarations::read(&state, &"test".into()).unwrap().hosts;
         hosts.remove(0);

@@ -51,10 +51,16 @@ impl<'a> StateDeclarations<'a> {
             Ok((declaration, instance))
         })?;
 
-        let mut declared = Self { hosts: Vec::new(), others: Declarations::default() };
+        let mut declared = Self {
+            hosts: Vec::new(),
+            others: Declarations::default(),
+        };
         for (declaration, instance) in by_resource {
             match declaration {
-                Declaration::Host(host) => declared.hosts.push(DeclaredHost { host, declarer: Some(instance) }),
+                Declaration::Host(host) => declared.hosts.push(DeclaredHost {
+                    host,
+                    declarer: Some(instance),
+                }),
                 other => declared.others.add(other),
             }
         }
@@ -66,7 +72,10 @@ impl<'a> StateDeclarations<'a> {
     }
 
     pub fn into_declarations(self) -> Declarations {
-        Declarations { hosts: self.hosts.into_iter().map(|declared| declared.host).collect(), ..self.others }
+        Declarations {
+            hosts: self.hosts.into_iter().map(|declared| declared.host).collect(),
+            ..self.others
+        }
     }
 }
 
@@ -77,10 +86,18 @@ fn of_instance(
     origin: &Origin,
 ) -> Result<Declaration> {
     let marks = instance.marks()?;
-    let sensitivity = |path: &[&str]| if marks.touches(path) { Sensitivity::Marked } else { Sensitivity::Public };
+    let sensitivity = |path: &[&str]| {
+        if marks.touches(path) {
+            Sensitivity::Marked
+        } else {
+            Sensitivity::Public
+        }
+    };
     let mut draft = Draft::new(schema, origin);
     for (name, mut value) in json::parse_members(&instance.json()?, |_| true)? {
-        let Some(attribute) = schema.attribute(&name) else { continue };
+        let Some(attribute) = schema.attribute(&name) else {
+            continue;
+        };
         if format != StateFormat::Show {
             value = unwrap(attribute.kind, value);
         }
@@ -90,8 +107,14 @@ fn of_instance(
 }
 
 fn read_output(state: &State, source: &str, into: &mut Declarations) -> Result<()> {
-    let Some(output) = state.outputs.get(OUTPUT) else { return Ok(()) };
-    let sensitivity = if output.sensitive { Sensitivity::Possible } else { Sensitivity::Public };
+    let Some(output) = state.outputs.get(OUTPUT) else {
+        return Ok(());
+    };
+    let sensitivity = if output.sensitive {
+        Sensitivity::Possible
+    } else {
+        Sensitivity::Public
+    };
     let source = format!("{source}: output.{OUTPUT}").into();
     let value = match output.value().at(&source)? {
         // Before Terraform 0.12 an output cannot nest freely, so users pass it through jsonencode().

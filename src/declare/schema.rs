@@ -64,11 +64,23 @@ use Role::{Connection, Facts, Links, Name, RosterField, Vars};
 use Type::{Flag, Integer, Map, Text, TextMap, Texts};
 
 const fn optional(name: &'static str, kind: Type, role: Role, doc: &'static str) -> Attribute {
-    Attribute { name, kind, role, required: false, doc }
+    Attribute {
+        name,
+        kind,
+        role,
+        required: false,
+        doc,
+    }
 }
 
 const fn required(name: &'static str, kind: Type, role: Role, doc: &'static str) -> Attribute {
-    Attribute { name, kind, role, required: true, doc }
+    Attribute {
+        name,
+        kind,
+        role,
+        required: true,
+        doc,
+    }
 }
 
 const ID: Attribute = optional("id", Text, Role::Id, "What `terraform import` takes.");
@@ -77,13 +89,33 @@ const PRIORITY: Attribute = optional("priority", Integer, Role::Priority, PRIORI
 const VARIABLE_PRIORITY: Attribute = optional("variable_priority", Integer, Role::Priority, PRIORITY_DOC);
 const GROUPS: Attribute = optional("groups", Texts, Links, "The groups that the host is in.");
 const CHILDREN: Attribute = optional("children", Texts, Links, "The groups that this one holds.");
-const VARS: Attribute = optional("vars", Map, Vars, "Pillar in Salt, vars in Ansible, Hiera data in Puppet.");
-const VARIABLES: Attribute = optional("variables", Map, Vars, "The same as `vars`, as ansible/ansible spells it.");
+const VARS: Attribute = optional(
+    "vars",
+    Map,
+    Vars,
+    "Pillar in Salt, vars in Ansible, Hiera data in Puppet.",
+);
+const VARIABLES: Attribute = optional(
+    "variables",
+    Map,
+    Vars,
+    "The same as `vars`, as ansible/ansible spells it.",
+);
 const USER: Attribute = optional("user", Text, Connection(Field::User), "The SSH user.");
 const PORT: Attribute = optional("port", Integer, Connection(Field::Port), "The SSH port.");
 const ROSTER: Attribute = optional("roster", Map, Role::Roster, "Further salt-ssh roster fields.");
-const TARGET: Attribute = required("target", Text, Role::Target, "The hosts, as a glob or a compound expression.");
-const DATA: Attribute = required("data", Map, Vars, "Their vars, which rank above group vars and below a host's own.");
+const TARGET: Attribute = required(
+    "target",
+    Text,
+    Role::Target,
+    "The hosts, as a glob or a compound expression.",
+);
+const DATA: Attribute = required(
+    "data",
+    Map,
+    Vars,
+    "Their vars, which rank above group vars and below a host's own.",
+);
 
 const ONE_VAR: &[Attribute] = &[
     required("key", Text, Role::Key, "The var's name."),
@@ -121,7 +153,12 @@ const ACCESS: &[Attribute] = &[
 
 const TFLEET_HOST: &[Attribute] = &[
     required("name", Text, Name, "The minion id, inventory hostname and certname."),
-    optional("address", Text, Connection(Field::Address), "An IP address or a DNS name. Default: the name."),
+    optional(
+        "address",
+        Text,
+        Connection(Field::Address),
+        "An IP address or a DNS name. Default: the name.",
+    ),
     PORT,
     USER,
     optional(
@@ -132,7 +169,12 @@ const TFLEET_HOST: &[Attribute] = &[
     ),
     optional("password", Text, Connection(Field::Password), "The SSH password."),
     GROUPS,
-    optional("facts", Map, Facts, "Grains in Salt, `tfleet_facts` in Ansible, facts in Puppet."),
+    optional(
+        "facts",
+        Map,
+        Facts,
+        "Grains in Salt, `tfleet_facts` in Ansible, facts in Puppet.",
+    ),
     VARS,
     ROSTER,
 ];
@@ -142,15 +184,35 @@ const SALT_HOST: &[Attribute] = &[
     required("host", Text, Connection(Field::Address), "An IP address or a DNS name."),
     PORT,
     USER,
-    optional("priv", Text, Connection(Field::IdentityFile), "The SSH private key's file, from the project folder."),
+    optional(
+        "priv",
+        Text,
+        Connection(Field::IdentityFile),
+        "The SSH private key's file, from the project folder.",
+    ),
     optional("passwd", Text, Connection(Field::Password), "The SSH password."),
     optional("sudo", Flag, RosterField, "Run commands through sudo."),
     optional("sudo_user", Text, RosterField, "The user that sudo runs them as."),
-    optional("tty", Flag, RosterField, "Ask for a terminal, for a sudo that requires one."),
+    optional(
+        "tty",
+        Flag,
+        RosterField,
+        "Ask for a terminal, for a sudo that requires one.",
+    ),
     optional("timeout", Integer, RosterField, "Seconds to wait for a connection."),
-    optional("minion_opts", TextMap, RosterField, "Minion options. For values that are not text, use `roster`."),
+    optional(
+        "minion_opts",
+        TextMap,
+        RosterField,
+        "Minion options. For values that are not text, use `roster`.",
+    ),
     optional("thin_dir", Text, RosterField, "Where Salt unpacks itself on the host."),
-    optional("cmd_umask", Integer, RosterField, "The umask of commands, as a decimal number."),
+    optional(
+        "cmd_umask",
+        Integer,
+        RosterField,
+        "The umask of commands, as a decimal number.",
+    ),
     optional("set_path", Text, RosterField, "The `PATH` on the host."),
     optional("ssh_options", Texts, RosterField, "Further options for `ssh -o`."),
     ROSTER,
@@ -160,7 +222,12 @@ const SALT_HOST: &[Attribute] = &[
 ];
 
 const ANSIBLE_HOST: &[Attribute] = &[
-    optional("inventory_hostname", Text, Name, "The host's name. Give this or `name`."),
+    optional(
+        "inventory_hostname",
+        Text,
+        Name,
+        "The host's name. Give this or `name`.",
+    ),
     optional("name", Text, Name, "The host's name, as ansible/ansible spells it."),
     GROUPS,
     VARS,
@@ -168,7 +235,12 @@ const ANSIBLE_HOST: &[Attribute] = &[
 ];
 
 const ANSIBLE_GROUP: &[Attribute] = &[
-    optional("inventory_group_name", Text, Name, "The group's name. Give this or `name`."),
+    optional(
+        "inventory_group_name",
+        Text,
+        Name,
+        "The group's name. Give this or `name`.",
+    ),
     optional("name", Text, Name, "The group's name, as ansible/ansible spells it."),
     CHILDREN,
     VARS,
@@ -176,7 +248,12 @@ const ANSIBLE_GROUP: &[Attribute] = &[
 ];
 
 const TFLEET_EXPORT: &[Attribute] = &[
-    required("type", Text, Role::ExportType, "A Puppet resource type, such as `Role::Address`."),
+    required(
+        "type",
+        Text,
+        Role::ExportType,
+        "A Puppet resource type, such as `Role::Address`.",
+    ),
     required("title", Text, Name, "The resource's title."),
     optional("parameters", Map, Vars, "The resource's parameters."),
     optional("tags", Texts, Links, "Tags that collectors can ask for."),
@@ -189,23 +266,42 @@ const fn resource(
     doc: &'static str,
     parts: &'static [&'static [Attribute]],
 ) -> ResourceType {
-    ResourceType { name, subject, default_priority: DEFAULT_PRIORITY, doc, parts }
+    ResourceType {
+        name,
+        subject,
+        default_priority: DEFAULT_PRIORITY,
+        doc,
+        parts,
+    }
 }
 
 /// nbering/ansible ranks a single var above a host's or group's own.
 const fn one_var(resource: ResourceType) -> ResourceType {
-    ResourceType { default_priority: 60, ..resource }
+    ResourceType {
+        default_priority: 60,
+        ..resource
+    }
 }
 
 pub static RESOURCE_TYPES: [ResourceType; 10] = [
-    resource("salt_host", Subject::Host, "A host, in Salt's words.", &[SALT_HOST, ACCESS, &[ID]]),
+    resource(
+        "salt_host",
+        Subject::Host,
+        "A host, in Salt's words.",
+        &[SALT_HOST, ACCESS, &[ID]],
+    ),
     resource(
         "salt_pillar",
         Subject::Targeted,
         "Pillar for the hosts that a target matches.",
         &[&[TARGET, DATA, PRIORITY, ID]],
     ),
-    resource("ansible_host", Subject::Host, "A host, in Ansible's words.", &[ANSIBLE_HOST, &[VARIABLE_PRIORITY, ID]]),
+    resource(
+        "ansible_host",
+        Subject::Host,
+        "A host, in Ansible's words.",
+        &[ANSIBLE_HOST, &[VARIABLE_PRIORITY, ID]],
+    ),
     resource(
         "ansible_group",
         Subject::Group,
@@ -216,20 +312,37 @@ pub static RESOURCE_TYPES: [ResourceType; 10] = [
         "ansible_host_var",
         Subject::Host,
         "One var of a host.",
-        &[&[required("inventory_hostname", Text, Name, "The host's name.")], ONE_VAR],
+        &[
+            &[required("inventory_hostname", Text, Name, "The host's name.")],
+            ONE_VAR,
+        ],
     )),
     one_var(resource(
         "ansible_group_var",
         Subject::Group,
         "One var of a group.",
-        &[&[required("inventory_group_name", Text, Name, "The group's name.")], ONE_VAR],
+        &[
+            &[required("inventory_group_name", Text, Name, "The group's name.")],
+            ONE_VAR,
+        ],
     )),
-    resource("tfleet_host", Subject::Host, "A host.", &[TFLEET_HOST, ACCESS, &[PRIORITY, ID]]),
+    resource(
+        "tfleet_host",
+        Subject::Host,
+        "A host.",
+        &[TFLEET_HOST, ACCESS, &[PRIORITY, ID]],
+    ),
     resource(
         "tfleet_group",
         Subject::Group,
         "A group.",
-        &[&[required("name", Text, Name, "The group's name."), CHILDREN, VARS, PRIORITY, ID]],
+        &[&[
+            required("name", Text, Name, "The group's name."),
+            CHILDREN,
+            VARS,
+            PRIORITY,
+            ID,
+        ]],
     ),
     resource(
         "tfleet_vars",
@@ -237,7 +350,12 @@ pub static RESOURCE_TYPES: [ResourceType; 10] = [
         "Vars for the hosts that a target matches.",
         &[&[TARGET, DATA, PRIORITY, ID]],
     ),
-    resource("tfleet_export", Subject::Export, "A resource that Puppet nodes can collect.", &[TFLEET_EXPORT, &[ID]]),
+    resource(
+        "tfleet_export",
+        Subject::Export,
+        "A resource that Puppet nodes can collect.",
+        &[TFLEET_EXPORT, &[ID]],
+    ),
 ];
 
 pub fn resource_type(name: &str) -> Option<&'static ResourceType> {
@@ -255,7 +373,9 @@ impl ResourceType {
     }
 
     pub fn attribute(&self, name: &str) -> Option<&'static Attribute> {
-        self.parts.iter().find_map(|part| part.iter().find(|attribute| attribute.name == name))
+        self.parts
+            .iter()
+            .find_map(|part| part.iter().find(|attribute| attribute.name == name))
     }
 
     pub fn with_role(&self, role: Role) -> impl Iterator<Item = &'static Attribute> + use<> {
@@ -269,7 +389,8 @@ impl ResourceType {
     /// The keys of this resource's entry in a fleet document, where a host's or group's name is the entry's own key.
     pub fn document_keys(&self) -> impl Iterator<Item = &'static Attribute> + use<> {
         let is_keyed = self.subject != Subject::Export;
-        self.attributes().filter(move |attribute| attribute.role != Role::Id && !(is_keyed && attribute.role == Name))
+        self.attributes()
+            .filter(move |attribute| attribute.role != Role::Id && !(is_keyed && attribute.role == Name))
     }
 }
 

@@ -20,7 +20,10 @@ pub fn addresses(fleet: &Fleet) -> Result<String> {
     let mut by_route: BTreeMap<_, Vec<&str>> = BTreeMap::new();
     for host in fleet.hosts.values() {
         if let Some(endpoint) = host.endpoint() {
-            by_route.entry((endpoint, host.text(Field::Jump))).or_default().push(&host.name);
+            by_route
+                .entry((endpoint, host.text(Field::Jump)))
+                .or_default()
+                .push(&host.name);
         }
     }
     let mut shared = Vec::new();
@@ -44,7 +47,10 @@ pub fn key_files(connector: Connector) -> Vec<Finding> {
             files.insert(file);
         }
     }
-    files.iter().map(|file| Finding::new("key file", key_file(file))).collect()
+    files
+        .iter()
+        .map(|file| Finding::new("key file", key_file(file)))
+        .collect()
 }
 
 fn key_file(file: &Path) -> Result<String> {
@@ -71,13 +77,18 @@ pub fn logins(connector: Connector) -> Vec<Finding> {
     }
     let reached = hosts.len() - findings.len();
     if reached > 0 {
-        findings.push(Finding::new("login", Ok(format!("{reached} of {}", count(hosts.len(), "host")))));
+        findings.push(Finding::new(
+            "login",
+            Ok(format!("{reached} of {}", count(hosts.len(), "host"))),
+        ));
     }
     findings
 }
 
 fn login(connector: Connector, host: &Host) -> Result<()> {
-    let finished = Job::new(connector.command(host, "exit 0")?).timeout(LOGIN_TIMEOUT).run()?;
+    let finished = Job::new(connector.command(host, "exit 0")?)
+        .timeout(LOGIN_TIMEOUT)
+        .run()?;
     if !finished.success() {
         bail!("{}: {}", host.name, connector.explain_failure(host, &finished);
             "check its address, port, user and key: `tfleet explain {}`", host.name);

@@ -63,13 +63,21 @@ fn terraform(project: &Project, dir: &Path) -> [Finding; 2] {
     let program = Program::find(project, dir);
     let version = program.as_ref().ok().map(|program| program.version);
     let found = program.map(|program| format!("{} {}", program.path.display(), program.version));
-    [Finding::new("terraform", found), Finding::new("providers", provider::check_installation(dir, version))]
+    [
+        Finding::new("terraform", found),
+        Finding::new("providers", provider::check_installation(dir, version)),
+    ]
 }
 
 /// That of the tfleet which the tools would run, and which may not be this one.
 fn own_version() -> Result<String> {
     let program = env::tfleet_program();
-    Dependency { program: &program, version_flag: "--version", fix: "put tfleet on PATH, or set TFLEET_BIN" }.version()
+    Dependency {
+        program: &program,
+        version_flag: "--version",
+        fix: "put tfleet on PATH, or set TFLEET_BIN",
+    }
+    .version()
 }
 
 fn examine_fleet(connector: Connector, tools: &[&dyn Tool], report: &mut Examination) -> Result<()> {

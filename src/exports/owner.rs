@@ -34,8 +34,18 @@ impl Owner {
         if project.flags().from.is_empty() {
             return Self::own(project, loaded, Standing::Own);
         }
-        let own_project = Project::open(Flags { from: Vec::new(), ..project.flags().clone() })?;
-        let own = load::fleet(&own_project, Needs { may_be_new: true, named, ..Needs::default() });
+        let own_project = Project::open(Flags {
+            from: Vec::new(),
+            ..project.flags().clone()
+        })?;
+        let own = load::fleet(
+            &own_project,
+            Needs {
+                may_be_new: true,
+                named,
+                ..Needs::default()
+            },
+        );
         if let Err(error) = &own {
             log::warn!("the project's own fleet cannot be read, so --from gets a store apart: {error}");
         }
@@ -56,13 +66,21 @@ impl Owner {
     fn own(project: &Project, loaded: &Loaded, standing: Standing) -> Result<Self> {
         let mut tag = None;
         if let Some(source) = main_source(project) {
-            let source = Source { workspace: Some(DEFAULT_WORKSPACE.to_owned()), ..source.clone() };
+            let source = Source {
+                workspace: Some(DEFAULT_WORKSPACE.to_owned()),
+                ..source.clone()
+            };
             let key = load::locate(project, &source)?.key;
             if !key.is_in_project_folder() {
                 tag = Some(StateKey::tag([&key]));
             }
         }
-        Ok(Self { workspace: loaded.workspace.clone(), tag, standing, may_inherit: true })
+        Ok(Self {
+            workspace: loaded.workspace.clone(),
+            tag,
+            standing,
+            may_inherit: true,
+        })
     }
 }
 
@@ -79,7 +97,12 @@ fn has_backend(source: &Source) -> bool {
 }
 
 fn is_part(part: &Loaded, whole: &Loaded) -> bool {
-    let is_read_too = |state: &StateKey| whole.states.iter().any(|own| own.is_in_backend && own.is_same_state(state));
+    let is_read_too = |state: &StateKey| {
+        whole
+            .states
+            .iter()
+            .any(|own| own.is_in_backend && own.is_same_state(state))
+    };
     part.states.iter().filter(|state| state.is_in_backend).all(is_read_too)
         && part.fleet.hosts.values().all(|host| is_in(host, &whole.fleet))
 }

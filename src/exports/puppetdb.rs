@@ -27,9 +27,18 @@ struct DbCommand {
     version: &'static str,
 }
 
-const REPLACE_FACTS: DbCommand = DbCommand { name: "replace_facts", version: "5" };
-const REPLACE_CATALOG: DbCommand = DbCommand { name: "replace_catalog", version: "9" };
-const DEACTIVATE_NODE: DbCommand = DbCommand { name: "deactivate_node", version: "3" };
+const REPLACE_FACTS: DbCommand = DbCommand {
+    name: "replace_facts",
+    version: "5",
+};
+const REPLACE_CATALOG: DbCommand = DbCommand {
+    name: "replace_catalog",
+    version: "9",
+};
+const DEACTIVATE_NODE: DbCommand = DbCommand {
+    name: "deactivate_node",
+    version: "3",
+};
 
 pub struct PuppetDb {
     url: Url,
@@ -65,7 +74,11 @@ impl PuppetDb {
                 Some(tag) => format!("{untagged}:{tag}"),
                 None => untagged.clone(),
             },
-            inherited_producer: if owner.standing == Standing::Other { None } else { Some(untagged) },
+            inherited_producer: if owner.standing == Standing::Other {
+                None
+            } else {
+                Some(untagged)
+            },
         })
     }
 
@@ -75,7 +88,11 @@ impl PuppetDb {
 
     fn post(&self, url: &Url, body: &Value, timeout: Duration) -> Result<Value> {
         let answer = http::with_retries(timeout, async || {
-            let request = self.tls.client(url.as_str())?.post(url.clone()).header("content-type", "application/json");
+            let request = self
+                .tls
+                .client(url.as_str())?
+                .post(url.clone())
+                .header("content-type", "application/json");
             let answer = http::json(request.body(body.to_string())).await?;
             answer.ok_or_else(|| error!("it is not a PuppetDB"; "check the address"))
         });
@@ -100,9 +117,16 @@ impl PuppetDb {
 
     fn exports(&self) -> Result<StoredNodes> {
         let mut stored = StoredNodes::default();
-        for row in self.query("resources", &json!(["=", "exported", true]), &["certname", "type", "title"])? {
+        for row in self.query(
+            "resources",
+            &json!(["=", "exported", true]),
+            &["certname", "type", "title"],
+        )? {
             let name = certname(&row);
-            let export = Export { from: Some(name.clone()), ..serde_json::from_value(row)? };
+            let export = Export {
+                from: Some(name.clone()),
+                ..serde_json::from_value(row)?
+            };
             stored.nodes.entry(name).or_default().exports.push(export);
         }
         Ok(stored)
@@ -172,7 +196,10 @@ impl PuppetDb {
         let redactor = loaded.redactor();
         let catalog: Value = json::parse(compiled.catalog)?;
         let mut resources = Vec::new();
-        for local in json::items(&catalog["resources"]).iter().filter(|resource| resource["exported"] != true) {
+        for local in json::items(&catalog["resources"])
+            .iter()
+            .filter(|resource| resource["exported"] != true)
+        {
             let mut resource: Export = serde_json::from_value(local.clone())?;
             resource.sensitive = serde_json::from_value(local["sensitive_parameters"].clone()).unwrap_or_default();
             resource.from = Some(node.to_owned());

@@ -21,7 +21,9 @@ impl Query {
 }
 
 fn passes(filter: &Value, export: &Export) -> bool {
-    let [left, operator, right] = json::items(filter) else { return true };
+    let [left, operator, right] = json::items(filter) else {
+        return true;
+    };
     let field = left.as_str().unwrap_or_default();
     match operator.as_str() {
         Some("and") => passes(left, export) && passes(right, export),
@@ -52,7 +54,9 @@ pub fn has_tag(export: &Export, wanted: &str) -> bool {
     }
     let wanted = wanted.to_lowercase();
     // Each segment of `a::b` is a tag too.
-    tags.iter().map(|tag| tag.to_lowercase()).any(|tag| tag == wanted || tag.split("::").any(|part| part == wanted))
+    tags.iter()
+        .map(|tag| tag.to_lowercase())
+        .any(|tag| tag == wanted || tag.split("::").any(|part| part == wanted))
 }
 
 #[cfg(test)]
@@ -66,7 +70,11 @@ mod tests {
             "type": "Role::Address", "title": "web1", "tags": ["Prod"],
             "parameters": {"port": 80, "names": ["a"], "tag": "eu::west"},
         });
-        Query { kind: "Role::Address".into(), filter }.matches(&serde_json::from_value(export).unwrap())
+        Query {
+            kind: "Role::Address".into(),
+            filter,
+        }
+        .matches(&serde_json::from_value(export).unwrap())
     }
 
     #[test]

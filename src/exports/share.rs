@@ -56,7 +56,11 @@ fn without_secrets(export: &Export, loaded: &Loaded) -> Option<Export> {
 }
 
 fn as_shared(export: &Export) -> Value {
-    let parameters: Value = export.parameters.iter().map(|(name, value)| (name.clone(), unwrapped(value))).collect();
+    let parameters: Value = export
+        .parameters
+        .iter()
+        .map(|(name, value)| (name.clone(), unwrapped(value)))
+        .collect();
     json!({
         "type": export.kind, "title": export.title, "from": export.from,
         "tags": export.tags, "parameters": parameters,
@@ -64,7 +68,9 @@ fn as_shared(export: &Export) -> Value {
 }
 
 fn allows(rule: &Share, export: &Export) -> bool {
-    rule.kind.as_ref().is_none_or(|kind| Glob::matches_in_any_case(kind, &export.kind))
+    rule.kind
+        .as_ref()
+        .is_none_or(|kind| Glob::matches_in_any_case(kind, &export.kind))
         && rule.tag.as_ref().is_none_or(|tag| has_tag(export, tag))
 }
 

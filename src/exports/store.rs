@@ -41,7 +41,9 @@ impl StoredNodes {
 
     /// Removes the nodes that we stored and that are no longer in the fleet, and returns their names.
     pub fn drop_departed(&mut self, fleet: &Fleet) -> Vec<String> {
-        let departed = self.nodes.extract_if(.., |name, node| !node.is_foreign && !fleet.has_host(name.as_str()));
+        let departed = self
+            .nodes
+            .extract_if(.., |name, node| !node.is_foreign && !fleet.has_host(name.as_str()));
         departed.map(|(name, _)| name).collect()
     }
 }
@@ -97,12 +99,18 @@ impl Store {
         let path = |template: &str| project.path(for_workspace(template, &owner.workspace));
         let medium = match (&settings.store, &settings.pdbfile, &settings.pdburl) {
             (None, None, None) => default_medium(project, &owner, &loaded.fleet)?,
-            (Some(file), None, None) => Medium::Json { path: path(file), inherited: None },
+            (Some(file), None, None) => Medium::Json {
+                path: path(file),
+                inherited: None,
+            },
             (None, Some(file), None) => Medium::PdbFile(path(file)),
             (None, None, Some(url)) => Medium::PuppetDb(PuppetDb::new(project, url, &owner)?),
             _ => bail!("more than one store is set"; "keep one of `store`, `pdbfile` and `pdburl`"),
         };
-        Ok(Self { medium, absentees: absentees(project, loaded, owner.standing) })
+        Ok(Self {
+            medium,
+            absentees: absentees(project, loaded, owner.standing),
+        })
     }
 
     pub fn is_file(&self) -> bool {
@@ -113,7 +121,10 @@ impl Store {
     pub fn load(&self) -> Result<StoredNodes> {
         log::debug!("store of exports: {}", self.location());
         match &self.medium {
-            Medium::Json { path, inherited: Some(inherited) } if !path.exists() => load_json(inherited),
+            Medium::Json {
+                path,
+                inherited: Some(inherited),
+            } if !path.exists() => load_json(inherited),
             Medium::Json { path, .. } => load_json(path),
             Medium::PdbFile(path) => pdbfile::load(path),
             Medium::PuppetDb(db) => db.load(),
@@ -165,23 +176,40 @@ fn absentees(project: &Project, loaded: &Loaded, standing: Standing) -> Absentee
     }
     let settings = &project.settings().puppet;
     // Without a file in the settings, each fleet has a store to itself.
-    let Some(file) = settings.store.as_ref().or(settings.pdbfile.as_ref()) else { return Absentees::Retire };
+    let Some(file) = settings.store.as_ref().or(settings.pdbfile.as_ref()) else {
+        return Absentees::Retire;
+    };
     if standing == Standing::Other {
         return Absentees::Ignore;
     }
     let reads_one_of_several = project.flags().workspace.is_some() && project.has_workspace_glob();
-    if reads_one_of_several && !file.contains("{workspace}") { Absentees::Keep } else { Absentees::Retire }
+    if reads_one_of_several && !file.contains("{workspace}") {
+        Absentees::Keep
+    } else {
+        Absentees::Retire
+    }
 }
 
 fn default_medium(project: &Project, owner: &Owner, fleet: &Fleet) -> Result<Medium> {
     let untagged = project.private(&format!("puppet/{}.json", owner.workspace));
-    let Some(tag) = &owner.tag else { return Ok(Medium::Json { path: untagged, inherited: None }) };
+    let Some(tag) = &owner.tag else {
+        return Ok(Medium::Json {
+            path: untagged,
+            inherited: None,
+        });
+    };
     let path = project.private(&format!("puppet/{}-{tag}.json", owner.workspace));
     // Release 0.2.0 kept one store for each workspace. The first fleet that has any of its nodes takes it over.
     let inherits = owner.may_inherit
         && !path.exists()
-        && load_json(&untagged)?.nodes.keys().any(|name| fleet.has_host(name.as_str()));
-    Ok(Medium::Json { path, inherited: inherits.then_some(untagged) })
+        && load_json(&untagged)?
+            .nodes
+            .keys()
+            .any(|name| fleet.has_host(name.as_str()));
+    Ok(Medium::Json {
+        path,
+        inherited: inherits.then_some(untagged),
+    })
 }
 
 fn load_json(path: &Path) -> Result<StoredNodes> {

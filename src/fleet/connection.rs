@@ -148,7 +148,10 @@ pub fn check_address(address: &str) -> Result<()> {
         bail!("the address {address:?} starts with `-`, which ssh would take for an option";
             "give an IP address or a DNS name");
     }
-    if let Some(odd) = address.chars().find(|&c| !c.is_alphanumeric() && !".:-_%[]".contains(c)) {
+    if let Some(odd) = address
+        .chars()
+        .find(|&c| !c.is_alphanumeric() && !".:-_%[]".contains(c))
+    {
         bail!("the address {address:?} holds {odd:?}"; "give an IP address or a DNS name, and nothing else");
     }
     Ok(())
@@ -163,8 +166,13 @@ fn check_host_keys(keys: &str) -> Result<()> {
 
 fn is_public_key(line: &str) -> bool {
     let mut words = line.split_whitespace();
-    let (Some(algorithm), Some(key)) = (words.next(), words.next()) else { return false };
-    ["ssh-", "ecdsa-", "sk-"].iter().any(|start| algorithm.starts_with(start)) && key.starts_with("AAAA")
+    let (Some(algorithm), Some(key)) = (words.next(), words.next()) else {
+        return false;
+    };
+    ["ssh-", "ecdsa-", "sk-"]
+        .iter()
+        .any(|start| algorithm.starts_with(start))
+        && key.starts_with("AAAA")
 }
 
 #[cfg(test)]

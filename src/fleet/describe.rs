@@ -22,5 +22,8 @@ pub fn host(fleet: &Fleet, host: &Host, secrets: Secrets) -> Value {
 }
 
 fn shown_map<'a>(entries: impl IntoIterator<Item = &'a Entry>, secrets: Secrets) -> Value {
-    entries.into_iter().map(|entry| (entry.key.to_string(), entry.shown(secrets))).collect()
+    entries
+        .into_iter()
+        .map(|entry| (entry.key.to_string(), entry.shown(secrets)))
+        .collect()
 }

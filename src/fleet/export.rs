@@ -38,12 +38,20 @@ impl Export {
 
     /// The reference for a person to read.
     pub fn shown_reference(&self) -> String {
-        if self.has_sensitive_title { format!("{}[{MASK}]", self.kind) } else { self.reference() }
+        if self.has_sensitive_title {
+            format!("{}[{MASK}]", self.kind)
+        } else {
+            self.reference()
+        }
     }
 
     /// Puppet makes tags of the titles of a resource and of all that contains it, and those may be secrets.
     pub fn public_tags(&self, redactor: &Redactor) -> Vec<String> {
-        self.tags.iter().filter(|tag| !redactor.finds_secret(tag)).cloned().collect()
+        self.tags
+            .iter()
+            .filter(|tag| !redactor.finds_secret(tag))
+            .cloned()
+            .collect()
     }
 
     pub fn public_parameters(&self) -> Map<String, Value> {
@@ -94,7 +102,10 @@ pub fn type_name(name: &str) -> String {
 fn capitalize(word: &str) -> String {
     let mut letters = word.chars();
     match letters.next() {
-        Some(first) => first.to_uppercase().chain(letters.flat_map(char::to_lowercase)).collect(),
+        Some(first) => first
+            .to_uppercase()
+            .chain(letters.flat_map(char::to_lowercase))
+            .collect(),
         None => String::new(),
     }
 }

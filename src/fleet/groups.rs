@@ -24,7 +24,12 @@ pub struct Group {
 
 impl Group {
     pub fn new(name: &str) -> Self {
-        Self { name: name.into(), children: Vec::new(), vars: Layers::default(), members: Vec::new() }
+        Self {
+            name: name.into(),
+            children: Vec::new(),
+            vars: Layers::default(),
+            members: Vec::new(),
+        }
     }
 
     pub fn absorb(&mut self, other: Self) {
@@ -40,7 +45,9 @@ impl Group {
     /// Among groups of one depth, Ansible applies the vars of the higher priority later.
     fn priority(&self) -> i64 {
         const ANSIBLE_DEFAULT: i64 = 1;
-        let Some(entry) = self.vars.get("ansible_group_priority") else { return ANSIBLE_DEFAULT };
+        let Some(entry) = self.vars.get("ansible_group_priority") else {
+            return ANSIBLE_DEFAULT;
+        };
         json::unquoted(&entry.value).parse().unwrap_or(ANSIBLE_DEFAULT)
     }
 }
@@ -101,7 +108,10 @@ struct Ancestry {
 
 impl Ancestry {
     fn of(groups: &Groups) -> Result<Self> {
-        let mut ancestry = Self { parents: vec![Vec::new(); groups.len()], depths: vec![None; groups.len()] };
+        let mut ancestry = Self {
+            parents: vec![Vec::new(); groups.len()],
+            depths: vec![None; groups.len()],
+        };
         for (parent, group) in groups.values().enumerate() {
             for link in &group.children {
                 if &*link.group == ALL {

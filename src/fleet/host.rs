@@ -69,7 +69,10 @@ impl Host {
     }
 
     pub fn join(&mut self, group: &str, origin: &Origin) {
-        self.groups.push(Link { group: group.into(), origin: origin.clone() });
+        self.groups.push(Link {
+            group: group.into(),
+            origin: origin.clone(),
+        });
     }
 
     /// Whether the group at this index of the fleet holds the host, directly or not.
@@ -79,7 +82,10 @@ impl Host {
 
     /// The groups that it names, less the two that nobody joins by choice.
     pub(super) fn chosen_groups(&self) -> impl Iterator<Item = &Arc<str>> {
-        self.groups.iter().map(|link| &link.group).filter(|name| !matches!(&***name, super::ALL | super::UNGROUPED))
+        self.groups
+            .iter()
+            .map(|link| &link.group)
+            .filter(|name| !matches!(&***name, super::ALL | super::UNGROUPED))
     }
 
     pub fn is_ungrouped(&self) -> bool {
@@ -163,7 +169,9 @@ impl Host {
             return Ok(());
         }
         let is_rival = |entry: &&Entry| entry.priority == winner.priority && entry.value != winner.value;
-        let Some(rival) = history.iter().find(is_rival) else { return Ok(()) };
+        let Some(rival) = history.iter().find(is_rival) else {
+            return Ok(());
+        };
         // One value may be a slip of the other, so a mark on either hides both.
         let [rivals_value, winners_value] = if winner.is_sensitive() || rival.is_sensitive() {
             [MASK.to_owned(), MASK.to_owned()]
@@ -179,8 +187,13 @@ impl Host {
 }
 
 fn field_from_var(var: &Entry, priority: i32) -> Result<Option<Entry>> {
-    let Some(field) = Field::from_ansible(&var.key) else { return Ok(None) };
-    let Some(value) = field.read_var(&var.value).at(format_args!("{}: {}", var.origin, var.key))? else {
+    let Some(field) = Field::from_ansible(&var.key) else {
+        return Ok(None);
+    };
+    let Some(value) = field
+        .read_var(&var.value)
+        .at(format_args!("{}: {}", var.origin, var.key))?
+    else {
         return Ok(None);
     };
     let mut entry = Entry::new(field.name(), value, &var.origin, priority);

@@ -23,7 +23,10 @@ struct OriginParts {
 
 impl Origin {
     pub fn new(source: &Arc<str>, place: String) -> Self {
-        Self(Arc::new(OriginParts { source: source.clone(), place }))
+        Self(Arc::new(OriginParts {
+            source: source.clone(),
+            place,
+        }))
     }
 
     pub fn source(&self) -> &str {
@@ -85,19 +88,33 @@ impl Entry {
     }
 
     pub fn to_map<'a>(entries: impl IntoIterator<Item = &'a Self>) -> Map<String, Value> {
-        entries.into_iter().map(|entry| (entry.key.to_string(), entry.value.clone())).collect()
+        entries
+            .into_iter()
+            .map(|entry| (entry.key.to_string(), entry.value.clone()))
+            .collect()
     }
 
     /// The value for a person to read.
     pub fn shown(&self, secrets: Secrets) -> Value {
-        if self.is_sensitive() && secrets == Secrets::Masked { MASK.into() } else { self.value.clone() }
+        if self.is_sensitive() && secrets == Secrets::Masked {
+            MASK.into()
+        } else {
+            self.value.clone()
+        }
     }
 }
 
 /// Even a debug print masks a sensitive value.
 impl fmt::Debug for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} = {} ({}, priority {})", self.key, self.shown(Secrets::Masked), self.origin, self.priority)
+        write!(
+            f,
+            "{} = {} ({}, priority {})",
+            self.key,
+            self.shown(Secrets::Masked),
+            self.origin,
+            self.priority
+        )
     }
 }
 
@@ -120,7 +137,8 @@ impl Layers {
 
     /// The sort is stable, so among equals the last one declared stays last.
     fn sort(&mut self) {
-        self.0.sort_by(|a, b| a.key.cmp(&b.key).then(a.priority.cmp(&b.priority)));
+        self.0
+            .sort_by(|a, b| a.key.cmp(&b.key).then(a.priority.cmp(&b.priority)));
     }
 
     pub fn absorb(&mut self, other: Self) {

@@ -99,12 +99,16 @@ impl Fleet {
     /// Works out what follows from the declarations. Call it again after adding memberships or targeted vars.
     pub fn settle(&mut self) -> Result<()> {
         groups::settle(&mut self.groups, &mut self.hosts)?;
-        map_each(self.hosts.values_mut(), |host| host.settle(&self.groups, &self.targeted))?;
+        map_each(self.hosts.values_mut(), |host| {
+            host.settle(&self.groups, &self.targeted)
+        })?;
         Ok(())
     }
 
     pub fn host(&self, name: &str) -> Result<&Host> {
-        self.hosts.get(name).ok_or_else(|| Error::unknown("host", name, self.host_names()).kind(ErrorKind::NoMatch))
+        self.hosts
+            .get(name)
+            .ok_or_else(|| Error::unknown("host", name, self.host_names()).kind(ErrorKind::NoMatch))
     }
 
     pub fn has_host(&self, name: &str) -> bool {
@@ -127,7 +131,10 @@ impl Fleet {
 
     /// What `N@` can name.
     pub fn group_and_nodegroup_names(&self) -> impl Iterator<Item = &str> {
-        self.nodegroups.keys().map(String::as_str).chain(self.groups.keys().map(|name| &**name))
+        self.nodegroups
+            .keys()
+            .map(String::as_str)
+            .chain(self.groups.keys().map(|name| &**name))
     }
 
     /// The names of a host's groups, sorted, without `all`.
@@ -139,11 +146,16 @@ impl Fleet {
 
     /// Where a host's vars come from, weakest first: its groups, then targets, then the host itself.
     pub fn var_layers<'a>(&'a self, host: &'a Host) -> impl DoubleEndedIterator<Item = &'a Layers> {
-        self.groups_of(host).map(|group| &group.vars).chain(self.own_var_layers(host))
+        self.groups_of(host)
+            .map(|group| &group.vars)
+            .chain(self.own_var_layers(host))
     }
 
     fn own_var_layers<'a>(&'a self, host: &'a Host) -> impl DoubleEndedIterator<Item = &'a Layers> {
-        host.targeted.iter().map(|&index| &self.targeted[index].vars).chain([&host.vars])
+        host.targeted
+            .iter()
+            .map(|&index| &self.targeted[index].vars)
+            .chain([&host.vars])
     }
 
     pub fn var<'a>(&'a self, host: &'a Host, key: &str) -> Option<&'a Entry> {

@@ -13,15 +13,25 @@ const SHORTEST_EXPORTED_SECRET: usize = 4;
 
 impl Fleet {
     fn sensitive_entries(&self) -> impl Iterator<Item = &Entry> {
-        let of_hosts = self.hosts.values().flat_map(|host| [&host.connection, &host.roster, &host.facts, &host.vars]);
+        let of_hosts = self
+            .hosts
+            .values()
+            .flat_map(|host| [&host.connection, &host.roster, &host.facts, &host.vars]);
         let of_groups = self.groups.values().map(|group| &group.vars);
         let targeted = self.targeted.iter().map(|targeted| &targeted.vars);
-        of_hosts.chain(of_groups).chain(targeted).flat_map(Layers::entries).filter(|entry| entry.is_sensitive())
+        of_hosts
+            .chain(of_groups)
+            .chain(targeted)
+            .flat_map(Layers::entries)
+            .filter(|entry| entry.is_sensitive())
     }
 
     pub fn has_secrets(&self) -> bool {
         self.sensitive_entries().next().is_some()
-            || self.exports.iter().any(|export| export.has_sensitive_title || !export.sensitive.is_empty())
+            || self
+                .exports
+                .iter()
+                .any(|export| export.has_sensitive_title || !export.sensitive.is_empty())
     }
 
     pub fn redactor(&self) -> Redactor {
@@ -63,7 +73,10 @@ impl Fleet {
     fn marked_values(&self, host: &Host) -> Vec<Value> {
         let entries = self.vars(host).into_iter().chain(host.facts.winners());
         let marked = entries.filter(|entry| entry.sensitivity == Sensitivity::Marked);
-        marked.flat_map(|entry| leaves(&entry.value)).filter(|leaf| leaf != &*host.name).collect()
+        marked
+            .flat_map(|entry| leaves(&entry.value))
+            .filter(|leaf| leaf != &*host.name)
+            .collect()
     }
 }
 
@@ -102,9 +115,13 @@ mod tests {
     /// A fleet whose one host, `web-server`, has these vars.
     fn fleet_with(vars: Value, sensitivity: Sensitivity) -> Fleet {
         let mut host = host("web-server", &[]);
-        host.connection.push(Entry::new("address", json!("192.0.2.1"), &origin("a"), 50));
+        host.connection
+            .push(Entry::new("address", json!("192.0.2.1"), &origin("a"), 50));
         for (key, value) in crate::base::json::members(&vars) {
-            host.vars.push(Entry { sensitivity, ..Entry::new(key.clone(), value.clone(), &origin("a"), 50) });
+            host.vars.push(Entry {
+                sensitivity,
+                ..Entry::new(key.clone(), value.clone(), &origin("a"), 50)
+            });
         }
         merge(vec![host], Vec::new()).unwrap()
     }
@@ -125,9 +142,15 @@ mod tests {
 
     #[test]
     fn nested_secrets_are_hidden_and_names_and_addresses_are_not() {
-        let fleet = fleet_with(json!({"a": {"b": ["hunter2", "web-server", "192.0.2.1"]}}), Sensitivity::Possible);
+        let fleet = fleet_with(
+            json!({"a": {"b": ["hunter2", "web-server", "192.0.2.1"]}}),
+            Sensitivity::Possible,
+        );
         assert!(fleet.has_secrets());
-        assert_eq!(fleet.redactor().text("hunter2 web-server 192.0.2.1"), "(sensitive) web-server 192.0.2.1");
+        assert_eq!(
+            fleet.redactor().text("hunter2 web-server 192.0.2.1"),
+            "(sensitive) web-server 192.0.2.1"
+        );
     }
 
     #[test]
@@ -137,25 +160,40 @@ mod tests {
                 "type": "T", "title": "a-title", "parameters": {"key": "hunter2"},
                 "has_sensitive_title": title_is_marked, "sensitive": marked,
             });
-            Fleet { exports: vec![serde_json::from_value(export).unwrap()], ..Fleet::default() }
+            Fleet {
+                exports: vec![serde_json::from_value(export).unwrap()],
+                ..Fleet::default()
+            }
         };
         assert!(export(true, &[]).has_secrets() && export(false, &["key"]).has_secrets());
-        assert_eq!(export(true, &[]).redactor().text("a-title hunter2"), "(sensitive) hunter2");
-        assert_eq!(export(false, &["key"]).redactor().text("a-title hunter2"), "a-title (sensitive)");
+        assert_eq!(
+            export(true, &[]).redactor().text("a-title hunter2"),
+            "(sensitive) hunter2"
+        );
+        assert_eq!(
+            export(false, &["key"]).redactor().text("a-title hunter2"),
+            "a-title (sensitive)"
+        );
     }
 
     #[test]
     fn an_export_that_spells_out_a_secret_is_marked() {
         let fleet = fleet_with(json!({"key": "hunter2"}), Sensitivity::Possible);
-        let export = marked_export(&fleet, "for hunter2", json!({"url": [{"u": "me:hunter2@db"}], "open": "yes"}));
+        let export = marked_export(
+            &fleet,
+            "for hunter2",
+            json!({"url": [{"u": "me:hunter2@db"}], "open": "yes"}),
+        );
         assert!(export.has_sensitive_title);
         assert_eq!(export.sensitive, ["url"]);
     }
 
     #[test]
     fn a_short_marked_value_counts_within_text_and_a_very_short_one_only_alone() {
-        let fleet =
-            fleet_with(json!({"pin": 1234, "code": "abc", "none": "", "me": "web-server"}), Sensitivity::Marked);
+        let fleet = fleet_with(
+            json!({"pin": 1234, "code": "abc", "none": "", "me": "web-server"}),
+            Sensitivity::Marked,
+        );
         let parameters = json!({"in_text": "pin 1234", "alone": "abc", "by_chance": "abcd", "empty": ""});
         let export = marked_export(&fleet, "web-server", parameters);
         assert!(!export.has_sensitive_title);

@@ -29,11 +29,25 @@ pub fn host(name: &str, groups: &[&str]) -> Host {
 }
 
 pub fn group(name: &str, children: &[&str], vars: Value) -> Group {
-    let children = children.iter().map(|&child| Link { group: child.into(), origin: origin(name) }).collect();
-    Group { children, vars: layers(vars, DEFAULT_PRIORITY), ..Group::new(name) }
+    let children = children
+        .iter()
+        .map(|&child| Link {
+            group: child.into(),
+            origin: origin(name),
+        })
+        .collect();
+    Group {
+        children,
+        vars: layers(vars, DEFAULT_PRIORITY),
+        ..Group::new(name)
+    }
 }
 
 pub fn merge(hosts: Vec<Host>, groups: Vec<Group>) -> Result<Fleet> {
     let hosts = hosts.into_iter().map(Box::new).collect();
-    Fleet::merge(vec![Declarations { hosts, groups, ..Declarations::default() }])
+    Fleet::merge(vec![Declarations {
+        hosts,
+        groups,
+        ..Declarations::default()
+    }])
 }

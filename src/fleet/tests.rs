@@ -6,11 +6,17 @@ use super::testing::{group, host, layers, merge, origin};
 use super::*;
 
 fn with_vars(vars: Value, priority: i32) -> Host {
-    Host { vars: layers(vars, priority), ..host("web", &[]) }
+    Host {
+        vars: layers(vars, priority),
+        ..host("web", &[])
+    }
 }
 
 fn with_connection(fields: Value, priority: i32) -> Host {
-    Host { connection: layers(fields, priority), ..host("web", &[]) }
+    Host {
+        connection: layers(fields, priority),
+        ..host("web", &[])
+    }
 }
 
 fn vars_of_web(fleet: &Fleet) -> Value {
@@ -23,20 +29,33 @@ fn refusal(merged: Result<Fleet>) -> String {
 
 #[test]
 fn the_higher_priority_wins_whatever_the_order() {
-    let fleet = merge(vec![with_vars(json!({"a": "high"}), 60), with_vars(json!({"a": "low", "b": 1}), 50)], vec![]);
+    let fleet = merge(
+        vec![
+            with_vars(json!({"a": "high"}), 60),
+            with_vars(json!({"a": "low", "b": 1}), 50),
+        ],
+        vec![],
+    );
     assert_eq!(vars_of_web(&fleet.unwrap()), json!({"a": "high", "b": 1}));
 }
 
 #[test]
 fn among_vars_of_one_priority_the_last_wins() {
-    let fleet = merge(vec![with_vars(json!({"a": 1}), 50), with_vars(json!({"a": 2}), 50)], vec![]).unwrap();
+    let fleet = merge(
+        vec![with_vars(json!({"a": 1}), 50), with_vars(json!({"a": 2}), 50)],
+        vec![],
+    )
+    .unwrap();
     assert_eq!(vars_of_web(&fleet), json!({"a": 2}));
     assert_eq!(fleet.var(&fleet.hosts[0], "a").unwrap().value, 2);
 }
 
 #[test]
 fn two_addresses_of_one_priority_conflict() {
-    let hosts = vec![with_connection(json!({"address": "a"}), 50), with_vars(json!({"ansible_host": "b"}), 50)];
+    let hosts = vec![
+        with_connection(json!({"address": "a"}), 50),
+        with_vars(json!({"ansible_host": "b"}), 50),
+    ];
     let expected = "host `web` has two different values for address:\n  \
         \"a\" from test: priority 50\n  \"b\" from test: priority 50";
     assert_eq!(refusal(merge(hosts, vec![])), expected);
@@ -46,14 +65,20 @@ fn two_addresses_of_one_priority_conflict() {
 fn a_higher_priority_settles_a_conflict_below_it() {
     let hosts = [("a", 50), ("b", 50), ("c", 60), ("c", 60)]
         .map(|(address, priority)| with_connection(json!({"address": address}), priority));
-    assert_eq!(merge(hosts.into(), vec![]).unwrap().hosts[0].text(Field::Address), Some("c"));
+    assert_eq!(
+        merge(hosts.into(), vec![]).unwrap().hosts[0].text(Field::Address),
+        Some("c")
+    );
 }
 
 #[test]
 fn a_conflict_shows_neither_value_if_one_is_sensitive() {
     let mut marked = host("web", &[]);
     let entry = Entry::new("user", json!("one"), &origin("marked"), 50);
-    marked.connection.push(Entry { sensitivity: Sensitivity::Marked, ..entry });
+    marked.connection.push(Entry {
+        sensitivity: Sensitivity::Marked,
+        ..entry
+    });
     let public = with_connection(json!({"user": "two"}), 50);
     for hosts in [vec![marked.clone(), public.clone()], vec![public, marked]] {
         let refusal = refusal(merge(hosts, vec![]));
@@ -63,34 +88,69 @@ fn a_conflict_shows_neither_value_if_one_is_sensitive() {
 
 #[test]
 fn connection_fields_from_groups_never_conflict_and_lose_to_the_hosts_own() {
-    let groups = || vec![group("a", &[], json!({"ansible_user": "a"})), group("b", &[], json!({"ansible_user": "b"}))];
-    let user = |hosts| merge(hosts, groups()).unwrap().hosts[0].text(Field::User).map(str::to_owned);
+    let groups = || {
+        vec![
+            group("a", &[], json!({"ansible_user": "a"})),
+            group("b", &[], json!({"ansible_user": "b"})),
+        ]
+    };
+    let user = |hosts| {
+        merge(hosts, groups()).unwrap().hosts[0]
+            .text(Field::User)
+            .map(str::to_owned)
+    };
     assert_eq!(user(vec![host("web", &["b", "a"])]).unwrap(), "b");
-    assert_eq!(user(vec![host("web", &["b", "a"]), with_connection(json!({"user": "own"}), -5)]).unwrap(), "own");
+    assert_eq!(
+        user(vec![
+            host("web", &["b", "a"]),
+            with_connection(json!({"user": "own"}), -5)
+        ])
+        .unwrap(),
+        "own"
+    );
 }
 
 #[test]
 fn a_childs_vars_beat_its_parents_and_the_hosts_beat_both() {
     let groups = vec![
-        group("z_parent", &["a_child"], json!({"a": "parent", "b": "parent", "c": "parent"})),
+        group(
+            "z_parent",
+            &["a_child"],
+            json!({"a": "parent", "b": "parent", "c": "parent"}),
+        ),
         group("a_child", &[], json!({"b": "child", "c": "child"})),
         group("all", &[], json!({"a": "all", "d": "all"})),
     ];
-    let fleet = merge(vec![host("web", &["a_child"]), with_vars(json!({"c": "host"}), 0)], groups).unwrap();
-    assert_eq!(vars_of_web(&fleet), json!({"a": "parent", "b": "child", "c": "host", "d": "all"}));
+    let fleet = merge(
+        vec![host("web", &["a_child"]), with_vars(json!({"c": "host"}), 0)],
+        groups,
+    )
+    .unwrap();
+    assert_eq!(
+        vars_of_web(&fleet),
+        json!({"a": "parent", "b": "child", "c": "host", "d": "all"})
+    );
     assert_eq!(fleet.group_names(&fleet.hosts[0]), ["a_child", "z_parent"]);
 }
 
 #[test]
 fn a_groups_priority_beats_the_order_of_names() {
-    let groups =
-        vec![group("a", &[], json!({"v": "a", "ansible_group_priority": "2"})), group("b", &[], json!({"v": "b"}))];
-    assert_eq!(vars_of_web(&merge(vec![host("web", &["a", "b"])], groups).unwrap())["v"], "a");
+    let groups = vec![
+        group("a", &[], json!({"v": "a", "ansible_group_priority": "2"})),
+        group("b", &[], json!({"v": "b"})),
+    ];
+    assert_eq!(
+        vars_of_web(&merge(vec![host("web", &["a", "b"])], groups).unwrap())["v"],
+        "a"
+    );
 }
 
 #[test]
 fn two_declarations_of_a_group_add_up() {
-    let groups = vec![group("g", &["a"], json!({"one": 1})), group("g", &["b"], json!({"two": 2}))];
+    let groups = vec![
+        group("g", &["a"], json!({"one": 1})),
+        group("g", &["b"], json!({"two": 2})),
+    ];
     let fleet = merge(vec![host("web", &["b"])], groups).unwrap();
     assert_eq!(vars_of_web(&fleet), json!({"one": 1, "two": 2}));
 }
@@ -113,22 +173,43 @@ fn a_cycle_of_groups_is_named_link_by_link() {
 
 #[test]
 fn groups_may_nest_as_deep_as_the_limit_and_no_deeper() {
-    let chain = |depth| (1..depth).map(|n| group(&format!("g{n}"), &[&format!("g{}", n + 1)], json!({}))).collect();
+    let chain = |depth| {
+        (1..depth)
+            .map(|n| group(&format!("g{n}"), &[&format!("g{}", n + 1)], json!({})))
+            .collect()
+    };
     assert!(merge(vec![], chain(limits::GROUP_DEPTH)).is_ok());
     assert!(refusal(merge(vec![], chain(limits::GROUP_DEPTH + 1))).starts_with("groups nest deeper"));
 }
 
 #[test]
 fn a_discovered_machine_that_is_also_declared_is_reached_by_its_name() {
-    let discovered = || Host { discovered: true, ..host("web", &[]) };
+    let discovered = || Host {
+        discovered: true,
+        ..host("web", &[])
+    };
     assert!(!merge(vec![discovered()], vec![]).unwrap().hosts[0].is_reachable());
-    assert_eq!(merge(vec![discovered(), host("web", &[])], vec![]).unwrap().hosts[0].destination().unwrap(), "web");
+    assert_eq!(
+        merge(vec![discovered(), host("web", &[])], vec![]).unwrap().hosts[0]
+            .destination()
+            .unwrap(),
+        "web"
+    );
 }
 
 #[test]
 fn one_export_may_be_declared_twice_but_not_differently() {
-    let export = |tag: &str| Export { kind: "Host".into(), tags: vec![tag.into()], ..Export::default() };
-    let merge = |exports| Fleet::merge(vec![Declarations { exports, ..Declarations::default() }]);
+    let export = |tag: &str| Export {
+        kind: "Host".into(),
+        tags: vec![tag.into()],
+        ..Export::default()
+    };
+    let merge = |exports| {
+        Fleet::merge(vec![Declarations {
+            exports,
+            ..Declarations::default()
+        }])
+    };
     assert!(merge(vec![export("a"), export("a")]).is_ok());
     assert_eq!(
         refusal(merge(vec![export("a"), export("b")])),
@@ -145,7 +226,10 @@ fn names_that_differ_only_after_sixteen_bytes_still_sort() {
 
 #[test]
 fn a_sensitive_value_is_masked_even_in_a_debug_print() {
-    let entry = Entry { sensitivity: Sensitivity::Marked, ..Entry::new("pin", json!("1234"), &origin("a"), 50) };
+    let entry = Entry {
+        sensitivity: Sensitivity::Marked,
+        ..Entry::new("pin", json!("1234"), &origin("a"), 50)
+    };
     assert_eq!(format!("{entry:?}"), r#"pin = "(sensitive)" (test: a, priority 50)"#);
 }
 
@@ -153,8 +237,14 @@ fn a_sensitive_value_is_masked_even_in_a_debug_print() {
 fn a_login_from_a_marked_var_is_marked_and_one_from_a_sensitive_output_is_not() {
     let user_is_sensitive = |sensitivity| {
         let mut web = host("web", &[]);
-        web.vars.push(Entry { sensitivity, ..Entry::new("ansible_user", json!("deploy"), &origin("a"), 50) });
-        merge(vec![web], vec![]).unwrap().hosts[0].field(Field::User).unwrap().is_sensitive()
+        web.vars.push(Entry {
+            sensitivity,
+            ..Entry::new("ansible_user", json!("deploy"), &origin("a"), 50)
+        });
+        merge(vec![web], vec![]).unwrap().hosts[0]
+            .field(Field::User)
+            .unwrap()
+            .is_sensitive()
     };
     assert!(user_is_sensitive(Sensitivity::Marked));
     assert!(!user_is_sensitive(Sensitivity::Possible));
@@ -169,7 +259,10 @@ fn a_host_that_names_a_group_twice_is_in_it_once() {
 
 #[test]
 fn settling_again_changes_nothing() {
-    let web = Host { vars: layers(json!({"ansible_user": "a"}), 50), ..host("web", &["g"]) };
+    let web = Host {
+        vars: layers(json!({"ansible_user": "a"}), 50),
+        ..host("web", &["g"])
+    };
     let mut fleet = merge(vec![web], vec![]).unwrap();
     fleet.settle().unwrap();
     assert_eq!(fleet.groups["g"].members, [0]);
@@ -188,7 +281,10 @@ fn a_group_may_have_more_parents_than_the_limit_on_depth() {
 #[test]
 fn all_cannot_be_a_child() {
     let refusal = refusal(merge(vec![], vec![group("g", &["all"], json!({}))]));
-    assert_eq!(refusal, "test: g: `all` holds every group, so as a child of `g` it makes a cycle");
+    assert_eq!(
+        refusal,
+        "test: g: `all` holds every group, so as a child of `g` it makes a cycle"
+    );
 }
 
 #[test]
@@ -206,7 +302,10 @@ fn two_declarations_of_a_host_add_up_to_one_machine() {
     };
     let fleet = merge(vec![declare("a", ["z", "y"]), declare("b", ["z", "x"])], vec![]).unwrap();
     let web = &fleet.hosts[0];
-    assert_eq!(json!([web.roster.to_map(), web.facts.to_map()]), json!([{"a": 1, "b": 1}, {"a": 2, "b": 2}]));
+    assert_eq!(
+        json!([web.roster.to_map(), web.facts.to_map()]),
+        json!([{"a": 1, "b": 1}, {"a": 2, "b": 2}])
+    );
     assert_eq!(fleet.group_names(web), ["a", "b"]);
     assert_eq!(web.machine, ["x", "y", "z"]);
 }
@@ -221,32 +320,57 @@ fn a_name_that_no_tool_could_use_is_refused() {
 
 #[test]
 fn hosts_in_the_same_groups_get_the_same_vars() {
-    let fleet = merge(vec![host("db", &["g"]), host("web", &["g"])], vec![group("g", &[], json!({"a": 1}))]);
+    let fleet = merge(
+        vec![host("db", &["g"]), host("web", &["g"])],
+        vec![group("g", &[], json!({"a": 1}))],
+    );
     assert_eq!(vars_of_web(&fleet.unwrap()), json!({"a": 1}));
 }
 
 #[test]
 fn all_is_weaker_than_a_group_whose_name_sorts_first() {
-    let groups = vec![group("all", &[], json!({"v": "all"})), group("a", &[], json!({"v": "a"}))];
-    assert_eq!(vars_of_web(&merge(vec![host("web", &["a"])], groups).unwrap()), json!({"v": "a"}));
+    let groups = vec![
+        group("all", &[], json!({"v": "all"})),
+        group("a", &[], json!({"v": "a"})),
+    ];
+    assert_eq!(
+        vars_of_web(&merge(vec![host("web", &["a"])], groups).unwrap()),
+        json!({"v": "a"})
+    );
 }
 
 #[test]
 fn one_nodegroup_may_be_declared_twice_but_not_differently() {
     let source = |target: &str| {
-        let nodegroup = Nodegroup { members: Members::Target(target.into()), origin: origin(target) };
-        Declarations { nodegroups: [("n".to_owned(), nodegroup)].into(), ..Declarations::default() }
+        let nodegroup = Nodegroup {
+            members: Members::Target(target.into()),
+            origin: origin(target),
+        };
+        Declarations {
+            nodegroups: [("n".to_owned(), nodegroup)].into(),
+            ..Declarations::default()
+        }
     };
     assert!(Fleet::merge(vec![source("a"), source("a")]).is_ok());
     let refusal = refusal(Fleet::merge(vec![source("a"), source("b")]));
-    assert_eq!(refusal, "nodegroup `n` has one meaning in test: a and another in test: b");
+    assert_eq!(
+        refusal,
+        "nodegroup `n` has one meaning in test: a and another in test: b"
+    );
 }
 
 #[test]
 fn only_a_sensitive_value_is_masked_and_only_on_request() {
     let public = Entry::new("pin", json!(1), &origin("a"), 50);
-    let marked = Entry { sensitivity: Sensitivity::Marked, ..public.clone() };
-    let shown = json!([public.shown(Secrets::Masked), marked.shown(Secrets::Masked), marked.shown(Secrets::Shown)]);
+    let marked = Entry {
+        sensitivity: Sensitivity::Marked,
+        ..public.clone()
+    };
+    let shown = json!([
+        public.shown(Secrets::Masked),
+        marked.shown(Secrets::Masked),
+        marked.shown(Secrets::Shown)
+    ]);
     assert_eq!(shown, json!([1, "(sensitive)", 1]));
 }
 
@@ -258,7 +382,13 @@ fn a_name_that_could_not_be_an_address_is_not_connected_to() {
 #[test]
 fn a_host_is_reachable_if_it_is_declared_or_has_an_address() {
     assert!(host("web", &[]).is_reachable());
-    assert!(Host { discovered: true, ..with_connection(json!({"address": "a"}), 50) }.is_reachable());
+    assert!(
+        Host {
+            discovered: true,
+            ..with_connection(json!({"address": "a"}), 50)
+        }
+        .is_reachable()
+    );
 }
 
 #[test]

@@ -30,7 +30,9 @@ impl Init<'_> {
         let project = self.project;
         let dir = RootModule::folder_or_project(project);
         let has_code = tfcode::has_module_files(&dir)?;
-        let document = FLEET_DOCUMENTS.into_iter().find(|name| project.dir().join(name).exists());
+        let document = FLEET_DOCUMENTS
+            .into_iter()
+            .find(|name| project.dir().join(name).exists());
 
         let mut edits = Edits::new(project);
         match document {

@@ -45,7 +45,9 @@ pub struct Membership<'a> {
 impl<'a> Provenance<'a> {
     pub fn of(fleet: &'a Fleet, host: &'a Host, secrets: Secrets) -> Self {
         let group_names = fleet.group_names(host);
-        let memberships = group_names.iter().map(|&name| (name, membership(&fleet.groups[name], host, &group_names)));
+        let memberships = group_names
+            .iter()
+            .map(|&name| (name, membership(&fleet.groups[name], host, &group_names)));
         Self {
             host: &host.name,
             connection: histories([&host.connection], secrets),
@@ -63,27 +65,55 @@ fn histories<'a>(layers: impl IntoIterator<Item = &'a Layers>, secrets: Secrets)
     for entry in layers.into_iter().flat_map(Layers::entries) {
         by_key.entry(&entry.key).or_default().push(entry);
     }
-    by_key.into_iter().map(|(key, entries)| (key, history(&entries, secrets))).collect()
+    by_key
+        .into_iter()
+        .map(|(key, entries)| (key, history(&entries, secrets)))
+        .collect()
 }
 
 fn history(entries: &[&Entry], secrets: Secrets) -> History {
     let mut values = Vec::new();
     for entry in entries.iter().rev() {
         // What one declaration marks sensitive is as secret in another.
-        let is_secret = entries.iter().any(|other| other.is_sensitive() && other.value == entry.value);
-        let value = if is_secret && secrets == Secrets::Masked { MASK.into() } else { entry.value.clone() };
-        values.push(DeclaredValue { value, origin: entry.origin.to_string() });
+        let is_secret = entries
+            .iter()
+            .any(|other| other.is_sensitive() && other.value == entry.value);
+        let value = if is_secret && secrets == Secrets::Masked {
+            MASK.into()
+        } else {
+            entry.value.clone()
+        };
+        values.push(DeclaredValue {
+            value,
+            origin: entry.origin.to_string(),
+        });
     }
-    History { winner: values.remove(0), overrode: values }
+    History {
+        winner: values.remove(0),
+        overrode: values,
+    }
 }
 
 fn membership<'a>(group: &'a Group, host: &Host, hosts_groups: &[&str]) -> Membership<'a> {
     if let Some(link) = host.groups.iter().find(|link| link.group == group.name) {
-        return Membership { through: None, origin: link.origin.to_string() };
+        return Membership {
+            through: None,
+            origin: link.origin.to_string(),
+        };
     }
-    match group.children.iter().find(|child| hosts_groups.contains(&&*child.group)) {
-        Some(child) => Membership { through: Some(&child.group), origin: child.origin.to_string() },
-        None => Membership { through: None, origin: "it is in no other group".to_owned() },
+    match group
+        .children
+        .iter()
+        .find(|child| hosts_groups.contains(&&*child.group))
+    {
+        Some(child) => Membership {
+            through: Some(&child.group),
+            origin: child.origin.to_string(),
+        },
+        None => Membership {
+            through: None,
+            origin: "it is in no other group".to_owned(),
+        },
     }
 }
 
@@ -98,11 +128,20 @@ mod tests {
     #[test]
     fn a_value_that_one_declaration_marks_is_masked_in_the_others_too() {
         let mut web = host("web", &["g"]);
-        web.vars.push(Entry { sensitivity: Sensitivity::Marked, ..Entry::new("a", json!("x"), &origin("web"), 50) });
-        let fleet = merge(vec![web], vec![group("g", &[], json!({"a": "x"})), group("all", &[], json!({"a": "y"}))]);
+        web.vars.push(Entry {
+            sensitivity: Sensitivity::Marked,
+            ..Entry::new("a", json!("x"), &origin("web"), 50)
+        });
+        let fleet = merge(
+            vec![web],
+            vec![group("g", &[], json!({"a": "x"})), group("all", &[], json!({"a": "y"}))],
+        );
         let fleet = fleet.unwrap();
         let history = &Provenance::of(&fleet, &fleet.hosts[0], Secrets::Masked).vars["a"];
         assert_eq!(history.winner.value, MASK);
-        assert_eq!(Vec::from_iter(history.overrode.iter().map(|loser| &loser.value)), [MASK, "y"]);
+        assert_eq!(
+            Vec::from_iter(history.overrode.iter().map(|loser| &loser.value)),
+            [MASK, "y"]
+        );
     }
 }

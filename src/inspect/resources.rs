@@ -56,12 +56,20 @@ impl ResourceFilter<'_> {
                 }
                 None => Some(attributes),
             };
-            Ok(Shown { state: whole.label.to_owned(), address: resource.address_of(instance), value, other_names })
+            Ok(Shown {
+                state: whole.label.to_owned(),
+                address: resource.address_of(instance),
+                value,
+                other_names,
+            })
         })?;
         if let Some(property) = property
             && instances.iter().all(|instance| instance.value.is_none())
         {
-            let known = instances.iter().flat_map(|instance| &instance.other_names).map(String::as_str);
+            let known = instances
+                .iter()
+                .flat_map(|instance| &instance.other_names)
+                .map(String::as_str);
             return Err(Error::unknown("property", property, BTreeSet::from_iter(known)).kind(ErrorKind::NoMatch));
         }
         Ok(by_unique_name(instances))
@@ -84,7 +92,13 @@ impl ResourceFilter<'_> {
             Ok(described)
         })?;
         let found: Vec<T> = by_state.into_iter().flatten().collect();
-        let asked: Vec<&str> = self.addresses.iter().map(String::as_str).chain(self.module).chain(self.kind).collect();
+        let asked: Vec<&str> = self
+            .addresses
+            .iter()
+            .map(String::as_str)
+            .chain(self.module)
+            .chain(self.kind)
+            .collect();
         if found.is_empty() && !asked.is_empty() {
             return Err(no_resource(&asked.join(" and ")));
         }
@@ -101,13 +115,22 @@ struct Criteria {
 
 impl Criteria {
     fn parse(filter: &ResourceFilter) -> Result<Self> {
-        let addresses = filter.addresses.iter().map(|address| address.parse()).collect::<Result<_>>()?;
+        let addresses = filter
+            .addresses
+            .iter()
+            .map(|address| address.parse())
+            .collect::<Result<_>>()?;
         let module = match filter.module {
             None | Some("root") => None,
             Some(name) if name.starts_with("module.") => Some(name.parse()?),
             Some(name) => Some(format!("module.{}", name.replace('.', ".module.")).parse()?),
         };
-        Ok(Self { addresses, module, is_root_only: filter.module == Some("root"), kind: filter.kind.map(Glob::new) })
+        Ok(Self {
+            addresses,
+            module,
+            is_root_only: filter.module == Some("root"),
+            kind: filter.kind.map(Glob::new),
+        })
     }
 
     fn allow(&self, resource: &Resource, instance: &Instance) -> bool {
@@ -143,9 +166,16 @@ fn by_unique_name(instances: Vec<Shown>) -> Map<String, Value> {
         *uses.entry(instance.address.clone()).or_default() += 1;
     }
     let mut named = Map::new();
-    for Shown { state, address, value, .. } in instances {
+    for Shown {
+        state, address, value, ..
+    } in instances
+    {
         let Some(value) = value else { continue };
-        let name = if uses[&address] > 1 { format!("{state}: {address}") } else { address };
+        let name = if uses[&address] > 1 {
+            format!("{state}: {address}")
+        } else {
+            address
+        };
         named.insert(name, value);
     }
     named
@@ -156,8 +186,9 @@ fn pick(attributes: &Value, property: &str) -> Option<Value> {
     let property = property.replace('[', ".").replace([']', '"'], "");
     match path::walk(attributes, &property).as_slice() {
         [] => {
-            let mut on_the_way =
-                property.match_indices('.').flat_map(|(dot, _)| path::walk(attributes, &property[..dot]));
+            let mut on_the_way = property
+                .match_indices('.')
+                .flat_map(|(dot, _)| path::walk(attributes, &property[..dot]));
             on_the_way.find(|value| *value == MASK).cloned()
         }
         [only] if !property.contains('*') => Some((*only).clone()),

@@ -59,7 +59,11 @@ impl Reader<'_> {
             return Err(limits::too_large(limits::DOCUMENT_BYTES).at(&self.label));
         }
         let is_json = text.trim_start().starts_with('{') && !self.is_named_like_yaml();
-        let parsed = if is_json { json::parse_strictly(text) } else { yaml::parse(text) };
+        let parsed = if is_json {
+            json::parse_strictly(text)
+        } else {
+            yaml::parse(text)
+        };
         let value = parsed.at(&self.label)?;
         if value.is_null() {
             bail!("{}: the file is empty", self.label; "a fleet with no hosts is written `hosts: {{}}`");

@@ -46,9 +46,15 @@ pub struct CopyFile<'a> {
 impl<'a> CopyFile<'a> {
     /// `None` if the source has no copies.
     pub fn of_state(source: &'a OpenSource, workspace: &str) -> Result<Option<Self>> {
-        let Some(location) = source.copy_name()? else { return Ok(None) };
+        let Some(location) = source.copy_name()? else {
+            return Ok(None);
+        };
         let name = format!("copies/{}", digest::fingerprint(format!("{location}\n{workspace}")));
-        Ok(Some(Self { project: source.project, name, key: source.customer_key() }))
+        Ok(Some(Self {
+            project: source.project,
+            name,
+            key: source.customer_key(),
+        }))
     }
 
     /// The copy of the list of workspaces, which is kept under the empty name and never encrypted.
@@ -62,10 +68,16 @@ impl<'a> CopyFile<'a> {
 
     pub fn load(&self) -> Result<Option<StateCopy>> {
         let path = self.path();
-        let Ok(modified) = path.metadata().and_then(|metadata| metadata.modified()) else { return Ok(None) };
+        let Ok(modified) = path.metadata().and_then(|metadata| metadata.modified()) else {
+            return Ok(None);
+        };
         let bytes = files::read(&path, limits::STATE_BYTES)?;
         let (header, content) = self.parse(bytes).at(path.display())?;
-        Ok(Some(StateCopy { header, content, age: modified.elapsed().unwrap_or_default() }))
+        Ok(Some(StateCopy {
+            header,
+            content,
+            age: modified.elapsed().unwrap_or_default(),
+        }))
     }
 
     fn parse(&self, mut bytes: Vec<u8>) -> Result<(CopyHeader, Vec<u8>)> {
@@ -87,7 +99,11 @@ impl<'a> CopyFile<'a> {
         if let Some(key) = self.key {
             content = encryption::seal(key, content).ok_or_else(|| error!("the customer's key is not an AES key"))?;
         }
-        let line = format!("{} {}\n", digest::fingerprint(&content), serde_json::to_string(&header.versioned())?);
+        let line = format!(
+            "{} {}\n",
+            digest::fingerprint(&content),
+            serde_json::to_string(&header.versioned())?
+        );
         let path = self.project.private_for_writing(&self.name)?;
         files::write(&path, &[line.as_bytes(), &content].concat(), FileMode::Private)?;
         log::trace!("kept a copy in {}", path.display());
@@ -96,7 +112,9 @@ impl<'a> CopyFile<'a> {
 
     /// Records that the backend still has this state.
     pub fn confirm(&self) -> Result<()> {
-        Ok(fs_err::File::open(self.path())?.file().set_modified(SystemTime::now())?)
+        Ok(fs_err::File::open(self.path())?
+            .file()
+            .set_modified(SystemTime::now())?)
     }
 
     /// A state that is gone must not come back in the next outage.

@@ -29,7 +29,10 @@ pub fn instead_of(failure: Error, project: &Project, copy: Option<StateCopy>) ->
     }
     let age = spell_age(copy.age);
     if !project.settings().backend.allows_copy(copy.age) {
-        let hint = format!("{} does not allow the copy from {age} ago; --offline uses it all the same", config::FILE);
+        let hint = format!(
+            "{} does not allow the copy from {age} ago; --offline uses it all the same",
+            config::FILE
+        );
         return Err(failure.hint(hint));
     }
     log::warn!("{}; using the last good copy, from {age} ago", failure.message);
@@ -44,11 +47,17 @@ pub struct WorkspaceListing {
 
 pub fn workspaces(source: &OpenSource) -> Result<WorkspaceListing> {
     let Some(file) = CopyFile::of_workspaces(source)? else {
-        return Ok(WorkspaceListing { names: source.workspaces()?, outage: None });
+        return Ok(WorkspaceListing {
+            names: source.workspaces()?,
+            outage: None,
+        });
     };
     if source.project.flags().offline {
         let copy = offline(&file, &source.location())?;
-        return Ok(WorkspaceListing { names: serde_json::from_slice(&copy.content)?, outage: None });
+        return Ok(WorkspaceListing {
+            names: serde_json::from_slice(&copy.content)?,
+            outage: None,
+        });
     }
     match source.workspaces() {
         Ok(names) => {
@@ -57,7 +66,10 @@ pub fn workspaces(source: &OpenSource) -> Result<WorkspaceListing> {
         }
         Err(failure) => {
             let copy = instead_of(failure.clone(), source.project, file.load().unwrap_or_default())?;
-            Ok(WorkspaceListing { names: serde_json::from_slice(&copy.content)?, outage: Some(failure) })
+            Ok(WorkspaceListing {
+                names: serde_json::from_slice(&copy.content)?,
+                outage: Some(failure),
+            })
         }
     }
 }

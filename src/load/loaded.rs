@@ -39,17 +39,24 @@ impl Loaded {
 
     /// The hosts that a target matches, or all of them, sorted by name. No match is an error.
     pub fn select(&self, target: Option<Target>) -> Result<Vec<&Host>> {
-        let Some(target) = target else { return Ok(self.fleet.sorted()) };
+        let Some(target) = target else {
+            return Ok(self.fleet.sorted());
+        };
         Ok(self.evaluate(target)?.sorted(&self.fleet))
     }
 
     /// The same for a command that changes hosts. It warns of a name that no host has, since the misspelt
     /// `not wbe1` takes in the very host that it was meant to spare.
     pub fn select_to_change(&self, target: Option<Target>) -> Result<Vec<&Host>> {
-        let Some(target) = target else { return Ok(self.fleet.sorted()) };
+        let Some(target) = target else {
+            return Ok(self.fleet.sorted());
+        };
         let matched = self.evaluate(target)?;
         for name in &matched.absent_names {
-            match nearest(name, self.fleet.host_names().chain(self.fleet.group_and_nodegroup_names())) {
+            match nearest(
+                name,
+                self.fleet.host_names().chain(self.fleet.group_and_nodegroup_names()),
+            ) {
                 Some(near) => log::warn!("`{name}` in the target matches no host; did you mean `{near}`?"),
                 None => log::warn!("`{name}` in the target matches no host"),
             }
@@ -96,6 +103,10 @@ impl Loaded {
     /// Who may read a file that holds the hosts' vars and the shared exports.
     pub fn mode_for_vars(&self, project: &Project) -> FileMode {
         let shares_secrets = project.settings().share.iter().any(|rule| rule.sensitive);
-        if shares_secrets || self.fleet.has_secrets() { FileMode::Private } else { FileMode::Public }
+        if shares_secrets || self.fleet.has_secrets() {
+            FileMode::Private
+        } else {
+            FileMode::Public
+        }
     }
 }

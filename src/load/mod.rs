@@ -49,14 +49,27 @@ pub struct Needs<'a> {
 
 impl Needs<'_> {
     /// For a command that connects to hosts.
-    pub const SSH: Self = Self { identities: true, may_be_new: false, named: &[], planned: None };
+    pub const SSH: Self = Self {
+        identities: true,
+        may_be_new: false,
+        named: &[],
+        planned: None,
+    };
 }
 
 pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
     let registry = Registry::of(project)?;
-    let missing = if needs.may_be_new { MissingState::IsEmpty } else { MissingState::IsError };
+    let missing = if needs.may_be_new {
+        MissingState::IsEmpty
+    } else {
+        MissingState::IsError
+    };
     let parts = each_state(project, missing, |reader| reader.part(needs))?;
-    let kept_parts = if project.needs_each_workspace() { parts.clone() } else { Vec::new() };
+    let kept_parts = if project.needs_each_workspace() {
+        parts.clone()
+    } else {
+        Vec::new()
+    };
     let workspace = common_workspace(project, &parts);
     let mut loaded = assemble(project, needs.named, registry, parts, workspace)?;
     loaded.parts = kept_parts;
@@ -67,7 +80,10 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
     }
     if needs.planned.is_none() {
         for host in loaded.fleet.hosts.values().filter(|host| !host.is_reachable()) {
-            log::warn!("{} has no address, so it is left out of the roster and the inventory", host.name);
+            log::warn!(
+                "{} has no address, so it is left out of the roster and the inventory",
+                host.name
+            );
         }
     }
     Ok(loaded)
@@ -76,7 +92,10 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
 /// The fleet with the names of its hosts and groups, but none of the project's rules applied.
 /// This asks no backend, runs no program and writes no file, so it is safe in a folder that one has merely entered.
 pub fn outline() -> Result<Fleet> {
-    let project = Project::open(Flags { offline: true, ..Flags::default() })?;
+    let project = Project::open(Flags {
+        offline: true,
+        ..Flags::default()
+    })?;
     let parts = each_state(&project, MissingState::IsError, |reader| reader.passive_part())?;
     let mut fleet = merge(&project, &[], parts)?;
     for name in project.settings().groups.keys() {
@@ -89,10 +108,18 @@ pub fn outline() -> Result<Fleet> {
 /// Empty unless [`Project::needs_each_workspace`].
 pub fn by_workspace(project: &Project, whole: &Loaded) -> Vec<Result<Loaded>> {
     let is_globbed = |part: &Part| part.source(project).has_workspace_glob();
-    let workspaces: BTreeSet<&str> = whole.parts.iter().filter(|part| is_globbed(part)).map(Part::workspace).collect();
+    let workspaces: BTreeSet<&str> = whole
+        .parts
+        .iter()
+        .filter(|part| is_globbed(part))
+        .map(Part::workspace)
+        .collect();
     let mut fleets = Vec::new();
     for workspace in workspaces {
-        let parts = whole.parts.iter().filter(|part| !is_globbed(part) || part.workspace() == workspace);
+        let parts = whole
+            .parts
+            .iter()
+            .filter(|part| !is_globbed(part) || part.workspace() == workspace);
         let parts = parts.cloned().collect();
         fleets.push(
             Registry::of(project).and_then(|registry| assemble(project, &[], registry, parts, workspace.to_owned())),
@@ -115,7 +142,11 @@ fn assemble(
     let mut fleet = merge(project, named, parts)?;
     // A rule that cannot be evaluated is a broken fleet, never "no match".
     rules::apply(project.settings(), &registry, &mut fleet).map_err(|error| error.kind(ErrorKind::Other))?;
-    log::debug!("the fleet has {} and {}", count(fleet.hosts.len(), "host"), count(fleet.groups.len() - 1, "group"));
+    log::debug!(
+        "the fleet has {} and {}",
+        count(fleet.hosts.len(), "host"),
+        count(fleet.groups.len() - 1, "group")
+    );
     Ok(Loaded {
         fleet,
         registry,
@@ -142,9 +173,16 @@ fn merge(project: &Project, named: &[String], parts: Vec<Part>) -> Result<Fleet>
 
 /// That of the first source that follows the user's choice of workspace, else that of the only state.
 fn common_workspace(project: &Project, parts: &[Part]) -> String {
-    let following = parts.iter().find(|part| part.source(project).workspace.is_none() && part.key.is_in_backend);
+    let following = parts
+        .iter()
+        .find(|part| part.source(project).workspace.is_none() && part.key.is_in_backend);
     match (following, parts) {
         (Some(part), _) | (None, [part]) => part.workspace().to_owned(),
-        _ => project.flags().workspace.as_deref().unwrap_or(DEFAULT_WORKSPACE).to_owned(),
+        _ => project
+            .flags()
+            .workspace
+            .as_deref()
+            .unwrap_or(DEFAULT_WORKSPACE)
+            .to_owned(),
     }
 }

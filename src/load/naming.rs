@@ -60,15 +60,31 @@ fn shared_discovered_names(project: &Project, parts: &[Part]) -> HashSet<String>
 /// Renames the hosts, and whatever in the same source names one.
 fn add_prefix(declarations: &mut Declarations, prefix: &str) -> Result<()> {
     let own_names: HashSet<_> = declarations.hosts.iter().map(|host| host.name.clone()).collect();
-    let renamed = |name: &str| if own_names.contains(name) { format!("{prefix}{name}") } else { name.to_owned() };
+    let renamed = |name: &str| {
+        if own_names.contains(name) {
+            format!("{prefix}{name}")
+        } else {
+            name.to_owned()
+        }
+    };
     for host in &mut declarations.hosts {
         // Without an address, the old name was the way to reach it.
         if !host.discovered && fleet::check_address(&host.name).is_ok() {
-            host.connection.push(Entry::new(Field::Address.name(), (*host.name).into(), &host.origin, i32::MIN));
+            host.connection.push(Entry::new(
+                Field::Address.name(),
+                (*host.name).into(),
+                &host.origin,
+                i32::MIN,
+            ));
         }
         let mut connection = host.connection.entries().to_vec();
         for jump in connection.iter_mut().filter(|entry| entry.key == Field::Jump.name()) {
-            let hops = jump.value.as_str().unwrap_or_default().split(',').map(|hop| renamed(hop.trim()));
+            let hops = jump
+                .value
+                .as_str()
+                .unwrap_or_default()
+                .split(',')
+                .map(|hop| renamed(hop.trim()));
             jump.value = hops.collect::<Vec<_>>().join(",").into();
         }
         host.connection = Layers::from(connection);

@@ -19,7 +19,11 @@ const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
 pub enum Opened<'a> {
-    State { state: &'a State<'a>, json: &'a str, was_encrypted: bool },
+    State {
+        state: &'a State<'a>,
+        json: &'a str,
+        was_encrypted: bool,
+    },
     Document(&'a str),
 }
 
@@ -31,7 +35,11 @@ impl Reader<'_> {
             return then(Opened::Document(&text));
         }
         match self.parse(&text)? {
-            Content::State(state) => then(Opened::State { state: &state, json: &text, was_encrypted: false }),
+            Content::State(state) => then(Opened::State {
+                state: &state,
+                json: &text,
+                was_encrypted: false,
+            }),
             Content::Other if self.must_be_state() => {
                 bail!("{}: this is JSON, but not a state", self.label; "restore the state from a backup")
             }
@@ -42,7 +50,11 @@ impl Reader<'_> {
                 let Content::State(state) = self.parse(&json)? else {
                     bail!("{}: what it holds encrypted is not a state", self.label; "restore the state from a backup")
                 };
-                then(Opened::State { state: &state, json: &json, was_encrypted: true })
+                then(Opened::State {
+                    state: &state,
+                    json: &json,
+                    was_encrypted: true,
+                })
             }
         }
     }
@@ -84,7 +96,11 @@ impl Reader<'_> {
             bail!("{label}: the state is encrypted, and no configured passphrase opens it";
                 "check the passphrase and the name of {providers}");
         }
-        let keys = if providers.is_empty() { String::new() } else { format!(" ({providers})") };
+        let keys = if providers.is_empty() {
+            String::new()
+        } else {
+            format!(" ({providers})")
+        };
         bail!("{label}: the state is encrypted{keys}";
             "set TF_ENCRYPTION, or read it from the folder that has the `encryption` block")
     }
@@ -105,7 +121,10 @@ impl Reader<'_> {
             bail!("{}: the state is encrypted with keys that only OpenTofu can get ({providers})", self.label;
                 "name its folder as the source, without --offline");
         };
-        let pull = Pull::new(dir, format!("only OpenTofu can decrypt a state with the keys {providers}"));
+        let pull = Pull::new(
+            dir,
+            format!("only OpenTofu can decrypt a state with the keys {providers}"),
+        );
         match pull.fetch(self.project, &self.workspace)? {
             Reply::State { bytes, .. } => Ok(bytes),
             Reply::Missing | Reply::Unchanged => Err(self.source.missing(&self.workspace)),

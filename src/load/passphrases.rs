@@ -59,14 +59,24 @@ fn encryption_config(dir: &Path) -> Result<Value> {
 
 /// The steps of `${method.aes_gcm.name}`.
 fn reference(value: &Value) -> Vec<&str> {
-    value.as_str().unwrap_or_default().trim_start_matches("${").trim_end_matches('}').split('.').collect()
+    value
+        .as_str()
+        .unwrap_or_default()
+        .trim_start_matches("${")
+        .trim_end_matches('}')
+        .split('.')
+        .collect()
 }
 
 fn passphrase(config: &Value, method: &[&str]) -> Option<Passphrase> {
-    let ["method", "aes_gcm", name] = method else { return None };
+    let ["method", "aes_gcm", name] = method else {
+        return None;
+    };
     let method = single(&config["method"]["aes_gcm"][name]);
     let address = reference(&method["keys"]);
-    let ["key_provider", "pbkdf2", name] = address[..] else { return None };
+    let ["key_provider", "pbkdf2", name] = address[..] else {
+        return None;
+    };
     let provider = single(&config["key_provider"]["pbkdf2"][name]);
     if !tfcode::is_literal(&provider["passphrase"]) {
         return None;
@@ -79,5 +89,9 @@ fn passphrase(config: &Value, method: &[&str]) -> Option<Passphrase> {
         Some(bytes) => serde_json::from_value(bytes.clone()).ok()?,
         None => Vec::new(),
     };
-    Some(Passphrase { meta_key, secret: provider["passphrase"].as_str()?.into(), additional_data })
+    Some(Passphrase {
+        meta_key,
+        secret: provider["passphrase"].as_str()?.into(),
+        additional_data,
+    })
 }

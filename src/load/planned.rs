@@ -48,12 +48,26 @@ pub fn fleet(project: &Project, state: &StateKey, plan: &Plan) -> Result<Planned
     let values = json!({"outputs": outputs, "root_module": {"child_modules": resources}});
     let json = json!({"format_version": "1.0", "values": values}).to_string();
     let planned = PlannedState { key: state, json, plan };
-    let loaded = super::fleet(project, Needs { may_be_new: true, planned: Some(&planned), ..Needs::default() })?;
+    let loaded = super::fleet(
+        project,
+        Needs {
+            may_be_new: true,
+            planned: Some(&planned),
+            ..Needs::default()
+        },
+    )?;
 
     // The sources may reach the state by a way that we cannot recognise, such as a file that the apply writes.
-    let own_source = loaded.states.iter().find(|read| read.is_same_state(state)).map(|read| read.label.clone());
-    let rewrites_a_source =
-        project.sources().iter().filter_map(|source| source.path()).any(|file| planned.rewrites(file));
+    let own_source = loaded
+        .states
+        .iter()
+        .find(|read| read.is_same_state(state))
+        .map(|read| read.label.clone());
+    let rewrites_a_source = project
+        .sources()
+        .iter()
+        .filter_map(|source| source.path())
+        .any(|file| planned.rewrites(file));
     if !plan.is_empty() && (own_source.is_none() || rewrites_a_source) {
         unknown = Aspects::ALL;
     }
@@ -61,7 +75,11 @@ pub fn fleet(project: &Project, state: &StateKey, plan: &Plan) -> Result<Planned
         unknown |= unknown_in_machines(plan, &MachineTypes::new(&project.settings().discovery)?);
     }
     let unknown = with_consequences(project, &loaded, unknown)?;
-    Ok(Planned { loaded, unknown, own_source })
+    Ok(Planned {
+        loaded,
+        unknown,
+        own_source,
+    })
 }
 
 /// Each in a module of its own. A plan with `-target` has changes for only some, so the prior state gives the rest.
@@ -72,7 +90,11 @@ fn planned_resources(plan: &Plan, unknown: &mut Aspects) -> Vec<Value> {
             by_address.insert(address, Some(json!({"address": module, "resources": [resource]})));
         }
     }
-    for resource in plan.resource_changes.iter().filter(|resource| resource.deposed.is_none()) {
+    for resource in plan
+        .resource_changes
+        .iter()
+        .filter(|resource| resource.deposed.is_none())
+    {
         let schema = schema::resource_type(&resource.kind).filter(|_| resource.mode == Mode::Managed);
         let mut stays = !resource.change.after.is_null() && !resource.change.is_only_forgotten();
         if let Some(schema) = schema {
@@ -95,8 +117,10 @@ fn as_shown(resource: &ResourceChange) -> Value {
 /// Whether the declaration cannot even be read until the apply.
 fn lacks_its_identity(schema: &ResourceType, unknown: &Value) -> bool {
     schema.attributes().any(|attribute| {
-        matches!(attribute.role, Role::Name | Role::Target | Role::ExportType | Role::Priority)
-            && holds_unknown(&unknown[attribute.name])
+        matches!(
+            attribute.role,
+            Role::Name | Role::Target | Role::ExportType | Role::Priority
+        ) && holds_unknown(&unknown[attribute.name])
     })
 }
 
@@ -155,11 +179,17 @@ fn known_document(change: &ValueChange, unknown: &mut Aspects) -> Option<Value> 
 
 fn unknown_in_machines(plan: &Plan, table: &MachineTypes) -> Aspects {
     let mut aspects = Aspects::NONE;
-    for resource in plan.resource_changes.iter().filter(|resource| holds_unknown(&resource.change.after_unknown)) {
+    for resource in plan
+        .resource_changes
+        .iter()
+        .filter(|resource| holds_unknown(&resource.change.after_unknown))
+    {
         // Any resource may be the one that gives a machine its address.
         aspects.facts = true;
         aspects.addresses = true;
-        let Some(machine) = table.types.get(&resource.kind) else { continue };
+        let Some(machine) = table.types.get(&resource.kind) else {
+            continue;
+        };
         let is_unknown = |path| leads_to_unknown(path, &resource.change.after_unknown);
         aspects.names |= table.naming_paths(machine).any(is_unknown);
         let pairs = machine.tag_pairs.iter().map(|pairs| &pairs.each);
@@ -170,7 +200,9 @@ fn unknown_in_machines(plan: &Plan, table: &MachineTypes) -> Aspects {
 
 /// A join may lead anywhere, so it counts as unknown.
 fn leads_to_unknown(path: &ValuePath, unknown: &Value) -> bool {
-    let mut attributes = path.starts().map(|steps| steps.split_once('.').map_or(steps, |(first, _)| first));
+    let mut attributes = path
+        .starts()
+        .map(|steps| steps.split_once('.').map_or(steps, |(first, _)| first));
     path.joins().next().is_some() || attributes.any(|attribute| holds_unknown(&unknown[attribute]))
 }
 
@@ -185,7 +217,12 @@ fn with_consequences(project: &Project, loaded: &Loaded, mut unknown: Aspects) -
         unknown.groups |= loaded.evaluate_rule(target)?.aspects.overlaps(unknown);
     }
     unknown.vars |= unknown.groups;
-    for targeted in loaded.fleet.targeted.iter().filter(|targeted| !targeted.target.is_empty()) {
+    for targeted in loaded
+        .fleet
+        .targeted
+        .iter()
+        .filter(|targeted| !targeted.target.is_empty())
+    {
         unknown.vars |= loaded.evaluate_rule(&targeted.target)?.aspects.overlaps(unknown);
     }
     unknown.addresses |= unknown.vars;

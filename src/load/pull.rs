@@ -36,13 +36,23 @@ impl Pull {
 
     /// For a backend whose settings keep tfleet from reading it directly.
     pub fn of_backend(dir: &Path, block: &BackendBlock, why: &str, credentials: Vec<SecretString>) -> Self {
-        let reason = format!("its `{}` backend is read through `state pull`, because {why}", block.kind);
-        Self { settings: block.fingerprint(), backend: block.summary(), credentials, ..Self::new(dir, reason) }
+        let reason = format!(
+            "its `{}` backend is read through `state pull`, because {why}",
+            block.kind
+        );
+        Self {
+            settings: block.fingerprint(),
+            backend: block.summary(),
+            credentials,
+            ..Self::new(dir, reason)
+        }
     }
 
     pub fn workspaces(&self, project: &Project) -> Result<Vec<String>> {
         let driver = Driver::new(project, &self.dir, None).map_err(|error| self.explain(error))?;
-        driver.workspaces(project.settings().backend.timeout()).map_err(|error| self.explain(error))
+        driver
+            .workspaces(project.settings().backend.timeout())
+            .map_err(|error| self.explain(error))
     }
 
     pub fn fetch(&self, project: &Project, workspace: &str) -> Result<Reply> {
@@ -52,7 +62,9 @@ impl Pull {
         }
         let driver =
             Driver::new(project, &self.dir, Some(workspace.to_owned())).map_err(|error| self.explain(error))?;
-        let bytes = driver.pull(project.settings().backend.timeout()).map_err(|error| self.explain(error))?;
+        let bytes = driver
+            .pull(project.settings().backend.timeout())
+            .map_err(|error| self.explain(error))?;
         if stands_for_no_state(&bytes) {
             return Ok(Reply::Missing);
         }
@@ -63,7 +75,9 @@ impl Pull {
     fn explain(&self, mut error: Error) -> Error {
         let said = scrub(&error.message, &self.credentials);
         error.message = format!("{}: {}, and {said}", self.dir.display(), self.reason);
-        error.hint.get_or_insert("see that `terraform init` and `terraform state pull` work in that folder".to_owned());
+        error
+            .hint
+            .get_or_insert("see that `terraform init` and `terraform state pull` work in that folder".to_owned());
         error
     }
 }

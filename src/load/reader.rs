@@ -69,7 +69,9 @@ impl<'a> Reader<'a> {
 
     /// Built on first use, since a read that discovers nothing needs none.
     pub(super) fn machine_types(&self) -> Result<&MachineTypes> {
-        let types = self.machine_types.get_or_init(|| MachineTypes::new(&self.project.settings().discovery));
+        let types = self
+            .machine_types
+            .get_or_init(|| MachineTypes::new(&self.project.settings().discovery));
         types.as_ref().map_err(Error::clone)
     }
 
@@ -94,7 +96,12 @@ impl<'a> Reader<'a> {
 
     pub fn visit_state<T>(&self, visit: impl FnOnce(WholeState) -> Result<T>) -> Result<T> {
         self.open(&self.stored()?, |opened| match opened {
-            Opened::State { state, json, .. } => visit(WholeState { state, json, label: &self.label }).at(&self.label),
+            Opened::State { state, json, .. } => visit(WholeState {
+                state,
+                json,
+                label: &self.label,
+            })
+            .at(&self.label),
             Opened::Document(_) => {
                 bail!("{} is not a state", self.label; "name a state or a Terraform folder with --from")
             }
@@ -111,7 +118,11 @@ impl<'a> Reader<'a> {
                 return Ok(self.fresh_part(Declarations::default()));
             }
         }
-        let identify = if needs.identities { Identify::FromState } else { Identify::No };
+        let identify = if needs.identities {
+            Identify::FromState
+        } else {
+            Identify::No
+        };
         if let Some(file) = CopyFile::of_state(self.source, &self.workspace)? {
             return self.part_through_copy(&file, identify);
         }
@@ -138,11 +149,19 @@ impl<'a> Reader<'a> {
     }
 
     fn fresh_part(&self, declarations: Declarations) -> Part {
-        Part { declarations, key: self.key(), is_fresh: true, source_index: self.source_index }
+        Part {
+            declarations,
+            key: self.key(),
+            is_fresh: true,
+            source_index: self.source_index,
+        }
     }
 
     fn stale_part(&self, declarations: Declarations) -> Part {
-        Part { is_fresh: false, ..self.fresh_part(declarations) }
+        Part {
+            is_fresh: false,
+            ..self.fresh_part(declarations)
+        }
     }
 
     fn part_through_copy(&self, file: &CopyFile, identify: Identify) -> Result<Part> {
@@ -160,7 +179,11 @@ impl<'a> Reader<'a> {
         };
         match (self.fetch(known_revision), copy) {
             (Ok(Reply::State { bytes, revision }), _) => {
-                let header = CopyHeader { revision, selection, identities: None };
+                let header = CopyHeader {
+                    revision,
+                    selection,
+                    identities: None,
+                };
                 Ok(self.fresh_part(self.declare_and_keep(&bytes, file, header)?))
             }
             (Ok(Reply::Unchanged), Some(copy)) => {
@@ -193,7 +216,11 @@ impl<'a> Reader<'a> {
             // The copy will lack the resources that show each host's machine, and a later command may need that.
             let declarations = self.declare(&opened, Identify::FromState)?;
             let content = match opened {
-                Opened::State { state, was_encrypted: false, .. } => {
+                Opened::State {
+                    state,
+                    was_encrypted: false,
+                    ..
+                } => {
                     header.identities = Some(identity::remember(&declarations.hosts));
                     extract::extract(state, self.machine_types()?)?.into_bytes()
                 }
@@ -207,7 +234,9 @@ impl<'a> Reader<'a> {
 
     /// A fingerprint of whatever decides which attributes a copy holds.
     fn selection(&self) -> Result<String> {
-        let mut inputs = [env!("CARGO_PKG_VERSION"), MachineTypes::BUILT_IN].concat().into_bytes();
+        let mut inputs = [env!("CARGO_PKG_VERSION"), MachineTypes::BUILT_IN]
+            .concat()
+            .into_bytes();
         let discovery = &self.project.settings().discovery;
         if discovery.name.is_some() || !discovery.types.is_empty() {
             inputs.extend(fs_err::read(self.project.path(config::FILE))?);

@@ -42,7 +42,10 @@ fn add_groups(groups: &IndexMap<String, String>, registry: &Registry, fleet: &mu
         fleet::check_name(name).at(&origin)?;
         let matched = registry.evaluate_rule(fleet, Target::guess(target)).at(&origin)?;
         for absent in &matched.absent_groups {
-            if groups.get_index_of(absent).is_some_and(|defined_at| defined_at >= position) {
+            if groups
+                .get_index_of(absent)
+                .is_some_and(|defined_at| defined_at >= position)
+            {
                 bail!("{origin}: it uses the group `{absent}` before that is defined"; "define `{absent}` first");
             }
         }
@@ -59,14 +62,22 @@ fn add_groups(groups: &IndexMap<String, String>, registry: &Registry, fleet: &mu
 fn match_targeted(registry: &Registry, fleet: &mut Fleet) -> Result<Vec<Matched<Targeted>>> {
     let mut matched = Vec::new();
     for rule in std::mem::take(&mut fleet.targeted) {
-        let hosts = registry.evaluate_rule(fleet, Target::guess(&rule.target)).at(&rule.origin)?.hosts;
+        let hosts = registry
+            .evaluate_rule(fleet, Target::guess(&rule.target))
+            .at(&rule.origin)?
+            .hosts;
         matched.push(Matched { rule, hosts });
     }
     // The higher priority wins, and then the narrower target. The rest only makes the order independent of the
     // resources' names and order.
     matched.sort_by_cached_key(|Matched { rule, hosts }| {
         let priority = rule.vars.entries().first().map(|entry| entry.priority);
-        (priority, Reverse(hosts.len()), rule.target.clone(), Value::from(rule.vars.to_map()).to_string())
+        (
+            priority,
+            Reverse(hosts.len()),
+            rule.target.clone(),
+            Value::from(rule.vars.to_map()).to_string(),
+        )
     });
     Ok(matched)
 }
@@ -75,7 +86,12 @@ fn match_defaults<'a>(rules: &'a [Defaults], registry: &Registry, fleet: &Fleet)
     let mut matched = Vec::new();
     for (number, rule) in rules.iter().enumerate() {
         let hosts = match &rule.target {
-            Some(target) => registry.evaluate_rule(fleet, Target::guess(target)).at(defaults_origin(number))?.hosts,
+            Some(target) => {
+                registry
+                    .evaluate_rule(fleet, Target::guess(target))
+                    .at(defaults_origin(number))?
+                    .hosts
+            }
             None => (0..fleet.hosts.len()).collect(),
         };
         matched.push(Matched { rule, hosts });
@@ -89,7 +105,15 @@ fn defaults_origin(number: usize) -> Origin {
 
 fn apply_defaults(Matched { rule, hosts }: Matched<&Defaults>, origin: &Origin, fleet: &mut Fleet) -> Result<()> {
     // Read as a host of a document, the rule gets the same checks.
-    let Defaults { user, port, identity_file, jump, roster, vars, .. } = rule;
+    let Defaults {
+        user,
+        port,
+        identity_file,
+        jump,
+        roster,
+        vars,
+        ..
+    } = rule;
     let fields = json!({
         "user": user, "port": port, "identity_file": identity_file,
         "jump": jump, "roster": roster, "vars": vars,
@@ -99,17 +123,29 @@ fn apply_defaults(Matched { rule, hosts }: Matched<&Defaults>, origin: &Origin, 
         let host = &mut fleet.hosts[index];
         let is_jump_host = template.jump_hosts().iter().any(|hop| hop.trim() == &*host.name);
         let connection = inherited(&template.connection);
-        host.connection.extend(connection.filter(|entry| !(is_jump_host && entry.key == Field::Jump.name())));
+        host.connection
+            .extend(connection.filter(|entry| !(is_jump_host && entry.key == Field::Jump.name())));
         host.roster.extend(inherited(&template.roster));
     }
     let vars = Vec::from_iter(inherited(&template.vars)).into();
     let target = rule.target.clone().unwrap_or_default();
-    add_targeted(Targeted { target, vars, origin: origin.clone() }, &hosts, fleet);
+    add_targeted(
+        Targeted {
+            target,
+            vars,
+            origin: origin.clone(),
+        },
+        &hosts,
+        fleet,
+    );
     Ok(())
 }
 
 fn inherited(layers: &Layers) -> impl Iterator<Item = Entry> {
-    layers.entries().iter().map(|entry| Entry { priority: INHERITED_PRIORITY, ..entry.clone() })
+    layers.entries().iter().map(|entry| Entry {
+        priority: INHERITED_PRIORITY,
+        ..entry.clone()
+    })
 }
 
 fn add_targeted(targeted: Targeted, hosts: &[usize], fleet: &mut Fleet) {
@@ -131,7 +167,11 @@ mod tests {
         let mut fleet = merge(["web1", "web2", "db1"].map(|name| host(name, &[])).into(), Vec::new())?;
         for (target, priority, vars) in targeted {
             let vars = layers(vars.clone(), *priority);
-            fleet.targeted.push(Targeted { target: (*target).to_owned(), vars, origin: origin(target) });
+            fleet.targeted.push(Targeted {
+                target: (*target).to_owned(),
+                vars,
+                origin: origin(target),
+            });
         }
         apply(&crate::base::toml::parse(settings)?, &Registry::built_in(), &mut fleet)?;
         Ok(fleet)
@@ -148,7 +188,10 @@ mod tests {
             ("web1", 50, json!({"a": "one", "b": "one"})),
             ("web*", 50, json!({"a": "webs"})),
         ];
-        assert_eq!(vars(&fleet("", &targeted).unwrap(), "web1"), json!({"a": "one", "b": "all"}));
+        assert_eq!(
+            vars(&fleet("", &targeted).unwrap(), "web1"),
+            json!({"a": "one", "b": "all"})
+        );
     }
 
     #[test]
@@ -175,7 +218,10 @@ mod tests {
 
     #[test]
     fn a_group_may_use_an_earlier_one_but_not_a_later_one_or_itself() {
-        assert_eq!(fleet("groups = {a = 'web*', b = 'not N@a'}", &[]).unwrap().groups["b"].members, [2]);
+        assert_eq!(
+            fleet("groups = {a = 'web*', b = 'not N@a'}", &[]).unwrap().groups["b"].members,
+            [2]
+        );
         assert!(fleet("groups = {b = 'not N@a', a = 'web*'}", &[]).is_err());
         assert!(fleet("groups = {a = 'N@a'}", &[]).is_err());
     }

@@ -35,7 +35,12 @@ pub enum Storage {
 
 impl<'a> OpenSource<'a> {
     pub fn open(project: &'a Project, source: &'a Source) -> Result<Self> {
-        let mut opened = Self { project, storage: Storage::Stdin, dir: None, pinned: source.workspace.clone() };
+        let mut opened = Self {
+            project,
+            storage: Storage::Stdin,
+            dir: None,
+            pinned: source.workspace.clone(),
+        };
         match source.path() {
             Some(dir) if dir.is_dir() => {
                 log::debug!("source: the Terraform folder {}", dir.display());
@@ -97,7 +102,11 @@ impl<'a> OpenSource<'a> {
 
     /// How messages and origins name a workspace's state.
     pub fn label(&self, workspace: &str) -> String {
-        let suffix = if workspace == DEFAULT_WORKSPACE { String::new() } else { format!(" (workspace {workspace})") };
+        let suffix = if workspace == DEFAULT_WORKSPACE {
+            String::new()
+        } else {
+            format!(" (workspace {workspace})")
+        };
         match &self.storage {
             Storage::Stdin => "standard input".to_owned(),
             Storage::File(path) => path.display().to_string(),
@@ -112,9 +121,11 @@ impl<'a> OpenSource<'a> {
     pub fn copy_name(&self) -> Result<Option<String>> {
         match &self.storage {
             Storage::Remote(remote) => Ok(Some(remote.location())),
-            Storage::Terraform(pull) if !self.is_decrypted_by_pull()? => {
-                Ok(Some(format!("{} {}", fs_err::canonicalize(&pull.dir)?.display(), pull.settings)))
-            }
+            Storage::Terraform(pull) if !self.is_decrypted_by_pull()? => Ok(Some(format!(
+                "{} {}",
+                fs_err::canonicalize(&pull.dir)?.display(),
+                pull.settings
+            ))),
             _ => Ok(None),
         }
     }
@@ -164,24 +175,35 @@ impl<'a> OpenSource<'a> {
     pub fn missing(&self, workspace: &str) -> Error {
         let mut hint = "run `terraform apply` first, or name a source with --from".to_owned();
         if let Ok(known) = self.workspaces() {
-            let others: Vec<&str> = known.iter().map(String::as_str).filter(|name| *name != workspace).collect();
+            let others: Vec<&str> = known
+                .iter()
+                .map(String::as_str)
+                .filter(|name| *name != workspace)
+                .collect();
             // HCP Terraform's one named workspace stands for the default.
             let exists = others.len() < known.len() || (workspace == DEFAULT_WORKSPACE && known.len() == 1);
             if !exists {
-                let place = self.dir.map_or_else(|| self.location(), |dir| dir.display().to_string());
+                let place = self
+                    .dir
+                    .map_or_else(|| self.location(), |dir| dir.display().to_string());
                 return unknown_workspace(workspace, &known).at(place);
             }
             if !others.is_empty() {
                 hint += &format!(", or a workspace with --workspace: {}", others.join(", "));
             }
         }
-        error!("no state found at {}", self.label(workspace)).hint(hint).kind(ErrorKind::NoState)
+        error!("no state found at {}", self.label(workspace))
+            .hint(hint)
+            .kind(ErrorKind::NoState)
     }
 }
 
 fn storage_of_folder(project: &Project, dir: &Path) -> Result<Storage> {
     if tfcode::is_terragrunt_unit(dir) {
-        return Ok(Storage::Terraform(Pull::new(dir, "Terragrunt manages this folder".to_owned())));
+        return Ok(Storage::Terraform(Pull::new(
+            dir,
+            "Terragrunt manages this folder".to_owned(),
+        )));
     }
     let block = BackendBlock::of_folder(dir)?;
     log::debug!("backend: {}", block.summary());

@@ -32,7 +32,10 @@ pub fn locate(project: &Project, source: &Source) -> Result<Located> {
         Storage::Terraform(pull) => pull.backend.clone(),
         _ => source.location(),
     };
-    Ok(Located { key: StateKey::of(&source, &workspace), backend })
+    Ok(Located {
+        key: StateKey::of(&source, &workspace),
+        backend,
+    })
 }
 
 /// Fails if the backend lists its workspaces and the source's is not among them.

@@ -54,8 +54,9 @@ pub fn each_state<T: Send>(
     missing: MissingState,
     read: impl Fn(&Reader) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
-    let by_source =
-        in_parallel(0..project.sources().len(), FETCHES_AT_ONCE, |index| read_source(project, index, &read));
+    let by_source = in_parallel(0..project.sources().len(), FETCHES_AT_ONCE, |index| {
+        read_source(project, index, &read)
+    });
     let mut found = Vec::new();
     for results in by_source {
         let results = results?;
@@ -96,7 +97,11 @@ fn matching_workspaces(project: &Project, pattern: &str, known: &[String]) -> Re
     if let Some(chosen) = &project.flags().workspace
         && glob.matches(chosen)
     {
-        return if known.contains(chosen) { Ok(vec![chosen.clone()]) } else { Err(unknown_workspace(chosen, known)) };
+        return if known.contains(chosen) {
+            Ok(vec![chosen.clone()])
+        } else {
+            Err(unknown_workspace(chosen, known))
+        };
     }
     let matching: Vec<String> = known.iter().filter(|name| glob.matches(name)).cloned().collect();
     if matching.is_empty() {

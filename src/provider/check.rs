@@ -14,8 +14,10 @@ pub fn check_installation(dir: &Path, terraform: Option<Version>) -> Result<Stri
     for file in tfcode::module_files(dir)? {
         code += &files::read_text(&file, limits::CONFIG_BYTES)?;
     }
-    let required: Vec<&str> =
-        NAMES.into_iter().filter(|name| code.contains(&format!("{NAMESPACE}/{name}\""))).collect();
+    let required: Vec<&str> = NAMES
+        .into_iter()
+        .filter(|name| code.contains(&format!("{NAMESPACE}/{name}\"")))
+        .collect();
     if required.is_empty() {
         return Ok("none of ours is required".to_owned());
     }

@@ -32,7 +32,11 @@ pub fn install(plugins: &Path) -> Result<bool> {
         }
     }
     // Git must not turn the line ends into CRLF, which would change the hash.
-    changed |= files::write(&plugins.join(NAMESPACE).join(".gitattributes"), b"* -text\n", FileMode::Public)?;
+    changed |= files::write(
+        &plugins.join(NAMESPACE).join(".gitattributes"),
+        b"* -text\n",
+        FileMode::Public,
+    )?;
     Ok(changed)
 }
 
@@ -43,7 +47,9 @@ pub fn is_installed(plugins: &Path, name: &str) -> bool {
 }
 
 fn launcher_path(plugins: &Path, name: &str, platform: &str) -> PathBuf {
-    plugins.join(format!("{NAMESPACE}/{name}/{VERSION}/{platform}/terraform-provider-{name}"))
+    plugins.join(format!(
+        "{NAMESPACE}/{name}/{VERSION}/{platform}/terraform-provider-{name}"
+    ))
 }
 
 /// Terraform shows a plugin's first line of output when that is not a handshake, so the message goes to stdout.

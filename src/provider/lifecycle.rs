@@ -35,13 +35,22 @@ pub fn schemas(provider: &str) -> SchemaResponse {
             attributes: resource.attributes().map(attribute_schema).collect(),
             description: resource.doc.to_owned(),
         };
-        let schema = protocol::Schema { version: SCHEMA_VERSION, block: Some(block) };
+        let schema = protocol::Schema {
+            version: SCHEMA_VERSION,
+            block: Some(block),
+        };
         resource_schemas.insert(resource.name.to_owned(), schema);
     }
     SchemaResponse {
-        provider: Some(protocol::Schema { version: 0, block: Some(protocol::Block::default()) }),
+        provider: Some(protocol::Schema {
+            version: 0,
+            block: Some(protocol::Block::default()),
+        }),
         resource_schemas,
-        capabilities: Some(protocol::Capabilities { get_provider_schema_optional: true, move_resource_state: true }),
+        capabilities: Some(protocol::Capabilities {
+            get_provider_schema_optional: true,
+            move_resource_state: true,
+        }),
     }
 }
 
@@ -59,12 +68,16 @@ fn attribute_schema(attribute: &Attribute) -> protocol::Attribute {
 
 /// Terraform asks again once unknown values are known.
 pub fn validate(request: ValidateRequest) -> ValidateResponse {
-    ValidateResponse { diagnostics: faults(&request).unwrap_or_else(|error| vec![Diagnostic::of(error, None)]) }
+    ValidateResponse {
+        diagnostics: faults(&request).unwrap_or_else(|error| vec![Diagnostic::of(error, None)]),
+    }
 }
 
 fn faults(request: &ValidateRequest) -> Result<Vec<Diagnostic>> {
     let resource = resource_type(&request.type_name)?;
-    let Some(config) = value::decode(request.config.as_ref())? else { return Ok(Vec::new()) };
+    let Some(config) = value::decode(request.config.as_ref())? else {
+        return Ok(Vec::new());
+    };
     let mut faults = Vec::new();
     for attribute in resource.attributes() {
         if let Err(error) = check(resource, attribute, &config) {
@@ -92,7 +105,9 @@ fn check(resource: &ResourceType, attribute: &Attribute, config: &Object) -> Res
         (Role::Target, Some(Value::String(target))) => {
             // The project's own matchers have letters too. Checking a target runs none of them.
             let registry = Project::open(Flags::default()).and_then(|project| Registry::of(&project));
-            registry.unwrap_or_else(|_| Registry::built_in()).check(Target::guess(&target))
+            registry
+                .unwrap_or_else(|_| Registry::built_in())
+                .check(Target::guess(&target))
         }
         (Role::Vars, Some(Value::Object(vars))) if resource.subject != Subject::Export => {
             for (key, value) in &vars {
@@ -120,16 +135,29 @@ pub fn id<'a>(resource: &ResourceType, text: impl Fn(&str) -> Option<&'a str>) -
 /// The plan is the configuration with the computed attributes filled in. Nothing ever needs replacing.
 pub fn plan(request: ChangeRequest) -> PlanResponse {
     match planned_state(&request) {
-        Ok(planned_state) => PlanResponse { planned_state, planned_private: request.private, diagnostics: Vec::new() },
-        Err(error) => PlanResponse { diagnostics: vec![Diagnostic::of(error, None)], ..PlanResponse::default() },
+        Ok(planned_state) => PlanResponse {
+            planned_state,
+            planned_private: request.private,
+            diagnostics: Vec::new(),
+        },
+        Err(error) => PlanResponse {
+            diagnostics: vec![Diagnostic::of(error, None)],
+            ..PlanResponse::default()
+        },
     }
 }
 
 fn planned_state(request: &ChangeRequest) -> Result<Option<DynamicValue>> {
     let resource = resource_type(&request.type_name)?;
-    let Some(mut planned) = value::decode(request.config.as_ref())? else { return Ok(request.new_state.clone()) };
+    let Some(mut planned) = value::decode(request.config.as_ref())? else {
+        return Ok(request.new_state.clone());
+    };
     let prior = value::decode(request.prior_state.as_ref())?;
-    let name = resource.with_role(Role::Name).map(|name| planned.get(name.name)).find(|name| !name.is_nil()).cloned();
+    let name = resource
+        .with_role(Role::Name)
+        .map(|name| planned.get(name.name))
+        .find(|name| !name.is_nil())
+        .cloned();
     for attribute in resource.attributes() {
         let wanted = planned.get(attribute.name);
         let before = prior.as_ref().map(|prior| prior.get(attribute.name));
@@ -155,5 +183,8 @@ pub fn apply(request: ChangeRequest) -> ApplyResponse {
         // JSON, since a provider that takes the resource over will expect that.
         private = json!({"tfleet": token}).to_string().into_bytes();
     }
-    ApplyResponse { new_state: request.new_state, private }
+    ApplyResponse {
+        new_state: request.new_state,
+        private,
+    }
 }

@@ -134,7 +134,16 @@ impl Diagnostic {
             Some(name) => format!("Invalid {name}"),
             None => "tfleet cannot use this resource".to_owned(),
         };
-        let path = attribute.map(|name| AttributePath { steps: vec![PathStep { attribute_name: name.to_owned() }] });
-        Self { severity: SEVERITY_ERROR, summary, detail, attribute: path }
+        let path = attribute.map(|name| AttributePath {
+            steps: vec![PathStep {
+                attribute_name: name.to_owned(),
+            }],
+        });
+        Self {
+            severity: SEVERITY_ERROR,
+            summary,
+            detail,
+            attribute: path,
+        }
     }
 }

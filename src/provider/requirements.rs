@@ -39,7 +39,10 @@ pub fn require(root: &Path, wanted: &[&'static str]) -> Result<Required> {
             pending.extend(module.local_children());
         }
     }
-    Ok(Required { changed, needs_download: root_module.needs_download() })
+    Ok(Required {
+        changed,
+        needs_download: root_module.needs_download(),
+    })
 }
 
 struct ModuleCode {
@@ -103,12 +106,18 @@ impl ModuleCode {
     }
 
     fn local_children(&self) -> Vec<PathBuf> {
-        self.child_sources().filter(|source| is_local(source)).map(|source| self.dir.join(source)).collect()
+        self.child_sources()
+            .filter(|source| is_local(source))
+            .map(|source| self.dir.join(source))
+            .collect()
     }
 
     fn needs_download(&self) -> bool {
-        let is_ours =
-            |provider: &Value| provider["source"].as_str().is_some_and(|source| source.starts_with(NAMESPACE));
+        let is_ours = |provider: &Value| {
+            provider["source"]
+                .as_str()
+                .is_some_and(|source| source.starts_with(NAMESPACE))
+        };
         let mut types = json::members(&self.tree["resource"]).chain(json::members(&self.tree["data"]));
         types.any(|(kind, _)| !self.has_provider_for(kind))
             || !self.providers.values().all(is_ours)
@@ -117,7 +126,9 @@ impl ModuleCode {
 
     /// Terraform downloads the provider of any other type, unasked.
     fn has_provider_for(&self, resource_type: &str) -> bool {
-        let provider = resource_type.split_once('_').map_or(resource_type, |(prefix, _)| prefix);
+        let provider = resource_type
+            .split_once('_')
+            .map_or(resource_type, |(prefix, _)| prefix);
         provider == "terraform" || self.providers.contains_key(provider)
     }
 }
@@ -136,22 +147,30 @@ fn source(name: &str) -> String {
 
 fn add(file: &Path, names: &[&str]) -> Result<()> {
     let old = files::read_text_or_empty(file, limits::CONFIG_BYTES)?;
-    let new = if old.trim_start().starts_with('{') { add_to_json(&old, names)? } else { add_to_hcl(&old, names)? };
+    let new = if old.trim_start().starts_with('{') {
+        add_to_json(&old, names)?
+    } else {
+        add_to_hcl(&old, names)?
+    };
     files::write(file, files::with_line_ends_of(&old, &new).as_bytes(), FileMode::Public)?;
     Ok(())
 }
 
 /// Inserts text before the block's closing brace, so that all else stays byte for byte.
 fn add_to_hcl(old: &str, names: &[&str]) -> Result<String> {
-    let entries: String =
-        names.iter().map(|name| format!("    {name} = {{\n      source = \"{}\"\n    }}\n", source(name))).collect();
+    let entries: String = names
+        .iter()
+        .map(|name| format!("    {name} = {{\n      source = \"{}\"\n    }}\n", source(name)))
+        .collect();
     let body = tfcode::parse_hcl(old)?;
     let block = body
         .get_blocks("terraform")
         .find_map(|terraform| terraform.body.get_blocks("required_providers").next()?.span());
     let Some(block) = block else {
         let note = "# A module may have only one required_providers block, so add your own providers here.";
-        return Ok(format!("{old}{note}\nterraform {{\n  required_providers {{\n{entries}  }}\n}}\n"));
+        return Ok(format!(
+            "{old}{note}\nterraform {{\n  required_providers {{\n{entries}  }}\n}}\n"
+        ));
     };
     let start = block.start + old[block.clone()].find('{').expect("a block has braces") + 1;
     let end = block.end - 1;
@@ -194,6 +213,9 @@ mod tests {
     fn in_json_a_block_may_be_wrapped_in_a_list() {
         let new = add_to_json(r#"{"terraform": [{"required_providers": [{"a": {}}]}]}"#, &["salt"]).unwrap();
         let providers = json!([{"a": {}, "salt": {"source": "tfleet.local/tfleet/salt"}}]);
-        assert_eq!(json::parse::<Value>(&new).unwrap(), json!({"terraform": [{"required_providers": providers}]}));
+        assert_eq!(
+            json::parse::<Value>(&new).unwrap(),
+            json!({"terraform": [{"required_providers": providers}]})
+        );
     }
 }

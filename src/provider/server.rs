@@ -32,7 +32,10 @@ const LONGEST_TEMP_DIR: usize = 70;
 
 /// Serves one of the providers until Terraform is done with it.
 pub fn serve(name: &str) -> Result<()> {
-    let name = NAMES.into_iter().find(|known| *known == name).ok_or_else(|| Error::unknown("provider", name, NAMES))?;
+    let name = NAMES
+        .into_iter()
+        .find(|known| *known == name)
+        .ok_or_else(|| Error::unknown("provider", name, NAMES))?;
     if env::var("TF_PLUGIN_MAGIC_COOKIE").as_deref() != Some(MAGIC_COOKIE) {
         bail!("this is tfleet's `{name}` provider, a plugin that Terraform or OpenTofu starts for itself";
             "run `tfleet init`, or require the provider \"{NAMESPACE}/{name}\" and run `terraform init`");
@@ -41,12 +44,19 @@ pub fn serve(name: &str) -> Result<()> {
         bail!("this Terraform is too old for tfleet's providers";
             "use 0.15.4 or later, or declare the hosts in `output \"tfleet\"`");
     }
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(listen(name))
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(listen(name))
 }
 
 async fn listen(name: &'static str) -> Result<()> {
     let temp_dir = std::env::temp_dir();
-    let parent = if temp_dir.as_os_str().len() < LONGEST_TEMP_DIR { temp_dir } else { "/tmp".into() };
+    let parent = if temp_dir.as_os_str().len() < LONGEST_TEMP_DIR {
+        temp_dir
+    } else {
+        "/tmp".into()
+    };
     let folder = tempfile::Builder::new()
         .prefix("tfleet")
         .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
@@ -89,7 +99,9 @@ async fn serve_connection(
     name: &'static str,
     shutdown: Arc<Notify>,
 ) {
-    let Some(tls) = tls else { return serve_grpc(stream, name, shutdown).await };
+    let Some(tls) = tls else {
+        return serve_grpc(stream, name, shutdown).await;
+    };
     if let Ok(stream) = tls.accept(stream).await {
         serve_grpc(stream, name, shutdown).await;
     }
@@ -116,7 +128,10 @@ fn mutual_tls(client: &str) -> Result<MutualTls> {
         )
         .map_err(Error::from_cause)?;
     config.alpn_protocols = vec![b"h2".to_vec()];
-    Ok(MutualTls { acceptor: Arc::new(config).into(), certificate: BASE64_STANDARD_NO_PAD.encode(own.cert.der()) })
+    Ok(MutualTls {
+        acceptor: Arc::new(config).into(),
+        certificate: BASE64_STANDARD_NO_PAD.encode(own.cert.der()),
+    })
 }
 
 async fn serve_grpc(

@@ -21,8 +21,15 @@ type Attributes = BTreeMap<String, Box<RawValue>>;
 
 fn respond(state: Result<DynamicValue>, private: Vec<u8>) -> StateResponse {
     match state {
-        Ok(state) => StateResponse { state: Some(state), diagnostics: Vec::new(), private },
-        Err(error) => StateResponse { diagnostics: vec![Diagnostic::of(error, None)], ..StateResponse::default() },
+        Ok(state) => StateResponse {
+            state: Some(state),
+            diagnostics: Vec::new(),
+            private,
+        },
+        Err(error) => StateResponse {
+            diagnostics: vec![Diagnostic::of(error, None)],
+            ..StateResponse::default()
+        },
     }
 }
 
@@ -34,13 +41,19 @@ fn upgraded_state(request: UpgradeRequest) -> Result<DynamicValue> {
     if request.version > SCHEMA_VERSION {
         bail!("a newer tfleet wrote this resource"; "upgrade tfleet");
     }
-    conform(resource_type(&request.type_name)?, attributes(request.raw_state.unwrap_or_default())?)
+    conform(
+        resource_type(&request.type_name)?,
+        attributes(request.raw_state.unwrap_or_default())?,
+    )
 }
 
 /// A `moved` block between two types, such as `salt_host` to `tfleet_host`. Attributes go by what they mean.
 pub fn move_state(request: MoveRequest) -> StateResponse {
     let state = request.source_state.unwrap_or_default();
-    respond(moved_state(state, &request.source_type_name, &request.target_type_name), request.source_private)
+    respond(
+        moved_state(state, &request.source_type_name, &request.target_type_name),
+        request.source_private,
+    )
 }
 
 fn moved_state(state: RawState, source_type: &str, target_type: &str) -> Result<DynamicValue> {
@@ -55,8 +68,9 @@ fn moved_state(state: RawState, source_type: &str, target_type: &str) -> Result<
         // Roster fields share one role, and only their names tell them apart.
         if value.get() != "null"
             && let Some(from) = source.attribute(&name)
-            && let Some(to) =
-                target.with_role(from.role).find(|to| to.role != Role::RosterField || to.name == from.name)
+            && let Some(to) = target
+                .with_role(from.role)
+                .find(|to| to.role != Role::RosterField || to.name == from.name)
         {
             renamed.insert(to.name.to_owned(), value);
         }
@@ -68,10 +82,16 @@ fn moved_state(state: RawState, source_type: &str, target_type: &str) -> Result<
 pub fn import(request: ImportRequest) -> ImportResponse {
     match imported_state(&request.type_name, &request.id) {
         Ok(state) => ImportResponse {
-            imported: vec![Imported { type_name: request.type_name, state: Some(state) }],
+            imported: vec![Imported {
+                type_name: request.type_name,
+                state: Some(state),
+            }],
             diagnostics: Vec::new(),
         },
-        Err(error) => ImportResponse { imported: Vec::new(), diagnostics: vec![Diagnostic::of(error, None)] },
+        Err(error) => ImportResponse {
+            imported: Vec::new(),
+            diagnostics: vec![Diagnostic::of(error, None)],
+        },
     }
 }
 
@@ -107,7 +127,12 @@ fn attributes(raw: RawState) -> Result<Attributes> {
     if !raw.json.is_empty() {
         return Ok(serde_json::from_slice(&raw.json)?);
     }
-    let nested = state::flat::nest(&raw.flatmap.into_iter().map(|(key, value)| (key, value.into())).collect())?;
+    let nested = state::flat::nest(
+        &raw.flatmap
+            .into_iter()
+            .map(|(key, value)| (key, value.into()))
+            .collect(),
+    )?;
     json::parse(&Value::from(nested).to_string())
 }
 
@@ -122,7 +147,10 @@ fn conform(resource: &ResourceType, mut given: Attributes) -> Result<DynamicValu
     let text = |name: &str| texts.get(name).map(String::as_str);
     let mut state = Attributes::new();
     for attribute in resource.attributes() {
-        let value = match (attribute.role, given.remove(attribute.name).filter(|raw| raw.get() != "null")) {
+        let value = match (
+            attribute.role,
+            given.remove(attribute.name).filter(|raw| raw.get() != "null"),
+        ) {
             (Role::Id, _) => to_raw_value(&id(resource, text))?,
             (Role::Name, _) => to_raw_value(&resource.with_role(Role::Name).find_map(|name| text(name.name)))?,
             (Role::Priority, None) => to_raw_value(&resource.default_priority)?,
@@ -131,7 +159,10 @@ fn conform(resource: &ResourceType, mut given: Attributes) -> Result<DynamicValu
         };
         state.insert(attribute.name.to_owned(), value);
     }
-    Ok(DynamicValue { json: serde_json::to_vec(&state)?, msgpack: Vec::new() })
+    Ok(DynamicValue {
+        json: serde_json::to_vec(&state)?,
+        msgpack: Vec::new(),
+    })
 }
 
 fn typed(attribute: &Attribute, raw: Box<RawValue>) -> Result<Box<RawValue>> {

@@ -13,7 +13,9 @@ use crate::declare::schema::{Attribute, Type};
 
 /// `None` is a resource that does not exist.
 pub fn decode(value: Option<&DynamicValue>) -> Result<Option<Object>> {
-    let Some(value) = value.filter(|value| !value.msgpack.is_empty()) else { return Ok(None) };
+    let Some(value) = value.filter(|value| !value.msgpack.is_empty()) else {
+        return Ok(None);
+    };
     let packed = rmpv::decode::read_value(&mut value.msgpack.as_slice())
         .map_err(|fault| error!("Terraform sent an unreadable value: {fault}").caused_by(fault))?;
     let Packed::Map(pairs) = packed else { return Ok(None) };
@@ -41,7 +43,10 @@ impl Object {
         let mut msgpack = Vec::new();
         let packed = Packed::Map(self.0.into_iter().map(|(name, value)| (name.into(), value)).collect());
         rmpv::encode::write_value(&mut msgpack, &packed).expect("a vector takes any write");
-        DynamicValue { msgpack, json: Vec::new() }
+        DynamicValue {
+            msgpack,
+            json: Vec::new(),
+        }
     }
 
     /// An attribute as JSON, with null for whatever is unknown.
@@ -70,9 +75,10 @@ fn to_json(value: &Packed) -> Value {
         Packed::F64(number) => json!(number),
         Packed::String(text) => json!(text.as_str()),
         Packed::Array(items) => items.iter().map(to_json).collect(),
-        Packed::Map(pairs) => {
-            pairs.iter().map(|(key, value)| (key.as_str().unwrap_or_default(), to_json(value))).collect()
-        }
+        Packed::Map(pairs) => pairs
+            .iter()
+            .map(|(key, value)| (key.as_str().unwrap_or_default(), to_json(value)))
+            .collect(),
         Packed::Nil | Packed::Ext(..) | Packed::Binary(_) => Value::Null,
     }
 }
@@ -84,9 +90,13 @@ pub fn are_same_strings(a: &Packed, b: &Packed) -> bool {
 
 /// By its type, and with every member known.
 fn is_map_of_strings(dynamic: &Packed) -> bool {
-    let Some((kind, Packed::Map(members))) = split_dynamic(dynamic) else { return false };
+    let Some((kind, Packed::Map(members))) = split_dynamic(dynamic) else {
+        return false;
+    };
     let kind: Value = serde_json::from_slice(kind).unwrap_or_default();
-    let is_object_of_strings = kind[1].as_object().is_some_and(|types| types.values().all(|kind| kind == "string"));
+    let is_object_of_strings = kind[1]
+        .as_object()
+        .is_some_and(|types| types.values().all(|kind| kind == "string"));
     (kind == json!(["map", "string"]) || is_object_of_strings) && members.iter().all(|(_, member)| member.is_str())
 }
 
@@ -111,7 +121,12 @@ pub fn literal_type(value: &Value) -> Value {
         Value::String(_) => json!("string"),
         Value::Array(items) => json!(["tuple", items.iter().map(literal_type).collect::<Value>()]),
         Value::Object(map) => {
-            json!(["object", map.iter().map(|(key, value)| (key, literal_type(value))).collect::<Value>()])
+            json!([
+                "object",
+                map.iter()
+                    .map(|(key, value)| (key, literal_type(value)))
+                    .collect::<Value>()
+            ])
         }
     }
 }

@@ -33,7 +33,10 @@ impl Agents<'_> {
             bundle.add("facter.conf", &json!({"facts": {"blocklist": blocked}}).to_string())?;
         }
         bundle.add("run.sh", include_str!("../../adapters/puppet/facts.sh"))?;
-        let finished = self.job(host, &bundle, &[&remote_dir()?])?.timeout(settings.timeout()).run()?;
+        let finished = self
+            .job(host, &bundle, &[&remote_dir()?])?
+            .timeout(settings.timeout())
+            .run()?;
         if finished.timed_out() {
             bail!("Facter gave no answer within {}", humantime::format_duration(settings.timeout());
                 "look for a fact that hangs, or raise `timeout` under [puppet]");
@@ -52,9 +55,16 @@ impl Agents<'_> {
         let dir = remote_dir()?;
         let mut bundle = self.plugins.clone();
         bundle.add_catalog(catalog, &dir)?;
-        bundle.add("data/facts/tfleet.json", &json!({"name": "tfleet", "values": facts}).to_string())?;
+        bundle.add(
+            "data/facts/tfleet.json",
+            &json!({"name": "tfleet", "values": facts}).to_string(),
+        )?;
         bundle.add("run.sh", include_str!("../../adapters/puppet/apply.sh"))?;
-        let mode = if intent == Intent::DryRun { "--noop" } else { "--no-noop" };
+        let mode = if intent == Intent::DryRun {
+            "--noop"
+        } else {
+            "--no-noop"
+        };
         let job = self.job(host, &bundle, &[&dir, &digest::fingerprint(&*host.name), mode])?;
 
         let mut log = self.runner.log(NAME, Some(&host.name));
@@ -121,7 +131,11 @@ mod tests {
     use super::*;
 
     fn applied(resources: Value, intent: Intent) -> Result<String> {
-        judge(&json!({"resources": resources, "time": {"catalog_application": 0.1}}), "why", intent)
+        judge(
+            &json!({"resources": resources, "time": {"catalog_application": 0.1}}),
+            "why",
+            intent,
+        )
     }
 
     #[test]
@@ -139,7 +153,10 @@ mod tests {
     #[test]
     fn a_dry_run_counts_what_is_out_of_sync() {
         let resources = json!({"changed": 1, "out_of_sync": 2});
-        assert_eq!(applied(resources.clone(), Intent::DryRun).unwrap(), "2 resources would change");
+        assert_eq!(
+            applied(resources.clone(), Intent::DryRun).unwrap(),
+            "2 resources would change"
+        );
         assert_eq!(applied(resources, Intent::Apply).unwrap(), "1 resource changed");
     }
 }

@@ -26,7 +26,10 @@ pub fn apply(
     let run = PuppetRun {
         session,
         runner,
-        agents: Agents { runner, plugins: Bundle::of_plugins(&compilers.modules)? },
+        agents: Agents {
+            runner,
+            plugins: Bundle::of_plugins(&compilers.modules)?,
+        },
         targets: targets.iter().map(|host| host.name.to_string()).collect(),
     };
     let mut held: BTreeSet<String> = unfinished.difference(&run.targets).cloned().collect();
@@ -101,9 +104,16 @@ impl PuppetRun<'_> {
 
     fn warn_of_other_nodes(&self, settlement: &Settlement) -> Result<()> {
         for (name, fault) in settlement.faults().filter(|(name, _)| !self.targets.contains(*name)) {
-            log::warn!("{name} keeps its stored exports. {}", self.session.redactor().text(fault));
+            log::warn!(
+                "{name} keeps its stored exports. {}",
+                self.session.redactor().text(fault)
+            );
         }
-        let left_behind: Vec<&str> = settlement.affected.difference(&self.targets).map(String::as_str).collect();
+        let left_behind: Vec<&str> = settlement
+            .affected
+            .difference(&self.targets)
+            .map(String::as_str)
+            .collect();
         if !left_behind.is_empty() {
             log::warn!(
                 "exports have changed for collectors that this run leaves out; apply them too: \
@@ -122,7 +132,8 @@ impl PuppetRun<'_> {
             Some(Ok(compiled)) => {
                 self.runner.report_running(host, NAME, "applying");
                 let facts = self.session.facts(host, &gathered.facts);
-                self.agents.apply(host, compiled.catalog.get(), &facts, self.session.intent)
+                self.agents
+                    .apply(host, compiled.catalog.get(), &facts, self.session.intent)
             }
             Some(Err(fault)) => bail!("{}", fault.trim_start_matches(&format!("{}: ", host.name))),
             None => bail!("it was not compiled"),

@@ -20,7 +20,10 @@ pub struct Bundle<'a> {
 
 impl<'a> Bundle<'a> {
     pub fn of_plugins(modules: &'a BTreeMap<String, PathBuf>) -> Result<Self> {
-        let mut bundle = Self { tar: Vec::new(), modules };
+        let mut bundle = Self {
+            tar: Vec::new(),
+            modules,
+        };
         for module in modules.keys() {
             for part in ["lib", "facts.d", "metadata.json"] {
                 bundle.add_from_module(module, Path::new(part))?;
@@ -39,12 +42,21 @@ impl<'a> Bundle<'a> {
 
     /// What does not exist is left for Puppet to report, since a resource may list several sources.
     fn add_from_module(&mut self, module: &str, part: &Path) -> Result<()> {
-        let Some(source) = self.modules.get(module).map(|dir| dir.join(part)).filter(|source| source.exists()) else {
+        let Some(source) = self
+            .modules
+            .get(module)
+            .map(|dir| dir.join(part))
+            .filter(|source| source.exists())
+        else {
             return Ok(());
         };
         let name = Path::new("modules").join(module).join(part);
         let added = self.append(|tar| {
-            if source.is_dir() { tar.append_dir_all(name, &source) } else { tar.append_path_with_name(&source, name) }
+            if source.is_dir() {
+                tar.append_dir_all(name, &source)
+            } else {
+                tar.append_path_with_name(&source, name)
+            }
         });
         added.at(source.display())
     }
@@ -64,8 +76,12 @@ impl<'a> Bundle<'a> {
         let mut catalog: Value = json::parse(catalog)?;
         let mut added = BTreeSet::new();
         for source in sources_in(&mut catalog) {
-            let Some(url) = source.as_str().and_then(|url| url.strip_prefix("puppet:///modules/")) else { continue };
-            let stays_in_module = Path::new(url).components().all(|step| matches!(step, Component::Normal(_)));
+            let Some(url) = source.as_str().and_then(|url| url.strip_prefix("puppet:///modules/")) else {
+                continue;
+            };
+            let stays_in_module = Path::new(url)
+                .components()
+                .all(|step| matches!(step, Component::Normal(_)));
             if !stays_in_module {
                 continue;
             }
@@ -90,7 +106,9 @@ impl<'a> Bundle<'a> {
 /// Every value of a `source` parameter, which may be a list.
 fn sources_in(catalog: &mut Value) -> Vec<&mut Value> {
     let mut sources = Vec::new();
-    let Some(resources) = catalog["resources"].as_array_mut() else { return sources };
+    let Some(resources) = catalog["resources"].as_array_mut() else {
+        return sources;
+    };
     for resource in resources {
         match resource.pointer_mut("/parameters/source") {
             Some(Value::Array(several)) => sources.extend(several),

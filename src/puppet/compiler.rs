@@ -78,10 +78,17 @@ impl Compilers {
         let arguments = json!({"scratch": scratch.path(), "modulepath": modulepath, "hiera": hiera}).to_string();
 
         let count = settings.workers().min(nodes).max(1);
-        let started = in_parallel(0..count, count, |number| Worker::start(project, scratch.path(), &arguments, number));
+        let started = in_parallel(0..count, count, |number| {
+            Worker::start(project, scratch.path(), &arguments, number)
+        });
         let workers: Vec<Worker> = started.into_iter().collect::<Result<_>>()?;
         let modules = workers[0].modules.clone();
-        Ok(Self { idle: Mutex::new(workers), count, modules, _scratch: scratch })
+        Ok(Self {
+            idle: Mutex::new(workers),
+            count,
+            modules,
+            _scratch: scratch,
+        })
     }
 
     /// Compiles one node, with `search` answering its collectors. The inner error is Puppet's own message.
@@ -101,7 +108,10 @@ fn scratch_environment(project: &Project) -> Result<TempDir> {
     let scratch = tempfile::Builder::new().prefix("tfleet-puppet").tempdir()?;
     for (name, content) in [
         ("compiler.rb", include_str!("../../adapters/puppet/compiler.rb")),
-        ("modules/tfleet/lib/puppet/functions/tfleet/vars.rb", include_str!("../../adapters/puppet/vars.rb")),
+        (
+            "modules/tfleet/lib/puppet/functions/tfleet/vars.rb",
+            include_str!("../../adapters/puppet/vars.rb"),
+        ),
         ("hiera.yaml", HIERA),
     ] {
         files::write(&scratch.path().join(name), content.as_bytes(), FileMode::Private)?;

@@ -11,9 +11,11 @@ pub fn classify(fleet: &Fleet, host: &Host) -> Result<Value> {
     let mut vars = Entry::to_map(fleet.vars(host));
     let mut classes: Map<String, Value> = match vars.shift_remove("classes").unwrap_or(json!([])) {
         Value::Object(classes) => classes,
-        Value::Array(names) if names.iter().all(Value::is_string) => {
-            names.iter().filter_map(Value::as_str).map(|name| (name.to_owned(), Value::Null)).collect()
-        }
+        Value::Array(names) if names.iter().all(Value::is_string) => names
+            .iter()
+            .filter_map(Value::as_str)
+            .map(|name| (name.to_owned(), Value::Null))
+            .collect(),
         _ => {
             bail!("the var `classes` of {} is neither a list of names nor a map", host.name;
                 r#"write it like ["role::web"]"#)

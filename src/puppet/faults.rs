@@ -19,7 +19,11 @@ pub fn compile_error(node: &str, reason: &str, offered: &[&Export]) -> String {
     }
     let mut message = format!("{node}: {}", reason.trim_end_matches(&format!(" on node {node}")));
     for export in &involved {
-        message += &format!("\n  {} is exported by {}", export.shown_reference(), export.provenance());
+        message += &format!(
+            "\n  {} is exported by {}",
+            export.shown_reference(),
+            export.provenance()
+        );
     }
     if involved.len() == 1 && lower_case.contains("duplicate") {
         message += &format!("\n  and {node} declares it too");
@@ -43,14 +47,20 @@ fn has_missing_target(export: &Export, lower_case_reason: &str) -> bool {
 
 /// Whether the error is at the export's own file and line.
 fn is_pointed_at(export: &Export, reason: &str) -> bool {
-    let (Some(file), Some(line)) = (&export.file, export.line) else { return false };
+    let (Some(file), Some(line)) = (&export.file, export.line) else {
+        return false;
+    };
     reason.contains(&format!("{file}, line: {line})"))
 }
 
 /// `changes` are the exports that came, went or changed in the last rounds.
 pub fn no_fixed_point<'a>(changes: impl Iterator<Item = &'a Export>) -> String {
-    let lines: BTreeSet<String> =
-        changes.map(|export| format!("\n  {} of {}", export.shown_reference(), export.provenance())).collect();
+    let lines: BTreeSet<String> = changes
+        .map(|export| format!("\n  {} of {}", export.shown_reference(), export.provenance()))
+        .collect();
     let rounds = limits::PUPPET_ROUNDS;
-    format!("no fixed point: after {rounds} rounds these exports still change:{}", String::from_iter(lines))
+    format!(
+        "no fixed point: after {rounds} rounds these exports still change:{}",
+        String::from_iter(lines)
+    )
 }

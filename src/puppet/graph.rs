@@ -14,12 +14,19 @@ pub struct Graph<'a> {
 
 impl<'a> Graph<'a> {
     pub fn of(settlement: &'a Settlement) -> Self {
-        let mut graph = Self { nodes: settlement.nodes.keys().map(String::as_str).collect(), arrows: BTreeMap::new() };
+        let mut graph = Self {
+            nodes: settlement.nodes.keys().map(String::as_str).collect(),
+            arrows: BTreeMap::new(),
+        };
         for (name, compiled) in settlement.compiled() {
             let (collector, _) = graph.nodes.insert_full(name);
             for Collected { resource, .. } in &compiled.collected {
                 let (exporter, _) = graph.nodes.insert_full(view::exporter(resource));
-                graph.arrows.entry((exporter, collector)).or_default().insert(&resource.kind);
+                graph
+                    .arrows
+                    .entry((exporter, collector))
+                    .or_default()
+                    .insert(&resource.kind);
             }
         }
         graph

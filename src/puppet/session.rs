@@ -67,11 +67,18 @@ impl<'a> Session<'a> {
         // The lock comes first, since a fleet that was read before a long wait would no longer say who has left.
         let lock = match intent {
             Intent::Inspect => None,
-            _ => Some(Lock::wait(&project.private_for_writing("puppet.lock")?, "another Puppet run")?),
+            _ => Some(Lock::wait(
+                &project.private_for_writing("puppet.lock")?,
+                "another Puppet run",
+            )?),
         };
         let has_sources = has_sources(project)?;
-        let needs =
-            Needs { identities: intent != Intent::Inspect, may_be_new: !has_sources, named: nodes, planned: None };
+        let needs = Needs {
+            identities: intent != Intent::Inspect,
+            may_be_new: !has_sources,
+            named: nodes,
+            planned: None,
+        };
         let mut loaded = load::fleet(project, needs)?;
         let store = Store::of(project, &loaded, nodes)?;
         let mut stored = store.load()?;
@@ -79,7 +86,13 @@ impl<'a> Session<'a> {
         // Only a list of the whole fleet can say that a node has left it.
         let is_whole_fleet = has_sources || (nodes.is_empty() && !loaded.fleet.hosts.is_empty());
         if loaded.fleet.hosts.is_empty() && !has_sources {
-            loaded = load::fleet(project, Needs { named: &nodes_with_facts(&stored)?, ..needs })?;
+            loaded = load::fleet(
+                project,
+                Needs {
+                    named: &nodes_with_facts(&stored)?,
+                    ..needs
+                },
+            )?;
         }
         let mut departed = Vec::new();
         if store.absentees != Absentees::Keep {
@@ -91,7 +104,15 @@ impl<'a> Session<'a> {
         if store.absentees != Absentees::Retire {
             departed.clear();
         }
-        Ok(Self { project, loaded, intent, stored, store, departed, _lock: lock })
+        Ok(Self {
+            project,
+            loaded,
+            intent,
+            stored,
+            store,
+            departed,
+            _lock: lock,
+        })
     }
 
     pub fn redactor(&self) -> &Redactor {
@@ -113,7 +134,11 @@ impl<'a> Session<'a> {
         for host in hosts.iter().filter(|host| !held.contains(&*host.name)) {
             let mut vars = Entry::to_map(fleet.vars(host));
             vars.insert("tfleet_groups".to_owned(), fleet.group_names(host).into());
-            nodes.push(Node { name: host.name.to_string(), facts: self.facts(host, gathered), vars });
+            nodes.push(Node {
+                name: host.name.to_string(),
+                facts: self.facts(host, gathered),
+                vars,
+            });
         }
         let is_held_from_the_start = |name: &String| held.contains(name) && !self.stored.nodes.contains_key(name);
         let mut declared = fleet.exports.clone();
@@ -145,7 +170,12 @@ impl<'a> Session<'a> {
 
     /// The stored and the declared exports, each with its secrets marked.
     pub fn exports(&self) -> Vec<Export> {
-        let mut exports: Vec<Export> = self.stored.exports().chain(&self.loaded.fleet.exports).cloned().collect();
+        let mut exports: Vec<Export> = self
+            .stored
+            .exports()
+            .chain(&self.loaded.fleet.exports)
+            .cloned()
+            .collect();
         for export in &mut exports {
             self.loaded.fleet.mark_secrets(export, self.redactor());
         }
@@ -159,9 +189,20 @@ impl<'a> Session<'a> {
         }
         let mut compiled = BTreeMap::new();
         for (name, node) in settlement.compiled() {
-            compiled.insert(name, Publication { catalog: node.catalog.get(), exported: &node.exported });
+            compiled.insert(
+                name,
+                Publication {
+                    catalog: node.catalog.get(),
+                    exported: &node.exported,
+                },
+            );
         }
-        self.store.commit(&Commit { compiled, facts: gathered, departed: &self.departed, loaded: &self.loaded })
+        self.store.commit(&Commit {
+            compiled,
+            facts: gathered,
+            departed: &self.departed,
+            loaded: &self.loaded,
+        })
     }
 }
 
@@ -188,7 +229,9 @@ fn nodes_with_facts(stored: &StoredNodes) -> Result<Vec<String>> {
 fn warn_of_near_names(stored: &StoredNodes, fleet: &Fleet) {
     for (name, node) in stored.nodes.iter().filter(|(name, _)| !fleet.has_host(name)) {
         let in_other_domain = || fleet.host_names().find(|host| short_name(host) == short_name(name));
-        let Some(near) = nearest(name, fleet.host_names()).or_else(in_other_domain) else { continue };
+        let Some(near) = nearest(name, fleet.host_names()).or_else(in_other_domain) else {
+            continue;
+        };
         // A `web3` that we stored beside `web1` has simply left.
         if node.is_foreign || without_digits(near) != without_digits(name) {
             log::warn!("the store has a node `{name}` that is not in the fleet; is it `{near}`?");

@@ -33,11 +33,15 @@ pub struct Settlement {
 
 impl Settlement {
     pub fn compiled(&self) -> impl Iterator<Item = (&str, &Compiled)> {
-        self.nodes.iter().filter_map(|(name, outcome)| Some((name.as_str(), outcome.as_ref().ok()?)))
+        self.nodes
+            .iter()
+            .filter_map(|(name, outcome)| Some((name.as_str(), outcome.as_ref().ok()?)))
     }
 
     pub fn faults(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.nodes.iter().filter_map(|(name, outcome)| Some((name.as_str(), outcome.as_ref().err()?.as_str())))
+        self.nodes
+            .iter()
+            .filter_map(|(name, outcome)| Some((name.as_str(), outcome.as_ref().err()?.as_str())))
     }
 
     /// The exports of the compiled nodes, and the `declared` ones, that no compiled node collects.
@@ -61,15 +65,21 @@ pub fn settle(compilers: &Compilers, nodes: &[Node], stored: &StoredNodes, decla
     let mut settlement = Settlement::default();
     loop {
         let offers = pool.offers();
-        let is_current =
-            |node: &Node| attempts.get(node.name.as_str()).is_some_and(|last| last.is_current(node, &offers));
+        let is_current = |node: &Node| {
+            attempts
+                .get(node.name.as_str())
+                .is_some_and(|last| last.is_current(node, &offers))
+        };
         let stale: Vec<&Node> = nodes.iter().filter(|node| !is_current(node)).collect();
         if stale.is_empty() {
             break;
         }
         if settlement.rounds == limits::PUPPET_ROUNDS {
             // A change takes one round for each node of a loop, so the last few rounds show them all.
-            let last_rounds = changes_by_round.iter().rev().take(nodes.len().min(limits::PUPPET_ROUNDS / 2) + 1);
+            let last_rounds = changes_by_round
+                .iter()
+                .rev()
+                .take(nodes.len().min(limits::PUPPET_ROUNDS / 2) + 1);
             settlement.unsettled = Some(faults::no_fixed_point(last_rounds.flatten().map(Arc::as_ref)));
             break;
         }
@@ -92,7 +102,10 @@ pub fn settle(compilers: &Compilers, nodes: &[Node], stored: &StoredNodes, decla
         }
         changes_by_round.push(changes);
     }
-    settlement.nodes = attempts.into_iter().map(|(name, attempt)| (name.to_owned(), attempt.outcome)).collect();
+    settlement.nodes = attempts
+        .into_iter()
+        .map(|(name, attempt)| (name.to_owned(), attempt.outcome))
+        .collect();
     Ok(settlement)
 }
 
@@ -105,8 +118,15 @@ struct Pool {
 
 impl Pool {
     fn new(stored: &StoredNodes, declared: &[Export]) -> Self {
-        let by_node = stored.nodes.iter().map(|(name, node)| (name.clone(), shared(&node.exports))).collect();
-        Self { by_node, declared: shared(declared) }
+        let by_node = stored
+            .nodes
+            .iter()
+            .map(|(name, node)| (name.clone(), shared(&node.exports)))
+            .collect();
+        Self {
+            by_node,
+            declared: shared(declared),
+        }
     }
 
     /// Returns the exports that came or went.
@@ -122,11 +142,17 @@ impl Pool {
         let mut by_type: HashMap<&str, Vec<Offer>> = HashMap::new();
         for (node, exports) in &self.by_node {
             for export in exports {
-                by_type.entry(&export.kind).or_default().push(Offer { compiled_by: Some(node), export });
+                by_type.entry(&export.kind).or_default().push(Offer {
+                    compiled_by: Some(node),
+                    export,
+                });
             }
         }
         for export in &self.declared {
-            by_type.entry(&export.kind).or_default().push(Offer { compiled_by: None, export });
+            by_type.entry(&export.kind).or_default().push(Offer {
+                compiled_by: None,
+                export,
+            });
         }
         Offers { by_type }
     }
@@ -148,10 +174,15 @@ struct Offer<'a> {
 
 impl Offers<'_> {
     fn answer(&self, node: &Node, query: &Query) -> SharedExports {
-        let Some(offers) = self.by_type.get(query.kind.as_str()) else { return Vec::new() };
+        let Some(offers) = self.by_type.get(query.kind.as_str()) else {
+            return Vec::new();
+        };
         // Puppet matches a node's own exports itself.
         let of_others = offers.iter().filter(|offer| offer.compiled_by != Some(&node.name));
-        of_others.filter(|offer| query.matches(offer.export)).map(|offer| Arc::clone(offer.export)).collect()
+        of_others
+            .filter(|offer| query.matches(offer.export))
+            .map(|offer| Arc::clone(offer.export))
+            .collect()
     }
 }
 
@@ -186,12 +217,21 @@ impl Attempt {
 
     /// Whether each of its searches would get the same answer now.
     fn is_current(&self, node: &Node, offers: &Offers) -> bool {
-        self.searches.iter().all(|(query, told)| offers.answer(node, query) == *told)
+        self.searches
+            .iter()
+            .all(|(query, told)| offers.answer(node, query) == *told)
     }
 }
 
 fn for_puppet(id: usize, export: &Export) -> Value {
-    let Export { kind, title, parameters, file, line, .. } = export;
+    let Export {
+        kind,
+        title,
+        parameters,
+        file,
+        line,
+        ..
+    } = export;
     json!({"id": id, "type": kind, "title": title, "parameters": parameters, "file": file, "line": line})
 }
 

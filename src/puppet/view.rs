@@ -26,7 +26,9 @@ pub struct ExportFilter<'a> {
 impl ExportFilter<'_> {
     pub fn keeps(&self, kind: &str, title: &str) -> bool {
         self.kind.is_none_or(|wanted| Glob::matches_in_any_case(wanted, kind))
-            && self.title.is_none_or(|wanted| wanted == title || Glob::new(wanted).matches(title))
+            && self
+                .title
+                .is_none_or(|wanted| wanted == title || Glob::new(wanted).matches(title))
     }
 }
 
@@ -42,14 +44,26 @@ fn mask(resource: &mut Value, marks: &Export, redactor: Option<&Redactor>) {
         resource["title"] = MASK.into();
     }
     for name in &marks.sensitive {
-        if let Some(value) = resource.get_mut("parameters").and_then(|parameters| parameters.get_mut(name)) {
+        if let Some(value) = resource
+            .get_mut("parameters")
+            .and_then(|parameters| parameters.get_mut(name))
+        {
             *value = MASK.into();
         }
     }
 }
 
 pub fn export(export: &Export, redactor: Option<&Redactor>) -> Value {
-    let Export { kind, title, from, parameters, tags, file, line, .. } = export;
+    let Export {
+        kind,
+        title,
+        from,
+        parameters,
+        tags,
+        file,
+        line,
+        ..
+    } = export;
     let mut shown = json!({
         "type": kind, "title": title, "from": from, "parameters": parameters,
         "tags": tags, "file": file, "line": line,
@@ -63,11 +77,17 @@ pub fn report(compiled: &Compiled, redactor: Option<&Redactor>) -> Value {
     let mut collected = Map::new();
     for Collected { resource, .. } in &compiled.collected {
         let shown = export(resource, redactor);
-        let fields = ["from", "parameters", "file", "line"].into_iter().map(|key| (key, shown[key].clone()));
+        let fields = ["from", "parameters", "file", "line"]
+            .into_iter()
+            .map(|key| (key, shown[key].clone()));
         insert_beside(&mut collected, &reference(&shown), fields.collect());
     }
     collected.sort_keys();
-    let mut exported: Vec<String> = compiled.exported.iter().map(|own| reference(&export(own, redactor))).collect();
+    let mut exported: Vec<String> = compiled
+        .exported
+        .iter()
+        .map(|own| reference(&export(own, redactor)))
+        .collect();
     exported.sort_unstable();
     json!({"exported": exported, "collected": collected})
 }
@@ -86,7 +106,10 @@ pub fn catalog(compiled: &Compiled, filter: &ExportFilter, redactor: Option<&Red
         redactor.value(&mut catalog);
     }
     catalog["resources"] = resources.into();
-    let exported = compiled.exported.iter().filter(|own| filter.keeps(&own.kind, &own.title));
+    let exported = compiled
+        .exported
+        .iter()
+        .filter(|own| filter.keeps(&own.kind, &own.title));
     catalog["exported_resources"] = exported.map(|own| export(own, redactor)).collect();
     Ok(catalog)
 }
@@ -97,8 +120,17 @@ fn annotate(resources: &mut [Value], compiled: &Compiled, redactor: Option<&Reda
     let exported = by_reference(compiled.exported.iter());
     for resource in resources {
         let name = reference(resource);
-        let mut marks = collected.get(&name).or(exported.get(&name)).copied().cloned().unwrap_or_default();
-        marks.sensitive.extend(json::items(&resource["sensitive_parameters"]).iter().map(json::unquoted));
+        let mut marks = collected
+            .get(&name)
+            .or(exported.get(&name))
+            .copied()
+            .cloned()
+            .unwrap_or_default();
+        marks.sensitive.extend(
+            json::items(&resource["sensitive_parameters"])
+                .iter()
+                .map(json::unquoted),
+        );
         if collected.contains_key(&name) {
             resource["from"] = json!(marks.from);
         }
@@ -129,7 +161,10 @@ pub fn place(resource: &Value) -> String {
 /// The result of [`catalog`] in the manner of a manifest.
 pub fn readable(catalog: &Value) -> Vec<String> {
     let mut lines = Vec::new();
-    let mut resources = json::items(&catalog["resources"]).iter().filter(|it| !is_bookkeeping(it)).peekable();
+    let mut resources = json::items(&catalog["resources"])
+        .iter()
+        .filter(|it| !is_bookkeeping(it))
+        .peekable();
     if resources.peek().is_some() {
         lines.push("# Resources".to_owned());
     }
@@ -160,12 +195,19 @@ fn declaration(resource: &Value, prefix: &str, from: Option<&str>) -> Vec<String
     if resource["file"].is_string() {
         comment += &format!(" at {}", place(resource));
     }
-    let mut opening = format!("{prefix}{} {{ {}:", text(resource, "type").to_lowercase(), resource["title"]);
+    let mut opening = format!(
+        "{prefix}{} {{ {}:",
+        text(resource, "type").to_lowercase(),
+        resource["title"]
+    );
     if !comment.is_empty() {
         opening += &format!("  #{comment}");
     }
     let mut lines = vec![opening];
-    let width = json::members(&resource["parameters"]).map(|(name, _)| name.len()).max().unwrap_or(0);
+    let width = json::members(&resource["parameters"])
+        .map(|(name, _)| name.len())
+        .max()
+        .unwrap_or(0);
     for (name, value) in json::members(&resource["parameters"]) {
         lines.push(format!("  {name:width$} => {value},"));
     }

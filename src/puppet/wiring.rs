@@ -18,8 +18,12 @@ hierarchy:
 ";
 
 pub fn is_wired(project: &Project) -> bool {
-    let Ok(manifests) = std::fs::read_dir(project.dir().join("manifests")) else { return false };
-    manifests.flatten().any(|entry| entry.path().extension() == Some("pp".as_ref()))
+    let Ok(manifests) = std::fs::read_dir(project.dir().join("manifests")) else {
+        return false;
+    };
+    manifests
+        .flatten()
+        .any(|entry| entry.path().extension() == Some("pp".as_ref()))
 }
 
 pub fn wire(edits: &mut Edits) -> Result<()> {
@@ -30,7 +34,10 @@ pub fn wire(edits: &mut Edits) -> Result<()> {
 }
 
 pub fn refuse_without_manifests(project: &Project) -> Result<()> {
-    if !["manifests", "environment.conf"].iter().any(|part| project.dir().join(part).exists()) {
+    if !["manifests", "environment.conf"]
+        .iter()
+        .any(|part| project.dir().join(part).exists())
+    {
         bail!("{} has no `manifests` folder", project.dir().display();
             "run `tfleet init --puppet`, or name the Puppet folder with --dir");
     }

@@ -46,8 +46,15 @@ impl Worker {
     pub fn start(project: &Project, scratch: &Path, arguments: &str, number: usize) -> Result<Self> {
         let log = scratch.join(format!("{number}.log"));
         let mut command = Command::new(ruby(project));
-        command.arg("-EUTF-8").arg(scratch.join("compiler.rb")).arg(arguments).current_dir(project.dir());
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(fs_err::File::create(&log)?.into_parts().0);
+        command
+            .arg("-EUTF-8")
+            .arg(scratch.join("compiler.rb"))
+            .arg(arguments)
+            .current_dir(project.dir());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(fs_err::File::create(&log)?.into_parts().0);
         process::log_start(&command, &[]);
         let mut child = process::spawn(&mut command).map_err(|error| error.hint(INSTALL_PUPPET))?;
         let timeout = project.settings().puppet.timeout();
@@ -60,7 +67,9 @@ impl Worker {
             timeout,
             deadline: Instant::now() + timeout,
         };
-        let Message::Ready(modules) = worker.receive()? else { return Err(worker.stopped()) };
+        let Message::Ready(modules) = worker.receive()? else {
+            return Err(worker.stopped());
+        };
         worker.modules = modules;
         Ok(worker)
     }
@@ -81,7 +90,9 @@ impl Worker {
 
     fn send(&mut self, message: &impl Serialize) -> Result<()> {
         let line = serde_json::to_string(message)? + "\n";
-        self.input.write_all(line.as_bytes()).map_err(|fault| self.stopped().caused_by(fault))
+        self.input
+            .write_all(line.as_bytes())
+            .map_err(|fault| self.stopped().caused_by(fault))
     }
 
     fn receive(&mut self) -> Result<Message> {
@@ -101,7 +112,10 @@ impl Worker {
 
     fn stopped(&self) -> Error {
         let log = std::fs::read_to_string(&self.log).unwrap_or_default();
-        let said = log.lines().rfind(|line| !line.trim_start().starts_with("from ")).unwrap_or("it said nothing");
+        let said = log
+            .lines()
+            .rfind(|line| !line.trim_start().starts_with("from "))
+            .unwrap_or("it said nothing");
         error!("Puppet stopped: {said}";
             "tfleet needs a Ruby that can load Puppet 7 or later; `ruby` under [puppet] names one")
     }

@@ -28,7 +28,10 @@ pub fn bolt(connector: Connector, hosts: &[&Host]) -> Result<String> {
         }
         groups.push(json!({"name": name, "targets": members}));
     }
-    let targets = hosts.iter().map(|host| target(connector, host)).collect::<Result<Vec<_>>>()?;
+    let targets = hosts
+        .iter()
+        .map(|host| target(connector, host))
+        .collect::<Result<Vec<_>>>()?;
     Ok(yaml::write(&json!({"targets": targets, "groups": groups})))
 }
 
@@ -38,7 +41,11 @@ fn is_valid_group_name(name: &str) -> bool {
 
 fn target(connector: Connector, host: &Host) -> Result<Value> {
     if !host.name.is_ascii() {
-        return Err(cannot_hold(FORMAT, format_args!("the host name `{}`", host.name), "Bolt wants ASCII; rename it"));
+        return Err(cannot_hold(
+            FORMAT,
+            format_args!("the host name `{}`", host.name),
+            "Bolt wants ASCII; rename it",
+        ));
     }
     let facts = host.facts.to_map();
     let vars = Entry::to_map(connector.fleet.vars(host));

@@ -19,11 +19,22 @@ pub fn cannot_hold(format: &str, what: impl Display, fix: &str) -> Error {
 pub fn ssh_config(connector: Connector, hosts: &[&Host]) -> Result<String> {
     let mut config = String::new();
     for host in hosts {
-        if host.name.contains(|c: char| c.is_whitespace() || "*?!,\"'\\#=@".contains(c)) {
+        if host
+            .name
+            .contains(|c: char| c.is_whitespace() || "*?!,\"'\\#=@".contains(c))
+        {
             let what = format!("the host name `{}`", host.name);
-            return Err(cannot_hold("ssh_config", what, "rename it, or leave it out with a target"));
+            return Err(cannot_hold(
+                "ssh_config",
+                what,
+                "rename it, or leave it out with a target",
+            ));
         }
-        config += &format!("Host {}\n  HostName {}\n", host.name, host.destination()?.replace('%', "%%"));
+        config += &format!(
+            "Host {}\n  HostName {}\n",
+            host.name,
+            host.destination()?.replace('%', "%%")
+        );
         for option in connector.options(host).at(format_args!("host `{}`", host.name))? {
             config += &format!("  {}\n", option.replacen('=', " ", 1));
         }
@@ -43,7 +54,11 @@ pub fn etc_hosts(hosts: &[&Host]) -> Result<String> {
             let what = format!("the address `{address}` of {}, which is no IP address", host.name);
             return Err(cannot_hold(FORMAT, what, FIX));
         }
-        if !host.name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) {
+        if !host
+            .name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+        {
             return Err(cannot_hold(FORMAT, format_args!("the host name `{}`", host.name), FIX));
         }
         lines += &format!("{address} {}\n", host.name);

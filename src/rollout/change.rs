@@ -54,13 +54,28 @@ impl<'a> Change<'a> {
         let (plan, saved_plan) = make_plan(options, &workplace.driver, goal)?;
         let before = fleet_before(project)?;
         let hosts = preview::hosts(project, &plan, before.as_ref().map(|before| &before.fleet))?;
-        Ok(Self { options, workplace, plan, saved_plan, before, hosts, _lock: lock })
+        Ok(Self {
+            options,
+            workplace,
+            plan,
+            saved_plan,
+            before,
+            hosts,
+            _lock: lock,
+        })
     }
 
     /// Shows what the plan does to the hosts, and asks unless it does nothing at all.
     pub fn confirm(&self) -> Result<()> {
-        (self.options.report)(Event::Plan { hosts: &self.hosts, site: &self.workplace.site });
-        if self.plan.is_empty() { Ok(()) } else { (self.options.confirm)(&self.workplace.site) }
+        (self.options.report)(Event::Plan {
+            hosts: &self.hosts,
+            site: &self.workplace.site,
+        });
+        if self.plan.is_empty() {
+            Ok(())
+        } else {
+            (self.options.confirm)(&self.workplace.site)
+        }
     }
 
     /// Even a plan with no changes may carry refreshed addresses into the state.
@@ -107,7 +122,13 @@ fn make_plan(options: &ChangeOptions, driver: &Driver, goal: Goal) -> Result<(Pl
 
 /// A fleet that cannot be read must not stop the apply that would mend it. No apply mends a backend that is down.
 fn fleet_before(project: &Project) -> Result<Option<Loaded>> {
-    match toolset::load_fleet(project, Needs { may_be_new: true, ..Needs::SSH }) {
+    match toolset::load_fleet(
+        project,
+        Needs {
+            may_be_new: true,
+            ..Needs::SSH
+        },
+    ) {
         Ok(before) => Ok(Some(before)),
         Err(error) if error.kind == ErrorKind::Unreachable => Err(error),
         Err(error) => {

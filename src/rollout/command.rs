@@ -28,7 +28,10 @@ pub fn run(runner: &Runner, words: &[String], work: &Work) -> Result<Vec<Outcome
         command.env("TFLEET_HOSTS", names.trim_end());
     } else {
         // Left unset, it would let a loop over the hosts do nothing and succeed.
-        log::warn!("the hosts' names do not fit in TFLEET_HOSTS, so `{}` must read TFLEET_HOSTS_FILE", words[0]);
+        log::warn!(
+            "the hosts' names do not fit in TFLEET_HOSTS, so `{}` must read TFLEET_HOSTS_FILE",
+            words[0]
+        );
         command.env("TFLEET_HOSTS", format!("@{}", file.display()));
     }
     let finished = runner.run_here(STEP, Job::new(command).showing_prompts(), work.hosts, |_, _| false)?;

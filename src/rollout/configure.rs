@@ -56,7 +56,11 @@ impl<'a> Configuration<'a> {
         for host in &self.passing {
             unfinished.remove(&*host.name);
         }
-        let work = Work { hosts: &hosts, is_selection, unfinished: &unfinished };
+        let work = Work {
+            hosts: &hosts,
+            is_selection,
+            unfinished: &unfinished,
+        };
         let name = step.action.name();
         let _stage = Stage::start(format!("the {name} step on {}", count(hosts.len(), "host")));
         let outcomes = match process::stop_if_interrupted().and_then(|()| step.action.run(self.runner, &work)) {
@@ -77,7 +81,11 @@ impl<'a> Configuration<'a> {
             if matched.hosts.is_empty() {
                 log::warn!("{}: skipped, since no host matches `{target}`", step.place);
             }
-            let names: HashSet<&str> = matched.hosts.iter().map(|&index| &*loaded.fleet.hosts[index].name).collect();
+            let names: HashSet<&str> = matched
+                .hosts
+                .iter()
+                .map(|&index| &*loaded.fleet.hosts[index].name)
+                .collect();
             hosts.retain(|host| names.contains(&*host.name));
         }
         Ok(hosts)
@@ -113,9 +121,16 @@ mod tests {
     fn outcomes_after(work: impl FnOnce(&mut Configuration)) -> Vec<String> {
         let dir = tempfile::tempdir().unwrap();
         std::fs::write(dir.path().join("tfleet.toml"), "sources = ['fleet.json']").unwrap();
-        std::fs::write(dir.path().join("fleet.json"), json!({"hosts": {"a": {}, "b": {}, "c": {}}}).to_string())
-            .unwrap();
-        let project = Project::open(Flags { dir: Some(dir.path().to_owned()), ..Flags::default() }).unwrap();
+        std::fs::write(
+            dir.path().join("fleet.json"),
+            json!({"hosts": {"a": {}, "b": {}, "c": {}}}).to_string(),
+        )
+        .unwrap();
+        let project = Project::open(Flags {
+            dir: Some(dir.path().to_owned()),
+            ..Flags::default()
+        })
+        .unwrap();
         let loaded = load::fleet(&project, Needs::default()).unwrap();
         let runner = Runner::new(&project, &loaded, Parallelism::Flag(1), &|_| {});
         let mut run = Configuration {
@@ -139,7 +154,11 @@ mod tests {
     fn a_host_that_a_step_says_nothing_of_has_failed_it_despite_an_earlier_pass() {
         let outcomes = outcomes_after(|run| {
             let hosts = run.passing.clone();
-            run.record(&hosts, "wait", run.runner.outcome_of_each(&hosts, "wait", &Ok("ready".into())));
+            run.record(
+                &hosts,
+                "wait",
+                run.runner.outcome_of_each(&hosts, "wait", &Ok("ready".into())),
+            );
             let passed = run.runner.outcome("a", "salt", Ok("done".into()));
             let failed = run.runner.outcome("b", "salt", Err(error!("broken")));
             run.record(&hosts, "salt", vec![passed, failed]);
@@ -151,11 +170,23 @@ mod tests {
     fn a_step_that_cannot_start_fails_each_of_its_own_hosts_and_no_other() {
         let outcomes = outcomes_after(|run| {
             let hosts = run.passing.clone();
-            run.record(&hosts, "wait", run.runner.outcome_of_each(&hosts, "wait", &Ok("ready".into())));
+            run.record(
+                &hosts,
+                "wait",
+                run.runner.outcome_of_each(&hosts, "wait", &Ok("ready".into())),
+            );
             let action = Action::Command(vec!["missing".to_owned()]);
-            run.steps(&[Step { action, target: Some("not c".to_owned()), place: String::new() }]).unwrap();
+            run.steps(&[Step {
+                action,
+                target: Some("not c".to_owned()),
+                place: String::new(),
+            }])
+            .unwrap();
         });
         let failure = "cannot run `missing`: it is missing, or not executable; install it, or put it on PATH";
-        assert_eq!(outcomes, [format!("a: {failure}"), format!("b: {failure}"), "c: ready".to_owned()]);
+        assert_eq!(
+            outcomes,
+            [format!("a: {failure}"), format!("b: {failure}"), "c: ready".to_owned()]
+        );
     }
 }

@@ -17,7 +17,13 @@ pub fn down(options: &ChangeOptions) -> Result<()> {
     change.apply()?;
 
     let Some(before) = &change.before else { return Ok(()) };
-    let after = toolset::load_fleet(project, Needs { may_be_new: true, ..Needs::default() })?;
+    let after = toolset::load_fleet(
+        project,
+        Needs {
+            may_be_new: true,
+            ..Needs::default()
+        },
+    )?;
     let is_gone = |host: &&Host| !after.fleet.has_host(&host.name);
     let gone: Vec<&Host> = before.fleet.hosts.values().filter(is_gone).collect();
     Connector::new(project, &before.fleet).forget(&gone)?;

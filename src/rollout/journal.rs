@@ -76,7 +76,10 @@ impl<'a> Journal<'a> {
 
     pub fn finish(&mut self, hosts: &[&Host]) {
         for host in hosts {
-            let machine = ConfiguredMachine { endpoint: host.endpoint(), fingerprints: host.machine_fingerprints() };
+            let machine = ConfiguredMachine {
+                endpoint: host.endpoint(),
+                fingerprints: host.machine_fingerprints(),
+            };
             self.file.hosts.insert(host.name.to_string(), machine);
             self.file.unfinished.remove(&*host.name);
         }
@@ -93,13 +96,19 @@ impl<'a> Journal<'a> {
 }
 
 fn has_any_record(project: &Project) -> bool {
-    let Ok(entries) = std::fs::read_dir(project.private(FOLDER)) else { return false };
-    entries.flatten().any(|entry| entry.path().extension() == Some("json".as_ref()))
+    let Ok(entries) = std::fs::read_dir(project.private(FOLDER)) else {
+        return false;
+    };
+    entries
+        .flatten()
+        .any(|entry| entry.path().extension() == Some("json".as_ref()))
 }
 
 /// The hosts that `up` took up and did not finish. None where `up` could not run.
 pub fn unfinished_hosts(project: &Project) -> Result<BTreeSet<String>> {
-    let Ok(root) = RootModule::choose(project) else { return Ok(BTreeSet::new()) };
+    let Ok(root) = RootModule::choose(project) else {
+        return Ok(BTreeSet::new());
+    };
     let state = load::locate(project, &root.source())?.key;
     Ok(Journal::open(project, &state)?.file.unfinished)
 }

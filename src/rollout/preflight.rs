@@ -42,7 +42,11 @@ pub fn check(
     for tool in toolset::TOOLS {
         tool.check_settings(project, &planned.loaded.registry)?;
     }
-    let preflight = Preflight { project, fleet, plan: &change.plan };
+    let preflight = Preflight {
+        project,
+        fleet,
+        plan: &change.plan,
+    };
     for step in steps {
         if may_have_hosts(planned, step).at(&step.place)? {
             step.action.check(&preflight).at(&step.place)?;
@@ -72,7 +76,10 @@ fn check_folders_own_settings(project: &Project, change: &Change, steps: &[Step]
 
 /// For a plan whose state no source is known to read.
 fn check_hosts_reach_the_fleet(project: &Project, change: &Change) -> Result<()> {
-    let made = change.hosts.iter().filter(|host| matches!(host.action, HostAction::Create | HostAction::Replace));
+    let made = change
+        .hosts
+        .iter()
+        .filter(|host| matches!(host.action, HostAction::Create | HostAction::Replace));
     let made: Vec<&str> = made.map(|host| host.host.as_str()).collect();
     if made.is_empty() {
         return Ok(());
@@ -81,7 +88,11 @@ fn check_hosts_reach_the_fleet(project: &Project, change: &Change) -> Result<()>
     let error = error!("no source reads the state of {folder}, so no step would reach {}", wording::first_few(&made);
         "add that folder to `sources` in {}", config::FILE);
     // A file or a URL may carry those hosts in a way that we cannot see.
-    if project.sources().iter().all(|source| source.path().is_some_and(Path::is_dir)) {
+    if project
+        .sources()
+        .iter()
+        .all(|source| source.path().is_some_and(Path::is_dir))
+    {
         return Err(error);
     }
     log::warn!("{error}, unless another source lists them");
@@ -100,17 +111,30 @@ fn name_hosts_of_other_sources(planned: &Planned, target: Option<Target>) {
         }
     }
     for (source, names) in by_source {
-        log::info!("the steps also reach {} of {source}: {}", count(names.len(), "host"), wording::first_few(&names));
+        log::info!(
+            "the steps also reach {} of {source}: {}",
+            count(names.len(), "host"),
+            wording::first_few(&names)
+        );
     }
 }
 
 fn check_target(planned: &Planned, target: Target) -> Result<()> {
-    let Err(no_match) = planned.loaded.select_to_change(Some(target)) else { return Ok(()) };
-    let aspects = planned.loaded.registry.evaluate_rule(&planned.loaded.fleet, target)?.aspects;
+    let Err(no_match) = planned.loaded.select_to_change(Some(target)) else {
+        return Ok(());
+    };
+    let aspects = planned
+        .loaded
+        .registry
+        .evaluate_rule(&planned.loaded.fleet, target)?
+        .aspects;
     if !aspects.overlaps(planned.unknown) {
         return Err(no_match);
     }
-    log::warn!("no host matches `{}` yet; only the apply can tell whether one will", target.expression);
+    log::warn!(
+        "no host matches `{}` yet; only the apply can tell whether one will",
+        target.expression
+    );
     Ok(())
 }
 

@@ -50,7 +50,10 @@ pub fn hosts(project: &Project, plan: &Plan, before: Option<&Fleet>) -> Result<V
     let discovers = project.always_discovers() || !declares_hosts;
     let namer = Namer {
         table: MachineTypes::new(&project.settings().discovery)?,
-        by_resource: hosts_before.iter().map(|host| (host.origin.place(), &*host.name)).collect(),
+        by_resource: hosts_before
+            .iter()
+            .map(|host| (host.origin.place(), &*host.name))
+            .collect(),
     };
 
     let mut diffs = HostDiffs::new();
@@ -109,7 +112,10 @@ fn add_output(diffs: &mut HostDiffs, output: &ValueChange) {
 /// The machine behind a host may be replaced while the host's own declaration stays.
 fn mark_replaced_machines(diffs: &mut HostDiffs, plan: &Plan, hosts_before: &[&Host]) {
     let mut replaced = HashSet::new();
-    for resource in plan.managed_changes().filter(|resource| resource.change.is_replacement()) {
+    for resource in plan
+        .managed_changes()
+        .filter(|resource| resource.change.is_replacement())
+    {
         replaced.extend(identity::of_attributes(&resource.change.before));
     }
     for host in hosts_before {
@@ -129,7 +135,10 @@ impl Namer<'_> {
     /// The host's name on one side of a change. Where that is unknown until the apply, the address stands in.
     fn name(&self, resource: &ResourceChange, attributes: &Value) -> String {
         let name = if let Some(schema) = schema::resource_type(&resource.kind) {
-            schema.with_role(Role::Name).find_map(|name| attributes[name.name].as_str()).map(str::to_owned)
+            schema
+                .with_role(Role::Name)
+                .find_map(|name| attributes[name.name].as_str())
+                .map(str::to_owned)
         } else if let Some(&present) = self.by_resource.get(resource.address.as_str()) {
             Some(present.to_owned())
         } else {
@@ -165,7 +174,10 @@ mod tests {
             ("new", Some(HostAction::Create)),
             ("same", None),
         ];
-        assert_eq!(actions(output), expected.map(|(name, action)| (name.to_owned(), action)));
+        assert_eq!(
+            actions(output),
+            expected.map(|(name, action)| (name.to_owned(), action))
+        );
     }
 
     #[test]

@@ -21,8 +21,14 @@ pub fn on_host(
     on_text: impl FnMut(Stream, &str),
 ) -> Outcome {
     runner.report_running(host, STEP, "");
-    let finished = runner.remote_job(host, script).and_then(|job| job.timeout(timeout).watch(on_text));
-    runner.outcome(&host.name, STEP, finished.and_then(|finished| judge(runner, host, &finished)))
+    let finished = runner
+        .remote_job(host, script)
+        .and_then(|job| job.timeout(timeout).watch(on_text));
+    runner.outcome(
+        &host.name,
+        STEP,
+        finished.and_then(|finished| judge(runner, host, &finished)),
+    )
 }
 
 fn judge(runner: &Runner, host: &Host, finished: &Finished) -> Result<String> {

@@ -47,7 +47,11 @@ impl Rerun<'_> {
         if conditions.is_empty() {
             return format!("`{}` finishes the work", words.join(" "));
         }
-        format!("`{}`, with {}, finishes the work", words.join(" "), conditions.join(" and "))
+        format!(
+            "`{}`, with {}, finishes the work",
+            words.join(" "),
+            conditions.join(" and ")
+        )
     }
 
     /// What shaped the plan and is not on the command line.
@@ -113,7 +117,10 @@ impl Rerun<'_> {
 
 /// A shell refuses to run this until the variable is set, so a pasted hint cannot apply an empty value.
 fn placeholder(name: &str) -> String {
-    format!("${{{}:?}}", name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
+    format!(
+        "${{{}:?}}",
+        name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+    )
 }
 
 #[cfg(test)]
@@ -143,12 +150,20 @@ mod tests {
     #[test]
     fn variables_and_targets_are_repeated_and_a_replacement_is_not() {
         let given = r#"-var n=2 -replace a.b -var-file=prod.tfvars '-target=a.b["c"]' -replace=a.c"#;
-        assert_eq!(terraform_words(given), r#"-var n=2 -var-file=prod.tfvars '-target=a.b["c"]'"#);
+        assert_eq!(
+            terraform_words(given),
+            r#"-var n=2 -var-file=prod.tfvars '-target=a.b["c"]'"#
+        );
     }
 
     #[test]
     fn each_kind_of_secret_variable_becomes_a_placeholder() {
-        for (name, value) in [("marked", "x"), ("db_password", "x"), ("ephemeral", "x"), ("login", "hunter22")] {
+        for (name, value) in [
+            ("marked", "x"),
+            ("db_password", "x"),
+            ("ephemeral", "x"),
+            ("login", "hunter22"),
+        ] {
             let expected = format!(r#"-var "{name}=${{{}:?}}""#, name.to_uppercase());
             assert_eq!(terraform_words(&format!("-var={name}={value}")), expected);
         }

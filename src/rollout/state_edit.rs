@@ -13,7 +13,9 @@ use crate::state::address::Address;
 use crate::terraform::{RootModule, arguments};
 
 pub fn refresh(project: &Project, terraform_arguments: &[String]) -> Result<()> {
-    prepare(project, terraform_arguments)?.driver.refresh(terraform_arguments)
+    prepare(project, terraform_arguments)?
+        .driver
+        .refresh(terraform_arguments)
 }
 
 /// `tell` gets a line about the backup.
@@ -51,7 +53,10 @@ fn refuse_absent(project: &Project, root: &RootModule, addresses: &[String]) -> 
         let instances = whole.state.listing();
         for text in addresses {
             let address: Address = text.parse()?;
-            if !instances.iter().any(|(resource, instance)| address.covers(resource, instance.key.as_ref())) {
+            if !instances
+                .iter()
+                .any(|(resource, instance)| address.covers(resource, instance.key.as_ref()))
+            {
                 return Err(no_resource(text));
             }
         }
@@ -64,7 +69,9 @@ fn back_up(project: &Project, root: &RootModule) -> Result<String> {
     let Some(state) = load::stored_state(project, &root.source())? else {
         return Ok("there is no state yet, so nothing was backed up".to_owned());
     };
-    let stamp = humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(':', "");
+    let stamp = humantime::format_rfc3339_millis(SystemTime::now())
+        .to_string()
+        .replace(':', "");
     let path = project.private_for_writing(&format!("backups/{stamp}.tfstate"))?;
     files::write(&path, &state, FileMode::Private)?;
     Ok(format!("saved a backup of the state in {}", path.display()))

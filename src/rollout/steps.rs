@@ -70,7 +70,11 @@ pub fn of(project: &Project) -> Result<Vec<Step>> {
     let mut steps = Vec::new();
     for (number, entry) in entries.iter().enumerate() {
         let place = format!("{}: steps[{number}]", config::FILE);
-        steps.push(Step { action: action_of(entry).at(&place)?, target: entry.target.clone(), place });
+        steps.push(Step {
+            action: action_of(entry).at(&place)?,
+            target: entry.target.clone(),
+            place,
+        });
     }
     Ok(steps)
 }
@@ -80,7 +84,11 @@ fn default_steps(project: &Project) -> Vec<Step> {
     for tool in toolset::wired(project) {
         if let Some(arguments) = tool.default_arguments(project) {
             let place = format!("the {} step", tool.about().name);
-            steps.push(Step { action: Action::Tool { tool, arguments }, target: None, place });
+            steps.push(Step {
+                action: Action::Tool { tool, arguments },
+                target: None,
+                place,
+            });
         }
     }
     steps

@@ -39,7 +39,9 @@ impl Up<'_> {
         self.check_syntax(&steps)?;
 
         let change = Change::plan(&self.options, Goal::Apply)?;
-        let planned = self.check_plan(&change, &steps).map_err(|error| error.further_hint("nothing was applied"))?;
+        let planned = self
+            .check_plan(&change, &steps)
+            .map_err(|error| error.further_hint("nothing was applied"))?;
         change.confirm()?;
         let mut journal = self.record_intent(&change, &planned)?;
 
@@ -52,11 +54,17 @@ impl Up<'_> {
             redactor: planned.redactor(),
         };
         if let Err(error) = change.apply() {
-            return Err(error.further_hint(&format!("the plan may be partly applied; {}", rerun.hint(Remaining::Plan))));
+            return Err(error.further_hint(&format!(
+                "the plan may be partly applied; {}",
+                rerun.hint(Remaining::Plan)
+            )));
         }
 
         let after_apply = |error: Error| {
-            error.further_hint(&format!("the plan is applied; after that, {}", rerun.hint(Remaining::Unfinished)))
+            error.further_hint(&format!(
+                "the plan is applied; after that, {}",
+                rerun.hint(Remaining::Unfinished)
+            ))
         };
         let loaded = toolset::load_fleet_to_connect(project).map_err(after_apply)?;
         let outcomes = self.configure(&loaded, &steps, &mut journal).map_err(after_apply)?;
@@ -76,11 +84,16 @@ impl Up<'_> {
 
     /// Whether `--changed` would find all that a failure has left to do.
     fn remaining_work(&self, fleet: &Fleet, steps: &[Step], outcomes: &[Outcome]) -> Remaining {
-        let has_failed_beyond_fleet =
-            outcomes.iter().any(|outcome| outcome.has_failed() && !fleet.has_host(&outcome.host));
+        let has_failed_beyond_fleet = outcomes
+            .iter()
+            .any(|outcome| outcome.has_failed() && !fleet.has_host(&outcome.host));
         // A host that failed has published nothing, and its collectors must run again once it has.
         let has_collectors = !self.only_changed && steps.iter().any(|step| step.action.collects_exports());
-        if has_failed_beyond_fleet || has_collectors { Remaining::Everything } else { Remaining::Unfinished }
+        if has_failed_beyond_fleet || has_collectors {
+            Remaining::Everything
+        } else {
+            Remaining::Unfinished
+        }
     }
 
     /// A malformed target needs no plan to be found out.
@@ -130,8 +143,13 @@ impl Up<'_> {
         let not_done = loaded.fleet.hosts.values().filter(|host| !journal.is_done(host));
         let not_done: BTreeSet<String> = not_done.map(|host| host.name.to_string()).collect();
         let is_selection = self.target.is_some() || self.only_changed;
-        let mut run =
-            Configuration { runner: &runner, passing: hosts, is_selection, not_done, outcomes: BTreeMap::new() };
+        let mut run = Configuration {
+            runner: &runner,
+            passing: hosts,
+            is_selection,
+            not_done,
+            outcomes: BTreeMap::new(),
+        };
         run.wait(self.readiness);
         run.steps(steps)?;
         if !process::interrupted() {

@@ -52,18 +52,33 @@ pub fn wait(runner: &Runner, hosts: &[&Host], readiness: Readiness) -> Vec<Outco
     let start = Instant::now();
     let mut queue = Queue::new();
     for (position, &host) in hosts.iter().enumerate() {
-        queue.insert((start, position), Waiting { host, deadline: None, pause: FIRST_PAUSE, last_fault: None });
+        queue.insert(
+            (start, position),
+            Waiting {
+                host,
+                deadline: None,
+                pause: FIRST_PAUSE,
+                last_fault: None,
+            },
+        );
     }
     let queue = Mutex::new(queue);
     let workers = runner.parallelism.hosts().min(hosts.len());
     let finished = in_parallel(0..workers, workers, |_| work_off(runner, &queue, readiness));
-    finished.into_iter().flatten().collect::<BTreeMap<_, _>>().into_values().collect()
+    finished
+        .into_iter()
+        .flatten()
+        .collect::<BTreeMap<_, _>>()
+        .into_values()
+        .collect()
 }
 
 fn work_off(runner: &Runner, queue: &Mutex<Queue>, readiness: Readiness) -> Vec<(usize, Outcome)> {
     let mut outcomes = Vec::new();
     loop {
-        let Some(((due, position), mut waiting)) = lock(queue).pop_first() else { return outcomes };
+        let Some(((due, position), mut waiting)) = lock(queue).pop_first() else {
+            return outcomes;
+        };
         while Instant::now() < due && !process::interrupted() {
             std::thread::sleep(process::TICK);
         }
@@ -92,7 +107,10 @@ impl Waiting<'_> {
     fn try_login(&mut self, connector: Connector, readiness: Readiness, due: Instant) -> Result<LoginTry> {
         let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + readiness.deadline);
         // A try that had to queue keeps the time that it would have had.
-        let allowed = deadline.saturating_duration_since(due).min(readiness.deadline).max(SHORTEST_TRY);
+        let allowed = deadline
+            .saturating_duration_since(due)
+            .min(readiness.deadline)
+            .max(SHORTEST_TRY);
         let script = if readiness.cloud_init { CLOUD_INIT } else { "exit 0" };
         let finished = Job::new(connector.command(self.host, script)?).timeout(allowed).run()?;
         if finished.success() {
@@ -110,7 +128,10 @@ impl Waiting<'_> {
         }
         let now = Instant::now();
         if now >= deadline {
-            bail!("no login before the deadline ({})", self.last_fault.take().unwrap_or_default());
+            bail!(
+                "no login before the deadline ({})",
+                self.last_fault.take().unwrap_or_default()
+            );
         }
         let next = deadline.min(now + self.pause);
         self.pause = LONGEST_PAUSE.min(self.pause * 2);

@@ -38,6 +38,11 @@ impl Workplace {
                 driver.program.name
             );
         }
-        Ok(Self { root, driver, state: located.key, site })
+        Ok(Self {
+            root,
+            driver,
+            state: located.key,
+            site,
+        })
     }
 }

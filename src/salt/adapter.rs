@@ -70,19 +70,30 @@ fn add_masters_nodegroups(loaded: &mut Loaded, request: &RosterRequest) -> Resul
 }
 
 fn targeted_hosts<'a>(loaded: &'a Loaded, request: &RosterRequest) -> Result<Vec<&'a Host>> {
-    let expression = json::one_or_many(&request.target).iter().map(json::unquoted).collect::<Vec<_>>().join(",");
+    let expression = json::one_or_many(&request.target)
+        .iter()
+        .map(json::unquoted)
+        .collect::<Vec<_>>()
+        .join(",");
     let mut hosts = match (env::var(HOSTS_FILE_VARIABLE), request.kind.as_str()) {
         (Some(file), _) => {
             let listed = files::read_text(Path::new(&file), limits::DOCUMENT_BYTES)?;
             let listed: HashSet<&str> = listed.lines().collect();
-            loaded.fleet.sorted().into_iter().filter(|host| listed.contains(&*host.name)).collect()
+            loaded
+                .fleet
+                .sorted()
+                .into_iter()
+                .filter(|host| listed.contains(&*host.name))
+                .collect()
         }
         (None, "list_hosts") => loaded.select(None)?,
         // salt-ssh has no -C, so a compound expression arrives as a glob.
         (None, "glob") => loaded.select(Some(Target::guess(&expression)))?,
-        (None, matcher) => {
-            loaded.select(Some(Target { matcher, expression: &expression, delimiter: &request.delimiter }))?
-        }
+        (None, matcher) => loaded.select(Some(Target {
+            matcher,
+            expression: &expression,
+            delimiter: &request.delimiter,
+        }))?,
     };
     hosts.retain(|host| host.is_reachable());
     if hosts.is_empty() {
@@ -93,9 +104,14 @@ fn targeted_hosts<'a>(loaded: &'a Loaded, request: &RosterRequest) -> Result<Vec
 
 /// Each host's entry, laid over the master's `roster_defaults`.
 fn roster(project: &Project, loaded: &Loaded, hosts: &[&Host], request: &RosterRequest) -> Result<Map<String, Value>> {
-    let masters_options = request.defaults["ssh_options"].as_array().unwrap_or(&request.ssh_options);
-    let mut own_entries =
-        serde_json::to_value(Roster::new(Connector::new(project, &loaded.fleet), hosts, HostKeys::Checked)?)?;
+    let masters_options = request.defaults["ssh_options"]
+        .as_array()
+        .unwrap_or(&request.ssh_options);
+    let mut own_entries = serde_json::to_value(Roster::new(
+        Connector::new(project, &loaded.fleet),
+        hosts,
+        HostKeys::Checked,
+    )?)?;
     let mut roster = Map::new();
     for host in hosts {
         let own = own_entries[&*host.name].take();
@@ -118,7 +134,14 @@ fn nodegroups(loaded: &Loaded, hosts: &[&Host], left_to_salt: &HashSet<String>) 
             members.entry(&group.name).or_default().push(&host.name);
         }
     }
-    members.insert(UNGROUPED, hosts.iter().filter(|host| host.is_ungrouped()).map(|host| &*host.name).collect());
+    members.insert(
+        UNGROUPED,
+        hosts
+            .iter()
+            .filter(|host| host.is_ungrouped())
+            .map(|host| &*host.name)
+            .collect(),
+    );
 
     let targeted: HashSet<&str> = hosts.iter().map(|host| &*host.name).collect();
     for name in fleet.nodegroups.keys() {
@@ -134,7 +157,10 @@ fn nodegroups(loaded: &Loaded, hosts: &[&Host], left_to_salt: &HashSet<String>) 
             Err(error) => log::warn!("Salt's top files do not get the nodegroup `{name}`: {error}"),
         }
     }
-    members.into_iter().map(|(name, hosts)| (name.to_owned(), json!([list_term(&hosts)]))).collect()
+    members
+        .into_iter()
+        .map(|(name, hosts)| (name.to_owned(), json!([list_term(&hosts)])))
+        .collect()
 }
 
 fn list_term(names: &[&str]) -> String {

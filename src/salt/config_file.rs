@@ -32,7 +32,9 @@ pub fn set(source: &str, key: &str, value: Value) -> Result<String> {
 
 /// The lines of a key and its value, without the comments that follow. For a new key, the end of the file.
 fn lines_of_entry(lines: &[&str], key: &str) -> Range<usize> {
-    let Some(start) = lines.iter().position(|line| starts_entry(line, key)) else { return lines.len()..lines.len() };
+    let Some(start) = lines.iter().position(|line| starts_entry(line, key)) else {
+        return lines.len()..lines.len();
+    };
     let mut end = start + 1;
     for (index, line) in lines.iter().enumerate().skip(start + 1) {
         if line.trim().is_empty() || line.starts_with('#') {
@@ -47,7 +49,9 @@ fn lines_of_entry(lines: &[&str], key: &str) -> Range<usize> {
 }
 
 fn starts_entry(line: &str, key: &str) -> bool {
-    line.split(':').next().is_some_and(|name| name.trim_end().trim_matches(['"', '\'']) == key)
+    line.split(':')
+        .next()
+        .is_some_and(|name| name.trim_end().trim_matches(['"', '\'']) == key)
 }
 
 #[cfg(test)]
@@ -57,7 +61,10 @@ mod tests {
     #[test]
     fn a_value_of_several_lines_is_replaced_and_the_comments_around_it_stay() {
         let old = "# first\n'dirs':\n- a\n# inside\n- b\n\n# of the next\nnext: 1\n";
-        assert_eq!(set(old, "dirs", json!(["c"])).unwrap(), "# first\ndirs:\n  - c\n\n# of the next\nnext: 1\n");
+        assert_eq!(
+            set(old, "dirs", json!(["c"])).unwrap(),
+            "# first\ndirs:\n  - c\n\n# of the next\nnext: 1\n"
+        );
     }
 
     #[test]

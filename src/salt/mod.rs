@@ -21,8 +21,11 @@ use crate::tool::events::Outcome;
 use crate::tool::{About, Edits, Finding, Preflight, Runner, Tool, Work};
 
 const NAME: &str = "salt";
-const SALT_SSH: Dependency =
-    Dependency { program: "salt-ssh", version_flag: "--version", fix: "install Salt: pip install salt" };
+const SALT_SSH: Dependency = Dependency {
+    program: "salt-ssh",
+    version_flag: "--version",
+    fix: "install Salt: pip install salt",
+};
 
 pub struct SaltTool;
 
@@ -55,8 +58,12 @@ impl Tool for SaltTool {
     }
 
     fn check_settings(&self, project: &Project, registry: &Registry) -> Result<()> {
-        let Some(peers) = &project.settings().salt.peers else { return Ok(()) };
-        registry.check(Target::guess(peers)).at(format_args!("{}: salt.peers", config::FILE))
+        let Some(peers) = &project.settings().salt.peers else {
+            return Ok(());
+        };
+        registry
+            .check(Target::guess(peers))
+            .at(format_args!("{}: salt.peers", config::FILE))
     }
 
     fn check_step(&self, preflight: &Preflight, _: &[String]) -> Result<()> {

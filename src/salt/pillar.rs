@@ -41,7 +41,10 @@ pub fn own_pillar(loaded: &Loaded, host: &Host) -> Map<String, Value> {
 pub fn shared_pillar(project: &Project, loaded: &Loaded) -> Result<Value> {
     let fleet = &loaded.fleet;
     let peers = match &project.settings().salt.peers {
-        Some(target) => loaded.evaluate_rule(target).at(format_args!("{}: salt.peers", config::FILE))?.sorted(fleet),
+        Some(target) => loaded
+            .evaluate_rule(target)
+            .at(format_args!("{}: salt.peers", config::FILE))?
+            .sorted(fleet),
         None => fleet.sorted(),
     };
     let mut groups: BTreeMap<&str, Vec<&str>> = BTreeMap::new();

@@ -65,7 +65,11 @@ fn describe_failed_states(states: &[&Value], redactor: &Redactor) -> Option<Stri
     let failed: Vec<_> = states.iter().filter(|state| state["result"] == false).collect();
     let first = failed.first()?;
     let id = one_line(first.get("__id__").unwrap_or(&first["name"]), redactor);
-    Some(format!("{} failed: {id}: {}", count(failed.len(), "state"), one_line(&first["comment"], redactor)))
+    Some(format!(
+        "{} failed: {id}: {}",
+        count(failed.len(), "state"),
+        one_line(&first["comment"], redactor)
+    ))
 }
 
 fn describe_changes(states: &[&Value]) -> String {
@@ -74,20 +78,26 @@ fn describe_changes(states: &[&Value]) -> String {
     if pending > 0 {
         return format!("{} would change", count(pending, "state"));
     }
-    let changed = states.iter().filter(|state| json::members(&state["changes"]).next().is_some()).count();
+    let changed = states
+        .iter()
+        .filter(|state| json::members(&state["changes"]).next().is_some())
+        .count();
     format!("{} changed", count(changed, "state"))
 }
 
 /// Only the first and the last line count, since a command's own output may quote ssh.
 fn is_ssh_failure(said: &str) -> bool {
-    [said.lines().next(), said.lines().last()].into_iter().flatten().any(|line| {
-        // A refusal starts with `user@address: `.
-        let message = match line.split_once(": ") {
-            Some((login, rest)) if login.contains('@') => rest,
-            _ => line,
-        };
-        SSH_FAILURES.iter().any(|words| message.starts_with(words))
-    })
+    [said.lines().next(), said.lines().last()]
+        .into_iter()
+        .flatten()
+        .any(|line| {
+            // A refusal starts with `user@address: `.
+            let message = match line.split_once(": ") {
+                Some((login, rest)) if login.contains('@') => rest,
+                _ => line,
+            };
+            SSH_FAILURES.iter().any(|words| message.starts_with(words))
+        })
 }
 
 /// The secrets go first, since one that has been cut or respaced can no longer be found.
@@ -113,36 +123,60 @@ mod tests {
         let token = "t".repeat(600);
         let returned = json!({"a": {"result": false, "__id__": "login", "comment": format!("bad {token}")}});
         let verdict = judge(&returned, Function::State, &Redactor::new([token.as_str()]));
-        assert_eq!(verdict, Verdict::Failed("1 state failed: login: bad (sensitive)".into()));
+        assert_eq!(
+            verdict,
+            Verdict::Failed("1 state failed: login: bad (sensitive)".into())
+        );
     }
 
     #[test]
     fn bare_text_proves_nothing_and_from_a_state_is_a_failure() {
-        assert_eq!(verdict(json!("ERROR: no python"), Function::Other), Verdict::Unproved("ERROR: no python".into()));
-        assert_eq!(verdict(json!(["no such sls"]), Function::State), Verdict::Failed("no such sls".into()));
+        assert_eq!(
+            verdict(json!("ERROR: no python"), Function::Other),
+            Verdict::Unproved("ERROR: no python".into())
+        );
+        assert_eq!(
+            verdict(json!(["no such sls"]), Function::State),
+            Verdict::Failed("no such sls".into())
+        );
     }
 
     #[test]
     fn a_dry_run_is_not_reported_as_a_change() {
         let returned = json!({"a": {"result": null, "changes": {"new": 1}}, "b": {"result": true, "changes": {}}});
-        assert_eq!(verdict(returned, Function::State), Verdict::Passed("1 state would change".into()));
+        assert_eq!(
+            verdict(returned, Function::State),
+            Verdict::Passed("1 state would change".into())
+        );
     }
 
     #[test]
     fn a_raw_command_is_judged_by_its_own_status() {
-        assert_eq!(verdict(json!({"retcode": 0, "stdout": ""}), Function::Other), Verdict::Passed("done".into()));
-        assert_eq!(verdict(json!({"retcode": 1, "stderr": "no"}), Function::Other), Verdict::Failed("no".into()));
+        assert_eq!(
+            verdict(json!({"retcode": 0, "stdout": ""}), Function::Other),
+            Verdict::Passed("done".into())
+        );
+        assert_eq!(
+            verdict(json!({"retcode": 1, "stderr": "no"}), Function::Other),
+            Verdict::Failed("no".into())
+        );
     }
 
     #[test]
     fn a_map_with_no_states_in_it_does_not_prove_a_state_run() {
-        assert!(matches!(verdict(json!({"comment": "odd"}), Function::State), Verdict::Unproved(_)));
+        assert!(matches!(
+            verdict(json!({"comment": "odd"}), Function::State),
+            Verdict::Unproved(_)
+        ));
     }
 
     #[test]
     fn only_the_states_with_changes_are_counted() {
         let returned = json!({"a": {"result": true, "changes": {"new": 1}}, "b": {"result": true, "changes": {}}});
-        assert_eq!(verdict(returned, Function::State), Verdict::Passed("1 state changed".into()));
+        assert_eq!(
+            verdict(returned, Function::State),
+            Verdict::Passed("1 state changed".into())
+        );
     }
 
     #[test]
@@ -153,13 +187,19 @@ mod tests {
 
     #[test]
     fn results_of_states_do_not_prove_another_function() {
-        assert!(matches!(verdict(json!({"a": {"result": true}}), Function::Other), Verdict::Unproved(_)));
+        assert!(matches!(
+            verdict(json!({"a": {"result": true}}), Function::Other),
+            Verdict::Unproved(_)
+        ));
     }
 
     #[test]
     fn a_boolean_is_the_answer_of_any_function_but_a_state() {
         assert_eq!(verdict(json!(true), Function::Other), Verdict::Passed("done".into()));
-        assert_eq!(verdict(json!(false), Function::Other), Verdict::Failed("it returned false".into()));
+        assert_eq!(
+            verdict(json!(false), Function::Other),
+            Verdict::Failed("it returned false".into())
+        );
         assert_eq!(verdict(json!(true), Function::State), Verdict::Failed("true".into()));
     }
 

@@ -42,7 +42,10 @@ impl<'a> Roster<'a> {
     /// The roster of those hosts that can be reached.
     pub fn new(connector: Connector, hosts: &[&'a Host], host_keys: HostKeys) -> Result<Self> {
         let entries = map_each(hosts.iter().filter(|host| host.is_reachable()), |&host| {
-            Ok((&*host.name, entry(connector, host, host_keys).at(format_args!("host `{}`", host.name))?))
+            Ok((
+                &*host.name,
+                entry(connector, host, host_keys).at(format_args!("host `{}`", host.name))?,
+            ))
         })?;
         Ok(Self(entries))
     }
@@ -52,7 +55,9 @@ impl<'a> Roster<'a> {
             return Ok("{}\n".to_owned());
         }
         let parts = map_batches(&self.0, |batch| {
-            Ok(yaml::write_maps(batch.iter().map(|(name, entry)| (*name, entry.fields()))))
+            Ok(yaml::write_maps(
+                batch.iter().map(|(name, entry)| (*name, entry.fields())),
+            ))
         })?;
         Ok(parts.concat())
     }
@@ -76,7 +81,12 @@ fn entry<'a>(connector: Connector, host: &'a Host, host_keys: HostKeys) -> Resul
     if !options.is_empty() {
         fields.push(("ssh_options", Cow::Owned(options.into())));
     }
-    let mut grains = host.roster.get("grains").and_then(|own| own.value.as_object()).cloned().unwrap_or_default();
+    let mut grains = host
+        .roster
+        .get("grains")
+        .and_then(|own| own.value.as_object())
+        .cloned()
+        .unwrap_or_default();
     grains.extend(host.facts.to_map());
     if !grains.is_empty() {
         fields.push(("grains", Cow::Owned(grains.into())));
@@ -132,13 +142,21 @@ fn breaks_command_line(text: &str) -> bool {
 }
 
 fn ssh_options(connector: Connector, host: &Host, host_keys: HostKeys) -> Result<Vec<Value>> {
-    let mut options = if host_keys == HostKeys::Checked { connector.trust(host)? } else { Vec::new() };
+    let mut options = if host_keys == HostKeys::Checked {
+        connector.trust(host)?
+    } else {
+        Vec::new()
+    };
     options.extend(connector.proxy(host)?);
     let mut ours = Vec::new();
     for option in &options {
         ours.push(Value::from(shell::quote(option)?));
     }
-    let users = host.roster.get("ssh_options").map(|own| json::items(&own.value).to_vec()).unwrap_or_default();
+    let users = host
+        .roster
+        .get("ssh_options")
+        .map(|own| json::items(&own.value).to_vec())
+        .unwrap_or_default();
     Ok(match host_keys {
         HostKeys::Checked => ssh::in_order_of_strength(host, ours, users).concat(),
         HostKeys::LeftToSsh => [users, ours].concat(),

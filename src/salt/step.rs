@@ -43,7 +43,9 @@ fn command(runner: &Runner, arguments: &[String], work: &Work, scratch: &Scratch
     command.args(["--out=json", "--out-indent=-1", "--log-level=warning"]);
     command.arg(format!("--max-procs={}", runner.parallelism.hosts()));
     if wiring::is_wired(runner.project) {
-        command.args(["--roster=tfleet", "*"]).env(HOSTS_FILE_VARIABLE, scratch.write("hosts", work.names())?);
+        command
+            .args(["--roster=tfleet", "*"])
+            .env(HOSTS_FILE_VARIABLE, scratch.write("hosts", work.names())?);
     } else {
         // In a roster of the user's own, `*` would reach hosts that are not ours to touch.
         command.args(["--list", &fleet::names(work.hosts).join(",")]);
@@ -74,7 +76,9 @@ impl SaltRun<'_> {
             return line.ends_with("deploy the salt-ssh key? (password required):");
         };
         for (name, returned) in &returns {
-            let Some(host) = self.awaited.remove(name.as_str()) else { continue };
+            let Some(host) = self.awaited.remove(name.as_str()) else {
+                continue;
+            };
             match returns::judge(returned, self.function, self.runner.redactor()) {
                 Verdict::Passed(detail) => self.record(host, Ok(detail)),
                 Verdict::Failed(fault) => self.record(host, Err(with_advice(host, fault))),
@@ -110,7 +114,10 @@ impl SaltRun<'_> {
         let mut silent: Vec<&Host> = std::mem::take(&mut self.awaited).into_values().collect();
         silent.sort_by_key(|host| &host.name);
         for host in silent {
-            self.record(host, Err(error!("salt-ssh gave no result ({})", finished.failure_reason())));
+            self.record(
+                host,
+                Err(error!("salt-ssh gave no result ({})", finished.failure_reason())),
+            );
         }
         Ok(self.outcomes)
     }

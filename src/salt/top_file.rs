@@ -6,7 +6,12 @@ use std::collections::HashSet;
 const UNKNOWN_NODEGROUP: &str = "Failed nodegroup expansion: unknown nodegroup ";
 const INVALID_TARGET: &str = "Invalid compound target: ";
 const INVALID_START: &str = "Invalid beginning operator";
-const FAULTS: [&str; 4] = ["Unable to render top file", "Unrecognized target engine", INVALID_TARGET, INVALID_START];
+const FAULTS: [&str; 4] = [
+    "Unable to render top file",
+    "Unrecognized target engine",
+    INVALID_TARGET,
+    INVALID_START,
+];
 
 #[derive(Default)]
 pub struct TopFileLog {
@@ -20,7 +25,9 @@ impl TopFileLog {
         if let Some((_, name)) = line.split_once(UNKNOWN_NODEGROUP) {
             self.unknown_nodegroups.insert(format!("N@{}", name.trim_matches('"')));
         }
-        let Some(start) = FAULTS.iter().find_map(|fault| line.find(fault)) else { return };
+        let Some(start) = FAULTS.iter().find_map(|fault| line.find(fault)) else {
+            return;
+        };
         if !self.is_only_an_empty_group(&line[start..]) {
             self.fault = Some(line[start..].to_owned());
         }
@@ -32,7 +39,9 @@ impl TopFileLog {
         if fault.starts_with(INVALID_START) {
             return fault.ends_with(" and") && !self.unknown_nodegroups.is_empty();
         }
-        let Some((target, _)) = fault.strip_prefix(INVALID_TARGET).and_then(|rest| rest.split_once(" for results"))
+        let Some((target, _)) = fault
+            .strip_prefix(INVALID_TARGET)
+            .and_then(|rest| rest.split_once(" for results"))
         else {
             return false;
         };
@@ -58,12 +67,18 @@ mod tests {
 
     #[test]
     fn a_top_file_that_does_not_render_is_a_fault() {
-        assert_eq!(fault(&["other", "Unable to render top file: x"]).unwrap(), "Unable to render top file: x");
+        assert_eq!(
+            fault(&["other", "Unable to render top file: x"]).unwrap(),
+            "Unable to render top file: x"
+        );
     }
 
     #[test]
     fn a_target_that_only_lacks_an_empty_group_is_no_fault() {
-        assert_eq!(fault(&[NO_DB, "Invalid compound target: web* and N@db for results: True and"]), None);
+        assert_eq!(
+            fault(&[NO_DB, "Invalid compound target: web* and N@db for results: True and"]),
+            None
+        );
         assert_eq!(fault(&[NO_DB, "Invalid beginning operator: and"]), None);
     }
 

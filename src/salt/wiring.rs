@@ -66,7 +66,11 @@ fn wire_saltfile(saltfile: String) -> Result<String> {
     if !old["roster"].is_null() {
         options["roster"] = "tfleet".into();
     }
-    if options == old { Ok(saltfile) } else { set(&saltfile, "salt-ssh", options) }
+    if options == old {
+        Ok(saltfile)
+    } else {
+        set(&saltfile, "salt-ssh", options)
+    }
 }
 
 fn wire_master(project: &Project, mut master: String) -> Result<String> {
@@ -106,6 +110,8 @@ fn wire_master(project: &Project, mut master: String) -> Result<String> {
 
 /// The first of the usual folders that has a top file, else the first of them all.
 fn roots(project: &Project, usual: &[&str]) -> Value {
-    let in_use = usual.iter().find(|dir| project.dir().join(dir).join("top.sls").exists());
+    let in_use = usual
+        .iter()
+        .find(|dir| project.dir().join(dir).join("top.sls").exists());
     json!({"base": [in_use.unwrap_or(&usual[0])]})
 }

@@ -14,9 +14,24 @@ pub struct Aspects {
 }
 
 impl Aspects {
-    pub const NONE: Self = Self { names: false, groups: false, facts: false, vars: false, addresses: false };
-    pub const ALL: Self = Self { names: true, groups: true, facts: true, vars: true, addresses: true };
-    pub const NAMES: Self = Self { names: true, ..Self::NONE };
+    pub const NONE: Self = Self {
+        names: false,
+        groups: false,
+        facts: false,
+        vars: false,
+        addresses: false,
+    };
+    pub const ALL: Self = Self {
+        names: true,
+        groups: true,
+        facts: true,
+        vars: true,
+        addresses: true,
+    };
+    pub const NAMES: Self = Self {
+        names: true,
+        ..Self::NONE
+    };
 
     pub fn overlaps(self, other: Self) -> bool {
         self.names && other.names

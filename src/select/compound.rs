@@ -30,7 +30,9 @@ impl Expr<'_> {
     /// Each term sees only the hosts that are still undecided, but every term runs, so a bad one always shows.
     fn select(&self, source: &str, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
         scope.deeper(|| match self {
-            Self::Term(token, target) => scope.select(*target, among).map_err(|error| token.point_at(source, error)),
+            Self::Term(token, target) => scope
+                .select(*target, among)
+                .map_err(|error| token.point_at(source, error)),
             Self::Not(inner) => Ok(without(among, &inner.select(source, scope, among)?)),
             Self::And(terms) => {
                 let mut passing = among.to_vec();
@@ -56,13 +58,21 @@ impl Expr<'_> {
             Self::And(terms) => ("and", terms.as_slice()),
             Self::Or(terms) => ("or", terms.as_slice()),
         };
-        let terms = terms.iter().map(|term| term.explain(scope, host)).collect::<Result<Vec<_>>>()?;
+        let terms = terms
+            .iter()
+            .map(|term| term.explain(scope, host))
+            .collect::<Result<Vec<_>>>()?;
         let matched = match self {
             Self::Not(_) => !terms[0].matched,
             Self::And(_) => terms.iter().all(|term| term.matched),
             _ => terms.iter().any(|term| term.matched),
         };
-        Ok(Explanation { term: operator.to_owned(), matched, compared: None, terms })
+        Ok(Explanation {
+            term: operator.to_owned(),
+            matched,
+            compared: None,
+            terms,
+        })
     }
 }
 
@@ -71,7 +81,11 @@ fn both(one: &[bool], other: &[bool]) -> Selection {
 }
 
 fn without(hosts: &[bool], removed: &[bool]) -> Selection {
-    hosts.iter().zip(removed).map(|(&host, &removed)| host && !removed).collect()
+    hosts
+        .iter()
+        .zip(removed)
+        .map(|(&host, &removed)| host && !removed)
+        .collect()
 }
 
 /// Splits on white space. Salt needs spaces around brackets; we also take one that touches a term.
@@ -119,23 +133,37 @@ fn split_prefix(word: &str) -> Option<Prefixed<'_>> {
     let letter = word.chars().next().filter(char::is_ascii_alphabetic)?;
     let (delimiter, expression) = word[1..].split_once('@')?;
     match delimiter.chars().count() {
-        0 => Some(Prefixed { letter, delimiter: ":", expression }),
-        1 if letter.is_ascii_uppercase() => Some(Prefixed { letter, delimiter, expression }),
+        0 => Some(Prefixed {
+            letter,
+            delimiter: ":",
+            expression,
+        }),
+        1 if letter.is_ascii_uppercase() => Some(Prefixed {
+            letter,
+            delimiter,
+            expression,
+        }),
         _ => None,
     }
 }
 
 pub fn looks_compound(source: &str) -> bool {
     tokens(source).iter().any(|token| {
-        let is_operator = ["and", "or", "not"].iter().any(|operator| token.text.eq_ignore_ascii_case(operator));
+        let is_operator = ["and", "or", "not"]
+            .iter()
+            .any(|operator| token.text.eq_ignore_ascii_case(operator));
         is_operator || matches!(token.text, "(" | ")") || split_prefix(token.text).is_some()
     })
 }
 
 fn parse<'a>(source: &'a str, scope: &Evaluation<'a>) -> Result<Expr<'a>> {
     let start = Token { text: "", offset: 0 };
-    let mut parser =
-        Parser { source, registry: scope.registry, tokens: tokens(source).into_iter().peekable(), last: start };
+    let mut parser = Parser {
+        source,
+        registry: scope.registry,
+        tokens: tokens(source).into_iter().peekable(),
+        last: start,
+    };
     let expr = parser.or(0)?;
     match parser.tokens.next() {
         None => Ok(expr),
@@ -153,7 +181,9 @@ struct Parser<'a> {
 impl<'a> Parser<'a> {
     /// Moves past the next token if it is `word`.
     fn take(&mut self, word: &str) -> bool {
-        let Some(token) = self.tokens.next_if(|token| token.text == word) else { return false };
+        let Some(token) = self.tokens.next_if(|token| token.text == word) else {
+            return false;
+        };
         self.last = token;
         true
     }
@@ -163,7 +193,11 @@ impl<'a> Parser<'a> {
         while self.take("or") {
             terms.push(self.and(depth)?);
         }
-        Ok(if terms.len() == 1 { terms.remove(0) } else { Expr::Or(terms) })
+        Ok(if terms.len() == 1 {
+            terms.remove(0)
+        } else {
+            Expr::Or(terms)
+        })
     }
 
     fn and(&mut self, depth: usize) -> Result<Expr<'a>> {
@@ -172,7 +206,11 @@ impl<'a> Parser<'a> {
         while self.take("and") || self.tokens.peek().is_some_and(|token| token.text == "not") {
             terms.push(self.not(depth)?);
         }
-        Ok(if terms.len() == 1 { terms.remove(0) } else { Expr::And(terms) })
+        Ok(if terms.len() == 1 {
+            terms.remove(0)
+        } else {
+            Expr::And(terms)
+        })
     }
 
     fn not(&mut self, depth: usize) -> Result<Expr<'a>> {
@@ -216,11 +254,26 @@ impl<'a> Parser<'a> {
     }
 
     fn term(&self, token: Token<'a>) -> Result<Expr<'a>> {
-        let Some(Prefixed { letter, delimiter, expression }) = split_prefix(token.text) else {
+        let Some(Prefixed {
+            letter,
+            delimiter,
+            expression,
+        }) = split_prefix(token.text)
+        else {
             return Ok(Expr::Term(token, Target::new("glob", token.text)));
         };
-        let matcher = self.registry.by_letter(letter).map_err(|error| token.point_at(self.source, error))?;
-        Ok(Expr::Term(token, Target { matcher, expression, delimiter }))
+        let matcher = self
+            .registry
+            .by_letter(letter)
+            .map_err(|error| token.point_at(self.source, error))?;
+        Ok(Expr::Term(
+            token,
+            Target {
+                matcher,
+                expression,
+                delimiter,
+            },
+        ))
     }
 
     /// An error for a token where an operator or the end should be.

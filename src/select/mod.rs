@@ -24,7 +24,10 @@ impl Registry {
     }
 
     pub fn explain(&self, fleet: &Fleet, target: Target, host: &Host) -> Result<Explanation> {
-        let index = fleet.hosts.get_index_of(&host.name).expect("the host is one of the fleet's");
+        let index = fleet
+            .hosts
+            .get_index_of(&host.name)
+            .expect("the host is one of the fleet's");
         Evaluation::new(fleet, self).explain(target, format!("{} {}", target.matcher, target.expression), index)
     }
 
@@ -63,12 +66,23 @@ pub struct Target<'a> {
 
 impl<'a> Target<'a> {
     pub fn new(matcher: &'a str, expression: &'a str) -> Self {
-        Self { matcher, expression, delimiter: ":" }
+        Self {
+            matcher,
+            expression,
+            delimiter: ":",
+        }
     }
 
     /// A glob, or a compound expression where it holds `X@` or an operator.
     pub fn guess(expression: &'a str) -> Self {
-        Self::new(if compound::looks_compound(expression) { "compound" } else { "glob" }, expression)
+        Self::new(
+            if compound::looks_compound(expression) {
+                "compound"
+            } else {
+                "glob"
+            },
+            expression,
+        )
     }
 }
 

@@ -63,12 +63,18 @@ impl Matcher for ByList {
 
 impl Matcher for BySubnet {
     fn aspects(&self) -> Aspects {
-        Aspects { addresses: true, facts: true, ..Aspects::NAMES }
+        Aspects {
+            addresses: true,
+            facts: true,
+            ..Aspects::NAMES
+        }
     }
 
     fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
         let network = network(target.expression)?;
-        scope.filter(among, |host| Ok(addresses(host).any(|entry| has_address_in(network, &entry.value))))
+        scope.filter(among, |host| {
+            Ok(addresses(host).any(|entry| has_address_in(network, &entry.value)))
+        })
     }
 
     fn compared(&self, _: Target, _: &Evaluation, host: &Host) -> Option<String> {
@@ -76,12 +82,22 @@ impl Matcher for BySubnet {
         for entry in addresses(host) {
             shown.push(format!("{} = {}", entry.key, entry.shown(Secrets::Masked)));
         }
-        Some(if shown.is_empty() { "no address".to_owned() } else { shown.join(", ") })
+        Some(if shown.is_empty() {
+            "no address".to_owned()
+        } else {
+            shown.join(", ")
+        })
     }
 }
 
 fn addresses(host: &Host) -> impl Iterator<Item = &Entry> {
-    [host.field(Field::Address), host.facts.get("ipv4"), host.facts.get("ipv6")].into_iter().flatten()
+    [
+        host.field(Field::Address),
+        host.facts.get("ipv4"),
+        host.facts.get("ipv6"),
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// `value` is one address or a list of them.

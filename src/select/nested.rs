@@ -53,8 +53,14 @@ impl Data {
 impl Matcher for Nested {
     fn aspects(&self) -> Aspects {
         match self.data {
-            Data::Facts => Aspects { facts: true, ..Aspects::NAMES },
-            Data::Vars => Aspects { vars: true, ..Aspects::NAMES },
+            Data::Facts => Aspects {
+                facts: true,
+                ..Aspects::NAMES
+            },
+            Data::Vars => Aspects {
+                vars: true,
+                ..Aspects::NAMES
+            },
         }
     }
 
@@ -76,7 +82,11 @@ impl Matcher for Nested {
         let steps = steps(target.expression, 0, target.delimiter);
         let first = steps.first()?.key;
         let Some(entry) = self.data.get(scope.fleet, host, first) else {
-            return Some(if first == "*" { "every key".to_owned() } else { format!("{first} is not set") });
+            return Some(if first == "*" {
+                "every key".to_owned()
+            } else {
+                format!("{first} is not set")
+            });
         };
         if entry.is_sensitive() {
             return Some(format!("{first} = {MASK}"));
@@ -142,7 +152,9 @@ impl Pattern {
 
 impl<'a> NestedQuery<'a> {
     fn new(target: Target<'a>, comparison: Comparison) -> Result<Self> {
-        let Target { expression, delimiter, .. } = target;
+        let Target {
+            expression, delimiter, ..
+        } = target;
         let by_delimiter = steps(expression, 0, delimiter);
         let by_colon = steps(expression, 0, ":");
         if by_delimiter.is_empty() {
@@ -163,7 +175,11 @@ impl<'a> NestedQuery<'a> {
         if !has_valid_tail && let Err(error) = &tails[&by_delimiter[0].tail].pattern {
             return Err(error.clone());
         }
-        Ok(Self { expression, steps: by_delimiter, tails })
+        Ok(Self {
+            expression,
+            steps: by_delimiter,
+            tails,
+        })
     }
 
     /// Tests `value` against the tail at `start`, and what `steps` lead to against theirs, deepest first.
@@ -236,7 +252,9 @@ fn any<T>(items: impl IntoIterator<Item = T>, mut test: impl FnMut(T) -> Result<
 
 /// One step down: a key of a map, an index of a list, or a key of the first map in a list that has it.
 fn child<'a>(value: &'a Value, key: &str) -> Option<&'a Value> {
-    let Value::Array(list) = value else { return value.get(key) };
+    let Value::Array(list) = value else {
+        return value.get(key);
+    };
     match key.parse::<isize>() {
         Ok(index) => python_index(list, index),
         Err(_) => list.iter().find_map(|member| member.get(key)),
@@ -245,7 +263,11 @@ fn child<'a>(value: &'a Value, key: &str) -> Option<&'a Value> {
 
 /// A negative index counts from the end.
 pub fn python_index<T>(list: &[T], index: isize) -> Option<&T> {
-    if index < 0 { list.get(list.len().checked_add_signed(index)?) } else { list.get(index.unsigned_abs()) }
+    if index < 0 {
+        list.get(list.len().checked_add_signed(index)?)
+    } else {
+        list.get(index.unsigned_abs())
+    }
 }
 
 /// A value as Python's `str` prints it.
@@ -258,7 +280,10 @@ fn python_text(value: &Value) -> Cow<'_, str> {
             format!("[{}]", items.join(", ")).into()
         }
         Value::Object(map) => {
-            let pairs: Vec<_> = map.iter().map(|(key, value)| format!("'{key}': {}", python_repr(value))).collect();
+            let pairs: Vec<_> = map
+                .iter()
+                .map(|(key, value)| format!("'{key}': {}", python_repr(value)))
+                .collect();
             format!("{{{}}}", pairs.join(", ")).into()
         }
         other => other.to_string().into(),

@@ -14,7 +14,10 @@ pub struct ByNodegroup;
 
 impl Matcher for ByNodegroup {
     fn aspects(&self) -> Aspects {
-        Aspects { groups: true, ..Aspects::NAMES }
+        Aspects {
+            groups: true,
+            ..Aspects::NAMES
+        }
     }
 
     fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
@@ -52,7 +55,11 @@ fn select_group(name: &str, scope: &Evaluation, among: &[bool]) -> Result<Select
         return scope.filter(among, |host| Ok(host.is_in(group)));
     }
     if !scope.allows_absent_groups {
-        return Err(Error::unknown("nodegroup or group", name, scope.fleet.group_and_nodegroup_names()));
+        return Err(Error::unknown(
+            "nodegroup or group",
+            name,
+            scope.fleet.group_and_nodegroup_names(),
+        ));
     }
     scope.absent_groups.borrow_mut().push(name.to_owned());
     Ok(vec![false; among.len()])

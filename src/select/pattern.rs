@@ -17,7 +17,10 @@ pub struct ByPattern;
 
 impl Matcher for ByPattern {
     fn aspects(&self) -> Aspects {
-        Aspects { groups: true, ..Aspects::NAMES }
+        Aspects {
+            groups: true,
+            ..Aspects::NAMES
+        }
     }
 
     fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
@@ -39,19 +42,36 @@ impl Matcher for ByPattern {
                 }
             }
         }
-        Ok(united.into_iter().zip(allowed).map(|(united, allowed)| united && allowed).collect())
+        Ok(united
+            .into_iter()
+            .zip(allowed)
+            .map(|(united, allowed)| united && allowed)
+            .collect())
     }
 
     fn compared(&self, _: Target, scope: &Evaluation, host: &Host) -> Option<String> {
-        Some(format!("name = {}, groups = [{}]", host.name, scope.fleet.group_names(host).join(", ")))
+        Some(format!(
+            "name = {}, groups = [{}]",
+            host.name,
+            scope.fleet.group_names(host).join(", ")
+        ))
     }
 
     fn terms(&self, target: Target, scope: &Evaluation, host: usize) -> Result<Vec<Explanation>> {
         let mut explanations = Vec::new();
         for term in split(target.expression) {
             let is_named = hosts_of(scope.fleet, term.text)?.contains(&host);
-            let matched = if term.text.starts_with('!') { !is_named } else { is_named };
-            explanations.push(Explanation { term: term.text.to_owned(), matched, compared: None, terms: Vec::new() });
+            let matched = if term.text.starts_with('!') {
+                !is_named
+            } else {
+                is_named
+            };
+            explanations.push(Explanation {
+                term: term.text.to_owned(),
+                matched,
+                compared: None,
+                terms: Vec::new(),
+            });
         }
         Ok(explanations)
     }
@@ -64,7 +84,10 @@ fn split(pattern: &str) -> Vec<Token<'_>> {
     for end in separators(pattern).into_iter().chain([pattern.len()]) {
         let piece = pattern[start..end].trim_start();
         if !piece.is_empty() {
-            tokens.push(Token { text: piece.trim_end(), offset: end - piece.len() });
+            tokens.push(Token {
+                text: piece.trim_end(),
+                offset: end - piece.len(),
+            });
         }
         start = end + 1;
     }
@@ -115,7 +138,9 @@ fn hosts_of(fleet: &Fleet, term: &str) -> Result<Vec<usize>> {
         let regex = Regex::new(regex)?;
         return matching(fleet, Search::GroupsAndHosts, |name| regex.matches(name));
     }
-    let Some((name, subscript)) = split_subscript(term) else { return matching_glob(fleet, term) };
+    let Some((name, subscript)) = split_subscript(term) else {
+        return matching_glob(fleet, term);
+    };
     let hosts = matching_glob(fleet, name)?;
     if hosts.is_empty() {
         return Ok(hosts);
@@ -147,7 +172,11 @@ fn split_subscript(term: &str) -> Option<(&str, Subscript)> {
     }
     let (first, last) = inside.split_once([':', '-'])?;
     let first: usize = first.parse().ok()?;
-    let last = if last.is_empty() { usize::MAX } else { last.parse().ok()? };
+    let last = if last.is_empty() {
+        usize::MAX
+    } else {
+        last.parse().ok()?
+    };
     // Ansible takes a range that ends at 0 for a single index.
     if last == 0 {
         return Some((name, Subscript::One(first.try_into().ok()?)));
@@ -164,7 +193,11 @@ enum Search {
 
 fn matching_glob(fleet: &Fleet, pattern: &str) -> Result<Vec<usize>> {
     let is_plain = !Glob::has_wildcards(pattern) && !pattern.contains('.');
-    let search = if is_plain { Search::GroupsFirst } else { Search::GroupsAndHosts };
+    let search = if is_plain {
+        Search::GroupsFirst
+    } else {
+        Search::GroupsAndHosts
+    };
     let glob = Glob::new(pattern);
     matching(fleet, search, |name| Ok(glob.matches(name)))
 }
@@ -173,7 +206,11 @@ fn matching_glob(fleet: &Fleet, pattern: &str) -> Result<Vec<usize>> {
 fn matching(fleet: &Fleet, search: Search, test: impl Fn(&str) -> Result<bool>) -> Result<Vec<usize>> {
     let mut hosts = Vec::new();
     let mut has_matched_group = false;
-    let others = fleet.groups.keys().map(|name| &**name).filter(|name| !matches!(*name, ALL | UNGROUPED));
+    let others = fleet
+        .groups
+        .keys()
+        .map(|name| &**name)
+        .filter(|name| !matches!(*name, ALL | UNGROUPED));
     for group in [ALL, UNGROUPED].into_iter().chain(others) {
         if test(group)? {
             has_matched_group = true;

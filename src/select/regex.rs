@@ -21,7 +21,9 @@ impl Regex {
         // Checked bare first, since `a)(b` would be sound inside our brackets.
         Expr::parse_tree(&pattern).map_err(invalid)?;
         let mut builder = RegexBuilder::new(&format!(r"\A(?:{pattern})"));
-        builder.backtrack_limit(limits::REGEX_STEPS).delegate_size_limit(limits::REGEX_BYTES);
+        builder
+            .backtrack_limit(limits::REGEX_STEPS)
+            .delegate_size_limit(limits::REGEX_BYTES);
         finish(&mut builder).map(Self).map_err(invalid)
     }
 

@@ -41,7 +41,11 @@ impl Registry {
     }
 
     fn add_built_in(&mut self, name: &str, letter: Option<char>, matcher: impl Matcher + 'static) {
-        let entry = Registered { letter, origin: "built in".to_owned(), matcher: Box::new(matcher) };
+        let entry = Registered {
+            letter,
+            origin: "built in".to_owned(),
+            matcher: Box::new(matcher),
+        };
         self.0.insert(name.to_owned(), entry);
     }
 
@@ -49,7 +53,9 @@ impl Registry {
     pub fn of(project: &Project) -> Result<Self> {
         let mut registry = Self::built_in();
         for (name, settings) in &project.settings().matchers {
-            registry.add_own(project, name, settings).at(format_args!("{}: matchers.{name}", config::FILE))?;
+            registry
+                .add_own(project, name, settings)
+                .at(format_args!("{}: matchers.{name}", config::FILE))?;
         }
         Ok(registry)
     }
@@ -62,9 +68,17 @@ impl Registry {
             Some(built_in) if only_sets_letter => Registered { letter, ..built_in },
             _ => {
                 let matcher = user::UserMatcher::new(project, name, settings)?;
-                let overrides = if built_in.is_some() { ", overriding the built-in one" } else { "" };
+                let overrides = if built_in.is_some() {
+                    ", overriding the built-in one"
+                } else {
+                    ""
+                };
                 let origin = format!("{}: {}{overrides}", config::FILE, matcher.shown);
-                Registered { letter, origin, matcher: Box::new(matcher) }
+                Registered {
+                    letter,
+                    origin,
+                    matcher: Box::new(matcher),
+                }
             }
         };
         if let Some(letter) = letter {
@@ -90,8 +104,10 @@ impl Registry {
     }
 
     pub(super) fn matcher(&self, name: &str) -> Result<&dyn Matcher> {
-        let entry =
-            self.0.get(name).ok_or_else(|| Error::unknown("matcher", name, self.0.keys().map(String::as_str)))?;
+        let entry = self
+            .0
+            .get(name)
+            .ok_or_else(|| Error::unknown("matcher", name, self.0.keys().map(String::as_str)))?;
         Ok(&*entry.matcher)
     }
 

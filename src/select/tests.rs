@@ -12,7 +12,11 @@ fn fleet() -> Fleet {
         host
     };
     let hosts = vec![
-        with_facts("web2", &["web"], json!({"os": "Debian", "nics": [{"mac": "52:54:00"}], "ipv4": ["10.0.0.2"]})),
+        with_facts(
+            "web2",
+            &["web"],
+            json!({"os": "Debian", "nics": [{"mac": "52:54:00"}], "ipv4": ["10.0.0.2"]}),
+        ),
         with_facts("web1", &["web", "canary"], json!({"os": "Rocky", "roles": ["a", "b"]})),
         with_facts("db1", &["db"], json!({"os": "Debian", "ipv4": "10.0.1.1"})),
         host("canary", &[]),
@@ -53,7 +57,10 @@ fn a_regex_keeps_its_own_brackets() {
 #[test]
 fn an_error_points_at_its_word() {
     let error = evaluate("compound", "web* AND db1").unwrap_err();
-    assert_eq!(error.message, "an operator is missing before `AND`\n  web* AND db1\n       ^^^");
+    assert_eq!(
+        error.message,
+        "an operator is missing before `AND`\n  web* AND db1\n       ^^^"
+    );
 }
 
 #[test]
@@ -72,13 +79,18 @@ fn a_fact_is_matched_in_any_case_in_a_list_and_under_another_delimiter() {
 fn a_subnet_takes_a_length_or_a_mask_and_no_host_bits() {
     assert_eq!(compound("S@10.0.0.0/24"), "web2");
     assert_eq!(compound("S@10.0.0.0/255.255.0.0"), "db1 web2");
-    assert_eq!(evaluate("ipcidr", "10.0.0.1/24").unwrap_err().hint.unwrap(), "did you mean 10.0.0.0/24?");
+    assert_eq!(
+        evaluate("ipcidr", "10.0.0.1/24").unwrap_err().hint.unwrap(),
+        "did you mean 10.0.0.0/24?"
+    );
 }
 
 #[test]
 fn an_unknown_group_is_an_error_when_typed_and_empty_in_a_rule() {
     assert!(evaluate("nodegroup", "cache").is_err());
-    let matched = Registry::built_in().evaluate_rule(&fleet(), Target::guess("N@cache")).unwrap();
+    let matched = Registry::built_in()
+        .evaluate_rule(&fleet(), Target::guess("N@cache"))
+        .unwrap();
     assert!(matched.is_empty());
     assert_eq!(matched.absent_groups, ["cache"]);
 }

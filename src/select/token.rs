@@ -19,7 +19,10 @@ impl Token<'_> {
     pub fn point_at(self, target: &str, mut error: Error) -> Error {
         let start = target.ceil_char_boundary(self.offset.saturating_sub(CONTEXT_BEFORE));
         let before = on_one_line(&target[start..self.offset]);
-        let after: String = on_one_line(&target[self.offset..]).chars().take(CONTEXT_AFTER).collect();
+        let after: String = on_one_line(&target[self.offset..])
+            .chars()
+            .take(CONTEXT_AFTER)
+            .collect();
         let indent = " ".repeat(console::measure_text_width(&before));
         let carets = "^".repeat(console::measure_text_width(self.text).clamp(1, CONTEXT_AFTER));
         error.message += &format!("\n  {before}{after}\n  {indent}{carets}");

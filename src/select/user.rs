@@ -56,12 +56,23 @@ impl UserMatcher {
 
     fn run(&self, target: Target, scope: &Evaluation) -> Result<Selection> {
         let fleet = scope.fleet;
-        let hosts: Vec<_> =
-            fleet.sorted().into_iter().map(|host| describe::host(fleet, host, Secrets::Shown)).collect();
+        let hosts: Vec<_> = fleet
+            .sorted()
+            .into_iter()
+            .map(|host| describe::host(fleet, host, Secrets::Shown))
+            .collect();
         let request = json!({"expression": target.expression, "delimiter": target.delimiter, "hosts": hosts});
-        let mut command = Command::new(self.program.clone().or_else(salt_python).unwrap_or_else(|| "python3".into()));
+        let mut command = Command::new(
+            self.program
+                .clone()
+                .or_else(salt_python)
+                .unwrap_or_else(|| "python3".into()),
+        );
         command.args(&self.arguments).current_dir(&self.dir);
-        let finished = Job::new(command).input(request.to_string()).timeout(self.timeout).run()?;
+        let finished = Job::new(command)
+            .input(request.to_string())
+            .timeout(self.timeout)
+            .run()?;
         if finished.timed_out() {
             bail!("it timed out after {}", humantime::format_duration(self.timeout); "mend it, or raise its `timeout`");
         }
@@ -93,7 +104,8 @@ impl Matcher for UserMatcher {
         if among.is_empty() {
             return Ok(Vec::new());
         }
-        self.run(target, scope).at(format_args!("matcher `{}` ({})", self.name, self.shown))
+        self.run(target, scope)
+            .at(format_args!("matcher `{}` ({})", self.name, self.shown))
     }
 }
 

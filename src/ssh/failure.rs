@@ -26,7 +26,10 @@ impl Connector<'_> {
     /// The key may be the host's own, or that of a jump host on the way.
     fn explain_changed_key(&self, host: &Host, stderr: &str) -> String {
         let hops = self.hops(host).unwrap_or_default();
-        let Some(hop) = hops.iter().find(|hop| stderr.contains(&format!(" for {} ", hop.key_name))) else {
+        let Some(hop) = hops
+            .iter()
+            .find(|hop| stderr.contains(&format!(" for {} ", hop.key_name)))
+        else {
             return format!("its host key {}", key_fault(host));
         };
         match hop.host {

@@ -23,7 +23,9 @@ impl<'a> Connector<'a> {
     /// The option that leads through the host's jump hosts.
     /// `ProxyJump` would not pass our keys and known hosts on to them.
     pub fn proxy(&self, host: &Host) -> Result<Option<String>> {
-        let Some(jump) = host.field(Field::Jump) else { return Ok(None) };
+        let Some(jump) = host.field(Field::Jump) else {
+            return Ok(None);
+        };
         // ssh records keys only in a folder that exists. In a read-only project it warns and goes on, and so do we.
         let _ = self.project.private_for_writing(KNOWN_HOSTS);
         let mut proxy = None;
@@ -35,10 +37,16 @@ impl<'a> Connector<'a> {
 
     /// Follows the first jump host's own jump hosts, and so on, without touching a key.
     pub fn refuse_jump_cycle(&self, host: &Host) -> Result<()> {
-        let Some(jump) = host.field(Field::Jump) else { return Ok(()) };
+        let Some(jump) = host.field(Field::Jump) else {
+            return Ok(());
+        };
         let mut current = host;
         for _ in 0..=limits::JUMP_HOSTS {
-            match current.jump_hosts().first().and_then(|name| self.fleet.hosts.get(name.trim())) {
+            match current
+                .jump_hosts()
+                .first()
+                .and_then(|name| self.fleet.hosts.get(name.trim()))
+            {
                 Some(next) => current = next,
                 None => return Ok(()),
             }
@@ -80,7 +88,11 @@ impl<'a> Connector<'a> {
         let Login { user, address, port } = Login::parse(text)?;
         let mut options = Vec::from_iter(self.identity_option(behind)?);
         options.extend(self.key_checking("accept-new")?);
-        let route = if earlier_hops.is_empty() { None } else { Some(earlier_hops.join(",")) };
+        let route = if earlier_hops.is_empty() {
+            None
+        } else {
+            Some(earlier_hops.join(","))
+        };
         let key_name = fleet::key_name(&address, port, route.as_deref());
         if route.is_some() {
             options.push(format!("HostKeyAlias={key_name}"));
@@ -91,7 +103,12 @@ impl<'a> Connector<'a> {
         if let Some(user) = user {
             options.push(format!("User={}", quote(&user)));
         }
-        Ok(Hop { host: None, address, key_name, options })
+        Ok(Hop {
+            host: None,
+            address,
+            key_name,
+            options,
+        })
     }
 }
 
@@ -147,7 +164,11 @@ mod tests {
 
     #[test]
     fn a_jump_host_may_have_a_user_an_ipv6_address_and_a_port() {
-        let expected = Login { user: Some("me".into()), address: "2001:db8::1".into(), port: Some(2222) };
+        let expected = Login {
+            user: Some("me".into()),
+            address: "2001:db8::1".into(),
+            port: Some(2222),
+        };
         assert_eq!(Login::parse("me@[2001:db8::1]:2222").unwrap(), expected);
     }
 

@@ -16,10 +16,18 @@ pub struct KeysFile {
 
 impl KeysFile {
     pub fn read(path: &Path) -> Result<Self> {
-        let bytes = if path.exists() { files::read(path, limits::DOCUMENT_BYTES)? } else { Vec::new() };
+        let bytes = if path.exists() {
+            files::read(path, limits::DOCUMENT_BYTES)?
+        } else {
+            Vec::new()
+        };
         // ssh passes over a line that it cannot read, and so must we.
         let original = String::from_utf8_lossy(&bytes).into_owned();
-        let mut keys = Self { original: original.clone(), lines: Vec::new(), by_name: HashMap::new() };
+        let mut keys = Self {
+            original: original.clone(),
+            lines: Vec::new(),
+            by_name: HashMap::new(),
+        };
         for line in original.lines() {
             keys.push(line.to_owned());
         }

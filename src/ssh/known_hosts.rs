@@ -142,7 +142,10 @@ impl Reconciliation {
         }
         if fleet::is_replaced(before, &machine) {
             log::debug!("the machine at {name} was replaced, so its recorded key is dropped");
-            let earlier = SetAside { machine: before.to_vec(), keys: self.keys.take(&name) };
+            let earlier = SetAside {
+                machine: before.to_vec(),
+                keys: self.keys.take(&name),
+            };
             let set_aside = self.machines.set_aside.entry(name.clone()).or_default();
             if let Some(returned) = set_aside.iter().position(|other| other.machine == machine) {
                 self.keys.add(&name, set_aside.remove(returned).keys);

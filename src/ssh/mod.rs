@@ -18,7 +18,11 @@ use crate::base::process::Dependency;
 use crate::config::Project;
 use crate::fleet::{Field, Fleet, Host};
 
-pub const OPENSSH: Dependency = Dependency { program: "ssh", version_flag: "-V", fix: "install OpenSSH's client" };
+pub const OPENSSH: Dependency = Dependency {
+    program: "ssh",
+    version_flag: "-V",
+    fix: "install OpenSSH's client",
+};
 /// Holds the password when OpenSSH runs tfleet as its `SSH_ASKPASS`. It is never an argument.
 pub const ASKPASS_VARIABLE: &str = "TFLEET_ASKPASS";
 /// Gives up on a host that has been silent for a minute, where TCP alone would wait for hours.
@@ -46,8 +50,22 @@ impl<'a> Connector<'a> {
 
     /// `ssh` that runs a shell command and never asks a question.
     pub fn command(&self, host: &Host, script: &str) -> Result<Command> {
-        let prompts = if host.field(Field::Password).is_some() { "NumberOfPasswordPrompts=1" } else { "BatchMode=yes" };
-        let flags = ["-T", "-o", prompts, "-o", CONNECT_TIMEOUT, "-o", KEEPALIVE, "-o", "LogLevel=ERROR"];
+        let prompts = if host.field(Field::Password).is_some() {
+            "NumberOfPasswordPrompts=1"
+        } else {
+            "BatchMode=yes"
+        };
+        let flags = [
+            "-T",
+            "-o",
+            prompts,
+            "-o",
+            CONNECT_TIMEOUT,
+            "-o",
+            KEEPALIVE,
+            "-o",
+            "LogLevel=ERROR",
+        ];
         let mut command = self.ssh(host, &flags)?;
         command.arg(script);
         Ok(command)
@@ -59,7 +77,9 @@ impl<'a> Connector<'a> {
         let mut command = Command::new(OPENSSH.program);
         command.args(flags).args(as_arguments(&options));
         if let Some(password) = host.secret(Field::Password) {
-            command.env("SSH_ASKPASS", std::env::current_exe()?).env("SSH_ASKPASS_REQUIRE", "force");
+            command
+                .env("SSH_ASKPASS", std::env::current_exe()?)
+                .env("SSH_ASKPASS_REQUIRE", "force");
             command.env(ASKPASS_VARIABLE, password.expose_secret());
         }
         // After `--`, the destination can never be an option.
@@ -74,8 +94,11 @@ impl<'a> Connector<'a> {
             return Ok(Vec::new());
         }
         // A replaced machine, or any other way of reaching it, gets a connection of its own.
-        let name =
-            digest::fingerprint(format!("{} {options:?} {:?}", host.destination()?, host.machine_fingerprints()));
+        let name = digest::fingerprint(format!(
+            "{} {options:?} {:?}",
+            host.destination()?,
+            host.machine_fingerprints()
+        ));
         let socket = options::quote_path(&self.project.private_for_writing(&format!("ssh/{name}"))?)?;
         Ok(vec![
             "ControlMaster=auto".to_owned(),

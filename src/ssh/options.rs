@@ -13,16 +13,24 @@ use crate::fleet::{Field, Host};
 
 /// In ssh the first value of an option wins. That is the user's own, unless it could undo a declared host key.
 pub fn in_order_of_strength<T>(host: &Host, ours: T, users: T) -> [T; 2] {
-    if host.has_pinned_key() { [ours, users] } else { [users, ours] }
+    if host.has_pinned_key() {
+        [ours, users]
+    } else {
+        [users, ours]
+    }
 }
 
 impl Connector<'_> {
     /// The file of a private key that the state holds, which is written here on first use.
     pub fn key_file(&self, host: &Host) -> Result<Option<String>> {
-        let Some(key) = host.secret(Field::PrivateKey) else { return Ok(None) };
+        let Some(key) = host.secret(Field::PrivateKey) else {
+            return Ok(None);
+        };
         // ssh refuses a key with Windows line ends, or without a last one.
         let key = key.expose_secret().trim().replace("\r\n", "\n") + "\n";
-        let path = self.project.private_for_writing(&format!("keys/{}", digest::fingerprint(&key)))?;
+        let path = self
+            .project
+            .private_for_writing(&format!("keys/{}", digest::fingerprint(&key)))?;
         files::write(&path, key.as_bytes(), FileMode::Private)?;
         Ok(Some(path.display().to_string()))
     }

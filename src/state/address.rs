@@ -125,8 +125,12 @@ impl Address {
                 && own.instance.covers(&resource.name, key);
         }
         // Only the last module may stand for all of its instances.
-        let Some((last, outer)) = self.modules.split_last() else { return true };
-        let Some(counterpart) = modules.get(outer.len()) else { return false };
+        let Some((last, outer)) = self.modules.split_last() else {
+            return true;
+        };
+        let Some(counterpart) = modules.get(outer.len()) else {
+            return false;
+        };
         modules.starts_with(outer) && last.covers(&counterpart.name, counterpart.key.as_ref())
     }
 }
@@ -153,7 +157,12 @@ fn parse(text: &str) -> Option<Address> {
         rest = more;
     }
     let (mode, kind, instance) = match rest {
-        [] => return Some(Address { modules, resource: None }),
+        [] => {
+            return Some(Address {
+                modules,
+                resource: None,
+            });
+        }
         [word, kind, instance] if word.is_word("data") => (Mode::Data, kind, instance),
         [kind, instance] if kind.name != "data" => (Mode::Managed, kind, instance),
         _ => return None,
@@ -161,18 +170,30 @@ fn parse(text: &str) -> Option<Address> {
     if kind.key.is_some() {
         return None;
     }
-    let resource = ResourcePart { mode, kind: kind.name.clone(), instance: instance.clone() };
-    Some(Address { modules, resource: Some(resource) })
+    let resource = ResourcePart {
+        mode,
+        kind: kind.name.clone(),
+        instance: instance.clone(),
+    };
+    Some(Address {
+        modules,
+        resource: Some(resource),
+    })
 }
 
 fn parse_segments(mut text: &str) -> Option<Vec<Segment>> {
     let mut segments = Vec::new();
     loop {
-        let end = text.find(|c: char| !c.is_alphanumeric() && c != '_' && c != '-').unwrap_or(text.len());
+        let end = text
+            .find(|c: char| !c.is_alphanumeric() && c != '_' && c != '-')
+            .unwrap_or(text.len());
         if end == 0 {
             return None;
         }
-        let mut segment = Segment { name: text[..end].to_owned(), key: None };
+        let mut segment = Segment {
+            name: text[..end].to_owned(),
+            key: None,
+        };
         text = &text[end..];
         if let Some(inside) = text.strip_prefix('[') {
             let (key, rest) = parse_key(inside)?;
@@ -229,7 +250,10 @@ pub fn module_segments(module: &str) -> Vec<Segment> {
     }
     match parse(module) {
         Some(address) => address.modules,
-        None => vec![Segment { name: module.to_owned(), key: None }],
+        None => vec![Segment {
+            name: module.to_owned(),
+            key: None,
+        }],
     }
 }
 

@@ -4,12 +4,20 @@ use serde_json::Value;
 
 /// The value inside a wrapper, or the value itself if it is none.
 pub fn unwrap(mut value: Value) -> Value {
-    if is_wrapper(&value) { value["value"].take() } else { value }
+    if is_wrapper(&value) {
+        value["value"].take()
+    } else {
+        value
+    }
 }
 
 /// The same where a map is expected. A wrapped text is then a map of strings that happens to have these two keys.
 pub fn unwrap_map(value: Value) -> Value {
-    if value["value"].is_string() { value } else { unwrap(value) }
+    if value["value"].is_string() {
+        value
+    } else {
+        unwrap(value)
+    }
 }
 
 fn is_wrapper(value: &Value) -> bool {

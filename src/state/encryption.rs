@@ -47,11 +47,17 @@ impl EncryptedState {
         if self.encryption_version != "v0" {
             bail!("encryption format `{}` is too new", self.encryption_version; "upgrade tfleet");
         }
-        let Some(meta) = self.meta.get(&passphrase.meta_key) else { return Ok(None) };
+        let Some(meta) = self.meta.get(&passphrase.meta_key) else {
+            return Ok(None);
+        };
         let meta = decode_base64(meta)?;
         let derivation: Derivation = json::parse(&files::decode(&meta)?)?;
         let key = derivation.derive(&passphrase.secret)?;
-        Ok(open(&key, &passphrase.additional_data, decode_base64(&self.encrypted_data)?))
+        Ok(open(
+            &key,
+            &passphrase.additional_data,
+            decode_base64(&self.encrypted_data)?,
+        ))
     }
 }
 
@@ -71,7 +77,13 @@ impl Derivation {
         }
         let mut key = vec![0; self.key_length];
         let salt = decode_base64(&self.salt)?;
-        pbkdf2::derive(algorithm, self.iterations, &salt, passphrase.expose_secret().as_bytes(), &mut key);
+        pbkdf2::derive(
+            algorithm,
+            self.iterations,
+            &salt,
+            passphrase.expose_secret().as_bytes(),
+            &mut key,
+        );
         Ok(key.into())
     }
 }
@@ -83,7 +95,9 @@ fn decode_base64(text: &str) -> Result<Vec<u8>> {
 }
 
 fn cipher(key_length: usize) -> Option<&'static aead::Algorithm> {
-    [&aead::AES_128_GCM, &aead::AES_192_GCM, &aead::AES_256_GCM].into_iter().find(|c| c.key_len() == key_length)
+    [&aead::AES_128_GCM, &aead::AES_192_GCM, &aead::AES_256_GCM]
+        .into_iter()
+        .find(|c| c.key_len() == key_length)
 }
 
 fn aes_key(key: &SecretSlice<u8>) -> Option<aead::LessSafeKey> {
@@ -96,7 +110,10 @@ fn aes_key(key: &SecretSlice<u8>) -> Option<aead::LessSafeKey> {
 pub fn open(key: &SecretSlice<u8>, additional_data: &[u8], mut sealed: Vec<u8>) -> Option<Vec<u8>> {
     let nonce = aead::Nonce::try_assume_unique_for_key(sealed.get(..aead::NONCE_LEN)?).ok()?;
     let aad = aead::Aad::from(additional_data);
-    let length = aes_key(key)?.open_within(nonce, aad, &mut sealed, aead::NONCE_LEN..).ok()?.len();
+    let length = aes_key(key)?
+        .open_within(nonce, aad, &mut sealed, aead::NONCE_LEN..)
+        .ok()?
+        .len();
     sealed.truncate(length);
     Some(sealed)
 }
@@ -106,6 +123,8 @@ pub fn seal(key: &SecretSlice<u8>, mut plain: Vec<u8>) -> Option<Vec<u8>> {
     let mut nonce = [0; aead::NONCE_LEN];
     aws_lc_rs::rand::fill(&mut nonce).ok()?;
     let unique = aead::Nonce::assume_unique_for_key(nonce);
-    aes_key(key)?.seal_in_place_append_tag(unique, aead::Aad::empty(), &mut plain).ok()?;
+    aes_key(key)?
+        .seal_in_place_append_tag(unique, aead::Aad::empty(), &mut plain)
+        .ok()?;
     Some([&nonce[..], &plain].concat())
 }

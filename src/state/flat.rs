@@ -43,7 +43,10 @@ fn members(pairs: &[Pair], keys: KeyKind, depth: usize) -> Result<Map<String, Va
             KeyKind::OfMap => start_of_collection(key, pairs),
         };
         match end_of_step {
-            Some(dot) => collections.entry(&key[..dot]).or_default().push((&key[dot + 1..], value)),
+            Some(dot) => collections
+                .entry(&key[..dot])
+                .or_default()
+                .push((&key[dot + 1..], value)),
             None => {
                 members.insert(key.to_owned(), value.clone());
             }
@@ -84,7 +87,11 @@ fn collection(pairs: &[Pair], depth: usize) -> Result<Value> {
     }
     // A nested block has no count of its own.
     let is_counted = has_key(pairs, "%") || has_key(pairs, "#");
-    let keys = if is_counted { KeyKind::OfMap } else { KeyKind::Attributes };
+    let keys = if is_counted {
+        KeyKind::OfMap
+    } else {
+        KeyKind::Attributes
+    };
     Ok(members(pairs, keys, depth)?.into())
 }
 
@@ -130,7 +137,10 @@ mod tests {
 
     #[test]
     fn a_list_is_in_the_order_of_its_numbers() {
-        assert_eq!(nested(json!({"a.#": "2", "a.10": "y", "a.9": "x"})), json!({"a": ["x", "y"]}));
+        assert_eq!(
+            nested(json!({"a.#": "2", "a.10": "y", "a.9": "x"})),
+            json!({"a": ["x", "y"]})
+        );
     }
 
     #[test]
@@ -141,7 +151,10 @@ mod tests {
 
     #[test]
     fn a_map_that_terraform_0_6_counted_as_a_list_is_a_map() {
-        assert_eq!(nested(json!({"tags.#": "1", "tags.a.b": "c"})), json!({"tags": {"a.b": "c"}}));
+        assert_eq!(
+            nested(json!({"tags.#": "1", "tags.a.b": "c"})),
+            json!({"tags": {"a.b": "c"}})
+        );
     }
 
     #[test]

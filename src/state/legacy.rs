@@ -46,7 +46,10 @@ fn output<'a>(scan: &mut Scan<'a>) -> Result<Output<'a>> {
         return scan.output();
     }
     // Format 1 has the bare string.
-    Ok(Output { json: Some(scan.json.raw()?), sensitive: false })
+    Ok(Output {
+        json: Some(scan.json.raw()?),
+        sensitive: false,
+    })
 }
 
 /// The primary object, or else the first of those that format 1 has moved to `tainted`.
@@ -62,7 +65,10 @@ fn entry<'a>(scan: &mut Scan<'a>) -> Result<Option<Instance<'a>>> {
         }
     }
     let first_tainted = tainted.unwrap_or_default().into_iter().next();
-    Ok(primary.or(first_tainted.map(|object| Instance { is_tainted: true, ..object })))
+    Ok(primary.or(first_tainted.map(|object| Instance {
+        is_tainted: true,
+        ..object
+    })))
 }
 
 fn object<'a>(scan: &mut Scan<'a>) -> Result<Instance<'a>> {
@@ -75,9 +81,17 @@ fn object<'a>(scan: &mut Scan<'a>) -> Result<Instance<'a>> {
 }
 
 pub fn convert(modules: Vec<LegacyModule<'_>>) -> Result<State<'_>> {
-    let mut state = State { format: StateFormat::Legacy, ..State::default() };
+    let mut state = State {
+        format: StateFormat::Legacy,
+        ..State::default()
+    };
     for module in modules {
-        let steps: Vec<String> = module.path.iter().skip(1).map(|name| format!("module.{name}")).collect();
+        let steps: Vec<String> = module
+            .path
+            .iter()
+            .skip(1)
+            .map(|name| format!("module.{name}"))
+            .collect();
         if steps.is_empty() {
             state.outputs.extend(module.outputs);
         }
@@ -103,5 +117,11 @@ fn resource<'a>(module: String, address: &str, mut instance: Instance<'a>) -> Re
         Ok(index) => Key::Index(index),
         Err(_) => Key::Name(key.into()),
     });
-    Ok(Resource { module, mode, kind: kind.to_owned(), name: name.to_owned(), instances: vec![instance] })
+    Ok(Resource {
+        module,
+        mode,
+        kind: kind.to_owned(),
+        name: name.to_owned(),
+        instances: vec![instance],
+    })
 }

@@ -52,7 +52,11 @@ impl Marks {
     pub fn to_paths(&self) -> Value {
         let mut paths: Vec<Value> = Vec::new();
         for path in &self.0 {
-            paths.push(path.iter().map(|name| json!({"type": "get_attr", "value": name})).collect());
+            paths.push(
+                path.iter()
+                    .map(|name| json!({"type": "get_attr", "value": name}))
+                    .collect(),
+            );
         }
         paths.into()
     }
@@ -60,16 +64,22 @@ impl Marks {
     /// Whether any of the value at `path` is sensitive: it is marked, or holds a mark, or lies within one.
     pub fn touches(&self, path: &[&str]) -> bool {
         for length in 0..path.len() {
-            if self.first_from(&path[..length]).is_some_and(|mark| mark == &path[..length]) {
+            if self
+                .first_from(&path[..length])
+                .is_some_and(|mark| mark == &path[..length])
+            {
                 return true;
             }
         }
-        self.first_from(path).is_some_and(|mark| mark.len() >= path.len() && mark[..path.len()] == *path)
+        self.first_from(path)
+            .is_some_and(|mark| mark.len() >= path.len() && mark[..path.len()] == *path)
     }
 
     /// The first mark that does not sort before `path`. A resource can have very many.
     fn first_from(&self, path: &[&str]) -> Option<&[String]> {
-        let index = self.0.partition_point(|mark| mark.iter().map(String::as_str).lt(path.iter().copied()));
+        let index = self
+            .0
+            .partition_point(|mark| mark.iter().map(String::as_str).lt(path.iter().copied()));
         self.0.get(index).map(Vec::as_slice)
     }
 
@@ -94,7 +104,8 @@ impl Marks {
 
     /// Drops the marks of what was pruned away, which would now stop short and mask its neighbours.
     pub fn follow_pruning(&mut self, whole: &Value, pruned: &Value) {
-        self.0.retain(|path| pointer_along(whole, path) == pointer_along(pruned, path));
+        self.0
+            .retain(|path| pointer_along(whole, path) == pointer_along(pruned, path));
     }
 }
 
@@ -104,7 +115,10 @@ fn collect_marked(tree: &Value, path: &mut Vec<String>, marked: &mut Vec<Vec<Str
         marked.push(path.clone());
     }
     let named = json::members(tree).map(|(key, child)| (key.clone(), child));
-    let numbered = json::items(tree).iter().enumerate().map(|(index, child)| (index.to_string(), child));
+    let numbered = json::items(tree)
+        .iter()
+        .enumerate()
+        .map(|(index, child)| (index.to_string(), child));
     for (step, child) in named.chain(numbered) {
         path.push(step);
         collect_marked(child, path, marked);

@@ -56,7 +56,9 @@ fn masked_texts<'a>(before: &'a Value, after: &Value) -> HashSet<&'a str> {
 
 /// An id is often put together from other attributes.
 fn is_made_of_any(id: &str, secrets: &HashSet<&str>) -> bool {
-    secrets.iter().any(|secret| secret.len() >= SHORTEST_PART_OF_ID && id.contains(secret))
+    secrets
+        .iter()
+        .any(|secret| secret.len() >= SHORTEST_PART_OF_ID && id.contains(secret))
 }
 
 /// `is_secret` gets each value with its name, which is empty in a list.
@@ -108,11 +110,17 @@ mod tests {
 
     #[test]
     fn a_short_secret_does_not_mask_an_id_that_holds_it_by_chance() {
-        assert_eq!(masked("any", json!({"token": "12345", "id": "i-123456"}))["id"], "i-123456");
+        assert_eq!(
+            masked("any", json!({"token": "12345", "id": "i-123456"}))["id"],
+            "i-123456"
+        );
     }
 
     #[test]
     fn the_result_of_another_type_is_no_secret() {
-        assert_eq!(masked("random_string", json!({"result": "abc"})), json!({"result": "abc"}));
+        assert_eq!(
+            masked("random_string", json!({"result": "abc"})),
+            json!({"result": "abc"})
+        );
     }
 }

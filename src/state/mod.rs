@@ -80,7 +80,12 @@ impl<'a> State<'a> {
     pub fn listing(&self) -> Vec<(&Resource<'a>, &Instance<'a>)> {
         let mut resources: Vec<&Resource> = self.resources.iter().collect();
         resources.sort_by_cached_key(|resource| {
-            (address::module_order(&resource.module), resource.mode, &resource.kind, &resource.name)
+            (
+                address::module_order(&resource.module),
+                resource.mode,
+                &resource.kind,
+                &resource.name,
+            )
         });
         let mut listing = Vec::new();
         // Only format 4 gathers a resource's instances in one entry.

@@ -98,7 +98,9 @@ fn versions_only(text: &str) -> Result<TopLevel<'_>> {
 
 impl<'a> TopLevel<'a> {
     fn refuse_newer(&self) -> Result<()> {
-        let Some(version) = self.version.filter(|&version| version > NEWEST_FORMAT) else { return Ok(()) };
+        let Some(version) = self.version.filter(|&version| version > NEWEST_FORMAT) else {
+            return Ok(());
+        };
         let writer = match &self.terraform_version {
             Some(release) => format!(", written by version {release},"),
             None => String::new(),
@@ -151,7 +153,9 @@ mod tests {
 
     /// The address of each managed instance, with `!` after a tainted one.
     fn instances(text: &str) -> Vec<String> {
-        let Content::State(state) = read(text).unwrap() else { panic!("not a state") };
+        let Content::State(state) = read(text).unwrap() else {
+            panic!("not a state")
+        };
         let mut addresses = Vec::new();
         for (resource, instance) in state.managed() {
             addresses.push(resource.address_of(instance) + if instance.is_tainted { "!" } else { "" });
@@ -199,13 +203,19 @@ mod tests {
     #[test]
     fn a_newer_format_is_named_even_if_its_shape_is_new() {
         let text = r#"{"resources": {}, "version": 5, "terraform_version": "2.0.0"}"#;
-        assert_eq!(refusal(text), "state format 5, written by version 2.0.0, is too new: tfleet reads formats 1 to 4");
+        assert_eq!(
+            refusal(text),
+            "state format 5, written by version 2.0.0, is too new: tfleet reads formats 1 to 4"
+        );
     }
 
     #[test]
     fn a_value_of_the_wrong_kind_is_placed_and_not_quoted() {
         let text = r#"{"version": "hunter2"}"#;
-        assert_eq!(refusal(text), "invalid JSON: `version` has a value of the wrong kind at line 1 column 21");
+        assert_eq!(
+            refusal(text),
+            "invalid JSON: `version` has a value of the wrong kind at line 1 column 21"
+        );
     }
 
     #[test]

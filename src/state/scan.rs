@@ -15,7 +15,10 @@ pub struct Scan<'a> {
 
 impl<'a> Scan<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { json: JsonReader::new(text), entries: 0 }
+        Self {
+            json: JsonReader::new(text),
+            entries: 0,
+        }
     }
 
     /// Counts one more resource, instance, module or output. Each takes many times the room of its text.
@@ -76,7 +79,10 @@ impl<'a> Scan<'a> {
 
     pub fn output(&mut self) -> Result<Output<'a>> {
         let [json, sensitive] = self.json.raw_members(["value", "sensitive"])?;
-        Ok(Output { json, sensitive: self.flag("sensitive", sensitive)? })
+        Ok(Output {
+            json,
+            sensitive: self.flag("sensitive", sensitive)?,
+        })
     }
 
     /// A boolean that is false unless it is given.

@@ -48,7 +48,9 @@ fn instance<'a>(scan: &mut Scan<'a>) -> Result<Instance<'a>> {
         is_deposed: is_deposed_key(deposed),
         private,
         // A resource from before 0.12 stays flat until its provider upgrades it.
-        attributes: nested.map(StoredAttributes::Nested).or(flat.map(StoredAttributes::Flat)),
+        attributes: nested
+            .map(StoredAttributes::Nested)
+            .or(flat.map(StoredAttributes::Flat)),
         marks: marks.map(StoredMarks::Paths),
         dependencies,
     })

@@ -34,13 +34,28 @@ pub struct Argument<'a> {
 pub fn parse(mut words: &[String]) -> Vec<Argument<'_>> {
     let mut arguments = Vec::new();
     while let Some(word) = words.first() {
-        let flag = word.strip_prefix("--").or_else(|| word.strip_prefix('-')).unwrap_or_default();
+        let flag = word
+            .strip_prefix("--")
+            .or_else(|| word.strip_prefix('-'))
+            .unwrap_or_default();
         let argument = if let Some((name, value)) = flag.split_once('=') {
-            Argument { name, value: Some(value), words: &words[..1] }
+            Argument {
+                name,
+                value: Some(value),
+                words: &words[..1],
+            }
         } else if TAKE_A_VALUE.contains(&flag) && words.len() > 1 {
-            Argument { name: flag, value: Some(&words[1]), words: &words[..2] }
+            Argument {
+                name: flag,
+                value: Some(&words[1]),
+                words: &words[..2],
+            }
         } else {
-            Argument { name: flag, value: None, words: &words[..1] }
+            Argument {
+                name: flag,
+                value: None,
+                words: &words[..1],
+            }
         };
         words = &words[argument.words.len()..];
         arguments.push(argument);
@@ -59,7 +74,10 @@ pub fn refuse_redirection(words: &[String]) -> Result<()> {
         let line = env::var(&format!("TF_CLI_ARGS{suffix}")).unwrap_or_default();
         words.extend(shlex::split(&line).unwrap_or_default());
     }
-    if let Some(argument) = parse(&words).iter().find(|argument| matches!(argument.name, "state" | "state-out")) {
+    if let Some(argument) = parse(&words)
+        .iter()
+        .find(|argument| matches!(argument.name, "state" | "state-out"))
+    {
         bail!("`-{}` would make Terraform change another state than the one that tfleet reads", argument.name;
             "leave it out, of TF_CLI_ARGS too, and set `path` in a `backend \"local\"` block");
     }
@@ -70,7 +88,10 @@ pub fn refuse_redirection(words: &[String]) -> Result<()> {
 pub fn for_apply(words: &[String]) -> Vec<&str> {
     let mut kept = Vec::new();
     for argument in parse(words) {
-        if matches!(argument.name, "parallelism" | "lock" | "lock-timeout" | "compact-warnings") {
+        if matches!(
+            argument.name,
+            "parallelism" | "lock" | "lock-timeout" | "compact-warnings"
+        ) {
             kept.extend(argument.words.iter().map(String::as_str));
         }
     }
@@ -91,7 +112,13 @@ mod tests {
 
     #[test]
     fn out_and_state_are_refused_in_every_spelling() {
-        for line in ["-out=mine", "--out=mine", "-out mine", "-lock=false -state x", "--state-out=x"] {
+        for line in [
+            "-out=mine",
+            "--out=mine",
+            "-out mine",
+            "-lock=false -state x",
+            "--state-out=x",
+        ] {
             assert!(refuse_redirection(&words(line)).is_err(), "{line}");
         }
     }

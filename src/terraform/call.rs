@@ -22,29 +22,45 @@ pub(super) struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub fn new(subcommand: &'a [&'a str]) -> Self {
-        Self { subcommand, arguments: Vec::new(), plan_file: None, secret_argument: None }
+        Self {
+            subcommand,
+            arguments: Vec::new(),
+            plan_file: None,
+            secret_argument: None,
+        }
     }
 
     pub fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        self.arguments.extend(arguments.into_iter().map(|argument| argument.as_ref().to_owned()));
+        self.arguments
+            .extend(arguments.into_iter().map(|argument| argument.as_ref().to_owned()));
         self
     }
 
     /// An argument that stays out of the log.
     pub fn secret_arg(self, argument: &'a str) -> Self {
-        Self { secret_argument: Some(argument), ..self.args([argument]) }
+        Self {
+            secret_argument: Some(argument),
+            ..self.args([argument])
+        }
     }
 
     /// A plan holds secrets, so its folder goes if tfleet is killed meanwhile.
     pub fn with_plan(self, file: &'a Path) -> Self {
-        Self { plan_file: Some(file), ..self }
+        Self {
+            plan_file: Some(file),
+            ..self
+        }
     }
 }
 
 impl Driver {
     fn command(&self, arguments: &[&str]) -> Result<Command> {
         let mut command = self.program.command();
-        command.args(arguments).current_dir(&self.dir).env("TF_IN_AUTOMATION", "1").env("TF_INPUT", "0");
+        command
+            .args(arguments)
+            .current_dir(&self.dir)
+            .env("TF_IN_AUTOMATION", "1")
+            .env("TF_INPUT", "0");
         // The provider's launcher finds us through this.
         command.env("TFLEET_BIN", std::env::current_exe()?);
         // Unlike `workspace select`, the variable leaves the user's selection as it is.
@@ -94,7 +110,11 @@ impl Driver {
             let _ = std::io::stderr().write_all(text.as_bytes());
         })?;
         process::stop_if_interrupted()?;
-        if finished.success() { Ok(()) } else { Err(self.failure(call.subcommand, &finished)) }
+        if finished.success() {
+            Ok(())
+        } else {
+            Err(self.failure(call.subcommand, &finished))
+        }
     }
 
     fn failure(&self, arguments: &[&str], finished: &Finished) -> Error {
@@ -118,9 +138,15 @@ impl<'a> HeldLock<'a> {
     fn find(stderr: &'a str) -> Option<Self> {
         let (_, info) = stderr.split_once("Lock Info:")?;
         let field = |label: &str| {
-            let value = info.lines().find_map(|line| line.trim_start_matches(['│', ' ']).strip_prefix(label))?;
+            let value = info
+                .lines()
+                .find_map(|line| line.trim_start_matches(['│', ' ']).strip_prefix(label))?;
             Some(value.trim())
         };
-        Some(Self { who: field("Who:")?, since: field("Created:")?, id: field("ID:")? })
+        Some(Self {
+            who: field("Who:")?,
+            since: field("Created:")?,
+            id: field("ID:")?,
+        })
     }
 }

@@ -27,15 +27,25 @@ impl Driver {
         self.init_if_needed()?;
         let dir = self.module_dir(&modules)?;
         remove_old_stubs(&dir)?;
-        let _stub = if is_configured(&dir, &resource)? { None } else { Some(self.add_stub(&dir, &resource)?) };
-        let call = Call::new(&["import"]).args([NO_INPUT, LOCK_TIMEOUT]).args(extra).args(["--", address]);
+        let _stub = if is_configured(&dir, &resource)? {
+            None
+        } else {
+            Some(self.add_stub(&dir, &resource)?)
+        };
+        let call = Call::new(&["import"])
+            .args([NO_INPUT, LOCK_TIMEOUT])
+            .args(extra)
+            .args(["--", address]);
         // The id of a `random_password` is the password.
         self.act(call.secret_arg(id))
     }
 
     /// The file goes with the value.
     fn add_stub(&self, dir: &Path, resource: &ResourcePart) -> Result<tempfile::NamedTempFile> {
-        let mut stub = tempfile::Builder::new().prefix(STUB_PREFIX).suffix(".tf").tempfile_in(dir)?;
+        let mut stub = tempfile::Builder::new()
+            .prefix(STUB_PREFIX)
+            .suffix(".tf")
+            .tempfile_in(dir)?;
         stub.write_all(stub_code(&resource.kind, &resource.instance).as_bytes())?;
         // The stub may be the first use of its provider. `validate` would also fail for what the stub lacks.
         if self.ask(&["providers", "schema", "-json"], None).is_err() {
@@ -66,7 +76,10 @@ impl Driver {
 /// Only a killed run leaves one.
 fn remove_old_stubs(dir: &Path) -> Result<()> {
     for file in tfcode::module_files(dir)? {
-        if file.file_name().is_some_and(|name| name.to_string_lossy().starts_with(STUB_PREFIX)) {
+        if file
+            .file_name()
+            .is_some_and(|name| name.to_string_lossy().starts_with(STUB_PREFIX))
+        {
             fs_err::remove_file(&file)?;
         }
     }

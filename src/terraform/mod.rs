@@ -40,7 +40,12 @@ impl Driver {
     pub fn new(project: &Project, dir: &Path, workspace: Option<String>) -> Result<Self> {
         let program = Program::find(project, dir)?;
         log::debug!("Terraform: {} {}", program.path.display(), program.version);
-        Ok(Self { program, dir: dir.to_owned(), workspace, programs_lock: project.programs_lock() })
+        Ok(Self {
+            program,
+            dir: dir.to_owned(),
+            workspace,
+            programs_lock: project.programs_lock(),
+        })
     }
 
     /// Runs `init` unless the backend is recorded as the code gives it and the modules and providers are there.
@@ -72,7 +77,9 @@ impl Driver {
         // The list ends at a blank line; a note may follow.
         let listing = String::from_utf8_lossy(&listing);
         let lines = listing.lines().take_while(|line| !line.trim().is_empty());
-        Ok(lines.map(|line| line.trim_start_matches('*').trim().to_owned()).collect())
+        Ok(lines
+            .map(|line| line.trim_start_matches('*').trim().to_owned())
+            .collect())
     }
 
     /// Saves a plan to `file`, an absolute path in a folder of its own, and reads it back.
@@ -92,7 +99,9 @@ impl Driver {
 
     pub fn apply(&self, file: &Path, extra: &[String]) -> Result<()> {
         let _stage = Stage::start("the apply");
-        let call = Call::new(&["apply"]).args([NO_INPUT, LOCK_TIMEOUT]).args(arguments::for_apply(extra));
+        let call = Call::new(&["apply"])
+            .args([NO_INPUT, LOCK_TIMEOUT])
+            .args(arguments::for_apply(extra));
         self.act(call.args([file]).with_plan(file))
     }
 

@@ -104,7 +104,9 @@ impl Plan {
     }
 
     pub fn managed_changes(&self) -> impl Iterator<Item = &ResourceChange> {
-        self.resource_changes.iter().filter(|resource| resource.mode == Mode::Managed)
+        self.resource_changes
+            .iter()
+            .filter(|resource| resource.mode == Mode::Managed)
     }
 
     /// Each resource instance before the plan, after its module's address.
@@ -127,7 +129,10 @@ impl Plan {
 
     /// Whether a resource that is created or changed, such as a `local_file`, has a file of this name.
     pub fn writes_file(&self, file: &Path) -> bool {
-        let changed = self.resource_changes.iter().filter(|resource| !resource.change.is_empty());
+        let changed = self
+            .resource_changes
+            .iter()
+            .filter(|resource| !resource.change.is_empty());
         let mut written = changed.filter_map(|resource| resource.change.after["filename"].as_str());
         written.any(|path| Path::new(path).file_name() == file.file_name())
     }
@@ -151,7 +156,9 @@ mod tests {
 
     #[test]
     fn a_plan_that_only_invokes_an_action_is_not_empty() {
-        assert!(!is_empty(json!({"action_invocations": [{"address": "action.aws_lambda_invoke.migrate"}]})));
+        assert!(!is_empty(
+            json!({"action_invocations": [{"address": "action.aws_lambda_invoke.migrate"}]})
+        ));
     }
 
     #[test]

@@ -21,13 +21,18 @@ impl Version {
     /// Reads `1.9.0-beta1`.
     fn parse(text: &str) -> Option<Self> {
         let numbers: Vec<&str> = text.split(|c: char| !c.is_ascii_digit()).collect();
-        let [major, minor, patch, ..] = numbers[..] else { return None };
+        let [major, minor, patch, ..] = numbers[..] else {
+            return None;
+        };
         Some(Self(major.parse().ok()?, minor.parse().ok()?, patch.parse().ok()?))
     }
 
     /// Reads the line that `terraform version` starts with.
     fn from_banner(line: &str) -> Option<Self> {
-        Self::parse(line.strip_prefix("Terraform v").or_else(|| line.strip_prefix("OpenTofu v"))?)
+        Self::parse(
+            line.strip_prefix("Terraform v")
+                .or_else(|| line.strip_prefix("OpenTofu v"))?,
+        )
     }
 }
 
@@ -50,11 +55,21 @@ impl Program {
         if tfcode::is_terragrunt_unit(dir) {
             return Self::at("terragrunt".into());
         }
-        if let Some(named) = project.settings().terraform.program.clone().or_else(|| env::var("TFLEET_TERRAFORM")) {
+        if let Some(named) = project
+            .settings()
+            .terraform
+            .program
+            .clone()
+            .or_else(|| env::var("TFLEET_TERRAFORM"))
+        {
             return Self::at(project.program(&named));
         }
         let last_run = LastRun::in_folder(dir)?;
-        let names = if last_run.was_tofu { ["tofu", "terraform"] } else { ["terraform", "tofu"] };
+        let names = if last_run.was_tofu {
+            ["tofu", "terraform"]
+        } else {
+            ["terraform", "tofu"]
+        };
         let mut on_path = names.into_iter().filter_map(|name| which::which(name).ok());
         let Some(first) = on_path.next() else {
             bail!("neither terraform nor tofu is on PATH";
@@ -75,15 +90,25 @@ impl Program {
 
     fn at(path: PathBuf) -> Result<Self> {
         let name = path.file_name().unwrap_or_default().display().to_string();
-        let mut program = Self { path, name, version: OLDEST };
+        let mut program = Self {
+            path,
+            name,
+            version: OLDEST,
+        };
         if program.name == "terragrunt" {
             // Its own version says nothing of the Terraform under it, which is at least this.
-            return Ok(Self { version: Version(1, 0, 0), ..program });
+            return Ok(Self {
+                version: Version(1, 0, 0),
+                ..program
+            });
         }
         let mut command = program.command();
         command.arg("version").env("CHECKPOINT_DISABLE", "1");
         let finished = Job::new(command).timeout(Duration::from_secs(30)).run()?;
-        let Some(version) = String::from_utf8_lossy(&finished.stdout).lines().find_map(Version::from_banner) else {
+        let Some(version) = String::from_utf8_lossy(&finished.stdout)
+            .lines()
+            .find_map(Version::from_banner)
+        else {
             bail!("`{} version` does not answer as Terraform or OpenTofu ({})",
                 program.path.display(), finished.failure_reason();
                 "name the right program");
@@ -120,8 +145,13 @@ impl LastRun {
             + &start_of(&dir.join(".terraform.lock.hcl"));
         let was_tofu = SIGNS_OF_TOFU.iter().any(|sign| traces.contains(sign))
             || env::var("TF_ENCRYPTION").is_some()
-            || tfcode::module_files(dir)?.iter().any(|file| file.extension() == Some("tofu".as_ref()));
-        Ok(Self { was_tofu, version: writers_version(&traces) })
+            || tfcode::module_files(dir)?
+                .iter()
+                .any(|file| file.extension() == Some("tofu".as_ref()));
+        Ok(Self {
+            was_tofu,
+            version: writers_version(&traces),
+        })
     }
 }
 

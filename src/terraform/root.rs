@@ -37,7 +37,10 @@ impl RootModule {
 
     /// The source that reads this module's state.
     pub fn source(&self) -> Source {
-        Source { workspace: self.workspace.clone(), ..Source::new(self.dir.display().to_string()) }
+        Source {
+            workspace: self.workspace.clone(),
+            ..Source::new(self.dir.display().to_string())
+        }
     }
 }
 
@@ -72,9 +75,13 @@ fn choose_folder(project: &Project) -> Result<PathBuf> {
     if project.settings().terraform.dir.is_some() || tfcode::has_code(&own_folder)? {
         return Ok(own_folder);
     }
-    let (inside, outside): (Vec<_>, Vec<_>) =
-        folders.into_iter().partition(|folder| canonical(folder).starts_with(project.dir()));
-    let fix = format!("name the folder to change with `dir` under [terraform] in {}", config::FILE);
+    let (inside, outside): (Vec<_>, Vec<_>) = folders
+        .into_iter()
+        .partition(|folder| canonical(folder).starts_with(project.dir()));
+    let fix = format!(
+        "name the folder to change with `dir` under [terraform] in {}",
+        config::FILE
+    );
     match (inside.as_slice(), outside.as_slice()) {
         ([only], _) => Ok(only.clone()),
         ([], []) => bail!("{} has no Terraform code, and no source is a folder", project.dir().display(); "{fix}"),
@@ -99,7 +106,11 @@ fn source_folders(project: &Project) -> Vec<PathBuf> {
 fn choose_workspace(project: &Project, dir: &Path) -> Result<Option<String>> {
     let requested = project.flags().requested_workspace();
     let mut patterns = Vec::new();
-    for source in project.sources().iter().filter(|source| source.path().is_some_and(|path| is_same(path, dir))) {
+    for source in project
+        .sources()
+        .iter()
+        .filter(|source| source.path().is_some_and(|path| is_same(path, dir)))
+    {
         match &source.workspace {
             Some(pattern) => patterns.push(pattern.as_str()),
             // This source follows whichever workspace is chosen.
@@ -129,7 +140,11 @@ fn is_same(one: &Path, other: &Path) -> bool {
 }
 
 fn listed(folders: &[PathBuf]) -> String {
-    folders.iter().map(|folder| folder.display().to_string()).collect::<Vec<_>>().join(", ")
+    folders
+        .iter()
+        .map(|folder| folder.display().to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 #[cfg(test)]
@@ -162,7 +177,13 @@ mod tests {
         fn open(&self, from: &[&str], workspace: Option<&str>) -> Project {
             let from = from.iter().map(|name| self.path(name).display().to_string()).collect();
             let workspace = workspace.map(str::to_owned);
-            Project::open(Flags { dir: Some(self.path("")), from, workspace, ..Flags::default() }).unwrap()
+            Project::open(Flags {
+                dir: Some(self.path("")),
+                from,
+                workspace,
+                ..Flags::default()
+            })
+            .unwrap()
         }
 
         /// The name of the chosen folder, or the error.
@@ -183,30 +204,45 @@ mod tests {
 
     #[test]
     fn the_projects_own_code_comes_before_any_source() {
-        assert_eq!(Tree::new("sources = ['other']", &["main.tf", "other/main.tf"]).folder(&[]).unwrap(), "project");
+        assert_eq!(
+            Tree::new("sources = ['other']", &["main.tf", "other/main.tf"])
+                .folder(&[])
+                .unwrap(),
+            "project"
+        );
     }
 
     #[test]
     fn the_setting_names_the_folder_even_before_it_has_code() {
-        let tree = Tree::new("terraform.dir = 'infra'\nsources = ['other']", &["main.tf", "infra/.keep", "other/a.tf"]);
+        let tree = Tree::new(
+            "terraform.dir = 'infra'\nsources = ['other']",
+            &["main.tf", "infra/.keep", "other/a.tf"],
+        );
         assert_eq!(tree.folder(&[]).unwrap(), "infra");
     }
 
     #[test]
     fn one_source_folder_inside_the_project_is_chosen_however_often_it_is_listed() {
-        let tree = Tree::new("sources = ['../shared', 'a', './a/', 'f.yaml']", &["a/a.tf", "../shared/a.tf", "f.yaml"]);
+        let tree = Tree::new(
+            "sources = ['../shared', 'a', './a/', 'f.yaml']",
+            &["a/a.tf", "../shared/a.tf", "f.yaml"],
+        );
         assert_eq!(tree.folder(&[]).unwrap(), "a");
     }
 
     #[test]
     fn two_source_folders_are_never_guessed_between() {
-        let error = Tree::new("sources = ['a', 'b']", &["a/a.tf", "b/b.tf"]).folder(&[]).unwrap_err();
+        let error = Tree::new("sources = ['a', 'b']", &["a/a.tf", "b/b.tf"])
+            .folder(&[])
+            .unwrap_err();
         assert!(error.starts_with("several sources are Terraform folders: /"), "{error}");
     }
 
     #[test]
     fn a_source_outside_the_project_is_only_read() {
-        let error = Tree::new("sources = ['../shared']", &["../shared/a.tf"]).folder(&[]).unwrap_err();
+        let error = Tree::new("sources = ['../shared']", &["../shared/a.tf"])
+            .folder(&[])
+            .unwrap_err();
         assert!(error.contains("a source outside it is only read"), "{error}");
     }
 
@@ -214,14 +250,22 @@ mod tests {
     fn from_names_the_folder_and_a_file_cannot_be_changed() {
         let tree = Tree::new("", &["main.tf", "a/a.tf", "f.yaml"]);
         assert_eq!(tree.folder(&["a", "f.yaml"]).unwrap(), "a");
-        assert!(tree.folder(&["f.yaml"]).unwrap_err().starts_with("--from names no Terraform folder"));
+        assert!(
+            tree.folder(&["f.yaml"])
+                .unwrap_err()
+                .starts_with("--from names no Terraform folder")
+        );
     }
 
     #[test]
     fn of_several_folders_in_from_only_the_projects_own_code_is_chosen() {
         let tree = Tree::new("", &["main.tf", "a/a.tf", "b/b.tf"]);
         assert_eq!(tree.folder(&["a", "."]).unwrap(), "project");
-        assert!(tree.folder(&["a", "b"]).unwrap_err().starts_with("--from names several folders"));
+        assert!(
+            tree.folder(&["a", "b"])
+                .unwrap_err()
+                .starts_with("--from names several folders")
+        );
         assert!(Tree::new("", &["a/a.tf"]).folder(&["a", "."]).is_err());
     }
 
@@ -249,7 +293,10 @@ mod tests {
 
     #[test]
     fn a_change_is_refused_from_inside_another_root_module() {
-        let tree = Tree::new("terraform.dir = 'prod'", &["main.tf", "prod/a.tf", "stage/a.tf", "docs/a.md"]);
+        let tree = Tree::new(
+            "terraform.dir = 'prod'",
+            &["main.tf", "prod/a.tf", "stage/a.tf", "docs/a.md"],
+        );
         assert!(!tree.allows_a_change_from("stage"));
         for here in ["prod", "docs", ""] {
             assert!(tree.allows_a_change_from(here), "{here}");
@@ -258,8 +305,14 @@ mod tests {
 
     #[test]
     fn a_folder_below_the_root_is_its_child_module_unless_terraform_has_run_there() {
-        let files =
-            ["main.tf", "child/a.tf", "inited/a.tf", "inited/.terraform/a", "old/a.tf", "old/terraform.tfstate"];
+        let files = [
+            "main.tf",
+            "child/a.tf",
+            "inited/a.tf",
+            "inited/.terraform/a",
+            "old/a.tf",
+            "old/terraform.tfstate",
+        ];
         let tree = Tree::new("", &files);
         assert!(tree.allows_a_change_from("child"));
         assert!(!tree.allows_a_change_from("inited") && !tree.allows_a_change_from("old"));

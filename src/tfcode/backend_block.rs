@@ -48,7 +48,11 @@ impl BackendBlock {
     pub fn new(kind: &str, config: &Value, dir: Option<&Path>) -> Self {
         let mut settings = Map::new();
         flatten_into(&mut settings, "", single(config));
-        Self { kind: kind.to_owned(), settings, dir: dir.map(Path::to_owned) }
+        Self {
+            kind: kind.to_owned(),
+            settings,
+            dir: dir.map(Path::to_owned),
+        }
     }
 
     /// What `init` recorded, else the backend block, else the local backend.
@@ -58,7 +62,10 @@ impl BackendBlock {
             return Ok(recorded);
         }
         if let Some(written) = Self::written(dir)? {
-            log::trace!("{}: `init` has recorded no backend, so it is the one in the code", dir.display());
+            log::trace!(
+                "{}: `init` has recorded no backend, so it is the one in the code",
+                dir.display()
+            );
             return Ok(written);
         }
         Ok(Self::new("local", &Value::Null, Some(dir)))
@@ -86,7 +93,11 @@ impl BackendBlock {
         }
         let record: Value = json::parse(&files::read_text(&file, limits::CONFIG_BYTES)?).at(file.display())?;
         // Before Terraform 0.9 it was called `remote`.
-        let backend = if record["backend"].is_null() { &record["remote"] } else { &record["backend"] };
+        let backend = if record["backend"].is_null() {
+            &record["remote"]
+        } else {
+            &record["backend"]
+        };
         match backend["type"].as_str() {
             None | Some("") => Ok(None),
             Some(kind) => Ok(Some(Self::new(kind, &backend["config"], Some(dir)))),
@@ -95,7 +106,10 @@ impl BackendBlock {
 
     /// A later block, as in an override file, replaces an earlier one whole.
     fn written(dir: &Path) -> Result<Option<Self>> {
-        for block in terraform_blocks(dir, &["backend", "cloud"], &Context::new())?.iter().rev() {
+        for block in terraform_blocks(dir, &["backend", "cloud"], &Context::new())?
+            .iter()
+            .rev()
+        {
             if let Some(config) = block.get("cloud") {
                 return Ok(Some(Self::new("cloud", config, Some(dir))));
             }
@@ -108,7 +122,10 @@ impl BackendBlock {
 
     /// A setting as text. An empty one is unset.
     pub fn text(&self, key: &str) -> Option<String> {
-        self.settings.get(key).map(json::unquoted).filter(|text| !text.is_empty())
+        self.settings
+            .get(key)
+            .map(json::unquoted)
+            .filter(|text| !text.is_empty())
     }
 
     /// OpenTofu allows variables here, which we cannot evaluate. In a URL, `${` is just text.
@@ -117,7 +134,11 @@ impl BackendBlock {
     }
 
     pub fn fingerprint(&self) -> String {
-        let settings: Vec<String> = self.settings.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let settings: Vec<String> = self
+            .settings
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect();
         digest::fingerprint(format!("{} {settings:?}", self.kind))
     }
 
@@ -131,7 +152,11 @@ impl BackendBlock {
                 places.push(format!("{key} = {}", without_credentials(&value)));
             }
         }
-        if places.is_empty() { self.kind.clone() } else { format!("{} ({})", self.kind, places.join(", ")) }
+        if places.is_empty() {
+            self.kind.clone()
+        } else {
+            format!("{} ({})", self.kind, places.join(", "))
+        }
     }
 }
 
@@ -154,7 +179,10 @@ mod tests {
     fn nested_blocks_are_flattened_and_unset_settings_are_dropped() {
         let config = json!({"workspaces": [{"name": "a", "tags": {"k": "v"}}], "token": null, "files": []});
         let settings = BackendBlock::new("cloud", &config, None).settings;
-        assert_eq!(Value::from(settings), json!({"workspaces.name": "a", "workspaces.tags": {"k": "v"}}));
+        assert_eq!(
+            Value::from(settings),
+            json!({"workspaces.name": "a", "workspaces.tags": {"k": "v"}})
+        );
     }
 
     #[test]

@@ -94,8 +94,10 @@ pub fn selected_workspace(dir: &Path) -> Result<Option<String>> {
 /// The user's CLI configuration, with the tokens of `terraform login`.
 pub fn cli_config() -> Result<Value> {
     let home = std::env::home_dir().unwrap_or_default();
-    let mut files =
-        vec![home.join(".config/opentofu/credentials.tfrc.json"), home.join(".terraform.d/credentials.tfrc.json")];
+    let mut files = vec![
+        home.join(".config/opentofu/credentials.tfrc.json"),
+        home.join(".terraform.d/credentials.tfrc.json"),
+    ];
     match env::var("TF_CLI_CONFIG_FILE") {
         Some(named) => files.push(named.into()),
         None if home.join(".terraformrc").exists() => files.push(home.join(".terraformrc")),

@@ -30,7 +30,10 @@ pub fn parse(source: &str, variables: &Context) -> Result<Value> {
 /// An error gives the line but does not quote it, since it may hold a password.
 pub fn parse_hcl(source: &str) -> Result<hcl_edit::structure::Body> {
     hcl_edit::parser::parse_body(source).map_err(|fault| {
-        let at = LineColumn { line: fault.location().line(), column: fault.location().column() };
+        let at = LineColumn {
+            line: fault.location().line(),
+            column: fault.location().column(),
+        };
         error!("{at}: invalid HCL: {}", fault.message(); "`terraform validate` says more").caused_by(fault)
     })
 }
@@ -75,7 +78,11 @@ fn is_plain(expression: &Expression) -> bool {
         Expression::Array(items) => items.iter().all(is_plain),
         Expression::Object(pairs) => pairs.keys().all(is_plain_key) && pairs.values().all(is_plain),
         Expression::Traversal(path) => {
-            is_plain(&path.expr) && path.operators.iter().all(|step| matches!(step, TraversalOperator::GetAttr(_)))
+            is_plain(&path.expr)
+                && path
+                    .operators
+                    .iter()
+                    .all(|step| matches!(step, TraversalOperator::GetAttr(_)))
         }
         Expression::TemplateExpr(template) => {
             Template::from_expr(template).is_ok_and(|template| template.elements().iter().all(is_plain_element))
@@ -122,7 +129,12 @@ mod tests {
 
     #[test]
     fn an_error_gives_the_line_and_does_not_quote_it() {
-        let error = parse("a = 1\npassword = hunter2 oops\n", &Context::new()).unwrap_err().to_string();
-        assert!(error.starts_with("line 2 column ") && !error.contains("hunter2"), "{error}");
+        let error = parse("a = 1\npassword = hunter2 oops\n", &Context::new())
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.starts_with("line 2 column ") && !error.contains("hunter2"),
+            "{error}"
+        );
     }
 }

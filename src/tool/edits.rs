@@ -39,7 +39,10 @@ pub struct Edits<'a> {
 
 impl<'a> Edits<'a> {
     pub fn new(project: &'a Project) -> Self {
-        Self { project, changed: Vec::new() }
+        Self {
+            project,
+            changed: Vec::new(),
+        }
     }
 
     pub fn install(&mut self, adapter: &Adapter) -> Result<()> {
@@ -57,7 +60,11 @@ impl<'a> Edits<'a> {
     /// Writes a file for the user to start from, unless it exists.
     pub fn create(&mut self, name: impl AsRef<Path>, content: &str) -> Result<()> {
         let path = self.project.path(name);
-        if path.exists() { Ok(()) } else { self.write(path, content, FileMode::Public) }
+        if path.exists() {
+            Ok(())
+        } else {
+            self.write(path, content, FileMode::Public)
+        }
     }
 
     fn write(&mut self, path: PathBuf, content: &str, mode: FileMode) -> Result<()> {

@@ -51,7 +51,11 @@ pub struct Site {
 
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "folder {}, workspace {}, backend {}", self.folder, self.workspace, self.backend)
+        write!(
+            f,
+            "folder {}, workspace {}, backend {}",
+            self.folder, self.workspace, self.backend
+        )
     }
 }
 
@@ -110,7 +114,12 @@ mod tests {
     use super::*;
 
     fn outcome(host: &str, status: Status) -> Outcome {
-        Outcome { host: host.to_owned(), step: "run".to_owned(), status, detail: String::new() }
+        Outcome {
+            host: host.to_owned(),
+            step: "run".to_owned(),
+            status,
+            detail: String::new(),
+        }
     }
 
     #[test]

@@ -83,7 +83,12 @@ pub struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     pub fn new(project: &'a Project, loaded: &'a Loaded, parallelism: Parallelism, report: Report<'a>) -> Self {
-        Self { project, loaded, parallelism, report }
+        Self {
+            project,
+            loaded,
+            parallelism,
+            report,
+        }
     }
 
     pub fn redactor(&self) -> &Redactor {
@@ -91,7 +96,12 @@ impl<'a> Runner<'a> {
     }
 
     pub fn report_running(&self, host: &Host, step: &str, detail: &str) {
-        (self.report)(Event::Host { host: &host.name, step, status: Status::Running, detail });
+        (self.report)(Event::Host {
+            host: &host.name,
+            step,
+            status: Status::Running,
+            detail,
+        });
     }
 
     /// The job of a shell command on a host.
@@ -106,7 +116,10 @@ impl<'a> Runner<'a> {
 
     /// The same outcome for each of several hosts.
     pub fn outcome_of_each(&self, hosts: &[&Host], step: &str, result: &Result<String>) -> Vec<Outcome> {
-        hosts.iter().map(|host| self.outcome(&host.name, step, result.clone())).collect()
+        hosts
+            .iter()
+            .map(|host| self.outcome(&host.name, step, result.clone()))
+            .collect()
     }
 
     /// A private folder for the files of the step that is running.
@@ -121,12 +134,28 @@ impl<'a> Runner<'a> {
             Err(error) => (Status::Failed, error.to_string()),
         };
         let detail = self.redactor().text(&detail);
-        (self.report)(Event::Host { host, step, status, detail: &detail });
-        Outcome { host: host.to_owned(), step: step.to_owned(), status, detail }
+        (self.report)(Event::Host {
+            host,
+            step,
+            status,
+            detail: &detail,
+        });
+        Outcome {
+            host: host.to_owned(),
+            step: step.to_owned(),
+            status,
+            detail,
+        }
     }
 
     pub fn log(&'a self, step: &'a str, host: Option<&'a str>) -> StepLog<'a> {
-        StepLog { runner: self, step, host, held_stdout: String::new(), held_stderr: String::new() }
+        StepLog {
+            runner: self,
+            step,
+            host,
+            held_stdout: String::new(),
+            held_stderr: String::new(),
+        }
     }
 
     /// Runs a program on this computer on behalf of `hosts`. A line that `take` does not claim is shown.
@@ -138,7 +167,9 @@ impl<'a> Runner<'a> {
         mut take: impl FnMut(Stream, &str) -> bool,
     ) -> Result<Finished> {
         let terminal = Terminal::in_foreground();
-        (self.report)(Event::Terminal { is_lent: terminal.is_some() });
+        (self.report)(Event::Terminal {
+            is_lent: terminal.is_some(),
+        });
         for host in hosts {
             self.report_running(host, step, "");
         }
@@ -173,10 +204,18 @@ pub struct StepLog<'a> {
 
 impl StepLog<'_> {
     pub fn write(&mut self, stream: Stream, text: &str) {
-        let held = if stream == Stream::Out { &mut self.held_stdout } else { &mut self.held_stderr };
+        let held = if stream == Stream::Out {
+            &mut self.held_stdout
+        } else {
+            &mut self.held_stderr
+        };
         let shown = self.runner.redactor().piece(held, text);
         for line in shown.lines().map(str::trim_end).filter(|line| !line.is_empty()) {
-            (self.runner.report)(Event::Output { host: self.host, step: self.step, line });
+            (self.runner.report)(Event::Output {
+                host: self.host,
+                step: self.step,
+                line,
+            });
         }
     }
 }

@@ -10,12 +10,18 @@ use crate::support::{Sandbox, TERRAFORM};
 
 /// The hosts `db`, `web1` and `web2`, with a playbook.
 fn fleet_in(mut sandbox: Sandbox, playbook: &str) -> (Sandbox, Server) {
-    sandbox.set("ANSIBLE_GATHERING", "explicit").set("ANSIBLE_SSH_ARGS", "-C");
+    sandbox
+        .set("ANSIBLE_GATHERING", "explicit")
+        .set("ANSIBLE_SSH_ARGS", "-C");
     let machines = Machines::new(&sandbox);
     let running = machines.start(2);
     let web = with(machines.host(2), json!({"groups": ["web"]}));
     sandbox.declare_in_output(json!({"db": machines.host(2), "web1": web, "web2": web}));
-    sandbox.write("site.yml", playbook).install_ansible().run("tfleet init --ansible --no-provider").ok();
+    sandbox
+        .write("site.yml", playbook)
+        .install_ansible()
+        .run("tfleet init --ansible --no-provider")
+        .ok();
     (sandbox, running)
 }
 
@@ -29,7 +35,11 @@ fn announcing(hosts: &str) -> String {
 }
 
 fn hosts_that_ran(log: &str) -> String {
-    let mut names: Vec<&str> = log.split("ran on ").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
+    let mut names: Vec<&str> = log
+        .split("ran on ")
+        .skip(1)
+        .map(|rest| rest.split('"').next().unwrap())
+        .collect();
     names.sort_unstable();
     names.join(" ")
 }
@@ -49,7 +59,10 @@ fn hosts_whose_later_play_never_started_are_unfinished() {
     ];
     assert_eq!(sandbox.run("tfleet up --yes").exits(1).summary(), expected);
     sandbox.remove("broken");
-    assert_eq!(hosts_that_ran(&sandbox.run("tfleet up --changed").ok().err), "web1 web2");
+    assert_eq!(
+        hosts_that_ran(&sandbox.run("tfleet up --changed").ok().err),
+        "web1 web2"
+    );
 }
 
 #[test]
@@ -112,9 +125,10 @@ class CallbackModule(CallbackBase):
         self._display.display('terse ' + result._result['msg'], color='green')
 ";
     let settings = "[defaults]\nforks = 3\nforce_color = true\nstdout_callback = terse\ncallback_plugins = team";
-    sandbox
-        .write("team/terse.py", callback)
-        .write("ansible.cfg", sandbox.read("ansible.cfg").replace("[defaults]", settings));
+    sandbox.write("team/terse.py", callback).write(
+        "ansible.cfg",
+        sandbox.read("ansible.cfg").replace("[defaults]", settings),
+    );
     sandbox
         .run("tfleet up --yes")
         .shows(str![[r#"
@@ -145,7 +159,9 @@ ok     web2: ansible: no play has a task for it
 /// The fleet beside a static inventory with the host `printer`, and plays for all and for this computer.
 fn fleet_with_strangers(sandbox: Sandbox) -> (Sandbox, Server) {
     let (sandbox, running) = fleet_in(sandbox, &(announcing("localhost") + &announcing("all")));
-    let config = sandbox.read("ansible.cfg").replace("inventory = ", "inventory = static.ini,");
+    let config = sandbox
+        .read("ansible.cfg")
+        .replace("inventory = ", "inventory = static.ini,");
     sandbox.write("static.ini", "printer").write("ansible.cfg", config);
     (sandbox, running)
 }
@@ -153,14 +169,23 @@ fn fleet_with_strangers(sandbox: Sandbox) -> (Sandbox, Server) {
 #[test]
 fn with_no_selection_up_runs_what_ansible_playbook_runs() {
     let (sandbox, _running) = fleet_with_strangers(Sandbox::with(TERRAFORM));
-    assert_eq!(hosts_that_ran(&sandbox.run("tfleet up --yes").ok().err), "db localhost printer web1 web2");
+    assert_eq!(
+        hosts_that_ran(&sandbox.run("tfleet up --yes").ok().err),
+        "db localhost printer web1 web2"
+    );
 }
 
 #[test]
 fn a_host_that_failed_an_earlier_step_is_the_only_one_left_out() {
     let (sandbox, _running) = fleet_with_strangers(Sandbox::with(TERRAFORM));
-    sandbox.write("tfleet.toml", "[[steps]]\ntarget = 'web1'\nrun = 'false'\n[[steps]]\nansible = ['site.yml']");
-    assert_eq!(hosts_that_ran(&sandbox.run("tfleet up --yes").exits(1).err), "db localhost printer web2");
+    sandbox.write(
+        "tfleet.toml",
+        "[[steps]]\ntarget = 'web1'\nrun = 'false'\n[[steps]]\nansible = ['site.yml']",
+    );
+    assert_eq!(
+        hosts_that_ran(&sandbox.run("tfleet up --yes").exits(1).err),
+        "db localhost printer web2"
+    );
 }
 
 #[test]
@@ -169,20 +194,29 @@ fn a_selection_keeps_localhost_even_in_a_folder_with_a_space_and_a_comma() {
     sandbox.dir = sandbox.outside("ops, 2nd: try");
     std::fs::create_dir(&sandbox.dir).unwrap();
     let (sandbox, _running) = fleet_in(sandbox, &(announcing("localhost") + &announcing("all")));
-    assert_eq!(hosts_that_ran(&sandbox.run("tfleet up --yes web1").ok().err), "localhost web1");
+    assert_eq!(
+        hosts_that_ran(&sandbox.run("tfleet up --yes web1").ok().err),
+        "localhost web1"
+    );
 }
 
 #[test]
 fn a_steps_own_limit_narrows_the_selection() {
     let (sandbox, _running) = fleet(&announcing("all"));
     sandbox.write("tfleet.toml", "[[steps]]\nansible = ['site.yml', '--limit', 'web']");
-    assert_eq!(hosts_that_ran(&sandbox.run("tfleet up --yes -L db,web2").ok().err), "web2");
+    assert_eq!(
+        hosts_that_ran(&sandbox.run("tfleet up --yes -L db,web2").ok().err),
+        "web2"
+    );
 }
 
 #[test]
 fn a_failed_host_of_a_static_inventory_fails_up() {
     let (sandbox, _running) = fleet_with_strangers(Sandbox::with(TERRAFORM));
-    sandbox.write("site.yml", "- {hosts: all, tasks: [{fail: {msg: jam}, when: inventory_hostname == 'printer'}]}");
+    sandbox.write(
+        "site.yml",
+        "- {hosts: all, tasks: [{fail: {msg: jam}, when: inventory_hostname == 'printer'}]}",
+    );
     let run = sandbox.run("tfleet up --yes").exits(1);
     run.shows(str![[r#"
 exit 1
@@ -218,7 +252,9 @@ error: 3 of 3 hosts failed: db, web1, web2
 #[test]
 fn without_a_terminal_a_step_that_would_prompt_is_refused_before_the_apply() {
     let (sandbox, _running) = fleet(&announcing("all"));
-    let run = sandbox.run("ANSIBLE_ASK_VAULT_PASS=true setsid -w tfleet up --yes").exits(1);
+    let run = sandbox
+        .run("ANSIBLE_ASK_VAULT_PASS=true setsid -w tfleet up --yes")
+        .exits(1);
     run.shows(str![[r#"
 exit 1
 --- stderr
@@ -284,7 +320,10 @@ fn on_a_terminal_a_playbooks_own_prompt_is_shown_and_answered() {
     terminal.wait_for("Which release");
     terminal.type_line("v7");
     let screen = terminal.wait_for("[exit");
-    assert!(screen.contains("deploying v7") && screen.contains("[exit 0]"), "{screen}");
+    assert!(
+        screen.contains("deploying v7") && screen.contains("[exit 0]"),
+        "{screen}"
+    );
 }
 
 #[test]
@@ -296,7 +335,10 @@ fn ctrl_c_at_a_password_prompt_ends_up_and_gives_the_terminal_back() {
     terminal.wait_for("Vault password:");
     terminal.press("C-c");
     let screen = terminal.wait_for("[exit");
-    assert!(screen.contains("error: interrupted") && screen.contains("[exit 2]"), "{screen}");
+    assert!(
+        screen.contains("error: interrupted") && screen.contains("[exit 2]"),
+        "{screen}"
+    );
     terminal.run("stty -a");
     assert!(terminal.wait_for("[exit 0]").contains(" echo "));
 }
@@ -337,7 +379,10 @@ error: 1 of 2 hosts failed: web1
 fn a_dry_run_is_not_reported_as_a_change() {
     let (sandbox, _running) = fleet("- {hosts: all, tasks: [{debug: {}, changed_when: true}]}");
     sandbox.write("tfleet.toml", "[[steps]]\nansible = ['site.yml', '--check']");
-    assert_eq!(sandbox.run("tfleet up --yes db").ok().summary(), ["ok db: ansible: 1 task would change"]);
+    assert_eq!(
+        sandbox.run("tfleet up --yes db").ok().summary(),
+        ["ok db: ansible: 1 task would change"]
+    );
 }
 
 #[test]

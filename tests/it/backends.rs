@@ -45,8 +45,17 @@ fn contract(sandbox: &Sandbox, backend: &str, url: &str) {
     terraform(sandbox, "workspace new prod");
     terraform(sandbox, "apply -auto-approve");
     assert_eq!(sandbox.hosts(""), "prod-1");
-    assert_eq!(sandbox.run("TF_WORKSPACE=default tfleet hosts").ok().words(), "default-1");
-    assert_eq!(sandbox.run("TF_WORKSPACE=default tfleet hosts --workspace prod").ok().words(), "prod-1");
+    assert_eq!(
+        sandbox.run("TF_WORKSPACE=default tfleet hosts").ok().words(),
+        "default-1"
+    );
+    assert_eq!(
+        sandbox
+            .run("TF_WORKSPACE=default tfleet hosts --workspace prod")
+            .ok()
+            .words(),
+        "prod-1"
+    );
     assert_eq!(sandbox.hosts(&format!("--from '{url}' --workspace prod")), "prod-1");
     sandbox.run("tfleet hosts --workspace stage").shows(str![[r#"
 exit 2
@@ -63,7 +72,10 @@ error: .: there is no workspace `stage`
     // A fresh clone, which has only the backend block.
     sandbox.remove(".terraform");
     assert_eq!(sandbox.hosts(""), "default-1");
-    sandbox.write("tfleet.toml", "[[sources]]\nfrom = '.'\nworkspace = '*'\nprefix = 'eu-'\ngroups = ['{workspace}']");
+    sandbox.write(
+        "tfleet.toml",
+        "[[sources]]\nfrom = '.'\nworkspace = '*'\nprefix = 'eu-'\ngroups = ['{workspace}']",
+    );
     assert_eq!(sandbox.hosts(""), "eu-default-1 eu-prod-2");
     assert_eq!(sandbox.hosts("--offline -N prod"), "eu-prod-2");
     sandbox.remove("tfleet.toml");
@@ -92,12 +104,21 @@ fn consul() {
     for gzip in [false, true] {
         let sandbox = Sandbox::new();
         let server = Server::consul(&sandbox);
-        contract(&sandbox, &consul_backend(&server, gzip), &format!("consul://127.0.0.1:{}/team/app", server.port));
+        contract(
+            &sandbox,
+            &consul_backend(&server, gzip),
+            &format!("consul://127.0.0.1:{}/team/app", server.port),
+        );
 
         terraform(&sandbox, "init");
         terraform(&sandbox, "apply -auto-approve -var generation=3 -var padding=6");
-        let stored = sandbox.run(&format!("curl -s http://127.0.0.1:{}/v1/kv/team/app?raw", server.port)).json();
-        assert!(stored["chunks"].is_array(), "the state is too small for Consul to split it");
+        let stored = sandbox
+            .run(&format!("curl -s http://127.0.0.1:{}/v1/kv/team/app?raw", server.port))
+            .json();
+        assert!(
+            stored["chunks"].is_array(),
+            "the state is too small for Consul to split it"
+        );
         assert_eq!(sandbox.hosts(""), "default-3");
     }
 }
@@ -115,15 +136,19 @@ pub fn s3_backend(server: &Server, more: &str) -> String {
 pub fn minio() -> (Sandbox, Server) {
     let mut sandbox = Sandbox::new();
     let server = Server::minio(&sandbox);
-    sandbox.set("AWS_ACCESS_KEY_ID", "tester").set("AWS_SECRET_ACCESS_KEY", MINIO_SECRET);
+    sandbox
+        .set("AWS_ACCESS_KEY_ID", "tester")
+        .set("AWS_SECRET_ACCESS_KEY", MINIO_SECRET);
     (sandbox, server)
 }
 
 #[test]
 fn s3() {
     let (sandbox, server) = minio();
-    let url =
-        format!("s3://states/team/app.tfstate?endpoint=http://127.0.0.1:{}&workspace_key_prefix=envs", server.port);
+    let url = format!(
+        "s3://states/team/app.tfstate?endpoint=http://127.0.0.1:{}&workspace_key_prefix=envs",
+        server.port
+    );
     contract(&sandbox, &s3_backend(&server, "workspace_key_prefix = \"envs\""), &url);
 }
 
@@ -135,7 +160,13 @@ fn s3_takes_a_profile_in_the_backend_then_keys_then_a_profile_in_the_environment
     sandbox.write("../home/.aws/credentials", profile).remove(".terraform");
 
     sandbox.write("main.tf", code(&s3_backend(&server, "profile = \"team\"")));
-    assert_eq!(sandbox.run("AWS_SECRET_ACCESS_KEY=wrong-secret tfleet hosts").ok().words(), "default-1");
+    assert_eq!(
+        sandbox
+            .run("AWS_SECRET_ACCESS_KEY=wrong-secret tfleet hosts")
+            .ok()
+            .words(),
+        "default-1"
+    );
     sandbox.write("main.tf", code(&s3_backend(&server, "")));
     sandbox
         .run("AWS_SECRET_ACCESS_KEY=wrong-secret tfleet hosts")
@@ -168,7 +199,9 @@ fn s3_assumes_a_role_with_its_policy() {
             "assume_role = {{ role_arn = \"arn:aws:iam::123456789012:role/reader\", policy = {} }}",
             json!(policy.to_string())
         );
-        sandbox.write("main.tf", code(&s3_backend(&server, &role))).run("tfleet hosts")
+        sandbox
+            .write("main.tf", code(&s3_backend(&server, &role)))
+            .run("tfleet hosts")
     };
     assert_eq!(read_as_role_that_may("s3:GetObject").ok().words(), "default-1");
     read_as_role_that_may("s3:PutObject").shows(str![[r#"
@@ -189,8 +222,13 @@ fn pg() {
     contract(&sandbox, &backend, &url);
 
     let ca = format!("{}/ca.pem", Certificates::new(&sandbox).dir);
-    assert_eq!(sandbox.hosts(&format!("--from '{url}&sslmode=verify-full&sslrootcert={ca}'")), "default-1");
-    sandbox.run(&format!("tfleet hosts --from '{url}&sslmode=verify-full'")).shows(str![[r#"
+    assert_eq!(
+        sandbox.hosts(&format!("--from '{url}&sslmode=verify-full&sslrootcert={ca}'")),
+        "default-1"
+    );
+    sandbox
+        .run(&format!("tfleet hosts --from '{url}&sslmode=verify-full'"))
+        .shows(str![[r#"
 exit 2
 --- stderr
 error: postgres://127.0.0.1:[PORT]/postgres odd "schema.states: TLS failed: invalid peer certificate: UnknownIssuer
@@ -211,7 +249,10 @@ error: postgres://127.0.0.1:[PORT]/postgres odd "schema.states: access was denie
         server.port
     );
     assert_eq!(
-        sandbox.run(&format!("{variables} 'PG_SCHEMA_NAME=odd \"schema' tfleet hosts")).ok().words(),
+        sandbox
+            .run(&format!("{variables} 'PG_SCHEMA_NAME=odd \"schema' tfleet hosts"))
+            .ok()
+            .words(),
         "default-1"
     );
     drop(server);
@@ -234,7 +275,11 @@ fn gcs() {
     sandbox
         .set("GOOGLE_OAUTH_ACCESS_TOKEN", TOKEN)
         .set("GOOGLE_ENCRYPTION_KEY", "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=");
-    contract(&sandbox, "backend \"gcs\" {\n bucket = \"states\"\n prefix = \"team/app\"\n }", "gs://states/team/app");
+    contract(
+        &sandbox,
+        "backend \"gcs\" {\n bucket = \"states\"\n prefix = \"team/app\"\n }",
+        "gs://states/team/app",
+    );
     assert_eq!(sandbox.hosts("--from gs://states/team/app/prod.tfstate"), "prod-2");
     // What the customer's key encrypts there stays encrypted here.
     sandbox.run("grep -r 192.0.2.1 .tfleet").exits(1);
@@ -261,9 +306,10 @@ fn azurerm() {
     contract(&sandbox, backend, "azurerm://account/states/team/app.tfstate");
 
     sandbox.unset("ARM_ACCESS_KEY");
-    for login in
-        ["ARM_SAS_TOKEN=?sv=1&sig=abc", "ARM_USE_AZUREAD=true ARM_CLIENT_ID=a ARM_CLIENT_SECRET=b ARM_TENANT_ID=c"]
-    {
+    for login in [
+        "ARM_SAS_TOKEN=?sv=1&sig=abc",
+        "ARM_USE_AZUREAD=true ARM_CLIENT_ID=a ARM_CLIENT_SECRET=b ARM_TENANT_ID=c",
+    ] {
         assert_eq!(sandbox.run(&format!("{login} tfleet hosts")).ok().words(), "default-1");
     }
 }
@@ -279,7 +325,10 @@ pub fn http_backend(server: &Server) -> String {
 fn http() {
     let mut sandbox = Sandbox::new();
     let server = Server::emulator(&mut sandbox);
-    sandbox.write("main.tf", code(&http_backend(&server))).run("tfleet hosts").shows(str![[r#"
+    sandbox
+        .write("main.tf", code(&http_backend(&server)))
+        .run("tfleet hosts")
+        .shows(str![[r#"
 exit 2
 --- stderr
 error: no state found at http://127.0.0.1:[PORT]/state/app
@@ -288,13 +337,21 @@ error: no state found at http://127.0.0.1:[PORT]/state/app
     applied(&sandbox, &http_backend(&server));
     server.fault(&sandbox, "none");
     assert_eq!([sandbox.hosts(""), sandbox.hosts("")], ["default-1", "default-1"]);
-    assert_eq!(server.fault(&sandbox, "none"), ["GET /state/app 200", "GET /state/app 304"]);
+    assert_eq!(
+        server.fault(&sandbox, "none"),
+        ["GET /state/app 200", "GET /state/app 304"]
+    );
 
     let address = format!("127.0.0.1:{}/state/app", server.port);
-    assert_eq!(sandbox.hosts(&format!("--from http://tester:{TOKEN}@{address}")), "default-1");
+    assert_eq!(
+        sandbox.hosts(&format!("--from http://tester:{TOKEN}@{address}")),
+        "default-1"
+    );
     assert_eq!(
         sandbox
-            .run(&format!("TF_HTTP_USERNAME=tester TF_HTTP_PASSWORD={TOKEN} tfleet hosts --from http://{address}"))
+            .run(&format!(
+                "TF_HTTP_USERNAME=tester TF_HTTP_PASSWORD={TOKEN} tfleet hosts --from http://{address}"
+            ))
             .ok()
             .words(),
         "default-1"
@@ -337,7 +394,10 @@ fn hcp() {
     terraform(&sandbox, "init -input=false");
     terraform(&sandbox, "workspace new stage");
     terraform(&sandbox, "apply -auto-approve");
-    assert_eq!([sandbox.hosts(""), sandbox.hosts("--workspace prod")], ["stage-1", "default-1"]);
+    assert_eq!(
+        [sandbox.hosts(""), sandbox.hosts("--workspace prod")],
+        ["stage-1", "default-1"]
+    );
     sandbox.run("tfleet hosts --workspace test").shows(str![[r#"
 exit 2
 --- stderr
@@ -350,12 +410,17 @@ error: .: there is no workspace `test`
     terraform(&sandbox, "init -input=false");
     terraform(&sandbox, "apply -auto-approve");
     assert_eq!(
-        [sandbox.hosts(""), sandbox.hosts("--from cloud://hcp.example/acme/app-stage")],
+        [
+            sandbox.hosts(""),
+            sandbox.hosts("--from cloud://hcp.example/acme/app-stage")
+        ],
         ["app-stage-1", "app-stage-1"]
     );
 
     start_over(block("cloud", "tags = [\"web\"]"));
-    sandbox.feed(&format!("{} init", tool(TERRAFORM).display()), "tagged\n").ok();
+    sandbox
+        .feed(&format!("{} init", tool(TERRAFORM).display()), "tagged\n")
+        .ok();
     terraform(&sandbox, "apply -auto-approve");
     assert_eq!(sandbox.hosts(""), "tagged-1");
     sandbox.run("tfleet hosts --workspace app-stage").shows(str![[r#"
@@ -378,13 +443,18 @@ error: cloud://hcp.example/acme/* (workspace tagged): access was denied: 401 Una
         "../home/.terraform.d/credentials.tfrc.json",
         json!({"credentials": {"hcp.example": {"token": TOKEN}}}).to_string(),
     );
-    assert_eq!(sandbox.run("TF_TOKEN_hcp_example= tfleet hosts").ok().words(), "tagged-1");
+    assert_eq!(
+        sandbox.run("TF_TOKEN_hcp_example= tfleet hosts").ok().words(),
+        "tagged-1"
+    );
 }
 
 #[test]
 fn settings_come_from_the_data_dir_and_from_override_files() {
     let mut sandbox = Sandbox::new();
-    sandbox.set("TF_DATA_DIR", "elsewhere").write("main.tf", code("backend \"local\" {}"));
+    sandbox
+        .set("TF_DATA_DIR", "elsewhere")
+        .write("main.tf", code("backend \"local\" {}"));
     terraform(&sandbox, "init -backend-config=path=partial.tfstate");
     terraform(&sandbox, "apply -auto-approve");
     assert_eq!(sandbox.hosts(""), "default-1");
@@ -395,7 +465,10 @@ exit 2
 error: no state found at terraform.tfstate
  hint: run `terraform apply` first, or name a source with --from
 "#]]);
-    sandbox.write("a_override.tf.json", r#"{"terraform": {"backend": {"local": {"path": "partial.tfstate"}}}}"#);
+    sandbox.write(
+        "a_override.tf.json",
+        r#"{"terraform": {"backend": {"local": {"path": "partial.tfstate"}}}}"#,
+    );
     assert_eq!(sandbox.hosts(""), "default-1");
 }
 
@@ -411,7 +484,10 @@ error: .: its `s3` backend is read through `state pull`, because tfleet does not
  hint: install one, or set `program` under [terraform] in tfleet.toml
 "#]]);
     sandbox.install(TERRAFORM);
-    assert_eq!([sandbox.hosts(""), sandbox.hosts("--offline")], ["default-1", "default-1"]);
+    assert_eq!(
+        [sandbox.hosts(""), sandbox.hosts("--offline")],
+        ["default-1", "default-1"]
+    );
     sandbox.run("tfleet hosts --workspace prod").shows(str![[r#"
 exit 2
 --- stderr
@@ -448,7 +524,13 @@ error: .: its `kubernetes` backend is read through `state pull`, because tfleet 
 fn a_terragrunt_unit_goes_through_its_state_pull() {
     let sandbox = Sandbox::new();
     sandbox.write("terragrunt.hcl", "");
-    sandbox.write("pulled", state(vec![resource("ansible_host.a", json!({"name": "grunt"}))]));
-    sandbox.script("../bin/terragrunt", "echo 'a warning' >&2; [ \"$*\" = 'state pull' ] && cat pulled");
+    sandbox.write(
+        "pulled",
+        state(vec![resource("ansible_host.a", json!({"name": "grunt"}))]),
+    );
+    sandbox.script(
+        "../bin/terragrunt",
+        "echo 'a warning' >&2; [ \"$*\" = 'state pull' ] && cat pulled",
+    );
     assert_eq!(sandbox.hosts(""), "grunt");
 }

@@ -14,18 +14,25 @@ const ONE_RESOURCE: &str = r#"resource "terraform_data" "a" {}"#;
 /// Applies one resource in a folder.
 fn apply_in(sandbox: &Sandbox, folder: &str) {
     sandbox.write(&format!("{folder}/main.tf"), ONE_RESOURCE);
-    sandbox.run(&format!("terraform -chdir={folder} apply -auto-approve")).ok();
+    sandbox
+        .run(&format!("terraform -chdir={folder} apply -auto-approve"))
+        .ok();
 }
 
 fn resources_in(sandbox: &Sandbox, folder: &str) -> String {
-    sandbox.run(&format!("terraform -chdir={folder} state list")).ok().words()
+    sandbox
+        .run(&format!("terraform -chdir={folder} state list"))
+        .ok()
+        .words()
 }
 
 #[test]
 fn a_source_outside_the_project_is_never_changed() {
     let sandbox = Sandbox::with(TERRAFORM);
     apply_in(&sandbox, "../network");
-    sandbox.write("fleet.yaml", "hosts: {a: {}}").write("tfleet.toml", "sources = ['fleet.yaml', '../network']");
+    sandbox
+        .write("fleet.yaml", "hosts: {a: {}}")
+        .write("tfleet.toml", "sources = ['fleet.yaml', '../network']");
     for command in ["down --yes", "up --yes", "state rm terraform_data.a", "state refresh"] {
         sandbox.run(&format!("tfleet {command}")).shows(str![[r#"
 exit 2
@@ -42,8 +49,15 @@ fn a_state_file_in_from_does_not_mean_the_current_folder() {
     let sandbox = Sandbox::with(TERRAFORM);
     apply_in(&sandbox, ".");
     sandbox.write("staging.tfstate", sandbox.read("terraform.tfstate"));
-    for command in ["down --yes", "up --yes", "state rm terraform_data.a", "state import terraform_data.b b"] {
-        sandbox.run(&format!("tfleet --from staging.tfstate {command}")).shows(str![[r#"
+    for command in [
+        "down --yes",
+        "up --yes",
+        "state rm terraform_data.a",
+        "state import terraform_data.b b",
+    ] {
+        sandbox
+            .run(&format!("tfleet --from staging.tfstate {command}"))
+            .shows(str![[r#"
 exit 2
 --- stderr
 error: --from names no Terraform folder, and only a folder can be changed
@@ -102,7 +116,9 @@ exit 2
 error: `-out` cannot be passed on, because tfleet saves the plan that it shows and applies only that
  hint: leave it out
 "#]]);
-    sandbox.run("TF_CLI_ARGS_plan=-out=mine tfleet up --yes").shows(str![[r#"
+    sandbox
+        .run("TF_CLI_ARGS_plan=-out=mine tfleet up --yes")
+        .shows(str![[r#"
 exit 0
 --- stderr
 ...
@@ -117,7 +133,10 @@ Summary: 0 ok, 0 failed
 fn a_plan_that_an_older_release_left_is_removed_and_not_applied() {
     let sandbox = Sandbox::with(TERRAFORM);
     apply_in(&sandbox, ".");
-    sandbox.write(".tfleet/plan/tfplan", "").run("terraform plan -destroy -out=.tfleet/plan/tfplan").ok();
+    sandbox
+        .write(".tfleet/plan/tfplan", "")
+        .run("terraform plan -destroy -out=.tfleet/plan/tfplan")
+        .ok();
     sandbox.run("tfleet up --yes").ok();
     assert_eq!(resources_in(&sandbox, "."), "terraform_data.a");
     assert!(!sandbox.exists(".tfleet/plan"));
@@ -134,8 +153,15 @@ fn a_plan_that_only_invokes_an_action_needs_the_confirmation() {
           }
         }"#;
     sandbox.write("main.tf", code);
-    sandbox.run(&format!("terraform init -plugin-dir={}", tool("terraform/plugins").display())).ok();
-    sandbox.run("tfleet up -- -invoke=action.local_command.migrate").shows(str![[r#"
+    sandbox
+        .run(&format!(
+            "terraform init -plugin-dir={}",
+            tool("terraform/plugins").display()
+        ))
+        .ok();
+    sandbox
+        .run("tfleet up -- -invoke=action.local_command.migrate")
+        .shows(str![[r#"
 exit 2
 --- stderr
 ...
@@ -143,7 +169,9 @@ error: nobody answered, so nothing was changed
  hint: pass --yes where there is no terminal
 "#]]);
     assert!(!sandbox.exists("migrated"));
-    sandbox.feed("tfleet up -- -invoke=action.local_command.migrate", "yes\n").ok();
+    sandbox
+        .feed("tfleet up -- -invoke=action.local_command.migrate", "yes\n")
+        .ok();
     assert!(sandbox.exists("migrated"));
 }
 
@@ -235,8 +263,13 @@ nothing was applied
 #[test]
 fn a_plan_with_a_target_keeps_the_hosts_that_it_leaves_alone() {
     let sandbox = unapplied(TERRAFORM, "");
-    sandbox.write("more.tf", ONE_RESOURCE).run("terraform apply -auto-approve").ok();
-    let run = sandbox.run("tfleet up --yes --timeout 1s web1 -- -target=terraform_data.a").exits(1);
+    sandbox
+        .write("more.tf", ONE_RESOURCE)
+        .run("terraform apply -auto-approve")
+        .ok();
+    let run = sandbox
+        .run("tfleet up --yes --timeout 1s web1 -- -target=terraform_data.a")
+        .exits(1);
     run.shows(str![[r#"
 exit 1
 --- stderr
@@ -256,7 +289,9 @@ fn a_rule_or_step_for_a_group_that_is_empty_here_matches_nothing() {
     let settings = "[[defaults]]\ntarget = 'N@db'\nuser = 'postgres'\n\
                     [[steps]]\ntarget = 'N@db'\nrun = 'false'\n\
                     [[steps]]\ntarget = 'not N@db'\nrun = 'true'";
-    sandbox.declare_in_output(json!({"web": machines.host(2)})).write("tfleet.toml", settings);
+    sandbox
+        .declare_in_output(json!({"web": machines.host(2)}))
+        .write("tfleet.toml", settings);
     let run = sandbox.run("tfleet up --yes").shows(str![[r#"
 exit 0
 --- stderr
@@ -273,8 +308,13 @@ ok     web: run: exit 0
 #[test]
 fn the_hint_after_a_failure_repeats_the_variables_without_their_secrets() {
     let sandbox = unapplied(TERRAFORM, "");
-    sandbox.write("variables.tf", "variable \"size\" {}\nvariable \"word\" { sensitive = true }");
-    let run = sandbox.run("tfleet up --yes --timeout 1s web1 -- -var size=large -var word=hunter22").exits(1);
+    sandbox.write(
+        "variables.tf",
+        "variable \"size\" {}\nvariable \"word\" { sensitive = true }",
+    );
+    let run = sandbox
+        .run("tfleet up --yes --timeout 1s web1 -- -var size=large -var word=hunter22")
+        .exits(1);
     run.never_says("hunter22").shows(str![[r#"
 exit 1
 --- stderr
@@ -301,7 +341,9 @@ fn stage_and_prod_each_have_their_own_record() {
         assert_eq!(run.summary(), ["ok web: run: exit 0"]);
     }
     for folder in ["stage", "prod"] {
-        sandbox.run(&format!("tfleet --from {folder} up --yes --changed")).shows(str![[r#"
+        sandbox
+            .run(&format!("tfleet --from {folder} up --yes --changed"))
+            .shows(str![[r#"
 exit 0
 --- stderr
 ...
@@ -313,8 +355,15 @@ Summary: 0 ok, 0 failed
 #[test]
 fn a_host_that_an_old_record_leaves_unfinished_is_still_unfinished() {
     let sandbox = Sandbox::with(TERRAFORM);
-    sandbox.run(&format!("cp -R {}/tests/fixtures/formats/1/. .", repository().display())).ok();
-    sandbox.run("sh -c 'mv private .tfleet && mv state.json terraform.tfstate && tfleet provider install'").ok();
+    sandbox
+        .run(&format!(
+            "cp -R {}/tests/fixtures/formats/1/. .",
+            repository().display()
+        ))
+        .ok();
+    sandbox
+        .run("sh -c 'mv private .tfleet && mv state.json terraform.tfstate && tfleet provider install'")
+        .ok();
     sandbox.write(".tfleet/up/default.json", r#"{"version": 1, "hosts": {}}"#);
     sandbox.run("tfleet up --changed --timeout 1s").shows(str![[r#"
 exit 1
@@ -339,7 +388,9 @@ fn up_fails_if_the_backend_is_down_after_the_apply() {
         server.port
     );
     sandbox.script("../bin/failing", &fail_after_apply);
-    let run = sandbox.run("TFLEET_TERRAFORM=failing tfleet up --yes --changed").exits(2);
+    let run = sandbox
+        .run("TFLEET_TERRAFORM=failing tfleet up --yes --changed")
+        .exits(2);
     run.shows(str![[r#"
 exit 2
 --- stderr
@@ -389,7 +440,9 @@ error: http://127.0.0.1:[PORT]/state/app: it is unreachable: it answered 503 Ser
 fn a_command_in_one_terraform_folder_does_not_change_another() {
     let sandbox = Sandbox::with(TERRAFORM);
     apply_in(&sandbox, "prod");
-    sandbox.write("stage/main.tf", ONE_RESOURCE).write("tfleet.toml", "sources = ['prod']");
+    sandbox
+        .write("stage/main.tf", ONE_RESOURCE)
+        .write("tfleet.toml", "sources = ['prod']");
     for command in ["down --yes", "up --yes", "state rm terraform_data.a"] {
         let run = sandbox.run(&format!("env -C stage tfleet {command}"));
         run.shows(str![[r#"
@@ -406,7 +459,9 @@ error: the current folder has Terraform code, but the project changes [SANDBOX]/
 fn a_command_in_a_child_module_changes_the_folder_that_holds_it() {
     let sandbox = Sandbox::with(TERRAFORM);
     apply_in(&sandbox, ".");
-    sandbox.write("modules/web/main.tf", ONE_RESOURCE).write("tfleet.toml", "");
+    sandbox
+        .write("modules/web/main.tf", ONE_RESOURCE)
+        .write("tfleet.toml", "");
     sandbox.run("env -C modules/web tfleet down --yes").ok();
     assert_eq!(resources_in(&sandbox, "."), "");
 }
@@ -414,7 +469,10 @@ fn a_command_in_a_child_module_changes_the_folder_that_holds_it() {
 #[test]
 fn down_refuses_a_workspace_that_does_not_exist_and_up_warns_of_one() {
     let sandbox = Sandbox::with(TERRAFORM);
-    sandbox.write("main.tf", ONE_RESOURCE).run("tfleet --workspace prod up --yes").shows(str![[r#"
+    sandbox
+        .write("main.tf", ONE_RESOURCE)
+        .run("tfleet --workspace prod up --yes")
+        .shows(str![[r#"
 exit 0
 --- stderr
 ...
@@ -422,7 +480,10 @@ warning: there is no workspace `prod`; the workspaces are: default. Terraform wi
 ...
 Summary: 0 ok, 0 failed
 "#]]);
-    sandbox.run("tfleet --workspace prod up --yes").ok().never_says("will create it");
+    sandbox
+        .run("tfleet --workspace prod up --yes")
+        .ok()
+        .never_says("will create it");
     sandbox.run("TF_WORKSPACE=prdo tfleet down --yes").shows(str![[r#"
 exit 2
 --- stderr
@@ -438,9 +499,15 @@ fn stage_and_prod(settings: &str) -> Sandbox {
     let sandbox = Sandbox::with(TERRAFORM);
     for folder in ["stage", "prod"] {
         let hosts = format!(r#"{{ {folder}1 = {{ address = "127.0.0.1", port = 9 }} }}"#);
-        sandbox.write(&format!("{folder}/main.tf"), format!("output \"tfleet\" {{ value = {{ hosts = {hosts} }} }}"));
+        sandbox.write(
+            &format!("{folder}/main.tf"),
+            format!("output \"tfleet\" {{ value = {{ hosts = {hosts} }} }}"),
+        );
     }
-    sandbox.write("tfleet.toml", settings).run("terraform -chdir=prod apply -auto-approve").ok();
+    sandbox
+        .write("tfleet.toml", settings)
+        .run("terraform -chdir=prod apply -auto-approve")
+        .ok();
     sandbox
 }
 
@@ -547,7 +614,9 @@ fn the_hint_after_a_failed_apply_names_all_that_shaped_the_plan() {
           provisioner "local-exec" { command = "false" }
         }"#;
     sandbox.write("main.tf", code).run("terraform workspace new stage").ok();
-    let run = sandbox.run("TF_CLI_ARGS_plan=-refresh=false tfleet up --yes -- -replace=terraform_data.a").exits(2);
+    let run = sandbox
+        .run("TF_CLI_ARGS_plan=-refresh=false tfleet up --yes -- -replace=terraform_data.a")
+        .exits(2);
     run.shows(str![[r#"
 exit 2
 --- stderr

@@ -22,7 +22,9 @@ fn one_host_with_steps(steps: &str) -> (Sandbox, Server) {
     let sandbox = Sandbox::with(TERRAFORM);
     let machines = Machines::new(&sandbox);
     let running = machines.start(2);
-    sandbox.declare_in_output(json!({"a": machines.host(2)})).write("tfleet.toml", steps);
+    sandbox
+        .declare_in_output(json!({"a": machines.host(2)}))
+        .write("tfleet.toml", steps);
     (sandbox, running)
 }
 
@@ -43,9 +45,14 @@ fn a_kill_during_the_apply_leaves_the_state_unlocked() {
         }"#;
     let mut up = sandbox.write("main.tf", code).start("tfleet up --yes");
     up.wait_for("(local-exec): busy").signal(Signal::KILL).finish();
-    eventually("Terraform to unlock", || !sandbox.exists(".terraform.tfstate.lock.info"));
+    eventually("Terraform to unlock", || {
+        !sandbox.exists(".terraform.tfstate.lock.info")
+    });
     eventually("the plan to go", || !sandbox.exists(".tfleet/plan"));
-    assert!(sandbox.read("terraform.tfstate").contains("tainted"), "Terraform had no time to save its state");
+    assert!(
+        sandbox.read("terraform.tfstate").contains("tainted"),
+        "Terraform had no time to save its state"
+    );
     sandbox.run("tfleet up --yes").ok();
 }
 
@@ -58,7 +65,11 @@ fn a_kill_during_a_playbook_ends_ansible_and_its_task_before_the_next_run_starts
   tasks:
     - shell: test -e task || { echo $$ > starting; mv starting task; exec sleep 600; }
 ";
-    sandbox.write("site.yml", playbook).install_ansible().run("tfleet init --ansible --no-provider").ok();
+    sandbox
+        .write("site.yml", playbook)
+        .install_ansible()
+        .run("tfleet init --ansible --no-provider")
+        .ok();
     let mut up = sandbox.start("tfleet up --yes");
     eventually("the task", || sandbox.exists("task"));
     assert!(is_running(&sandbox, "task"));
@@ -99,7 +110,10 @@ fn a_puppet_run_waits_for_one_that_a_killed_tfleet_left_on_the_host() {
     let folder = sandbox.dir.display();
     let work =
         format!("cd {folder}; echo start >> order; until test -e release; do sleep 0.1; done; echo end >> order");
-    sandbox.write("manifests/site.pp", format!("exec {{ 'work': command => '{work}', provider => shell }}"));
+    sandbox.write(
+        "manifests/site.pp",
+        format!("exec {{ 'work': command => '{work}', provider => shell }}"),
+    );
     sandbox.write("environment.conf", "modulepath = modules");
     let mut first = sandbox.start("tfleet puppet apply");
     eventually("the first run", || sandbox.exists("order"));
@@ -116,7 +130,9 @@ fn a_puppet_run_waits_for_one_that_a_killed_tfleet_left_on_the_host() {
 fn a_fact_that_hangs_fails_its_host_at_the_deadline() {
     let (sandbox, _running) = one_host();
     sandbox.script("../machine2/bin/facter", "while echo waiting >&2; do sleep 1; done");
-    sandbox.write("manifests/site.pp", "").write("environment.conf", "modulepath = modules");
+    sandbox
+        .write("manifests/site.pp", "")
+        .write("environment.conf", "modulepath = modules");
     sandbox.append("tfleet.toml", "[puppet]\ntimeout = '20s'");
     sandbox.run("tfleet puppet apply").shows(str![[r#"
 exit 1
@@ -161,7 +177,10 @@ fn run_streams_any_amount_of_output_in_little_memory() {
     for format in ["text", "json"] {
         // One line of 600 MB, which is past the limit on what is kept of any program's output.
         let (idle, flooded) = (peak_kilobytes(format, 1), peak_kilobytes(format, 600_000_000));
-        assert!(flooded < idle + 30_000, "{format}: {flooded} kB, against {idle} kB for one byte");
+        assert!(
+            flooded < idle + 30_000,
+            "{format}: {flooded} kB, against {idle} kB for one byte"
+        );
     }
 }
 
@@ -172,7 +191,9 @@ fn a_slow_host_behind_twenty_dead_ones_gets_the_whole_deadline() {
     let _slow = machines.start_with(2, "ForceCommand sleep 3");
     let dead = machines.start(3);
     dead.hang();
-    let mut hosts: Value = (0..20).map(|number| (format!("dead{number}"), machines.host(3))).collect();
+    let mut hosts: Value = (0..20)
+        .map(|number| (format!("dead{number}"), machines.host(3)))
+        .collect();
     hosts["slow"] = machines.host(2);
     machines.declare(hosts);
     sandbox.run("tfleet wait --timeout 8s").shows(str![[r#"
@@ -191,10 +212,16 @@ error: 20 of 21 hosts failed: [..]
 fn a_command_step_gets_names_past_the_size_of_a_variable_in_a_file() {
     let sandbox = Sandbox::with(TERRAFORM);
     let host = json!({"address": "127.0.0.1"});
-    let hosts: Value = (0..600).map(|number| (format!("{number:0>240}"), host.clone())).collect();
+    let hosts: Value = (0..600)
+        .map(|number| (format!("{number:0>240}"), host.clone()))
+        .collect();
     // Stands in for 600 logins, which would take minutes and prove nothing more.
-    sandbox.script("../bin/ssh", "exit 0").script("step", "wc -l < \"$TFLEET_HOSTS_FILE\" > counted");
-    sandbox.declare_in_output(hosts).write("tfleet.toml", "[[steps]]\ncommand = ['./step']");
+    sandbox
+        .script("../bin/ssh", "exit 0")
+        .script("step", "wc -l < \"$TFLEET_HOSTS_FILE\" > counted");
+    sandbox
+        .declare_in_output(hosts)
+        .write("tfleet.toml", "[[steps]]\ncommand = ['./step']");
     sandbox.run("tfleet up --yes").ok();
     assert_eq!(sandbox.read("counted"), "600\n");
 }
@@ -202,8 +229,15 @@ fn a_command_step_gets_names_past_the_size_of_a_variable_in_a_file() {
 #[test]
 fn output_that_cannot_be_written_fails_the_command() {
     let (sandbox, _running) = one_host();
-    for command in ["run a -- echo x", "run a --format json -- echo x", "wait --format json", "hosts"] {
-        sandbox.run(&format!("sh -c 'tfleet {command} >/dev/full'")).shows(str![[r#"
+    for command in [
+        "run a -- echo x",
+        "run a --format json -- echo x",
+        "wait --format json",
+        "hosts",
+    ] {
+        sandbox
+            .run(&format!("sh -c 'tfleet {command} >/dev/full'"))
+            .shows(str![[r#"
 exit 2
 --- stderr
 ...

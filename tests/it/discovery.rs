@@ -18,17 +18,35 @@ fn every_type_and_join_has_a_case_that_passes_in_every_form() {
     }
     let sandbox = Sandbox::new();
     for case in &cases {
-        let own = (format!("{}.it", case["type"].as_str().unwrap()), case["attributes"].clone());
-        let all: Vec<_> = case["with"].as_object().cloned().into_iter().flatten().chain([own]).collect();
-        let nested = state(all.iter().map(|(address, attributes)| resource(address, attributes.clone())).collect());
+        let own = (
+            format!("{}.it", case["type"].as_str().unwrap()),
+            case["attributes"].clone(),
+        );
+        let all: Vec<_> = case["with"]
+            .as_object()
+            .cloned()
+            .into_iter()
+            .flatten()
+            .chain([own])
+            .collect();
+        let nested = state(
+            all.iter()
+                .map(|(address, attributes)| resource(address, attributes.clone()))
+                .collect(),
+        );
         let flat: Value = all
             .iter()
             .map(|(address, attributes)| {
-                (address, json!({"primary": {"attributes": flat::flatten(attributes.as_object().unwrap())}}))
+                (
+                    address,
+                    json!({"primary": {"attributes": flat::flatten(attributes.as_object().unwrap())}}),
+                )
             })
             .collect();
         let flat = json!({"version": 3, "modules": [{"path": ["root"], "resources": flat}]}).to_string();
-        let Ok(Content::State(parsed)) = tfleet::state::read(&nested) else { panic!("{nested}") };
+        let Ok(Content::State(parsed)) = tfleet::state::read(&nested) else {
+            panic!("{nested}")
+        };
         let copy = extract(&parsed, &table).unwrap();
         assert!(!copy.contains("SECRET") || case["type"] == "lxd_instance", "{copy}");
 
@@ -38,10 +56,22 @@ fn every_type_and_join_has_a_case_that_passes_in_every_form() {
                 .ok()
                 .never_says("SECRET")
                 .json();
-            let ([host], is) = (hosts.as_array().unwrap().as_slice(), &case["is"]) else { panic!("{hosts}") };
+            let ([host], is) = (hosts.as_array().unwrap().as_slice(), &case["is"]) else {
+                panic!("{hosts}")
+            };
             let facts = &host["facts"];
-            let found = json!([host["name"], host["address"], facts["zone"], facts["tags"], host["user"]]);
-            assert_eq!(found, json!([is[0], is[1], is[2], is.get(3).unwrap_or(&json!({})), case["user"]]), "{form}");
+            let found = json!([
+                host["name"],
+                host["address"],
+                facts["zone"],
+                facts["tags"],
+                host["user"]
+            ]);
+            assert_eq!(
+                found,
+                json!([is[0], is[1], is[2], is.get(3).unwrap_or(&json!({})), case["user"]]),
+                "{form}"
+            );
             if let Some(expected) = case.get("every_address") {
                 assert_eq!(
                     ["ipv4", "ipv6"]
@@ -61,15 +91,28 @@ fn a_secret_that_the_copy_leaves_out_masks_nothing_else() {
     let tags = json!({"role": "web", "owner": "hidden"});
     let attributes = json!({"name": "vm", "custom_data": "SECRET", "os_profile": profile, "tags": tags});
     let mut machine = resource("azurerm_virtual_machine.a", attributes);
-    let mark = |path: &[&str]| path.iter().map(|step| json!({"type": "get_attr", "value": step})).collect::<Value>();
-    machine["instances"][0]["sensitive_attributes"] =
-        json!([mark(&["custom_data"]), mark(&["os_profile", "0", "admin_password"]), mark(&["tags", "owner"])]);
+    let mark = |path: &[&str]| {
+        path.iter()
+            .map(|step| json!({"type": "get_attr", "value": step}))
+            .collect::<Value>()
+    };
+    machine["instances"][0]["sensitive_attributes"] = json!([
+        mark(&["custom_data"]),
+        mark(&["os_profile", "0", "admin_password"]),
+        mark(&["tags", "owner"])
+    ]);
     let whole = state(vec![machine]);
-    let Ok(Content::State(parsed)) = tfleet::state::read(&whole) else { panic!("{whole}") };
+    let Ok(Content::State(parsed)) = tfleet::state::read(&whole) else {
+        panic!("{whole}")
+    };
     let copy = extract(&parsed, &MachineTypes::new(&Default::default()).unwrap()).unwrap();
     assert!(!copy.contains("SECRET"), "{copy}");
     for form in [&whole, &copy] {
-        let host = Sandbox::new().feed("tfleet hosts --format json --from -", form).ok().json()[0].take();
+        let host = Sandbox::new()
+            .feed("tfleet hosts --format json --from -", form)
+            .ok()
+            .json()[0]
+            .take();
         let found = json!([host["name"], host["user"], host["facts"]["tags"]]);
         assert_eq!(found, json!(["vm", "azure", {"role": "web", "owner": "(sensitive)"}]));
     }
@@ -83,7 +126,10 @@ fn cloud() -> Vec<Value> {
         resource("aws_instance.a", machine("twin", 1)),
         resource("aws_instance.b", machine("twin", 2)),
         inner,
-        resource("aws_instance.stopped", json!({"public_ip": "", "tags": {"Name": "stopped"}})),
+        resource(
+            "aws_instance.stopped",
+            json!({"public_ip": "", "tags": {"Name": "stopped"}}),
+        ),
         resource("data.aws_instance.other", machine("data", 4)),
         resource("aws_lb.front", machine("balancer", 5)),
     ]
@@ -132,7 +178,11 @@ warning: stopped has no address, so it is left out of the roster and the invento
     );
 
     let sandbox = Sandbox::with_state(
-        [cloud(), vec![resource("salt_host.db", json!({"salt_id": "db", "host": "db.example"}))]].concat(),
+        [
+            cloud(),
+            vec![resource("salt_host.db", json!({"salt_id": "db", "host": "db.example"}))],
+        ]
+        .concat(),
     );
     assert_eq!(sandbox.hosts(""), "db");
     let db = sandbox.run("tfleet hosts db --discover --format json").ok().json()[0].take();
@@ -142,7 +192,14 @@ warning: stopped has no address, so it is left out of the roster and the invento
 #[test]
 fn settings_name_hosts_and_add_types_groups_and_defaults() {
     let sandbox = Sandbox::with_state(
-        [cloud(), vec![resource("own_vm.x", json!({"label": "own", "nics": [{"ip": "10.1.1.1"}]}))]].concat(),
+        [
+            cloud(),
+            vec![resource(
+                "own_vm.x",
+                json!({"label": "own", "nics": [{"ip": "10.1.1.1"}]}),
+            )],
+        ]
+        .concat(),
     );
     let settings = r#"
         groups = { data = "G@module:*data", rest = "not N@data" }
@@ -158,12 +215,25 @@ fn settings_name_hosts_and_add_types_groups_and_defaults() {
         target = "N@data"
         user = "postgres"
         vars = { backups = true }"#;
-    assert_eq!(sandbox.write("tfleet.toml", settings).hosts("-N rest"), "h1 h2 own stopped");
+    assert_eq!(
+        sandbox.write("tfleet.toml", settings).hosts("-N rest"),
+        "h1 h2 own stopped"
+    );
     let hosts = sandbox.run("tfleet hosts -L h1,h3 --format json").ok().json();
-    let summary =
-        |host: &Value| json!([host["address"], host["user"], host["jump"], host["vars"], host["facts"]["zone"]]);
+    let summary = |host: &Value| {
+        json!([
+            host["address"],
+            host["user"],
+            host["jump"],
+            host["vars"],
+            host["facts"]["zone"]
+        ])
+    };
     assert_eq!(summary(&hosts[0]), json!(["10.0.0.1", "admin", null, {}, "twin"]));
-    assert_eq!(summary(&hosts[1]), json!(["10.0.0.3", "postgres", "h1", {"backups": true}, "db"]));
+    assert_eq!(
+        summary(&hosts[1]),
+        json!(["10.0.0.3", "postgres", "h1", {"backups": true}, "db"])
+    );
 }
 
 #[test]
@@ -175,8 +245,15 @@ fn real_ansible_and_salt_reach_a_discovered_host() {
     let machines = Machines::new(&sandbox);
     let _running = machines.start(2);
     let Machines { port, user, key, .. } = &machines;
-    sandbox.write("tfleet.toml", format!("[[defaults]]\nport = {port}\nuser = '{user}'\nidentity_file = {key:?}"));
-    sandbox.install("salt/bin/salt-ssh").install_ansible().run("tfleet init --salt --ansible --no-provider").ok();
+    sandbox.write(
+        "tfleet.toml",
+        format!("[[defaults]]\nport = {port}\nuser = '{user}'\nidentity_file = {key:?}"),
+    );
+    sandbox
+        .install("salt/bin/salt-ssh")
+        .install_ansible()
+        .run("tfleet init --salt --ansible --no-provider")
+        .ok();
     sandbox
         .run("ANSIBLE_SSH_ARGS=-C ansible tag_Role_front -m raw -a 'echo $HOME'")
         .shows(str![[r#"
@@ -187,7 +264,9 @@ exit 0
 ...
 "#]])
         .never_says("WARNING");
-    sandbox.run("salt-ssh -G tags:Role:front -r 'echo $HOME'").shows(str![[r#"
+    sandbox
+        .run("salt-ssh -G tags:Role:front -r 'echo $HOME'")
+        .shows(str![[r#"
 exit 0
 --- stdout
 ...

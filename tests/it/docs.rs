@@ -8,11 +8,18 @@ use crate::support::manual::{code_blocks, page, page_names};
 use crate::support::{Run, Sandbox, repository};
 
 fn links_in(text: &str) -> Vec<&str> {
-    text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()).collect()
+    text.split("](")
+        .skip(1)
+        .map(|rest| rest.split(')').next().unwrap())
+        .collect()
 }
 
 fn anchor_of(heading: &str) -> String {
-    heading.trim_start_matches(['#', ' ']).to_lowercase().replace(['`', '.', '[', ']'], "").replace(' ', "-")
+    heading
+        .trim_start_matches(['#', ' '])
+        .to_lowercase()
+        .replace(['`', '.', '[', ']'], "")
+        .replace(' ', "-")
 }
 
 #[test]
@@ -41,7 +48,10 @@ fn validate(schema: &str, document: Value) -> Run {
     let script =
         "import json, jsonschema, sys; jsonschema.validate(json.load(sys.stdin), json.load(open(sys.argv[1])))";
     let schema = repository().join(format!("docs/reference/{schema}.schema.json"));
-    Sandbox::new().feed(&format!("python3 -c '{script}' {}", schema.display()), document.to_string())
+    Sandbox::new().feed(
+        &format!("python3 -c '{script}' {}", schema.display()),
+        document.to_string(),
+    )
 }
 
 #[test]
@@ -87,10 +97,16 @@ fn the_stated_limits_are_the_real_ones() {
         ("Keys in one fact", limits::TARGET_KEYS.to_string()),
         ("A compiled regex", mebibytes(limits::REGEX_BYTES)),
         ("Backtracking steps", limits::REGEX_STEPS.to_string()),
-        ("Iterations of a state's key derivation", limits::PBKDF2_ITERATIONS.to_string()),
+        (
+            "Iterations of a state's key derivation",
+            limits::PBKDF2_ITERATIONS.to_string(),
+        ),
         ("Rounds of Puppet", limits::PUPPET_ROUNDS.to_string()),
         ("Jump hosts", limits::JUMP_HOSTS.to_string()),
-        ("One line of a program's output", format!("{} KiB", limits::OUTPUT_LINE_BYTES >> 10)),
+        (
+            "One line of a program's output",
+            format!("{} KiB", limits::OUTPUT_LINE_BYTES >> 10),
+        ),
     ];
     let text = page("docs/limits.md");
     let rows: Vec<&str> = text.lines().filter(|line| line.starts_with("| ")).skip(1).collect();

@@ -13,7 +13,10 @@ fn logged(program: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.script(
         "../bin/terraform",
-        &format!("echo $1 >> calls; echo 'Error: only noise' >&2; exec {} \"$@\"", tool(program).display()),
+        &format!(
+            "echo $1 >> calls; echo 'Error: only noise' >&2; exec {} \"$@\"",
+            tool(program).display()
+        ),
     );
     sandbox
 }
@@ -23,7 +26,12 @@ fn project(program: &str) -> Sandbox {
     let sandbox = logged(program);
     if program == TERRAFORM_0_12 {
         let plugin = tool("terraform-0.12/bin/terraform-provider-null_v2.1.2_x4");
-        sandbox.run(&format!("install -D -t terraform.d/plugins/linux_amd64 {}", plugin.display())).ok();
+        sandbox
+            .run(&format!(
+                "install -D -t terraform.d/plugins/linux_amd64 {}",
+                plugin.display()
+            ))
+            .ok();
     }
     let code = r#"
         terraform {
@@ -39,7 +47,11 @@ fn project(program: &str) -> Sandbox {
 }
 
 fn resource_type(program: &str) -> &'static str {
-    if program == TERRAFORM_0_12 { "null_resource" } else { "terraform_data" }
+    if program == TERRAFORM_0_12 {
+        "null_resource"
+    } else {
+        "terraform_data"
+    }
 }
 
 fn applied(program: &str) -> Sandbox {
@@ -73,7 +85,9 @@ error: no host matches `absent`
  hint: `tfleet hosts` lists them, and `tfleet explain HOST --target …` says why
 nothing was applied
 "#]]);
-        sandbox.feed("tfleet up --timeout 1s -- -var n=2 -parallelism 1", "yes\n").shows(str![[r#"
+        sandbox
+            .feed("tfleet up --timeout 1s -- -var n=2 -parallelism 1", "yes\n")
+            .shows(str![[r#"
 exit 1
 --- stderr
 ...
@@ -86,7 +100,11 @@ error: 2 of 2 hosts failed: web0, web1
  hint: `tfleet up --changed -- -var n=2 -parallelism 1` finishes the work
 "#]]);
         assert_eq!(sandbox.hosts(""), "web0 web1");
-        assert_eq!(sandbox.read("calls").lines().filter(|call| *call == "init").count(), 1, "{program}");
+        assert_eq!(
+            sandbox.read("calls").lines().filter(|call| *call == "init").count(),
+            1,
+            "{program}"
+        );
     }
 }
 
@@ -123,7 +141,11 @@ fn state_rm_saves_a_private_backup_first() {
         let (sandbox, kind) = (applied(program), resource_type(program));
         let before = sandbox.read("terraform.tfstate");
         let removed = sandbox.run(&format!("tfleet state rm '{kind}.a[1]'")).ok();
-        let backup = removed.err.lines().find_map(|line| line.strip_prefix("saved a backup of the state in ")).unwrap();
+        let backup = removed
+            .err
+            .lines()
+            .find_map(|line| line.strip_prefix("saved a backup of the state in "))
+            .unwrap();
         assert_eq!(sandbox.read(backup), before);
         assert_eq!(sandbox.mode(backup), 0o600);
         assert_eq!(sandbox.run("tfleet state list").ok().words(), format!("{kind}.a[0]"));
@@ -146,14 +168,19 @@ error: terraform.tfstate: no resource matches terraform_data.absent
 fn state_import_needs_no_resource_block_and_leaves_none() {
     for program in [TERRAFORM, TOFU] {
         let sandbox = applied(program);
-        sandbox.run(r#"tfleet state import 'terraform_data.new["k"]' some-id"#).shows(str![[r#"
+        sandbox
+            .run(r#"tfleet state import 'terraform_data.new["k"]' some-id"#)
+            .shows(str![[r#"
 exit 0
 --- stderr
 ...
 saved a backup of the state in .tfleet/backups/[..].tfstate
 ...
 "#]]);
-        assert_eq!(sandbox.run("tfleet state list terraform_data.new").ok().words(), r#"terraform_data.new["k"]"#);
+        assert_eq!(
+            sandbox.run("tfleet state list terraform_data.new").ok().words(),
+            r#"terraform_data.new["k"]"#
+        );
         assert_eq!(sandbox.run("find . -name '*.tf'").words(), "./main.tf");
     }
 }
@@ -162,7 +189,9 @@ saved a backup of the state in .tfleet/backups/[..].tfstate
 fn a_failed_import_leaves_the_state_and_the_code_as_they_were() {
     let sandbox = applied(TERRAFORM_0_12);
     // null_resource cannot be imported.
-    sandbox.run("tfleet state import null_resource.new some-id").shows(str![[r#"
+    sandbox
+        .run("tfleet state import null_resource.new some-id")
+        .shows(str![[r#"
 exit 2
 --- stderr
 ...
@@ -170,7 +199,10 @@ saved a backup of the state in .tfleet/backups/[..].tfstate
 ...
 error: `terraform import` failed with exit 1
 "#]]);
-    assert_eq!(sandbox.run("tfleet state list").ok().words(), "null_resource.a[0] null_resource.a[1]");
+    assert_eq!(
+        sandbox.run("tfleet state list").ok().words(),
+        "null_resource.a[0] null_resource.a[1]"
+    );
     assert_eq!(sandbox.run("find . -name '*.tf'").words(), "./main.tf");
 }
 
@@ -178,7 +210,9 @@ error: `terraform import` failed with exit 1
 fn state_import_stops_at_code_that_it_cannot_read() {
     let sandbox = applied(TERRAFORM);
     sandbox.write("latin1.tf", b"# z\xfcrich\n");
-    sandbox.run("tfleet state import terraform_data.new some-id").shows(str![[r#"
+    sandbox
+        .run("tfleet state import terraform_data.new some-id")
+        .shows(str![[r#"
 exit 2
 --- stderr
 error: ./latin1.tf: line 1 is not UTF-8 text
@@ -190,18 +224,29 @@ error: ./latin1.tf: line 1 is not UTF-8 text
 #[test]
 fn import_reaches_into_a_module_and_installs_a_new_provider() {
     let sandbox = Sandbox::with(TERRAFORM);
-    sandbox.write("main.tf", "module \"m\" { source = \"./m\" }").write("m/main.tf", "").run("tfleet init --salt").ok();
-    sandbox.run("tfleet state import 'module.m.terraform_data.a[2]' id").ok();
+    sandbox
+        .write("main.tf", "module \"m\" { source = \"./m\" }")
+        .write("m/main.tf", "")
+        .run("tfleet init --salt")
+        .ok();
+    sandbox
+        .run("tfleet state import 'module.m.terraform_data.a[2]' id")
+        .ok();
     sandbox.run("tfleet state import salt_host.web web").ok();
     sandbox.run("tfleet state import absent_thing.a id").exits(2);
-    assert_eq!(sandbox.run("tfleet state list").ok().words(), "salt_host.web module.m.terraform_data.a[2]");
+    assert_eq!(
+        sandbox.run("tfleet state list").ok().words(),
+        "salt_host.web module.m.terraform_data.a[2]"
+    );
     assert_eq!(sandbox.run("find . -name 'tfleet-import*'").out, "");
 }
 
 #[test]
 fn the_program_is_the_setting_the_variable_the_writer_or_the_first() {
     let sandbox = Sandbox::with(TERRAFORM);
-    sandbox.install(TOFU).write("main.tf", "resource \"terraform_data\" \"a\" {}");
+    sandbox
+        .install(TOFU)
+        .write("main.tf", "resource \"terraform_data\" \"a\" {}");
     let variable = format!("TFLEET_TERRAFORM={}", tool(TERRAFORM).display());
     sandbox.run("tfleet doctor").shows(str![[r#"
 exit 1
@@ -228,8 +273,13 @@ ok    terraform: [REPOSITORY]/.tools/terraform/bin/terraform 1.[..]
 --- stderr
 note: the fleet is empty: no source declares a host or holds a machine that tfleet knows
 "#]]);
-    sandbox
-        .write("tfleet.toml", format!("[terraform]\nprogram = '{}'", tool("terraform-0.11/bin/terraform").display()));
+    sandbox.write(
+        "tfleet.toml",
+        format!(
+            "[terraform]\nprogram = '{}'",
+            tool("terraform-0.11/bin/terraform").display()
+        ),
+    );
     sandbox.run(&format!("{variable} tfleet up --yes")).shows(str![[r#"
 exit 2
 --- stderr
@@ -272,7 +322,12 @@ exit 2
 error: the state is locked by [..]
  hint: wait for that run; if it is dead, run `terraform force-unlock [..]`
 "#]]);
-    assert!(refresh.err.contains(&format!("locked by {}@", sandbox.run("id -un").words())), "{refresh}");
+    assert!(
+        refresh
+            .err
+            .contains(&format!("locked by {}@", sandbox.run("id -un").words())),
+        "{refresh}"
+    );
 }
 
 #[test]
@@ -304,8 +359,10 @@ fn state_list_and_show_filter_and_mask() {
         json!({"id": "i-1", "cores": 2, "tags": {"a.b": "c", "key": "marked"}, "copy": "marked", "db_password": "named", "disks": [{"gb": 8}]}),
     );
     web["instances"][0]["sensitive_attributes"] = json!([[{"type": "get_attr", "value": "tags"}, {"type": "index", "value": {"value": "key", "type": "string"}}]]);
-    let mut inner =
-        resource("terraform_data.a", json!({"id": "d", "input": {"value": [1], "type": ["tuple", ["number"]]}}));
+    let mut inner = resource(
+        "terraform_data.a",
+        json!({"id": "d", "input": {"value": [1], "type": ["tuple", ["number"]]}}),
+    );
     inner["module"] = r#"module.zone["eu"].module.inner"#.into();
     let sandbox = Sandbox::with_state(vec![web, inner]);
     let inner = r#"module.zone["eu"].module.inner.terraform_data.a"#;
@@ -350,24 +407,42 @@ module.zone["eu"].module.inner.terraform_data.a  input        [1]
         ("tags.key", json!("(sensitive)")),
         ("tags.key --show-sensitive", json!("marked")),
     ] {
-        assert_eq!(show(&format!("--property {property}")).json(), json!({"aws_instance.web": value}));
+        assert_eq!(
+            show(&format!("--property {property}")).json(),
+            json!({"aws_instance.web": value})
+        );
     }
-    assert_eq!(show("--type terraform_data --property input").json(), json!({inner: [1]}));
+    assert_eq!(
+        show("--type terraform_data --property input").json(),
+        json!({inner: [1]})
+    );
     sandbox.run("tfleet state show --property core").shows(str![[r#"
 exit 1
 --- stderr
 error: unknown property `core`
  hint: did you mean `cores`?
 "#]]);
-    assert_eq!(sandbox.run("tfleet state pull").ok().out, sandbox.read("terraform.tfstate") + "\n");
+    assert_eq!(
+        sandbox.run("tfleet state pull").ok().out,
+        sandbox.read("terraform.tfstate") + "\n"
+    );
 }
 
 #[test]
 fn state_show_keeps_both_resources_of_an_address_that_two_sources_have() {
     let sandbox = Sandbox::new();
     for name in ["east", "west"] {
-        sandbox.write(&format!("{name}.tfstate"), state(vec![resource("aws_vpc.main", json!({"id": name}))]));
+        sandbox.write(
+            &format!("{name}.tfstate"),
+            state(vec![resource("aws_vpc.main", json!({"id": name}))]),
+        );
     }
-    let shown = sandbox.run("tfleet --from east.tfstate --from west.tfstate state show --property id").ok().json();
-    assert_eq!(shown, json!({"east.tfstate: aws_vpc.main": "east", "west.tfstate: aws_vpc.main": "west"}));
+    let shown = sandbox
+        .run("tfleet --from east.tfstate --from west.tfstate state show --property id")
+        .ok()
+        .json();
+    assert_eq!(
+        shown,
+        json!({"east.tfstate: aws_vpc.main": "east", "west.tfstate: aws_vpc.main": "west"})
+    );
 }

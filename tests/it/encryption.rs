@@ -22,14 +22,19 @@ fn apply(sandbox: &Sandbox) {
 fn a_passphrase_opens_the_state_and_the_copy_stays_encrypted() {
     let mut sandbox = Sandbox::new();
     let server = Server::emulator(&mut sandbox);
-    let old =
-        method("old", "passphrase = \"the first long passphrase\"\n hash_function = \"sha256\"\n key_length = 24");
+    let old = method(
+        "old",
+        "passphrase = \"the first long passphrase\"\n hash_function = \"sha256\"\n key_length = 24",
+    );
     sandbox
         .set("TF_ENCRYPTION", format!("{old}state {{ method = method.aes_gcm.old }}"))
         .write("main.tf", code(&http_backend(&server)));
     apply(&sandbox);
     assert_eq!(sandbox.hosts(""), "default-1");
-    assert_eq!(sandbox.run("tfleet state pull").ok().json()["resources"][0]["name"], "other");
+    assert_eq!(
+        sandbox.run("tfleet state pull").ok().json()["resources"][0]["name"],
+        "other"
+    );
     sandbox.run("grep -r 192.0.2.1 .tfleet").exits(1);
     drop(server);
     assert_eq!(sandbox.hosts(""), "default-1");
@@ -40,7 +45,13 @@ fn a_passphrase_opens_the_state_and_the_copy_stays_encrypted() {
         format!("{old}{new}state {{\n method = method.aes_gcm.new\n fallback {{ method = method.aes_gcm.old }}\n }}"),
     );
     assert_eq!(sandbox.hosts("--offline"), "default-1");
-    sandbox.set("TF_ENCRYPTION", format!("{}state {{ method = method.aes_gcm.old }}", old.replace("first", "wrong")));
+    sandbox.set(
+        "TF_ENCRYPTION",
+        format!(
+            "{}state {{ method = method.aes_gcm.old }}",
+            old.replace("first", "wrong")
+        ),
+    );
     sandbox
         .run("tfleet hosts --offline")
         .shows(str![[r#"
@@ -75,13 +86,19 @@ error: http://127.0.0.1:[PORT]/state/app: the state is encrypted (key_provider.p
 #[test]
 fn the_folders_block_may_take_its_passphrase_from_a_variable() {
     let mut sandbox = Sandbox::new();
-    let block = method("main", "passphrase = var.passphrase\n encrypted_metadata_alias = \"shared\"");
+    let block = method(
+        "main",
+        "passphrase = var.passphrase\n encrypted_metadata_alias = \"shared\"",
+    );
     let block = format!("encryption {{\n {block}state {{ method = method.aes_gcm.main }}\n }}");
     sandbox
         .set("TF_VAR_passphrase", "from the environment, long")
         .write("main.tf", code(&block) + "\nvariable \"passphrase\" {}");
     apply(&sandbox);
-    assert_eq!([sandbox.hosts(""), sandbox.hosts("--from terraform.tfstate")], ["default-1", "default-1"]);
+    assert_eq!(
+        [sandbox.hosts(""), sandbox.hosts("--from terraform.tfstate")],
+        ["default-1", "default-1"]
+    );
 }
 
 #[test]
@@ -89,8 +106,12 @@ fn other_key_providers_go_through_tofu() {
     let sandbox = Sandbox::new();
     let chained = method("first", "passphrase = \"a passphrase that is long\"")
         + &method("second", "chain = key_provider.pbkdf2.first");
-    sandbox
-        .write("main.tf", code(&format!("encryption {{\n {chained}state {{ method = method.aes_gcm.second }}\n }}")));
+    sandbox.write(
+        "main.tf",
+        code(&format!(
+            "encryption {{\n {chained}state {{ method = method.aes_gcm.second }}\n }}"
+        )),
+    );
     apply(&sandbox);
     sandbox.run("tfleet hosts").shows(str![[r#"
 exit 2

@@ -14,14 +14,19 @@ use crate::support::{Cases, Sandbox, eventually, resource, signal, state};
 fn emulated(backend: impl Fn(&Server) -> String) -> (Sandbox, Server) {
     let mut sandbox = Sandbox::new();
     let server = Server::emulator(&mut sandbox);
-    sandbox.set("GOOGLE_OAUTH_ACCESS_TOKEN", TOKEN).write("tfleet.toml", "[backend]\ntimeout = '3s'\n");
+    sandbox
+        .set("GOOGLE_OAUTH_ACCESS_TOKEN", TOKEN)
+        .write("tfleet.toml", "[backend]\ntimeout = '3s'\n");
     applied(&sandbox, &backend(&server));
     (sandbox, server)
 }
 
 /// One backend that we call ourselves, and one that a library calls.
 fn emulated_backends() -> [(Sandbox, Server); 2] {
-    [emulated(http_backend), emulated(|_| "backend \"gcs\" { bucket = \"states\" }".to_owned())]
+    [
+        emulated(http_backend),
+        emulated(|_| "backend \"gcs\" { bucket = \"states\" }".to_owned()),
+    ]
 }
 
 #[test]
@@ -163,7 +168,10 @@ fn the_copy_is_private_out_of_git_and_holds_only_the_fleet() {
     assert_eq!(sandbox.mode(&copy), 0o600);
     assert!(!sandbox.read(&copy).contains("not-for-the-fleet"));
     sandbox.run("git init").ok();
-    sandbox.run("git status --porcelain --untracked-files=all").ok().never_says(".tfleet/");
+    sandbox
+        .run("git status --porcelain --untracked-files=all")
+        .ok()
+        .never_says(".tfleet/");
 }
 
 #[test]
@@ -172,7 +180,12 @@ fn settings_bound_the_age_of_the_copy() {
     sandbox.run(&format!("touch -d '3 hours ago' {copy}")).ok();
     let mut cases = Cases::default();
     for setting in ["max_stale = '4h'", "max_stale = '2h'", "allow_stale = false"] {
-        cases.add(setting, sandbox.write("tfleet.toml", format!("[backend]\n{setting}")).run("tfleet hosts"));
+        cases.add(
+            setting,
+            sandbox
+                .write("tfleet.toml", format!("[backend]\n{setting}"))
+                .run("tfleet hosts"),
+        );
         assert_eq!(sandbox.hosts("--offline"), "default-1");
     }
     cases.show("faults/age-of-the-copy");
@@ -196,8 +209,14 @@ fn a_reader_killed_while_it_writes_leaves_a_whole_copy() {
     let server = Server::emulator(&mut sandbox);
     let url = format!("http://tester:{TOKEN}@127.0.0.1:{}/big", server.port);
     let publish = |name: &str| {
-        let host = resource("ansible_host.a", json!({"name": name, "variables": {"bulk": "x".repeat(3_000_000)}}));
-        sandbox.write("state", state(vec![host])).run(&format!("curl -sf -H Expect: --data-binary @state {url}")).ok();
+        let host = resource(
+            "ansible_host.a",
+            json!({"name": name, "variables": {"bulk": "x".repeat(3_000_000)}}),
+        );
+        sandbox
+            .write("state", state(vec![host]))
+            .run(&format!("curl -sf -H Expect: --data-binary @state {url}"))
+            .ok();
     };
     let copies = || std::fs::read_dir(sandbox.dir.join(".tfleet/copies")).unwrap().count();
     let mut killed_while_writing = 0;
@@ -207,7 +226,11 @@ fn a_reader_killed_while_it_writes_leaves_a_whole_copy() {
         assert_eq!(sandbox.hosts(&format!("--from {url}")), "old");
         publish("new");
         let before = copies();
-        let mut reader = sandbox.command(&format!("tfleet hosts --from {url}")).stdout(Stdio::null()).spawn().unwrap();
+        let mut reader = sandbox
+            .command(&format!("tfleet hosts --from {url}"))
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap();
         // A second file in the folder is the new copy, still under its temporary name.
         while reader.try_wait().unwrap().is_none() {
             if copies() > before {
@@ -237,7 +260,10 @@ fn read_during_an_apply(mut sandbox: Sandbox, backend: &str) {
 
     let sees_the_new_fleet = || {
         let run = sandbox.run("tfleet hosts").ok();
-        assert!(["default-1\n", "default-2\n"].contains(&run.out.as_str()) && run.err.is_empty(), "{run}");
+        assert!(
+            ["default-1\n", "default-2\n"].contains(&run.out.as_str()) && run.err.is_empty(),
+            "{run}"
+        );
         run.out == "default-2\n"
     };
     std::thread::scope(|scope| {
@@ -263,18 +289,32 @@ fn readers_of_consul_see_the_old_fleet_or_the_new() {
 #[test]
 fn a_failed_read_keeps_the_static_inventory_and_the_backup() {
     let (sandbox, server) = emulated(http_backend);
-    sandbox
-        .install_ansible()
-        .write("tfleet.toml", "[backend]\nbackup = 'backups/{workspace}.tfstate'\n[ansible]\nstatic_inventory = true");
+    sandbox.install_ansible().write(
+        "tfleet.toml",
+        "[backend]\nbackup = 'backups/{workspace}.tfstate'\n[ansible]\nstatic_inventory = true",
+    );
     sandbox.hosts("");
-    let read = || (sandbox.read("ansible/inventory/default"), sandbox.read("backups/default.tfstate"));
+    let read = || {
+        (
+            sandbox.read("ansible/inventory/default"),
+            sandbox.read("backups/default.tfstate"),
+        )
+    };
     let before = read();
     assert!(
-        serde_json::from_str::<Value>(&before.1).unwrap()["resources"][0].to_string().contains("not-for-the-fleet")
+        serde_json::from_str::<Value>(&before.1).unwrap()["resources"][0]
+            .to_string()
+            .contains("not-for-the-fleet")
     );
     assert_eq!(sandbox.mode("backups/default.tfstate"), 0o600);
-    let listed = sandbox.run("ansible-inventory -i ansible/inventory/default --list").ok().json();
-    assert_eq!(listed["_meta"]["hostvars"], json!({"default-1": {"ansible_host": "192.0.2.1"}}));
+    let listed = sandbox
+        .run("ansible-inventory -i ansible/inventory/default --list")
+        .ok()
+        .json();
+    assert_eq!(
+        listed["_meta"]["hostvars"],
+        json!({"default-1": {"ansible_host": "192.0.2.1"}})
+    );
     // The backend has a newer fleet than the files, so any read that got through would show.
     terraform(&sandbox, "apply -auto-approve -var generation=2");
     for (fault, code) in [("corrupt", 2), ("403", 2), ("500", 0), ("missing", 2)] {
@@ -293,5 +333,8 @@ fn an_answer_from_the_copy_does_not_rewrite_the_static_inventory() {
     sandbox.write("tfleet.toml", "[ansible]\nstatic_inventory = true");
     sandbox.write("ansible/inventory/default", "from a colleague's newer state");
     assert_eq!(sandbox.hosts(""), "default-1");
-    assert_eq!(sandbox.read("ansible/inventory/default"), "from a colleague's newer state");
+    assert_eq!(
+        sandbox.read("ansible/inventory/default"),
+        "from a colleague's newer state"
+    );
 }

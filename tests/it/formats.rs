@@ -8,19 +8,40 @@ use crate::support::{Sandbox, TERRAFORM, repository};
 #[test]
 fn the_files_of_format_1_open() {
     let sandbox = Sandbox::with(TERRAFORM);
-    sandbox.run(&format!("cp -R {}/tests/fixtures/formats/1/. .", repository().display())).ok();
-    sandbox.run("sh -c 'mv private .tfleet && mv state.json terraform.tfstate'").ok();
+    sandbox
+        .run(&format!(
+            "cp -R {}/tests/fixtures/formats/1/. .",
+            repository().display()
+        ))
+        .ok();
+    sandbox
+        .run("sh -c 'mv private .tfleet && mv state.json terraform.tfstate'")
+        .ok();
 
-    let from_copy = sandbox.run("tfleet --offline --from http://127.0.0.1:9/terraform.tfstate pillar web").ok().json();
+    let from_copy = sandbox
+        .run("tfleet --offline --from http://127.0.0.1:9/terraform.tfstate pillar web")
+        .ok()
+        .json();
     assert_eq!(from_copy["limits"], json!({"files": 4096}));
-    let export = sandbox.run("tfleet puppet exports --format json --show-sensitive").ok().json()[0].take();
+    let export = sandbox
+        .run("tfleet puppet exports --format json --show-sensitive")
+        .ok()
+        .json()[0]
+        .take();
     assert_eq!(
-        [&export["from"], &export["title"], &export["parameters"]["message"]["__pvalue"]],
+        [
+            &export["from"],
+            &export["title"],
+            &export["parameters"]["message"]["__pvalue"]
+        ],
         ["web", "stored", "kept"]
     );
 
     // The provider finds nothing to change, the host is still the machine that it was, and it is still configured.
-    sandbox.write(".tfleet/known_hosts", "[127.0.0.1]:9 ssh-ed25519 AAAA\n").run("tfleet provider install").ok();
+    sandbox
+        .write(".tfleet/known_hosts", "[127.0.0.1]:9 ssh-ed25519 AAAA\n")
+        .run("tfleet provider install")
+        .ok();
     sandbox.run("tfleet up --changed").shows(str![[r#"
 exit 0
 --- stderr
@@ -35,10 +56,21 @@ Summary: 0 ok, 0 failed
 #[test]
 fn the_files_of_format_1_that_are_named_by_their_state_open() {
     let sandbox = Sandbox::with(TERRAFORM);
-    sandbox.run(&format!("cp -R {}/tests/fixtures/formats/1-by-state/. .", repository().display())).ok();
-    sandbox.run("sh -c 'mv private .tfleet && mv infra/state.json infra/terraform.tfstate'").ok();
+    sandbox
+        .run(&format!(
+            "cp -R {}/tests/fixtures/formats/1-by-state/. .",
+            repository().display()
+        ))
+        .ok();
+    sandbox
+        .run("sh -c 'mv private .tfleet && mv infra/state.json infra/terraform.tfstate'")
+        .ok();
 
-    let export = sandbox.run("tfleet puppet exports --format json --show-sensitive").ok().json()[0].take();
+    let export = sandbox
+        .run("tfleet puppet exports --format json --show-sensitive")
+        .ok()
+        .json()[0]
+        .take();
     assert_eq!(export["title"], "login hunter22");
     sandbox.write("manifests/site.pp", "");
     sandbox.run("tfleet puppet check --commit").shows(str![[r#"
@@ -49,6 +81,11 @@ warning: web is left out and keeps its stored exports, since `tfleet up` has not
 "#]]);
 
     // The earlier machine gets back the key that was set aside for it.
-    sandbox.run("tfleet up --yes --timeout 1s -- -var machine=first").exits(1);
-    assert_eq!(sandbox.read(".tfleet/known_hosts"), "[127.0.0.1]:9 ssh-ed25519 AAAAfirst\n");
+    sandbox
+        .run("tfleet up --yes --timeout 1s -- -var machine=first")
+        .exits(1);
+    assert_eq!(
+        sandbox.read(".tfleet/known_hosts"),
+        "[127.0.0.1]:9 ssh-ed25519 AAAAfirst\n"
+    );
 }

@@ -20,7 +20,10 @@ fn a_host_with_its_own_ssh_arguments_is_still_checked_against_the_projects_keys(
     sandbox.run("tfleet init --ansible --no-provider").ok();
     sandbox.run("ansible a -m raw -a true").ok();
 
-    declare("-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null", &sandbox.read("../id.pub"));
+    declare(
+        "-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null",
+        &sandbox.read("../id.pub"),
+    );
     sandbox.run("ansible a -m raw -a true").shows(str![[r#"
 exit 4
 --- stdout
@@ -41,7 +44,10 @@ fn init_and_doctor_say_when_ansible_cfg_turns_checking_off() {
     ] {
         let sandbox = Sandbox::with_fleet(json!({"hosts": {}}));
         sandbox.install_ansible().write("ansible.cfg", config);
-        cases.add(format!("init, with {config}"), sandbox.run("tfleet init --ansible --no-provider").ok());
+        cases.add(
+            format!("init, with {config}"),
+            sandbox.run("tfleet init --ansible --no-provider").ok(),
+        );
         cases.add("doctor, with the same", sandbox.run("tfleet doctor").exits(1));
     }
     cases.show("host-keys/checking-is-off");
@@ -54,7 +60,10 @@ fn a_key_that_was_recorded_by_address_alone_still_guards_a_host_behind_a_jump_ho
     let _running = [2, 3].map(|number| machines.start(number));
     machines.declare(json!({"gate": machines.host(2), "db": with(machines.host(3), json!({"jump": "gate"}))}));
     let another_key = sandbox.read("../id.pub");
-    sandbox.write(".tfleet/known_hosts", format!("[127.0.0.3]:{} {another_key}", machines.port));
+    sandbox.write(
+        ".tfleet/known_hosts",
+        format!("[127.0.0.3]:{} {another_key}", machines.port),
+    );
     sandbox.run("tfleet run db -- true").shows(str![[r#"
 exit 1
 --- stderr
@@ -99,7 +108,11 @@ fn the_inventory_works_in_a_read_only_folder_that_is_up_to_date() {
     sandbox.run("chmod -R a-w .").ok();
     // Root may write anywhere, unless it gives that right up.
     let is_root = rustix::process::geteuid().is_root();
-    let as_anyone = if is_root { "setpriv --bounding-set -dac_override" } else { "" };
+    let as_anyone = if is_root {
+        "setpriv --bounding-set -dac_override"
+    } else {
+        ""
+    };
     let writing = sandbox.run(&format!("{as_anyone} touch .tfleet/probe"));
     let listing = sandbox.run(&format!("{as_anyone} ./tfleet-inventory --list"));
     sandbox.run("chmod -R u+w .").ok();

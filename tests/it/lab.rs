@@ -14,7 +14,9 @@ const MACHINES: [&str; 4] = ["db", "gate", "legacy", "web"];
 
 /// Each of the three tools has written the machine's name into its /etc.
 fn is_configured(lab: &Lab, machine: &str) -> bool {
-    lab.on(machine, "cat /etc/by-salt /etc/by-ansible /etc/by-puppet").words() == [machine; 3].join(" ")
+    lab.on(machine, "cat /etc/by-salt /etc/by-ansible /etc/by-puppet")
+        .words()
+        == [machine; 3].join(" ")
 }
 
 #[test]
@@ -36,8 +38,18 @@ ok     web: puppet: 1 resource changed
     for machine in MACHINES {
         assert!(is_configured(&lab, machine), "{machine}");
     }
-    assert_eq!(lab.on("gate", "cat /etc/backend-legacy /etc/backend-web").words(), "legacy web");
-    assert_eq!(lab.run("tfleet run '*' -p 1 -- id -un").ok().out.matches("| deploy\n").count(), 4);
+    assert_eq!(
+        lab.on("gate", "cat /etc/backend-legacy /etc/backend-web").words(),
+        "legacy web"
+    );
+    assert_eq!(
+        lab.run("tfleet run '*' -p 1 -- id -un")
+            .ok()
+            .out
+            .matches("| deploy\n")
+            .count(),
+        4
+    );
     lab.run("ssh -o BatchMode=yes -i id deploy@198.19.0.2").shows(str![[r#"
 exit 255
 --- stderr
@@ -47,7 +59,9 @@ ssh: connect to host 198.19.0.2 port 22: Network is unreachable
 
     let old_key = lab.on("db", "cat /run/host_key.pub").out;
     lab.on("web", "rm /etc/by-salt").ok();
-    let replaced = lab.run(r#"tfleet up --yes --changed -- '-replace=terraform_data.machine["db"]'"#).ok();
+    let replaced = lab
+        .run(r#"tfleet up --yes --changed -- '-replace=terraform_data.machine["db"]'"#)
+        .ok();
     replaced.shows(str![[r#"
 exit 0
 --- stderr
@@ -59,7 +73,10 @@ ok     db: puppet: 1 resource changed
 "#]]);
     assert_ne!(lab.on("db", "cat /run/host_key.pub").out, old_key);
     assert!(is_configured(&lab, "db"));
-    assert!(!is_configured(&lab, "web"), "--changed went back to a host that was done");
+    assert!(
+        !is_configured(&lab, "web"),
+        "--changed went back to a host that was done"
+    );
 
     lab.run("tfleet down --yes").ok();
     lab.on("web", "true").exits(1);
@@ -115,10 +132,12 @@ Summary: 0 ok, 0 failed
 #[test]
 fn a_become_password_is_asked_for_on_the_terminal_and_not_shown() {
     let lab = Lab::open();
-    lab.run("./lab create web --key id.pub --sudo-password public=198.18.0.11").ok();
+    lab.run("./lab create web --key id.pub --sudo-password public=198.18.0.11")
+        .ok();
     let web = json!({"address": "198.18.0.11", "user": "deploy", "identity_file": "id"});
     lab.remove("main.tf");
-    lab.declare_in_output(json!({"web": web})).write("tfleet.toml", "[[steps]]\nansible = ['-K', 'site.yml']\n");
+    lab.declare_in_output(json!({"web": web}))
+        .write("tfleet.toml", "[[steps]]\nansible = ['-K', 'site.yml']\n");
     lab.run("tfleet init --ansible --no-provider").ok();
 
     let terminal = Tmux::open(&lab);
@@ -135,13 +154,18 @@ fn twin_networks() -> Lab {
     let lab = Lab::open();
     let mut hosts = json!({});
     for (zone, address) in [("east", "198.18.0.10"), ("west", "198.18.0.20")] {
-        lab.run(&format!("./lab create {zone} --key id.pub public={address} {zone}=198.19.0.1")).ok();
-        lab.run(&format!("./lab create {zone}-db --key id.pub {zone}=198.19.0.2")).ok();
+        lab.run(&format!(
+            "./lab create {zone} --key id.pub public={address} {zone}=198.19.0.1"
+        ))
+        .ok();
+        lab.run(&format!("./lab create {zone}-db --key id.pub {zone}=198.19.0.2"))
+            .ok();
         hosts[zone] = json!({"address": address, "user": "deploy", "identity_file": "id"});
         hosts[format!("{zone}-db")] =
             json!({"address": "198.19.0.2", "user": "deploy", "identity_file": "id", "jump": zone});
     }
-    lab.write("fleet.json", json!({"hosts": hosts}).to_string()).write("tfleet.toml", "sources = ['fleet.json']\n");
+    lab.write("fleet.json", json!({"hosts": hosts}).to_string())
+        .write("tfleet.toml", "sources = ['fleet.json']\n");
     lab.run("tfleet init --salt --ansible --no-provider").ok();
     lab.run("tfleet wait").ok();
     lab
@@ -150,21 +174,32 @@ fn twin_networks() -> Lab {
 #[test]
 fn one_private_address_behind_two_jump_hosts_is_two_machines_to_every_tool() {
     let lab = twin_networks();
-    assert_eq!(lab.run("tfleet run '*-db' -p 1 -- hostname").ok().out, "east-db | east-db\nwest-db | west-db\n");
+    assert_eq!(
+        lab.run("tfleet run '*-db' -p 1 -- hostname").ok().out,
+        "east-db | east-db\nwest-db | west-db\n"
+    );
     let salt = lab.run("salt-ssh '*-db' --static --out=json -r hostname").ok().json();
     // Ansible shares connections here, which it does by address.
     let sharing = "ANSIBLE_SSH_ARGS='-o ControlMaster=auto -o ControlPersist=5s'";
-    let ansible = lab.run(&format!("{sharing} ansible '*-db' -f 1 -o -m raw -a hostname")).ok();
+    let ansible = lab
+        .run(&format!("{sharing} ansible '*-db' -f 1 -o -m raw -a hostname"))
+        .ok();
     for name in ["east-db", "west-db"] {
         assert_eq!(salt[name]["stdout"].as_str().unwrap().trim(), name);
-        assert!(ansible.out.contains(&format!("{name} | CHANGED | rc=0 | (stdout) {name}")), "{ansible}");
+        assert!(
+            ansible
+                .out
+                .contains(&format!("{name} | CHANGED | rc=0 | (stdout) {name}")),
+            "{ansible}"
+        );
     }
 }
 
 #[test]
 fn a_jump_host_whose_key_changed_is_the_one_to_forget() {
     let lab = twin_networks();
-    lab.run("./lab create east --key id.pub public=198.18.0.10 east=198.19.0.1").ok();
+    lab.run("./lab create east --key id.pub public=198.18.0.10 east=198.19.0.1")
+        .ok();
     let refused = lab.run("tfleet wait east-db").exits(1);
     refused.shows(str![[r#"
 exit 1
@@ -189,7 +224,11 @@ fn every_tool_gives_up_on_a_host_that_goes_silent() {
     lab.run("tfleet wait").ok();
 
     let mut runs = Vec::new();
-    for (tool, command) in [("tfleet", "run web --"), ("salt-ssh", "web -r"), ("ansible", "web -m raw -a")] {
+    for (tool, command) in [
+        ("tfleet", "run web --"),
+        ("salt-ssh", "web -r"),
+        ("ansible", "web -m raw -a"),
+    ] {
         runs.push(lab.start(&format!("{tool} {command} 'touch /tmp/{tool}; sleep 600'")));
         eventually(tool, || lab.on("web", &format!("test -e /tmp/{tool}")).code == Some(0));
     }

@@ -25,7 +25,9 @@ error: terraform.tfstate: it is larger than the limit of 512 MiB
 
 #[test]
 fn endless_input_is_refused() {
-    Sandbox::new().run(&format!("sh -c '{CAPPED} --from - < /dev/zero'")).shows(str![[r#"
+    Sandbox::new()
+        .run(&format!("sh -c '{CAPPED} --from - < /dev/zero'"))
+        .shows(str![[r#"
 exit 2
 --- stderr
 error: standard input: it is larger than the limit of 512 MiB
@@ -43,13 +45,17 @@ fn a_state_that_unpacks_to_too_much_is_refused() {
     let bomb = member.finish().unwrap().repeat(300);
     let put = |key: &str, value: &[u8]| {
         let url = format!("http://127.0.0.1:{}/v1/kv/{key}", server.port);
-        sandbox.feed(&format!("curl -sf -X PUT --data-binary @- {url}"), value).ok();
+        sandbox
+            .feed(&format!("curl -sf -X PUT --data-binary @- {url}"), value)
+            .ok();
     };
     put("a", &bomb[..bomb.len() / 2]);
     put("b", &bomb[bomb.len() / 2..]);
     put("state", br#"{"current-hash": "0", "chunks": ["a", "b"]}"#);
     sandbox.write("tfleet.toml", "backend.timeout = '2m'");
-    sandbox.run(&format!("{CAPPED} --from consul://127.0.0.1:{}/state", server.port)).shows(str![[r#"
+    sandbox
+        .run(&format!("{CAPPED} --from consul://127.0.0.1:{}/state", server.port))
+        .shows(str![[r#"
 exit 2
 --- stderr
 error: consul://127.0.0.1:[PORT]/state: the gzipped state: it is larger than the limit of 512 MiB
@@ -63,29 +69,66 @@ fn deep_and_exploding_files_are_refused() {
     let host = |attributes: &str| {
         state(vec![resource("ansible_host.a", json!("here"))]).replace("\"attributes\":\"here\"", attributes)
     };
-    let laughs: String =
-        (1..12).map(|n| format!("      l{n}: &l{n} [{}]\n", vec![format!("*l{}", n - 1); 9].join(", "))).collect();
-    let chain: Value = (0..5000).map(|n| (format!("g{n}"), json!({"children": [format!("g{}", n + 1)]}))).collect();
+    let laughs: String = (1..12)
+        .map(|n| format!("      l{n}: &l{n} [{}]\n", vec![format!("*l{}", n - 1); 9].join(", ")))
+        .collect();
+    let chain: Value = (0..5000)
+        .map(|n| (format!("g{n}"), json!({"children": [format!("g{}", n + 1)]})))
+        .collect();
     let zeros = "0,".repeat(20_000_000);
     let modules = r#"{"child_modules": ["#.repeat(1000) + &"]}".repeat(1000);
     let many: Value = (0..=limits::HOSTS).map(|n| (format!("h{n}"), Value::Null)).collect();
     let mut cases = Cases::default();
     for (case, name, content) in [
-        ("deep attributes", "a.tfstate", host(&format!(r#""attributes": {{"name": "a", "vars": {deep}}}"#))),
-        ("a deep flat key", "a.tfstate", host(&format!(r#""attributes_flat": {{"{}b": "c"}}"#, "a.".repeat(50_000)))),
-        ("deep modules", "a.json", format!(r#"{{"format_version": "1.0", "values": {{"root_module": {modules}}}}}"#)),
+        (
+            "deep attributes",
+            "a.tfstate",
+            host(&format!(r#""attributes": {{"name": "a", "vars": {deep}}}"#)),
+        ),
+        (
+            "a deep flat key",
+            "a.tfstate",
+            host(&format!(r#""attributes_flat": {{"{}b": "c"}}"#, "a.".repeat(50_000))),
+        ),
+        (
+            "deep modules",
+            "a.json",
+            format!(r#"{{"format_version": "1.0", "values": {{"root_module": {modules}}}}}"#),
+        ),
         ("deep JSON", "a.json", format!(r#"{{"hosts": {deep}}}"#)),
         ("deep YAML", "a.yaml", format!("hosts: {deep}")),
-        ("aliases of aliases", "a.yaml", format!("hosts:\n  a:\n    vars:\n      l0: &l0 [x]\n{laughs}")),
+        (
+            "aliases of aliases",
+            "a.yaml",
+            format!("hosts:\n  a:\n    vars:\n      l0: &l0 [x]\n{laughs}"),
+        ),
         ("a chain of groups", "a.json", json!({"groups": chain}).to_string()),
         ("many hosts", "a.json", json!({"hosts": many}).to_string()),
-        ("many values", "a.json", format!(r#"{{"hosts": {{"a": {{"vars": {{"x": [{zeros}0]}}}}}}}}"#)),
-        ("a division by zero", "main.tf", r#"terraform { backend = { local = { path = "${1 / 0}" } } }"#.to_owned()),
+        (
+            "many values",
+            "a.json",
+            format!(r#"{{"hosts": {{"a": {{"vars": {{"x": [{zeros}0]}}}}}}}}"#),
+        ),
+        (
+            "a division by zero",
+            "main.tf",
+            r#"terraform { backend = { local = { path = "${1 / 0}" } } }"#.to_owned(),
+        ),
         ("deep TOML", "tfleet.toml", format!("sources = {deep}")),
-        ("deep HCL", "main.tf", format!("terraform {{\n backend \"s3\" {{ key = {deep} }}\n}}")),
+        (
+            "deep HCL",
+            "main.tf",
+            format!("terraform {{\n backend \"s3\" {{ key = {deep} }}\n}}"),
+        ),
     ] {
         let from = if name.starts_with("a.") { name } else { "." };
-        cases.add(case, Sandbox::new().write(name, content).run(&format!("{CAPPED} --from {from}")).refused());
+        cases.add(
+            case,
+            Sandbox::new()
+                .write(name, content)
+                .run(&format!("{CAPPED} --from {from}"))
+                .refused(),
+        );
     }
     cases.show("limits/files");
 }
@@ -101,18 +144,33 @@ fn a_state_of_very_many_small_entries_is_refused_in_every_format() {
     for (case, content) in [
         ("empty instances", instances("a", many("{}", past))),
         ("instances with keys", instances("a", many(r#"{"index_key":0}"#, past))),
-        ("modules of format 3", format!(r#"{{"version": 3, "modules": [{}]}}"#, many(r#"{"path":[]}"#, past))),
-        ("show -json", format!(r#"{{"values": {{"root_module": {{"resources": [{}]}}}}}}"#, many(named, past))),
+        (
+            "modules of format 3",
+            format!(r#"{{"version": 3, "modules": [{}]}}"#, many(r#"{"path":[]}"#, past)),
+        ),
+        (
+            "show -json",
+            format!(
+                r#"{{"values": {{"root_module": {{"resources": [{}]}}}}}}"#,
+                many(named, past)
+            ),
+        ),
         ("machines", instances("aws_instance", many("{}", limits::HOSTS + 1))),
     ] {
-        cases.add(case, Sandbox::new().write("terraform.tfstate", content).run(CAPPED).refused());
+        cases.add(
+            case,
+            Sandbox::new().write("terraform.tfstate", content).run(CAPPED).refused(),
+        );
     }
     cases.show("limits/entries");
 }
 
 #[test]
 fn a_block_with_very_many_labels_overflows_nothing() {
-    let code = format!("terraform {{\n backend \"local\" {{}}\n other {} {{}}\n}}", "a ".repeat(100_000));
+    let code = format!(
+        "terraform {{\n backend \"local\" {{}}\n other {} {{}}\n}}",
+        "a ".repeat(100_000)
+    );
     let sandbox = Sandbox::with_state(vec![resource("ansible_host.a", json!({"name": "a"}))]);
     assert_eq!(sandbox.write("main.tf", code).run(CAPPED).ok().words(), "a");
 }
@@ -122,8 +180,12 @@ fn costly_targets_are_refused() {
     let doubling = (0..40)
         .map(|n| (format!("d{n}"), json!(format!("N@d{0} or N@d{0}", n + 1))))
         .chain([("d40".to_owned(), json!("*"))]);
-    let nested = (0..60)
-        .map(|n| (format!("n{n}"), json!(format!("{}N@n{}{}", "not ( a or ".repeat(60), n + 1, " )".repeat(60)))));
+    let nested = (0..60).map(|n| {
+        (
+            format!("n{n}"),
+            json!(format!("{}N@n{}{}", "not ( a or ".repeat(60), n + 1, " )".repeat(60))),
+        )
+    });
     let sandbox = Sandbox::with_fleet(
         json!({"hosts": {"a".repeat(60): {}}, "nodegroups": doubling.chain(nested).collect::<Value>()}),
     );

@@ -41,6 +41,9 @@ fn every_test_file_is_listed() {
     let listed = include_str!("main.rs");
     for entry in std::fs::read_dir(support::repository().join("tests/it")).unwrap() {
         let name = entry.unwrap().path().file_stem().unwrap().to_str().unwrap().to_owned();
-        assert!(name == "main" || listed.contains(&format!("mod {name};")), "{name} is not run");
+        assert!(
+            name == "main" || listed.contains(&format!("mod {name};")),
+            "{name} is not run"
+        );
     }
 }

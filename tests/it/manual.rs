@@ -17,7 +17,10 @@ fn follow(sandbox: &Sandbox, name: &str) {
             let (command, shown) = example.split_once('\n').unwrap_or((example, ""));
             // A reader sees both streams on one terminal.
             let script = format!("exec 2>&1; {command}");
-            let printed = sandbox.feed(&format!("sh -c {}", shlex::try_quote(&script).unwrap()), "yes\n").ok().out;
+            let printed = sandbox
+                .feed(&format!("sh -c {}", shlex::try_quote(&script).unwrap()), "yes\n")
+                .ok()
+                .out;
             if let Err(difference) = compare(&printed, shown) {
                 panic!("{name}: `{command}`{difference}");
             }
@@ -42,10 +45,21 @@ fn compare(printed: &str, shown: &str) -> snapbox::assert::Result<()> {
 #[test]
 fn an_example_fails_on_a_line_that_it_does_not_show_or_shows_out_of_order() {
     let printed = "minion1\nminion2\nminion3\n";
-    for right in ["minion1\nminion2\nminion3", "minion1\n…", "…\nminion3", "minion1\nmin…2\nminion3"] {
+    for right in [
+        "minion1\nminion2\nminion3",
+        "minion1\n…",
+        "…\nminion3",
+        "minion1\nmin…2\nminion3",
+    ] {
         assert!(compare(printed, right).is_ok(), "{right}");
     }
-    for wrong in ["", "minion1\nminion3", "minion1\nminion2", "…\nminion3\nminion1", "minion\n…"] {
+    for wrong in [
+        "",
+        "minion1\nminion3",
+        "minion1\nminion2",
+        "…\nminion3\nminion1",
+        "minion\n…",
+    ] {
         assert!(compare(printed, wrong).is_err(), "{wrong}");
     }
 }
@@ -53,7 +67,9 @@ fn an_example_fails_on_a_line_that_it_does_not_show_or_shows_out_of_order() {
 #[test]
 fn every_page_with_an_example_is_followed() {
     for name in page_names() {
-        let has_example = code_blocks(&page(&name)).iter().any(|block| block.language == "console");
+        let has_example = code_blocks(&page(&name))
+            .iter()
+            .any(|block| block.language == "console");
         let is_followed = include_str!("manual.rs").contains(&format!("\"{name}\""));
         assert_eq!(has_example, is_followed, "{name}");
     }
@@ -65,7 +81,11 @@ fn follow_in_an_empty_folder(name: &str) {
 
 fn follow_in_the_loopback_example(name: &str) {
     let example = Loopback::start(Sandbox::with(TERRAFORM));
-    example.0.install("salt/bin/salt-ssh").install_ansible().write("environment.conf", "modulepath = modules");
+    example
+        .0
+        .install("salt/bin/salt-ssh")
+        .install_ansible()
+        .write("environment.conf", "modulepath = modules");
     follow(&example.0, name);
 }
 

@@ -93,9 +93,16 @@ grain         G       tfleet.toml: match.py, overriding the built-in one
 fn salts_own_matcher_modules_work_unchanged() {
     let sandbox = fleet("");
     sandbox.install("salt/bin/salt-ssh");
-    let module =
-        sandbox.run(&format!("find {} -name grain_pcre_match.py", crate::support::tool("salt").display())).words();
-    sandbox.write("tfleet.toml", format!("[matchers.real]\nletter = 'R'\npython = '{module}'"));
+    let module = sandbox
+        .run(&format!(
+            "find {} -name grain_pcre_match.py",
+            crate::support::tool("salt").display()
+        ))
+        .words();
+    sandbox.write(
+        "tfleet.toml",
+        format!("[matchers.real]\nletter = 'R'\npython = '{module}'"),
+    );
     assert_eq!(sandbox.hosts("'R|@cpus|[4-9]'"), "b");
 }
 
@@ -104,7 +111,13 @@ fn a_broken_program_is_an_error_and_never_no_match() {
     let sandbox = fleet("[matchers.own]\ncommand = ['./own']\ntimeout = '3s'");
     let mut cases = Cases::default();
     for body in ["echo oops >&2; exit 1", "sleep 600", "echo '[\"c\"]'", "true"] {
-        cases.add(body, sandbox.script("own", body).run("tfleet hosts --matcher own x").refused());
+        cases.add(
+            body,
+            sandbox
+                .script("own", body)
+                .run("tfleet hosts --matcher own x")
+                .refused(),
+        );
     }
     cases.show("matchers/broken-programs");
 }
@@ -139,13 +152,14 @@ fn a_source_cannot_name_code_to_run() {
         .write("other/tfleet.toml", "[matchers.glob]\ncommand = ['touch', 'ran']")
         .write("other/fleet.yaml", "hosts: {a: }");
     assert_eq!(sandbox.hosts("--from other/fleet.yaml 'a*'"), "a");
-    sandbox.write("bad.yaml", "matchers: {glob: {command: [touch, ran]}}").run("tfleet hosts --from bad.yaml").shows(
-        str![[r#"
+    sandbox
+        .write("bad.yaml", "matchers: {glob: {command: [touch, ran]}}")
+        .run("tfleet hosts --from bad.yaml")
+        .shows(str![[r#"
 exit 2
 --- stderr
 error: bad.yaml: unknown key `matchers`
  hint: choose from hosts, groups, nodegroups, exports
-"#]],
-    );
+"#]]);
     assert_eq!(sandbox.run("find . -name ran").out, "");
 }

@@ -60,7 +60,11 @@ fn old_resources(registry: &str) -> Vec<Value> {
     ];
     resources[4]["instances"][0] = json!({"schema_version": 0, "attributes_flat": {"id": "front", "inventory_group_name": "front", "variable_priority": "50", "vars.%": "1", "vars.tier": "web"}});
     for resource in &mut resources {
-        let source = if resource["type"] == "salt_host" { "dmacvicar/salt" } else { "nbering/ansible" };
+        let source = if resource["type"] == "salt_host" {
+            "dmacvicar/salt"
+        } else {
+            "nbering/ansible"
+        };
         resource["provider"] = format!("provider[\"{registry}/{source}\"]").into();
         resource["instances"][0]["private"] = "bnVsbA==".into();
     }
@@ -69,14 +73,21 @@ fn old_resources(registry: &str) -> Vec<Value> {
 
 #[test]
 fn the_plan_after_replace_provider_is_empty() {
-    for (program, name, registry) in
-        [(TERRAFORM, "terraform", "registry.terraform.io"), (TOFU, "tofu", "registry.opentofu.org")]
-    {
+    for (program, name, registry) in [
+        (TERRAFORM, "terraform", "registry.terraform.io"),
+        (TOFU, "tofu", "registry.opentofu.org"),
+    ] {
         let sandbox = Sandbox::with(program);
-        sandbox.write("main.tf", CODE).write("terraform.tfstate", state(old_resources(registry)));
+        sandbox
+            .write("main.tf", CODE)
+            .write("terraform.tfstate", state(old_resources(registry)));
         let before = sandbox.run("tfleet --list").ok().json();
         for (old, new) in [("dmacvicar/salt", "salt"), ("nbering/ansible", "ansible")] {
-            sandbox.run(&format!("{name} state replace-provider -auto-approve {old} tfleet.local/tfleet/{new}")).ok();
+            sandbox
+                .run(&format!(
+                    "{name} state replace-provider -auto-approve {old} tfleet.local/tfleet/{new}"
+                ))
+                .ok();
         }
         sandbox.run("tfleet init").ok().never_says("warning");
         sandbox.run(&format!("{name} plan -no-color -detailed-exitcode")).ok();

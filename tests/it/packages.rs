@@ -12,12 +12,25 @@ use crate::support::{Run, Sandbox, TERRAFORM, repository};
 /// Runs in the checkout, with the developer's own environment, which cargo needs.
 fn build(line: &str) {
     let words = shlex::split(line).unwrap();
-    Run::of(line, Command::new(&words[0]).args(&words[1..]).current_dir(repository()).output().unwrap()).ok();
+    Run::of(
+        line,
+        Command::new(&words[0])
+            .args(&words[1..])
+            .current_dir(repository())
+            .output()
+            .unwrap(),
+    )
+    .ok();
 }
 
 fn main_job(binary: &Path) {
     let example = Loopback::start(Sandbox::with(TERRAFORM));
-    example.0.link(binary, "tfleet").install("salt/bin/salt-ssh").run("tfleet init --salt").ok();
+    example
+        .0
+        .link(binary, "tfleet")
+        .install("salt/bin/salt-ssh")
+        .run("tfleet init --salt")
+        .ok();
     example.0.run("tfleet up --yes minion1").ok();
     assert_eq!(example.0.read("run/minion1/master.conf"), "master: 127.0.0.11\n");
 }
@@ -31,16 +44,32 @@ fn cargo_installs_from_git_and_from_the_package() {
     let debug = Path::new(env!("CARGO_BIN_EXE_tfleet")).parent().unwrap();
     let _ = std::fs::remove_dir_all(&target);
     std::fs::create_dir_all(target.join("debug")).unwrap();
-    build(&format!("cp -a {0}/deps {0}/build {0}/.fingerprint {1}/debug", debug.display(), target.display()));
-    let install = format!("{} install --locked --debug --target-dir {}", env!("CARGO"), target.display());
+    build(&format!(
+        "cp -a {0}/deps {0}/build {0}/.fingerprint {1}/debug",
+        debug.display(),
+        target.display()
+    ));
+    let install = format!(
+        "{} install --locked --debug --target-dir {}",
+        env!("CARGO"),
+        target.display()
+    );
 
-    build(&format!("{install} --root {scratch}/from-git --git file://{} tfleet", repository().display()));
+    build(&format!(
+        "{install} --root {scratch}/from-git --git file://{} tfleet",
+        repository().display()
+    ));
     main_job(&sandbox.dir.join("from-git/bin/tfleet"));
 
-    build(&format!("{} package --locked --no-verify --allow-dirty --target-dir {scratch}", env!("CARGO")));
+    build(&format!(
+        "{} package --locked --no-verify --allow-dirty --target-dir {scratch}",
+        env!("CARGO")
+    ));
     let name = concat!("tfleet-", env!("CARGO_PKG_VERSION"));
     sandbox.run(&format!("tar -xf package/{name}.crate")).ok();
-    build(&format!("{install} --root {scratch}/from-crate --path {scratch}/{name}"));
+    build(&format!(
+        "{install} --root {scratch}/from-crate --path {scratch}/{name}"
+    ));
     main_job(&sandbox.dir.join("from-crate/bin/tfleet"));
     std::fs::remove_dir_all(target).unwrap();
 }
@@ -48,8 +77,14 @@ fn cargo_installs_from_git_and_from_the_package() {
 #[test]
 fn the_archive_and_the_deb_work_with_their_man_pages_and_completions() {
     let sandbox = Sandbox::with_fleet(json!({"hosts": {"web1": {"groups": ["webs"]}, "db1": {}}}));
-    build(&format!("scripts/package {} {}", sandbox.dir.display(), env!("CARGO_BIN_EXE_tfleet")));
-    sandbox.run("sh -c 'mkdir archive deb && tar -xf *.tar.gz -C archive --strip-components 1'").ok();
+    build(&format!(
+        "scripts/package {} {}",
+        sandbox.dir.display(),
+        env!("CARGO_BIN_EXE_tfleet")
+    ));
+    sandbox
+        .run("sh -c 'mkdir archive deb && tar -xf *.tar.gz -C archive --strip-components 1'")
+        .ok();
     // A root of its own has no libc to depend on.
     let dpkg = "PATH=/usr/sbin:/usr/bin:/sbin:/bin dpkg --root=deb --log=/dev/null --force-not-root --force-depends";
     sandbox.run(&format!("sh -c '{dpkg} --install *.deb'")).ok();
@@ -66,15 +101,16 @@ Depends: libc6 (>= 2.[..])[..]
     for prefix in ["archive", "deb/usr"] {
         let binary = sandbox.dir.join(prefix).join("bin/tfleet");
         main_job(&binary);
-        sandbox.link(&binary, "tfleet").run(&format!("man -M {prefix}/share/man tfleet-puppet-check")).shows(str![[
-            r#"
+        sandbox
+            .link(&binary, "tfleet")
+            .run(&format!("man -M {prefix}/share/man tfleet-puppet-check"))
+            .shows(str![[r#"
 exit 0
 --- stdout
 ...
        --commit
 ...
-"#
-        ]]);
+"#]]);
 
         let bash =
             "COMP_WORDS=(tfleet hosts we); COMP_CWORD=2; _clap_complete_tfleet tfleet we hosts; echo ${COMPREPLY[@]}";
@@ -87,7 +123,10 @@ exit 0
             ),
         ] {
             let offered = sandbox.run(&line).never_says("db1");
-            assert!(offered.out.contains("web1") && offered.out.contains("webs"), "{offered}");
+            assert!(
+                offered.out.contains("web1") && offered.out.contains("webs"),
+                "{offered}"
+            );
         }
     }
 }

@@ -25,14 +25,24 @@ use crate::support::{Sandbox, resource, state};
 
 fn seeded() -> Config {
     let usual = Config::default();
-    let rng_seed = if usual.rng_seed == RngSeed::Random { RngSeed::Fixed(7) } else { usual.rng_seed };
-    Config { rng_seed, failure_persistence: None, ..usual }
+    let rng_seed = if usual.rng_seed == RngSeed::Random {
+        RngSeed::Fixed(7)
+    } else {
+        usual.rng_seed
+    };
+    Config {
+        rng_seed,
+        failure_persistence: None,
+        ..usual
+    }
 }
 
 /// Many values at once, for a reader that is too slow to start for each.
 pub fn samples<S: Strategy>(strategy: S, count: usize) -> Vec<S::Value> {
     let mut runner = TestRunner::new(seeded());
-    (0..count).map(|_| strategy.new_tree(&mut runner).unwrap().current()).collect()
+    (0..count)
+        .map(|_| strategy.new_tree(&mut runner).unwrap().current())
+        .collect()
 }
 
 fn pieces(pieces: &'static [&'static str], most: usize) -> impl Strategy<Value = String> {
@@ -83,8 +93,14 @@ pub fn awkward_text() -> impl Strategy<Value = String> {
 }
 
 pub fn awkward_value() -> impl Strategy<Value = Value> {
-    let numbers =
-        prop::sample::select(vec![json!(0), json!(-7), json!(1.5), json!(1e20), json!(2.5e-9), json!(u64::MAX)]);
+    let numbers = prop::sample::select(vec![
+        json!(0),
+        json!(-7),
+        json!(1.5),
+        json!(1e20),
+        json!(2.5e-9),
+        json!(u64::MAX),
+    ]);
     let leaf = prop_oneof![6 => awkward_text().prop_map(Value::from), 1 => any::<Option<bool>>().prop_map(|flag| json!(flag)), 1 => numbers];
     leaf.prop_recursive(3, 8, 3, |inner| {
         prop_oneof![
@@ -99,7 +115,9 @@ fn attributes() -> impl Strategy<Value = Value> {
     let map = |inner| btree_map(r"a|b|a\.b", inner, 1..4).prop_map(|map| json!(map));
     let leaf = "[xy]".prop_map(Value::from);
     map(leaf
-        .prop_recursive(3, 12, 3, move |inner| prop_oneof![vec(inner.clone(), 1..3).prop_map(Value::from), map(inner)])
+        .prop_recursive(3, 12, 3, move |inner| {
+            prop_oneof![vec(inner.clone(), 1..3).prop_map(Value::from), map(inner)]
+        })
         .boxed())
 }
 
@@ -118,15 +136,23 @@ fn fleet() -> Fleet {
 
 /// An expression, and as bits the hosts that it must match.
 fn expression() -> impl Strategy<Value = (String, u8)> {
-    let terms =
-        vec![("G@a:1", 0xaa), ("G@b:c:2", 0xcc), ("P@d:e:4", 0xf0), ("N@n", 0x06), ("h[0-2]", 0x07), ("L@h7,h0", 0x81)];
-    prop::sample::select(terms).prop_map(|(text, hosts)| (text.to_owned(), hosts)).prop_recursive(4, 16, 3, |inner| {
-        (inner.clone(), inner.clone(), inner, 0..3).prop_map(|((a, x), (b, y), (c, z), shape)| match shape {
-            0 => (format!("( {a} or {b} and {c} )"), x | y & z),
-            1 => (format!("(not {a} and {b} or {c})"), !x & y | z),
-            _ => (format!("( {a} not {b} )"), x & !y),
+    let terms = vec![
+        ("G@a:1", 0xaa),
+        ("G@b:c:2", 0xcc),
+        ("P@d:e:4", 0xf0),
+        ("N@n", 0x06),
+        ("h[0-2]", 0x07),
+        ("L@h7,h0", 0x81),
+    ];
+    prop::sample::select(terms)
+        .prop_map(|(text, hosts)| (text.to_owned(), hosts))
+        .prop_recursive(4, 16, 3, |inner| {
+            (inner.clone(), inner.clone(), inner, 0..3).prop_map(|((a, x), (b, y), (c, z), shape)| match shape {
+                0 => (format!("( {a} or {b} and {c} )"), x | y & z),
+                1 => (format!("(not {a} and {b} or {c})"), !x & y | z),
+                _ => (format!("( {a} not {b} )"), x & !y),
+            })
         })
-    })
 }
 
 /// Terraform's grammar of addresses, for the characters that [`damaged_address`] uses.
@@ -151,8 +177,22 @@ const TARGET_PIECES: &[&str] = &[
     " ", " and ", " or ", "not ", "(", ")", r"\)", "G@", "P@", "E@", "N@", "S@", "L@", "G|@", "|", ":", "*", "*:", "[",
     "]", "!", "&", "~", ",", "-1", "0", "a", "b", "d", "g0", "n", "é", "\\", "/", "::", "{9}",
 ];
-const ADDRESS_PIECES: &[&str] =
-    &["module", "data", ".", "a", "[", "]", "\"", "\\", "u00", "0", "$", "${", "é", "99999999999999999999"];
+const ADDRESS_PIECES: &[&str] = &[
+    "module",
+    "data",
+    ".",
+    "a",
+    "[",
+    "]",
+    "\"",
+    "\\",
+    "u00",
+    "0",
+    "$",
+    "${",
+    "é",
+    "99999999999999999999",
+];
 const FLAT_KEY_PIECES: &[&str] = &["a", "b", ".", "#", "%", "0", "~1"];
 
 const PATH_PIECES: &[&str] = &["a", "b", "a.", "b.", "*.", "*", "0.", "1", "a=x.", " | ", " -> own.a: "];
@@ -277,7 +317,10 @@ fn globs_agree_with_pythons_fnmatch() {
     let cases = samples(("[ab*?\\[\\]!^é\\\\-]{0,6}", "[ab\\[\\]!^é\\\\-]{0,3}"), 20_000);
     let script =
         "import fnmatch, json, sys; print(json.dumps([fnmatch.fnmatchcase(t, p) for p, t in json.load(sys.stdin)]))";
-    let expected = Sandbox::new().feed(&format!("python3 -c '{script}'"), json!(cases).to_string()).ok().json();
+    let expected = Sandbox::new()
+        .feed(&format!("python3 -c '{script}'"), json!(cases).to_string())
+        .ok()
+        .json();
     for (index, (pattern, text)) in cases.iter().enumerate() {
         assert_eq!(expected[index], Glob::new(pattern).matches(text), "{pattern} on {text}");
     }

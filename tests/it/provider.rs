@@ -77,14 +77,23 @@ fn lifecycle(program: &str) {
     let check = |n: u8| {
         let nested = json!({"n": n, "ratio": 0.1, "on": true, "none": null, "list": [1, "a", {"ip": format!("192.0.2.{n}")}], "set": ["a", "b"]});
         let mut pillar = sandbox.run(&format!("tfleet pillar web{n}")).ok().json();
-        assert_eq!(pillar["tfleet"].take()["hosts"][format!("web{n}")]["facts"], json!({"nested": nested}));
+        assert_eq!(
+            pillar["tfleet"].take()["hosts"][format!("web{n}")]["facts"],
+            json!({"nested": nested})
+        );
         let two = format!("text {n}");
         assert_eq!(
             pillar,
             json!({"from_group": n, "from_salt": nested, "mapped": n, "plain": "shown", "token": "token-secret", "two": two, "tfleet": null})
         );
-        assert_eq!(sandbox.run("tfleet --host db").ok().json(), json!({"nested": nested, "one": [n]}));
-        assert_eq!(sandbox.run("tfleet pillar cache").ok().json()["value"], format!("looks like a wrapper {n}"));
+        assert_eq!(
+            sandbox.run("tfleet --host db").ok().json(),
+            json!({"nested": nested, "one": [n]})
+        );
+        assert_eq!(
+            sandbox.run("tfleet pillar cache").ok().json()["value"],
+            format!("looks like a wrapper {n}")
+        );
         assert_eq!(
             sandbox.run("tfleet puppet exports --format json").ok().json()[0]["parameters"],
             json!({"port": 5431 + u16::from(n)})
@@ -96,16 +105,35 @@ fn lifecycle(program: &str) {
     terraform("validate");
     let resources_after = |arguments: &str| {
         let printed = terraform(arguments).never_says("hunter2").out;
-        printed.split_once("complete! Resources: ").unwrap().1.lines().next().unwrap().to_owned()
+        printed
+            .split_once("complete! Resources: ")
+            .unwrap()
+            .1
+            .lines()
+            .next()
+            .unwrap()
+            .to_owned()
     };
-    assert_eq!(resources_after("apply -auto-approve"), "11 added, 0 changed, 0 destroyed.");
+    assert_eq!(
+        resources_after("apply -auto-approve"),
+        "11 added, 0 changed, 0 destroyed."
+    );
     check(1);
     let explained = sandbox.run("tfleet explain web1").ok().never_says("-secret").out;
     assert!(explained.contains("\"shown\""), "{explained}");
-    let shown = sandbox.feed("tfleet --from - explain web1", terraform("show -json").out).ok().out;
-    assert_eq!(shown.matches("(sensitive)").count(), explained.matches("(sensitive)").count());
+    let shown = sandbox
+        .feed("tfleet --from - explain web1", terraform("show -json").out)
+        .ok()
+        .out;
+    assert_eq!(
+        shown.matches("(sensitive)").count(),
+        explained.matches("(sensitive)").count()
+    );
 
-    assert_eq!(resources_after("apply -auto-approve -var n=2"), "0 added, 11 changed, 0 destroyed.");
+    assert_eq!(
+        resources_after("apply -auto-approve -var n=2"),
+        "0 added, 11 changed, 0 destroyed."
+    );
     check(2);
 
     let ids = [
@@ -120,17 +148,31 @@ fn lifecycle(program: &str) {
         ("tfleet_vars", "cache"),
         ("tfleet_export", "role::db[main]"),
     ];
-    sandbox.run(&format!("{name} state rm {}", ids.map(|(kind, _)| format!("{kind}.a")).join(" "))).ok();
     sandbox
-        .write("import.tf", ids.map(|(kind, id)| format!("import {{\n to = {kind}.a\n id = \"{id}\"\n}}\n")).concat());
+        .run(&format!(
+            "{name} state rm {}",
+            ids.map(|(kind, _)| format!("{kind}.a")).join(" ")
+        ))
+        .ok();
+    sandbox.write(
+        "import.tf",
+        ids.map(|(kind, id)| format!("import {{\n to = {kind}.a\n id = \"{id}\"\n}}\n"))
+            .concat(),
+    );
     assert!(resources_after("apply -auto-approve -var n=2").starts_with("10 imported, 0 added,"));
     check(2);
 
     let renamed = EVERYTHING
         .replace(r#""tfleet_group" "a""#, r#""tfleet_group" "b""#)
-        .replace("\"ansible_host\" \"a\" {\n  inventory_hostname", "\"tfleet_host\" \"b\" {\n  name");
+        .replace(
+            "\"ansible_host\" \"a\" {\n  inventory_hostname",
+            "\"tfleet_host\" \"b\" {\n  name",
+        );
     sandbox.write("main.tf", renamed).write("import.tf", "moved {\n from = tfleet_group.a\n to = tfleet_group.b\n}\nmoved {\n from = ansible_host.a\n to = tfleet_host.b\n}");
-    assert_eq!(resources_after("apply -auto-approve -var n=2"), "0 added, 0 changed, 0 destroyed.");
+    assert_eq!(
+        resources_after("apply -auto-approve -var n=2"),
+        "0 added, 0 changed, 0 destroyed."
+    );
     check(2);
     assert_eq!(resources_after("destroy -auto-approve"), "11 destroyed.");
     assert_eq!(sandbox.hosts(""), "");
@@ -171,7 +213,12 @@ fn validate_reports_each_fault_at_its_attribute() {
     let report = sandbox.run("terraform validate -json").exits(1).json();
     let faults = report["diagnostics"].as_array().unwrap().iter();
     let mut faults: Vec<_> = faults
-        .map(|fault| (fault["range"]["start"]["line"].as_u64().unwrap(), fault["summary"].as_str().unwrap()))
+        .map(|fault| {
+            (
+                fault["range"]["start"]["line"].as_u64().unwrap(),
+                fault["summary"].as_str().unwrap(),
+            )
+        })
         .collect();
     faults.sort_unstable();
     assert_eq!(
@@ -195,7 +242,10 @@ fn salt_3006s_own_roster_reads_our_state_to_the_same_roster() {
     sandbox.run("tfleet init").ok();
     sandbox.run("terraform apply -auto-approve").ok();
     let read = "import json, salt.roster.terraform as t; t.__opts__ = {'pki_dir': 'none'}; print(json.dumps(t._parse_state_file()))";
-    let theirs = sandbox.run(&format!("{} -c \"{read}\"", tool("salt-3006/bin/python").display())).ok().json();
+    let theirs = sandbox
+        .run(&format!("{} -c \"{read}\"", tool("salt-3006/bin/python").display()))
+        .ok()
+        .json();
     assert_eq!(sandbox.run("tfleet roster --format json").ok().json(), theirs);
 }
 
@@ -203,11 +253,14 @@ fn salt_3006s_own_roster_reads_our_state_to_the_same_roster() {
 fn init_edits_the_users_block_and_each_child_module() {
     let sandbox = Sandbox::with(TERRAFORM);
     let own = "# mine\nterraform {\n  required_providers {\n    # keep\n    ansible = { source = \"ansible/ansible\" }\n  }\n}\n";
-    sandbox
-        .write("versions.tf", own)
-        .write("main.tf", "module \"a\" { source = \"./a\" }\nmodule \"b\" { source = \"./b\" }");
-    sandbox
-        .write("a/main.tf", "terraform {\n  required_providers {}\n}\nresource \"tfleet_host\" \"a\" { name = \"a\" }");
+    sandbox.write("versions.tf", own).write(
+        "main.tf",
+        "module \"a\" { source = \"./a\" }\nmodule \"b\" { source = \"./b\" }",
+    );
+    sandbox.write(
+        "a/main.tf",
+        "terraform {\n  required_providers {}\n}\nresource \"tfleet_host\" \"a\" { name = \"a\" }",
+    );
     sandbox.write(
         "b/main.tf.json",
         json!({"terraform": {"required_providers": {}}, "resource": {"tfleet_host": {"b": {"name": "b"}}}}).to_string(),
@@ -228,7 +281,10 @@ next: `tfleet up`, or `terraform apply` and then `ansible-playbook site.yml`
 "#]]);
     assert_eq!(
         sandbox.read("versions.tf"),
-        own.replace("\n  }\n", "\n    tfleet = {\n      source = \"tfleet.local/tfleet/tfleet\"\n    }\n  }\n")
+        own.replace(
+            "\n  }\n",
+            "\n    tfleet = {\n      source = \"tfleet.local/tfleet/tfleet\"\n    }\n  }\n"
+        )
     );
     sandbox.write("versions.tf", "").run("terraform init").ok();
     sandbox.run("terraform apply -auto-approve").ok();
@@ -244,10 +300,15 @@ fn a_lock_file_holds_for_every_platform_and_release() {
         sandbox.run(&format!("{name} init")).ok();
         let lock = sandbox.read(".terraform.lock.hcl");
         // Users have committed this hash. A change to the launcher would break their folders.
-        assert!(lock.contains("\"h1:7irgArew1ooov+sz6piJjvlR+G56GtdccR0URqO0G+8=\""), "{lock}");
+        assert!(
+            lock.contains("\"h1:7irgArew1ooov+sz6piJjvlR+G56GtdccR0URqO0G+8=\""),
+            "{lock}"
+        );
         sandbox.run(&format!("{name} providers lock -fs-mirror=../home/.terraform.d/plugins -platform=darwin_arm64 -platform=linux_arm64")).ok();
         assert_eq!(sandbox.read(".terraform.lock.hcl"), lock);
-        sandbox.run(&format!("TFLEET_BIN=absent {name} plan -no-color")).shows(str![[r#"
+        sandbox
+            .run(&format!("TFLEET_BIN=absent {name} plan -no-color"))
+            .shows(str![[r#"
 exit 1
 --- stderr
 ...
@@ -260,7 +321,10 @@ Unrecognized remote plugin message: tfleet is not installed: put it on PATH,
 #[test]
 fn run_by_a_person_the_provider_says_what_it_is() {
     let sandbox = Sandbox::new();
-    sandbox.link(Path::new(env!("CARGO_BIN_EXE_tfleet")), "terraform-provider-salt_v1.0.0");
+    sandbox.link(
+        Path::new(env!("CARGO_BIN_EXE_tfleet")),
+        "terraform-provider-salt_v1.0.0",
+    );
     sandbox.run("terraform-provider-salt_v1.0.0").shows(str![[r#"
 exit 2
 --- stderr
@@ -273,7 +337,12 @@ error: this is tfleet's `salt` provider, a plugin that Terraform or OpenTofu sta
 #[test]
 fn the_libvirt_example_is_sound() {
     let sandbox = Sandbox::with(TERRAFORM);
-    sandbox.run(&format!("terraform fmt -check -recursive {}/examples", repository().display())).ok();
+    sandbox
+        .run(&format!(
+            "terraform fmt -check -recursive {}/examples",
+            repository().display()
+        ))
+        .ok();
     sandbox.copy_example("libvirt").remove("versions.tf");
     sandbox.write(
         "machines.tf",
@@ -287,8 +356,14 @@ fn the_libvirt_example_is_sound() {
         ))
         .ok();
     sandbox.run("terraform apply -auto-approve").ok();
-    assert_eq!(sandbox.run("tfleet pillar minion2").ok().json()["minion"], json!({"master": "192.0.2.1"}));
-    let key = sandbox.run("tfleet roster --format json").ok().json()["master"]["priv"].as_str().unwrap().to_owned();
+    assert_eq!(
+        sandbox.run("tfleet pillar minion2").ok().json()["minion"],
+        json!({"master": "192.0.2.1"})
+    );
+    let key = sandbox.run("tfleet roster --format json").ok().json()["master"]["priv"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     assert_eq!(sandbox.mode(&key), 0o600);
     sandbox.run(&format!("ssh-keygen -y -f {key}")).shows(str![[r#"
 exit 0

@@ -12,7 +12,11 @@ pub fn site(hosts: &[&str], manifest: &str) -> Sandbox {
 }
 
 pub fn check(sandbox: &Sandbox, arguments: &str) -> Value {
-    sandbox.run(&format!("tfleet puppet check --format json {arguments}")).ok().json()["nodes"].take()
+    sandbox
+        .run(&format!("tfleet puppet check --format json {arguments}"))
+        .ok()
+        .json()["nodes"]
+        .take()
 }
 
 /// What a node collects, as `reference<exporter`.
@@ -49,7 +53,10 @@ warning: nobody collects Notify[unwanted], exported by app (manifests/site.pp:3)
 4 nodes settled in 3 rounds and 6 compilations
 "#]]);
     let nodes = run.json()["nodes"].take();
-    assert_eq!(collected(&nodes, "monitor"), ["Probe[own]<monitor", "Probe[probe shop]<proxy"]);
+    assert_eq!(
+        collected(&nodes, "monitor"),
+        ["Probe[own]<monitor", "Probe[probe shop]<proxy"]
+    );
     let parameters = json!({"port": 8080, "tag": "Public", "require": "Notify[ready]"});
     assert_eq!(
         nodes["monitor"]["collected"]["Probe[probe shop]"],
@@ -57,9 +64,17 @@ warning: nobody collects Notify[unwanted], exported by app (manifests/site.pp:3)
     );
     assert!(!sandbox.exists(".tfleet") && sandbox.run("ls -A ../home").out.is_empty());
 
-    let catalog = sandbox.run("tfleet puppet catalog app --format json --type notify").ok().json();
-    assert_eq!((&catalog["resources"], &catalog["exported_resources"][0]["title"]), (&json!([]), &json!("unwanted")));
-    sandbox.run("tfleet puppet catalog monitor --type probe").shows(str![[r#"
+    let catalog = sandbox
+        .run("tfleet puppet catalog app --format json --type notify")
+        .ok()
+        .json();
+    assert_eq!(
+        (&catalog["resources"], &catalog["exported_resources"][0]["title"]),
+        (&json!([]), &json!("unwanted"))
+    );
+    sandbox
+        .run("tfleet puppet catalog monitor --type probe")
+        .shows(str![[r#"
 exit 0
 --- stdout
 # Resources
@@ -116,7 +131,12 @@ fn each_fault_names_the_resource_and_the_nodes() {
         node 'broken' { fail('no good') }
         node 'patient' { File <<| |>> exec { '/bin/true': require => File['/late'] } }
         node 'late' { @@file { '/late': } }"#;
-    let sandbox = site(&["both", "broken", "lacking", "late", "needy", "patient", "twin1", "twin2"], manifest);
+    let sandbox = site(
+        &[
+            "both", "broken", "lacking", "late", "needy", "patient", "twin1", "twin2",
+        ],
+        manifest,
+    );
     sandbox.run("tfleet puppet check --commit").shows(str![[r#"
 exit 1
 --- stdout
@@ -169,7 +189,10 @@ fn the_store_follows_the_fleet() {
     let sandbox = site(&["web1", "web2", "database"], MESH);
     check(&sandbox, "--commit");
     assert_eq!(
-        (sandbox.mode(".tfleet/puppet/default.json"), sandbox.read(".tfleet/puppet/default.json").lines().nth(1)),
+        (
+            sandbox.mode(".tfleet/puppet/default.json"),
+            sandbox.read(".tfleet/puppet/default.json").lines().nth(1)
+        ),
         (0o600, Some("  \"version\": 1,"))
     );
     sandbox.run("tfleet puppet exports --title 'web*'").shows(str![[r#"
@@ -181,7 +204,9 @@ Notify  web2 one  web2  manifests/site.pp:1  {}
 "#]]);
 
     sandbox.write("fleet.json", json!({"hosts": {"web1": {"vars": {"word": "two"}}, "databse": {}}, "exports": [{"type": "notify", "title": "managed"}]}).to_string());
-    let run = sandbox.run("tfleet puppet check --format json --commit").shows(str![[r#"
+    let run = sandbox
+        .run("tfleet puppet check --format json --commit")
+        .shows(str![[r#"
 exit 0
 --- stdout
 ...
@@ -191,36 +216,49 @@ warning: the store has a node `database` that is not in the fleet; is it `databs
 "#]]);
     assert_eq!(
         collected(&run.json()["nodes"], "web1"),
-        ["Notify[databse one]<databse", "Notify[managed]<-", "Notify[web1 two]<web1"]
+        [
+            "Notify[databse one]<databse",
+            "Notify[managed]<-",
+            "Notify[web1 two]<web1"
+        ]
     );
-    assert_eq!(run.json()["nodes"]["web1"]["collected"]["Notify[managed]"]["file"], "fleet.json: exports[0]");
+    assert_eq!(
+        run.json()["nodes"]["web1"]["collected"]["Notify[managed]"]["file"],
+        "fleet.json: exports[0]"
+    );
     assert!(!sandbox.read(".tfleet/puppet/default.json").contains("web2"));
 }
 
 #[test]
 fn a_store_of_a_later_format_is_refused() {
-    site(&["web1"], MESH).write(".tfleet/puppet/default.json", r#"{"version": 2}"#).run("tfleet puppet exports").shows(
-        str![[r#"
+    site(&["web1"], MESH)
+        .write(".tfleet/puppet/default.json", r#"{"version": 2}"#)
+        .run("tfleet puppet exports")
+        .shows(str![[r#"
 exit 2
 --- stderr
 error: .tfleet/puppet/default.json: it has format 2, and this tfleet reads format 1
  hint: upgrade tfleet
-"#]],
-    );
+"#]]);
 }
 
 #[test]
 fn a_pdbfile_needs_no_terraform_and_keeps_what_people_wrote() {
     let sandbox = Sandbox::new();
-    sandbox
-        .write("manifests/site.pp", "class base { }\ninclude base\n@@notify { \"${facts['role']}\": }\nNotify <<| |>>");
+    sandbox.write(
+        "manifests/site.pp",
+        "class base { }\ninclude base\n@@notify { \"${facts['role']}\": }\nNotify <<| |>>",
+    );
     let by_hand = "facts:\n  db.prod: {role: db}\nresources:\n  app.prod:\n    data:\n      resources:\n        \
         - {type: notify, title: by hand, exported: true, parameters: {require: 'Class[base]'}, sourcefile: 'null', sourceline: 1}\n        \
         - {type: notify, title: local, exported: false}\n";
     sandbox.write("store.yaml", by_hand);
     for arguments in ["", "--commit", ""] {
         let nodes = check(&sandbox, &format!("--pdbfile store.yaml {arguments}"));
-        assert_eq!(collected(&nodes, "db.prod"), ["Notify[by hand]<app.prod", "Notify[db]<db.prod"]);
+        assert_eq!(
+            collected(&nodes, "db.prod"),
+            ["Notify[by hand]<app.prod", "Notify[db]<db.prod"]
+        );
         assert_eq!(nodes["db.prod"]["collected"]["Notify[by hand]"]["file"], "store.yaml");
         assert_eq!(
             sandbox.read("store.yaml") == by_hand,
@@ -229,7 +267,10 @@ fn a_pdbfile_needs_no_terraform_and_keeps_what_people_wrote() {
     }
     assert!(sandbox.read("store.yaml").contains("title: local") && sandbox.read("store.yaml").contains("title: db"));
     sandbox.write("manifests/site.pp", MESH);
-    assert_eq!(collected(&check(&sandbox, "--nodes a,b"), "a"), ["Notify[a one]<a", "Notify[b one]<b"]);
+    assert_eq!(
+        collected(&check(&sandbox, "--nodes a,b"), "a"),
+        ["Notify[a one]<a", "Notify[b one]<b"]
+    );
     sandbox.run("tfleet puppet check").shows(str![[r#"
 exit 2
 --- stderr
@@ -240,21 +281,33 @@ error: there are no nodes: no state, no fleet document and no facts in the store
 
 #[test]
 fn vars_answer_hiera_beside_the_projects_own_data() {
-    let sandbox =
-        site(&[], "class app ($a, $b) { notify { 'n': message => [$a, $b, lookup('tfleet_groups')] } }\ninclude app");
+    let sandbox = site(
+        &[],
+        "class app ($a, $b) { notify { 'n': message => [$a, $b, lookup('tfleet_groups')] } }\ninclude app",
+    );
     let vars = json!({"app::a": "%{facts.kernel} ü", "classes": ["app"], "zone": "eu"});
     sandbox.write(
         "fleet.json",
         json!({"hosts": {"web": {"groups": ["front"]}}, "groups": {"front": {"vars": vars}}}).to_string(),
     );
     for (file, data) in [("hiera.yaml", "data"), ("other/own.yaml", "other/data")] {
-        sandbox.write(file, "version: 5\nhierarchy: [{name: all, path: all.yaml, data_hash: yaml_data}]");
+        sandbox.write(
+            file,
+            "version: 5\nhierarchy: [{name: all, path: all.yaml, data_hash: yaml_data}]",
+        );
         sandbox.write(&format!("{data}/all.yaml"), format!("app::a: loses\napp::b: {data}"));
     }
     for (arguments, b) in [("", "data"), ("--hiera other/own.yaml", "other/data")] {
-        let catalog =
-            sandbox.run(&format!("tfleet puppet catalog web --type notify --format json {arguments}")).ok().json();
-        assert_eq!(catalog["resources"][0]["parameters"]["message"], json!(["%{facts.kernel} ü", b, ["front"]]));
+        let catalog = sandbox
+            .run(&format!(
+                "tfleet puppet catalog web --type notify --format json {arguments}"
+            ))
+            .ok()
+            .json();
+        assert_eq!(
+            catalog["resources"][0]["parameters"]["message"],
+            json!(["%{facts.kernel} ü", b, ["front"]])
+        );
     }
 
     sandbox
@@ -304,7 +357,9 @@ warning: nobody collects Notify[private], exported by a (manifests/site.pp:2)
 2 nodes settled in 2 rounds and 3 compilations
 "#]])
         .never_says("-secret");
-    sandbox.run("tfleet puppet catalog b --format json --show-sensitive").shows(str![[r#"
+    sandbox
+        .run("tfleet puppet catalog b --format json --show-sensitive")
+        .shows(str![[r#"
 exit 0
 --- stdout
 ...
@@ -316,12 +371,24 @@ exit 0
 ...
 "#]]);
     let shared = || sandbox.run("tfleet pillar b").ok().json()["tfleet"]["exports"].take();
-    let parameters =
-        || shared().as_array().unwrap().iter().map(|export| export["parameters"].clone()).collect::<Value>();
+    let parameters = || {
+        shared()
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|export| export["parameters"].clone())
+            .collect::<Value>()
+    };
     assert_eq!(shared(), json!([]));
     sandbox.write("tfleet.toml", "[[share]]\ntype = 'db'\n");
     assert_eq!(parameters(), json!([{"port": 1}, {"port": 5432}]));
-    assert_eq!(sandbox.run("tfleet --list").ok().json()["all"]["vars"]["tfleet_exports"], shared());
+    assert_eq!(
+        sandbox.run("tfleet --list").ok().json()["all"]["vars"]["tfleet_exports"],
+        shared()
+    );
     sandbox.append("tfleet.toml", "sensitive = true");
-    assert_eq!(parameters(), json!([{"port": 1, "key": "puppet-secret"}, {"port": 5432, "key": "terraform-secret"}]));
+    assert_eq!(
+        parameters(),
+        json!([{"port": 1, "key": "puppet-secret"}, {"port": 5432, "key": "terraform-secret"}])
+    );
 }

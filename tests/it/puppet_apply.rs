@@ -29,14 +29,24 @@ fn one_run_converges_and_the_second_changes_nothing() {
     let machines = Machines::new(&sandbox);
     let _running = [2, 3, 4, 5].map(|number| machines.start(number));
     let host = |number| with(machines.host(number), json!({"vars": {"out": sandbox.dir}}));
-    let declared = with(host(5), json!({"facts": {"kernel": "Declared", "os": {"name": "Other"}}}));
+    let declared = with(
+        host(5),
+        json!({"facts": {"kernel": "Declared", "os": {"name": "Other"}}}),
+    );
     machines.declare(json!({"lb": host(2), "web1": host(3), "web2": host(4), "web3": declared}));
-    sandbox.write("manifests/site.pp", SITE).write("modules/own/files/dir/a.txt", "from the module");
-    sandbox.write("modules/own/lib/facter/flavour.rb", "Facter.add(:flavour) { setcode { 'mild' } }");
+    sandbox
+        .write("manifests/site.pp", SITE)
+        .write("modules/own/files/dir/a.txt", "from the module");
+    sandbox.write(
+        "modules/own/lib/facter/flavour.rb",
+        "Facter.add(:flavour) { setcode { 'mild' } }",
+    );
 
     // Without the system's other modules, whose facts are slow to gather.
     sandbox.write("environment.conf", "modulepath = modules");
-    sandbox.run("ln -s /usr/share/puppet/modules/concat /usr/share/puppet/modules/stdlib modules").ok();
+    sandbox
+        .run("ln -s /usr/share/puppet/modules/concat /usr/share/puppet/modules/stdlib modules")
+        .ok();
 
     sandbox.run("tfleet puppet apply --noop lb").shows(str![[r#"
 exit 0
@@ -59,8 +69,14 @@ ok     web2: puppet: 0 resources changed
 ok     web3: puppet: 0 resources changed
 "#]])
         .never_says("puppet-secret");
-    assert_eq!(sandbox.read("backends"), "web1 Linux mild Debian\nweb2 Linux mild Debian\nweb3 Declared mild Debian\n");
-    assert_eq!([sandbox.read("shipped/a.txt"), sandbox.read("secret")], ["from the module", "puppet-secret"]);
+    assert_eq!(
+        sandbox.read("backends"),
+        "web1 Linux mild Debian\nweb2 Linux mild Debian\nweb3 Declared mild Debian\n"
+    );
+    assert_eq!(
+        [sandbox.read("shipped/a.txt"), sandbox.read("secret")],
+        ["from the module", "puppet-secret"]
+    );
     assert!(!sandbox.exists("never-web1"));
     sandbox.run("tfleet puppet apply lb").shows(str![[r#"
 exit 0
@@ -87,7 +103,10 @@ fn each_hosts_failure_is_its_own() {
     let site = "node 'failing' { exec { '/bin/false': } }\nnode 'cyclic' { notify { 'a': } -> notify { 'b': } -> Notify['a'] }\nnode default { }";
 
     sandbox.write("environment.conf", "modulepath = modules");
-    sandbox.write("manifests/site.pp", site).run("tfleet puppet apply").shows(str![[r#"
+    sandbox
+        .write("manifests/site.pp", site)
+        .run("tfleet puppet apply")
+        .shows(str![[r#"
 exit 1
 --- stderr
 ...
@@ -117,7 +136,10 @@ fn a_catalog_that_puppet_rejects_on_the_host_is_a_failure() {
     machines.declare(json!({"empty": machines.host(2), "rejected": machines.host(2)}));
     sandbox.write("environment.conf", "modulepath = modules");
     sandbox.write("modules/own/lib/puppet/type/picky.rb", PICKY_TYPE);
-    sandbox.write("manifests/site.pp", "node 'rejected' { picky { 'a': } }\nnode default { }");
+    sandbox.write(
+        "manifests/site.pp",
+        "node 'rejected' { picky { 'a': } }\nnode default { }",
+    );
     let expected = [
         "ok empty: puppet: 0 resources changed",
         "FAILED rejected: puppet: the catalog was not applied: Error: /Stage[main]/Main/Node[rejected]/Picky[a]: not here",

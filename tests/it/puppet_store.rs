@@ -10,15 +10,27 @@ use crate::support::{Sandbox, TERRAFORM, resource, state};
 const EACH_EXPORTS_ITS_NAME: &str = "@@notify { $trusted['certname']: }";
 
 fn stored_titles(sandbox: &Sandbox, flags: &str) -> String {
-    let exports = sandbox.run(&format!("tfleet {flags} puppet exports --format json")).ok().json();
-    exports.as_array().unwrap().iter().map(|export| export["title"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+    let exports = sandbox
+        .run(&format!("tfleet {flags} puppet exports --format json"))
+        .ok()
+        .json();
+    exports
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|export| export["title"].as_str().unwrap())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 #[test]
 fn a_part_of_the_fleet_retires_no_node() {
     let sandbox = site(&["db", "web"], EACH_EXPORTS_ITS_NAME);
     check(&sandbox, "--commit");
-    sandbox.write("subset.yaml", "hosts: {web: {}}").run("tfleet --from subset.yaml puppet check --commit").ok();
+    sandbox
+        .write("subset.yaml", "hosts: {web: {}}")
+        .run("tfleet --from subset.yaml puppet check --commit")
+        .ok();
     assert_eq!(stored_titles(&sandbox, ""), "db web");
 }
 
@@ -40,7 +52,9 @@ fn a_store_from_before_stores_had_owners_goes_to_the_state_that_has_its_nodes() 
     let sandbox = site(&["db", "web"], EACH_EXPORTS_ITS_NAME);
     check(&sandbox, "--commit");
     let hosts = ["db", "web"].map(|name| resource(&format!("tfleet_host.{name}"), json!({"name": name})));
-    sandbox.write("infra/terraform.tfstate", state(hosts.to_vec())).write("tfleet.toml", "sources = ['infra']");
+    sandbox
+        .write("infra/terraform.tfstate", state(hosts.to_vec()))
+        .write("tfleet.toml", "sources = ['infra']");
     assert_eq!(stored_titles(&sandbox, ""), "db web");
     check(&sandbox, "--commit");
     assert!(!sandbox.exists(".tfleet/puppet/default.json"));
@@ -50,10 +64,14 @@ fn a_store_from_before_stores_had_owners_goes_to_the_state_that_has_its_nodes() 
 #[test]
 fn one_off_flags_never_reach_the_static_inventory() {
     let sandbox = site(&["web"], "");
-    sandbox.append("tfleet.toml", "[ansible]\nstatic_inventory = true").hosts("");
+    sandbox
+        .append("tfleet.toml", "[ansible]\nstatic_inventory = true")
+        .hosts("");
     let before = sandbox.read("ansible/inventory/default");
     check(&sandbox, "--nodes stranger");
-    sandbox.write("other.yaml", "hosts: {other: {}}").hosts("--from other.yaml");
+    sandbox
+        .write("other.yaml", "hosts: {other: {}}")
+        .hosts("--from other.yaml");
     assert_eq!(sandbox.read("ansible/inventory/default"), before);
 }
 
@@ -67,8 +85,13 @@ fn a_host_that_failed_an_earlier_step_publishes_nothing_until_it_passes() {
     let manifest = "
         node 'web' { @@file { \"${lookup('out')}/backend\": ensure => file } }
         node 'lb' { File <<| |>> }";
-    sandbox.write("manifests/site.pp", manifest).write("environment.conf", "modulepath = modules");
-    sandbox.write("tfleet.toml", "[[steps]]\nrun = 'test ! -e ~/broken'\n[[steps]]\npuppet = true");
+    sandbox
+        .write("manifests/site.pp", manifest)
+        .write("environment.conf", "modulepath = modules");
+    sandbox.write(
+        "tfleet.toml",
+        "[[steps]]\nrun = 'test ! -e ~/broken'\n[[steps]]\npuppet = true",
+    );
 
     let failed = sandbox.write("../machine3/broken", "").run("tfleet up --yes").exits(1);
     failed.shows(str![[r#"
@@ -103,7 +126,10 @@ fn with_secret_var(manifest: &str) -> Sandbox {
     let mut db = resource("tfleet_host.db", json!({"name": "db", "vars": {"word": "hunter22"}}));
     db["instances"][0]["sensitive_attributes"] = json!([[{"type": "get_attr", "value": "vars"}]]);
     let sandbox = Sandbox::with_state(vec![db, resource("tfleet_host.web", json!({"name": "web"}))]);
-    sandbox.write("manifests/site.pp", format!("node 'db' {{ {manifest} }}\nnode 'web' {{ Notify <<| |>> }}"));
+    sandbox.write(
+        "manifests/site.pp",
+        format!("node 'db' {{ {manifest} }}\nnode 'web' {{ Notify <<| |>> }}"),
+    );
     sandbox.write("tfleet.toml", "[[share]]\ntype = '*'");
     sandbox
 }
@@ -144,7 +170,13 @@ fn facts_from_a_sensitive_output_reach_only_their_own_host() {
     let hosts = json!({"db": {"facts": {"licence": "hunter22"}}, "web": {}});
     let outputs = json!({"tfleet": {"sensitive": true, "value": {"hosts": hosts}}});
     let sandbox = Sandbox::new();
-    sandbox.write("terraform.tfstate", state(vec![]).replace(r#""outputs":{}"#, &format!(r#""outputs":{outputs}"#)));
+    sandbox.write(
+        "terraform.tfstate",
+        state(vec![]).replace(r#""outputs":{}"#, &format!(r#""outputs":{outputs}"#)),
+    );
     sandbox.run("tfleet pillar web").ok().never_says("hunter22");
-    assert_eq!(sandbox.run("tfleet pillar db").ok().json()["tfleet"]["self"]["facts"], json!({"licence": "hunter22"}));
+    assert_eq!(
+        sandbox.run("tfleet pillar db").ok().json()["tfleet"]["self"]["facts"],
+        json!({"licence": "hunter22"})
+    );
 }

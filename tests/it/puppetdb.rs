@@ -17,11 +17,15 @@ fn start(sandbox: &Sandbox, postgres: &Server) -> Server {
         sandbox.outside("home").display(),
         postgres.port,
     );
-    sandbox.write("../puppetdb/config.ini", config).run("cp /etc/puppetdb/conf.d/auth.conf ../puppetdb").ok();
+    sandbox
+        .write("../puppetdb/config.ini", config)
+        .run("cp /etc/puppetdb/conf.d/auth.conf ../puppetdb")
+        .ok();
     let java = "java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmx768m -cp /usr/share/puppetdb/puppetdb.jar clojure.main -m puppetlabs.puppetdb.core";
     Server::start(
-        sandbox
-            .command(&format!("{java} services --config ../puppetdb --bootstrap-config /etc/puppetdb/bootstrap.cfg")),
+        sandbox.command(&format!(
+            "{java} services --config ../puppetdb --bootstrap-config /etc/puppetdb/bootstrap.cfg"
+        )),
         "127.0.0.1",
         port,
     )
@@ -33,9 +37,16 @@ fn a_real_puppetdb_is_read_in_pages_and_written_only_on_commit() {
     let sandbox = site(&["web1", "web2"], manifest);
     let postgres = Server::postgres(&sandbox);
     let server = start(&sandbox, &postgres);
-    let (url, pem) = (format!("https://127.0.0.1:{}", server.port), Certificates::new(&sandbox).dir);
+    let (url, pem) = (
+        format!("https://127.0.0.1:{}", server.port),
+        Certificates::new(&sandbox).dir,
+    );
     let login = format!("--cacert {pem}/ca.pem --cert {pem}/client.pem --key {pem}/client.key");
-    let curl = |arguments: &str| sandbox.run(&format!("curl -sf {login} -H Content-Type:application/json {arguments}"));
+    let curl = |arguments: &str| {
+        sandbox.run(&format!(
+            "curl -sf {login} -H Content-Type:application/json {arguments}"
+        ))
+    };
     eventually("PuppetDB", || curl(&format!("{url}/pdb/query/v4/nodes")).out == "[]");
 
     // What a Puppet server would have stored: a node outside the fleet with more exports than one page holds, and facts.
@@ -55,18 +66,32 @@ fn a_real_puppetdb_is_read_in_pages_and_written_only_on_commit() {
     submit("replace_facts", 5, "web1", json!({"values": {"role": "stored"}}));
 
     let store = format!("--pdburl {url} {login}");
-    let stored =
-        || sandbox.run(&format!("tfleet puppet exports --format json {store}")).ok().json().as_array().unwrap().len();
+    let stored = || {
+        sandbox
+            .run(&format!("tfleet puppet exports --format json {store}"))
+            .ok()
+            .json()
+            .as_array()
+            .unwrap()
+            .len()
+    };
     let nodes = check(&sandbox, &store);
-    assert_eq!(collected(&nodes, "web2"), ["Notify[/0]<legacy", "Notify[web1 stored]<web1", "Notify[web2 ]<web2"]);
+    assert_eq!(
+        collected(&nodes, "web2"),
+        ["Notify[/0]<legacy", "Notify[web1 stored]<web1", "Notify[web2 ]<web2"]
+    );
     assert_eq!(nodes["web2"]["collected"]["Notify[/0]"]["line"], 7);
     assert_eq!(stored(), 1200);
     check(&sandbox, &format!("{store} --commit"));
     assert_eq!(stored(), 1202);
     let listed = |what: &str, field: &str| {
         let rows = curl(&format!("{url}/pdb/query/v4/{what}")).never_says("-secret").json();
-        let mut values: Vec<String> =
-            rows.as_array().unwrap().iter().map(|row| row[field].as_str().unwrap().to_owned()).collect();
+        let mut values: Vec<String> = rows
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|row| row[field].as_str().unwrap().to_owned())
+            .collect();
         values.sort();
         values
     };
@@ -77,11 +102,16 @@ fn a_real_puppetdb_is_read_in_pages_and_written_only_on_commit() {
         "fleet.json",
         r#"{"hosts": {"web1": {"password": "var-secret", "vars": {"db_password": "var-secret"}}}}"#,
     );
-    sandbox.write("manifests/site.pp", "@@notify { 'login': message => lookup('db_password') }");
+    sandbox.write(
+        "manifests/site.pp",
+        "@@notify { 'login': message => lookup('db_password') }",
+    );
     check(&sandbox, &format!("{store} --commit"));
     assert_eq!(listed("resources/Notify", "title"), ["/0", "login"]);
     assert_eq!(listed("nodes", "certname"), ["legacy", "web1"]);
-    sandbox.run(&format!("tfleet puppet exports --pdburl {url} --cacert {pem}/ca.pem")).shows(str![[r#"
+    sandbox
+        .run(&format!("tfleet puppet exports --pdburl {url} --cacert {pem}/ca.pem"))
+        .shows(str![[r#"
 exit 2
 --- stderr
 error: [..]PuppetDB at https://127.0.0.1:[PORT][..]

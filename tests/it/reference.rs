@@ -13,7 +13,9 @@ use crate::support::{Run, Sandbox, repository};
 #[track_caller]
 fn assert_current(name: &str, generated: &str) {
     let committed = Data::read_from(&repository().join("docs/reference").join(name), None);
-    Assert::new().action_env("SNAPSHOTS").eq(generated, committed.is(snapbox::data::DataFormat::Text).raw());
+    Assert::new()
+        .action_env("SNAPSHOTS")
+        .eq(generated, committed.is(snapbox::data::DataFormat::Text).raw());
 }
 
 fn new_page(title: &str) -> String {
@@ -35,7 +37,10 @@ fn schemas() {
 fn commands() {
     let mut root = tfleet::cli::Cli::command();
     root.build();
-    assert_current("commands.md", &(new_page("Commands") + &describe_command(&mut root, &[])));
+    assert_current(
+        "commands.md",
+        &(new_page("Commands") + &describe_command(&mut root, &[])),
+    );
 }
 
 /// `inherited` are the flags that the commands above it have described.
@@ -60,7 +65,11 @@ fn describe_command(command: &mut Command, inherited: &[Arg]) -> String {
         text += "\nIt takes the flags for the [kinds of target](../targets.md).\n";
     }
 
-    let globals: Vec<Arg> = command.get_arguments().filter(|argument| argument.is_global_set()).cloned().collect();
+    let globals: Vec<Arg> = command
+        .get_arguments()
+        .filter(|argument| argument.is_global_set())
+        .cloned()
+        .collect();
     for subcommand in command.get_subcommands_mut() {
         if !subcommand.is_hide_set() && subcommand.get_name() != "help" {
             text += &describe_command(subcommand, &globals);
@@ -74,7 +83,11 @@ fn meaning_of(argument: &Arg) -> String {
     if let Some(help) = argument.get_help() {
         sentences.push(help.to_string());
     }
-    let values: Vec<String> = argument.get_possible_values().iter().map(|it| format!("`{}`", it.get_name())).collect();
+    let values: Vec<String> = argument
+        .get_possible_values()
+        .iter()
+        .map(|it| format!("`{}`", it.get_name()))
+        .collect();
     if argument.get_action().takes_values() && !values.is_empty() {
         sentences.push(format!("One of {}", values.join(", ")));
     }
@@ -87,7 +100,10 @@ fn meaning_of(argument: &Arg) -> String {
 #[test]
 fn settings() {
     let root = schema("settings").json();
-    assert_current("settings.md", &(new_page("Settings in tfleet.toml") + &describe_table("", &root, &root)));
+    assert_current(
+        "settings.md",
+        &(new_page("Settings in tfleet.toml") + &describe_table("", &root, &root)),
+    );
 }
 
 fn describe_table(path: &str, table: &Value, root: &Value) -> String {
@@ -99,7 +115,10 @@ fn describe_table(path: &str, table: &Value, root: &Value) -> String {
     let mut text = format!("\n## {heading}\n\n| Key | Meaning |\n|---|---|\n");
     let settings = table["properties"].as_object().unwrap();
     for (key, setting) in settings {
-        text += &format!("| `{key}` | {} |\n", setting["description"].as_str().unwrap().replace('\n', " "));
+        text += &format!(
+            "| `{key}` | {} |\n",
+            setting["description"].as_str().unwrap().replace('\n', " ")
+        );
     }
     for (key, setting) in settings {
         if let Some((inner, suffix)) = table_of(setting, root) {
@@ -127,8 +146,10 @@ fn table_of<'a>(schema: &'a Value, root: &'a Value) -> Option<(&'a Value, &'stat
 fn resources() {
     let mut text = new_page("Terraform resources");
     for resource in &RESOURCE_TYPES {
-        text +=
-            &format!("\n## `{}`\n\n{}\n\n| Attribute | Type | Meaning |\n|---|---|---|\n", resource.name, resource.doc);
+        text += &format!(
+            "\n## `{}`\n\n{}\n\n| Attribute | Type | Meaning |\n|---|---|---|\n",
+            resource.name, resource.doc
+        );
         for attribute in resource.attributes() {
             let mut kind = attribute.kind.description().to_owned();
             if attribute.required {

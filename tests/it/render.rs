@@ -6,7 +6,11 @@ use crate::properties::{awkward_text, awkward_value, samples};
 use crate::support::{Cases, Sandbox, tool};
 
 fn awkward_vars() -> Value {
-    samples(awkward_value(), 300).into_iter().enumerate().map(|(n, value)| (format!("v{n}"), value)).collect()
+    samples(awkward_value(), 300)
+        .into_iter()
+        .enumerate()
+        .map(|(n, value)| (format!("v{n}"), value))
+        .collect()
 }
 
 /// What Ansible makes of a host's vars in a play, which is after templating.
@@ -27,7 +31,10 @@ fn evaluated(sandbox: &Sandbox, inventory: &str, host: &str) -> Value {
 fn ansible_reads_the_script_and_the_yaml_to_the_same_text() {
     let vars = awkward_vars();
     let sandbox = Sandbox::with_fleet(json!({"hosts": {"a": {"vars": vars}}}));
-    sandbox.install_ansible().run("tfleet render yaml -o inventory.yaml").ok();
+    sandbox
+        .install_ansible()
+        .run("tfleet render yaml -o inventory.yaml")
+        .ok();
     assert_eq!(evaluated(&sandbox, "inventory.yaml", "a"), vars);
     assert_eq!(evaluated(&sandbox, "../bin/tfleet", "a"), vars);
 }
@@ -43,7 +50,12 @@ fn ansible_reads_the_ini_to_the_same_hosts_groups_and_vars() {
         .append("tfleet.toml", "[ansible]\ntemplates = true")
         .run("tfleet render ini -o inventory.ini")
         .ok();
-    let listed = |source: &str| sandbox.run(&format!("ansible-inventory -i {source} --list")).ok().json();
+    let listed = |source: &str| {
+        sandbox
+            .run(&format!("ansible-inventory -i {source} --list"))
+            .ok()
+            .json()
+    };
     assert_eq!(listed("inventory.ini"), listed("../bin/tfleet"));
 }
 
@@ -56,7 +68,10 @@ fn salt_reads_the_roster_through_jinja_and_ruby_reads_bolts_inventory() {
     let script =
         "import jinja2, json, sys, yaml; print(json.dumps(yaml.safe_load(jinja2.Template(sys.stdin.read()).render())))";
     let roster = sandbox
-        .feed(&format!("{} -c '{script}'", tool("salt/bin/python").display()), sandbox.run("tfleet roster").ok().out)
+        .feed(
+            &format!("{} -c '{script}'", tool("salt/bin/python").display()),
+            sandbox.run("tfleet roster").ok().out,
+        )
         .ok()
         .json();
     assert_eq!(roster, sandbox.run("tfleet roster --format json").ok().json());
@@ -70,7 +85,10 @@ fn salt_reads_the_roster_through_jinja_and_ruby_reads_bolts_inventory() {
         .json();
     let config =
         json!({"transport": "ssh", "ssh": {"host": "192.0.2.1", "password": "0123", "proxyjump": "gate:2200"}});
-    assert_eq!(bolt["targets"][0], json!({"name": "04", "config": config, "facts": facts, "vars": {}}));
+    assert_eq!(
+        bolt["targets"][0],
+        json!({"name": "04", "config": config, "facts": facts, "vars": {}})
+    );
     assert_eq!(bolt["groups"], json!([{"name": "web", "targets": ["04"]}]));
     sandbox.run("tfleet render bolt -o bolt.yaml").ok();
     assert_eq!(sandbox.mode("bolt.yaml"), 0o600);
@@ -79,8 +97,11 @@ fn salt_reads_the_roster_through_jinja_and_ruby_reads_bolts_inventory() {
 #[test]
 fn ssh_reads_its_config() {
     let is_possible = |text: &String| !text.contains(char::is_control) && !text.contains("${");
-    let texts: Vec<String> =
-        samples(awkward_text(), 80).into_iter().filter(is_possible).map(|text| format!("x{text}x")).collect();
+    let texts: Vec<String> = samples(awkward_text(), 80)
+        .into_iter()
+        .filter(is_possible)
+        .map(|text| format!("x{text}x"))
+        .collect();
     let host = |(n, text)| {
         (
             format!("h{n}"),
@@ -98,7 +119,10 @@ fn ssh_reads_its_config() {
             "hostname fe80::1%eth0".to_owned(),
             "port 2200".to_owned(),
         ] {
-            assert!(settings.lines().any(|line| line == expected), "no `{expected}` in {settings}");
+            assert!(
+                settings.lines().any(|line| line == expected),
+                "no `{expected}` in {settings}"
+            );
         }
     }
 }
@@ -113,8 +137,15 @@ fn promtool_reads_the_targets() {
     let sandbox =
         Sandbox::with_fleet(json!({"hosts": {"a": {"address": "2001:db8::1", "groups": ["web"], "facts": facts}}}));
     sandbox.run("tfleet render prometheus --port 9200 -o targets.json").ok();
-    sandbox.write("prometheus.yml", "scrape_configs: [{job_name: fleet, file_sd_configs: [{files: [targets.json]}]}]");
-    let found = sandbox.run("promtool check service-discovery --timeout 7s prometheus.yml fleet").ok().json()[0]["discoveredLabels"].take();
+    sandbox.write(
+        "prometheus.yml",
+        "scrape_configs: [{job_name: fleet, file_sd_configs: [{files: [targets.json]}]}]",
+    );
+    let found = sandbox
+        .run("promtool check service-discovery --timeout 7s prometheus.yml fleet")
+        .ok()
+        .json()[0]["discoveredLabels"]
+        .take();
     assert_eq!(
         [&found["__address__"], &found["host"], &found["__meta_tfleet_groups"]],
         ["[2001:db8::1]:9200", "a", ",web,"]
@@ -139,7 +170,9 @@ fn what_a_format_cannot_hold_is_named_and_the_old_file_stays() {
         ("bolt", json!({"a": {"vars": {"x": {"_plugin": "task"}}}})),
     ] {
         let sandbox = Sandbox::with_fleet(json!({"hosts": hosts}));
-        let run = sandbox.write("old", "kept").run(&format!("tfleet render {format} -o old"));
+        let run = sandbox
+            .write("old", "kept")
+            .run(&format!("tfleet render {format} -o old"));
         cases.add(format!("{format} of {hosts}"), run.refused());
         assert_eq!(sandbox.read("old"), "kept");
     }
@@ -153,5 +186,8 @@ fn a_target_selects_what_is_rendered() {
         "b": {"address": "2001:db8::1"},
         "c": {"address": "192.0.2.3"},
     }}));
-    assert_eq!(sandbox.run("tfleet render hosts '[ab]'").ok().out, "192.0.2.1 a\n2001:db8::1 b\n");
+    assert_eq!(
+        sandbox.run("tfleet render hosts '[ab]'").ok().out,
+        "192.0.2.1 a\n2001:db8::1 b\n"
+    );
 }

@@ -13,7 +13,10 @@ pub struct Loopback(pub Sandbox);
 impl Loopback {
     pub fn start(mut sandbox: Sandbox) -> Self {
         let user = sandbox.run("id -un").words();
-        sandbox.set("TF_VAR_port", free_port()).set("TF_VAR_user", user).copy_example("loopback");
+        sandbox
+            .set("TF_VAR_port", free_port())
+            .set("TF_VAR_user", user)
+            .copy_example("loopback");
         assert!(
             sandbox
                 .command("./machines start")
@@ -28,7 +31,10 @@ impl Loopback {
 
     pub fn assert_minions_know_their_master(&self) {
         for minion in ["minion1", "minion2", "minion3"] {
-            assert_eq!(self.0.read(&format!("run/{minion}/master.conf")), "master: 127.0.0.11\n");
+            assert_eq!(
+                self.0.read(&format!("run/{minion}/master.conf")),
+                "master: 127.0.0.11\n"
+            );
             self.0.remove(&format!("run/{minion}/master.conf"));
         }
     }
@@ -43,14 +49,22 @@ impl Drop for Loopback {
 fn main_job(program: &str, salt: &str) {
     let example = Loopback::start(Sandbox::with(program));
     let (sandbox, name) = (&example.0, program.rsplit('/').next().unwrap());
-    sandbox.install(salt).install_ansible().run("tfleet init --salt --ansible").ok();
+    sandbox
+        .install(salt)
+        .install_ansible()
+        .run("tfleet init --salt --ansible")
+        .ok();
     sandbox.run(&format!("{name} apply -auto-approve")).ok();
 
     sandbox.script("../bin/counting", "echo \"$1\" >> calls; exec tfleet \"$@\"");
     sandbox.run("TFLEET_BIN=counting salt-ssh '*' state.apply").ok();
     example.assert_minions_know_their_master();
     assert_eq!(sandbox.read("run/master/minions"), "minion1\nminion2\nminion3\n");
-    assert_eq!(sandbox.read("calls"), "salt-adapter\n", "four hosts read the state once");
+    assert_eq!(
+        sandbox.read("calls"),
+        "salt-adapter\n",
+        "four hosts read the state once"
+    );
 
     sandbox.run("ansible-playbook site.yml").ok();
     example.assert_minions_know_their_master();
@@ -68,7 +82,10 @@ fn the_main_job_with_opentofu_and_salt_3006() {
 
 /// The hosts that a raw command reaches, which needs no Salt on them.
 fn reached(sandbox: &Sandbox, target: &str) -> String {
-    let returned = sandbox.run(&format!("salt-ssh --out=json --static {target} -r 'echo hello'")).ok().json();
+    let returned = sandbox
+        .run(&format!("salt-ssh --out=json --static {target} -r 'echo hello'"))
+        .ok()
+        .json();
     let mut names: Vec<&str> = returned
         .as_object()
         .unwrap()
@@ -87,7 +104,10 @@ fn the_roster_serves_every_target_and_the_folder_can_move() {
     let _running = [2, 3].map(|number| machines.start(number));
     // The port and the key come from `roster_defaults`.
     let host = |number, os: &str| {
-        with(machines.host(number), json!({"port": null, "identity_file": null, "facts": {"os": os}, "groups": [os]}))
+        with(
+            machines.host(number),
+            json!({"port": null, "identity_file": null, "facts": {"os": os}, "groups": [os]}),
+        )
     };
     machines.declare(json!({"localhost": host(2, "debian"), "db": host(3, "rocky")}));
     let defaults = format!(
@@ -95,7 +115,10 @@ fn the_roster_serves_every_target_and_the_folder_can_move() {
         machines.port,
         machines.key.display()
     );
-    sandbox.write("etc/salt/master", defaults).run("tfleet init --salt").ok();
+    sandbox
+        .write("etc/salt/master", defaults)
+        .run("tfleet init --salt")
+        .ok();
     std::fs::rename(&sandbox.dir, sandbox.outside("moved here")).unwrap();
     sandbox.dir = sandbox.outside("moved here");
 
@@ -110,7 +133,10 @@ fn the_roster_serves_every_target_and_the_folder_can_move() {
     ] {
         assert_eq!(reached(&sandbox, target), hosts, "{target}");
     }
-    sandbox.write("backwards.py", "def match(tgt, opts=None, minion_id=None):\n    return minion_id == tgt[::-1]\n");
+    sandbox.write(
+        "backwards.py",
+        "def match(tgt, opts=None, minion_id=None):\n    return minion_id == tgt[::-1]\n",
+    );
     sandbox.append("tfleet.toml", "[matchers.glob]\npython = 'backwards.py'\n");
     assert_eq!(reached(&sandbox, "bd"), "db");
 }
@@ -134,7 +160,10 @@ exit 1
 error: cannot run absent: No such file or directory; install tfleet, or set TFLEET_BIN to its path
 "#]])
             .never_says("Traceback");
-        sandbox.write("fleet.json", "{").run("salt-ssh '*' test.ping").shows(str![[r#"
+        sandbox
+            .write("fleet.json", "{")
+            .run("salt-ssh '*' test.ping")
+            .shows(str![[r#"
 exit 2
 --- stderr
 error: fleet.json: the JSON is cut off at line 1 column 1
@@ -182,7 +211,10 @@ fn the_pillar_has_own_vars_and_only_what_is_public_of_others() {
     let own = json!({"name": "a", "address": "192.0.2.1", "groups": ["front", "web"], "facts": {}});
     let shared =
         json!({"self": own, "hosts": hosts, "groups": {"db": ["b"], "front": ["a"], "web": ["a"]}, "exports": []});
-    assert_eq!(sandbox.run("tfleet pillar a").ok().json(), json!({"own": {"x": 1}, "tls": true, "tfleet": shared}));
+    assert_eq!(
+        sandbox.run("tfleet pillar a").ok().json(),
+        json!({"own": {"x": 1}, "tls": true, "tfleet": shared})
+    );
     sandbox.append("tfleet.toml", "[salt]\npeers = 'N@db'");
     assert_eq!(
         sandbox.run("tfleet pillar a").ok().json()["tfleet"],
@@ -193,14 +225,22 @@ fn the_pillar_has_own_vars_and_only_what_is_public_of_others() {
 #[test]
 fn init_keeps_the_users_settings_and_is_safe_to_run_again() {
     let sandbox = Sandbox::with_fleet(json!({}));
-    sandbox.write("Saltfile", "# mine\nsalt-ssh:\n  config_dir: conf\n  max_procs: 5\n").write("salt/top.sls", "");
-    sandbox.write("conf/master", "# mine\r\next_pillar:\r\n- cmd_yaml: cat x\r\n\r\n# also mine\r\ntimeout: 9\r\n");
+    sandbox
+        .write("Saltfile", "# mine\nsalt-ssh:\n  config_dir: conf\n  max_procs: 5\n")
+        .write("salt/top.sls", "");
+    sandbox.write(
+        "conf/master",
+        "# mine\r\next_pillar:\r\n- cmd_yaml: cat x\r\n\r\n# also mine\r\ntimeout: 9\r\n",
+    );
     sandbox.write(
         "ansible.cfg",
         "[defaults]\ninventory = hosts ; static\nforks: 9\n\n[ssh_connection]\nssh_common_args = -4\n",
     );
     sandbox.run("tfleet init --salt --ansible").ok();
-    assert_eq!(sandbox.read("Saltfile"), "# mine\nsalt-ssh:\n  config_dir: conf\n  max_procs: 5\n");
+    assert_eq!(
+        sandbox.read("Saltfile"),
+        "# mine\nsalt-ssh:\n  config_dir: conf\n  max_procs: 5\n"
+    );
     let master = sandbox.read("conf/master");
     assert!(
         master.starts_with(

@@ -45,8 +45,12 @@ error: 2 of 2 hosts failed: lb1, web1
 fn a_pillar_that_does_not_render_fails_its_host() {
     for salt in SALTS {
         let (sandbox, _running) = fleet(salt);
-        sandbox.write("srv/salt/top.sls", "base: {'*': [good]}").write("srv/salt/good.sls", "fine: test.nop");
-        sandbox.write("srv/pillar/top.sls", "base: {web1: [bad]}").write("srv/pillar/bad.sls", "a: {{ undefined }}");
+        sandbox
+            .write("srv/salt/top.sls", "base: {'*': [good]}")
+            .write("srv/salt/good.sls", "fine: test.nop");
+        sandbox
+            .write("srv/pillar/top.sls", "base: {web1: [bad]}")
+            .write("srv/pillar/bad.sls", "a: {{ undefined }}");
         sandbox.run("tfleet up --yes").shows(str![[r#"
 exit 1
 --- stderr
@@ -66,9 +70,14 @@ fn one_hosts_failure_does_not_hide_that_another_has_no_python() {
         let (sandbox, _running) = fleet(salt);
         let machines = Machines::new(&sandbox);
         let _without_python = machines.start_with(4, &format!("SetEnv PATH={}", sandbox.outside("shells").display()));
-        sandbox.run("sh -c 'mkdir ../shells && ln -s /bin/sh /bin/cat /bin/rm ../shells'").ok();
+        sandbox
+            .run("sh -c 'mkdir ../shells && ln -s /bin/sh /bin/cat /bin/rm ../shells'")
+            .ok();
         sandbox.write("extra.json", json!({"hosts": {"bare": machines.host(4)}}).to_string());
-        sandbox.write("tfleet.toml", "sources = ['.', 'extra.json']\n[[steps]]\nsalt = ['cmd.run', 'false']");
+        sandbox.write(
+            "tfleet.toml",
+            "sources = ['.', 'extra.json']\n[[steps]]\nsalt = ['cmd.run', 'false']",
+        );
         sandbox.run("tfleet up --yes -L bare,web1").shows(str![[r#"
 exit 1
 --- stderr
@@ -89,9 +98,14 @@ fn a_long_secret_in_a_failed_state_is_hidden_whole() {
     code["output"]["tfleet"]["sensitive"] = true.into();
     sandbox.write("main.tf.json", code.to_string());
     let state = "login:\n  test.fail_without_changes:\n    - comment: refused {{ pillar['api_token'] }}";
-    sandbox.write("srv/salt/top.sls", "base: {web1: [login]}").write("srv/salt/login.sls", state);
+    sandbox
+        .write("srv/salt/top.sls", "base: {web1: [login]}")
+        .write("srv/salt/login.sls", state);
     let run = sandbox.run("tfleet up --yes web1").exits(1).never_says("t0ken");
-    assert_eq!(run.summary(), ["FAILED web1: salt: 1 state failed: login: refused (sensitive)"]);
+    assert_eq!(
+        run.summary(),
+        ["FAILED web1: salt: 1 state failed: login: refused (sensitive)"]
+    );
 }
 
 #[test]
@@ -111,7 +125,12 @@ base:
         for name in ["by_nodegroup", "by_compound", "by_negation", "by_empty"] {
             sandbox.write(&format!("srv/pillar/{name}.sls"), format!("matched: {{{name}: true}}"));
         }
-        let ask = |function: &str| sandbox.run(&format!("salt-ssh '*' --static --out=json {function}")).ok().json();
+        let ask = |function: &str| {
+            sandbox
+                .run(&format!("salt-ssh '*' --static --out=json {function}"))
+                .ok()
+                .json()
+        };
         let states = json!({"lb1": {"base": ["by_nodegroup", "by_compound"]}, "web1": {"base": ["by_negation"]}});
         assert_eq!(ask("state.show_top"), states, "{salt}");
         let pillars = json!({"lb1": {"by_nodegroup": true, "by_compound": true}, "web1": {"by_negation": true}});
@@ -124,7 +143,13 @@ fn a_host_finds_its_own_name_groups_and_facts_in_the_pillar() {
     let (sandbox, _running) = fleet(SALTS[0]);
     sandbox.run("terraform apply -auto-approve").ok();
     let expected = json!({"name": "lb1", "address": "127.0.0.2", "groups": ["lb"], "facts": {"zone": "east"}});
-    assert_eq!(sandbox.run("salt-ssh lb1 --out=json pillar.get tfleet:self").ok().json()["lb1"], expected);
+    assert_eq!(
+        sandbox
+            .run("salt-ssh lb1 --out=json pillar.get tfleet:self")
+            .ok()
+            .json()["lb1"],
+        expected
+    );
     assert_eq!(sandbox.run("tfleet pillar lb1").ok().json()["tfleet"]["self"], expected);
 }
 
@@ -144,6 +169,11 @@ fn a_top_file_target_that_salt_cannot_evaluate_fails_the_step() {
 fn a_top_file_target_on_a_group_that_is_empty_here_matches_nothing() {
     let (sandbox, _running) = fleet(SALTS[0]);
     let top = "base: {'*': [good], 'N@absent': [bad], 'N@absent and web*': [bad], 'web* and N@absent': [bad]}";
-    sandbox.write("srv/salt/good.sls", "fine: test.nop").write("srv/salt/top.sls", top);
-    assert_eq!(sandbox.run("tfleet up --yes web1").ok().summary(), ["ok web1: salt: 0 states changed"]);
+    sandbox
+        .write("srv/salt/good.sls", "fine: test.nop")
+        .write("srv/salt/top.sls", top);
+    assert_eq!(
+        sandbox.run("tfleet up --yes web1").ok().summary(),
+        ["ok web1: salt: 0 states changed"]
+    );
 }

@@ -53,10 +53,14 @@ fn no_secret_shows_anywhere_that_a_person_or_another_user_looks() {
         ),
     );
     let settings = "[backend]\nbackup = 'backup.tfstate'\n[ansible]\nstatic_inventory = true\n[[steps]]\ncommand = ['tfleet', 'pillar', 'a']\n[[steps]]\npuppet = true";
+    sandbox.write("tfleet.toml", settings).write(
+        "manifests/site.pp",
+        "Notify <<| |>>\n@@notify { 'b': message => lookup('from_output') }",
+    );
     sandbox
-        .write("tfleet.toml", settings)
-        .write("manifests/site.pp", "Notify <<| |>>\n@@notify { 'b': message => lookup('from_output') }");
-    sandbox.write("environment.conf", "modulepath = modules").run("tfleet init --salt").ok();
+        .write("environment.conf", "modulepath = modules")
+        .run("tfleet init --salt")
+        .ok();
     sandbox.run("tofu init").ok();
 
     let commands = [
@@ -81,16 +85,27 @@ fn no_secret_shows_anywhere_that_a_person_or_another_user_looks() {
     ];
     let trace = "strace -f --seccomp-bpf -qq -s 9999 -e trace=execve -A -o ../arguments";
     for command in commands {
-        sandbox.run(&format!("{trace} tfleet -vv {command}")).ok().never_says(MARKER).never_says(TOKEN);
+        sandbox
+            .run(&format!("{trace} tfleet -vv {command}"))
+            .ok()
+            .never_says(MARKER)
+            .never_says(TOKEN);
     }
     sandbox.run("tfleet -vv doctor").never_says(MARKER);
     let arguments = sandbox.read("../arguments");
     assert!(arguments.contains("BatchMode") || arguments.contains("NumberOfPasswordPrompts"));
     assert!(!arguments.contains(MARKER) && !arguments.contains(TOKEN));
     let pillar = sandbox.run("tfleet pillar a").ok().json();
-    assert_eq!([&pillar["token"]["deep"], &pillar["from_output"]], ["MARKER-of-var", "MARKER-of-output"]);
+    assert_eq!(
+        [&pillar["token"]["deep"], &pillar["from_output"]],
+        ["MARKER-of-var", "MARKER-of-output"]
+    );
     let holding = |mode: &str| {
-        sandbox.run(&format!("find . ../home -type f {mode} -exec grep -l -e {MARKER} -e {TOKEN} {{}} +")).words()
+        sandbox
+            .run(&format!(
+                "find . ../home -type f {mode} -exec grep -l -e {MARKER} -e {TOKEN} {{}} +"
+            ))
+            .words()
     };
     assert_eq!(holding("-perm /077"), "");
     assert_ne!(holding(""), "");
@@ -113,17 +128,27 @@ fn an_error_does_not_quote_the_file_that_it_is_in() {
     for (name, content) in [
         ("fleet.yaml", "hosts:\n  a:\n    password: \"MARKER\n"),
         ("fleet.yaml", "hosts: {a: {password: [MARKER]}}"),
-        ("fleet.yaml", "hosts: {a: {password: MARKER-1, vars: {ansible_password: MARKER-2}}}"),
+        (
+            "fleet.yaml",
+            "hosts: {a: {password: MARKER-1, vars: {ansible_password: MARKER-2}}}",
+        ),
         ("terraform.tfstate", r#"{"version": 4, "resources": "MARKER"}"#),
         ("tfleet.toml", "sources = ['postgres://u:MARKER@host' oops]"),
         ("tfleet.toml", "sources = 'postgres://u:MARKER@host'"),
         ("tfleet.toml", "sources = ['postgres://u:MARKER/x@host']"),
         ("tfleet.toml", "sources = ['http://u:MARKER@127.0.0.1:9/?token=MARKER']"),
-        ("main.tf", "terraform {\n backend \"s3\" { secret_key = \"MARKER\" oops }\n}"),
+        (
+            "main.tf",
+            "terraform {\n backend \"s3\" { secret_key = \"MARKER\" oops }\n}",
+        ),
     ] {
         let from = if name == "fleet.yaml" { "--from fleet.yaml" } else { "" };
         let sandbox = Sandbox::new();
-        sandbox.write(name, content).run(&format!("tfleet -vv hosts {from}")).refused().never_says(MARKER);
+        sandbox
+            .write(name, content)
+            .run(&format!("tfleet -vv hosts {from}"))
+            .refused()
+            .never_says(MARKER);
         cases.add(content.trim_end(), sandbox.run(&format!("tfleet hosts {from}")));
     }
     cases.show("secrets/errors");

@@ -20,22 +20,41 @@ fn state_list_is_what_each_real_program_prints() {
         let count = if program.contains("0.11") { 3 } else { 11 };
         sandbox.write(
             "main.tf",
-            format!("resource \"{kind}\" \"a\" {{ count = {count} }}\n{}\n{calls}\n", if is_old { "" } else { keyed }),
+            format!(
+                "resource \"{kind}\" \"a\" {{ count = {count} }}\n{}\n{calls}\n",
+                if is_old { "" } else { keyed }
+            ),
         );
-        sandbox.append("main.tf", r#"output "tfleet" { value = "{\"hosts\": {\"web\": {\"port\": 2200}}}" }"#);
+        sandbox.append(
+            "main.tf",
+            r#"output "tfleet" { value = "{\"hosts\": {\"web\": {\"port\": 2200}}}" }"#,
+        );
         sandbox.write("m/main.tf", format!("resource \"{kind}\" \"inner\" {{}}"));
-        let plugins =
-            if is_old { format!("-plugin-dir={}", tool("terraform-0.12/bin").display()) } else { String::new() };
+        let plugins = if is_old {
+            format!("-plugin-dir={}", tool("terraform-0.12/bin").display())
+        } else {
+            String::new()
+        };
         let real = |arguments: &str| sandbox.run(&format!("{} {arguments}", path.display())).ok().out;
         real(&format!("init {plugins}"));
         real("apply -auto-approve");
         let (ours, theirs) = (sandbox.run("tfleet state list").ok().out, real("state list"));
         // 0.11 sorts its lines as text. We list its state as every later release does.
-        let as_set = |text: &str| text.lines().map(str::to_owned).collect::<std::collections::BTreeSet<_>>();
-        assert!(ours == theirs || program.contains("0.11") && as_set(&ours) == as_set(&theirs), "{ours}\n{theirs}");
+        let as_set = |text: &str| {
+            text.lines()
+                .map(str::to_owned)
+                .collect::<std::collections::BTreeSet<_>>()
+        };
+        assert!(
+            ours == theirs || program.contains("0.11") && as_set(&ours) == as_set(&theirs),
+            "{ours}\n{theirs}"
+        );
         assert_eq!(sandbox.hosts(""), "web");
         if !program.contains("0.11") {
-            assert_eq!(sandbox.feed("tfleet --from - state list", real("show -json")).ok().out, real("state list"));
+            assert_eq!(
+                sandbox.feed("tfleet --from - state list", real("show -json")).ok().out,
+                real("state list")
+            );
             real("plan -out=plan");
             sandbox.run("tfleet hosts --from plan").shows(str![[r#"
 exit 2
@@ -43,7 +62,9 @@ exit 2
 error: plan: this is a plan file, not a state
  hint: apply it, then read the state
 "#]]);
-            sandbox.feed("tfleet hosts --from -", real("show -json plan")).shows(str![[r#"
+            sandbox
+                .feed("tfleet hosts --from -", real("show -json plan"))
+                .shows(str![[r#"
 exit 2
 --- stderr
 error: standard input: this is a plan, not a state
@@ -73,7 +94,10 @@ fn only_current_managed_instances_are_hosts() {
         sandbox.run("tfleet roster --format json").ok().json(),
         json!({"flat": flat, "tainted": {"host": "192.0.2.1"}})
     );
-    assert_eq!(sandbox.run("tfleet state list").ok().words(), "data.salt_host.b salt_host.a[0] salt_host.a[2]");
+    assert_eq!(
+        sandbox.run("tfleet state list").ok().words(),
+        "data.salt_host.b salt_host.a[0] salt_host.a[2]"
+    );
 }
 
 #[test]
@@ -108,7 +132,10 @@ fn declarations_merge_by_priority_and_serve_every_tool() {
         ),
     ]);
     sandbox.write("more.yaml", "hosts:\n  web: {port: 2200, facts: {os: Debian}}\n  db:\n");
-    let roster = sandbox.run("tfleet --from . --from more.yaml roster --format json").ok().json();
+    let roster = sandbox
+        .run("tfleet --from . --from more.yaml roster --format json")
+        .ok()
+        .json();
     assert_eq!(
         roster,
         json!({"db": {"host": "db"}, "web": {"host": "192.0.2.9", "port": 2200, "user": "deploy", "grains": {"os": "Debian"}}})
@@ -120,9 +147,17 @@ fn declarations_merge_by_priority_and_serve_every_tool() {
     );
 
     let tier = &sandbox.run("tfleet explain web --format json").ok().json()["vars"]["tier"];
-    assert_eq!((&tier["value"], &tier["origin"]), (&json!("own"), &json!("terraform.tfstate: ansible_host.a")));
     assert_eq!(
-        tier["overrode"].as_array().unwrap().iter().map(|loser| &loser["value"]).collect::<Vec<_>>(),
+        (&tier["value"], &tier["origin"]),
+        (&json!("own"), &json!("terraform.tfstate: ansible_host.a"))
+    );
+    assert_eq!(
+        tier["overrode"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|loser| &loser["value"])
+            .collect::<Vec<_>>(),
         ["low", "group"]
     );
     sandbox.run("tfleet explain web").shows(str![[r#"
@@ -151,10 +186,16 @@ error: unknown host `wob`
 
 #[test]
 fn each_kind_of_bad_input_has_its_own_message() {
-    let whole = state(vec![resource("salt_host.a", json!({"salt_id": "a", "host": "192.0.2.1"}))]);
+    let whole = state(vec![resource(
+        "salt_host.a",
+        json!({"salt_id": "a", "host": "192.0.2.1"}),
+    )]);
     let two_addresses = state(vec![
         resource("salt_host.a", json!({"salt_id": "a", "host": "192.0.2.1"})),
-        resource("ansible_host.b", json!({"name": "a", "variables": {"ansible_host": "192.0.2.2"}})),
+        resource(
+            "ansible_host.b",
+            json!({"name": "a", "variables": {"ansible_host": "192.0.2.2"}}),
+        ),
     ]);
     let mut cases = Cases::default();
     for (name, content) in [
@@ -163,8 +204,14 @@ fn each_kind_of_bad_input_has_its_own_message() {
         ("a.tfstate", "<<<<<<< HEAD\n{}"),
         ("a.tfstate", "{}"),
         ("a.tfstate", r#"{"version": 4}"#),
-        ("a.tfstate", r#"{"version": 5, "terraform_version": "2.0.0", "resources": {}}"#),
-        ("a.tfstate", r#"{"version": 3, "backend": {"type": "s3"}, "modules": [{"path": ["root"], "resources": {}}]}"#),
+        (
+            "a.tfstate",
+            r#"{"version": 5, "terraform_version": "2.0.0", "resources": {}}"#,
+        ),
+        (
+            "a.tfstate",
+            r#"{"version": 3, "backend": {"type": "s3"}, "modules": [{"path": ["root"], "resources": {}}]}"#,
+        ),
         ("a.tfstate", r#"{"encrypted_data": "AA==", "encryption_version": "v0"}"#),
         ("a.tfstate", &whole.replace("\"host\"", "\"port\": 70000, \"host\"")),
         ("a.tfstate", &two_addresses),
@@ -180,10 +227,15 @@ fn each_kind_of_bad_input_has_its_own_message() {
         ("a.yaml", "hosts: {a: {address: -oProxyCommand=x}}"),
         ("a.yaml", "hosts: {a: {address: 'x; reboot'}}"),
         ("a.yaml", "hosts: {-a: {}}"),
-        ("a.yaml", "groups: {a: {children: [b]}, b: {children: [c]}, c: {children: [a]}}"),
+        (
+            "a.yaml",
+            "groups: {a: {children: [b]}, b: {children: [c]}, c: {children: [a]}}",
+        ),
         ("a.yaml", "exports: [{title: x}]"),
     ] {
-        let run = Sandbox::new().write(name, content).run(&format!("tfleet inventory --list --from {name}"));
+        let run = Sandbox::new()
+            .write(name, content)
+            .run(&format!("tfleet inventory --list --from {name}"));
         cases.add(format!("{name}: {content:.100}"), run.refused());
     }
     cases.show("sources/bad-input");
@@ -253,7 +305,11 @@ fn utf16(text: &str, byte_order: fn(u16) -> [u8; 2]) -> Vec<u8> {
 /// The text with CRLF and a byte order mark, in UTF-8 and both kinds of UTF-16.
 fn as_windows_saves(text: &str) -> [Vec<u8>; 3] {
     let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-    [utf16(&text, u16::to_le_bytes), utf16(&text, u16::to_be_bytes), text.into_bytes()]
+    [
+        utf16(&text, u16::to_le_bytes),
+        utf16(&text, u16::to_be_bytes),
+        text.into_bytes(),
+    ]
 }
 
 #[test]
@@ -262,7 +318,10 @@ fn files_read_the_same_however_they_were_saved() {
     for (name, clean) in clean_files() {
         let settings = format!("# é\nsources = ['{name}']\n");
         for (source, settings) in as_windows_saves(&clean).into_iter().zip(as_windows_saves(&settings)) {
-            assert_eq!(sandbox.write(name, source).write("tfleet.toml", settings).hosts(""), "zürich");
+            assert_eq!(
+                sandbox.write(name, source).write("tfleet.toml", settings).hosts(""),
+                "zürich"
+            );
         }
     }
 }
@@ -274,7 +333,9 @@ fn an_encoding_that_cannot_be_known_is_named() {
         let latin1 = clean.chars().map(|character| character as u8).collect();
         let unmarked = utf16(&clean.replace('ü', "u"), u16::to_le_bytes);
         for (encoding, bytes) in [("Latin-1", latin1), ("UTF-16 with no mark", unmarked)] {
-            let run = Sandbox::new().write(name, bytes).run(&format!("tfleet hosts --from {name}"));
+            let run = Sandbox::new()
+                .write(name, bytes)
+                .run(&format!("tfleet hosts --from {name}"));
             cases.add(encoding, run.refused());
         }
     }
@@ -289,11 +350,18 @@ fn a_state_large_enough_to_be_read_in_parts_keeps_its_order_and_its_faults() {
     hosts["instances"] = names.iter().enumerate().map(instance).collect();
     let (sandbox, whole) = (Sandbox::new(), state(vec![hosts]));
     assert_eq!(
-        sandbox.write("terraform.tfstate", &whole).run("tfleet --list").ok().json()["all"]["hosts"],
+        sandbox
+            .write("terraform.tfstate", &whole)
+            .run("tfleet --list")
+            .ok()
+            .json()["all"]["hosts"],
         json!(names)
     );
     let damaged = whole.replace(r#""host2000","unused""#, "\"host2000\",\nunused");
-    sandbox.write("terraform.tfstate", damaged).run("tfleet --list").shows(str![[r#"
+    sandbox
+        .write("terraform.tfstate", damaged)
+        .run("tfleet --list")
+        .shows(str![[r#"
 exit 2
 --- stderr
 error: terraform.tfstate: invalid JSON: key must be a string at line 2 column 1
@@ -309,19 +377,36 @@ fn each_workspace_of_a_glob_gets_its_own_static_inventory() {
             "ansible_host.a",
             json!({"name": "web", "vars": {"ansible_host": format!("{workspace}.example")}}),
         );
-        sandbox.write(&format!("terraform.tfstate.d/{workspace}/terraform.tfstate"), state(vec![host]));
+        sandbox.write(
+            &format!("terraform.tfstate.d/{workspace}/terraform.tfstate"),
+            state(vec![host]),
+        );
     }
     let settings = "sources = ['fleet.yaml', {from = '.', workspace = '*', prefix = '{workspace}-'}]\nansible.static_inventory = true\n";
     assert_eq!(
-        sandbox.write("fleet.yaml", "hosts: {shared: }").write("tfleet.toml", settings).hosts(""),
+        sandbox
+            .write("fleet.yaml", "hosts: {shared: }")
+            .write("tfleet.toml", settings)
+            .hosts(""),
         "prod-web shared stage-web"
     );
     let lines = |file: &str| sandbox.read(file).lines().skip(1).collect::<Vec<_>>().join("; ");
-    assert_eq!(lines("ansible/inventory/prod"), "shared; prod-web ansible_host=prod.example");
-    assert_eq!(lines("ansible/inventory/stage"), "shared; stage-web ansible_host=stage.example");
+    assert_eq!(
+        lines("ansible/inventory/prod"),
+        "shared; prod-web ansible_host=prod.example"
+    );
+    assert_eq!(
+        lines("ansible/inventory/stage"),
+        "shared; stage-web ansible_host=stage.example"
+    );
 
     // Shared secrets are in the file too, whatever the fleet holds.
-    sandbox.append("tfleet.toml", "ansible.static_inventory_path = 'whole'\nshare = [{sensitive = true}]").hosts("");
+    sandbox
+        .append(
+            "tfleet.toml",
+            "ansible.static_inventory_path = 'whole'\nshare = [{sensitive = true}]",
+        )
+        .hosts("");
     assert!(lines("whole").starts_with("shared; prod-web ansible_host=prod.example; stage-web"));
     assert_eq!(sandbox.mode("whole"), 0o600);
 }
@@ -329,10 +414,22 @@ fn each_workspace_of_a_glob_gets_its_own_static_inventory() {
 #[test]
 fn the_project_is_found_from_below_and_flags_have_variables() {
     let sandbox = Sandbox::with_fleet(json!({"hosts": {"a": {}}}));
-    sandbox.write("deep/er/other.yaml", "hosts: {b: {address: 192.0.2.2, user: ops, groups: [x, z]}}");
+    sandbox.write(
+        "deep/er/other.yaml",
+        "hosts: {b: {address: 192.0.2.2, user: ops, groups: [x, z]}}",
+    );
     assert_eq!(sandbox.run("env -C deep/er tfleet hosts").ok().words(), "a");
-    assert_eq!(sandbox.run(&format!("env -C / TFLEET_DIR={} tfleet hosts", sandbox.dir.display())).ok().words(), "a");
-    let table = sandbox.run("TFLEET_FROM=deep/er/other.yaml tfleet hosts --format table").ok().out;
+    assert_eq!(
+        sandbox
+            .run(&format!("env -C / TFLEET_DIR={} tfleet hosts", sandbox.dir.display()))
+            .ok()
+            .words(),
+        "a"
+    );
+    let table = sandbox
+        .run("TFLEET_FROM=deep/er/other.yaml tfleet hosts --format table")
+        .ok()
+        .out;
     assert_eq!(table, "NAME  ADDRESS    USER  GROUPS\nb     192.0.2.2  ops   x, z\n");
     sandbox.run("script -qec 'tfleet hosts' /dev/null").shows(str![[r#"
 exit 0
@@ -349,17 +446,26 @@ fn a_prefix_renames_a_host_wherever_its_source_names_it() {
     );
     sandbox.write("tfleet.toml", "[[sources]]\nfrom = 'fleet.json'\nprefix = 'eu-'");
     let hosts = sandbox.run("tfleet hosts --format json").ok().json();
-    assert_eq!((&hosts[0]["jump"], &hosts[1]["address"]), (&json!("eu-gate.example"), &json!("gate.example")));
+    assert_eq!(
+        (&hosts[0]["jump"], &hosts[1]["address"]),
+        (&json!("eu-gate.example"), &json!("gate.example"))
+    );
     assert_eq!(sandbox.hosts("-N n"), "eu-db");
 }
 
 #[test]
 fn completion_offers_hosts_and_writes_nothing() {
     let sandbox = Sandbox::with_state(vec![resource("ansible_host.a", json!({"name": "web1"}))]);
-    sandbox.write("tfleet.toml", "ansible.static_inventory = true\nbackend.backup = 'backup.tfstate'");
+    sandbox.write(
+        "tfleet.toml",
+        "ansible.static_inventory = true\nbackend.backup = 'backup.tfstate'",
+    );
     let files = || sandbox.run("find . ../home").out;
     let before = files();
-    assert_eq!(sandbox.run("COMPLETE=fish tfleet -- tfleet hosts we").ok().words(), "web1");
+    assert_eq!(
+        sandbox.run("COMPLETE=fish tfleet -- tfleet hosts we").ok().words(),
+        "web1"
+    );
     assert_eq!(files(), before);
     sandbox.hosts("");
     assert_ne!(files(), before);

@@ -19,7 +19,9 @@ fn two_hosts_and_a_dead_one() -> (Sandbox, [Server; 2]) {
 #[test]
 fn run_passes_each_word_as_it_is_and_prefixes_each_line() {
     let (sandbox, _running) = two_hosts_and_a_dead_one();
-    sandbox.run("tfleet run a -- printf '%s\\n' '$HOME; x' two").shows(str![[r#"
+    sandbox
+        .run("tfleet run a -- printf '%s\\n' '$HOME; x' two")
+        .shows(str![[r#"
 exit 0
 --- stdout
 a | $HOME; x
@@ -62,7 +64,10 @@ error: 1 of 1 host failed: a
 fn run_gives_its_results_as_json() {
     let (sandbox, _running) = two_hosts_and_a_dead_one();
     let results = sandbox.run("tfleet run -L a --format json -- echo hi").ok().json();
-    assert_eq!(results, json!({"a": {"status": "ok", "detail": "exit 0", "stdout": "hi\n", "stderr": ""}}));
+    assert_eq!(
+        results,
+        json!({"a": {"status": "ok", "detail": "exit 0", "stdout": "hi\n", "stderr": ""}})
+    );
 }
 
 #[test]
@@ -70,7 +75,11 @@ fn run_can_take_one_host_at_a_time() {
     let (sandbox, _running) = two_hosts_and_a_dead_one();
     // The second host finds the first one's lock gone.
     let lock = sandbox.outside("lock").display().to_string();
-    sandbox.run(&format!("tfleet run -L a,bb --parallel 1 -- 'mkdir {lock} && sleep 1 && rmdir {lock}'")).ok();
+    sandbox
+        .run(&format!(
+            "tfleet run -L a,bb --parallel 1 -- 'mkdir {lock} && sleep 1 && rmdir {lock}'"
+        ))
+        .ok();
 }
 
 #[test]
@@ -120,7 +129,10 @@ fn wait_can_wait_for_cloud_init() {
         .run("tfleet wait --cloud-init")
         .ok();
     assert_eq!(sandbox.read("../machine2/asked"), "status --wait\n");
-    sandbox.script("../machine2/bin/cloud-init", "exit 1").run("tfleet wait --cloud-init").shows(str![[r#"
+    sandbox
+        .script("../machine2/bin/cloud-init", "exit 1")
+        .run("tfleet wait --cloud-init")
+        .shows(str![[r#"
 exit 1
 --- stderr
 ...
@@ -135,7 +147,10 @@ error: 1 of 1 host failed: a
 fn declare_machine(sandbox: &Sandbox, machines: &Machines, id: &str, host_key: Option<String>) {
     let host = with(machines.host(2), json!({"name": "a", "host_key": host_key}));
     let machine = resource("unknown_cloud_server.a", json!({"id": id, "ip": "127.0.0.2"}));
-    sandbox.write("terraform.tfstate", state(vec![machine, resource("tfleet_host.a", host)]));
+    sandbox.write(
+        "terraform.tfstate",
+        state(vec![machine, resource("tfleet_host.a", host)]),
+    );
 }
 
 /// Logs in to machine 2, and then starts it again with another key.
@@ -143,7 +158,11 @@ fn change_key_after_a_login(sandbox: &Sandbox, machines: &Machines) -> Server {
     let first = machines.start(2);
     declare_machine(sandbox, machines, "first", None);
     sandbox.run("tfleet run a -- true").ok();
-    assert!(sandbox.read(".tfleet/known_hosts").contains(machines.public_key(2).split(' ').nth(1).unwrap()));
+    assert!(
+        sandbox
+            .read(".tfleet/known_hosts")
+            .contains(machines.public_key(2).split(' ').nth(1).unwrap())
+    );
     drop(first);
     machines.start(2)
 }
@@ -208,7 +227,10 @@ fn jump_hosts_and_a_key_from_the_state_reach_every_tool() {
     let machines = Machines::new(&sandbox);
     let [outer, _inner, _target] = [2, 3, 4].map(|number| machines.start(number));
     let keyed = |number, jump: &str| {
-        with(machines.host(number), json!({"identity_file": null, "private_key": sandbox.read("../id"), "jump": jump}))
+        with(
+            machines.host(number),
+            json!({"identity_file": null, "private_key": sandbox.read("../id"), "jump": jump}),
+        )
     };
     let outside = format!("{}@127.0.0.2:{}", machines.user, machines.port);
     machines.declare(json!({"gate": keyed(3, &outside), "db": keyed(4, "gate")}));
@@ -267,7 +289,11 @@ fn doctor_names_each_fault_and_its_fix() {
     let machines = Machines::new(&sandbox);
     let _running = machines.start(2);
     machines.declare(json!({"a": machines.host(2)}));
-    sandbox.install("salt/bin/salt-ssh").write("main.tf", "").run("tfleet init --salt").ok();
+    sandbox
+        .install("salt/bin/salt-ssh")
+        .write("main.tf", "")
+        .run("tfleet init --salt")
+        .ok();
     sandbox
         .run("tfleet doctor")
         .shows(str![[r#"

@@ -50,7 +50,12 @@ fn every_kind_of_target_selects() {
     ] {
         assert_eq!(sandbox.hosts(target), hosts, "{target}");
     }
-    for nothing in ["'WEB*'", "-G OS:Debian", "--matcher pillar_exact 'env:pro*'", "'not not web1'"] {
+    for nothing in [
+        "'WEB*'",
+        "-G OS:Debian",
+        "--matcher pillar_exact 'env:pro*'",
+        "'not not web1'",
+    ] {
         assert_eq!(sandbox.run(&format!("tfleet hosts {nothing}")).exits(1).out, "");
     }
 }
@@ -95,7 +100,9 @@ fn a_bare_target_that_matches_nothing_says_what_may_be_meant() {
 
 #[test]
 fn explain_gives_each_terms_verdict_and_value() {
-    let run = fleet().run("tfleet explain web2 --target 'G@os:Debian and not (N@edge or I@env:stage)'").ok();
+    let run = fleet()
+        .run("tfleet explain web2 --target 'G@os:Debian and not (N@edge or I@env:stage)'")
+        .ok();
     let expected = r#"yes  compound G@os:Debian and not (N@edge or I@env:stage)
 yes  └─ and
 yes     ├─ G@os:Debian   (os = "Debian")
@@ -116,12 +123,24 @@ fn targeted_vars_see_only_declared_vars_in_any_order() {
     let mut resources = vec![
         resource("tfleet_host.a", json!({"name": "a", "vars": {"role": "web", "own": 1}})),
         resource("tfleet_host.b", json!({"name": "b"})),
-        resource("salt_pillar.all", json!({"target": "*", "data": {"tier": "base", "role": "none", "own": 2}})),
-        resource("salt_pillar.web", json!({"target": "I@role:web", "data": {"tier": "web"}})),
-        resource("tfleet_vars.blind", json!({"target": "I@tier:*", "data": {"seen": true}})),
+        resource(
+            "salt_pillar.all",
+            json!({"target": "*", "data": {"tier": "base", "role": "none", "own": 2}}),
+        ),
+        resource(
+            "salt_pillar.web",
+            json!({"target": "I@role:web", "data": {"tier": "web"}}),
+        ),
+        resource(
+            "tfleet_vars.blind",
+            json!({"target": "I@tier:*", "data": {"seen": true}}),
+        ),
     ];
     for _ in 0..2 {
-        let hosts = Sandbox::with_state(resources.clone()).run("tfleet hosts --format json").ok().json();
+        let hosts = Sandbox::with_state(resources.clone())
+            .run("tfleet hosts --format json")
+            .ok()
+            .json();
         assert_eq!(hosts[0]["vars"], json!({"own": 1, "role": "web", "tier": "web"}));
         assert_eq!(hosts[1]["vars"], json!({"own": 2, "role": "none", "tier": "base"}));
         resources.reverse();

@@ -38,22 +38,37 @@ fn written(sandbox: &Sandbox) -> String {
 fn four_hosts_get_all_three_tools_and_a_replaced_one_gets_them_again() {
     let mut sandbox = Sandbox::with(TERRAFORM);
     // A shared connection would outlive the machine that is replaced.
-    sandbox.set("ANSIBLE_SSH_ARGS", "-C").install("salt/bin/salt-ssh").install_ansible();
+    sandbox
+        .set("ANSIBLE_SSH_ARGS", "-C")
+        .install("salt/bin/salt-ssh")
+        .install_ansible();
     let machines = Machines::new(&sandbox);
     declare(&sandbox, &machines, 4);
     sandbox
         .write("srv/salt/top.sls", "base: {'*': [mark]}")
         .write("srv/salt/mark.sls", "{{ pillar['out'] }}.salt: file.touch");
-    sandbox.write("site.yml", "- {hosts: all, gather_facts: false, tasks: [{raw: 'touch {{ out }}.ansible'}]}");
-    sandbox.write("manifests/site.pp", "file { \"${lookup('out')}.puppet\": ensure => file }");
-    sandbox.write("environment.conf", "modulepath = modules").run("tfleet init --salt --ansible --puppet").ok();
+    sandbox.write(
+        "site.yml",
+        "- {hosts: all, gather_facts: false, tasks: [{raw: 'touch {{ out }}.ansible'}]}",
+    );
+    sandbox.write(
+        "manifests/site.pp",
+        "file { \"${lookup('out')}.puppet\": ensure => file }",
+    );
+    sandbox
+        .write("environment.conf", "modulepath = modules")
+        .run("tfleet init --salt --ansible --puppet")
+        .ok();
 
     let mut running = Vec::from([2, 3, 4].map(|number| machines.start(number)));
     let mut up = sandbox.start("tfleet up --yes");
     up.wait_for("web2: wait: ready");
     running.push(machines.start(5));
     up.finish().ok();
-    let all = (0..4).map(|n| format!("web{n}.ansible web{n}.puppet web{n}.salt")).collect::<Vec<_>>().join(" ");
+    let all = (0..4)
+        .map(|n| format!("web{n}.ansible web{n}.puppet web{n}.salt"))
+        .collect::<Vec<_>>()
+        .join(" ");
     assert_eq!(written(&sandbox), all);
 
     sandbox.run("tfleet up --changed").shows(str![[r#"
@@ -66,7 +81,9 @@ Summary: 0 ok, 0 failed
 "#]]);
     drop(running.remove(1));
     running.push(machines.start(3));
-    sandbox.run("tfleet up --yes --changed -- '-replace=terraform_data.machine[1]'").shows(str![[r#"
+    sandbox
+        .run("tfleet up --yes --changed -- '-replace=terraform_data.machine[1]'")
+        .shows(str![[r#"
 exit 0
 --- stderr
 ...
@@ -88,7 +105,9 @@ fn three_steps(sandbox: &Sandbox) -> Machines<'_> {
          [[steps]]\nrun = 'touch {}/out/$(basename ~)'",
         sandbox.dir.display()
     );
-    sandbox.write("tfleet.toml", steps).script("local", "echo $TFLEET_HOSTS > seen; test ! -e slow || exec sleep 200");
+    sandbox
+        .write("tfleet.toml", steps)
+        .script("local", "echo $TFLEET_HOSTS > seen; test ! -e slow || exec sleep 200");
     sandbox.run("tfleet init").ok();
     machines
 }
@@ -100,7 +119,9 @@ fn a_dead_host_and_a_failed_step_are_reported_and_the_next_up_finishes_them() {
     let _running = [2, 3].map(|number| machines.start(number));
     sandbox.write("../machine3/broken", "");
 
-    let run = sandbox.run("tfleet up --yes --timeout 4s --format json").shows(str![[r#"
+    let run = sandbox
+        .run("tfleet up --yes --timeout 4s --format json")
+        .shows(str![[r#"
 exit 1
 --- stdout
 ...
@@ -109,10 +130,17 @@ exit 1
 error: 2 of 3 hosts failed: web1, web2
  hint: `tfleet up --changed` finishes the work
 "#]]);
-    let events: Vec<Value> = run.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let events: Vec<Value> = run
+        .out
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     assert_eq!(events[0]["hosts"][2], json!({"host": "web2", "action": "create"}));
     let summary = events.last().unwrap()["hosts"].as_array().unwrap();
-    let endings: Value = summary.iter().map(|host| json!([host["step"], host["status"]])).collect();
+    let endings: Value = summary
+        .iter()
+        .map(|host| json!([host["step"], host["status"]]))
+        .collect();
     assert_eq!(endings, json!([["run", "ok"], ["run", "failed"], ["wait", "failed"]]));
     assert_eq!(written(&sandbox), "machine2");
 
@@ -179,9 +207,15 @@ Summary: 0 ok, 0 failed
 fn on_a_terminal_a_hosts_progress_is_redrawn_in_place() {
     let sandbox = Sandbox::with(TERRAFORM);
     let _running = three_steps(&sandbox).start(2);
-    let screen = sandbox.run("script -qec 'env TERM=xterm tfleet up --yes web0' /dev/null").ok().out;
+    let screen = sandbox
+        .run("script -qec 'env TERM=xterm tfleet up --yes web0' /dev/null")
+        .ok()
+        .out;
     let erase_line = "\u{1b}[2K";
-    assert!(screen.contains(erase_line) && screen.contains("web0: run"), "{screen:?}");
+    assert!(
+        screen.contains(erase_line) && screen.contains("web0: run"),
+        "{screen:?}"
+    );
 }
 
 #[test]
@@ -199,12 +233,17 @@ error: [SANDBOX]/project has no Terraform code
 #[test]
 fn a_host_that_fails_in_salt_or_ansible_fails_up() {
     let mut sandbox = Sandbox::with(TERRAFORM);
-    sandbox.set("ANSIBLE_SSH_ARGS", "-C").install("salt-3006/bin/salt-ssh").install_ansible();
+    sandbox
+        .set("ANSIBLE_SSH_ARGS", "-C")
+        .install("salt-3006/bin/salt-ssh")
+        .install_ansible();
     let machines = Machines::new(&sandbox);
     declare(&sandbox, &machines, 3);
     let _running = [2, 3, 4].map(|number| machines.start(number));
     sandbox.write("srv/salt/top.sls", "base: {web1: [good], web2: [bad]}");
-    sandbox.write("srv/salt/good.sls", "fine: test.nop").write("srv/salt/bad.sls", "doomed: test.fail_without_changes");
+    sandbox
+        .write("srv/salt/good.sls", "fine: test.nop")
+        .write("srv/salt/bad.sls", "doomed: test.fail_without_changes");
     sandbox.write(
         "site.yml",
         "- {hosts: all, gather_facts: false, tasks: [{fail: {}, when: 'inventory_hostname == \"web1\"'}]}",
@@ -231,7 +270,10 @@ fn up_with_salt_ssh_that_does(script: &str, step: &str) -> Run {
     let machines = Machines::new(&sandbox);
     declare(&sandbox, &machines, 1);
     let _running = machines.start(2);
-    sandbox.write("tfleet.toml", format!("[[steps]]\nsalt = ['{step}']")).run("tfleet init --salt").ok();
+    sandbox
+        .write("tfleet.toml", format!("[[steps]]\nsalt = ['{step}']"))
+        .run("tfleet init --salt")
+        .ok();
     sandbox.script("../bin/salt-ssh", script).run("tfleet up --yes")
 }
 
@@ -276,10 +318,21 @@ fn a_login_that_only_salt_is_denied_fails_that_host_alone() {
         "keyless": {"address": "127.0.0.2", "port": port, "user": user},
         "named": {"address": "127.0.0.3", "port": port, "user": user, "identity_file": "~/key"},
     });
-    sandbox.write("main.tf.json", json!({"output": {"tfleet": {"value": {"hosts": hosts}}}}).to_string());
-    sandbox.write("tfleet.toml", "[[steps]]\nsalt = ['-r', 'true']").run("tfleet init --salt --no-provider").ok();
+    sandbox.write(
+        "main.tf.json",
+        json!({"output": {"tfleet": {"value": {"hosts": hosts}}}}).to_string(),
+    );
+    sandbox
+        .write("tfleet.toml", "[[steps]]\nsalt = ['-r', 'true']")
+        .run("tfleet init --salt --no-provider")
+        .ok();
     for salt in ["salt/bin/salt-ssh", "salt-3006/bin/salt-ssh"] {
-        let run = sandbox.install(salt).run("tfleet up --yes").exits(1).never_says("Y/n").never_says("deploy");
+        let run = sandbox
+            .install(salt)
+            .run("tfleet up --yes")
+            .exits(1)
+            .never_says("Y/n")
+            .never_says("deploy");
         run.shows(str![[r#"
 exit 1
 --- stderr

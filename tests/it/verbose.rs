@@ -17,7 +17,9 @@ fn with_workspace_prod() -> Sandbox {
 
 #[test]
 fn v_names_the_settings_the_source_the_backend_and_the_workspace() {
-    with_workspace_prod().run("TF_WORKSPACE=prod tfleet -v hosts").shows(str![[r#"
+    with_workspace_prod()
+        .run("TF_WORKSPACE=prod tfleet -v hosts")
+        .shows(str![[r#"
 exit 0
 --- stdout
 web
@@ -37,7 +39,9 @@ debug: the whole command took [TIME]
 
 #[test]
 fn vv_adds_the_details() {
-    with_workspace_prod().run("tfleet hosts -vv --workspace prod").shows(str![[r#"
+    with_workspace_prod()
+        .run("tfleet hosts -vv --workspace prod")
+        .shows(str![[r#"
 exit 0
 --- stdout
 web
@@ -61,7 +65,10 @@ fn v_names_where_the_credentials_come_from() {
     let mut sandbox = Sandbox::new();
     let server = Server::emulator(&mut sandbox);
     sandbox.set("TF_HTTP_PASSWORD", TOKEN);
-    applied(&sandbox, &http_backend(&server).replace(&format!("password = \"{TOKEN}\""), ""));
+    applied(
+        &sandbox,
+        &http_backend(&server).replace(&format!("password = \"{TOKEN}\""), ""),
+    );
     sandbox.run("tfleet -vv hosts").never_says(TOKEN).shows(str![[r#"
 exit 0
 --- stdout
@@ -89,8 +96,15 @@ debug: the whole command took [TIME]
 fn v_shows_each_command_without_the_values_of_variables() {
     let sandbox = Sandbox::with(TERRAFORM);
     sandbox.write("main.tf", "variable \"word\" {}\nresource \"terraform_data\" \"a\" {}");
-    let run = sandbox.run("tfleet -v up --yes -- -var word=hunter22").ok().never_says("hunter22");
-    let commands: Vec<&str> = run.err.lines().filter(|line| line.starts_with("debug: running")).collect();
+    let run = sandbox
+        .run("tfleet -v up --yes -- -var word=hunter22")
+        .ok()
+        .never_says("hunter22");
+    let commands: Vec<&str> = run
+        .err
+        .lines()
+        .filter(|line| line.starts_with("debug: running"))
+        .collect();
     crate::support::snapshot::assert_matches(
         &commands.join("\n"),
         str![[r#"
@@ -111,5 +125,8 @@ fn the_variable_reaches_a_tfleet_that_ansible_runs() {
     let verbose = sandbox.run("TFLEET_VERBOSE=1 ./tfleet-inventory --list").ok();
     assert_eq!(verbose.out, quiet.out);
     assert_eq!(quiet.err, "");
-    assert!(verbose.err.contains("debug: source: the file fleet.json\n"), "{verbose}");
+    assert!(
+        verbose.err.contains("debug: source: the file fleet.json\n"),
+        "{verbose}"
+    );
 }

@@ -14,7 +14,11 @@ pub struct Lock(fs_err::File);
 impl Lock {
     /// `None` if another process holds it.
     fn try_take(path: &Path) -> Result<Option<Self>> {
-        let file = fs_err::OpenOptions::new().create(true).write(true).truncate(false).open(path)?;
+        let file = fs_err::OpenOptions::new()
+            .create(true)
+            .write(true)
+            .truncate(false)
+            .open(path)?;
         match file.file().try_lock() {
             Ok(()) => Ok(Some(Self(file))),
             Err(TryLockError::WouldBlock) => Ok(None),

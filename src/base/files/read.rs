@@ -59,5 +59,9 @@ pub fn read_text(path: &Path, limit: usize) -> Result<String> {
 
 /// The same for a file that may not exist yet.
 pub fn read_text_or_empty(path: &Path, limit: usize) -> Result<String> {
-    if path.exists() { read_text(path, limit) } else { Ok(String::new()) }
+    if path.exists() {
+        read_text(path, limit)
+    } else {
+        Ok(String::new())
+    }
 }

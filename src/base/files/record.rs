@@ -55,7 +55,10 @@ pub trait Record: Serialize + DeserializeOwned + Default {
             #[serde(flatten)]
             record: &'a T,
         }
-        Versioned { version: Self::VERSION, record: self }
+        Versioned {
+            version: Self::VERSION,
+            record: self,
+        }
     }
 
     fn save(&self, path: &Path) -> Result<()> {

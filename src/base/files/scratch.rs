@@ -13,7 +13,10 @@ impl Scratch {
     pub fn create(path: PathBuf) -> Result<Self> {
         let path = std::path::absolute(path)?;
         Self::remove(&path)?;
-        std::fs::DirBuilder::new().mode(0o700).create(&path).at(path.display())?;
+        std::fs::DirBuilder::new()
+            .mode(0o700)
+            .create(&path)
+            .at(path.display())?;
         Ok(Self(path))
     }
 

@@ -54,7 +54,9 @@ pub fn write(path: &Path, content: &[u8], mode: FileMode) -> Result<bool> {
 }
 
 fn replace(path: &Path, folder: &Path, content: &[u8], permissions: u32) -> io::Result<()> {
-    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(permissions)).tempfile_in(folder)?;
+    let mut file = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(permissions))
+        .tempfile_in(folder)?;
     file.write_all(content)?;
     file.as_file().sync_all()?;
     file.persist(path)?;
@@ -63,5 +65,9 @@ fn replace(path: &Path, folder: &Path, content: &[u8], permissions: u32) -> io::
 
 /// An edited text with the line ends that the user's file had.
 pub fn with_line_ends_of(old: &str, new: &str) -> String {
-    if old.contains("\r\n") { new.replace("\r\n", "\n").replace('\n', "\r\n") } else { new.to_owned() }
+    if old.contains("\r\n") {
+        new.replace("\r\n", "\n").replace('\n', "\r\n")
+    } else {
+        new.to_owned()
+    }
 }

@@ -114,7 +114,11 @@ impl From<serde_json::Error> for Error {
     fn from(fault: serde_json::Error) -> Self {
         match fault.classify() {
             Category::Io => io::Error::from(fault).into(),
-            Category::Eof => cut_off(LineColumn { line: fault.line(), column: fault.column() }).caused_by(fault),
+            Category::Eof => cut_off(LineColumn {
+                line: fault.line(),
+                column: fault.column(),
+            })
+            .caused_by(fault),
             Category::Syntax | Category::Data => invalid(&secret::without_values(&fault.to_string())).caused_by(fault),
         }
     }
@@ -131,7 +135,10 @@ mod tests {
     #[test]
     fn nesting_is_refused_by_name_from_the_limit_on() {
         assert!(parse::<Value>(&nested(limits::NESTING - 1)).is_ok());
-        assert_eq!(parse::<Value>(&nested(limits::NESTING)).unwrap_err().message, too_deep().message);
+        assert_eq!(
+            parse::<Value>(&nested(limits::NESTING)).unwrap_err().message,
+            too_deep().message
+        );
     }
 
     #[test]

@@ -18,7 +18,11 @@ pub struct JsonReader<'a> {
 
 impl<'a> JsonReader<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, jiter: Jiter::new(text.as_bytes()), is_at_bracket: false }
+        Self {
+            text,
+            jiter: Jiter::new(text.as_bytes()),
+            is_at_bracket: false,
+        }
     }
 
     /// The next value must be an object. [`Self::next_key`] then goes through it.
@@ -29,8 +33,11 @@ impl<'a> JsonReader<'a> {
     /// `None` at the end of the object. After each key, its value must be read or skipped.
     pub fn next_key(&mut self) -> Result<Option<&str>> {
         let text = self.text;
-        let key =
-            if std::mem::take(&mut self.is_at_bracket) { self.jiter.next_object() } else { self.jiter.next_key() };
+        let key = if std::mem::take(&mut self.is_at_bracket) {
+            self.jiter.next_object()
+        } else {
+            self.jiter.next_key()
+        };
         key.map_err(|fault| explain(text, fault))
     }
 
@@ -41,8 +48,11 @@ impl<'a> JsonReader<'a> {
 
     /// False at the end of the list. Otherwise the item must be read or skipped.
     pub fn has_item(&mut self) -> Result<bool> {
-        let item =
-            if std::mem::take(&mut self.is_at_bracket) { self.jiter.next_array() } else { self.jiter.array_step() };
+        let item = if std::mem::take(&mut self.is_at_bracket) {
+            self.jiter.next_array()
+        } else {
+            self.jiter.array_step()
+        };
         Ok(self.checked(item)?.is_some())
     }
 
@@ -96,7 +106,9 @@ impl<'a> JsonReader<'a> {
     /// Parses a member that [`Self::raw_members`] has just returned. A missing one is read as null.
     pub fn parse_member<T: Deserialize<'a>>(&self, name: &str, text: Option<&'a str>) -> Result<T> {
         serde_json::from_str(text.unwrap_or("null")).map_err(|fault| match text {
-            Some(_) => self.error_here(&format!("`{name}` has a value of the wrong kind")).caused_by(fault),
+            Some(_) => self
+                .error_here(&format!("`{name}` has a value of the wrong kind"))
+                .caused_by(fault),
             None => self.missing(name),
         })
     }
@@ -182,7 +194,10 @@ mod tests {
 
     #[test]
     fn a_text_that_ends_early_is_cut_off() {
-        assert_eq!(members(r#"{"c": ["x"#).unwrap_err().message, "the JSON is cut off at line 1 column 9");
+        assert_eq!(
+            members(r#"{"c": ["x"#).unwrap_err().message,
+            "the JSON is cut off at line 1 column 9"
+        );
     }
 
     proptest! {

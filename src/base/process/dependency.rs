@@ -25,7 +25,10 @@ impl Dependency<'_> {
     pub fn version(&self) -> Result<String> {
         let mut command = Command::new(self.program);
         command.arg(self.version_flag);
-        let finished = Job::new(command).timeout(VERSION_TIMEOUT).run().map_err(|error| error.hint(self.fix))?;
+        let finished = Job::new(command)
+            .timeout(VERSION_TIMEOUT)
+            .run()
+            .map_err(|error| error.hint(self.fix))?;
         if !finished.success() {
             bail!("`{}` failed with {}", self.program, finished.failure_reason(); "{}", self.fix);
         }

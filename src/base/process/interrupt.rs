@@ -15,7 +15,11 @@ pub struct DeferInterrupts(());
 impl DeferInterrupts {
     pub fn start() -> Result<Self> {
         static HANDLERS: LazyLock<Result<()>> = LazyLock::new(|| {
-            for signal in [signal_hook::consts::SIGINT, signal_hook::consts::SIGTERM, signal_hook::consts::SIGHUP] {
+            for signal in [
+                signal_hook::consts::SIGINT,
+                signal_hook::consts::SIGTERM,
+                signal_hook::consts::SIGHUP,
+            ] {
                 signal_hook::flag::register_conditional_default(signal, STOP_AT_ONCE.clone())?;
                 signal_hook::flag::register(signal, INTERRUPTED.clone())?;
             }
@@ -41,5 +45,9 @@ pub fn interrupted() -> bool {
 }
 
 pub fn stop_if_interrupted() -> Result<()> {
-    if interrupted() { Err(error!("interrupted")) } else { Ok(()) }
+    if interrupted() {
+        Err(error!("interrupted"))
+    } else {
+        Ok(())
+    }
 }

@@ -49,21 +49,34 @@ impl Job {
     }
 
     pub fn input(self, input: impl Into<Vec<u8>>) -> Self {
-        Self { input: input.into(), ..self }
+        Self {
+            input: input.into(),
+            ..self
+        }
     }
 
     pub fn timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
-        Self { timeout: timeout.into(), ..self }
+        Self {
+            timeout: timeout.into(),
+            ..self
+        }
     }
 
     /// For a program that changes things. With a terminal, it may prompt on that.
     pub fn supervised(self, supervision: Supervision, terminal: Option<Terminal>) -> Self {
-        Self { supervision: Some(supervision), terminal, ..self }
+        Self {
+            supervision: Some(supervision),
+            terminal,
+            ..self
+        }
     }
 
     /// If the program has the terminal, a line that it leaves unfinished is handed on, since it may be a question.
     pub fn showing_prompts(self) -> Self {
-        Self { shows_prompts: true, ..self }
+        Self {
+            shows_prompts: true,
+            ..self
+        }
     }
 
     /// For output that is parsed a line at a time.
@@ -122,7 +135,11 @@ impl Job {
             None => killed_when_we_die(self.command),
         };
         let reads_terminal = self.terminal.is_some() && self.input.is_empty() && std::io::stdin().is_terminal();
-        command.stdin(if reads_terminal { Stdio::inherit() } else { Stdio::piped() });
+        command.stdin(if reads_terminal {
+            Stdio::inherit()
+        } else {
+            Stdio::piped()
+        });
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         if self.terminal.is_some() {
             command.process_group(0);
@@ -137,7 +154,11 @@ impl Job {
         let status = pipes::pump(&mut child, &self.input, &mut running)?;
         running.hand_on(Lines::finish);
         if running.has_printed_too_much() {
-            bail!("`{}` printed more than the limit of {} MiB", program.display(), limits::STATE_BYTES / limits::MIB);
+            bail!(
+                "`{}` printed more than the limit of {} MiB",
+                program.display(),
+                limits::STATE_BYTES / limits::MIB
+            );
         }
         let timed_out = running.stopped_for == Some(StopReason::Deadline);
         let finished = Finished {
@@ -145,7 +166,12 @@ impl Job {
             stdout: running.kept_stdout.unwrap_or_default(),
             stderr: running.stderr_tail,
         };
-        log::trace!("{} ended after {}: {}", program.display(), stage::spell(started.elapsed()), finished.ending());
+        log::trace!(
+            "{} ended after {}: {}",
+            program.display(),
+            stage::spell(started.elapsed()),
+            finished.ending()
+        );
         Ok(finished)
     }
 }
@@ -173,7 +199,9 @@ struct Running<'a> {
 
 impl Running<'_> {
     fn has_printed_too_much(&self) -> bool {
-        self.kept_stdout.as_ref().is_some_and(|kept| kept.len() > limits::STATE_BYTES)
+        self.kept_stdout
+            .as_ref()
+            .is_some_and(|kept| kept.len() > limits::STATE_BYTES)
     }
 
     fn reason_to_stop(&self) -> Option<StopReason> {
@@ -244,7 +272,9 @@ impl Watcher for Running<'_> {
 fn keep_last_lines(text: &mut String, most_bytes: usize) {
     if text.len() > most_bytes {
         let excess = text.ceil_char_boundary(text.len() - most_bytes);
-        let cut = text[excess..].find('\n').map_or(text.len(), |newline| excess + newline + 1);
+        let cut = text[excess..]
+            .find('\n')
+            .map_or(text.len(), |newline| excess + newline + 1);
         text.drain(..cut);
     }
 }
@@ -289,7 +319,10 @@ mod tests {
 
     #[test]
     fn a_deadline_ends_a_program_that_never_stops_printing() {
-        let finished = shell("yes").timeout(Duration::from_millis(100)).watch(|_, _| {}).unwrap();
+        let finished = shell("yes")
+            .timeout(Duration::from_millis(100))
+            .watch(|_, _| {})
+            .unwrap();
         assert_eq!(finished.ending(), "timed out");
     }
 

@@ -13,7 +13,11 @@ pub struct Lines {
 impl Lines {
     /// A line of more than `longest` bytes is handed on in pieces.
     pub fn new(longest: usize) -> Self {
-        Self { pending: Vec::new(), is_line_open: false, longest }
+        Self {
+            pending: Vec::new(),
+            is_line_open: false,
+            longest,
+        }
     }
 
     /// The block that these bytes complete, if any.
@@ -29,7 +33,11 @@ impl Lines {
 
     /// What has arrived of the current line, such as a prompt.
     pub fn unfinished_line(&mut self) -> Option<String> {
-        let cut_off_character = self.pending.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+        let cut_off_character = self
+            .pending
+            .utf8_chunks()
+            .last()
+            .map_or(0, |chunk| chunk.invalid().len());
         self.take(self.pending.len() - cut_off_character)
     }
 

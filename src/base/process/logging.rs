@@ -20,7 +20,11 @@ pub fn log_start(command: &Command, hidden: &[OsString]) {
     }
     let variables: Vec<_> = command.get_envs().map(|(name, _)| name.to_string_lossy()).collect();
     if !variables.is_empty() {
-        log::trace!("{} gets the variables {}", command.get_program().display(), variables.join(", "));
+        log::trace!(
+            "{} gets the variables {}",
+            command.get_program().display(),
+            variables.join(", ")
+        );
     }
 }
 
@@ -73,9 +77,22 @@ fn shown_word(word: &str) -> String {
 
 /// `-eNAME=VALUE` looks just like a flag with one dash, so only Terraform's own keep their values.
 fn is_terraform_flag(flag: &str) -> bool {
-    let Some(name) = flag.strip_prefix('-') else { return false };
-    ["backend", "input", "lock", "lock-timeout", "out", "parallelism", "replace", "target", "var", "var-file"]
-        .contains(&name)
+    let Some(name) = flag.strip_prefix('-') else {
+        return false;
+    };
+    [
+        "backend",
+        "input",
+        "lock",
+        "lock-timeout",
+        "out",
+        "parallelism",
+        "replace",
+        "target",
+        "var",
+        "var-file",
+    ]
+    .contains(&name)
 }
 
 #[cfg(test)]
@@ -104,17 +121,26 @@ mod tests {
 
     #[test]
     fn the_value_of_a_flag_named_like_a_secret_is_masked() {
-        assert_eq!(shown("x --api-token s --passwd=s next"), "x --api-token (sensitive) --passwd=(sensitive) next");
+        assert_eq!(
+            shown("x --api-token s --passwd=s next"),
+            "x --api-token (sensitive) --passwd=(sensitive) next"
+        );
     }
 
     #[test]
     fn a_script_shows_only_its_first_word() {
-        assert_eq!(shown("ssh -o Port=22 -- web 'echo s | sudo -S id'"), "ssh -o Port=22 -- web echo…");
+        assert_eq!(
+            shown("ssh -o Port=22 -- web 'echo s | sudo -S id'"),
+            "ssh -o Port=22 -- web echo…"
+        );
     }
 
     #[test]
     fn a_url_loses_its_login_and_a_known_secret_is_masked() {
-        assert_eq!(shown("x https://me:s@example.com/a known"), "x https://example.com/a (sensitive)");
+        assert_eq!(
+            shown("x https://me:s@example.com/a known"),
+            "x https://example.com/a (sensitive)"
+        );
     }
 
     #[test]

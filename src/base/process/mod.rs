@@ -69,7 +69,9 @@ impl Finished {
 }
 
 pub fn spawn(command: &mut Command) -> Result<Child> {
-    command.spawn().map_err(|fault| cannot_run(command.get_program(), &fault).caused_by(fault))
+    command
+        .spawn()
+        .map_err(|fault| cannot_run(command.get_program(), &fault).caused_by(fault))
 }
 
 /// Where a program is, given its path or its name on `PATH`.

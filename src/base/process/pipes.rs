@@ -55,7 +55,12 @@ pub fn pump(child: &mut Child, input: &[u8], watcher: &mut impl Watcher) -> Resu
 
 impl<'a> Pipes<'a> {
     fn of(child: &mut Child, input: &'a [u8]) -> Result<Self> {
-        let mut pipes = Self { stdin: None, unsent: input, outputs: Vec::new(), buffer: vec![0; CHUNK_BYTES] };
+        let mut pipes = Self {
+            stdin: None,
+            unsent: input,
+            outputs: Vec::new(),
+            buffer: vec![0; CHUNK_BYTES],
+        };
         if let Some(stdin) = child.stdin.take()
             && !input.is_empty()
         {
@@ -89,13 +94,24 @@ impl<'a> Pipes<'a> {
     }
 
     fn wait_until_ready(&self) -> Result<()> {
-        let mut waited: Vec<PollFd> = self.outputs.iter().map(|(_, pipe)| PollFd::new(pipe, PollFlags::IN)).collect();
+        let mut waited: Vec<PollFd> = self
+            .outputs
+            .iter()
+            .map(|(_, pipe)| PollFd::new(pipe, PollFlags::IN))
+            .collect();
         if let Some(stdin) = &self.stdin {
             waited.push(PollFd::new(stdin, PollFlags::OUT));
         }
         // Once the pipes are closed the child is most likely about to end.
-        let longest = if waited.is_empty() { Duration::from_millis(2) } else { TICK };
-        let timeout = Timespec { tv_sec: 0, tv_nsec: longest.subsec_nanos().into() };
+        let longest = if waited.is_empty() {
+            Duration::from_millis(2)
+        } else {
+            TICK
+        };
+        let timeout = Timespec {
+            tv_sec: 0,
+            tv_nsec: longest.subsec_nanos().into(),
+        };
         match poll(&mut waited, Some(&timeout)) {
             Ok(_) | Err(Errno::INTR) => Ok(()),
             Err(error) => Err(std::io::Error::from(error).into()),

@@ -111,7 +111,15 @@ impl Supervisor {
             lock.lock_shared()?;
         }
         let terminal = if orders.has_terminal { Terminal::open() } else { None };
-        Ok(Self { orders, terminal, told_to_stop, got_ctrl_c, got_ctrl_z, stopping_since: None, _lock: lock })
+        Ok(Self {
+            orders,
+            terminal,
+            told_to_stop,
+            got_ctrl_c,
+            got_ctrl_z,
+            stopping_since: None,
+            _lock: lock,
+        })
     }
 
     fn run(&mut self, mut command: Command) -> Result<i32> {
@@ -172,7 +180,9 @@ impl Watcher for Supervisor {
     fn output(&mut self, stream: Stream, bytes: &[u8]) {
         // With tfleet gone, the output is dropped.
         let _ = match stream {
-            Stream::Out => std::io::stdout().write_all(bytes).and_then(|()| std::io::stdout().flush()),
+            Stream::Out => std::io::stdout()
+                .write_all(bytes)
+                .and_then(|()| std::io::stdout().flush()),
             Stream::Err => std::io::stderr().write_all(bytes),
         };
     }

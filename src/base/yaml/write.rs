@@ -10,8 +10,9 @@ use serde_json::Value;
 /// YAML requires `?` before a longer key.
 const LONGEST_SIMPLE_KEY: usize = 1000;
 /// Words that some reader takes for a boolean, a null or a number.
-const RESERVED_WORDS: [&str; 12] =
-    ["y", "n", "yes", "no", "on", "off", "true", "false", "null", "nan", "inf", "infinity"];
+const RESERVED_WORDS: [&str; 12] = [
+    "y", "n", "yes", "no", "on", "off", "true", "false", "null", "nan", "inf", "infinity",
+];
 
 /// Writes some values as text with a tag before it.
 #[derive(Clone, Copy)]
@@ -29,7 +30,10 @@ pub fn write(value: &Value) -> String {
 
 /// For a reader that uses a tag to tell text from templates, so Jinja's braces are left as they are.
 pub fn write_tagged(value: &Value, tag: Tag) -> String {
-    let mut writer = YamlWriter { out: String::new(), tag: Some(tag) };
+    let mut writer = YamlWriter {
+        out: String::new(),
+        tag: Some(tag),
+    };
     writer.value(value, 0, Position::LineStart);
     writer.out
 }
@@ -166,7 +170,9 @@ pub fn is_unprintable(c: char) -> bool {
 /// YAML 1.1 reads `1e20` as text; it wants `1.0e+20`.
 fn number_text(number: &serde_json::Number) -> String {
     let text = number.to_string();
-    let Some((mantissa, exponent)) = text.split_once('e') else { return text };
+    let Some((mantissa, exponent)) = text.split_once('e') else {
+        return text;
+    };
     let point = if mantissa.contains('.') { "" } else { ".0" };
     let sign = if exponent.starts_with(['-', '+']) { "" } else { "+" };
     format!("{mantissa}{point}e{sign}{exponent}")

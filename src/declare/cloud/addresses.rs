@@ -77,7 +77,10 @@ fn find(paths: &Option<Vec<ValuePath>>, attributes: &Value, index: &JoinIndex) -
 fn parse(text: &str) -> Vec<IpAddr> {
     let mut ips = Vec::new();
     for part in text.split(',').map(str::trim) {
-        let part = part.strip_prefix("ip=").or_else(|| part.strip_prefix("ip6=")).unwrap_or(part);
+        let part = part
+            .strip_prefix("ip=")
+            .or_else(|| part.strip_prefix("ip6="))
+            .unwrap_or(part);
         let without_mask = part.split_once('/').map_or(part, |(address, _)| address);
         if let Ok(ip) = without_mask.trim_matches(['[', ']']).parse()
             && is_usable(ip)
@@ -99,7 +102,11 @@ fn is_usable(ip: IpAddr) -> bool {
 fn kind_by_range(ip: IpAddr) -> AddressKind {
     let IpAddr::V4(v4) = ip else { return AddressKind::Ipv6 };
     let is_carrier_grade_nat = matches!(v4.octets(), [100, 64..128, _, _]);
-    if v4.is_private() || is_carrier_grade_nat { AddressKind::Private } else { AddressKind::Public }
+    if v4.is_private() || is_carrier_grade_nat {
+        AddressKind::Private
+    } else {
+        AddressKind::Public
+    }
 }
 
 /// Some types have a list of interface names and, parallel to it, lists of each one's addresses.
@@ -129,7 +136,10 @@ mod tests {
 
     #[test]
     fn a_gateway_beside_an_address_is_not_the_machines() {
-        assert_eq!(parsed("ip=192.0.2.1/24, gw=192.0.2.9, ip6=[2001:db8::1]/64"), ["192.0.2.1", "2001:db8::1"]);
+        assert_eq!(
+            parsed("ip=192.0.2.1/24, gw=192.0.2.9, ip6=[2001:db8::1]/64"),
+            ["192.0.2.1", "2001:db8::1"]
+        );
     }
 
     #[test]

@@ -44,12 +44,18 @@ fn host(machine: &Machine, name: &str, order: &[AddressKind], source: &Arc<str>)
     host.discovered = true;
     host.machine.extend(machine.fingerprint.clone());
     if let Some(ip) = machine.addresses.best(order) {
-        host.connection.push(Entry::new(Field::Address.name(), json!(ip), &origin, PRIORITY));
+        host.connection
+            .push(Entry::new(Field::Address.name(), json!(ip), &origin, PRIORITY));
     }
     for (field, value) in &machine.login {
-        host.connection.push(Entry::new(field.name(), value.clone(), &origin, LOGIN_PRIORITY));
+        host.connection
+            .push(Entry::new(field.name(), value.clone(), &origin, LOGIN_PRIORITY));
     }
-    host.facts.extend(facts(machine).into_iter().map(|(key, value)| Entry::new(key, value, &origin, PRIORITY)));
+    host.facts.extend(
+        facts(machine)
+            .into_iter()
+            .map(|(key, value)| Entry::new(key, value, &origin, PRIORITY)),
+    );
     for group in groups(machine) {
         host.join(&group_name(&group), &origin);
     }
@@ -85,7 +91,10 @@ fn groups(machine: &Machine) -> Vec<String> {
     let resource = machine.resource;
     let mut groups = vec![resource.name.clone(), format!("type_{}", resource.kind)];
     let mut module = "module".to_owned();
-    for segment in address::module_segments(&resource.module).iter().take(limits::GROUP_DEPTH) {
+    for segment in address::module_segments(&resource.module)
+        .iter()
+        .take(limits::GROUP_DEPTH)
+    {
         module += &format!("_{}", segment.name);
         groups.push(module.clone());
     }
@@ -99,5 +108,9 @@ fn groups(machine: &Machine) -> Vec<String> {
 pub fn group_name(text: &str) -> String {
     let chars = text.chars().take(LONGEST_GROUP_NAME);
     let name: String = chars.map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
-    if name.starts_with(|c: char| c.is_ascii_digit()) || name == "_meta" { format!("_{name}") } else { name }
+    if name.starts_with(|c: char| c.is_ascii_digit()) || name == "_meta" {
+        format!("_{name}")
+    } else {
+        name
+    }
 }

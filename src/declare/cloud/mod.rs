@@ -24,7 +24,9 @@ pub fn machines<'a>(state: &'a State<'a>, table: &MachineTypes) -> Result<Vec<Ma
     let join_keys = table.join_keys();
     let mut joinable = Vec::new();
     for resource in &state.resources {
-        let Some((&kind, _)) = join_keys.get_key_value(resource.qualified_type().as_str()) else { continue };
+        let Some((&kind, _)) = join_keys.get_key_value(resource.qualified_type().as_str()) else {
+            continue;
+        };
         for instance in resource.current() {
             joinable.push((kind, needed[kind].read(instance).at(resource.address_of(instance))?));
         }
@@ -36,7 +38,10 @@ pub fn machines<'a>(state: &'a State<'a>, table: &MachineTypes) -> Result<Vec<Ma
         }
     }
 
-    let instances: Vec<_> = state.managed().filter(|(resource, _)| table.types.contains_key(&resource.kind)).collect();
+    let instances: Vec<_> = state
+        .managed()
+        .filter(|(resource, _)| table.types.contains_key(&resource.kind))
+        .collect();
     if instances.len() > limits::HOSTS {
         return Err(limits::too_many_hosts());
     }

@@ -27,7 +27,9 @@ impl<'a> Needed<'a> {
     /// The attributes that the paths start at, each of them whole.
     pub fn read(&self, instance: &Instance) -> Result<Value> {
         let takes_all = self.names.iter().any(|name| matches!(*name, "" | "*"));
-        Ok(instance.attributes_where(|name| takes_all || self.names.contains(&name))?.into())
+        Ok(instance
+            .attributes_where(|name| takes_all || self.names.contains(&name))?
+            .into())
     }
 
     /// A copy of the attributes that holds only what the paths lead to.

@@ -8,8 +8,9 @@ use serde_json::Value;
 use crate::config::{Join, ValuePath};
 
 /// Interfaces that a guest agent lists but that nobody outside can reach.
-const INNER_INTERFACES: [&str; 11] =
-    ["docker", "br-", "veth", "cni", "flannel", "cali", "cilium", "virbr", "lxcbr", "podman", "kube-"];
+const INNER_INTERFACES: [&str; 11] = [
+    "docker", "br-", "veth", "cni", "flannel", "cali", "cilium", "virbr", "lxcbr", "podman", "kube-",
+];
 
 pub fn is_inner_interface(name: &str) -> bool {
     name == "lo" || INNER_INTERFACES.iter().any(|prefix| name.starts_with(prefix))
@@ -57,7 +58,9 @@ impl<'a> JoinIndex<'a> {
         let mut found = Vec::new();
         for value in values {
             let Some(value) = comparable(value) else { continue };
-            let Some(resources) = self.resources.get(&(&*join.kind, &*join.key, value)) else { continue };
+            let Some(resources) = self.resources.get(&(&*join.kind, &*join.key, value)) else {
+                continue;
+            };
             for attributes in resources {
                 found.extend(walk(attributes, &join.steps));
             }
@@ -90,7 +93,10 @@ pub fn walk<'a>(value: &'a Value, steps: &str) -> Vec<&'a Value> {
         return vec![whole];
     }
     let (step, rest) = steps.split_once('.').unwrap_or((steps, ""));
-    children(value, step).into_iter().flat_map(|child| walk(child, rest)).collect()
+    children(value, step)
+        .into_iter()
+        .flat_map(|child| walk(child, rest))
+        .collect()
 }
 
 fn children<'a>(value: &'a Value, step: &str) -> Vec<&'a Value> {
@@ -101,9 +107,11 @@ fn children<'a>(value: &'a Value, step: &str) -> Vec<&'a Value> {
             (None, Ok(index)) => Vec::from_iter(list.get(index)),
             (None, Err(_)) => Vec::new(),
         },
-        Value::Object(map) if step == "*" => {
-            map.iter().filter(|(name, _)| !is_inner_interface(name)).map(|(_, member)| member).collect()
-        }
+        Value::Object(map) if step == "*" => map
+            .iter()
+            .filter(|(name, _)| !is_inner_interface(name))
+            .map(|(_, member)| member)
+            .collect(),
         _ => Vec::from_iter(value.get(step)),
     }
 }

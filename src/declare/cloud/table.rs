@@ -83,7 +83,13 @@ impl MachineTypes {
 
     /// The table for finding which machine has an address, which needs no names, tags or logins.
     pub fn addresses_only(&self) -> Self {
-        let types = self.types.iter().map(|(kind, entry)| (kind.clone(), entry.clone().addresses_only()));
-        Self { types: types.collect(), name: None }
+        let types = self
+            .types
+            .iter()
+            .map(|(kind, entry)| (kind.clone(), entry.clone().addresses_only()));
+        Self {
+            types: types.collect(),
+            name: None,
+        }
     }
 }

@@ -20,8 +20,15 @@ impl Background {
     pub fn start(line: &str, mut command: Command) -> Self {
         let stdout = NamedTempFile::new().unwrap();
         let stderr = NamedTempFile::new().unwrap();
-        command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
-        Self { line: line.to_owned(), child: command.spawn().unwrap(), stdout, stderr }
+        command
+            .stdout(File::create(&stdout).unwrap())
+            .stderr(File::create(&stderr).unwrap());
+        Self {
+            line: line.to_owned(),
+            child: command.spawn().unwrap(),
+            stdout,
+            stderr,
+        }
     }
 
     pub fn id(&self) -> u32 {
@@ -55,7 +62,12 @@ impl Background {
     pub fn finish(&mut self) -> Run {
         eventually("a command to end", || self.has_ended());
         let code = self.child.wait().unwrap().code();
-        Run { line: self.line.clone(), code, out: read(&self.stdout), err: read(&self.stderr) }
+        Run {
+            line: self.line.clone(),
+            code,
+            out: read(&self.stdout),
+            err: read(&self.stderr),
+        }
     }
 }
 

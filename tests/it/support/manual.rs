@@ -29,8 +29,16 @@ pub fn code_blocks(text: &str) -> Vec<CodeBlock<'_>> {
     for fenced in text.split("```").skip(1).step_by(2) {
         let (opening, body) = fenced.split_once('\n').unwrap();
         blocks.push(match opening.split_once(" file=") {
-            Some((language, file)) => CodeBlock { language, file: Some(file), body },
-            None => CodeBlock { language: opening, file: None, body },
+            Some((language, file)) => CodeBlock {
+                language,
+                file: Some(file),
+                body,
+            },
+            None => CodeBlock {
+                language: opening,
+                file: None,
+                body,
+            },
         });
     }
     blocks

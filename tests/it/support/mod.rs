@@ -33,7 +33,11 @@ pub fn repository() -> &'static Path {
 /// A program or folder that `scripts/install-tools` installs. A missing one fails the test.
 pub fn tool(name: &str) -> PathBuf {
     let path = repository().join(".tools").join(name);
-    assert!(path.exists(), "{} is missing: run scripts/install-tools test", path.display());
+    assert!(
+        path.exists(),
+        "{} is missing: run scripts/install-tools test",
+        path.display()
+    );
     path
 }
 
@@ -68,7 +72,12 @@ impl Sandbox {
             ("NO_PROXY", "127.0.0.1,localhost".into()),
         ];
         let env = env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        Self { root, dir, env, prefix: Vec::new() }
+        Self {
+            root,
+            dir,
+            env,
+            prefix: Vec::new(),
+        }
     }
 
     /// A sandbox that has one of the tools on its `PATH`.
@@ -81,7 +90,9 @@ impl Sandbox {
     /// A sandbox whose only source is this fleet document.
     pub fn with_fleet(document: Value) -> Self {
         let sandbox = Self::new();
-        sandbox.write("fleet.json", document.to_string()).write("tfleet.toml", "sources = ['fleet.json']\n");
+        sandbox
+            .write("fleet.json", document.to_string())
+            .write("tfleet.toml", "sources = ['fleet.json']\n");
         sandbox
     }
 
@@ -133,7 +144,11 @@ impl Sandbox {
 
     /// Written by another process, since a file that a forking thread still holds open cannot be run.
     pub fn script(&self, name: &str, body: &str) -> &Self {
-        self.feed(&format!("sh -c 'cat > {name} && chmod +x {name}'"), format!("#!/bin/sh\n{body}\n")).ok();
+        self.feed(
+            &format!("sh -c 'cat > {name} && chmod +x {name}'"),
+            format!("#!/bin/sh\n{body}\n"),
+        )
+        .ok();
         self
     }
 
@@ -159,11 +174,15 @@ impl Sandbox {
 
     /// Writes Terraform code whose output `tfleet` has these hosts.
     pub fn declare_in_output(&self, hosts: Value) -> &Self {
-        self.write("main.tf.json", json!({"output": {"tfleet": {"value": {"hosts": hosts}}}}).to_string())
+        self.write(
+            "main.tf.json",
+            json!({"output": {"tfleet": {"value": {"hosts": hosts}}}}).to_string(),
+        )
     }
 
     pub fn copy_example(&self, name: &str) -> &Self {
-        self.run(&format!("cp -R {}/examples/{name}/. .", repository().display())).ok();
+        self.run(&format!("cp -R {}/examples/{name}/. .", repository().display()))
+            .ok();
         self
     }
 
@@ -173,13 +192,26 @@ impl Sandbox {
         let settings = words.iter().map_while(|word| word.split_once('=')).collect::<Vec<_>>();
         let mut arguments = self.prefix.iter().chain(&words[settings.len()..]);
         let mut command = Command::new(arguments.next().unwrap());
-        command.args(arguments).current_dir(&self.dir).env_clear().envs(&self.env).envs(settings);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .args(arguments)
+            .current_dir(&self.dir)
+            .env_clear()
+            .envs(&self.env)
+            .envs(settings);
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
     pub fn run(&self, line: &str) -> Run {
-        Run::of(line, self.command(line).output().unwrap_or_else(|error| panic!("{line}: {error}")))
+        Run::of(
+            line,
+            self.command(line)
+                .output()
+                .unwrap_or_else(|error| panic!("{line}: {error}")),
+        )
     }
 
     /// Runs a command whose stdout is a pipe that nobody reads any more.
@@ -219,7 +251,9 @@ pub fn state(resources: Vec<Value>) -> String {
 
 /// A resource with one instance, from an address like `data.aws_ami.base`.
 pub fn resource(address: &str, attributes: Value) -> Value {
-    let (mode, address) = address.strip_prefix("data.").map_or(("managed", address), |rest| ("data", rest));
+    let (mode, address) = address
+        .strip_prefix("data.")
+        .map_or(("managed", address), |rest| ("data", rest));
     let (kind, name) = address.split_once('.').unwrap();
     json!({"mode": mode, "type": kind, "name": name, "instances": [{"schema_version": 0, "attributes": attributes}]})
 }
@@ -228,7 +262,10 @@ pub fn resource(address: &str, attributes: Value) -> Value {
 pub fn eventually(what: &str, mut is_true: impl FnMut() -> bool) {
     let started = Instant::now();
     while !is_true() {
-        assert!(started.elapsed() < Duration::from_secs(240), "gave up waiting for {what}");
+        assert!(
+            started.elapsed() < Duration::from_secs(240),
+            "gave up waiting for {what}"
+        );
         std::thread::sleep(Duration::from_millis(50));
     }
 }

@@ -67,7 +67,10 @@ impl Run {
     /// For text that must be absent even where a snapshot leaves lines out, such as a secret.
     #[track_caller]
     pub fn never_says(self, text: &str) -> Self {
-        assert!(!self.out.contains(text) && !self.err.contains(text), "`{text}` shows in {self}");
+        assert!(
+            !self.out.contains(text) && !self.err.contains(text),
+            "`{text}` shows in {self}"
+        );
         self
     }
 
@@ -98,6 +101,9 @@ fn with_single_spaces(text: &str) -> String {
 impl fmt::Display for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { line, code, out, err } = self;
-        write!(f, "`{line:.300}`, exit {code:?}\n--- stdout\n{out:.5000}\n--- stderr\n{err:.5000}")
+        write!(
+            f,
+            "`{line:.300}`, exit {code:?}\n--- stdout\n{out:.5000}\n--- stderr\n{err:.5000}"
+        )
     }
 }

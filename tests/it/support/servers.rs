@@ -14,7 +14,9 @@ pub fn free_port() -> u16 {
     use std::sync::atomic::{AtomicU32, Ordering};
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     let next = || (10_000 + (std::process::id() * 200 + TAKEN.fetch_add(1, Ordering::SeqCst)) % 22_000) as u16;
-    std::iter::repeat_with(next).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+    std::iter::repeat_with(next)
+        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .unwrap()
 }
 
 pub struct Server {
@@ -30,7 +32,11 @@ impl Server {
             assert!(child.try_wait().unwrap().is_none(), "{command:?} ended");
             TcpStream::connect((address, port)).is_ok()
         });
-        Self { child, port, stop_with: Signal::KILL }
+        Self {
+            child,
+            port,
+            stop_with: Signal::KILL,
+        }
     }
 
     /// The server keeps accepting connections and never answers.
@@ -43,10 +49,16 @@ impl Server {
         let settings = format!(
             "disable_update_check=true ports={{http={port},server={server},serf_lan={serf},serf_wan=-1,dns=-1,grpc=-1}}"
         );
-        let line = format!("{} agent -dev -bind 127.0.0.1 -hcl '{settings}'", tool("servers/bin/consul").display());
+        let line = format!(
+            "{} agent -dev -bind 127.0.0.1 -hcl '{settings}'",
+            tool("servers/bin/consul").display()
+        );
         let server = Self::start(sandbox.command(&line), "127.0.0.1", port);
         eventually("Consul's leader", || {
-            sandbox.run(&format!("curl -sf -X PUT http://127.0.0.1:{port}/v1/kv/ready")).code == Some(0)
+            sandbox
+                .run(&format!("curl -sf -X PUT http://127.0.0.1:{port}/v1/kv/ready"))
+                .code
+                == Some(0)
         });
         server
     }
@@ -79,10 +91,19 @@ impl Server {
         let (bin, data_dir) = (bin.display(), data.display());
         std::fs::create_dir(&data).unwrap();
         std::fs::write(data.join("password"), PG_SECRET).unwrap();
-        sandbox.run(&format!("install -m 600 {0}/server.pem {0}/server.key {data_dir}", certificates.dir)).ok();
+        sandbox
+            .run(&format!(
+                "install -m 600 {0}/server.pem {0}/server.key {data_dir}",
+                certificates.dir
+            ))
+            .ok();
         // PostgreSQL refuses to run as root.
         let is_root = rustix::process::geteuid().is_root();
-        let user = if is_root { "setpriv --reuid postgres --regid postgres --clear-groups" } else { "" };
+        let user = if is_root {
+            "setpriv --reuid postgres --regid postgres --clear-groups"
+        } else {
+            ""
+        };
         if is_root {
             std::fs::set_permissions(sandbox.outside(""), PermissionsExt::from_mode(0o755)).unwrap();
             sandbox.run(&format!("chown -R postgres {data_dir}")).ok();
@@ -96,7 +117,9 @@ impl Server {
         let line = format!("{user} {bin}/postgres -F -D {data_dir}/db -h 127.0.0.1 -p {port} -k {data_dir} {tls}");
         let mut server = Self::start(sandbox.command(&line), "127.0.0.1", port);
         server.stop_with = Signal::QUIT;
-        eventually("PostgreSQL", || sandbox.run(&format!("{bin}/pg_isready -h 127.0.0.1 -p {port}")).code == Some(0));
+        eventually("PostgreSQL", || {
+            sandbox.run(&format!("{bin}/pg_isready -h 127.0.0.1 -p {port}")).code == Some(0)
+        });
         server
     }
 
@@ -104,8 +127,11 @@ impl Server {
     /// HTTPS proxy, and answers under their real names with a certificate that the sandbox trusts.
     pub fn emulator(sandbox: &mut Sandbox) -> Self {
         let (port, certificates) = (free_port(), Certificates::new(sandbox));
-        let line =
-            format!("python3 {}/tests/it/support/emulator.py {port} {}", repository().display(), certificates.dir);
+        let line = format!(
+            "python3 {}/tests/it/support/emulator.py {port} {}",
+            repository().display(),
+            certificates.dir
+        );
         sandbox
             .set("HTTPS_PROXY", format!("http://127.0.0.1:{port}"))
             .set("SSL_CERT_FILE", format!("{}/ca.pem", certificates.dir));
@@ -114,8 +140,10 @@ impl Server {
 
     /// Tells the emulator how to misbehave from now on, and returns the requests that it has had since the last call.
     pub fn fault(&self, sandbox: &Sandbox, fault: &str) -> Vec<String> {
-        let requests: Value =
-            sandbox.run(&format!("curl -sf http://127.0.0.1:{}/fault/{fault}", self.port)).ok().json();
+        let requests: Value = sandbox
+            .run(&format!("curl -sf http://127.0.0.1:{}/fault/{fault}", self.port))
+            .ok()
+            .json();
         serde_json::from_value(requests).unwrap()
     }
 }
@@ -142,7 +170,9 @@ impl Certificates {
             let request = |name: &str, rest: &str| {
                 let files = format!("-keyout {dir}/{name}.key -out {dir}/{name}.pem");
                 sandbox
-                    .run(&format!("openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN={name} {files} {rest}"))
+                    .run(&format!(
+                        "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN={name} {files} {rest}"
+                    ))
                     .ok();
             };
             request("ca", "");

@@ -14,7 +14,9 @@ pub fn assert_matches(actual: &str, expected: impl IntoData) {
 }
 
 pub fn comparison() -> Assert {
-    Assert::new().normalize_paths(false).redact_with(what_differs_between_runs())
+    Assert::new()
+        .normalize_paths(false)
+        .redact_with(what_differs_between_runs())
 }
 
 fn what_differs_between_runs() -> Redactions {

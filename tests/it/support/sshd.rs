@@ -19,12 +19,19 @@ impl<'a> Machines<'a> {
     pub fn new(sandbox: &'a Sandbox) -> Self {
         let key = sandbox.outside("id");
         if !key.exists() {
-            sandbox.run(&format!("ssh-keygen -q -t ed25519 -N '' -f {}", key.display())).ok();
+            sandbox
+                .run(&format!("ssh-keygen -q -t ed25519 -N '' -f {}", key.display()))
+                .ok();
         }
         if rustix::process::geteuid().is_root() {
             std::fs::create_dir_all("/run/sshd").unwrap();
         }
-        Self { sandbox, port: free_port(), user: sandbox.run("id -un").words(), key }
+        Self {
+            sandbox,
+            port: free_port(),
+            user: sandbox.run("id -un").words(),
+            key,
+        }
     }
 
     /// Starts machine `number` with a new host key.
@@ -38,7 +45,9 @@ impl<'a> Machines<'a> {
         let _ = std::fs::remove_dir_all(&dir);
         std::fs::create_dir_all(dir.join("bin")).unwrap();
         let (home, port, key) = (dir.display(), self.port, self.key.display());
-        self.sandbox.run(&format!("ssh-keygen -q -t ed25519 -N '' -f {home}/key")).ok();
+        self.sandbox
+            .run(&format!("ssh-keygen -q -t ed25519 -N '' -f {home}/key"))
+            .ok();
         let config = format!(
             "{settings}\nListenAddress 127.0.0.{number}:{port}\nHostKey {home}/key\nAuthorizedKeysFile {key}.pub\nPidFile none\n\
              StrictModes no\nUsePAM no\nMaxStartups 100\nSubsystem sftp internal-sftp\nSetEnv HOME={home} PATH={home}/bin:/usr/bin:/bin\n"

@@ -49,7 +49,11 @@ impl<'a> Tmux<'a> {
             if is_there(&screen) {
                 return screen;
             }
-            assert!(started.elapsed() < Duration::from_secs(120), "`{what}` never showed:\n{}", screen.trim_end());
+            assert!(
+                started.elapsed() < Duration::from_secs(120),
+                "`{what}` never showed:\n{}",
+                screen.trim_end()
+            );
             std::thread::sleep(Duration::from_millis(100));
         }
     }
