@@ -16,7 +16,8 @@ pub fn parse<T: DeserializeOwned>(source: &str) -> Result<T> {
     })
 }
 
-/// The toml crate's errors have no kind, so only serde's wording tells an unknown key. Any other wording is shown as it is.
+/// The toml crate's errors have no kind, so only serde's wording tells an unknown key. Any other wording is shown as it
+/// is.
 fn explain(message: &str) -> Error {
     let message = secret::without_values(message);
     if message.starts_with("unknown field") {

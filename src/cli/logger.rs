@@ -1,4 +1,5 @@
-//! Shows our own warnings, notes and `-v` lines on stderr. The libraries' logs stay off, since they can hold credentials.
+//! Shows our own warnings, notes and `-v` lines on stderr. The libraries' logs stay off, since they can hold
+//! credentials.
 
 use console::style;
 use log::{Level, LevelFilter, Metadata, Record};

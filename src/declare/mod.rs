@@ -94,10 +94,7 @@ fn of_instance(
         }
     };
     let mut draft = Draft::new(schema, origin);
-    for (name, mut value) in json::parse_members(&instance.json()?, |_| true)? {
-        let Some(attribute) = schema.attribute(&name) else {
-            continue;
-        };
+    for (attribute, mut value) in json::parse_members(&instance.json()?, |name| schema.attribute(name))? {
         if format != StateFormat::Show {
             value = unwrap(attribute.kind, value);
         }

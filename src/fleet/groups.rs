@@ -115,8 +115,8 @@ impl Ancestry {
         for (parent, group) in groups.values().enumerate() {
             for link in &group.children {
                 if &*link.group == ALL {
-                    bail!("{}: `all` holds every group, so as a child of `{}` it makes a cycle", link.origin, group.name;
-                        "remove it");
+                    bail!("{}: `all` holds every group, so as a child of `{}` it makes a cycle",
+                        link.origin, group.name; "remove it");
                 }
                 let child = groups.get_index_of(&link.group).expect("children were created");
                 ancestry.parents[child].push(parent);

@@ -14,6 +14,7 @@ pub mod testing;
 #[cfg(test)]
 mod tests;
 
+use indexmap::map::Entry::{Occupied, Vacant};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -67,10 +68,10 @@ impl Fleet {
             }
         }
         for host in source.hosts {
-            match self.hosts.get_mut(&host.name) {
-                Some(known) => known.absorb(*host),
-                None => {
-                    self.hosts.insert(host.name.clone(), *host);
+            match self.hosts.entry(host.name.clone()) {
+                Occupied(mut known) => known.get_mut().absorb(*host),
+                Vacant(place) => {
+                    place.insert(*host);
                 }
             }
             if self.hosts.len() > limits::HOSTS {

@@ -33,7 +33,8 @@ pub fn wire(edits: &mut Edits, dir: &Path, of_tools: &[&'static str]) -> Result<
         return Ok(());
     }
     edits.changed.extend(required.changed);
-    // A folder in which `terraform apply` worked a moment ago must not stop working. Any other gets no download unasked.
+    // A folder in which `terraform apply` worked a moment ago must not stop working. Any other gets no download
+    // unasked.
     match driver {
         Ok(driver) if is_in_use(dir) || !required.needs_download => {
             if let Err(error) = driver.install_providers() {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::base::error::Error;
 
-/// Declares messages, with each field as `"tag" name: [its prost kind] Type`. Fields that we do not declare are skipped on the wire.
+/// Declares messages, with each field as `"tag" name: [its prost kind] Type`. Fields that we do not declare are skipped
+/// on the wire.
 macro_rules! messages {
     ($($message:ident { $($tag:literal $field:ident: [$($kind:tt)+] $type:ty,)* })+) => {$(
         #[derive(Clone, PartialEq, prost::Message)]

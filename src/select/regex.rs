@@ -29,7 +29,8 @@ impl Regex {
 
     pub fn matches(&self, text: &str) -> Result<bool> {
         self.0.is_match(text).map_err(|fault| {
-error!("the regex takes more than the limit of {} steps on one value", limits::REGEX_STEPS; "simplify it").caused_by(fault)
+            let limit = limits::REGEX_STEPS;
+            error!("the regex takes more than the limit of {limit} steps on one value"; "simplify it").caused_by(fault)
         })
     }
 }

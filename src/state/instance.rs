@@ -54,7 +54,8 @@ impl<'a> Instance<'a> {
 
     /// The attributes whose names are wanted. The others cost a scan and no tree.
     pub fn attributes_where(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Map<String, Value>> {
-        Ok(Map::from_iter(json::parse_members(&self.json()?, is_wanted)?))
+        let members = json::parse_members(&self.json()?, |name| is_wanted(name).then(|| name.to_owned()))?;
+        Ok(Map::from_iter(members))
     }
 
     /// The parts of the attributes that Terraform marks sensitive.

@@ -125,8 +125,25 @@ fn a_link_named_terraform_py_is_nberings_script() {
 
 #[test]
 fn a_link_named_terraform_inventory_is_adammcks_tool() {
-    let machine = |n: u8| json!({"index_key": n, "attributes": {"id": format!("i-{n}"), "public_ip": format!("203.0.113.{n}"), "private_ip": format!("10.0.0.{n}"), "user_data": "a secret", "tags": {"Role": "Web", "Name": format!("w{n}")}}});
-    let web = json!({"module": "module.app", "mode": "managed", "type": "aws_instance", "name": "web", "instances": [machine(0), machine(1)]});
+    let machine = |n: u8| {
+        json!({
+            "index_key": n,
+            "attributes": {
+                "id": format!("i-{n}"),
+                "public_ip": format!("203.0.113.{n}"),
+                "private_ip": format!("10.0.0.{n}"),
+                "user_data": "a secret",
+                "tags": {"Role": "Web", "Name": format!("w{n}")},
+            },
+        })
+    };
+    let web = json!({
+        "module": "module.app",
+        "mode": "managed",
+        "type": "aws_instance",
+        "name": "web",
+        "instances": [machine(0), machine(1)],
+    });
     let eip = resource("aws_eip.a", json!({"instance": "i-1", "public_ip": "198.51.100.7"}));
     let sandbox = Sandbox::new();
     sandbox

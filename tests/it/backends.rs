@@ -286,7 +286,12 @@ fn gcs() {
 
     sandbox.unset("GOOGLE_OAUTH_ACCESS_TOKEN");
     let key = std::fs::read_to_string(format!("{}/client.key", Certificates::new(&sandbox).dir)).unwrap();
-    let account = json!({"type": "service_account", "private_key": key, "private_key_id": "1", "client_email": "reader@example.com"});
+    let account = json!({
+        "type": "service_account",
+        "private_key": key,
+        "private_key_id": "1",
+        "client_email": "reader@example.com",
+    });
     assert_eq!(
         sandbox
             .write("account.json", account.to_string())
@@ -302,7 +307,12 @@ fn azurerm() {
     let mut sandbox = Sandbox::new();
     let _server = Server::emulator(&mut sandbox);
     sandbox.set("ARM_ACCESS_KEY", "YWNjZXNzLWtleQ==");
-    let backend = "backend \"azurerm\" {\n storage_account_name = \"account\"\n container_name = \"states\"\n key = \"team/app.tfstate\"\n }";
+    let backend = r#"
+        backend "azurerm" {
+          storage_account_name = "account"
+          container_name = "states"
+          key = "team/app.tfstate"
+        }"#;
     contract(&sandbox, backend, "azurerm://account/states/team/app.tfstate");
 
     sandbox.unset("ARM_ACCESS_KEY");
@@ -316,7 +326,12 @@ fn azurerm() {
 
 pub fn http_backend(server: &Server) -> String {
     format!(
-        "backend \"http\" {{\n address = \"http://127.0.0.1:{}/state/app\"\n username = \"tester\"\n password = \"{TOKEN}\"\n }}",
+        r#"
+        backend "http" {{
+          address = "http://127.0.0.1:{}/state/app"
+          username = "tester"
+          password = "{TOKEN}"
+        }}"#,
         server.port
     )
 }

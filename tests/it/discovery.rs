@@ -119,7 +119,13 @@ fn a_secret_that_the_copy_leaves_out_masks_nothing_else() {
 }
 
 fn cloud() -> Vec<Value> {
-    let machine = |name: &str, n: u8| json!({"public_ip": format!("203.0.113.{n}"), "private_ip": format!("10.0.0.{n}"), "tags": {"Name": name, "Host": format!("h{n}"), "cost-centre": "7 é"}});
+    let machine = |name: &str, n: u8| {
+        json!({
+            "public_ip": format!("203.0.113.{n}"),
+            "private_ip": format!("10.0.0.{n}"),
+            "tags": {"Name": name, "Host": format!("h{n}"), "cost-centre": "7 é"},
+        })
+    };
     let mut inner = resource("aws_instance.db-main", machine("db", 3));
     inner["module"] = r#"module.zone["eu"].module.data"#.into();
     vec![

@@ -356,9 +356,18 @@ fn an_up_right_after_a_killed_one_succeeds() {
 fn state_list_and_show_filter_and_mask() {
     let mut web = resource(
         "aws_instance.web",
-        json!({"id": "i-1", "cores": 2, "tags": {"a.b": "c", "key": "marked"}, "copy": "marked", "db_password": "named", "disks": [{"gb": 8}]}),
+        json!({
+            "id": "i-1",
+            "cores": 2,
+            "tags": {"a.b": "c", "key": "marked"},
+            "copy": "marked",
+            "db_password": "named",
+            "disks": [{"gb": 8}],
+        }),
     );
-    web["instances"][0]["sensitive_attributes"] = json!([[{"type": "get_attr", "value": "tags"}, {"type": "index", "value": {"value": "key", "type": "string"}}]]);
+    web["instances"][0]["sensitive_attributes"] = json!([
+        [{"type": "get_attr", "value": "tags"}, {"type": "index", "value": {"value": "key", "type": "string"}}],
+    ]);
     let mut inner = resource(
         "terraform_data.a",
         json!({"id": "d", "input": {"value": [1], "type": ["tuple", ["number"]]}}),

@@ -8,7 +8,11 @@ use crate::support::{Sandbox, TOFU, tool};
 
 fn method(name: &str, provider: &str) -> String {
     format!(
-        "key_provider \"pbkdf2\" \"{name}\" {{\n iterations = 200000\n {provider}\n }}\n method \"aes_gcm\" \"{name}\" {{ keys = key_provider.pbkdf2.{name} }}\n"
+        "key_provider \"pbkdf2\" \"{name}\" {{\n \
+         iterations = 200000\n \
+         {provider}\n \
+         }}\n \
+         method \"aes_gcm\" \"{name}\" {{ keys = key_provider.pbkdf2.{name} }}\n"
     )
 }
 

@@ -1,4 +1,5 @@
-//! What an earlier release stored must open whole. Each folder in `fixtures/formats` was written by a real run, and stays as it is.
+//! What an earlier release stored must open whole. Each folder in `fixtures/formats` was written by a real run, and
+//! stays as it is.
 
 use serde_json::json;
 use snapbox::str;

@@ -21,7 +21,14 @@ fn fleet(matchers: &str) -> Sandbox {
 #[test]
 fn a_program_works_everywhere_that_a_target_does() {
     let sandbox = fleet(
-        "[matchers.cpus]\nletter = 'C'\ncommand = ['./cpus']\n[nodegroups]\nbig = 'C@4'\n[[defaults]]\ntarget = 'N@big'\nvars = {size = 'big'}",
+        "[matchers.cpus]\n\
+         letter = 'C'\n\
+         command = ['./cpus']\n\
+         [nodegroups]\n\
+         big = 'C@4'\n\
+         [[defaults]]\n\
+         target = 'N@big'\n\
+         vars = {size = 'big'}",
     );
     sandbox.script(
         "cpus",

@@ -41,12 +41,28 @@ resource "ansible_group_var" "a" {
 
 /// As dmacvicar/salt and nbering/ansible store them. One was last written by Terraform 0.11.
 fn old_resources(registry: &str) -> Vec<Value> {
-    let salt = json!({"id": "web", "salt_id": "web", "host": "192.0.2.1", "user": "root", "passwd": "linux", "port": 22, "minion_opts": {"a": "b"}, "sudo": null, "priv": null});
+    let salt = json!({
+        "id": "web",
+        "salt_id": "web",
+        "host": "192.0.2.1",
+        "user": "root",
+        "passwd": "linux",
+        "port": 22,
+        "minion_opts": {"a": "b"},
+        "sudo": null,
+        "priv": null,
+    });
     let mut resources = vec![
         resource("salt_host.a", salt),
         resource(
             "ansible_host.a",
-            json!({"id": "web", "inventory_hostname": "web", "groups": ["front"], "variable_priority": 50, "vars": {"port": "80", "type": "string", "value": "x"}}),
+            json!({
+                "id": "web",
+                "inventory_hostname": "web",
+                "groups": ["front"],
+                "variable_priority": 50,
+                "vars": {"port": "80", "type": "string", "value": "x"},
+            }),
         ),
         resource(
             "ansible_host_var.a",
@@ -54,11 +70,26 @@ fn old_resources(registry: &str) -> Vec<Value> {
         ),
         resource(
             "ansible_group_var.a",
-            json!({"id": "front/k", "inventory_group_name": "front", "key": "k", "value": "v", "variable_priority": 70}),
+            json!({
+                "id": "front/k",
+                "inventory_group_name": "front",
+                "key": "k",
+                "value": "v",
+                "variable_priority": 70,
+            }),
         ),
         resource("ansible_group.a", json!(null)),
     ];
-    resources[4]["instances"][0] = json!({"schema_version": 0, "attributes_flat": {"id": "front", "inventory_group_name": "front", "variable_priority": "50", "vars.%": "1", "vars.tier": "web"}});
+    resources[4]["instances"][0] = json!({
+        "schema_version": 0,
+        "attributes_flat": {
+            "id": "front",
+            "inventory_group_name": "front",
+            "variable_priority": "50",
+            "vars.%": "1",
+            "vars.tier": "web",
+        },
+    });
     for resource in &mut resources {
         let source = if resource["type"] == "salt_host" {
             "dmacvicar/salt"

@@ -1,4 +1,5 @@
-//! Seeded property tests and fuzzing of the parsers that we wrote. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` widen a run.
+//! Seeded property tests and fuzzing of the parsers that we wrote. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` widen a
+//! run.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -122,7 +123,17 @@ fn attributes() -> impl Strategy<Value = Value> {
 }
 
 fn fleet() -> Fleet {
-    let hosts: Value = (0..8).map(|n| (format!("h{n}"), json!({"groups": [format!("g{}", n % 2)], "facts": {"a": n & 1, "b": [{"c": n & 2}], "d": {"e": n & 4}}}))).collect();
+    let hosts: Value = (0..8)
+        .map(|n| {
+            (
+                format!("h{n}"),
+                json!({
+                    "groups": [format!("g{}", n % 2)],
+                    "facts": {"a": n & 1, "b": [{"c": n & 2}], "d": {"e": n & 4}},
+                }),
+            )
+        })
+        .collect();
     let mut declarations = Declarations::default();
     document::read(
         json!({"hosts": hosts, "nodegroups": {"n": "h1 or h2"}}),

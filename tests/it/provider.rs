@@ -75,7 +75,14 @@ fn lifecycle(program: &str) {
     let name = program.rsplit('/').next().unwrap();
     let terraform = |arguments: &str| sandbox.run(&format!("{name} {arguments} -no-color")).ok();
     let check = |n: u8| {
-        let nested = json!({"n": n, "ratio": 0.1, "on": true, "none": null, "list": [1, "a", {"ip": format!("192.0.2.{n}")}], "set": ["a", "b"]});
+        let nested = json!({
+            "n": n,
+            "ratio": 0.1,
+            "on": true,
+            "none": null,
+            "list": [1, "a", {"ip": format!("192.0.2.{n}")}],
+            "set": ["a", "b"],
+        });
         let mut pillar = sandbox.run(&format!("tfleet pillar web{n}")).ok().json();
         assert_eq!(
             pillar["tfleet"].take()["hosts"][format!("web{n}")]["facts"],
@@ -84,7 +91,15 @@ fn lifecycle(program: &str) {
         let two = format!("text {n}");
         assert_eq!(
             pillar,
-            json!({"from_group": n, "from_salt": nested, "mapped": n, "plain": "shown", "token": "token-secret", "two": two, "tfleet": null})
+            json!({
+                "from_group": n,
+                "from_salt": nested,
+                "mapped": n,
+                "plain": "shown",
+                "token": "token-secret",
+                "two": two,
+                "tfleet": null,
+            })
         );
         assert_eq!(
             sandbox.run("tfleet --host db").ok().json(),
@@ -168,7 +183,18 @@ fn lifecycle(program: &str) {
             "\"ansible_host\" \"a\" {\n  inventory_hostname",
             "\"tfleet_host\" \"b\" {\n  name",
         );
-    sandbox.write("main.tf", renamed).write("import.tf", "moved {\n from = tfleet_group.a\n to = tfleet_group.b\n}\nmoved {\n from = ansible_host.a\n to = tfleet_host.b\n}");
+    sandbox.write("main.tf", renamed).write(
+        "import.tf",
+        "
+        moved {
+          from = tfleet_group.a
+          to = tfleet_group.b
+        }
+        moved {
+          from = ansible_host.a
+          to = tfleet_host.b
+        }",
+    );
     assert_eq!(
         resources_after("apply -auto-approve -var n=2"),
         "0 added, 0 changed, 0 destroyed."
@@ -237,8 +263,30 @@ fn validate_reports_each_fault_at_its_attribute() {
 #[test]
 fn salt_3006s_own_roster_reads_our_state_to_the_same_roster() {
     let sandbox = Sandbox::with(TERRAFORM);
-    let fields = "user = \"u\"\n passwd = \"p\"\n port = 2200\n sudo = true\n sudo_user = \"s\"\n tty = false\n priv = \"k\"\n timeout = 5\n thin_dir = \"/t\"\n cmd_umask = 18\n minion_opts = { a = \"b\" }";
-    sandbox.write("main.tf", format!("resource \"salt_host\" \"a\" {{\n count = 2\n salt_id = \"web${{count.index}}\"\n host = \"192.0.2.1\"\n {fields}\n}}"));
+    let fields = r#"
+        user = "u"
+        passwd = "p"
+        port = 2200
+        sudo = true
+        sudo_user = "s"
+        tty = false
+        priv = "k"
+        timeout = 5
+        thin_dir = "/t"
+        cmd_umask = 18
+        minion_opts = { a = "b" }"#;
+    sandbox.write(
+        "main.tf",
+        format!(
+            r#"
+        resource "salt_host" "a" {{
+          count = 2
+          salt_id = "web${{count.index}}"
+          host = "192.0.2.1"
+          {fields}
+        }}"#
+        ),
+    );
     sandbox.run("tfleet init").ok();
     sandbox.run("terraform apply -auto-approve").ok();
     let read = "import json, salt.roster.terraform as t; t.__opts__ = {'pki_dir': 'none'}; print(json.dumps(t._parse_state_file()))";
@@ -252,7 +300,13 @@ fn salt_3006s_own_roster_reads_our_state_to_the_same_roster() {
 #[test]
 fn init_edits_the_users_block_and_each_child_module() {
     let sandbox = Sandbox::with(TERRAFORM);
-    let own = "# mine\nterraform {\n  required_providers {\n    # keep\n    ansible = { source = \"ansible/ansible\" }\n  }\n}\n";
+    let own = "# mine\n\
+        terraform {\n  \
+        required_providers {\n    \
+        # keep\n    \
+        ansible = { source = \"ansible/ansible\" }\n  \
+        }\n\
+        }\n";
     sandbox.write("versions.tf", own).write(
         "main.tf",
         "module \"a\" { source = \"./a\" }\nmodule \"b\" { source = \"./b\" }",
@@ -295,7 +349,19 @@ next: `tfleet up`, or `terraform apply` and then `ansible-playbook site.yml`
 fn a_lock_file_holds_for_every_platform_and_release() {
     for program in [TERRAFORM, TOFU] {
         let (sandbox, name) = (Sandbox::with(program), program.rsplit('/').next().unwrap());
-        sandbox.write("main.tf", "terraform {\n required_providers {\n salt = { source = \"tfleet.local/tfleet/salt\" }\n }\n}\nresource \"salt_pillar\" \"a\" {\n target = \"*\"\n data = {}\n}");
+        sandbox.write(
+            "main.tf",
+            r#"
+        terraform {
+          required_providers {
+            salt = { source = "tfleet.local/tfleet/salt" }
+          }
+        }
+        resource "salt_pillar" "a" {
+          target = "*"
+          data = {}
+        }"#,
+        );
         sandbox.run("tfleet provider install --user").ok();
         sandbox.run(&format!("{name} init")).ok();
         let lock = sandbox.read(".terraform.lock.hcl");

@@ -203,7 +203,14 @@ Notify  web1 one  web1  manifests/site.pp:1  {}
 Notify  web2 one  web2  manifests/site.pp:1  {}
 "#]]);
 
-    sandbox.write("fleet.json", json!({"hosts": {"web1": {"vars": {"word": "two"}}, "databse": {}}, "exports": [{"type": "notify", "title": "managed"}]}).to_string());
+    sandbox.write(
+        "fleet.json",
+        json!({
+            "hosts": {"web1": {"vars": {"word": "two"}}, "databse": {}},
+            "exports": [{"type": "notify", "title": "managed"}],
+        })
+        .to_string(),
+    );
     let run = sandbox
         .run("tfleet puppet check --format json --commit")
         .shows(str![[r#"
@@ -340,7 +347,9 @@ fn salt_and_ansible_see_only_the_exports_that_are_shared() {
         resource("tfleet_host.b", json!({"name": "b"})),
         managed,
     ]);
-    let manifest = "define db ($port, $key) { }\nnode 'a' { @@db { 'own': port => 1, key => Sensitive('puppet-secret') } @@notify { 'private': } }\nnode 'b' { Db <<| |>> }";
+    let manifest = "define db ($port, $key) { }\n\
+        node 'a' { @@db { 'own': port => 1, key => Sensitive('puppet-secret') } @@notify { 'private': } }\n\
+        node 'b' { Db <<| |>> }";
     sandbox
         .write("manifests/site.pp", manifest)
         .run("tfleet puppet check --commit --format json")

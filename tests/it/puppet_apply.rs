@@ -99,8 +99,15 @@ fn each_hosts_failure_is_its_own() {
     let sandbox = Sandbox::new();
     let machines = Machines::new(&sandbox);
     let _running = machines.start(2);
-    machines.declare(json!({"good": machines.host(2), "failing": machines.host(2), "cyclic": machines.host(2), "dead": machines.host(3)}));
-    let site = "node 'failing' { exec { '/bin/false': } }\nnode 'cyclic' { notify { 'a': } -> notify { 'b': } -> Notify['a'] }\nnode default { }";
+    machines.declare(json!({
+        "good": machines.host(2),
+        "failing": machines.host(2),
+        "cyclic": machines.host(2),
+        "dead": machines.host(3),
+    }));
+    let site = "node 'failing' { exec { '/bin/false': } }\n\
+        node 'cyclic' { notify { 'a': } -> notify { 'b': } -> Notify['a'] }\n\
+        node default { }";
 
     sandbox.write("environment.conf", "modulepath = modules");
     sandbox

@@ -33,7 +33,8 @@ fn start(sandbox: &Sandbox, postgres: &Server) -> Server {
 
 #[test]
 fn a_real_puppetdb_is_read_in_pages_and_written_only_on_commit() {
-    let manifest = "@@notify { \"${trusted['certname']} ${facts['role']}\": message => Sensitive('puppet-secret') }\nNotify <<| title != 'x' |>>";
+    let manifest = "@@notify { \"${trusted['certname']} ${facts['role']}\": message => Sensitive('puppet-secret') }\n\
+        Notify <<| title != 'x' |>>";
     let sandbox = site(&["web1", "web2"], manifest);
     let postgres = Server::postgres(&sandbox);
     let server = start(&sandbox, &postgres);
@@ -49,19 +50,42 @@ fn a_real_puppetdb_is_read_in_pages_and_written_only_on_commit() {
     };
     eventually("PuppetDB", || curl(&format!("{url}/pdb/query/v4/nodes")).out == "[]");
 
-    // What a Puppet server would have stored: a node outside the fleet with more exports than one page holds, and facts.
+    // What a Puppet server would have stored: a node outside the fleet with more exports than one page holds, and
+    // facts.
     let submit = |command: &str, version: u8, node: &str, payload| {
-        let about = json!({"certname": node, "environment": "production", "producer": "server", "producer_timestamp": "2024-01-01T00:00:00Z"});
+        let about = json!({
+            "certname": node,
+            "environment": "production",
+            "producer": "server",
+            "producer_timestamp": "2024-01-01T00:00:00Z",
+        });
         sandbox.write("payload", crate::support::sshd::with(about, payload).to_string());
         curl(&format!("-d @payload '{url}/pdb/cmd/v1?command={command}&version={version}&certname={node}&secondsToWaitForCompletion=60'")).ok();
     };
-    let export = |n| json!({"type": if n == 0 { "Notify" } else { "File" }, "title": format!("/{n}"), "exported": true, "tags": ["a"], "parameters": {}, "file": "legacy.pp", "line": 7});
+    let export = |n| {
+        json!({
+            "type": if n == 0 { "Notify" } else { "File" },
+            "title": format!("/{n}"),
+            "exported": true,
+            "tags": ["a"],
+            "parameters": {},
+            "file": "legacy.pp",
+            "line": 7,
+        })
+    };
     let resources: Vec<_> = (0..1200).map(export).collect();
     submit(
         "replace_catalog",
         9,
         "legacy",
-        json!({"version": "1", "transaction_uuid": null, "catalog_uuid": null, "code_id": null, "edges": [], "resources": resources}),
+        json!({
+            "version": "1",
+            "transaction_uuid": null,
+            "catalog_uuid": null,
+            "code_id": null,
+            "edges": [],
+            "resources": resources,
+        }),
     );
     submit("replace_facts", 5, "web1", json!({"values": {"role": "stored"}}));
 

@@ -15,7 +15,12 @@ fn awkward_vars() -> Value {
 
 /// What Ansible makes of a host's vars in a play, which is after templating.
 fn evaluated(sandbox: &Sandbox, inventory: &str, host: &str) -> Value {
-    let task = json!({"copy": {"dest": sandbox.dir.join("vars.json"), "content": "{{ dict(names | zip(query('vars', *names))) | to_json }}"}});
+    let task = json!({
+        "copy": {
+            "dest": sandbox.dir.join("vars.json"),
+            "content": "{{ dict(names | zip(query('vars', *names))) | to_json }}",
+        },
+    });
     let vars =
         json!({"names": "{{ query('varnames', '^v[0-9]+$') }}", "ansible_python_interpreter": "/usr/bin/python3"});
     sandbox.write(
@@ -41,10 +46,15 @@ fn ansible_reads_the_script_and_the_yaml_to_the_same_text() {
 
 #[test]
 fn ansible_reads_the_ini_to_the_same_hosts_groups_and_vars() {
-    let hosts = json!({"own": {"vars": awkward_vars()}, "it's é #1": {"groups": ["web"], "address": "2001:db8::1"}, "2001:db8::2": {}});
-    let sandbox = Sandbox::with_fleet(
-        json!({"hosts": hosts, "groups": {"front": {"children": ["web"], "vars": awkward_vars()}, "all": {"vars": {"x": "1"}}}}),
-    );
+    let hosts = json!({
+        "own": {"vars": awkward_vars()},
+        "it's é #1": {"groups": ["web"], "address": "2001:db8::1"},
+        "2001:db8::2": {},
+    });
+    let sandbox = Sandbox::with_fleet(json!({
+        "hosts": hosts,
+        "groups": {"front": {"children": ["web"], "vars": awkward_vars()}, "all": {"vars": {"x": "1"}}},
+    }));
     sandbox
         .install_ansible()
         .append("tfleet.toml", "[ansible]\ntemplates = true")
@@ -62,9 +72,12 @@ fn ansible_reads_the_ini_to_the_same_hosts_groups_and_vars() {
 #[test]
 fn salt_reads_the_roster_through_jinja_and_ruby_reads_bolts_inventory() {
     let facts = awkward_vars();
-    let sandbox = Sandbox::with_fleet(
-        json!({"hosts": {"04": {"address": "192.0.2.1", "groups": ["web"], "facts": facts, "password": "0123", "jump": "gate"}, "gate": {"port": 2200}}}),
-    );
+    let sandbox = Sandbox::with_fleet(json!({
+        "hosts": {
+            "04": {"address": "192.0.2.1", "groups": ["web"], "facts": facts, "password": "0123", "jump": "gate"},
+            "gate": {"port": 2200},
+        },
+    }));
     let script =
         "import jinja2, json, sys, yaml; print(json.dumps(yaml.safe_load(jinja2.Template(sys.stdin.read()).render())))";
     let roster = sandbox

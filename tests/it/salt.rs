@@ -250,7 +250,16 @@ fn init_keeps_the_users_settings_and_is_safe_to_run_again() {
     );
     assert!(master.contains("file_roots:\r\n  base:\r\n    - salt\r\n"), "{master}");
     let config = sandbox.read("ansible.cfg");
-    assert!(config.starts_with("[defaults]\ninventory = hosts, tfleet-inventory ; static\nforks: 9\n\n[ssh_connection]\nssh_common_args = -4 -o "), "{config}");
+    assert!(
+        config.starts_with(
+            "[defaults]\n\
+        inventory = hosts, tfleet-inventory ; static\n\
+        forks: 9\n\n\
+        [ssh_connection]\n\
+        ssh_common_args = -4 -o "
+        ),
+        "{config}"
+    );
     sandbox
         .run("tfleet init --salt --ansible")
         .shows(str![[r#"

@@ -52,7 +52,14 @@ fn no_secret_shows_anywhere_that_a_person_or_another_user_looks() {
            }}"#
         ),
     );
-    let settings = "[backend]\nbackup = 'backup.tfstate'\n[ansible]\nstatic_inventory = true\n[[steps]]\ncommand = ['tfleet', 'pillar', 'a']\n[[steps]]\npuppet = true";
+    let settings = "[backend]\n\
+        backup = 'backup.tfstate'\n\
+        [ansible]\n\
+        static_inventory = true\n\
+        [[steps]]\n\
+        command = ['tfleet', 'pillar', 'a']\n\
+        [[steps]]\n\
+        puppet = true";
     sandbox.write("tfleet.toml", settings).write(
         "manifests/site.pp",
         "Notify <<| |>>\n@@notify { 'b': message => lookup('from_output') }",

@@ -79,7 +79,17 @@ fn only_current_managed_instances_are_hosts() {
     let instance = |name: &str, more| {
         crate::support::sshd::with(json!({"attributes": {"salt_id": name, "host": "192.0.2.1"}}), more)
     };
-    let flat = json!({"index_key": 2, "attributes_flat": {"salt_id": "flat", "host": "192.0.2.2", "sudo": "false", "port": "2200", "minion_opts.%": "1", "minion_opts.a.b": "c"}});
+    let flat = json!({
+        "index_key": 2,
+        "attributes_flat": {
+            "salt_id": "flat",
+            "host": "192.0.2.2",
+            "sudo": "false",
+            "port": "2200",
+            "minion_opts.%": "1",
+            "minion_opts.a.b": "c",
+        },
+    });
     let instances = [
         instance("tainted", json!({"index_key": 0, "status": "tainted"})),
         instance("deposed", json!({"index_key": 0, "deposed": "00ff"})),
@@ -102,9 +112,28 @@ fn only_current_managed_instances_are_hosts() {
 
 #[test]
 fn format_1_is_read() {
-    let host = json!({"type": "ansible_host", "primary": {"id": "a", "attributes": {"inventory_hostname": "old", "vars.#": "1", "vars.a.b": "c", "groups.#": "1", "groups.2914": "web"}}});
+    let host = json!({
+        "type": "ansible_host",
+        "primary": {
+            "id": "a",
+            "attributes": {
+                "inventory_hostname": "old",
+                "vars.#": "1",
+                "vars.a.b": "c",
+                "groups.#": "1",
+                "groups.2914": "web",
+            },
+        },
+    });
     let sandbox = Sandbox::new();
-    sandbox.write("terraform.tfstate", json!({"version": 1, "modules": [{"path": ["root"], "outputs": {"x": "y"}, "resources": {"ansible_host.a": host}}]}).to_string());
+    sandbox.write(
+        "terraform.tfstate",
+        json!({
+            "version": 1,
+            "modules": [{"path": ["root"], "outputs": {"x": "y"}, "resources": {"ansible_host.a": host}}],
+        })
+        .to_string(),
+    );
     assert_eq!(
         sandbox.run("tfleet hosts --format json").ok().json(),
         json!([{"name": "old", "groups": ["web"], "facts": {}, "vars": {"a.b": "c"}}])
@@ -138,7 +167,10 @@ fn declarations_merge_by_priority_and_serve_every_tool() {
         .json();
     assert_eq!(
         roster,
-        json!({"db": {"host": "db"}, "web": {"host": "192.0.2.9", "port": 2200, "user": "deploy", "grains": {"os": "Debian"}}})
+        json!({
+            "db": {"host": "db"},
+            "web": {"host": "192.0.2.9", "port": 2200, "user": "deploy", "grains": {"os": "Debian"}},
+        })
     );
     let vars = sandbox.run("tfleet --from . --from more.yaml --host web").ok().json();
     assert_eq!(
@@ -382,7 +414,8 @@ fn each_workspace_of_a_glob_gets_its_own_static_inventory() {
             state(vec![host]),
         );
     }
-    let settings = "sources = ['fleet.yaml', {from = '.', workspace = '*', prefix = '{workspace}-'}]\nansible.static_inventory = true\n";
+    let settings = "sources = ['fleet.yaml', {from = '.', workspace = '*', prefix = '{workspace}-'}]\n\
+        ansible.static_inventory = true\n";
     assert_eq!(
         sandbox
             .write("fleet.yaml", "hosts: {shared: }")
@@ -441,9 +474,10 @@ a
 
 #[test]
 fn a_prefix_renames_a_host_wherever_its_source_names_it() {
-    let sandbox = Sandbox::with_fleet(
-        json!({"hosts": {"gate.example": {}, "db": {"address": "10.0.0.2", "jump": "gate.example"}}, "nodegroups": {"n": ["db"]}}),
-    );
+    let sandbox = Sandbox::with_fleet(json!({
+        "hosts": {"gate.example": {}, "db": {"address": "10.0.0.2", "jump": "gate.example"}},
+        "nodegroups": {"n": ["db"]},
+    }));
     sandbox.write("tfleet.toml", "[[sources]]\nfrom = 'fleet.json'\nprefix = 'eu-'");
     let hosts = sandbox.run("tfleet hosts --format json").ok().json();
     assert_eq!(

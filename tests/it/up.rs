@@ -7,7 +7,8 @@ use snapbox::str;
 use crate::support::sshd::Machines;
 use crate::support::{Run, Sandbox, TERRAFORM, eventually};
 
-/// Hosts `web0`, `web1` and so on, at 127.0.0.2 and up. The logical hosts are updated in place when a machine is replaced.
+/// Hosts `web0`, `web1` and so on, at 127.0.0.2 and up. The logical hosts are updated in place when a machine is
+/// replaced.
 fn declare(sandbox: &Sandbox, machines: &Machines, count: usize) {
     let Machines { port, user, key, .. } = machines;
     sandbox.write("main.tf", format!(

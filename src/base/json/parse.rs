@@ -25,18 +25,18 @@ pub fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
     })
 }
 
-/// The members of an object whose names are wanted, in order. The others cost a scan and no tree.
-pub fn parse_members(text: &str, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<(String, Value)>> {
+/// The members of an object, in order, each with what `recognize` makes of its name. One that it does not know costs
+/// a scan and no tree.
+pub fn parse_members<K>(text: &str, recognize: impl Fn(&str) -> Option<K>) -> Result<Vec<(K, Value)>> {
     refuse_too_many_values(text)?;
     let mut members = Vec::new();
     let mut reader = JsonReader::new(text);
     reader.start_object();
     while let Some(name) = reader.next_key()? {
-        if is_wanted(name) {
-            let name = name.to_owned();
-            members.push((name, parse(reader.raw()?)?));
-        } else {
-            reader.skip()?;
+        match recognize(name) {
+            Some(key) if reader.skip_null()? => members.push((key, Value::Null)),
+            Some(key) => members.push((key, parse(reader.raw()?)?)),
+            None => reader.skip()?,
         }
     }
     Ok(members)

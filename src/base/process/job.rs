@@ -268,7 +268,8 @@ impl Watcher for Running<'_> {
     }
 }
 
-/// Drops whole lines from the start until the text fits. Half a line could hold half a secret, which nothing would hide.
+/// Drops whole lines from the start until the text fits. Half a line could hold half a secret, which nothing would
+/// hide.
 fn keep_last_lines(text: &mut String, most_bytes: usize) {
     if text.len() > most_bytes {
         let excess = text.ceil_char_boundary(text.len() - most_bytes);

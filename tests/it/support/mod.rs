@@ -246,7 +246,15 @@ impl Sandbox {
 
 /// A format 4 state.
 pub fn state(resources: Vec<Value>) -> String {
-    json!({"version": 4, "terraform_version": "1.9.0", "serial": 1, "lineage": "test", "outputs": {}, "resources": resources}).to_string()
+    json!({
+        "version": 4,
+        "terraform_version": "1.9.0",
+        "serial": 1,
+        "lineage": "test",
+        "outputs": {},
+        "resources": resources,
+    })
+    .to_string()
 }
 
 /// A resource with one instance, from an address like `data.aws_ami.base`.
