@@ -1,5 +1,6 @@
 //! Consul's key-value store. A workspace is at `PATH-env:WORKSPACE`, perhaps gzipped, perhaps in chunks.
 
+use super::settings::log_credentials;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -101,16 +102,22 @@ fn store_url(settings: &BackendSettings) -> Result<Url, Unsupported> {
     Ok(store)
 }
 
+/// In the order of Consul's own client.
 fn token(settings: &BackendSettings) -> Result<Option<SecretString>, Unsupported> {
     const FILE_VARIABLE: &str = "CONSUL_HTTP_TOKEN_FILE";
-    if let Some(token) = settings.credential("access_token", &["CONSUL_HTTP_TOKEN"]) {
-        return Ok(Some(token));
+    if settings.text("access_token").is_none()
+        && let Some(file) = env::var(FILE_VARIABLE)
+    {
+        let content = settings.read(&file, FILE_VARIABLE)?;
+        return Ok(Some(settings.note_credential(content.trim(), FILE_VARIABLE)));
     }
-    let Some(file) = env::var(FILE_VARIABLE) else {
-        return Ok(None);
-    };
-    let content = settings.read(&file, FILE_VARIABLE)?;
-    Ok(Some(settings.note_credential(content.trim(), FILE_VARIABLE)))
+    let token = settings.credential("access_token", &["CONSUL_HTTP_TOKEN"]);
+    if token.is_none() {
+        log_credentials(format_args!(
+            "no token, since `access_token`, {FILE_VARIABLE} and CONSUL_HTTP_TOKEN are unset"
+        ));
+    }
+    Ok(token)
 }
 
 impl Consul {

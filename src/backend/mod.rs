@@ -90,6 +90,9 @@ impl Remote {
             "remote" | "cloud" => hcp::open(settings)?,
             _ => return Err(Unsupported::new("tfleet has no client for it")),
         };
+        if settings.kind() != "pg" {
+            http::log_proxies();
+        }
         Ok(Self {
             client,
             timeout,

@@ -54,13 +54,19 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
         }
     }
     let address = settings.required("address", &["TF_HTTP_ADDRESS"])?;
-    if without_credentials(&address) != address {
+    let user = settings.text_or_env("username", &["TF_HTTP_USERNAME"]);
+    let mut password = None;
+    if user.is_some() {
+        password = settings.credential("password", &["TF_HTTP_PASSWORD"]);
+    } else if without_credentials(&address) != address {
         log_credentials("the login or the query of the backend's address");
+    } else {
+        log_credentials("no login, since `username` and TF_HTTP_USERNAME are unset");
     }
     Ok(Box::new(Rest {
-        password: settings.credential("password", &["TF_HTTP_PASSWORD"]),
+        password,
         address: address.into(),
-        user: settings.text_or_env("username", &["TF_HTTP_USERNAME"]),
+        user,
         headers,
         tls: Tls {
             ca: settings.text_or_env("client_ca_certificate_pem", &["TF_HTTP_CLIENT_CA_CERTIFICATE_PEM"]),

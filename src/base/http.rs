@@ -1,5 +1,7 @@
 //! What every network client shares: the deadline, retries, TLS settings, and telling "down" from "denied".
 
+use crate::base::env;
+use crate::base::secret::without_credentials;
 use std::cell::Cell;
 use std::io;
 use std::time::Duration;
@@ -41,7 +43,11 @@ async fn retry<T>(request: impl AsyncFn() -> Result<T>) -> Result<T> {
     for pause in RETRY_PAUSES {
         match request().await {
             Err(error) if error.kind == ErrorKind::Unreachable => {
-                log::trace!("the server is unreachable; trying again in {}", stage::spell(pause));
+                log::trace!(
+                    "{}; trying again in {}",
+                    without_credentials(&error.message),
+                    stage::spell(pause)
+                );
                 tokio::time::sleep(pause).await;
             }
             answer => return answer,
@@ -143,12 +149,37 @@ impl Tls {
 
 /// Sends a request. `None` is "not found"; any other failure is an error.
 pub async fn send(request: RequestBuilder) -> Result<Option<Response>> {
-    let response = request.send().await?;
+    let (client, request) = request.build_split();
+    let request = request?;
+    let asked = request.url().clone();
+    let response = client.execute(request).await?;
+    if *response.url() != asked {
+        log::debug!(
+            "the request was redirected to another address on {}",
+            response.url().origin().ascii_serialization()
+        );
+    }
     log_answer(response.url().as_str(), response.status());
     match response.status() {
         StatusCode::NOT_FOUND => Ok(None),
         status if status.is_success() || status == StatusCode::NOT_MODIFIED => Ok(Some(response)),
         status => Err(status_error(status)),
+    }
+}
+
+/// For `-v`. A proxy that is down looks just like a server that is.
+pub fn log_proxies() {
+    for name in [
+        "HTTPS_PROXY",
+        "https_proxy",
+        "HTTP_PROXY",
+        "http_proxy",
+        "ALL_PROXY",
+        "all_proxy",
+    ] {
+        if env::var(name).is_some() {
+            log::debug!("proxy: {name} is set, and serves each host that NO_PROXY does not list");
+        }
     }
 }
 

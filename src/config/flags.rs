@@ -61,8 +61,11 @@ impl Flags {
 
     /// How many times `-v` was given. The variable serves where Salt or Ansible runs tfleet.
     pub fn verbosity(&self) -> u8 {
-        let from_variable = env::var("TFLEET_VERBOSE").and_then(|level| level.parse().ok());
-        self.verbose.max(from_variable.unwrap_or(0))
+        let from_variable = match env::var("TFLEET_VERBOSE").as_deref() {
+            None | Some("false" | "no" | "off") => 0,
+            Some(level) => level.parse().unwrap_or(1),
+        };
+        self.verbose.max(from_variable)
     }
 }
 

@@ -47,6 +47,7 @@ impl Project {
 
     fn resolve_sources(&self) -> Vec<Source> {
         if !self.flags.from.is_empty() {
+            log::debug!("sources: those of --from or TFLEET_FROM, in place of the project's");
             return self.flags.from.iter().map(Source::new).collect();
         }
         let mut sources: Vec<Source> = self.settings.sources.iter().map(|entry| entry.0.clone()).collect();
@@ -186,6 +187,7 @@ fn find_dir(flags: &Flags, current_dir: &Path) -> Result<PathBuf> {
         if !dir.is_dir() {
             bail!("{} is not a folder", dir.display(); "give --dir the project's folder");
         }
+        log::debug!("project: {}, from --dir or TFLEET_DIR", dir.display());
         return Ok(fs_err::canonicalize(dir)?);
     }
     let with_settings = current_dir.ancestors().find(|dir| dir.join(FILE).is_file());

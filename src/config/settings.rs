@@ -58,7 +58,8 @@ tables! {
     pub struct Terraform {
         /// The program. Default: `TFLEET_TERRAFORM`, the one that wrote the state, the first on `PATH`.
         pub program: Option<String>,
-        /// The folder that `up`, `down` and `state` change. Default: the project folder, or the one source folder in it.
+        /// The folder that `up`, `down` and `state` change. Default: the project folder, or the one source folder in
+        /// it.
         pub dir: Option<String>,
     }
 
@@ -140,7 +141,8 @@ tables! {
         pub workers: Option<usize>,
         /// How long gathering one host's facts, or compiling one catalog, may take. Default: `5m`.
         pub timeout: Option<Span>,
-        /// Facts that Facter skips. Default: `["EC2", "GCE", "az_metadata", "cloud"]`. With `[]` the host's own settings apply.
+        /// Facts that Facter skips. Default: `["EC2", "GCE", "az_metadata", "cloud"]`. With `[]` the host's own
+        /// settings apply.
         pub block_facts: Option<Vec<String>>,
         /// The store's file. Default: one for each state, in `.tfleet/puppet`.
         pub store: Option<String>,
@@ -260,7 +262,8 @@ impl Puppet {
     pub fn block_facts(&self) -> Vec<&str> {
         match &self.block_facts {
             Some(names) => names.iter().map(String::as_str).collect(),
-            // Terraform knows these already. Off their cloud they are slow, and on it they hold the user data's secrets.
+            // Terraform knows these already. Off their cloud they are slow, and on it they hold the user data's
+            // secrets.
             None => vec!["EC2", "GCE", "az_metadata", "cloud"],
         }
     }

@@ -76,7 +76,11 @@ impl<'a> OpenSource<'a> {
             if name.contains(['/', '\\']) || name.starts_with('.') || name.is_empty() {
                 bail!("`{name}` is not a workspace's name"; "`terraform workspace list` shows them");
             }
-            log::debug!("workspace: {name}, from {origin}");
+            if self.has_backend() {
+                log::debug!("workspace: {name}, from {origin}");
+            } else {
+                log::debug!("workspace: none, since only a folder or a backend has workspaces");
+            }
             return Ok(name);
         }
         if let Some(dir) = self.dir

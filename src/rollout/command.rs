@@ -34,7 +34,9 @@ pub fn run(runner: &Runner, words: &[String], work: &Work) -> Result<Vec<Outcome
         );
         command.env("TFLEET_HOSTS", format!("@{}", file.display()));
     }
-    let finished = runner.run_here(STEP, Job::new(command).showing_prompts(), work.hosts, |_, _| false)?;
+    // We know nothing of the user's program, so any argument may be a secret.
+    let job = Job::new(command).hiding_arguments(|_| true).showing_prompts();
+    let finished = runner.run_here(STEP, job, work.hosts, |_, _| false)?;
     if !finished.success() {
         let error = error!("`{}` failed with {}", words[0], finished.failure_reason());
         if process::Terminal::in_foreground().is_none() && finished.stderr.contains("/dev/tty") {

@@ -70,6 +70,7 @@ impl UserMatcher {
         );
         command.args(&self.arguments).current_dir(&self.dir);
         let finished = Job::new(command)
+            .hiding_arguments(|_| true)
             .input(request.to_string())
             .timeout(self.timeout)
             .run()?;

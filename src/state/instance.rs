@@ -72,8 +72,3 @@ impl<'a> Instance<'a> {
         json::parse(self.dependencies.unwrap_or("[]"))
     }
 }
-
-/// Whether the text of a `deposed` key names an object.
-pub(super) fn is_deposed_key(json: Option<&str>) -> bool {
-    json.is_some_and(|json| json != r#""""#)
-}

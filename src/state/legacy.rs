@@ -29,8 +29,8 @@ pub fn module<'a>(scan: &mut Scan<'a>) -> Result<LegacyModule<'a>> {
     while let Some(key) = scan.json.next_key()? {
         match key {
             "path" => scan.fill_parsed(&mut path, "path")?,
-            "outputs" => scan.fill(&mut outputs, |scan| scan.map(output))?,
-            "resources" => scan.fill(&mut instances, |scan| scan.map(entry))?,
+            "outputs" => scan.fill_unless_null(&mut outputs, |scan| scan.map(output))?,
+            "resources" => scan.fill_unless_null(&mut instances, |scan| scan.map(entry))?,
             _ => scan.json.skip()?,
         }
     }
@@ -59,8 +59,8 @@ fn entry<'a>(scan: &mut Scan<'a>) -> Result<Option<Instance<'a>>> {
     scan.json.start_object();
     while let Some(key) = scan.json.next_key()? {
         match key {
-            "primary" => scan.fill(&mut primary, object)?,
-            "tainted" => scan.fill(&mut tainted, |scan| scan.list(object))?,
+            "primary" => scan.fill_unless_null(&mut primary, object)?,
+            "tainted" => scan.fill_unless_null(&mut tainted, |scan| scan.list(object))?,
             _ => scan.json.skip()?,
         }
     }

@@ -71,11 +71,14 @@ fn top_level(text: &str) -> Result<TopLevel<'_>> {
         match key {
             "version" => scan.fill_parsed(&mut file.version, "version")?,
             "terraform_version" => scan.fill_parsed(&mut file.terraform_version, "terraform_version")?,
-            "resources" => scan.fill(&mut file.resources, |scan| scan.list(v4::resource))?,
-            "outputs" => scan.fill(&mut file.outputs, Scan::outputs)?,
-            "modules" => scan.fill(&mut file.modules, |scan| scan.list(legacy::module))?,
+            // Terraform takes a key in any letter case, so skipping this one would hide hosts that it has.
+            _ if key.eq_ignore_ascii_case("resources") => {
+                scan.fill_unless_null(&mut file.resources, |scan| scan.list(v4::resource))?
+            }
+            "outputs" => scan.fill_unless_null(&mut file.outputs, Scan::outputs)?,
+            "modules" => scan.fill_unless_null(&mut file.modules, |scan| scan.list(legacy::module))?,
             "format_version" => scan.fill_parsed(&mut file.format_version, "format_version")?,
-            "values" => scan.fill(&mut file.values, show::values)?,
+            "values" => scan.fill_unless_null(&mut file.values, show::values)?,
             "encrypted_data" => file.is_encrypted |= scan.json.raw()? != "null",
             "planned_values" => file.is_plan |= scan.json.raw()? != "null",
             "backend" | "remote" => file.names_a_backend |= scan.json.raw()? != "null",
@@ -198,6 +201,25 @@ mod tests {
     fn a_second_list_of_resources_does_not_replace_the_first() {
         let text = r#"{"version": 4, "resources": [], "resources": []}"#;
         assert_eq!(refusal(text), "invalid JSON: a key is repeated at line 1 column 44");
+    }
+
+    #[test]
+    fn damage_that_would_hide_hosts_is_refused() {
+        for text in [
+            r#"{"version": 4, "resources": [{"type": "t", "name": "n", "instances": null}]}"#,
+            r#"{"version": 4, "resources": [{"type": "t", "name": "n", "instances": [{"deposed": false}]}]}"#,
+            r#"{"format_version": "1.0", "values": {"root_module": null}}"#,
+            r#"{"format_version": "1.0", "values": {"root_module": {"resources": null}}}"#,
+            r#"{"format_version": "1.0", "values": {"root_module": {"child_modules": null}}}"#,
+        ] {
+            assert!(refusal(text).starts_with("invalid JSON: "), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_lists_are_found_in_any_letter_case_as_terraform_finds_them() {
+        let text = r#"{"version": 4, "outputs": {}, "Resources": [{"type": "t", "name": "n", "INSTANCES": [{}]}]}"#;
+        assert_eq!(instances(text), ["t.n"]);
     }
 
     #[test]

@@ -56,21 +56,31 @@ impl<'a> Scan<'a> {
         Ok(entries)
     }
 
-    /// Fills a field with what `read` makes of the next value, unless that is null.
-    /// A second value for one field is an error, since it would silently replace the first.
+    /// Fills a field with what `read` makes of the next value. A second value for one field is an error, since it
+    /// would silently replace the first.
     pub fn fill<T>(&mut self, field: &mut Option<T>, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<()> {
         if field.is_some() {
             return Err(self.json.repeated_key());
         }
-        if !self.json.skip_null()? {
-            *field = Some(read(self)?);
-        }
+        *field = Some(read(self)?);
         Ok(())
+    }
+
+    /// The same where Terraform itself writes null for nothing. Anywhere else, a null list is damage that hides hosts.
+    pub fn fill_unless_null<T>(
+        &mut self,
+        field: &mut Option<T>,
+        read: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<()> {
+        if field.is_none() && self.json.skip_null()? {
+            return Ok(());
+        }
+        self.fill(field, read)
     }
 
     /// The same for a small value, such as a name.
     pub fn fill_parsed<T: Deserialize<'a>>(&mut self, field: &mut Option<T>, name: &str) -> Result<()> {
-        self.fill(field, |scan| scan.json.parse(name))
+        self.fill_unless_null(field, |scan| scan.json.parse(name))
     }
 
     pub fn outputs(&mut self) -> Result<IndexMap<String, Output<'a>>> {
@@ -83,6 +93,15 @@ impl<'a> Scan<'a> {
             json,
             sensitive: self.flag("sensitive", sensitive)?,
         })
+    }
+
+    /// Whether a `deposed` key names an object that a replacement has left behind.
+    pub fn is_deposed(&self, name: &str, json: Option<&'a str>) -> Result<bool> {
+        if json.is_none() {
+            return Ok(false);
+        }
+        let key: String = self.json.parse_member(name, json)?;
+        Ok(!key.is_empty())
     }
 
     /// A boolean that is false unless it is given.

@@ -1,6 +1,6 @@
 //! The output of `terraform show -json`: a tree of modules with one entry for each instance.
 
-use super::instance::{StoredAttributes, StoredMarks, is_deposed_key};
+use super::instance::{StoredAttributes, StoredMarks};
 use super::scan::Scan;
 use super::{Instance, Mode, Resource, State, StateFormat};
 use crate::base::error::Result;
@@ -16,7 +16,7 @@ pub fn values<'a>(scan: &mut Scan<'a>) -> Result<State<'a>> {
     scan.json.start_object();
     while let Some(key) = scan.json.next_key()? {
         match key {
-            "outputs" => scan.fill(&mut outputs, Scan::outputs)?,
+            "outputs" => scan.fill_unless_null(&mut outputs, Scan::outputs)?,
             "root_module" => scan.fill(&mut resources, |scan| module(scan, 0))?,
             _ => scan.json.skip()?,
         }
@@ -71,7 +71,7 @@ fn resource<'a>(scan: &mut Scan<'a>) -> Result<Resource<'a>> {
     let instance = Instance {
         key: scan.json.parse_member("index", key)?,
         is_tainted: scan.flag("tainted", tainted)?,
-        is_deposed: is_deposed_key(deposed),
+        is_deposed: scan.is_deposed("deposed_key", deposed)?,
         private: None,
         attributes: attributes.map(StoredAttributes::Nested),
         marks: marks.map(StoredMarks::Tree),

@@ -1,6 +1,6 @@
 //! State format 4, from Terraform 0.12 on: a list of resources, each with its instances.
 
-use super::instance::{StoredAttributes, StoredMarks, is_deposed_key};
+use super::instance::{StoredAttributes, StoredMarks};
 use super::scan::Scan;
 use super::{Instance, Resource};
 use crate::base::error::Result;
@@ -15,10 +15,11 @@ pub fn resource<'a>(scan: &mut Scan<'a>) -> Result<Resource<'a>> {
     while let Some(key) = scan.json.next_key()? {
         match key {
             "module" => scan.fill_parsed(&mut module, "module")?,
-            "mode" => scan.fill_parsed(&mut mode, "mode")?,
+            "mode" => scan.fill(&mut mode, |scan| scan.json.parse("mode"))?,
             "type" => scan.fill_parsed(&mut kind, "type")?,
             "name" => scan.fill_parsed(&mut name, "name")?,
-            "instances" => scan.fill(&mut instances, |scan| scan.list(instance))?,
+            // Terraform takes a key in any letter case, so skipping this one would hide hosts that it has.
+            _ if key.eq_ignore_ascii_case("instances") => scan.fill(&mut instances, |scan| scan.list(instance))?,
             _ => scan.json.skip()?,
         }
     }
@@ -45,7 +46,7 @@ fn instance<'a>(scan: &mut Scan<'a>) -> Result<Instance<'a>> {
     Ok(Instance {
         key: scan.json.parse_member("index_key", key)?,
         is_tainted: status == Some(r#""tainted""#),
-        is_deposed: is_deposed_key(deposed),
+        is_deposed: scan.is_deposed("deposed", deposed)?,
         private,
         // A resource from before 0.12 stays flat until its provider upgrades it.
         attributes: nested

@@ -58,7 +58,10 @@ impl BackendBlock {
     /// What `init` recorded, else the backend block, else the local backend.
     pub fn of_folder(dir: &Path) -> Result<Self> {
         if let Some(recorded) = Self::recorded(dir)? {
-            log::trace!("{}: the backend is the one that `init` recorded", dir.display());
+            log::debug!("`init` has recorded the backend in {}", data_dir(dir).display());
+            if log::log_enabled!(log::Level::Debug) && matches!(Self::is_initialised(dir), Ok(false)) {
+                log::debug!("the code now has another backend, which counts only after `terraform init`");
+            }
             return Ok(recorded);
         }
         if let Some(written) = Self::written(dir)? {

@@ -27,7 +27,8 @@ pub fn variables(dir: &Path) -> Result<Context<'static>> {
     names.retain(|name| loads_by_itself(name));
     names.sort_by_key(|name| name.contains(".auto."));
     for name in names {
-        if let Value::Object(assigned) = read(&dir.join(name))? {
+        if let Value::Object(assigned) = read(&dir.join(&name))? {
+            log::trace!("{name} sets variables, and wins over TF_VAR_*");
             values.extend(assigned);
         }
     }

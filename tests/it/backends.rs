@@ -123,6 +123,21 @@ fn consul() {
     }
 }
 
+#[test]
+fn consuls_token_file_wins_over_its_token_variable() {
+    let sandbox = Sandbox::new();
+    let variables = "CONSUL_HTTP_TOKEN=one CONSUL_HTTP_TOKEN_FILE=token";
+    let run = sandbox
+        .write("token", "two")
+        .run(&format!("{variables} tfleet -v hosts --from consul://127.0.0.1:9/a"));
+    let origins: Vec<&str> = run
+        .err
+        .lines()
+        .filter_map(|line| line.strip_prefix("debug: credentials: "))
+        .collect();
+    assert_eq!(origins, ["CONSUL_HTTP_TOKEN_FILE"]);
+}
+
 pub fn s3_backend(server: &Server, more: &str) -> String {
     format!(
         "backend \"s3\" {{\n bucket = \"states\"\n key = \"team/app.tfstate\"\n region = \"us-east-1\"\n use_path_style = true

@@ -1,5 +1,6 @@
 //! The programs that tfleet runs: kills, floods, background jobs and closed pipes.
 
+use crate::support::Cases;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use snapbox::str;
@@ -229,22 +230,19 @@ fn a_command_step_gets_names_past_the_size_of_a_variable_in_a_file() {
 #[test]
 fn output_that_cannot_be_written_fails_the_command() {
     let (sandbox, _running) = one_host();
+    let mut cases = Cases::default();
     for command in [
         "run a -- echo x",
         "run a --format json -- echo x",
         "wait --format json",
         "hosts",
     ] {
-        sandbox
-            .run(&format!("sh -c 'tfleet {command} >/dev/full'"))
-            .shows(str![[r#"
-exit 2
---- stderr
-...
-error: [..]No space left on device[..]
-...
-"#]]);
+        cases.add(
+            command,
+            sandbox.run(&format!("sh -c 'tfleet {command} >/dev/full'")).exits(2),
+        );
     }
+    cases.show("children/full-disk");
 }
 
 #[test]

@@ -117,6 +117,8 @@ fn a_real_puppetdb_is_read_in_pages_and_written_only_on_commit() {
             .map(|row| row[field].as_str().unwrap().to_owned())
             .collect();
         values.sort();
+        // A collected resource is in the catalog of each node that collects it.
+        values.dedup();
         values
     };
     assert_eq!(listed("resources/Notify", "title"), ["/0", "web1 stored", "web2 "]);

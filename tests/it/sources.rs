@@ -497,7 +497,10 @@ fn completion_offers_hosts_and_writes_nothing() {
     let files = || sandbox.run("find . ../home").out;
     let before = files();
     assert_eq!(
-        sandbox.run("COMPLETE=fish tfleet -- tfleet hosts we").ok().words(),
+        sandbox
+            .run("TFLEET_COMPLETE=fish tfleet -- tfleet hosts we")
+            .ok()
+            .words(),
         "web1"
     );
     assert_eq!(files(), before);

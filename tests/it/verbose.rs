@@ -1,5 +1,6 @@
 //! `-v` and `-vv` say what was chosen, what was run and how long it took. `secrets.rs` checks what they leave out.
 
+use crate::support::sshd::Machines;
 use serde_json::json;
 use snapbox::str;
 
@@ -76,9 +77,10 @@ default-1
 --- stderr
 debug: settings: the defaults, since there is no [SANDBOX]/project/tfleet.toml
 debug: source: the Terraform folder .
-trace: .: the backend is the one that `init` recorded
+debug: `init` has recorded the backend in ./.terraform
 debug: backend: http (address = http://127.0.0.1:[PORT]/state/app)
 debug: credentials: TF_HTTP_PASSWORD
+debug: proxy: HTTPS_PROXY is set, and serves each host that NO_PROXY does not list
 debug: workspace: default, since no other is named or selected
 trace: http://127.0.0.1:[PORT] answered 200 OK
 debug: fetching http://127.0.0.1:[PORT]/state/app took [TIME]
@@ -129,4 +131,33 @@ fn the_variable_reaches_a_tfleet_that_ansible_runs() {
         verbose.err.contains("debug: source: the file fleet.json\n"),
         "{verbose}"
     );
+}
+
+#[test]
+fn v_says_when_the_code_has_another_backend_than_init_recorded() {
+    let sandbox = Sandbox::new();
+    applied(&sandbox, r#"backend "local" { path = "old.tfstate" }"#);
+    sandbox.write("main.tf", sandbox.read("main.tf").replace("old.tfstate", "new.tfstate"));
+    sandbox.run("tfleet -v hosts").shows(str![[r#"
+exit 0
+...
+debug: the code now has another backend, which counts only after `terraform init`
+debug: backend: local (path = old.tfstate)
+...
+"#]]);
+}
+
+#[test]
+fn v_shows_no_argument_of_a_command_step() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    let machines = Machines::new(&sandbox);
+    let _running = machines.start(2);
+    sandbox.declare_in_output(json!({"a": machines.host(2)}));
+    sandbox.write("tfleet.toml", "[[steps]]\ncommand = ['true', '-u', 'me:hunter22']");
+    sandbox.run("tfleet -v up --yes").never_says("hunter22").shows(str![[r#"
+exit 0
+...
+debug: running in [..]true (sensitive) (sensitive)
+...
+"#]]);
 }

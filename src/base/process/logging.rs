@@ -48,7 +48,10 @@ fn shown_line(command: &Command, hidden: &[OsString]) -> String {
 }
 
 fn is_flag_for_a_secret(word: &str) -> bool {
-    word.starts_with('-') && !word.contains('=') && is_named_like_a_secret(&word.replace('-', "_"))
+    const FURTHER_ENDINGS: [&str; 6] = ["key", "auth", "credentials", "pass", "pw", "pwd"];
+    let is_named_so =
+        is_named_like_a_secret(&word.replace('-', "_")) || FURTHER_ENDINGS.iter().any(|ending| word.ends_with(ending));
+    word.starts_with('-') && !word.contains('=') && is_named_so
 }
 
 /// Keeps flags, names and paths. It masks assignments, JSON, and all of a script but its first word.
@@ -56,7 +59,8 @@ fn shown_word(word: &str) -> String {
     // A URL with these in its login cannot be cut apart safely.
     let is_odd_url =
         word.contains("://") && word.contains('@') && word.contains(|c: char| c == '=' || c.is_whitespace());
-    if word.starts_with(['{', '[']) || is_odd_url {
+    let is_base64 = word.ends_with('=');
+    if word.starts_with(['{', '[']) || is_odd_url || is_base64 {
         return MASK.to_owned();
     }
     if let Some((first, _)) = word.split_once(char::is_whitespace) {
@@ -122,8 +126,8 @@ mod tests {
     #[test]
     fn the_value_of_a_flag_named_like_a_secret_is_masked() {
         assert_eq!(
-            shown("x --api-token s --passwd=s next"),
-            "x --api-token (sensitive) --passwd=(sensitive) next"
+            shown("x --api-token s --passwd=s --api-key s c2VjcmV0cw== next"),
+            "x --api-token (sensitive) --passwd=(sensitive) --api-key (sensitive) (sensitive) next"
         );
     }
 
