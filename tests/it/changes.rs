@@ -456,6 +456,19 @@ error: the current folder has Terraform code, but the project changes [SANDBOX]/
 }
 
 #[test]
+fn a_folder_that_a_flag_names_may_be_changed_from_inside_another() {
+    for flag in ["--from ../prod", "--dir .."] {
+        let sandbox = Sandbox::with(TERRAFORM);
+        apply_in(&sandbox, "prod");
+        sandbox
+            .write("stage/main.tf", ONE_RESOURCE)
+            .write("tfleet.toml", "sources = ['prod']");
+        sandbox.run(&format!("env -C stage tfleet {flag} down --yes")).ok();
+        assert_eq!(resources_in(&sandbox, "prod"), "", "{flag}");
+    }
+}
+
+#[test]
 fn a_command_in_a_child_module_changes_the_folder_that_holds_it() {
     let sandbox = Sandbox::with(TERRAFORM);
     apply_in(&sandbox, ".");
