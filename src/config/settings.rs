@@ -58,8 +58,7 @@ tables! {
     pub struct Terraform {
         /// The program. Default: `TFLEET_TERRAFORM`, the one that wrote the state, the first on `PATH`.
         pub program: Option<String>,
-        /// The folder that `up`, `down` and `state` change. Default: the project folder, or the one source folder in
-        /// it.
+        /// The folder that `up`, `down` and `state` change. Default: the project folder, or its one source folder.
         pub dir: Option<String>,
     }
 
@@ -141,8 +140,7 @@ tables! {
         pub workers: Option<usize>,
         /// How long gathering one host's facts, or compiling one catalog, may take. Default: `5m`.
         pub timeout: Option<Span>,
-        /// Facts that Facter skips. Default: `["EC2", "GCE", "az_metadata", "cloud"]`. With `[]` the host's own
-        /// settings apply.
+        /// Facts that Facter skips. Default: `["EC2", "GCE", "az_metadata", "cloud"]`. With `[]` the host decides.
         pub block_facts: Option<Vec<String>>,
         /// The store's file. Default: one for each state, in `.tfleet/puppet`.
         pub store: Option<String>,
