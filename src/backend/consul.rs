@@ -1,6 +1,5 @@
 //! Consul's key-value store. A workspace is at `PATH-env:WORKSPACE`, perhaps gzipped, perhaps in chunks.
 
-use super::settings::log_credentials;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -10,7 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use url::Url;
 
-use super::settings::{is_true, refuse_variables};
+use super::settings::{is_true, log_credentials, refuse_variables};
 use super::{BackendSettings, Client, ClientResult, Reply, Unsupported, with_default};
 use crate::base::error::{At, Result, bail};
 use crate::base::http::{Download, Tls};

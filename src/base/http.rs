@@ -1,7 +1,5 @@
 //! What every network client shares: the deadline, retries, TLS settings, and telling "down" from "denied".
 
-use crate::base::env;
-use crate::base::secret::without_credentials;
 use std::cell::Cell;
 use std::io;
 use std::time::Duration;
@@ -10,10 +8,9 @@ use reqwest::{Certificate, Identity, RequestBuilder, Response, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
 
-use super::error::ErrorKind;
-use super::stage;
-use crate::base::error::{Error, Result, causes, error};
-use crate::base::limits;
+use crate::base::error::{Error, ErrorKind, Result, causes, error};
+use crate::base::secret::without_credentials;
+use crate::base::{env, limits, stage};
 
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(150), Duration::from_millis(450)];
 

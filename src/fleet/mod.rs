@@ -14,10 +14,10 @@ pub mod testing;
 #[cfg(test)]
 mod tests;
 
-use indexmap::map::Entry::{Occupied, Vacant};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use indexmap::map::Entry::{Occupied, Vacant};
 
 pub use self::connection::{AGENT_FORWARDING, Field, check_address};
 pub use self::declarations::{Declaration, Declarations, Members, Nodegroup, Targeted};

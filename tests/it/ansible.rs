@@ -1,9 +1,9 @@
 //! Real Ansible, and the two inventory scripts that tfleet stands in for.
 
-use snapbox::str;
 use std::path::Path;
 
 use serde_json::{Value, json};
+use snapbox::str;
 
 use crate::support::{Cases, Sandbox, resource, state};
 

@@ -527,17 +527,7 @@ fn stage_and_prod(settings: &str) -> Sandbox {
 #[test]
 fn up_names_the_hosts_of_other_sources_before_it_asks() {
     let sandbox = stage_and_prod("sources = ['stage', 'prod']\nterraform.dir = 'stage'\n[[steps]]\nrun = 'true'");
-    let run = sandbox
-        .run("tfleet up")
-        .shows(str![[r#"
-exit 2
---- stderr
-...
-error: nobody answered, so nothing was changed
- hint: pass --yes where there is no terminal
-"#]])
-        .never_says("of stage/");
-    run.shows(str![[r#"
+    sandbox.run("tfleet up").never_says("of stage/").shows(str![[r#"
 exit 2
 --- stderr
 ...
@@ -590,14 +580,7 @@ nothing was applied
 fn a_name_in_a_target_that_is_no_hosts_gets_a_warning() {
     let sandbox = unapplied(TERRAFORM, "");
     for target in ["'not wbe1'", "-L web1,wbe1", "--pattern 'all:!wbe1'"] {
-        let run = sandbox.run(&format!("tfleet up {target}")).shows(str![[r#"
-exit 2
---- stderr
-...
-error: nobody answered, so nothing was changed
- hint: pass --yes where there is no terminal
-"#]]);
-        run.shows(str![[r#"
+        sandbox.run(&format!("tfleet up {target}")).shows(str![[r#"
 exit 2
 --- stderr
 ...

@@ -1,13 +1,12 @@
 //! The programs that tfleet runs: kills, floods, background jobs and closed pipes.
 
-use crate::support::Cases;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use snapbox::str;
 
 use crate::support::servers::Server;
 use crate::support::sshd::Machines;
-use crate::support::{Sandbox, TERRAFORM, eventually};
+use crate::support::{Cases, Sandbox, TERRAFORM, eventually};
 
 /// The one host `a`, in a fleet document.
 fn one_host() -> (Sandbox, Server) {

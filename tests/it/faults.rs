@@ -1,13 +1,12 @@
 //! A backend that is down, slow, lying or being written to. No run may give a wrong or an empty fleet.
 
-use crate::backends::minio;
-use snapbox::str;
 use std::process::Stdio;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use snapbox::str;
 
-use crate::backends::{TOKEN, applied, consul_backend, http_backend, s3_backend, terraform};
+use crate::backends::{TOKEN, applied, consul_backend, http_backend, minio, s3_backend, terraform};
 use crate::support::servers::{MINIO_SECRET, Server};
 use crate::support::{Cases, Sandbox, eventually, resource, signal, state};
 

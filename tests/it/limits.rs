@@ -1,9 +1,9 @@
 //! Input past each limit is refused with a clear message, under a 1 GiB memory cap.
 
-use snapbox::str;
 use std::io::Write;
 
 use serde_json::{Value, json};
+use snapbox::str;
 use tfleet::base::limits;
 
 use crate::support::servers::Server;

@@ -1,10 +1,10 @@
 //! Each way to install tfleet gives a binary that does the main job outside the checkout.
 
-use snapbox::str;
 use std::path::Path;
 use std::process::Command;
 
 use serde_json::json;
+use snapbox::str;
 
 use crate::salt::Loopback;
 use crate::support::{Run, Sandbox, TERRAFORM, repository};

@@ -1,9 +1,9 @@
 //! The providers, under real Terraform and real OpenTofu.
 
-use snapbox::str;
 use std::path::Path;
 
 use serde_json::json;
+use snapbox::str;
 
 use crate::support::{Sandbox, TERRAFORM, TOFU, repository, tool};
 

@@ -1,9 +1,9 @@
 //! Logins, host keys and jump hosts, with real OpenSSH.
 
-use crate::support::servers::Server;
 use serde_json::json;
 use snapbox::str;
 
+use crate::support::servers::Server;
 use crate::support::sshd::{Machines, with};
 use crate::support::{Sandbox, resource, state};
 

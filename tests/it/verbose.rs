@@ -1,11 +1,11 @@
 //! `-v` and `-vv` say what was chosen, what was run and how long it took. `secrets.rs` checks what they leave out.
 
-use crate::support::sshd::Machines;
 use serde_json::json;
 use snapbox::str;
 
 use crate::backends::{TOKEN, applied, http_backend};
 use crate::support::servers::Server;
+use crate::support::sshd::Machines;
 use crate::support::{Sandbox, TERRAFORM, resource, state};
 
 fn with_workspace_prod() -> Sandbox {
