@@ -1,8 +1,13 @@
-"""Writes down for tfleet what a playbook run did, one line of JSON for each event. It prints nothing."""
+"""Writes down for tfleet what a playbook run did, one line of JSON for each event. It prints nothing.
+
+It also holds each host to the step's timeout, which only a plugin inside Ansible can do for one host alone.
+"""
 
 import json
+import math
 import os
 import sys
+import time
 from typing import Any
 
 from ansible import context
@@ -10,6 +15,7 @@ from ansible.plugins.callback import CallbackBase
 
 # Taken out of the environment, so that a playbook which a task runs does not write there too.
 EVENTS_FILE = os.environ.pop("TFLEET_ANSIBLE_EVENTS", None)
+TIMEOUT = float(os.environ.pop("TFLEET_ANSIBLE_TIMEOUT", "inf"))
 
 
 def record(event: str, **fields: Any) -> None:
@@ -27,16 +33,48 @@ def field(result: Any, name: str) -> Any:
     return getattr(result, name if hasattr(result, name) else f"_{name}")
 
 
+def message_of(returned: Any) -> str:
+    """What a task said. Ansible has already taken out what `no_log` hides."""
+    items = returned.get("results")
+    failed = [item for item in items if hasattr(item, "get") and item.get("failed")] if isinstance(items, list) else []
+    if failed:
+        return message_of(failed[0])
+    message = str(returned.get("msg") or returned.get("reason") or "")
+    printed = str(returned.get("stderr") or returned.get("stdout") or "").strip() if returned.get("rc") else ""
+    return f"{message}: {printed.splitlines()[-1].strip()}" if printed else message
+
+
 def record_failure(result: Any) -> None:
     task = field(result, "task")
-    returned = field(result, "result")
     record(
         "failure",
         host=field(result, "host").name,
         task=str(task.get_name()),
-        message=str(returned.get("msg") or returned.get("reason") or ""),
+        message=message_of(field(result, "result")),
         stops_play=bool(task.any_errors_fatal or task.run_once) or task.action.endswith(("add_host", "pause")),
     )
+
+
+class Clock:
+    """The time that each host has spent in its own tasks. Waiting for the others does not count."""
+
+    def __init__(self) -> None:
+        self.spent: dict[str, float] = {}
+        self.started: dict[str, float] = {}
+        self.own_timeouts: dict[str, Any] = {}
+
+    def start(self, host: str, task: Any) -> None:
+        self.started[host] = time.monotonic()
+        # All hosts share this object, but the worker for this one is forked next, and so keeps the value.
+        own = self.own_timeouts.setdefault(task._uuid, task.timeout)
+        left = max(1, math.ceil(TIMEOUT - self.spent.get(host, 0)))
+        task.timeout = own if str(own).isdigit() and 0 < int(own) < left else left
+
+    def stop(self, host: str, task: str) -> None:
+        now = time.monotonic()
+        self.spent[host] = self.spent.get(host, 0) + now - self.started.pop(host, now)
+        if self.spent[host] >= TIMEOUT:
+            record("timeout", host=host, task=task)
 
 
 class CallbackModule(CallbackBase):  # type: ignore[misc]
@@ -50,6 +88,13 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         self.current_play = None
         # With `ignore_unreachable` the stats count a task that never ran as ok.
         self.cut_off: set[str] = set()
+        self.clock = Clock()
+
+    def task_ended(self, result: Any, status: str) -> None:
+        host, task = field(result, "host").name, str(field(result, "task").get_name())
+        self.clock.stop(host, task)
+        message = message_of(field(result, "result"))
+        record("task", host=host, task=task, status=status, message=message, unix_milliseconds=int(time.time() * 1000))
 
     def v2_playbook_on_start(self, playbook: Any) -> None:
         plays = playbook.get_plays()
@@ -72,15 +117,22 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
             record("unanswered", name=str(varname))
             sys.exit(1)
 
+    def v2_runner_on_start(self, host: Any, task: Any) -> None:
+        if math.isfinite(TIMEOUT):
+            self.clock.start(host.name, task)
+
     def v2_runner_on_ok(self, result: Any) -> None:
+        self.task_ended(result, "changed" if field(result, "result").get("changed") else "ok")
         self.cut_off.discard(field(result, "host").name)
 
     def v2_runner_on_failed(self, result: Any, ignore_errors: bool = False) -> None:
+        self.task_ended(result, "ignored" if ignore_errors else "failed")
         self.cut_off.discard(field(result, "host").name)
         if not ignore_errors:
             record_failure(result)
 
     def v2_runner_on_unreachable(self, result: Any) -> None:
+        self.task_ended(result, "unreachable")
         self.cut_off.add(field(result, "host").name)
         record_failure(result)
 

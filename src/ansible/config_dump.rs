@@ -1,8 +1,11 @@
 //! Ansible's settings, as Ansible itself resolves them in the project folder.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
+use super::code;
 use crate::base::error::{At, Result, bail, error};
+use crate::base::parallel::lock;
 use crate::base::process::Job;
 use crate::base::yaml;
 use crate::config::Project;
@@ -10,10 +13,26 @@ use crate::config::Project;
 const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The output of `ansible-config dump`: a line `NAME(origin) = value` for each setting.
+#[derive(Clone)]
 pub struct ConfigDump(String);
 
 impl ConfigDump {
+    /// Ansible takes half a second to answer, so it is asked again only if `ansible.cfg` has changed.
     pub fn read(project: &Project) -> Result<Self> {
+        static LAST: Mutex<Option<(String, ConfigDump)>> = Mutex::new(None);
+        let config = code::read(project, &code::config_path(project));
+        let mut last = lock(&LAST);
+        if let Some((known, dump)) = &*last
+            && *known == config
+        {
+            return Ok(dump.clone());
+        }
+        let dump = Self::ask(project)?;
+        *last = Some((config, dump.clone()));
+        Ok(dump)
+    }
+
+    fn ask(project: &Project) -> Result<Self> {
         let playbook = super::ANSIBLE_PLAYBOOK.find()?;
         // The one that belongs to the same installation, which may not be on PATH itself.
         let beside = fs_err::canonicalize(playbook)?.with_file_name("ansible-config");

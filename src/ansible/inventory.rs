@@ -10,7 +10,7 @@ use super::templates::{holds_template, mark_templates, marked_text};
 use super::{names, wiring};
 use crate::base::error::{At, Result};
 use crate::base::parallel::map_batches;
-use crate::base::{digest, shell};
+use crate::base::shell;
 use crate::config::Project;
 use crate::fleet::{AGENT_FORWARDING, ALL, Field, Group, Host};
 use crate::load::Loaded;
@@ -222,8 +222,7 @@ fn set<'a>(vars: &mut Vars<'a>, names: &[&'static str], value: Cow<'a, Value>) {
 
 /// Ansible shares a connection among hosts with one address, even behind different jump hosts.
 fn control_path(host: &Host) -> String {
-    let login = format!("{:?} {:?}", host.key_name(), host.text(Field::User));
-    format!("%(directory)s/{}", &digest::fingerprint(login)[..10])
+    format!("%(directory)s/{}", ssh::socket_behind_jump(host))
 }
 
 pub fn to_map(vars: Vars) -> Map<String, Value> {

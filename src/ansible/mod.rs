@@ -1,6 +1,8 @@
 //! Ansible: the inventory that it reads, the folder's wiring, and the step that runs it.
 
 pub mod adammck;
+mod arguments;
+mod code;
 mod config_dump;
 mod config_file;
 mod host_keys;
@@ -8,7 +10,9 @@ mod ini;
 mod inventory;
 mod limit;
 mod names;
+mod references;
 mod results;
+mod sharing;
 mod static_inventory;
 mod step;
 mod templates;
@@ -25,7 +29,7 @@ use crate::config::settings::StepEntry;
 use crate::fleet::Fleet;
 use crate::load::Loaded;
 use crate::tool::events::Outcome;
-use crate::tool::{About, Edits, Finding, Preflight, Runner, Tool, Work};
+use crate::tool::{About, Code, Edits, Finding, Preflight, Runner, Tool, Work};
 
 const NAME: &str = "ansible";
 const ANSIBLE_PLAYBOOK: Dependency = Dependency {
@@ -46,6 +50,8 @@ impl Tool for AnsibleTool {
             calls_tfleet: true,
             reaches_beyond_fleet: true,
             collects_exports: false,
+            shows_fleet: true,
+            needs_ssh: false,
         }
     }
 
@@ -85,6 +91,14 @@ impl Tool for AnsibleTool {
 
     fn run_step(&self, runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
         step::run(runner, arguments, work)
+    }
+
+    fn does_whole_step_with(&self, further_arguments: &[String]) -> bool {
+        arguments::leave_work_whole(further_arguments)
+    }
+
+    fn find_code(&self, code: &mut Code, fleet: &Fleet, arguments: &[String]) {
+        code::find(code, fleet, arguments);
     }
 
     fn examine_wiring(&self, project: &Project) -> Vec<Finding> {

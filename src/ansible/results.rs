@@ -1,12 +1,14 @@
 //! What our callback plugin saw of a playbook run, and what that proves about each host.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Duration;
 
 use serde::Deserialize;
 
 use super::limit::LOCALHOST;
+use crate::base::clock::Moment;
 use crate::base::error::{Result, bail};
-use crate::base::wording::count;
+use crate::base::wording::{count, first_few};
 
 #[derive(Deserialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
@@ -26,7 +28,13 @@ enum CallbackEvent {
     Batch {
         hosts: Vec<String>,
     },
+    Task(TaskResult),
     Failure(TaskFailure),
+    /// The host's tasks have together taken the step's `timeout`.
+    Timeout {
+        host: String,
+        task: String,
+    },
     /// Too many hosts failed for `max_fail_percentage`.
     Halt,
     /// A `vars_prompt` that nobody could answer.
@@ -38,6 +46,27 @@ enum CallbackEvent {
         cut_off: HashSet<String>,
         is_dry_run: bool,
     },
+}
+
+/// How one task ended on one host.
+#[derive(Deserialize)]
+pub struct TaskResult {
+    pub host: String,
+    task: String,
+    status: String,
+    message: String,
+    unix_milliseconds: u64,
+}
+
+impl TaskResult {
+    pub fn time(&self) -> Moment {
+        Moment::from_unix(Duration::from_millis(self.unix_milliseconds))
+    }
+
+    pub fn describe(&self) -> String {
+        let text = format!("{}: {}: {}", self.status, self.task, self.message);
+        text.trim_end_matches([':', ' ', '\n']).to_owned()
+    }
 }
 
 #[derive(Deserialize)]
@@ -69,6 +98,8 @@ pub struct Results {
     within_limit: HashSet<String>,
     /// A rescued failure is among these too, and only the tally tells it apart.
     failures: HashMap<String, Vec<TaskFailure>>,
+    pub tasks: Vec<TaskResult>,
+    tasks_at_timeout: HashMap<String, String>,
     has_halted: bool,
     pub unanswered_prompt: Option<String>,
     tallies: BTreeMap<String, Tally>,
@@ -107,6 +138,10 @@ impl Results {
                 }
             }
             CallbackEvent::Failure(failure) => self.failures.entry(failure.host.clone()).or_default().push(failure),
+            CallbackEvent::Task(task) => self.tasks.push(task),
+            CallbackEvent::Timeout { host, task } => {
+                self.tasks_at_timeout.entry(host).or_insert(task);
+            }
             CallbackEvent::Halt => self.has_halted = true,
             CallbackEvent::Unanswered { name } => self.unanswered_prompt = Some(name),
             CallbackEvent::Stats {
@@ -138,6 +173,11 @@ impl Results {
             .iter()
             .filter(|(_, tally)| tally.failures + tally.unreachable > 0);
         failed.map(|(host, _)| host.as_str())
+    }
+
+    /// The task in which the host ran out of time, even if the playbook ignores or rescues that.
+    pub fn task_at_timeout(&self, host: &str) -> Option<&str> {
+        self.tasks_at_timeout.get(host).map(String::as_str)
     }
 
     pub fn is_within_limit(&self, host: &str) -> bool {
@@ -189,8 +229,16 @@ impl Results {
         if tally.failures > 0 {
             bail!("{} failed{cause}", count(tally.failures, "task"));
         }
-        let verb = if self.is_dry_run { "would change" } else { "changed" };
-        Ok(format!("{} {verb}", count(tally.changed, "task")))
+        if !self.is_dry_run {
+            return Ok(format!("{} changed", count(tally.changed, "task")));
+        }
+        let pending = self.tasks.iter().filter(|it| it.host == host && it.status == "changed");
+        let names: Vec<&str> = pending.map(|it| it.task.as_str()).collect();
+        let detail = format!("{} would change", count(tally.changed, "task"));
+        if names.is_empty() {
+            return Ok(detail);
+        }
+        Ok(format!("{detail} ({})", first_few(&names)))
     }
 }
 

@@ -1,17 +1,20 @@
 //! The ansible-playbook step.
 
 use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
 
+use super::arguments::{is_prompting_flag, playbooks};
 use super::config_dump::ConfigDump;
 use super::results::Results;
-use super::{ANSIBLE_PLAYBOOK, NAME, limit, names};
+use super::{ANSIBLE_PLAYBOOK, limit, names, sharing};
 use crate::base::error::{ErrorKind, Result, bail, error};
 use crate::base::files::Scratch;
 use crate::base::process::{Finished, Job, Terminal};
 use crate::config::Project;
 use crate::fleet::Host;
 use crate::tool::events::Outcome;
-use crate::tool::{Parallelism, Preflight, Runner, Work};
+use crate::tool::{LineKind, Parallelism, Preflight, Runner, Work};
 
 const CALLBACK: &str = include_str!("../../adapters/ansible/tfleet_results.py");
 /// Ansible's exit statuses for failed and for unreachable hosts.
@@ -24,6 +27,8 @@ const PROMPTING_SETTINGS: [(&str, &str); 3] = [
 ];
 /// Ansible stops with this before it loads any callback.
 const NO_HOST_LEFT: &str = "leaves us with no hosts to target";
+/// For starting, and for all else that is no host's task.
+const OWN_TIME: Duration = Duration::from_secs(30);
 const LEFT_OUT: &str = "the step's own --limit leaves it out";
 const WITHOUT_PROMPTS: &str = "run it in a terminal, or give the answer in a file or a var, \
     such as with --become-password-file, --vault-password-file or -e";
@@ -37,20 +42,6 @@ pub fn check(preflight: &Preflight, arguments: &[String]) -> Result<()> {
         }
     }
     refuse_unanswerable_prompt(arguments, &settings)
-}
-
-/// The arguments that are surely playbooks. One that follows a flag may be that flag's value.
-fn playbooks(arguments: &[String]) -> Vec<&str> {
-    let mut playbooks = Vec::new();
-    let mut follows_flag = false;
-    for word in arguments {
-        let is_flag = word.starts_with('-');
-        if !is_flag && !follows_flag && (word.ends_with(".yml") || word.ends_with(".yaml")) {
-            playbooks.push(word.as_str());
-        }
-        follows_flag = is_flag && !word.contains('=');
-    }
-    playbooks
 }
 
 /// Without a terminal, Ansible takes the end of its input for an empty password and goes on.
@@ -72,17 +63,6 @@ fn refuse_unanswerable_prompt(arguments: &[String], settings: &ConfigDump) -> Re
     }
 }
 
-fn is_prompting_flag(word: &str) -> bool {
-    let short_flags = word
-        .strip_prefix('-')
-        .filter(|letters| letters.chars().all(|c| "bCDvkKJ".contains(c)));
-    short_flags.is_some_and(|letters| letters.contains(['k', 'K', 'J']))
-        || word.starts_with("--ask-")
-        || word == "--step"
-        || word.ends_with("@prompt")
-        || word == "--vault-id=prompt"
-}
-
 pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
     let project = runner.project;
     let settings = ConfigDump::read(project)?;
@@ -97,6 +77,10 @@ pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Out
         command.arg(format!("--forks={forks}"));
     }
     command.args(arguments);
+    if work.is_dry_run {
+        command.args(["--check", "--diff"]);
+    }
+    sharing::offer_connections(runner, arguments, &mut command);
     let own_limit = limit::own_limit(arguments);
     let patterns = limit_patterns(runner, work, own_limit);
     if !patterns.is_empty() {
@@ -107,25 +91,65 @@ pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Out
         ));
     }
 
-    let finished = runner.run_here(NAME, Job::new(command).showing_prompts(), work.hosts, |_, _| false)?;
+    let mut recap = Recap::default();
+    let job = with_timeout(command, work).showing_prompts();
+    let finished = runner.run_here(job, work, |_, line| recap.read(line))?;
+    if finished.timed_out() {
+        return Err(work.timed_out());
+    }
     if own_limit.is_some() && !patterns.is_empty() && finished.stderr.contains(NO_HOST_LEFT) {
-        return Ok(runner.outcome_of_each(work.hosts, NAME, &Ok(LEFT_OUT.to_owned())));
+        return Ok(runner.outcome_of_each(work.hosts, work.step, &Ok(LEFT_OUT.to_owned())));
     }
     let results = Results::parse(&fs_err::read_to_string(events)?)?;
+    for task in &results.tasks {
+        runner.report_task(task.time(), &task.host, work.step, &task.describe());
+    }
     refuse_broken_run(&results, &finished)?;
     let cut_short = results.why_cut_short();
     let mut outcomes = Vec::new();
     for host in work.hosts {
-        let result = judge(host, &results, cut_short.as_deref(), own_limit);
-        outcomes.push(runner.outcome(&host.name, NAME, result));
+        let result = match results.task_at_timeout(&host.name) {
+            Some(task) => Err(error!("{}, in the task `{task}`", work.timed_out())),
+            None => judge(host, &results, cut_short.as_deref(), own_limit),
+        };
+        outcomes.push(runner.outcome(&host.name, work.step, result));
     }
     for name in results
         .failed_hosts()
         .filter(|name| !runner.loaded.fleet.has_host(name))
     {
-        outcomes.push(runner.outcome(name, NAME, results.of_host(name)));
+        outcomes.push(runner.outcome(name, work.step, results.of_host(name)));
     }
     Ok(outcomes)
+}
+
+/// The callback ends the task in which a host runs out of time, so that the others go on. The deadline of the whole
+/// program is for a hang outside any task. In the worst case the hosts use up their time one after another.
+fn with_timeout(mut command: Command, work: &Work) -> Job {
+    let Some(timeout) = work.timeout else {
+        return Job::new(command);
+    };
+    command.env("TFLEET_ANSIBLE_TIMEOUT", timeout.as_secs_f64().to_string());
+    let turns = u32::try_from(work.hosts.len() + 1).unwrap_or(u32::MAX);
+    Job::new(command).timeout(timeout.saturating_mul(turns).saturating_add(OWN_TIME))
+}
+
+/// Finds the table that ends Ansible's usual output.
+#[derive(Default)]
+struct Recap {
+    has_started: bool,
+}
+
+impl Recap {
+    fn read(&mut self, line: &str) -> LineKind {
+        let is_heading = line.starts_with("PLAY RECAP *");
+        self.has_started |= is_heading;
+        if is_heading || self.has_started && line.contains("ok=") && line.contains("unreachable=") {
+            LineKind::Recap
+        } else {
+            LineKind::Output
+        }
+    }
 }
 
 /// Ansible splits a limit at spaces and commas and a search path at colons, and the project's own path may hold any.
@@ -191,26 +215,5 @@ fn judge(host: &Host, results: &Results, cut_short: Option<&str>, own_limit: Opt
     match cut_short {
         Some(why) => bail!("unfinished: {why}"),
         None => Ok(detail),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_flags_value_is_not_taken_for_a_playbook() {
-        let arguments = shlex::split("-i hosts.yml a.yml --tags=x b.yaml -e @vars.yml my.collection.book").unwrap();
-        assert_eq!(playbooks(&arguments), ["a.yml", "b.yaml"]);
-    }
-
-    #[test]
-    fn the_flags_that_prompt_are_told_from_their_neighbours() {
-        for flag in ["-K", "-bK", "-k", "-J", "--ask-vault-pass", "prod@prompt"] {
-            assert!(is_prompting_flag(flag), "{flag}");
-        }
-        for flag in ["-b", "-vvv", "-eKEY=1", "--key-file", "--check"] {
-            assert!(!is_prompting_flag(flag), "{flag}");
-        }
     }
 }

@@ -9,7 +9,7 @@ use crate::ssh::{KEEPALIVE, KNOWN_HOSTS};
 use crate::tool::{Adapter, Edits};
 
 /// It stands in the project's folder, so that Ansible finds the `group_vars` and `host_vars` there.
-const SCRIPT: Adapter = Adapter {
+pub const SCRIPT: Adapter = Adapter {
     path: "tfleet-inventory",
     content: include_str!("../../adapters/tfleet-inventory"),
     mode: FileMode::Executable,

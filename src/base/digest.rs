@@ -1,6 +1,9 @@
 //! Short hexadecimal names: for some bytes, or at random.
 
-use aws_lc_rs::digest::{SHA256, digest};
+use std::io::BufRead;
+
+use aws_lc_rs::digest::{Context, SHA256, digest};
+use aws_lc_rs::hmac;
 
 use crate::base::error::{Result, error};
 
@@ -11,6 +14,39 @@ const LENGTH: usize = 12;
 pub fn fingerprint(bytes: impl AsRef<[u8]>) -> String {
     let hash = digest(&SHA256, bytes.as_ref());
     hex::encode(&hash.as_ref()[..LENGTH])
+}
+
+/// Makes fingerprints that nobody can test a guess against without the key.
+#[derive(Clone)]
+pub struct Keyed(hmac::Key);
+
+impl Keyed {
+    pub fn new(key: impl AsRef<[u8]>) -> Self {
+        Self(hmac::Key::new(hmac::HMAC_SHA256, key.as_ref()))
+    }
+
+    /// Another key, whose fingerprints cannot be matched with this one's.
+    pub fn derive(&self, purpose: &str) -> Self {
+        Self::new(hmac::sign(&self.0, purpose.as_bytes()))
+    }
+
+    pub fn fingerprint(&self, bytes: impl AsRef<[u8]>) -> String {
+        hex::encode(&hmac::sign(&self.0, bytes.as_ref()).as_ref()[..LENGTH])
+    }
+}
+
+/// The fingerprint of all that a reader gives, whatever its size.
+pub fn of_stream(mut reader: impl BufRead) -> std::io::Result<String> {
+    let mut context = Context::new(&SHA256);
+    loop {
+        let chunk = reader.fill_buf()?;
+        if chunk.is_empty() {
+            return Ok(hex::encode(&context.finish().as_ref()[..LENGTH]));
+        }
+        context.update(chunk);
+        let length = chunk.len();
+        reader.consume(length);
+    }
 }
 
 pub fn random_token() -> Result<String> {

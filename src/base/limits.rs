@@ -35,6 +35,12 @@ pub const PUPPET_ROUNDS: usize = 25;
 pub const JUMP_HOSTS: usize = 6;
 /// A longer line of a program's output is passed on in pieces.
 pub const OUTPUT_LINE_BYTES: usize = 256 * 1024;
+/// A receipt, as it is read from a host.
+pub const RECEIPT_BYTES: usize = MIB;
+/// The runs whose logs are kept.
+pub const LOGGED_RUNS: usize = 50;
+/// What programs print in one run, as far as its log keeps it.
+pub const LOGGED_OUTPUT_BYTES: usize = 16 * MIB;
 
 pub fn too_many_hosts() -> Error {
     error!("the fleet has more than the limit of {HOSTS} hosts"; "split it into several projects")

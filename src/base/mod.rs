@@ -1,5 +1,6 @@
 //! What any program needs. Nothing here knows of hosts, states or settings.
 
+pub mod clock;
 pub mod digest;
 pub mod env;
 pub mod error;

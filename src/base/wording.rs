@@ -37,6 +37,16 @@ pub fn first_few(names: &[&str]) -> String {
     }
 }
 
+/// A message on one line, cut where it would fill the screen.
+pub fn one_line(text: &str) -> String {
+    const MOST_CHARACTERS: usize = 400;
+    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    match line.char_indices().nth(MOST_CHARACTERS) {
+        Some((end, _)) => format!("{}…", &line[..end]),
+        None => line,
+    }
+}
+
 /// `1 host`, `2 hosts`.
 pub fn count(number: usize, noun: &str) -> String {
     let plural = if number == 1 { "" } else { "s" };

@@ -1,9 +1,11 @@
 //! The command line: flags, one file for each command, and all printing.
 
+mod configure;
 mod doctor;
 mod explain;
 mod hosts;
 mod logger;
+mod logs;
 mod manual;
 mod output;
 mod progress;
@@ -16,6 +18,8 @@ mod setup;
 mod spool;
 mod ssh;
 mod state;
+mod status;
+mod status_lines;
 mod tools;
 mod up;
 
@@ -56,6 +60,12 @@ enum Command {
     Explain(explain::ExplainArgs),
     /// Apply Terraform's plan, wait for the hosts, and configure them
     Up(up::UpArgs),
+    /// Wait for the hosts and configure them, with no Terraform run
+    Configure(configure::ConfigureArgs),
+    /// Show which hosts are out of date, and why
+    Status(status::StatusArgs),
+    /// Show what earlier runs printed and how they ended
+    Logs(logs::LogsArgs),
     /// Destroy what Terraform made
     Down(up::DownArgs),
     /// Wait until hosts accept a login
@@ -137,6 +147,9 @@ fn run() -> Result<()> {
         Command::Hosts(args) => args.run(&project()?),
         Command::Explain(args) => args.run(&project()?),
         Command::Up(args) => args.run(&Project::open_fresh(flags)?),
+        Command::Configure(args) => args.run(&Project::open_fresh_unless_offline(flags)?),
+        Command::Status(args) => args.run(&Project::open_fresh_unless_offline(flags)?),
+        Command::Logs(args) => args.run(&project()?),
         Command::Down(args) => args.run(&Project::open_fresh(flags)?),
         Command::Wait(args) => args.run(&project()?),
         Command::Run(args) => args.run(&project()?),

@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use console::{measure_text_width, style};
 use serde::Serialize;
 
+use super::status_lines;
 use crate::base::error::{At, Error, ErrorKind, Result};
 use crate::base::wording::printable;
 use crate::fleet::Secrets;
@@ -120,9 +121,9 @@ fn table_line(cells: &[impl AsRef<str>], widths: &[Option<usize>]) -> String {
     padded.join("  ").trim_end().to_owned()
 }
 
-/// A line on stderr. Nothing can be done about a stderr that is closed.
+/// A line on stderr.
 pub fn tell(line: impl Display) {
-    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+    status_lines::print_above(&format!("{line}\n"));
 }
 
 /// Text that may quote a state or a host, made safe for a terminal.

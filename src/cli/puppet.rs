@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::output;
 use super::output::{Format, safe, tell};
-use super::progress::Progress;
+use super::progress;
 use super::selection::{TargetArgs, one_host};
 use super::ssh::ParallelFlag;
 use crate::base::error::{Error, Result};
@@ -23,8 +23,8 @@ use crate::puppet::check::Check;
 use crate::puppet::graph::Graph;
 use crate::puppet::view::ExportFilter;
 use crate::puppet::{Compiled, Intent, Session, enc, view};
-use crate::tool::Runner;
-use crate::tool::events::Event;
+use crate::tool::events::Results;
+use crate::tool::{Runner, Work};
 use crate::{fleet, puppet, rollout, toolset};
 
 #[derive(clap::Args)]
@@ -200,7 +200,7 @@ impl PuppetArgs {
     fn check(&self, session: &Session, selection: &TargetArgs, format: Format) -> Result<()> {
         let hosts = self.targets(session, selection)?;
         let unfinished = match session.intent {
-            Intent::Commit => rollout::unfinished_hosts(session.project)?,
+            Intent::Commit => rollout::unfinished_hosts(session.project, &session.loaded)?,
             _ => BTreeSet::new(),
         };
         let check = Check::run(session, &unfinished)?;
@@ -261,18 +261,24 @@ impl PuppetArgs {
 
     fn apply(&self, session: &Session, selection: &TargetArgs, parallel: &ParallelFlag, format: Format) -> Result<()> {
         let project = session.project;
-        let progress = Progress::new(format);
-        let report = |event: Event| progress.report(event);
-        let runner = Runner::new(project, &session.loaded, parallel.resolve(project), &report);
-        runner.connector().update_known_hosts()?;
-        let unfinished = rollout::unfinished_hosts(project)?;
-        let _deferred = DeferInterrupts::start()?;
-        progress.conclude(&puppet::apply(
-            session,
-            &runner,
-            &self.targets(session, selection)?,
-            &unfinished,
-        )?)
+        let is_dry_run = session.intent == Intent::DryRun;
+        let command = if is_dry_run {
+            "puppet apply --noop"
+        } else {
+            "puppet apply"
+        };
+        progress::logged(project, command, format, |report| {
+            let runner = Runner::new(project, &session.loaded, parallel.resolve(project), report);
+            runner.connector().update_known_hosts()?;
+            let hosts = self.targets(session, selection)?;
+            let work = Work {
+                unfinished: &rollout::unfinished_hosts(project, &session.loaded)?,
+                is_dry_run,
+                ..Work::new(puppet::NAME, &hosts)
+            };
+            let _deferred = DeferInterrupts::start()?;
+            Results::from_iter(puppet::apply(session, &runner, &work)?).conclude(report)
+        })
     }
 
     fn classify(&self, project: &Project, node: &str) -> Result<()> {

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::time::Duration;
 
+use super::configure::PaceFlags;
 use super::manual::target_candidates;
 use super::output;
 use super::output::{Format, safe, tell};
-use super::progress::summary_heading;
+use super::progress::batch_heading;
 use super::selection::TargetKind;
 use super::spool::{Spool, Spooled};
 use super::ssh::{ParallelFlag, script};
@@ -16,9 +17,10 @@ use crate::base::parallel::in_parallel;
 use crate::base::process::{DeferInterrupts, Stream};
 use crate::config::{Project, parse_duration};
 use crate::fleet::Host;
-use crate::rollout::remote::on_host;
-use crate::tool::events::{Outcome, Status};
-use crate::tool::{Runner, events};
+use crate::rollout::remote;
+use crate::rollout::run_log::RunLog;
+use crate::tool::events::{Event, HostResult, Outcome, Results, Status};
+use crate::tool::{Runner, Work, events};
 use crate::toolset;
 
 #[derive(clap::Args)]
@@ -33,6 +35,8 @@ pub struct RunArgs {
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     timeout: Option<Duration>,
     #[command(flatten)]
+    pace: PaceFlags,
+    #[command(flatten)]
     parallel: ParallelFlag,
     /// `json` prints each host's output and result at the end
     #[arg(long, default_value = "text")]
@@ -41,68 +45,87 @@ pub struct RunArgs {
     kind: TargetKind,
 }
 
-/// One host's result, with its output set aside.
+/// One host's output, set aside.
 struct Captured {
-    outcome: Outcome,
     stdout: Spooled,
     stderr: Spooled,
+}
+
+/// One command on its way to the hosts.
+struct Run<'a> {
+    args: &'a RunArgs,
+    runner: &'a Runner<'a>,
+    /// Sorted by name.
+    hosts: &'a [&'a Host],
+    script: &'a str,
 }
 
 impl RunArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
         let loaded = toolset::load_fleet_to_connect(project)?.leak();
         let hosts = loaded.select_to_change(self.kind.of(Some(&self.target))?)?;
-        let runner = Runner::new(project, loaded, self.parallel.resolve(project), &|_| {});
-        let script = script(&self.command)?;
-        let _deferred = DeferInterrupts::start()?;
-        let outcomes = match self.format {
-            Format::Text => self.show_lines(&runner, &hosts, &script),
-            Format::Json => self.print_json(&runner, &hosts, &script)?,
+        let log = RunLog::new(project, remote::STEP);
+        let report = |event: Event| {
+            log.record(&event);
+            match event {
+                Event::Batch { number, batches, hosts } => tell(batch_heading(number, batches, hosts)),
+                Event::Summary { hosts } => tell_summary(hosts),
+                _ => {}
+            }
         };
+        let run = Run {
+            args: self,
+            runner: &Runner::new(project, loaded, self.parallel.resolve(project), &report),
+            hosts: &hosts,
+            script: &script(&self.command)?,
+        };
+        let _deferred = DeferInterrupts::start()?;
+        let results = match self.format {
+            Format::Text => run.show_lines(),
+            Format::Json => run.print_json(),
+        };
+        let result = results.and_then(|results| results.conclude(&report));
+        log.end(&result);
+        result
+    }
+}
 
-        tell(summary_heading(&outcomes));
-        for outcome in outcomes.iter().filter(|outcome| outcome.has_failed()) {
-            tell(safe(&format!("  {}: {}", outcome.host, outcome.detail)));
-        }
-        events::verdict(&outcomes)
+impl Run<'_> {
+    fn in_batches(&self, mut work: impl FnMut(&[&Host]) -> Result<Vec<Outcome>>) -> Result<Results> {
+        let mut results = Results::default();
+        let pace = self.args.pace.resolve(self.runner.project);
+        pace.roll_out(self.runner, self.hosts, &mut results, |batch, results| {
+            results.extend(work(batch.hosts)?);
+            Ok(())
+        })?;
+        Ok(results)
     }
 
-    fn show_lines(&self, runner: &Runner, hosts: &[&Host], script: &str) -> Vec<Outcome> {
-        let width = hosts.iter().map(|host| host.name.chars().count()).max().unwrap_or(0);
-        in_parallel(hosts, runner.parallelism.hosts(), |host| {
-            let prefix = format!("{:width$} | ", host.name);
-            on_host(runner, host, script, self.timeout, |stream, text| match stream {
-                Stream::Out => output::during_work(output::stream(|out| Ok(write_prefixed(out, &prefix, text)?))),
-                Stream::Err => {
-                    let mut err = std::io::BufWriter::new(std::io::stderr().lock());
-                    // Nothing can be done about a stderr that is closed.
-                    let _ = write_prefixed(&mut err, &prefix, text);
-                }
-            })
+    fn on_host(&self, host: &Host, on_text: impl FnMut(Stream, &str)) -> Outcome {
+        let hosts = [host];
+        let work = Work {
+            timeout: self.args.timeout,
+            ..Work::new(remote::STEP, &hosts)
+        };
+        remote::on_host(self.runner, host, self.script, &work, on_text)
+    }
+
+    fn show_lines(&self) -> Result<Results> {
+        let width = self
+            .hosts
+            .iter()
+            .map(|host| host.name.chars().count())
+            .max()
+            .unwrap_or(0);
+        self.in_batches(|hosts| {
+            Ok(in_parallel(hosts, self.runner.parallelism.hosts(), |host| {
+                let prefix = format!("{:width$} | ", host.name);
+                self.on_host(host, |stream, text| show_prefixed(stream, &prefix, text))
+            }))
         })
     }
 
-    fn print_json(&self, runner: &Runner, hosts: &[&Host], script: &str) -> Result<Vec<Outcome>> {
-        let spool = Spool::new()?;
-        let captured = in_parallel(hosts, runner.parallelism.hosts(), |host| {
-            let mut stdout = spool.writer();
-            let mut stderr = spool.writer();
-            let outcome = on_host(runner, host, script, self.timeout, |stream, text| {
-                let writer = if stream == Stream::Out {
-                    &mut stdout
-                } else {
-                    &mut stderr
-                };
-                writer.push(&text.replace("\r\n", "\n"));
-            });
-            Ok(Captured {
-                outcome,
-                stdout: stdout.finish()?,
-                stderr: stderr.finish()?,
-            })
-        });
-        let captured = captured.into_iter().collect::<Result<Vec<_>>>()?;
-
+    fn print_json(&self) -> Result<Results> {
         #[derive(serde::Serialize)]
         struct ShownResult<'a> {
             status: Status,
@@ -110,25 +133,76 @@ impl RunArgs {
             stdout: &'a Spooled,
             stderr: &'a Spooled,
         }
+        let spool = Spool::new()?;
+        let mut outputs = BTreeMap::new();
+        let results = self.in_batches(|hosts| {
+            let mut outcomes = Vec::new();
+            for captured in in_parallel(hosts, self.runner.parallelism.hosts(), |host| {
+                self.capture(host, &spool)
+            }) {
+                let (outcome, output) = captured?;
+                outputs.insert(outcome.host.clone(), output);
+                outcomes.push(outcome);
+            }
+            Ok(outcomes)
+        })?;
+
+        let nothing = Captured {
+            stdout: spool.writer().finish()?,
+            stderr: spool.writer().finish()?,
+        };
         let mut shown = BTreeMap::new();
-        for Captured {
-            outcome,
-            stdout,
-            stderr,
-        } in &captured
-        {
+        for HostResult { last, .. } in self.hosts.iter().filter_map(|host| results.of(&host.name)) {
+            let Captured { stdout, stderr } = outputs.get(&last.host).unwrap_or(&nothing);
+            let (status, detail) = (last.status, &last.detail);
             shown.insert(
-                &outcome.host,
+                &last.host,
                 ShownResult {
-                    status: outcome.status,
-                    detail: &outcome.detail,
+                    status,
+                    detail,
                     stdout,
                     stderr,
                 },
             );
         }
         output::json(&shown)?;
-        Ok(captured.into_iter().map(|captured| captured.outcome).collect())
+        Ok(results)
+    }
+
+    fn capture(&self, host: &Host, spool: &Spool) -> Result<(Outcome, Captured)> {
+        let mut stdout = spool.writer();
+        let mut stderr = spool.writer();
+        let outcome = self.on_host(host, |stream, text| {
+            let writer = if stream == Stream::Out {
+                &mut stdout
+            } else {
+                &mut stderr
+            };
+            writer.push(&text.replace("\r\n", "\n"));
+        });
+        let captured = Captured {
+            stdout: stdout.finish()?,
+            stderr: stderr.finish()?,
+        };
+        Ok((outcome, captured))
+    }
+}
+
+fn tell_summary(results: &[HostResult]) {
+    tell(format_args!("Summary: {}", events::tally(results)));
+    for HostResult { last, .. } in results.iter().filter(|result| result.last.status != Status::Ok) {
+        tell(safe(&format!("  {}: {}", last.host, last.detail)));
+    }
+}
+
+fn show_prefixed(stream: Stream, prefix: &str, text: &str) {
+    match stream {
+        Stream::Out => output::during_work(output::stream(|out| Ok(write_prefixed(out, prefix, text)?))),
+        Stream::Err => {
+            let mut err = std::io::BufWriter::new(std::io::stderr().lock());
+            // Nothing can be done about a stderr that is closed.
+            let _ = write_prefixed(&mut err, prefix, text);
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use crate::load::Needs;
 use crate::rollout::wait;
 use crate::rollout::wait::Readiness;
 use crate::ssh::Connector;
-use crate::tool::events::Event;
+use crate::tool::events::{Event, Results};
 use crate::tool::{Parallelism, Runner};
 use crate::toolset;
 
@@ -89,7 +89,7 @@ impl WaitArgs {
         let report = |event: Event| progress.report(event);
         let runner = Runner::new(project, loaded, self.parallel.resolve(project), &report);
         let _deferred = DeferInterrupts::start()?;
-        progress.conclude(&wait::wait(&runner, &hosts, self.wait_flags.resolve(project)))
+        Results::from_iter(wait::wait(&runner, &hosts, self.wait_flags.resolve(project), None)).conclude(&report)
     }
 }
 

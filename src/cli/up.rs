@@ -2,14 +2,14 @@
 
 use std::io::Write;
 
+use super::configure::ConfigureFlags;
 use super::output::{Format, safe, tell};
-use super::progress::Progress;
-use super::selection::TargetArgs;
-use super::ssh::{ParallelFlag, WaitFlags};
+use super::progress;
 use crate::base::error::{Result, bail};
 use crate::config::Project;
 use crate::rollout;
 use crate::rollout::{ChangeOptions, Up};
+use crate::tool::Parallelism;
 use crate::tool::events::Site;
 
 #[derive(clap::Args)]
@@ -20,21 +20,17 @@ struct ChangeFlags {
     /// `json` prints one event a line
     #[arg(long, default_value = "text")]
     format: Format,
+    /// Hosts whose machines are dead already, and go without their before-destroy steps
+    #[arg(long, value_delimiter = ',', value_name = "HOSTS")]
+    dead: Vec<String>,
 }
 
 #[derive(clap::Args)]
 pub struct UpArgs {
     #[command(flatten)]
     change: ChangeFlags,
-    /// Configure only the hosts that are new, replaced or left unfinished
-    #[arg(long)]
-    changed: bool,
     #[command(flatten)]
-    wait_flags: WaitFlags,
-    #[command(flatten)]
-    parallel: ParallelFlag,
-    #[command(flatten)]
-    selection: TargetArgs,
+    configure: ConfigureFlags,
     /// Further arguments for `terraform plan`
     #[arg(last = true, help_heading = "Arguments")]
     terraform: Vec<String>,
@@ -82,37 +78,34 @@ fn ask(question: &str) -> Result<()> {
 
 impl UpArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
-        let progress = Progress::new(self.change.format);
-        let up = Up {
-            options: ChangeOptions {
+        progress::logged(project, "up", self.change.format, |report| {
+            let configure = self.configure.resolve(project, report)?;
+            let options = ChangeOptions {
                 project,
                 terraform_arguments: &self.terraform,
                 confirm: &|site| self.change.confirm("Apply this plan?", site),
-                report: &|event| progress.report(event),
-            },
-            target: self.selection.target()?,
-            own_arguments: [
-                self.wait_flags.as_typed(),
-                self.parallel.as_typed(),
-                self.selection.as_typed()?,
-            ]
-            .concat(),
-            only_changed: self.changed,
-            parallelism: self.parallel.resolve(project),
-            readiness: self.wait_flags.resolve(project),
-        };
-        up.run()
+                report,
+                dead: &self.change.dead,
+                parallelism: configure.parallelism,
+                wait: configure.readiness.deadline,
+            };
+            Up { options, configure }.run()
+        })
     }
 }
 
 impl DownArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
-        let progress = Progress::new(self.change.format);
-        rollout::down(&ChangeOptions {
-            project,
-            terraform_arguments: &self.terraform,
-            confirm: &|site| self.change.confirm("Destroy all of this?", site),
-            report: &|event| progress.report(event),
+        progress::logged(project, "down", self.change.format, |report| {
+            rollout::down(&ChangeOptions {
+                project,
+                terraform_arguments: &self.terraform,
+                confirm: &|site| self.change.confirm("Destroy all of this?", site),
+                report,
+                dead: &self.change.dead,
+                parallelism: Parallelism::new(project, None),
+                wait: project.settings().ssh.wait(),
+            })
         })
     }
 }

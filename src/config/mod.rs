@@ -1,5 +1,6 @@
 //! Flags, environment and `tfleet.toml`, resolved once into a [`Project`] that nothing can change afterwards.
 
+mod amount;
 mod duration;
 mod flags;
 mod machine_type;
@@ -8,6 +9,7 @@ pub mod settings;
 mod source;
 mod value_path;
 
+pub use self::amount::{Amount, BatchSize};
 pub use self::duration::{Span, parse_duration};
 pub use self::flags::{Flags, Overrides};
 pub use self::machine_type::MachineType;

@@ -45,6 +45,14 @@ impl Project {
         Self::open(Flags { fresh: true, ..flags })
     }
 
+    /// For a command that judges or changes hosts. A copy stands in for the state only if the user asks for that.
+    pub fn open_fresh_unless_offline(flags: Flags) -> Result<Self> {
+        Self::open(Flags {
+            fresh: flags.fresh || !flags.offline,
+            ..flags
+        })
+    }
+
     fn resolve_sources(&self) -> Vec<Source> {
         if !self.flags.from.is_empty() {
             log::debug!("sources: those of --from or TFLEET_FROM, in place of the project's");

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::source::SourceEntry;
-use super::{MachineType, Span};
+use super::{Amount, BatchSize, MachineType, Span};
 use crate::base::parallel;
 
 /// Declares a table whose keys are all optional and in which an unknown key is an error.
@@ -50,10 +50,11 @@ tables! {
         pub share: Vec<Share>,
         /// Reaching the hosts.
         pub ssh: Ssh,
-        /// What `tfleet up` runs once the hosts answer, in order. Default: each tool that `init` wired.
+        /// What `up` and `configure` run once the hosts answer, in order. Default: each tool that `init` wired.
         pub steps: Vec<StepEntry>,
+        /// How `up`, `configure` and `run` spread a change over the hosts.
+        pub rollout: Rollout,
     }
-
 
     pub struct Terraform {
         /// The program. Default: `TFLEET_TERRAFORM`, the one that wrote the state, the first on `PATH`.
@@ -169,12 +170,21 @@ tables! {
     pub struct Ssh {
         /// How many hosts are worked on at once. Default: 20.
         pub parallel: Option<usize>,
-        /// How long `wait` and `up` wait for a host. Default: `5m`.
+        /// How long `wait`, `up` and `configure` wait for a host. Default: `5m`.
         pub wait: Option<Span>,
-        /// Keep each connection open this long after its last use, and share it. Default: each command connects anew.
+        /// Keep each connection open this long after its last use. `0s` shares none. Default: until the run ends.
         pub reuse: Option<Span>,
         /// Also wait until cloud-init is done.
         pub cloud_init: bool,
+    }
+
+    pub struct Rollout {
+        /// The sizes of the batches, such as `[1, "25%"]`. The last one repeats. Default: all hosts at once.
+        pub batch: Vec<BatchSize>,
+        /// How many hosts may fail before the rest are left alone, such as `2` or `"10%"`. Default: with batches, 0.
+        pub max_failures: Option<Amount>,
+        /// Random text that keys the fingerprints in receipts, if no source is a state. Default: `TFLEET_RECEIPT_KEY`.
+        pub receipt_key: Option<String>,
     }
 
     /// One of `salt`, `ansible`, `puppet`, `command` and `run`.
@@ -192,7 +202,27 @@ tables! {
         pub run: Option<String>,
         /// Only for the hosts that this target matches.
         pub target: Option<String>,
+        /// Its name in the output and for `--step`. Default: its kind, such as `ansible`.
+        pub name: Option<String>,
+        /// When it runs. Default: `configure`.
+        pub when: When,
+        /// How long it may take on one host, each time that it is tried. Default: for ever, or a `run`'s `retry_for`.
+        pub timeout: Option<Span>,
+        /// Try a host that fails again, for this long. That makes the step a health check.
+        pub retry_for: Option<Span>,
+        /// A target for the peers whose changes outdate its hosts. Default: all for Salt and Ansible, else none.
+        pub watch: Option<String>,
+        /// Further files and folders whose changes outdate its hosts. One that starts with `!` is left out instead.
+        pub code: Vec<String>,
     }
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "kebab-case")]
+pub enum When {
+    #[default]
+    Configure,
+    BeforeDestroy,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema, PartialEq)]

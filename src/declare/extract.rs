@@ -9,9 +9,13 @@ use crate::base::error::Result;
 use crate::base::parallel::map_each;
 use crate::state::{Instance, Key, Mode, Resource, State};
 
+/// Raised whenever an extract gains a part, so that a copy which lacks it is fetched anew.
+pub const EDITION: &str = "2";
+
 #[derive(Serialize)]
 struct KeptState<'a> {
     version: u8,
+    lineage: Option<&'a str>,
     outputs: Map<String, Value>,
     resources: Vec<KeptResource<'a>>,
 }
@@ -68,6 +72,7 @@ pub fn extract(state: &State, table: &MachineTypes) -> Result<String> {
     }
     Ok(serde_json::to_string(&KeptState {
         version: 4,
+        lineage: state.lineage.as_deref(),
         outputs,
         resources,
     })?)

@@ -18,7 +18,7 @@ const LOGIN_TIMEOUT: Duration = Duration::from_secs(20);
 pub fn addresses(fleet: &Fleet) -> Result<String> {
     // Behind different jump hosts, one address is two machines.
     let mut by_route: BTreeMap<_, Vec<&str>> = BTreeMap::new();
-    for host in fleet.hosts.values() {
+    for host in fleet.hosts.values().filter(|host| fleet.uses_ssh(host)) {
         if let Some(endpoint) = host.endpoint() {
             by_route
                 .entry((endpoint, host.text(Field::Jump)))
@@ -67,7 +67,8 @@ fn key_file(file: &Path) -> Result<String> {
 
 /// A fault for each host that refuses, and one line for all that do not.
 pub fn logins(connector: Connector) -> Vec<Finding> {
-    let hosts = connector.fleet.sorted();
+    let mut hosts = connector.fleet.sorted();
+    hosts.retain(|host| connector.fleet.uses_ssh(host));
     let parallel = connector.project.settings().ssh.parallel();
     let mut findings = Vec::new();
     for result in in_parallel(&hosts, parallel, |host| login(connector, host)) {

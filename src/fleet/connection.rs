@@ -133,6 +133,16 @@ impl Field {
     }
 }
 
+/// Whether one of Ansible's connection plugins logs in to a shell over SSH. Only Ansible can say what a template holds.
+pub fn may_be_ssh(plugin: &str) -> bool {
+    let name = plugin.rsplit('.').next().unwrap_or(plugin);
+    plugin.contains("{{")
+        || matches!(
+            name,
+            "" | "ssh" | "smart" | "paramiko" | "paramiko_ssh" | "libssh" | "mitogen_ssh"
+        )
+}
+
 fn port(value: &Value) -> Result<u16> {
     let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
     match number {
@@ -193,6 +203,16 @@ mod tests {
     fn text_that_ssh_would_take_for_an_option_is_refused() {
         for field in [Field::Address, Field::User, Field::Jump] {
             assert!(field.normalize(json!("-oProxyCommand")).is_err(), "{field:?}");
+        }
+    }
+
+    #[test]
+    fn a_connection_plugin_is_known_with_or_without_its_collection() {
+        for plugin in ["ssh", "ansible.builtin.ssh", "paramiko", "{{ how }}"] {
+            assert!(may_be_ssh(plugin), "{plugin}");
+        }
+        for plugin in ["local", "winrm", "amazon.aws.aws_ssm", "ansible.netcommon.network_cli"] {
+            assert!(!may_be_ssh(plugin), "{plugin}");
         }
     }
 

@@ -1,5 +1,7 @@
 //! What one source says, before it is merged with the others.
 
+use secrecy::SecretString;
+
 use super::{Export, Group, Host, Layers, Origin};
 
 /// A name may occur many times.
@@ -11,6 +13,8 @@ pub struct Declarations {
     pub nodegroups: Vec<(String, Nodegroup)>,
     pub targeted: Vec<Targeted>,
     pub exports: Vec<Export>,
+    /// That of the state which they come from.
+    pub lineage: Option<SecretString>,
 }
 
 /// What one resource, or one entry of a document, declares.

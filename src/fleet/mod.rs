@@ -163,6 +163,16 @@ impl Fleet {
         self.var_layers(host).rev().find_map(|layers| layers.get(key))
     }
 
+    /// The host's `ansible_connection`, if that gives us no shell over SSH.
+    pub fn connection_without_ssh<'a>(&'a self, host: &'a Host) -> Option<&'a str> {
+        let plugin = self.var(host, "ansible_connection")?.value.as_str()?;
+        (!connection::may_be_ssh(plugin)).then_some(plugin)
+    }
+
+    pub fn uses_ssh(&self, host: &Host) -> bool {
+        self.connection_without_ssh(host).is_none()
+    }
+
     /// A host's vars, sorted by key.
     pub fn vars<'a>(&'a self, host: &'a Host) -> Vec<&'a Entry> {
         layers::overlay(self.var_layers(host))

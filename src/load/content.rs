@@ -46,6 +46,7 @@ impl Reader<'_> {
         log::trace!("{} has {}", self.label, count(declared.hosts.len(), "host declaration"));
 
         let mut declarations = declared.into_declarations();
+        declarations.lineage = state.lineage.as_deref().filter(|id| !id.is_empty()).map(Into::into);
         if discovers {
             log::debug!("discovery found {} in {}", count(machines.len(), "machine"), self.label);
             let discovered = cloud::hosts(&machines, &self.project.settings().discovery, &self.label)?;

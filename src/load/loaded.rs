@@ -7,6 +7,7 @@ use crate::base::files::FileMode;
 use crate::base::redactor::Redactor;
 use crate::base::wording::nearest;
 use crate::config::Project;
+use crate::declare::OUTPUT;
 use crate::fleet::{Fleet, Host};
 use crate::select::{Matches, Registry, Target};
 
@@ -35,6 +36,14 @@ impl Loaded {
     /// Hides the fleet's secrets. It is built on first use.
     pub fn redactor(&self) -> &Redactor {
         self.redactor.get_or_init(|| self.fleet.redactor())
+    }
+
+    /// The state or document that first declares a host.
+    pub fn state_of(&self, host: &Host) -> Option<&StateKey> {
+        let source = host.origin.source();
+        let in_output = source.strip_suffix(&format!(": output.{OUTPUT}"));
+        let label = in_output.unwrap_or(source);
+        self.states.iter().find(|state| state.label == label)
     }
 
     /// The hosts that a target matches, or all of them, sorted by name. No match is an error.

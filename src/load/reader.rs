@@ -149,9 +149,11 @@ impl<'a> Reader<'a> {
     }
 
     fn fresh_part(&self, declarations: Declarations) -> Part {
+        let mut key = self.key();
+        key.lineage = declarations.lineage.clone();
         Part {
             declarations,
-            key: self.key(),
+            key,
             is_fresh: true,
             source_index: self.source_index,
         }
@@ -234,7 +236,7 @@ impl<'a> Reader<'a> {
 
     /// A fingerprint of whatever decides which attributes a copy holds.
     fn selection(&self) -> Result<String> {
-        let mut inputs = [env!("CARGO_PKG_VERSION"), MachineTypes::BUILT_IN]
+        let mut inputs = [env!("CARGO_PKG_VERSION"), extract::EDITION, MachineTypes::BUILT_IN]
             .concat()
             .into_bytes();
         let discovery = &self.project.settings().discovery;

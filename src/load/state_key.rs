@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use secrecy::SecretString;
+
 use super::source::{OpenSource, Storage, unknown_workspace};
 use crate::base::digest;
 use crate::base::error::Result;
@@ -16,6 +18,8 @@ pub struct StateKey {
     pub label: String,
     /// False for a file or standard input.
     pub is_in_backend: bool,
+    /// Known once the state has been read. Whoever can read the state has it, and no host does.
+    pub lineage: Option<SecretString>,
 }
 
 /// Where a source's state is, as a person and a record would name it.
@@ -67,6 +71,7 @@ impl StateKey {
             workspace: workspace.to_owned(),
             label: source.label(workspace),
             is_in_backend: source.has_backend(),
+            lineage: None,
         }
     }
 

@@ -2,15 +2,15 @@
 
 use serde_json::{Value, json};
 
+use super::Intent;
 use super::bundle::Bundle;
-use super::{Intent, NAME};
 use crate::base::error::{Result, bail};
 use crate::base::process::{Finished, Job, Stream};
 use crate::base::wording::count;
 use crate::base::{digest, json, shell, yaml};
 use crate::exports::Facts;
 use crate::fleet::Host;
-use crate::tool::Runner;
+use crate::tool::{Runner, Work};
 
 /// Unpacks a bundle in the new folder `$1`, runs its script there, and removes it.
 const UNPACK_AND_RUN: &str = concat!(
@@ -21,6 +21,7 @@ const COMMAND_NOT_FOUND: i32 = 127;
 
 pub struct Agents<'a> {
     pub runner: &'a Runner<'a>,
+    pub work: &'a Work<'a>,
     pub plugins: Bundle<'a>,
 }
 
@@ -33,10 +34,12 @@ impl Agents<'_> {
             bundle.add("facter.conf", &json!({"facts": {"blocklist": blocked}}).to_string())?;
         }
         bundle.add("run.sh", include_str!("../../adapters/puppet/facts.sh"))?;
-        let finished = self
-            .job(host, &bundle, &[&remote_dir()?])?
-            .timeout(settings.timeout())
-            .run()?;
+        let step_timeout = self.work.timeout.filter(|&timeout| timeout < settings.timeout());
+        let job = self.job(host, &bundle, &[&remote_dir()?])?;
+        let finished = job.timeout(step_timeout.unwrap_or(settings.timeout())).run()?;
+        if finished.timed_out() && step_timeout.is_some() {
+            bail!("{}, while its facts were gathered", self.work.timed_out());
+        }
         if finished.timed_out() {
             bail!("Facter gave no answer within {}", humantime::format_duration(settings.timeout());
                 "look for a fact that hangs, or raise `timeout` under [puppet]");
@@ -60,21 +63,24 @@ impl Agents<'_> {
             &json!({"name": "tfleet", "values": facts}).to_string(),
         )?;
         bundle.add("run.sh", include_str!("../../adapters/puppet/apply.sh"))?;
-        let mode = if intent == Intent::DryRun {
-            "--noop"
-        } else {
-            "--no-noop"
+        let mode: &[&str] = match intent {
+            Intent::DryRun => &["--noop", "--show_diff"],
+            _ => &["--no-noop"],
         };
-        let job = self.job(host, &bundle, &[&dir, &digest::fingerprint(&*host.name), mode])?;
+        let lock_name = digest::fingerprint(&*host.name);
+        let job = self.job(host, &bundle, &[&[&*dir, &*lock_name], mode].concat())?;
 
-        let mut log = self.runner.log(NAME, Some(&host.name));
+        let mut log = self.runner.log(self.work.step, Some(&host.name));
         let mut first_error = None;
-        let finished = job.run_showing_stderr(|text| {
+        let finished = job.timeout(self.work.timeout).run_showing_stderr(|text| {
             if first_error.is_none() {
                 first_error = text.lines().find(|line| line.starts_with("Error: ")).map(str::to_owned);
             }
             log.write(Stream::Err, text);
         })?;
+        if finished.timed_out() {
+            return Err(self.work.timed_out());
+        }
         self.refuse_failure(host, &finished)?;
         let summary = yaml::parse(&output_from(&finished, "---"))?;
         judge(&summary, first_error.as_deref().unwrap_or("see the log above"), intent)

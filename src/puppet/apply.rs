@@ -1,38 +1,35 @@
 //! One Puppet run over SSH: gather facts, settle the fleet, and apply each catalog.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::agent::Agents;
 use super::bundle::Bundle;
 use super::compiler::Compilers;
-use super::{NAME, Session, Settlement};
+use super::{Session, Settlement};
 use crate::base::error::{Error, ErrorKind, Result, bail, error};
 use crate::base::parallel::in_parallel;
 use crate::base::shell;
 use crate::base::stage::Stage;
 use crate::exports::Facts;
 use crate::fleet::Host;
-use crate::tool::Runner;
 use crate::tool::events::Outcome;
+use crate::tool::{Collection, Runner, Work};
 
-/// `unfinished` are the hosts that `up` has not finished. Unless they are targets, they publish nothing new.
-pub fn apply(
-    session: &Session,
-    runner: &Runner,
-    targets: &[&Host],
-    unfinished: &BTreeSet<String>,
-) -> Result<Vec<Outcome>> {
+/// The hosts that are unfinished publish nothing new, unless they are among those to apply.
+pub fn apply(session: &Session, runner: &Runner, work: &Work) -> Result<Vec<Outcome>> {
     let compilers = Compilers::start(session.project, session.loaded.fleet.hosts.len())?;
     let run = PuppetRun {
         session,
         runner,
         agents: Agents {
             runner,
+            work,
             plugins: Bundle::of_plugins(&compilers.modules)?,
         },
-        targets: targets.iter().map(|host| host.name.to_string()).collect(),
+        targets: work.hosts.iter().map(|host| host.name.to_string()).collect(),
     };
-    let mut held: BTreeSet<String> = unfinished.difference(&run.targets).cloned().collect();
+    let mut held: BTreeSet<String> = work.unfinished.difference(&run.targets).cloned().collect();
     let gathered = run.gather_facts(&held);
     held.extend(gathered.faults.keys().cloned());
 
@@ -45,9 +42,22 @@ pub fn apply(
     session.commit_if_intended(&settlement, &gathered.facts)?;
     run.warn_of_other_nodes(&settlement)?;
 
+    let is_compiled = |name: &&str| settlement.nodes.get(*name).is_some_and(Result::is_ok);
+    let left_out = session.loaded.fleet.host_names().filter(|name| !is_compiled(name));
+    let left_out: Arc<BTreeSet<String>> = Arc::new(left_out.map(str::to_owned).collect());
+
     let _stage = Stage::start("applying the catalogs");
-    Ok(in_parallel(targets, runner.parallelism.hosts(), |host| {
-        runner.outcome(&host.name, NAME, run.apply_to(host, &gathered, &settlement))
+    Ok(in_parallel(work.hosts, runner.parallelism.hosts(), |host| {
+        let mut outcome = runner.outcome(&host.name, work.step, run.apply_to(host, &gathered, &settlement));
+        if let Some(Ok(compiled)) = settlement.nodes.get(&*host.name)
+            && compiled.has_collectors
+        {
+            outcome.collection = Some(Collection {
+                exports: compiled.collected_exports(),
+                left_out: Arc::clone(&left_out),
+            });
+        }
+        outcome
     }))
 }
 
@@ -75,11 +85,13 @@ impl PuppetRun<'_> {
         let mut asked = self.session.loaded.fleet.sorted();
         asked.retain(|host| {
             let lacks_facts = self.session.stored_facts(host).is_none();
-            self.is_target(host) || (lacks_facts && host.is_reachable() && !held.contains(&*host.name))
+            let can_be_asked = host.is_reachable() && self.session.loaded.fleet.uses_ssh(host);
+            self.is_target(host) || (lacks_facts && can_be_asked && !held.contains(&*host.name))
         });
         let answers = in_parallel(&asked, self.runner.parallelism.hosts(), |host| {
             if self.is_target(host) {
-                self.runner.report_running(host, NAME, "gathering facts");
+                self.runner
+                    .report_running(host, self.agents.work.step, "gathering facts");
             }
             self.agents.facts_of(host)
         });
@@ -112,6 +124,7 @@ impl PuppetRun<'_> {
         let left_behind: Vec<&str> = settlement
             .affected
             .difference(&self.targets)
+            .filter(|name| !self.agents.work.within_reach.contains(*name))
             .map(String::as_str)
             .collect();
         if !left_behind.is_empty() {
@@ -130,7 +143,7 @@ impl PuppetRun<'_> {
         }
         match settlement.nodes.get(&*host.name) {
             Some(Ok(compiled)) => {
-                self.runner.report_running(host, NAME, "applying");
+                self.runner.report_running(host, self.agents.work.step, "applying");
                 let facts = self.session.facts(host, &gathered.facts);
                 self.agents
                     .apply(host, compiled.catalog.get(), &facts, self.session.intent)

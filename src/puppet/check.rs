@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::compiler::Compilers;
 use super::{Session, Settlement};
-use crate::base::error::{ErrorKind, Result, error};
+use crate::base::error::{ErrorKind, Result, bail, error};
 use crate::base::process::DeferInterrupts;
 use crate::base::wording::count;
-use crate::fleet::Host;
+use crate::fleet::{Export, Host};
 
 /// Every node is compiled whatever is asked about, since any of them may export.
 pub struct Check<'a> {
@@ -63,4 +63,20 @@ impl<'a> Check<'a> {
     pub fn commit_if_intended(&self) -> Result<()> {
         self.session.commit_if_intended(&self.settlement, &BTreeMap::new())
     }
+}
+
+/// What each of `hosts` would collect in a run that finds the facts as they are stored.
+pub fn collected_exports(session: &Session, hosts: &[&Host]) -> Result<BTreeMap<String, Vec<Export>>> {
+    if let Some(unknown) = hosts.iter().find(|host| session.stored_facts(host).is_none()) {
+        bail!("the store has no facts of {}", unknown.name);
+    }
+    let mut nodes = session.loaded.fleet.sorted();
+    nodes.retain(|host| session.stored_facts(host).is_some());
+    let _deferred = DeferInterrupts::start()?;
+    let compilers = Compilers::start(session.project, nodes.len())?;
+    let settlement = session.settle(&compilers, &nodes, &BTreeMap::new(), &BTreeSet::new())?;
+    let compiled = settlement.compiled();
+    Ok(compiled
+        .map(|(name, node)| (name.to_owned(), node.collected_exports()))
+        .collect())
 }

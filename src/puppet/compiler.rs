@@ -44,6 +44,17 @@ pub struct Compiled {
     pub catalog: Box<RawValue>,
     pub exported: Vec<Export>,
     pub collected: Vec<Collected>,
+    /// Whether it asked for exports, even if there were none.
+    #[serde(skip)]
+    pub has_collectors: bool,
+}
+
+impl Compiled {
+    /// Without the node's own.
+    pub fn collected_exports(&self) -> Vec<Export> {
+        let of_others = self.collected.iter().filter(|collected| collected.export_id.is_some());
+        of_others.map(|collected| collected.resource.clone()).collect()
+    }
 }
 
 /// A collected resource as it stands in the catalog. The worker sends the two fields as a list.

@@ -4,6 +4,7 @@ mod agent;
 mod apply;
 mod bundle;
 pub mod check;
+mod code;
 mod compiler;
 pub mod enc;
 mod faults;
@@ -14,6 +15,8 @@ pub mod view;
 mod wiring;
 mod worker;
 
+use std::collections::BTreeMap;
+
 pub use self::apply::apply;
 pub use self::compiler::{Collected, Compiled};
 pub use self::session::{Intent, Session};
@@ -21,10 +24,11 @@ pub use self::settle::Settlement;
 use crate::base::error::Result;
 use crate::config::Project;
 use crate::config::settings::StepEntry;
+use crate::fleet::{Export, Fleet, Host};
 use crate::tool::events::Outcome;
-use crate::tool::{About, Edits, Finding, Preflight, Runner, Tool, Work};
+use crate::tool::{About, Code, Edits, Finding, Preflight, Runner, Tool, Work};
 
-const NAME: &str = "puppet";
+pub const NAME: &str = "puppet";
 
 pub struct PuppetTool;
 
@@ -37,6 +41,8 @@ impl Tool for PuppetTool {
             calls_tfleet: false,
             reaches_beyond_fleet: false,
             collects_exports: true,
+            shows_fleet: false,
+            needs_ssh: true,
         }
     }
 
@@ -63,8 +69,16 @@ impl Tool for PuppetTool {
     }
 
     fn run_step(&self, runner: &Runner, _: &[String], work: &Work) -> Result<Vec<Outcome>> {
-        let session = Session::open(runner.project, &[], Intent::Apply)?;
-        apply(&session, runner, work.hosts, work.unfinished)
+        let intent = if work.is_dry_run { Intent::DryRun } else { Intent::Apply };
+        apply(&Session::open(runner.project, &[], intent)?, runner, work)
+    }
+
+    fn find_code(&self, code: &mut Code, _: &Fleet, _: &[String]) {
+        code::find(code);
+    }
+
+    fn collected_exports(&self, project: &Project, hosts: &[&Host]) -> Result<BTreeMap<String, Vec<Export>>> {
+        check::collected_exports(&Session::open(project, &[], Intent::Inspect)?, hosts)
     }
 
     fn examine_wiring(&self, project: &Project) -> Vec<Finding> {

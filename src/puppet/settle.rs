@@ -209,7 +209,10 @@ impl Attempt {
         })?;
         let offered: Vec<&Export> = offered.values().map(Arc::as_ref).collect();
         let outcome = match outcome {
-            Ok(compiled) => Ok(with_provenance(compiled, &node.name, &offered)),
+            Ok(mut compiled) => {
+                compiled.has_collectors = !searches.is_empty();
+                Ok(with_provenance(compiled, &node.name, &offered))
+            }
             Err(reason) => Err(faults::compile_error(&node.name, &reason, &offered)),
         };
         Ok(Self { outcome, searches })

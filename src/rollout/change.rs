@@ -1,5 +1,7 @@
 //! One change through Terraform: choose the folder, lock, plan, show the plan, and apply that very plan.
 
+use std::time::Duration;
+
 use super::preview;
 use super::workplace::Workplace;
 use crate::base::error::{ErrorKind, Result, bail};
@@ -8,7 +10,8 @@ use crate::base::process::DeferInterrupts;
 use crate::config::Project;
 use crate::load::{Loaded, Needs};
 use crate::terraform::plan::Plan;
-use crate::terraform::{Driver, Goal, RootModule, arguments};
+use crate::terraform::{Driver, Goal, RootModule, Shown, arguments};
+use crate::tool::Parallelism;
 use crate::tool::events::{Event, HostChange, Report, Site};
 use crate::{config, load, tfcode, toolset};
 
@@ -22,9 +25,14 @@ pub struct ChangeOptions<'a> {
     /// Asks the user whether to go on.
     pub confirm: &'a dyn Fn(&Site) -> Result<()>,
     pub report: Report<'a>,
+    /// The hosts that go without their `before-destroy` steps.
+    pub dead: &'a [String],
+    pub parallelism: Parallelism,
+    /// How long a host may take to accept a login.
+    pub wait: Duration,
 }
 
-/// A plan that has not been applied yet. No other `up` or `down` can start while it lives.
+/// A plan that has not been applied yet. No other `up`, `configure` or `down` can start while it lives.
 pub struct Change<'a> {
     options: &'a ChangeOptions<'a>,
     pub workplace: Workplace,
@@ -49,6 +57,7 @@ impl<'a> Change<'a> {
                 "write a main.tf there, or name the folder with `dir` under [terraform] in {}", config::FILE);
         }
         let lock = lock(project)?;
+        (options.report)(Event::Started);
         let workplace = Workplace::prepare(project, root)?;
         check_workspace(project, &workplace.root, goal)?;
         let (plan, saved_plan) = make_plan(options, &workplace.driver, goal)?;
@@ -83,14 +92,24 @@ impl<'a> Change<'a> {
         let _deferred = DeferInterrupts::start()?;
         let scratch = plan_folder(self.options.project)?;
         let file = scratch.write(PLAN_FILE, &self.saved_plan)?;
-        self.workplace.driver.apply(&file, self.options.terraform_arguments)?;
+        let shown = if self.plan.is_empty() {
+            Shown::OnlyFaults
+        } else {
+            Shown::All
+        };
+        self.workplace
+            .driver
+            .apply(&file, self.options.terraform_arguments, shown)?;
         (self.options.report)(Event::Applied);
         Ok(())
     }
 }
 
-fn lock(project: &Project) -> Result<Lock> {
-    let lock = Lock::take(&project.private_for_writing("up.lock")?, "`tfleet up` or `tfleet down`")?;
+pub fn lock(project: &Project) -> Result<Lock> {
+    let lock = Lock::take(
+        &project.private_for_writing("up.lock")?,
+        "`tfleet up`, `configure` or `down`",
+    )?;
     Lock::wait(&project.programs_lock(), "a program that an earlier run started")?;
     Scratch::remove(&project.private(PLAN_FOLDER))?;
     Ok(lock)

@@ -4,9 +4,10 @@ use crate::base::error::{Result, error};
 use crate::base::process;
 use crate::base::process::Job;
 use crate::tool::events::Outcome;
-use crate::tool::{Preflight, Runner, Work};
+use crate::tool::{Code, LineKind, Preflight, Runner, Work};
 
 pub const STEP: &str = "command";
+const INTERPRETERS: [&str; 9] = ["sh", "bash", "dash", "zsh", "python", "ruby", "perl", "node", "pwsh"];
 /// Linux allows 128 KiB for one variable, its name included.
 const MOST_BYTES_IN_VARIABLE: usize = 128 * 1024 - "TFLEET_HOSTS=\0".len();
 
@@ -16,6 +17,23 @@ pub fn check(preflight: &Preflight, words: &[String]) -> Result<()> {
         process::find_program(program)?;
     }
     Ok(())
+}
+
+/// The program if the project holds it, or else the script that an interpreter is given.
+/// Any other argument may name a file that the program writes.
+pub fn find_code(code: &mut Code, words: &[String]) {
+    let program = words[0].rsplit('/').next().unwrap_or_default();
+    let script = if INTERPRETERS.contains(&program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')) {
+        words[1..].iter().find(|word| !word.starts_with('-'))
+    } else {
+        Some(&words[0]).filter(|path| path.contains('/'))
+    };
+    if let Some(script) = script
+        && code.shortest(script.as_ref()).is_relative()
+        && code.project.absolute(script).is_file()
+    {
+        code.add(script);
+    }
 }
 
 pub fn run(runner: &Runner, words: &[String], work: &Work) -> Result<Vec<Outcome>> {
@@ -35,14 +53,20 @@ pub fn run(runner: &Runner, words: &[String], work: &Work) -> Result<Vec<Outcome
         command.env("TFLEET_HOSTS", format!("@{}", file.display()));
     }
     // We know nothing of the user's program, so any argument may be a secret.
-    let job = Job::new(command).hiding_arguments(|_| true).showing_prompts();
-    let finished = runner.run_here(STEP, job, work.hosts, |_, _| false)?;
+    let job = Job::new(command)
+        .hiding_arguments(|_| true)
+        .showing_prompts()
+        .timeout(work.timeout);
+    let finished = runner.run_here(job, work, |_, _| LineKind::Output)?;
+    if finished.timed_out() {
+        return Err(work.timed_out());
+    }
     if !finished.success() {
-        let error = error!("`{}` failed with {}", words[0], finished.failure_reason());
+        let error = error!("`{}` failed with {}", words[0], runner.failure_reason(&finished));
         if process::Terminal::in_foreground().is_none() && finished.stderr.contains("/dev/tty") {
             return Err(error.hint("it wants to prompt, and there is no terminal to answer on"));
         }
         return Err(error);
     }
-    Ok(runner.outcome_of_each(work.hosts, STEP, &Ok(finished.ending())))
+    Ok(runner.outcome_of_each(work.hosts, work.step, &Ok(finished.ending())))
 }

@@ -1,192 +1,260 @@
-//! Takes hosts through the wait and the steps. A host that fails one is left out of the rest.
+//! Waits for the hosts and runs the steps. `up` is an apply and then this.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
-use super::steps::Step;
-use super::wait;
+use super::batches::Pace;
+use super::journal::Journal;
+use super::pass::{Course, Pass};
+use super::receipt::{CurrentExports, InputReader, Ledger, Part, State};
+use super::rerun::{Remaining, Rerun};
+use super::scope::{Scope, Search};
+use super::step_choice::{ChosenSteps, Extent, StepChoice};
+use super::steps::Steps;
 use super::wait::Readiness;
-use crate::base::error::{At, Result, error};
+use super::{change, preflight};
+use crate::base::error::{ErrorKind, Result, error};
 use crate::base::process;
-use crate::base::stage::Stage;
-use crate::base::wording::count;
-use crate::config;
+use crate::base::process::DeferInterrupts;
+use crate::base::wording::first_few;
+use crate::config::Project;
 use crate::fleet::Host;
-use crate::tool::events::{Outcome, Status};
-use crate::tool::{Runner, Work};
+use crate::load::Loaded;
+use crate::select::Target;
+use crate::ssh::SharedConnections;
+use crate::tool::events::{Event, Report, Results};
+use crate::tool::{Parallelism, Runner};
+use crate::{config, fleet, toolset};
 
-pub struct Configuration<'a> {
-    pub runner: &'a Runner<'a>,
-    /// The hosts that have passed everything so far, sorted by name.
-    pub passing: Vec<&'a Host>,
-    /// A target or `--changed` chose the hosts.
-    pub is_selection: bool,
-    /// The hosts of the fleet that were not configured when the run began, those of this run included.
-    pub not_done: BTreeSet<String>,
-    /// The last of each host.
-    pub outcomes: BTreeMap<String, Outcome>,
+pub struct Configure<'a> {
+    pub project: &'a Project,
+    pub target: Option<Target<'a>>,
+    pub scope: Scope,
+    pub choice: StepChoice,
+    pub pace: Pace,
+    pub is_dry_run: bool,
+    pub parallelism: Parallelism,
+    pub readiness: Readiness,
+    /// The target and the flags that a second try needs too, as the user would type them.
+    pub own_arguments: Vec<String>,
+    pub report: Report<'a>,
 }
 
-impl<'a> Configuration<'a> {
-    pub fn wait(&mut self, readiness: Readiness) {
-        let hosts = self.passing.clone();
-        self.record(&hosts, wait::STEP, wait::wait(self.runner, &hosts, readiness));
+/// What a run works on.
+pub(super) struct Subject<'a> {
+    pub loaded: &'a Loaded,
+    pub steps: &'a Steps,
+    pub chosen: &'a ChosenSteps,
+    pub journal: Journal<'a>,
+    /// The hosts that an apply has just made.
+    pub arrivals: BTreeSet<String>,
+}
+
+impl Configure<'_> {
+    /// The command `configure`.
+    pub fn run(&self) -> Result<()> {
+        let project = self.project;
+        let steps = Steps::of(project)?;
+        let chosen = self.choice.choose(&steps)?;
+        let _lock = change::lock(project)?;
+        let loaded = toolset::load_fleet_to_connect(project)?;
+        loaded.select_to_change(self.target)?;
+        (self.report)(Event::Started);
+        let subject = Subject {
+            loaded: &loaded,
+            steps: &steps,
+            chosen: &chosen,
+            journal: Journal::of_project(project, &loaded)?,
+            arrivals: BTreeSet::new(),
+        };
+        let results = self.work_on(subject, || {
+            preflight::check_without_plan(project, &loaded, &chosen.steps)
+        })?;
+        let remaining = self.remaining_work(&loaded, &chosen, &results);
+        let rerun = Rerun {
+            flags: project.flags(),
+            workspace: &loaded.workspace,
+            own_arguments: &self.own_arguments,
+            scope: self.scope,
+            further_arguments: !self.choice.further_arguments.is_empty(),
+            apply: None,
+        };
+        match results.conclude(self.report) {
+            Err(error) if !self.is_dry_run => Err(error.hint(rerun.hint(remaining))),
+            concluded => concluded,
+        }
     }
 
-    pub fn steps(&mut self, steps: &[Step]) -> Result<()> {
-        if steps.is_empty() {
+    /// Whether the run is meant for each selected host, whatever happens to the others. One that it never gets to
+    /// is then unfinished.
+    pub(super) fn takes_up_all(&self) -> bool {
+        self.scope == Scope::All && self.pace.is_all_at_once() && !self.choice.is_given() && !self.is_dry_run
+    }
+
+    /// Whether a second try must take every host again, since no record says which the first was meant for.
+    pub(super) fn needs_all_hosts(&self) -> bool {
+        self.scope == Scope::All && !self.takes_up_all()
+    }
+
+    /// `check` runs before any host is touched, and only if there may be work to do.
+    pub(super) fn work_on(&self, subject: Subject, check: impl Fn() -> Result<()>) -> Result<Results> {
+        let Subject {
+            loaded, mut journal, ..
+        } = subject;
+        let mut selected = loaded.select(self.target)?;
+        let _deferred = DeferInterrupts::start()?;
+        let shared = SharedConnections::open(self.project, selected.len());
+        let runner = Runner {
+            shared: shared.as_ref(),
+            ..Runner::new(self.project, loaded, self.parallelism, self.report)
+        };
+        let course = Course::new(subject.chosen, &runner)?;
+        self.keep_those_with_steps(&mut selected, &course)?;
+        if self.scope == Scope::All {
+            check()?;
+        }
+        let reader = InputReader::new(self.project, loaded, &subject.steps.configure)?;
+        journal.forget_departed(&loaded.fleet);
+        if self.takes_up_all() {
+            journal.take_up(&selected);
+            journal.save()?;
+        }
+
+        let mut ledger = Ledger::new(&runner, journal)?;
+        let search = Search {
+            scope: self.scope,
+            runner: &runner,
+            ledger: &ledger,
+            reader: &reader,
+            readiness: self.readiness,
+        };
+        let (hosts, mut results) = search.hosts(&selected)?;
+        if self.scope != Scope::All && !hosts.is_empty() {
+            check()?;
+        }
+        let candidates = if self.scope == Scope::Outdated {
+            &selected
+        } else {
+            &hosts
+        };
+        let pass = Pass {
+            runner: &runner,
+            course: &course,
+            reader: &reader,
+            arrivals: &subject.arrivals,
+            within_reach: &candidates.iter().map(|host| host.name.to_string()).collect(),
+        };
+        let is_selection = self.target.is_some() || self.scope != Scope::All;
+        if self.is_dry_run {
+            pass.dry_run(&hosts, is_selection, &ledger, &mut results)?;
+            return Ok(results);
+        }
+        ledger.copy_answers(&selected);
+        ledger.journal.save()?;
+        self.roll_out(&pass, &hosts, is_selection, &mut ledger, &mut results)?;
+        if !hosts.is_empty() && results.failed().next().is_none() && !process::interrupted() {
+            self.follow_exports(&pass, candidates, hosts.len(), &mut ledger, &mut results)?;
+            tell_what_stays_outdated(&pass, &hosts, &ledger);
+        }
+        Ok(results)
+    }
+
+    fn keep_those_with_steps(&self, hosts: &mut Vec<&Host>, course: &Course) -> Result<()> {
+        if course.steps.is_empty() {
             let file = config::FILE;
             log::info!("there is nothing to configure with: run `tfleet init --salt`, or list `steps` in {file}");
         }
-        for step in steps {
-            self.step(step)?;
+        for assignment in course.steps.iter().filter(|assignment| assignment.matches_no_host()) {
+            let target = assignment.step.target.as_deref().unwrap_or_default();
+            log::warn!("{}: skipped, since no host matches `{target}`", assignment.step.place);
         }
-        Ok(())
-    }
-
-    fn step(&mut self, step: &Step) -> Result<()> {
-        let hosts = self.hosts_for(step)?;
-        let is_selection = self.is_selection || step.target.is_some();
-        // A playbook may have plays for this computer and for a static inventory, even beside an empty fleet.
-        let runs_without_hosts =
-            step.action.reaches_beyond_fleet() && !is_selection && self.runner.loaded.fleet.hosts.is_empty();
-        if hosts.is_empty() && !runs_without_hosts {
+        if self.choice.names.is_empty() || hosts.is_empty() {
             return Ok(());
         }
-        let mut unfinished = self.not_done.clone();
-        for host in &self.passing {
-            unfinished.remove(&*host.name);
+        hosts.retain(|host| course.has_step_for(host));
+        if hosts.is_empty() {
+            let error =
+                error!("no chosen step is for any of these hosts"; "see the step's `target` in {}", config::FILE);
+            return Err(error.kind(ErrorKind::NoMatch));
         }
-        let work = Work {
-            hosts: &hosts,
-            is_selection,
-            unfinished: &unfinished,
-        };
-        let name = step.action.name();
-        let _stage = Stage::start(format!("the {name} step on {}", count(hosts.len(), "host")));
-        let outcomes = match process::stop_if_interrupted().and_then(|()| step.action.run(self.runner, &work)) {
-            Ok(outcomes) => outcomes,
-            Err(error) if hosts.is_empty() => return Err(error),
-            // A step that fails as a whole fails on each of its hosts.
-            Err(error) => self.runner.outcome_of_each(&hosts, name, &Err(error)),
-        };
-        self.record(&hosts, name, outcomes);
         Ok(())
     }
 
-    fn hosts_for(&self, step: &Step) -> Result<Vec<&'a Host>> {
-        let mut hosts = self.passing.clone();
-        if let Some(target) = &step.target {
-            let loaded = self.runner.loaded;
-            let matched = loaded.evaluate_rule(target).at(&step.place)?;
-            if matched.hosts.is_empty() {
-                log::warn!("{}: skipped, since no host matches `{target}`", step.place);
-            }
-            let names: HashSet<&str> = matched
-                .hosts
-                .iter()
-                .map(|&index| &*loaded.fleet.hosts[index].name)
-                .collect();
-            hosts.retain(|host| names.contains(&*host.name));
-        }
-        Ok(hosts)
+    fn roll_out(
+        &self,
+        pass: &Pass,
+        hosts: &[&Host],
+        is_selection: bool,
+        ledger: &mut Ledger,
+        results: &mut Results,
+    ) -> Result<()> {
+        self.pace.roll_out(pass.runner, hosts, results, |batch, results| {
+            // What a tool does beyond the fleet is done once, with the last batch.
+            pass.run(batch.hosts, is_selection || !batch.is_last, ledger, results)
+        })
     }
 
-    /// Only an outcome of this very step lets a host pass it.
-    fn record(&mut self, hosts: &[&Host], step: &str, mut outcomes: Vec<Outcome>) {
-        let judged: HashSet<String> = outcomes.iter().map(|outcome| outcome.host.clone()).collect();
-        for host in hosts.iter().filter(|host| !judged.contains(&*host.name)) {
-            let silence = error!("the step gave no result for it");
-            outcomes.push(self.runner.outcome(&host.name, step, Err(silence)));
+    /// A host may have had its turn before another published what it needs. It gets one more.
+    fn follow_exports(
+        &self,
+        pass: &Pass,
+        candidates: &[&Host],
+        worked_on: usize,
+        ledger: &mut Ledger,
+        results: &mut Results,
+    ) -> Result<()> {
+        if !pass.course.publishes() || self.choice.is_given() {
+            return Ok(());
         }
-        for outcome in outcomes {
-            self.outcomes.insert(outcome.host.clone(), outcome);
+        let were_settled_together = self.pace.is_all_at_once() && worked_on == candidates.len();
+        let exports = CurrentExports::read(pass.reader)?;
+        let mut behind = candidates.to_vec();
+        behind.retain(|host| {
+            let standing = ledger.standing(host, |then| {
+                let is_shown_the_same = then.parts.get(&Part::ShownExports) == exports.shown_to(host).as_ref();
+                if were_settled_together && is_shown_the_same {
+                    return Vec::new();
+                }
+                exports.known_changes(host, then)
+            });
+            standing.state == State::Outdated
+        });
+        if behind.is_empty() {
+            return Ok(());
         }
-        let outcomes = &self.outcomes;
-        self.passing.retain(|host| outcomes[&*host.name].status == Status::Ok);
+        log::info!(
+            "this run changed the exports of other hosts, so it goes on to {}",
+            first_few(&fleet::names(&behind))
+        );
+        self.roll_out(pass, &behind, true, ledger, results)
+    }
+
+    /// What would find all that a failure has left to do.
+    pub(super) fn remaining_work(&self, loaded: &Loaded, chosen: &ChosenSteps, results: &Results) -> Remaining {
+        let has_failed_beyond_fleet = results.failed().any(|name| !loaded.fleet.has_host(name));
+        // A host that failed has published nothing, and its collectors must run again once it has.
+        let has_collectors = chosen.steps.iter().any(|step| step.action.collector().is_some());
+        if has_failed_beyond_fleet || self.needs_all_hosts() || (self.scope == Scope::All && has_collectors) {
+            Remaining::Everything
+        } else {
+            Remaining::Unfinished
+        }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::config::{Flags, Project};
-    use crate::load;
-    use crate::load::Needs;
-    use crate::rollout::steps::Action;
-    use crate::tool::Parallelism;
-
-    /// Runs `work` on a configuration of the hosts `a`, `b` and `c`. Returns the last outcome of each, in words.
-    fn outcomes_after(work: impl FnOnce(&mut Configuration)) -> Vec<String> {
-        let dir = tempfile::tempdir().unwrap();
-        std::fs::write(dir.path().join("tfleet.toml"), "sources = ['fleet.json']").unwrap();
-        std::fs::write(
-            dir.path().join("fleet.json"),
-            json!({"hosts": {"a": {}, "b": {}, "c": {}}}).to_string(),
-        )
-        .unwrap();
-        let project = Project::open(Flags {
-            dir: Some(dir.path().to_owned()),
-            ..Flags::default()
-        })
-        .unwrap();
-        let loaded = load::fleet(&project, Needs::default()).unwrap();
-        let runner = Runner::new(&project, &loaded, Parallelism::Flag(1), &|_| {});
-        let mut run = Configuration {
-            runner: &runner,
-            passing: loaded.fleet.sorted(),
-            is_selection: false,
-            not_done: BTreeSet::new(),
-            outcomes: BTreeMap::new(),
-        };
-        work(&mut run);
-        let mut described = Vec::new();
-        for (name, outcome) in &run.outcomes {
-            let is_passing = run.passing.iter().any(|host| *host.name == **name);
-            assert_eq!(is_passing, !outcome.has_failed(), "{name}");
-            described.push(format!("{name}: {}", outcome.detail));
-        }
-        described
-    }
-
-    #[test]
-    fn a_host_that_a_step_says_nothing_of_has_failed_it_despite_an_earlier_pass() {
-        let outcomes = outcomes_after(|run| {
-            let hosts = run.passing.clone();
-            run.record(
-                &hosts,
-                "wait",
-                run.runner.outcome_of_each(&hosts, "wait", &Ok("ready".into())),
-            );
-            let passed = run.runner.outcome("a", "salt", Ok("done".into()));
-            let failed = run.runner.outcome("b", "salt", Err(error!("broken")));
-            run.record(&hosts, "salt", vec![passed, failed]);
-        });
-        assert_eq!(outcomes, ["a: done", "b: broken", "c: the step gave no result for it"]);
-    }
-
-    #[test]
-    fn a_step_that_cannot_start_fails_each_of_its_own_hosts_and_no_other() {
-        let outcomes = outcomes_after(|run| {
-            let hosts = run.passing.clone();
-            run.record(
-                &hosts,
-                "wait",
-                run.runner.outcome_of_each(&hosts, "wait", &Ok("ready".into())),
-            );
-            let action = Action::Command(vec!["missing".to_owned()]);
-            run.steps(&[Step {
-                action,
-                target: Some("not c".to_owned()),
-                place: String::new(),
-            }])
-            .unwrap();
-        });
-        let failure = "cannot run `missing`: it is missing, or not executable; install it, or put it on PATH";
-        assert_eq!(
-            outcomes,
-            [format!("a: {failure}"), format!("b: {failure}"), "c: ready".to_owned()]
+fn tell_what_stays_outdated(pass: &Pass, hosts: &[&Host], ledger: &Ledger) {
+    let changed = pass.reader.code_changed_since();
+    if !changed.is_empty() {
+        let files = first_few(&changed.iter().map(String::as_str).collect::<Vec<_>>());
+        log::warn!(
+            "{files} changed during the run, so hosts are outdated again; \
+            if a step writes there, leave that out with `code = [\"!PATH\"]` on the step in {}",
+            config::FILE
         );
+    }
+    let mut partial = hosts.to_vec();
+    partial.retain(|host| pass.extent(host) != Extent::Whole && ledger.recorded_state(host) != State::Current);
+    if !partial.is_empty() {
+        let names = first_few(&fleet::names(&partial));
+        log::info!("this run did only part of the work, so it does not make {names} current");
     }
 }

@@ -1,7 +1,9 @@
 //! Destroys what Terraform made.
 
 use super::change::{Change, ChangeOptions};
+use super::drain::Drain;
 use super::journal::Journal;
+use super::steps::Steps;
 use crate::base::error::Result;
 use crate::fleet::Host;
 use crate::load::Needs;
@@ -12,8 +14,14 @@ use crate::toolset;
 /// Destroys, and forgets the keys and the progress of the hosts that are gone.
 pub fn down(options: &ChangeOptions) -> Result<()> {
     let project = options.project;
+    let steps = Steps::of(project)?;
     let change = Change::plan(options, Goal::Destroy)?;
+    let drain = Drain::prepare(options, &change, &steps.before_destroy);
+    let drain = drain.map_err(|error| error.further_hint("nothing was applied"))?;
     change.confirm()?;
+    if let Some(drain) = drain {
+        drain.run()?;
+    }
     change.apply()?;
 
     let Some(before) = &change.before else { return Ok(()) };
@@ -28,7 +36,6 @@ pub fn down(options: &ChangeOptions) -> Result<()> {
     let gone: Vec<&Host> = before.fleet.hosts.values().filter(is_gone).collect();
     Connector::new(project, &before.fleet).forget(&gone)?;
     let mut journal = Journal::open(project, &change.workplace.state)?;
-    journal.adopt_in_fresh_clone(&before.fleet);
     journal.forget_departed(&after.fleet);
     journal.save()
 }

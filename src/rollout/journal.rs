@@ -1,14 +1,16 @@
-//! Which hosts of one state are configured, and as which machine, so that `--changed` can finish what a run left.
+//! The local record of which hosts are configured. It answers for hosts that cannot keep a receipt or cannot be asked.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::error::Result;
+use super::receipt::Receipt;
+use crate::base::clock::Moment;
+use crate::base::error::{Result, error};
 use crate::base::files::Record;
 use crate::config::Project;
 use crate::fleet::{Fleet, Host};
-use crate::load::StateKey;
+use crate::load::{Loaded, StateKey};
 use crate::terraform::RootModule;
 use crate::{fleet, load};
 
@@ -21,6 +23,17 @@ struct JournalFile {
     /// The hosts that a run took up and did not finish.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     unfinished: BTreeSet<String>,
+    /// When a run was started for hosts that it has not got to.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    taken_up: BTreeMap<String, Moment>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    receipts: BTreeMap<String, LocalCopy>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct LocalCopy {
+    pub receipt: Receipt,
+    pub is_on_host: bool,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -37,6 +50,7 @@ pub struct Journal<'a> {
     project: &'a Project,
     name: String,
     file: JournalFile,
+    was_empty: bool,
 }
 
 impl<'a> Journal<'a> {
@@ -48,16 +62,33 @@ impl<'a> Journal<'a> {
         if !path.exists() {
             path = project.private(&format!("{FOLDER}/{}.json", state.workspace));
         }
-        let file = JournalFile::load_or_start_anew(&path, "every host counts as unfinished")?;
-        Ok(Self { project, name, file })
+        let file = JournalFile::load_or_start_anew(&path, "only the hosts' own receipts count")?;
+        let was_empty = file.hosts.is_empty() && file.unfinished.is_empty();
+        Ok(Self {
+            project,
+            name,
+            file,
+            was_empty,
+        })
     }
 
-    /// In a fresh clone, as in CI, the hosts that exist before the first apply count as configured.
-    /// A clone with a record of any other state is not fresh: this one's backend may just have moved.
-    pub fn adopt_in_fresh_clone(&mut self, before: &Fleet) {
-        if !has_any_record(self.project) {
-            self.finish(&before.sorted());
-        }
+    /// The one that `up` uses, or in a project without Terraform code that of its first source.
+    pub fn of_project(project: &'a Project, loaded: &Loaded) -> Result<Self> {
+        let located = RootModule::choose(project).and_then(|root| load::locate(project, &root.source()));
+        let own = located.as_ref().ok().map(|located| &located.key);
+        let state = own
+            .or(loaded.states.first())
+            .ok_or_else(|| error!("no source was read"))?;
+        Self::open(project, state)
+    }
+
+    /// As it is in a fresh clone.
+    pub fn was_empty(&self) -> bool {
+        self.was_empty
+    }
+
+    pub fn mentions(&self, host: &Host) -> bool {
+        self.file.hosts.contains_key(&*host.name) || self.is_unfinished(host)
     }
 
     pub fn is_done(&self, host: &Host) -> bool {
@@ -66,28 +97,58 @@ impl<'a> Journal<'a> {
         })
     }
 
-    /// Saved before any work on the hosts starts, this leaves them unfinished if the run is killed.
-    pub fn withdraw(&mut self, hosts: &[&Host]) {
+    pub fn is_unfinished(&self, host: &Host) -> bool {
+        self.file.unfinished.contains(&*host.name)
+    }
+
+    pub fn taken_up_at(&self, host: &Host) -> Option<Moment> {
+        self.file.taken_up.get(&*host.name).copied()
+    }
+
+    pub fn copy_of(&self, host: &Host) -> Option<&LocalCopy> {
+        self.file.receipts.get(&*host.name)
+    }
+
+    /// Saved before any work starts, this leaves the hosts unfinished if the run never gets to them.
+    pub fn take_up(&mut self, hosts: &[&Host]) {
+        let now = Moment::now();
         for host in hosts {
-            self.file.hosts.remove(&*host.name);
-            self.file.unfinished.insert(host.name.to_string());
+            self.set_finished(host, false);
+            self.file.taken_up.insert(host.name.to_string(), now);
         }
     }
 
-    pub fn finish(&mut self, hosts: &[&Host]) {
-        for host in hosts {
+    pub fn keep(&mut self, host: &Host, mut receipt: Receipt, is_on_host: bool) {
+        self.set_finished(host, !receipt.is_unfinished());
+        self.file.taken_up.remove(&*host.name);
+        // The inputs are most of a receipt's size.
+        if is_on_host && let Some(configured) = &mut receipt.configured {
+            configured.inputs = None;
+        }
+        self.file
+            .receipts
+            .insert(host.name.to_string(), LocalCopy { receipt, is_on_host });
+    }
+
+    fn set_finished(&mut self, host: &Host, is_finished: bool) {
+        if is_finished {
             let machine = ConfiguredMachine {
                 endpoint: host.endpoint(),
                 fingerprints: host.machine_fingerprints(),
             };
             self.file.hosts.insert(host.name.to_string(), machine);
             self.file.unfinished.remove(&*host.name);
+        } else {
+            self.file.hosts.remove(&*host.name);
+            self.file.unfinished.insert(host.name.to_string());
         }
     }
 
     pub fn forget_departed(&mut self, fleet: &Fleet) {
-        self.file.hosts.retain(|name, _| fleet.has_host(name.as_str()));
-        self.file.unfinished.retain(|name| fleet.has_host(name.as_str()));
+        self.file.hosts.retain(|name, _| fleet.has_host(name));
+        self.file.unfinished.retain(|name| fleet.has_host(name));
+        self.file.taken_up.retain(|name, _| fleet.has_host(name));
+        self.file.receipts.retain(|name, _| fleet.has_host(name));
     }
 
     pub fn save(&self) -> Result<()> {
@@ -95,20 +156,7 @@ impl<'a> Journal<'a> {
     }
 }
 
-fn has_any_record(project: &Project) -> bool {
-    let Ok(entries) = std::fs::read_dir(project.private(FOLDER)) else {
-        return false;
-    };
-    entries
-        .flatten()
-        .any(|entry| entry.path().extension() == Some("json".as_ref()))
-}
-
-/// The hosts that `up` took up and did not finish. None where `up` could not run.
-pub fn unfinished_hosts(project: &Project) -> Result<BTreeSet<String>> {
-    let Ok(root) = RootModule::choose(project) else {
-        return Ok(BTreeSet::new());
-    };
-    let state = load::locate(project, &root.source())?.key;
-    Ok(Journal::open(project, &state)?.file.unfinished)
+/// The hosts that a run took up and did not finish.
+pub fn unfinished_hosts(project: &Project, loaded: &Loaded) -> Result<BTreeSet<String>> {
+    Ok(Journal::of_project(project, loaded)?.file.unfinished)
 }

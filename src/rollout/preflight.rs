@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::change::Change;
-use super::steps::Step;
+use super::steps::{Assignment, Step};
 use crate::base::error::{At, Result, error, suggestion};
 use crate::base::wording;
 use crate::base::wording::count;
 use crate::config::Project;
-use crate::declare::OUTPUT;
+use crate::load::Loaded;
 use crate::load::planned::Planned;
 use crate::select::Target;
 use crate::ssh::Connector;
+use crate::terraform::plan::Plan;
 use crate::tool::Preflight;
 use crate::tool::events::HostAction;
 use crate::{config, ssh, toolset};
@@ -35,13 +36,7 @@ pub fn check(
     if fleet.hosts.is_empty() && !planned.unknown.names {
         return Ok(());
     }
-    ssh::OPENSSH.find()?;
-    for host in fleet.hosts.values() {
-        Connector::new(project, fleet).refuse_jump_cycle(host)?;
-    }
-    for tool in toolset::TOOLS {
-        tool.check_settings(project, &planned.loaded.registry)?;
-    }
+    check_wiring(project, &planned.loaded)?;
     let preflight = Preflight {
         project,
         fleet,
@@ -54,6 +49,34 @@ pub fn check(
     }
     if !steps.is_empty() {
         name_hosts_of_other_sources(planned, target);
+    }
+    Ok(())
+}
+
+/// The same for `configure`, whose fleet is as it is.
+pub fn check_without_plan(project: &Project, loaded: &Loaded, steps: &[Step]) -> Result<()> {
+    check_wiring(project, loaded)?;
+    let fleet = &loaded.fleet;
+    let preflight = Preflight {
+        project,
+        fleet,
+        plan: &Plan::default(),
+    };
+    for assignment in Assignment::of_each(steps, loaded)? {
+        if fleet.hosts.values().any(|host| assignment.runs_on(host, fleet)) {
+            assignment.step.action.check(&preflight).at(&assignment.step.place)?;
+        }
+    }
+    Ok(())
+}
+
+fn check_wiring(project: &Project, loaded: &Loaded) -> Result<()> {
+    ssh::OPENSSH.find()?;
+    for host in loaded.fleet.hosts.values() {
+        Connector::new(project, &loaded.fleet).refuse_jump_cycle(host)?;
+    }
+    for tool in toolset::TOOLS {
+        tool.check_settings(project, &loaded.registry)?;
     }
     Ok(())
 }
@@ -101,13 +124,12 @@ fn check_hosts_reach_the_fleet(project: &Project, change: &Change) -> Result<()>
 
 /// The log names one folder, and the steps go further than that.
 fn name_hosts_of_other_sources(planned: &Planned, target: Option<Target>) {
-    let in_output = format!(": output.{OUTPUT}");
     let mut by_source: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for host in planned.loaded.select(target).unwrap_or_default() {
-        let source = host.origin.source();
-        let source = source.strip_suffix(&in_output).unwrap_or(source);
-        if planned.own_source.as_deref() != Some(source) {
-            by_source.entry(source).or_default().push(&host.name);
+        if let Some(state) = planned.loaded.state_of(host)
+            && planned.own_source.as_ref() != Some(&state.label)
+        {
+            by_source.entry(&state.label).or_default().push(&host.name);
         }
     }
     for (source, names) in by_source {

@@ -22,6 +22,8 @@ struct HostDiff {
     exists_after: bool,
     is_changed: bool,
     is_replaced: bool,
+    /// A `removed` block takes its machine out of the state, and leaves it running.
+    is_forgotten: bool,
 }
 
 impl HostDiff {
@@ -65,12 +67,17 @@ pub fn hosts(project: &Project, plan: &Plan, before: Option<&Fleet>) -> Result<V
     if let Some(output) = output {
         add_output(&mut diffs, output);
     }
-    mark_replaced_machines(&mut diffs, plan, &hosts_before);
+    mark_lost_machines(&mut diffs, plan, &hosts_before);
 
     let mut changes = Vec::new();
     for (host, diff) in diffs {
         if let Some(action) = diff.action() {
-            changes.push(HostChange { host, action });
+            let loses_machine = matches!(action, HostAction::Destroy | HostAction::Replace) && !diff.is_forgotten;
+            changes.push(HostChange {
+                host,
+                action,
+                loses_machine,
+            });
         }
     }
     Ok(changes)
@@ -86,6 +93,7 @@ fn add_resource(diffs: &mut HostDiffs, resource: &ResourceChange, namer: &Namer)
     if !change.before.is_null() {
         let diff = diffs.entry(namer.name(resource, &change.before)).or_default();
         diff.exists_before = true;
+        diff.is_forgotten |= change.is_only_forgotten();
         diff.is_changed |= !change.is_empty();
     }
     if !change.after.is_null() {
@@ -110,17 +118,22 @@ fn add_output(diffs: &mut HostDiffs, output: &ValueChange) {
 }
 
 /// The machine behind a host may be replaced while the host's own declaration stays.
-fn mark_replaced_machines(diffs: &mut HostDiffs, plan: &Plan, hosts_before: &[&Host]) {
-    let mut replaced = HashSet::new();
-    for resource in plan
-        .managed_changes()
-        .filter(|resource| resource.change.is_replacement())
-    {
-        replaced.extend(identity::of_attributes(&resource.change.before));
+fn mark_lost_machines(diffs: &mut HostDiffs, plan: &Plan, hosts_before: &[&Host]) {
+    let mut deleted = HashSet::new();
+    let mut forgotten = HashSet::new();
+    for ResourceChange { change, .. } in plan.managed_changes() {
+        if change.deletes() {
+            deleted.extend(identity::of_attributes(&change.before));
+        } else if change.is_only_forgotten() {
+            forgotten.extend(identity::of_attributes(&change.before));
+        }
     }
     for host in hosts_before {
+        let parts = [host.machine.clone(), host.machine_fingerprints()].concat();
         if let Some(diff) = diffs.get_mut(&*host.name) {
-            diff.is_replaced |= host.machine.iter().any(|part| replaced.contains(part));
+            let is_deleted = parts.iter().any(|part| deleted.contains(part));
+            diff.is_replaced |= is_deleted;
+            diff.is_forgotten = !is_deleted && (diff.is_forgotten || parts.iter().any(|part| forgotten.contains(part)));
         }
     }
 }

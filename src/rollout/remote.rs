@@ -1,48 +1,60 @@
 //! Runs a shell command on hosts.
 
-use std::time::Duration;
-
 use crate::base::error::{Result, bail};
 use crate::base::parallel::in_parallel;
+use crate::base::process;
 use crate::base::process::{Finished, Stream};
 use crate::fleet::Host;
 use crate::ssh::SSH_FAILED;
-use crate::tool::Runner;
 use crate::tool::events::Outcome;
+use crate::tool::{Runner, Work};
 
 pub const STEP: &str = "run";
 
-/// Runs `script` on one host. `on_text` gets the output as it comes.
-pub fn on_host(
+/// `tfleet run` on one host. `on_text` gets the output as it comes.
+pub fn on_host(runner: &Runner, host: &Host, script: &str, work: &Work, on_text: impl FnMut(Stream, &str)) -> Outcome {
+    let result = run(runner, host, script, work, on_text).and_then(|finished| match finished.code() {
+        Some(0) => Ok(finished.ending()),
+        // The caller has the whole of stderr.
+        _ => bail!("{}", finished.ending()),
+    });
+    runner.outcome(&host.name, work.step, result)
+}
+
+/// The `run` step.
+pub fn step(runner: &Runner, script: &str, work: &Work) -> Vec<Outcome> {
+    in_parallel(work.hosts, runner.parallelism.hosts(), |host| {
+        let result = run(runner, host, script, work, |_, _| {}).and_then(|finished| match finished.code() {
+            Some(0) => Ok(finished.ending()),
+            _ if finished.timed_out() => Err(work.timed_out()),
+            _ => bail!("{}", runner.failure_reason(&finished)),
+        });
+        runner.outcome(&host.name, work.step, result)
+    })
+}
+
+/// A failure of SSH itself is an error.
+fn run(
     runner: &Runner,
     host: &Host,
     script: &str,
-    timeout: Option<Duration>,
-    on_text: impl FnMut(Stream, &str),
-) -> Outcome {
-    runner.report_running(host, STEP, "");
+    work: &Work,
+    mut on_text: impl FnMut(Stream, &str),
+) -> Result<Finished> {
+    runner.report_running(host, work.step, "");
+    let mut log = runner.log(work.step, Some(&host.name));
     let finished = runner
-        .remote_job(host, script)
-        .and_then(|job| job.timeout(timeout).watch(on_text));
-    runner.outcome(
-        &host.name,
-        STEP,
-        finished.and_then(|finished| judge(runner, host, &finished)),
-    )
-}
-
-fn judge(runner: &Runner, host: &Host, finished: &Finished) -> Result<String> {
-    match finished.code() {
-        Some(0) => Ok(finished.ending()),
-        Some(SSH_FAILED) => bail!("{}", runner.connector().explain_failure(host, finished)),
-        _ => bail!("{}", finished.ending()),
+        .remote_job(host, script)?
+        .timeout(work.timeout)
+        .watch(|stream, text| {
+            log.write(stream, text);
+            on_text(stream, text);
+        })?;
+    if !finished.success() {
+        process::stop_if_interrupted()?;
     }
-}
-
-/// The step of `up`, whose output goes to the log.
-pub fn step(runner: &Runner, script: &str, hosts: &[&Host]) -> Vec<Outcome> {
-    in_parallel(hosts, runner.parallelism.hosts(), |host| {
-        let mut log = runner.log(STEP, Some(&host.name));
-        on_host(runner, host, script, None, |stream, text| log.write(stream, text))
-    })
+    if finished.code() == Some(SSH_FAILED) {
+        bail!("{}", runner.connector().explain_failure(host, &finished));
+    }
+    Ok(finished)
 }

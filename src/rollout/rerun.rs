@@ -1,5 +1,6 @@
-//! The command that finishes what a failed `up` left, with the arguments that matter and none of their secrets.
+//! The command that finishes what a failed run left, with the arguments that matter and none of their secrets.
 
+use super::scope::Scope;
 use crate::base::redactor::Redactor;
 use crate::base::secret::{is_named_like_a_secret, without_credentials};
 use crate::base::shell;
@@ -11,11 +12,21 @@ use crate::terraform::plan::Plan;
 pub struct Rerun<'a> {
     pub flags: &'a Flags,
     pub workspace: &'a str,
-    /// The target and the flags of `up` itself.
+    /// The target and the flags of the command itself.
     pub own_arguments: &'a [String],
-    pub terraform_arguments: &'a [String],
+    pub scope: Scope,
+    /// Whether a tool was given some. Any of them may be a secret.
+    pub further_arguments: bool,
+    /// Set for `up`.
+    pub apply: Option<Apply<'a>>,
+}
+
+pub struct Apply<'a> {
+    pub arguments: &'a [String],
     pub plan: &'a Plan,
     pub redactor: &'a Redactor,
+    /// No record says which hosts the run was meant for.
+    pub needs_all_hosts: bool,
 }
 
 /// What is left to do.
@@ -23,7 +34,7 @@ pub struct Rerun<'a> {
 pub enum Remaining {
     /// The apply itself did not finish.
     Plan,
-    /// `--changed` finds what is left.
+    /// The records show what is left.
     Unfinished,
     /// There is work on hosts that no record has as unfinished, such as those of a static inventory.
     Everything,
@@ -33,12 +44,24 @@ impl Rerun<'_> {
     pub fn hint(&self, remaining: Remaining) -> String {
         let mut words = vec!["tfleet".to_owned()];
         words.extend(self.global_flags());
-        words.push("up".to_owned());
-        if remaining != Remaining::Everything {
-            words.push("--changed".to_owned());
+        words.push(if self.apply.is_some() { "up" } else { "configure" }.to_owned());
+        let needs_all_hosts = self.apply.as_ref().is_some_and(|apply| apply.needs_all_hosts);
+        if remaining != Remaining::Everything && !needs_all_hosts {
+            words.push(
+                if self.scope == Scope::Outdated {
+                    "--outdated"
+                } else {
+                    "--changed"
+                }
+                .to_owned(),
+            );
         }
         words.extend(self.own_arguments.iter().map(|word| shell::quote_for_reading(word)));
-        let passed_on = self.terraform_words(remaining);
+        let passed_on = self
+            .apply
+            .as_ref()
+            .map(|apply| apply.words(remaining))
+            .unwrap_or_default();
         if !passed_on.is_empty() {
             words.push("--".to_owned());
             words.extend(passed_on);
@@ -54,11 +77,14 @@ impl Rerun<'_> {
         )
     }
 
-    /// What shaped the plan and is not on the command line.
+    /// What shaped the run and is not in the hint's command line.
     fn conditions(&self) -> Vec<String> {
         let mut conditions = Vec::new();
+        if self.further_arguments {
+            conditions.push("the same arguments for the tools".to_owned());
+        }
         for prefix in ["TF_VAR_", "TF_CLI_ARGS"] {
-            if std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with(prefix)) {
+            if self.apply.is_some() && std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with(prefix)) {
                 conditions.push(format!("the same {prefix} variables"));
             }
         }
@@ -90,10 +116,12 @@ impl Rerun<'_> {
         }
         words
     }
+}
 
-    fn terraform_words(&self, remaining: Remaining) -> Vec<String> {
+impl Apply<'_> {
+    fn words(&self, remaining: Remaining) -> Vec<String> {
         let mut words = Vec::new();
-        for argument in arguments::parse(self.terraform_arguments) {
+        for argument in arguments::parse(self.arguments) {
             match self.secret_variable(&argument) {
                 Some(name) => words.extend(["-var".to_owned(), format!("\"{name}={}\"", placeholder(name))]),
                 // The apply has done these, and would do them again.
@@ -136,15 +164,13 @@ mod tests {
             "variables": {"n": {}, "marked": {}, "db_password": {}, "login": {}},
             "configuration": {"root_module": {"variables": {"marked": {"sensitive": true}}}},
         });
-        let rerun = Rerun {
-            flags: &Flags::default(),
-            workspace: DEFAULT_WORKSPACE,
-            own_arguments: &[],
-            terraform_arguments: &shlex::split(line).unwrap(),
+        let apply = Apply {
+            arguments: &shlex::split(line).unwrap(),
             plan: &serde_json::from_value(plan).unwrap(),
             redactor: &Redactor::new(["root:hunter22"]),
+            needs_all_hosts: false,
         };
-        rerun.terraform_words(Remaining::Unfinished).join(" ")
+        apply.words(Remaining::Unfinished).join(" ")
     }
 
     #[test]

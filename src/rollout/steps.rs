@@ -1,20 +1,34 @@
-//! Which steps configure the hosts.
+//! Which steps configure the hosts, and which hosts each is for.
 
-use super::{command, remote};
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::{command, remote, wait};
 use crate::base::error::{At, Result, bail};
 use crate::config::Project;
-use crate::config::settings::StepEntry;
+use crate::config::settings::{StepEntry, When};
+use crate::fleet::{Fleet, Host};
+use crate::load::Loaded;
+use crate::select::{Registry, Target};
 use crate::tool::events::Outcome;
-use crate::tool::{Preflight, Runner, Tool, Work};
+use crate::tool::{Code, Preflight, Runner, Tool, Work};
 use crate::{config, toolset};
 
+#[derive(Clone)]
 pub struct Step {
+    pub name: String,
     pub action: Action,
     pub target: Option<String>,
+    pub timeout: Option<Duration>,
+    pub retry_for: Option<Duration>,
+    pub watch: Option<String>,
+    /// Paths to add to the code that the action finds, or after a `!` to take out of it.
+    pub code: Vec<String>,
     /// How an error names it.
     pub place: String,
 }
 
+#[derive(Clone)]
 pub enum Action {
     Tool {
         tool: &'static dyn Tool,
@@ -27,7 +41,7 @@ pub enum Action {
 }
 
 impl Action {
-    pub fn name(&self) -> &'static str {
+    pub fn kind(&self) -> &'static str {
         match self {
             Self::Tool { tool, .. } => tool.about().name,
             Self::Command(_) => command::STEP,
@@ -35,12 +49,40 @@ impl Action {
         }
     }
 
+    pub fn words(&self) -> &[String] {
+        match self {
+            Self::Tool { arguments, .. } => arguments,
+            Self::Command(words) => words,
+            Self::Remote(script) => std::slice::from_ref(script),
+        }
+    }
+
     pub fn reaches_beyond_fleet(&self) -> bool {
         matches!(self, Self::Tool { tool, .. } if tool.about().reaches_beyond_fleet)
     }
 
-    pub fn collects_exports(&self) -> bool {
-        matches!(self, Self::Tool { tool, .. } if tool.about().collects_exports)
+    /// The tool, if what it does on one host depends on what the others export.
+    pub fn collector(&self) -> Option<&'static dyn Tool> {
+        match self {
+            Self::Tool { tool, .. } if tool.about().collects_exports => Some(*tool),
+            _ => None,
+        }
+    }
+
+    pub fn shows_fleet(&self) -> bool {
+        matches!(self, Self::Tool { tool, .. } if tool.about().shows_fleet)
+    }
+
+    pub fn needs_ssh(&self) -> bool {
+        match self {
+            Self::Tool { tool, .. } => tool.about().needs_ssh,
+            Self::Command(_) => false,
+            Self::Remote(_) => true,
+        }
+    }
+
+    pub fn has_dry_run(&self) -> bool {
+        matches!(self, Self::Tool { tool, arguments } if tool.has_dry_run(arguments))
     }
 
     /// Whether it could run, as far as that shows without running it.
@@ -56,39 +98,118 @@ impl Action {
         match self {
             Self::Tool { tool, arguments } => tool.run_step(runner, arguments, work),
             Self::Command(words) => command::run(runner, words, work),
-            Self::Remote(script) => Ok(remote::step(runner, script, work.hosts)),
+            Self::Remote(script) => Ok(remote::step(runner, script, work)),
         }
     }
 }
 
-/// The steps in `tfleet.toml`, else one for each tool that `init` wired.
-pub fn of(project: &Project) -> Result<Vec<Step>> {
-    let entries = &project.settings().steps;
-    if entries.is_empty() {
-        return Ok(default_steps(project));
+impl Step {
+    pub fn new(action: Action) -> Self {
+        Self {
+            name: action.kind().to_owned(),
+            place: format!("the {} step", action.kind()),
+            action,
+            target: None,
+            timeout: None,
+            retry_for: None,
+            watch: None,
+            code: Vec::new(),
+        }
     }
-    let mut steps = Vec::new();
-    for (number, entry) in entries.iter().enumerate() {
-        let place = format!("{}: steps[{number}]", config::FILE);
-        steps.push(Step {
-            action: action_of(entry).at(&place)?,
-            target: entry.target.clone(),
-            place,
-        });
+
+    /// The files that it may run.
+    pub fn find_code<'a>(&self, project: &'a Project, fleet: &Fleet) -> Code<'a> {
+        let mut code = Code::new(project);
+        match &self.action {
+            Action::Tool { tool, arguments } => tool.find_code(&mut code, fleet, arguments),
+            Action::Command(words) => command::find_code(&mut code, words),
+            Action::Remote(_) => {}
+        }
+        for path in &self.code {
+            match path.strip_prefix('!') {
+                Some(pattern) => code.leave_out(pattern),
+                None => {
+                    if !project.absolute(path).exists() {
+                        log::warn!(
+                            "{}: `{path}` in `code` does not exist; name a file or a folder",
+                            self.place
+                        );
+                    }
+                    code.add(path);
+                }
+            }
+        }
+        code
     }
-    Ok(steps)
+}
+
+/// A project's steps, in order.
+#[derive(Default)]
+pub struct Steps {
+    pub configure: Vec<Step>,
+    pub before_destroy: Vec<Step>,
+}
+
+impl Steps {
+    /// Those in `tfleet.toml`. If none of them configures, there is one for each tool that `init` wired.
+    pub fn of(project: &Project) -> Result<Self> {
+        let registry = Registry::of(project)?;
+        let mut steps = Self::default();
+        let mut names = HashSet::new();
+        for (number, entry) in project.settings().steps.iter().enumerate() {
+            let place = format!("{}: steps[{number}]", config::FILE);
+            if let Some(name) = &entry.name {
+                check_name(name, &mut names).at(&place)?;
+            }
+            let step = listed_step(entry, &registry, &place).at(&place)?;
+            match entry.when {
+                When::Configure => steps.configure.push(step),
+                When::BeforeDestroy => steps.before_destroy.push(step),
+            }
+        }
+        if steps.configure.is_empty() {
+            steps.configure = default_steps(project);
+        }
+        Ok(steps)
+    }
+}
+
+fn check_name<'a>(name: &'a str, taken: &mut HashSet<&'a str>) -> Result<()> {
+    if name.trim().is_empty() || name.contains(|c: char| c == ',' || c.is_control()) {
+        bail!("a step's name cannot be empty, or hold a comma or a line break"; "give a word, such as `deploy`");
+    }
+    if name == wait::STEP || !taken.insert(name) {
+        bail!("another step is named `{name}`"; "give each step a name of its own");
+    }
+    Ok(())
+}
+
+fn listed_step(entry: &StepEntry, registry: &Registry, place: &str) -> Result<Step> {
+    for target in entry.target.iter().chain(&entry.watch) {
+        registry.check(Target::guess(target))?;
+    }
+    let timeout = entry.timeout.map(Duration::from);
+    if timeout == Some(Duration::ZERO) {
+        bail!("a `timeout` of zero would fail every host"; "leave it out for a step that may take for ever");
+    }
+    let action = action_of(entry)?;
+    Ok(Step {
+        name: entry.name.clone().unwrap_or_else(|| action.kind().to_owned()),
+        action,
+        target: entry.target.clone(),
+        timeout,
+        retry_for: entry.retry_for.map(Duration::from),
+        watch: entry.watch.clone(),
+        code: entry.code.clone(),
+        place: place.to_owned(),
+    })
 }
 
 fn default_steps(project: &Project) -> Vec<Step> {
     let mut steps = Vec::new();
     for tool in toolset::wired(project) {
         if let Some(arguments) = tool.default_arguments(project) {
-            let place = format!("the {} step", tool.about().name);
-            steps.push(Step {
-                action: Action::Tool { tool, arguments },
-                target: None,
-                place,
-            });
+            steps.push(Step::new(Action::Tool { tool, arguments }));
         }
     }
     steps
@@ -114,4 +235,45 @@ fn action_of(entry: &StepEntry) -> Result<Action> {
         bail!("a step needs exactly one of `{tools}`, `command` and `run`"; "give each its own [[steps]]");
     }
     Ok(actions.remove(0))
+}
+
+/// A step with the hosts that its target matches in one fleet.
+pub struct Assignment<'a> {
+    pub step: &'a Step,
+    /// `None` for a step without a target.
+    targeted: Option<HashSet<&'a str>>,
+}
+
+impl<'a> Assignment<'a> {
+    pub fn of_each(steps: &'a [Step], loaded: &'a Loaded) -> Result<Vec<Self>> {
+        let mut assignments = Vec::new();
+        for step in steps {
+            let mut targeted = None;
+            if let Some(target) = &step.target {
+                let matched = loaded.evaluate_rule(target).at(&step.place)?;
+                targeted = Some(
+                    matched
+                        .hosts
+                        .iter()
+                        .map(|&index| &*loaded.fleet.hosts[index].name)
+                        .collect(),
+                );
+            }
+            assignments.push(Self { step, targeted });
+        }
+        Ok(assignments)
+    }
+
+    pub fn is_for(&self, host: &Host) -> bool {
+        self.targeted.as_ref().is_none_or(|names| names.contains(&*host.name))
+    }
+
+    /// Whether it is for the host, and has a way to reach it.
+    pub fn runs_on(&self, host: &Host, fleet: &Fleet) -> bool {
+        self.is_for(host) && (!self.step.action.needs_ssh() || fleet.uses_ssh(host))
+    }
+
+    pub fn matches_no_host(&self) -> bool {
+        self.targeted.as_ref().is_some_and(HashSet::is_empty)
+    }
 }

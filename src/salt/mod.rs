@@ -1,6 +1,8 @@
 //! Salt: the roster and the pillar that it reads, the folder's wiring, and the step that runs salt-ssh.
 
 pub mod adapter;
+mod changes;
+mod code;
 mod config_file;
 mod pillar;
 mod returns;
@@ -16,9 +18,10 @@ use crate::base::process::Dependency;
 use crate::config;
 use crate::config::Project;
 use crate::config::settings::StepEntry;
+use crate::fleet::Fleet;
 use crate::select::{Registry, Target};
 use crate::tool::events::Outcome;
-use crate::tool::{About, Edits, Finding, Preflight, Runner, Tool, Work};
+use crate::tool::{About, Code, Edits, Finding, Preflight, Runner, Tool, Work};
 
 const NAME: &str = "salt";
 const SALT_SSH: Dependency = Dependency {
@@ -38,6 +41,8 @@ impl Tool for SaltTool {
             calls_tfleet: true,
             reaches_beyond_fleet: false,
             collects_exports: false,
+            shows_fleet: true,
+            needs_ssh: true,
         }
     }
 
@@ -78,6 +83,29 @@ impl Tool for SaltTool {
 
     fn run_step(&self, runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
         step::run(runner, arguments, work)
+    }
+
+    fn has_dry_run(&self, arguments: &[String]) -> bool {
+        step::has_dry_run(arguments)
+    }
+
+    fn does_whole_step_with(&self, further_arguments: &[String]) -> bool {
+        // These change what is shown or how Salt gets to the host, and not what is done there.
+        let harmless = [
+            "-v",
+            "--verbose",
+            "-t",
+            "--regen-thin",
+            "-w",
+            "--wipe",
+            "-W",
+            "--rand-thin-dir",
+        ];
+        further_arguments.iter().all(|word| harmless.contains(&word.as_str()))
+    }
+
+    fn find_code(&self, code: &mut Code, _: &Fleet, _: &[String]) {
+        code::find(code);
     }
 
     fn examine_wiring(&self, project: &Project) -> Vec<Finding> {

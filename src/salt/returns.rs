@@ -3,13 +3,13 @@
 
 use serde_json::Value;
 
+use super::changes;
 use crate::base::redactor::Redactor;
 use crate::base::wording::count;
 use crate::base::{json, wording};
 
 pub const DENIED: &str = "Permission denied (";
 const SSH_FAILURES: [&str; 3] = ["Permission denied", "ssh: ", "Host key verification failed"];
-const LONGEST_DETAIL: usize = 400;
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
@@ -45,7 +45,11 @@ pub fn judge(returned: &Value, function: Function, redactor: &Redactor) -> Verdi
         Value::Object(_) => Verdict::Unproved(one_line(returned, redactor)),
         Value::Bool(false) => Verdict::Failed("it returned false".to_owned()),
         // A state that does not compile returns a list of errors.
-        _ if is_state => Verdict::Failed(one_line(returned.get(0).unwrap_or(returned), redactor)),
+        Value::Array(errors) if is_state && !errors.is_empty() => {
+            let errors: Vec<String> = errors.iter().map(json::unquoted).collect();
+            Verdict::Failed(one_line(&errors.join(" ").into(), redactor))
+        }
+        _ if is_state => Verdict::Failed(one_line(returned, redactor)),
         Value::Bool(true) => Verdict::Passed("done".to_owned()),
         Value::String(said) if is_ssh_failure(said) => Verdict::Failed(one_line(returned, redactor)),
         _ => Verdict::Unproved(one_line(returned, redactor)),
@@ -63,7 +67,8 @@ fn reason_of_failure(returned: &Value) -> &Value {
 
 fn describe_failed_states(states: &[&Value], redactor: &Redactor) -> Option<String> {
     let failed: Vec<_> = states.iter().filter(|state| state["result"] == false).collect();
-    let first = failed.first()?;
+    // The later ones often fail only because they require this one.
+    let first = failed.iter().min_by_key(|state| state["__run_num__"].as_u64())?;
     let id = one_line(first.get("__id__").unwrap_or(&first["name"]), redactor);
     Some(format!(
         "{} failed: {id}: {}",
@@ -74,9 +79,16 @@ fn describe_failed_states(states: &[&Value], redactor: &Redactor) -> Option<Stri
 
 fn describe_changes(states: &[&Value]) -> String {
     // Under `test=True` a state that has work to do gives no result.
-    let pending = states.iter().filter(|state| state["result"].is_null()).count();
-    if pending > 0 {
-        return format!("{} would change", count(pending, "state"));
+    let mut pending: Vec<&&Value> = states.iter().filter(|state| state["result"].is_null()).collect();
+    if !pending.is_empty() {
+        pending.sort_by_key(|state| state["__run_num__"].as_u64());
+        let ids: Vec<String> = pending.iter().map(|state| changes::id(state)).collect();
+        let ids: Vec<&str> = ids.iter().map(String::as_str).collect();
+        return format!(
+            "{} would change ({})",
+            count(ids.len(), "state"),
+            wording::first_few(&ids)
+        );
     }
     let changed = states
         .iter()
@@ -103,8 +115,7 @@ fn is_ssh_failure(said: &str) -> bool {
 /// The secrets go first, since one that has been cut or respaced can no longer be found.
 fn one_line(value: &Value, redactor: &Redactor) -> String {
     let said = redactor.text(&json::unquoted(value));
-    let words = said.split_whitespace().collect::<Vec<_>>().join(" ");
-    wording::printable(&words).chars().take(LONGEST_DETAIL).collect()
+    wording::printable(&wording::one_line(&said)).into_owned()
 }
 
 #[cfg(test)]
@@ -143,10 +154,11 @@ mod tests {
 
     #[test]
     fn a_dry_run_is_not_reported_as_a_change() {
-        let returned = json!({"a": {"result": null, "changes": {"new": 1}}, "b": {"result": true, "changes": {}}});
+        let returned =
+            json!({"a": {"result": null, "name": "motd", "changes": {"new": 1}}, "b": {"result": true, "changes": {}}});
         assert_eq!(
             verdict(returned, Function::State),
-            Verdict::Passed("1 state would change".into())
+            Verdict::Passed("1 state would change (motd)".into())
         );
     }
 

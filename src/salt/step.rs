@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::adapter::HOSTS_FILE_VARIABLE;
 use super::returns::{DENIED, Function, Verdict};
 use super::top_file::TopFileLog;
-use super::{NAME, SALT_SSH, returns, wiring};
+use super::{SALT_SSH, changes, returns, wiring};
+use crate::base::clock::Moment;
 use crate::base::error::{Error, Result, bail, error};
 use crate::base::files::Scratch;
 use crate::base::limits;
@@ -16,24 +17,61 @@ use crate::base::process::{Finished, Job, Stream};
 use crate::fleet;
 use crate::fleet::{Field, Host};
 use crate::tool::events::Outcome;
-use crate::tool::{Runner, Work};
+use crate::tool::{LineKind, Runner, Work};
+
+/// The functions that obey `test=True`. Any other would do its work all the same.
+const WITH_DRY_RUN: [&str; 7] = [
+    "state.apply",
+    "state.highstate",
+    "state.sls",
+    "state.sls_id",
+    "state.single",
+    "state.top",
+    "state.high",
+];
+
+pub fn has_dry_run(arguments: &[String]) -> bool {
+    let is_raw = arguments.iter().any(|word| word == "-r" || word.starts_with("--raw"));
+    let is_function = |word: &&String| {
+        let (module, function) = word.split_once('.').unwrap_or_default();
+        [module, function]
+            .iter()
+            .all(|name| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_'))
+    };
+    let function = arguments.iter().find(is_function);
+    !is_raw && function.is_some_and(|function| WITH_DRY_RUN.contains(&function.as_str()))
+}
 
 pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
+    if work.timeout.is_none() {
+        return run_once(runner, arguments, work);
+    }
+    // salt-ssh queues the hosts past `--max-procs`, and the time in that queue must not count against them.
+    let mut outcomes = Vec::new();
+    for hosts in work.hosts.chunks(runner.parallelism.hosts()) {
+        outcomes.extend(run_once(runner, arguments, &Work { hosts, ..*work })?);
+    }
+    Ok(outcomes)
+}
+
+fn run_once(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
     let scratch = runner.scratch()?;
     // Where a login is denied it offers to deploy its key, and with no answer it would abandon every host.
     let job = Job::new(command(runner, arguments, work, &scratch)?)
         .input("n\n".repeat(work.hosts.len()))
+        .timeout(work.timeout)
         .longest_line(limits::DOCUMENT_BYTES);
     let is_state = arguments.iter().any(|word| word.starts_with("state."));
     let mut run = SaltRun {
         runner,
+        work,
         function: if is_state { Function::State } else { Function::Other },
         awaited: work.hosts.iter().map(|host| (&*host.name, *host)).collect(),
         outcomes: Vec::new(),
         undecided: Vec::new(),
         top_file: TopFileLog::default(),
     };
-    let finished = runner.run_here(NAME, job, work.hosts, |stream, line| run.take_line(stream, line))?;
+    let finished = runner.run_here(job, work, |stream, line| run.read_line(stream, line))?;
     run.conclude(&finished)
 }
 
@@ -50,12 +88,20 @@ fn command(runner: &Runner, arguments: &[String], work: &Work, scratch: &Scratch
         // In a roster of the user's own, `*` would reach hosts that are not ours to touch.
         command.args(["--list", &fleet::names(work.hosts).join(",")]);
     }
-    command.args(arguments);
+    if work.is_dry_run {
+        let others = arguments.iter().filter(|word| !word.starts_with("test="));
+        command.args(others).arg("test=True");
+    } else {
+        command.args(arguments);
+    }
+    // A return that Python still holds back would be lost when a timeout ends salt-ssh.
+    command.env("PYTHONUNBUFFERED", "1");
     Ok(command)
 }
 
 struct SaltRun<'a> {
     runner: &'a Runner<'a>,
+    work: &'a Work<'a>,
     function: Function,
     /// The hosts that have not returned.
     awaited: HashMap<&'a str, &'a Host>,
@@ -66,30 +112,53 @@ struct SaltRun<'a> {
 }
 
 impl SaltRun<'_> {
-    /// Whether the line is ours, and not for the log.
-    fn take_line(&mut self, stream: Stream, line: &str) -> bool {
+    fn read_line(&mut self, stream: Stream, line: &str) -> LineKind {
         if stream == Stream::Err {
             self.top_file.read(line);
-            return false;
+            return LineKind::Output;
         }
         let Ok(Value::Object(returns)) = serde_json::from_str(line.trim_start_matches("[Y/n] ")) else {
-            return line.ends_with("deploy the salt-ssh key? (password required):");
+            let is_offer = line.ends_with("deploy the salt-ssh key? (password required):");
+            return if is_offer { LineKind::Taken } else { LineKind::Output };
         };
         for (name, returned) in &returns {
             let Some(host) = self.awaited.remove(name.as_str()) else {
                 continue;
             };
+            self.report_changes(host, returned);
             match returns::judge(returned, self.function, self.runner.redactor()) {
+                // Without any change, nothing in a return says that it is a dry run's.
+                Verdict::Passed(detail) if self.work.is_dry_run => {
+                    self.record(host, Ok(detail.replace("states changed", "states would change")));
+                }
                 Verdict::Passed(detail) => self.record(host, Ok(detail)),
                 Verdict::Failed(fault) => self.record(host, Err(with_advice(host, fault))),
                 verdict => self.undecided.push((host, verdict)),
             }
         }
-        true
+        LineKind::Taken
+    }
+
+    /// A dry run is there to show them. Otherwise they are for the log.
+    fn report_changes(&self, host: &Host, returned: &Value) {
+        let mut returned = returned.clone();
+        // The secrets go first, since one within JSON within JSON could no longer be found.
+        self.runner.redactor().value(&mut returned);
+        for text in changes::eventful(&returned).into_iter().map(changes::describe) {
+            if self.work.is_dry_run {
+                self.runner
+                    .log(self.work.step, Some(&host.name))
+                    .write(Stream::Out, &text);
+            } else {
+                self.runner
+                    .report_task(Moment::now(), &host.name, self.work.step, &text);
+            }
+        }
     }
 
     fn record(&mut self, host: &Host, result: Result<String>) {
-        self.outcomes.push(self.runner.outcome(&host.name, NAME, result));
+        self.outcomes
+            .push(self.runner.outcome(&host.name, self.work.step, result));
     }
 
     fn conclude(mut self, finished: &Finished) -> Result<Vec<Outcome>> {
@@ -114,10 +183,12 @@ impl SaltRun<'_> {
         let mut silent: Vec<&Host> = std::mem::take(&mut self.awaited).into_values().collect();
         silent.sort_by_key(|host| &host.name);
         for host in silent {
-            self.record(
-                host,
-                Err(error!("salt-ssh gave no result ({})", finished.failure_reason())),
-            );
+            let fault = if finished.timed_out() {
+                self.work.timed_out()
+            } else {
+                error!("salt-ssh gave no result ({})", finished.failure_reason())
+            };
+            self.record(host, Err(fault));
         }
         Ok(self.outcomes)
     }
@@ -130,5 +201,17 @@ fn with_advice(host: &Host, fault: String) -> Error {
         error!("{fault}"; "salt-ssh does not try the key files in ~/.ssh; set `priv` or `identity_file`")
     } else {
         Error::new(fault)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_function_that_obeys_test_has_a_dry_run() {
+        let has = |line| has_dry_run(&shlex::split(line).unwrap());
+        assert!(has("state.apply web.conf") && has("--wipe state.highstate"));
+        assert!(!has("cmd.run state.apply") && !has("-r state.apply") && !has("state.orchestrate") && !has(""));
     }
 }

@@ -22,7 +22,7 @@ const PILLAR: Adapter = Adapter {
     content: include_str!("../../adapters/salt/pillar.py"),
     mode: FileMode::Public,
 };
-const USUAL_CONFIG_DIR: &str = "etc/salt";
+pub const USUAL_CONFIG_DIR: &str = "etc/salt";
 /// salt-ssh looks for this file when a target resolves in DNS, and for `-H`.
 const EMPTY_ROSTER: &str = "# tfleet serves the roster. salt-ssh only needs this file to exist.\n{}\n";
 

@@ -5,6 +5,7 @@ mod jump;
 mod keys_file;
 mod known_hosts;
 mod options;
+mod sharing;
 
 use std::process::Command;
 
@@ -12,7 +13,7 @@ use secrecy::ExposeSecret;
 
 pub use self::failure::{SSH_FAILED, has_changed_key};
 pub use self::options::in_order_of_strength;
-use crate::base::digest;
+pub use self::sharing::{SharedConnections, socket_behind_jump};
 use crate::base::error::Result;
 use crate::base::process::Dependency;
 use crate::config::Project;
@@ -36,11 +37,16 @@ const CONNECT_TIMEOUT: &str = "ConnectTimeout=10";
 pub struct Connector<'a> {
     pub project: &'a Project,
     pub fleet: &'a Fleet,
+    pub shared: Option<&'a SharedConnections>,
 }
 
 impl<'a> Connector<'a> {
     pub fn new(project: &'a Project, fleet: &'a Fleet) -> Self {
-        Self { project, fleet }
+        Self {
+            project,
+            fleet,
+            shared: None,
+        }
     }
 
     /// `ssh` for a person at a terminal.
@@ -85,26 +91,6 @@ impl<'a> Connector<'a> {
         // After `--`, the destination can never be an option.
         command.args(["--", host.destination()?]);
         Ok(command)
-    }
-
-    /// Lets commands share one connection, if the settings ask for that.
-    fn sharing_options(&self, host: &Host, options: &[String]) -> Result<Vec<String>> {
-        let idle_seconds = self.project.settings().ssh.reuse_seconds();
-        if idle_seconds == 0 {
-            return Ok(Vec::new());
-        }
-        // A replaced machine, or any other way of reaching it, gets a connection of its own.
-        let name = digest::fingerprint(format!(
-            "{} {options:?} {:?}",
-            host.destination()?,
-            host.machine_fingerprints()
-        ));
-        let socket = options::quote_path(&self.project.private_for_writing(&format!("ssh/{name}"))?)?;
-        Ok(vec![
-            "ControlMaster=auto".to_owned(),
-            format!("ControlPath={socket}"),
-            format!("ControlPersist={idle_seconds}"),
-        ])
     }
 }
 

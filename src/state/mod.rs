@@ -31,6 +31,8 @@ use crate::base::json;
 #[derive(Default)]
 pub struct State<'a> {
     pub format: StateFormat,
+    /// The random id that Terraform gives a state when it first saves it.
+    pub lineage: Option<String>,
     pub resources: Vec<Resource<'a>>,
     pub outputs: IndexMap<String, Output<'a>>,
 }

@@ -24,6 +24,7 @@ pub enum Content<'a> {
 struct TopLevel<'a> {
     version: Option<u64>,
     terraform_version: Option<String>,
+    lineage: Option<String>,
     resources: Option<Vec<Resource<'a>>>,
     outputs: Option<IndexMap<String, Output<'a>>>,
     modules: Option<Vec<LegacyModule<'a>>>,
@@ -71,6 +72,7 @@ fn top_level(text: &str) -> Result<TopLevel<'_>> {
         match key {
             "version" => scan.fill_parsed(&mut file.version, "version")?,
             "terraform_version" => scan.fill_parsed(&mut file.terraform_version, "terraform_version")?,
+            "lineage" => file.lineage = serde_json::from_str(scan.json.raw()?).ok(),
             // Terraform takes a key in any letter case, so skipping this one would hide hosts that it has.
             _ if key.eq_ignore_ascii_case("resources") => {
                 scan.fill_unless_null(&mut file.resources, |scan| scan.list(v4::resource))?
@@ -127,12 +129,16 @@ impl<'a> TopLevel<'a> {
         if version == NEWEST_FORMAT && (self.resources.is_some() || self.outputs.is_some()) {
             return Ok(State {
                 format: StateFormat::V4,
+                lineage: self.lineage,
                 resources: self.resources.unwrap_or_default(),
                 outputs: self.outputs.unwrap_or_default(),
             });
         }
         if let (1..NEWEST_FORMAT, Some(modules)) = (version, self.modules) {
-            return legacy::convert(modules);
+            return Ok(State {
+                lineage: self.lineage,
+                ..legacy::convert(modules)?
+            });
         }
         bail!("it says it is a state of format {version}, but lacks that format's list of resources";
             "restore the state from a backup; a fleet document has no `version`")

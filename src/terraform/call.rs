@@ -6,11 +6,11 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use super::Driver;
+use super::{Driver, Shown};
 use crate::base::error::{Error, ErrorKind, Result, error};
 use crate::base::process;
 use crate::base::process::supervisor::{Stop, Supervision};
-use crate::base::process::{Finished, Job};
+use crate::base::process::{Finished, Job, Stream};
 
 /// A command that may take the state's lock.
 pub(super) struct Call<'a> {
@@ -18,6 +18,7 @@ pub(super) struct Call<'a> {
     arguments: Vec<OsString>,
     plan_file: Option<&'a Path>,
     secret_argument: Option<&'a str>,
+    shown: Shown,
 }
 
 impl<'a> Call<'a> {
@@ -27,7 +28,12 @@ impl<'a> Call<'a> {
             arguments: Vec::new(),
             plan_file: None,
             secret_argument: None,
+            shown: Shown::All,
         }
+    }
+
+    pub fn showing(self, shown: Shown) -> Self {
+        Self { shown, ..self }
     }
 
     pub fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
@@ -105,9 +111,11 @@ impl Driver {
             scratch: call.plan_file.and_then(Path::parent).map(Path::to_owned),
         };
         let job = Job::new(command).hiding_arguments(|argument| Some(argument) == call.secret_argument);
-        let finished = job.supervised(supervision, None).watch(|_, text| {
-            // A closed stderr must not stop an apply.
-            let _ = std::io::stderr().write_all(text.as_bytes());
+        let finished = job.supervised(supervision, None).watch(|stream, text| {
+            if call.shown == Shown::All || stream == Stream::Err {
+                // A closed stderr must not stop an apply.
+                let _ = std::io::stderr().write_all(text.as_bytes());
+            }
         })?;
         process::stop_if_interrupted()?;
         if finished.success() {

@@ -36,6 +36,14 @@ pub enum Goal {
     Destroy,
 }
 
+/// How much of Terraform's output the user sees.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shown {
+    All,
+    /// An apply with nothing to do would print every output again.
+    OnlyFaults,
+}
+
 impl Driver {
     pub fn new(project: &Project, dir: &Path, workspace: Option<String>) -> Result<Self> {
         let program = Program::find(project, dir)?;
@@ -97,12 +105,12 @@ impl Driver {
         Ok(serde_json::from_slice(&self.ask(&["show", "-json", &name], None)?)?)
     }
 
-    pub fn apply(&self, file: &Path, extra: &[String]) -> Result<()> {
+    pub fn apply(&self, file: &Path, extra: &[String], shown: Shown) -> Result<()> {
         let _stage = Stage::start("the apply");
         let call = Call::new(&["apply"])
             .args([NO_INPUT, LOCK_TIMEOUT])
             .args(arguments::for_apply(extra));
-        self.act(call.args([file]).with_plan(file))
+        self.act(call.args([file]).with_plan(file).showing(shown))
     }
 
     pub fn refresh(&self, extra: &[String]) -> Result<()> {

@@ -65,6 +65,10 @@ impl ValueChange {
         self.does("create") && self.does("delete")
     }
 
+    pub fn deletes(&self) -> bool {
+        self.does("delete")
+    }
+
     fn does(&self, action: &str) -> bool {
         self.actions.iter().any(|own| own == action)
     }

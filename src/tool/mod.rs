@@ -1,16 +1,21 @@
 //! What tfleet needs of a configuration tool. `init`, `doctor` and `rollout` know a tool only through this trait.
 
+pub mod code;
 mod edits;
 pub mod events;
 mod runner;
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub use self::code::{Audience, Code};
 pub use self::edits::{Adapter, Edits};
 use self::events::Outcome;
-pub use self::runner::{Parallelism, Preflight, Runner, Work};
+pub use self::runner::{LineKind, Parallelism, Preflight, Runner, Work};
 use crate::base::error::Result;
 use crate::config::Project;
 use crate::config::settings::StepEntry;
-use crate::fleet::Fleet;
+use crate::fleet::{Export, Fleet, Host};
 use crate::load::Loaded;
 use crate::select::Registry;
 
@@ -43,6 +48,24 @@ pub trait Tool: Sync {
     /// Runs a step. An error fails every one of its hosts.
     fn run_step(&self, runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>>;
 
+    /// Whether a step with these arguments can show its changes without making them.
+    fn has_dry_run(&self, _arguments: &[String]) -> bool {
+        true
+    }
+
+    /// Whether a step still does all of its own work, and no other, when one run adds these arguments.
+    fn does_whole_step_with(&self, further_arguments: &[String]) -> bool {
+        further_arguments.is_empty()
+    }
+
+    /// Adds the files that a step may use.
+    fn find_code(&self, code: &mut Code, fleet: &Fleet, arguments: &[String]);
+
+    /// What each of `hosts` would collect now. An error means that it cannot be known without contacting them.
+    fn collected_exports(&self, _project: &Project, _hosts: &[&Host]) -> Result<BTreeMap<String, Vec<Export>>> {
+        Ok(BTreeMap::new())
+    }
+
     /// For `doctor`: the tool's programs and files in a wired project.
     fn examine_wiring(&self, project: &Project) -> Vec<Finding>;
 
@@ -66,6 +89,18 @@ pub struct About {
     pub reaches_beyond_fleet: bool,
     /// What one host gets depends on what the step did on the others.
     pub collects_exports: bool,
+    /// A host is shown the other hosts, and the exports that the project shares.
+    pub shows_fleet: bool,
+    /// It has no other way to a host.
+    pub needs_ssh: bool,
+}
+
+/// What one host's collectors got in a step.
+#[derive(Clone)]
+pub struct Collection {
+    pub exports: Vec<Export>,
+    /// The hosts whose exports the step could not work out.
+    pub left_out: Arc<BTreeSet<String>>,
 }
 
 /// One line of `doctor`'s report.

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::time::Duration;
 
-use super::events::{Event, Outcome, Report, Status};
-use crate::base::error::Result;
+use super::events::{Event, Outcome, Report, Status, Waited};
+use crate::base::clock::Moment;
+use crate::base::error::{Error, Result, error};
 use crate::base::files::Scratch;
 use crate::base::process;
 use crate::base::process::supervisor::{Stop, Supervision};
@@ -13,7 +15,7 @@ use crate::base::redactor::Redactor;
 use crate::config::Project;
 use crate::fleet::{Fleet, Host};
 use crate::load::Loaded;
-use crate::ssh::Connector;
+use crate::ssh::{Connector, SharedConnections};
 use crate::terraform::plan::Plan;
 
 const SCRATCH: &str = "step";
@@ -43,11 +45,12 @@ impl Parallelism {
     }
 }
 
-/// What a step can be checked against before the apply.
+/// What a step can be checked against before anything is changed.
 pub struct Preflight<'a> {
     pub project: &'a Project,
     /// As the plan will leave it.
     pub fleet: &'a Fleet,
+    /// Empty where there is no apply.
     pub plan: &'a Plan,
 }
 
@@ -57,28 +60,60 @@ impl Preflight<'_> {
     }
 }
 
-/// The hosts of one step.
+/// One step, on some of its hosts.
+#[derive(Clone, Copy)]
 pub struct Work<'a> {
+    /// The step's name.
+    pub step: &'a str,
     /// Sorted by name. Each has passed every earlier step.
     pub hosts: &'a [&'a Host],
-    /// A target or `--changed` chose them. Otherwise the step is for the whole fleet, less the hosts that failed.
+    /// A target, a flag or a batch chose them. Otherwise the step is for the whole fleet, less the hosts that failed.
     pub is_selection: bool,
     /// The hosts that have failed, in this run or an earlier one, or were never configured.
     pub unfinished: &'a BTreeSet<String>,
+    /// The hosts that the run will still get to, or return to, if this step changes what they collect.
+    pub within_reach: &'a BTreeSet<String>,
+    /// How long each host may take.
+    pub timeout: Option<Duration>,
+    pub is_dry_run: bool,
 }
 
-impl Work<'_> {
+impl<'a> Work<'a> {
+    /// For a command that is one step on the hosts that it was given.
+    pub fn new(step: &'a str, hosts: &'a [&'a Host]) -> Self {
+        static NONE: BTreeSet<String> = BTreeSet::new();
+        Self {
+            step,
+            hosts,
+            is_selection: true,
+            unfinished: &NONE,
+            within_reach: &NONE,
+            timeout: None,
+            is_dry_run: false,
+        }
+    }
+
     /// One name a line.
     pub fn names(&self) -> String {
         self.hosts.iter().flat_map(|host| [&host.name, "\n"]).collect()
     }
+
+    /// The fault of a host that used up its time.
+    pub fn timed_out(&self) -> Error {
+        error!(
+            "timed out after {}",
+            humantime::format_duration(self.timeout.unwrap_or_default())
+        )
+    }
 }
 
+#[derive(Clone, Copy)]
 pub struct Runner<'a> {
     pub project: &'a Project,
     pub loaded: &'a Loaded,
     pub parallelism: Parallelism,
     pub report: Report<'a>,
+    pub shared: Option<&'a SharedConnections>,
 }
 
 impl<'a> Runner<'a> {
@@ -88,6 +123,7 @@ impl<'a> Runner<'a> {
             loaded,
             parallelism,
             report,
+            shared: None,
         }
     }
 
@@ -101,6 +137,31 @@ impl<'a> Runner<'a> {
             step,
             status: Status::Running,
             detail,
+            waited: None,
+        });
+    }
+
+    /// Says why a try failed that will be repeated until `limit` has passed.
+    pub fn report_waiting(&self, host: &str, step: &str, reason: &str, waited: Duration, limit: Duration) {
+        (self.report)(Event::Host {
+            host,
+            step,
+            status: Status::Running,
+            detail: &self.redactor().text(reason),
+            waited: Some(Waited {
+                waited_seconds: waited.as_secs(),
+                limit_seconds: limit.as_secs(),
+            }),
+        });
+    }
+
+    /// Gives the log what one task of a tool did on one host.
+    pub fn report_task(&self, time: Moment, host: &str, step: &str, text: &str) {
+        (self.report)(Event::Task {
+            time,
+            host,
+            step,
+            text: &self.redactor().text(text),
         });
     }
 
@@ -111,7 +172,19 @@ impl<'a> Runner<'a> {
     }
 
     pub fn connector(&self) -> Connector<'_> {
-        Connector::new(self.project, &self.loaded.fleet)
+        Connector {
+            shared: self.shared,
+            ..Connector::new(self.project, &self.loaded.fleet)
+        }
+    }
+
+    /// How a program ended, with its last words. They may be the end of a secret that has several lines.
+    pub fn failure_reason(&self, finished: &Finished) -> String {
+        let stderr = self.redactor().text(&finished.stderr);
+        match stderr.lines().map(str::trim).rfind(|line| !line.is_empty()) {
+            Some(line) => format!("{}: {line}", finished.ending()),
+            None => finished.ending(),
+        }
     }
 
     /// The same outcome for each of several hosts.
@@ -129,23 +202,43 @@ impl<'a> Runner<'a> {
 
     /// Makes an outcome of a result, without its secrets, and reports it.
     pub fn outcome(&self, host: &str, step: &str, result: Result<String>) -> Outcome {
-        let (status, detail) = match result {
-            Ok(detail) => (Status::Ok, detail),
-            Err(error) => (Status::Failed, error.to_string()),
-        };
-        let detail = self.redactor().text(&detail);
-        (self.report)(Event::Host {
-            host,
-            step,
-            status,
-            detail: &detail,
-        });
-        Outcome {
+        match result {
+            Ok(detail) => self.new_outcome(host, step, Status::Ok, &detail),
+            Err(error) => self.new_outcome(host, step, Status::Failed, &error.to_string()),
+        }
+    }
+
+    /// The same for a step that does not run on a host.
+    pub fn skipped(&self, host: &str, step: &str, reason: &str) -> Outcome {
+        self.new_outcome(host, step, Status::Skipped, &format!("skipped, since {reason}"))
+    }
+
+    /// The same for a step that needs SSH, if the host has none.
+    pub fn skipped_without_ssh(&self, host: &Host, step: &str) -> Option<Outcome> {
+        let plugin = self.loaded.fleet.connection_without_ssh(host)?;
+        Some(self.skipped(&host.name, step, &format!("its connection is {plugin}, not SSH")))
+    }
+
+    fn new_outcome(&self, host: &str, step: &str, status: Status, detail: &str) -> Outcome {
+        let outcome = Outcome {
             host: host.to_owned(),
             step: step.to_owned(),
             status,
-            detail,
-        }
+            detail: self.redactor().text(detail),
+            collection: None,
+        };
+        self.report_outcome(&outcome);
+        outcome
+    }
+
+    pub fn report_outcome(&self, outcome: &Outcome) {
+        (self.report)(Event::Host {
+            host: &outcome.host,
+            step: &outcome.step,
+            status: outcome.status,
+            detail: &outcome.detail,
+            waited: None,
+        });
     }
 
     pub fn log(&'a self, step: &'a str, host: Option<&'a str>) -> StepLog<'a> {
@@ -158,32 +251,27 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// Runs a program on this computer on behalf of `hosts`. A line that `take` does not claim is shown.
-    pub fn run_here(
-        &self,
-        step: &str,
-        job: Job,
-        hosts: &[&Host],
-        mut take: impl FnMut(Stream, &str) -> bool,
-    ) -> Result<Finished> {
+    /// Runs a program on this computer on behalf of the step's hosts. `read` says what each of its lines is.
+    pub fn run_here(&self, job: Job, work: &Work, mut read: impl FnMut(Stream, &str) -> LineKind) -> Result<Finished> {
         let terminal = Terminal::in_foreground();
         (self.report)(Event::Terminal {
-            is_lent: terminal.is_some(),
+            is_lent: terminal.is_some() && job.may_prompt(),
         });
-        for host in hosts {
-            self.report_running(host, step, "");
+        for host in work.hosts {
+            self.report_running(host, work.step, "");
         }
         let supervision = Supervision {
             stop: Stop::TerminateGroup,
             lock: self.project.programs_lock(),
             scratch: Some(std::path::absolute(self.project.private(SCRATCH))?),
         };
-        let mut log = self.log(step, None);
+        let mut log = self.log(work.step, None);
         let job = job.hiding_arguments(|argument| self.redactor().finds_secret(argument));
         let finished = job.supervised(supervision, terminal).watch(|stream, text| {
             for line in text.split_inclusive('\n') {
-                if !take(stream, line.trim_end()) {
-                    log.write(stream, line);
+                match read(stream, line.trim_end()) {
+                    LineKind::Taken => {}
+                    kind => log.write_as(kind, stream, line),
                 }
             }
         });
@@ -191,6 +279,15 @@ impl<'a> Runner<'a> {
         process::stop_if_interrupted()?;
         finished
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum LineKind {
+    Output,
+    /// The tool's own account of each host's result.
+    Recap,
+    /// It is meant for tfleet.
+    Taken,
 }
 
 /// Reports what a step's program prints, without the fleet's secrets.
@@ -204,6 +301,10 @@ pub struct StepLog<'a> {
 
 impl StepLog<'_> {
     pub fn write(&mut self, stream: Stream, text: &str) {
+        self.write_as(LineKind::Output, stream, text);
+    }
+
+    fn write_as(&mut self, kind: LineKind, stream: Stream, text: &str) {
         let held = if stream == Stream::Out {
             &mut self.held_stdout
         } else {
@@ -215,6 +316,7 @@ impl StepLog<'_> {
                 host: self.host,
                 step: self.step,
                 line,
+                is_recap: kind == LineKind::Recap,
             });
         }
     }

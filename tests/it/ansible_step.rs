@@ -381,7 +381,7 @@ fn a_dry_run_is_not_reported_as_a_change() {
     sandbox.write("tfleet.toml", "[[steps]]\nansible = ['site.yml', '--check']");
     assert_eq!(
         sandbox.run("tfleet up --yes db").ok().summary(),
-        ["ok db: ansible: 1 task would change"]
+        ["ok db: ansible: 1 task would change (debug)"]
     );
 }
 

@@ -107,6 +107,9 @@ fn the_stated_limits_are_the_real_ones() {
             "One line of a program's output",
             format!("{} KiB", limits::OUTPUT_LINE_BYTES >> 10),
         ),
+        ("A receipt", format!("{} MiB", limits::RECEIPT_BYTES >> 20)),
+        ("Runs whose logs", limits::LOGGED_RUNS.to_string()),
+        ("Programs' output", format!("{} MiB", limits::LOGGED_OUTPUT_BYTES >> 20)),
     ];
     let text = page("docs/limits.md");
     let rows: Vec<&str> = text.lines().filter(|line| line.starts_with("| ")).skip(1).collect();

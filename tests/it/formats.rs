@@ -90,3 +90,31 @@ warning: web is left out and keeps its stored exports, since `tfleet up` has not
         "[127.0.0.1]:9 ssh-ed25519 AAAAfirst\n"
     );
 }
+
+/// The fingerprints must come out the same too, or an upgrade would outdate every host.
+#[test]
+fn a_receipt_and_a_log_of_format_1_open() {
+    let sandbox = Sandbox::new();
+    let fixture = repository().join("tests/fixtures/formats/1-receipts");
+    sandbox.run(&format!("cp -R {}/. .", fixture.display())).ok();
+    sandbox
+        .run("sh -c 'mv private .tfleet && mv state.json terraform.tfstate'")
+        .ok();
+    assert_eq!(
+        sandbox.status(),
+        ["broken: unfinished: step `check` failed", "here: current"]
+    );
+    sandbox.run("tfleet logs here").shows(str![[r#"
+exit 0
+--- stdout
+Run 1: configure, by robot (CI), at 2026-12-27 10:24:52 UTC
+
+here
+  10:24:52  wait: skipped, since its connection is local, not SSH
+  10:24:52  command: started
+  10:24:52  command | deployed
+  10:24:52  command: ok: exit 0
+
+Ended: 1 of 2 hosts failed: broken
+"#]]);
+}

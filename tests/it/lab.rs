@@ -29,10 +29,10 @@ exit 0
 --- stderr
 ...
 Summary: 4 ok, 0 failed
-ok     db: puppet: 1 resource changed
-ok     gate: puppet: 3 resources changed
-ok     legacy: puppet: 1 resource changed
-ok     web: puppet: 1 resource changed
+ok     db: salt: 1 state changed; ansible: 1 task changed; puppet: 1 resource changed
+ok     gate: salt: 1 state changed; ansible: 1 task changed; puppet: 3 resources changed
+ok     legacy: salt: 1 state changed; ansible: 1 task changed; puppet: 1 resource changed
+ok     web: salt: 1 state changed; ansible: 1 task changed; puppet: 1 resource changed
 "#]])
         .never_says(PASSWORD);
     for machine in MACHINES {
@@ -69,7 +69,7 @@ exit 0
 -/+ replace db
 ...
 Summary: 1 ok, 0 failed
-ok     db: puppet: 1 resource changed
+ok     db: salt: 1 state changed; ansible: 1 task changed; puppet: 1 resource changed
 "#]]);
     assert_ne!(lab.on("db", "cat /run/host_key.pub").out, old_key);
     assert!(is_configured(&lab, "db"));
@@ -87,11 +87,11 @@ const PHASES: [&str; 8] = [
     "acting on",
     "Hosts:",
     "Provisioning with 'local-exec'",
-    "web: wait",
-    "web: salt",
-    "web: ansible",
-    "web: puppet: gathering facts",
-    "web: puppet: applying",
+    "==> wait",
+    "==> salt",
+    "==> ansible",
+    "==> puppet",
+    "web | Notice: ",
 ];
 
 #[test]

@@ -19,7 +19,7 @@ fn follow(sandbox: &Sandbox, name: &str) {
             let script = format!("exec 2>&1; {command}");
             let printed = sandbox
                 .feed(&format!("sh -c {}", shlex::try_quote(&script).unwrap()), "yes\n")
-                .ok()
+                .exits(shown.lines().any(|line| line.starts_with("error: ")).into())
                 .out;
             if let Err(difference) = compare(&printed, shown) {
                 panic!("{name}: `{command}`{difference}");
@@ -137,6 +137,11 @@ fn puppet() {
 #[test]
 fn up() {
     follow_in_the_loopback_example("docs/up.md");
+}
+
+#[test]
+fn day_two() {
+    follow_in_the_loopback_example("docs/day-two.md");
 }
 
 #[test]

@@ -118,7 +118,7 @@ exit 1
 --- stderr
 ...
 Summary: 1 ok, 3 failed
-FAILED cyclic: puppet: 2 resources failed: Error: Found 1 dependency cycle
+FAILED cyclic: puppet: 2 resources failed: Error: Found 1 dependency cycle:
 FAILED dead: puppet: exit 255: ssh: connect to host 127.0.0.3 port [PORT]: Connection refused
 FAILED failing: puppet: 1 resource failed: Error: '/bin/false' returned 1 instead of one of [0]
 ok     good: puppet: 0 resources changed

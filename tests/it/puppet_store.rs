@@ -99,7 +99,7 @@ exit 1
 --- stderr
 ...
 Summary: 1 ok, 1 failed
-ok     lb: puppet: 0 resources changed
+ok     lb: run: exit 0; puppet: 0 resources changed
 FAILED web: run: exit 1
 error: 1 of 2 hosts failed: web
  hint: `tfleet up` finishes the work
@@ -115,7 +115,7 @@ exit 0
 warning: exports have changed for collectors that this run leaves out; apply them too: `tfleet puppet apply -L lb`
 ...
 Summary: 1 ok, 0 failed
-ok     web: puppet: 0 resources changed
+ok     web: run: exit 0; puppet: 0 resources changed
 "#]]);
     sandbox.run("tfleet up").ok().never_says("apply them too");
     assert!(sandbox.exists("backend"));

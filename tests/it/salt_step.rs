@@ -57,7 +57,7 @@ exit 1
 ...
 Summary: 1 ok, 1 failed
 ok     lb1: salt: 0 states changed
-FAILED web1: salt: Pillar failed to render with the following messages
+FAILED web1: salt: Pillar failed to render with the following messages: Rendering SLS 'bad' failed. Please see master log for details.
 error: 1 of 2 hosts failed: web1
  hint: `tfleet up --changed` finishes the work
 "#]]);

@@ -63,7 +63,7 @@ fn four_hosts_get_all_three_tools_and_a_replaced_one_gets_them_again() {
 
     let mut running = Vec::from([2, 3, 4].map(|number| machines.start(number)));
     let mut up = sandbox.start("tfleet up --yes");
-    up.wait_for("web2: wait: ready");
+    up.wait_for("web3: wait, 0s of 5m: exit 255");
     running.push(machines.start(5));
     up.finish().ok();
     let all = (0..4)
@@ -91,7 +91,7 @@ exit 0
 -/+ replace web1
 ...
 Summary: 1 ok, 0 failed
-ok     web1: puppet: 1 resource changed
+ok     web1: salt: 1 state changed; ansible: 1 task changed; puppet: 1 resource changed
 "#]]);
     assert_eq!(written(&sandbox), "web1.ansible web1.puppet web1.salt");
 }
@@ -189,34 +189,14 @@ fn a_killed_up_leaves_its_hosts_to_the_next_one() {
 }
 
 #[test]
-fn in_a_fresh_clone_what_exists_already_is_not_new() {
+fn in_a_fresh_clone_a_machine_that_was_never_configured_is_new() {
     let sandbox = Sandbox::with(TERRAFORM);
     let machines = three_steps(&sandbox);
-    sandbox.run("terraform apply -auto-approve").ok();
-    declare(&sandbox, &machines, 2);
-    sandbox.run("tfleet up --changed --yes").shows(str![[r#"
-exit 0
---- stderr
-...
-  - destroy web2
-...
-Summary: 0 ok, 0 failed
-"#]]);
-}
-
-#[test]
-fn on_a_terminal_a_hosts_progress_is_redrawn_in_place() {
-    let sandbox = Sandbox::with(TERRAFORM);
-    let _running = three_steps(&sandbox).start(2);
-    let screen = sandbox
-        .run("script -qec 'env TERM=xterm tfleet up --yes web0' /dev/null")
-        .ok()
-        .out;
-    let erase_line = "\u{1b}[2K";
-    assert!(
-        screen.contains(erase_line) && screen.contains("web0: run"),
-        "{screen:?}"
-    );
+    let _running = [2, 3, 4].map(|number| machines.start(number));
+    sandbox.run("tfleet up --yes web0").ok();
+    sandbox.run("rm -r .tfleet out/machine2").ok();
+    sandbox.run("tfleet up --changed").ok();
+    assert_eq!(written(&sandbox), "machine3 machine4");
 }
 
 #[test]
@@ -254,10 +234,8 @@ fn a_host_that_fails_in_salt_or_ansible_fails_up() {
 exit 1
 --- stderr
 ...
-ok     web0: salt: no state applies to it; see top.sls
-...
 Summary: 1 ok, 2 failed
-ok     web0: ansible: 0 tasks changed
+ok     web0: salt: no state applies to it; see top.sls; ansible: 0 tasks changed
 FAILED web1: ansible: 1 task failed: fail: Failed as requested from task
 FAILED web2: salt: 1 state failed: doomed: Failure!
 error: 2 of 3 hosts failed: web1, web2

@@ -79,6 +79,10 @@ impl Job {
         }
     }
 
+    pub fn may_prompt(&self) -> bool {
+        self.shows_prompts
+    }
+
     /// For output that is parsed a line at a time.
     pub fn longest_line(self, longest_line: usize) -> Self {
         Self { longest_line, ..self }

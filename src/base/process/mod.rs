@@ -13,6 +13,7 @@ use std::ffi::OsStr;
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
+use std::time::Instant;
 
 pub use self::dependency::Dependency;
 pub use self::interrupt::{DeferInterrupts, interrupted, stop_if_interrupted};
@@ -65,6 +66,13 @@ impl Finished {
             Some(line) => format!("{}: {line}", self.ending()),
             None => self.ending(),
         }
+    }
+}
+
+/// Ends early on an interrupt.
+pub fn sleep_until(due: Instant) {
+    while Instant::now() < due && !interrupted() {
+        std::thread::sleep(TICK);
     }
 }
 

@@ -5,6 +5,7 @@ pub mod lab;
 pub mod manual;
 mod run;
 pub mod servers;
+pub mod site;
 pub mod snapshot;
 pub mod sshd;
 pub mod tmux;

@@ -1,0 +1,148 @@
+//! `tfleet configure`, and the flags that it shares with `up` and `run`.
+
+use super::output::Format;
+use super::progress;
+use super::selection::TargetArgs;
+use super::ssh::{ParallelFlag, WaitFlags};
+use crate::base::error::{Result, bail};
+use crate::config::{Amount, BatchSize, Project};
+use crate::rollout::batches::Pace;
+use crate::rollout::{Configure, Scope, StepChoice};
+use crate::tool::Tool;
+use crate::tool::events::Report;
+use crate::{ansible, salt};
+
+#[derive(clap::Args)]
+pub struct PaceFlags {
+    /// Work in batches of these sizes, in name order; the last size repeats: 1,25%
+    #[arg(long, value_delimiter = ',', value_name = "SIZES")]
+    batch: Vec<BatchSize>,
+    /// How many hosts may fail before the rest are left alone: 2 or 10% [default: with batches, 0]
+    #[arg(long, value_name = "N")]
+    max_failures: Option<Amount>,
+}
+
+impl PaceFlags {
+    pub fn resolve(&self, project: &Project) -> Pace {
+        let settings = &project.settings().rollout;
+        Pace {
+            batch: if self.batch.is_empty() {
+                &settings.batch
+            } else {
+                &self.batch
+            }
+            .clone(),
+            max_failures: self.max_failures.or(settings.max_failures),
+        }
+    }
+
+    fn as_typed(&self) -> Vec<String> {
+        let mut words = Vec::new();
+        if !self.batch.is_empty() {
+            let sizes: Vec<String> = self.batch.iter().map(BatchSize::to_string).collect();
+            words.push(format!("--batch={}", sizes.join(",")));
+        }
+        words.extend(self.max_failures.map(|most| format!("--max-failures={most}")));
+        words
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ConfigureFlags {
+    /// Only the hosts that are new, replaced or left unfinished
+    #[arg(long, conflicts_with = "outdated")]
+    changed: bool,
+    /// Only the hosts that are not current
+    #[arg(long)]
+    outdated: bool,
+    /// Run only the steps with these names
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    step: Vec<String>,
+    /// Further arguments for ansible-playbook, split as a shell would: '--tags web'
+    #[arg(long, value_name = "ARGS", allow_hyphen_values = true)]
+    ansible_args: Vec<String>,
+    /// Further arguments for salt-ssh, split as a shell would
+    #[arg(long, value_name = "ARGS", allow_hyphen_values = true)]
+    salt_args: Vec<String>,
+    #[command(flatten)]
+    pace: PaceFlags,
+    #[command(flatten)]
+    wait_flags: WaitFlags,
+    #[command(flatten)]
+    parallel: ParallelFlag,
+    #[command(flatten)]
+    selection: TargetArgs,
+}
+
+impl ConfigureFlags {
+    pub fn resolve<'a>(&'a self, project: &'a Project, report: Report<'a>) -> Result<Configure<'a>> {
+        let scope = match (self.changed, self.outdated) {
+            (true, _) => Scope::Changed,
+            (_, true) => Scope::Outdated,
+            _ => Scope::All,
+        };
+        Ok(Configure {
+            project,
+            target: self.selection.target()?,
+            scope,
+            choice: self.step_choice()?,
+            pace: self.pace.resolve(project),
+            is_dry_run: false,
+            parallelism: self.parallel.resolve(project),
+            readiness: self.wait_flags.resolve(project),
+            own_arguments: [
+                self.step.iter().map(|name| format!("--step={name}")).collect(),
+                self.pace.as_typed(),
+                self.wait_flags.as_typed(),
+                self.parallel.as_typed(),
+                self.selection.as_typed()?,
+            ]
+            .concat(),
+            report,
+        })
+    }
+
+    fn step_choice(&self) -> Result<StepChoice> {
+        let mut further_arguments = Vec::new();
+        for (tool, lines) in [
+            (ansible::AnsibleTool.about().name, &self.ansible_args),
+            (salt::SaltTool.about().name, &self.salt_args),
+        ] {
+            let Some(words) = shlex::split(&lines.join("\n")) else {
+                bail!("--{tool}-args has a quote that is not closed"; "write it as you would in a shell");
+            };
+            if !words.is_empty() {
+                further_arguments.push((tool, words));
+            }
+        }
+        Ok(StepChoice {
+            names: self.step.clone(),
+            further_arguments,
+        })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ConfigureArgs {
+    /// Show what each tool would change, and change nothing
+    #[arg(long)]
+    check: bool,
+    /// `json` prints one event a line
+    #[arg(long, default_value = "text")]
+    format: Format,
+    #[command(flatten)]
+    flags: ConfigureFlags,
+}
+
+impl ConfigureArgs {
+    pub fn run(&self, project: &Project) -> Result<()> {
+        let command = if self.check { "configure --check" } else { "configure" };
+        progress::logged(project, command, self.format, |report| {
+            let configure = Configure {
+                is_dry_run: self.check,
+                ..self.flags.resolve(project, report)?
+            };
+            configure.run()
+        })
+    }
+}

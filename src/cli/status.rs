@@ -1,0 +1,94 @@
+//! `tfleet status`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::output;
+use super::output::{Format, tell};
+use super::progress::Progress;
+use super::selection::TargetArgs;
+use super::ssh::ParallelFlag;
+use crate::base::error::{ErrorKind, Result, error};
+use crate::base::process::DeferInterrupts;
+use crate::base::wording::count;
+use crate::config::{Project, parse_duration};
+use crate::rollout::{Standing, State};
+use crate::tool::Runner;
+use crate::tool::events::Event;
+use crate::{rollout, toolset};
+
+/// The JSON has them all.
+const REASONS_IN_TABLE: usize = 3;
+
+#[derive(clap::Args)]
+pub struct StatusArgs {
+    /// How long each host may take to answer
+    #[arg(long, value_parser = parse_duration, value_name = "TIME", default_value = "15s")]
+    timeout: Duration,
+    #[command(flatten)]
+    parallel: ParallelFlag,
+    /// `json` gives every reason
+    #[arg(long, default_value = "text")]
+    format: Format,
+    #[command(flatten)]
+    selection: TargetArgs,
+}
+
+impl StatusArgs {
+    pub fn run(&self, project: &Project) -> Result<()> {
+        let standings = self.ask(project)?;
+        match self.format {
+            Format::Json => output::json(&json!({"hosts": standings}))?,
+            Format::Text => {
+                let rows = standings.iter().map(|(name, standing)| row(name, standing));
+                output::table(["HOST", "STATE", "CONFIGURED", "BY", "WHY"], rows)?;
+            }
+        }
+        self.conclude(&standings)
+    }
+
+    fn ask(&self, project: &Project) -> Result<BTreeMap<String, Standing>> {
+        let loaded = toolset::load_fleet_to_connect(project)?.leak();
+        let hosts = loaded.select(self.selection.target()?)?;
+        let progress = Progress::new(Format::Text);
+        let report = |event: Event| progress.report(event);
+        let runner = Runner::new(project, loaded, self.parallel.resolve(project), &report);
+        let _deferred = DeferInterrupts::start()?;
+        rollout::status(&runner, &hosts, self.timeout)
+    }
+
+    fn conclude(&self, standings: &BTreeMap<String, Standing>) -> Result<()> {
+        let with = |state| standings.values().filter(|standing| standing.state == state).count();
+        let hosts = count(standings.len(), "host");
+        if with(State::Current) == standings.len() {
+            if self.format == Format::Text {
+                tell(format_args!("{hosts}, all current"));
+            }
+            return Ok(());
+        }
+        let present = State::ALL.into_iter().filter(|&state| with(state) > 0);
+        let tally: Vec<String> = present
+            .map(|state| format!("{} {}", with(state), state.name()))
+            .collect();
+        let error = error!("not every host is current: {}", tally.join(", ");
+            "`tfleet configure --outdated` brings them up to date, and with --check it shows how");
+        Err(error.kind(ErrorKind::CheckFailed))
+    }
+}
+
+fn row(name: &str, standing: &Standing) -> [String; 5] {
+    let (shown, others) = standing.reasons.split_at(standing.reasons.len().min(REASONS_IN_TABLE));
+    let mut reasons = shown.join("; ");
+    if !others.is_empty() {
+        reasons += &format!("; and {} more", others.len());
+    }
+    [
+        name.to_owned(),
+        standing.state.name().to_owned(),
+        standing.configured_at.map(|time| time.to_string()).unwrap_or_default(),
+        standing.configured_by.clone().unwrap_or_default(),
+        reasons,
+    ]
+}

@@ -1,0 +1,83 @@
+//! Which files a compilation may use: the manifests, the project's modules, and Hiera's data.
+
+use std::path::Path;
+
+use crate::base::{files, json, limits, yaml};
+use crate::config::Project;
+use crate::tool::Code;
+
+const ENVIRONMENT: &str = "environment.conf";
+
+pub fn find(code: &mut Code) {
+    let project = code.project;
+    let settings = &project.settings().puppet;
+    code.settings = format!("{:?} {:?}", settings.modulepath, settings.block_facts());
+    for path in [ENVIRONMENT, "manifests", "modules", "lib", "functions", "types"] {
+        code.add(path);
+    }
+    for folder in &settings.modulepath {
+        code.add(folder);
+    }
+    for line in read(project, Path::new(ENVIRONMENT)).lines() {
+        if let Some((key, list)) = line.split_once('=')
+            && matches!(key.trim(), "manifest" | "modulepath")
+        {
+            let folders = list.split(':').map(|folder| folder.trim().trim_matches(['"', '\'']));
+            // The system's modules differ between computers.
+            for folder in folders.filter(|folder| !folder.is_empty() && !folder.starts_with(['/', '$'])) {
+                code.add(folder);
+            }
+        }
+    }
+    add_hiera(code, Path::new(settings.hiera.as_deref().unwrap_or("hiera.yaml")));
+}
+
+fn add_hiera(code: &mut Code, file: &Path) {
+    code.add(file);
+    let hiera: serde_json::Value = yaml::parse(&read(code.project, file)).unwrap_or_default();
+    let mut folders = vec![hiera["defaults"]["datadir"].as_str().unwrap_or("data")];
+    folders.extend(
+        json::items(&hiera["hierarchy"])
+            .iter()
+            .filter_map(|level| level["datadir"].as_str()),
+    );
+    for folder in folders {
+        // A `%{…}` may stand for any folder there.
+        let fixed = Path::new(folder)
+            .iter()
+            .take_while(|step| !step.to_string_lossy().contains("%{"));
+        code.add(file.with_file_name(fixed.collect::<std::path::PathBuf>()));
+    }
+}
+
+/// Puppet itself reports a file that is broken, and its repair changes its fingerprint.
+fn read(project: &Project, file: &Path) -> String {
+    files::read_text(&project.absolute(file), limits::CONFIG_BYTES).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tool::code::testing::{listed, project};
+
+    #[test]
+    fn the_environments_own_module_path_and_data_folders_count() {
+        let (_dir, project) = project(&[
+            ("environment.conf", "modulepath = site:$basemodulepath"),
+            (
+                "hiera.yaml",
+                "defaults: {datadir: hieradata}\nhierarchy: [{datadir: 'per/%{zone}'}]",
+            ),
+            ("hieradata/common.yaml", ""),
+            ("manifests/site.pp", ""),
+            ("per/eu/a.yaml", ""),
+            ("site/role/manifests/init.pp", ""),
+            ("unused/a.pp", ""),
+        ]);
+        let mut code = Code::new(&project);
+        find(&mut code);
+        let expected = "environment.conf hiera.yaml hieradata/common.yaml manifests/site.pp per/eu/a.yaml \
+                        site/role/manifests/init.pp";
+        assert_eq!(listed(&code).join(" "), expected);
+    }
+}

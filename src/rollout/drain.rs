@@ -1,0 +1,141 @@
+//! The `before-destroy` steps: they run on the hosts that a plan destroys or replaces, in the fleet as it is.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::batches;
+use super::change::{Change, ChangeOptions};
+use super::journal::Journal;
+use super::pipeline::Pipeline;
+use super::receipt::Ledger;
+use super::steps::{Assignment, Step};
+use super::wait;
+use super::wait::Readiness;
+use crate::base::error::{At, Result, bail};
+use crate::base::process::DeferInterrupts;
+use crate::base::wording::first_few;
+use crate::base::{process, shell};
+use crate::fleet;
+use crate::fleet::Host;
+use crate::load::Loaded;
+use crate::ssh::{Connector, SharedConnections};
+use crate::terraform::plan::Plan;
+use crate::tool::events::Results;
+use crate::tool::{Preflight, Runner};
+
+/// These machines are not booting, so one that does not answer soon is not going to.
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+
+pub struct Drain<'a> {
+    options: &'a ChangeOptions<'a>,
+    change: &'a Change<'a>,
+    before: &'a Loaded,
+    steps: Vec<Assignment<'a>>,
+    hosts: Vec<&'a Host>,
+}
+
+impl<'a> Drain<'a> {
+    /// Checks what it can before the user is asked. `None` if there is nothing to run.
+    pub fn prepare(options: &'a ChangeOptions<'a>, change: &'a Change<'a>, steps: &'a [Step]) -> Result<Option<Self>> {
+        let leaving = change.hosts.iter().filter(|host| host.loses_machine);
+        let mut leaving: BTreeSet<&str> = leaving.map(|host| host.host.as_str()).collect();
+        for name in BTreeSet::from_iter(options.dead) {
+            if !leaving.remove(name.as_str()) {
+                log::warn!("--dead names `{name}`, and the plan neither destroys nor replaces such a host");
+            }
+        }
+        if steps.is_empty() || leaving.is_empty() {
+            return Ok(None);
+        }
+        let Some(before) = &change.before else {
+            let names = Vec::from_iter(leaving);
+            bail!("the before-destroy steps cannot run on {}, since the fleet cannot be read", first_few(&names);
+                "mend the fleet first, or go without them: {}", dead_flag(&names));
+        };
+        let steps = Assignment::of_each(steps, before)?;
+        let mut hosts = before.fleet.sorted();
+        hosts.retain(|host| leaving.contains(&*host.name) && steps.iter().any(|step| step.is_for(host)));
+        let preflight = Preflight {
+            project: options.project,
+            fleet: &before.fleet,
+            plan: &Plan::default(),
+        };
+        for assignment in steps
+            .iter()
+            .filter(|step| hosts.iter().any(|host| step.runs_on(host, &before.fleet)))
+        {
+            assignment.step.action.check(&preflight).at(&assignment.step.place)?;
+        }
+        Ok((!hosts.is_empty()).then_some(Self {
+            options,
+            change,
+            before,
+            steps,
+            hosts,
+        }))
+    }
+
+    pub fn run(&self) -> Result<()> {
+        let _deferred = DeferInterrupts::start()?;
+        let results = self.work().map_err(|error| error.further_hint("nothing was applied"))?;
+        if results.failed().next().is_none() && !process::interrupted() {
+            log::info!(
+                "the before-destroy steps passed on {}",
+                first_few(&fleet::names(&self.hosts))
+            );
+            return Ok(());
+        }
+        let mut hint = "nothing was applied".to_owned();
+        let failed: Vec<&str> = results
+            .failed()
+            .filter(|name| self.before.fleet.has_host(name))
+            .collect();
+        if !failed.is_empty() && !process::interrupted() {
+            let dead = self.options.dead.iter().map(String::as_str);
+            hint += &format!(
+                "; if a machine is dead already, go without its steps: {}",
+                dead_flag(&Vec::from_iter(dead.chain(failed)))
+            );
+        }
+        results.conclude(self.options.report).map_err(|error| error.hint(hint))
+    }
+
+    fn work(&self) -> Result<Results> {
+        let project = self.options.project;
+        Connector::new(project, &self.before.fleet).update_known_hosts()?;
+        let shared = SharedConnections::open(project, self.hosts.len());
+        let runner = Runner {
+            shared: shared.as_ref(),
+            ..Runner::new(project, self.before, self.options.parallelism, self.options.report)
+        };
+        let mut ledger = Ledger::new(&runner, Journal::open(project, &self.change.workplace.state)?)?;
+        let readiness = Readiness {
+            deadline: LONGEST_WAIT.min(self.options.wait),
+            cloud_init: false,
+        };
+        let mut results = Results::from_iter(wait::wait(&runner, &self.hosts, readiness, Some(&ledger)));
+        // Nothing will be applied, so no other host should be taken out of service.
+        if results.failed().next().is_some() {
+            batches::skip(&runner, &self.hosts, "another host did not answer", &mut results);
+            return Ok(results);
+        }
+        let pipeline = Pipeline {
+            runner: &runner,
+            hosts: &self.hosts,
+            is_selection: true,
+            unfinished: &ledger.unfinished(&BTreeSet::new()),
+            within_reach: &BTreeSet::new(),
+            is_dry_run: false,
+        };
+        // If the apply fails, a drained host is still there, and must be configured again.
+        results.extend(ledger.withdraw(&self.hosts)?);
+        for step in &self.steps {
+            pipeline.run(step, &mut results)?;
+        }
+        Ok(results)
+    }
+}
+
+fn dead_flag(names: &[&str]) -> String {
+    format!("add `--dead {}`", shell::quote_for_reading(&names.join(",")))
+}

@@ -1,0 +1,160 @@
+//! One batch's way through the steps: withdraw the receipts, run, and record what came of it.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use super::batches;
+use super::pipeline::Pipeline;
+use super::receipt::{CurrentExports, InputReader, Inputs, Ledger, Part, Progress, State, Verdict};
+use super::step_choice::{ChosenSteps, Extent};
+use super::steps::Assignment;
+use crate::base::error::Result;
+use crate::base::process;
+use crate::fleet::Host;
+use crate::tool::Runner;
+use crate::tool::events::Results;
+
+/// The steps of one run, and the hosts that each is for.
+pub struct Course<'a> {
+    pub steps: Vec<Assignment<'a>>,
+    left_out: Vec<Assignment<'a>>,
+    altered: Vec<Assignment<'a>>,
+}
+
+impl<'a> Course<'a> {
+    pub fn new(chosen: &'a ChosenSteps, runner: &Runner<'a>) -> Result<Self> {
+        Ok(Self {
+            steps: Assignment::of_each(&chosen.steps, runner.loaded)?,
+            left_out: Assignment::of_each(&chosen.left_out, runner.loaded)?,
+            altered: Assignment::of_each(&chosen.altered, runner.loaded)?,
+        })
+    }
+
+    pub fn publishes(&self) -> bool {
+        self.steps
+            .iter()
+            .any(|assignment| assignment.step.action.collector().is_some())
+    }
+
+    pub fn has_step_for(&self, host: &Host) -> bool {
+        self.steps.iter().any(|step| step.is_for(host))
+    }
+}
+
+pub struct Pass<'a> {
+    pub runner: &'a Runner<'a>,
+    pub course: &'a Course<'a>,
+    pub reader: &'a InputReader<'a>,
+    /// The hosts that an apply has just made.
+    pub arrivals: &'a BTreeSet<String>,
+    pub within_reach: &'a BTreeSet<String>,
+}
+
+impl Pass<'_> {
+    pub fn dry_run(&self, hosts: &[&Host], is_selection: bool, ledger: &Ledger, results: &mut Results) -> Result<()> {
+        let pipeline = Pipeline {
+            runner: self.runner,
+            hosts,
+            is_selection,
+            unfinished: &self.unfinished(ledger),
+            within_reach: self.within_reach,
+            is_dry_run: true,
+        };
+        for step in &self.course.steps {
+            pipeline.run(step, results)?;
+        }
+        Ok(())
+    }
+
+    pub fn run(&self, batch: &[&Host], is_selection: bool, ledger: &mut Ledger, results: &mut Results) -> Result<()> {
+        let pipeline = Pipeline {
+            runner: self.runner,
+            hosts: batch,
+            is_selection,
+            unfinished: &self.unfinished(ledger),
+            within_reach: self.within_reach,
+            is_dry_run: false,
+        };
+        let hosts = pipeline.passing(results);
+        if process::interrupted() {
+            batches::skip(self.runner, &hosts, batches::INTERRUPTED, results);
+            return Ok(());
+        }
+        let exports = CurrentExports::read(self.reader)?;
+        let if_passed: Vec<Option<Verdict>> = hosts
+            .iter()
+            .map(|host| self.verdict_of_part(host, ledger, &exports))
+            .collect();
+        let mut inputs: HashMap<&str, Inputs> = hosts.iter().map(|host| (&*host.name, self.reader.of(host))).collect();
+        results.extend(ledger.withdraw(&hosts)?);
+
+        let mut were_shown = HashSet::new();
+        for assignment in &self.course.steps {
+            if assignment.step.action.shows_fleet() {
+                // An earlier step may have published exports, and a later one may publish more.
+                let exports = CurrentExports::read(self.reader)?;
+                for host in hosts
+                    .iter()
+                    .filter(|host| assignment.is_for(host) && were_shown.insert(&host.name))
+                {
+                    inputs
+                        .entry(&host.name)
+                        .and_modify(|it| it.set(Part::ShownExports, exports.shown_to(host)));
+                }
+            }
+            pipeline.run(assignment, results)?;
+        }
+        if process::interrupted() {
+            return Ok(());
+        }
+
+        let mut verdicts = Vec::new();
+        for (host, if_passed) in hosts.into_iter().zip(if_passed) {
+            let (Some(result), Some(mut inputs)) = (results.of(&host.name), inputs.remove(&*host.name)) else {
+                continue;
+            };
+            if let Some(collection) = result.steps.iter().rev().find_map(|step| step.collection.as_ref()) {
+                exports.add_collection(&mut inputs, host, collection);
+            }
+            let step = result.last.step.clone();
+            let verdict = if result.last.has_failed() {
+                Verdict::Stopped(Progress::Failed { step })
+            } else {
+                if_passed.unwrap_or(Verdict::Configured(inputs))
+            };
+            verdicts.push((host, verdict));
+        }
+        results.extend(ledger.record(verdicts)?);
+        Ok(())
+    }
+
+    /// Only a step with exports asks.
+    fn unfinished(&self, ledger: &Ledger) -> BTreeSet<String> {
+        if self.course.publishes() {
+            ledger.unfinished(self.arrivals)
+        } else {
+            BTreeSet::new()
+        }
+    }
+
+    pub fn extent(&self, host: &Host) -> Extent {
+        let has_any = |steps: &[Assignment]| steps.iter().any(|step| step.runs_on(host, &self.runner.loaded.fleet));
+        if has_any(&self.course.altered) {
+            Extent::Altered
+        } else if has_any(&self.course.left_out) {
+            Extent::SomeSteps
+        } else {
+            Extent::Whole
+        }
+    }
+
+    /// What a host will be once it has passed, if the run does only part of its work.
+    fn verdict_of_part(&self, host: &Host, ledger: &Ledger, exports: &CurrentExports) -> Option<Verdict> {
+        let is_current = || ledger.standing(host, |then| exports.changes(host, then)).state == State::Current;
+        match self.extent(host) {
+            Extent::Whole => None,
+            Extent::SomeSteps if is_current() => Some(Verdict::AsBefore),
+            _ if ledger.recorded_state(host).is_configured() => Some(Verdict::Stopped(Progress::Partial)),
+            _ => Some(Verdict::Stopped(Progress::Incomplete)),
+        }
+    }
+}

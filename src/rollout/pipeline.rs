@@ -1,0 +1,178 @@
+//! Takes hosts through steps. A host that fails one is left out of the rest.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::retry;
+use super::steps::{Assignment, Step};
+use crate::base::error::{Result, error};
+use crate::base::process;
+use crate::base::stage::Stage;
+use crate::base::wording::count;
+use crate::fleet;
+use crate::fleet::Host;
+use crate::tool::events::{Event, Outcome, Results};
+use crate::tool::{Runner, Work};
+
+pub struct Pipeline<'a> {
+    pub runner: &'a Runner<'a>,
+    /// Sorted by name.
+    pub hosts: &'a [&'a Host],
+    /// A target, a flag or a batch chose them.
+    pub is_selection: bool,
+    /// The hosts of the fleet that are not configured.
+    pub unfinished: &'a BTreeSet<String>,
+    /// As in [`Work`].
+    pub within_reach: &'a BTreeSet<String>,
+    pub is_dry_run: bool,
+}
+
+impl<'a> Pipeline<'a> {
+    pub fn passing(&self, results: &Results) -> Vec<&'a Host> {
+        let hosts = self.hosts.iter().copied();
+        hosts.filter(|host| !results.has_failed(&host.name)).collect()
+    }
+
+    pub fn run(&self, assignment: &Assignment, results: &mut Results) -> Result<()> {
+        let step = assignment.step;
+        let mut hosts = Vec::new();
+        for host in self.passing(results).into_iter().filter(|host| assignment.is_for(host)) {
+            match self.skip(step, host) {
+                Some(skipped) => results.add(skipped),
+                None => hosts.push(host),
+            }
+        }
+        let is_selection = self.is_selection || step.target.is_some();
+        // A playbook may have plays for this computer and for a static inventory, even beside an empty fleet.
+        let runs_without_hosts =
+            step.action.reaches_beyond_fleet() && !is_selection && self.runner.loaded.fleet.hosts.is_empty();
+        if hosts.is_empty() && !runs_without_hosts {
+            return Ok(());
+        }
+        let work = Work {
+            step: &step.name,
+            hosts: &hosts,
+            is_selection,
+            unfinished: &self.unfinished_now(results),
+            within_reach: self.within_reach,
+            timeout: step.timeout,
+            is_dry_run: self.is_dry_run,
+        };
+        let outcomes = match self.start(step, &work) {
+            Ok(outcomes) => outcomes,
+            Err(error) if hosts.is_empty() => return Err(error),
+            // A step that fails as a whole fails on each of its hosts.
+            Err(error) => self.runner.outcome_of_each(&hosts, &step.name, &Err(error)),
+        };
+        self.record(&work, outcomes, results);
+        Ok(())
+    }
+
+    fn skip(&self, step: &Step, host: &Host) -> Option<Outcome> {
+        if self.is_dry_run && !step.action.has_dry_run() {
+            return Some(self.runner.skipped(&host.name, &step.name, "it has no dry run"));
+        }
+        if step.action.needs_ssh() {
+            return self.runner.skipped_without_ssh(host, &step.name);
+        }
+        None
+    }
+
+    fn unfinished_now(&self, results: &Results) -> BTreeSet<String> {
+        let mut unfinished = self.unfinished.clone();
+        for host in self.hosts {
+            unfinished.remove(&*host.name);
+        }
+        unfinished.extend(results.failed().map(str::to_owned));
+        unfinished
+    }
+
+    fn start(&self, step: &Step, work: &Work) -> Result<Vec<Outcome>> {
+        process::stop_if_interrupted()?;
+        let _stage = Stage::start(format!("the {} step on {}", step.name, count(work.hosts.len(), "host")));
+        (self.runner.report)(Event::Step {
+            step: &step.name,
+            hosts: &fleet::names(work.hosts),
+        });
+        match step.retry_for {
+            Some(limit) if !self.is_dry_run => retry::run(self.runner, &step.action, work, limit),
+            _ => step.action.run(self.runner, work),
+        }
+    }
+
+    /// Only an outcome of this very step lets a host pass it.
+    fn record(&self, work: &Work, outcomes: Vec<Outcome>, results: &mut Results) {
+        let judged: HashSet<String> = outcomes.iter().map(|outcome| outcome.host.clone()).collect();
+        results.extend(outcomes);
+        for host in work.hosts.iter().filter(|host| !judged.contains(&*host.name)) {
+            let silence = error!("the step gave no result for it");
+            results.add(self.runner.outcome(&host.name, work.step, Err(silence)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::load;
+    use crate::load::Needs;
+    use crate::rollout::steps::Action;
+    use crate::tool::Parallelism;
+    use crate::tool::code::testing::project;
+
+    /// Runs `work` on the hosts `a`, `b` and `c`, which have answered. Returns the last outcome of each, in words.
+    fn outcomes_after(work: impl FnOnce(&Pipeline, &mut Results)) -> Vec<String> {
+        let (_dir, project) = project(&[
+            ("tfleet.toml", "sources = ['fleet.yaml']"),
+            ("fleet.yaml", "hosts: {a: {}, b: {}, c: {}}"),
+        ]);
+        let loaded = load::fleet(&project, Needs::default()).unwrap();
+        let runner = Runner::new(&project, &loaded, Parallelism::Flag(1), &|_| {});
+        let pipeline = Pipeline {
+            runner: &runner,
+            hosts: &loaded.fleet.sorted(),
+            is_selection: false,
+            unfinished: &BTreeSet::new(),
+            within_reach: &BTreeSet::new(),
+            is_dry_run: false,
+        };
+        let mut results = Results::from_iter(runner.outcome_of_each(pipeline.hosts, "wait", &Ok("ready".into())));
+        work(&pipeline, &mut results);
+        let lasts = results.into_sorted().into_iter().map(|result| result.last);
+        lasts
+            .map(|last| format!("{}: {:?}: {}", last.host, last.status, last.detail))
+            .collect()
+    }
+
+    #[test]
+    fn a_host_that_a_step_says_nothing_of_has_failed_it_despite_an_earlier_pass() {
+        let outcomes = outcomes_after(|pipeline, results| {
+            let work = Work::new("salt", pipeline.hosts);
+            let passed = pipeline.runner.outcome("a", "salt", Ok("done".into()));
+            let failed = pipeline.runner.outcome("b", "salt", Err(error!("broken")));
+            pipeline.record(&work, vec![passed, failed], results);
+        });
+        let silent = "c: Failed: the step gave no result for it";
+        assert_eq!(outcomes, ["a: Ok: done", "b: Failed: broken", silent]);
+    }
+
+    #[test]
+    fn a_step_that_cannot_start_fails_each_of_its_own_hosts_and_no_other() {
+        let outcomes = outcomes_after(|pipeline, results| {
+            let steps = [Step {
+                target: Some("not c".to_owned()),
+                ..Step::new(Action::Command(vec!["missing".to_owned()]))
+            }];
+            let assignments = Assignment::of_each(&steps, pipeline.runner.loaded).unwrap();
+            pipeline.run(&assignments[0], results).unwrap();
+        });
+        let failure = "Failed: cannot run `missing`: it is missing, or not executable; install it, or put it on PATH";
+        assert_eq!(
+            outcomes,
+            [
+                format!("a: {failure}"),
+                format!("b: {failure}"),
+                "c: Ok: ready".to_owned()
+            ]
+        );
+    }
+}

@@ -1,0 +1,239 @@
+//! What a receipt holds. Hosts keep receipts from one release to the next, so nothing here can be renamed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::section::{Difference, Section};
+use crate::base::clock::Moment;
+use crate::base::files::Record;
+use crate::fleet;
+
+/// The variables in which CI systems name the person who started a job.
+const CI_ACTORS: [&str; 4] = [
+    "GITHUB_ACTOR",
+    "GITLAB_USER_LOGIN",
+    "BUILDKITE_BUILD_CREATOR",
+    "CIRCLE_USERNAME",
+];
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Receipt {
+    pub machine: Machine,
+    /// The last run in which every step passed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub configured: Option<Configured>,
+    /// A later run, which withdrew that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<Attempt>,
+}
+
+impl Record for Receipt {
+    const VERSION: u64 = 1;
+}
+
+impl Receipt {
+    /// When it last changed.
+    pub fn time(&self) -> Option<Moment> {
+        let attempted = self.attempt.as_ref().map(|attempt| attempt.time);
+        attempted.or(self.configured.as_ref().map(|configured| configured.time))
+    }
+
+    pub fn is_unfinished(&self) -> bool {
+        match &self.attempt {
+            Some(attempt) => attempt.progress != Progress::Partial,
+            None => self.configured.is_none(),
+        }
+    }
+}
+
+/// Fingerprints that tell a machine from its replacement, and from a copy of its disk.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Machine {
+    pub endpoint: Option<String>,
+    /// The Terraform objects, or the declared `machine_id`.
+    pub parts: Vec<String>,
+    /// Its `/etc/machine-id`.
+    pub system: Option<String>,
+}
+
+impl Machine {
+    /// Why `now` must be taken for another machine, if it must.
+    pub fn difference(&self, now: &Self) -> Option<&'static str> {
+        if fleet::is_replaced(&self.parts, &now.parts) {
+            Some("its machine was replaced")
+        } else if self.endpoint != now.endpoint {
+            Some("it has another address")
+        } else if self.system.is_some() && now.system.is_some() && self.system != now.system {
+            Some("its receipt is that of another machine")
+        } else {
+            None
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Configured {
+    pub time: Moment,
+    pub by: String,
+    /// Left out of the local copy of a receipt that the host has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<Inputs>,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Attempt {
+    pub time: Moment,
+    pub by: String,
+    /// Random, so that a run can tell whether another has taken the host up meanwhile.
+    pub run: String,
+    pub progress: Progress,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    Started,
+    Failed {
+        step: String,
+    },
+    /// It did part of the work, on a host that was configured.
+    Partial,
+    /// It did part of the work, on a host that was not.
+    Incomplete,
+}
+
+/// Fingerprints of what a host is built from.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Inputs {
+    /// Names the key of the other fingerprints.
+    pub key: String,
+    /// A part with nothing in it is left out.
+    pub parts: BTreeMap<Part, Arc<Section>>,
+    /// Set for a host that has a collector.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exporters: Option<Exporters>,
+}
+
+/// Stands in for what a host would collect, in a clone that has no facts to compile with.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Exporters {
+    /// That of the inputs of every host that may export.
+    pub fingerprint: String,
+    /// Whether the exports of all of them were known.
+    pub is_complete: bool,
+}
+
+/// In the order in which reasons are given.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Vars,
+    Facts,
+    Groups,
+    Steps,
+    Code,
+    /// The files that are for this host or its groups alone.
+    OwnCode,
+    PeerAddresses,
+    PeerTraits,
+    ShownExports,
+    CollectedExports,
+}
+
+impl Inputs {
+    pub fn set(&mut self, part: Part, section: impl Into<Option<Arc<Section>>>) {
+        match section.into() {
+            Some(section) => self.parts.insert(part, section),
+            None => self.parts.remove(&part),
+        };
+    }
+
+    /// In words, what differs in `now`.
+    pub fn changes(&self, now: &Self, host: &str) -> Vec<String> {
+        if self.key != now.key {
+            return vec!["its receipt was made with another key, so it cannot be compared".to_owned()];
+        }
+        let mut parts: Vec<Part> = self.parts.keys().chain(now.parts.keys()).copied().collect();
+        parts.sort_unstable();
+        parts.dedup();
+        let mut reasons = Vec::new();
+        let mut has_unworded_change = false;
+        for part in parts {
+            let (old, new) = (self.parts.get(&part), now.parts.get(&part));
+            let Some(differences) = Section::compare(old.map(Arc::as_ref), new.map(Arc::as_ref)) else {
+                continue;
+            };
+            if differences.is_empty() {
+                reasons.push(part.describe_whole().to_owned());
+            }
+            for (name, difference) in differences {
+                match part.describe(name, difference, host) {
+                    Some(reason) => reasons.push(reason),
+                    None => has_unworded_change = true,
+                }
+            }
+        }
+        if reasons.is_empty() && has_unworded_change {
+            reasons.push(Part::PeerTraits.describe_whole().to_owned());
+        }
+        reasons.dedup();
+        reasons
+    }
+}
+
+impl Part {
+    /// `None` for what another part says already.
+    fn describe(self, name: &str, difference: Difference, host: &str) -> Option<String> {
+        let verb = match difference {
+            Difference::Added => "is new",
+            Difference::Changed => "changed",
+            Difference::Removed => "is gone",
+        };
+        Some(match (self, difference) {
+            (Self::PeerAddresses | Self::PeerTraits, _) if name == host => return None,
+            (Self::Vars, _) => format!("var `{name}` {verb}"),
+            (Self::Facts, _) => format!("fact `{name}` {verb}"),
+            (Self::Groups, Difference::Removed) => format!("it left the group `{name}`"),
+            (Self::Groups, _) => format!("it joined the group `{name}`"),
+            (Self::Steps, _) => format!("step `{name}` {verb}"),
+            (Self::Code | Self::OwnCode, _) => format!("{name} {verb}"),
+            (Self::PeerAddresses, Difference::Changed) => format!("peer `{name}` moved"),
+            (Self::PeerAddresses, _) => format!("peer `{name}` {verb}"),
+            (Self::PeerTraits, Difference::Changed) => format!("peer `{name}` has other facts or groups"),
+            (Self::PeerTraits, _) => return None,
+            (Self::ShownExports | Self::CollectedExports, _) if name.is_empty() => {
+                "declared exports changed".to_owned()
+            }
+            (Self::ShownExports | Self::CollectedExports, _) => format!("exports of `{name}` changed"),
+        })
+    }
+
+    fn describe_whole(self) -> &'static str {
+        match self {
+            Self::Vars => "its vars changed",
+            Self::Facts => "its facts changed",
+            Self::Groups => "its groups changed",
+            Self::Steps => "the order of its steps changed",
+            Self::Code | Self::OwnCode => "its code changed",
+            Self::PeerAddresses => "its peers came, went or moved",
+            Self::PeerTraits => "its peers changed",
+            Self::ShownExports => "the exports that it is shown changed",
+            Self::CollectedExports => "the exports that it collects changed",
+        }
+    }
+}
+
+/// Who runs this command.
+pub fn operator() -> String {
+    let mut actors = CI_ACTORS.iter().filter_map(|name| std::env::var(name).ok());
+    if let Some(actor) = actors.find(|actor| !actor.is_empty()) {
+        return format!("{actor} (CI)");
+    }
+    let user = whoami::username().unwrap_or_else(|_| "unknown".to_owned());
+    match whoami::hostname() {
+        Ok(computer) => format!("{user}@{computer}"),
+        Err(_) => user,
+    }
+}

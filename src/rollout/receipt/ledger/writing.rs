@@ -1,0 +1,181 @@
+//! Withdraws and writes receipts, on the hosts and in the local record.
+
+use std::time::Duration;
+
+use super::Ledger;
+use crate::base::clock::Moment;
+use crate::base::error::{Result, error};
+use crate::base::parallel::{in_parallel, lock};
+use crate::base::stage::Stage;
+use crate::fleet::Host;
+use crate::rollout::receipt::format::{Attempt, Configured, Inputs, Progress, Receipt};
+use crate::rollout::receipt::keys;
+use crate::rollout::receipt::on_host::{Delivery, Found, Written};
+use crate::tool::events::Outcome;
+
+/// What a failure to keep a receipt is reported under.
+const STEP: &str = "receipt";
+const TIME_TO_WRITE: Duration = Duration::from_secs(60);
+/// A host that failed may hang, and it counts as unfinished anyway.
+const TIME_TO_NOTE_FAILURE: Duration = Duration::from_secs(10);
+
+/// What a run has made of a host.
+pub enum Verdict {
+    Configured(Inputs),
+    /// It was current, and some of its steps have run again.
+    AsBefore,
+    Stopped(Progress),
+}
+
+impl Ledger<'_> {
+    /// Brings the local record up to what other clones have done.
+    pub fn copy_answers(&mut self, hosts: &[&Host]) {
+        for host in hosts {
+            let answer = self.answer(host);
+            if let Found::Receipt(receipt) = &answer.found
+                && self.newest_receipt(host, &answer).as_ref() == Some(&**receipt)
+                && receipt.machine.difference(&self.machine(host, &answer)).is_none()
+                && self.journal.taken_up_at(host) <= receipt.time()
+            {
+                self.journal.keep(host, Receipt::clone(receipt), true);
+            }
+        }
+    }
+
+    /// Marks the hosts as unfinished before work on them starts. One whose old receipt stays in place fails.
+    pub fn withdraw(&mut self, hosts: &[&Host]) -> Result<Vec<Outcome>> {
+        let _stage = Stage::start("withdrawing the receipts");
+        let marks: Vec<(&Host, Receipt)> = hosts
+            .iter()
+            .map(|&host| (host, self.stopped(host, Progress::Started)))
+            .collect();
+        for (host, mark) in &marks {
+            self.journal.keep(host, mark.clone(), false);
+        }
+        self.journal.save()?;
+        let mut failures = Vec::new();
+        for (host, written) in self.deliver(marks, false) {
+            if let Err(fault) = written {
+                let error = error!("its receipt could not be withdrawn, so no step ran: {fault}");
+                failures.push(self.runner.outcome(&host.name, STEP, Err(error)));
+            }
+        }
+        Ok(failures)
+    }
+
+    /// Records how the run ended on hosts whose receipts it withdrew. One that another run has touched fails.
+    pub fn record(&mut self, verdicts: Vec<(&Host, Verdict)>) -> Result<Vec<Outcome>> {
+        let _stage = Stage::start("writing the receipts");
+        let receipts = verdicts
+            .into_iter()
+            .map(|(host, verdict)| (host, self.receipt_after(host, verdict)))
+            .collect();
+        let mut overtaken = Vec::new();
+        let mut failures = Vec::new();
+        for (host, written) in self.deliver(receipts, true) {
+            let has_passed = !self.journal.is_unfinished(host);
+            let fault = match written {
+                Ok(Some(Written::TakenByAnother)) => {
+                    let progress = Progress::Failed { step: STEP.to_owned() };
+                    overtaken.push((host, self.stopped(host, progress)));
+                    let error = error!("another run worked on it at the same time"; "configure it once more");
+                    failures.push(self.runner.outcome(&host.name, STEP, Err(error)));
+                    continue;
+                }
+                Ok(Some(Written::Removed(reason))) => reason,
+                Ok(_) => continue,
+                Err(error) => error.to_string(),
+            };
+            if has_passed {
+                let fault = self.runner.redactor().text(&fault);
+                log::warn!(
+                    "{} could not take its receipt, so only this clone knows that it is done: {fault}",
+                    host.name
+                );
+            }
+        }
+        self.deliver(overtaken, false);
+        self.journal.save()?;
+        Ok(failures)
+    }
+
+    /// Gives each receipt to the local record, and to its host if that has a place for it.
+    fn deliver<'h>(
+        &mut self,
+        receipts: Vec<(&'h Host, Receipt)>,
+        follows_own_mark: bool,
+    ) -> Vec<(&'h Host, Result<Option<Written>>)> {
+        let written = in_parallel(&receipts, self.runner.parallelism.hosts(), |(host, receipt)| {
+            if self.answer(host).found == Found::NoPlace {
+                return Ok(None);
+            }
+            let has_failed = matches!(
+                &receipt.attempt,
+                Some(Attempt {
+                    progress: Progress::Failed { .. },
+                    ..
+                })
+            );
+            let delivery = Delivery {
+                host,
+                name: keys::file_name(self.runner.loaded, host),
+                receipt: receipt.clone(),
+                run: &self.run,
+                follows_own_mark: follows_own_mark && !has_failed,
+                timeout: if has_failed {
+                    TIME_TO_NOTE_FAILURE
+                } else {
+                    TIME_TO_WRITE
+                },
+            };
+            delivery.write(self.runner).map(Some)
+        });
+        let mut delivered = Vec::new();
+        for ((host, receipt), written) in receipts.into_iter().zip(written) {
+            let is_on_host = matches!(written, Ok(Some(Written::Stored)));
+            if is_on_host && let Some(answer) = lock(&self.answers).get_mut(&*host.name) {
+                answer.found = Found::Receipt(receipt.clone().into());
+            }
+            self.journal.keep(host, receipt, is_on_host);
+            delivered.push((host, written));
+        }
+        delivered
+    }
+
+    fn receipt_after(&self, host: &Host, verdict: Verdict) -> Receipt {
+        let configured = match verdict {
+            Verdict::Stopped(progress) => return self.stopped(host, progress),
+            Verdict::AsBefore => self.last_configured(host),
+            Verdict::Configured(inputs) => Some(Configured {
+                time: Moment::now(),
+                by: self.operator.clone(),
+                inputs: Some(inputs),
+            }),
+        };
+        Receipt {
+            machine: self.machine(host, &self.answer(host)),
+            configured,
+            attempt: None,
+        }
+    }
+
+    fn stopped(&self, host: &Host, progress: Progress) -> Receipt {
+        Receipt {
+            machine: self.machine(host, &self.answer(host)),
+            configured: self.last_configured(host),
+            attempt: Some(Attempt {
+                time: Moment::now(),
+                by: self.operator.clone(),
+                run: self.run.clone(),
+                progress,
+            }),
+        }
+    }
+
+    fn last_configured(&self, host: &Host) -> Option<Configured> {
+        let answer = self.answer(host);
+        let receipt = self.newest_receipt(host, &answer)?;
+        let is_same_machine = receipt.machine.difference(&self.machine(host, &answer)).is_none();
+        receipt.configured.filter(|_| is_same_machine)
+    }
+}

@@ -1,0 +1,104 @@
+//! Whether a host is current, and if not, why.
+
+use serde::Serialize;
+
+use super::format::{Attempt, Inputs, Progress, Receipt};
+use crate::base::clock::Moment;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Current,
+    Outdated,
+    Unfinished,
+    New,
+    Unreachable,
+}
+
+impl State {
+    pub const ALL: [Self; 5] = [
+        Self::Current,
+        Self::Outdated,
+        Self::Unfinished,
+        Self::New,
+        Self::Unreachable,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Current => "current",
+            Self::Outdated => "outdated",
+            Self::Unfinished => "unfinished",
+            Self::New => "new",
+            Self::Unreachable => "unreachable",
+        }
+    }
+
+    /// Whether every step has passed on this very machine, and no run has left it half done since.
+    pub fn is_configured(self) -> bool {
+        matches!(self, Self::Current | Self::Outdated)
+    }
+}
+
+#[derive(Serialize)]
+pub struct Standing {
+    pub state: State,
+    pub reasons: Vec<String>,
+    pub configured_at: Option<Moment>,
+    pub configured_by: Option<String>,
+}
+
+impl Standing {
+    pub fn new(state: State, reason: impl Into<String>) -> Self {
+        Self {
+            state,
+            reasons: vec![reason.into()],
+            configured_at: None,
+            configured_by: None,
+        }
+    }
+
+    /// For the receipt of this very machine. `changes` says what differs from the inputs that it is given.
+    pub(super) fn of(receipt: &Receipt, changes: impl FnOnce(&Inputs) -> Vec<String>) -> Self {
+        let configured = receipt.configured.as_ref();
+        let mut reasons = Vec::from_iter(receipt.attempt.as_ref().map(describe));
+        if !receipt.is_unfinished() {
+            match configured.and_then(|configured| configured.inputs.as_ref()) {
+                Some(inputs) => reasons.extend(changes(inputs)),
+                None if reasons.is_empty() => reasons.push("its receipt is out of reach".to_owned()),
+                None => {}
+            }
+        }
+        let state = if receipt.is_unfinished() {
+            State::Unfinished
+        } else if reasons.is_empty() {
+            State::Current
+        } else {
+            State::Outdated
+        };
+        Self {
+            state,
+            reasons,
+            configured_at: configured.map(|configured| configured.time),
+            configured_by: configured.map(|configured| configured.by.clone()),
+        }
+    }
+
+    /// The same host, with a verdict that does not come from its receipt.
+    pub fn overruled(self, state: State, reason: impl Into<String>) -> Self {
+        Self {
+            state,
+            reasons: vec![reason.into()],
+            ..self
+        }
+    }
+}
+
+fn describe(attempt: &Attempt) -> String {
+    match &attempt.progress {
+        Progress::Started => format!("a run that {} started at {} has not finished", attempt.by, attempt.time),
+        Progress::Failed { step } => format!("step `{step}` failed"),
+        Progress::Partial => "the last run did only part of the work".to_owned(),
+        Progress::Incomplete => "only part of its work has been done".to_owned(),
+    }
+}

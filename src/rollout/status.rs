@@ -1,0 +1,33 @@
+//! Asks each host what it was built from, and compares. It changes nothing.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::journal::Journal;
+use super::receipt::{CurrentExports, InputReader, Ledger, Standing, State};
+use super::steps::Steps;
+use crate::base::error::Result;
+use crate::fleet::Host;
+use crate::tool::Runner;
+
+/// By the host's name. `timeout` is for each host's answer.
+pub fn status(runner: &Runner, hosts: &[&Host], timeout: Duration) -> Result<BTreeMap<String, Standing>> {
+    let (project, loaded) = (runner.project, runner.loaded);
+    let steps = Steps::of(project)?;
+    let reader = InputReader::new(project, loaded, &steps.configure)?;
+    let exports = CurrentExports::read(&reader)?;
+    let ledger = Ledger::new(runner, Journal::of_project(project, loaded)?)?;
+    let faults = ledger.survey(hosts, timeout)?;
+
+    let mut standings = BTreeMap::new();
+    for host in hosts {
+        let standing = match faults.get(&*host.name) {
+            Some(fault) => ledger
+                .standing(host, |_| Vec::new())
+                .overruled(State::Unreachable, fault),
+            None => ledger.standing(host, |then| exports.changes(host, then)),
+        };
+        standings.insert(host.name.to_string(), standing);
+    }
+    Ok(standings)
+}

@@ -1,0 +1,63 @@
+//! Which files salt-ssh may use: its settings, and all that its file and pillar roots hold.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::config_file;
+use super::wiring::USUAL_CONFIG_DIR;
+use crate::base::{files, json, limits};
+use crate::config::Project;
+use crate::tool::Code;
+
+pub fn find(code: &mut Code) {
+    let project = code.project;
+    code.settings = format!("peers={:?}", project.settings().salt.peers);
+    code.add("Saltfile");
+    let saltfile = read(project, Path::new("Saltfile"));
+    let config_dir = PathBuf::from(saltfile["salt-ssh"]["config_dir"].as_str().unwrap_or(USUAL_CONFIG_DIR));
+    let mut configs = code.add(config_dir.join("master"));
+    configs.extend(code.add(config_dir.join("master.d")));
+    for file in configs {
+        let config = read(project, &file);
+        for key in ["file_roots", "pillar_roots"] {
+            for root in json::strings_in(&config[key]) {
+                // A root may hold a glob or `__env__`, and then all that could match counts.
+                let fixed = Path::new(root).iter().take_while(|step| {
+                    let step = step.to_string_lossy();
+                    !step.contains(['*', '?', '[']) && !step.contains("__env__")
+                });
+                code.add(fixed.collect::<PathBuf>());
+            }
+        }
+    }
+}
+
+/// Salt itself reports a file that is broken, and its repair changes its fingerprint.
+fn read(project: &Project, file: &Path) -> Value {
+    let text = files::read_text(&project.absolute(file), limits::CONFIG_BYTES);
+    text.and_then(|text| config_file::parse(&text)).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tool::code::testing::{listed, project};
+
+    #[test]
+    fn the_roots_of_every_environment_and_config_file_count() {
+        let (_dir, project) = project(&[
+            ("Saltfile", "salt-ssh: {config_dir: conf}"),
+            ("conf/master", "file_roots: {base: [states], dev: ['envs/*']}"),
+            ("conf/master.d/p.conf", "pillar_roots: {base: [data]}"),
+            ("data/top.sls", ""),
+            ("envs/a/top.sls", ""),
+            ("states/top.sls", ""),
+            ("unused/top.sls", ""),
+        ]);
+        let mut code = Code::new(&project);
+        find(&mut code);
+        let expected = "Saltfile conf/master conf/master.d/p.conf data/top.sls envs/a/top.sls states/top.sls";
+        assert_eq!(listed(&code).join(" "), expected);
+    }
+}

@@ -1,0 +1,112 @@
+//! Lets several commands use one connection to a host, since the handshake is most of a short command's time.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+use super::options::quote_path;
+use super::{Connector, OPENSSH};
+use crate::base::digest;
+use crate::base::error::Result;
+use crate::base::parallel::{cores, in_parallel};
+use crate::config::Project;
+use crate::fleet::{Field, Host};
+
+/// Each open connection is a process on this computer.
+const MOST_HOSTS: usize = 250;
+/// This ends the connections of a run that was killed.
+const IDLE_SECONDS: u64 = 60;
+/// A socket's path holds about 100 bytes, of which its own name and ssh's suffix take 58.
+const LONGEST_PARENT: usize = 24;
+
+/// The connections of one run, which end with it.
+pub struct SharedConnections(TempDir);
+
+impl SharedConnections {
+    /// `None` if the settings say how connections are shared, or if there are too many to keep open.
+    pub fn open(project: &Project, hosts: usize) -> Option<Self> {
+        if project.settings().ssh.reuse.is_some() || hosts > MOST_HOSTS {
+            return None;
+        }
+        let mut parent = std::env::temp_dir();
+        if !is_short_and_plain(&parent) {
+            parent = PathBuf::from("/tmp");
+        }
+        let made = tempfile::Builder::new()
+            .prefix("tfleet-")
+            .permissions(PermissionsExt::from_mode(0o700))
+            .tempdir_in(parent);
+        made.inspect_err(|fault| log::debug!("no connection is shared: {fault}"))
+            .ok()
+            .map(Self)
+    }
+
+    /// It holds a socket for each connection: under ssh's own `%C`, or under [`socket_behind_jump`].
+    pub fn folder(&self) -> &Path {
+        self.0.path()
+    }
+}
+
+fn is_short_and_plain(folder: &Path) -> bool {
+    let name = folder.as_os_str().as_encoded_bytes();
+    let is_plain = name.iter().all(|c| c.is_ascii_alphanumeric() || b"/._-".contains(c));
+    folder.is_absolute() && is_plain && name.len() <= LONGEST_PARENT
+}
+
+impl Drop for SharedConnections {
+    fn drop(&mut self) {
+        let Ok(sockets) = std::fs::read_dir(self.folder()) else {
+            return;
+        };
+        in_parallel(sockets.flatten(), 2 * cores(), |socket| {
+            let mut close = Command::new(OPENSSH.program);
+            close.args(["-F", "/dev/null", "-O", "exit", "-S"]).arg(socket.path());
+            // One that does not answer ends by itself once it is idle.
+            let _ = close.arg("unused").stdin(Stdio::null()).stderr(Stdio::null()).status();
+        });
+    }
+}
+
+/// `%C` stands for an address, a port and a user, which are the same for two machines behind different jump hosts.
+pub fn socket_behind_jump(host: &Host) -> String {
+    let login = format!("{:?} {:?}", host.key_name(), host.text(Field::User));
+    digest::fingerprint(login)[..10].to_owned()
+}
+
+impl Connector<'_> {
+    /// `options` are the others of the same command.
+    pub(super) fn sharing_options(&self, host: &Host, options: &[String]) -> Result<Vec<String>> {
+        if let Some(shared) = self.shared {
+            let name = match host.field(Field::Jump) {
+                Some(_) => socket_behind_jump(host),
+                None => "%C".to_owned(),
+            };
+            return Ok(control_options(
+                &format!("{}/{name}", shared.folder().display()),
+                IDLE_SECONDS,
+            ));
+        }
+        let idle_seconds = self.project.settings().ssh.reuse_seconds();
+        if idle_seconds == 0 {
+            return Ok(Vec::new());
+        }
+        // A replaced machine, or any other way of reaching it, gets a connection of its own.
+        let name = digest::fingerprint(format!(
+            "{} {options:?} {:?}",
+            host.destination()?,
+            host.machine_fingerprints()
+        ));
+        let socket = quote_path(&self.project.private_for_writing(&format!("ssh/{name}"))?)?;
+        Ok(control_options(&socket, idle_seconds))
+    }
+}
+
+fn control_options(socket: &str, idle_seconds: u64) -> Vec<String> {
+    vec![
+        "ControlMaster=auto".to_owned(),
+        format!("ControlPath={socket}"),
+        format!("ControlPersist={idle_seconds}"),
+    ]
+}
