@@ -29,7 +29,7 @@ const PROMPTING_SETTINGS: [(&str, &str); 3] = [
 const NO_HOST_LEFT: &str = "leaves us with no hosts to target";
 /// For starting, and for all else that is no host's task.
 const OWN_TIME: Duration = Duration::from_secs(30);
-const LEFT_OUT: &str = "the step's own --limit leaves it out";
+const LEFT_OUT: &str = "its --limit leaves it out";
 const WITHOUT_PROMPTS: &str = "run it in a terminal, or give the answer in a file or a var, \
     such as with --become-password-file, --vault-password-file or -e";
 

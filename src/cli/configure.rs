@@ -27,7 +27,7 @@ impl PaceFlags {
         let settings = &project.settings().rollout;
         Pace {
             batch: if self.batch.is_empty() {
-                &settings.batch
+                &settings.batch.0
             } else {
                 &self.batch
             }
@@ -75,7 +75,7 @@ pub struct ConfigureFlags {
 }
 
 impl ConfigureFlags {
-    pub fn resolve<'a>(&'a self, project: &'a Project, report: Report<'a>) -> Result<Configure<'a>> {
+    pub fn resolve<'a>(&'a self, project: &'a Project, is_dry_run: bool, report: Report<'a>) -> Result<Configure<'a>> {
         let scope = match (self.changed, self.outdated) {
             (true, _) => Scope::Changed,
             (_, true) => Scope::Outdated,
@@ -85,9 +85,9 @@ impl ConfigureFlags {
             project,
             target: self.selection.target()?,
             scope,
-            choice: self.step_choice()?,
+            choice: self.step_choice(is_dry_run)?,
             pace: self.pace.resolve(project),
-            is_dry_run: false,
+            is_dry_run,
             parallelism: self.parallel.resolve(project),
             readiness: self.wait_flags.resolve(project),
             own_arguments: [
@@ -102,7 +102,7 @@ impl ConfigureFlags {
         })
     }
 
-    fn step_choice(&self) -> Result<StepChoice> {
+    fn step_choice(&self, is_dry_run: bool) -> Result<StepChoice> {
         let mut further_arguments = Vec::new();
         for (tool, lines) in [
             (ansible::AnsibleTool.about().name, &self.ansible_args),
@@ -111,6 +111,13 @@ impl ConfigureFlags {
             let Some(words) = shlex::split(&lines.join("\n")) else {
                 bail!("--{tool}-args has a quote that is not closed"; "write it as you would in a shell");
             };
+            if !is_dry_run
+                && words
+                    .iter()
+                    .any(|word| ["-C", "--check", "test=true", "test=True"].contains(&&**word))
+            {
+                log::warn!("only the {tool} steps will run dry; `tfleet configure --check` is the dry run of them all");
+            }
             if !words.is_empty() {
                 further_arguments.push((tool, words));
             }
@@ -138,11 +145,7 @@ impl ConfigureArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
         let command = if self.check { "configure --check" } else { "configure" };
         progress::logged(project, command, self.format, |report| {
-            let configure = Configure {
-                is_dry_run: self.check,
-                ..self.flags.resolve(project, report)?
-            };
-            configure.run()
+            self.flags.resolve(project, self.check, report)?.run()
         })
     }
 }

@@ -24,7 +24,7 @@ use crate::puppet::graph::Graph;
 use crate::puppet::view::ExportFilter;
 use crate::puppet::{Compiled, Intent, Session, enc, view};
 use crate::tool::events::Results;
-use crate::tool::{Runner, Work};
+use crate::tool::{Others, Runner, Work};
 use crate::{fleet, puppet, rollout, toolset};
 
 #[derive(clap::Args)]
@@ -272,12 +272,15 @@ impl PuppetArgs {
             runner.connector().update_known_hosts()?;
             let hosts = self.targets(session, selection)?;
             let work = Work {
-                unfinished: &rollout::unfinished_hosts(project, &session.loaded)?,
+                others: &Others {
+                    unfinished: rollout::unfinished_hosts(project, &session.loaded)?,
+                    ..Others::default()
+                },
                 is_dry_run,
                 ..Work::new(puppet::NAME, &hosts)
             };
             let _deferred = DeferInterrupts::start()?;
-            Results::from_iter(puppet::apply(session, &runner, &work)?).conclude(report)
+            Results::from_iter(puppet::apply(session, &runner, &work, "puppet apply")?).conclude(report)
         })
     }
 

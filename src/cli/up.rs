@@ -79,7 +79,7 @@ fn ask(question: &str) -> Result<()> {
 impl UpArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
         progress::logged(project, "up", self.change.format, |report| {
-            let configure = self.configure.resolve(project, report)?;
+            let configure = self.configure.resolve(project, false, report)?;
             let options = ChangeOptions {
                 project,
                 terraform_arguments: &self.terraform,

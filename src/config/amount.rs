@@ -73,9 +73,7 @@ impl JsonSchema for Amount {
 }
 
 /// An amount that is not zero.
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq)]
-#[serde(try_from = "Amount")]
-#[schemars(inline)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct BatchSize(Amount);
 
 impl BatchSize {
@@ -110,11 +108,49 @@ impl fmt::Display for BatchSize {
     }
 }
 
+/// A list of sizes, one size, or sizes with commas as the flag takes them.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(try_from = "Value")]
+pub struct BatchSizes(pub Vec<BatchSize>);
+
+impl TryFrom<Value> for BatchSizes {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let sizes: Result<_, _> = match &value {
+            Value::Array(sizes) => sizes.iter().map(|size| json::unquoted(size).parse()).collect(),
+            text => json::unquoted(text).split(',').map(str::parse).collect(),
+        };
+        sizes.map(Self)
+    }
+}
+
+impl JsonSchema for BatchSizes {
+    fn schema_name() -> Cow<'static, str> {
+        "BatchSizes".into()
+    }
+
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["array", "integer", "string"], "items": generator.subschema_for::<Amount>()})
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn the_setting_takes_the_flags_spelling_too() {
+        let sizes = |value: Value| BatchSizes::try_from(value).unwrap();
+        assert_eq!(sizes("1, 25%".into()), sizes(serde_json::json!([1, "25%"])));
+        assert_eq!(sizes(2.into()).0, [BatchSize(Amount::Hosts(2))]);
+    }
 
     #[test]
     fn a_share_is_rounded_down_but_a_batch_has_a_host() {

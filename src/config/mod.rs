@@ -9,7 +9,7 @@ pub mod settings;
 mod source;
 mod value_path;
 
-pub use self::amount::{Amount, BatchSize};
+pub use self::amount::{Amount, BatchSize, BatchSizes};
 pub use self::duration::{Span, parse_duration};
 pub use self::flags::{Flags, Overrides};
 pub use self::machine_type::MachineType;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::source::SourceEntry;
-use super::{Amount, BatchSize, MachineType, Span};
+use super::{Amount, BatchSizes, MachineType, Span};
 use crate::base::parallel;
 
 /// Declares a table whose keys are all optional and in which an unknown key is an error.
@@ -180,7 +180,7 @@ tables! {
 
     pub struct Rollout {
         /// The sizes of the batches, such as `[1, "25%"]`. The last one repeats. Default: all hosts at once.
-        pub batch: Vec<BatchSize>,
+        pub batch: BatchSizes,
         /// How many hosts may fail before the rest are left alone, such as `2` or `"10%"`. Default: with batches, 0.
         pub max_failures: Option<Amount>,
         /// Random text that keys the fingerprints in receipts, if no source is a state. Default: `TFLEET_RECEIPT_KEY`.

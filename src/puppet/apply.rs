@@ -11,13 +11,16 @@ use crate::base::error::{Error, ErrorKind, Result, bail, error};
 use crate::base::parallel::in_parallel;
 use crate::base::shell;
 use crate::base::stage::Stage;
+use crate::base::wording::first_few;
 use crate::exports::Facts;
+use crate::fleet;
 use crate::fleet::Host;
 use crate::tool::events::Outcome;
 use crate::tool::{Collection, Runner, Work};
 
 /// The hosts that are unfinished publish nothing new, unless they are among those to apply.
-pub fn apply(session: &Session, runner: &Runner, work: &Work) -> Result<Vec<Outcome>> {
+/// `command` is the one that a warning suggests for the hosts that are left out.
+pub fn apply(session: &Session, runner: &Runner, work: &Work, command: &str) -> Result<Vec<Outcome>> {
     let compilers = Compilers::start(session.project, session.loaded.fleet.hosts.len())?;
     let run = PuppetRun {
         session,
@@ -29,7 +32,7 @@ pub fn apply(session: &Session, runner: &Runner, work: &Work) -> Result<Vec<Outc
         },
         targets: work.hosts.iter().map(|host| host.name.to_string()).collect(),
     };
-    let mut held: BTreeSet<String> = work.unfinished.difference(&run.targets).cloned().collect();
+    let mut held = run.held_nodes();
     let gathered = run.gather_facts(&held);
     held.extend(gathered.faults.keys().cloned());
 
@@ -40,11 +43,13 @@ pub fn apply(session: &Session, runner: &Runner, work: &Work) -> Result<Vec<Outc
         return Err(error!("{}", session.redactor().text(fault); "nothing was applied").kind(ErrorKind::CheckFailed));
     }
     session.commit_if_intended(&settlement, &gathered.facts)?;
-    run.warn_of_other_nodes(&settlement)?;
+    run.warn_of_other_nodes(&settlement, command)?;
 
     let is_compiled = |name: &&str| settlement.nodes.get(*name).is_some_and(Result::is_ok);
     let left_out = session.loaded.fleet.host_names().filter(|name| !is_compiled(name));
     let left_out: Arc<BTreeSet<String>> = Arc::new(left_out.map(str::to_owned).collect());
+
+    run.warn_of_unknown_exports(&settlement);
 
     let _stage = Stage::start("applying the catalogs");
     Ok(in_parallel(work.hosts, runner.parallelism.hosts(), |host| {
@@ -79,6 +84,19 @@ impl PuppetRun<'_> {
         self.targets.contains(&*host.name)
     }
 
+    /// A fresh clone has no stored exports to keep. A host that may be in service must not drop out of its
+    /// collectors for that, so it is compiled after all.
+    fn held_nodes(&self) -> BTreeSet<String> {
+        let others = self.agents.work.others;
+        let mut held: BTreeSet<String> = others.unfinished.difference(&self.targets).cloned().collect();
+        for host in self.session.loaded.fleet.hosts.values() {
+            if others.once_configured.contains(&*host.name) && self.session.stored_facts(host).is_none() {
+                held.remove(&*host.name);
+            }
+        }
+        held
+    }
+
     /// Another node's exports need its facts too, but those in the store will do.
     fn gather_facts(&self, held: &BTreeSet<String>) -> Gathered {
         let _stage = Stage::start("gathering facts");
@@ -105,7 +123,7 @@ impl PuppetRun<'_> {
                 Err(error) => {
                     if !self.is_target(host) {
                         let error = self.session.redactor().text(&error.to_string());
-                        log::warn!("{name} keeps its stored exports, since its facts could not be gathered: {error}");
+                        log::warn!("{name} is not compiled, since its facts could not be gathered: {error}");
                     }
                     gathered.faults.insert(name, error);
                 }
@@ -114,7 +132,7 @@ impl PuppetRun<'_> {
         gathered
     }
 
-    fn warn_of_other_nodes(&self, settlement: &Settlement) -> Result<()> {
+    fn warn_of_other_nodes(&self, settlement: &Settlement, command: &str) -> Result<()> {
         for (name, fault) in settlement.faults().filter(|(name, _)| !self.targets.contains(*name)) {
             log::warn!(
                 "{name} keeps its stored exports. {}",
@@ -124,17 +142,31 @@ impl PuppetRun<'_> {
         let left_behind: Vec<&str> = settlement
             .affected
             .difference(&self.targets)
-            .filter(|name| !self.agents.work.within_reach.contains(*name))
+            .filter(|name| !self.agents.work.others.within_reach.contains(*name))
             .map(String::as_str)
             .collect();
         if !left_behind.is_empty() {
             log::warn!(
                 "exports have changed for collectors that this run leaves out; apply them too: \
-                `tfleet puppet apply -L {}`",
+                `tfleet {command} -L {}`",
                 shell::quote(&left_behind.join(","))?
             );
         }
         Ok(())
+    }
+
+    fn warn_of_unknown_exports(&self, settlement: &Settlement) {
+        let others = self.agents.work.others;
+        let mut unknown = self.session.loaded.fleet.sorted();
+        unknown.retain(|host| {
+            let is_passed_over = others.unfinished.contains(&*host.name) && !others.within_reach.contains(&*host.name);
+            is_passed_over && !settlement.nodes.contains_key(&*host.name) && self.session.stored_facts(host).is_none()
+        });
+        let mut compiled = settlement.compiled();
+        if !unknown.is_empty() && compiled.any(|(name, node)| node.has_collectors && self.targets.contains(name)) {
+            let names = first_few(&fleet::names(&unknown));
+            log::warn!("collectors get nothing from hosts that are unfinished and have no stored exports: {names}");
+        }
     }
 
     fn apply_to(&self, host: &Host, gathered: &Gathered, settlement: &Settlement) -> Result<String> {

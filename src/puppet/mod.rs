@@ -70,7 +70,7 @@ impl Tool for PuppetTool {
 
     fn run_step(&self, runner: &Runner, _: &[String], work: &Work) -> Result<Vec<Outcome>> {
         let intent = if work.is_dry_run { Intent::DryRun } else { Intent::Apply };
-        apply(&Session::open(runner.project, &[], intent)?, runner, work)
+        apply(&Session::open(runner.project, &[], intent)?, runner, work, "configure")
     }
 
     fn find_code(&self, code: &mut Code, _: &Fleet, _: &[String]) {

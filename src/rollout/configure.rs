@@ -148,6 +148,7 @@ impl Configure<'_> {
             pass.dry_run(&hosts, is_selection, &ledger, &mut results)?;
             return Ok(results);
         }
+        tell_which_keep_no_receipt(&hosts, &ledger);
         ledger.copy_answers(&selected);
         ledger.journal.save()?;
         self.roll_out(&pass, &hosts, is_selection, &mut ledger, &mut results)?;
@@ -163,9 +164,8 @@ impl Configure<'_> {
             let file = config::FILE;
             log::info!("there is nothing to configure with: run `tfleet init --salt`, or list `steps` in {file}");
         }
-        for assignment in course.steps.iter().filter(|assignment| assignment.matches_no_host()) {
-            let target = assignment.step.target.as_deref().unwrap_or_default();
-            log::warn!("{}: skipped, since no host matches `{target}`", assignment.step.place);
+        for assignment in &course.steps {
+            assignment.warn_if_idle();
         }
         if self.choice.names.is_empty() || hosts.is_empty() {
             return Ok(());
@@ -238,6 +238,15 @@ impl Configure<'_> {
         } else {
             Remaining::Unfinished
         }
+    }
+}
+
+fn tell_which_keep_no_receipt(hosts: &[&Host], ledger: &Ledger) {
+    let mut closed = hosts.to_vec();
+    closed.retain(|host| ledger.has_no_place(host));
+    if !closed.is_empty() {
+        let names = first_few(&fleet::names(&closed));
+        log::warn!("only this clone will know of this run on {names}: a receipt needs `sh` and a writable home");
     }
 }
 

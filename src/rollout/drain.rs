@@ -7,7 +7,7 @@ use super::batches;
 use super::change::{Change, ChangeOptions};
 use super::journal::Journal;
 use super::pipeline::Pipeline;
-use super::receipt::Ledger;
+use super::receipt::{Ledger, Progress};
 use super::steps::{Assignment, Step};
 use super::wait;
 use super::wait::Readiness;
@@ -32,6 +32,8 @@ pub struct Drain<'a> {
     before: &'a Loaded,
     steps: Vec<Assignment<'a>>,
     hosts: Vec<&'a Host>,
+    /// Those that go without the steps.
+    dead: Vec<&'a str>,
 }
 
 impl<'a> Drain<'a> {
@@ -39,8 +41,12 @@ impl<'a> Drain<'a> {
     pub fn prepare(options: &'a ChangeOptions<'a>, change: &'a Change<'a>, steps: &'a [Step]) -> Result<Option<Self>> {
         let leaving = change.hosts.iter().filter(|host| host.loses_machine);
         let mut leaving: BTreeSet<&str> = leaving.map(|host| host.host.as_str()).collect();
+        let mut dead = Vec::new();
         for name in BTreeSet::from_iter(options.dead) {
-            if !leaving.remove(name.as_str()) {
+            if leaving.remove(name.as_str()) {
+                log::info!("{name} goes without any before-destroy step, since --dead names it");
+                dead.push(name.as_str());
+            } else {
                 log::warn!("--dead names `{name}`, and the plan neither destroys nor replaces such a host");
             }
         }
@@ -72,6 +78,7 @@ impl<'a> Drain<'a> {
             before,
             steps,
             hosts,
+            dead,
         }))
     }
 
@@ -85,19 +92,22 @@ impl<'a> Drain<'a> {
             );
             return Ok(());
         }
-        let mut hint = "nothing was applied".to_owned();
-        let failed: Vec<&str> = results
-            .failed()
-            .filter(|name| self.before.fleet.has_host(name))
-            .collect();
-        if !failed.is_empty() && !process::interrupted() {
-            let dead = self.options.dead.iter().map(String::as_str);
-            hint += &format!(
-                "; if a machine is dead already, go without its steps: {}",
-                dead_flag(&Vec::from_iter(dead.chain(failed)))
-            );
-        }
+        let hint = format!("nothing was applied; {}", self.way_on(&results));
         results.conclude(self.options.report).map_err(|error| error.hint(hint))
+    }
+
+    /// A host that answered and refused is not dead, and to skip its steps is what they are there to prevent.
+    fn way_on(&self, results: &Results) -> String {
+        let is_silent = |name: &&str| results.of(name).is_some_and(|result| result.last.step == wait::STEP);
+        let silent: Vec<&str> = results.failed().filter(is_silent).collect();
+        if silent.is_empty() || process::interrupted() {
+            return "run this again, or bring the hosts back with `tfleet configure --changed`".to_owned();
+        }
+        let dead = [self.dead.as_slice(), &silent].concat();
+        format!(
+            "if a machine is dead already, go without its steps: {}",
+            dead_flag(&dead)
+        )
     }
 
     fn work(&self) -> Result<Results> {
@@ -123,12 +133,13 @@ impl<'a> Drain<'a> {
             runner: &runner,
             hosts: &self.hosts,
             is_selection: true,
-            unfinished: &ledger.unfinished(&BTreeSet::new()),
-            within_reach: &BTreeSet::new(),
+            others: &ledger.others(&BTreeSet::new()),
             is_dry_run: false,
         };
         // If the apply fails, a drained host is still there, and must be configured again.
-        results.extend(ledger.withdraw(&self.hosts)?);
+        let mut touched = self.hosts.clone();
+        touched.retain(|host| self.steps.iter().any(|step| step.runs_on(host, &self.before.fleet)));
+        results.extend(ledger.withdraw(&touched, &Progress::Drained)?);
         for step in &self.steps {
             pipeline.run(step, &mut results)?;
         }

@@ -10,8 +10,8 @@ use super::steps::Assignment;
 use crate::base::error::Result;
 use crate::base::process;
 use crate::fleet::Host;
-use crate::tool::Runner;
 use crate::tool::events::Results;
+use crate::tool::{Others, Runner};
 
 /// The steps of one run, and the hosts that each is for.
 pub struct Course<'a> {
@@ -55,8 +55,7 @@ impl Pass<'_> {
             runner: self.runner,
             hosts,
             is_selection,
-            unfinished: &self.unfinished(ledger),
-            within_reach: self.within_reach,
+            others: &self.others(ledger),
             is_dry_run: true,
         };
         for step in &self.course.steps {
@@ -70,8 +69,7 @@ impl Pass<'_> {
             runner: self.runner,
             hosts: batch,
             is_selection,
-            unfinished: &self.unfinished(ledger),
-            within_reach: self.within_reach,
+            others: &self.others(ledger),
             is_dry_run: false,
         };
         let hosts = pipeline.passing(results);
@@ -85,7 +83,7 @@ impl Pass<'_> {
             .map(|host| self.verdict_of_part(host, ledger, &exports))
             .collect();
         let mut inputs: HashMap<&str, Inputs> = hosts.iter().map(|host| (&*host.name, self.reader.of(host))).collect();
-        results.extend(ledger.withdraw(&hosts)?);
+        results.extend(ledger.withdraw(&hosts, &Progress::Started)?);
 
         let mut were_shown = HashSet::new();
         for assignment in &self.course.steps {
@@ -128,11 +126,13 @@ impl Pass<'_> {
     }
 
     /// Only a step with exports asks.
-    fn unfinished(&self, ledger: &Ledger) -> BTreeSet<String> {
-        if self.course.publishes() {
-            ledger.unfinished(self.arrivals)
-        } else {
-            BTreeSet::new()
+    fn others(&self, ledger: &Ledger) -> Others {
+        if !self.course.publishes() {
+            return Others::default();
+        }
+        Others {
+            within_reach: self.within_reach.clone(),
+            ..ledger.others(self.arrivals)
         }
     }
 

@@ -1,6 +1,6 @@
 //! Takes hosts through steps. A host that fails one is left out of the rest.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use super::retry;
 use super::steps::{Assignment, Step};
@@ -11,7 +11,7 @@ use crate::base::wording::count;
 use crate::fleet;
 use crate::fleet::Host;
 use crate::tool::events::{Event, Outcome, Results};
-use crate::tool::{Runner, Work};
+use crate::tool::{Others, Runner, Work};
 
 pub struct Pipeline<'a> {
     pub runner: &'a Runner<'a>,
@@ -19,10 +19,8 @@ pub struct Pipeline<'a> {
     pub hosts: &'a [&'a Host],
     /// A target, a flag or a batch chose them.
     pub is_selection: bool,
-    /// The hosts of the fleet that are not configured.
-    pub unfinished: &'a BTreeSet<String>,
-    /// As in [`Work`].
-    pub within_reach: &'a BTreeSet<String>,
+    /// As they were before the first step.
+    pub others: &'a Others,
     pub is_dry_run: bool,
 }
 
@@ -52,8 +50,7 @@ impl<'a> Pipeline<'a> {
             step: &step.name,
             hosts: &hosts,
             is_selection,
-            unfinished: &self.unfinished_now(results),
-            within_reach: self.within_reach,
+            others: &self.others_now(results),
             timeout: step.timeout,
             is_dry_run: self.is_dry_run,
         };
@@ -77,13 +74,16 @@ impl<'a> Pipeline<'a> {
         None
     }
 
-    fn unfinished_now(&self, results: &Results) -> BTreeSet<String> {
-        let mut unfinished = self.unfinished.clone();
+    fn others_now(&self, results: &Results) -> Others {
+        let mut others = self.others.clone();
         for host in self.hosts {
-            unfinished.remove(&*host.name);
+            others.unfinished.remove(&*host.name);
         }
-        unfinished.extend(results.failed().map(str::to_owned));
-        unfinished
+        for name in results.failed() {
+            others.unfinished.insert(name.to_owned());
+            others.within_reach.remove(name);
+        }
+        others
     }
 
     fn start(&self, step: &Step, work: &Work) -> Result<Vec<Outcome>> {
@@ -131,8 +131,7 @@ mod tests {
             runner: &runner,
             hosts: &loaded.fleet.sorted(),
             is_selection: false,
-            unfinished: &BTreeSet::new(),
-            within_reach: &BTreeSet::new(),
+            others: &Others::default(),
             is_dry_run: false,
         };
         let mut results = Results::from_iter(runner.outcome_of_each(pipeline.hosts, "wait", &Ok("ready".into())));

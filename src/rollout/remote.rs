@@ -2,7 +2,6 @@
 
 use crate::base::error::{Result, bail};
 use crate::base::parallel::in_parallel;
-use crate::base::process;
 use crate::base::process::{Finished, Stream};
 use crate::fleet::Host;
 use crate::ssh::SSH_FAILED;
@@ -50,9 +49,6 @@ fn run(
             log.write(stream, text);
             on_text(stream, text);
         })?;
-    if !finished.success() {
-        process::stop_if_interrupted()?;
-    }
     if finished.code() == Some(SSH_FAILED) {
         bail!("{}", runner.connector().explain_failure(host, &finished));
     }

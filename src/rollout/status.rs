@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::journal::Journal;
 use super::receipt::{CurrentExports, InputReader, Ledger, Standing, State};
-use super::steps::Steps;
+use super::steps::{Assignment, Steps};
 use crate::base::error::Result;
 use crate::fleet::Host;
 use crate::tool::Runner;
@@ -14,6 +14,9 @@ use crate::tool::Runner;
 pub fn status(runner: &Runner, hosts: &[&Host], timeout: Duration) -> Result<BTreeMap<String, Standing>> {
     let (project, loaded) = (runner.project, runner.loaded);
     let steps = Steps::of(project)?;
+    for assignment in Assignment::of_each(&steps.configure, loaded)? {
+        assignment.warn_if_idle();
+    }
     let reader = InputReader::new(project, loaded, &steps.configure)?;
     let exports = CurrentExports::read(&reader)?;
     let ledger = Ledger::new(runner, Journal::of_project(project, loaded)?)?;

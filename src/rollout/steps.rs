@@ -273,7 +273,11 @@ impl<'a> Assignment<'a> {
         self.is_for(host) && (!self.step.action.needs_ssh() || fleet.uses_ssh(host))
     }
 
-    pub fn matches_no_host(&self) -> bool {
-        self.targeted.as_ref().is_some_and(HashSet::is_empty)
+    pub fn warn_if_idle(&self) {
+        if let (Some(target), Some(names)) = (&self.step.target, &self.targeted)
+            && names.is_empty()
+        {
+            log::warn!("{}: skipped, since no host matches `{target}`", self.step.place);
+        }
     }
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub use self::code::{Audience, Code};
 pub use self::edits::{Adapter, Edits};
 use self::events::Outcome;
-pub use self::runner::{LineKind, Parallelism, Preflight, Runner, Work};
+pub use self::runner::{LineKind, Others, Parallelism, Preflight, Runner, Work};
 use crate::base::error::Result;
 use crate::config::Project;
 use crate::config::settings::StepEntry;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::events::{Event, Outcome, Report, Status, Waited};
@@ -60,6 +61,17 @@ impl Preflight<'_> {
     }
 }
 
+/// What a step with exports must know of the hosts that it is not for.
+#[derive(Clone, Default)]
+pub struct Others {
+    /// They have failed, in this run or an earlier one, or were never configured.
+    pub unfinished: BTreeSet<String>,
+    /// They have passed every step at some time, and so may be in service.
+    pub once_configured: BTreeSet<String>,
+    /// The run will still get to them, or return to them if what they collect changes.
+    pub within_reach: BTreeSet<String>,
+}
+
 /// One step, on some of its hosts.
 #[derive(Clone, Copy)]
 pub struct Work<'a> {
@@ -69,10 +81,7 @@ pub struct Work<'a> {
     pub hosts: &'a [&'a Host],
     /// A target, a flag or a batch chose them. Otherwise the step is for the whole fleet, less the hosts that failed.
     pub is_selection: bool,
-    /// The hosts that have failed, in this run or an earlier one, or were never configured.
-    pub unfinished: &'a BTreeSet<String>,
-    /// The hosts that the run will still get to, or return to, if this step changes what they collect.
-    pub within_reach: &'a BTreeSet<String>,
+    pub others: &'a Others,
     /// How long each host may take.
     pub timeout: Option<Duration>,
     pub is_dry_run: bool,
@@ -81,13 +90,12 @@ pub struct Work<'a> {
 impl<'a> Work<'a> {
     /// For a command that is one step on the hosts that it was given.
     pub fn new(step: &'a str, hosts: &'a [&'a Host]) -> Self {
-        static NONE: BTreeSet<String> = BTreeSet::new();
+        static NONE: LazyLock<Others> = LazyLock::new(Others::default);
         Self {
             step,
             hosts,
             is_selection: true,
-            unfinished: &NONE,
-            within_reach: &NONE,
+            others: &NONE,
             timeout: None,
             is_dry_run: false,
         }

@@ -348,7 +348,7 @@ fn a_steps_own_limit_may_leave_out_the_whole_selection() {
     let (sandbox, _running) = fleet(&announcing("all"));
     sandbox.write("tfleet.toml", "[[steps]]\nansible = ['site.yml', '--limit', 'web']");
     let run = sandbox.run("tfleet up --yes db").ok();
-    assert_eq!(run.summary(), ["ok db: ansible: the step's own --limit leaves it out"]);
+    assert_eq!(run.summary(), ["ok db: ansible: its --limit leaves it out"]);
 }
 
 #[test]

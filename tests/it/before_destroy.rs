@@ -70,9 +70,13 @@ Summary: 1 ok, 1 failed
 ok     web0: drain: exit 0; command: exit 0
 FAILED web1: drain: exit 1
 error: 1 of 2 hosts failed: web1
- hint: nothing was applied; if a machine is dead already, go without its steps: add `--dead web1`
+ hint: nothing was applied; run this again, or bring the hosts back with `tfleet configure --changed`
 "#]]);
     assert_eq!(sandbox.read("terraform.tfstate"), state);
+    assert_eq!(
+        sandbox.status()[0],
+        "web0: unfinished: its before-destroy steps were started, and it is still there"
+    );
     assert_eq!(sandbox.run("tfleet configure --changed").ok().summary().len(), 2);
 }
 
@@ -82,7 +86,9 @@ fn a_dead_machine_stops_the_run_before_any_host_is_drained_until_it_is_named() {
     let mut servers = two_hosts(&sandbox);
     servers.pop();
     sandbox.append("tfleet.toml", "[ssh]\nwait = '1s'\n");
-    let summary = sandbox.run("tfleet down --yes").exits(1).summary();
+    let stopped = sandbox.run("tfleet down --yes --dead wbe1").exits(1);
+    assert!(stopped.err.ends_with("add `--dead web1`\n"), "{stopped}");
+    let summary = stopped.summary();
     assert_eq!(
         summary[0],
         "skip web0: rollout: skipped, since another host did not answer"

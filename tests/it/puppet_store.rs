@@ -112,7 +112,7 @@ error: 1 of 2 hosts failed: web
 exit 0
 --- stderr
 ...
-warning: exports have changed for collectors that this run leaves out; apply them too: `tfleet puppet apply -L lb`
+warning: exports have changed for collectors that this run leaves out; apply them too: `tfleet configure -L lb`
 ...
 Summary: 1 ok, 0 failed
 ok     web: run: exit 0; puppet: 0 resources changed

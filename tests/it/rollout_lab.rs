@@ -52,6 +52,23 @@ fn each_tool_shows_its_change_dry_and_then_makes_it_on_the_outdated_hosts() {
     }
     assert_eq!(lab.status(), current);
     lab.run("tfleet logs").ok().never_says(PASSWORD);
+
+    // What a change takes out of a file may be a secret that was just rotated.
+    lab.on(
+        "web",
+        "sh -c 'echo old-value | tee /etc/by-salt /etc/by-ansible /etc/by-puppet'",
+    )
+    .ok();
+    assert_eq!(
+        lab.run("tfleet configure web --check")
+            .ok()
+            .err
+            .matches("-old-value")
+            .count(),
+        3
+    );
+    lab.run("tfleet configure web --ansible-args=--diff").ok();
+    lab.run("grep -r old-value .tfleet/logs").exits(1);
 }
 
 #[test]

@@ -95,6 +95,18 @@ fn a_watched_peer_that_moves_outdates_its_watchers_and_an_unwatched_one_nobody()
 }
 
 #[test]
+fn a_misspelt_watch_or_target_is_pointed_out() {
+    let sandbox = Sandbox::new();
+    let site = Site::start(&sandbox, 1, &format!("{MARK}watch = 'N@lsb'\ntarget = 'wbe*'\n"));
+    site.run("tfleet status").shows(str![[r#"
+...
+warning: tfleet.toml: steps[0]: skipped, since no host matches `wbe*`
+warning: tfleet.toml: steps[0]: `lsb` in `watch` matches no host
+...
+"#]]);
+}
+
+#[test]
 fn a_step_and_its_code_outdate_the_hosts_that_it_is_for() {
     let sandbox = Sandbox::new();
     let steps = format!(
@@ -160,7 +172,7 @@ exit 2
 error: unknown step `restrat`
  hint: did you mean `restart`?
 "#]]);
-    site.run("tfleet configure --salt-args test=True").shows(str![[r#"
+    site.run("tfleet configure --salt-args pillarenv=dev").shows(str![[r#"
 exit 2
 --- stderr
 error: --salt-args has no use, since this run has no salt step
@@ -286,4 +298,28 @@ fn a_collector_in_an_early_batch_gets_what_a_later_one_exports() {
     );
     assert_eq!(site.read("from-web2"), "v1");
     assert_eq!(site.status(), CURRENT);
+}
+
+#[test]
+fn a_fresh_clone_does_not_take_a_serving_host_from_its_collector_when_that_host_fails() {
+    let sandbox = Sandbox::new();
+    let site = with_collector(&sandbox);
+    site.write(
+        "tfleet.toml",
+        "[[steps]]\nrun = 'test ! -e ~/broken'\n[[steps]]\npuppet = true\n",
+    );
+    site.write(&site.home(2, "broken"), "");
+    let first = site.run("tfleet configure").exits(1);
+    assert!(
+        first.err.contains("have no stored exports: web2") && !site.exists("from-web2"),
+        "{first}"
+    );
+    site.remove(&site.home(2, "broken"));
+    site.run("tfleet configure").ok();
+
+    site.write(&site.home(2, "broken"), "")
+        .run("rm -r .tfleet from-web2")
+        .ok();
+    site.run("tfleet configure").exits(1);
+    assert_eq!(site.read("from-web2"), "v1");
 }

@@ -164,6 +164,10 @@ impl Job {
                 limits::STATE_BYTES / limits::MIB
             );
         }
+        // Its end is our doing, and no fault of its own that a caller should explain.
+        if running.stopped_for == Some(StopReason::Interrupt) && !running.is_supervised {
+            stop_if_interrupted()?;
+        }
         let timed_out = running.stopped_for == Some(StopReason::Deadline);
         let finished = Finished {
             status: if timed_out { None } else { Some(status) },

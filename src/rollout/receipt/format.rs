@@ -98,6 +98,8 @@ pub enum Progress {
     Failed {
         step: String,
     },
+    /// It started the steps that take the host out of service.
+    Drained,
     /// It did part of the work, on a host that was configured.
     Partial,
     /// It did part of the work, on a host that was not.

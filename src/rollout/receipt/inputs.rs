@@ -139,11 +139,18 @@ impl<'a> InputReader<'a> {
 }
 
 fn peers_of<'a>(step: &Step, loaded: &'a Loaded) -> Result<Vec<&'a Host>> {
-    match &step.watch {
-        Some(target) => Ok(loaded.evaluate_rule(target).at(&step.place)?.sorted(&loaded.fleet)),
-        None if step.action.shows_fleet() => Ok(loaded.fleet.sorted()),
-        None => Ok(Vec::new()),
+    let Some(target) = &step.watch else {
+        return Ok(if step.action.shows_fleet() {
+            loaded.fleet.sorted()
+        } else {
+            Vec::new()
+        });
+    };
+    let matched = loaded.evaluate_rule(target).at(&step.place)?;
+    for name in matched.absent_groups.iter().chain(&matched.absent_names) {
+        log::warn!("{}: `{name}` in `watch` matches no host", step.place);
     }
+    Ok(matched.sorted(&loaded.fleet))
 }
 
 fn nodegroups_by_host(loaded: &Loaded) -> HashMap<&str, Vec<&str>> {

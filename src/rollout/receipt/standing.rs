@@ -98,6 +98,7 @@ fn describe(attempt: &Attempt) -> String {
     match &attempt.progress {
         Progress::Started => format!("a run that {} started at {} has not finished", attempt.by, attempt.time),
         Progress::Failed { step } => format!("step `{step}` failed"),
+        Progress::Drained => "its before-destroy steps were started, and it is still there".to_owned(),
         Progress::Partial => "the last run did only part of the work".to_owned(),
         Progress::Incomplete => "only part of its work has been done".to_owned(),
     }

@@ -1,5 +1,6 @@
 //! Each run's log, in `.tfleet/logs`: a heading, then one JSON line for each thing that happened.
 
+mod diffs;
 mod writer;
 
 use std::path::PathBuf;

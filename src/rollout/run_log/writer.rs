@@ -8,6 +8,7 @@ use std::sync::Mutex;
 
 use serde::Serialize;
 
+use super::diffs::Diffs;
 use super::{Heading, Line, LineKind, VERSION, file_name, ids};
 use crate::base::clock::Moment;
 use crate::base::error::{At, Result};
@@ -45,6 +46,7 @@ struct Writer {
     /// `None` after a failure. A full disk must not stop a rollout half way.
     file: Option<File>,
     output_bytes: usize,
+    diffs: Diffs,
     /// The last status of each host that is being worked on, so that retries do not repeat it.
     running: HashMap<String, (String, String)>,
     tally: Option<String>,
@@ -145,10 +147,8 @@ impl Writer {
                     ..Line::new(LineKind::Status, Some(host), Some(step), detail)
                 }]
             }
-            Event::Output { host, step, line, .. } => {
-                self.within_limit(Line::new(LineKind::Output, host, Some(step), line))
-            }
-            Event::Task { time, host, step, text } => self.within_limit(Line {
+            Event::Output { host, step, line, .. } => self.printed(Line::new(LineKind::Output, host, Some(step), line)),
+            Event::Task { time, host, step, text } => self.printed(Line {
                 time,
                 ..Line::new(LineKind::Task, Some(host), Some(step), text)
             }),
@@ -176,12 +176,14 @@ impl Writer {
         false
     }
 
-    fn within_limit(&mut self, line: Line) -> Vec<Line> {
+    /// What the log keeps of a program's output.
+    fn printed(&mut self, mut line: Line) -> Vec<Line> {
         /// About what a line takes besides its text.
         const OVERHEAD: usize = 100;
         if self.output_bytes > limits::LOGGED_OUTPUT_BYTES {
             return Vec::new();
         }
+        line.text = self.diffs.without_old_lines(line.host.as_deref(), &line.text);
         self.output_bytes += line.text.len() + OVERHEAD;
         if self.output_bytes > limits::LOGGED_OUTPUT_BYTES {
             let text = "the log is full; from here on it has the results, and not what programs print";

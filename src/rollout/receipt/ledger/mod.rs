@@ -19,8 +19,8 @@ use crate::fleet::Host;
 use crate::rollout::journal::Journal;
 use crate::rollout::login;
 use crate::rollout::wait::Inquiry;
-use crate::tool::Runner;
 use crate::tool::events::Event;
+use crate::tool::{Others, Runner};
 
 pub struct Ledger<'a> {
     runner: &'a Runner<'a>,
@@ -158,16 +158,27 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    /// The hosts that must publish no exports, since what they would announce may not run. `arrivals` are known to
-    /// be new. Of a host that this clone has never seen, others are better placed to know.
-    pub fn unfinished(&self, arrivals: &BTreeSet<String>) -> BTreeSet<String> {
-        let mut unfinished = BTreeSet::new();
+    /// Which hosts must publish no exports, since what they would announce may not run. `arrivals` are known to
+    /// be new. A host that a fresh clone has not asked may well be configured.
+    pub fn others(&self, arrivals: &BTreeSet<String>) -> Others {
+        let mut others = Others::default();
         for host in self.runner.loaded.fleet.hosts.values() {
+            let standing = self.standing(host, |_| Vec::new());
             let can_tell = self.knows(host) || arrivals.contains(&*host.name) || !self.journal.was_empty();
-            if can_tell && !self.recorded_state(host).is_configured() {
-                unfinished.insert(host.name.to_string());
+            if can_tell && !standing.state.is_configured() {
+                others.unfinished.insert(host.name.to_string());
+            }
+            if standing.configured_at.is_some() {
+                others.once_configured.insert(host.name.to_string());
             }
         }
-        unfinished
+        others
+    }
+
+    /// Whether the host has answered, and has nowhere to keep a receipt.
+    pub fn has_no_place(&self, host: &Host) -> bool {
+        lock(&self.answers)
+            .get(&*host.name)
+            .is_some_and(|answer| answer.found == Found::NoPlace)
     }
 }

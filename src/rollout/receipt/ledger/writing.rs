@@ -43,11 +43,11 @@ impl Ledger<'_> {
     }
 
     /// Marks the hosts as unfinished before work on them starts. One whose old receipt stays in place fails.
-    pub fn withdraw(&mut self, hosts: &[&Host]) -> Result<Vec<Outcome>> {
+    pub fn withdraw(&mut self, hosts: &[&Host], progress: &Progress) -> Result<Vec<Outcome>> {
         let _stage = Stage::start("withdrawing the receipts");
         let marks: Vec<(&Host, Receipt)> = hosts
             .iter()
-            .map(|&host| (host, self.stopped(host, Progress::Started)))
+            .map(|&host| (host, self.stopped(host, progress.clone())))
             .collect();
         for (host, mark) in &marks {
             self.journal.keep(host, mark.clone(), false);
