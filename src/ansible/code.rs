@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use super::config_file::ConfigFile;
 use super::references::paths_named_in;
 use super::wiring;
+use crate::base::env;
 use crate::base::glob::Glob;
-use crate::base::{env, files, limits};
 use crate::config::Project;
 use crate::fleet::Fleet;
+use crate::tool::code::read;
 use crate::tool::{Audience, Code};
 
 /// Ansible looks into these beside a playbook without being told to.
@@ -208,11 +209,6 @@ impl Search {
 
 pub fn config_path(project: &Project) -> PathBuf {
     project.absolute(env::var("ANSIBLE_CONFIG").unwrap_or_else(|| "ansible.cfg".to_owned()))
-}
-
-/// A file that is missing, or is no text, names no other.
-pub fn read(project: &Project, file: &Path) -> String {
-    files::read_text(&project.absolute(file), limits::CONFIG_BYTES).unwrap_or_default()
 }
 
 fn is_yaml(file: &Path) -> bool {

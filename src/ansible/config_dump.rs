@@ -9,6 +9,7 @@ use crate::base::parallel::lock;
 use crate::base::process::Job;
 use crate::base::yaml;
 use crate::config::Project;
+use crate::tool::code::read;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -20,7 +21,7 @@ impl ConfigDump {
     /// Ansible takes half a second to answer, so it is asked again only if `ansible.cfg` has changed.
     pub fn read(project: &Project) -> Result<Self> {
         static LAST: Mutex<Option<(String, ConfigDump)>> = Mutex::new(None);
-        let config = code::read(project, &code::config_path(project));
+        let config = read(project, &code::config_path(project));
         let mut last = lock(&LAST);
         if let Some((known, dump)) = &*last
             && *known == config

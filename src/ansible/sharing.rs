@@ -8,6 +8,7 @@ use super::wiring::SSH_ARGUMENT_KEYS;
 use crate::base::env;
 use crate::fleet::Fleet;
 use crate::tool::Runner;
+use crate::tool::code::read;
 
 const FOLDER_VARIABLE: &str = "ANSIBLE_SSH_CONTROL_PATH_DIR";
 const PATH_VARIABLE: &str = "ANSIBLE_SSH_CONTROL_PATH";
@@ -16,7 +17,7 @@ const PATH_VARIABLE: &str = "ANSIBLE_SSH_CONTROL_PATH";
 pub fn offer_connections(runner: &Runner, arguments: &[String], command: &mut Command) {
     let Some(shared) = runner.shared else { return };
     let project = runner.project;
-    let config = ConfigFile::new(code::read(project, &code::config_path(project)));
+    let config = ConfigFile::new(read(project, &code::config_path(project)));
     let has_own_sockets = env::first(&[FOLDER_VARIABLE, PATH_VARIABLE]).is_some()
         || config.get("ssh_connection", "control_path").is_some()
         || config.get("ssh_connection", "control_path_dir").is_some();

@@ -20,10 +20,6 @@ impl Moment {
         Self(SystemTime::UNIX_EPOCH + Duration::from_millis(since_epoch.as_millis() as u64))
     }
 
-    pub fn since(self, earlier: Self) -> Duration {
-        self.0.duration_since(earlier.0).unwrap_or_default()
-    }
-
     /// `21:04:58`.
     pub fn time_of_day(self) -> String {
         String::from(self)["2000-01-01T".len()..][.."00:00:00".len()].to_owned()

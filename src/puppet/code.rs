@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use crate::base::{files, json, limits, yaml};
-use crate::config::Project;
+use crate::base::{json, yaml};
 use crate::tool::Code;
+use crate::tool::code::read;
 
 const ENVIRONMENT: &str = "environment.conf";
 
@@ -48,11 +48,6 @@ fn add_hiera(code: &mut Code, file: &Path) {
             .take_while(|step| !step.to_string_lossy().contains("%{"));
         code.add(file.with_file_name(fixed.collect::<std::path::PathBuf>()));
     }
-}
-
-/// Puppet itself reports a file that is broken, and its repair changes its fingerprint.
-fn read(project: &Project, file: &Path) -> String {
-    files::read_text(&project.absolute(file), limits::CONFIG_BYTES).unwrap_or_default()
 }
 
 #[cfg(test)]

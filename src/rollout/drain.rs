@@ -7,11 +7,12 @@ use super::batches;
 use super::change::{Change, ChangeOptions};
 use super::journal::Journal;
 use super::pipeline::Pipeline;
+use super::preflight;
 use super::receipt::{Ledger, Progress};
 use super::steps::{Assignment, Step};
 use super::wait;
 use super::wait::Readiness;
-use crate::base::error::{At, Result, bail};
+use crate::base::error::{Result, bail};
 use crate::base::process::DeferInterrupts;
 use crate::base::wording::first_few;
 use crate::base::{process, shell};
@@ -19,9 +20,8 @@ use crate::fleet;
 use crate::fleet::Host;
 use crate::load::Loaded;
 use crate::ssh::{Connector, SharedConnections};
-use crate::terraform::plan::Plan;
+use crate::tool::Runner;
 use crate::tool::events::Results;
-use crate::tool::{Preflight, Runner};
 
 /// These machines are not booting, so one that does not answer soon is not going to.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
@@ -61,17 +61,7 @@ impl<'a> Drain<'a> {
         let steps = Assignment::of_each(steps, before)?;
         let mut hosts = before.fleet.sorted();
         hosts.retain(|host| leaving.contains(&*host.name) && steps.iter().any(|step| step.is_for(host)));
-        let preflight = Preflight {
-            project: options.project,
-            fleet: &before.fleet,
-            plan: &Plan::default(),
-        };
-        for assignment in steps
-            .iter()
-            .filter(|step| hosts.iter().any(|host| step.runs_on(host, &before.fleet)))
-        {
-            assignment.step.action.check(&preflight).at(&assignment.step.place)?;
-        }
+        preflight::check_steps(options.project, &before.fleet, &steps, &hosts)?;
         Ok((!hosts.is_empty()).then_some(Self {
             options,
             change,

@@ -9,6 +9,7 @@ use crate::base::error::{At, Result, error, suggestion};
 use crate::base::wording;
 use crate::base::wording::count;
 use crate::config::Project;
+use crate::fleet::{Fleet, Host};
 use crate::load::Loaded;
 use crate::load::planned::Planned;
 use crate::select::Target;
@@ -57,13 +58,18 @@ pub fn check(
 pub fn check_without_plan(project: &Project, loaded: &Loaded, steps: &[Step]) -> Result<()> {
     check_wiring(project, loaded)?;
     let fleet = &loaded.fleet;
+    check_steps(project, fleet, &Assignment::of_each(steps, loaded)?, &fleet.sorted())
+}
+
+/// Checks the steps that will run on any of `hosts`, with no apply before them.
+pub fn check_steps(project: &Project, fleet: &Fleet, steps: &[Assignment], hosts: &[&Host]) -> Result<()> {
     let preflight = Preflight {
         project,
         fleet,
         plan: &Plan::default(),
     };
-    for assignment in Assignment::of_each(steps, loaded)? {
-        if fleet.hosts.values().any(|host| assignment.runs_on(host, fleet)) {
+    for assignment in steps {
+        if hosts.iter().any(|host| assignment.runs_on(host, fleet)) {
             assignment.step.action.check(&preflight).at(&assignment.step.place)?;
         }
     }

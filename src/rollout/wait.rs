@@ -37,7 +37,7 @@ pub struct Readiness {
 
 /// What to ask a host once it lets us in, and who hears the answer.
 pub trait Inquiry: Sync {
-    fn question(&self, host: &Host) -> Result<String>;
+    fn question(&self, host: &Host) -> String;
     fn hear(&self, host: &Host, answer: &str);
 }
 
@@ -160,7 +160,7 @@ impl Wait<'_> {
     fn log_in(&self, host: &Host, allowed: Duration) -> Result<Finished> {
         let connector = self.runner.connector();
         let question = match self.inquiry {
-            Some(inquiry) => inquiry.question(host)?,
+            Some(inquiry) => inquiry.question(host),
             None => login::NO_QUESTION.to_owned(),
         };
         let start = Instant::now();

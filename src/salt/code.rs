@@ -6,20 +6,21 @@ use serde_json::Value;
 
 use super::config_file;
 use super::wiring::USUAL_CONFIG_DIR;
-use crate::base::{files, json, limits};
+use crate::base::json;
 use crate::config::Project;
 use crate::tool::Code;
+use crate::tool::code::read;
 
 pub fn find(code: &mut Code) {
     let project = code.project;
     code.settings = format!("peers={:?}", project.settings().salt.peers);
     code.add("Saltfile");
-    let saltfile = read(project, Path::new("Saltfile"));
+    let saltfile = read_config(project, Path::new("Saltfile"));
     let config_dir = PathBuf::from(saltfile["salt-ssh"]["config_dir"].as_str().unwrap_or(USUAL_CONFIG_DIR));
     let mut configs = code.add(config_dir.join("master"));
     configs.extend(code.add(config_dir.join("master.d")));
     for file in configs {
-        let config = read(project, &file);
+        let config = read_config(project, &file);
         for key in ["file_roots", "pillar_roots"] {
             for root in json::strings_in(&config[key]) {
                 // A root may hold a glob or `__env__`, and then all that could match counts.
@@ -33,10 +34,8 @@ pub fn find(code: &mut Code) {
     }
 }
 
-/// Salt itself reports a file that is broken, and its repair changes its fingerprint.
-fn read(project: &Project, file: &Path) -> Value {
-    let text = files::read_text(&project.absolute(file), limits::CONFIG_BYTES);
-    text.and_then(|text| config_file::parse(&text)).unwrap_or_default()
+fn read_config(project: &Project, file: &Path) -> Value {
+    config_file::parse(&read(project, file)).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use walkdir::WalkDir;
 
 use crate::base::glob::Glob;
+use crate::base::{files, limits};
 use crate::config;
 use crate::config::Project;
 
@@ -113,6 +114,12 @@ impl<'a> Code<'a> {
     }
 }
 
+/// The text of a file that may name further code. The tool itself reports one that is broken, and its repair changes
+/// its fingerprint, so here it counts as empty.
+pub fn read(project: &Project, file: &Path) -> String {
+    files::read_text(&project.absolute(file), limits::CONFIG_BYTES).unwrap_or_default()
+}
+
 fn is_code(name: &str, holds_project: bool) -> bool {
     static LEFTOVER: LazyLock<[Glob; LEFTOVERS.len()]> = LazyLock::new(|| LEFTOVERS.map(Glob::new));
     static OTHER: LazyLock<[Glob; INFRASTRUCTURE.len()]> = LazyLock::new(|| INFRASTRUCTURE.map(Glob::new));
@@ -125,7 +132,6 @@ pub mod testing {
     use tempfile::TempDir;
 
     use super::*;
-    use crate::base::files;
     use crate::config::Flags;
 
     /// A project that holds these files, each a path and its text.

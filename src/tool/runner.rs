@@ -188,11 +188,7 @@ impl<'a> Runner<'a> {
 
     /// How a program ended, with its last words. They may be the end of a secret that has several lines.
     pub fn failure_reason(&self, finished: &Finished) -> String {
-        let stderr = self.redactor().text(&finished.stderr);
-        match stderr.lines().map(str::trim).rfind(|line| !line.is_empty()) {
-            Some(line) => format!("{}: {line}", finished.ending()),
-            None => finished.ending(),
-        }
+        finished.ending_with_last_line(&self.redactor().text(&finished.stderr))
     }
 
     /// The same outcome for each of several hosts.

@@ -62,7 +62,11 @@ impl Finished {
 
     /// How the child ended, with the last line of its stderr.
     pub fn failure_reason(&self) -> String {
-        match self.stderr.lines().map(str::trim).rfind(|line| !line.is_empty()) {
+        self.ending_with_last_line(&self.stderr)
+    }
+
+    pub fn ending_with_last_line(&self, text: &str) -> String {
+        match text.lines().map(str::trim).rfind(|line| !line.is_empty()) {
             Some(line) => format!("{}: {line}", self.ending()),
             None => self.ending(),
         }

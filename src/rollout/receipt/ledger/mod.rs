@@ -32,8 +32,8 @@ pub struct Ledger<'a> {
 }
 
 impl Inquiry for Ledger<'_> {
-    fn question(&self, host: &Host) -> Result<String> {
-        Ok(on_host::question(&keys::file_name(self.runner.loaded, host)))
+    fn question(&self, host: &Host) -> String {
+        on_host::question(&keys::file_name(self.runner.loaded, host))
     }
 
     fn hear(&self, host: &Host, answer: &str) {
@@ -69,7 +69,7 @@ impl<'a> Ledger<'a> {
 
     fn ask(&self, host: &Host, timeout: Duration) -> Result<()> {
         let connector = self.runner.connector();
-        let finished = login::ask(connector, host, &self.question(host)?, timeout)?;
+        let finished = login::ask(connector, host, &self.question(host), timeout)?;
         if !finished.success() {
             return Err(error!("{}", connector.explain_failure(host, &finished)));
         }
