@@ -6,7 +6,7 @@ use snapbox::str;
 
 use crate::support::servers::Server;
 use crate::support::sshd::Machines;
-use crate::support::{Cases, Sandbox, TERRAFORM, eventually};
+use crate::support::{Cases, Run, Sandbox, TERRAFORM, eventually, with_enough_time};
 
 /// The one host `a`, in a fleet document.
 fn one_host() -> (Sandbox, Server) {
@@ -126,6 +126,16 @@ fn a_puppet_run_waits_for_one_that_a_killed_tfleet_left_on_the_host() {
     assert_eq!(sandbox.read("order"), "start\nend\nstart\nend\n");
 }
 
+/// Puppet's own start has the same deadline, and must be through it before `place` can be named.
+fn run_until_puppets_deadline(sandbox: &Sandbox, line: &str, place: &str) -> Run {
+    let settings = sandbox.read("tfleet.toml");
+    with_enough_time(20, place, |seconds| {
+        sandbox
+            .write("tfleet.toml", format!("{settings}[puppet]\ntimeout = '{seconds}s'"))
+            .run(line)
+    })
+}
+
 #[test]
 fn a_fact_that_hangs_fails_its_host_at_the_deadline() {
     let (sandbox, _running) = one_host();
@@ -133,13 +143,12 @@ fn a_fact_that_hangs_fails_its_host_at_the_deadline() {
     sandbox
         .write("manifests/site.pp", "")
         .write("environment.conf", "modulepath = modules");
-    sandbox.append("tfleet.toml", "[puppet]\ntimeout = '20s'");
-    sandbox.run("tfleet puppet apply").shows(str![[r#"
+    run_until_puppets_deadline(&sandbox, "tfleet puppet apply", "Facter").shows(str![[r#"
 exit 1
 --- stderr
 ...
 Summary: 0 ok, 1 failed
-FAILED a: puppet: Facter gave no answer within 20s; look for a fact that hangs, or raise `timeout` under [puppet]
+FAILED a: puppet: Facter gave no answer within [..]; look for a fact that hangs, or raise `timeout` under [puppet]
 error: 1 of 1 host failed: a
 "#]]);
 }
@@ -147,11 +156,10 @@ error: 1 of 1 host failed: a
 #[test]
 fn a_compilation_that_hangs_ends_at_the_deadline() {
     let sandbox = crate::puppet::site(&["a"], "notify { inline_template('<% sleep 600 %>'): }");
-    sandbox.append("tfleet.toml", "[puppet]\ntimeout = '20s'");
-    sandbox.run("tfleet puppet check").shows(str![[r#"
+    run_until_puppets_deadline(&sandbox, "tfleet puppet check", "error: a: ").shows(str![[r#"
 exit 2
 --- stderr
-error: a: Puppet gave no answer within 20s
+error: a: Puppet gave no answer within [..]
  hint: look for a function that hangs, or raise `timeout` under [puppet]
 "#]]);
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 use snapbox::str;
 
 use crate::support::site::{LINEAGE, Site};
-use crate::support::{Sandbox, eventually};
+use crate::support::{Sandbox, eventually, with_enough_time};
 
 /// It fails where `~/broken` exists, and hangs while `~/slow` does.
 const STEP: &str = "[[steps]]\nname = 'deploy'\nrun = 'touch ~/started; while test -e ~/slow; do sleep 0.1; done; test ! -e ~/broken'\n";
@@ -175,7 +175,10 @@ fn a_silent_host_is_unreachable_and_fails_any_run_that_cannot_tell_that_it_is_do
     let left_alone = site.run("tfleet configure --changed").ok();
     assert!(left_alone.err.contains("warning: web2 does not answer"), "{left_alone}");
     for command in ["configure --outdated", "--dir ../clone configure --changed"] {
-        let summary = site.run(&format!("tfleet {command} --timeout 1s")).exits(1).summary();
+        let run = with_enough_time(1, "Summary: 0 ok, 1 failed", |seconds| {
+            site.run(&format!("tfleet {command} --timeout {seconds}s"))
+        });
+        let summary = run.exits(1).summary();
         assert!(summary[0].starts_with("FAILED web2: wait: no login"), "{summary:?}");
     }
 }

@@ -1,10 +1,12 @@
 //! Batches, health checks and timeouts.
 
+use std::time::Duration;
+
 use serde_json::Value;
 use snapbox::str;
 
 use crate::support::site::Site;
-use crate::support::{Sandbox, eventually, snapshot};
+use crate::support::{Sandbox, eventually, snapshot, with_enough_time};
 
 /// Two steps that note their hosts in `order`. The second fails where `~/broken` exists.
 fn two_steps(sandbox: &Sandbox, hosts: u8) -> Site<'_> {
@@ -80,7 +82,10 @@ fn a_host_that_never_answers_counts_when_its_batch_comes() {
     let sandbox = Sandbox::new();
     let mut site = two_steps(&sandbox, 3);
     site.servers[1] = None;
-    let summary = site.run("tfleet configure --batch 1 --timeout 1s").exits(1).summary();
+    let run = with_enough_time(1, "ok     web1", |seconds| {
+        site.run(&format!("tfleet configure --batch 1 --timeout {seconds}s"))
+    });
+    let summary = run.exits(1).summary();
     assert_eq!(site.read("order"), "web1\n");
     assert_eq!(
         summary[2],
@@ -152,27 +157,31 @@ fn a_command_is_tried_again_too() {
 const HANG: &str = "while test -e ~/slow; do sleep 0.2; done";
 
 /// `web1` hangs in the first step. The other host must get through both.
-fn check_timeout(sandbox: &Sandbox, step: &str, init: &str) -> String {
-    let site = Site::start(
-        sandbox,
-        2,
-        &format!("[[steps]]\n{step}\n[[steps]]\nname = 'after'\nrun = 'true'\n"),
-    );
+fn check_timeout(sandbox: &Sandbox, step: &str, first_seconds: u64, init: &str) -> String {
+    let site = Site::start(sandbox, 2, &format!("[[steps]]\n{step}\n"));
     site.run(&format!("tfleet init --no-provider {init}")).ok();
+    let settings = site.read("tfleet.toml");
     site.write(&site.home(1, "slow"), "");
-    let summary = site.run("tfleet configure").exits(1).summary();
+    let mut timeout = String::new();
+    let run = with_enough_time(first_seconds, "ok     web2", |seconds| {
+        timeout = humantime::format_duration(Duration::from_secs(seconds)).to_string();
+        let rest = format!("timeout = '{timeout}'\n[[steps]]\nname = 'after'\nrun = 'true'\n");
+        site.write("tfleet.toml", settings.clone() + &rest)
+            .run("tfleet configure")
+    });
     site.remove(&site.home(1, "slow"));
+    let summary = run.exits(1).summary();
     assert!(
         summary[1].starts_with("ok web2: ") && summary[1].ends_with("after: exit 0"),
         "{summary:?}"
     );
-    summary[0].clone()
+    summary[0].replace(&timeout, "[TIMEOUT]")
 }
 
 #[test]
 fn a_host_that_hangs_in_a_command_fails_at_its_timeout_alone() {
-    let failure = check_timeout(&Sandbox::new(), &format!("run = '{HANG}'\ntimeout = '3s'"), "");
-    assert_eq!(failure, "FAILED web1: run: timed out after 3s");
+    let failure = check_timeout(&Sandbox::new(), &format!("run = '{HANG}'"), 3, "");
+    assert_eq!(failure, "FAILED web1: run: timed out after [TIMEOUT]");
 }
 
 #[test]
@@ -183,16 +192,19 @@ fn a_host_that_hangs_in_a_playbook_fails_at_its_timeout_alone() {
         "site.yml",
         format!("- {{hosts: all, gather_facts: false, tasks: {tasks}}}"),
     );
-    let failure = check_timeout(&sandbox, "ansible = ['site.yml']\ntimeout = '8s'", "--ansible");
-    assert_eq!(failure, "FAILED web1: ansible: timed out after 8s, in the task `Hang`");
+    let failure = check_timeout(&sandbox, "ansible = ['site.yml']", 8, "--ansible");
+    assert_eq!(
+        failure,
+        "FAILED web1: ansible: timed out after [TIMEOUT], in the task `Hang`"
+    );
 }
 
 #[test]
 fn a_host_that_hangs_in_salt_fails_at_its_timeout_alone() {
     let sandbox = Sandbox::new();
     sandbox.install("salt/bin/salt-ssh");
-    let failure = check_timeout(&sandbox, &format!("salt = ['-r', '{HANG}']\ntimeout = '25s'"), "--salt");
-    assert_eq!(failure, "FAILED web1: salt: timed out after 25s");
+    let failure = check_timeout(&sandbox, &format!("salt = ['-r', '{HANG}']"), 25, "--salt");
+    assert_eq!(failure, "FAILED web1: salt: timed out after [TIMEOUT]");
 }
 
 #[test]

@@ -279,6 +279,18 @@ pub fn eventually(what: &str, mut is_true: impl FnMut() -> bool) {
     }
 }
 
+/// For a deadline that one thing must miss and another must meet. How long the second takes depends on what else the
+/// machine is doing, so `attempt` gets more seconds until its stderr says `in_time`. The caller judges the last run.
+pub fn with_enough_time(first_seconds: u64, in_time: &str, mut attempt: impl FnMut(u64) -> Run) -> Run {
+    for factor in [1, 3] {
+        let run = attempt(first_seconds * factor);
+        if run.err.contains(in_time) {
+            return run;
+        }
+    }
+    attempt(first_seconds * 9)
+}
+
 /// Signals a process that the test started.
 pub fn signal(child: &std::process::Child, signal: rustix::process::Signal) {
     rustix::process::kill_process(rustix::process::Pid::from_child(child), signal).unwrap();
