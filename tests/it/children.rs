@@ -148,7 +148,7 @@ exit 1
 --- stderr
 ...
 Summary: 0 ok, 1 failed
-FAILED a: puppet: Facter gave no answer within [..]; look for a fact that hangs, or raise `timeout` under [puppet]
+FAILED a: puppet: Facter gave no answer within [DEADLINE]; look for a fact that hangs, or raise `timeout` under [puppet]
 error: 1 of 1 host failed: a
 "#]]);
 }
@@ -159,7 +159,7 @@ fn a_compilation_that_hangs_ends_at_the_deadline() {
     run_until_puppets_deadline(&sandbox, "tfleet puppet check", "error: a: ").shows(str![[r#"
 exit 2
 --- stderr
-error: a: Puppet gave no answer within [..]
+error: a: Puppet gave no answer within [DEADLINE]
  hint: look for a function that hangs, or raise `timeout` under [puppet]
 "#]]);
 }

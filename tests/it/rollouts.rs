@@ -1,7 +1,5 @@
 //! Batches, health checks and timeouts.
 
-use std::time::Duration;
-
 use serde_json::Value;
 use snapbox::str;
 
@@ -162,10 +160,8 @@ fn check_timeout(sandbox: &Sandbox, step: &str, first_seconds: u64, init: &str) 
     site.run(&format!("tfleet init --no-provider {init}")).ok();
     let settings = site.read("tfleet.toml");
     site.write(&site.home(1, "slow"), "");
-    let mut timeout = String::new();
     let run = with_enough_time(first_seconds, "ok     web2", |seconds| {
-        timeout = humantime::format_duration(Duration::from_secs(seconds)).to_string();
-        let rest = format!("timeout = '{timeout}'\n[[steps]]\nname = 'after'\nrun = 'true'\n");
+        let rest = format!("timeout = '{seconds}s'\n[[steps]]\nname = 'after'\nrun = 'true'\n");
         site.write("tfleet.toml", settings.clone() + &rest)
             .run("tfleet configure")
     });
@@ -175,13 +171,13 @@ fn check_timeout(sandbox: &Sandbox, step: &str, first_seconds: u64, init: &str) 
         summary[1].starts_with("ok web2: ") && summary[1].ends_with("after: exit 0"),
         "{summary:?}"
     );
-    summary[0].replace(&timeout, "[TIMEOUT]")
+    summary[0].clone()
 }
 
 #[test]
 fn a_host_that_hangs_in_a_command_fails_at_its_timeout_alone() {
     let failure = check_timeout(&Sandbox::new(), &format!("run = '{HANG}'"), 3, "");
-    assert_eq!(failure, "FAILED web1: run: timed out after [TIMEOUT]");
+    assert_eq!(failure, "FAILED web1: run: timed out after [DEADLINE]");
 }
 
 #[test]
@@ -195,7 +191,7 @@ fn a_host_that_hangs_in_a_playbook_fails_at_its_timeout_alone() {
     let failure = check_timeout(&sandbox, "ansible = ['site.yml']", 8, "--ansible");
     assert_eq!(
         failure,
-        "FAILED web1: ansible: timed out after [TIMEOUT], in the task `Hang`"
+        "FAILED web1: ansible: timed out after [DEADLINE], in the task `Hang`"
     );
 }
 
@@ -204,7 +200,7 @@ fn a_host_that_hangs_in_salt_fails_at_its_timeout_alone() {
     let sandbox = Sandbox::new();
     sandbox.install("salt/bin/salt-ssh");
     let failure = check_timeout(&sandbox, &format!("salt = ['-r', '{HANG}']"), 25, "--salt");
-    assert_eq!(failure, "FAILED web1: salt: timed out after [TIMEOUT]");
+    assert_eq!(failure, "FAILED web1: salt: timed out after [DEADLINE]");
 }
 
 #[test]

@@ -280,15 +280,19 @@ pub fn eventually(what: &str, mut is_true: impl FnMut() -> bool) {
 }
 
 /// For a deadline that one thing must miss and another must meet. How long the second takes depends on what else the
-/// machine is doing, so `attempt` gets more seconds until its stderr says `in_time`. The caller judges the last run.
+/// machine is doing, so `attempt` gets more seconds until its stderr says `in_time`. The caller judges the last run,
+/// in whose stderr `[DEADLINE]` stands for exactly the time that it was given.
 pub fn with_enough_time(first_seconds: u64, in_time: &str, mut attempt: impl FnMut(u64) -> Run) -> Run {
-    for factor in [1, 3] {
-        let run = attempt(first_seconds * factor);
-        if run.err.contains(in_time) {
+    let mut seconds = first_seconds;
+    loop {
+        let mut run = attempt(seconds);
+        if run.err.contains(in_time) || seconds == first_seconds * 9 {
+            let deadline = humantime::format_duration(Duration::from_secs(seconds));
+            run.err = run.err.replace(&format!(" {deadline}"), " [DEADLINE]");
             return run;
         }
+        seconds *= 3;
     }
-    attempt(first_seconds * 9)
 }
 
 /// Signals a process that the test started.
