@@ -2,6 +2,8 @@
 
 use crate::base::env;
 
+/// A run with one of these does other work than a run without.
+pub const TAG_VARIABLES: [&str; 2] = ["ANSIBLE_RUN_TAGS", "ANSIBLE_SKIP_TAGS"];
 /// They change what is shown, how fast it goes or how one logs in, and not what is done.
 const HARMLESS_FLAGS: [&str; 6] = [
     "--verbose",
@@ -66,7 +68,7 @@ pub fn leave_work_whole(further: &[String]) -> bool {
             return false;
         }
     }
-    env::first(&["ANSIBLE_RUN_TAGS", "ANSIBLE_SKIP_TAGS"]).is_none()
+    env::first(&TAG_VARIABLES).is_none()
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::arguments::TAG_VARIABLES;
 use super::config_file::ConfigFile;
 use super::references::paths_named_in;
 use super::wiring;
@@ -43,8 +44,6 @@ const SEARCH_PATHS: [(&str, &str); 7] = [
     ("filter_plugins", "ANSIBLE_FILTER_PLUGINS"),
     ("lookup_plugins", "ANSIBLE_LOOKUP_PLUGINS"),
 ];
-/// A run with one of these does other work than a run without.
-const TAG_VARIABLES: [&str; 2] = ["ANSIBLE_RUN_TAGS", "ANSIBLE_SKIP_TAGS"];
 /// With one of these, a host may see the vars files of other hosts and groups.
 const CROSSING_WORDS: [&str; 3] = ["hostvars", "group_by", "add_host"];
 

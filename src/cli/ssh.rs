@@ -11,6 +11,7 @@ use crate::base::error::Result;
 use crate::base::process::DeferInterrupts;
 use crate::base::{process, shell, wording};
 use crate::config::{Project, parse_duration};
+use crate::fleet::Host;
 use crate::load::Needs;
 use crate::rollout::wait;
 use crate::rollout::wait::Readiness;
@@ -83,14 +84,34 @@ pub struct WaitArgs {
 
 impl WaitArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
-        let loaded = toolset::load_fleet_to_connect(project)?.leak();
-        let hosts = loaded.select(self.selection.target()?)?;
-        let progress = Progress::new(self.format);
-        let report = |event: Event| progress.report(event);
-        let runner = Runner::new(project, loaded, self.parallel.resolve(project), &report);
-        let _deferred = DeferInterrupts::start()?;
-        Results::from_iter(wait::wait(&runner, &hosts, self.wait_flags.resolve(project), None)).conclude(&report)
+        ask_hosts(
+            project,
+            &self.selection,
+            &self.parallel,
+            self.format,
+            |runner, hosts| {
+                let outcomes = wait::wait(runner, hosts, self.wait_flags.resolve(project), None);
+                Results::from_iter(outcomes).conclude(runner.report)
+            },
+        )
     }
+}
+
+/// For a command that logs in to the selected hosts and changes nothing, and so shows its progress and keeps no log.
+pub fn ask_hosts<T>(
+    project: &Project,
+    selection: &TargetArgs,
+    parallel: &ParallelFlag,
+    format: Format,
+    ask: impl FnOnce(&Runner, &[&Host]) -> Result<T>,
+) -> Result<T> {
+    let loaded = toolset::load_fleet_to_connect(project)?.leak();
+    let hosts = loaded.select(selection.target()?)?;
+    let progress = Progress::new(format);
+    let report = |event: Event| progress.report(event);
+    let runner = Runner::new(project, loaded, parallel.resolve(project), &report);
+    let _deferred = DeferInterrupts::start()?;
+    ask(&runner, &hosts)
 }
 
 /// One word is a shell command already, and several are quoted into one.

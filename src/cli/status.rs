@@ -7,17 +7,13 @@ use serde_json::json;
 
 use super::output;
 use super::output::{Format, tell};
-use super::progress::Progress;
 use super::selection::TargetArgs;
-use super::ssh::ParallelFlag;
+use super::ssh::{ParallelFlag, ask_hosts};
 use crate::base::error::{ErrorKind, Result, error};
-use crate::base::process::DeferInterrupts;
 use crate::base::wording::count;
 use crate::config::{Project, parse_duration};
+use crate::rollout;
 use crate::rollout::{Standing, State};
-use crate::tool::Runner;
-use crate::tool::events::Event;
-use crate::{rollout, toolset};
 
 /// The JSON has them all.
 const REASONS_IN_TABLE: usize = 3;
@@ -38,7 +34,13 @@ pub struct StatusArgs {
 
 impl StatusArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
-        let standings = self.ask(project)?;
+        let standings = ask_hosts(
+            project,
+            &self.selection,
+            &self.parallel,
+            Format::Text,
+            |runner, hosts| rollout::status(runner, hosts, self.timeout),
+        )?;
         match self.format {
             Format::Json => output::json(&json!({"hosts": standings}))?,
             Format::Text => {
@@ -47,16 +49,6 @@ impl StatusArgs {
             }
         }
         self.conclude(&standings)
-    }
-
-    fn ask(&self, project: &Project) -> Result<BTreeMap<String, Standing>> {
-        let loaded = toolset::load_fleet_to_connect(project)?.leak();
-        let hosts = loaded.select(self.selection.target()?)?;
-        let progress = Progress::new(Format::Text);
-        let report = |event: Event| progress.report(event);
-        let runner = Runner::new(project, loaded, self.parallel.resolve(project), &report);
-        let _deferred = DeferInterrupts::start()?;
-        rollout::status(&runner, &hosts, self.timeout)
     }
 
     fn conclude(&self, standings: &BTreeMap<String, Standing>) -> Result<()> {

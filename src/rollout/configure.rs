@@ -6,7 +6,7 @@ use super::batches::Pace;
 use super::journal::Journal;
 use super::pass::{Course, Pass};
 use super::receipt::{CurrentExports, InputReader, Ledger, Part, State};
-use super::rerun::{Remaining, Rerun};
+use super::rerun::{Apply, Remaining, Rerun};
 use super::scope::{Scope, Search};
 use super::step_choice::{ChosenSteps, Extent, StepChoice};
 use super::steps::Steps;
@@ -70,14 +70,7 @@ impl Configure<'_> {
             preflight::check_without_plan(project, &loaded, &chosen.steps)
         })?;
         let remaining = self.remaining_work(&loaded, &chosen, &results);
-        let rerun = Rerun {
-            flags: project.flags(),
-            workspace: &loaded.workspace,
-            own_arguments: &self.own_arguments,
-            scope: self.scope,
-            further_arguments: !self.choice.further_arguments.is_empty(),
-            apply: None,
-        };
+        let rerun = self.rerun(&loaded.workspace, None);
         match results.conclude(self.report) {
             Err(error) if !self.is_dry_run => Err(error.hint(rerun.hint(remaining))),
             concluded => concluded,
@@ -90,9 +83,16 @@ impl Configure<'_> {
         self.scope == Scope::All && self.pace.is_all_at_once() && !self.choice.is_given() && !self.is_dry_run
     }
 
-    /// Whether a second try must take every host again, since no record says which the first was meant for.
-    pub(super) fn needs_all_hosts(&self) -> bool {
-        self.scope == Scope::All && !self.takes_up_all()
+    pub(super) fn rerun<'a>(&'a self, workspace: &'a str, apply: Option<Apply<'a>>) -> Rerun<'a> {
+        Rerun {
+            flags: self.project.flags(),
+            workspace,
+            own_arguments: &self.own_arguments,
+            scope: self.scope,
+            needs_all_hosts: self.scope == Scope::All && !self.takes_up_all(),
+            further_arguments: !self.choice.further_arguments.is_empty(),
+            apply,
+        }
     }
 
     /// `check` runs before any host is touched, and only if there may be work to do.
@@ -233,7 +233,7 @@ impl Configure<'_> {
         let has_failed_beyond_fleet = results.failed().any(|name| !loaded.fleet.has_host(name));
         // A host that failed has published nothing, and its collectors must run again once it has.
         let has_collectors = chosen.steps.iter().any(|step| step.action.collector().is_some());
-        if has_failed_beyond_fleet || self.needs_all_hosts() || (self.scope == Scope::All && has_collectors) {
+        if has_failed_beyond_fleet || (self.scope == Scope::All && has_collectors) {
             Remaining::Everything
         } else {
             Remaining::Unfinished

@@ -54,12 +54,9 @@ impl<'a> Pipeline<'a> {
             timeout: step.timeout,
             is_dry_run: self.is_dry_run,
         };
-        let outcomes = match self.start(step, &work) {
-            Ok(outcomes) => outcomes,
-            Err(error) if hosts.is_empty() => return Err(error),
-            // A step that fails as a whole fails on each of its hosts.
-            Err(error) => self.runner.outcome_of_each(&hosts, &step.name, &Err(error)),
-        };
+        let outcomes = self
+            .start(step, &work)
+            .or_else(|error| self.runner.failure_of_each(&work, error))?;
         self.record(&work, outcomes, results);
         Ok(())
     }

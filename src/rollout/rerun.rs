@@ -15,6 +15,8 @@ pub struct Rerun<'a> {
     /// The target and the flags of the command itself.
     pub own_arguments: &'a [String],
     pub scope: Scope,
+    /// No record says which hosts the run was meant for.
+    pub needs_all_hosts: bool,
     /// Whether a tool was given some. Any of them may be a secret.
     pub further_arguments: bool,
     /// Set for `up`.
@@ -25,8 +27,6 @@ pub struct Apply<'a> {
     pub arguments: &'a [String],
     pub plan: &'a Plan,
     pub redactor: &'a Redactor,
-    /// No record says which hosts the run was meant for.
-    pub needs_all_hosts: bool,
 }
 
 /// What is left to do.
@@ -45,8 +45,7 @@ impl Rerun<'_> {
         let mut words = vec!["tfleet".to_owned()];
         words.extend(self.global_flags());
         words.push(if self.apply.is_some() { "up" } else { "configure" }.to_owned());
-        let needs_all_hosts = self.apply.as_ref().is_some_and(|apply| apply.needs_all_hosts);
-        if remaining != Remaining::Everything && !needs_all_hosts {
+        if remaining != Remaining::Everything && !self.needs_all_hosts {
             words.push(
                 if self.scope == Scope::Outdated {
                     "--outdated"
@@ -168,7 +167,6 @@ mod tests {
             arguments: &shlex::split(line).unwrap(),
             plan: &serde_json::from_value(plan).unwrap(),
             redactor: &Redactor::new(["root:hunter22"]),
-            needs_all_hosts: false,
         };
         apply.words(Remaining::Unfinished).join(" ")
     }

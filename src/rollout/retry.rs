@@ -54,11 +54,9 @@ fn in_rounds(runner: &Runner, action: &Action, work: &Work, limit: Duration) -> 
             timeout: time_for_try(action, work, limit.saturating_sub(start.elapsed())),
             ..*work
         };
-        let outcomes = match action.run(&patient, &round) {
-            Err(error) if hosts.is_empty() => return Err(error),
-            Err(error) => patient.outcome_of_each(&hosts, work.step, &Err(error)),
-            Ok(outcomes) => outcomes,
-        };
+        let outcomes = action
+            .run(&patient, &round)
+            .or_else(|error| patient.failure_of_each(&round, error))?;
         let (failed, passed): (Vec<Outcome>, Vec<Outcome>) = outcomes.into_iter().partition(Outcome::has_failed);
         decided.extend(passed);
         hosts.retain(|host| failed.iter().any(|outcome| *outcome.host == *host.name));

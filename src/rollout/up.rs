@@ -5,7 +5,7 @@ use super::configure::{Configure, Subject};
 use super::drain::Drain;
 use super::journal::Journal;
 use super::preflight;
-use super::rerun::{Apply, Remaining, Rerun};
+use super::rerun::{Apply, Remaining};
 use super::steps::{Step, Steps};
 use crate::base::error::{Error, Result};
 use crate::base::stage::Stage;
@@ -41,19 +41,12 @@ impl Up<'_> {
         }
         let journal = self.record_intent(&change, &planned)?;
 
-        let rerun = Rerun {
-            flags: project.flags(),
-            workspace: &change.workplace.state.workspace,
-            own_arguments: &configure.own_arguments,
-            scope: configure.scope,
-            further_arguments: !configure.choice.further_arguments.is_empty(),
-            apply: Some(Apply {
-                arguments: self.options.terraform_arguments,
-                plan: &change.plan,
-                redactor: planned.redactor(),
-                needs_all_hosts: configure.needs_all_hosts(),
-            }),
+        let apply = Apply {
+            arguments: self.options.terraform_arguments,
+            plan: &change.plan,
+            redactor: planned.redactor(),
         };
+        let rerun = configure.rerun(&change.workplace.state.workspace, Some(apply));
         if let Err(error) = change.apply() {
             return Err(error.further_hint(&format!(
                 "the plan may be partly applied; {}",
@@ -62,12 +55,8 @@ impl Up<'_> {
         }
 
         let after_apply = |error: Error| {
-            let remaining = if configure.needs_all_hosts() {
-                Remaining::Everything
-            } else {
-                Remaining::Unfinished
-            };
-            error.further_hint(&format!("the plan is applied; after that, {}", rerun.hint(remaining)))
+            let hint = rerun.hint(Remaining::Unfinished);
+            error.further_hint(&format!("the plan is applied; after that, {hint}"))
         };
         let loaded = toolset::load_fleet_to_connect(project).map_err(after_apply)?;
         let made = change

@@ -199,6 +199,14 @@ impl<'a> Runner<'a> {
             .collect()
     }
 
+    /// A step that fails as a whole fails on each of its hosts. With no host, the error is the command's.
+    pub fn failure_of_each(&self, work: &Work, error: Error) -> Result<Vec<Outcome>> {
+        if work.hosts.is_empty() {
+            return Err(error);
+        }
+        Ok(self.outcome_of_each(work.hosts, work.step, &Err(error)))
+    }
+
     /// A private folder for the files of the step that is running.
     pub fn scratch(&self) -> Result<Scratch> {
         Scratch::create(self.project.private_for_writing(SCRATCH)?)
