@@ -41,6 +41,8 @@ pub const RECEIPT_BYTES: usize = MIB;
 pub const LOGGED_RUNS: usize = 50;
 /// What programs print in one run, as far as its log keeps it.
 pub const LOGGED_OUTPUT_BYTES: usize = 16 * MIB;
+/// What `plan --format markdown` prints. GitHub takes 65,536 characters for a comment.
+pub const MARKDOWN_BYTES: usize = 64_000;
 
 pub fn too_many_hosts() -> Error {
     error!("the fleet has more than the limit of {HOSTS} hosts"; "split it into several projects")

@@ -3,11 +3,13 @@
 mod configure;
 mod doctor;
 mod explain;
+mod forecast;
 mod hosts;
 mod logger;
 mod logs;
 mod manual;
 mod output;
+mod plan;
 mod progress;
 mod puppet;
 mod render;
@@ -58,6 +60,8 @@ enum Command {
     Hosts(hosts::HostsArgs),
     /// Show where each of a host's values comes from, or why a target matches it
     Explain(explain::ExplainArgs),
+    /// Show what Terraform's plan does to the fleet, and change nothing
+    Plan(plan::PlanArgs),
     /// Apply Terraform's plan, wait for the hosts, and configure them
     Up(up::UpArgs),
     /// Wait for the hosts and configure them, with no Terraform run
@@ -110,24 +114,39 @@ enum Command {
 
 pub fn main() -> ExitCode {
     logger::start();
-    let result = roles::by_name().unwrap_or_else(run);
-    match result.and_then(|()| output::lost_output()) {
-        Ok(()) => ExitCode::SUCCESS,
+    let result = roles::by_name().map_or_else(run, |ended| ended.map(|()| ExitCode::SUCCESS));
+    match result.and_then(|status| output::lost_output().map(|()| status)) {
+        Ok(status) => status,
         Err(error) => {
             output::show_error(&error);
-            error.exit_status().into()
+            failure(error.exit_status())
         }
     }
 }
 
-fn run() -> Result<()> {
+fn failure(status: u8) -> ExitCode {
+    if plan::has_detailed_statuses() {
+        plan::DETAILED_FAILURE.into()
+    } else {
+        status.into()
+    }
+}
+
+fn run() -> Result<ExitCode> {
     manual::complete_if_asked();
     let Cli {
         command,
         list,
         host,
         flags,
-    } = Cli::parse();
+    } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() && plan::has_detailed_statuses() => {
+            error.print()?;
+            return Ok(plan::DETAILED_FAILURE.into());
+        }
+        Err(error) => error.exit(),
+    };
     logger::set_verbosity(flags.verbosity());
     let _stage = Stage::start("the whole command");
     let project = || Project::open(flags.clone());
@@ -142,11 +161,12 @@ fn run() -> Result<()> {
             .error(clap::error::ErrorKind::MissingSubcommand, "a command is missing")
             .exit(),
     };
-    match command {
+    let ended = match command {
         Command::Init(args) => args.run(&project()?),
         Command::Hosts(args) => args.run(&project()?),
         Command::Explain(args) => args.run(&project()?),
-        Command::Up(args) => args.run(&Project::open_fresh(flags)?),
+        Command::Plan(args) => return args.run(&Project::open_fresh(flags)?),
+        Command::Up(args) => args.run(flags),
         Command::Configure(args) => args.run(&Project::open_fresh_unless_offline(flags)?),
         Command::Status(args) => args.run(&Project::open_fresh_unless_offline(flags)?),
         Command::Logs(args) => args.run(&project()?),
@@ -168,5 +188,6 @@ fn run() -> Result<()> {
         Command::Completions(args) => args.run(),
         Command::Man(args) => args.run(),
         Command::SaltAdapter => tools::salt_adapter(&project()?),
-    }
+    };
+    ended.map(|()| ExitCode::SUCCESS)
 }

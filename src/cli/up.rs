@@ -1,12 +1,13 @@
 //! `tfleet up` and `tfleet down`.
 
 use std::io::Write;
+use std::path::PathBuf;
 
 use super::configure::ConfigureFlags;
 use super::output::{Format, safe, tell};
 use super::progress;
 use crate::base::error::{Result, bail};
-use crate::config::Project;
+use crate::config::{Flags, Project};
 use crate::rollout;
 use crate::rollout::{ChangeOptions, Up};
 use crate::tool::Parallelism;
@@ -29,6 +30,9 @@ struct ChangeFlags {
 pub struct UpArgs {
     #[command(flatten)]
     change: ChangeFlags,
+    /// Apply the plan that `plan --out` saved
+    #[arg(long, value_name = "FILE")]
+    plan: Option<PathBuf>,
     #[command(flatten)]
     configure: ConfigureFlags,
     /// Further arguments for `terraform plan`
@@ -77,19 +81,28 @@ fn ask(question: &str) -> Result<()> {
 }
 
 impl UpArgs {
-    pub fn run(&self, project: &Project) -> Result<()> {
+    pub fn run(&self, flags: Flags) -> Result<()> {
+        let project = &Project::open_fresh(Flags {
+            within_rollout: false,
+            ..flags
+        })?;
         progress::logged(project, "up", self.change.format, |report| {
             let configure = self.configure.resolve(project, false, report)?;
             let options = ChangeOptions {
                 project,
                 terraform_arguments: &self.terraform,
+                plan_file: self.plan.as_deref(),
                 confirm: &|site| self.change.confirm("Apply this plan?", site),
                 report,
                 dead: &self.change.dead,
                 parallelism: configure.parallelism,
                 wait: configure.readiness.deadline,
             };
-            Up { options, configure }.run()
+            Up {
+                options,
+                configure,
+            }
+            .run()
         })
     }
 }
@@ -100,6 +113,7 @@ impl DownArgs {
             rollout::down(&ChangeOptions {
                 project,
                 terraform_arguments: &self.terraform,
+                plan_file: None,
                 confirm: &|site| self.change.confirm("Destroy all of this?", site),
                 report,
                 dead: &self.change.dead,

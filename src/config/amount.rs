@@ -77,6 +77,8 @@ impl JsonSchema for Amount {
 pub struct BatchSize(Amount);
 
 impl BatchSize {
+    pub const ONE: Self = Self(Amount::Hosts(1));
+
     /// At least one host, however small the share.
     pub fn of(self, total: usize) -> usize {
         self.0.of(total).max(1)

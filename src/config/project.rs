@@ -159,6 +159,7 @@ impl Project {
             ("TFLEET_DISCOVER", self.flags.discover),
             ("TFLEET_OFFLINE", self.flags.offline),
             ("TFLEET_FRESH", self.flags.fresh),
+            ("TFLEET_WITHIN_ROLLOUT", self.flags.within_rollout),
         ] {
             if is_on {
                 command.env(variable, "1");

@@ -23,6 +23,9 @@ impl Attribute {
         if value.is_null() || is_blank {
             return Ok(None);
         }
+        if fleet::unknown::is_marker(&value) {
+            return Ok(Some(value));
+        }
         let value = self.kind.convert(value)?;
         match self.role {
             Name | Role::Key | Role::ExportType if value.as_str().is_some_and(|text| text.trim().is_empty()) => {

@@ -8,7 +8,7 @@ use super::draft::Draft;
 use super::schema;
 use super::schema::{ResourceType, Type};
 use crate::base::error::{At, Error, Result, bail};
-use crate::base::wording;
+use crate::base::{wording, yaml};
 use crate::fleet::{Declaration, Declarations, Host, Members, Nodegroup, Origin, Sensitivity};
 
 const SECTIONS: [&str; 4] = ["hosts", "groups", "nodegroups", "exports"];
@@ -29,6 +29,14 @@ impl Section {
             Self::Exports => "tfleet_export",
         };
         schema::resource_type(name).expect("it is in the table")
+    }
+}
+
+/// Before Terraform 0.12 an output cannot nest freely, so users pass the document through `jsonencode()`.
+pub fn of_output(value: Value) -> Result<Value> {
+    match value {
+        Value::String(encoded) => yaml::parse(&encoded),
+        value => Ok(value),
     }
 }
 

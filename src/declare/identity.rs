@@ -25,6 +25,17 @@ pub fn of_attributes(attributes: &Value) -> Option<String> {
     Some(digest::fingerprint(&*id))
 }
 
+/// That of each managed object of a state, by its address.
+pub fn of_each_object(state: &State) -> Result<BTreeMap<String, Option<String>>> {
+    let mut ids = BTreeMap::new();
+    for (resource, instance) in state.managed() {
+        let address = resource.address_of(instance);
+        let attributes = instance.attributes().at(&address)?.into();
+        ids.insert(address, of_attributes(&attributes));
+    }
+    Ok(ids)
+}
+
 /// Tells each host which machine it is.
 pub fn identify<'a>(state: &'a State, hosts: &mut [DeclaredHost<'a>], machines: &[Machine]) -> Result<()> {
     let known = MachinesByAddress::new(machines);

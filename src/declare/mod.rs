@@ -16,8 +16,8 @@ use serde_json::Value;
 use self::draft::Draft;
 use self::schema::{ResourceType, Type};
 use crate::base::error::{At, Result};
+use crate::base::json;
 use crate::base::parallel::map_each;
-use crate::base::{json, yaml};
 use crate::fleet::{Declaration, Declarations, Host, Origin, Sensitivity};
 use crate::state::{Instance, State, StateFormat, dynamic};
 
@@ -103,6 +103,11 @@ fn of_instance(
     draft.finish()
 }
 
+/// How the origins of the output's hosts name it, in the state of this label.
+pub fn output_label(state: &str) -> String {
+    format!("{state}: output.{OUTPUT}")
+}
+
 fn read_output(state: &State, source: &str, into: &mut Declarations) -> Result<()> {
     let Some(output) = state.outputs.get(OUTPUT) else {
         return Ok(());
@@ -112,12 +117,8 @@ fn read_output(state: &State, source: &str, into: &mut Declarations) -> Result<(
     } else {
         Sensitivity::Public
     };
-    let source = format!("{source}: output.{OUTPUT}").into();
-    let value = match output.value().at(&source)? {
-        // Before Terraform 0.12 an output cannot nest freely, so users pass it through jsonencode().
-        Value::String(encoded) => yaml::parse(&encoded).at(&source)?,
-        value => value,
-    };
+    let source = output_label(source).into();
+    let value = output.value().and_then(document::of_output).at(&source)?;
     document::read(value, &source, sensitivity, into)
 }
 

@@ -10,7 +10,7 @@ mod store;
 use serde_json::{Map, Value};
 
 pub use self::query::Query;
-pub use self::share::shared;
+pub use self::share::{is_shared, shared};
 pub use self::store::{Absentees, Commit, Publication, Store, StoredNodes};
 
 /// What Facter says of a node.

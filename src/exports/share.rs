@@ -37,6 +37,10 @@ pub fn shared(project: &Project, loaded: &Loaded) -> Result<Option<Value>> {
     Ok(Some(shared.into()))
 }
 
+pub fn is_shared(project: &Project, export: &Export) -> bool {
+    project.settings().share.iter().any(|rule| allows(rule, export))
+}
+
 /// `None` if its very title is a secret.
 fn without_secrets(export: &Export, loaded: &Loaded) -> Option<Export> {
     // A store may be older than the marks, or in a format that has none.

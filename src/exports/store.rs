@@ -15,12 +15,12 @@ use crate::fleet::{Export, Fleet};
 use crate::load::Loaded;
 
 /// What a store holds. It is also the format of our own file.
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct StoredNodes {
     pub nodes: BTreeMap<String, StoredNode>,
 }
 
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct StoredNode {
     /// As last gathered.
     pub facts: Option<Facts>,

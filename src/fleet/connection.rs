@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::unknown;
 use crate::base::error::{Result, bail};
 
 /// What salt-ssh takes in place of a key's file, to mean that there is none.
@@ -107,6 +108,7 @@ impl Field {
             return Ok(None);
         }
         match (self, &value) {
+            _ if unknown::is_marker(&value) => Ok(Some(value)),
             (Self::Port, _) => Ok(Some(port(&value)?.into())),
             (Self::MachineId, Value::Number(id)) => Ok(Some(id.to_string().into())),
             (_, Value::String(text)) => {

@@ -74,7 +74,7 @@ impl Export {
         }
     }
 
-    fn is_sensitive(&self, parameter: &str) -> bool {
+    pub fn is_sensitive(&self, parameter: &str) -> bool {
         self.sensitive.iter().any(|name| name == parameter)
             || self.parameters.get(parameter).is_some_and(holds_puppet_sensitive)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use secrecy::SecretString;
 
-use super::{Entry, Field, Group, Layers, Origin, Sensitivity, Targeted, check_address};
+use super::{Entry, Field, Group, Layers, Origin, Sensitivity, Targeted, check_address, unknown};
 use crate::base::error::{At, Result, bail};
 use crate::base::secret::MASK;
 
@@ -33,6 +33,8 @@ pub struct Host {
     pub groups: Vec<Link>,
     /// A declared host with no address is reached by its name, but a discovered machine's name is only a label.
     pub discovered: bool,
+    /// In a planned fleet, the apply decides its name. It goes by its present one, or by its resource's address.
+    pub has_unknown_name: bool,
     /// Fingerprints of the Terraform objects that are this machine. They change when it is replaced.
     pub machine: Vec<String>,
     /// Indexes into the fleet's targeted vars, weakest first.
@@ -52,6 +54,7 @@ impl Host {
             vars: Layers::default(),
             groups: Vec::new(),
             discovered: false,
+            has_unknown_name: false,
             machine: Vec::new(),
             targeted: Vec::new(),
             lineage: Arc::default(),
@@ -66,6 +69,7 @@ impl Host {
         self.groups.extend(other.groups);
         self.machine.extend(other.machine);
         self.discovered &= other.discovered;
+        self.has_unknown_name |= other.has_unknown_name;
     }
 
     pub fn join(&mut self, group: &str, origin: &Origin) {
@@ -73,6 +77,20 @@ impl Host {
             group: group.into(),
             origin: origin.clone(),
         });
+    }
+
+    /// Where its own values and memberships come from. An origin may come more than once.
+    pub fn origins(&self) -> impl Iterator<Item = &Origin> {
+        let inherits = |entry: &&Entry| entry.priority == INHERITED_PRIORITY;
+        let entries = [&self.connection, &self.roster, &self.facts, &self.vars]
+            .into_iter()
+            .flat_map(Layers::entries)
+            .filter(move |entry| !inherits(entry));
+        let of_links = self.groups.iter().map(|link| &link.origin);
+        [&self.origin]
+            .into_iter()
+            .chain(entries.map(|entry| &entry.origin))
+            .chain(of_links)
     }
 
     /// Whether the group at this index of the fleet holds the host, directly or not.
@@ -172,6 +190,9 @@ impl Host {
         let Some(rival) = history.iter().find(is_rival) else {
             return Ok(());
         };
+        if unknown::is_marker(&winner.value) || unknown::is_marker(&rival.value) {
+            return Ok(());
+        }
         // One value may be a slip of the other, so a mark on either hides both.
         let [rivals_value, winners_value] = if winner.is_sensitive() || rival.is_sensitive() {
             [MASK.to_owned(), MASK.to_owned()]

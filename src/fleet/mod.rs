@@ -13,6 +13,7 @@ mod secrets;
 pub mod testing;
 #[cfg(test)]
 mod tests;
+pub mod unknown;
 
 use std::sync::Arc;
 

@@ -1,5 +1,7 @@
 //! A fleet that has been read, and the choice of hosts from it.
 
+use std::collections::HashMap;
+
 use super::StateKey;
 use super::reader::Part;
 use crate::base::error::{ErrorKind, Result, error};
@@ -76,6 +78,20 @@ impl Loaded {
     /// Evaluates a target that is written in the settings or the state.
     pub fn evaluate_rule(&self, target: &str) -> Result<Matches> {
         self.registry.evaluate_rule(&self.fleet, Target::guess(target))
+    }
+
+    /// The nodegroups that each host is in.
+    pub fn nodegroups_by_host(&self) -> HashMap<&str, Vec<&str>> {
+        let mut by_host: HashMap<&str, Vec<&str>> = HashMap::new();
+        for name in self.fleet.nodegroups.keys() {
+            // A broken one is reported by whatever uses it.
+            if let Ok(members) = self.registry.evaluate_rule(&self.fleet, Target::new("nodegroup", name)) {
+                for host in members.sorted(&self.fleet) {
+                    by_host.entry(&host.name).or_default().push(name);
+                }
+            }
+        }
+        by_host
     }
 
     fn evaluate(&self, target: Target) -> Result<Matches> {

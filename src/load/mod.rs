@@ -3,6 +3,7 @@
 mod content;
 mod copy;
 mod fallback;
+pub mod held;
 mod loaded;
 mod naming;
 mod open;
@@ -30,7 +31,7 @@ use crate::base::stage::Stage;
 use crate::base::wording::count;
 use crate::config;
 use crate::config::{DEFAULT_WORKSPACE, Flags, Project};
-use crate::declare::document;
+use crate::declare::{document, output_label};
 use crate::fleet::{Declarations, Fleet, Origin};
 use crate::select::Registry;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::content::Identify;
 use super::copy::{CopyFile, CopyHeader, StateCopy};
 use super::open::Opened;
-use super::source::{OpenSource, Storage};
+use super::source::OpenSource;
 use super::{Needs, StateKey, WholeState, fallback};
 use crate::backend::Reply;
 use crate::base::error::{At, Error, Result, bail};
@@ -109,15 +109,17 @@ impl<'a> Reader<'a> {
     }
 
     pub fn part(&self, needs: Needs) -> Result<Part> {
-        if let Some(planned) = needs.planned {
-            if planned.key.is_same_state(&self.key()) {
-                let declarations = self.open(planned.json.as_bytes(), |opened| self.declare(&opened, Identify::No))?;
-                return Ok(self.fresh_part(declarations));
-            }
-            if matches!(&self.source.storage, Storage::File(file) if planned.rewrites(file)) {
-                return Ok(self.fresh_part(Declarations::default()));
-            }
+        if let Some(planned) = needs.planned
+            && let Some(declarations) = self.declare_planned(planned)?
+        {
+            return Ok(self.fresh_part(declarations));
         }
+        let mut part = self.stored_part(needs)?;
+        self.restore_held_hosts(&mut part.declarations)?;
+        Ok(part)
+    }
+
+    fn stored_part(&self, needs: Needs) -> Result<Part> {
         let identify = if needs.identities {
             Identify::FromState
         } else {
@@ -144,7 +146,7 @@ impl<'a> Reader<'a> {
         Ok(self.stale_part(self.open(&bytes, |opened| self.declare(&opened, Identify::No))?))
     }
 
-    fn key(&self) -> StateKey {
+    pub(super) fn key(&self) -> StateKey {
         StateKey::of(self.source, &self.workspace)
     }
 

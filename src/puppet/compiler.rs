@@ -1,7 +1,7 @@
 //! A few workers that compile catalogs, in an environment of their own.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
@@ -15,10 +15,10 @@ use crate::base::error::{At, Result, error};
 use crate::base::files::FileMode;
 use crate::base::parallel::{in_parallel, lock};
 use crate::base::stage::Stage;
-use crate::base::{files, process};
+use crate::base::{env, files, json, process};
 use crate::config::Project;
 use crate::exports::{Facts, Query};
-use crate::fleet::Export;
+use crate::fleet::{Entry, Export, Fleet, Host};
 
 /// Where Puppet's and Debian's packages put modules.
 const SYSTEM_MODULES: [&str; 4] = [
@@ -30,12 +30,35 @@ const SYSTEM_MODULES: [&str; 4] = [
 /// In the global layer, so that the fleet's vars win over the project's own data.
 const HIERA: &str = "version: 5\nhierarchy:\n  - {name: tfleet, lookup_key: 'tfleet::vars'}\n";
 
-#[derive(Serialize)]
+pub const GROUPS_VAR: &str = "tfleet_groups";
+
+#[derive(PartialEq, Serialize)]
 pub struct Node {
     #[serde(rename = "node")]
     pub name: String,
     pub facts: Facts,
     pub vars: Map<String, Value>,
+}
+
+impl Node {
+    pub fn of(fleet: &Fleet, host: &Host, gathered: Option<&Facts>) -> Self {
+        let mut vars = Entry::to_map(fleet.vars(host));
+        vars.insert(GROUPS_VAR.to_owned(), fleet.group_names(host).into());
+        Self {
+            name: host.name.to_string(),
+            facts: with_declared(gathered, host.facts.to_map()),
+            vars,
+        }
+    }
+}
+
+/// The gathered facts, with the declared ones laid over them.
+pub fn with_declared(gathered: Option<&Facts>, declared: Map<String, Value>) -> Facts {
+    let mut facts = gathered.cloned().unwrap_or_default();
+    for (name, value) in declared {
+        json::merge(facts.entry(name).or_insert(Value::Null), value);
+    }
+    facts
 }
 
 #[derive(Deserialize)]
@@ -76,15 +99,23 @@ pub struct Compilers {
 impl Compilers {
     /// Starts enough workers for `nodes` nodes. Puppet's own folders are replaced by temporary ones.
     pub fn start(project: &Project, nodes: usize) -> Result<Self> {
-        let _stage = Stage::start("starting Puppet");
         wiring::refuse_without_manifests(project)?;
+        Self::start_in(project.dir(), project, nodes)
+    }
+
+    /// The same with the code of another copy of the project folder.
+    pub fn start_in(dir: &Path, project: &Project, nodes: usize) -> Result<Self> {
+        let _stage = Stage::start("starting Puppet");
         let settings = &project.settings().puppet;
-        let mut hiera = None;
-        if let Some(file) = &settings.hiera {
-            hiera = Some(fs_err::canonicalize(project.absolute(file))?);
-        }
-        let scratch = scratch_environment(project)?;
-        let mut modulepath: Vec<PathBuf> = settings.modulepath.iter().map(|dir| project.absolute(dir)).collect();
+        let absolute = |path: &String| -> PathBuf { dir.join(env::expand_home(path.as_ref())).components().collect() };
+        let hiera = settings
+            .hiera
+            .as_ref()
+            .map(absolute)
+            .map(fs_err::canonicalize)
+            .transpose()?;
+        let scratch = scratch_environment(dir)?;
+        let mut modulepath: Vec<PathBuf> = settings.modulepath.iter().map(absolute).collect();
         modulepath.extend(SYSTEM_MODULES.map(PathBuf::from));
         let arguments = json!({"scratch": scratch.path(), "modulepath": modulepath, "hiera": hiera}).to_string();
 
@@ -115,7 +146,7 @@ impl Compilers {
 }
 
 /// A folder with our Ruby, in which the project is the environment `production`.
-fn scratch_environment(project: &Project) -> Result<TempDir> {
+fn scratch_environment(dir: &Path) -> Result<TempDir> {
     let scratch = tempfile::Builder::new().prefix("tfleet-puppet").tempdir()?;
     for (name, content) in [
         ("compiler.rb", include_str!("../../adapters/puppet/compiler.rb")),
@@ -128,6 +159,6 @@ fn scratch_environment(project: &Project) -> Result<TempDir> {
         files::write(&scratch.path().join(name), content.as_bytes(), FileMode::Private)?;
     }
     fs_err::create_dir(scratch.path().join("environments"))?;
-    fs_err::os::unix::fs::symlink(project.dir(), scratch.path().join("environments/production"))?;
+    fs_err::os::unix::fs::symlink(dir, scratch.path().join("environments/production"))?;
     Ok(scratch)
 }

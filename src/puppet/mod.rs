@@ -8,6 +8,7 @@ mod code;
 mod compiler;
 pub mod enc;
 mod faults;
+mod forecast;
 pub mod graph;
 mod session;
 mod settle;
@@ -26,6 +27,7 @@ use crate::config::Project;
 use crate::config::settings::StepEntry;
 use crate::fleet::{Export, Fleet, Host};
 use crate::tool::events::Outcome;
+use crate::tool::forecast::{Comparison, ToolForecast};
 use crate::tool::{About, Code, Edits, Finding, Preflight, Runner, Tool, Work};
 
 pub const NAME: &str = "puppet";
@@ -79,6 +81,10 @@ impl Tool for PuppetTool {
 
     fn collected_exports(&self, project: &Project, hosts: &[&Host]) -> Result<BTreeMap<String, Vec<Export>>> {
         check::collected_exports(&Session::open(project, &[], Intent::Inspect)?, hosts)
+    }
+
+    fn forecast(&self, comparison: &Comparison) -> Result<ToolForecast> {
+        forecast::compare(comparison)
     }
 
     fn examine_wiring(&self, project: &Project) -> Vec<Finding> {

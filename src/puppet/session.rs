@@ -2,19 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
-
 use super::Settlement;
-use super::compiler::{Compilers, Node};
+use super::compiler::{Compilers, Node, with_declared};
 use crate::base::error::{Result, bail};
 use crate::base::files::Lock;
-use crate::base::json;
 use crate::base::redactor::Redactor;
 use crate::base::stage::Stage;
 use crate::base::wording::nearest;
 use crate::config::Project;
 use crate::exports::{Absentees, Commit, Facts, Publication, Store, StoredNodes};
-use crate::fleet::{Entry, Export, Fleet, Host};
+use crate::fleet::{Export, Fleet, Host};
 use crate::load::{Loaded, Needs};
 use crate::{load, tfcode};
 
@@ -132,13 +129,7 @@ impl<'a> Session<'a> {
         let fleet = &self.loaded.fleet;
         let mut nodes = Vec::new();
         for host in hosts.iter().filter(|host| !held.contains(&*host.name)) {
-            let mut vars = Entry::to_map(fleet.vars(host));
-            vars.insert("tfleet_groups".to_owned(), fleet.group_names(host).into());
-            nodes.push(Node {
-                name: host.name.to_string(),
-                facts: self.facts(host, gathered),
-                vars,
-            });
+            nodes.push(Node::of(fleet, host, self.last_gathered(host, gathered)));
         }
         let is_held_from_the_start = |name: &String| held.contains(name) && !self.stored.nodes.contains_key(name);
         let mut declared = fleet.exports.clone();
@@ -156,12 +147,11 @@ impl<'a> Session<'a> {
 
     /// The last gathered facts, with the declared ones laid over them.
     pub(super) fn facts(&self, host: &Host, gathered: &BTreeMap<String, Facts>) -> Facts {
-        let known = gathered.get(&*host.name).or_else(|| self.stored_facts(host));
-        let mut facts = known.cloned().unwrap_or_default();
-        for (name, declared) in host.facts.to_map() {
-            json::merge(facts.entry(name).or_insert(Value::Null), declared);
-        }
-        facts
+        with_declared(self.last_gathered(host, gathered), host.facts.to_map())
+    }
+
+    fn last_gathered<'f>(&'f self, host: &Host, gathered: &'f BTreeMap<String, Facts>) -> Option<&'f Facts> {
+        gathered.get(&*host.name).or_else(|| self.stored_facts(host))
     }
 
     pub(super) fn stored_facts(&self, host: &Host) -> Option<&Facts> {

@@ -10,10 +10,10 @@ use crate::tool::Runner;
 use crate::tool::events::{Event, Results};
 
 /// What a host that a rollout never reached is reported under.
-const STEP: &str = "rollout";
+pub const STEP: &str = "rollout";
 pub const INTERRUPTED: &str = "the run was interrupted";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Pace {
     /// The last one repeats.
     pub batch: Vec<BatchSize>,
@@ -70,7 +70,7 @@ impl Pace {
     }
 
     /// A limit on failures needs moments at which to stop, so without batches it takes as many hosts as run at once.
-    fn sizes(&self, total: usize, at_once: usize) -> Vec<usize> {
+    pub fn sizes(&self, total: usize, at_once: usize) -> Vec<usize> {
         let mut sizes = Vec::new();
         let mut left = total;
         while left > 0 || sizes.is_empty() {

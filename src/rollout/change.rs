@@ -1,27 +1,34 @@
 //! One change through Terraform: choose the folder, lock, plan, show the plan, and apply that very plan.
 
+use std::path::Path;
 use std::time::Duration;
 
-use super::preview;
+use super::forecast::{Fleets, Forecaster, Tools, outline};
+use super::planner::{PlanRequest, Planner, SavedPlan};
+use super::staleness;
+use super::steps::Steps;
 use super::workplace::Workplace;
-use crate::base::error::{ErrorKind, Result, bail};
+use crate::base::error::{At, ErrorKind, Result, bail};
 use crate::base::files::{Lock, Scratch};
-use crate::base::process::DeferInterrupts;
 use crate::config::Project;
+use crate::load::held::HeldHosts;
 use crate::load::{Loaded, Needs};
 use crate::terraform::plan::Plan;
-use crate::terraform::{Driver, Goal, RootModule, Shown, arguments};
+use crate::terraform::saved_plan::PlanFile;
+use crate::terraform::{Goal, RootModule, Shown, arguments};
 use crate::tool::Parallelism;
 use crate::tool::events::{Event, HostChange, Report, Site};
-use crate::{config, load, tfcode, toolset};
+use crate::tool::forecast::{Forecast, HostAction};
+use crate::{load, toolset};
 
 const PLAN_FOLDER: &str = "plan";
-const PLAN_FILE: &str = "tfplan";
 
 /// What `up` and `down` are both given.
 pub struct ChangeOptions<'a> {
     pub project: &'a Project,
     pub terraform_arguments: &'a [String],
+    /// The saved plan to apply, instead of making one.
+    pub plan_file: Option<&'a Path>,
     /// Asks the user whether to go on.
     pub confirm: &'a dyn Fn(&Site) -> Result<()>,
     pub report: Report<'a>,
@@ -36,70 +43,122 @@ pub struct ChangeOptions<'a> {
 pub struct Change<'a> {
     options: &'a ChangeOptions<'a>,
     pub workplace: Workplace,
-    pub plan: Plan,
-    /// The plan holds every secret of the state, so it is on disk only while Terraform needs it there.
-    saved_plan: Vec<u8>,
+    saved: SavedPlan,
     /// The fleet as it is, if it can be read.
     pub before: Option<Loaded>,
-    /// What the plan does to the hosts.
-    pub hosts: Vec<HostChange>,
     _lock: Lock,
 }
 
 impl<'a> Change<'a> {
-    pub fn plan(options: &'a ChangeOptions<'a>, goal: Goal) -> Result<Self> {
+    pub fn new(options: &'a ChangeOptions<'a>, goal: Goal) -> Result<Self> {
         let project = options.project;
         arguments::refuse_redirection(options.terraform_arguments)?;
+        let given = options
+            .plan_file
+            .map(|file| read_plan_file(file, options.terraform_arguments))
+            .transpose()?;
         let root = RootModule::choose_to_change(project)?;
         // A destroy needs no code, only a state.
-        if goal == Goal::Apply && !tfcode::has_code(&root.dir)? {
-            bail!("{} has no Terraform code", std::path::absolute(&root.dir)?.display();
-                "write a main.tf there, or name the folder with `dir` under [terraform] in {}", config::FILE);
+        if goal == Goal::Apply {
+            root.require_code()?;
         }
         let lock = lock(project)?;
         (options.report)(Event::Started);
         let workplace = Workplace::prepare(project, root)?;
         check_workspace(project, &workplace.root, goal)?;
-        let (plan, saved_plan) = make_plan(options, &workplace.driver, goal)?;
-        let before = fleet_before(project)?;
-        let hosts = preview::hosts(project, &plan, before.as_ref().map(|before| &before.fleet))?;
+        let planner = planner(project, &workplace);
+        let saved = match given.zip(options.plan_file) {
+            Some((bytes, file)) => {
+                let saved = planner.read(bytes).at(file.display())?;
+                staleness::check(project, &workplace, &saved).at(file.display())?;
+                planner.describe(&saved)?;
+                saved
+            }
+            None => planner.make(PlanRequest {
+                goal,
+                arguments: options.terraform_arguments,
+                variables: None,
+                shown: Shown::All,
+            })?,
+        };
+        if project.flags().within_rollout {
+            HeldHosts::release_finished(project, &workplace.state, &saved.plan)?;
+        }
         Ok(Self {
             options,
             workplace,
-            plan,
-            saved_plan,
-            before,
-            hosts,
+            saved,
+            before: fleet_before(project)?,
             _lock: lock,
         })
     }
 
-    /// Shows what the plan does to the hosts, and asks unless it does nothing at all.
-    pub fn confirm(&self) -> Result<()> {
-        (self.options.report)(Event::Plan {
-            hosts: &self.hosts,
-            site: &self.workplace.site,
-        });
-        if self.plan.is_empty() {
-            Ok(())
-        } else {
-            (self.options.confirm)(&self.workplace.site)
-        }
+    pub fn plan(&self) -> &Plan {
+        &self.saved.plan
     }
 
-    /// Even a plan with no changes may carry refreshed addresses into the state.
-    pub fn apply(&self) -> Result<()> {
-        let _deferred = DeferInterrupts::start()?;
-        let scratch = plan_folder(self.options.project)?;
-        let file = scratch.write(PLAN_FILE, &self.saved_plan)?;
-        let shown = if self.plan.is_empty() {
-            Shown::OnlyFaults
-        } else {
-            Shown::All
+    pub fn saved(&self) -> &SavedPlan {
+        &self.saved
+    }
+
+    pub fn planner(&self) -> Planner<'_> {
+        planner(self.options.project, &self.workplace)
+    }
+
+    pub fn fleets(&self) -> Result<Fleets> {
+        Fleets::of(self.options.project, &self.workplace.state, self.plan())
+    }
+
+    pub fn forecast(&self, steps: &Steps, fleets: &Fleets, tools: Tools) -> Result<Forecast> {
+        let forecaster = Forecaster {
+            project: self.options.project,
+            steps,
+            plan: self.plan(),
+            fleets,
+            tools,
+            earlier_code: None,
         };
-        self.workplace
-            .driver
-            .apply(&file, self.options.terraform_arguments, shown)?;
+        forecaster.run()
+    }
+
+    /// No fault in the fleet may stand in the way of its end.
+    pub fn forecast_of_destroy(&self, steps: &Steps) -> Result<Forecast> {
+        let full = self
+            .fleets()
+            .and_then(|fleets| self.forecast(steps, &fleets, Tools::LeftOut));
+        full.or_else(|error| {
+            log::debug!("only names are shown: {error}");
+            outline(self.options.project, self.plan())
+        })
+    }
+
+    pub fn show(&self, forecast: &Forecast) {
+        let mut hosts = Vec::new();
+        for (host, entry) in &forecast.hosts {
+            if entry.action != HostAction::Reconfigure {
+                hosts.push(HostChange {
+                    host,
+                    action: entry.action,
+                });
+            }
+        }
+        (self.options.report)(Event::Plan {
+            hosts: &hosts,
+            site: &self.workplace.site,
+            forecast,
+        });
+    }
+
+    /// Asks, unless the plan does nothing at all.
+    pub fn confirm(&self) -> Result<()> {
+        if self.plan().is_empty() {
+            return Ok(());
+        }
+        (self.options.confirm)(&self.workplace.site)
+    }
+
+    pub fn apply(&self) -> Result<()> {
+        self.planner().apply(&self.saved, self.options.terraform_arguments)?;
         (self.options.report)(Event::Applied);
         Ok(())
     }
@@ -126,17 +185,23 @@ fn check_workspace(project: &Project, root: &RootModule, goal: Goal) -> Result<(
     }
 }
 
-fn plan_folder(project: &Project) -> Result<Scratch> {
-    Scratch::create(project.private_for_writing(PLAN_FOLDER)?)
+fn planner<'a>(project: &Project, workplace: &'a Workplace) -> Planner<'a> {
+    Planner {
+        driver: &workplace.driver,
+        folder: project.private(PLAN_FOLDER),
+    }
 }
 
-fn make_plan(options: &ChangeOptions, driver: &Driver, goal: Goal) -> Result<(Plan, Vec<u8>)> {
-    // Ctrl-C must not end tfleet before the file is gone.
-    let _deferred = DeferInterrupts::start()?;
-    let scratch = plan_folder(options.project)?;
-    let file = scratch.path(PLAN_FILE);
-    let plan = driver.plan(&file, goal, options.terraform_arguments)?;
-    Ok((plan, fs_err::read(file)?))
+fn read_plan_file(file: &Path, terraform_arguments: &[String]) -> Result<Vec<u8>> {
+    if arguments::for_apply(terraform_arguments).len() < terraform_arguments.len() {
+        bail!("a saved plan has its variables and targets in it, so it takes none after `--`";
+            "give them to `tfleet plan --out FILE`");
+    }
+    match PlanFile::read(file)? {
+        PlanFile::Saved(bytes) => Ok(bytes),
+        PlanFile::Shown(_) => bail!("{}: this is a plan's JSON, which Terraform cannot apply", file.display();
+            "give the file that `tfleet plan --out FILE` saved"),
+    }
 }
 
 /// A fleet that cannot be read must not stop the apply that would mend it. No apply mends a backend that is down.

@@ -7,7 +7,7 @@ use super::journal::Journal;
 use super::pass::{Course, Pass};
 use super::receipt::{CurrentExports, InputReader, Ledger, Part, State};
 use super::rerun::{Apply, Remaining, Rerun};
-use super::scope::{Scope, Search};
+use super::scope::{Portion, Scope, Search};
 use super::step_choice::{ChosenSteps, Extent, StepChoice};
 use super::steps::Steps;
 use super::wait::Readiness;
@@ -25,6 +25,7 @@ use crate::tool::events::{Event, Report, Results};
 use crate::tool::{Parallelism, Runner};
 use crate::{config, fleet, toolset};
 
+#[derive(Clone)]
 pub struct Configure<'a> {
     pub project: &'a Project,
     pub target: Option<Target<'a>>,
@@ -47,6 +48,7 @@ pub(super) struct Subject<'a> {
     pub journal: Journal<'a>,
     /// The hosts that an apply has just made.
     pub arrivals: BTreeSet<String>,
+    pub portion: Option<&'a Portion>,
 }
 
 impl Configure<'_> {
@@ -65,6 +67,7 @@ impl Configure<'_> {
             chosen: &chosen,
             journal: Journal::of_project(project, &loaded)?,
             arrivals: BTreeSet::new(),
+            portion: None,
         };
         let results = self.work_on(subject, || {
             preflight::check_without_plan(project, &loaded, &chosen.steps)
@@ -98,9 +101,15 @@ impl Configure<'_> {
     /// `check` runs before any host is touched, and only if there may be work to do.
     pub(super) fn work_on(&self, subject: Subject, check: impl Fn() -> Result<()>) -> Result<Results> {
         let Subject {
-            loaded, mut journal, ..
+            loaded,
+            mut journal,
+            portion,
+            ..
         } = subject;
         let mut selected = loaded.select(self.target)?;
+        // A rolling update gets to the others in its later runs.
+        let rolling_reach = portion.map(|_| names_of(&selected));
+        selected.retain(|host| portion.is_none_or(|portion| portion.hosts.contains(&*host.name)));
         let _deferred = DeferInterrupts::start()?;
         let shared = SharedConnections::open(self.project, selected.len());
         let runner = Runner {
@@ -108,7 +117,9 @@ impl Configure<'_> {
             ..Runner::new(self.project, loaded, self.parallelism, self.report)
         };
         let course = Course::new(subject.chosen, &runner)?;
-        self.keep_those_with_steps(&mut selected, &course)?;
+        if portion.is_none() {
+            self.keep_those_with_steps(&mut selected, &course)?;
+        }
         if self.scope == Scope::All {
             check()?;
         }
@@ -126,6 +137,7 @@ impl Configure<'_> {
             ledger: &ledger,
             reader: &reader,
             readiness: self.readiness,
+            portion,
         };
         let (hosts, mut results) = search.hosts(&selected)?;
         if self.scope != Scope::All && !hosts.is_empty() {
@@ -141,9 +153,9 @@ impl Configure<'_> {
             course: &course,
             reader: &reader,
             arrivals: &subject.arrivals,
-            within_reach: &candidates.iter().map(|host| host.name.to_string()).collect(),
+            within_reach: &rolling_reach.unwrap_or_else(|| names_of(candidates)),
         };
-        let is_selection = self.target.is_some() || self.scope != Scope::All;
+        let is_selection = self.target.is_some() || self.scope != Scope::All || portion.is_some();
         if self.is_dry_run {
             pass.dry_run(&hosts, is_selection, &ledger, &mut results)?;
             return Ok(results);
@@ -153,7 +165,7 @@ impl Configure<'_> {
         ledger.journal.save()?;
         self.roll_out(&pass, &hosts, is_selection, &mut ledger, &mut results)?;
         if !hosts.is_empty() && results.failed().next().is_none() && !process::interrupted() {
-            self.follow_exports(&pass, candidates, hosts.len(), &mut ledger, &mut results)?;
+            self.follow_exports(&pass, candidates, hosts.len(), portion, &mut ledger, &mut results)?;
             tell_what_stays_outdated(&pass, &hosts, &ledger);
         }
         Ok(results)
@@ -199,6 +211,7 @@ impl Configure<'_> {
         pass: &Pass,
         candidates: &[&Host],
         worked_on: usize,
+        portion: Option<&Portion>,
         ledger: &mut Ledger,
         results: &mut Results,
     ) -> Result<()> {
@@ -213,6 +226,9 @@ impl Configure<'_> {
                 let is_shown_the_same = then.parts.get(&Part::ShownExports) == exports.shown_to(host).as_ref();
                 if were_settled_together && is_shown_the_same {
                     return Vec::new();
+                }
+                if portion.is_some_and(|portion| portion.spares(host)) {
+                    return exports.changes_by_others(host, then);
                 }
                 exports.known_changes(host, then)
             });
@@ -239,6 +255,10 @@ impl Configure<'_> {
             Remaining::Unfinished
         }
     }
+}
+
+fn names_of(hosts: &[&Host]) -> BTreeSet<String> {
+    hosts.iter().map(|host| host.name.to_string()).collect()
 }
 
 fn tell_which_keep_no_receipt(hosts: &[&Host], ledger: &Ledger) {

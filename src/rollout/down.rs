@@ -15,9 +15,11 @@ use crate::toolset;
 pub fn down(options: &ChangeOptions) -> Result<()> {
     let project = options.project;
     let steps = Steps::of(project)?;
-    let change = Change::plan(options, Goal::Destroy)?;
-    let drain = Drain::prepare(options, &change, &steps.before_destroy);
+    let change = Change::new(options, Goal::Destroy)?;
+    let forecast = change.forecast_of_destroy(&steps)?;
+    let drain = Drain::of_plan(options, &change, &forecast, &steps.before_destroy);
     let drain = drain.map_err(|error| error.further_hint("nothing was applied"))?;
+    change.show(&forecast);
     change.confirm()?;
     if let Some(drain) = drain {
         drain.run()?;

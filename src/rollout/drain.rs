@@ -18,17 +18,18 @@ use crate::base::wording::first_few;
 use crate::base::{process, shell};
 use crate::fleet;
 use crate::fleet::Host;
-use crate::load::Loaded;
+use crate::load::{Loaded, StateKey};
 use crate::ssh::{Connector, SharedConnections};
 use crate::tool::Runner;
 use crate::tool::events::Results;
+use crate::tool::forecast::Forecast;
 
 /// These machines are not booting, so one that does not answer soon is not going to.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 pub struct Drain<'a> {
     options: &'a ChangeOptions<'a>,
-    change: &'a Change<'a>,
+    state: &'a StateKey,
     before: &'a Loaded,
     steps: Vec<Assignment<'a>>,
     hosts: Vec<&'a Host>,
@@ -38,22 +39,37 @@ pub struct Drain<'a> {
 
 impl<'a> Drain<'a> {
     /// Checks what it can before the user is asked. `None` if there is nothing to run.
-    pub fn prepare(options: &'a ChangeOptions<'a>, change: &'a Change<'a>, steps: &'a [Step]) -> Result<Option<Self>> {
-        let leaving = change.hosts.iter().filter(|host| host.loses_machine);
-        let mut leaving: BTreeSet<&str> = leaving.map(|host| host.host.as_str()).collect();
-        let mut dead = Vec::new();
+    pub fn of_plan(
+        options: &'a ChangeOptions<'a>,
+        change: &'a Change<'a>,
+        forecast: &Forecast,
+        steps: &'a [Step],
+    ) -> Result<Option<Self>> {
+        let leaving = forecast.leaving();
         for name in BTreeSet::from_iter(options.dead) {
-            if leaving.remove(name.as_str()) {
+            if leaving.contains(name.as_str()) {
                 log::info!("{name} goes without any before-destroy step, since --dead names it");
-                dead.push(name.as_str());
             } else {
                 log::warn!("--dead names `{name}`, and the plan neither destroys nor replaces such a host");
             }
         }
+        Self::of_hosts(options, &change.workplace.state, change.before.as_ref(), leaving, steps)
+    }
+
+    pub fn of_hosts(
+        options: &'a ChangeOptions<'a>,
+        state: &'a StateKey,
+        before: Option<&'a Loaded>,
+        mut leaving: BTreeSet<&str>,
+        steps: &'a [Step],
+    ) -> Result<Option<Self>> {
+        let mut dead = BTreeSet::from_iter(options.dead.iter().map(String::as_str));
+        dead.retain(|name| before.is_none_or(|before| before.fleet.has_host(name)));
+        leaving.retain(|name| !dead.contains(name));
         if steps.is_empty() || leaving.is_empty() {
             return Ok(None);
         }
-        let Some(before) = &change.before else {
+        let Some(before) = before else {
             let names = Vec::from_iter(leaving);
             bail!("the before-destroy steps cannot run on {}, since the fleet cannot be read", first_few(&names);
                 "mend the fleet first, or go without them: {}", dead_flag(&names));
@@ -64,11 +80,11 @@ impl<'a> Drain<'a> {
         preflight::check_steps(options.project, &before.fleet, &steps, &hosts)?;
         Ok((!hosts.is_empty()).then_some(Self {
             options,
-            change,
+            state,
             before,
             steps,
             hosts,
-            dead,
+            dead: dead.into_iter().collect(),
         }))
     }
 
@@ -86,21 +102,23 @@ impl<'a> Drain<'a> {
         results.conclude(self.options.report).map_err(|error| error.hint(hint))
     }
 
-    /// A host that answered and refused is not dead, and to skip its steps is what they are there to prevent.
     fn way_on(&self, results: &Results) -> String {
+        self.hint_for_silent_hosts(results)
+            .unwrap_or_else(|| "run this again, or bring the hosts back with `tfleet configure --changed`".to_owned())
+    }
+
+    /// A host that answered and refused is not dead, and to skip its steps is what they are there to prevent.
+    pub fn hint_for_silent_hosts(&self, results: &Results) -> Option<String> {
         let is_silent = |name: &&str| results.of(name).is_some_and(|result| result.last.step == wait::STEP);
         let silent: Vec<&str> = results.failed().filter(is_silent).collect();
         if silent.is_empty() || process::interrupted() {
-            return "run this again, or bring the hosts back with `tfleet configure --changed`".to_owned();
+            return None;
         }
-        let dead = [self.dead.as_slice(), &silent].concat();
-        format!(
-            "if a machine is dead already, go without its steps: {}",
-            dead_flag(&dead)
-        )
+        let flag = dead_flag(&[self.dead.as_slice(), &silent].concat());
+        Some(format!("if a machine is dead already, go without its steps: {flag}"))
     }
 
-    fn work(&self) -> Result<Results> {
+    pub fn work(&self) -> Result<Results> {
         let project = self.options.project;
         Connector::new(project, &self.before.fleet).update_known_hosts()?;
         let shared = SharedConnections::open(project, self.hosts.len());
@@ -108,7 +126,7 @@ impl<'a> Drain<'a> {
             shared: shared.as_ref(),
             ..Runner::new(project, self.before, self.options.parallelism, self.options.report)
         };
-        let mut ledger = Ledger::new(&runner, Journal::open(project, &self.change.workplace.state)?)?;
+        let mut ledger = Ledger::new(&runner, Journal::open(project, self.state)?)?;
         let readiness = Readiness {
             deadline: LONGEST_WAIT.min(self.options.wait),
             cloud_init: false,

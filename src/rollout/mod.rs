@@ -1,4 +1,4 @@
-//! Whole jobs that change things: `up`, `configure`, `down`, edits of the state, and commands on hosts.
+//! Whole jobs: `plan`, `up`, `configure`, `down`, edits of the state, and commands on hosts.
 
 pub mod batches;
 mod change;
@@ -6,10 +6,12 @@ mod command;
 mod configure;
 mod down;
 mod drain;
+mod forecast;
 mod journal;
 mod login;
 mod pass;
 mod pipeline;
+mod planner;
 mod preflight;
 mod preview;
 mod receipt;
@@ -18,6 +20,7 @@ mod rerun;
 mod retry;
 pub mod run_log;
 mod scope;
+mod staleness;
 pub mod state_edit;
 mod status;
 mod step_choice;
@@ -30,6 +33,7 @@ pub use self::change::ChangeOptions;
 pub use self::configure::Configure;
 pub use self::down::down;
 pub use self::journal::unfinished_hosts;
+pub use self::preview::Preview;
 pub use self::receipt::{Standing, State};
 pub use self::scope::Scope;
 pub use self::status::status;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::change::Change;
+use super::forecast::outline;
 use super::steps::{Assignment, Step};
 use crate::base::error::{At, Result, error, suggestion};
 use crate::base::wording;
@@ -16,7 +17,6 @@ use crate::select::Target;
 use crate::ssh::Connector;
 use crate::terraform::plan::Plan;
 use crate::tool::Preflight;
-use crate::tool::events::HostAction;
 use crate::{config, ssh, toolset};
 
 pub fn check(
@@ -34,14 +34,14 @@ pub fn check(
     if let Some(target) = target {
         check_target(planned, target)?;
     }
-    if fleet.hosts.is_empty() && !planned.unknown.names {
+    if fleet.hosts.is_empty() && !planned.may_lack_hosts() {
         return Ok(());
     }
     check_wiring(project, &planned.loaded)?;
     let preflight = Preflight {
         project,
         fleet,
-        plan: &change.plan,
+        plan: change.plan(),
     };
     for step in steps {
         if may_have_hosts(planned, step).at(&step.place)? {
@@ -105,11 +105,9 @@ fn check_folders_own_settings(project: &Project, change: &Change, steps: &[Step]
 
 /// For a plan whose state no source is known to read.
 fn check_hosts_reach_the_fleet(project: &Project, change: &Change) -> Result<()> {
-    let made = change
-        .hosts
-        .iter()
-        .filter(|host| matches!(host.action, HostAction::Create | HostAction::Replace));
-    let made: Vec<&str> = made.map(|host| host.host.as_str()).collect();
+    // The forecast is of the fleet, which lacks these very hosts.
+    let outline = outline(project, change.plan())?;
+    let made: Vec<&str> = outline.arriving().collect();
     if made.is_empty() {
         return Ok(());
     }
@@ -151,12 +149,8 @@ fn check_target(planned: &Planned, target: Target) -> Result<()> {
     let Err(no_match) = planned.loaded.select_to_change(Some(target)) else {
         return Ok(());
     };
-    let aspects = planned
-        .loaded
-        .registry
-        .evaluate_rule(&planned.loaded.fleet, target)?
-        .aspects;
-    if !aspects.overlaps(planned.unknown) {
+    let matched = planned.loaded.registry.evaluate_rule(&planned.loaded.fleet, target)?;
+    if !planned.leaves_open(&matched) {
         return Err(no_match);
     }
     log::warn!(
@@ -170,7 +164,7 @@ fn may_have_hosts(planned: &Planned, step: &Step) -> Result<bool> {
     let Some(target) = &step.target else { return Ok(true) };
     let fleet = &planned.loaded.fleet;
     let matched = planned.loaded.evaluate_rule(target)?;
-    if matched.aspects.overlaps(planned.unknown) {
+    if planned.leaves_open(&matched) {
         return Ok(true);
     }
     // An empty group and a misspelt one look the same from here, so the user gets to judge before the apply.

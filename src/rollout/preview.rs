@@ -1,201 +1,106 @@
-//! Which hosts a plan brings, changes, replaces and removes.
+//! The command `plan`: what a Terraform plan would do to the fleet. It changes nothing and contacts no host.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
 
-use serde_json::Value;
-
-use crate::base::error::Result;
-use crate::base::json;
+use super::forecast::{EarlierCode, Fleets, Forecaster, Tools};
+use super::planner::{PlanRequest, Planner};
+use super::staleness;
+use super::steps::Steps;
+use super::workplace::Workplace;
+use crate::base::error::{At, Result};
+use crate::base::files;
+use crate::base::files::FileMode;
 use crate::config::Project;
-use crate::declare::cloud::MachineTypes;
-use crate::declare::cloud::path::JoinIndex;
-use crate::declare::schema::{Role, Subject};
-use crate::declare::{OUTPUT, identity, schema};
-use crate::fleet::{Fleet, Host};
-use crate::terraform::plan::{Plan, ResourceChange, ValueChange};
-use crate::tool::events::{HostAction, HostChange};
+use crate::load;
+use crate::load::StateKey;
+use crate::terraform::plan::Plan;
+use crate::terraform::saved_plan::PlanFile;
+use crate::terraform::{Goal, RootModule, Shown, arguments};
+use crate::tool::forecast::Forecast;
 
-/// What a plan does to the declarations of one name, of which there may be several.
-#[derive(Default)]
-struct HostDiff {
-    exists_before: bool,
-    exists_after: bool,
-    is_changed: bool,
-    is_replaced: bool,
-    /// A `removed` block takes its machine out of the state, and leaves it running.
-    is_forgotten: bool,
+pub struct Preview<'a> {
+    pub project: &'a Project,
+    pub terraform_arguments: &'a [String],
+    /// The plan to read, instead of making one.
+    pub plan_file: Option<&'a Path>,
+    /// Where to save the plan.
+    pub out: Option<&'a Path>,
+    /// The commit whose code stands for the fleet as it is.
+    pub against: Option<&'a str>,
 }
 
-impl HostDiff {
-    fn action(&self) -> Option<HostAction> {
-        if !self.exists_before {
-            Some(HostAction::Create)
-        } else if !self.exists_after {
-            Some(HostAction::Destroy)
-        } else if self.is_replaced {
-            Some(HostAction::Replace)
-        } else if self.is_changed {
-            Some(HostAction::Change)
-        } else {
-            None
-        }
-    }
-}
-
-type HostDiffs = BTreeMap<String, HostDiff>;
-
-/// `before` is the fleet as it is, if that can be read.
-pub fn hosts(project: &Project, plan: &Plan, before: Option<&Fleet>) -> Result<Vec<HostChange>> {
-    let hosts_before = before.map(Fleet::sorted).unwrap_or_default();
-    let output = plan.output_changes.get(OUTPUT);
-    let declares_hosts = output.is_some() || plan.managed_changes().any(declares_host);
-    let discovers = project.always_discovers() || !declares_hosts;
-    let namer = Namer {
-        table: MachineTypes::new(&project.settings().discovery)?,
-        by_resource: hosts_before
-            .iter()
-            .map(|host| (host.origin.place(), &*host.name))
-            .collect(),
-    };
-
-    let mut diffs = HostDiffs::new();
-    for resource in plan.managed_changes() {
-        if declares_host(resource) || (discovers && namer.table.types.contains_key(&resource.kind)) {
-            add_resource(&mut diffs, resource, &namer);
-        }
-    }
-    if let Some(output) = output {
-        add_output(&mut diffs, output);
-    }
-    mark_lost_machines(&mut diffs, plan, &hosts_before);
-
-    let mut changes = Vec::new();
-    for (host, diff) in diffs {
-        if let Some(action) = diff.action() {
-            let loses_machine = matches!(action, HostAction::Destroy | HostAction::Replace) && !diff.is_forgotten;
-            changes.push(HostChange {
-                host,
-                action,
-                loses_machine,
-            });
-        }
-    }
-    Ok(changes)
-}
-
-fn declares_host(resource: &ResourceChange) -> bool {
-    schema::resource_type(&resource.kind).is_some_and(|schema| schema.subject == Subject::Host)
-}
-
-/// A resource may give one name before the plan and another after it.
-fn add_resource(diffs: &mut HostDiffs, resource: &ResourceChange, namer: &Namer) {
-    let change = &resource.change;
-    if !change.before.is_null() {
-        let diff = diffs.entry(namer.name(resource, &change.before)).or_default();
-        diff.exists_before = true;
-        diff.is_forgotten |= change.is_only_forgotten();
-        diff.is_changed |= !change.is_empty();
-    }
-    if !change.after.is_null() {
-        let diff = diffs.entry(namer.name(resource, &change.after)).or_default();
-        diff.exists_after = true;
-        diff.is_changed |= !change.is_empty();
-        diff.is_replaced |= change.is_replacement();
-    }
-}
-
-fn add_output(diffs: &mut HostDiffs, output: &ValueChange) {
-    let old = &output.before["hosts"];
-    let new = &output.after["hosts"];
-    let unknown = &output.after_unknown["hosts"];
-    let is_all_unknown = output.after_unknown == true || unknown == true;
-    for (name, _) in [old, new, unknown].into_iter().flat_map(json::members) {
-        let diff = diffs.entry(name.clone()).or_default();
-        diff.exists_before |= old.get(name).is_some();
-        diff.exists_after |= is_all_unknown || new.get(name).is_some() || unknown.get(name).is_some();
-        diff.is_changed |= old.get(name) != new.get(name);
-    }
-}
-
-/// The machine behind a host may be replaced while the host's own declaration stays.
-fn mark_lost_machines(diffs: &mut HostDiffs, plan: &Plan, hosts_before: &[&Host]) {
-    let mut deleted = HashSet::new();
-    let mut forgotten = HashSet::new();
-    for ResourceChange { change, .. } in plan.managed_changes() {
-        if change.deletes() {
-            deleted.extend(identity::of_attributes(&change.before));
-        } else if change.is_only_forgotten() {
-            forgotten.extend(identity::of_attributes(&change.before));
-        }
-    }
-    for host in hosts_before {
-        let parts = [host.machine.clone(), host.machine_fingerprints()].concat();
-        if let Some(diff) = diffs.get_mut(&*host.name) {
-            let is_deleted = parts.iter().any(|part| deleted.contains(part));
-            diff.is_replaced |= is_deleted;
-            diff.is_forgotten = !is_deleted && (diff.is_forgotten || parts.iter().any(|part| forgotten.contains(part)));
-        }
-    }
-}
-
-struct Namer<'a> {
-    table: MachineTypes,
-    /// The names of the present hosts, by the address of the resource that each came from.
-    by_resource: HashMap<&'a str, &'a str>,
-}
-
-impl Namer<'_> {
-    /// The host's name on one side of a change. Where that is unknown until the apply, the address stands in.
-    fn name(&self, resource: &ResourceChange, attributes: &Value) -> String {
-        let name = if let Some(schema) = schema::resource_type(&resource.kind) {
-            schema
-                .with_role(Role::Name)
-                .find_map(|name| attributes[name.name].as_str())
-                .map(str::to_owned)
-        } else if let Some(&present) = self.by_resource.get(resource.address.as_str()) {
-            Some(present.to_owned())
-        } else {
-            let mut paths = self.table.naming_paths(&self.table.types[&resource.kind]);
-            paths.find_map(|path| JoinIndex::default().text(path, attributes))
+impl Preview<'_> {
+    pub fn run(&self) -> Result<Forecast> {
+        let project = self.project;
+        let steps = Steps::of(project)?;
+        let earlier_code = self
+            .against
+            .map(|commit| EarlierCode::check_out(project, commit))
+            .transpose()?;
+        let mut notes = Vec::new();
+        let (state, plan, bytes) = match self.plan_file.map(PlanFile::read).transpose()? {
+            Some(PlanFile::Shown(plan)) => (self.state_without_terraform()?, *plan, Vec::new()),
+            Some(PlanFile::Saved(bytes)) => self.ask_terraform(Some(bytes), &mut notes)?,
+            None => self.ask_terraform(None, &mut notes)?,
         };
-        name.unwrap_or_else(|| resource.address.clone())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn actions(output: Value) -> Vec<(String, Option<HostAction>)> {
-        let mut diffs = HostDiffs::new();
-        add_output(&mut diffs, &serde_json::from_value(output).unwrap());
-        diffs.into_iter().map(|(name, diff)| (name, diff.action())).collect()
-    }
-
-    #[test]
-    fn the_outputs_hosts_are_compared_by_name() {
-        let output = json!({
-            "before": {"hosts": {"gone": {}, "moved": {"port": 1}, "same": {}}},
-            "after": {"hosts": {"moved": {"port": 2}, "same": {}}},
-            "after_unknown": {"hosts": {"new": true}},
-        });
-        let expected = [
-            ("gone", Some(HostAction::Destroy)),
-            ("moved", Some(HostAction::Change)),
-            ("new", Some(HostAction::Create)),
-            ("same", None),
-        ];
-        assert_eq!(
-            actions(output),
-            expected.map(|(name, action)| (name.to_owned(), action))
-        );
+        let forecaster = Forecaster {
+            project,
+            steps: &steps,
+            plan: &plan,
+            fleets: &Fleets::of(project, &state, &plan)?,
+            tools: Tools::Required,
+            earlier_code: earlier_code.as_ref().map(|code| code.dir.as_path()),
+        };
+        let mut forecast = forecaster.run()?;
+        forecast.notes.extend(notes);
+        // Only a plan that could be shown can have been reviewed.
+        if let Some(out) = self.out {
+            files::write(out, &bytes, FileMode::Private)?;
+            log::info!("saved the plan; `tfleet up --plan {}` applies it", out.display());
+        }
+        Ok(forecast)
     }
 
-    #[test]
-    fn an_output_that_is_unknown_destroys_no_host() {
-        let output = json!({"before": {"hosts": {"web": {}}}, "after_unknown": true});
-        assert_eq!(actions(output), [("web".to_owned(), Some(HostAction::Change))]);
+    /// Reads the saved plan that is given, or else makes one.
+    fn ask_terraform(&self, given: Option<Vec<u8>>, notes: &mut Vec<String>) -> Result<(StateKey, Plan, Vec<u8>)> {
+        let project = self.project;
+        arguments::refuse_redirection(self.terraform_arguments)?;
+        let root = RootModule::choose_to_change(project)?;
+        root.require_code()?;
+        let workplace = Workplace::prepare(project, root)?;
+        // Terraform would create it.
+        load::refuse_unknown_workspace(project, &workplace.root.source())?;
+        // Another run may be using the project's own folder for plans.
+        let temporary = tempfile::Builder::new().prefix("tfleet-plan").tempdir()?;
+        let planner = Planner {
+            driver: &workplace.driver,
+            folder: temporary.path().join("plan"),
+        };
+        let saved = match given.zip(self.plan_file) {
+            Some((bytes, file)) => {
+                let saved = planner.read(bytes).at(file.display())?;
+                let fault = staleness::check(project, &workplace, &saved).err();
+                notes.extend(fault.map(|fault| format!("`up --plan` would refuse it: {}", fault.message)));
+                saved
+            }
+            None => planner.make(PlanRequest {
+                goal: Goal::Apply,
+                arguments: self.terraform_arguments,
+                variables: None,
+                shown: Shown::All,
+            })?,
+        };
+        Ok((workplace.state, saved.plan, saved.bytes))
+    }
+
+    /// A plan's JSON may be all that a CI job has, so without Terraform code it stands for the only source.
+    fn state_without_terraform(&self) -> Result<StateKey> {
+        let project = self.project;
+        let source = match (RootModule::choose(project), project.sources()) {
+            (Ok(root), _) => root.source(),
+            (Err(_), [only]) => only.clone(),
+            (Err(error), _) => return Err(error),
+        };
+        Ok(load::locate(project, &source)?.key)
     }
 }

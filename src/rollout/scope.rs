@@ -1,5 +1,6 @@
 //! Which of the selected hosts a run is for.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::receipt::{CurrentExports, InputReader, Ledger, Part, State};
@@ -13,7 +14,7 @@ use crate::tool::Runner;
 use crate::tool::events::{Event, Results, Status};
 
 /// A host that takes longer gets the whole wait.
-const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
+pub const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
@@ -24,6 +25,19 @@ pub enum Scope {
     Outdated,
 }
 
+/// The share of the selected hosts that one run within a rolling update is for.
+pub struct Portion {
+    pub hosts: BTreeSet<String>,
+    /// Those whose machines are about to go. They are configured only to keep up with other hosts.
+    pub spared: BTreeSet<String>,
+}
+
+impl Portion {
+    pub fn spares(&self, host: &Host) -> bool {
+        self.spared.contains(&*host.name)
+    }
+}
+
 /// Finds the hosts that need work, and waits for them.
 pub struct Search<'a> {
     pub scope: Scope,
@@ -31,6 +45,7 @@ pub struct Search<'a> {
     pub ledger: &'a Ledger<'a>,
     pub reader: &'a InputReader<'a>,
     pub readiness: Readiness,
+    pub portion: Option<&'a Portion>,
 }
 
 impl Search<'_> {
@@ -77,17 +92,30 @@ impl Search<'_> {
             results.add(outcome);
         }
         hosts.retain(|host| results.of(&host.name).is_some());
-        let answered = selected.iter().filter(|host| !silent.contains_key(&*host.name));
-        self.tell_what_is_left_alone(&answered.copied().collect::<Vec<_>>(), &hosts);
+        if self.portion.is_none() {
+            let answered = selected.iter().filter(|host| !silent.contains_key(&*host.name));
+            self.tell_what_is_left_alone(&answered.copied().collect::<Vec<_>>(), &hosts);
+        }
         Ok((hosts, results))
     }
 
     fn needs_work(&self, host: &Host, exports: &CurrentExports) -> bool {
+        if self.spares(host) {
+            return self
+                .ledger
+                .standing(host, |then| exports.changes_by_others(host, then))
+                .state
+                == State::Outdated;
+        }
         match self.scope {
             Scope::All => true,
             Scope::Changed => !self.ledger.recorded_state(host).is_configured(),
             Scope::Outdated => self.ledger.standing(host, |then| exports.changes(host, then)).state != State::Current,
         }
+    }
+
+    fn spares(&self, host: &Host) -> bool {
+        self.portion.is_some_and(|portion| portion.spares(host))
     }
 
     /// An old machine that is down must not hold up the new ones.
@@ -99,7 +127,7 @@ impl Search<'_> {
             );
             return false;
         }
-        true
+        !self.spares(host)
     }
 
     fn tell_what_is_left_alone(&self, answered: &[&Host], chosen: &[&Host]) {

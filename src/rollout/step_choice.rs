@@ -4,7 +4,7 @@ use super::steps::{Action, Step, Steps};
 use crate::base::error::{Error, Result, bail};
 use crate::config;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct StepChoice {
     /// Empty for every step.
     pub names: Vec<String>,

@@ -1,6 +1,6 @@
 //! Which steps configure the hosts, and which hosts each is for.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use super::{command, remote, wait};
@@ -9,7 +9,8 @@ use crate::config::Project;
 use crate::config::settings::{StepEntry, When};
 use crate::fleet::{Fleet, Host};
 use crate::load::Loaded;
-use crate::select::{Registry, Target};
+use crate::load::planned::Doubts;
+use crate::select::{Reading, Registry, Target};
 use crate::tool::events::Outcome;
 use crate::tool::{Code, Preflight, Runner, Tool, Work};
 use crate::{config, toolset};
@@ -242,13 +243,15 @@ pub struct Assignment<'a> {
     pub step: &'a Step,
     /// `None` for a step without a target.
     targeted: Option<HashSet<&'a str>>,
+    /// What the target looks at.
+    readings: BTreeSet<Reading>,
 }
 
 impl<'a> Assignment<'a> {
     pub fn of_each(steps: &'a [Step], loaded: &'a Loaded) -> Result<Vec<Self>> {
         let mut assignments = Vec::new();
         for step in steps {
-            let mut targeted = None;
+            let (mut targeted, mut readings) = (None, BTreeSet::new());
             if let Some(target) = &step.target {
                 let matched = loaded.evaluate_rule(target).at(&step.place)?;
                 targeted = Some(
@@ -258,8 +261,13 @@ impl<'a> Assignment<'a> {
                         .map(|&index| &*loaded.fleet.hosts[index].name)
                         .collect(),
                 );
+                readings = matched.readings;
             }
-            assignments.push(Self { step, targeted });
+            assignments.push(Self {
+                step,
+                targeted,
+                readings,
+            });
         }
         Ok(assignments)
     }
@@ -271,6 +279,11 @@ impl<'a> Assignment<'a> {
     /// Whether it is for the host, and has a way to reach it.
     pub fn runs_on(&self, host: &Host, fleet: &Fleet) -> bool {
         self.is_for(host) && (!self.step.action.needs_ssh() || fleet.uses_ssh(host))
+    }
+
+    /// Whether only an apply decides if it is for a host.
+    pub fn is_in_doubt(&self, doubts: &Doubts) -> bool {
+        self.targeted.is_some() && doubts.affect(&self.readings)
     }
 
     pub fn warn_if_idle(&self) {

@@ -3,22 +3,34 @@
 use super::change::{Change, ChangeOptions};
 use super::configure::{Configure, Subject};
 use super::drain::Drain;
+use super::forecast::{Fleets, Tools};
 use super::journal::Journal;
-use super::preflight;
 use super::rerun::{Apply, Remaining};
-use super::steps::{Step, Steps};
+use super::step_choice::ChosenSteps;
+use super::steps::Steps;
+use super::preflight;
 use crate::base::error::{Error, Result};
 use crate::base::stage::Stage;
-use crate::load::{Loaded, planned};
+use crate::load::Loaded;
 use crate::select::Registry;
 use crate::ssh::Connector;
 use crate::terraform::Goal;
-use crate::tool::events::HostAction;
+use crate::tool::forecast::Forecast;
 use crate::toolset;
 
 pub struct Up<'a> {
     pub options: ChangeOptions<'a>,
     pub configure: Configure<'a>,
+}
+
+/// A plan that has passed the checks, and that the user has yet to confirm.
+pub(super) struct Proposal<'a> {
+    pub change: &'a Change<'a>,
+    pub fleets: Fleets,
+    pub forecast: Forecast,
+    pub drain: Option<Drain<'a>>,
+    pub steps: &'a Steps,
+    pub chosen: &'a ChosenSteps,
 }
 
 impl Up<'_> {
@@ -30,28 +42,58 @@ impl Up<'_> {
         if let Some(target) = configure.target {
             Registry::of(project)?.check(target)?;
         }
+        let change = Change::new(&self.options, Goal::Apply)?;
+        let proposal = self.propose(&change, &steps, &chosen);
+        let proposal = proposal.map_err(|error| error.further_hint("nothing was applied"))?;
+        self.apply_at_once(&proposal)
+    }
 
-        let change = Change::plan(&self.options, Goal::Apply)?;
-        let before_apply = |error: Error| error.further_hint("nothing was applied");
-        let planned = self.check_plan(&change, &chosen.steps).map_err(before_apply)?;
-        let drain = Drain::prepare(&self.options, &change, &steps.before_destroy).map_err(before_apply)?;
+    fn propose<'a>(&'a self, change: &'a Change, steps: &'a Steps, chosen: &'a ChosenSteps) -> Result<Proposal<'a>> {
+        let _stage = Stage::start("checking the plan");
+        let fleets = change.fleets()?;
+        preflight::check(
+            self.options.project,
+            change,
+            &fleets.after,
+            self.configure.target,
+            &chosen.steps,
+        )?;
+        let forecast = change.forecast(steps, &fleets, Tools::IfTheyWork)?;
+        Ok(Proposal {
+            drain: Drain::of_plan(&self.options, change, &forecast, &steps.before_destroy)?,
+            change,
+            fleets,
+            forecast,
+            steps,
+            chosen,
+        })
+    }
+
+    fn apply_at_once(&self, proposal: &Proposal) -> Result<()> {
+        let (project, configure, change) = (self.options.project, &self.configure, proposal.change);
+        change.show(&proposal.forecast);
         change.confirm()?;
-        if let Some(drain) = drain {
+        if let Some(drain) = &proposal.drain {
             drain.run()?;
         }
-        let journal = self.record_intent(&change, &planned)?;
+        let planned = &proposal.fleets.after.loaded;
+        let journal = self.record_intent(change, planned)?;
 
+        // A saved plan is spent once it is applied, and its variables are not ours to repeat.
+        let is_saved = self.options.plan_file.is_some();
         let apply = Apply {
             arguments: self.options.terraform_arguments,
-            plan: &change.plan,
+            plan: change.plan(),
             redactor: planned.redactor(),
         };
-        let rerun = configure.rerun(&change.workplace.state.workspace, Some(apply));
+        let rerun = configure.rerun(&change.workplace.state.workspace, (!is_saved).then_some(apply));
         if let Err(error) = change.apply() {
-            return Err(error.further_hint(&format!(
-                "the plan may be partly applied; {}",
+            let way_on = if is_saved {
+                "make a new one with `tfleet plan --out FILE`, and apply that".to_owned()
+            } else {
                 rerun.hint(Remaining::Plan)
-            )));
+            };
+            return Err(error.further_hint(&format!("the plan may be partly applied; {way_on}")));
         }
 
         let after_apply = |error: Error| {
@@ -59,31 +101,19 @@ impl Up<'_> {
             error.further_hint(&format!("the plan is applied; after that, {hint}"))
         };
         let loaded = toolset::load_fleet_to_connect(project).map_err(after_apply)?;
-        let made = change
-            .hosts
-            .iter()
-            .filter(|host| matches!(host.action, HostAction::Create | HostAction::Replace));
         let subject = Subject {
             loaded: &loaded,
-            steps: &steps,
-            chosen: &chosen,
+            steps: proposal.steps,
+            chosen: proposal.chosen,
             journal,
-            arrivals: made.map(|host| host.host.clone()).collect(),
+            arrivals: proposal.forecast.arriving().map(str::to_owned).collect(),
+            portion: None,
         };
         let results = configure.work_on(subject, || Ok(())).map_err(after_apply)?;
-        let remaining = configure.remaining_work(&loaded, &chosen, &results);
+        let remaining = configure.remaining_work(&loaded, proposal.chosen, &results);
         results
             .conclude(configure.report)
             .map_err(|error| error.hint(rerun.hint(remaining)))
-    }
-
-    /// Returns the fleet as the plan will leave it.
-    fn check_plan(&self, change: &Change, steps: &[Step]) -> Result<Loaded> {
-        let _stage = Stage::start("checking the plan");
-        let project = self.options.project;
-        let planned = planned::fleet(project, &change.workplace.state, &change.plan)?;
-        preflight::check(project, change, &planned, self.configure.target, steps)?;
-        Ok(planned.loaded)
     }
 
     /// Notes which machines there are and which hosts this run is for, so that a kill from here on loses neither.

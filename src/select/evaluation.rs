@@ -1,8 +1,9 @@
 //! One evaluation of one target: its limits, and what it has noticed on the way.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 
-use super::{Aspects, Explanation, Matches, Registry, Target};
+use super::{Explanation, Matches, Reading, Registry, Target};
 use crate::base::error::{Result, bail};
 use crate::base::glob::Glob;
 use crate::base::limits;
@@ -21,7 +22,7 @@ pub(super) struct Evaluation<'a> {
     /// Those being expanded, outermost first.
     pub open_nodegroups: RefCell<Vec<String>>,
     absent_names: RefCell<Vec<String>>,
-    aspects: Cell<Aspects>,
+    readings: RefCell<BTreeSet<Reading>>,
     depth: Cell<usize>,
     terms: Cell<usize>,
 }
@@ -34,7 +35,7 @@ impl<'a> Evaluation<'a> {
             allows_absent_groups: false,
             absent_groups: RefCell::default(),
             absent_names: RefCell::default(),
-            aspects: Cell::default(),
+            readings: RefCell::default(),
             open_nodegroups: RefCell::default(),
             depth: Cell::default(),
             terms: Cell::default(),
@@ -54,9 +55,7 @@ impl<'a> Evaluation<'a> {
                 "simplify its nodegroups");
         }
         let matcher = self.registry.matcher(target.matcher)?;
-        let mut aspects = self.aspects.get();
-        aspects |= matcher.aspects();
-        self.aspects.set(aspects);
+        self.readings.borrow_mut().extend(matcher.readings(target));
         matcher.select(target, self, among)
     }
 
@@ -64,7 +63,7 @@ impl<'a> Evaluation<'a> {
         let selection = self.select(target, &vec![true; self.fleet.hosts.len()])?;
         Ok(Matches {
             hosts: (0..selection.len()).filter(|&index| selection[index]).collect(),
-            aspects: self.aspects.get(),
+            readings: self.readings.take(),
             absent_groups: self.absent_groups.take(),
             absent_names: self.absent_names.take(),
         })

@@ -1,12 +1,12 @@
 //! Selects hosts: Salt's matchers and compound expressions, Ansible's patterns, and users' own matchers.
 
-mod aspects;
 mod compound;
 mod evaluation;
 mod names;
 mod nested;
 mod nodegroup;
 mod pattern;
+mod reading;
 mod regex;
 mod registry;
 impl Registry {
@@ -43,10 +43,12 @@ mod tests;
 mod token;
 mod user;
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
-pub use self::aspects::Aspects;
 use self::evaluation::Evaluation;
+pub use self::reading::Reading;
 pub use self::registry::Registry;
 use crate::base::error::Result;
 use crate::fleet;
@@ -102,7 +104,7 @@ pub struct Matches {
     /// Indexes into the fleet's hosts.
     pub hosts: Vec<usize>,
     /// What decided the match.
-    pub aspects: Aspects,
+    pub readings: BTreeSet<Reading>,
     /// The groups that the target names and the fleet lacks.
     pub absent_groups: Vec<String>,
     /// The plain names in the target that nothing in the fleet has.
@@ -124,8 +126,8 @@ trait Matcher: Sync {
     fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection>;
 
     /// What its answer depends on, apart from the terms that it hands to other matchers.
-    fn aspects(&self) -> Aspects {
-        Aspects::NAMES
+    fn readings(&self, _target: Target) -> Vec<Reading> {
+        Vec::new()
     }
 
     /// What the matcher looks at in a host, with sensitive values masked.

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::regex::Regex;
-use super::{Aspects, Evaluation, Matcher, Selection, Target};
+use super::{Evaluation, Matcher, Reading, Selection, Target};
 use crate::base::error::{Result, bail};
 use crate::base::glob::Glob;
 use crate::base::json;
@@ -62,12 +62,9 @@ impl Matcher for ByList {
 }
 
 impl Matcher for BySubnet {
-    fn aspects(&self) -> Aspects {
-        Aspects {
-            addresses: true,
-            facts: true,
-            ..Aspects::NAMES
-        }
+    fn readings(&self, _: Target) -> Vec<Reading> {
+        let fact = |key: &str| Reading::Fact(Some(key.to_owned()));
+        vec![Reading::Address, fact("ipv4"), fact("ipv6")]
     }
 
     fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::regex::Regex;
-use super::{Aspects, Evaluation, Matcher, Selection, Target};
+use super::{Evaluation, Matcher, Reading, Selection, Target};
 use crate::base::error::{Result, bail};
 use crate::base::glob::Glob;
 use crate::base::limits;
@@ -51,17 +51,13 @@ impl Data {
 }
 
 impl Matcher for Nested {
-    fn aspects(&self) -> Aspects {
-        match self.data {
-            Data::Facts => Aspects {
-                facts: true,
-                ..Aspects::NAMES
-            },
-            Data::Vars => Aspects {
-                vars: true,
-                ..Aspects::NAMES
-            },
-        }
+    fn readings(&self, target: Target) -> Vec<Reading> {
+        let first = target.expression.split_once(target.delimiter).map(|(key, _)| key);
+        let key = first.filter(|key| *key != "*").map(str::to_owned);
+        vec![match self.data {
+            Data::Facts => Reading::Fact(key),
+            Data::Vars => Reading::Var(key),
+        }]
     }
 
     fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {

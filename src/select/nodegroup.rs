@@ -1,7 +1,7 @@
 //! Nodegroups. Each is evaluated as a whole, where Salt pastes it into a compound without brackets.
 
 use super::compound::looks_compound;
-use super::{Aspects, Evaluation, Explanation, Matcher, Selection, Target};
+use super::{Evaluation, Explanation, Matcher, Reading, Selection, Target};
 use crate::base::error::{At, Error, Result, bail};
 use crate::base::glob::Glob;
 use crate::base::limits;
@@ -13,11 +13,8 @@ const NAMES_IN_ONE_LIST: usize = limits::TARGET_BYTES / (limits::NAME_BYTES + 1)
 pub struct ByNodegroup;
 
 impl Matcher for ByNodegroup {
-    fn aspects(&self) -> Aspects {
-        Aspects {
-            groups: true,
-            ..Aspects::NAMES
-        }
+    fn readings(&self, target: Target) -> Vec<Reading> {
+        vec![Reading::Group(Some(target.expression.to_owned()))]
     }
 
     fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {

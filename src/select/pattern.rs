@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 use super::nested::python_index;
 use super::regex::Regex;
 use super::token::Token;
-use super::{Aspects, Evaluation, Explanation, Matcher, Selection, Target};
+use super::{Evaluation, Explanation, Matcher, Reading, Selection, Target};
 use crate::base::error::{Result, bail};
 use crate::base::glob::Glob;
 use crate::base::wording::count;
@@ -16,11 +16,8 @@ use crate::fleet::{ALL, Fleet, Host, UNGROUPED};
 pub struct ByPattern;
 
 impl Matcher for ByPattern {
-    fn aspects(&self) -> Aspects {
-        Aspects {
-            groups: true,
-            ..Aspects::NAMES
-        }
+    fn readings(&self, _: Target) -> Vec<Reading> {
+        vec![Reading::Group(None)]
     }
 
     fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {

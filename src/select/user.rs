@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::{Aspects, Evaluation, Matcher, Selection, Target};
+use super::{Evaluation, Matcher, Reading, Selection, Target};
 use crate::base::error::{At, Error, Result, bail};
 use crate::base::process::Job;
 use crate::config::{Project, settings};
@@ -97,8 +97,13 @@ impl UserMatcher {
 }
 
 impl Matcher for UserMatcher {
-    fn aspects(&self) -> Aspects {
-        Aspects::ALL
+    fn readings(&self, _: Target) -> Vec<Reading> {
+        vec![
+            Reading::Address,
+            Reading::Fact(None),
+            Reading::Group(None),
+            Reading::Var(None),
+        ]
     }
 
     fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {

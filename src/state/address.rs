@@ -115,6 +115,39 @@ pub struct ResourcePart {
 }
 
 impl Address {
+    /// The module instance that holds it, as a state spells that.
+    pub fn module_path(&self) -> String {
+        let mut parts = Vec::new();
+        for module in &self.modules {
+            let mut part = format!("module.{}", module.name);
+            if let Some(key) = &module.key {
+                key.append_to(&mut part);
+            }
+            parts.push(part);
+        }
+        parts.join(".")
+    }
+
+    /// The resource's block in the code: the address without its keys.
+    pub fn block(&self) -> String {
+        let mut words = Vec::new();
+        for module in &self.modules {
+            words.extend(["module", &module.name]);
+        }
+        if let Some(resource) = &self.resource {
+            words.extend((resource.mode == Mode::Data).then_some("data"));
+            words.extend([&*resource.kind, &resource.instance.name]);
+        }
+        words.join(".")
+    }
+
+    /// Those of its modules and then its own.
+    pub fn keys(&self) -> Vec<Key> {
+        let own = self.resource.iter().map(|resource| &resource.instance);
+        let segments = self.modules.iter().chain(own);
+        segments.filter_map(|segment| segment.key.clone()).collect()
+    }
+
     /// Whether this address names the instance, or a resource or module that holds it.
     pub fn covers(&self, resource: &Resource, key: Option<&Key>) -> bool {
         let modules = module_segments(&resource.module);

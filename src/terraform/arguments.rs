@@ -84,6 +84,12 @@ pub fn refuse_redirection(words: &[String]) -> Result<()> {
     Ok(())
 }
 
+/// All but the flags that `is_left_out` picks.
+pub fn without(words: &[String], is_left_out: impl Fn(&Argument) -> bool) -> Vec<String> {
+    let kept = parse(words).into_iter().filter(|argument| !is_left_out(argument));
+    kept.flat_map(|argument| argument.words.to_vec()).collect()
+}
+
 /// Those that `apply` takes beside a saved plan, which has its variables and targets in it.
 pub fn for_apply(words: &[String]) -> Vec<&str> {
     let mut kept = Vec::new();

@@ -6,11 +6,13 @@ mod import;
 pub mod plan;
 mod program;
 mod root;
+pub mod saved_plan;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use self::call::Call;
+use self::plan::Plan;
 pub use self::program::{Program, Version};
 pub use self::root::RootModule;
 use crate::base::error::{Result, bail};
@@ -91,18 +93,29 @@ impl Driver {
     }
 
     /// Saves a plan to `file`, an absolute path in a folder of its own, and reads it back.
-    pub fn plan(&self, file: &Path, goal: Goal, extra: &[String]) -> Result<plan::Plan> {
-        let _stage = Stage::start("the plan");
-        let name = file.display().to_string();
-        let mut call = Call::new(&["plan"]).args([NO_INPUT, LOCK_TIMEOUT, &format!("-out={name}")]);
+    pub fn plan(&self, file: &Path, goal: Goal, extra: &[String], shown: Shown) -> Result<Plan> {
+        let stage = Stage::start("the plan");
+        let mut call = Call::new(&["plan"]).args([NO_INPUT, LOCK_TIMEOUT, &format!("-out={}", file.display())]);
         if goal == Goal::Destroy {
             call = call.args(["-destroy"]);
         }
-        self.act(call.args(extra).with_plan(file))?;
+        self.act(call.args(extra).with_plan(file).showing(shown))?;
         if !file.exists() {
             bail!("`{} plan` saved no plan", self.program.name; "check the arguments after `--`");
         }
-        Ok(serde_json::from_slice(&self.ask(&["show", "-json", &name], None)?)?)
+        drop(stage);
+        self.show(file)
+    }
+
+    /// Reads a saved plan, at an absolute path.
+    pub fn show(&self, file: &Path) -> Result<Plan> {
+        let json = self.ask(&["show", "-json", &file.display().to_string()], None)?;
+        Plan::parse(&String::from_utf8_lossy(&json))
+    }
+
+    /// Prints a saved plan for people.
+    pub fn describe(&self, file: &Path) -> Result<()> {
+        self.act(Call::new(&["show"]).args([file]).with_plan(file))
     }
 
     pub fn apply(&self, file: &Path, extra: &[String], shown: Shown) -> Result<()> {

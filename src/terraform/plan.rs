@@ -4,45 +4,82 @@ use std::path::Path;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
-use serde_json::Value;
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value};
 
+use super::Version;
+use crate::base::error::{Result, bail};
 use crate::base::json;
+use crate::base::stage::Stage;
 use crate::state::Mode;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Plan {
+    format_version: String,
+    terraform_version: String,
     pub resource_changes: Vec<ResourceChange>,
+    /// What the refresh found to differ from the stored state.
+    pub resource_drift: Vec<ResourceChange>,
     pub output_changes: IndexMap<String, ValueChange>,
-    action_invocations: Vec<Value>,
+    pub action_invocations: Vec<Value>,
     /// Terraform's own word on whether an apply would do anything. Older releases and OpenTofu give none.
     applyable: bool,
+    errored: bool,
+    planned_values: Option<IgnoredAny>,
     prior_state: Value,
     variables: Value,
-    configuration: Value,
+    pub configuration: Value,
 }
 
 #[derive(Deserialize)]
 pub struct ResourceChange {
     pub address: String,
     pub previous_address: Option<String>,
-    #[serde(default)]
-    pub module_address: String,
     pub mode: Mode,
     #[serde(rename = "type")]
     pub kind: String,
-    pub name: String,
-    #[serde(default)]
-    pub index: Value,
     /// Set for an old object that `create_before_destroy` left behind.
     pub deposed: Option<String>,
     pub change: ValueChange,
+    #[serde(default)]
+    action_reason: String,
+}
+
+/// Why a resource is replaced.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cause {
+    Attributes,
+    Tainted,
+    /// `-replace`.
+    Request,
+    /// `replace_triggered_by`.
+    Trigger,
 }
 
 impl ResourceChange {
     /// A `moved` block changes only the address.
-    fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.change.is_empty() && self.previous_address.is_none()
+    }
+
+    /// The one that it has in the stored state.
+    pub fn stored_address(&self) -> &str {
+        self.previous_address.as_ref().unwrap_or(&self.address)
+    }
+
+    /// Whether it goes because its module has lost the key that it is under.
+    pub fn has_lost_its_module(&self) -> bool {
+        self.action_reason == "delete_because_no_module"
+    }
+
+    pub fn cause(&self) -> Cause {
+        match self.action_reason.as_str() {
+            "replace_because_tainted" => Cause::Tainted,
+            "replace_by_request" => Cause::Request,
+            "replace_by_triggers" => Cause::Trigger,
+            _ => Cause::Attributes,
+        }
     }
 }
 
@@ -56,7 +93,10 @@ pub struct ValueChange {
     /// `true` wherever a value is unknown.
     pub after_unknown: Value,
     /// `true` wherever a value is sensitive.
+    pub before_sensitive: Value,
     pub after_sensitive: Value,
+    /// The paths of the values that cannot be changed in place.
+    pub replace_paths: Vec<Value>,
     importing: Option<Value>,
 }
 
@@ -67,6 +107,38 @@ impl ValueChange {
 
     pub fn deletes(&self) -> bool {
         self.does("delete")
+    }
+
+    pub fn creates(&self) -> bool {
+        self.does("create")
+    }
+
+    pub fn updates(&self) -> bool {
+        self.does("update")
+    }
+
+    pub fn forgets(&self) -> bool {
+        self.does("forget")
+    }
+
+    /// Whether it is created or imported, with nothing before it.
+    pub fn only_arrives(&self) -> bool {
+        (self.creates() || self.imports()) && !self.deletes() && !self.forgets()
+    }
+
+    /// Whether it is destroyed or forgotten, with nothing in its place.
+    pub fn only_leaves(&self) -> bool {
+        (self.deletes() || self.forgets()) && !self.creates()
+    }
+
+    pub fn imports(&self) -> bool {
+        self.importing.is_some()
+    }
+
+    /// The attributes that are known to get another value.
+    pub fn changed_attributes(&self) -> impl Iterator<Item = &str> {
+        let changed = json::members(&self.after).filter(|(name, value)| self.before[name] != **value);
+        changed.map(|(name, _)| name.as_str())
     }
 
     fn does(&self, action: &str) -> bool {
@@ -99,6 +171,21 @@ pub fn holds_unknown(marks: &Value) -> bool {
 }
 
 impl Plan {
+    pub fn parse(text: &str) -> Result<Self> {
+        let _stage = Stage::start("reading the plan");
+        let plan: Self = json::parse(text)?;
+        if plan.planned_values.is_none() && plan.resource_changes.is_empty() && plan.output_changes.is_empty() {
+            bail!("this is JSON, but not a plan"; "give a saved plan, or what `terraform show -json PLAN` prints");
+        }
+        if !plan.format_version.starts_with("0.") && !plan.format_version.starts_with("1.") {
+            bail!("the plan's `format_version` is neither 0.x nor 1.x"; "upgrade tfleet");
+        }
+        if plan.errored {
+            bail!("Terraform failed while it made this plan, so the plan is incomplete"; "mend that, and plan again");
+        }
+        Ok(plan)
+    }
+
     /// Whether applying it does nothing but record what was refreshed.
     pub fn is_empty(&self) -> bool {
         !self.applyable
@@ -107,24 +194,32 @@ impl Plan {
             && self.output_changes.values().all(ValueChange::leaves_output_alone)
     }
 
+    /// Before Terraform 0.14, a plan has each output as new.
+    pub fn has_stored_outputs(&self) -> bool {
+        Version::parse(&self.terraform_version).is_none_or(|version| version >= Version(0, 14, 0))
+    }
+
     pub fn managed_changes(&self) -> impl Iterator<Item = &ResourceChange> {
         self.resource_changes
             .iter()
             .filter(|resource| resource.mode == Mode::Managed)
     }
 
-    /// Each resource instance before the plan, after its module's address.
-    pub fn prior_resources(&self) -> Vec<(&str, &Value)> {
+    /// Each resource instance as the refresh found it, at the address that it has after any move.
+    pub fn prior_resources(&self) -> Vec<&Value> {
         let mut resources = Vec::new();
         let mut modules = vec![&self.prior_state["values"]["root_module"]];
         while let Some(module) = modules.pop() {
-            let address = module["address"].as_str().unwrap_or_default();
-            for resource in json::items(&module["resources"]) {
-                resources.push((address, resource));
-            }
+            let instances = json::items(&module["resources"]).iter();
+            resources.extend(instances.filter(|resource| resource.get("deposed_key").is_none()));
             modules.extend(json::items(&module["child_modules"]).iter().rev());
         }
         resources
+    }
+
+    /// Those of the managed objects that are in use, and not deposed.
+    pub fn current_changes(&self) -> impl Iterator<Item = &ResourceChange> {
+        self.managed_changes().filter(|resource| resource.deposed.is_none())
     }
 
     pub fn prior_output(&self, name: &str) -> Option<&Value> {
@@ -133,12 +228,24 @@ impl Plan {
 
     /// Whether a resource that is created or changed, such as a `local_file`, has a file of this name.
     pub fn writes_file(&self, file: &Path) -> bool {
-        let changed = self
-            .resource_changes
-            .iter()
-            .filter(|resource| !resource.change.is_empty());
-        let mut written = changed.filter_map(|resource| resource.change.after["filename"].as_str());
-        written.any(|path| Path::new(path).file_name() == file.file_name())
+        self.writers_of(file).next().is_some()
+    }
+
+    /// The attributes that those resources will have.
+    pub fn writers_of(&self, file: &Path) -> impl Iterator<Item = &Value> {
+        let changed = self.managed_changes().filter(|resource| !resource.change.is_empty());
+        changed.map(|resource| &resource.change.after).filter(move |after| {
+            let written = after["filename"].as_str().map(Path::new);
+            written.is_some_and(|path| path.file_name() == file.file_name())
+        })
+    }
+
+    /// As a `.tfvars.json` file has them.
+    pub fn variables(&self) -> Map<String, Value> {
+        let given = json::members(&self.variables);
+        given
+            .map(|(name, variable)| (name.clone(), variable["value"].clone()))
+            .collect()
     }
 
     /// Whether a variable is sensitive or ephemeral. A plan leaves the latter out.

@@ -19,7 +19,7 @@ pub struct Version(pub u32, pub u32, pub u32);
 
 impl Version {
     /// Reads `1.9.0-beta1`.
-    fn parse(text: &str) -> Option<Self> {
+    pub(super) fn parse(text: &str) -> Option<Self> {
         let numbers: Vec<&str> = text.split(|c: char| !c.is_ascii_digit()).collect();
         let [major, minor, patch, ..] = numbers[..] else {
             return None;

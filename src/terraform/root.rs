@@ -35,6 +35,14 @@ impl RootModule {
         choose_folder(project).unwrap_or_else(|_| project.path("."))
     }
 
+    pub fn require_code(&self) -> Result<()> {
+        if !tfcode::has_code(&self.dir)? {
+            bail!("{} has no Terraform code", std::path::absolute(&self.dir)?.display();
+                "write a main.tf there, or name the folder with `dir` under [terraform] in {}", config::FILE);
+        }
+        Ok(())
+    }
+
     /// The source that reads this module's state.
     pub fn source(&self) -> Source {
         Source {

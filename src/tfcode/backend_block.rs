@@ -145,6 +145,15 @@ impl BackendBlock {
         digest::fingerprint(format!("{} {settings:?}", self.kind))
     }
 
+    /// Whether the two plainly keep their states in different places. A setting may be left to its default in one.
+    pub fn contradicts(&self, other: &Self) -> bool {
+        let differs = |key: &&str| match (self.text(key), other.text(key)) {
+            (Some(own), Some(others)) => without_credentials(&own) != without_credentials(&others),
+            _ => false,
+        };
+        self.kind != other.kind || PLACES.iter().any(differs)
+    }
+
     /// The type, and where the state is. It holds no credential.
     pub fn summary(&self) -> String {
         let mut places = Vec::new();

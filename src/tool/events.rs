@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Collection;
+use super::forecast::{Forecast, HostAction};
 use crate::base::clock::Moment;
 use crate::base::error::{ErrorKind, Result, error};
 use crate::base::process;
@@ -18,9 +19,20 @@ pub type Report<'a> = &'a (dyn Fn(Event) + Sync);
 #[serde(tag = "event", rename_all = "lowercase")]
 pub enum Event<'a> {
     Plan {
-        hosts: &'a [HostChange],
+        /// Those that come, change, are replaced or go.
+        hosts: &'a [HostChange<'a>],
         #[serde(flatten)]
         site: &'a Site,
+        forecast: &'a Forecast,
+    },
+    /// The order in which `--rolling` will apply the plan.
+    Schedule {
+        /// The resources that are applied before any batch.
+        first: &'a [&'a str],
+        /// The hosts of each batch.
+        batches: &'a [Vec<&'a str>],
+        /// The resources that are applied after the last batch.
+        last: &'a [&'a str],
     },
     Applied,
     Batch {
@@ -120,21 +132,9 @@ pub enum Status {
 }
 
 #[derive(Serialize)]
-pub struct HostChange {
-    pub host: String,
+pub struct HostChange<'a> {
+    pub host: &'a str,
     pub action: HostAction,
-    /// False for a host that a `removed` block only takes out of the state.
-    #[serde(skip)]
-    pub loses_machine: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum HostAction {
-    Change,
-    Create,
-    Destroy,
-    Replace,
 }
 
 /// How one step ended on one host.
@@ -198,6 +198,11 @@ impl Results {
     /// Drops the host's earlier outcomes.
     pub fn replace(&mut self, outcome: Outcome) {
         self.0.insert(outcome.host.clone(), outcome.into());
+    }
+
+    /// Adds those of a later run.
+    pub fn absorb(&mut self, later: Self) {
+        self.extend(later.0.into_values().flat_map(|result| result.steps));
     }
 
     pub fn of(&self, host: &str) -> Option<&HostResult> {

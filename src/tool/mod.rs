@@ -3,6 +3,7 @@
 pub mod code;
 mod edits;
 pub mod events;
+pub mod forecast;
 mod runner;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,6 +12,7 @@ use std::sync::Arc;
 pub use self::code::{Audience, Code};
 pub use self::edits::{Adapter, Edits};
 use self::events::Outcome;
+use self::forecast::{Comparison, ToolForecast};
 pub use self::runner::{LineKind, Others, Parallelism, Preflight, Runner, Work};
 use crate::base::error::Result;
 use crate::config::Project;
@@ -64,6 +66,11 @@ pub trait Tool: Sync {
     /// What each of `hosts` would collect now. An error means that it cannot be known without contacting them.
     fn collected_exports(&self, _project: &Project, _hosts: &[&Host]) -> Result<BTreeMap<String, Vec<Export>>> {
         Ok(BTreeMap::new())
+    }
+
+    /// For `plan`: what it would do differently on each host, as far as that shows without contacting any.
+    fn forecast(&self, _comparison: &Comparison) -> Result<ToolForecast> {
+        Ok(ToolForecast::default())
     }
 
     /// For `doctor`: the tool's programs and files in a wired project.

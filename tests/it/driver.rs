@@ -91,7 +91,7 @@ nothing was applied
 exit 1
 --- stderr
 ...
-  + create  web1
+  + create  web0, web1
 ...
 Summary: 0 ok, 2 failed
 FAILED web0: wait: no login before the deadline (exit 255: ssh: connect to host 127.0.0.1 port 9: Connection refused)

@@ -7,10 +7,11 @@ use console::style;
 
 use crate::base::clock::in_seconds;
 use crate::base::wording::{count, first_few, one_line};
+use crate::cli::forecast;
 use crate::cli::output::{safe, safe_with_colours, tell};
 use crate::rollout::wait;
 use crate::tool::events;
-use crate::tool::events::{Event, HostAction, HostChange, HostResult, Outcome, Status, Waited};
+use crate::tool::events::{Event, HostResult, Outcome, Status, Waited};
 
 /// Where there are no live lines, a host that waits for one and the same reason says so this often.
 const SECONDS_BETWEEN_REMINDERS: u64 = 30;
@@ -34,13 +35,10 @@ impl Text {
 
     pub fn show(&mut self, event: &Event) {
         match *event {
-            Event::Plan { hosts: [], .. } => tell("No host comes, changes or goes."),
-            Event::Plan { hosts, .. } => {
-                tell("Hosts:");
-                for host in hosts {
-                    tell(change(host));
-                }
+            Event::Plan { forecast, .. } => {
+                tell(forecast::text(forecast, console::colors_enabled_stderr()).join("\n"));
             }
+            Event::Schedule { first, batches, last } => tell_schedule(first, batches, last),
             Event::Batch { number, batches, hosts } => {
                 self.tell_dropped();
                 tell(format_args!("\n{}", batch_heading(number, batches, hosts)));
@@ -157,12 +155,14 @@ fn describe(outcome: &Outcome) -> String {
     }
 }
 
-fn change(change: &HostChange) -> String {
-    let action = match change.action {
-        HostAction::Create => style("  + create ").green(),
-        HostAction::Change => style("  ~ change ").yellow(),
-        HostAction::Replace => style("-/+ replace").red(),
-        HostAction::Destroy => style("  - destroy").red(),
-    };
-    format!("{} {}", action.for_stderr(), safe(&change.host))
+fn tell_schedule(first: &[&str], batches: &[Vec<&str>], last: &[&str]) {
+    let mut stages = vec![("first".to_owned(), first_few(first))];
+    for (index, hosts) in batches.iter().enumerate() {
+        stages.push((format!("batch {}", index + 1), hosts.join(", ")));
+    }
+    stages.push(("last".to_owned(), first_few(last)));
+    tell("Rollout:");
+    for (stage, subject) in stages.iter().filter(|(_, subject)| !subject.is_empty()) {
+        tell(format_args!("  {stage}: {}", safe(subject)));
+    }
 }

@@ -9,6 +9,7 @@ use super::path::{JoinIndex, is_inner_interface};
 use crate::base::json;
 use crate::config::settings::AddressKind;
 use crate::config::{MachineType, ValuePath};
+use crate::fleet::unknown;
 
 /// Each set has the best first.
 #[derive(Default)]
@@ -16,21 +17,45 @@ pub struct Addresses {
     pub public: IndexSet<IpAddr>,
     pub private: IndexSet<IpAddr>,
     pub ipv6: IndexSet<IpAddr>,
+    /// In a plan, each kind that the apply may add an address to, with the marker of that.
+    undecided: Vec<(AddressKind, Value)>,
+}
+
+enum Found<'a> {
+    Ip(IpAddr),
+    Marker(&'a Value),
 }
 
 impl Addresses {
     pub(super) fn read(entry: &MachineType, attributes: &Value, index: &JoinIndex) -> Self {
         let mut addresses = Self::default();
-        for ip in find(&entry.public, attributes, index) {
-            addresses.add(ip, AddressKind::Public);
-        }
-        for ip in find(&entry.private, attributes, index) {
-            addresses.add(ip, AddressKind::Private);
-        }
-        for ip in find(&entry.addresses, attributes, index) {
-            addresses.add(ip, kind_by_range(ip));
+        for (paths, kind) in [
+            (&entry.public, Some(AddressKind::Public)),
+            (&entry.private, Some(AddressKind::Private)),
+            (&entry.addresses, None),
+        ] {
+            for found in find(paths, attributes, index) {
+                match found {
+                    Found::Ip(ip) => addresses.add(ip, kind.unwrap_or_else(|| kind_by_range(ip))),
+                    Found::Marker(marker) => addresses.leave_open(kind, marker),
+                }
+            }
         }
         addresses
+    }
+
+    fn leave_open(&mut self, kind: Option<AddressKind>, marker: &Value) {
+        for each in [AddressKind::Public, AddressKind::Private, AddressKind::Ipv6] {
+            if kind.is_none_or(|kind| kind == each) {
+                self.undecided.push((each, marker.clone()));
+            }
+        }
+    }
+
+    /// The marker, if only the apply decides the addresses of one of these kinds.
+    pub fn unknown_among(&self, kinds: &[AddressKind]) -> Option<&Value> {
+        let (_, marker) = self.undecided.iter().find(|(kind, _)| kinds.contains(kind))?;
+        Some(marker)
     }
 
     /// An IPv6 address counts as that under any key, and an IPv4 one keeps the kind that it was first found as.
@@ -50,24 +75,30 @@ impl Addresses {
         self.public.iter().chain(&self.private).chain(&self.ipv6)
     }
 
-    pub fn best(&self, order: &[AddressKind]) -> Option<&IpAddr> {
-        order.iter().find_map(|kind| match kind {
-            AddressKind::Public => self.public.first(),
-            AddressKind::Private => self.private.first(),
-            AddressKind::Ipv6 => self.ipv6.first(),
+    /// The one to connect to.
+    pub fn best(&self, order: &[AddressKind]) -> Option<Value> {
+        order.iter().find_map(|&kind| {
+            let known = match kind {
+                AddressKind::Public => self.public.first(),
+                AddressKind::Private => self.private.first(),
+                AddressKind::Ipv6 => self.ipv6.first(),
+            };
+            let marker = self.unknown_among(&[kind]).cloned();
+            marker.or(known.map(|ip| ip.to_string().into()))
         })
     }
 }
 
-fn find(paths: &Option<Vec<ValuePath>>, attributes: &Value, index: &JoinIndex) -> Vec<IpAddr> {
+fn find<'a>(paths: &'a Option<Vec<ValuePath>>, attributes: &'a Value, index: &JoinIndex<'a>) -> Vec<Found<'a>> {
     let mut found = Vec::new();
     for path in paths.iter().flatten() {
         // A guest agent's list holds loopback too. In an attribute of its own, loopback was put there on purpose.
         let allows_loopback = !path.is_list();
         found.extend(index.find(path, attributes, |value| {
-            let mut ips = parse(value.as_str().unwrap_or_default());
-            ips.retain(|ip| allows_loopback || !ip.is_loopback());
-            ips
+            let ips = parse(value.as_str().unwrap_or_default()).into_iter();
+            let usable = ips.filter(move |ip| allows_loopback || !ip.is_loopback());
+            let marker = unknown::is_marker(value).then_some(Found::Marker(value));
+            usable.map(Found::Ip).chain(marker)
         }));
     }
     found

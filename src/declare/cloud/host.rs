@@ -9,6 +9,7 @@ use super::Machine;
 use crate::base::error::Result;
 use crate::base::limits;
 use crate::base::parallel::map_each;
+use crate::config::settings::AddressKind::{Ipv6, Private, Public};
 use crate::config::settings::{AddressKind, Discovery};
 use crate::fleet;
 use crate::fleet::{Entry, Field, Host, Origin};
@@ -43,9 +44,9 @@ fn host(machine: &Machine, name: &str, order: &[AddressKind], source: &Arc<str>)
     let mut host = Host::new(name, &origin);
     host.discovered = true;
     host.machine.extend(machine.fingerprint.clone());
-    if let Some(ip) = machine.addresses.best(order) {
+    if let Some(address) = machine.addresses.best(order) {
         host.connection
-            .push(Entry::new(Field::Address.name(), json!(ip), &origin, PRIORITY));
+            .push(Entry::new(Field::Address.name(), address, &origin, PRIORITY));
     }
     for (field, value) in &machine.login {
         host.connection
@@ -65,13 +66,14 @@ fn host(machine: &Machine, name: &str, order: &[AddressKind], source: &Arc<str>)
 fn facts(machine: &Machine) -> Vec<(&'static str, Value)> {
     let addresses = &machine.addresses;
     let ipv4: Vec<_> = addresses.public.union(&addresses.private).collect();
+    let listed = |kinds: &[AddressKind], ips: Value| addresses.unknown_among(kinds).cloned().unwrap_or(ips);
     let mut facts = vec![
         ("type", json!(machine.resource.kind)),
         ("resource", json!(machine.resource_address)),
-        ("public_ipv4", json!(addresses.public)),
-        ("private_ipv4", json!(addresses.private)),
-        ("ipv4", json!(ipv4)),
-        ("ipv6", json!(addresses.ipv6)),
+        ("public_ipv4", listed(&[Public], json!(addresses.public))),
+        ("private_ipv4", listed(&[Private], json!(addresses.private))),
+        ("ipv4", listed(&[Public, Private], json!(ipv4))),
+        ("ipv6", listed(&[Ipv6], json!(addresses.ipv6))),
         ("tags", machine.tags.clone().into()),
     ];
     if !machine.resource.module.is_empty() {

@@ -1,11 +1,12 @@
 //! Follows paths through a machine's attributes, and through joins to other resources.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
 use crate::config::{Join, ValuePath};
+use crate::fleet::unknown;
 
 /// Interfaces that a guest agent lists but that nobody outside can reach.
 const INNER_INTERFACES: [&str; 11] = [
@@ -21,11 +22,15 @@ pub fn is_inner_interface(name: &str) -> bool {
 pub struct JoinIndex<'a> {
     /// By type, key, and the key's value.
     resources: HashMap<(&'a str, &'a str, String), Vec<&'a Value>>,
+    /// The types and keys for which some resource's value is unknown until an apply.
+    with_unknown_keys: HashSet<(&'a str, &'a str)>,
 }
 
 impl<'a> JoinIndex<'a> {
     pub fn add(&mut self, kind: &'a str, key: &'a str, attributes: &'a Value) {
-        if let Some(value) = comparable(&attributes[key]) {
+        if unknown::is_marker(&attributes[key]) {
+            self.with_unknown_keys.insert((kind, key));
+        } else if let Some(value) = comparable(&attributes[key]) {
             self.resources.entry((kind, key, value)).or_default().push(attributes);
         }
     }
@@ -54,9 +59,12 @@ impl<'a> JoinIndex<'a> {
         Some(first.into_owned())
     }
 
-    fn follow(&self, join: &'a Join, values: &[&Value]) -> Vec<&'a Value> {
+    fn follow(&self, join: &'a Join, values: &[&'a Value]) -> Vec<&'a Value> {
         let mut found = Vec::new();
-        for value in values {
+        for &value in values {
+            if unknown::is_marker(value) && self.with_unknown_keys.contains(&(&*join.kind, &*join.key)) {
+                found.push(value);
+            }
             let Some(value) = comparable(value) else { continue };
             let Some(resources) = self.resources.get(&(&*join.kind, &*join.key, value)) else {
                 continue;
@@ -84,8 +92,9 @@ fn comparable(value: &Value) -> Option<String> {
 }
 
 /// The values at a dotted path. `*` is every member, and `key=value` every member with that value.
+/// Whatever lies within an unknown value is unknown.
 pub fn walk<'a>(value: &'a Value, steps: &str) -> Vec<&'a Value> {
-    if steps.is_empty() {
+    if steps.is_empty() || unknown::is_marker(value) {
         return vec![value];
     }
     // A tag's name may hold dots.
@@ -103,7 +112,10 @@ fn children<'a>(value: &'a Value, step: &str) -> Vec<&'a Value> {
     match value {
         Value::Array(list) if step == "*" => list.iter().collect(),
         Value::Array(list) => match (step.split_once('='), step.parse::<usize>()) {
-            (Some((key, wanted)), _) => list.iter().filter(|member| member[key] == wanted).collect(),
+            (Some((key, wanted)), _) => list
+                .iter()
+                .filter_map(|member| if_it_has(member, key, wanted))
+                .collect(),
             (None, Ok(index)) => Vec::from_iter(list.get(index)),
             (None, Err(_)) => Vec::new(),
         },
@@ -114,6 +126,11 @@ fn children<'a>(value: &'a Value, step: &str) -> Vec<&'a Value> {
             .collect(),
         _ => Vec::from_iter(value.get(step)),
     }
+}
+
+fn if_it_has<'a>(member: &'a Value, key: &str, wanted: &str) -> Option<&'a Value> {
+    let undecided = [member, &member[key]].into_iter().find(|it| unknown::is_marker(it));
+    undecided.or((member[key] == wanted).then_some(member))
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 use super::path::JoinIndex;
 use crate::base::secret::MASK;
 use crate::config::MachineType;
+use crate::fleet::unknown;
 
 /// LXD keeps cloud-init's user data, secrets and all, among the `user.*` keys.
 const NOT_TAGS: [&str; 5] = ["user-data", "vendor-data", "meta-data", "network-config", "admin_pass"];
@@ -28,7 +29,10 @@ pub fn read(entry: &MachineType, attributes: &Value, index: &JoinIndex) -> Map<S
     let prefix = entry.tag_prefix.as_deref().unwrap_or_default();
     let mut tags = Map::new();
     for (key, value) in found {
-        let Some(key) = key.strip_prefix(prefix) else { continue };
+        let may_be_tag = unknown::known_start(&key) == Some("");
+        let Some(key) = key.strip_prefix(prefix).or(may_be_tag.then_some(&key)) else {
+            continue;
+        };
         if !key.is_empty() && key != MASK && !NOT_TAGS.contains(&key) {
             tags.insert(key.to_owned(), value);
         }

@@ -88,6 +88,22 @@ impl<'a> CurrentExports<'a> {
         then.changes(&now, &host.name)
     }
 
+    /// Those of them that come from other hosts.
+    pub fn changes_by_others(&self, host: &Host, then: &Inputs) -> Vec<String> {
+        let (mut then, now) = (then.clone(), self.reader.of(host));
+        for part in [
+            Part::Vars,
+            Part::Facts,
+            Part::Groups,
+            Part::Steps,
+            Part::Code,
+            Part::OwnCode,
+        ] {
+            then.set(part, now.parts.get(&part).cloned());
+        }
+        self.known_changes(host, &then)
+    }
+
     fn section_of(&self, host: &Host, exports: &[Export]) -> Option<Arc<Section>> {
         Section::of(&self.reader.key_of(host), by_exporter(exports.iter().map(content)))
     }

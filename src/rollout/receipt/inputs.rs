@@ -18,7 +18,6 @@ use crate::fleet;
 use crate::fleet::{Entry, Field, Fleet, Host};
 use crate::load::Loaded;
 use crate::rollout::steps::{Assignment, Step};
-use crate::select::Target;
 
 /// Reads the code once, when it is made. A file that changes later leaves its hosts outdated.
 pub struct InputReader<'a> {
@@ -53,7 +52,7 @@ impl<'a> InputReader<'a> {
             loaded,
             keys: InputKeys::new(project, loaded)?,
             steps: inputs,
-            nodegroups: nodegroups_by_host(loaded),
+            nodegroups: loaded.nodegroups_by_host(),
             shared: RefCell::default(),
         })
     }
@@ -151,22 +150,6 @@ fn peers_of<'a>(step: &Step, loaded: &'a Loaded) -> Result<Vec<&'a Host>> {
         log::warn!("{}: `{name}` in `watch` matches no host", step.place);
     }
     Ok(matched.sorted(&loaded.fleet))
-}
-
-fn nodegroups_by_host(loaded: &Loaded) -> HashMap<&str, Vec<&str>> {
-    let mut by_host: HashMap<&str, Vec<&str>> = HashMap::new();
-    for name in loaded.fleet.nodegroups.keys() {
-        // A broken one is reported by whatever uses it.
-        if let Ok(members) = loaded
-            .registry
-            .evaluate_rule(&loaded.fleet, Target::new("nodegroup", name))
-        {
-            for host in members.sorted(&loaded.fleet) {
-                by_host.entry(&host.name).or_default().push(name);
-            }
-        }
-    }
-    by_host
 }
 
 /// Steps without a name of their own may share one, and are then numbered.

@@ -12,6 +12,6 @@ mod step_code;
 
 pub use self::exports::CurrentExports;
 pub use self::format::{Inputs, Part, Progress, Receipt, operator};
-pub use self::inputs::InputReader;
+pub use self::inputs::{InputReader, vars_of};
 pub use self::ledger::{Ledger, Verdict};
 pub use self::standing::{Standing, State};

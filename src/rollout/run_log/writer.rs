@@ -12,9 +12,9 @@ use super::diffs::Diffs;
 use super::{Heading, Line, LineKind, VERSION, file_name, ids};
 use crate::base::clock::Moment;
 use crate::base::error::{At, Result};
+use crate::base::limits;
 use crate::base::parallel::lock;
 use crate::base::wording::first_few;
-use crate::base::{json, limits};
 use crate::config::Project;
 use crate::rollout::receipt::operator;
 use crate::tool::events;
@@ -120,13 +120,19 @@ impl Writer {
     fn lines_of(&mut self, event: &Event) -> Vec<Line> {
         let note = |host, text: String| Line::new(LineKind::Note, host, None, text);
         match *event {
-            Event::Plan { hosts, site } => {
+            Event::Plan { hosts, site, .. } => {
                 let mut lines = vec![note(None, format!("planned in {site}"))];
                 for change in hosts {
-                    let action = json::unquoted(&serde_json::json!(change.action));
-                    lines.push(note(Some(&change.host), format!("the plan will {action} it")));
+                    let action = change.action.name();
+                    lines.push(note(Some(change.host), format!("the plan will {action} it")));
                 }
                 lines
+            }
+            Event::Schedule { batches, .. } => {
+                let lines = batches.iter().zip(1..);
+                lines
+                    .map(|(hosts, number)| note(None, format!("batch {number} will be {}", hosts.join(", "))))
+                    .collect()
             }
             Event::Applied => vec![note(None, "the plan is applied".to_owned())],
             Event::Batch { number, batches, hosts } => {

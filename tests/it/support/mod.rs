@@ -3,6 +3,7 @@
 mod background;
 pub mod lab;
 pub mod manual;
+mod plans;
 mod run;
 pub mod servers;
 pub mod site;

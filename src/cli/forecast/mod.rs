@@ -1,0 +1,144 @@
+//! A forecast for people: as text, and as Markdown for a pull request.
+
+mod lines;
+mod markdown;
+
+use std::collections::BTreeMap;
+
+use console::style;
+
+use self::lines::{Line, Mark};
+pub use self::markdown::markdown;
+use crate::base::wording::printable;
+use crate::tool::forecast::{Difference, Forecast, HostAction, HostForecast, Kind};
+
+const NO_CHANGE: &str = "No host comes, changes or goes.";
+
+/// Hosts that undergo the same change, though perhaps to different values.
+struct Block<'a> {
+    action: HostAction,
+    hosts: Vec<&'a str>,
+    lines: Vec<Line>,
+}
+
+fn blocks(forecast: &Forecast) -> Vec<Block<'_>> {
+    let mut alike: BTreeMap<_, Vec<(&str, &HostForecast)>> = BTreeMap::new();
+    for (name, host) in &forecast.hosts {
+        let subjects: Vec<_> = host.changes.iter().map(subject_of).collect();
+        let steps = [&host.before_destroy, &host.steps, &host.possible_steps];
+        alike
+            .entry((host.action, subjects, steps))
+            .or_default()
+            .push((name, host));
+    }
+    let mut blocks: Vec<Block> = alike.into_values().map(|hosts| block(&hosts)).collect();
+    blocks.sort_by_key(|block| (block.action, block.hosts[0]));
+    blocks
+}
+
+/// Each host has a machine of its own.
+fn subject_of(difference: &Difference) -> (Kind, Option<&str>) {
+    let name = difference.name.as_deref().filter(|_| difference.kind != Kind::Machine);
+    (difference.kind, name)
+}
+
+/// What is the same for all comes once, and the rest under each host.
+fn block<'a>(hosts: &[(&'a str, &HostForecast)]) -> Block<'a> {
+    let (_, first) = hosts[0];
+    let is_common = |&index: &usize| {
+        hosts
+            .iter()
+            .all(|(_, host)| host.changes[index] == first.changes[index])
+    };
+    let (common, own): (Vec<usize>, Vec<usize>) = (0..first.changes.len()).partition(is_common);
+    let mut lines = Vec::new();
+    for index in common {
+        lines::describe(&first.changes[index], 0, &mut lines);
+    }
+    for (name, host) in hosts.iter().filter(|_| !own.is_empty()) {
+        lines.push(Line::plain(0, format!("{name}:")));
+        for &index in &own {
+            lines::describe(&host.changes[index], 1, &mut lines);
+        }
+    }
+    for (label, steps) in [
+        ("before it goes", &first.before_destroy),
+        ("steps", &first.steps),
+        ("steps that the apply decides", &first.possible_steps),
+    ] {
+        if !steps.is_empty() {
+            lines.push(Line::plain(0, format!("{label}: {}", steps.join(", "))));
+        }
+    }
+    Block {
+        action: first.action,
+        hosts: hosts.iter().map(|(name, _)| *name).collect(),
+        lines,
+    }
+}
+
+/// `2 to replace, 1 to reconfigure`.
+fn tally(forecast: &Forecast) -> String {
+    let counts = HostAction::ALL.map(|action| (forecast.with_action(action).count(), action.name()));
+    let counts = counts.iter().filter(|(count, _)| *count > 0);
+    Vec::from_iter(counts.map(|(count, action)| format!("{count} to {action}"))).join(", ")
+}
+
+/// The faults and the notes, each under its label.
+fn remarks(forecast: &Forecast) -> Vec<Line> {
+    let faults = forecast.faults.iter().map(|fault| format!("fault: {fault}"));
+    let remarks = faults.chain(forecast.notes.iter().map(|note| format!("note: {note}")));
+    let mut lines = Vec::new();
+    for remark in remarks {
+        lines.extend(
+            remark
+                .lines()
+                .enumerate()
+                .map(|(number, line)| Line::plain(number.min(1), line)),
+        );
+    }
+    lines
+}
+
+/// `is_coloured` is for the stream that it will be written to.
+pub fn text(forecast: &Forecast, is_coloured: bool) -> Vec<String> {
+    let paint = |text: String, mark| {
+        let plain = style(text).force_styling(is_coloured);
+        match mark {
+            Mark::Added => plain.green(),
+            Mark::Removed => plain.red(),
+            Mark::Changed => plain.yellow(),
+            Mark::Unknown => plain.cyan(),
+            Mark::None => plain,
+        }
+    };
+    let mut text = vec![if forecast.hosts.is_empty() { NO_CHANGE } else { "Hosts:" }.to_owned()];
+    for block in blocks(forecast) {
+        let (symbol, mark) = match block.action {
+            HostAction::Create => ("+", Mark::Added),
+            HostAction::Change => ("~", Mark::Changed),
+            HostAction::Replace => ("-/+", Mark::Removed),
+            HostAction::Destroy => ("-", Mark::Removed),
+            HostAction::Reconfigure => ("*", Mark::Unknown),
+        };
+        let action = paint(format!("{symbol:>3} {:7}", block.action.name()), mark);
+        text.push(format!("{action} {}", printable(&block.hosts.join(", "))));
+        for line in block.lines {
+            let mark = paint(line.mark.symbol().to_string(), line.mark);
+            text.push(
+                format!("    {}{mark} {}", "    ".repeat(line.depth), line.text)
+                    .trim_end()
+                    .to_owned(),
+            );
+        }
+    }
+    if !forecast.hosts.is_empty() {
+        text.push(format!("Fleet: {}.", tally(forecast)));
+    }
+    text.extend(
+        remarks(forecast)
+            .into_iter()
+            .map(|line| "  ".repeat(line.depth) + &line.text),
+    );
+    text
+}

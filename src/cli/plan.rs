@@ -1,0 +1,80 @@
+//! `tfleet plan`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::{forecast, output};
+use crate::base::error::{ErrorKind, Result, error};
+use crate::base::wording::count;
+use crate::config::Project;
+use crate::rollout::Preview;
+
+const DETAILED_FLAG: &str = "--detailed-exitcode";
+/// The statuses of Terraform's `-detailed-exitcode`.
+pub const DETAILED_FAILURE: u8 = 1;
+const DETAILED_CHANGES: u8 = 2;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum PlanFormat {
+    /// For people
+    Text,
+    /// For a pull request
+    Markdown,
+    /// For programs
+    Json,
+}
+
+#[derive(clap::Args)]
+pub struct PlanArgs {
+    /// What to print
+    #[arg(long, default_value = "text")]
+    format: PlanFormat,
+    /// Save the plan, for `up --plan`. The file holds the state's secrets
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Read a saved plan, or its `show -json`, instead of making one
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["out", "terraform"])]
+    plan: Option<PathBuf>,
+    /// Compile the fleet as it is with this commit's Puppet code
+    #[arg(long, value_name = "GIT_REF")]
+    against: Option<String>,
+    /// Exit 0 if nothing changes, 2 if something does, and 1 on any error
+    #[arg(long)]
+    detailed_exitcode: bool,
+    /// Further arguments for `terraform plan`
+    #[arg(last = true)]
+    terraform: Vec<String>,
+}
+
+/// It is asked of the raw arguments, so that not even a mistyped flag ends in the status that means "changes".
+pub fn has_detailed_statuses() -> bool {
+    let mut own = std::env::args_os().take_while(|word| word != "--");
+    own.any(|word| word == DETAILED_FLAG)
+}
+
+impl PlanArgs {
+    pub fn run(&self, project: &Project) -> Result<ExitCode> {
+        let preview = Preview {
+            project,
+            terraform_arguments: &self.terraform,
+            plan_file: self.plan.as_deref(),
+            out: self.out.as_deref(),
+            against: self.against.as_deref(),
+        };
+        let forecast = preview.run()?;
+        match self.format {
+            PlanFormat::Text => output::lines(forecast::text(&forecast, console::colors_enabled()))?,
+            PlanFormat::Markdown => output::print(forecast::markdown(&forecast))?,
+            PlanFormat::Json => output::json(&forecast)?,
+        }
+        if !forecast.faults.is_empty() {
+            let error = error!("{} would make a step fail", count(forecast.faults.len(), "fault"));
+            return Err(error.kind(ErrorKind::CheckFailed));
+        }
+        Ok(if self.detailed_exitcode && forecast.has_changes() {
+            DETAILED_CHANGES.into()
+        } else {
+            ExitCode::SUCCESS
+        })
+    }
+}

@@ -1,0 +1,166 @@
+//! Finds the machine of a host whose address does not lead to it.
+//!
+//! After a failed apply the state gives the host the address of a machine that is gone, and only a DNS record may still
+//! hold that. And a reserved address outlasts each machine that it is attached to.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::Value;
+
+use super::objects::HostObjects;
+use crate::base::error::Result;
+use crate::base::json;
+use crate::declare::cloud::MachineTypes;
+use crate::declare::schema;
+use crate::state::Key;
+use crate::state::address::Address;
+use crate::terraform::plan::{Cause, Plan, ResourceChange};
+
+pub fn add_missed_machines<'a>(
+    by_host: &mut HashMap<&str, HostObjects<'a>>,
+    plan: &'a Plan,
+    types: &MachineTypes,
+) -> Result<()> {
+    let is_certain =
+        |own: &HostObjects| own.is_replaced() || own.machine.iter().any(|it| types.types.contains_key(&it.kind));
+    if by_host.values().all(is_certain) {
+        return Ok(());
+    }
+    let clues = Clues::of(by_host, plan)?;
+    if clues.by_place.is_empty() {
+        return Ok(());
+    }
+    for (name, own) in by_host.iter_mut().filter(|(_, own)| !is_certain(own)) {
+        let found = if own.has_same_address {
+            clues.behind_reserved_address(name, own)
+        } else if own.declarations.is_empty() {
+            clues.named_like(name)
+        } else {
+            clues.source_of_address(own)?
+        };
+        own.machine
+            .extend(found.into_iter().filter(|it| own.stays || it.change.deletes()));
+    }
+    Ok(())
+}
+
+/// The objects that come or go, and that no host is known to be.
+struct Clues<'a> {
+    /// By their block and their keys.
+    by_place: HashMap<(String, Vec<Key>), &'a ResourceChange>,
+    /// By each text among their values.
+    by_text: HashMap<&'a str, Vec<&'a ResourceChange>>,
+    /// Those that are tainted or stand beside other hosts' machines, by each key and text that they have.
+    by_name: HashMap<String, Vec<&'a ResourceChange>>,
+    /// The blocks that each resource depends on.
+    dependencies: HashMap<&'a str, &'a Value>,
+}
+
+impl<'a> Clues<'a> {
+    fn of(by_host: &HashMap<&str, HostObjects<'a>>, plan: &'a Plan) -> Result<Self> {
+        let claimed: HashSet<&str> = by_host
+            .values()
+            .flat_map(|own| &own.machine)
+            .map(|it| &*it.address)
+            .collect();
+        let machine_blocks = claimed
+            .iter()
+            .map(|address| block_of(address))
+            .collect::<Result<HashSet<_>>>()?;
+        let prior = plan.prior_resources().into_iter();
+        let mut clues = Self {
+            by_place: HashMap::new(),
+            by_text: HashMap::new(),
+            by_name: HashMap::new(),
+            dependencies: prior
+                .filter_map(|it| Some((it["address"].as_str()?, &it["depends_on"])))
+                .collect(),
+        };
+        for object in plan
+            .current_changes()
+            .filter(|it| it.change.deletes() || it.change.creates())
+        {
+            if claimed.contains(&*object.address) || schema::resource_type(&object.kind).is_some() {
+                continue;
+            }
+            let address: Address = object.address.parse()?;
+            let change = &object.change;
+            let texts: HashSet<&str> = json::strings_in(&change.before)
+                .chain(json::strings_in(&change.after))
+                .collect();
+            if object.cause() == Cause::Tainted || machine_blocks.contains(&address.block()) {
+                let mut names: HashSet<String> = address.keys().iter().map(Key::to_string).collect();
+                names.extend(texts.iter().map(|&text| text.to_owned()));
+                for name in names {
+                    clues.by_name.entry(name).or_default().push(object);
+                }
+            }
+            for text in texts {
+                clues.by_text.entry(text).or_default().push(object);
+            }
+            clues.by_place.insert((address.block(), address.keys()), object);
+        }
+        Ok(clues)
+    }
+
+    /// Where a declaration depends on nothing that holds its address, it takes that from a dependency with its keys.
+    fn source_of_address(&self, own: &HostObjects) -> Result<Vec<&'a ResourceChange>> {
+        let holders = own
+            .machine
+            .iter()
+            .map(|it| block_of(&it.address))
+            .collect::<Result<Vec<_>>>()?;
+        let mut found = Vec::new();
+        for declaration in &own.declarations {
+            let blocks = self.dependencies.get(&*declaration.address).into_iter();
+            let blocks: Vec<&str> = blocks.flat_map(|blocks| json::strings_in(blocks)).collect();
+            if holders.iter().any(|holder| blocks.contains(&holder.as_str())) {
+                return Ok(Vec::new());
+            }
+            let keys = declaration.address.parse::<Address>()?.keys();
+            found.extend(
+                blocks
+                    .iter()
+                    .filter_map(|&block| self.by_place.get(&(block.to_owned(), keys.clone()))),
+            );
+        }
+        Ok(found)
+    }
+
+    /// A host of the output has no dependencies of its own to go by.
+    fn named_like(&self, host: &str) -> Vec<&'a ResourceChange> {
+        self.by_name.get(host).cloned().unwrap_or_default()
+    }
+
+    /// What has the host's name, where the holder of its address has not, and is joined to that holder by their ids.
+    fn behind_reserved_address(&self, host: &str, own: &HostObjects) -> Vec<&'a ResourceChange> {
+        if own.machine.iter().any(|holder| holds(holder, host)) {
+            return Vec::new();
+        }
+        let holder_ids = own
+            .machine
+            .iter()
+            .filter_map(|holder| holder.change.before["id"].as_str());
+        let joints: Vec<_> = holder_ids.filter_map(|id| self.by_text.get(id)).flatten().collect();
+        let is_joined = |object: &ResourceChange| {
+            let id = object.change.before["id"].as_str();
+            id.is_some_and(|id| {
+                joints
+                    .iter()
+                    .any(|joint| joint.address != object.address && holds(joint, id))
+            })
+        };
+        let named = self.by_text.get(host).into_iter().flatten().copied();
+        named
+            .filter(|object| object.change.is_replacement() && is_joined(object))
+            .collect()
+    }
+}
+
+fn holds(object: &ResourceChange, text: &str) -> bool {
+    json::strings_in(&object.change.before).any(|own| own == text)
+}
+
+fn block_of(address: &str) -> Result<String> {
+    Ok(address.parse::<Address>()?.block())
+}

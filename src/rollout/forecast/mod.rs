@@ -1,0 +1,226 @@
+//! Compares the fleet as it is with the fleet as a plan will leave it. It contacts no host.
+
+mod clues;
+mod earlier_code;
+mod objects;
+mod outline;
+mod ripple;
+mod values;
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
+
+pub use self::earlier_code::EarlierCode;
+pub use self::objects::ObjectsByHost;
+pub use self::outline::outline;
+use super::steps::{Assignment, Steps};
+use crate::base::error::Result;
+use crate::base::process;
+use crate::base::stage::Stage;
+use crate::config::Project;
+use crate::fleet::{Export, Host};
+use crate::load::planned::Planned;
+use crate::load::{Loaded, StateKey, planned};
+use crate::terraform::plan::Plan;
+use crate::tool::Tool;
+use crate::tool::forecast::{Comparison, Effect, Forecast, HostAction, HostForecast, Kind, Totals};
+use crate::toolset;
+
+/// The fleet on either side of a plan.
+pub struct Fleets {
+    /// One that cannot be read must not stop the apply that would mend it.
+    pub before: Result<Loaded>,
+    pub after: Planned,
+}
+
+impl Fleets {
+    pub fn of(project: &Project, state: &StateKey, plan: &Plan) -> Result<Self> {
+        Ok(Self {
+            after: planned::fleet_after(project, state, plan)?,
+            before: planned::fleet_before(project, state, plan),
+        })
+    }
+}
+
+/// Whether the tools are asked what they would do.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tools {
+    Required,
+    /// One that fails only leaves a note.
+    IfTheyWork,
+    LeftOut,
+}
+
+pub struct Forecaster<'a> {
+    pub project: &'a Project,
+    pub steps: &'a Steps,
+    pub plan: &'a Plan,
+    pub fleets: &'a Fleets,
+    pub tools: Tools,
+    pub earlier_code: Option<&'a Path>,
+}
+
+impl Forecaster<'_> {
+    pub fn run(&self) -> Result<Forecast> {
+        let _stage = Stage::start("comparing the fleets");
+        let after = &self.fleets.after;
+        let before = match &self.fleets.before {
+            Ok(before) => before,
+            Err(error) => {
+                let mut forecast = outline(self.project, self.plan)?;
+                let note = format!("only names are shown, since the fleet as it is cannot be read: {error}");
+                forecast.notes.push(note);
+                return Ok(forecast);
+            }
+        };
+        let mut forecast = Forecast {
+            terraform: totals(self.plan),
+            notes: notes(after),
+            ..Forecast::default()
+        };
+        self.add_hosts(&mut forecast, before)?;
+        let steps = Assignment::of_each(&self.steps.configure, &after.loaded)?;
+        let changed_exports = self.ask_tools(&mut forecast, before, &steps)?;
+        ripple::add(&mut forecast, self.project, before, after, &steps, &changed_exports)?;
+        self.add_steps(&mut forecast, before, &steps)?;
+        Ok(forecast)
+    }
+
+    fn add_hosts(&self, forecast: &mut Forecast, before: &Loaded) -> Result<()> {
+        let after = &self.fleets.after;
+        let objects = ObjectsByHost::of(self.project, self.plan, before, after)?;
+        let comparer = values::Comparer::new(before, after);
+        let discovered = after.loaded.fleet.hosts.values().filter(|host| host.discovered);
+        let staying_machines: HashSet<&String> = discovered.flat_map(|host| &host.machine).collect();
+
+        let names: BTreeSet<&str> = before
+            .fleet
+            .host_names()
+            .chain(after.loaded.fleet.host_names())
+            .collect();
+        for name in names {
+            let (old, new) = (before.fleet.hosts.get(name), after.loaded.fleet.hosts.get(name));
+            let own = objects.of_host(name);
+            let mut changes = own.differences();
+            changes.extend(comparer.differences(old, new));
+            let has_other_machine_id = changes.iter().any(|it| {
+                (it.kind, it.name.as_deref(), it.change) == (Kind::Field, Some("machine_id"), Effect::Changed)
+            });
+            let action = match (old, new) {
+                (None, _) => HostAction::Create,
+                (_, None) => HostAction::Destroy,
+                _ if own.is_replaced() || has_other_machine_id => HostAction::Replace,
+                _ if changes.is_empty() => continue,
+                _ => HostAction::Change,
+            };
+            let mut host = HostForecast::new(action);
+            let is_renamed =
+                new.is_none() && old.is_some_and(|it| it.machine.iter().any(|it| staying_machines.contains(it)));
+            host.loses_machine &= !is_renamed && !own.needs_no_drain();
+            host.changes = changes;
+            forecast.hosts.insert(name.to_owned(), host);
+        }
+        Ok(())
+    }
+
+    /// Returns the exports that change.
+    fn ask_tools(&self, forecast: &mut Forecast, before: &Loaded, steps: &[Assignment]) -> Result<Vec<Export>> {
+        let mut exports = Vec::new();
+        if self.tools == Tools::LeftOut {
+            return Ok(exports);
+        }
+        let after = &self.fleets.after;
+        let steps_before = Assignment::of_each(&self.steps.configure, before)?;
+        for tool in toolset::TOOLS {
+            let comparison = Comparison {
+                project: self.project,
+                before,
+                after,
+                hosts_before: self.hosts_of(tool, before, &steps_before),
+                hosts_after: self.hosts_of(tool, &after.loaded, steps),
+                forecast,
+                earlier_code: self.earlier_code,
+            };
+            let found = match tool.forecast(&comparison) {
+                Err(error) if self.tools == Tools::IfTheyWork && !process::interrupted() => {
+                    forecast
+                        .notes
+                        .push(format!("what {} would do is not shown: {error}", tool.about().name));
+                    continue;
+                }
+                found => found?,
+            };
+            for (name, changes) in found.changes {
+                let host = forecast
+                    .hosts
+                    .entry(name)
+                    .or_insert_with(|| HostForecast::new(HostAction::Reconfigure));
+                host.changes.extend(changes);
+            }
+            exports.extend(found.exports);
+            forecast.notes.extend(found.notes);
+            forecast.faults.extend(found.faults);
+        }
+        Ok(exports)
+    }
+
+    /// Those that its steps run on. A tool that is wired and has no step is run by hand, on any host.
+    fn hosts_of<'f>(&self, tool: &dyn Tool, loaded: &'f Loaded, steps: &[Assignment]) -> Vec<&'f Host> {
+        let own: Vec<&Assignment> = steps
+            .iter()
+            .filter(|it| it.step.action.kind() == tool.about().name)
+            .collect();
+        let is_run_by_hand = own.is_empty() && tool.is_wired(self.project);
+        let mut hosts = loaded.fleet.sorted();
+        hosts.retain(|host| is_run_by_hand || own.iter().any(|step| step.runs_on(host, &loaded.fleet)));
+        hosts
+    }
+
+    fn add_steps(&self, forecast: &mut Forecast, before: &Loaded, steps: &[Assignment]) -> Result<()> {
+        let after = &self.fleets.after;
+        let drains = Assignment::of_each(&self.steps.before_destroy, before)?;
+        for (name, entry) in &mut forecast.hosts {
+            if let Some(host) = before.fleet.hosts.get(name.as_str()).filter(|_| entry.loses_machine) {
+                let own = drains.iter().filter(|drain| drain.runs_on(host, &before.fleet));
+                entry.before_destroy = own.map(|drain| drain.step.name.clone()).collect();
+            }
+            let Some(host) = after.loaded.fleet.hosts.get(name.as_str()) else {
+                continue;
+            };
+            for assignment in steps {
+                if assignment.is_in_doubt(after.doubts_of(host)) {
+                    entry.possible_steps.push(assignment.step.name.clone());
+                } else if assignment.runs_on(host, &after.loaded.fleet) {
+                    entry.steps.push(assignment.step.name.clone());
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn totals(plan: &Plan) -> Totals {
+    let mut totals = Totals {
+        has_changes: !plan.is_empty(),
+        ..Totals::default()
+    };
+    for resource in plan.managed_changes() {
+        totals.add += usize::from(resource.change.creates());
+        totals.change += usize::from(resource.change.updates());
+        totals.destroy += usize::from(resource.change.deletes());
+    }
+    totals
+}
+
+fn notes(after: &Planned) -> Vec<String> {
+    let mut notes = Vec::new();
+    for source in &after.unknown_sources {
+        notes.push(format!(
+            "the hosts of {source} are known only after the apply, so any may come or go"
+        ));
+    }
+    if after.has_hidden_sources && notes.is_empty() {
+        notes.push("no source reads the plan's state, so the apply may change hosts in ways not shown".to_owned());
+    }
+    notes
+}

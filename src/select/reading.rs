@@ -1,0 +1,10 @@
+//! What a target looks at, so that one can tell whether a plan already decides it.
+
+/// One thing about a host, besides its name. A key of `None` stands for any.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Reading {
+    Address,
+    Fact(Option<String>),
+    Group(Option<String>),
+    Var(Option<String>),
+}
