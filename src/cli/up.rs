@@ -33,6 +33,9 @@ pub struct UpArgs {
     /// Apply the plan that `plan --out` saved
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
+    /// Replace and destroy machines a batch at a time [default batch: 1]
+    #[arg(long, conflicts_with_all = ["changed", "step", "ansible_args", "salt_args", "max_failures"])]
+    rolling: bool,
     #[command(flatten)]
     configure: ConfigureFlags,
     /// Further arguments for `terraform plan`
@@ -83,7 +86,7 @@ fn ask(question: &str) -> Result<()> {
 impl UpArgs {
     pub fn run(&self, flags: Flags) -> Result<()> {
         let project = &Project::open_fresh(Flags {
-            within_rollout: false,
+            within_rollout: self.rolling,
             ..flags
         })?;
         progress::logged(project, "up", self.change.format, |report| {
@@ -101,6 +104,7 @@ impl UpArgs {
             Up {
                 options,
                 configure,
+                is_rolling: self.rolling,
             }
             .run()
         })

@@ -18,6 +18,7 @@ mod receipt;
 pub mod remote;
 mod rerun;
 mod retry;
+mod rolling;
 pub mod run_log;
 mod scope;
 mod staleness;

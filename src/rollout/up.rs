@@ -8,7 +8,7 @@ use super::journal::Journal;
 use super::rerun::{Apply, Remaining};
 use super::step_choice::ChosenSteps;
 use super::steps::Steps;
-use super::preflight;
+use super::{preflight, rolling};
 use crate::base::error::{Error, Result};
 use crate::base::stage::Stage;
 use crate::load::Loaded;
@@ -21,6 +21,7 @@ use crate::toolset;
 pub struct Up<'a> {
     pub options: ChangeOptions<'a>,
     pub configure: Configure<'a>,
+    pub is_rolling: bool,
 }
 
 /// A plan that has passed the checks, and that the user has yet to confirm.
@@ -42,10 +43,17 @@ impl Up<'_> {
         if let Some(target) = configure.target {
             Registry::of(project)?.check(target)?;
         }
+        if self.is_rolling {
+            rolling::check_arguments(self.options.terraform_arguments)?;
+        }
         let change = Change::new(&self.options, Goal::Apply)?;
         let proposal = self.propose(&change, &steps, &chosen);
         let proposal = proposal.map_err(|error| error.further_hint("nothing was applied"))?;
-        self.apply_at_once(&proposal)
+        if self.is_rolling {
+            rolling::run(self, &proposal)
+        } else {
+            self.apply_at_once(&proposal)
+        }
     }
 
     fn propose<'a>(&'a self, change: &'a Change, steps: &'a Steps, chosen: &'a ChosenSteps) -> Result<Proposal<'a>> {

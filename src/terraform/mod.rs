@@ -2,6 +2,7 @@
 
 pub mod arguments;
 mod call;
+pub mod graph;
 mod import;
 pub mod plan;
 mod program;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use self::call::Call;
+use self::graph::Graph;
 use self::plan::Plan;
 pub use self::program::{Program, Version};
 pub use self::root::RootModule;
@@ -111,6 +113,12 @@ impl Driver {
     pub fn show(&self, file: &Path) -> Result<Plan> {
         let json = self.ask(&["show", "-json", &file.display().to_string()], None)?;
         Plan::parse(&String::from_utf8_lossy(&json))
+    }
+
+    /// What depends on what in the code.
+    pub fn graph(&self) -> Result<Graph> {
+        let dot = self.ask(&["graph", "-type=plan"], None)?;
+        Ok(Graph::parse(&String::from_utf8_lossy(&dot)))
     }
 
     /// Prints a saved plan for people.

@@ -32,6 +32,8 @@ mod puppetdb;
 mod receipts;
 mod reference;
 mod render;
+mod rolling;
+mod rolling_faults;
 mod rollout_lab;
 mod rollouts;
 mod salt;

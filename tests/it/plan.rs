@@ -314,6 +314,13 @@ fn the_oldest_terraform_shows_a_change_of_the_output() {
     sandbox.write("main.tf", code).run("terraform apply -auto-approve").ok();
     assert_eq!(sandbox.plan(""), "No host comes, changes or goes.\n");
     sandbox.write("main.tf", code.replace("22", "2222"));
+    assert!(
+        sandbox
+            .run("tfleet up --rolling --yes")
+            .refused()
+            .err
+            .contains("needs Terraform 1.0.0")
+    );
     snapbox::assert_data_eq!(
         sandbox.plan(""),
         str![[r#"

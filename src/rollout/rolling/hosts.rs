@@ -1,0 +1,228 @@
+//! The work on hosts between the applies of a rolling update. Each piece fails if any host does.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::base::error::{Error, ErrorKind, Result, error};
+use crate::base::process;
+use crate::fleet::{Fleet, Host};
+use crate::load::Loaded;
+use crate::rollout::batches::Pace;
+use crate::rollout::configure::{Configure, Subject};
+use crate::rollout::drain::Drain;
+use crate::rollout::journal::Journal;
+use crate::rollout::receipt::{Ledger, State, vars_of};
+use crate::rollout::scope::{Portion, Scope, TIME_TO_ANSWER};
+use crate::rollout::up::{Proposal, Up};
+use crate::ssh::Connector;
+use crate::tool::Runner;
+use crate::tool::events::{Event, Outcome, Results, Status};
+use crate::toolset;
+
+const APPLY_STEP: &str = "apply";
+
+pub struct Hosts<'a> {
+    up: &'a Up<'a>,
+    proposal: &'a Proposal<'a>,
+    pace: &'a Pace,
+    /// The fleet as the latest apply left it.
+    reloaded: Option<Loaded>,
+    survey: &'a Survey<'a>,
+    pub results: Results,
+}
+
+/// What one apply did to the fleet.
+#[derive(Default)]
+pub struct Turnover {
+    pub arrivals: BTreeSet<String>,
+    pub with_other_vars: BTreeSet<String>,
+}
+
+/// How the hosts that go stood before the rollout.
+#[derive(Default)]
+pub struct Survey<'a> {
+    pub states: HashMap<&'a str, State>,
+    /// Those that did not answer.
+    silent: BTreeSet<String>,
+}
+
+pub fn survey<'a>(up: &Up, proposal: &'a Proposal, before: &Loaded) -> Result<Survey<'a>> {
+    let (project, leaving) = (up.options.project, proposal.forecast.leaving());
+    let hosts: Vec<&Host> = leaving
+        .iter()
+        .filter_map(|&name| before.fleet.hosts.get(name))
+        .collect();
+    Connector::new(project, &before.fleet).update_known_hosts()?;
+    let runner = Runner::new(project, before, up.options.parallelism, up.options.report);
+    let ledger = Ledger::new(&runner, Journal::open(project, &proposal.change.workplace.state)?)?;
+    let silent = ledger.survey(&hosts, TIME_TO_ANSWER)?;
+    let mut states = HashMap::new();
+    for host in hosts {
+        let state = match ledger.recorded_state(host) {
+            State::Unfinished => State::Unfinished,
+            _ if silent.contains_key(&*host.name) => State::Unreachable,
+            recorded => recorded,
+        };
+        states.extend(leaving.get(&*host.name).map(|&name| (name, state)));
+    }
+    Ok(Survey {
+        states,
+        silent: silent.into_keys().collect(),
+    })
+}
+
+impl<'a> Hosts<'a> {
+    pub fn new(up: &'a Up, proposal: &'a Proposal, pace: &'a Pace, survey: &'a Survey) -> Self {
+        Self {
+            up,
+            proposal,
+            pace,
+            reloaded: None,
+            survey,
+            results: Results::default(),
+        }
+    }
+
+    /// Whether an earlier run drained a host that is still to go, or left it failing its checks.
+    pub fn is_any_out_of_service(&self) -> bool {
+        self.survey.states.values().any(|state| *state == State::Unfinished)
+    }
+
+    pub fn is_silent(&self, host: &str) -> bool {
+        self.survey.silent.contains(host)
+    }
+
+    fn loaded(&self) -> Option<&Loaded> {
+        self.reloaded.as_ref().or(self.proposal.change.before.as_ref())
+    }
+
+    pub fn reload(&mut self) -> Result<Turnover> {
+        let now = toolset::load_fleet_to_connect(self.up.options.project)?;
+        let mut turnover = Turnover::default();
+        for host in now.fleet.hosts.values() {
+            let then = self
+                .loaded()
+                .and_then(|it| Some((&it.fleet, it.fleet.hosts.get(&host.name)?)));
+            match then {
+                None => turnover.arrivals.insert(host.name.to_string()),
+                Some((fleet, old)) if has_other_vars((fleet, old), (&now.fleet, host)) => {
+                    turnover.with_other_vars.insert(host.name.to_string())
+                }
+                Some(_) => false,
+            };
+        }
+        self.reloaded = Some(now);
+        Ok(turnover)
+    }
+
+    pub fn drain(&mut self, leaving: &BTreeSet<&str>) -> Result<()> {
+        let (state, steps) = (
+            &self.proposal.change.workplace.state,
+            &self.proposal.steps.before_destroy,
+        );
+        let Some(drain) = Drain::of_hosts(&self.up.options, state, self.loaded(), leaving.clone(), steps)? else {
+            return Ok(());
+        };
+        let results = drain.work()?;
+        let hint = drain.hint_for_silent_hosts(&results);
+        self.take(results).map_err(|error| match hint {
+            Some(hint) => error.hint(hint),
+            None => error,
+        })
+    }
+
+    pub fn fail_in_apply(&mut self, hosts: &BTreeSet<&str>, error: &Error) {
+        self.results.extend(hosts.iter().map(|&host| Outcome {
+            host: host.to_owned(),
+            step: APPLY_STEP.to_owned(),
+            status: Status::Failed,
+            detail: error.message.clone(),
+            collection: None,
+        }));
+    }
+
+    /// They serve nobody yet, so all are taken at once.
+    pub fn configure_arrivals(&mut self, hosts: BTreeSet<String>) -> Result<()> {
+        let portion = Portion {
+            hosts,
+            spared: BTreeSet::new(),
+        };
+        self.configure(Scope::All, &Pace::default(), &portion)
+    }
+
+    pub fn finish_unfinished(&mut self, pending: &BTreeSet<&str>) -> Result<()> {
+        let mut hosts = self.names();
+        hosts.retain(|name| !pending.contains(name.as_str()));
+        let portion = Portion {
+            hosts,
+            spared: BTreeSet::new(),
+        };
+        self.configure(Scope::Changed, self.pace, &portion)
+    }
+
+    /// A `pending` host gets the new code with its new machine, unless it must follow another host sooner.
+    pub fn reconfigure(&mut self, pending: &BTreeSet<&str>, with_other_vars: &BTreeSet<String>) -> Result<()> {
+        let spared = pending.iter().filter(|&&name| !with_other_vars.contains(name));
+        let portion = Portion {
+            hosts: self.names(),
+            spared: spared.map(|&name| name.to_owned()).collect(),
+        };
+        self.configure(Scope::Outdated, self.pace, &portion)
+    }
+
+    fn names(&self) -> BTreeSet<String> {
+        let loaded = self.loaded().into_iter();
+        loaded.flat_map(|it| it.fleet.host_names()).map(str::to_owned).collect()
+    }
+
+    fn configure(&mut self, scope: Scope, pace: &Pace, portion: &Portion) -> Result<()> {
+        let Some(loaded) = self.loaded() else { return Ok(()) };
+        // The target was checked against the whole plan, and may match nothing until a later stage.
+        let selected = match loaded.select(self.up.configure.target) {
+            Err(error) if error.kind == ErrorKind::NoMatch => Vec::new(),
+            selected => selected?,
+        };
+        if !selected.iter().any(|host| portion.hosts.contains(&*host.name)) {
+            return Ok(());
+        }
+        // The only batches that the user is told of are those of machines.
+        let report = |event: Event| {
+            if !matches!(event, Event::Batch { .. }) {
+                (self.up.options.report)(event);
+            }
+        };
+        let configure = Configure {
+            scope,
+            pace: pace.clone(),
+            report: &report,
+            ..self.up.configure.clone()
+        };
+        let subject = Subject {
+            loaded,
+            steps: self.proposal.steps,
+            chosen: self.proposal.chosen,
+            journal: Journal::open(configure.project, &self.proposal.change.workplace.state)?,
+            arrivals: if scope == Scope::All {
+                portion.hosts.clone()
+            } else {
+                BTreeSet::new()
+            },
+            portion: Some(portion),
+        };
+        let results = configure.work_on(subject, || Ok(()))?;
+        self.take(results)
+    }
+
+    fn take(&mut self, results: Results) -> Result<()> {
+        self.results.absorb(results);
+        process::stop_if_interrupted()?;
+        match self.results.failed().next() {
+            Some(host) => Err(error!("{host} failed").kind(ErrorKind::HostFailed)),
+            None => Ok(()),
+        }
+    }
+}
+
+fn has_other_vars(then: (&Fleet, &Host), now: (&Fleet, &Host)) -> bool {
+    let [then, now] = [then, now].map(|(fleet, host)| vars_of(fleet, host).into_iter().map(|it| (&it.key, &it.value)));
+    !then.eq(now)
+}

@@ -1,0 +1,220 @@
+//! `up --rolling`: applies one confirmed plan in parts, so that its machines go a batch at a time.
+
+mod check;
+mod holding;
+mod hosts;
+mod parts;
+mod rehearsal;
+mod resources;
+mod schedule;
+mod stages;
+mod turns;
+mod units;
+
+use std::collections::HashMap;
+
+use self::holding::Holding;
+use self::hosts::Hosts;
+use self::parts::Parts;
+use self::resources::{Resource, Resources};
+use self::schedule::Schedule;
+use self::stages::Stages;
+use self::turns::Turn;
+use self::units::Machines;
+use super::batches;
+use super::batches::Pace;
+use super::forecast::ObjectsByHost;
+use super::receipt::State;
+use super::rerun::{Apply, Remaining, Rerun};
+use super::up::{Proposal, Up};
+use crate::base::error::{Error, ErrorKind, Result, bail};
+use crate::base::process::DeferInterrupts;
+use crate::base::wording::first_few;
+use crate::config::BatchSize;
+use crate::load::Loaded;
+use crate::terraform::graph::Graph;
+use crate::terraform::{Version, arguments};
+use crate::tool::events::{Event, Outcome, Status};
+use crate::tool::forecast::HostAction;
+
+const OLDEST_TERRAFORM: Version = Version(1, 0, 0);
+
+pub fn check_arguments(terraform_arguments: &[String]) -> Result<()> {
+    for argument in arguments::parse(terraform_arguments) {
+        if matches!(argument.name, "destroy" | "refresh-only" | "invoke") {
+            bail!("a plan with `-{}` cannot be applied in parts", argument.name; "leave out that, or --rolling");
+        }
+    }
+    Ok(())
+}
+
+pub fn run(up: &Up, proposal: &Proposal) -> Result<()> {
+    let untouched = |error: Error| error.further_hint("nothing was applied");
+    let (change, plan) = (proposal.change, proposal.change.plan());
+    let program = &change.workplace.driver.program;
+    if program.version < OLDEST_TERRAFORM {
+        bail!("--rolling needs Terraform {OLDEST_TERRAFORM} or later, and this is {}", program.version;
+            "upgrade it, or leave --rolling out");
+    }
+    let pace = pace_of(up);
+    let is_in_parts = plan.managed_changes().any(|it| it.change.deletes()) || !proposal.forecast.leaving().is_empty();
+    let graph = if is_in_parts {
+        change.workplace.driver.graph().map_err(untouched)?
+    } else {
+        Graph::default()
+    };
+    let resources = Resources::of(plan, graph)?;
+    let before = fleet_before(proposal).map_err(untouched)?;
+    let survey = hosts::survey(up, proposal, before).map_err(untouched)?;
+    let schedule = schedule(up, proposal, &resources, &survey.states, &pace).map_err(untouched)?;
+    let parts = Parts {
+        options: &up.options,
+        change,
+        schedule: &schedule,
+    };
+    let holding = Holding::new(up.options.project, &change.workplace, &schedule, before)?;
+    change.show(&proposal.forecast);
+    if is_in_parts {
+        show(up, &schedule);
+        rehearsal::rehearse(&parts).map_err(untouched)?;
+        holding.warn_of_what_the_state_gets_wrong();
+    }
+    change.confirm()?;
+
+    let _deferred = DeferInterrupts::start()?;
+    let mut stages = Stages {
+        parts: &parts,
+        hosts: Hosts::new(up, proposal, &pace, &survey),
+        holding,
+        applied: 0,
+    };
+    let outcome = if is_in_parts {
+        stages.run()
+    } else {
+        stages.run_at_once()
+    };
+    conclude(up, proposal, stages, outcome)
+}
+
+/// One host at a time, unless the user says otherwise, and no failure is put up with.
+fn pace_of(up: &Up) -> Pace {
+    let mut batch = up.configure.pace.batch.clone();
+    if batch.is_empty() {
+        batch.push(BatchSize::ONE);
+    }
+    Pace {
+        batch,
+        max_failures: None,
+    }
+}
+
+fn fleet_before<'a>(proposal: &Proposal<'a>) -> Result<&'a Loaded> {
+    match &proposal.change.before {
+        Some(before) => Ok(before),
+        None => {
+            bail!("--rolling needs the fleet as it is, and that cannot be read";
+                "mend the fleet first, with a plain `tfleet up`")
+        }
+    }
+}
+
+fn schedule<'a>(
+    up: &Up,
+    proposal: &'a Proposal,
+    resources: &'a Resources<'a>,
+    states: &HashMap<&str, State>,
+    pace: &Pace,
+) -> Result<Schedule<'a>> {
+    let (project, plan, fleets) = (up.options.project, proposal.change.plan(), &proposal.fleets);
+    refuse_unselected_replacements(up, proposal)?;
+    let before = fleets.before.as_ref().map_err(Error::clone)?;
+    let objects = ObjectsByHost::of(project, plan, before, &fleets.after)?;
+    let machines = Machines::find(project, resources, &proposal.forecast, &objects)?;
+    Schedule::new(plan, resources, machines, states, pace)
+}
+
+/// Such a host would lose its machine, and the rollout would go on with the new one bare and unchecked.
+fn refuse_unselected_replacements(up: &Up, proposal: &Proposal) -> Result<()> {
+    let Some(target) = up.configure.target else {
+        return Ok(());
+    };
+    let selected = proposal.fleets.after.loaded.select(Some(target)).unwrap_or_default();
+    let mut left_out: Vec<&str> = proposal.forecast.with_action(HostAction::Replace).collect();
+    left_out.retain(|&name| !selected.iter().any(|host| *host.name == *name));
+    if !left_out.is_empty() {
+        bail!("the plan replaces {}, which `{}` leaves out", first_few(&left_out), target.expression;
+            "widen the target, or narrow the plan with `-- -target=ADDRESS`");
+    }
+    Ok(())
+}
+
+fn show(up: &Up, schedule: &Schedule) {
+    let names = |stage| schedule.starting_at(stage).map(Resource::name).collect::<Vec<_>>();
+    let batches: Vec<_> = (1..=schedule.batch_count())
+        .map(|stage| schedule.names_of_batch(stage))
+        .collect();
+    (up.options.report)(Event::Schedule {
+        first: &names(Some(0)),
+        batches: &batches,
+        last: &names(None),
+    });
+}
+
+/// Gives one summary for the whole rollout, however it ended.
+fn conclude(up: &Up, proposal: &Proposal, stages: Stages, outcome: Result<()>) -> Result<()> {
+    let schedule = stages.parts.schedule;
+    let mut results = stages.hosts.results;
+    let Err(stop) = outcome else {
+        return results.conclude(up.options.report);
+    };
+    for unit in schedule.units_of(stages.applied..=usize::MAX) {
+        for &host in &unit.hosts {
+            if !results.has_failed(host) {
+                results.replace(Outcome {
+                    host: host.to_owned(),
+                    step: batches::STEP.to_owned(),
+                    status: Status::Skipped,
+                    detail: "it keeps its machine, since the rollout stopped".to_owned(),
+                    collection: None,
+                });
+            }
+        }
+    }
+    let error = match results.conclude(up.options.report) {
+        Err(summary) if stop.kind == ErrorKind::HostFailed => match stop.hint {
+            Some(hint) => summary.hint(hint),
+            None => summary,
+        },
+        _ => stop,
+    };
+    Err(error.further_hint(&format!(
+        "the rollout has stopped; {}",
+        way_on(up, proposal, schedule, stages.applied)
+    )))
+}
+
+fn way_on(up: &Up, proposal: &Proposal, schedule: &Schedule, applied: usize) -> String {
+    if up.options.plan_file.is_some() {
+        return "`tfleet plan --out FILE` and then `tfleet up --rolling --plan FILE` finish the work".to_owned();
+    }
+    // A `-replace` that is done would be done again.
+    let is_done = |address: &str| {
+        let mut named = schedule.resources.changing().filter(|it| it.name() == address);
+        named.any(|it| schedule.turn_of(it).and_then(Turn::start).unwrap_or(usize::MAX - 1) < applied)
+    };
+    let arguments = arguments::without(up.options.terraform_arguments, |it| {
+        it.name == "replace" && it.value.is_some_and(is_done)
+    });
+    let apply = Apply {
+        arguments: &arguments,
+        plan: schedule.plan,
+        redactor: proposal.fleets.after.loaded.redactor(),
+    };
+    let rerun = Rerun {
+        own_arguments: &[&["--rolling".to_owned()], &up.configure.own_arguments[..]].concat(),
+        needs_all_hosts: true,
+        ..up.configure
+            .rerun(&proposal.change.workplace.state.workspace, Some(apply))
+    };
+    rerun.hint(Remaining::Plan)
+}
