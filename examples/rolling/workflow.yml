@@ -1,0 +1,60 @@
+# For .github/workflows. It comments the plan on each pull request, and rolls that very plan out on merge.
+# The runner needs tfleet, Terraform and your tools, the backend's credentials, and the hosts' SSH key.
+name: fleet
+on:
+  pull_request:
+    types: [opened, synchronize, reopened, closed]
+    branches: [main]
+
+permissions:
+  actions: read
+  contents: read
+  pull-requests: write
+
+env:
+  GH_TOKEN: ${{ github.token }}
+  PULL: ${{ github.event.number }}
+  PLAN: plan-${{ github.event.pull_request.head.sha }}
+  # A saved plan holds every secret of the state, and whoever can read the repository can fetch its artifacts.
+  PLAN_PASSPHRASE: ${{ secrets.PLAN_PASSPHRASE }}
+
+jobs:
+  plan:
+    # Planning runs the branch's code with your credentials, so a fork gets no plan.
+    if: github.event.action != 'closed' && github.event.pull_request.head.repo.full_name == github.repository
+    runs-on: self-hosted
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - name: Plan
+        run: |
+          tfleet provider install
+          tfleet plan --against origin/main --format markdown --out "$RUNNER_TEMP/plan" >comment.md
+          openssl enc -aes-256-cbc -pbkdf2 -pass env:PLAN_PASSPHRASE -in "$RUNNER_TEMP/plan" -out plan.enc
+      - name: Comment
+        if: always()
+        run: test ! -s comment.md || gh pr comment "$PULL" --body-file comment.md
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ env.PLAN }}
+          path: plan.enc
+
+  apply:
+    if: github.event.pull_request.merged
+    runs-on: self-hosted
+    concurrency: fleet
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          ref: ${{ github.event.pull_request.merge_commit_sha }}
+      - name: Fetch the plan that was reviewed
+        run: |
+          run=$(gh api "repos/$GITHUB_REPOSITORY/actions/artifacts?name=$PLAN" --jq '.artifacts[0].workflow_run.id')
+          gh run download "$run" --name "$PLAN"
+      # If another change was applied meanwhile, the plan is stale, and this stops with nothing touched.
+      - name: Roll out
+        run: |
+          tfleet provider install
+          openssl enc -d -aes-256-cbc -pbkdf2 -pass env:PLAN_PASSPHRASE -in plan.enc -out "$RUNNER_TEMP/plan"
+          tfleet up --rolling --yes --plan "$RUNNER_TEMP/plan"
