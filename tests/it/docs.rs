@@ -110,6 +110,7 @@ fn the_stated_limits_are_the_real_ones() {
         ("A receipt", format!("{} MiB", limits::RECEIPT_BYTES >> 20)),
         ("Runs whose logs", limits::LOGGED_RUNS.to_string()),
         ("Programs' output", format!("{} MiB", limits::LOGGED_OUTPUT_BYTES >> 20)),
+        ("Bytes of a plan as Markdown", limits::MARKDOWN_BYTES.to_string()),
     ];
     let text = page("docs/limits.md");
     let rows: Vec<&str> = text.lines().filter(|line| line.starts_with("| ")).skip(1).collect();

@@ -105,6 +105,11 @@ fn discovery() {
 }
 
 #[test]
+fn plan() {
+    follow_in_an_empty_folder("docs/plan.md");
+}
+
+#[test]
 fn targets() {
     follow_in_an_empty_folder("docs/targets.md");
 }
