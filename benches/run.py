@@ -119,6 +119,29 @@ def provider(folder: Path) -> None:
     against(costs, "terraform_data")
 
 
+def plan(folder: Path) -> None:
+    """1,000 hosts, each a machine and a declaration: with nothing to do, and with every machine to be replaced."""
+    machine = {"input": '${cidrhost("10.0.0.0/16", count.index)}', "triggers_replace": "${var.image}"}
+    host = {
+        "name": "web${count.index}",
+        "address": "${terraform_data.web[count.index].output}",
+        "groups": ["web", "zone${count.index % 4}"],
+        "vars": {"n": "${count.index}", "image": "${var.image}"},
+    }
+    resources = {"terraform_data": {"web": {"count": 1000, **machine}}, "tfleet_host": {"web": {"count": 1000, **host}}}
+    (folder / "main.tf.json").write_text(json.dumps({"variable": {"image": {"default": "v1"}}, "resource": resources}))
+    (folder / "tfleet.toml").write_text("[[steps]]\nrun = 'true'\nwatch = '*'")
+    run(folder, ["tfleet", "init"])
+    run(folder, ["terraform", "apply", "-auto-approve"])
+    for image, case in [("v1", "no change"), ("v2", "all replaced")]:
+        peer = f"terraform plan and show -json, {case}"
+        commands: dict[str, Command] = {
+            f"tfleet plan, {case}": ["tfleet", "plan", "--", f"-var=image={image}"],
+            peer: ["sh", "-c", f"terraform plan -no-color -var=image={image} -out=saved && terraform show -json saved"],
+        }
+        against(race(folder, commands, runs=7), peer)
+
+
 def puppet(folder: Path) -> None:
     """100 nodes that each export a host key and collect everyone's. The peer compiles them without collecting."""
     nodes = [f"node{number}" for number in range(100)]
@@ -194,7 +217,7 @@ def targets(_: Path) -> None:
 
 
 PARTS: dict[str, Callable[[Path], None]] = {
-    part.__name__: part for part in [reading, remote, provider, puppet, ssh, day_two, targets]
+    part.__name__: part for part in [reading, remote, provider, plan, puppet, ssh, day_two, targets]
 }
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"from {', '.join(PARTS)}; default: all")
