@@ -200,9 +200,16 @@ impl Results {
         self.0.insert(outcome.host.clone(), outcome.into());
     }
 
-    /// Adds those of a later run.
+    /// Adds those of a later run. Of a step that both ran, only the later outcome is kept.
     pub fn absorb(&mut self, later: Self) {
-        self.extend(later.0.into_values().flat_map(|result| result.steps));
+        for (host, result) in later.0 {
+            if let Some(earlier) = self.0.get_mut(&host) {
+                earlier
+                    .steps
+                    .retain(|old| result.steps.iter().all(|new| new.step != old.step));
+            }
+            self.extend(result.steps);
+        }
     }
 
     pub fn of(&self, host: &str) -> Option<&HostResult> {

@@ -20,7 +20,10 @@ fn each_machine_is_drained_replaced_checked_and_announced_before_the_next() {
         let run = farm.feed("tfleet up --rolling -- -var image=v2", "yes\n").ok();
         assert_eq!(run.err.matches("[y/N]").count(), 1);
         assert_eq!(farm.log(), ONE_BY_ONE);
-        assert_eq!(run.summary().len(), 4);
+        assert_eq!(
+            run.summary()[..2],
+            ["ok lb: balance: exit 0", "ok web1: drain: exit 0; healthy: exit 0"]
+        );
         farm.assert_finished("-var image=v2");
     }
 }

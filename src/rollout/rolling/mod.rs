@@ -1,6 +1,8 @@
 //! `up --rolling`: applies one confirmed plan in parts, so that its machines go a batch at a time.
 
 mod check;
+mod ending;
+mod flags;
 mod holding;
 mod hosts;
 mod parts;
@@ -18,23 +20,20 @@ use self::hosts::Hosts;
 use self::parts::Parts;
 use self::resources::{Resource, Resources};
 use self::schedule::Schedule;
-use self::stages::Stages;
-use self::turns::Turn;
+use self::stages::{Progress, Stages};
 use self::units::Machines;
-use super::batches;
 use super::batches::Pace;
 use super::forecast::ObjectsByHost;
 use super::receipt::State;
-use super::rerun::{Apply, Remaining, Rerun};
 use super::up::{Proposal, Up};
-use crate::base::error::{Error, ErrorKind, Result, bail};
+use crate::base::error::{Error, Result, bail};
 use crate::base::process::DeferInterrupts;
 use crate::base::wording::first_few;
 use crate::config::BatchSize;
 use crate::load::Loaded;
 use crate::terraform::graph::Graph;
 use crate::terraform::{Version, arguments};
-use crate::tool::events::{Event, Outcome, Status};
+use crate::tool::events::Event;
 use crate::tool::forecast::HostAction;
 
 const OLDEST_TERRAFORM: Version = Version(1, 0, 0);
@@ -86,14 +85,14 @@ pub fn run(up: &Up, proposal: &Proposal) -> Result<()> {
         parts: &parts,
         hosts: Hosts::new(up, proposal, &pace, &survey),
         holding,
-        applied: 0,
+        progress: Progress::Nothing,
     };
     let outcome = if is_in_parts {
         stages.run()
     } else {
         stages.run_at_once()
     };
-    conclude(up, proposal, stages, outcome)
+    ending::conclude(up, proposal, stages, outcome)
 }
 
 /// One host at a time, unless the user says otherwise, and no failure is put up with.
@@ -130,7 +129,7 @@ fn schedule<'a>(
     let before = fleets.before.as_ref().map_err(Error::clone)?;
     let objects = ObjectsByHost::of(project, plan, before, &fleets.after)?;
     let machines = Machines::find(project, resources, &proposal.forecast, &objects)?;
-    Schedule::new(plan, resources, machines, states, pace)
+    Ok(Schedule::new(plan, resources, machines, states, pace))
 }
 
 /// Such a host would lose its machine, and the rollout would go on with the new one bare and unchecked.
@@ -158,63 +157,4 @@ fn show(up: &Up, schedule: &Schedule) {
         batches: &batches,
         last: &names(None),
     });
-}
-
-/// Gives one summary for the whole rollout, however it ended.
-fn conclude(up: &Up, proposal: &Proposal, stages: Stages, outcome: Result<()>) -> Result<()> {
-    let schedule = stages.parts.schedule;
-    let mut results = stages.hosts.results;
-    let Err(stop) = outcome else {
-        return results.conclude(up.options.report);
-    };
-    for unit in schedule.units_of(stages.applied..=usize::MAX) {
-        for &host in &unit.hosts {
-            if !results.has_failed(host) {
-                results.replace(Outcome {
-                    host: host.to_owned(),
-                    step: batches::STEP.to_owned(),
-                    status: Status::Skipped,
-                    detail: "it keeps its machine, since the rollout stopped".to_owned(),
-                    collection: None,
-                });
-            }
-        }
-    }
-    let error = match results.conclude(up.options.report) {
-        Err(summary) if stop.kind == ErrorKind::HostFailed => match stop.hint {
-            Some(hint) => summary.hint(hint),
-            None => summary,
-        },
-        _ => stop,
-    };
-    Err(error.further_hint(&format!(
-        "the rollout has stopped; {}",
-        way_on(up, proposal, schedule, stages.applied)
-    )))
-}
-
-fn way_on(up: &Up, proposal: &Proposal, schedule: &Schedule, applied: usize) -> String {
-    if up.options.plan_file.is_some() {
-        return "`tfleet plan --out FILE` and then `tfleet up --rolling --plan FILE` finish the work".to_owned();
-    }
-    // A `-replace` that is done would be done again.
-    let is_done = |address: &str| {
-        let mut named = schedule.resources.changing().filter(|it| it.name() == address);
-        named.any(|it| schedule.turn_of(it).and_then(Turn::start).unwrap_or(usize::MAX - 1) < applied)
-    };
-    let arguments = arguments::without(up.options.terraform_arguments, |it| {
-        it.name == "replace" && it.value.is_some_and(is_done)
-    });
-    let apply = Apply {
-        arguments: &arguments,
-        plan: schedule.plan,
-        redactor: proposal.fleets.after.loaded.redactor(),
-    };
-    let rerun = Rerun {
-        own_arguments: &[&["--rolling".to_owned()], &up.configure.own_arguments[..]].concat(),
-        needs_all_hosts: true,
-        ..up.configure
-            .rerun(&proposal.change.workplace.state.workspace, Some(apply))
-    };
-    rerun.hint(Remaining::Plan)
 }

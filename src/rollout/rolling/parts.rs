@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::check::{Span, check};
+use super::flags;
 use super::schedule::Schedule;
 use crate::base::error::Result;
 use crate::declare::OUTPUT;
@@ -30,13 +31,14 @@ impl Parts<'_> {
             .output_changes
             .get(OUTPUT)
             .is_some_and(|it| !it.is_empty());
-        let targets = self.schedule.targets(stages.clone());
+        let targets = flags::targets(self.schedule, stages.clone())?;
         // Without any target, the plan would be the whole one.
         if targets.is_empty() || (self.schedule.due(stages.clone()).is_empty() && !changes_output) {
             return Ok(None);
         }
-        let flags = [targets, self.schedule.replacements(Some(stages.clone()))].concat();
-        let saved = self.make(self.own_arguments(&NARROWING_FLAGS), flags)?;
+        let starting = stages.clone().flat_map(|stage| self.schedule.starting_at(Some(stage)));
+        let further = [targets, flags::replacements(starting)].concat();
+        let saved = self.make(self.own_arguments(&NARROWING_FLAGS), further)?;
         let subject = match *stages.end() {
             0 => "the plan for what comes first".to_owned(),
             batch => format!("the plan for {}", self.schedule.names_of_batch(batch).join(", ")),
@@ -47,18 +49,17 @@ impl Parts<'_> {
 
     /// What is left after the last batch.
     pub fn rest(&self) -> Result<SavedPlan> {
-        let saved = self.make(self.own_arguments(&[]), self.schedule.replacements(None))?;
+        let saved = self.make(
+            self.own_arguments(&[]),
+            flags::replacements(self.schedule.starting_at(None)),
+        )?;
         check(self.schedule, &saved.plan, &Span::Rest, "the plan for the rest")?;
         Ok(saved)
     }
 
     /// The partial plans are made from the code as it is now, which a saved plan need not have been.
     pub fn check_code_against_saved_plan(&self) -> Result<()> {
-        let replacements = [
-            self.schedule.replacements(Some(0..=usize::MAX)),
-            self.schedule.replacements(None),
-        ]
-        .concat();
+        let replacements = flags::replacements(self.schedule.resources.changing());
         let now = self.make(self.own_arguments(&[]), replacements)?;
         check(
             self.schedule,

@@ -6,6 +6,7 @@ use super::parts::Parts;
 use super::resources::Resource;
 use super::schedule::Schedule;
 use super::turns::Turn;
+use super::units::objects_of;
 use crate::base::error::{Result, bail};
 use crate::base::wording::first_few;
 use crate::terraform::plan::Cause;
@@ -59,8 +60,7 @@ fn refuse_moves_in_batches(schedule: &Schedule) -> Result<()> {
 /// A trigger fires only in the plan that changes it. Once it is applied, no later run could tell which machines it has
 /// yet to replace.
 fn refuse_shared_triggers(schedule: &Schedule) -> Result<()> {
-    let machines = schedule.units().iter().flat_map(|unit| &unit.objects);
-    for machine in machines.filter(|it| it.planned.cause() == Cause::Trigger) {
+    for machine in objects_of(schedule.units()).filter(|it| it.planned.cause() == Cause::Trigger) {
         let blocks = schedule.resources.graph.ancestors(&machine.block);
         let mut triggers: Vec<&Resource> = blocks
             .flat_map(|block| schedule.resources.counterparts(machine, block))
@@ -116,12 +116,7 @@ fn warn_of_replacements_at_the_end(schedule: &Schedule) {
 }
 
 fn warn_of_risks(schedule: &Schedule) {
-    let machines: BTreeSet<&str> = schedule
-        .units()
-        .iter()
-        .flat_map(|unit| &unit.objects)
-        .map(|it| &*it.block)
-        .collect();
+    let machines: BTreeSet<&str> = objects_of(schedule.units()).map(|it| &*it.block).collect();
     for resource in schedule.starting_at(Some(0)).filter(|it| it.change().is_replacement()) {
         let mut users = Vec::from_iter(machines.iter().copied());
         users.retain(|block| schedule.resources.graph.depends_on(block, &resource.block));

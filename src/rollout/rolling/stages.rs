@@ -12,12 +12,19 @@ use crate::rollout::planner::SavedPlan;
 use crate::terraform::plan::Cause;
 use crate::tool::events::Event;
 
+/// How much of the plan is applied.
+#[derive(Clone, Copy)]
+pub enum Progress {
+    Nothing,
+    Through(usize),
+    All,
+}
+
 pub struct Stages<'a> {
     pub parts: &'a Parts<'a>,
     pub hosts: Hosts<'a>,
     pub holding: Holding<'a>,
-    /// How many are applied, stage 0 among them.
-    pub applied: usize,
+    pub progress: Progress,
 }
 
 impl Stages<'_> {
@@ -47,7 +54,7 @@ impl Stages<'_> {
         if let Some(saved) = self.parts.of_stages(0..=0)? {
             self.parts.apply(&saved)?;
         }
-        self.applied = 1;
+        self.progress = Progress::Through(0);
         self.holding.advance(0)?;
         let pending = self.parts.schedule.hosts_after(0);
         let turnover = self.hosts.reload()?;
@@ -85,7 +92,7 @@ impl Stages<'_> {
                 .apply(saved)
                 .inspect_err(|error| self.hosts.fail_in_apply(&leaving, error))?;
         }
-        self.applied = stage + 1;
+        self.progress = Progress::Through(stage);
         let pending = schedule.hosts_after(stage);
         self.holding.advance(stage)?;
         let mut turnover = self.hosts.reload()?;
@@ -112,7 +119,7 @@ impl Stages<'_> {
     }
 
     fn after_whole_plan(&mut self) -> Result<()> {
-        self.applied = usize::MAX;
+        self.progress = Progress::All;
         (self.parts.options.report)(Event::Applied);
         let nobody = BTreeSet::new();
         self.holding.end()?;

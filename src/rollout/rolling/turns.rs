@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::resources::{Resource, Resources};
-use super::units::{Machines, Unit};
+use super::units::{Machines, Unit, objects_of};
 use crate::declare::OUTPUT;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,15 +53,10 @@ pub fn assign(resources: &Resources, machines: &Machines, stages: &[usize], firs
     assigner.place_what_the_fleet_gains();
     assigner.place_shared_prerequisites();
     assigner.place_deposed();
-    let turn_of = |id| {
-        assigner
-            .turns
-            .get(&id)
-            .copied()
-            .unwrap_or(Turn::Last)
-            .no_sooner_than(first)
-    };
-    resources.changing().map(|it| (it.id, turn_of(it.id))).collect()
+    resources
+        .changing()
+        .map(|it| (it.id, assigner.turn_of(it).no_sooner_than(first)))
+        .collect()
 }
 
 struct Assigner<'a> {
@@ -91,6 +86,10 @@ impl<'a> Assigner<'a> {
             Turn::At(stage)
         };
         self.turns.insert(resource.id, turn);
+    }
+
+    fn turn_of(&self, resource: &Resource) -> Turn {
+        self.turns.get(&resource.id).copied().unwrap_or(Turn::Last)
     }
 
     fn unplaced(&self) -> Vec<&'a Resource<'a>> {
@@ -143,22 +142,17 @@ impl<'a> Assigner<'a> {
             } else if resource.change().only_arrives() {
                 // Made any earlier, it might have to be replaced, which the plan does not hold.
                 self.turns.insert(resource.id, Turn::At(last));
-                late_arrivals
-                    .entry(&resource.block)
-                    .and_modify(|it| *it = last.max(*it))
-                    .or_insert(last);
+                let latest = late_arrivals.entry(&resource.block).or_default();
+                *latest = last.max(*latest);
             } else {
                 followers.push((resource, first));
             }
         }
         for (resource, first) in followers {
-            let awaited = self
-                .resources
-                .graph
-                .ancestors(&resource.block)
-                .filter_map(|it| late_arrivals.get(it));
+            let ancestors = self.resources.graph.ancestors(&resource.block);
+            let awaited = ancestors.filter_map(|block| late_arrivals.get(block).copied());
             self.turns
-                .insert(resource.id, Turn::From(awaited.fold(first, |a, &b| a.max(b))));
+                .insert(resource.id, Turn::From(awaited.fold(first, usize::max)));
         }
     }
 
@@ -189,31 +183,16 @@ impl<'a> Assigner<'a> {
     /// A disk or an interface that is replaced with its machine must not go while that machine is in service.
     fn place_own_prerequisites(&mut self) {
         let owners = self.owners.clone();
-        let machines = self.machines.units.iter().flat_map(|unit| unit.objects.iter().copied());
-        let (declarations, attached): (Vec<_>, Vec<_>) = self
-            .placed()
-            .filter(|it| owners.contains_key(&it.id))
-            .partition(|it| it.is_declaration());
+        let owned = self.placed().filter(|it| owners.contains_key(&it.id));
+        let (declarations, attached): (Vec<_>, Vec<_>) = owned.partition(|it| it.is_declaration());
         // What depends on a machine depends on all that the machine does, and says nothing more about it.
-        let tiers = [machines.collect(), attached, declarations]
-            .map(|tier| BTreeSet::from_iter(tier.iter().map(|it| it.block.as_str())));
+        let tiers = [objects_of(&self.machines.units).collect(), attached, declarations].map(blocks_of);
         for resource in self.unplaced() {
             if resource.change().only_arrives() || self.machines.of_hosts.contains(&resource.id) {
                 continue;
             }
-            let users_in = |blocks: &BTreeSet<&str>| -> Vec<&Resource> {
-                let below = blocks
-                    .iter()
-                    .filter(|block| self.resources.graph.depends_on(block, &resource.block));
-                below
-                    .flat_map(|block| self.resources.counterparts(resource, block))
-                    .collect()
-            };
-            let users = tiers
-                .iter()
-                .map(users_in)
-                .find(|users| !users.is_empty())
-                .unwrap_or_default();
+            let mut users = tiers.iter().map(|blocks| self.users_of(resource, blocks));
+            let users = users.find(|users| !users.is_empty()).unwrap_or_default();
             let units: BTreeSet<Option<usize>> = users.iter().map(|it| owners.get(&it.id).copied()).collect();
             if let [Some(unit)] = Vec::from_iter(units)[..] {
                 self.give(resource, unit);
@@ -221,12 +200,28 @@ impl<'a> Assigner<'a> {
         }
     }
 
+    fn users_of(&self, resource: &Resource, blocks: &BTreeSet<&str>) -> Vec<&'a Resource<'a>> {
+        let mut users = Vec::new();
+        for block in blocks {
+            if self.resources.graph.depends_on(block, &resource.block) {
+                users.extend(self.resources.counterparts(resource, block));
+            }
+        }
+        users
+    }
+
+    fn ancestors_of(&self, resources: impl Iterator<Item = &'a Resource<'a>>) -> HashSet<&'a str> {
+        let graph = &self.resources.graph;
+        blocks_of(resources)
+            .iter()
+            .flat_map(|block| graph.ancestors(block))
+            .collect()
+    }
+
     /// Each new machine is configured with the declarations as they will be, and those may name new resources.
     fn place_what_the_fleet_gains(&mut self) {
         let graph = &self.resources.graph;
-        let declarations = self.resources.changing().filter(|it| it.is_declaration());
-        let declarations: BTreeSet<&str> = declarations.map(|it| it.block.as_str()).collect();
-        let mut wanted: HashSet<&str> = declarations.iter().flat_map(|block| graph.ancestors(block)).collect();
+        let mut wanted = self.ancestors_of(self.resources.changing().filter(|it| it.is_declaration()));
         wanted.extend(graph.ancestors_of_output(OUTPUT));
         let is_machine_block = |block: &str| self.machines.blocks.contains(block);
         for resource in self.unplaced() {
@@ -250,20 +245,14 @@ impl<'a> Assigner<'a> {
                 .resources
                 .changing()
                 .find(|it| it.name() == deposed.name() && it.planned.deposed.is_none());
-            let turn = successor.map_or(Turn::FIRST, |it| self.turns.get(&it.id).copied().unwrap_or(Turn::Last));
+            let turn = successor.map_or(Turn::FIRST, |it| self.turn_of(it));
             self.turns.insert(deposed.id, turn);
         }
     }
 
     fn place_shared_prerequisites(&mut self) {
-        let staged = self
-            .placed()
-            .filter(|it| !it.is_declaration() && self.turns[&it.id] != Turn::Last);
-        let blocks: BTreeSet<&str> = staged.map(|it| it.block.as_str()).collect();
-        let needed: HashSet<&str> = blocks
-            .iter()
-            .flat_map(|block| self.resources.graph.ancestors(block))
-            .collect();
+        let staged = self.placed().filter(|it| self.turn_of(it) != Turn::Last);
+        let needed = self.ancestors_of(staged.filter(|it| !it.is_declaration()));
         for resource in self.unplaced() {
             // A change in place may restart a host that stays.
             let can_wait = resource.change().only_leaves() || self.machines.of_hosts.contains(&resource.id);
@@ -272,4 +261,8 @@ impl<'a> Assigner<'a> {
             }
         }
     }
+}
+
+fn blocks_of<'a>(resources: impl IntoIterator<Item = &'a Resource<'a>>) -> BTreeSet<&'a str> {
+    resources.into_iter().map(|it| it.block.as_str()).collect()
 }

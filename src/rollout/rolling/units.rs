@@ -37,6 +37,16 @@ impl<'a> Unit<'a> {
             .any(|it| it.planned.has_lost_its_module() && resources.graph.is_in_code(&it.block))
     }
 
+    /// For a block other than its own.
+    pub fn depends_on(&self, block: &str, resources: &Resources) -> bool {
+        let is_own = self.objects.iter().any(|it| it.block == block);
+        !is_own
+            && self
+                .objects
+                .iter()
+                .any(|it| resources.graph.depends_on(&it.block, block))
+    }
+
     fn absorb(&mut self, other: Self) {
         self.hosts.extend(other.hosts);
         for object in other.objects {
@@ -47,6 +57,10 @@ impl<'a> Unit<'a> {
         self.declarations.extend(other.declarations);
         self.is_replaced |= other.is_replaced;
     }
+}
+
+pub fn objects_of<'a>(units: &[Unit<'a>]) -> impl Iterator<Item = &'a Resource<'a>> {
+    units.iter().flat_map(|unit| unit.objects.iter().copied())
 }
 
 /// The machines of a plan, whether they go or not.
@@ -105,8 +119,7 @@ impl<'a> Machines<'a> {
     }
 
     fn add_those_without_hosts(&mut self, resources: &'a Resources<'a>) {
-        let objects = self.units.iter().flat_map(|unit| &unit.objects);
-        let taken: HashSet<usize> = objects.map(|object| object.id).collect();
+        let taken: HashSet<usize> = objects_of(&self.units).map(|object| object.id).collect();
         for resource in resources
             .current()
             .filter(|it| it.change().deletes() && !taken.contains(&it.id))
