@@ -307,6 +307,20 @@ note: the hosts of terraform.tfstate: output.tfleet are known only after the app
 }
 
 #[test]
+fn an_address_that_is_edited_replaces_no_machine_whatever_else_the_host_depends_on() {
+    let code = r#"
+        variable "last" { default = 1 }
+        resource "terraform_data" "token" { triggers_replace = var.last }
+        resource "tfleet_host" "db" {
+          name    = "db"
+          address = "192.0.2.${var.last}"
+          vars    = { serial = terraform_data.token.id }
+        }"#;
+    let plan = Sandbox::applied(TERRAFORM, code, "").plan("-- -var last=2");
+    assert!(plan.ends_with("Fleet: 1 to change.\n"), "{plan}");
+}
+
+#[test]
 fn the_oldest_terraform_shows_a_change_of_the_output() {
     let code = "variable \"port\" { default = 22 }\n\
         output \"tfleet\" { value = { hosts = { web = { address = \"192.0.2.1\", port = var.port } } } }";

@@ -31,15 +31,19 @@ pub fn add_missed_machines<'a>(
         return Ok(());
     }
     for (name, own) in by_host.iter_mut().filter(|(_, own)| !is_certain(own)) {
-        let found = if own.has_same_address {
+        let mut found = if own.has_same_address {
             clues.behind_reserved_address(name, own)
         } else if own.declarations.is_empty() {
             clues.named_like(name)
         } else {
             clues.source_of_address(own)?
         };
-        own.machine
-            .extend(found.into_iter().filter(|it| own.stays || it.change.deletes()));
+        found.retain(|object| own.stays || object.change.deletes());
+        // An address that is merely edited in the code comes from none of them.
+        if let Some(address) = own.next_address.filter(|_| !own.has_same_address) {
+            found.retain(|object| json::strings_in(&object.change.after).any(|text| text == address));
+        }
+        own.machine.extend(found);
     }
     Ok(())
 }

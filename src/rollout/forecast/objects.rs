@@ -25,6 +25,8 @@ pub struct HostObjects<'a> {
     /// Whether the fleet has it both before and after.
     pub stays: bool,
     pub has_same_address: bool,
+    /// The one that it will have, if the plan knows it.
+    pub next_address: Option<&'a str>,
 }
 
 pub struct ObjectsByHost<'a> {
@@ -43,8 +45,9 @@ impl<'a> ObjectsByHost<'a> {
             objects.add_origins(host, own_source, &index.by_stored_address);
             if let Some(new) = after.loaded.fleet.hosts.get(&host.name) {
                 objects.stays = true;
-                objects.has_same_address =
-                    host.endpoint() == new.endpoint() && !after.doubts_of(new).fields.contains(Field::Address.name());
+                let is_known = !after.doubts_of(new).fields.contains(Field::Address.name());
+                objects.has_same_address = is_known && host.endpoint() == new.endpoint();
+                objects.next_address = new.text(Field::Address).filter(|_| is_known);
             }
             if objects.machine.is_empty() {
                 objects.machine = index.with_ids_of(host, &types);
