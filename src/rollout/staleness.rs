@@ -24,10 +24,8 @@ pub fn check(project: &Project, workplace: &Workplace, saved: &SavedPlan) -> Res
     };
     let workspace = &workplace.state.workspace;
     if basis.workspace != *workspace {
-        return Err(
-            error!("the plan is for the workspace `{}`, and this is `{workspace}`", basis.workspace;
-            "choose that one with --workspace, or {PLAN_AGAIN}"),
-        );
+        bail!("the plan is for the workspace `{}`, and this is `{workspace}`", basis.workspace;
+            "choose that one with --workspace, or {PLAN_AGAIN}");
     }
     let now: StateVersion = read_state(project, workplace, |whole| json::parse(whole.json))?;
     let then = &basis.state;
@@ -39,13 +37,11 @@ pub fn check(project: &Project, workplace: &Workplace, saved: &SavedPlan) -> Res
         basis.backend.contradicts(&backend)
     };
     if is_elsewhere {
-        return Err(
-            error!("the plan is for another state, in {}, and this folder's is in {}",
-            basis.backend.summary(), backend.summary(); "{PLAN_AGAIN}"),
-        );
+        bail!("the plan is for another state, in {}, and this folder's is in {}",
+            basis.backend.summary(), backend.summary(); "{PLAN_AGAIN}");
     }
     if !then.lineage.is_empty() && then.lineage != now.lineage {
-        return Err(error!("the plan is for another state than that of {}", workplace.site; "{PLAN_AGAIN}"));
+        bail!("the plan is for another state than that of {}", workplace.site; "{PLAN_AGAIN}");
     }
     if then.serial != now.serial {
         bail!("the plan is stale: the state has changed since it was made"; "{PLAN_AGAIN}");

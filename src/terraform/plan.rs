@@ -29,7 +29,7 @@ pub struct Plan {
     planned_values: Option<IgnoredAny>,
     prior_state: Value,
     variables: Value,
-    pub configuration: Value,
+    configuration: Value,
 }
 
 #[derive(Deserialize)]

@@ -24,6 +24,7 @@ pub struct Hosts<'a> {
     up: &'a Up<'a>,
     proposal: &'a Proposal<'a>,
     pace: &'a Pace,
+    before: &'a Loaded,
     /// The fleet as the latest apply left it.
     reloaded: Option<Loaded>,
     survey: &'a Survey<'a>,
@@ -38,7 +39,6 @@ pub struct Turnover {
 }
 
 /// How the hosts that go stood before the rollout.
-#[derive(Default)]
 pub struct Survey<'a> {
     pub states: HashMap<&'a str, State>,
     /// Those that did not answer.
@@ -71,11 +71,12 @@ pub fn survey<'a>(up: &Up, proposal: &'a Proposal, before: &Loaded) -> Result<Su
 }
 
 impl<'a> Hosts<'a> {
-    pub fn new(up: &'a Up, proposal: &'a Proposal, pace: &'a Pace, survey: &'a Survey) -> Self {
+    pub fn new(up: &'a Up, proposal: &'a Proposal, pace: &'a Pace, before: &'a Loaded, survey: &'a Survey) -> Self {
         Self {
             up,
             proposal,
             pace,
+            before,
             reloaded: None,
             survey,
             results: Results::default(),
@@ -91,24 +92,22 @@ impl<'a> Hosts<'a> {
         self.survey.silent.contains(host)
     }
 
-    fn loaded(&self) -> Option<&Loaded> {
-        self.reloaded.as_ref().or(self.proposal.change.before.as_ref())
+    fn loaded(&self) -> &Loaded {
+        self.reloaded.as_ref().unwrap_or(self.before)
     }
 
     pub fn reload(&mut self) -> Result<Turnover> {
         let now = toolset::load_fleet_to_connect(self.up.options.project)?;
+        let then = &self.loaded().fleet;
         let mut turnover = Turnover::default();
         for host in now.fleet.hosts.values() {
-            let then = self
-                .loaded()
-                .and_then(|it| Some((&it.fleet, it.fleet.hosts.get(&host.name)?)));
-            match then {
-                None => turnover.arrivals.insert(host.name.to_string()),
-                Some((fleet, old)) if has_other_vars((fleet, old), (&now.fleet, host)) => {
-                    turnover.with_other_vars.insert(host.name.to_string())
-                }
-                Some(_) => false,
+            let Some(old) = then.hosts.get(&host.name) else {
+                turnover.arrivals.insert(host.name.to_string());
+                continue;
             };
+            if has_other_vars((then, old), (&now.fleet, host)) {
+                turnover.with_other_vars.insert(host.name.to_string());
+            }
         }
         self.reloaded = Some(now);
         Ok(turnover)
@@ -119,7 +118,7 @@ impl<'a> Hosts<'a> {
             &self.proposal.change.workplace.state,
             &self.proposal.steps.before_destroy,
         );
-        let Some(drain) = Drain::of_hosts(&self.up.options, state, self.loaded(), leaving.clone(), steps)? else {
+        let Some(drain) = Drain::of_hosts(&self.up.options, state, Some(self.loaded()), leaving.clone(), steps)? else {
             return Ok(());
         };
         let results = drain.work()?;
@@ -170,12 +169,11 @@ impl<'a> Hosts<'a> {
     }
 
     fn names(&self) -> BTreeSet<String> {
-        let loaded = self.loaded().into_iter();
-        loaded.flat_map(|it| it.fleet.host_names()).map(str::to_owned).collect()
+        self.loaded().fleet.host_names().map(str::to_owned).collect()
     }
 
     fn configure(&mut self, scope: Scope, pace: &Pace, portion: &Portion) -> Result<()> {
-        let Some(loaded) = self.loaded() else { return Ok(()) };
+        let loaded = self.loaded();
         // The target was checked against the whole plan, and may match nothing until a later stage.
         let selected = match loaded.select(self.up.configure.target) {
             Err(error) if error.kind == ErrorKind::NoMatch => Vec::new(),

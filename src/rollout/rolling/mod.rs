@@ -83,7 +83,7 @@ pub fn run(up: &Up, proposal: &Proposal) -> Result<()> {
     let _deferred = DeferInterrupts::start()?;
     let mut stages = Stages {
         parts: &parts,
-        hosts: Hosts::new(up, proposal, &pace, &survey),
+        hosts: Hosts::new(up, proposal, &pace, before, &survey),
         holding,
         progress: Progress::Nothing,
     };
