@@ -1,14 +1,21 @@
 //! The tools that tfleet serves. Another one is a folder that implements [`Tool`], and an entry here.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use crate::ansible::AnsibleTool;
 use crate::base::error::Result;
 use crate::config::Project;
+use crate::fleet::{Host, Login};
 use crate::load;
 use crate::load::{Loaded, Needs};
 use crate::puppet::PuppetTool;
 use crate::salt::SaltTool;
+use crate::select::Target;
 use crate::ssh::Connector;
-use crate::tool::Tool;
+use crate::tool::{Purpose, Tool};
+
+pub type Logins = HashMap<Arc<str>, Option<Login>>;
 
 /// In the order in which their default steps run.
 pub const TOOLS: [&dyn Tool; 3] = [&SaltTool, &AnsibleTool, &PuppetTool];
@@ -24,11 +31,53 @@ pub fn load_fleet(project: &Project, needs: Needs) -> Result<Loaded> {
     Ok(loaded)
 }
 
-/// The same, with the project's host keys brought up to date too, as they must be before anyone connects.
-pub fn load_fleet_to_connect(project: &Project) -> Result<Loaded> {
+/// The same for a tool that is about to connect by its own settings. The project's host keys are brought up to date.
+pub fn load_fleet_for_tool(project: &Project) -> Result<Loaded> {
     let loaded = load_fleet(project, Needs::SSH)?;
     Connector::new(project, &loaded.fleet).update_known_hosts()?;
     Ok(loaded)
+}
+
+/// The same where tfleet itself connects to the hosts that a target matches.
+pub fn load_fleet_to_connect(project: &Project, target: Option<Target>) -> Result<Loaded> {
+    let mut loaded = load_fleet(project, Needs::SSH)?;
+    prepare_to_connect(project, &mut loaded, target)?;
+    Ok(loaded)
+}
+
+pub fn prepare_to_connect(project: &Project, loaded: &mut Loaded, target: Option<Target>) -> Result<()> {
+    // The caller reports a target that matches nothing, in its own words.
+    let logins = logins(
+        project,
+        loaded,
+        &loaded.select(target).unwrap_or_default(),
+        Purpose::Connect,
+    )?;
+    loaded.add_logins(logins);
+    Connector::new(project, &loaded.fleet).update_known_hosts()
+}
+
+/// Asks the wired tools how they log in to some hosts, and to the jump hosts on the way.
+pub fn logins(project: &Project, loaded: &Loaded, hosts: &[&Host], purpose: Purpose) -> Result<Logins> {
+    let mut logins = Logins::new();
+    let mut asked = Vec::new();
+    let mut pending = hosts.to_vec();
+    while let Some(host) = pending.pop() {
+        if host.is_reachable() && logins.insert(host.name.clone(), None).is_none() {
+            pending.extend(
+                host.jump_hosts()
+                    .iter()
+                    .filter_map(|name| loaded.fleet.hosts.get(name.trim())),
+            );
+            asked.push(host);
+        }
+    }
+    for tool in wired(project) {
+        for login in tool.logins(project, loaded, &asked, purpose)? {
+            logins.insert(login.host.name.clone(), Some(login));
+        }
+    }
+    Ok(logins)
 }
 
 pub fn after_read(project: &Project, loaded: &Loaded) {

@@ -16,6 +16,7 @@ def targets(tgt: Any, tgt_type: str = "glob", **kwargs: Any) -> dict[str, Any]:
     question["defaults"] = __opts__.get("roster_defaults") or {}
     question["ssh_options"] = __opts__.get("ssh_options") or []
     question["delimiter"] = __opts__.get("delimiter") or ":"
+    question["login"] = own_login()
     program = os.environ.get("TFLEET_BIN") or "tfleet"
     try:
         done = subprocess.run([program, "salt-adapter"], input=json.dumps(question).encode(), stdout=subprocess.PIPE)
@@ -29,6 +30,16 @@ def targets(tgt: Any, tgt_type: str = "glob", **kwargs: Any) -> dict[str, Any]:
     share_nodegroups(answer.get("nodegroups", {}))
     roster: dict[str, Any] = answer["roster"]
     return roster
+
+
+def own_login() -> dict[str, Any]:
+    """What the user has told salt-ssh, without what it fills in by itself. A password is only marked as there."""
+    user, key = __opts__.get("ssh_user"), __opts__.get("ssh_priv")
+    return {
+        "user": None if user == "root" else user,
+        "priv": None if str(key).endswith("salt-ssh.rsa") else key,
+        "passwd": "given" if __opts__.get("ssh_passwd") else None,
+    }
 
 
 def share_nodegroups(nodegroups: dict[str, Any]) -> None:

@@ -26,6 +26,39 @@ const HARMLESS_OPTIONS: [&str; 10] = [
     "--connection-password-file",
 ];
 
+/// The options that bear on a login: the long name, and the others.
+const LOGIN_OPTIONS: [(&str, &[&str]); 8] = [
+    ("--inventory", &["-i", "--inventory-file"]),
+    ("--extra-vars", &["-e"]),
+    ("--user", &["-u"]),
+    ("--private-key", &["--key-file"]),
+    ("--ssh-common-args", &[]),
+    ("--ssh-extra-args", &[]),
+    ("--vault-id", &[]),
+    ("--vault-password-file", &["--vault-pass-file"]),
+];
+
+pub fn login_options(arguments: &[String]) -> Vec<(&'static str, String)> {
+    let mut options = Vec::new();
+    let mut words = arguments.iter().map(String::as_str);
+    while let Some(word) = words.next() {
+        let split = if word.starts_with("--") {
+            word.split_once('=')
+        } else {
+            word.split_at_checked(2)
+        };
+        let (flag, attached) = split.unwrap_or((word, ""));
+        if let Some((name, _)) = LOGIN_OPTIONS
+            .iter()
+            .find(|(name, others)| *name == flag || others.contains(&flag))
+        {
+            let value = Some(attached).filter(|it| !it.is_empty()).or_else(|| words.next());
+            options.extend(value.map(|value| (*name, value.to_owned())));
+        }
+    }
+    options
+}
+
 /// The arguments that are surely playbooks. One that follows a flag may be that flag's value.
 pub fn playbooks(arguments: &[String]) -> Vec<&str> {
     let mut playbooks = Vec::new();

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use super::arguments::TAG_VARIABLES;
 use super::config_file::ConfigFile;
 use super::references::paths_named_in;
-use super::wiring;
+use super::{folder, wiring};
 use crate::base::env;
-use crate::base::glob::Glob;
+use crate::base::files::paths;
 use crate::config::Project;
 use crate::fleet::Fleet;
 use crate::tool::code::read;
@@ -86,7 +86,7 @@ struct Search {
 impl Search {
     fn run(code: &mut Code, arguments: &[String]) -> Self {
         let mut search = Self::default();
-        search.add_playbook_folder(code, Path::new(""));
+        search.add_playbook_folder(code, &folder::dir(code.project));
         search.add_config(code);
         search.add_arguments(code, arguments);
         while let Some(file) = search.unread.pop() {
@@ -115,7 +115,7 @@ impl Search {
     }
 
     fn add_config(&mut self, code: &mut Code) {
-        let file = config_path(code.project);
+        let file = folder::config_path(code.project);
         code.add(&file);
         let text = read(code.project, &file);
         self.forwards_agent |= asks_for_agent(&text);
@@ -124,19 +124,20 @@ impl Search {
             let list = env::var(variable).or_else(|| config.get("defaults", key).map(str::to_owned));
             // Folders of this computer or of its user differ between clones. A requirements.yml stands for them.
             let list = list.unwrap_or_default();
-            for folder in list.split(':').map(str::trim) {
-                if !folder.is_empty() && code.shortest(Path::new(folder)).is_relative() {
-                    self.add(code, Path::new(folder));
+            for named in list.split(':').filter(|named| !named.trim().is_empty()) {
+                let path = folder::path(code.project, named);
+                if code.shortest(&path).is_relative() {
+                    self.add(code, &path);
                 }
             }
         }
-        for inventory in config.get("defaults", "inventory").unwrap_or_default().split(',') {
-            self.add_inventory(code, Path::new(inventory.trim()));
+        for inventory in folder::inventories(code.project) {
+            self.add_inventory(code, &inventory);
         }
     }
 
     fn add_inventory(&mut self, code: &mut Code, inventory: &Path) {
-        if inventory.file_name().is_none_or(|name| name == wiring::SCRIPT.path) {
+        if inventory.file_name().is_none_or(|name| name == wiring::SCRIPT) {
             return;
         }
         // It may put the fleet's hosts into further groups.
@@ -156,11 +157,11 @@ impl Search {
                 _ => (previous, word.as_str()),
             };
             if matches!(flag, "-i" | "--inventory" | "--inventory-file") {
-                self.add_inventory(code, Path::new(value));
+                self.add_inventory(code, &folder::path(code.project, value));
             } else if let Some(file) = value.trim_start_matches("-e").strip_prefix('@') {
-                self.add(code, Path::new(file));
+                self.add(code, &folder::path(code.project, file));
             } else if is_yaml(Path::new(value)) {
-                self.add_playbook(code, Path::new(value));
+                self.add_playbook(code, &folder::path(code.project, value));
             }
             previous = word;
         }
@@ -206,42 +207,16 @@ impl Search {
     }
 }
 
-pub fn config_path(project: &Project) -> PathBuf {
-    project.absolute(env::var("ANSIBLE_CONFIG").unwrap_or_else(|| "ansible.cfg".to_owned()))
-}
-
-fn is_yaml(file: &Path) -> bool {
+pub fn is_yaml(file: &Path) -> bool {
     file.extension()
         .is_some_and(|ending| ending == "yml" || ending == "yaml")
 }
 
 /// The paths that exist and that a pattern matches, each `*` within one folder.
 fn expand(project: &Project, pattern: &Path) -> Vec<PathBuf> {
-    let mut paths = vec![PathBuf::new()];
-    for step in pattern {
-        let step = step.to_string_lossy();
-        if !step.contains('*') {
-            for path in &mut paths {
-                path.push(&*step);
-            }
-            continue;
-        }
-        let glob = Glob::new(&step);
-        for folder in std::mem::take(&mut paths) {
-            for entry in std::fs::read_dir(project.absolute(&folder))
-                .into_iter()
-                .flatten()
-                .flatten()
-            {
-                let name = entry.file_name().to_string_lossy().into_owned();
-                if glob.matches(&name) && !name.starts_with('.') && !name.contains(".tfstate") {
-                    paths.push(folder.join(name));
-                }
-            }
-        }
-    }
-    paths.retain(|path| project.absolute(path).exists());
-    paths
+    let mut found = paths::matching(&project.absolute(pattern));
+    found.retain(|path| !path.to_string_lossy().contains(".tfstate"));
+    found
 }
 
 /// `host_vars/web1.yml` is for `web1` alone. A name that the fleet lacks may be Ansible's own, such as `localhost`.

@@ -1,9 +1,9 @@
-//! Ansible's settings, as Ansible itself resolves them in the project folder.
+//! Ansible's settings, as Ansible itself resolves them in its folder.
 
 use std::sync::Mutex;
 use std::time::Duration;
 
-use super::code;
+use super::folder;
 use crate::base::error::{At, Result, bail, error};
 use crate::base::parallel::lock;
 use crate::base::process::Job;
@@ -21,7 +21,7 @@ impl ConfigDump {
     /// Ansible takes half a second to answer, so it is asked again only if `ansible.cfg` has changed.
     pub fn read(project: &Project) -> Result<Self> {
         static LAST: Mutex<Option<(String, ConfigDump)>> = Mutex::new(None);
-        let config = read(project, &code::config_path(project));
+        let config = read(project, &folder::config_path(project));
         let mut last = lock(&LAST);
         if let Some((known, dump)) = &*last
             && *known == config
@@ -42,7 +42,7 @@ impl ConfigDump {
         } else {
             "ansible-config".to_owned()
         };
-        let mut command = project.command(&program)?;
+        let mut command = folder::command(project, &program)?;
         command.arg("dump");
         let finished = Job::new(command).timeout(TIMEOUT).run()?;
         if !finished.success() {

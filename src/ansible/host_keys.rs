@@ -1,19 +1,94 @@
-//! Settings in `ansible.cfg` that let Ansible past the project's host keys.
+//! How Ansible is made to check the project's host keys, and the settings that let it past them.
 
 use super::config_file::ConfigFile;
+use super::folder;
+use super::sharing::SOCKET_FOLDER_VARIABLE;
 use super::wiring::SSH_ARGUMENT_KEYS;
 use crate::base::error::{Result, bail};
-use crate::base::{env, files, limits};
+use crate::base::files::paths;
+use crate::base::{env, files, limits, shell};
 use crate::config::{PRIVATE_DIR, Project};
 use crate::fleet::Fleet;
+use crate::ssh;
+use crate::ssh::{KEEPALIVE, KNOWN_HOSTS};
 
+/// The var with the name that a host's key is recorded under.
+pub const ALIAS_VAR: &str = "tfleet_host_key_alias";
 /// Ansible takes any other text for false, even `"True"` and `True # comment`.
 const ANSIBLE_TRUE: [&str; 6] = ["true", "yes", "on", "1", "y", "t"];
 const SSH_FALSE: [&str; 3] = ["no", "off", "false"];
 
+/// Whether the same options serve every run, so that `ansible.cfg` can hold them.
+pub fn fit_in_config(project: &Project) -> bool {
+    let settings = project.settings();
+    settings.environments.is_empty() && settings.ssh.known_hosts.is_none() && !settings.ssh.strict
+}
+
+/// The options for `ansible.cfg`, which is committed and so cannot hold an absolute path.
+pub fn for_config(project: &Project) -> String {
+    let file = paths::way(&folder::dir(project), &project.dir().join(PRIVATE_DIR)).join(KNOWN_HOSTS);
+    format!(
+        "-o UserKnownHostsFile={} -o StrictHostKeyChecking=accept-new -o HashKnownHosts=no -o UpdateHostKeys=no \
+        -o {KEEPALIVE}",
+        file.display()
+    )
+}
+
+/// The vars for `all` that replace those options where they are wrong. Each is a template.
+pub fn for_inventory(project: &Project) -> Result<Vec<(String, String)>> {
+    if fit_in_config(project) && paths::is_same(&folder::dir(project), ".".as_ref()) {
+        return Ok(Vec::new());
+    }
+    let mut options = ssh::key_checking(project, !project.settings().ssh.strict)?;
+    options.push(KEEPALIVE.to_owned());
+    let trust = shell::join(ssh::as_arguments(&options))?;
+    let (config, written) = (folder::config(project), for_config(project));
+    let mut vars = Vec::new();
+    for key in SSH_ARGUMENT_KEYS {
+        let variable = env::var(&format!("ANSIBLE_{}", key.to_uppercase()));
+        let own = variable
+            .as_deref()
+            .or(config.get("ssh_connection", key))
+            .unwrap_or_default();
+        // Left alone, it still serves `--ssh-common-args`, which a var would beat.
+        if key == "ssh_common_args" && !own.contains(KNOWN_HOSTS) {
+            continue;
+        }
+        let without_keepalive = written.trim_end_matches(KEEPALIVE).trim_end_matches(" -o ");
+        let mut line = format!("{} {trust}", own.replace(without_keepalive, ""))
+            .trim_start()
+            .to_owned();
+        if line.contains('{') {
+            line = format!("{{% raw %}}{line}{{% endraw %}}");
+        }
+        if project.environment_in_shared_known_hosts().is_some() {
+            line += &format!("{{% if {ALIAS_VAR} is defined %}} -o HostKeyAlias={{{{ {ALIAS_VAR} }}}}{{% endif %}}");
+        }
+        vars.push((format!("ansible_{key}"), line));
+    }
+    // A connection that is still open checks no key, and two environments may use one private address.
+    if let Some(environment) = project.environment()
+        && env::var(SOCKET_FOLDER_VARIABLE).is_none()
+    {
+        let sockets = config
+            .get("ssh_connection", "control_path_dir")
+            .unwrap_or("~/.ansible/cp");
+        vars.push((
+            "ansible_control_path_dir".to_owned(),
+            format!("{sockets}/{environment}"),
+        ));
+    }
+    Ok(vars)
+}
+
 pub fn check_config(project: &Project) -> Result<String> {
-    let file = project.path("ansible.cfg");
-    let config = ConfigFile::new(files::read_text_or_empty(&file, limits::CONFIG_BYTES)?);
+    let file = project.path(folder::path(project, folder::CONFIG_FILE));
+    check_text(project, files::read_text_or_empty(&file, limits::CONFIG_BYTES)?)
+}
+
+pub fn check_text(project: &Project, text: String) -> Result<String> {
+    let file = project.path(folder::path(project, folder::CONFIG_FILE));
+    let config = ConfigFile::new(text);
     for variable in ["ANSIBLE_HOST_KEY_CHECKING", "ANSIBLE_SSH_HOST_KEY_CHECKING"] {
         if env::var(variable).is_some_and(|value| is_off(&value)) {
             bail!("{variable} turns host key checking off"; "unset it");
@@ -31,7 +106,7 @@ pub fn check_config(project: &Project) -> Result<String> {
                 file.display(); "remove that option, and run `tfleet init --ansible`");
         }
     }
-    for key in SSH_ARGUMENT_KEYS {
+    for key in SSH_ARGUMENT_KEYS.into_iter().filter(|_| fit_in_config(project)) {
         if !config
             .get("ssh_connection", key)
             .is_some_and(|value| value.contains("UserKnownHostsFile"))
@@ -67,7 +142,7 @@ pub fn check_vars(fleet: &Fleet) -> Result<()> {
     Ok(())
 }
 
-fn is_off(value: &str) -> bool {
+pub fn is_off(value: &str) -> bool {
     !ANSIBLE_TRUE.contains(&value.trim().to_lowercase().as_str())
 }
 

@@ -10,6 +10,7 @@ use super::templates::marked_text;
 use crate::base::error::{At, Result};
 use crate::base::shell;
 use crate::base::yaml::is_unprintable;
+use crate::declare::file::WRITTEN_BY_US;
 use crate::fleet::{ALL, Group, UNGROUPED};
 use crate::render::cannot_hold;
 
@@ -18,7 +19,7 @@ const USE_YAML: &str = "rename it, or use `render yaml`";
 
 impl Inventory<'_> {
     pub fn to_ini(&self) -> Result<String> {
-        let mut out = "# Written by tfleet.\n".to_owned();
+        let mut out = format!("{WRITTEN_BY_US}\n");
         for host in self.hosts() {
             check_static_name(FORMAT, host)?;
             out += &host_word(&host.name)?;

@@ -3,16 +3,17 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::io::Write;
+use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
 use super::templates::{holds_template, mark_templates, marked_text};
-use super::{names, wiring};
+use super::{host_keys, names, wiring};
 use crate::base::error::{At, Result};
 use crate::base::parallel::map_batches;
 use crate::base::shell;
 use crate::config::Project;
-use crate::fleet::{AGENT_FORWARDING, ALL, Field, Group, Host};
+use crate::fleet::{AGENT_FORWARDING, ALL, Entry, Field, Group, Host};
 use crate::load::Loaded;
 use crate::ssh::Connector;
 use crate::{exports, ssh};
@@ -31,6 +32,10 @@ pub struct Inventory<'a> {
     exports: Option<Value>,
     /// Whether ansible.cfg checks host keys against the project's list.
     is_wired: bool,
+    /// The reader runs in our own folder, and a relative path must be right from there.
+    is_for_current_folder: bool,
+    /// For `all`, where ansible.cfg cannot say how host keys are checked.
+    key_checking: Vec<(String, String)>,
 }
 
 impl<'a> Inventory<'a> {
@@ -68,6 +73,22 @@ impl<'a> Inventory<'a> {
             included,
             exports: exports::shared(project, loaded)?,
             is_wired: wiring::is_wired(project),
+            is_for_current_folder: false,
+            key_checking: Vec::new(),
+        })
+    }
+
+    pub fn for_current_folder(self) -> Self {
+        Self {
+            is_for_current_folder: true,
+            ..self
+        }
+    }
+
+    pub fn checking_host_keys(self) -> Result<Self> {
+        Ok(Self {
+            key_checking: host_keys::for_inventory(self.connector.project)?,
+            ..self
         })
     }
 
@@ -101,45 +122,90 @@ impl<'a> Inventory<'a> {
     pub fn group_vars<'b>(&'b self, group: &'b Group) -> Vars<'b> {
         let mut vars = Vars::new();
         for var in group.vars.winners() {
-            vars.push((&var.key, self.as_text(Cow::Borrowed(&var.value))));
+            vars.push((&var.key, self.value_of(var)));
         }
-        if let Some(exports) = &self.exports
-            && &*group.name == ALL
-        {
+        if &*group.name != ALL {
+            return vars;
+        }
+        if let Some(exports) = &self.exports {
             vars.push(("tfleet_exports", self.as_text(Cow::Borrowed(exports))));
+        }
+        for (key, line) in &self.key_checking {
+            match vars.iter_mut().find(|(declared, _)| declared == key) {
+                Some((_, Cow::Borrowed(Value::String(own)))) if key.ends_with("_extra_args") => {
+                    let both = format!("{own} {line}");
+                    vars.retain(|(declared, _)| declared != key);
+                    vars.push((key, Cow::Owned(both.into())));
+                }
+                Some(_) => {}
+                None => vars.push((key, Cow::Owned(line.as_str().into()))),
+            }
         }
         vars
     }
 
     pub fn host_vars(&self, host: &'a Host) -> Result<Vars<'a>> {
-        let fleet = self.connector.fleet;
-        let mut vars: Vars = fleet
-            .own_vars(host)
-            .into_iter()
-            .map(|var| (&*var.key, Cow::Borrowed(&var.value)))
-            .collect();
+        let (fleet, project) = (self.connector.fleet, self.connector.project);
+        let text = |text: String| self.as_text(Cow::Owned(text.into()));
+        let own_vars = fleet.own_vars(host).into_iter();
+        let mut vars: Vars = own_vars.map(|var| (&*var.key, self.value_of(var))).collect();
         for entry in host.connection.winners() {
             if !entry.from_var && entry.value != AGENT_FORWARDING {
                 let field = Field::from_name(&entry.key).expect("connection keys are fields");
-                set(&mut vars, field.ansible_names(), Cow::Borrowed(&entry.value));
+                set(&mut vars, field.ansible_names(), self.value_of(entry));
             }
         }
         if let Some(file) = self.connector.key_file(host)? {
-            set(&mut vars, Field::IdentityFile.ansible_names(), Cow::Owned(file.into()));
+            set(&mut vars, Field::IdentityFile.ansible_names(), text(file));
         }
         if let Some(arguments) = self.ssh_arguments(host).at(format_args!("host `{}`", host.name))? {
-            set(&mut vars, &[SSH_ARGUMENTS], Cow::Owned(arguments.into()));
+            let is_template = fleet.var(host, SSH_ARGUMENTS).is_some_and(|own| own.is_ansibles);
+            set(
+                &mut vars,
+                &[SSH_ARGUMENTS],
+                if is_template {
+                    Cow::Owned(arguments.into())
+                } else {
+                    text(arguments)
+                },
+            );
         }
         if host.field(Field::Jump).is_some() && fleet.var(host, CONTROL_PATH).is_none() {
-            set(&mut vars, &[CONTROL_PATH], Cow::Owned(control_path(host).into()));
+            set(&mut vars, &[CONTROL_PATH], text(control_path(host)));
+        }
+        if !self.key_checking.is_empty()
+            && project.environment_in_shared_known_hosts().is_some()
+            && let Some(alias) = self.connector.key_alias(host)
+        {
+            set(&mut vars, &[host_keys::ALIAS_VAR], text(alias));
         }
         if !host.facts.is_empty() {
-            set(&mut vars, &["tfleet_facts"], Cow::Owned(host.facts.to_map().into()));
+            set(
+                &mut vars,
+                &["tfleet_facts"],
+                self.as_text(Cow::Owned(host.facts.to_map().into())),
+            );
         }
-        Ok(vars
-            .into_iter()
-            .map(|(key, value)| (key, self.as_text(value)))
-            .collect())
+        Ok(vars)
+    }
+
+    fn value_of<'b>(&self, entry: &'b Entry) -> Cow<'b, Value> {
+        let value = self
+            .key_from_here(entry)
+            .map_or(Cow::Borrowed(&entry.value), |file| Cow::Owned(file.into()));
+        if entry.is_ansibles { value } else { self.as_text(value) }
+    }
+
+    /// The path of a key, if the declared one would not lead to it from the current folder.
+    fn key_from_here(&self, entry: &Entry) -> Option<String> {
+        let is_var = Field::from_ansible(&entry.key) == Some(Field::IdentityFile);
+        let is_key = is_var || matches!(entry.key, Cow::Borrowed(name) if name == Field::IdentityFile.name());
+        let file = entry.value.as_str().filter(|_| is_key && self.is_for_current_folder)?;
+        if file.is_empty() || file.starts_with(['/', '~', '$', '%']) || file.contains("{{") {
+            return None;
+        }
+        let found = self.connector.project.path(self.connector.find_key(file, is_var));
+        (found != Path::new(".").join(file).strip_prefix(".").ok()?).then(|| found.display().to_string())
     }
 
     /// The answer to `--host`.
@@ -150,9 +216,15 @@ impl<'a> Inventory<'a> {
     /// The host's own arguments for ssh, with those for its host key and its jump hosts. `None` if it needs neither.
     fn ssh_arguments(&self, host: &Host) -> Result<Option<String>> {
         let own = self.connector.fleet.var(host, SSH_ARGUMENTS);
+        // One from an inventory keeps its rank among `group_vars`, which it would lose as a var of the host.
+        let needs_trust = self.is_wired && own.is_some_and(|own| !own.is_ansibles);
         let own = own.and_then(|own| own.value.as_str().or_else(|| marked_text(&own.value)));
-        let proxy = self.connector.proxy(host)?;
-        if proxy.is_none() && (own.is_none() || !self.is_wired) {
+        let proxy = if host.field(Field::Jump).is_some() {
+            self.connector.proxy(host)?
+        } else {
+            None
+        };
+        if proxy.is_none() && (own.is_none() || !needs_trust) {
             return Ok(None);
         }
         let trust = shell::join(ssh::as_arguments(&self.connector.trust(host)?))?;

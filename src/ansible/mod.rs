@@ -1,14 +1,17 @@
 //! Ansible: the inventory that it reads, the folder's wiring, and the step that runs it.
 
 pub mod adammck;
+mod adoption;
 mod arguments;
 mod code;
 mod config_dump;
 mod config_file;
+mod folder;
 mod host_keys;
 mod ini;
 mod inventory;
 mod limit;
+mod logins;
 mod names;
 mod references;
 mod results;
@@ -20,16 +23,18 @@ mod wiring;
 mod yaml;
 
 pub use self::inventory::Inventory;
+pub use self::logins::prepared_listing;
 pub use self::names::{refuse_clashes, warn_of_clashes};
 use crate::base::error::Result;
 use crate::base::process::Dependency;
 use crate::config;
 use crate::config::Project;
 use crate::config::settings::StepEntry;
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Host, Login};
 use crate::load::Loaded;
 use crate::tool::events::Outcome;
-use crate::tool::{About, Code, Edits, Finding, Preflight, Runner, Tool, Work};
+use crate::tool::survey::{Adoption, Survey};
+use crate::tool::{About, Code, Edits, Finding, Preflight, Purpose, Runner, Tool, Work};
 
 const NAME: &str = "ansible";
 const ANSIBLE_PLAYBOOK: Dependency = Dependency {
@@ -39,6 +44,21 @@ const ANSIBLE_PLAYBOOK: Dependency = Dependency {
 };
 const USUAL_PLAYBOOKS: [&str; 4] = ["site.yml", "site.yaml", "playbook.yml", "playbook.yaml"];
 
+/// That of a project which lists no steps.
+fn usual_playbook(project: &Project) -> Option<String> {
+    let found = || {
+        USUAL_PLAYBOOKS
+            .into_iter()
+            .find(|name| folder::path(project, name).exists())
+    };
+    project
+        .settings()
+        .ansible
+        .playbook
+        .clone()
+        .or_else(|| found().map(str::to_owned))
+}
+
 pub struct AnsibleTool;
 
 impl Tool for AnsibleTool {
@@ -46,6 +66,7 @@ impl Tool for AnsibleTool {
         About {
             name: NAME,
             provider: Some("ansible"),
+            settings_file: folder::CONFIG_FILE,
             usual_command: "ansible-playbook site.yml",
             calls_tfleet: true,
             reaches_beyond_fleet: true,
@@ -59,6 +80,10 @@ impl Tool for AnsibleTool {
         wiring::is_wired(project)
     }
 
+    fn adopt(&self, survey: &Survey, is_asked_for: bool) -> Result<Adoption> {
+        adoption::adopt(survey, is_asked_for)
+    }
+
     fn wire(&self, edits: &mut Edits) -> Result<()> {
         wiring::wire(edits)
     }
@@ -67,30 +92,31 @@ impl Tool for AnsibleTool {
         static_inventory::update(project, loaded);
     }
 
+    fn logins(&self, project: &Project, loaded: &Loaded, hosts: &[&Host], purpose: Purpose) -> Result<Vec<Login>> {
+        logins::of(project, loaded, hosts, purpose)
+    }
+
     fn step_arguments(&self, step: &StepEntry) -> Option<Vec<String>> {
         step.ansible.clone().filter(|arguments| !arguments.is_empty())
     }
 
     fn default_arguments(&self, project: &Project) -> Option<Vec<String>> {
-        let Some(playbook) = USUAL_PLAYBOOKS
-            .into_iter()
-            .find(|name| project.dir().join(name).exists())
-        else {
+        let Some(playbook) = usual_playbook(project) else {
             log::warn!(
                 "Ansible is wired but there is no site.yml; name the playbook under [[steps]] in {}",
                 config::FILE
             );
             return None;
         };
-        Some(vec![playbook.to_owned()])
+        Some(vec![playbook])
     }
 
     fn check_step(&self, preflight: &Preflight, arguments: &[String]) -> Result<()> {
-        step::check(preflight, arguments)
+        step::check(preflight, &folder::arguments_from_folder(preflight.project, arguments))
     }
 
     fn run_step(&self, runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
-        step::run(runner, arguments, work)
+        step::run(runner, &folder::arguments_from_folder(runner.project, arguments), work)
     }
 
     fn does_whole_step_with(&self, further_arguments: &[String]) -> bool {
@@ -98,7 +124,7 @@ impl Tool for AnsibleTool {
     }
 
     fn find_code(&self, code: &mut Code, fleet: &Fleet, arguments: &[String]) {
-        code::find(code, fleet, arguments);
+        code::find(code, fleet, &folder::arguments_from_folder(code.project, arguments));
     }
 
     fn examine_wiring(&self, project: &Project) -> Vec<Finding> {

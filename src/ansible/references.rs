@@ -8,12 +8,13 @@ const KEYS_OF_OTHER_TEXT: [&str; 7] = ["dest", "path", "creates", "removes", "ch
 const KEYS_OF_COMMANDS: [&str; 4] = ["shell", "command", "raw", "cmd"];
 /// Their values count even without a dot or a slash.
 const KEYS_OF_PATHS: [&str; 4] = ["src", "dir", "script", "file"];
+const STARTS_OF_LOGIN_VARS: [&str; 2] = ["ansible_ssh_", "ansible_private_key"];
 const FOLDER_VARS: [&str; 3] = ["playbook_dir", "role_path", "inventory_dir"];
 
 /// Each is relative, and has a `*` wherever it had a template.
 pub fn paths_named_in(text: &str) -> BTreeSet<String> {
     let mut paths = BTreeSet::new();
-    for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
+    for line in without_logins(text).filter(|line| !line.trim_start().starts_with('#')) {
         let (plain, expressions) = without_templates(line);
         add_values(&plain, &mut paths);
         for expression in expressions {
@@ -24,6 +25,22 @@ pub fn paths_named_in(text: &str) -> BTreeSet<String> {
         }
     }
     paths
+}
+
+/// The keys and lists of keys that a login names differ from one person to the next, and are no code.
+fn without_logins(text: &str) -> impl Iterator<Item = &str> {
+    let mut indent_of_login = None;
+    text.lines().filter(move |line| {
+        let indent = line.len() - line.trim_start().len();
+        indent_of_login.take_if(|outer| indent <= *outer);
+        if STARTS_OF_LOGIN_VARS
+            .iter()
+            .any(|start| line.trim_start().starts_with(start))
+        {
+            indent_of_login.get_or_insert(indent);
+        }
+        indent_of_login.is_none()
+    })
 }
 
 /// The line with a wildcard or a folder in place of each `{{ }}`, and what those held.
@@ -73,6 +90,12 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn the_files_of_a_login_are_no_code() {
+        let vars = "ansible_ssh_common_args: >-\n  -i keys/id\nansible_private_key_file: keys/id\nmotd: files/motd";
+        assert_eq!(Vec::from_iter(paths_named_in(vars)), ["files/motd"]);
+    }
 
     fn paths(text: &str) -> Vec<String> {
         paths_named_in(text).into_iter().collect()

@@ -2,30 +2,28 @@
 
 use std::process::Command;
 
-use super::code;
-use super::config_file::ConfigFile;
 use super::wiring::SSH_ARGUMENT_KEYS;
+use super::{code, folder};
 use crate::base::env;
 use crate::fleet::Fleet;
 use crate::tool::Runner;
-use crate::tool::code::read;
 
-const FOLDER_VARIABLE: &str = "ANSIBLE_SSH_CONTROL_PATH_DIR";
+pub const SOCKET_FOLDER_VARIABLE: &str = "ANSIBLE_SSH_CONTROL_PATH_DIR";
 const PATH_VARIABLE: &str = "ANSIBLE_SSH_CONTROL_PATH";
 
 /// Ansible takes the offer only if its own settings share connections, as they do by default.
 pub fn offer_connections(runner: &Runner, arguments: &[String], command: &mut Command) {
     let Some(shared) = runner.shared else { return };
     let project = runner.project;
-    let config = ConfigFile::new(read(project, &code::config_path(project)));
-    let has_own_sockets = env::first(&[FOLDER_VARIABLE, PATH_VARIABLE]).is_some()
+    let config = folder::config(project);
+    let has_own_sockets = env::first(&[SOCKET_FOLDER_VARIABLE, PATH_VARIABLE]).is_some()
         || config.get("ssh_connection", "control_path").is_some()
         || config.get("ssh_connection", "control_path_dir").is_some();
     // A connection forwards the agent only if it was opened so, and ours are not.
     if has_own_sockets || vars_forward_agent(&runner.loaded.fleet) || code::may_forward_agent(project, arguments) {
         return;
     }
-    command.env(FOLDER_VARIABLE, shared.folder());
+    command.env(SOCKET_FOLDER_VARIABLE, shared.folder());
     command.env(PATH_VARIABLE, "%(directory)s/%%C");
 }
 

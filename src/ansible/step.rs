@@ -7,9 +7,9 @@ use std::time::Duration;
 use super::arguments::{is_prompting_flag, playbooks};
 use super::config_dump::ConfigDump;
 use super::results::Results;
-use super::{ANSIBLE_PLAYBOOK, limit, names, sharing};
+use super::{ANSIBLE_PLAYBOOK, folder, limit, names, sharing};
 use crate::base::error::{ErrorKind, Result, bail, error};
-use crate::base::files::Scratch;
+use crate::base::files::{Scratch, paths};
 use crate::base::process::{Finished, Job, Terminal};
 use crate::config::Project;
 use crate::fleet::Host;
@@ -37,8 +37,8 @@ pub fn check(preflight: &Preflight, arguments: &[String]) -> Result<()> {
     let settings = ConfigDump::read(preflight.project)?;
     names::refuse_clashes(preflight.fleet)?;
     for playbook in playbooks(arguments) {
-        if !preflight.will_exist(&preflight.project.absolute(playbook)) {
-            bail!("the playbook {playbook} does not exist"; "give its path from the project folder");
+        if !preflight.will_exist(&folder::path(preflight.project, playbook)) {
+            bail!("the playbook {playbook} does not exist"; "give its path from the folder that has ansible.cfg");
         }
     }
     refuse_unanswerable_prompt(arguments, &settings)
@@ -70,7 +70,7 @@ pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Out
     let scratch = runner.scratch()?;
     let events = scratch.write("events", "")?;
 
-    let mut command = project.command(ANSIBLE_PLAYBOOK.program)?;
+    let mut command = folder::command(project, ANSIBLE_PLAYBOOK.program)?;
     command.env("TFLEET_ANSIBLE_EVENTS", &events);
     command.env("ANSIBLE_CALLBACK_PLUGINS", callback_path(project, &settings, &scratch)?);
     if let Some(forks) = forks(runner.parallelism, &settings) {
@@ -87,7 +87,7 @@ pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Out
         let file = scratch.write("limit", &(patterns.join("\n") + "\n"))?;
         command.arg(format!(
             "--limit={}",
-            limit::joined(own_limit, &from_project(project, &file))
+            limit::joined(own_limit, &from_folder(project, &file))
         ));
     }
 
@@ -153,15 +153,15 @@ impl Recap {
 }
 
 /// Ansible splits a limit at spaces and commas and a search path at colons, and the project's own path may hold any.
-fn from_project(project: &Project, path: &Path) -> String {
-    path.strip_prefix(project.dir()).unwrap_or(path).display().to_string()
+fn from_folder(project: &Project, path: &Path) -> String {
+    paths::way(&folder::dir(project), path).display().to_string()
 }
 
 /// The variable replaces Ansible's own search path, so it repeats that.
 fn callback_path(project: &Project, settings: &ConfigDump, scratch: &Scratch) -> Result<String> {
     let plugin = scratch.write("callbacks/tfleet_results.py", CALLBACK)?;
     let mut folders = settings.callback_folders()?;
-    folders.push(from_project(project, plugin.parent().expect("it is in a folder")));
+    folders.push(from_folder(project, plugin.parent().expect("it is in a folder")));
     Ok(folders.join(":"))
 }
 

@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-/// Wraps text that Ansible must not take for a template.
-const UNSAFE: &str = "__ansible_unsafe";
+use crate::base::yaml::python::UNSAFE;
 
 /// The text inside a marker that keeps it from being a template.
 pub fn marked_text(value: &Value) -> Option<&str> {

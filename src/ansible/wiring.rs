@@ -1,43 +1,61 @@
 //! An `ansible.cfg` whose inventory is the fleet.
 
-use super::NAME;
 use super::config_file::ConfigFile;
+use super::{NAME, folder, host_keys};
 use crate::base::error::Result;
-use crate::base::files::FileMode;
-use crate::config::{PRIVATE_DIR, Project};
-use crate::ssh::{KEEPALIVE, KNOWN_HOSTS};
-use crate::tool::{Adapter, Edits};
+use crate::base::files::{FileMode, NewContent, paths};
+use crate::base::shell;
+use crate::config::Project;
+use crate::tool::{Edits, check_adapters};
 
-/// It stands in the project's folder, so that Ansible finds the `group_vars` and `host_vars` there.
-pub const SCRIPT: Adapter = Adapter {
-    path: "tfleet-inventory",
-    content: include_str!("../../adapters/tfleet-inventory"),
-    mode: FileMode::Executable,
-};
+/// It stands in Ansible's folder, so that Ansible finds the `group_vars` and `host_vars` there.
+pub const SCRIPT: &str = "tfleet-inventory";
+const OWN_FOLDER: &str = r#""$(dirname "$0")""#;
 
 /// A var `ansible_ssh_common_args`, as in `group_vars`, replaces the first. The others then still name our host keys.
 pub const SSH_ARGUMENT_KEYS: [&str; 4] = ["ssh_common_args", "ssh_extra_args", "sftp_extra_args", "scp_extra_args"];
 
 pub fn is_wired(project: &Project) -> bool {
-    SCRIPT.exists(project)
+    folder::dir(project).join(SCRIPT).exists()
+}
+
+fn script(project: &Project) -> NewContent {
+    let mut text = include_str!("../../adapters/tfleet-inventory").to_owned();
+    let to_project = paths::way(&folder::dir(project), project.dir()).display().to_string();
+    if !to_project.is_empty() {
+        text = text.replace(
+            OWN_FOLDER,
+            &format!("{OWN_FOLDER}/{}", shell::quote_for_reading(&to_project)),
+        );
+    }
+    NewContent {
+        path: project.path(folder::dir(project).join(SCRIPT)),
+        text,
+        mode: FileMode::Executable,
+    }
 }
 
 pub fn check_adapter(project: &Project) -> Result<String> {
-    Adapter::check_all(&[SCRIPT], project, NAME)
+    check_adapters(&[script(project)], NAME)
 }
 
 pub fn wire(edits: &mut Edits) -> Result<()> {
-    edits.install(&SCRIPT)?;
-    edits.edit("ansible.cfg", |text| Ok(wire_config(text)))?;
-    if let Err(error) = super::host_keys::check_config(edits.project) {
-        log::warn!("{error}");
-    }
-    Ok(())
+    let project = edits.project;
+    edits.put(script(project));
+    edits.edit(folder::path(project, folder::CONFIG_FILE), |text| {
+        let trust = host_keys::fit_in_config(project).then(|| host_keys::for_config(project));
+        let wired = wire_config(text, trust.as_deref());
+        if let Err(error) = host_keys::check_text(project, wired.clone()) {
+            log::warn!("{error}");
+        }
+        Ok(wired)
+    })
 }
 
-fn wire_config(text: String) -> String {
+/// Without `trust`, the inventory says how host keys are checked.
+fn wire_config(text: String, trust: Option<&str>) -> String {
     let mut config = ConfigFile::new(text);
-    add_to_list(&mut config, "defaults", "inventory", SCRIPT.path);
+    add_to_list(&mut config, "defaults", "inventory", SCRIPT);
     if config.get("inventory", "enable_plugins").is_some() {
         add_to_list(&mut config, "inventory", "enable_plugins", "script");
     }
@@ -45,10 +63,7 @@ fn wire_config(text: String) -> String {
     if config.get("inventory", "any_unparsed_is_failed").is_none() {
         config.set("inventory", "any_unparsed_is_failed", "true");
     }
-    let trust = format!(
-        "-o UserKnownHostsFile={PRIVATE_DIR}/{KNOWN_HOSTS} -o StrictHostKeyChecking=accept-new \
-        -o HashKnownHosts=no -o UpdateHostKeys=no -o {KEEPALIVE}"
-    );
+    let Some(trust) = trust else { return config.into_text() };
     for key in SSH_ARGUMENT_KEYS {
         let users = config.get("ssh_connection", key).unwrap_or_default();
         if !users.contains("UserKnownHostsFile") {
@@ -83,10 +98,13 @@ mod tests {
 
     #[test]
     fn wiring_a_second_time_changes_nothing() {
-        let once = wire_config("[defaults]\ninventory = hosts\n[inventory]\nenable_plugins = ini".to_owned());
+        let once = wire_config(
+            "[defaults]\ninventory = hosts\n[inventory]\nenable_plugins = ini".to_owned(),
+            Some("-o UserKnownHostsFile=a"),
+        );
         assert!(once.starts_with(
             "[defaults]\ninventory = hosts, tfleet-inventory\n[inventory]\nenable_plugins = ini, script\n"
         ));
-        assert_eq!(wire_config(once.clone()), once);
+        assert_eq!(wire_config(once.clone(), Some("-o UserKnownHostsFile=a")), once);
     }
 }

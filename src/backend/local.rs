@@ -89,9 +89,12 @@ fn read_in_parts(path: &Path, size: usize) -> Result<Vec<u8>> {
     }
     Ok(bytes)
 }
-/// Without a leading `./`, since messages show it.
+/// Without a leading `./` or a way down and up again, since messages show it.
 fn path_setting(settings: &BackendSettings, key: &str, default: &str) -> PathBuf {
     let path = settings.path(settings.text(key).as_deref().unwrap_or(default));
+    if path.is_relative() && !path.starts_with("..") && path.iter().any(|step| step == "..") {
+        return files::paths::way(Path::new("."), &path);
+    }
     path.strip_prefix(".").unwrap_or(&path).to_owned()
 }
 

@@ -21,7 +21,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use secrecy::{SecretSlice, SecretString};
 
-pub use self::settings::BackendSettings;
+pub use self::settings::{BackendSettings, is_credential};
 use crate::base::error::Result;
 use crate::base::http;
 use crate::base::secret::scrub;

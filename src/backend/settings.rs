@@ -105,10 +105,9 @@ impl<'a> BackendSettings<'a> {
 
     /// The same, with every setting whose name suggests one, for a backend that only Terraform can read.
     pub fn likely_credentials(&self) -> Vec<SecretString> {
-        const PARTS_OF_NAMES: [&str; 7] = ["secret", "pass", "token", "_key", "credentials", "conn_str", "auth"];
         let mut credentials = Vec::new();
         for (key, value) in &self.block.settings {
-            if PARTS_OF_NAMES.iter().any(|part| key.contains(part)) {
+            if may_hold_credential(key) {
                 credentials.extend(value.as_str().map(SecretString::from));
             }
         }
@@ -146,6 +145,19 @@ pub fn refuse_variables(variables: &[&str]) -> Result<(), Unsupported> {
         Some(name) => Err(Unsupported::not_honoured(format_args!("`{name}`"))),
         None => Ok(()),
     }
+}
+
+fn may_hold_credential(key: &str) -> bool {
+    const PARTS_OF_NAMES: [&str; 7] = ["secret", "pass", "token", "_key", "credentials", "conn_str", "auth"];
+    PARTS_OF_NAMES.iter().any(|part| key.contains(part))
+}
+
+/// Whether a setting is nothing but a credential, so that a committed file must not hold it.
+pub fn is_credential(key: &str) -> bool {
+    let is_harmless = ["use_", "skip_", "workspace_", "kms_", "conn_str"]
+        .iter()
+        .any(|start| key.starts_with(start));
+    may_hold_credential(key) && !is_harmless
 }
 
 pub fn is_true(text: &str) -> bool {

@@ -103,6 +103,42 @@ fn read(text: &str) -> Result<BackendUrl> {
     })
 }
 
+/// The URL that stands for a backend, if it has one.
+pub fn of(block: &BackendBlock) -> Option<String> {
+    let (scheme, keys): (&str, &[&str]) = match block.kind.as_str() {
+        "s3" => ("s3", &["bucket", "key"]),
+        "gcs" => ("gs", &["bucket", "prefix"]),
+        "azurerm" => ("azurerm", &["storage_account_name", "container_name", "key"]),
+        "consul" => ("consul", &["address", "path"]),
+        "remote" | "cloud" => ("cloud", &["hostname", "organization", "workspaces.name"]),
+        "http" => return block.text("address"),
+        "pg" => ("", &["conn_str"]),
+        _ => return None,
+    };
+    let part = |key: &&str| match (block.text(key), *key) {
+        (None, "hostname") => Some("app.terraform.io".to_owned()),
+        (None, "address") => Some("127.0.0.1:8500".to_owned()),
+        (None, "prefix") => Some(String::new()),
+        (text, _) => text,
+    };
+    let parts: Vec<String> = keys.iter().map(part).collect::<Option<_>>()?;
+    let mut url = Url::parse(&if scheme.is_empty() {
+        parts[0].clone()
+    } else {
+        format!("{scheme}://{}", parts[0])
+    })
+    .ok()?;
+    if !scheme.is_empty() {
+        url.path_segments_mut()
+            .ok()?
+            .extend(parts[1..].iter().flat_map(|part| part.split('/')));
+    }
+    for (key, value) in block.settings.iter().filter(|(key, _)| !keys.contains(&key.as_str())) {
+        url.query_pairs_mut().append_pair(key, &json::unquoted(value));
+    }
+    Some(url.into())
+}
+
 /// `form` is what should follow the scheme.
 fn require(url: &Url, parts: &[&str], form: &str) -> Result<()> {
     if parts.contains(&"") {

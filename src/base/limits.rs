@@ -20,6 +20,10 @@ pub const HOSTS: usize = 250_000;
 pub const NAME_BYTES: usize = 255;
 /// Groups within groups, nodegroups within nodegroups, and brackets within brackets.
 pub const GROUP_DEPTH: usize = 64;
+/// How far below a folder tfleet looks for Terragrunt units, inventories and code.
+pub const FOLDER_DEPTH: usize = 12;
+/// Files in the repository that `init` looks through.
+pub const SURVEYED_FILES: usize = 200_000;
 pub const TARGET_BYTES: usize = 64 * 1024;
 /// Terms in one target, once its nodegroups are expanded.
 pub const TARGET_TERMS: usize = 10_000;

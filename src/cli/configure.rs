@@ -5,7 +5,7 @@ use super::progress;
 use super::selection::TargetArgs;
 use super::ssh::{ParallelFlag, WaitFlags};
 use crate::base::error::{Result, bail};
-use crate::config::{Amount, BatchSize, Project};
+use crate::config::{Amount, BatchSize, Flags, Project};
 use crate::rollout::batches::Pace;
 use crate::rollout::{Configure, Scope, StepChoice};
 use crate::tool::Tool;
@@ -102,6 +102,12 @@ impl ConfigureFlags {
         })
     }
 
+    /// Ansible's arguments may say how to log in, or how to open the vault that does.
+    pub fn added_to(&self, mut flags: Flags) -> Flags {
+        flags.overrides.ansible_arguments = shlex::split(&self.ansible_args.join("\n")).unwrap_or_default();
+        flags
+    }
+
     fn step_choice(&self, is_dry_run: bool) -> Result<StepChoice> {
         let mut further_arguments = Vec::new();
         for (tool, lines) in [
@@ -142,7 +148,8 @@ pub struct ConfigureArgs {
 }
 
 impl ConfigureArgs {
-    pub fn run(&self, project: &Project) -> Result<()> {
+    pub fn run(&self, flags: Flags) -> Result<()> {
+        let project = &Project::open_fresh_unless_offline(self.flags.added_to(flags))?;
         let command = if self.check { "configure --check" } else { "configure" };
         progress::logged(project, command, self.format, |report| {
             self.flags.resolve(project, self.check, report)?.run()

@@ -11,6 +11,7 @@ use crate::config::Project;
 use crate::inspect::provenance::{Histories, History, Provenance};
 use crate::load::Needs;
 use crate::select::Explanation;
+use crate::tool::Purpose;
 use crate::toolset;
 
 #[derive(clap::Args)]
@@ -31,7 +32,13 @@ pub struct ExplainArgs {
 
 impl ExplainArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
-        let loaded = toolset::load_fleet(project, Needs::default())?;
+        let mut loaded = toolset::load_fleet(project, Needs::default())?;
+        if self.target.is_none() {
+            match toolset::logins(project, &loaded, &[loaded.fleet.host(&self.host)?], Purpose::Explain) {
+                Ok(logins) => loaded.add_logins(logins),
+                Err(error) => log::warn!("only what is declared is shown, since {error}"),
+            }
+        }
         let host = loaded.fleet.host(&self.host)?;
         if let Some(target) = self.kind.of(self.target.as_deref())? {
             let explanation = loaded.registry.explain(&loaded.fleet, target, host)?;
@@ -39,6 +46,16 @@ impl ExplainArgs {
                 Format::Json => output::json(&json!({"host": self.host, "target": explanation})),
                 Format::Text => output::lines(tree(&explanation, "", "")),
             };
+        }
+        if let Some(login) = loaded.fleet.login(host) {
+            for fault in login
+                .fault
+                .iter()
+                .cloned()
+                .chain(login.overruled.iter().map(ToString::to_string))
+            {
+                log::warn!("{fault}");
+            }
         }
         let provenance = Provenance::of(&loaded.fleet, host, output::secrets(self.show_sensitive));
         match self.format {

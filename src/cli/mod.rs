@@ -1,22 +1,25 @@
 //! The command line: flags, one file for each command, and all printing.
 
 mod configure;
+mod cp;
 mod doctor;
 mod explain;
 mod forecast;
 mod hosts;
+mod init;
 mod logger;
+mod login;
 mod logs;
 mod manual;
 mod output;
 mod plan;
 mod progress;
+mod provider;
 mod puppet;
 mod render;
 mod roles;
 mod run;
 mod selection;
-mod setup;
 mod spool;
 mod ssh;
 mod state;
@@ -54,8 +57,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Wire this folder to Salt, Ansible or Puppet
-    Init(setup::InitArgs),
+    /// Look through this repository, and wire it to Salt, Ansible or Puppet
+    Init(init::InitArgs),
     /// List the hosts that a target matches
     Hosts(hosts::HostsArgs),
     /// Show where each of a host's values comes from, or why a target matches it
@@ -77,7 +80,9 @@ enum Command {
     /// Run a command on hosts
     Run(run::RunArgs),
     /// Log in to a host
-    Ssh(ssh::LoginArgs),
+    Ssh(login::LoginArgs),
+    /// Copy files to or from hosts
+    Cp(cp::CpArgs),
     /// Drop the recorded SSH keys of hosts, so that new ones are accepted
     Forget(ssh::ForgetArgs),
     /// Print the salt-ssh roster
@@ -95,7 +100,7 @@ enum Command {
     State(state::StateCommand),
     /// Install the Terraform providers
     #[command(subcommand)]
-    Provider(setup::ProviderCommand),
+    Provider(provider::ProviderCommand),
     /// List the matchers that targets can use
     Matchers(hosts::MatchersArgs),
     /// Check each link of the wiring, and say how to mend it
@@ -162,18 +167,19 @@ fn run() -> Result<ExitCode> {
             .exit(),
     };
     let ended = match command {
-        Command::Init(args) => args.run(&project()?),
+        Command::Init(args) => args.run(flags),
         Command::Hosts(args) => args.run(&project()?),
         Command::Explain(args) => args.run(&project()?),
-        Command::Plan(args) => return args.run(&Project::open_fresh(flags)?),
+        Command::Plan(args) => return args.run(flags),
         Command::Up(args) => args.run(flags),
-        Command::Configure(args) => args.run(&Project::open_fresh_unless_offline(flags)?),
+        Command::Configure(args) => args.run(flags),
         Command::Status(args) => args.run(&Project::open_fresh_unless_offline(flags)?),
         Command::Logs(args) => args.run(&project()?),
-        Command::Down(args) => args.run(&Project::open_fresh(flags)?),
-        Command::Wait(args) => args.run(&project()?),
+        Command::Down(args) => args.run(flags),
+        Command::Wait(args) => args.run(flags),
         Command::Run(args) => args.run(&project()?),
         Command::Ssh(args) => args.run(&project()?),
+        Command::Cp(args) => args.run(&project()?),
         Command::Forget(args) => args.run(&project()?),
         Command::Roster(args) => args.run(&project()?),
         Command::Pillar(args) => args.run(&project()?),
@@ -182,7 +188,7 @@ fn run() -> Result<ExitCode> {
         Command::Puppet(args) => args.run(flags),
         Command::State(command) => command.run(flags),
         Command::Provider(command) => command.run(project),
-        Command::Matchers(args) => args.run(&project()?),
+        Command::Matchers(args) => args.run(&Project::open_whole(flags)?),
         Command::Doctor => doctor::run(&Project::open(Flags { fresh: true, ..flags })?),
         Command::Schema(args) => args.run(),
         Command::Completions(args) => args.run(),

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use super::{forecast, output};
 use crate::base::error::{ErrorKind, Result, error};
 use crate::base::wording::count;
-use crate::config::Project;
+use crate::config::{Flags, Project};
 use crate::rollout::Preview;
 
 const DETAILED_FLAG: &str = "--detailed-exitcode";
@@ -33,7 +33,7 @@ pub struct PlanArgs {
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     /// Read a saved plan, or its `show -json`, instead of making one
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["out", "terraform"])]
+    #[arg(long, value_name = "FILE", conflicts_with = "out")]
     plan: Option<PathBuf>,
     /// Compile the fleet as it is with this commit's Puppet code
     #[arg(long, value_name = "GIT_REF")]
@@ -53,7 +53,8 @@ pub fn has_detailed_statuses() -> bool {
 }
 
 impl PlanArgs {
-    pub fn run(&self, project: &Project) -> Result<ExitCode> {
+    pub fn run(&self, flags: Flags) -> Result<ExitCode> {
+        let project = &Project::open_fresh(flags.with_terraform_arguments(&self.terraform))?;
         let preview = Preview {
             project,
             terraform_arguments: &self.terraform,

@@ -170,7 +170,7 @@ impl PuppetArgs {
                 parallel,
                 selection,
                 ..
-            } => self.apply(&self.open(&project)?, selection, parallel, *format),
+            } => self.apply(self.open(&project)?, selection, parallel, *format),
             PuppetCommand::Enc { node } => self.classify(&project, node),
         }
     }
@@ -259,8 +259,16 @@ impl PuppetArgs {
         }
     }
 
-    fn apply(&self, session: &Session, selection: &TargetArgs, parallel: &ParallelFlag, format: Format) -> Result<()> {
+    fn apply(
+        &self,
+        mut session: Session,
+        selection: &TargetArgs,
+        parallel: &ParallelFlag,
+        format: Format,
+    ) -> Result<()> {
         let project = session.project;
+        toolset::prepare_to_connect(project, &mut session.loaded, selection.target()?)?;
+        let session = &session;
         let is_dry_run = session.intent == Intent::DryRun;
         let command = if is_dry_run {
             "puppet apply --noop"
@@ -269,7 +277,6 @@ impl PuppetArgs {
         };
         progress::logged(project, command, format, |report| {
             let runner = Runner::new(project, &session.loaded, parallel.resolve(project), report);
-            runner.connector().update_known_hosts()?;
             let hosts = self.targets(session, selection)?;
             let work = Work {
                 others: &Others {

@@ -45,7 +45,7 @@ enum RenderFormat {
 impl RenderArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
         let loaded = match self.format {
-            RenderFormat::SshConfig => toolset::load_fleet_to_connect(project)?.leak(),
+            RenderFormat::SshConfig => toolset::load_fleet_to_connect(project, self.selection.target()?)?.leak(),
             _ => toolset::load_fleet(project, Needs::default())?.leak(),
         };
         let mut hosts = loaded.select(self.selection.target()?)?;

@@ -62,8 +62,9 @@ struct Run<'a> {
 
 impl RunArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
-        let loaded = toolset::load_fleet_to_connect(project)?.leak();
-        let hosts = loaded.select_to_change(self.kind.of(Some(&self.target))?)?;
+        let target = self.kind.of(Some(&self.target))?;
+        let loaded = toolset::load_fleet_to_connect(project, target)?.leak();
+        let hosts = loaded.select_to_change(target)?;
         let log = RunLog::new(project, remote::STEP);
         let report = |event: Event| {
             log.record(&event);

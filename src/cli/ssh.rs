@@ -1,23 +1,22 @@
-//! `tfleet wait`, `ssh` and `forget`, and the flags that commands which reach hosts share.
+//! `tfleet wait` and `forget`, and the flags that commands which reach hosts share.
 
-use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
 use super::manual::target_candidates;
 use super::output::{Format, tell};
 use super::progress::Progress;
-use super::selection::{TargetArgs, TargetKind, one_host};
+use super::selection::{TargetArgs, TargetKind};
 use crate::base::error::Result;
 use crate::base::process::DeferInterrupts;
-use crate::base::{process, shell, wording};
-use crate::config::{Project, parse_duration};
+use crate::base::{shell, wording};
+use crate::config::{Flags, Project, parse_duration};
 use crate::fleet::Host;
 use crate::load::Needs;
 use crate::rollout::wait;
 use crate::rollout::wait::Readiness;
 use crate::ssh::Connector;
 use crate::tool::events::{Event, Results};
-use crate::tool::{Parallelism, Runner};
+use crate::tool::{Parallelism, Purpose, Runner};
 use crate::toolset;
 
 #[derive(clap::Args)]
@@ -73,6 +72,9 @@ impl WaitFlags {
 pub struct WaitArgs {
     #[command(flatten)]
     wait_flags: WaitFlags,
+    /// Record the key of each host that has none yet, even under `strict`
+    #[arg(long)]
+    accept_new_keys: bool,
     #[command(flatten)]
     parallel: ParallelFlag,
     /// `json` prints one event a line
@@ -83,7 +85,9 @@ pub struct WaitArgs {
 }
 
 impl WaitArgs {
-    pub fn run(&self, project: &Project) -> Result<()> {
+    pub fn run(&self, mut flags: Flags) -> Result<()> {
+        flags.overrides.accepts_new_keys = self.accept_new_keys;
+        let project = &Project::open(flags)?;
         ask_hosts(
             project,
             &self.selection,
@@ -105,7 +109,7 @@ pub fn ask_hosts<T>(
     format: Format,
     ask: impl FnOnce(&Runner, &[&Host]) -> Result<T>,
 ) -> Result<T> {
-    let loaded = toolset::load_fleet_to_connect(project)?.leak();
+    let loaded = toolset::load_fleet_to_connect(project, selection.target()?)?.leak();
     let hosts = loaded.select(selection.target()?)?;
     let progress = Progress::new(format);
     let report = |event: Event| progress.report(event);
@@ -123,30 +127,6 @@ pub fn script(words: &[String]) -> Result<String> {
 }
 
 #[derive(clap::Args)]
-pub struct LoginArgs {
-    #[arg(add = one_host())]
-    host: String,
-    /// A command to run instead of a shell
-    #[arg(trailing_var_arg = true)]
-    command: Vec<String>,
-}
-
-impl LoginArgs {
-    /// Becomes `ssh`, so that the terminal, the signals and the exit status are its own.
-    pub fn run(&self, project: &Project) -> Result<()> {
-        let fleet = toolset::load_fleet_to_connect(project)?.fleet;
-        let mut ssh = Connector::new(project, &fleet).interactive(fleet.host(&self.host)?)?;
-        // Logged before the user's own command is added, which may hold anything.
-        process::log_start(&ssh, &[]);
-        if !self.command.is_empty() {
-            ssh.arg(script(&self.command)?);
-        }
-        let failure = ssh.exec();
-        Err(process::cannot_run(ssh.get_program(), failure))
-    }
-}
-
-#[derive(clap::Args)]
 pub struct ForgetArgs {
     /// A glob, or a compound expression
     #[arg(add = clap_complete::ArgValueCandidates::new(target_candidates))]
@@ -158,7 +138,10 @@ pub struct ForgetArgs {
 impl ForgetArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
         let loaded = toolset::load_fleet(project, Needs::default())?.leak();
-        let hosts = loaded.select(self.kind.of(Some(&self.target))?)?;
+        let target = self.kind.of(Some(&self.target))?;
+        let logins = toolset::logins(project, loaded, &loaded.select(target)?, Purpose::Connect)?;
+        loaded.add_logins(logins);
+        let hosts = loaded.select(target)?;
         Connector::new(project, &loaded.fleet).forget(&hosts)?;
         tell(format_args!(
             "dropped the recorded keys of {}",

@@ -79,14 +79,17 @@ impl StateCommand {
                 let states = load::states(&Project::open(flags)?, |whole| Ok(whole.json.trim_end().to_owned()))?;
                 output::lines(states)
             }
-            Self::Refresh { terraform } => state_edit::refresh(&Project::open_fresh(flags)?, terraform),
+            Self::Refresh { terraform } => state_edit::refresh(
+                &Project::open_fresh(flags.with_terraform_arguments(terraform))?,
+                terraform,
+            ),
             Self::Rm { addresses } => state_edit::remove(&Project::open_fresh(flags)?, addresses, tell),
             Self::Import { address, id, terraform } => Import {
                 address,
                 id,
                 terraform_arguments: terraform,
             }
-            .run(&Project::open_fresh(flags)?, tell),
+            .run(&Project::open_fresh(flags.with_terraform_arguments(terraform))?, tell),
         }
     }
 }

@@ -5,9 +5,12 @@ use super::selection::{TargetArgs, one_host};
 use crate::ansible::Inventory;
 use crate::base::error::Result;
 use crate::config::Project;
-use crate::load::Needs;
+use crate::fleet::Host;
+use crate::load::{Loaded, Needs};
 use crate::salt::{HostKeys, Roster};
 use crate::ssh::Connector;
+use crate::tool::Purpose;
+use crate::toolset::Logins;
 use crate::{ansible, salt, toolset};
 
 #[derive(clap::Args)]
@@ -30,7 +33,7 @@ enum RosterFormat {
 impl RosterArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
         let (loaded, host_keys) = if self.known_hosts {
-            (toolset::load_fleet_to_connect(project)?.leak(), HostKeys::Checked)
+            (toolset::load_fleet_for_tool(project)?.leak(), HostKeys::Checked)
         } else {
             (
                 toolset::load_fleet(project, Needs::default())?.leak(),
@@ -74,14 +77,18 @@ pub struct InventoryArgs {
 
 impl InventoryArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
+        if let Some(listing) = ansible::prepared_listing()?.filter(|_| self.known_hosts && self.host.is_none()) {
+            return output::print(listing);
+        }
         let loaded = if self.known_hosts {
-            toolset::load_fleet_to_connect(project)?.leak()
+            toolset::load_fleet_for_tool(project)?.leak()
         } else {
             toolset::load_fleet(project, Needs::default())?.leak()
         };
-        let inventory = Inventory::new(project, loaded)?;
+        let mut inventory = Inventory::new(project, loaded)?.for_current_folder();
         // Only the script that `init` writes passes this flag, so the reader is Ansible.
         if self.known_hosts {
+            inventory = inventory.checking_host_keys()?;
             ansible::refuse_clashes(&loaded.fleet)?;
         } else {
             ansible::warn_of_clashes(&loaded.fleet);
@@ -95,6 +102,13 @@ impl InventoryArgs {
 
 pub fn salt_adapter(project: &Project) -> Result<()> {
     let request = serde_json::from_reader(std::io::stdin().lock())?;
-    let loaded = toolset::load_fleet_to_connect(project)?.leak();
-    output::print(salt::adapter::answer(project, loaded, &request)?)
+    let loaded = toolset::load_fleet(project, Needs::SSH)?.leak();
+    let logins_of = |loaded: &Loaded, hosts: &[&Host]| {
+        // A fault in another tool's files is no reason for Salt to stop.
+        toolset::logins(project, loaded, hosts, Purpose::Connect).unwrap_or_else(|error| {
+            log::warn!("Salt gets the hosts as they are declared, since {error}");
+            Logins::new()
+        })
+    };
+    output::print(salt::adapter::answer(project, loaded, &request, logins_of)?)
 }

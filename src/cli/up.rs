@@ -87,7 +87,7 @@ impl UpArgs {
     pub fn run(&self, flags: Flags) -> Result<()> {
         let project = &Project::open_fresh(Flags {
             within_rollout: self.rolling,
-            ..flags
+            ..self.configure.added_to(flags).with_terraform_arguments(&self.terraform)
         })?;
         progress::logged(project, "up", self.change.format, |report| {
             let configure = self.configure.resolve(project, false, report)?;
@@ -112,7 +112,8 @@ impl UpArgs {
 }
 
 impl DownArgs {
-    pub fn run(&self, project: &Project) -> Result<()> {
+    pub fn run(&self, flags: Flags) -> Result<()> {
+        let project = &Project::open_fresh(flags.with_terraform_arguments(&self.terraform))?;
         progress::logged(project, "down", self.change.format, |report| {
             rollout::down(&ChangeOptions {
                 project,

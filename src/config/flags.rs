@@ -15,7 +15,10 @@ pub struct Flags {
     /// The project folder [default: the nearest folder upward with tfleet.toml, else this one]
     #[arg(long, global = true, env = "TFLEET_DIR", hide_env_values = true)]
     pub dir: Option<PathBuf>,
-    /// A Terraform folder, state, `show -json` output, fleet document, backend URL or `-`; repeatable
+    /// The environment, of those in tfleet.toml [default: its default_environment]
+    #[arg(long, global = true, env = "TFLEET_ENV", hide_env_values = true, value_name = "NAME")]
+    pub env: Option<String>,
+    /// A Terraform folder, state, `show -json` output, fleet document, inventory, backend URL or `-`; repeatable
     #[arg(
         long,
         global = true,
@@ -63,6 +66,12 @@ impl Flags {
         self.workspace.clone().or_else(|| env::var("TF_WORKSPACE"))
     }
 
+    /// The same flags for a command that passes these arguments on to Terraform.
+    pub fn with_terraform_arguments(mut self, arguments: &[String]) -> Self {
+        self.overrides.terraform_arguments = arguments.to_vec();
+        self
+    }
+
     /// How many times `-v` was given. The variable serves where Salt or Ansible runs tfleet.
     pub fn verbosity(&self) -> u8 {
         let from_variable = match env::var("TFLEET_VERBOSE").as_deref() {
@@ -77,6 +86,12 @@ impl Flags {
 #[derive(Clone, Default)]
 pub struct Overrides {
     pub terraform_program: Option<String>,
+    /// What stands after `--`. The variables among them may be needed to read the state too.
+    pub terraform_arguments: Vec<String>,
+    /// Those of `--ansible-args`, which may say how to log in.
+    pub ansible_arguments: Vec<String>,
+    /// Even under `strict`, a host without a recorded key may show one.
+    pub accepts_new_keys: bool,
     pub hiera: Option<String>,
     pub pdbfile: Option<String>,
     pub pdburl: Option<String>,

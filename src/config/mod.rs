@@ -2,7 +2,10 @@
 
 mod amount;
 mod duration;
+mod environment;
+mod expansion;
 mod flags;
+pub mod layout;
 mod machine_type;
 mod project;
 pub mod settings;
@@ -11,6 +14,7 @@ mod value_path;
 
 pub use self::amount::{Amount, BatchSize, BatchSizes};
 pub use self::duration::{Span, parse_duration};
+pub use self::environment::{ENVIRONMENT_VARIABLE, check_name as check_environment_name};
 pub use self::flags::{Flags, Overrides};
 pub use self::machine_type::MachineType;
 pub use self::project::Project;

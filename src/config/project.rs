@@ -4,34 +4,65 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{FILE, Flags, PRIVATE_DIR, Settings, Source};
+use super::environment::Chosen;
+use super::{ENVIRONMENT_VARIABLE, FILE, Flags, PRIVATE_DIR, Settings, Source, expansion};
 use crate::base::error::{At, Result, bail};
-use crate::base::files::FileMode;
-use crate::base::{env, files, limits};
+use crate::base::files::{FileMode, paths};
+use crate::base::{env, files, limits, shell};
+
+/// Hands what stood after `--` to the tfleet that a step runs, which may need a passphrase among the variables.
+const TERRAFORM_ARGUMENTS_VARIABLE: &str = "TFLEET_TERRAFORM_ARGUMENTS";
 
 pub struct Project {
     dir: PathBuf,
     settings: Settings,
     flags: Flags,
+    environment: Option<Chosen>,
     sources: Vec<Source>,
     current_dir: PathBuf,
 }
 
 impl Project {
-    pub fn open(mut flags: Flags) -> Result<Self> {
+    pub fn open(flags: Flags) -> Result<Self> {
+        let project = Self::open_whole(flags)?;
+        let has_environments = !project.settings.environments.is_empty();
+        if has_environments && project.environment.is_none() && project.flags.from.is_empty() {
+            return Err(project.settings.no_environment());
+        }
+        Ok(project)
+    }
+
+    /// For a command that needs no environment to be chosen.
+    pub fn open_whole(flags: Flags) -> Result<Self> {
+        let current_dir = std::env::current_dir().at("the current folder")?;
+        let dir = find_dir(&flags, &current_dir)?;
+        let settings = read_settings(&shortest_path(dir.join(FILE), &current_dir))?;
+        Self::with_settings(dir, settings, flags)
+    }
+
+    /// The project that a folder would be with these settings.
+    pub fn with_settings(dir: PathBuf, mut settings: Settings, mut flags: Flags) -> Result<Self> {
         // A variable that is set to nothing is unset.
         flags.from.retain(|source| !source.is_empty());
         flags.workspace.take_if(|name| name.is_empty());
-        let current_dir = std::env::current_dir().at("the current folder")?;
-        let dir = find_dir(&flags, &current_dir)?;
-        let mut settings = read_settings(&shortest_path(dir.join(FILE), &current_dir))?;
+        flags.env.take_if(|name| name.is_empty());
+        if flags.overrides.terraform_arguments.is_empty()
+            && let Some(inherited) = env::var(TERRAFORM_ARGUMENTS_VARIABLE)
+        {
+            flags.overrides.terraform_arguments = shlex::split(&inherited).unwrap_or_default();
+        }
+        let environment = settings.choose_environment(&flags, &dir)?;
+        if let Some(chosen) = &environment {
+            log::debug!("environment: {}", chosen.name);
+        }
         flags.overrides.apply_to(&mut settings)?;
         let mut project = Self {
             dir,
             settings,
             flags,
+            environment,
             sources: Vec::new(),
-            current_dir,
+            current_dir: std::env::current_dir().at("the current folder")?,
         };
         project.sources = project.resolve_sources();
         Ok(project)
@@ -56,18 +87,40 @@ impl Project {
     fn resolve_sources(&self) -> Vec<Source> {
         if !self.flags.from.is_empty() {
             log::debug!("sources: those of --from or TFLEET_FROM, in place of the project's");
-            return self.flags.from.iter().map(Source::new).collect();
+            return self
+                .flags
+                .from
+                .iter()
+                .map(Source::new)
+                .flat_map(expansion::expand)
+                .collect();
         }
-        let mut sources: Vec<Source> = self.settings.sources.iter().map(|entry| entry.0.clone()).collect();
-        if sources.is_empty() {
-            sources.push(Source::new(self.settings.terraform.dir()));
+        if self.settings.sources.is_empty() {
+            return self.default_sources();
         }
-        for source in &mut sources {
+        let mut sources = Vec::new();
+        for entry in &self.settings.sources {
+            let mut source = entry.0.clone();
             if source.is_path() {
                 source.from = self.path(&source.from).display().to_string();
             }
+            sources.extend(expansion::expand(source));
         }
         sources
+    }
+
+    /// The Terraform folder, or the units below it. Any folder may be the current one, so not each is searched.
+    fn default_sources(&self) -> Vec<Source> {
+        let folder = self.path(self.settings.terraform.dir());
+        let source = Source::new(folder.display().to_string());
+        let has_terragrunts_files = || paths::names_in(&folder).iter().any(|name| name.ends_with(".hcl"));
+        if self.dir.join(FILE).exists() || has_terragrunts_files() {
+            let units = expansion::expand(source.clone());
+            if units.iter().all(|unit| unit.member_of.is_some()) {
+                return units;
+            }
+        }
+        vec![source]
     }
 
     /// An absolute path.
@@ -81,6 +134,32 @@ impl Project {
 
     pub fn flags(&self) -> &Flags {
         &self.flags
+    }
+
+    pub fn environment(&self) -> Option<&str> {
+        self.environment.as_ref().map(|chosen| chosen.name.as_str())
+    }
+
+    /// The other environments with the same Terraform folder.
+    pub fn neighbouring_environments(&self) -> &[String] {
+        self.environment.as_ref().map_or(&[], |chosen| &chosen.neighbours)
+    }
+
+    /// The environment, if its host keys are in one file with those of the others.
+    pub fn environment_in_shared_known_hosts(&self) -> Option<&str> {
+        let chosen = self.environment.as_ref().filter(|chosen| chosen.shares_known_hosts)?;
+        Some(&chosen.name)
+    }
+
+    /// That of the environment, or else `--workspace`.
+    pub fn named_workspace(&self) -> Option<String> {
+        let of_environment = self.environment.as_ref().and_then(|chosen| chosen.workspace.clone());
+        of_environment.or_else(|| self.flags.workspace.clone())
+    }
+
+    /// The same, or else `TF_WORKSPACE`.
+    pub fn requested_workspace(&self) -> Option<String> {
+        self.named_workspace().or_else(|| self.flags.requested_workspace())
     }
 
     /// Their paths are right from the current folder.
@@ -115,9 +194,16 @@ impl Project {
             .collect()
     }
 
-    /// The path of one of tfleet's own files, which may not exist.
+    /// The path of one of tfleet's own files, which may not exist. Each environment has its own.
     pub fn private(&self, name: &str) -> PathBuf {
-        self.path(Path::new(PRIVATE_DIR).join(name))
+        self.path(self.private_dir().join(name))
+    }
+
+    fn private_dir(&self) -> PathBuf {
+        match self.environment() {
+            Some(name) => self.dir.join(PRIVATE_DIR).join("environments").join(name),
+            None => self.dir.join(PRIVATE_DIR),
+        }
     }
 
     /// The same, ready to be written: its folders exist and only their owner can enter them.
@@ -129,7 +215,7 @@ impl Project {
             .mode(0o700)
             .create(folder)
             .at(folder.display())?;
-        let is_first_use = files::write(&self.private(".gitignore"), b"*\n", FileMode::Public)?;
+        let is_first_use = files::write(&self.path(PRIVATE_DIR).join(".gitignore"), b"*\n", FileMode::Public)?;
         if is_first_use {
             // In a fresh clone Salt may have made the folder first, open to all.
             fs_err::set_permissions(self.path(PRIVATE_DIR), PermissionsExt::from_mode(0o700))?;
@@ -139,7 +225,7 @@ impl Project {
 
     /// Locked for as long as any Terraform or step runs, even one whose tfleet was killed.
     pub fn programs_lock(&self) -> PathBuf {
-        self.absolute(PRIVATE_DIR).join("programs.lock")
+        self.private_dir().join("programs.lock")
     }
 
     /// A command that runs in the project folder, and whose own calls of tfleet see the same fleet.
@@ -151,6 +237,14 @@ impl Project {
             .env("TFLEET_DIR", &self.dir);
         if !self.flags.from.is_empty() {
             command.env("TFLEET_FROM", self.sources_from_anywhere().join("\n"));
+        }
+        if let Some(name) = self.environment() {
+            command.env(ENVIRONMENT_VARIABLE, name);
+        }
+        let terraform_arguments = &self.flags.overrides.terraform_arguments;
+        if !terraform_arguments.is_empty() {
+            let line = shell::join(terraform_arguments.iter().map(String::as_str))?;
+            command.env(TERRAFORM_ARGUMENTS_VARIABLE, line);
         }
         if let Some(workspace) = &self.flags.workspace {
             command.env("TFLEET_WORKSPACE", workspace);
@@ -170,11 +264,11 @@ impl Project {
 
     fn sources_from_anywhere(&self) -> Vec<String> {
         let mut sources = Vec::new();
-        for source in &self.sources {
+        for source in self.flags.from.iter().map(Source::new) {
             if source.is_path() {
                 sources.push(self.current_dir.join(&source.from).display().to_string());
             } else {
-                sources.push(source.from.clone());
+                sources.push(source.from);
             }
         }
         sources

@@ -26,6 +26,10 @@ tables! {
     pub struct Settings {
         /// Where the hosts come from. Default: the Terraform folder.
         pub sources: Vec<SourceEntry>,
+        /// Environments by name, such as `stage` and `prod`. `--env` or `TFLEET_ENV` chooses one.
+        pub environments: IndexMap<String, Environment>,
+        /// The environment where none is chosen. Default: one must be chosen.
+        pub default_environment: Option<String>,
         /// Running Terraform or OpenTofu.
         pub terraform: Terraform,
         /// Reading remote state.
@@ -61,6 +65,27 @@ tables! {
         pub program: Option<String>,
         /// The folder that `up`, `down` and `state` change. Default: the project folder, or its one source folder.
         pub dir: Option<String>,
+        /// Files of variables for Terraform, from `dir`.
+        pub var_files: Vec<String>,
+        /// What completes the backend block: files, from `dir`, or `key=value`.
+        pub backend_config: Vec<String>,
+    }
+
+    pub struct Environment {
+        /// Its Terraform folder. Default: `dir` under `[terraform]`.
+        pub dir: Option<String>,
+        /// Its workspace. Default: `default` if another environment has the same folder, else the selected one.
+        pub workspace: Option<String>,
+        /// Files of variables, from its folder. They come after those under `[terraform]`.
+        pub var_files: Vec<String>,
+        /// Files, from its folder, or `key=value`. They come after those under `[terraform]`.
+        pub backend_config: Vec<String>,
+        /// Where its hosts come from, in place of the project's `sources`. Default: its `dir`, if it has one.
+        pub sources: Vec<SourceEntry>,
+        /// Further defaults, which win over the project's.
+        pub defaults: Vec<Defaults>,
+        /// Its steps, in place of the project's steps with the same `when`.
+        pub steps: Vec<StepEntry>,
     }
 
     pub struct Backend {
@@ -100,6 +125,9 @@ tables! {
         pub roster: Map<String, Value>,
         /// Vars, which rank above group vars and below the host's own.
         pub vars: Map<String, Value>,
+        /// Where it stands in the file, such as `defaults[0]`.
+        #[serde(skip)]
+        pub place: String,
     }
 
     #[schemars(rename = "Matcher")]
@@ -117,11 +145,19 @@ tables! {
     }
 
     pub struct Salt {
+        /// The folder with the Saltfile, in which salt-ssh runs. Default: the project folder.
+        pub dir: Option<String>,
         /// A target that narrows the pillars `tfleet:hosts` and `tfleet:groups`. Default: every host.
         pub peers: Option<String>,
     }
 
     pub struct Ansible {
+        /// The folder with `ansible.cfg`, in which Ansible runs. Default: the project folder.
+        pub dir: Option<String>,
+        /// The playbook of a project that lists no steps, from `dir`. Default: `site.yml` or `playbook.yml`.
+        pub playbook: Option<String>,
+        /// Whether tfleet reaches hosts with Ansible's own connection settings. Default: true.
+        pub connection_settings: Option<bool>,
         /// Let Ansible evaluate `{{ … }}` in values. Default: they stay text.
         pub templates: bool,
         /// Keep a static INI inventory for each workspace, written after each read.
@@ -176,6 +212,10 @@ tables! {
         pub reuse: Option<Span>,
         /// Also wait until cloud-init is done.
         pub cloud_init: bool,
+        /// A file of host keys to commit, in place of the private one.
+        pub known_hosts: Option<String>,
+        /// Accept a first host key only from a machine that the same run made.
+        pub strict: bool,
     }
 
     pub struct Rollout {
@@ -214,6 +254,9 @@ tables! {
         pub watch: Option<String>,
         /// Further files and folders whose changes outdate its hosts. One that starts with `!` is left out instead.
         pub code: Vec<String>,
+        /// Where it stands in the file, such as `steps[0]`.
+        #[serde(skip)]
+        pub place: String,
     }
 }
 
@@ -266,7 +309,17 @@ impl MatcherEntry {
     }
 }
 
+impl Salt {
+    pub fn dir(&self) -> &str {
+        self.dir.as_deref().unwrap_or(".")
+    }
+}
+
 impl Ansible {
+    pub fn dir(&self) -> &str {
+        self.dir.as_deref().unwrap_or(".")
+    }
+
     pub fn static_inventory_path(&self) -> &str {
         self.static_inventory_path
             .as_deref()

@@ -13,14 +13,19 @@ use crate::base::glob::Glob;
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Source {
-    /// A Terraform folder, a state, a fleet document or a backend URL.
+    /// A Terraform folder, a tree of Terragrunt units, a state, a fleet document, an inventory, a glob of those, or a URL.
     pub from: String,
     /// The workspace to read, or a glob of workspaces. Default: `--workspace`, `TF_WORKSPACE`, the selected one.
     pub workspace: Option<String>,
-    /// Put before each host's name. `{workspace}` stands for the workspace.
+    /// Put before each host's name. `{workspace}` stands for the workspace, and `{folder}` for the folder's name.
     pub prefix: String,
-    /// Further groups for each host. `{workspace}` stands for the workspace.
+    /// Further groups for each host, with the same placeholders.
     pub groups: Vec<String>,
+    /// The glob or the tree that it was found by.
+    #[serde(skip)]
+    pub member_of: Option<String>,
+    #[serde(skip)]
+    pub is_inventory_folder: bool,
 }
 
 impl Source {
@@ -35,7 +40,7 @@ impl Source {
         self.from == "-"
     }
 
-    pub(super) fn is_path(&self) -> bool {
+    pub fn is_path(&self) -> bool {
         !self.is_stdin() && !self.from.contains("://")
     }
 
@@ -46,6 +51,10 @@ impl Source {
         } else {
             self.from.strip_prefix("file://").map(Path::new)
         }
+    }
+
+    pub fn terraform_folder(&self) -> Option<&Path> {
+        self.path().filter(|path| path.is_dir() && !self.is_inventory_folder)
     }
 
     pub fn has_workspace_glob(&self) -> bool {

@@ -11,7 +11,7 @@ use crate::base::error::{At, Error, Result, bail};
 use crate::base::{wording, yaml};
 use crate::fleet::{Declaration, Declarations, Host, Members, Nodegroup, Origin, Sensitivity};
 
-const SECTIONS: [&str; 4] = ["hosts", "groups", "nodegroups", "exports"];
+pub const SECTIONS: [&str; 4] = ["hosts", "groups", "nodegroups", "exports"];
 
 /// The sections whose entries have the attributes of one of our resources as their keys.
 #[derive(Clone, Copy)]
@@ -42,7 +42,7 @@ pub fn of_output(value: Value) -> Result<Value> {
 
 pub fn read(document: Value, source: &Arc<str>, sensitivity: Sensitivity, into: &mut Declarations) -> Result<()> {
     let Value::Object(sections) = document else {
-        bail!("{source}: it is neither a state nor a fleet document"; "a fleet document is a map with `hosts`");
+        bail!("{source}: it is no state, fleet document, inventory or roster"; "a fleet document is a map with `hosts`");
     };
     for (key, content) in sections {
         let place = format!("{source}: {key}");

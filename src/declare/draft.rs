@@ -212,7 +212,7 @@ impl<'a> Draft<'a> {
 }
 
 /// Connection fields, roster fields and Ansible vars that are secret whether or not Terraform says so.
-fn is_secret_key(key: &str) -> bool {
+pub fn is_secret_key(key: &str) -> bool {
     matches!(
         key,
         "password" | "private_key" | "passwd" | "priv_passwd" | "ansible_private_key"

@@ -6,7 +6,10 @@ pub mod document;
 pub mod document_schema;
 mod draft;
 pub mod extract;
+pub mod file;
 pub mod identity;
+pub mod inventory;
+pub mod roster;
 pub mod schema;
 
 use std::sync::Arc;

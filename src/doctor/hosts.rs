@@ -8,26 +8,28 @@ use std::time::Duration;
 use crate::base::error::{Result, bail, error};
 use crate::base::parallel::in_parallel;
 use crate::base::process::Job;
-use crate::base::wording::count;
+use crate::base::wording::{count, first_few};
 use crate::fleet::{Field, Fleet, Host};
 use crate::ssh::Connector;
 use crate::tool::Finding;
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(20);
 
-pub fn addresses(fleet: &Fleet) -> Result<String> {
+pub fn addresses(connector: Connector) -> Result<String> {
+    let fleet = connector.fleet;
     // Behind different jump hosts, one address is two machines.
     let mut by_route: BTreeMap<_, Vec<&str>> = BTreeMap::new();
     for host in fleet.hosts.values().filter(|host| fleet.uses_ssh(host)) {
-        if let Some(endpoint) = host.endpoint() {
+        if let Some(endpoint) = fleet.as_reached(host).endpoint() {
+            let proxy = format!("{:?}", connector.other_proxy(host)?);
             by_route
-                .entry((endpoint, host.text(Field::Jump)))
+                .entry((endpoint, host.text(Field::Jump), proxy))
                 .or_default()
                 .push(&host.name);
         }
     }
     let mut shared = Vec::new();
-    for ((endpoint, _), names) in by_route {
+    for ((endpoint, ..), names) in by_route {
         if names.len() > 1 {
             shared.push(format!("{} share {endpoint}", names.join(" and ")));
         }
@@ -39,11 +41,30 @@ pub fn addresses(fleet: &Fleet) -> Result<String> {
     Ok("no two hosts share one".to_owned())
 }
 
+/// A fault for each value in a tool's own files that the project's defaults beat.
+pub fn overruled_values(fleet: &Fleet) -> Vec<Finding> {
+    let mut hosts_by_conflict: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    for host in fleet.sorted() {
+        for overruled in fleet.login(host).into_iter().flat_map(|login| &login.overruled) {
+            hosts_by_conflict
+                .entry(overruled.to_string())
+                .or_default()
+                .push(&host.name);
+        }
+    }
+    let fault =
+        |(conflict, hosts): (String, Vec<&str>)| error!("{conflict} on {}", first_few(&hosts); "keep one of the two");
+    hosts_by_conflict
+        .into_iter()
+        .map(|it| Finding::new("defaults", Err(fault(it))))
+        .collect()
+}
+
 pub fn key_files(connector: Connector) -> Vec<Finding> {
     let mut files = BTreeSet::new();
     for host in connector.fleet.hosts.values() {
         // A key that cannot be written out shows at the login.
-        if let Ok(Some(file)) = connector.identity(host) {
+        if let Ok(Some(file)) = connector.identity(connector.fleet.as_reached(host)) {
             files.insert(file);
         }
     }

@@ -13,7 +13,7 @@ use crate::load::Needs;
 use crate::provider::install;
 use crate::ssh::Connector;
 use crate::terraform::{Program, RootModule};
-use crate::tool::{Finding, Tool};
+use crate::tool::{Finding, Purpose, Tool};
 use crate::{provider, ssh, tfcode, toolset};
 
 /// Hands each finding to `show` as soon as it is known. Any fault fails the command.
@@ -21,7 +21,7 @@ pub fn examine(project: &Project, show: &dyn Fn(&Finding) -> Result<()>) -> Resu
     let mut report = Examination { show, faults: 0 };
     let tools = toolset::wired(project);
     let dir = RootModule::folder_or_project(project);
-    if tfcode::has_module_files(&dir)? {
+    if dir.is_dir() && tfcode::has_module_files(&dir)? {
         report.add(terraform(project, &dir))?;
     }
     let has_launchers = install::folder_plugins(&dir).join(provider::NAMESPACE).exists();
@@ -33,7 +33,13 @@ pub fn examine(project: &Project, show: &dyn Fn(&Finding) -> Result<()>) -> Resu
         report.add(tool.examine_wiring(project))?;
     }
     match toolset::load_fleet(project, Needs::SSH) {
-        Ok(loaded) => examine_fleet(Connector::new(project, &loaded.fleet), &tools, &mut report)?,
+        Ok(mut loaded) => {
+            match toolset::logins(project, &loaded, &loaded.fleet.sorted(), Purpose::Explain) {
+                Ok(logins) => loaded.add_logins(logins),
+                Err(error) => report.add([Finding::new("connection settings", Err(error))])?,
+            }
+            examine_fleet(Connector::new(project, &loaded.fleet), &tools, &mut report)?;
+        }
         Err(error) => report.add([Finding::new("state", Err(error))])?,
     }
     if report.faults > 0 {
@@ -83,7 +89,8 @@ fn own_version() -> Result<String> {
 fn examine_fleet(connector: Connector, tools: &[&dyn Tool], report: &mut Examination) -> Result<()> {
     let fleet = connector.fleet;
     report.add([Finding::new("state", Ok(count(fleet.hosts.len(), "host")))])?;
-    report.add([Finding::new("addresses", hosts::addresses(fleet))])?;
+    report.add([Finding::new("addresses", hosts::addresses(connector))])?;
+    report.add(hosts::overruled_values(fleet))?;
     for tool in tools {
         report.add(tool.examine_fleet(fleet))?;
     }

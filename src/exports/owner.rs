@@ -1,7 +1,5 @@
 //! Whose exports a store holds. Each state has its own, and a part of the project's fleet shares the project's.
 
-use std::path::Path;
-
 use crate::base::error::Result;
 use crate::config::{DEFAULT_WORKSPACE, Flags, Project, Source};
 use crate::fleet::{Field, Fleet, Host};
@@ -66,14 +64,17 @@ impl Owner {
     fn own(project: &Project, loaded: &Loaded, standing: Standing) -> Result<Self> {
         let mut tag = None;
         if let Some(source) = main_source(project) {
+            // A glob or a tree stays the same fleet when it gains a folder.
             let source = Source {
                 workspace: Some(DEFAULT_WORKSPACE.to_owned()),
-                ..source.clone()
+                ..Source::new(source.member_of.as_ref().unwrap_or(&source.from))
             };
             let key = load::locate(project, &source)?.key;
             if !key.is_in_project_folder() {
                 tag = Some(StateKey::tag([&key]));
             }
+        } else {
+            tag = project.environment().map(str::to_owned);
         }
         Ok(Self {
             workspace: loaded.workspace.clone(),
@@ -93,7 +94,7 @@ fn main_source(project: &Project) -> Option<&Source> {
 }
 
 fn has_backend(source: &Source) -> bool {
-    !source.is_stdin() && source.path().is_none_or(Path::is_dir)
+    !source.is_stdin() && (source.path().is_none() || source.terraform_folder().is_some())
 }
 
 fn is_part(part: &Loaded, whole: &Loaded) -> bool {

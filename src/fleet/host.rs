@@ -211,6 +211,9 @@ fn field_from_var(var: &Entry, priority: i32) -> Result<Option<Entry>> {
     let Some(field) = Field::from_ansible(&var.key) else {
         return Ok(None);
     };
+    if var.is_ansibles && var.value.as_str().is_some_and(|text| text.contains("{{")) {
+        return Ok(None);
+    }
     let Some(value) = field
         .read_var(&var.value)
         .at(format_args!("{}: {}", var.origin, var.key))?

@@ -69,6 +69,8 @@ pub struct Entry {
     pub sensitivity: Sensitivity,
     /// A connection field that was read from an Ansible var, which the inventory therefore has already.
     pub from_var: bool,
+    /// It was written for Ansible, in an inventory, so a template in it is meant as one.
+    pub is_ansibles: bool,
 }
 
 impl Entry {
@@ -80,6 +82,7 @@ impl Entry {
             priority,
             sensitivity: Sensitivity::Public,
             from_var: false,
+            is_ansibles: false,
         }
     }
 

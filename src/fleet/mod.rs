@@ -8,6 +8,7 @@ mod export;
 mod groups;
 mod host;
 mod layers;
+mod login;
 mod secrets;
 #[cfg(test)]
 pub mod testing;
@@ -15,18 +16,20 @@ pub mod testing;
 mod tests;
 pub mod unknown;
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use indexmap::map::Entry::{Occupied, Vacant};
 
-pub use self::connection::{AGENT_FORWARDING, Field, check_address};
+pub use self::connection::{AGENT_FORWARDING, Field, check_address, may_be_ssh};
 pub use self::declarations::{Declaration, Declarations, Members, Nodegroup, Targeted};
 pub use self::endpoint::{is_replaced, key_name};
 pub use self::export::{Export, type_name};
 pub use self::groups::Group;
 pub use self::host::{Host, INHERITED_PRIORITY, Link};
 pub use self::layers::{DEFAULT_PRIORITY, Entry, Layers, Origin, Secrets, Sensitivity};
+pub use self::login::{Login, Overruled, Proxy};
 use crate::base::error::{Error, ErrorKind, Result, bail};
 use crate::base::limits;
 use crate::base::parallel::map_each;
@@ -43,6 +46,10 @@ pub struct Fleet {
     pub nodegroups: IndexMap<String, Nodegroup>,
     pub targeted: Vec<Targeted>,
     pub exports: Vec<Export>,
+    /// For each host that the tools were asked about, what they add to its declaration, if anything.
+    pub logins: HashMap<Arc<str>, Option<Login>>,
+    /// The hosts whose machines this run has made.
+    pub new_machines: HashSet<Arc<str>>,
 }
 
 impl Fleet {
@@ -166,6 +173,9 @@ impl Fleet {
 
     /// The host's `ansible_connection`, if that gives us no shell over SSH.
     pub fn connection_without_ssh<'a>(&'a self, host: &'a Host) -> Option<&'a str> {
+        if let Some(login) = self.login(host) {
+            return login.other_connection.as_deref();
+        }
         let plugin = self.var(host, "ansible_connection")?.value.as_str()?;
         (!connection::may_be_ssh(plugin)).then_some(plugin)
     }

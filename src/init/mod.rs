@@ -1,57 +1,138 @@
-//! Wires a folder to the tools. Safe to run again: our own files are refreshed, and the user's settings are kept.
+//! Wires a repository to the tools. It looks first, and works out every file before it writes any.
+//!
+//! Safe to run again: our own files are refreshed, and the user's settings are kept.
 
+mod modules;
+mod place;
 mod providers;
+mod settings_file;
+mod sources;
+mod variants;
 
-use std::path::PathBuf;
+use std::path::Path;
 
-use crate::base::error::Result;
-use crate::config::Project;
+use serde_json::{Value, json};
+
+use self::providers::Providers;
+use self::sources::Sources;
+use crate::base::error::{At, Result};
+use crate::base::files::NewContent;
+use crate::base::{files, json, limits};
+use crate::config;
+use crate::config::{Flags, Project};
 use crate::ssh::KNOWN_HOSTS;
-use crate::terraform::RootModule;
+use crate::tool::survey::{Adoption, Chooser, Survey, list_files};
 use crate::tool::{Edits, Tool};
-use crate::{config, tfcode};
-
-const SETTINGS: &str = "\
-# This file marks the project's folder. Every setting is optional;
-# `tfleet schema settings` describes them all.
-";
-const FLEET_DOCUMENTS: [&str; 3] = ["fleet.yaml", "fleet.yml", "fleet.json"];
+use crate::toolset::TOOLS;
 
 pub struct Init<'a> {
-    pub project: &'a Project,
-    pub tools: &'a [&'static dyn Tool],
-    /// False leaves the Terraform code alone.
-    pub wants_providers: bool,
+    pub flags: Flags,
+    /// Those that a flag names. With none, it is those that the repository has.
+    pub tools: Vec<&'static dyn Tool>,
+    /// To require whether or not the code uses them. `None` leaves the Terraform code alone.
+    pub providers: Option<Vec<&'static str>>,
+    /// Each var file stands for a workspace of its name.
+    pub has_workspaces: bool,
+    pub chooser: &'a Chooser<'a>,
+}
+
+/// All that `init` would do.
+pub struct Wiring {
+    /// As it will be.
+    pub project: Project,
+    pub tools: Vec<&'static dyn Tool>,
+    pub changes: Vec<NewContent>,
+    providers: Providers,
 }
 
 impl Init<'_> {
-    /// Returns the files that changed.
-    pub fn run(&self) -> Result<Vec<PathBuf>> {
-        let project = self.project;
-        let dir = RootModule::folder_or_project(project);
-        let has_code = tfcode::has_module_files(&dir)?;
-        let document = FLEET_DOCUMENTS
-            .into_iter()
-            .find(|name| project.dir().join(name).exists());
+    pub fn plan(&self) -> Result<Wiring> {
+        let dir = place::project_folder(&self.flags)?;
+        let file = files::paths::way(Path::new("."), &dir.join(config::FILE));
+        let old_text = files::read_text_or_empty(&file, limits::CONFIG_BYTES)?;
+        let present = project_of(&dir, &old_text).at(file.display())?;
+        let mut survey = Survey {
+            files: list_files(&dir)?,
+            given: sources::given(&self.flags, &dir)?,
+            root: dir.clone(),
+            modules: Vec::new(),
+            environments: present.settings().environments.keys().cloned().collect(),
+            chooser: self.chooser,
+        };
+        survey.modules = modules::roots(&survey);
+        let mut sources = Sources::find(self, &present, &mut survey)?;
 
-        let mut edits = Edits::new(project);
-        match document {
-            Some(name) if !has_code => edits.create(config::FILE, &format!("{SETTINGS}sources = [\"{name}\"]\n"))?,
-            _ => edits.create(config::FILE, SETTINGS)?,
+        let (mut tools, mut settings, mut tools_files) = (Vec::new(), json!({}), Vec::new());
+        for tool in TOOLS {
+            let Some(adoption) = self.adopt(tool, &present, &survey)? else {
+                continue;
+            };
+            tools.push(tool);
+            if sources.take(&adoption) {
+                tools_files.extend(adoption.files);
+            }
+            if !adoption.settings.is_null() {
+                json::merge(&mut settings, adoption.settings);
+            }
         }
-        // ssh records keys only in a folder that exists.
-        project.private_for_writing(KNOWN_HOSTS)?;
-        for tool in self.tools {
+        let mut all: Value = sources.settle(self, &present, &survey)?;
+        json::merge(&mut all, settings);
+        let text = settings_file::add(&old_text, &all).at(file.display())?;
+        let project = project_of(&dir, &text).at(file.display())?;
+
+        let mut edits = Edits::new(&project);
+        edits.put(NewContent::public(file, text.clone()));
+        for file in tools_files {
+            edits.put(file);
+        }
+        for tool in &tools {
             tool.wire(&mut edits)?;
         }
+        let providers = Providers::wire(self, &mut edits, &text)?;
+        let changes = edits.into_changes();
+        Ok(Wiring {
+            project,
+            tools,
+            changes,
+            providers,
+        })
+    }
 
-        let tools_providers: Vec<&str> = self.tools.iter().filter_map(|tool| tool.about().provider).collect();
-        let has_other_source = document.is_some() || !project.settings().sources.is_empty();
-        let tools_need_no_terraform = !self.tools.is_empty() && tools_providers.is_empty();
-        let will_use_terraform = has_code || !(has_other_source || tools_need_no_terraform);
-        if self.wants_providers && will_use_terraform {
-            providers::wire(&mut edits, &dir, &tools_providers)?;
+    /// `None` if the tool is not to be wired.
+    fn adopt(&self, tool: &dyn Tool, present: &Project, survey: &Survey) -> Result<Option<Adoption>> {
+        let is_asked_for = self.tools.iter().any(|asked| asked.about().name == tool.about().name);
+        if !is_asked_for && !self.tools.is_empty() {
+            return Ok(None);
         }
-        Ok(edits.changed)
+        if tool.is_wired(present) {
+            let needs_refresh = is_asked_for || tool.about().calls_tfleet;
+            return Ok(needs_refresh.then(Adoption::default));
+        }
+        let adoption = tool.adopt(survey, is_asked_for)?;
+        Ok((is_asked_for || adoption.is_in_use).then_some(adoption))
+    }
+}
+
+fn project_of(dir: &Path, settings: &str) -> Result<Project> {
+    project_in(dir, settings, None)
+}
+
+fn project_in(dir: &Path, settings: &str, environment: Option<String>) -> Result<Project> {
+    let flags = Flags {
+        env: environment,
+        ..Flags::default()
+    };
+    Project::with_settings(dir.to_owned(), crate::base::toml::parse(settings)?, flags)
+}
+
+impl Wiring {
+    pub fn write(&self) -> Result<()> {
+        // ssh records keys only in a folder that exists.
+        self.project.private_for_writing(KNOWN_HOSTS)?;
+        for change in &self.changes {
+            change.write()?;
+        }
+        self.providers.install();
+        Ok(())
     }
 }

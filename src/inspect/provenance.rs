@@ -48,21 +48,27 @@ impl<'a> Provenance<'a> {
         let memberships = group_names
             .iter()
             .map(|&name| (name, membership(&fleet.groups[name], host, &group_names)));
+        let overruled = |is_field: bool| {
+            let all = fleet.login(host).into_iter().flat_map(|login| &login.overruled);
+            all.filter(move |it| it.is_field == is_field).map(|it| &it.entry)
+        };
+        let connection = overruled(true).chain(fleet.as_reached(host).connection.entries());
+        let vars = overruled(false).chain(fleet.var_layers(host).flat_map(Layers::entries));
         Self {
             host: &host.name,
-            connection: histories([&host.connection], secrets),
-            roster: histories([&host.roster], secrets),
+            connection: histories(connection, secrets),
+            roster: histories(host.roster.entries(), secrets),
             groups: memberships.collect(),
-            facts: histories([&host.facts], secrets),
-            vars: histories(fleet.var_layers(host), secrets),
+            facts: histories(host.facts.entries(), secrets),
+            vars: histories(vars, secrets),
         }
     }
 }
 
-/// `layers` come weakest first.
-fn histories<'a>(layers: impl IntoIterator<Item = &'a Layers>, secrets: Secrets) -> Histories<'a> {
+/// The entries of each key come weakest first.
+fn histories<'a>(entries: impl IntoIterator<Item = &'a Entry>, secrets: Secrets) -> Histories<'a> {
     let mut by_key: BTreeMap<&str, Vec<&Entry>> = BTreeMap::new();
-    for entry in layers.into_iter().flat_map(Layers::entries) {
+    for entry in entries {
         by_key.entry(&entry.key).or_default().push(entry);
     }
     by_key

@@ -2,13 +2,12 @@
 
 use super::open::Opened;
 use super::reader::Reader;
-use crate::base::error::{At, Result, bail};
+use crate::base::error::{At, Result};
 use crate::base::stage::Stage;
 use crate::base::wording::count;
-use crate::base::{json, limits, yaml};
 use crate::declare::identity::Identities;
-use crate::declare::{StateDeclarations, cloud, document, identity};
-use crate::fleet::{Declarations, Sensitivity};
+use crate::declare::{StateDeclarations, cloud, file, identity};
+use crate::fleet::Declarations;
 use crate::state::State;
 
 /// Whether and how each declared host is told which machine it is.
@@ -24,7 +23,7 @@ impl Reader<'_> {
         let _stage = Stage::start(format!("finding the hosts in {}", self.label));
         match opened {
             Opened::State { state, .. } => self.declare_state(state, identify),
-            Opened::Document(text) => self.declare_document(text),
+            Opened::Document(text) => file::read(text, &self.label),
         }
     }
 
@@ -52,25 +51,6 @@ impl Reader<'_> {
             let discovered = cloud::hosts(&machines, &self.project.settings().discovery, &self.label)?;
             declarations.hosts.extend(discovered.into_iter().map(Box::new));
         }
-        Ok(declarations)
-    }
-
-    fn declare_document(&self, text: &str) -> Result<Declarations> {
-        if text.len() > limits::DOCUMENT_BYTES {
-            return Err(limits::too_large(limits::DOCUMENT_BYTES).at(&self.label));
-        }
-        let is_json = text.trim_start().starts_with('{') && !self.is_named_like_yaml();
-        let parsed = if is_json {
-            json::parse_strictly(text)
-        } else {
-            yaml::parse(text)
-        };
-        let value = parsed.at(&self.label)?;
-        if value.is_null() {
-            bail!("{}: the file is empty", self.label; "a fleet with no hosts is written `hosts: {{}}`");
-        }
-        let mut declarations = Declarations::default();
-        document::read(value, &self.label, Sensitivity::Public, &mut declarations)?;
         Ok(declarations)
     }
 }

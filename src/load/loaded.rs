@@ -1,6 +1,7 @@
 //! A fleet that has been read, and the choice of hosts from it.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::StateKey;
 use super::reader::Part;
@@ -10,7 +11,7 @@ use crate::base::redactor::Redactor;
 use crate::base::wording::nearest;
 use crate::config::Project;
 use crate::declare::OUTPUT;
-use crate::fleet::{Fleet, Host};
+use crate::fleet::{Fleet, Host, Login};
 use crate::select::{Matches, Registry, Target};
 
 pub struct Loaded {
@@ -18,6 +19,7 @@ pub struct Loaded {
     pub registry: Registry,
     /// The workspace that names this fleet's files.
     pub workspace: String,
+    pub environment: Option<String>,
     /// Every state and document that was read.
     pub states: Vec<StateKey>,
     /// False if a copy answered for any of them.
@@ -38,6 +40,12 @@ impl Loaded {
     /// Hides the fleet's secrets. It is built on first use.
     pub fn redactor(&self) -> &Redactor {
         self.redactor.get_or_init(|| self.fleet.redactor())
+    }
+
+    pub fn add_logins(&mut self, logins: impl IntoIterator<Item = (Arc<str>, Option<Login>)>) {
+        self.fleet.logins.extend(logins);
+        // They may hold passwords.
+        self.redactor.take();
     }
 
     /// The state or document that first declares a host.

@@ -152,6 +152,7 @@ fn assemble(
         fleet,
         registry,
         workspace,
+        environment: project.environment().map(str::to_owned),
         states,
         is_fresh,
         is_as_declared: true,
@@ -180,10 +181,7 @@ fn common_workspace(project: &Project, parts: &[Part]) -> String {
     match (following, parts) {
         (Some(part), _) | (None, [part]) => part.workspace().to_owned(),
         _ => project
-            .flags()
-            .workspace
-            .as_deref()
-            .unwrap_or(DEFAULT_WORKSPACE)
-            .to_owned(),
+            .named_workspace()
+            .unwrap_or_else(|| DEFAULT_WORKSPACE.to_owned()),
     }
 }

@@ -1,7 +1,6 @@
 //! Tells what a source's bytes are, and decrypts them if need be.
 
 use std::borrow::Cow;
-use std::path::Path;
 
 use super::passphrases::Passphrases;
 use super::pull::Pull;
@@ -11,9 +10,11 @@ use crate::backend::Reply;
 use crate::base::error::{At, Result, bail};
 use crate::base::files;
 use crate::base::stage::Stage;
+use crate::declare::file::starts_like_json;
 use crate::state;
 use crate::state::encryption::EncryptedState;
 use crate::state::{Content, State};
+use crate::tfcode::Folder;
 
 const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
@@ -69,19 +70,19 @@ impl Reader<'_> {
     }
 
     fn may_be_state(&self, text: &str) -> bool {
-        let text = text.trim_start();
-        let looks_like_json = text.starts_with('{') || text.is_empty() || self.label.to_lowercase().ends_with(".json");
+        let looks_like_json =
+            starts_like_json(text) || text.trim().is_empty() || self.label.to_lowercase().ends_with(".json");
         looks_like_json && !self.is_named_like_yaml()
     }
 
-    pub(super) fn is_named_like_yaml(&self) -> bool {
+    fn is_named_like_yaml(&self) -> bool {
         let name = self.label.to_lowercase();
         name.ends_with(".yaml") || name.ends_with(".yml")
     }
 
     fn decrypt(&self, encrypted: &EncryptedState) -> Result<Vec<u8>> {
         let _stage = Stage::start(format!("decrypting {}", self.label));
-        let passphrases = Passphrases::of(self.folder_with_code())?;
+        let passphrases = Passphrases::of(&self.folder_with_code()?)?;
         for passphrase in &passphrases.known {
             if let Some(plain) = encrypted.open(passphrase).at(&self.label)? {
                 return Ok(plain);
@@ -89,7 +90,8 @@ impl Reader<'_> {
         }
         let label = &self.label;
         let providers = encrypted.key_providers().collect::<Vec<_>>().join(", ");
-        if passphrases.needs_tofu {
+        // Terragrunt may give OpenTofu the block or its variables.
+        if passphrases.needs_tofu || self.source.unit.is_some() {
             return self.decrypt_with_tofu(&providers);
         }
         if passphrases.is_configured() {
@@ -106,14 +108,15 @@ impl Reader<'_> {
     }
 
     /// Where to look for an `encryption` block.
-    fn folder_with_code(&self) -> &Path {
-        if let Storage::File(file) = &self.source.storage
-            && let Some(folder) = file.parent()
-            && folder.is_dir()
-        {
-            return folder;
+    fn folder_with_code(&self) -> Result<Folder> {
+        if let Some(folder) = self.source.working_folder()? {
+            return Ok(folder);
         }
-        self.source.dir.unwrap_or(self.project.dir())
+        let beside = match &self.source.storage {
+            Storage::File(file) => file.parent().filter(|folder| folder.is_dir()),
+            _ => None,
+        };
+        Folder::of(self.project, beside.unwrap_or(self.project.dir()))
     }
 
     fn decrypt_with_tofu(&self, providers: &str) -> Result<Vec<u8>> {
@@ -125,7 +128,7 @@ impl Reader<'_> {
             dir,
             format!("only OpenTofu can decrypt a state with the keys {providers}"),
         );
-        match pull.fetch(self.project, &self.workspace)? {
+        match pull.fetch(self.project, self.source.unit.as_ref(), &self.workspace)? {
             Reply::State { bytes, .. } => Ok(bytes),
             Reply::Missing | Reply::Unchanged => Err(self.source.missing(&self.workspace)),
         }

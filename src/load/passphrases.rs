@@ -1,14 +1,12 @@
 //! The passphrases of OpenTofu's state encryption, from a folder's `encryption` block and `TF_ENCRYPTION`.
 
-use std::path::Path;
-
 use serde_json::{Value, json};
 
 use crate::base::error::{At, Result};
 use crate::base::{env, json};
 use crate::state::encryption::Passphrase;
 use crate::tfcode;
-use crate::tfcode::single;
+use crate::tfcode::{Folder, single};
 
 #[derive(Default)]
 pub struct Passphrases {
@@ -19,8 +17,8 @@ pub struct Passphrases {
 }
 
 impl Passphrases {
-    pub fn of(dir: &Path) -> Result<Self> {
-        let config = encryption_config(dir)?;
+    pub fn of(folder: &Folder) -> Result<Self> {
+        let config = encryption_config(folder)?;
         let mut passphrases = Self::default();
         let mut next = config.get("state");
         while let Some(target) = next.map(single) {
@@ -41,8 +39,8 @@ impl Passphrases {
 }
 
 /// The code's `encryption` blocks, with the variable's laid over them.
-fn encryption_config(dir: &Path) -> Result<Value> {
-    let variables = tfcode::variables(dir)?;
+fn encryption_config(folder: &Folder) -> Result<Value> {
+    let (dir, variables) = (&folder.dir, tfcode::variables(folder)?);
     let mut config = json!({});
     for block in tfcode::terraform_blocks(dir, &["encryption"], &variables)? {
         if let Some(encryption) = block.get("encryption") {

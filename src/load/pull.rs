@@ -1,6 +1,7 @@
 //! A backend that only Terraform itself can read, through `state pull`.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use secrecy::SecretString;
 use serde_json::Value;
@@ -8,9 +9,13 @@ use serde_json::Value;
 use crate::backend::Reply;
 use crate::base::error::{Error, Result};
 use crate::base::secret::scrub;
-use crate::config::{DEFAULT_WORKSPACE, Project};
+use crate::config::{DEFAULT_WORKSPACE, Project, layout};
 use crate::terraform::Driver;
+use crate::terraform::terragrunt::{TIME_TO_INITIALISE, Unit};
 use crate::tfcode::BackendBlock;
+
+/// Stands for the backend of any Terragrunt unit. Records and receipts are named by it, so it cannot change.
+pub const UNITS_BACKEND: &str = "that of terragrunt.hcl";
 
 pub struct Pull {
     pub dir: PathBuf,
@@ -29,7 +34,7 @@ impl Pull {
             dir: dir.to_owned(),
             reason,
             settings: String::new(),
-            backend: "that of terragrunt.hcl".to_owned(),
+            backend: UNITS_BACKEND.to_owned(),
             credentials: Vec::new(),
         }
     }
@@ -48,38 +53,64 @@ impl Pull {
         }
     }
 
-    pub fn workspaces(&self, project: &Project) -> Result<Vec<String>> {
-        let driver = Driver::new(project, &self.dir, None).map_err(|error| self.explain(error))?;
-        driver
-            .workspaces(project.settings().backend.timeout())
-            .map_err(|error| self.explain(error))
+    pub fn workspaces(&self, project: &Project, unit: Option<&Unit>) -> Result<Vec<String>> {
+        let listed = self
+            .driver(project, None)
+            .and_then(|driver| driver.workspaces(timeout(project, unit)));
+        listed.map_err(|error| self.explain(error))
     }
 
-    pub fn fetch(&self, project: &Project, workspace: &str) -> Result<Reply> {
+    pub fn fetch(&self, project: &Project, unit: Option<&Unit>, workspace: &str) -> Result<Reply> {
         // Some backends create a workspace that is asked for, and reading must change nothing.
-        if workspace != DEFAULT_WORKSPACE && !self.workspaces(project)?.iter().any(|name| name == workspace) {
+        if workspace != DEFAULT_WORKSPACE && !self.workspaces(project, unit)?.iter().any(|name| name == workspace) {
             return Ok(Reply::Missing);
         }
-        let driver =
-            Driver::new(project, &self.dir, Some(workspace.to_owned())).map_err(|error| self.explain(error))?;
-        let bytes = driver
-            .pull(project.settings().backend.timeout())
-            .map_err(|error| self.explain(error))?;
+        // Terragrunt would hand the variable on to the unit's dependencies, which may have selected another.
+        let selected = unit
+            .map(|unit| unit.working_folder().selected_workspace())
+            .transpose()?;
+        let is_selected = selected.is_some_and(|name| name.as_deref().unwrap_or(DEFAULT_WORKSPACE) == workspace);
+        let named = (!is_selected || project.requested_workspace().is_some()).then(|| workspace.to_owned());
+        let pulled = self
+            .driver(project, named)
+            .and_then(|driver| driver.pull(timeout(project, unit)));
+        let bytes = pulled.map_err(|error| self.explain(error))?;
         if stands_for_no_state(&bytes) {
             return Ok(Reply::Missing);
         }
         Ok(Reply::State { bytes, revision: None })
     }
 
+    /// Where the project says which backend it is, the user's own `init` cannot be relied on to have recorded that.
+    fn driver(&self, project: &Project, workspace: Option<String>) -> Result<Driver> {
+        let driver = Driver::new(project, &self.dir, workspace)?;
+        let folder = &driver.folder;
+        if (folder.has_own_data_dir || !folder.backend_config.is_empty()) && !BackendBlock::is_initialised(folder)? {
+            Driver::new(project, &self.dir, None)?.init_quietly(project, TIME_TO_INITIALISE)?;
+        }
+        Ok(driver)
+    }
+
     /// Says why Terraform was run at all, and hides the credentials that its message may repeat.
     fn explain(&self, mut error: Error) -> Error {
         let said = scrub(&error.message, &self.credentials);
         error.message = format!("{}: {}, and {said}", self.dir.display(), self.reason);
-        error
-            .hint
-            .get_or_insert("see that `terraform init` and `terraform state pull` work in that folder".to_owned());
+        let hint = if layout::is_unit(&self.dir) {
+            "see that `terragrunt state pull` works in that folder"
+        } else {
+            "see that `terraform init` and `terraform state pull` work in that folder"
+        };
+        error.hint.get_or_insert(hint.to_owned());
         error
     }
+}
+
+fn timeout(project: &Project, unit: Option<&Unit>) -> Duration {
+    let timeout = project.settings().backend.timeout();
+    if unit.is_some_and(|unit| !unit.is_initialised()) {
+        return timeout + TIME_TO_INITIALISE;
+    }
+    timeout
 }
 
 /// For a backend with no state, Terraform prints nothing, or a state that has never been saved and so has no lineage.

@@ -7,16 +7,16 @@ use std::sync::Arc;
 use super::content::Identify;
 use super::copy::{CopyFile, CopyHeader, StateCopy};
 use super::open::Opened;
-use super::source::OpenSource;
+use super::source::{OpenSource, Storage};
 use super::{Needs, StateKey, WholeState, fallback};
 use crate::backend::Reply;
-use crate::base::error::{At, Error, Result, bail};
+use crate::base::error::{At, Error, Result, bail, error};
 use crate::base::files::FileMode;
 use crate::base::{digest, files};
 use crate::config;
 use crate::config::{Project, Source, for_workspace};
 use crate::declare::cloud::MachineTypes;
-use crate::declare::{extract, identity};
+use crate::declare::{extract, file, identity};
 use crate::fleet::Declarations;
 
 /// What one state or document gives to the fleet.
@@ -95,16 +95,24 @@ impl<'a> Reader<'a> {
     }
 
     pub fn visit_state<T>(&self, visit: impl FnOnce(WholeState) -> Result<T>) -> Result<T> {
-        self.open(&self.stored()?, |opened| match opened {
-            Opened::State { state, json, .. } => visit(WholeState {
-                state,
-                json,
-                label: &self.label,
-            })
-            .at(&self.label),
-            Opened::Document(_) => {
-                bail!("{} is not a state", self.label; "name a state or a Terraform folder with --from")
-            }
+        self.visit_if_state(visit)?.ok_or_else(|| self.no_state())
+    }
+
+    pub fn no_state(&self) -> Error {
+        error!("{} is not a state", self.label; "name a state or a Terraform folder with --from")
+    }
+
+    /// `None` for a document or an inventory.
+    pub fn visit_if_state<T>(&self, visit: impl FnOnce(WholeState) -> Result<T>) -> Result<Option<T>> {
+        if let Storage::Inventories(_) = self.source.storage {
+            return Ok(None);
+        }
+        self.open(&self.stored()?, |opened| {
+            let Opened::State { state, json, .. } = opened else {
+                return Ok(None);
+            };
+            let label = &self.label;
+            visit(WholeState { state, json, label }).map(Some).at(label)
         })
     }
 
@@ -120,6 +128,9 @@ impl<'a> Reader<'a> {
     }
 
     fn stored_part(&self, needs: Needs) -> Result<Part> {
+        if let Storage::Inventories(dir) = &self.source.storage {
+            return Ok(self.fresh_part(file::read_folder(dir, &self.label)?));
+        }
         let identify = if needs.identities {
             Identify::FromState
         } else {
@@ -138,6 +149,9 @@ impl<'a> Reader<'a> {
 
     /// The same from a copy or a local file alone, without running Terraform and without a backup.
     pub fn passive_part(&self) -> Result<Part> {
+        if let Storage::Inventories(_) = self.source.storage {
+            return self.stored_part(Needs::default());
+        }
         let bytes = match CopyFile::of_state(self.source, &self.workspace)? {
             Some(file) => fallback::offline(&file, &self.label)?.content,
             None if self.source.is_decrypted_by_pull()? => bail!("{}: only OpenTofu can read it", self.label),

@@ -27,8 +27,9 @@ pub fn apply(settings: &Settings, registry: &Registry, fleet: &mut Fleet) -> Res
     // Every target is evaluated before any is applied, so that none sees another's data.
     let declared = match_targeted(registry, fleet)?;
     let defaults = match_defaults(&settings.defaults, registry, fleet)?;
-    for (number, defaults) in defaults.into_iter().enumerate() {
-        apply_defaults(defaults, &defaults_origin(number), fleet)?;
+    for defaults in defaults {
+        let origin = defaults_origin(defaults.rule);
+        apply_defaults(defaults, &origin, fleet)?;
     }
     for Matched { rule, hosts } in declared {
         add_targeted(rule, &hosts, fleet);
@@ -84,12 +85,12 @@ fn match_targeted(registry: &Registry, fleet: &mut Fleet) -> Result<Vec<Matched<
 
 fn match_defaults<'a>(rules: &'a [Defaults], registry: &Registry, fleet: &Fleet) -> Result<Vec<Matched<&'a Defaults>>> {
     let mut matched = Vec::new();
-    for (number, rule) in rules.iter().enumerate() {
+    for rule in rules {
         let hosts = match &rule.target {
             Some(target) => {
                 registry
                     .evaluate_rule(fleet, Target::guess(target))
-                    .at(defaults_origin(number))?
+                    .at(defaults_origin(rule))?
                     .hosts
             }
             None => (0..fleet.hosts.len()).collect(),
@@ -99,8 +100,8 @@ fn match_defaults<'a>(rules: &'a [Defaults], registry: &Registry, fleet: &Fleet)
     Ok(matched)
 }
 
-fn defaults_origin(number: usize) -> Origin {
-    Origin::new(&config::FILE.into(), format!("defaults[{number}]"))
+fn defaults_origin(rule: &Defaults) -> Origin {
+    Origin::new(&config::FILE.into(), rule.place.clone())
 }
 
 fn apply_defaults(Matched { rule, hosts }: Matched<&Defaults>, origin: &Origin, fleet: &mut Fleet) -> Result<()> {

@@ -10,17 +10,21 @@ use super::pull::Pull;
 use crate::backend::local::Local;
 use crate::backend::{BackendSettings, Remote, Reply, local};
 use crate::base::error::{At, Error, ErrorKind, Result, bail, error};
+use crate::base::glob::Glob;
 use crate::base::stage::Stage;
 use crate::base::{files, limits};
-use crate::config::{DEFAULT_WORKSPACE, Project, Source};
-use crate::tfcode::BackendBlock;
-use crate::{backend, tfcode};
+use crate::config::{DEFAULT_WORKSPACE, Project, Source, layout};
+use crate::terraform::terragrunt::Unit;
+use crate::tfcode::{BackendBlock, Folder};
+use crate::{backend, terraform};
 
 pub struct OpenSource<'a> {
     pub project: &'a Project,
     pub storage: Storage,
     /// The Terraform folder, if the source is one.
     pub dir: Option<&'a Path>,
+    /// What Terragrunt knows of that folder, if it is a unit.
+    pub unit: Option<Unit>,
     /// A workspace that the source itself fixes.
     pinned: Option<String>,
 }
@@ -28,6 +32,7 @@ pub struct OpenSource<'a> {
 pub enum Storage {
     Stdin,
     File(PathBuf),
+    Inventories(PathBuf),
     Local(Local),
     Remote(Remote),
     Terraform(Pull),
@@ -39,13 +44,26 @@ impl<'a> OpenSource<'a> {
             project,
             storage: Storage::Stdin,
             dir: None,
+            unit: None,
             pinned: source.workspace.clone(),
         };
         match source.path() {
+            Some(dir) if source.is_inventory_folder => {
+                log::debug!("source: the inventories in {}", dir.display());
+                opened.storage = Storage::Inventories(dir.to_owned());
+            }
+            Some(dir) if layout::is_unit(dir) => {
+                log::debug!("source: the Terragrunt unit {}", dir.display());
+                let unit = Unit::of(project, dir)?;
+                opened.dir = Some(dir);
+                opened.storage = storage_of_unit(project, dir, &unit)?;
+                opened.unit = Some(unit);
+            }
             Some(dir) if dir.is_dir() => {
                 log::debug!("source: the Terraform folder {}", dir.display());
                 opened.dir = Some(dir);
-                opened.storage = storage_of_folder(project, dir)?;
+                let block = BackendBlock::of_folder(&Folder::of(project, dir)?)?;
+                opened.storage = storage_of_backend(project, dir, &block);
             }
             Some(file) => {
                 log::debug!("source: the file {}", file.display());
@@ -63,12 +81,13 @@ impl<'a> OpenSource<'a> {
         Ok(opened)
     }
 
-    /// The source's own workspace, then `--workspace`, then `TF_WORKSPACE`, then the selected one.
+    /// The source's own workspace, then the environment's or `--workspace`, then `TF_WORKSPACE`, then the selected one.
     pub fn workspace(&self) -> Result<String> {
         let flags = self.project.flags();
         let named = [
             (self.pinned.clone(), "the source"),
             (flags.workspace.clone(), "--workspace or TFLEET_WORKSPACE"),
+            (self.project.named_workspace(), "the environment"),
             (flags.requested_workspace(), "TF_WORKSPACE"),
         ];
         for (name, origin) in named {
@@ -83,8 +102,8 @@ impl<'a> OpenSource<'a> {
             }
             return Ok(name);
         }
-        if let Some(dir) = self.dir
-            && let Some(name) = tfcode::selected_workspace(dir)?
+        if let Some(folder) = self.working_folder()?
+            && let Some(name) = folder.selected_workspace()?
         {
             log::debug!("workspace: {name}, from `workspace select`");
             return Ok(name);
@@ -95,9 +114,27 @@ impl<'a> OpenSource<'a> {
         Ok(DEFAULT_WORKSPACE.to_owned())
     }
 
+    /// Where Terraform runs, if the source is a folder.
+    pub fn working_folder(&self) -> Result<Option<Folder>> {
+        let Some(dir) = self.dir else { return Ok(None) };
+        let folder = terraform::folder(self.project, dir)?;
+        let Some(unit) = &self.unit else {
+            return Ok(Some(folder));
+        };
+        let Folder { dir, data_dir, .. } = unit.working_folder();
+        Ok(Some(Folder {
+            dir,
+            data_dir,
+            ..folder
+        }))
+    }
+
     /// Only a backend has workspaces.
     pub fn has_backend(&self) -> bool {
-        !matches!(self.storage, Storage::Stdin | Storage::File(_))
+        !matches!(
+            self.storage,
+            Storage::Stdin | Storage::File(_) | Storage::Inventories(_)
+        )
     }
 
     pub fn location(&self) -> String {
@@ -111,9 +148,12 @@ impl<'a> OpenSource<'a> {
         } else {
             format!(" (workspace {workspace})")
         };
+        if let (Some(dir), Some(_)) = (self.dir, &self.unit) {
+            return format!("the state of {}{suffix}", dir.display());
+        }
         match &self.storage {
             Storage::Stdin => "standard input".to_owned(),
-            Storage::File(path) => path.display().to_string(),
+            Storage::File(path) | Storage::Inventories(path) => path.display().to_string(),
             Storage::Local(local) => local.file(workspace).display().to_string(),
             Storage::Remote(remote) => remote.location() + &suffix,
             Storage::Terraform(pull) => format!("the state of {}{suffix}", pull.dir.display()),
@@ -142,18 +182,24 @@ impl<'a> OpenSource<'a> {
     }
 
     pub fn is_decrypted_by_pull(&self) -> Result<bool> {
-        match &self.storage {
-            Storage::Terraform(pull) => Ok(Passphrases::of(&pull.dir)?.is_configured()),
-            _ => Ok(false),
-        }
+        let (Storage::Terraform(_), Some(folder)) = (&self.storage, self.working_folder()?) else {
+            return Ok(false);
+        };
+        Ok(self.unit.as_ref().is_some_and(Unit::is_encrypted) || Passphrases::of(&folder)?.is_configured())
     }
 
     pub fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply> {
         let _stage = Stage::start(format!("fetching {}", self.label(workspace)));
         let bytes = match &self.storage {
             Storage::Remote(remote) => return remote.fetch(workspace, known_revision).at(self.label(workspace)),
-            Storage::Terraform(pull) => return pull.fetch(self.project, workspace),
+            Storage::Terraform(pull) => return pull.fetch(self.project, self.unit.as_ref(), workspace),
             Storage::Stdin => files::read_stream(io::stdin().lock(), 0, limits::STATE_BYTES).at("standard input")?,
+            Storage::Inventories(dir) => {
+                bail!("{} is a folder of inventories, not a state", dir.display(); "name a state or a Terraform folder")
+            }
+            Storage::File(path) if !path.exists() && Glob::has_wildcards(&path.to_string_lossy()) => {
+                bail!("{} matches nothing", path.display(); "check the pattern; a `*` stays within one folder's name")
+            }
             Storage::File(path) if !path.exists() => {
                 bail!("{} does not exist", path.display(); "check the path; a Terraform folder is enough")
             }
@@ -166,18 +212,22 @@ impl<'a> OpenSource<'a> {
 
     pub fn workspaces(&self) -> Result<Vec<String>> {
         match &self.storage {
-            Storage::Stdin | Storage::File(_) => {
+            Storage::Stdin | Storage::File(_) | Storage::Inventories(_) => {
                 bail!("{}: a file has no workspaces", self.location(); "name the Terraform folder")
             }
             Storage::Local(local) => local.workspaces(),
             Storage::Remote(remote) => remote.workspaces().at(self.location()),
-            Storage::Terraform(pull) => pull.workspaces(self.project),
+            Storage::Terraform(pull) => pull.workspaces(self.project, self.unit.as_ref()),
         }
     }
 
     /// The error for a workspace that has no state, which is another one if the workspace does not exist.
     pub fn missing(&self, workspace: &str) -> Error {
-        let mut hint = "run `terraform apply` first, or name a source with --from".to_owned();
+        let mut hint = match (self.project.environment(), &self.unit) {
+            (_, Some(_)) => "run `terragrunt apply` first".to_owned(),
+            (Some(name), None) => format!("run `tfleet --env {name} up` first"),
+            (None, None) => "run `terraform apply` first, or name a source with --from".to_owned(),
+        };
         if let Ok(known) = self.workspaces() {
             let others: Vec<&str> = known
                 .iter()
@@ -186,13 +236,16 @@ impl<'a> OpenSource<'a> {
                 .collect();
             // HCP Terraform's one named workspace stands for the default.
             let exists = others.len() < known.len() || (workspace == DEFAULT_WORKSPACE && known.len() == 1);
-            if !exists {
+            // An environment's workspace is as its first `up` will make it.
+            let is_to_come =
+                self.project.environment().is_some() && self.project.flags().requested_workspace().is_none();
+            if !exists && !is_to_come {
                 let place = self
                     .dir
                     .map_or_else(|| self.location(), |dir| dir.display().to_string());
                 return unknown_workspace(workspace, &known).at(place);
             }
-            if !others.is_empty() {
+            if !others.is_empty() && self.project.environment().is_none() {
                 hint += &format!(", or a workspace with --workspace: {}", others.join(", "));
             }
         }
@@ -202,27 +255,28 @@ impl<'a> OpenSource<'a> {
     }
 }
 
-fn storage_of_folder(project: &Project, dir: &Path) -> Result<Storage> {
-    if tfcode::is_terragrunt_unit(dir) {
-        return Ok(Storage::Terraform(Pull::new(
-            dir,
-            "Terragrunt manages this folder".to_owned(),
-        )));
-    }
-    let block = BackendBlock::of_folder(dir)?;
+fn storage_of_unit(project: &Project, dir: &Path, unit: &Unit) -> Result<Storage> {
+    Ok(match unit.backend()? {
+        Ok(block) => storage_of_backend(project, dir, &block),
+        Err(why) => Storage::Terraform(Pull::new(dir, format!("Terragrunt must read this unit, because {why}"))),
+    })
+}
+
+fn storage_of_backend(project: &Project, dir: &Path, block: &BackendBlock) -> Storage {
     log::debug!("backend: {}", block.summary());
-    let settings = BackendSettings::new(&block);
+    let settings = BackendSettings::new(block);
     let storage = match block.kind.as_str() {
         "local" => Local::open(&settings).map(Storage::Local),
         _ => Remote::open(&settings, project.settings().backend.timeout()).map(Storage::Remote),
     };
-    match storage {
-        Ok(storage) => Ok(storage),
-        Err(unsupported) => {
-            let pull = Pull::of_backend(dir, &block, &unsupported.reason, settings.likely_credentials());
-            Ok(Storage::Terraform(pull))
-        }
-    }
+    storage.unwrap_or_else(|unsupported| {
+        Storage::Terraform(Pull::of_backend(
+            dir,
+            block,
+            &unsupported.reason,
+            settings.likely_credentials(),
+        ))
+    })
 }
 
 fn remote_of_url(project: &Project, block: &BackendBlock) -> Result<Remote> {

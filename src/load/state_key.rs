@@ -1,12 +1,14 @@
 //! Tells one state from every other, so that what is recorded about one never serves another.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use secrecy::SecretString;
 
+use super::pull::UNITS_BACKEND;
 use super::source::{OpenSource, Storage, unknown_workspace};
 use crate::base::digest;
 use crate::base::error::Result;
+use crate::base::files::paths;
 use crate::config::{DEFAULT_WORKSPACE, Project, Source};
 
 #[derive(Clone, Debug)]
@@ -18,6 +20,8 @@ pub struct StateKey {
     pub label: String,
     /// False for a file or standard input.
     pub is_in_backend: bool,
+    /// It is that of the Terraform folder which the chosen environment changes.
+    pub is_environments_own: bool,
     /// Known once the state has been read. Whoever can read the state has it, and no host does.
     pub lineage: Option<SecretString>,
 }
@@ -34,6 +38,7 @@ pub fn locate(project: &Project, source: &Source) -> Result<Located> {
     let backend = match &source.storage {
         Storage::Local(local) => format!("local ({})", local.file(&workspace).display()),
         Storage::Terraform(pull) => pull.backend.clone(),
+        Storage::Remote(remote) => remote.location(),
         _ => source.location(),
     };
     Ok(Located {
@@ -60,8 +65,11 @@ impl StateKey {
     pub(super) fn of(source: &OpenSource, workspace: &str) -> Self {
         let project = source.project;
         let location = match &source.storage {
+            _ if let (Some(dir), Some(_)) = (source.dir, &source.unit) => {
+                format!("{} {UNITS_BACKEND} {workspace}", from_project(project, dir))
+            }
             Storage::Stdin => "-".to_owned(),
-            Storage::File(path) => from_project(project, path),
+            Storage::File(path) | Storage::Inventories(path) => from_project(project, path),
             Storage::Local(local) => from_project(project, &local.file(workspace)),
             Storage::Remote(remote) => format!("{} {workspace}", remote.location()),
             Storage::Terraform(pull) => format!("{} {} {workspace}", from_project(project, &pull.dir), pull.backend),
@@ -71,6 +79,10 @@ impl StateKey {
             workspace: workspace.to_owned(),
             label: source.label(workspace),
             is_in_backend: source.has_backend(),
+            is_environments_own: project.environment().is_some()
+                && source
+                    .dir
+                    .is_some_and(|dir| paths::is_same(dir, &project.absolute(project.settings().terraform.dir()))),
             lineage: None,
         }
     }
@@ -92,26 +104,6 @@ impl StateKey {
     }
 }
 
-/// The way from the project folder to a path, which need not exist yet.
 fn from_project(project: &Project, path: &Path) -> String {
-    let path = resolved(path);
-    let mut way = PathBuf::new();
-    for ancestor in project.dir().ancestors() {
-        if let Ok(rest) = path.strip_prefix(ancestor) {
-            return way.join(rest).display().to_string();
-        }
-        way.push("..");
-    }
-    path.display().to_string()
-}
-
-/// An absolute path with the links followed, as far as it exists.
-fn resolved(path: &Path) -> PathBuf {
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    for ancestor in path.ancestors() {
-        if let (Ok(real), Ok(rest)) = (ancestor.canonicalize(), path.strip_prefix(ancestor)) {
-            return real.components().chain(rest.components()).collect();
-        }
-    }
-    path
+    paths::way(project.dir(), path).display().to_string()
 }

@@ -1,5 +1,7 @@
 //! Goes through the states of a project: each workspace of each source, concurrently.
 
+use std::collections::HashSet;
+
 use super::fallback;
 use super::reader::Reader;
 use super::source::{OpenSource, unknown_workspace};
@@ -27,9 +29,15 @@ pub enum MissingState {
     IsEmpty,
 }
 
-/// What `visit` makes of each state of the project.
+/// What `visit` makes of each state of the project. Documents and inventories beside them are passed over.
 pub fn states<T: Send>(project: &Project, visit: impl Fn(WholeState) -> Result<T> + Sync) -> Result<Vec<T>> {
-    each_state(project, MissingState::IsError, |reader| reader.visit_state(&visit))
+    let visited = each_state(project, MissingState::IsError, |reader| {
+        Ok(reader.visit_if_state(&visit)?.ok_or_else(|| reader.no_state()))
+    })?;
+    if visited.iter().all(Result::is_err) {
+        return visited.into_iter().collect();
+    }
+    Ok(visited.into_iter().flatten().collect())
 }
 
 /// What `visit` makes of the state of one source.
@@ -57,14 +65,23 @@ pub fn each_state<T: Send>(
     let by_source = in_parallel(0..project.sources().len(), FETCHES_AT_ONCE, |index| {
         read_source(project, index, &read)
     });
+    let by_source: Vec<Vec<Result<T>>> = by_source.into_iter().collect::<Result<_>>()?;
+    let has_state = |results: &Vec<Result<T>>| results.iter().any(Result::is_ok);
+    let with_results = project.sources().iter().zip(&by_source);
+    let applied: HashSet<&String> = with_results
+        .filter(|(_, results)| has_state(results))
+        .filter_map(|(source, _)| source.member_of.as_ref())
+        .collect();
     let mut found = Vec::new();
-    for results in by_source {
-        let results = results?;
-        // Among several workspaces one may never have been applied, as `default` often is not.
-        let may_lack_state = missing == MissingState::IsEmpty || results.iter().any(Result::is_ok);
+    for (source, results) in project.sources().iter().zip(by_source) {
+        // Among several workspaces or folders one may never have been applied, as `default` often is not.
+        let is_among_applied = has_state(&results) || source.member_of.as_ref().is_some_and(|it| applied.contains(it));
         for result in results {
             match result {
-                Err(error) if error.kind == ErrorKind::NoState && may_lack_state => {}
+                Err(error) if error.kind == ErrorKind::NoState && missing == MissingState::IsEmpty => {}
+                Err(error) if error.kind == ErrorKind::NoState && is_among_applied => {
+                    log::debug!("skipped: {}", error.message)
+                }
                 result => found.push(result?),
             }
         }
@@ -94,7 +111,7 @@ fn read_source<T: Send>(
 /// If `--workspace` names one of those that the glob matches, only that one is read.
 fn matching_workspaces(project: &Project, pattern: &str, known: &[String]) -> Result<Vec<String>> {
     let glob = Glob::new(pattern);
-    if let Some(chosen) = &project.flags().workspace
+    if let Some(chosen) = &project.named_workspace()
         && glob.matches(chosen)
     {
         return if known.contains(chosen) {

@@ -2,14 +2,27 @@
 
 use std::path::Path;
 
-use super::{NAMES, NAMESPACE, OLDEST_TERRAFORM, install};
+use super::{NAMES, NAMESPACE, OLDEST_TERRAFORM, install, require};
 use crate::base::error::{Result, bail};
 use crate::base::{files, limits};
 use crate::terraform::Version;
 use crate::tfcode;
 
+/// Terraform would look for such a provider in the public registry.
+pub fn refuse_unrequired(dir: &Path) -> Result<()> {
+    if let Some(change) = require(dir, &[])
+        .ok()
+        .and_then(|required| required.changes.into_iter().next())
+    {
+        bail!("{} does not require a provider of ours that its module uses", change.path.display();
+            "run `tfleet init`");
+    }
+    Ok(())
+}
+
 /// Returns what it found, in words. `terraform` is the version that the folder uses, if that is known.
 pub fn check_installation(dir: &Path, terraform: Option<Version>) -> Result<String> {
+    refuse_unrequired(dir)?;
     let mut code = String::new();
     for file in tfcode::module_files(dir)? {
         code += &files::read_text(&file, limits::CONFIG_BYTES)?;

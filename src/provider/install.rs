@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::{NAMES, NAMESPACE};
 use crate::base::error::Result;
-use crate::base::files;
-use crate::base::files::FileMode;
+use crate::base::files::{FileMode, NewContent};
 
 const VERSION: &str = "1.0.0";
 const PLATFORMS: [&str; 4] = ["linux_amd64", "linux_arm64", "darwin_amd64", "darwin_arm64"];
@@ -22,22 +21,29 @@ pub fn user_plugins() -> PathBuf {
     std::env::home_dir().unwrap_or_default().join(".terraform.d/plugins")
 }
 
-/// Returns whether anything changed.
-pub fn install(plugins: &Path) -> Result<bool> {
-    let mut changed = false;
+/// All that an installation consists of.
+pub fn files(plugins: &Path) -> Vec<NewContent> {
+    let mut files = Vec::new();
     for name in NAMES {
-        for platform in PLATFORMS {
-            let path = launcher_path(plugins, name, platform);
-            changed |= files::write(&path, launcher(name).as_bytes(), FileMode::Executable)?;
-        }
+        files.extend(PLATFORMS.map(|platform| NewContent {
+            path: launcher_path(plugins, name, platform),
+            text: launcher(name),
+            mode: FileMode::Executable,
+        }));
     }
     // Git must not turn the line ends into CRLF, which would change the hash.
-    changed |= files::write(
-        &plugins.join(NAMESPACE).join(".gitattributes"),
-        b"* -text\n",
-        FileMode::Public,
-    )?;
-    Ok(changed)
+    files.push(NewContent::public(
+        plugins.join(NAMESPACE).join(".gitattributes"),
+        "* -text\n",
+    ));
+    files
+}
+
+pub fn install(plugins: &Path) -> Result<()> {
+    for file in files(plugins) {
+        file.write()?;
+    }
+    Ok(())
 }
 
 pub fn is_installed(plugins: &Path, name: &str) -> bool {

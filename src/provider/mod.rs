@@ -9,7 +9,7 @@ mod server;
 mod upgrade;
 mod value;
 
-pub use self::check::check_installation;
+pub use self::check::{check_installation, refuse_unrequired};
 pub use self::requirements::require;
 pub use self::server::serve;
 use crate::terraform::Version;

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use hcl_edit::Span;
 use serde_json::{Map, Value, json};
 
-use super::NAMESPACE;
+use super::{NAMES, NAMESPACE};
 use crate::base::error::{At, Result};
-use crate::base::files::FileMode;
+use crate::base::files::{NewContent, paths};
 use crate::base::{files, json, limits};
 use crate::declare::schema;
 use crate::tfcode;
@@ -16,33 +16,41 @@ use crate::tfcode::single;
 
 const OWN_FILE: &str = "tfleet.tf";
 
-/// Requires `wanted` in the root module, and in it and each local module whichever of our providers it uses.
-/// Returns the files that changed.
 pub struct Required {
-    pub changed: Vec<PathBuf>,
+    pub changes: Vec<NewContent>,
+    /// Whether any module then requires one of our providers.
+    pub has_ours: bool,
     /// Whether `terraform init` would fetch a provider or a module for the root.
     pub needs_download: bool,
 }
 
 /// Requires `wanted` in the root module, and in it and each local module whichever of our providers it uses.
 pub fn require(root: &Path, wanted: &[&'static str]) -> Result<Required> {
-    let mut changed = Vec::new();
-    let mut root_module = ModuleCode::read(root)?;
-    changed.extend(root_module.require(wanted)?);
+    let mut root_module = ModuleCode::read(root, wanted)?;
+    let mut changes = Vec::from_iter(root_module.require(wanted)?);
+    let mut has_ours = root_module.providers.values().any(is_ours);
 
-    let mut seen = BTreeSet::from([fs_err::canonicalize(root)?]);
+    let mut seen = BTreeSet::from([paths::resolved(root)]);
     let mut pending = root_module.local_children();
     while let Some(dir) = pending.pop() {
-        if dir.is_dir() && seen.insert(fs_err::canonicalize(&dir)?) {
-            let mut module = ModuleCode::read(&dir)?;
-            changed.extend(module.require(&[])?);
+        if dir.is_dir() && seen.insert(paths::resolved(&dir)) {
+            let mut module = ModuleCode::read(&dir, &[])?;
+            changes.extend(module.require(&[])?);
+            has_ours |= module.providers.values().any(is_ours);
             pending.extend(module.local_children());
         }
     }
     Ok(Required {
-        changed,
+        changes,
+        has_ours,
         needs_download: root_module.needs_download(),
     })
+}
+
+fn is_ours(provider: &Value) -> bool {
+    provider["source"]
+        .as_str()
+        .is_some_and(|source| source.starts_with(NAMESPACE))
 }
 
 struct ModuleCode {
@@ -55,11 +63,23 @@ struct ModuleCode {
 }
 
 impl ModuleCode {
-    fn read(dir: &Path) -> Result<Self> {
+    fn read(dir: &Path, wanted: &[&str]) -> Result<Self> {
         let mut tree = json!({});
         let mut providers_file = None;
-        for file in tfcode::module_files(dir)? {
-            let part = tfcode::read(&file)?;
+        let module_files = if dir.is_dir() {
+            tfcode::module_files(dir)?
+        } else {
+            Vec::new()
+        };
+        let has_our_words = |text: String| NAMES.iter().any(|name| text.contains(&format!("\"{name}_")));
+        let mentions_ours = |file: &PathBuf| files::read_text(file, limits::CONFIG_BYTES).is_ok_and(has_our_words);
+        // Code that we cannot parse is no obstacle where we have nothing to add to it.
+        let may_change = !wanted.is_empty() || module_files.iter().any(mentions_ours);
+        for file in module_files {
+            let part = match tfcode::read(&file) {
+                Err(_) if !may_change => continue,
+                read => read?,
+            };
             if !required_providers(&part).is_null() {
                 providers_file.get_or_insert(file);
             }
@@ -73,8 +93,8 @@ impl ModuleCode {
         })
     }
 
-    /// Returns the file, if it had to change.
-    fn require(&mut self, wanted: &[&'static str]) -> Result<Option<PathBuf>> {
+    /// Returns the file, if it has to change.
+    fn require(&mut self, wanted: &[&'static str]) -> Result<Option<NewContent>> {
         let mut names = BTreeSet::from_iter(wanted.iter().copied());
         for (kind, _) in json::members(&self.tree["resource"]) {
             names.extend(schema::resource_type(kind).map(|resource| resource.provider()));
@@ -83,7 +103,7 @@ impl ModuleCode {
         for name in names {
             match self.providers.get(name) {
                 None => missing.push(name),
-                Some(provider) if provider["source"] != source(name) => log::info!(
+                Some(provider) if !is_ours(provider) => log::info!(
                     "{}: the provider `{name}` is not ours and stays; \
                     tfleet reads its state, and docs/migrating.md moves it over",
                     self.dir.display()
@@ -94,11 +114,11 @@ impl ModuleCode {
         if missing.is_empty() {
             return Ok(None);
         }
-        add(&self.providers_file, &missing).at(self.providers_file.display())?;
+        let text = add(&self.providers_file, &missing).at(self.providers_file.display())?;
         for name in missing {
             self.providers.insert(name.to_owned(), json!({"source": source(name)}));
         }
-        Ok(Some(self.providers_file.clone()))
+        Ok(Some(NewContent::public(self.providers_file.clone(), text)))
     }
 
     fn child_sources(&self) -> impl Iterator<Item = &str> {
@@ -113,11 +133,6 @@ impl ModuleCode {
     }
 
     fn needs_download(&self) -> bool {
-        let is_ours = |provider: &Value| {
-            provider["source"]
-                .as_str()
-                .is_some_and(|source| source.starts_with(NAMESPACE))
-        };
         let mut types = json::members(&self.tree["resource"]).chain(json::members(&self.tree["data"]));
         types.any(|(kind, _)| !self.has_provider_for(kind))
             || !self.providers.values().all(is_ours)
@@ -145,15 +160,14 @@ fn source(name: &str) -> String {
     format!("{NAMESPACE}/{name}")
 }
 
-fn add(file: &Path, names: &[&str]) -> Result<()> {
+fn add(file: &Path, names: &[&str]) -> Result<String> {
     let old = files::read_text_or_empty(file, limits::CONFIG_BYTES)?;
     let new = if old.trim_start().starts_with('{') {
         add_to_json(&old, names)?
     } else {
         add_to_hcl(&old, names)?
     };
-    files::write(file, files::with_line_ends_of(&old, &new).as_bytes(), FileMode::Public)?;
-    Ok(())
+    Ok(files::with_line_ends_of(&old, &new))
 }
 
 /// Inserts text before the block's closing brace, so that all else stays byte for byte.

@@ -39,6 +39,7 @@ impl Tool for PuppetTool {
         About {
             name: NAME,
             provider: None,
+            settings_file: "environment.conf",
             usual_command: "tfleet puppet apply",
             calls_tfleet: false,
             reaches_beyond_fleet: false,
@@ -53,7 +54,8 @@ impl Tool for PuppetTool {
     }
 
     fn wire(&self, edits: &mut Edits) -> Result<()> {
-        wiring::wire(edits)
+        wiring::wire(edits);
+        Ok(())
     }
 
     fn step_arguments(&self, step: &StepEntry) -> Option<Vec<String>> {

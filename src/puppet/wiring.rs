@@ -26,11 +26,11 @@ pub fn is_wired(project: &Project) -> bool {
         .any(|entry| entry.path().extension() == Some("pp".as_ref()))
 }
 
-pub fn wire(edits: &mut Edits) -> Result<()> {
+pub fn wire(edits: &mut Edits) {
     if !is_wired(edits.project) {
-        edits.create("manifests/site.pp", SITE)?;
+        edits.create("manifests/site.pp", SITE);
     }
-    edits.create("hiera.yaml", HIERA)
+    edits.create("hiera.yaml", HIERA);
 }
 
 pub fn refuse_without_manifests(project: &Project) -> Result<()> {

@@ -33,7 +33,7 @@ pub fn ssh_config(connector: Connector, hosts: &[&Host]) -> Result<String> {
         config += &format!(
             "Host {}\n  HostName {}\n",
             host.name,
-            host.destination()?.replace('%', "%%")
+            connector.destination(host)?.replace('%', "%%")
         );
         for option in connector.options(host).at(format_args!("host `{}`", host.name))? {
             config += &format!("  {}\n", option.replacen('=', " ", 1));

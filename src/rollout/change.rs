@@ -19,7 +19,7 @@ use crate::terraform::{Goal, RootModule, Shown, arguments};
 use crate::tool::Parallelism;
 use crate::tool::events::{Event, HostChange, Report, Site};
 use crate::tool::forecast::{Forecast, HostAction};
-use crate::{load, toolset};
+use crate::{load, tfcode, toolset};
 
 const PLAN_FOLDER: &str = "plan";
 
@@ -50,13 +50,10 @@ pub struct Change<'a> {
 }
 
 impl<'a> Change<'a> {
-    pub fn new(options: &'a ChangeOptions<'a>, goal: Goal) -> Result<Self> {
+    pub fn new(options: &'a ChangeOptions<'a>, goal: Goal, steps: &Steps) -> Result<Self> {
         let project = options.project;
         arguments::refuse_redirection(options.terraform_arguments)?;
-        let given = options
-            .plan_file
-            .map(|file| read_plan_file(file, options.terraform_arguments))
-            .transpose()?;
+        let given = options.plan_file.map(read_plan_file).transpose()?;
         let root = RootModule::choose_to_change(project)?;
         // A destroy needs no code, only a state.
         if goal == Goal::Apply {
@@ -69,6 +66,7 @@ impl<'a> Change<'a> {
         let planner = planner(project, &workplace);
         let saved = match given.zip(options.plan_file) {
             Some((bytes, file)) => {
+                refuse_arguments_beside_plan(&workplace, options.terraform_arguments)?;
                 let saved = planner.read(bytes).at(file.display())?;
                 staleness::check(project, &workplace, &saved).at(file.display())?;
                 planner.describe(&saved)?;
@@ -84,11 +82,17 @@ impl<'a> Change<'a> {
         if project.flags().within_rollout {
             HeldHosts::release_finished(project, &workplace.state, &saved.plan)?;
         }
+        let mut before = fleet_before(project)?;
+        let may_drain = !saved.plan.is_empty() && !steps.before_destroy.is_empty();
+        let connects = project.flags().within_rollout || may_drain;
+        if let Some(before) = before.as_mut().filter(|_| connects) {
+            toolset::prepare_to_connect(project, before, None)?;
+        }
         Ok(Self {
             options,
             workplace,
             saved,
-            before: fleet_before(project)?,
+            before,
             _lock: lock,
         })
     }
@@ -192,11 +196,20 @@ fn planner<'a>(project: &Project, workplace: &'a Workplace) -> Planner<'a> {
     }
 }
 
-fn read_plan_file(file: &Path, terraform_arguments: &[String]) -> Result<Vec<u8>> {
-    if arguments::for_apply(terraform_arguments).len() < terraform_arguments.len() {
+/// It does need again the variables that it cannot hold.
+pub fn refuse_arguments_beside_plan(workplace: &Workplace, given: &[String]) -> Result<()> {
+    let mut others = given.to_vec();
+    if tfcode::needs_variables_after_plan(&workplace.driver.working.dir)? {
+        others = arguments::without_assignments(given);
+    }
+    if arguments::for_apply(&others).len() < others.len() {
         bail!("a saved plan has its variables and targets in it, so it takes none after `--`";
             "give them to `tfleet plan --out FILE`");
     }
+    Ok(())
+}
+
+fn read_plan_file(file: &Path) -> Result<Vec<u8>> {
     match PlanFile::read(file)? {
         PlanFile::Saved(bytes) => Ok(bytes),
         PlanFile::Shown(_) => bail!("{}: this is a plan's JSON, which Terraform cannot apply", file.display();

@@ -58,7 +58,7 @@ impl Configure<'_> {
         let steps = Steps::of(project)?;
         let chosen = self.choice.choose(&steps)?;
         let _lock = change::lock(project)?;
-        let loaded = toolset::load_fleet_to_connect(project)?;
+        let loaded = toolset::load_fleet_to_connect(project, self.target)?;
         loaded.select_to_change(self.target)?;
         (self.report)(Event::Started);
         let subject = Subject {

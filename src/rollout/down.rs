@@ -15,7 +15,7 @@ use crate::toolset;
 pub fn down(options: &ChangeOptions) -> Result<()> {
     let project = options.project;
     let steps = Steps::of(project)?;
-    let change = Change::new(options, Goal::Destroy)?;
+    let change = Change::new(options, Goal::Destroy, &steps)?;
     let forecast = change.forecast_of_destroy(&steps)?;
     let drain = Drain::of_plan(options, &change, &forecast, &steps.before_destroy);
     let drain = drain.map_err(|error| error.further_hint("nothing was applied"))?;

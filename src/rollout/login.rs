@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::base::error::Result;
 use crate::base::process::{Finished, Job};
-use crate::fleet::{Field, Host};
+use crate::fleet::Host;
 use crate::ssh::{Connector, SSH_FAILED};
 
 /// Every shell has this, those of Windows too.
@@ -23,7 +23,7 @@ pub fn ask(connector: Connector, host: &Host, question: &str, timeout: Duration)
 pub fn run(connector: Connector, host: &Host, script: &str, timeout: Duration) -> Result<Finished> {
     let finished = Job::new(connector.command(host, script)?).timeout(timeout).run()?;
     // For a shared connection, ssh throws away what the jump host says of a failure.
-    if finished.code() == Some(SSH_FAILED) && connector.shared.is_some() && host.field(Field::Jump).is_some() {
+    if finished.code() == Some(SSH_FAILED) && connector.shared.is_some() && connector.proxy(host)?.is_some() {
         return run(
             Connector {
                 shared: None,

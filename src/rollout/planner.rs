@@ -67,8 +67,12 @@ impl Planner<'_> {
             Shown::All
         };
         self.in_scratch(|scratch| {
-            self.driver
-                .apply(&scratch.write(PLAN_FILE, &saved.bytes)?, arguments, shown)
+            let repeated = match self.driver.variables_to_repeat(&saved.plan)? {
+                Some(variables) => Some(scratch.write(VARIABLES_FILE, serde_json::to_vec(&variables)?)?),
+                None => None,
+            };
+            let file = scratch.write(PLAN_FILE, &saved.bytes)?;
+            self.driver.apply(&file, repeated.as_deref(), arguments, shown)
         })
     }
 

@@ -1,7 +1,6 @@
 //! What can be checked against the planned fleet, so that a mistake shows before anything is changed.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use super::change::Change;
 use super::forecast::outline;
@@ -16,7 +15,7 @@ use crate::load::planned::Planned;
 use crate::select::Target;
 use crate::ssh::Connector;
 use crate::terraform::plan::Plan;
-use crate::tool::Preflight;
+use crate::tool::{Preflight, Purpose};
 use crate::{config, ssh, toolset};
 
 pub fn check(
@@ -48,9 +47,19 @@ pub fn check(
             step.action.check(&preflight).at(&step.place)?;
         }
     }
+    if !change.plan().is_empty() {
+        check_logins(project, planned, target)?;
+    }
     if !steps.is_empty() {
         name_hosts_of_other_sources(planned, target);
     }
+    Ok(())
+}
+
+/// A vault that stays shut must not show only once the machines are made.
+fn check_logins(project: &Project, planned: &Planned, target: Option<Target>) -> Result<()> {
+    let hosts = planned.loaded.select(target).unwrap_or_default();
+    toolset::logins(project, &planned.loaded, &hosts, Purpose::Connect)?;
     Ok(())
 }
 
@@ -118,7 +127,7 @@ fn check_hosts_reach_the_fleet(project: &Project, change: &Change) -> Result<()>
     if project
         .sources()
         .iter()
-        .all(|source| source.path().is_some_and(Path::is_dir))
+        .all(|source| source.terraform_folder().is_some())
     {
         return Err(error);
     }

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use super::forecast::{EarlierCode, Fleets, Forecaster, Tools};
 use super::planner::{PlanRequest, Planner};
-use super::staleness;
 use super::steps::Steps;
 use super::workplace::Workplace;
-use crate::base::error::{At, Result};
+use super::{change, staleness};
+use crate::base::error::{At, Result, bail};
 use crate::base::files;
 use crate::base::files::FileMode;
 use crate::config::Project;
@@ -39,6 +39,9 @@ impl Preview<'_> {
             .transpose()?;
         let mut notes = Vec::new();
         let (state, plan, bytes) = match self.plan_file.map(PlanFile::read).transpose()? {
+            Some(PlanFile::Shown(_)) if !self.terraform_arguments.is_empty() => {
+                bail!("a plan's JSON is read without Terraform, so it takes nothing after `--`"; "leave that out")
+            }
             Some(PlanFile::Shown(plan)) => (self.state_without_terraform()?, *plan, Vec::new()),
             Some(PlanFile::Saved(bytes)) => self.ask_terraform(Some(bytes), &mut notes)?,
             None => self.ask_terraform(None, &mut notes)?,
@@ -78,6 +81,7 @@ impl Preview<'_> {
         };
         let saved = match given.zip(self.plan_file) {
             Some((bytes, file)) => {
+                change::refuse_arguments_beside_plan(&workplace, self.terraform_arguments)?;
                 let saved = planner.read(bytes).at(file.display())?;
                 let fault = staleness::check(project, &workplace, &saved).err();
                 notes.extend(fault.map(|fault| format!("`up --plan` would refuse it: {}", fault.message)));

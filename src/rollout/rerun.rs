@@ -87,7 +87,8 @@ impl Rerun<'_> {
                 conditions.push(format!("the same {prefix} variables"));
             }
         }
-        if self.workspace != DEFAULT_WORKSPACE && self.flags.requested_workspace().is_none() {
+        if self.workspace != DEFAULT_WORKSPACE && self.flags.requested_workspace().is_none() && self.flags.env.is_none()
+        {
             conditions.push(format!("the workspace `{}` selected", self.workspace));
         }
         conditions
@@ -97,6 +98,9 @@ impl Rerun<'_> {
         let mut words = Vec::new();
         if let Some(dir) = &self.flags.dir {
             words.extend(["--dir".to_owned(), shell::quote_for_reading(&dir.display().to_string())]);
+        }
+        if let Some(name) = &self.flags.env {
+            words.extend(["--env".to_owned(), shell::quote_for_reading(name)]);
         }
         for source in &self.flags.from {
             let has_credentials = without_credentials(source) != *source;

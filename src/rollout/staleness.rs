@@ -29,7 +29,7 @@ pub fn check(project: &Project, workplace: &Workplace, saved: &SavedPlan) -> Res
     }
     let now: StateVersion = read_state(project, workplace, |whole| json::parse(whole.json))?;
     let then = &basis.state;
-    let backend = BackendBlock::of_folder(&workplace.root.dir)?;
+    let backend = BackendBlock::of_folder(&workplace.driver.working)?;
     // Before the first apply only the backend's settings tell one state from another.
     let is_elsewhere = if then.lineage.is_empty() {
         basis.backend.summary() != backend.summary()

@@ -157,8 +157,8 @@ impl Steps {
         let registry = Registry::of(project)?;
         let mut steps = Self::default();
         let mut names = HashSet::new();
-        for (number, entry) in project.settings().steps.iter().enumerate() {
-            let place = format!("{}: steps[{number}]", config::FILE);
+        for entry in &project.settings().steps {
+            let place = format!("{}: {}", config::FILE, entry.place);
             if let Some(name) = &entry.name {
                 check_name(name, &mut names).at(&place)?;
             }

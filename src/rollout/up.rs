@@ -8,7 +8,7 @@ use super::journal::Journal;
 use super::rerun::{Apply, Remaining};
 use super::step_choice::ChosenSteps;
 use super::steps::Steps;
-use super::{preflight, rolling};
+use super::{new_machines, preflight, rolling};
 use crate::base::error::{Error, Result};
 use crate::base::stage::Stage;
 use crate::load::Loaded;
@@ -16,7 +16,6 @@ use crate::select::Registry;
 use crate::ssh::Connector;
 use crate::terraform::Goal;
 use crate::tool::forecast::Forecast;
-use crate::toolset;
 
 pub struct Up<'a> {
     pub options: ChangeOptions<'a>,
@@ -46,7 +45,7 @@ impl Up<'_> {
         if self.is_rolling {
             rolling::check_arguments(self.options.terraform_arguments)?;
         }
-        let change = Change::new(&self.options, Goal::Apply)?;
+        let change = Change::new(&self.options, Goal::Apply, &steps)?;
         let proposal = self.propose(&change, &steps, &chosen);
         let proposal = proposal.map_err(|error| error.further_hint("nothing was applied"))?;
         if self.is_rolling {
@@ -78,7 +77,7 @@ impl Up<'_> {
     }
 
     fn apply_at_once(&self, proposal: &Proposal) -> Result<()> {
-        let (project, configure, change) = (self.options.project, &self.configure, proposal.change);
+        let (configure, change) = (&self.configure, proposal.change);
         change.show(&proposal.forecast);
         change.confirm()?;
         if let Some(drain) = &proposal.drain {
@@ -108,7 +107,7 @@ impl Up<'_> {
             let hint = rerun.hint(Remaining::Unfinished);
             error.further_hint(&format!("the plan is applied; after that, {hint}"))
         };
-        let loaded = toolset::load_fleet_to_connect(project).map_err(after_apply)?;
+        let loaded = new_machines::load_applied_fleet(self, proposal).map_err(after_apply)?;
         let subject = Subject {
             loaded: &loaded,
             steps: proposal.steps,

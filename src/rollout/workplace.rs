@@ -2,10 +2,10 @@
 
 use crate::base::error::Result;
 use crate::config::Project;
-use crate::load;
 use crate::load::StateKey;
 use crate::terraform::{Driver, RootModule};
 use crate::tool::events::Site;
+use crate::{load, provider};
 
 const UNSAVED_STATE: &str = "errored.tfstate";
 
@@ -20,9 +20,12 @@ pub struct Workplace {
 impl Workplace {
     /// Says where the change will happen.
     pub fn prepare(project: &Project, root: RootModule) -> Result<Self> {
-        let driver = Driver::new(project, &root.dir, root.workspace.clone())?;
+        let mut driver = Driver::new(project, &root.dir, root.workspace.clone())?;
         // Only once `init` has recorded the backend is it certain which one Terraform will use.
-        driver.init_if_needed()?;
+        if let Err(error) = driver.init_if_needed(project) {
+            provider::refuse_unrequired(&root.dir)?;
+            return Err(error);
+        }
         let located = load::locate(project, &root.source())?;
         let site = Site {
             folder: fs_err::canonicalize(&root.dir)?.display().to_string(),

@@ -2,18 +2,20 @@
 //!
 //! Adapters that users have committed keep speaking it, so a new key must be optional, in either direction.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::roster::breaks_command_line;
 use super::{HostKeys, Roster, pillar};
 use crate::base::error::{ErrorKind, Result, error};
 use crate::base::{env, files, json, limits};
 use crate::config::Project;
 use crate::declare::document;
-use crate::fleet::{Declarations, Host, UNGROUPED};
+use crate::fleet::{Declarations, Field, Host, Login, UNGROUPED};
 use crate::load::Loaded;
 use crate::select::Target;
 use crate::ssh;
@@ -34,12 +36,24 @@ pub struct RosterRequest {
     nodegroups: Map<String, Value>,
     defaults: Value,
     ssh_options: Vec<Value>,
+    /// The `user`, `priv` and `passwd` of salt-ssh's own flags and settings.
+    login: Option<Value>,
 }
 
 /// The roster and every pillar at once, so that one salt-ssh run reads the state once.
-pub fn answer(project: &Project, loaded: &mut Loaded, request: &RosterRequest) -> Result<Value> {
+pub fn answer(
+    project: &Project,
+    loaded: &mut Loaded,
+    request: &RosterRequest,
+    logins_of: impl FnOnce(&Loaded, &[&Host]) -> HashMap<Arc<str>, Option<Login>>,
+) -> Result<Value> {
     let left_to_salt = add_masters_nodegroups(loaded, request)?;
     let hosts = targeted_hosts(loaded, request)?;
+    let names: Vec<Arc<str>> = hosts.iter().map(|host| host.name.clone()).collect();
+    let logins = logins_of(loaded, &hosts);
+    loaded.add_logins(logins);
+    Connector::new(project, &loaded.fleet).update_known_hosts()?;
+    let hosts: Vec<&Host> = names.iter().map(|name| &loaded.fleet.hosts[name]).collect();
     let mut pillars = Map::new();
     let mut descriptions = Map::new();
     for host in &hosts {
@@ -120,9 +134,32 @@ fn roster(project: &Project, loaded: &Loaded, hosts: &[&Host], request: &RosterR
         let mut entry = request.defaults.clone();
         json::merge(&mut entry, own);
         entry["ssh_options"] = options.into();
+        if let (Some(login), Some(salts)) = (loaded.fleet.login(host), &request.login) {
+            complete_login(&mut entry, salts, Connector::new(project, &loaded.fleet), &login.host)?;
+        }
         roster.insert(host.name.to_string(), entry);
     }
     Ok(roster)
+}
+
+/// Where neither the fleet nor Salt names a user, it is Ansible's. That user has Ansible's key too.
+fn complete_login(entry: &mut Value, salts: &Value, connector: Connector, reached: &Host) -> Result<()> {
+    let own = |field: &str| entry[field].as_str().or(salts[field].as_str());
+    let has_credentials = own("priv").or(own("passwd")).is_some();
+    let user = reached.text(Field::User);
+    if has_credentials || own("user").is_some_and(|own| Some(own) != user) {
+        return Ok(());
+    }
+    let key = connector
+        .identity(reached)?
+        .map(|file| connector.project.path(file).display().to_string());
+    let password = reached.field(Field::Password).and_then(|it| it.value.as_str());
+    for (field, value) in [("user", user), ("priv", key.as_deref()), ("passwd", password)] {
+        if let Some(value) = value.filter(|value| field == "passwd" || !breaks_command_line(value)) {
+            entry[field] = value.into();
+        }
+    }
+    Ok(())
 }
 
 /// The fleet's groups and nodegroups for Salt's top files, each as a list of those of `hosts` that are in it.

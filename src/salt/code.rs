@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::config_file;
-use super::wiring::USUAL_CONFIG_DIR;
-use crate::base::json;
+use super::wiring::{SALTFILE, USUAL_CONFIG_DIR};
+use super::{config_file, wiring};
+use crate::base::{env, json};
 use crate::config::Project;
 use crate::tool::Code;
 use crate::tool::code::read;
@@ -14,9 +14,10 @@ use crate::tool::code::read;
 pub fn find(code: &mut Code) {
     let project = code.project;
     code.settings = format!("peers={:?}", project.settings().salt.peers);
-    code.add("Saltfile");
-    let saltfile = read_config(project, Path::new("Saltfile"));
-    let config_dir = PathBuf::from(saltfile["salt-ssh"]["config_dir"].as_str().unwrap_or(USUAL_CONFIG_DIR));
+    let dir = wiring::dir(project);
+    code.add(dir.join(SALTFILE));
+    let saltfile = read_config(project, &dir.join(SALTFILE));
+    let config_dir = dir.join(saltfile["salt-ssh"]["config_dir"].as_str().unwrap_or(USUAL_CONFIG_DIR));
     let mut configs = code.add(config_dir.join("master"));
     configs.extend(code.add(config_dir.join("master.d")));
     for file in configs {
@@ -28,7 +29,7 @@ pub fn find(code: &mut Code) {
                     let step = step.to_string_lossy();
                     !step.contains(['*', '?', '[']) && !step.contains("__env__")
                 });
-                code.add(fixed.collect::<PathBuf>());
+                code.add(dir.join(env::expand_home(&fixed.collect::<PathBuf>())));
             }
         }
     }

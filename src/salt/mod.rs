@@ -1,6 +1,7 @@
 //! Salt: the roster and the pillar that it reads, the folder's wiring, and the step that runs salt-ssh.
 
 pub mod adapter;
+mod adoption;
 mod changes;
 mod code;
 mod config_file;
@@ -21,6 +22,7 @@ use crate::config::settings::StepEntry;
 use crate::fleet::Fleet;
 use crate::select::{Registry, Target};
 use crate::tool::events::Outcome;
+use crate::tool::survey::{Adoption, Survey};
 use crate::tool::{About, Code, Edits, Finding, Preflight, Runner, Tool, Work};
 
 const NAME: &str = "salt";
@@ -37,6 +39,7 @@ impl Tool for SaltTool {
         About {
             name: NAME,
             provider: Some("salt"),
+            settings_file: wiring::SALTFILE,
             usual_command: "salt-ssh '*' state.apply",
             calls_tfleet: true,
             reaches_beyond_fleet: false,
@@ -48,6 +51,10 @@ impl Tool for SaltTool {
 
     fn is_wired(&self, project: &Project) -> bool {
         wiring::is_wired(project)
+    }
+
+    fn adopt(&self, survey: &Survey, is_asked_for: bool) -> Result<Adoption> {
+        adoption::adopt(survey, is_asked_for)
     }
 
     fn wire(&self, edits: &mut Edits) -> Result<()> {

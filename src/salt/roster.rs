@@ -103,7 +103,12 @@ fn connection_fields<'a>(
     let mut fields = Vec::new();
     for field in Field::ALL {
         let Some(name) = field.roster_name() else { continue };
+        // The way to the host is the one that tfleet takes, so that both check the same key.
+        let reached = connector.fleet.as_reached(host).field(field).map(|entry| &entry.value);
         let value = match (field, host.field(field), &key_file) {
+            (Field::Address | Field::Port, declared, _) if reached != declared.map(|entry| &entry.value) => {
+                Cow::Owned(reached.cloned().unwrap_or_default())
+            }
             (Field::Address, None, _) => Cow::Owned(host.destination()?.into()),
             (Field::IdentityFile, _, Some(file)) => Cow::Owned(file.as_str().into()),
             (_, Some(entry), _) => Cow::Borrowed(&entry.value),
@@ -123,21 +128,27 @@ fn key_file(connector: Connector, host: &Host, host_keys: HostKeys) -> Result<Op
     if let Some(from_state) = connector.key_file(host)? {
         return Ok(Some(from_state));
     }
-    // ssh would take `~` from the user database, where tfleet and Ansible take it from HOME.
-    if host_keys == HostKeys::Checked
-        && let Some(file) = host.text(Field::IdentityFile)
-        && file.starts_with("~/")
-    {
-        let expanded = connector.project.absolute(file).display().to_string();
-        if !breaks_command_line(&expanded) {
-            return Ok(Some(expanded));
-        }
+    if host_keys == HostKeys::LeftToSsh {
+        return Ok(None);
     }
-    Ok(None)
+    // ssh would take `~` from the user database, and a relative path from wherever salt-ssh runs.
+    let Some(found) = connector.identity(host)? else {
+        return Ok(None);
+    };
+    let is_absolute = host
+        .text(Field::IdentityFile)
+        .is_some_and(|file| file.starts_with(['~', '/']));
+    let found = if is_absolute {
+        found
+    } else {
+        connector.project.path(found)
+    };
+    let found = found.display().to_string();
+    Ok((!breaks_command_line(&found)).then_some(found))
 }
 
 /// salt-ssh pastes some fields into a command line and splits it again.
-fn breaks_command_line(text: &str) -> bool {
+pub fn breaks_command_line(text: &str) -> bool {
     text.contains(|c: char| c.is_whitespace() || "'\"".contains(c))
 }
 
@@ -147,6 +158,13 @@ fn ssh_options(connector: Connector, host: &Host, host_keys: HostKeys) -> Result
     } else {
         Vec::new()
     };
+    options.extend(
+        connector
+            .fleet
+            .login(host)
+            .into_iter()
+            .flat_map(|login| login.options.clone()),
+    );
     options.extend(connector.proxy(host)?);
     let mut ours = Vec::new();
     for option in &options {

@@ -77,6 +77,7 @@ fn run_once(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Ou
 
 fn command(runner: &Runner, arguments: &[String], work: &Work, scratch: &Scratch) -> Result<Command> {
     let mut command = runner.project.command(SALT_SSH.program)?;
+    command.current_dir(wiring::dir(runner.project));
     // A quieter level in the master's config would hide a fault in the top file.
     command.args(["--out=json", "--out-indent=-1", "--log-level=warning"]);
     command.arg(format!("--max-procs={}", runner.parallelism.hosts()));

@@ -1,56 +1,65 @@
 //! A self-contained salt-ssh folder: the Saltfile, the master config and the two adapters.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
 use super::NAME;
 use super::config_file::{parse, set};
 use crate::base::error::{Result, bail};
-use crate::base::files::FileMode;
-use crate::base::json;
+use crate::base::files::{NewContent, paths};
+use crate::base::{env, json};
 use crate::config::{PRIVATE_DIR, Project};
-use crate::tool::{Adapter, Edits};
+use crate::tool;
+use crate::tool::Edits;
 
-const ROSTER: Adapter = Adapter {
-    path: "ext/roster/tfleet.py",
-    content: include_str!("../../adapters/salt/roster.py"),
-    mode: FileMode::Public,
-};
-const PILLAR: Adapter = Adapter {
-    path: "ext/pillar/tfleet.py",
-    content: include_str!("../../adapters/salt/pillar.py"),
-    mode: FileMode::Public,
-};
+const ROSTER: &str = "ext/roster/tfleet.py";
+pub const SALTFILE: &str = "Saltfile";
 pub const USUAL_CONFIG_DIR: &str = "etc/salt";
 /// salt-ssh looks for this file when a target resolves in DNS, and for `-H`.
 const EMPTY_ROSTER: &str = "# tfleet serves the roster. salt-ssh only needs this file to exist.\n{}\n";
 
+/// The folder that salt-ssh runs in, as an absolute path.
+pub fn dir(project: &Project) -> PathBuf {
+    project.absolute(project.settings().salt.dir())
+}
+
+fn adapters(project: &Project) -> [NewContent; 2] {
+    [
+        (ROSTER, include_str!("../../adapters/salt/roster.py")),
+        ("ext/pillar/tfleet.py", include_str!("../../adapters/salt/pillar.py")),
+    ]
+    .map(|(name, text)| NewContent::public(project.path(dir(project).join(name)), text))
+}
+
 pub fn is_wired(project: &Project) -> bool {
-    ROSTER.exists(project)
+    dir(project).join(ROSTER).exists()
 }
 
 pub fn check_adapters(project: &Project) -> Result<String> {
-    Adapter::check_all(&[ROSTER, PILLAR], project, NAME)
+    tool::check_adapters(&adapters(project), NAME)
 }
 
 pub fn wire(edits: &mut Edits) -> Result<()> {
-    let project = edits.project;
-    let mut config_dir = PathBuf::new();
-    edits.edit("Saltfile", |saltfile| {
+    let (project, dir) = (edits.project, dir(edits.project));
+    let mut named = PathBuf::new();
+    edits.edit(dir.join(SALTFILE), |saltfile| {
         let saltfile = wire_saltfile(saltfile)?;
-        config_dir = json::unquoted(&parse(&saltfile)?["salt-ssh"]["config_dir"]).into();
+        named = json::unquoted(&parse(&saltfile)?["salt-ssh"]["config_dir"]).into();
         Ok(saltfile)
     })?;
-    if !project.absolute(&config_dir).starts_with(project.dir()) || config_dir.starts_with("..") {
-        bail!("the Saltfile's config_dir, {}, is outside the project", config_dir.display();
+    let config_dir = dir.join(env::expand_home(&named));
+    if !paths::resolved(&config_dir).starts_with(project.dir()) {
+        bail!("the Saltfile's config_dir, {}, is outside the project", named.display();
             "remove it, or point it into the project");
     }
     edits.edit(config_dir.join("master"), |master| wire_master(project, master))?;
-    edits.create(config_dir.join("roster"), EMPTY_ROSTER)?;
-    edits.install(&ROSTER)?;
-    edits.install(&PILLAR)?;
-    edits.create("ext/.gitignore", "__pycache__/\n")
+    edits.create(config_dir.join("roster"), EMPTY_ROSTER);
+    for adapter in adapters(project) {
+        edits.put(adapter);
+    }
+    edits.create(dir.join("ext/.gitignore"), "__pycache__/\n");
+    Ok(())
 }
 
 fn wire_saltfile(saltfile: String) -> Result<String> {
@@ -77,9 +86,18 @@ fn wire_master(project: &Project, mut master: String) -> Result<String> {
     let old = parse(&master)?;
     let defaults = [
         // Salt's cache, logs and key go where version control does not see them.
-        ("root_dir", json!(Path::new(PRIVATE_DIR).join("salt"))),
-        ("file_roots", roots(project, &["srv/salt", "salt", "states", "."])),
-        ("pillar_roots", roots(project, &["srv/pillar", "pillar"])),
+        (
+            "root_dir",
+            json!(paths::way(&dir(project), &project.dir().join(PRIVATE_DIR).join("salt"))),
+        ),
+        (
+            "file_roots",
+            roots(
+                project,
+                &["srv/salt", "salt", "states", ".", "salt/states", "salt/roots"],
+            ),
+        ),
+        ("pillar_roots", roots(project, &["srv/pillar", "pillar", "salt/pillar"])),
         ("ssh_log_file", json!("ssh.log")),
     ];
     for (key, value) in defaults {
@@ -112,6 +130,6 @@ fn wire_master(project: &Project, mut master: String) -> Result<String> {
 fn roots(project: &Project, usual: &[&str]) -> Value {
     let in_use = usual
         .iter()
-        .find(|dir| project.dir().join(dir).join("top.sls").exists());
+        .find(|root| dir(project).join(root).join("top.sls").exists());
     json!({"base": [in_use.unwrap_or(&usual[0])]})
 }

@@ -1,8 +1,8 @@
 //! Says why an ssh command failed.
 
-use super::{Connector, KNOWN_HOSTS};
+use super::{Connector, known_hosts_file};
 use crate::base::process::Finished;
-use crate::fleet::{Field, Host};
+use crate::fleet::{Field, Host, Proxy};
 
 /// The exit status of OpenSSH's own failures, as opposed to the remote command's.
 pub const SSH_FAILED: i32 = 255;
@@ -14,6 +14,10 @@ pub fn has_changed_key(finished: &Finished) -> bool {
 impl Connector<'_> {
     /// In one line.
     pub fn explain_failure(&self, host: &Host, finished: &Finished) -> String {
+        if has_changed_key(finished) && self.has_failed_in_own_command(host, &finished.stderr) {
+            return "the ssh in its ProxyCommand does not accept the jump host's key; run that command by hand"
+                .to_owned();
+        }
         if has_changed_key(finished) {
             return self.explain_changed_key(host, &finished.stderr);
         }
@@ -23,30 +27,63 @@ impl Connector<'_> {
         finished.failure_reason()
     }
 
+    /// The ssh in a user's `ProxyCommand` has its own list of keys.
+    fn has_failed_in_own_command(&self, host: &Host, stderr: &str) -> bool {
+        let is_about_host = self
+            .key_name(host)
+            .is_some_and(|name| stderr.contains(&format!(" for {name} ")));
+        !is_about_host && matches!(self.other_proxy(host), Ok(Some(Proxy::Command(_))))
+    }
+
     /// The key may be the host's own, or that of a jump host on the way.
     fn explain_changed_key(&self, host: &Host, stderr: &str) -> String {
+        let is_unknown = stderr.contains("host key is known for");
         let hops = self.hops(host).unwrap_or_default();
         let Some(hop) = hops
             .iter()
             .find(|hop| stderr.contains(&format!(" for {} ", hop.key_name)))
         else {
-            return format!("its host key {}", key_fault(host));
+            return format!("its host key {}", self.key_fault(host, is_unknown));
         };
         match hop.host {
-            Some(jump) => format!("the host key of its jump host {} {}", jump.name, key_fault(jump)),
+            Some(jump) => format!(
+                "the host key of its jump host {} {}",
+                jump.name,
+                self.key_fault(jump, is_unknown)
+            ),
+            None if is_unknown => format!(
+                "the host key of its jump host {} {}",
+                hop.address,
+                self.key_fault(host, true)
+            ),
             None => format!(
                 "the host key of its jump host {} has changed; if you know why, run `ssh-keygen -R '{}' -f {}`",
                 hop.address,
                 hop.key_name,
-                self.project.private(KNOWN_HOSTS).display()
+                known_hosts_file(self.project).display()
             ),
         }
     }
-}
 
-fn key_fault(host: &Host) -> String {
-    match host.field(Field::HostKey) {
-        Some(pinned) => format!("is not the one declared in {}", pinned.origin),
-        None => format!("has changed; if you know why, run `tfleet forget {}`", host.name),
+    fn key_fault(&self, host: &Host, is_unknown: bool) -> String {
+        let tfleet = match self.project.environment() {
+            Some(name) => format!("tfleet --env {name}"),
+            None => "tfleet".to_owned(),
+        };
+        let accept = format!("`{tfleet} wait --accept-new-keys {}`", host.name);
+        match host.field(Field::HostKey) {
+            _ if is_unknown => format!(
+                "is not in {}, and this run did not make the machine; if you trust the network, run {accept}",
+                known_hosts_file(self.project).display()
+            ),
+            Some(pinned) => format!("is not the one declared in {}", pinned.origin),
+            None if self.project.settings().ssh.strict => {
+                format!(
+                    "has changed; if you know why, run `{tfleet} forget {}` and {accept}",
+                    host.name
+                )
+            }
+            None => format!("has changed; if you know why, run `{tfleet} forget {}`", host.name),
+        }
     }
 }

@@ -1,13 +1,15 @@
 //! The way to a host through its jump hosts.
 
+use std::path::Path;
+
 use url::Url;
 
-use super::options::quote;
-use super::{CONNECT_TIMEOUT, Connector, KNOWN_HOSTS, as_arguments};
+use super::options::{quote, quote_path};
+use super::{CONNECT_TIMEOUT, Connector, KNOWN_HOSTS, arguments, as_arguments, key_checking};
 use crate::base::error::{At, Error, Result, error};
 use crate::base::{http, json, limits, shell};
 use crate::fleet;
-use crate::fleet::{Field, Host};
+use crate::fleet::{Field, Host, Proxy};
 
 /// A jump host.
 pub(super) struct Hop<'a> {
@@ -17,22 +19,49 @@ pub(super) struct Hop<'a> {
     pub key_name: String,
     /// Without a proxy.
     options: Vec<String>,
+    config_file: Option<String>,
 }
 
 impl<'a> Connector<'a> {
-    /// The option that leads through the host's jump hosts.
-    /// `ProxyJump` would not pass our keys and known hosts on to them.
+    /// The option that leads to a host which is not reached directly.
+    /// `ProxyJump` would not pass our keys and known hosts on to the jump hosts.
     pub fn proxy(&self, host: &Host) -> Result<Option<String>> {
-        let Some(jump) = host.field(Field::Jump) else {
-            return Ok(None);
+        if let Some(Proxy::Command(command)) = self.other_proxy(host)? {
+            return Ok(Some(format!("ProxyCommand={command}")));
+        }
+        let hops = match host.field(Field::Jump) {
+            Some(jump) => self.hops(host).at(format_args!("{}: jump", jump.origin))?,
+            None => self.hops(host).at("ProxyJump")?,
         };
-        // ssh records keys only in a folder that exists. In a read-only project it warns and goes on, and so do we.
-        let _ = self.project.private_for_writing(KNOWN_HOSTS);
+        if !hops.is_empty() {
+            // ssh records keys only in a folder that exists. In a read-only project it warns and goes on, and so do we.
+            let _ = self.project.private_for_writing(KNOWN_HOSTS);
+        }
         let mut proxy = None;
-        for hop in self.hops(host).at(format_args!("{}: jump", jump.origin))? {
+        for hop in hops {
             proxy = Some(proxy_command(hop, proxy)?);
         }
         Ok(proxy)
+    }
+
+    /// For a host without `jump`: the way that Ansible takes, or else the one in a declared var of Ansible's.
+    pub fn other_proxy(&self, host: &Host) -> Result<Option<Proxy>> {
+        if host.field(Field::Jump).is_some() {
+            return Ok(None);
+        }
+        if let Some(login) = self.fleet.login(host) {
+            return Ok(login.proxy.clone());
+        }
+        let declared = self.fleet.hosts.get(&host.name).unwrap_or(host);
+        let line = self
+            .fleet
+            .var(declared, "ansible_ssh_common_args")
+            .and_then(|var| var.value.as_str());
+        // Only Ansible can say what a template holds.
+        let Some(options) = line.filter(|line| !line.contains("{{")).and_then(arguments::options_in) else {
+            return Ok(None);
+        };
+        arguments::proxy_of(&options, &self.project.absolute(self.project.settings().ansible.dir()))
     }
 
     /// Follows the first jump host's own jump hosts, and so on, without touching a key.
@@ -56,7 +85,16 @@ impl<'a> Connector<'a> {
 
     /// The jump hosts, nearest first. The first may have jump hosts of its own.
     pub(super) fn hops(&self, host: &Host) -> Result<Vec<Hop<'a>>> {
-        self.hops_at_depth(host, 0)
+        let Some(Proxy::Jump(route, config_file)) = self.other_proxy(host)? else {
+            return self.hops_at_depth(host, 0);
+        };
+        // These are names for ssh to resolve, and not those of the fleet.
+        let names: Vec<&str> = route.split(',').map(str::trim).collect();
+        if names.len() > limits::JUMP_HOSTS {
+            return Err(too_many_hops());
+        }
+        let hop = |index: usize| self.outside_hop(names[index], &names[..index], host, config_file.as_deref());
+        (0..names.len()).map(hop).collect()
     }
 
     fn hops_at_depth(&self, host: &Host, depth: usize) -> Result<Vec<Hop<'a>>> {
@@ -67,7 +105,7 @@ impl<'a> Connector<'a> {
                 return Err(too_many_hops());
             }
             let Some(known) = self.fleet.hosts.get(name.trim()) else {
-                hops.push(self.outside_hop(name.trim(), &names[..index], host)?);
+                hops.push(self.outside_hop(name.trim(), &names[..index], host, None)?);
                 continue;
             };
             if index == 0 {
@@ -75,27 +113,33 @@ impl<'a> Connector<'a> {
             }
             hops.push(Hop {
                 host: Some(known),
-                address: known.destination()?.to_owned(),
-                key_name: known.key_name().unwrap_or_default(),
+                address: self.destination(known)?.to_owned(),
+                key_name: self.key_name(known).unwrap_or_default(),
                 options: self.options_without_proxy(known)?,
+                config_file: None,
             });
         }
         Ok(hops)
     }
 
-    /// A jump host that is not in the fleet. It is offered the key of the host behind it, besides the user's own.
-    fn outside_hop(&self, text: &str, earlier_hops: &[&str], behind: &Host) -> Result<Hop<'a>> {
+    /// A jump host that is named by its address. It is offered the key of the host behind it, besides the user's own.
+    fn outside_hop(&self, text: &str, earlier_hops: &[&str], behind: &Host, config: Option<&Path>) -> Result<Hop<'a>> {
         let Login { user, address, port } = Login::parse(text)?;
+        let route = (!earlier_hops.is_empty()).then(|| earlier_hops.join(","));
+        let (real_address, real_port) = self.resolve(&address, port, config)?;
+        let mut key_name = fleet::key_name(&real_address, real_port, route.as_deref());
+        let same_machine = self.host_at(&key_name);
+        if let Some(environment) = self.project.environment_in_shared_known_hosts() {
+            let of_host = same_machine.and_then(|host| self.key_name(host));
+            key_name = of_host.unwrap_or_else(|| format!("{environment}/{key_name}").to_lowercase());
+        }
         let mut options = Vec::from_iter(self.identity_option(behind)?);
-        options.extend(self.key_checking("accept-new")?);
-        let route = if earlier_hops.is_empty() {
-            None
-        } else {
-            Some(earlier_hops.join(","))
-        };
-        let key_name = fleet::key_name(&address, port, route.as_deref());
-        if route.is_some() {
+        options.extend(key_checking(self.project, self.accepts_first_key(same_machine))?);
+        if route.is_some() || self.project.environment_in_shared_known_hosts().is_some() {
             options.push(format!("HostKeyAlias={key_name}"));
+        }
+        if let Some(config) = config {
+            options.extend(self.keys_of_config(config, &address)?);
         }
         if let Some(port) = port {
             options.push(format!("Port={port}"));
@@ -104,11 +148,55 @@ impl<'a> Connector<'a> {
             options.push(format!("User={}", quote(&user)));
         }
         Ok(Hop {
-            host: None,
+            host: same_machine,
             address,
             key_name,
             options,
+            config_file: config.map(|file| file.display().to_string()),
         })
+    }
+
+    fn options_of_config(&self, config: &Path, address: &str) -> Result<Vec<arguments::SshOption>> {
+        arguments::options_of_config(config, address, self.project.dir())
+    }
+
+    /// A config file may make the name stand for another address and port.
+    fn resolve(&self, address: &str, port: Option<u16>, config: Option<&Path>) -> Result<(String, Option<u16>)> {
+        let options = config
+            .map(|config| self.options_of_config(config, address))
+            .transpose()?
+            .unwrap_or_default();
+        let value = |name: &str| Some(options.iter().find(|option| option.name == name)?.word());
+        Ok((
+            value("hostname").unwrap_or(address).to_owned(),
+            port.or_else(|| value("port")?.parse().ok()),
+        ))
+    }
+
+    /// The config file may name them from Ansible's folder, and this runs in any.
+    fn keys_of_config(&self, config: &Path, address: &str) -> Result<Vec<String>> {
+        let mut keys = Vec::new();
+        for option in self.options_of_config(config, address)? {
+            if option.name == "identityfile" && !option.value.starts_with(['/', '~', '%', '$']) {
+                keys.push(format!(
+                    "IdentityFile={}",
+                    quote_path(&self.find_key(option.word(), true))?
+                ));
+            }
+        }
+        Ok(keys)
+    }
+
+    /// The host of the fleet with this key. Only under some settings does that change how the key is checked.
+    fn host_at(&self, key_name: &str) -> Option<&'a Host> {
+        if !self.project.settings().ssh.strict && self.project.environment_in_shared_known_hosts().is_none() {
+            return None;
+        }
+        let fleet = self.fleet;
+        fleet
+            .hosts
+            .values()
+            .find(|host| fleet.as_reached(host).key_name().as_deref() == Some(key_name))
     }
 }
 
@@ -147,7 +235,9 @@ fn proxy_command(hop: Hop, inner: Option<String>) -> Result<String> {
     // ssh expands `%` once in the command, and only `%h` and `%p` are meant for it.
     let options: Vec<String> = options.iter().map(|option| option.replace('%', "%%")).collect();
     let address = hop.address.replace('%', "%%");
+    let config_file = hop.config_file.map(|file| file.replace('%', "%%"));
     let mut words = vec!["ssh"];
+    words.extend(config_file.iter().flat_map(|file| ["-F", file]));
     words.extend(as_arguments(&options));
     words.extend(["-W", "[%h]:%p", "--", &address]);
     Ok(format!("ProxyCommand={}", shell::join(words)?))

@@ -1,21 +1,27 @@
 //! Edits a `known_hosts` file, and leaves the lines that it does not touch as they are.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
-use crate::base::error::Result;
+use crate::base::error::{At, Result};
 use crate::base::files::FileMode;
 use crate::base::{files, limits};
 
+/// Starts a comment that says which machine the keys under a name are from.
+const MACHINE_NOTE: &str = "# machine ";
+
 /// The lines of a `known_hosts` file. A line that is removed leaves `None`.
 pub struct KeysFile {
+    /// As ssh reads it.
     original: String,
+    mode: FileMode,
     lines: Vec<Option<String>>,
     by_name: HashMap<String, Vec<usize>>,
 }
 
 impl KeysFile {
-    pub fn read(path: &Path) -> Result<Self> {
+    /// A public one is the user's, and may have been saved in any way.
+    pub fn read(path: &Path, mode: FileMode) -> Result<Self> {
         let bytes = if path.exists() {
             files::read(path, limits::DOCUMENT_BYTES)?
         } else {
@@ -25,17 +31,22 @@ impl KeysFile {
         let original = String::from_utf8_lossy(&bytes).into_owned();
         let mut keys = Self {
             original: original.clone(),
+            mode,
             lines: Vec::new(),
             by_name: HashMap::new(),
         };
-        for line in original.lines() {
+        let text = match mode {
+            FileMode::Private => original.into(),
+            _ => files::decode(&bytes).at(path.display())?,
+        };
+        for line in text.lines() {
             keys.push(line.to_owned());
         }
         Ok(keys)
     }
 
     fn push(&mut self, line: String) {
-        for name in line.split(' ').next().unwrap_or_default().split(',') {
+        for name in line.split([' ', '\t']).next().unwrap_or_default().split(',') {
             self.by_name.entry(name.to_owned()).or_default().push(self.lines.len());
         }
         self.lines.push(Some(line));
@@ -56,12 +67,34 @@ impl KeysFile {
         let mut keys = Vec::new();
         for index in self.by_name.remove(name).unwrap_or_default() {
             if let Some(line) = self.lines[index].take()
-                && let Some((_, key)) = line.split_once(' ')
+                && let Some((_, key)) = line.split_once([' ', '\t'])
             {
                 keys.push(key.to_owned());
             }
         }
         keys
+    }
+
+    pub fn machines(&self) -> BTreeMap<String, Vec<String>> {
+        let notes = self
+            .lines
+            .iter()
+            .flatten()
+            .filter_map(|line| line.strip_prefix(MACHINE_NOTE));
+        let words = notes.map(|note| note.split_whitespace().map(str::to_owned));
+        words
+            .filter_map(|mut words| Some((words.next()?, words.collect())))
+            .collect()
+    }
+
+    pub fn set_machines(&mut self, machines: &BTreeMap<String, Vec<String>>) {
+        for line in &mut self.lines {
+            line.take_if(|line| line.starts_with(MACHINE_NOTE));
+        }
+        for (name, machine) in machines {
+            self.lines
+                .push(Some(format!("{MACHINE_NOTE}{name} {}", machine.join(" "))));
+        }
     }
 
     pub fn has_changed(&self) -> bool {
@@ -73,7 +106,7 @@ impl KeysFile {
     pub fn save(&self, path: &Path) -> Result<()> {
         if self.has_changed() {
             let content: String = self.lines.iter().flatten().flat_map(|line| [line, "\n"]).collect();
-            files::write(path, content.as_bytes(), FileMode::Private)?;
+            files::write(path, content.as_bytes(), self.mode)?;
         }
         Ok(())
     }

@@ -7,10 +7,11 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 
 use super::keys_file::KeysFile;
-use super::{Connector, KNOWN_HOSTS};
+use super::{Connector, known_hosts_file};
 use crate::base::error::Result;
-use crate::base::files::{Lock, Record};
+use crate::base::files::{FileMode, Lock, Record};
 use crate::base::stage::Stage;
+use crate::config::PRIVATE_DIR;
 use crate::fleet;
 use crate::fleet::{Field, Fleet, Host};
 
@@ -25,6 +26,15 @@ struct SeenMachines {
     /// Two states may use one private address. Each machine gets its own keys back when its state is next read.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     set_aside: BTreeMap<String, Vec<SetAside>>,
+    /// By the host's name. The inventory script cannot ask Ansible for the address and port that it really uses.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    reached_as: BTreeMap<String, OtherName>,
+}
+
+#[derive(Clone, Deserialize, PartialEq, Serialize)]
+struct OtherName {
+    declared: String,
+    used: String,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -45,16 +55,23 @@ impl Connector<'_> {
         let machines_file = self.project.private(MACHINES);
         let loss = "a machine that was replaced meanwhile needs `tfleet forget`";
         let mut update = Reconciliation {
-            keys: KeysFile::read(&self.project.private(KNOWN_HOSTS))?,
+            keys: self.read_keys()?,
             machines: SeenMachines::load_or_start_anew(&machines_file, loss)?,
             has_changed_machines: false,
         };
-        update.follow(self.fleet);
+        // Another clone may have replaced a machine and committed its key, which our own record knows nothing of.
+        if self.is_committed() {
+            update.machines.endpoints = update.keys.machines();
+        }
+        update.follow(self);
+        if self.is_committed() {
+            update.keys.set_machines(&update.machines.endpoints);
+        }
         if lock.is_err() && !update.keys.has_changed() {
             return Ok(());
         }
         let _lock = lock?;
-        update.keys.save(&self.project.private(KNOWN_HOSTS))?;
+        update.keys.save(&known_hosts_file(self.project))?;
         if update.has_changed_machines {
             update.machines.save(&machines_file)?;
         }
@@ -64,16 +81,52 @@ impl Connector<'_> {
     /// Drops the recorded keys of some hosts, so that the next contact records new ones.
     pub fn forget(&self, hosts: &[&Host]) -> Result<()> {
         let _lock = self.lock_known_hosts()?;
-        let path = self.project.private(KNOWN_HOSTS);
-        let mut keys = KeysFile::read(&path)?;
-        for name in hosts.iter().filter_map(|host| host.key_name()) {
+        let mut keys = self.read_keys()?;
+        let mut noted = keys.machines();
+        let seen = SeenMachines::load(&self.project.private(MACHINES)).unwrap_or_default();
+        for name in hosts.iter().filter_map(|host| seen.key_name(self, host)) {
             keys.take(&name);
+            noted.remove(&name);
         }
-        keys.save(&path)
+        keys.set_machines(&noted);
+        keys.save(&known_hosts_file(self.project))
     }
 
+    fn is_committed(&self) -> bool {
+        self.project.settings().ssh.known_hosts.is_some()
+    }
+
+    fn read_keys(&self) -> Result<KeysFile> {
+        let mode = if self.is_committed() {
+            FileMode::Public
+        } else {
+            FileMode::Private
+        };
+        KeysFile::read(&known_hosts_file(self.project), mode)
+    }
+
+    /// One lock serves all environments, which may share the file.
     fn lock_known_hosts(&self) -> Result<Lock> {
-        Lock::wait(&self.project.private_for_writing("known_hosts.lock")?, "another tfleet")
+        self.project.private_for_writing(MACHINES)?;
+        // ssh records keys only in a folder that exists.
+        fs_err::create_dir_all(std::path::absolute(known_hosts_file(self.project))?.with_file_name(""))?;
+        Lock::wait(
+            &self.project.path(PRIVATE_DIR).join("known_hosts.lock"),
+            "another tfleet",
+        )
+    }
+}
+
+impl SeenMachines {
+    /// For a host that the tools were not asked about, the name that it had when they last were.
+    fn key_name(&self, connector: &Connector, host: &Host) -> Option<String> {
+        let name = connector.key_name(host)?;
+        match self.reached_as.get(&*host.name) {
+            Some(other) if other.declared == name && !connector.fleet.logins.contains_key(&host.name) => {
+                Some(other.used.clone())
+            }
+            _ => Some(name),
+        }
     }
 }
 
@@ -84,12 +137,18 @@ struct Reconciliation {
 }
 
 impl Reconciliation {
-    fn follow(&mut self, fleet: &Fleet) {
-        self.move_keys_to_their_routes(fleet);
+    fn follow(&mut self, connector: &Connector) {
+        let fleet = connector.fleet;
+        if connector.project.environment_in_shared_known_hosts().is_none() {
+            self.move_keys_to_their_routes(fleet);
+            self.note_other_names(connector);
+        }
         let mut machines: HashMap<String, Vec<String>> = HashMap::new();
         let mut pinned: HashMap<String, Vec<String>> = HashMap::new();
         for host in fleet.hosts.values() {
-            let Some(name) = host.key_name() else { continue };
+            let Some(name) = self.machines.key_name(connector, host) else {
+                continue;
+            };
             for key in host.text(Field::HostKey).unwrap_or_default().trim().lines() {
                 let without_comment = key.split_whitespace().take(2).collect::<Vec<_>>().join(" ");
                 pinned.entry(name.clone()).or_default().push(without_comment);
@@ -102,6 +161,22 @@ impl Reconciliation {
         for (name, keys) in pinned {
             self.keys.take(&name);
             self.keys.add(&name, keys);
+        }
+    }
+
+    fn note_other_names(&mut self, connector: &Connector) {
+        let fleet = connector.fleet;
+        for host in fleet.logins.keys().filter_map(|name| fleet.hosts.get(name)) {
+            let names = host
+                .key_name()
+                .zip(connector.key_name(host))
+                .filter(|(declared, used)| declared != used);
+            let now = names.map(|(declared, used)| OtherName { declared, used });
+            let before = match &now {
+                Some(other) => self.machines.reached_as.insert(host.name.to_string(), other.clone()),
+                None => self.machines.reached_as.remove(&*host.name),
+            };
+            self.has_changed_machines |= before != now;
         }
     }
 

@@ -1,19 +1,22 @@
 //! Reaches hosts through OpenSSH, so that users' config, agents and certificates work.
 
+pub mod arguments;
 mod failure;
 mod jump;
 mod keys_file;
 mod known_hosts;
 mod options;
 mod sharing;
+mod trust;
 
 use std::process::Command;
 
 use secrecy::ExposeSecret;
 
 pub use self::failure::{SSH_FAILED, has_changed_key};
-pub use self::options::in_order_of_strength;
+pub use self::options::{in_order_of_strength, quote_path};
 pub use self::sharing::{SharedConnections, socket_behind_jump};
+pub use self::trust::{key_checking, known_hosts_file};
 use crate::base::error::Result;
 use crate::base::process::Dependency;
 use crate::config::Project;
@@ -49,47 +52,58 @@ impl<'a> Connector<'a> {
         }
     }
 
-    /// `ssh` for a person at a terminal.
-    pub fn interactive(&self, host: &Host) -> Result<Command> {
-        self.ssh(host, &[])
+    /// `ssh` for a person at a terminal, with flags of their own.
+    pub fn interactive(&self, host: &Host, flags: &[String]) -> Result<Command> {
+        let mut command = self.program(OPENSSH.program, host)?;
+        if host.has_pinned_key() {
+            command.args(as_arguments(&self.trust(host)?));
+        }
+        let mut options = self.options(host)?;
+        // A connection that is open already has its user, and forwards what it was opened with.
+        if flags.is_empty() {
+            options.extend(self.sharing_options(host, &options)?);
+        }
+        command.args(flags).args(as_arguments(&options));
+        command.args(["--", self.destination(host)?]);
+        Ok(command)
     }
 
     /// `ssh` that runs a shell command and never asks a question.
     pub fn command(&self, host: &Host, script: &str) -> Result<Command> {
-        let prompts = if host.field(Field::Password).is_some() {
+        let mut command = self.unattended(OPENSSH.program, host, &["-T"])?;
+        // After `--`, the destination can never be an option.
+        command.args(["--", self.destination(host)?, script]);
+        Ok(command)
+    }
+
+    /// `ssh` or `scp` with all but its operands. It never asks a question.
+    pub fn unattended(&self, program: &str, host: &Host, flags: &[&str]) -> Result<Command> {
+        let prompts = if self.fleet.as_reached(host).field(Field::Password).is_some() {
             "NumberOfPasswordPrompts=1"
         } else {
             "BatchMode=yes"
         };
-        let flags = [
-            "-T",
-            "-o",
-            prompts,
-            "-o",
-            CONNECT_TIMEOUT,
-            "-o",
-            KEEPALIVE,
-            "-o",
-            "LogLevel=ERROR",
-        ];
-        let mut command = self.ssh(host, &flags)?;
-        command.arg(script);
+        let mut options = Vec::from([prompts, CONNECT_TIMEOUT, KEEPALIVE, "LogLevel=ERROR"].map(str::to_owned));
+        let own = self.options(host)?;
+        let sharing = self.sharing_options(host, &own)?;
+        options.extend(own.into_iter().chain(sharing));
+        let mut command = self.program(program, host)?;
+        command.args(flags).args(as_arguments(&options));
         Ok(command)
     }
 
-    fn ssh(&self, host: &Host, flags: &[&str]) -> Result<Command> {
-        let mut options = self.options(host)?;
-        options.extend(self.sharing_options(host, &options)?);
-        let mut command = Command::new(OPENSSH.program);
-        command.args(flags).args(as_arguments(&options));
-        if let Some(password) = host.secret(Field::Password) {
+    pub fn destination<'h>(&'h self, host: &'h Host) -> Result<&'h str> {
+        self.fleet.as_reached(host).destination()
+    }
+
+    fn program(&self, program: &str, host: &Host) -> Result<Command> {
+        let mut command = Command::new(program);
+        if let Some(password) = self.fleet.as_reached(host).secret(Field::Password) {
             command
                 .env("SSH_ASKPASS", std::env::current_exe()?)
                 .env("SSH_ASKPASS_REQUIRE", "force");
             command.env(ASKPASS_VARIABLE, password.expose_secret());
         }
-        // After `--`, the destination can never be an option.
-        command.args(["--", host.destination()?]);
         Ok(command)
     }
 }

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use secrecy::ExposeSecret;
 
-use super::{Connector, KNOWN_HOSTS};
+use super::Connector;
 use crate::base::error::{Result, bail};
 use crate::base::files::FileMode;
-use crate::base::{digest, files};
+use crate::base::{digest, env, files};
 use crate::fleet;
 use crate::fleet::{Field, Host};
 
@@ -40,31 +40,30 @@ impl Connector<'_> {
         if let Some(file) = self.key_file(host)? {
             return Ok(Some(std::path::absolute(file)?));
         }
-        match host.text(Field::IdentityFile) {
-            None | Some(fleet::AGENT_FORWARDING) => Ok(None),
-            Some(file) => Ok(Some(self.project.absolute(file))),
-        }
+        Ok(
+            match (host.field(Field::IdentityFile), host.text(Field::IdentityFile)) {
+                (Some(entry), Some(file)) if file != fleet::AGENT_FORWARDING => {
+                    Some(self.find_key(file, entry.from_var))
+                }
+                _ => None,
+            },
+        )
     }
 
-    /// Checks the host's key against the project's own list. A first key is recorded, and a changed one refused.
-    pub fn trust(&self, host: &Host) -> Result<Vec<String>> {
-        let mut options = self.key_checking(if host.has_pinned_key() { "yes" } else { "accept-new" })?;
-        if host.field(Field::Jump).is_some()
-            && let Some(name) = host.key_name()
-        {
-            options.push(format!("HostKeyAlias={name}"));
+    /// A relative path is from the project folder. One that leads nowhere from there was written for the Terraform
+    /// folder, as `path.module` makes them. In one of Ansible's vars it is first of all for Ansible's folder.
+    pub fn find_key(&self, file: &str, is_ansible_var: bool) -> PathBuf {
+        let settings = self.project.settings();
+        let own = if is_ansible_var { settings.ansible.dir() } else { "." };
+        let from = |folder: &str| {
+            self.project
+                .absolute(Path::new(folder).join(env::expand_home(Path::new(file))))
+        };
+        if own == "." && settings.terraform.dir.is_none() {
+            return from(own);
         }
-        Ok(options)
-    }
-
-    pub(super) fn key_checking(&self, strictness: &str) -> Result<Vec<String>> {
-        let known_hosts = std::path::absolute(self.project.private(KNOWN_HOSTS))?;
-        Ok(vec![
-            format!("UserKnownHostsFile={}", quote_path(&known_hosts)?),
-            format!("StrictHostKeyChecking={strictness}"),
-            "HashKnownHosts=no".to_owned(),
-            "UpdateHostKeys=no".to_owned(),
-        ])
+        let mut candidates = [own, ".", settings.terraform.dir()].into_iter().map(from);
+        candidates.find(|path| path.exists()).unwrap_or_else(|| from(own))
     }
 
     pub fn options(&self, host: &Host) -> Result<Vec<String>> {
@@ -74,6 +73,11 @@ impl Connector<'_> {
     }
 
     pub(super) fn options_without_proxy(&self, host: &Host) -> Result<Vec<String>> {
+        let login = self.fleet.login(host);
+        if let Some(fault) = login.and_then(|login| login.fault.as_ref()) {
+            bail!("{fault}");
+        }
+        let host = self.fleet.as_reached(host);
         let mut options = self.trust(host)?;
         if let Some(port) = host.port() {
             options.push(format!("Port={port}"));
@@ -82,11 +86,12 @@ impl Connector<'_> {
             options.push(format!("User={}", quote(user)));
         }
         options.extend(self.identity_option(host)?);
+        options.extend(login.into_iter().flat_map(|login| login.options.clone()));
         Ok(options)
     }
 
     pub(super) fn identity_option(&self, host: &Host) -> Result<Option<String>> {
-        match self.identity(host)? {
+        match self.identity(self.fleet.as_reached(host))? {
             Some(file) => Ok(Some(format!("IdentityFile={}", quote_path(&file)?))),
             None => Ok(None),
         }
@@ -103,7 +108,7 @@ pub(super) fn quote(value: &str) -> String {
 }
 
 /// The same for a path, in which ssh expands `%` and `${…}`.
-pub(super) fn quote_path(path: &Path) -> Result<String> {
+pub fn quote_path(path: &Path) -> Result<String> {
     match path.to_str() {
         Some(text) if !text.contains("${") && !text.contains(char::is_control) => Ok(quote(&text.replace('%', "%%"))),
         _ => bail!("ssh cannot be given the path {path:?}"; "rename it, without `${{` or control characters"),

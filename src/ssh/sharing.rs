@@ -80,7 +80,8 @@ impl Connector<'_> {
     pub(super) fn sharing_options(&self, host: &Host, options: &[String]) -> Result<Vec<String>> {
         if let Some(shared) = self.shared {
             let name = match host.field(Field::Jump) {
-                Some(_) => socket_behind_jump(host),
+                Some(_) => socket_behind_jump(self.fleet.as_reached(host)),
+                None if self.other_proxy(host)?.is_some() => digest::fingerprint(format!("{} {options:?}", host.name)),
                 None => "%C".to_owned(),
             };
             return Ok(control_options(
@@ -95,7 +96,7 @@ impl Connector<'_> {
         // A replaced machine, or any other way of reaching it, gets a connection of its own.
         let name = digest::fingerprint(format!(
             "{} {options:?} {:?}",
-            host.destination()?,
+            self.destination(host)?,
             host.machine_fingerprints()
         ));
         let socket = quote_path(&self.project.private_for_writing(&format!("ssh/{name}"))?)?;

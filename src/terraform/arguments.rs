@@ -1,7 +1,11 @@
 //! The arguments that a user passes on to Terraform, read as Go's flag parser reads them.
 
+use std::path::Path;
+
 use crate::base::env;
 use crate::base::error::{Result, bail};
+use crate::base::files::paths;
+use crate::tfcode::Assignment;
 
 /// The flags of `plan` whose value may be the next word.
 const TAKE_A_VALUE: [&str; 14] = [
@@ -88,6 +92,22 @@ pub fn refuse_redirection(words: &[String]) -> Result<()> {
 pub fn without(words: &[String], is_left_out: impl Fn(&Argument) -> bool) -> Vec<String> {
     let kept = parse(words).into_iter().filter(|argument| !is_left_out(argument));
     kept.flat_map(|argument| argument.words.to_vec()).collect()
+}
+
+/// The variables among them. Terraform looks for a file from `dir`.
+pub fn assignments(words: &[String], dir: &Path) -> Vec<Assignment> {
+    let assignment = |argument: Argument| match argument.name {
+        "var" => Assignment::value(argument.value?),
+        "var-file" => Some(Assignment::File(paths::resolved(&dir.join(argument.value?)))),
+        _ => None,
+    };
+    parse(words).into_iter().filter_map(assignment).collect()
+}
+
+pub fn without_assignments(words: &[String]) -> Vec<String> {
+    without(words, |argument| {
+        matches!(argument.name, "var" | "var-file") && argument.value.is_some()
+    })
 }
 
 /// Those that `apply` takes beside a saved plan, which has its variables and targets in it.

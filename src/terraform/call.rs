@@ -6,18 +6,22 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use super::{Driver, Shown};
+use super::{Driver, Shown, terragrunt};
 use crate::base::error::{Error, ErrorKind, Result, error};
 use crate::base::process;
 use crate::base::process::supervisor::{Stop, Supervision};
 use crate::base::process::{Finished, Job, Stream};
+use crate::tfcode::Assignment;
 
-/// A command that may take the state's lock.
 pub(super) struct Call<'a> {
     subcommand: &'a [&'a str],
     arguments: Vec<OsString>,
     plan_file: Option<&'a Path>,
-    secret_argument: Option<&'a str>,
+    secret_arguments: Vec<String>,
+    /// `None` leaves it to what the program's version takes.
+    gets_variables: Option<bool>,
+    /// The command line's own are among the arguments already.
+    has_given_variables: bool,
     shown: Shown,
 }
 
@@ -27,7 +31,9 @@ impl<'a> Call<'a> {
             subcommand,
             arguments: Vec::new(),
             plan_file: None,
-            secret_argument: None,
+            secret_arguments: Vec::new(),
+            gets_variables: None,
+            has_given_variables: false,
             shown: Shown::All,
         }
     }
@@ -43,11 +49,20 @@ impl<'a> Call<'a> {
     }
 
     /// An argument that stays out of the log.
-    pub fn secret_arg(self, argument: &'a str) -> Self {
-        Self {
-            secret_argument: Some(argument),
-            ..self.args([argument])
-        }
+    pub fn secret_arg(mut self, argument: String) -> Self {
+        self.secret_arguments.push(argument.clone());
+        self.args([argument])
+    }
+
+    /// Adds what stood after `--`.
+    pub fn passing_on(mut self, arguments: &[String]) -> Self {
+        self.has_given_variables = true;
+        self.args(arguments)
+    }
+
+    pub fn with_variables(mut self, gets_variables: bool) -> Self {
+        self.gets_variables = Some(gets_variables);
+        self
     }
 
     /// A plan holds secrets, so its folder goes if tfleet is killed meanwhile.
@@ -60,11 +75,20 @@ impl<'a> Call<'a> {
 }
 
 impl Driver {
-    fn command(&self, arguments: &[&str]) -> Result<Command> {
-        let mut command = self.program.command();
+    fn job(&self, call: &Call, has_colours: bool) -> Result<Job> {
+        let mut command = self.command()?;
+        command.args(call.subcommand);
+        if !has_colours {
+            command.arg("-no-color");
+        }
+        command.args(self.variable_arguments(call)).args(&call.arguments);
+        Ok(Job::new(command).hiding_arguments(|argument| call.secret_arguments.iter().any(|it| it == argument)))
+    }
+
+    fn command(&self) -> Result<Command> {
+        let mut command = self.program.command()?;
         command
-            .args(arguments)
-            .current_dir(&self.dir)
+            .current_dir(&self.folder.dir)
             .env("TF_IN_AUTOMATION", "1")
             .env("TF_INPUT", "0");
         // The provider's launcher finds us through this.
@@ -73,44 +97,60 @@ impl Driver {
         if let Some(workspace) = &self.workspace {
             command.env("TF_WORKSPACE", workspace);
         }
+        if self.folder.has_own_data_dir {
+            command.env("TF_DATA_DIR", &self.folder.data_dir);
+        }
         Ok(command)
     }
 
-    pub(super) fn succeeds(&self, arguments: &[&str]) -> Result<bool> {
-        Ok(Job::new(self.command(arguments)?).run()?.success())
+    fn variable_arguments(&self, call: &Call) -> Vec<String> {
+        let mut assignments = self.folder.assignments();
+        if !call
+            .gets_variables
+            .unwrap_or(self.program.takes_variables(call.subcommand[0]))
+        {
+            assignments.clear();
+        } else if call.has_given_variables {
+            assignments.truncate(self.folder.var_files.len());
+        }
+        let words = |assignment| match assignment {
+            Assignment::File(file) => vec![format!("-var-file={}", file.display())],
+            Assignment::Value { name, text } => vec!["-var".to_owned(), format!("{name}={text}")],
+        };
+        assignments.into_iter().flat_map(words).collect()
     }
 
-    /// Runs a command that changes nothing, and returns what it printed.
-    pub(super) fn ask(&self, arguments: &[&str], timeout: Option<Duration>) -> Result<Vec<u8>> {
-        let finished = Job::new(self.command(arguments)?).timeout(timeout).run()?;
+    pub(super) fn succeeds(&self, call: Call) -> Result<bool> {
+        Ok(self.job(&call, true)?.run()?.success())
+    }
+
+    /// Runs a command that changes no state, and returns what it printed.
+    pub(super) fn ask(&self, call: Call, timeout: Option<Duration>) -> Result<Vec<u8>> {
+        let _turn = self.program.is_terragrunt().then(terragrunt::Turn::wait);
+        let finished = self.job(&call, true)?.timeout(timeout).run()?;
         process::stop_if_interrupted()?;
         if finished.success() {
             return Ok(finished.stdout);
         }
         if finished.timed_out() {
-            let error = error!("`{} {}` gave no answer in time", self.program.name, arguments.join(" ");
+            let error = error!("`{} {}` gave no answer in time", self.program.name, call.subcommand.join(" ");
                 "raise `timeout` under [backend] if it is only slow");
             return Err(error.kind(ErrorKind::Unreachable));
         }
-        let mut error = self.failure(arguments, &finished);
+        let mut error = self.failure(call.subcommand, &finished);
         error.message += &format!(":\n{}", console::strip_ansi_codes(finished.stderr.trim_end()));
         Err(error)
     }
 
     /// Runs a command under a supervisor. Its output goes to our stderr.
     pub(super) fn act(&self, call: Call) -> Result<()> {
-        let mut command = self.command(call.subcommand)?;
-        // `state rm` has no colours, and no such flag before 0.15.
-        if !console::colors_enabled_stderr() && call.subcommand[0] != "state" {
-            command.arg("-no-color");
-        }
-        command.args(&call.arguments);
+        // `state rm` has no colours, and no flag against them before 0.15.
+        let job = self.job(&call, console::colors_enabled_stderr() || call.subcommand[0] == "state")?;
         let supervision = Supervision {
             stop: Stop::InterruptAndWait,
             lock: self.programs_lock.clone(),
             scratch: call.plan_file.and_then(Path::parent).map(Path::to_owned),
         };
-        let job = Job::new(command).hiding_arguments(|argument| Some(argument) == call.secret_argument);
         let finished = job.supervised(supervision, None).watch(|stream, text| {
             if call.shown == Shown::All || stream == Stream::Err {
                 // A closed stderr must not stop an apply.

@@ -24,20 +24,23 @@ impl Driver {
         };
         // Ctrl-C must not end tfleet before the stub is gone.
         let _deferred = DeferInterrupts::start()?;
-        self.init_if_needed()?;
         let dir = self.module_dir(&modules)?;
+        // Terragrunt copies a unit's files over the code before each run.
+        let stub_dir = if modules.is_empty() { &self.folder.dir } else { &dir };
+        remove_old_stubs(stub_dir)?;
         remove_old_stubs(&dir)?;
         let _stub = if is_configured(&dir, &resource)? {
             None
         } else {
-            Some(self.add_stub(&dir, &resource)?)
+            Some(self.add_stub(stub_dir, &resource)?)
         };
         let call = Call::new(&["import"])
             .args([NO_INPUT, LOCK_TIMEOUT])
-            .args(extra)
-            .args(["--", address]);
+            .passing_on(extra)
+            .args(self.end_of_flags())
+            .args([address]);
         // The id of a `random_password` is the password.
-        self.act(call.secret_arg(id))
+        self.act(call.secret_arg(id.to_owned()))
     }
 
     /// The file goes with the value.
@@ -48,7 +51,10 @@ impl Driver {
             .tempfile_in(dir)?;
         stub.write_all(stub_code(&resource.kind, &resource.instance).as_bytes())?;
         // The stub may be the first use of its provider. `validate` would also fail for what the stub lacks.
-        if self.ask(&["providers", "schema", "-json"], None).is_err() {
+        if self
+            .ask(Call::new(&["providers", "schema"]).args(["-json"]), None)
+            .is_err()
+        {
             self.init()?;
         }
         Ok(stub)
@@ -57,16 +63,16 @@ impl Driver {
     /// Where `init` has put a module.
     fn module_dir(&self, modules: &[Segment]) -> Result<PathBuf> {
         if modules.is_empty() {
-            return Ok(self.dir.clone());
+            return Ok(self.working.dir.clone());
         }
         let names: Vec<&str> = modules.iter().map(|module| module.name.as_str()).collect();
         let key = names.join(".");
-        let manifest = tfcode::read(&tfcode::data_dir(&self.dir).join("modules/modules.json")).unwrap_or_default();
+        let manifest = tfcode::read(&self.working.data_dir.join("modules/modules.json")).unwrap_or_default();
         for entry in json::items(&manifest["Modules"]) {
             if entry["Key"] == key
                 && let Some(dir) = entry["Dir"].as_str()
             {
-                return Ok(self.dir.join(dir));
+                return Ok(self.working.dir.join(dir));
             }
         }
         bail!("the configuration has no module `{key}`"; "add its `module` block first")

@@ -8,9 +8,12 @@ pub mod plan;
 mod program;
 mod root;
 pub mod saved_plan;
+pub mod terragrunt;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use serde_json::{Map, Value};
 
 use self::call::Call;
 use self::graph::Graph;
@@ -18,9 +21,11 @@ use self::plan::Plan;
 pub use self::program::{Program, Version};
 pub use self::root::RootModule;
 use crate::base::error::{Result, bail};
+use crate::base::files::paths;
 use crate::base::stage::Stage;
 use crate::config::Project;
-use crate::tfcode::BackendBlock;
+use crate::tfcode;
+use crate::tfcode::{Assignment, BackendBlock, Folder};
 
 /// Long enough for an interrupted run to let go of the lock, short enough to report one that is really held.
 const LOCK_TIMEOUT: &str = "-lock-timeout=5s";
@@ -29,7 +34,9 @@ const FIRST_WITH_REFRESH_ONLY: Version = Version(0, 15, 4);
 
 pub struct Driver {
     pub program: Program,
-    pub dir: PathBuf,
+    pub folder: Folder,
+    /// Where the code is when it runs. Terragrunt runs a copy.
+    pub working: Folder,
     workspace: Option<String>,
     programs_lock: PathBuf,
 }
@@ -48,50 +55,116 @@ pub enum Shown {
     OnlyFaults,
 }
 
+/// A folder with the project's settings for it, and with the variables after `--` if it is the one that they are for.
+pub fn folder(project: &Project, dir: &Path) -> Result<Folder> {
+    let mut folder = Folder::of(project, dir)?;
+    let given = &project.flags().overrides.terraform_arguments;
+    if !given.is_empty() && paths::is_same(dir, &RootModule::folder_or_project(project)) {
+        folder.given = arguments::assignments(given, dir);
+    }
+    Ok(folder)
+}
+
 impl Driver {
     pub fn new(project: &Project, dir: &Path, workspace: Option<String>) -> Result<Self> {
         let program = Program::find(project, dir)?;
         log::debug!("Terraform: {} {}", program.path.display(), program.version);
-        Ok(Self {
+        let folder = folder(project, dir)?;
+        let mut driver = Self {
             program,
-            dir: dir.to_owned(),
+            working: folder.clone(),
+            folder,
             workspace,
             programs_lock: project.programs_lock(),
-        })
+        };
+        if driver.program.is_terragrunt() && !driver.folder.assignments().is_empty() {
+            driver.learn_version_under_terragrunt()?;
+        }
+        Ok(driver)
+    }
+
+    fn learn_version_under_terragrunt(&mut self) -> Result<()> {
+        let printed = self.ask(Call::new(&["version"]), None)?;
+        self.program.read_banner(&printed);
+        Ok(())
     }
 
     /// Runs `init` unless the backend is recorded as the code gives it and the modules and providers are there.
-    pub fn init_if_needed(&self) -> Result<()> {
+    pub fn init_if_needed(&mut self, project: &Project) -> Result<()> {
         let _stage = Stage::start("initialising Terraform");
-        if BackendBlock::is_initialised(&self.dir)? && self.succeeds(&["validate"])? {
-            return Ok(());
+        self.refuse_missing_files()?;
+        self.make_room(project)?;
+        // Terragrunt sees to the backend itself.
+        let has_backend = self.program.is_terragrunt() || BackendBlock::is_initialised(&self.folder)?;
+        if !(has_backend && self.succeeds(Call::new(&["validate"]))?) {
+            self.init()?;
         }
-        self.init()
+        if self.program.is_terragrunt() {
+            self.learn_version_under_terragrunt()?;
+            self.working = terragrunt::Unit::of(project, &self.folder.dir)?.working_folder();
+        }
+        Ok(())
+    }
+
+    /// What `init` records may hold credentials, so a data folder of ours is private like the rest.
+    fn make_room(&self, project: &Project) -> Result<()> {
+        if self.folder.has_own_data_dir {
+            project.private_for_writing(Folder::OWN_DATA_DIR)?;
+        }
+        Ok(())
+    }
+
+    fn refuse_missing_files(&self) -> Result<()> {
+        if let Some(file) = self.folder.var_files.iter().find(|file| !file.exists()) {
+            bail!("the var file {} does not exist", file.display(); "give `var_files` its path from the Terraform folder");
+        }
+        Ok(())
     }
 
     fn init(&self) -> Result<()> {
-        self.act(Call::new(&["init"]).args([NO_INPUT]))
+        self.act(self.init_call())
+    }
+
+    /// The same for a command that only reads, and whose output is not Terraform's.
+    pub fn init_quietly(&self, project: &Project, timeout: Duration) -> Result<()> {
+        self.make_room(project)?;
+        self.ask(self.init_call(), Some(timeout))?;
+        Ok(())
+    }
+
+    fn init_call(&self) -> Call<'static> {
+        let mut call = Call::new(&["init"]).args([NO_INPUT]);
+        for assignment in &self.folder.backend_config {
+            call = match assignment {
+                Assignment::File(file) => call.args([format!("-backend-config={}", file.display())]),
+                Assignment::Value { name, text } => call.secret_arg(format!("-backend-config={name}={text}")),
+            };
+        }
+        call
     }
 
     /// Installs the providers and leaves the backend alone.
     pub fn install_providers(&self) -> Result<()> {
-        self.ask(&["init", NO_INPUT, "-backend=false"], None)?;
+        self.ask(Call::new(&["init"]).args([NO_INPUT, "-backend=false"]), None)?;
         Ok(())
     }
 
     /// The state, which is empty if there is none.
     pub fn pull(&self, timeout: Duration) -> Result<Vec<u8>> {
-        self.ask(&["state", "pull"], Some(timeout))
+        self.ask(Call::new(&["state", "pull"]), Some(timeout))
     }
 
     pub fn workspaces(&self, timeout: Duration) -> Result<Vec<String>> {
-        let listing = self.ask(&["workspace", "list"], Some(timeout))?;
-        // The list ends at a blank line; a note may follow.
+        let listing = self.ask(Call::new(&["workspace", "list"]), Some(timeout))?;
+        // A note may follow the list, and the output of Terragrunt's own `init` may come before it.
         let listing = String::from_utf8_lossy(&listing);
-        let lines = listing.lines().take_while(|line| !line.trim().is_empty());
-        Ok(lines
-            .map(|line| line.trim_start_matches('*').trim().to_owned())
-            .collect())
+        let names = listing
+            .lines()
+            .filter_map(|line| line.strip_prefix("* ").or(line.strip_prefix("  ")));
+        let names = names
+            .map(str::trim_end)
+            .filter(|name| !name.is_empty() && !name.contains(' '));
+        Ok(names.map(str::to_owned).collect())
     }
 
     /// Saves a plan to `file`, an absolute path in a folder of its own, and reads it back.
@@ -101,7 +174,7 @@ impl Driver {
         if goal == Goal::Destroy {
             call = call.args(["-destroy"]);
         }
-        self.act(call.args(extra).with_plan(file).showing(shown))?;
+        self.act(call.passing_on(extra).with_plan(file).showing(shown))?;
         if !file.exists() {
             bail!("`{} plan` saved no plan", self.program.name; "check the arguments after `--`");
         }
@@ -111,13 +184,13 @@ impl Driver {
 
     /// Reads a saved plan, at an absolute path.
     pub fn show(&self, file: &Path) -> Result<Plan> {
-        let json = self.ask(&["show", "-json", &file.display().to_string()], None)?;
+        let json = self.ask(Call::new(&["show"]).args(["-json"]).args([file]), None)?;
         Plan::parse(&String::from_utf8_lossy(&json))
     }
 
     /// What depends on what in the code.
     pub fn graph(&self) -> Result<Graph> {
-        let dot = self.ask(&["graph", "-type=plan"], None)?;
+        let dot = self.ask(Call::new(&["graph"]).args(["-type=plan"]), None)?;
         Ok(Graph::parse(&String::from_utf8_lossy(&dot)))
     }
 
@@ -126,24 +199,53 @@ impl Driver {
         self.act(Call::new(&["show"]).args([file]).with_plan(file))
     }
 
-    pub fn apply(&self, file: &Path, extra: &[String], shown: Shown) -> Result<()> {
+    /// Of the variables that we were given, those that a saved plan has too. `None` if its apply needs none.
+    /// Terraform refuses any that differs from the plan's.
+    pub fn variables_to_repeat(&self, plan: &Plan) -> Result<Option<Map<String, Value>>> {
+        let has_variables = !self.folder.assignments().is_empty() && self.program.takes_variables("apply");
+        if !has_variables || !tfcode::needs_variables_after_plan(&self.working.dir)? {
+            return Ok(None);
+        }
+        let assigned = tfcode::assigned_by_arguments(&self.folder)?;
+        let mut planned = plan.variables();
+        planned.retain(|name, _| assigned.contains_key(name));
+        Ok(Some(planned))
+    }
+
+    /// `repeated` is the file of [`Self::variables_to_repeat`].
+    pub fn apply(&self, file: &Path, repeated: Option<&Path>, extra: &[String], shown: Shown) -> Result<()> {
         let _stage = Stage::start("the apply");
-        let call = Call::new(&["apply"])
-            .args([NO_INPUT, LOCK_TIMEOUT])
-            .args(arguments::for_apply(extra));
-        self.act(call.args([file]).with_plan(file).showing(shown))
+        let mut call = Call::new(&["apply"]).args([NO_INPUT, LOCK_TIMEOUT]);
+        call = match repeated {
+            Some(variables) => call.args([format!("-var-file={}", variables.display())]),
+            None => call.with_variables(false),
+        };
+        let call = call.args(arguments::for_apply(extra)).args([file]);
+        self.act(call.with_plan(file).showing(shown))
     }
 
     pub fn refresh(&self, extra: &[String]) -> Result<()> {
         let call = if self.program.version >= FIRST_WITH_REFRESH_ONLY {
-            Call::new(&["apply"]).args(["-refresh-only", "-auto-approve"])
+            Call::new(&["apply"])
+                .args(["-refresh-only", "-auto-approve"])
+                .with_variables(true)
         } else {
             Call::new(&["refresh"])
         };
-        self.act(call.args([NO_INPUT, LOCK_TIMEOUT]).args(extra))
+        self.act(call.args([NO_INPUT, LOCK_TIMEOUT]).passing_on(extra))
     }
 
     pub fn remove(&self, addresses: &[String]) -> Result<()> {
-        self.act(Call::new(&["state", "rm"]).args([LOCK_TIMEOUT, "--"]).args(addresses))
+        self.act(
+            Call::new(&["state", "rm"])
+                .args([LOCK_TIMEOUT])
+                .args(self.end_of_flags())
+                .args(addresses),
+        )
+    }
+
+    /// Terragrunt moves the arguments about, and would put this one last.
+    fn end_of_flags(&self) -> Option<&'static str> {
+        (!self.program.is_terragrunt()).then_some("--")
     }
 }

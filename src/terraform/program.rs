@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use super::terragrunt;
 use crate::base::env;
 use crate::base::error::{ErrorKind, Result, bail, error};
 use crate::base::process::Job;
-use crate::config::Project;
+use crate::config::{Project, layout};
+use crate::tfcode::Folder;
 use crate::{config, tfcode};
 
 const OLDEST: Version = Version(0, 12, 0);
@@ -47,13 +49,20 @@ pub struct Program {
     /// What a user types to run it.
     pub name: String,
     pub version: Version,
+    pub flavour: Flavour,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flavour {
+    Terraform,
+    OpenTofu,
 }
 
 impl Program {
     /// The setting, the environment, the one that wrote the state, and last the first on `PATH`.
     pub fn find(project: &Project, dir: &Path) -> Result<Self> {
-        if tfcode::is_terragrunt_unit(dir) {
-            return Self::at("terragrunt".into());
+        if layout::is_unit(dir) {
+            return Self::at(terragrunt::PROGRAM.into());
         }
         if let Some(named) = project
             .settings()
@@ -94,26 +103,23 @@ impl Program {
             path,
             name,
             version: OLDEST,
+            flavour: Flavour::Terraform,
         };
-        if program.name == "terragrunt" {
+        if program.is_terragrunt() {
             // Its own version says nothing of the Terraform under it, which is at least this.
             return Ok(Self {
                 version: Version(1, 0, 0),
                 ..program
             });
         }
-        let mut command = program.command();
+        let mut command = program.command()?;
         command.arg("version").env("CHECKPOINT_DISABLE", "1");
         let finished = Job::new(command).timeout(Duration::from_secs(30)).run()?;
-        let Some(version) = String::from_utf8_lossy(&finished.stdout)
-            .lines()
-            .find_map(Version::from_banner)
-        else {
+        if !program.read_banner(&finished.stdout) {
             bail!("`{} version` does not answer as Terraform or OpenTofu ({})",
                 program.path.display(), finished.failure_reason();
                 "name the right program");
-        };
-        program.version = version;
+        }
         if program.version < OLDEST {
             let error = error!("{} is Terraform {}, and tfleet drives {OLDEST} and later",
                 program.path.display(), program.version;
@@ -123,11 +129,42 @@ impl Program {
         Ok(program)
     }
 
-    pub(super) fn command(&self) -> Command {
-        let mut command = Command::new(&self.path);
-        // Otherwise Terragrunt may prompt, and wraps Terraform's output in its own log.
-        command.envs([("TG_NON_INTERACTIVE", "true"), ("TG_TF_FORWARD_STDOUT", "true")]);
-        command
+    /// Takes the version and the flavour from what `version` printed, and says whether they were there.
+    pub(super) fn read_banner(&mut self, printed: &[u8]) -> bool {
+        for line in String::from_utf8_lossy(printed).lines() {
+            if let Some(version) = Version::from_banner(line) {
+                self.version = version;
+                if line.starts_with("OpenTofu") {
+                    self.flavour = Flavour::OpenTofu;
+                }
+                return true;
+            }
+        }
+        false
+    }
+
+    pub fn is_terragrunt(&self) -> bool {
+        self.name == terragrunt::PROGRAM
+    }
+
+    /// Whether a subcommand takes `-var`. Each program added that to more of them as variables came to decide more.
+    pub(super) fn takes_variables(&self, subcommand: &str) -> bool {
+        let since = match (self.flavour, subcommand) {
+            (_, "version") | (Flavour::Terraform, "workspace") => return false,
+            (_, "init" | "plan" | "import" | "refresh") => OLDEST,
+            (Flavour::OpenTofu, _) => Version(1, 8, 0),
+            (Flavour::Terraform, "apply") => Version(1, 10, 0),
+            (Flavour::Terraform, _) => Version(1, 15, 0),
+        };
+        self.version >= since
+    }
+
+    /// Ready for Terraform's own arguments.
+    pub(super) fn command(&self) -> Result<Command> {
+        if self.is_terragrunt() {
+            return terragrunt::terraform_command(&self.path);
+        }
+        Ok(Command::new(&self.path))
     }
 }
 
@@ -141,7 +178,7 @@ impl LastRun {
     fn in_folder(dir: &Path) -> Result<Self> {
         const SIGNS_OF_TOFU: [&str; 3] = ["registry.opentofu.org", "\"tofu init\"", "\"encrypted_data\""];
         let traces = start_of(&dir.join("terraform.tfstate"))
-            + &start_of(&tfcode::data_dir(dir).join("terraform.tfstate"))
+            + &start_of(&Folder::plain(dir).data_dir.join("terraform.tfstate"))
             + &start_of(&dir.join(".terraform.lock.hcl"));
         let was_tofu = SIGNS_OF_TOFU.iter().any(|sign| traces.contains(sign))
             || env::var("TF_ENCRYPTION").is_some()

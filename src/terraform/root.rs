@@ -2,9 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::base::env;
 use crate::base::error::{Result, bail};
+use crate::base::files::paths::{is_same, resolved};
 use crate::base::glob::Glob;
-use crate::config::{DEFAULT_WORKSPACE, Project, Source};
+use crate::base::wording::{count, first_few};
+use crate::config::{DEFAULT_WORKSPACE, ENVIRONMENT_VARIABLE, Project, Source, layout};
+use crate::tfcode::{BackendBlock, Folder};
 use crate::{config, tfcode};
 
 pub struct RootModule {
@@ -24,10 +28,16 @@ impl RootModule {
     pub fn choose_to_change(project: &Project) -> Result<Self> {
         let root = Self::choose(project)?;
         let is_named = project.flags().dir.is_some() || !project.flags().from.is_empty();
-        if !is_named {
+        if !project.settings().environments.is_empty() {
+            check_environment(project, &root.dir, is_named)?;
+        } else if !is_named {
             refuse_other_module(project, &root.dir, Path::new("."))?;
         }
         Ok(root)
+    }
+
+    pub fn choose_folder(project: &Project) -> Result<PathBuf> {
+        choose_folder(project)
     }
 
     /// For commands that wire or inspect a folder, and that work without any Terraform code too.
@@ -36,7 +46,7 @@ impl RootModule {
     }
 
     pub fn require_code(&self) -> Result<()> {
-        if !tfcode::has_code(&self.dir)? {
+        if !self.dir.is_dir() || !tfcode::has_code(&self.dir)? {
             bail!("{} has no Terraform code", std::path::absolute(&self.dir)?.display();
                 "write a main.tf there, or name the folder with `dir` under [terraform] in {}", config::FILE);
         }
@@ -52,15 +62,76 @@ impl RootModule {
     }
 }
 
+/// The folder must be the environment's own, and so must the state.
+fn check_environment(project: &Project, chosen: &Path, is_named: bool) -> Result<()> {
+    let environments = &project.settings().environments;
+    let owner_of = |folder: &Path| {
+        let is_its = |dir: &String| is_same(folder, &project.absolute(dir));
+        let mut owners = environments
+            .iter()
+            .filter(|(_, it)| it.dir.as_ref().is_some_and(is_its));
+        let is_ours = is_same(folder, &project.absolute(project.settings().terraform.dir()));
+        owners
+            .next()
+            .filter(|_| !is_ours || project.environment().is_none())
+            .map(|(name, _)| name)
+    };
+    if let Some(owner) = owner_of(chosen) {
+        bail!("{} is the folder of the environment `{owner}`", chosen.display(); "change it with `--env {owner}`");
+    }
+    let Some(name) = project.environment() else {
+        bail!("a project with environments is changed in one of them"; "choose it with --env");
+    };
+    let is_typed = project.flags().env.is_some() && project.flags().env != env::var(ENVIRONMENT_VARIABLE);
+    if !is_named
+        && !is_typed
+        && let Some(owner) = owner_of(Path::new("."))
+    {
+        bail!("the current folder is that of the environment `{owner}`, but `{name}` is chosen";
+            "say which to change with --env, or run this in {}", project.dir().display());
+    }
+    refuse_shared_state(project, name, chosen)
+}
+
+/// The variables of the one would be applied to the machines of the other.
+fn refuse_shared_state(project: &Project, name: &str, dir: &Path) -> Result<()> {
+    let environments = &project.settings().environments;
+    let place = |name: &str| {
+        let environment = &environments[name];
+        (
+            environment.workspace.as_deref().unwrap_or(DEFAULT_WORKSPACE),
+            &environment.backend_config,
+        )
+    };
+    let mut neighbours = project.neighbouring_environments().iter();
+    if let Some(other) = neighbours.find(|other| place(other) == place(name))
+        && !BackendBlock::depends_on_variables(dir)?
+    {
+        bail!("the environments `{name}` and `{other}` would change the same state";
+            "give each its own `dir`, `workspace` or `backend_config` in {}", config::FILE);
+    }
+    Ok(())
+}
+
+/// tfleet shows one plan and applies that. A unit's plan may depend on what the apply of another gives.
+fn refuse_tree(folders: &[PathBuf]) -> Result<()> {
+    if folders.len() > 1 && folders.iter().all(|folder| layout::is_unit(folder)) {
+        bail!("the sources are {}, and tfleet changes one folder: {}",
+            count(folders.len(), "Terragrunt unit"), listed(folders);
+            "run `terragrunt run --all apply` and then `tfleet configure`, or change one unit with `--from UNIT`");
+    }
+    Ok(())
+}
+
 /// Someone who runs `down` in the folder `stage` does not mean to destroy `prod`.
 fn refuse_other_module(project: &Project, chosen: &Path, here: &Path) -> Result<()> {
     if is_same(here, chosen) || is_same(here, project.dir()) || !tfcode::has_code(here)? {
         return Ok(());
     }
     let has_been_run = here.join(".terraform").exists() || here.join("terraform.tfstate").exists();
-    let is_child_module = canonical(here).starts_with(canonical(chosen)) && !has_been_run;
+    let is_child_module = resolved(here).starts_with(resolved(chosen)) && !has_been_run;
     if !is_child_module {
-        bail!("the current folder has Terraform code, but the project changes {}", canonical(chosen).display();
+        bail!("the current folder has Terraform code, but the project changes {}", resolved(chosen).display();
             "run this in {}, or add `--from .` to change the current folder", project.dir().display());
     }
     Ok(())
@@ -77,17 +148,31 @@ fn choose_folder(project: &Project) -> Result<PathBuf> {
             _ if folders.iter().any(|folder| is_same(folder, &own_folder)) && tfcode::has_code(&own_folder)? => {
                 Ok(own_folder)
             }
-            _ => bail!("--from names several folders: {}", listed(&folders); "name only the one to change"),
+            _ => {
+                refuse_tree(&folders)?;
+                bail!("--from names several folders: {}", listed(&folders); "name only the one to change")
+            }
         };
     }
-    if project.settings().terraform.dir.is_some() || tfcode::has_code(&own_folder)? {
+    let settings = &project.settings().terraform;
+    if settings.dir.is_some() && own_folder.is_dir() && !tfcode::has_code(&own_folder)? {
+        let mut units = layout::units_below(&own_folder);
+        refuse_tree(&units)?;
+        return Ok(units.pop().unwrap_or(own_folder));
+    }
+    let has_settings = settings.dir.is_some() || !settings.var_files.is_empty() || !settings.backend_config.is_empty();
+    if has_settings || tfcode::has_code(&own_folder)? {
         return Ok(own_folder);
     }
+    refuse_tree(&folders)?;
     let (inside, outside): (Vec<_>, Vec<_>) = folders
         .into_iter()
-        .partition(|folder| canonical(folder).starts_with(project.dir()));
+        .partition(|folder| resolved(folder).starts_with(project.dir()));
+    let table = project
+        .environment()
+        .map_or("terraform".to_owned(), |name| format!("environments.{name}"));
     let fix = format!(
-        "name the folder to change with `dir` under [terraform] in {}",
+        "name the folder to change with `dir` under [{table}] in {}",
         config::FILE
     );
     match (inside.as_slice(), outside.as_slice()) {
@@ -95,15 +180,16 @@ fn choose_folder(project: &Project) -> Result<PathBuf> {
         ([], []) => bail!("{} has no Terraform code, and no source is a folder", project.dir().display(); "{fix}"),
         ([], _) => bail!("{} has no Terraform code, and a source outside it is only read: {}",
             project.dir().display(), listed(&outside); "{fix}"),
-        _ => bail!("several sources are Terraform folders: {}", listed(&inside); "{fix}"),
+        _ => bail!("several sources are Terraform folders: {}", listed(&inside);
+            "{fix}, or apply each yourself and run `tfleet configure`"),
     }
 }
 
 /// Each once, however it is spelled.
 fn source_folders(project: &Project) -> Vec<PathBuf> {
     let mut folders: Vec<PathBuf> = Vec::new();
-    for path in project.sources().iter().filter_map(Source::path) {
-        if path.is_dir() && !folders.iter().any(|known| is_same(known, path)) {
+    for path in project.sources().iter().filter_map(Source::terraform_folder) {
+        if !folders.iter().any(|known| is_same(known, path)) {
             folders.push(path.to_owned());
         }
     }
@@ -112,7 +198,7 @@ fn source_folders(project: &Project) -> Vec<PathBuf> {
 
 /// The workspace must be one that the sources read from this folder, or the apply and the fleet would differ.
 fn choose_workspace(project: &Project, dir: &Path) -> Result<Option<String>> {
-    let requested = project.flags().requested_workspace();
+    let requested = project.requested_workspace();
     let mut patterns = Vec::new();
     for source in project
         .sources()
@@ -129,7 +215,7 @@ fn choose_workspace(project: &Project, dir: &Path) -> Result<Option<String>> {
         (requested, []) => return Ok(requested),
         (Some(requested), _) => requested,
         (None, [only]) if !Glob::has_wildcards(only) => (*only).to_owned(),
-        (None, _) => tfcode::selected_workspace(dir)?.unwrap_or_else(|| DEFAULT_WORKSPACE.to_owned()),
+        (None, _) => selected_workspace(project, dir)?.unwrap_or_else(|| DEFAULT_WORKSPACE.to_owned()),
     };
     if !patterns.iter().any(|pattern| Glob::new(pattern).matches(&workspace)) {
         bail!("the workspace to change would be `{workspace}`, but the sources read only `{}` from {}",
@@ -139,20 +225,18 @@ fn choose_workspace(project: &Project, dir: &Path) -> Result<Option<String>> {
     Ok(Some(workspace))
 }
 
-fn canonical(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.to_owned())
-}
-
-fn is_same(one: &Path, other: &Path) -> bool {
-    canonical(one) == canonical(other)
+fn selected_workspace(project: &Project, dir: &Path) -> Result<Option<String>> {
+    if layout::is_unit(dir) {
+        return super::terragrunt::Unit::of(project, dir)?
+            .working_folder()
+            .selected_workspace();
+    }
+    Folder::of(project, dir)?.selected_workspace()
 }
 
 fn listed(folders: &[PathBuf]) -> String {
-    folders
-        .iter()
-        .map(|folder| folder.display().to_string())
-        .collect::<Vec<_>>()
-        .join(", ")
+    let names: Vec<String> = folders.iter().map(|folder| folder.display().to_string()).collect();
+    first_few(&Vec::from_iter(names.iter().map(String::as_str)))
 }
 
 #[cfg(test)]
@@ -197,7 +281,7 @@ mod tests {
         /// The name of the chosen folder, or the error.
         fn folder(&self, from: &[&str]) -> Result<String, String> {
             let root = RootModule::choose(&self.open(from, None)).map_err(|error| error.message)?;
-            Ok(canonical(&root.dir).file_name().unwrap().display().to_string())
+            Ok(resolved(&root.dir).file_name().unwrap().display().to_string())
         }
 
         fn workspace(&self, requested: Option<&str>) -> Result<Option<String>> {

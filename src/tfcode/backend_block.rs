@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use hcl::eval::Context;
 use serde_json::{Map, Value, json};
 
-use super::{data_dir, is_literal, single, terraform_blocks};
-use crate::base::error::{At, Result};
+use super::{Assignment, Folder, is_literal, read, single, terraform_blocks};
+use crate::base::error::{At, Result, bail};
 use crate::base::secret::without_credentials;
 use crate::base::{digest, files, json, limits};
 
@@ -56,31 +56,58 @@ impl BackendBlock {
     }
 
     /// What `init` recorded, else the backend block, else the local backend.
-    pub fn of_folder(dir: &Path) -> Result<Self> {
-        if let Some(recorded) = Self::recorded(dir)? {
-            log::debug!("`init` has recorded the backend in {}", data_dir(dir).display());
-            if log::log_enabled!(log::Level::Debug) && matches!(Self::is_initialised(dir), Ok(false)) {
+    /// A record that the project's own `backend_config` contradicts is that of another environment.
+    pub fn of_folder(folder: &Folder) -> Result<Self> {
+        let dir = &folder.dir;
+        if let Some(recorded) = Self::recorded(folder)?
+            && (folder.backend_config.is_empty() || Self::is_initialised(folder)?)
+        {
+            log::debug!("`init` has recorded the backend in {}", folder.data_dir.display());
+            if log::log_enabled!(log::Level::Debug) && matches!(Self::is_initialised(folder), Ok(false)) {
                 log::debug!("the code now has another backend, which counts only after `terraform init`");
             }
             return Ok(recorded);
         }
-        if let Some(written) = Self::written(dir)? {
+        if let Some(configured) = Self::configured(folder)? {
             log::trace!(
                 "{}: `init` has recorded no backend, so it is the one in the code",
                 dir.display()
             );
-            return Ok(written);
+            return Ok(configured);
         }
         Ok(Self::new("local", &Value::Null, Some(dir)))
     }
 
-    /// Whether `init` recorded the backend that the code now has.
-    pub fn is_initialised(dir: &Path) -> Result<bool> {
-        match (Self::written(dir)?, Self::recorded(dir)?) {
-            (Some(written), Some(recorded)) => Ok(written.agrees_with(&recorded)),
+    /// Whether `init` recorded the backend that the code and the project now give.
+    pub fn is_initialised(folder: &Folder) -> Result<bool> {
+        match (Self::configured(folder)?, Self::recorded(folder)?) {
+            (Some(configured), Some(recorded)) => Ok(configured.agrees_with(&recorded)),
             (None, None) => Ok(true),
             _ => Ok(false),
         }
+    }
+
+    pub fn depends_on_variables(dir: &Path) -> Result<bool> {
+        Ok(Self::written(dir)?.is_some_and(|block| block.uses_variables()))
+    }
+
+    /// The block in the code, completed by `backend_config`.
+    fn configured(folder: &Folder) -> Result<Option<Self>> {
+        let Some(mut block) = Self::written(&folder.dir)? else {
+            if !folder.backend_config.is_empty() {
+                bail!("{} has no backend block for `backend_config` to complete", folder.dir.display();
+                    "add one, such as `backend \"s3\" {{}}`, or remove that setting");
+            }
+            return Ok(None);
+        };
+        for assignment in &folder.backend_config {
+            let given = match assignment {
+                Assignment::File(file) => read(file)?,
+                Assignment::Value { name, text } => json!({name: text}),
+            };
+            flatten_into(&mut block.settings, "", &given);
+        }
+        Ok(Some(block))
     }
 
     /// The record may have more settings, from `-backend-config`.
@@ -89,8 +116,8 @@ impl BackendBlock {
         self.kind == recorded.kind && literal.all(|(key, _)| self.text(key) == recorded.text(key))
     }
 
-    fn recorded(dir: &Path) -> Result<Option<Self>> {
-        let file = data_dir(dir).join("terraform.tfstate");
+    fn recorded(folder: &Folder) -> Result<Option<Self>> {
+        let file = folder.data_dir.join("terraform.tfstate");
         if !file.exists() {
             return Ok(None);
         }
@@ -103,12 +130,12 @@ impl BackendBlock {
         };
         match backend["type"].as_str() {
             None | Some("") => Ok(None),
-            Some(kind) => Ok(Some(Self::new(kind, &backend["config"], Some(dir)))),
+            Some(kind) => Ok(Some(Self::new(kind, &backend["config"], Some(&folder.dir)))),
         }
     }
 
     /// A later block, as in an override file, replaces an earlier one whole.
-    fn written(dir: &Path) -> Result<Option<Self>> {
+    pub fn written(dir: &Path) -> Result<Option<Self>> {
         for block in terraform_blocks(dir, &["backend", "cloud"], &Context::new())?
             .iter()
             .rev()

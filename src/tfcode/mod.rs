@@ -1,6 +1,7 @@
 //! What tfleet reads from Terraform's own files without running it.
 
 mod backend_block;
+mod folder;
 mod parse;
 mod variables;
 
@@ -10,17 +11,18 @@ use hcl::eval::Context;
 use serde_json::{Value, json};
 
 pub use self::backend_block::BackendBlock;
+pub use self::folder::{Assignment, Folder};
 pub use self::parse::{is_literal, parse, parse_hcl, read, single};
-pub use self::variables::variables;
+pub use self::variables::{assigned_by_arguments, loads_by_itself, needs_variables_after_plan, variables};
 use crate::base::error::{At, Result};
+use crate::base::files::paths;
 use crate::base::{env, files, json, limits};
-
-const EXTENSIONS: [&str; 4] = [".tf", ".tf.json", ".tofu", ".tofu.json"];
+use crate::config::layout;
 
 /// A module's files, in the order that Terraform merges them.
 pub fn module_files(dir: &Path) -> Result<Vec<PathBuf>> {
     let mut names = file_names(dir)?;
-    names.retain(|name| !name.starts_with('.') && EXTENSIONS.iter().any(|extension| name.ends_with(extension)));
+    names.retain(|name| layout::is_code_file(name));
     // OpenTofu reads `x.tofu` instead of `x.tf`.
     let for_tofu = names.iter().filter(|name| name.contains(".tofu"));
     let shadowed: Vec<String> = for_tofu.map(|name| name.replace(".tofu", ".tf")).collect();
@@ -45,13 +47,40 @@ pub fn has_module_files(dir: &Path) -> Result<bool> {
     Ok(!module_files(dir)?.is_empty())
 }
 
-pub fn is_terragrunt_unit(dir: &Path) -> bool {
-    dir.join("terragrunt.hcl").exists()
-}
-
 /// Whether there is anything in the folder to apply.
 pub fn has_code(dir: &Path) -> Result<bool> {
-    Ok(has_module_files(dir)? || is_terragrunt_unit(dir))
+    Ok(has_module_files(dir)? || layout::is_unit(dir))
+}
+
+/// The folders in the same repository that a module calls, or that a Terragrunt unit takes its code from.
+pub fn local_modules(dir: &Path) -> Vec<PathBuf> {
+    let mut sources = Vec::new();
+    for file in module_files(dir)
+        .unwrap_or_default()
+        .into_iter()
+        .chain(layout::unit_file(dir))
+    {
+        // Terraform and Terragrunt judge code that we cannot parse.
+        let tree = read(&file).unwrap_or_default();
+        let blocks = json::members(&tree["module"])
+            .map(|(_, call)| call)
+            .chain([&tree["terraform"]]);
+        sources.extend(blocks.filter_map(|block| single(block)["source"].as_str().map(str::to_owned)));
+    }
+    let repository = paths::resolved(dir)
+        .ancestors()
+        .find(|it| it.join(".git").exists())
+        .map(Path::to_owned);
+    let folder = |source: &String| match source.strip_prefix("${get_repo_root()}/") {
+        Some(rest) => Some(repository.as_ref()?.join(rest)),
+        None => Some(dir.join(source.trim_start_matches("${get_terragrunt_dir()}/"))),
+    };
+    sources
+        .iter()
+        .filter_map(folder)
+        .filter(|it| it.is_dir())
+        .map(|it| paths::resolved(&it))
+        .collect()
 }
 
 /// The content of the `terraform` blocks, from the files that open one of the blocks in `wanted`.
@@ -77,18 +106,6 @@ fn may_open_block(source: &str, keyword: &str) -> bool {
         let after = source[at + keyword.len()..].trim_start_matches(['"', ' ', '\t']);
         source[..at].ends_with([' ', '\t', '\n', '{', '"']) && after.starts_with(|c| c != '_' && c != '.')
     })
-}
-
-/// `.terraform`, or what `TF_DATA_DIR` names.
-pub fn data_dir(dir: &Path) -> PathBuf {
-    dir.join(env::var("TF_DATA_DIR").as_deref().unwrap_or(".terraform"))
-}
-
-/// The workspace that `workspace select` chose, if any.
-pub fn selected_workspace(dir: &Path) -> Result<Option<String>> {
-    let text = files::read_text_or_empty(&data_dir(dir).join("environment"), limits::CONFIG_BYTES)?;
-    let name = text.trim();
-    Ok(if name.is_empty() { None } else { Some(name.to_owned()) })
 }
 
 /// The user's CLI configuration, with the tokens of `terraform login`.

@@ -1,16 +1,17 @@
-//! The values of `var.*` that need no command line.
+//! The values of `var.*`.
 
 use std::path::Path;
 
 use hcl::eval::Context;
 use serde_json::{Map, Value};
 
-use super::{file_names, module_files, read};
+use super::{Assignment, Folder, file_names, module_files, read, single, terraform_blocks};
 use crate::base::error::{Error, Result};
 use crate::base::{env, json};
 
-/// Weakest first: defaults, `TF_VAR_*`, `terraform.tfvars`, and the `.auto.tfvars` files.
-pub fn variables(dir: &Path) -> Result<Context<'static>> {
+/// Weakest first: defaults, `TF_VAR_*`, `terraform.tfvars`, the `.auto.tfvars` files, and what Terraform is given.
+pub fn variables(folder: &Folder) -> Result<Context<'static>> {
+    let dir = &folder.dir;
     let mut values = Map::new();
     for file in module_files(dir)? {
         // A file that we cannot parse only leaves its variables unknown.
@@ -32,12 +33,37 @@ pub fn variables(dir: &Path) -> Result<Context<'static>> {
             values.extend(assigned);
         }
     }
+    values.extend(assigned_by_arguments(folder)?);
     let mut context = Context::new();
     context.declare_var("var", hcl::to_value(values).map_err(Error::from_cause)?);
     Ok(context)
 }
 
-fn loads_by_itself(name: &str) -> bool {
+/// What the var files and the command line assign. A `-var` is taken for text.
+pub fn assigned_by_arguments(folder: &Folder) -> Result<Map<String, Value>> {
+    let mut values = Map::new();
+    for assignment in folder.assignments() {
+        match assignment {
+            Assignment::Value { name, text } => values.extend([(name, text.into())]),
+            Assignment::File(file) => values.extend(read(&file)?.as_object().cloned().unwrap_or_default()),
+        }
+    }
+    Ok(values)
+}
+
+/// A saved plan holds every variable but the ephemeral ones, and an encrypted one cannot be opened without its own.
+pub fn needs_variables_after_plan(dir: &Path) -> Result<bool> {
+    for file in module_files(dir)? {
+        let tree = read(&file).unwrap_or_default();
+        if json::members(&tree["variable"]).any(|(_, block)| single(block)["ephemeral"] == true) {
+            return Ok(true);
+        }
+    }
+    let blocks = terraform_blocks(dir, &["encryption"], &Context::new())?;
+    Ok(env::var("TF_ENCRYPTION").is_some() || blocks.iter().any(|block| block.get("encryption").is_some()))
+}
+
+pub fn loads_by_itself(name: &str) -> bool {
     let name = name.trim_end_matches(".json");
     name == "terraform.tfvars" || name.ends_with(".auto.tfvars")
 }

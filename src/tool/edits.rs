@@ -1,76 +1,70 @@
-//! The files that `init` writes into a project.
+//! The files that `init` writes into a project. Nothing is written until all of them are worked out.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::base::error::{At, Result, bail};
-use crate::base::files::FileMode;
+use crate::base::files::{NewContent, paths};
 use crate::base::{files, limits};
 use crate::config::Project;
 
-/// A file of ours that a tool loads. Users commit it, and `init` refreshes it.
-pub struct Adapter {
-    /// From the project folder.
-    pub path: &'static str,
-    pub content: &'static str,
-    pub mode: FileMode,
-}
-
-impl Adapter {
-    pub fn exists(&self, project: &Project) -> bool {
-        project.dir().join(self.path).exists()
-    }
-
-    /// `tool` is the one whose flag of `init` writes these files.
-    pub fn check_all(adapters: &[Self], project: &Project, tool: &str) -> Result<String> {
-        for Self { path, content, .. } in adapters {
-            if !std::fs::read_to_string(project.path(path)).is_ok_and(|found| found == *content) {
-                bail!("{path} is missing, edited, or from another version of tfleet"; "run `tfleet init --{tool}`");
-            }
+/// Adapters are the files of ours that a tool loads. Users commit them, and `init` with the tool's flag refreshes them.
+pub fn check_adapters(adapters: &[NewContent], tool: &str) -> Result<String> {
+    for NewContent { path, text, .. } in adapters {
+        if !std::fs::read_to_string(path).is_ok_and(|found| found == *text) {
+            bail!("{} is missing, edited, or from another version of tfleet", path.display(); "run `tfleet init --{tool}`");
         }
-        Ok("current".to_owned())
     }
+    Ok("current".to_owned())
 }
 
-/// The files of one project, with a note of those that changed.
 pub struct Edits<'a> {
     pub project: &'a Project,
-    pub changed: Vec<PathBuf>,
+    pending: Vec<NewContent>,
 }
 
 impl<'a> Edits<'a> {
     pub fn new(project: &'a Project) -> Self {
         Self {
             project,
-            changed: Vec::new(),
+            pending: Vec::new(),
         }
     }
 
-    pub fn install(&mut self, adapter: &Adapter) -> Result<()> {
-        self.write(self.project.path(adapter.path), adapter.content, adapter.mode)
+    pub fn put(&mut self, content: NewContent) {
+        match self.position_of(&content.path) {
+            Some(earlier) => self.pending[earlier] = content,
+            None => self.pending.push(content),
+        }
     }
 
     /// Changes a file of the user's, which may not exist yet, and keeps its line ends.
     pub fn edit(&mut self, name: impl AsRef<Path>, change: impl FnOnce(String) -> Result<String>) -> Result<()> {
         let path = self.project.path(name);
-        let old = files::read_text_or_empty(&path, limits::CONFIG_BYTES)?;
+        let old = match self.position_of(&path) {
+            Some(earlier) => self.pending[earlier].text.clone(),
+            None => files::read_text_or_empty(&path, limits::CONFIG_BYTES)?,
+        };
         let new = change(old.replace("\r\n", "\n")).at(path.display())?;
-        self.write(path, &files::with_line_ends_of(&old, &new), FileMode::Public)
+        self.put(NewContent::public(path, files::with_line_ends_of(&old, &new)));
+        Ok(())
     }
 
     /// Writes a file for the user to start from, unless it exists.
-    pub fn create(&mut self, name: impl AsRef<Path>, content: &str) -> Result<()> {
+    pub fn create(&mut self, name: impl AsRef<Path>, text: &str) {
         let path = self.project.path(name);
-        if path.exists() {
-            Ok(())
-        } else {
-            self.write(path, content, FileMode::Public)
+        if !path.exists() {
+            self.put(NewContent::public(path, text));
         }
     }
 
-    fn write(&mut self, path: PathBuf, content: &str, mode: FileMode) -> Result<()> {
-        if files::write(&path, content.as_bytes(), mode)? {
-            self.changed.push(path);
-        }
-        Ok(())
+    pub fn into_changes(mut self) -> Vec<NewContent> {
+        self.pending.retain(|content| !content.is_in_place());
+        self.pending
+    }
+
+    fn position_of(&self, path: &Path) -> Option<usize> {
+        let is_it =
+            |other: &NewContent| other.path.file_name() == path.file_name() && paths::is_same(&other.path, path);
+        self.pending.iter().position(is_it)
     }
 }

@@ -5,19 +5,21 @@ mod edits;
 pub mod events;
 pub mod forecast;
 mod runner;
+pub mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use self::code::{Audience, Code};
-pub use self::edits::{Adapter, Edits};
+pub use self::edits::{Edits, check_adapters};
 use self::events::Outcome;
 use self::forecast::{Comparison, ToolForecast};
 pub use self::runner::{LineKind, Others, Parallelism, Preflight, Runner, Work};
+use self::survey::{Adoption, Survey};
 use crate::base::error::Result;
 use crate::config::Project;
 use crate::config::settings::StepEntry;
-use crate::fleet::{Export, Fleet, Host};
+use crate::fleet::{Export, Fleet, Host, Login};
 use crate::load::Loaded;
 use crate::select::Registry;
 
@@ -27,11 +29,21 @@ pub trait Tool: Sync {
     /// Whether `init` has wired the project to this tool.
     fn is_wired(&self, project: &Project) -> bool;
 
+    /// What a repository that is not wired yet has of this tool. `is_asked_for` if the user gave its flag.
+    fn adopt(&self, _survey: &Survey, _is_asked_for: bool) -> Result<Adoption> {
+        Ok(Adoption::default())
+    }
+
     /// Writes or refreshes the files that connect the tool to the fleet, and keeps the user's own settings.
     fn wire(&self, edits: &mut Edits) -> Result<()>;
 
     /// Brings up to date any file that must follow each read of the fleet.
     fn after_read(&self, _project: &Project, _loaded: &Loaded) {}
+
+    /// How the tool logs in to those of `hosts` for which its own settings say more than the fleet does.
+    fn logins(&self, _project: &Project, _loaded: &Loaded, _hosts: &[&Host], _purpose: Purpose) -> Result<Vec<Login>> {
+        Ok(Vec::new())
+    }
 
     /// The arguments of one of the project's `[[steps]]`, if it is this tool's.
     fn step_arguments(&self, step: &StepEntry) -> Option<Vec<String>>;
@@ -82,12 +94,22 @@ pub trait Tool: Sync {
     }
 }
 
+/// Why a tool is asked how it logs in.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Connect,
+    /// Its values that lose to the project's defaults are wanted too.
+    Explain,
+}
+
 /// The fixed facts about a tool.
 pub struct About {
     /// That of its step, its key under `[[steps]]`, and its flag of `init`.
     pub name: &'static str,
     /// The Terraform provider with resources in the tool's own words.
     pub provider: Option<&'static str>,
+    /// The file that shows a folder to be the tool's.
+    pub settings_file: &'static str,
     /// What a user runs by hand once the project is wired.
     pub usual_command: &'static str,
     /// The tool runs tfleet, which must therefore be on `PATH`.

@@ -4,7 +4,7 @@ use serde_json::json;
 use snapbox::str;
 
 use crate::support::servers::{Certificates, MINIO_SECRET, PG_SECRET, Server};
-use crate::support::{Sandbox, TERRAFORM, TOFU, resource, state, tool};
+use crate::support::{Sandbox, TERRAFORM, TOFU, tool};
 
 pub const TOKEN: &str = "emulator-secret-token";
 
@@ -547,20 +547,4 @@ exit 2
 error: .: its `kubernetes` backend is read through `state pull`, because tfleet has no client for it, and neither terraform nor tofu is on PATH
  hint: install one, or set `program` under [terraform] in tfleet.toml
 "#]]);
-}
-
-/// A script stands in for Terragrunt.
-#[test]
-fn a_terragrunt_unit_goes_through_its_state_pull() {
-    let sandbox = Sandbox::new();
-    sandbox.write("terragrunt.hcl", "");
-    sandbox.write(
-        "pulled",
-        state(vec![resource("ansible_host.a", json!({"name": "grunt"}))]),
-    );
-    sandbox.script(
-        "../bin/terragrunt",
-        "echo 'a warning' >&2; [ \"$*\" = 'state pull' ] && cat pulled",
-    );
-    assert_eq!(sandbox.hosts(""), "grunt");
 }

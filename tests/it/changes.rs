@@ -77,7 +77,7 @@ fn of_two_source_folders_only_the_one_that_is_named_is_changed() {
 exit 2
 --- stderr
 error: several sources are Terraform folders: stage, prod
- hint: name the folder to change with `dir` under [terraform] in tfleet.toml
+ hint: name the folder to change with `dir` under [terraform] in tfleet.toml, or apply each yourself and run `tfleet configure`
 "#]]);
     sandbox.run("tfleet --from stage down --yes").ok();
     assert_eq!(resources_in(&sandbox, "stage"), "");
@@ -254,7 +254,7 @@ exit 2
 --- stderr
 ...
 error: tfleet.toml: steps[0]: the playbook stie.yml does not exist
- hint: give its path from the project folder
+ hint: give its path from the folder that has ansible.cfg
 nothing was applied
 "#]]);
     assert_nothing_applied(&sandbox);

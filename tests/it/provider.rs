@@ -319,9 +319,10 @@ fn init_edits_the_users_block_and_each_child_module() {
         "b/main.tf.json",
         json!({"terraform": {"required_providers": {}}, "resource": {"tfleet_host": {"b": {"name": "b"}}}}).to_string(),
     );
-    sandbox.run("tfleet init --ansible").shows(str![[r#"
+    sandbox.run("tfleet init --ansible --provider tfleet").shows(str![[r#"
 exit 0
 --- stderr
+found a Terraform root module: .
 note: .: the provider `ansible` is not ours and stays; tfleet reads its state, and docs/migrating.md moves it over
 note: run `terraform init` before the next apply
 wrote tfleet.toml

@@ -300,7 +300,7 @@ fn doctor_names_each_fault_and_its_fix() {
 exit 0
 --- stdout
 ok    terraform: [SANDBOX]/bin/terraform 1.[..]
-ok    providers: salt, tfleet
+ok    providers: salt
 ...
 ok    salt-ssh: salt-ssh 3[..]
 ...

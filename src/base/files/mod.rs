@@ -1,6 +1,7 @@
 //! Reading files within a limit, and writing them so that a crash or a second process cannot leave one half done.
 
 mod lock;
+pub mod paths;
 mod read;
 mod record;
 mod scratch;
@@ -10,4 +11,4 @@ pub use self::lock::Lock;
 pub use self::read::{decode, read, read_stream, read_text, read_text_or_empty};
 pub use self::record::Record;
 pub use self::scratch::Scratch;
-pub use self::write::{FileMode, with_line_ends_of, write};
+pub use self::write::{FileMode, NewContent, with_line_ends_of, write};

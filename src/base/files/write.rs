@@ -4,7 +4,7 @@ use std::fs::Permissions;
 use std::io;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::base::error::{At, Result, bail};
 
@@ -24,6 +24,33 @@ impl FileMode {
             Self::Public => true,
             Self::Executable => permissions & 0o100 != 0,
         }
+    }
+}
+
+/// What a file is to hold.
+pub struct NewContent {
+    pub path: PathBuf,
+    pub text: String,
+    pub mode: FileMode,
+}
+
+impl NewContent {
+    pub fn public(path: PathBuf, text: impl Into<String>) -> Self {
+        Self {
+            path,
+            text: text.into(),
+            mode: FileMode::Public,
+        }
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        let has_mode = |metadata: std::fs::Metadata| self.mode.allows(metadata.permissions().mode());
+        self.path.metadata().is_ok_and(has_mode)
+            && std::fs::read(&self.path).is_ok_and(|old| old == self.text.as_bytes())
+    }
+
+    pub fn write(&self) -> Result<bool> {
+        write(&self.path, self.text.as_bytes(), self.mode)
     }
 }
 

@@ -1,5 +1,6 @@
 //! YAML, read within the limits and written for every reader.
 
+pub mod python;
 mod read;
 mod write;
 

@@ -42,6 +42,10 @@ impl MachineTypes {
         Ok(Self { types, name })
     }
 
+    pub fn is_built_in(kind: &str) -> bool {
+        Self::new(&Discovery::default()).is_ok_and(|table| table.types.contains_key(kind))
+    }
+
     /// The paths that name a machine of this type, best first.
     pub fn naming_paths<'a>(&'a self, entry: &'a MachineType) -> impl Iterator<Item = &'a ValuePath> {
         self.name.iter().chain(&entry.name)

@@ -10,13 +10,13 @@ use crate::rollout::batches::Pace;
 use crate::rollout::configure::{Configure, Subject};
 use crate::rollout::drain::Drain;
 use crate::rollout::journal::Journal;
+use crate::rollout::new_machines;
 use crate::rollout::receipt::{Ledger, State, vars_of};
 use crate::rollout::scope::{Portion, Scope, TIME_TO_ANSWER};
 use crate::rollout::up::{Proposal, Up};
 use crate::ssh::Connector;
 use crate::tool::Runner;
 use crate::tool::events::{Event, Outcome, Results, Status};
-use crate::toolset;
 
 const APPLY_STEP: &str = "apply";
 
@@ -97,7 +97,7 @@ impl<'a> Hosts<'a> {
     }
 
     pub fn reload(&mut self) -> Result<Turnover> {
-        let now = toolset::load_fleet_to_connect(self.up.options.project)?;
+        let now = new_machines::load_applied_fleet(self.up, self.proposal)?;
         let then = &self.loaded().fleet;
         let mut turnover = Turnover::default();
         for host in now.fleet.hosts.values() {

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::ops::Deref;
 use std::process::{Child, Stdio};
 
-use super::{Run, Sandbox, TERRAFORM};
+use super::{Run, Sandbox, TERRAFORM, repository};
 
 pub const PASSWORD: &str = "it's the lab's secret";
 
@@ -12,20 +12,39 @@ pub const PASSWORD: &str = "it's the lab's secret";
 pub struct Lab {
     sandbox: Sandbox,
     holder: Child,
+    script: &'static str,
 }
 
 impl Lab {
     pub fn open() -> Self {
-        let mut sandbox = Sandbox::with(TERRAFORM);
+        let sandbox = Sandbox::with(TERRAFORM);
         sandbox
             .copy_example("lab")
-            .install("salt/bin/salt-ssh")
-            .install_ansible();
-        sandbox.run("./lab check").ok();
-        sandbox.run("ssh-keygen -q -t ed25519 -N '' -f id").ok();
+            .run("ssh-keygen -q -t ed25519 -N '' -f id")
+            .ok();
+        Self::enter(sandbox, "./lab")
+    }
+
+    /// A copy of `examples/team`, as far as its README goes before `tfleet init`.
+    pub fn of_team() -> Self {
+        let sandbox = Sandbox::with(TERRAFORM);
+        sandbox
+            .run(&format!("cp -R {}/examples/lab ..", repository().display()))
+            .ok();
+        sandbox.copy_example("team").run("mkdir keys").ok();
+        sandbox.run("ssh-keygen -q -t ed25519 -N '' -f keys/id").ok();
+        let lab = Self::enter(sandbox, "../lab/lab");
+        lab.run("../lab/lab create monitor --key keys/id.pub public=198.18.0.5")
+            .ok();
+        lab
+    }
+
+    fn enter(mut sandbox: Sandbox, script: &'static str) -> Self {
+        sandbox.install("salt/bin/salt-ssh").install_ansible();
+        sandbox.run(&format!("{script} check")).ok();
 
         // The lab ends when this input closes, so it cannot outlive a test that is killed.
-        let mut enter = sandbox.command("./lab enter sh -c 'echo $LAB_PROCESS; read line'");
+        let mut enter = sandbox.command(&format!("{script} enter sh -c 'echo $LAB_PROCESS; read line'"));
         let mut holder = enter.stdin(Stdio::piped()).spawn().unwrap();
         let process = BufReader::new(holder.stdout.take().unwrap())
             .lines()
@@ -39,12 +58,16 @@ impl Lab {
         // A shared connection would outlive the lab.
         sandbox.set("ANSIBLE_SSH_ARGS", "-C").unset("ANSIBLE_SSH_USETTY");
         sandbox.prefix = ["nsenter", "--net", "--target", &process].map(str::to_owned).to_vec();
-        Self { sandbox, holder }
+        Self {
+            sandbox,
+            holder,
+            script,
+        }
     }
 
     /// Runs a command on a machine as root, without SSH.
     pub fn on(&self, machine: &str, command: &str) -> Run {
-        self.run(&format!("./lab exec {machine} {command}"))
+        self.run(&format!("{} exec {machine} {command}", self.script))
     }
 }
 

@@ -27,6 +27,7 @@ pub use self::snapshot::Cases;
 
 pub const TERRAFORM: &str = "terraform/bin/terraform";
 pub const TOFU: &str = "opentofu/bin/tofu";
+pub const TERRAGRUNT: &str = "terragrunt/bin/terragrunt";
 pub const TERRAFORM_0_12: &str = "terraform-0.12/bin/terraform";
 
 pub fn repository() -> &'static Path {
@@ -214,6 +215,14 @@ impl Sandbox {
             self.command(line)
                 .output()
                 .unwrap_or_else(|error| panic!("{line}: {error}")),
+        )
+    }
+
+    /// The same in a folder of the project.
+    pub fn run_in(&self, folder: &str, line: &str) -> Run {
+        Run::of(
+            line,
+            self.command(line).current_dir(self.dir.join(folder)).output().unwrap(),
         )
     }
 

@@ -1,0 +1,1 @@
+web_servers = 1

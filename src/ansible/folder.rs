@@ -1,0 +1,72 @@
+//! The folder that Ansible runs in, and what its `ansible.cfg` names.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::arguments::playbooks;
+use super::config_file::ConfigFile;
+use crate::base::env;
+use crate::base::error::Result;
+use crate::base::files::paths;
+use crate::config::{ENVIRONMENT_VARIABLE, Project};
+use crate::tool::code::read;
+
+pub const CONFIG_FILE: &str = "ansible.cfg";
+
+/// An absolute path.
+pub fn dir(project: &Project) -> PathBuf {
+    project.absolute(project.settings().ansible.dir())
+}
+
+pub fn command(project: &Project, program: &str) -> Result<Command> {
+    let mut command = project.command(program)?;
+    command.current_dir(dir(project));
+    Ok(command)
+}
+
+/// A path as Ansible takes it from an argument or a setting.
+pub fn path(project: &Project, text: &str) -> PathBuf {
+    let mut text = text.trim().to_owned();
+    if let Some(name) = project.environment() {
+        for variable in [
+            format!("${{{ENVIRONMENT_VARIABLE}}}"),
+            format!("${ENVIRONMENT_VARIABLE}"),
+        ] {
+            text = text.replace(&variable, name);
+        }
+    }
+    project.absolute(dir(project).join(env::expand_home(Path::new(&text))))
+}
+
+pub fn config_path(project: &Project) -> PathBuf {
+    path(project, env::var("ANSIBLE_CONFIG").as_deref().unwrap_or(CONFIG_FILE))
+}
+
+pub fn config(project: &Project) -> ConfigFile {
+    ConfigFile::new(read(project, &config_path(project)))
+}
+
+/// Those that Ansible reads when it is given no `-i`.
+pub fn inventories(project: &Project) -> Vec<PathBuf> {
+    let listed =
+        env::var("ANSIBLE_INVENTORY").or_else(|| config(project).get("defaults", "inventory").map(str::to_owned));
+    let listed = listed.unwrap_or_default();
+    listed
+        .split(',')
+        .filter(|it| !it.trim().is_empty())
+        .map(|it| path(project, it))
+        .collect()
+}
+
+/// A step's arguments are as one would type them in Ansible's folder. A playbook may be named from the project's too.
+pub fn arguments_from_folder(project: &Project, arguments: &[String]) -> Vec<String> {
+    let named = playbooks(arguments);
+    let from_folder = |word: &String| {
+        let from_project = project.absolute(word);
+        if named.contains(&word.as_str()) && !path(project, word).exists() && from_project.exists() {
+            return paths::way(&dir(project), &from_project).display().to_string();
+        }
+        word.clone()
+    };
+    arguments.iter().map(from_folder).collect()
+}

@@ -1,0 +1,58 @@
+//! How a tool's own settings reach a host, which the declarations may not show.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use super::{Entry, Fleet, Host, Origin};
+
+#[derive(Clone)]
+pub struct Login {
+    /// The host, with the tool's values laid over its connection.
+    pub host: Host,
+    pub proxy: Option<Proxy>,
+    /// Further options of ssh, each `Name=value`.
+    pub options: Vec<String>,
+    /// The tool's own way in, if that is not SSH.
+    pub other_connection: Option<String>,
+    /// Why the tool could not say. Nothing is then guessed.
+    pub fault: Option<String>,
+    pub overruled: Vec<Overruled>,
+}
+
+/// A way to a host that ssh's own options give.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Proxy {
+    Command(String),
+    /// `[user@]address[:port]`, or several with commas, and the `ssh_config` that may explain them.
+    Jump(String, Option<PathBuf>),
+}
+
+/// A value in the tool's own files that loses to one of `[[defaults]]`.
+#[derive(Clone)]
+pub struct Overruled {
+    /// Under the name of the field or the var.
+    pub entry: Entry,
+    pub is_field: bool,
+    pub by: Origin,
+}
+
+impl fmt::Display for Overruled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} sets `{}`, and so {} has no effect",
+            self.by, self.entry.key, self.entry.origin
+        )
+    }
+}
+
+impl Fleet {
+    pub fn login(&self, host: &Host) -> Option<&Login> {
+        self.logins.get(&host.name)?.as_ref()
+    }
+
+    /// The host with the connection that tfleet uses for it.
+    pub fn as_reached<'a>(&'a self, host: &'a Host) -> &'a Host {
+        self.login(host).map_or(host, |login| &login.host)
+    }
+}

@@ -1,0 +1,55 @@
+//! Which folder becomes the project.
+
+use std::path::{Path, PathBuf};
+
+use crate::base::error::{Result, bail};
+use crate::config;
+use crate::config::{Flags, layout};
+use crate::tool::survey::list_files;
+use crate::toolset::TOOLS;
+
+/// The present project, else the current folder. One that holds only a half of its repository's work, the machines
+/// or their configuration, gives way to the repository's root.
+pub fn project_folder(flags: &Flags) -> Result<PathBuf> {
+    if let Some(dir) = &flags.dir {
+        if !dir.is_dir() {
+            bail!("{} is not a folder", dir.display(); "give --dir the project's folder");
+        }
+        return Ok(fs_err::canonicalize(dir)?);
+    }
+    let here = std::env::current_dir()?;
+    if let Some(project) = here.ancestors().find(|dir| dir.join(config::FILE).is_file()) {
+        return Ok(project.to_owned());
+    }
+    let is_meant = !flags.from.is_empty() || layout::is_terraform_folder(&here) || layout::is_unit(&here);
+    let Some(repository) = here
+        .ancestors()
+        .find(|dir| dir.join(".git").exists())
+        .filter(|it| *it != here && !is_meant)
+    else {
+        return Ok(here);
+    };
+    let (has_machines, has_configuration) = halves(&here)?;
+    if has_machines != has_configuration && halves(repository).is_ok_and(|both| both == (true, true)) {
+        log::info!(
+            "the project is the whole repository, {}; `--dir .` makes it this folder",
+            repository.display()
+        );
+        return Ok(repository.to_owned());
+    }
+    Ok(here)
+}
+
+fn halves(dir: &Path) -> Result<(bool, bool)> {
+    let files = list_files(dir)?;
+    let has = |is_sign: &dyn Fn(&str) -> bool| {
+        files
+            .iter()
+            .any(|file| is_sign(&file.file_name().unwrap_or_default().to_string_lossy()))
+    };
+    let is_tools = |name: &str| TOOLS.iter().any(|tool| tool.about().settings_file == name);
+    Ok((
+        has(&|name| layout::is_code_file(name) || name.starts_with("terragrunt.hcl")),
+        has(&is_tools),
+    ))
+}
