@@ -95,6 +95,19 @@ fn readme() {
 }
 
 #[test]
+fn adopting() {
+    follow(
+        Sandbox::with(TERRAFORM).install_ansible().copy_example("team"),
+        "docs/adopting.md",
+    );
+}
+
+#[test]
+fn inventories() {
+    follow_in_an_empty_folder("docs/inventories.md");
+}
+
+#[test]
 fn declaring() {
     follow_in_an_empty_folder("docs/declaring.md");
 }
