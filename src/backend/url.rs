@@ -161,10 +161,23 @@ fn pg_connection(url: &Url) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn settings(url: &str) -> Value {
         parse(url).unwrap().block.settings.into()
+    }
+
+    proptest! {
+        #![proptest_config(crate::base::testing::seeded())]
+
+        #[test]
+        fn a_backend_comes_back_from_its_url(key in "[a-z %?#&=+é]{1,8}(/[a-z %?#@]{1,8}){0,2}", region in "\\PC{1,8}") {
+            let settings = json!({"bucket": "states", "key": key, "region": region});
+            let url = of(&BackendBlock::new("s3", &settings, None)).unwrap();
+            prop_assert_eq!(Value::from(parse(&url).unwrap().block.settings), settings);
+        }
     }
 
     #[test]

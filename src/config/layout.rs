@@ -32,13 +32,17 @@ pub fn unit_file(dir: &Path) -> Option<PathBuf> {
 
 /// Whether Terragrunt can apply the folder. A `terragrunt.hcl` above other units may be there only to be included.
 pub fn is_unit(dir: &Path) -> bool {
-    let Some(file) = unit_file(dir) else { return false };
-    let text = files::read_text(&file, limits::CONFIG_BYTES).unwrap_or_default();
+    if unit_file(dir).is_none() {
+        return false;
+    }
     let has_own_code = names_in(dir).iter().any(|name| is_code_file(name));
-    let includes_another = text
-        .lines()
-        .any(|line| line.split([' ', '{', '"']).next() == Some("include"));
-    has_own_code || includes_another || units_below(dir).is_empty()
+    has_own_code || includes_another(dir) || !units_below(dir).iter().any(|unit| includes_another(unit))
+}
+
+fn includes_another(unit: &Path) -> bool {
+    let text = unit_file(unit).and_then(|file| files::read_text(&file, limits::CONFIG_BYTES).ok());
+    let is_block = |line: &str| line.trim_start().split([' ', '{', '"']).next() == Some("include");
+    text.is_some_and(|text| text.lines().any(is_block) || text.contains("\"include\":"))
 }
 
 /// The Terragrunt units in the folders below, at any depth.

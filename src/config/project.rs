@@ -46,10 +46,8 @@ impl Project {
         flags.from.retain(|source| !source.is_empty());
         flags.workspace.take_if(|name| name.is_empty());
         flags.env.take_if(|name| name.is_empty());
-        if flags.overrides.terraform_arguments.is_empty()
-            && let Some(inherited) = env::var(TERRAFORM_ARGUMENTS_VARIABLE)
-        {
-            flags.overrides.terraform_arguments = shlex::split(&inherited).unwrap_or_default();
+        if flags.overrides.terraform_arguments.is_empty() {
+            flags.overrides.terraform_arguments = inherited_terraform_arguments(&dir, &flags);
         }
         let environment = settings.choose_environment(&flags, &dir)?;
         if let Some(chosen) = &environment {
@@ -149,6 +147,12 @@ impl Project {
     pub fn environment_in_shared_known_hosts(&self) -> Option<&str> {
         let chosen = self.environment.as_ref().filter(|chosen| chosen.shares_known_hosts)?;
         Some(&chosen.name)
+    }
+
+    pub fn environment_names_workspace(&self) -> bool {
+        self.environment
+            .as_ref()
+            .is_some_and(|chosen| chosen.workspace.is_some())
     }
 
     /// That of the environment, or else `--workspace`.
@@ -281,6 +285,17 @@ impl Project {
         } else {
             name.into()
         }
+    }
+}
+
+/// A step may ask about another project or environment, and the variables are not for that one.
+fn inherited_terraform_arguments(dir: &Path, flags: &Flags) -> Vec<String> {
+    let is_same_project = env::var("TFLEET_DIR").is_some_and(|of_step| paths::is_same(Path::new(&of_step), dir));
+    match env::var(TERRAFORM_ARGUMENTS_VARIABLE) {
+        Some(line) if is_same_project && flags.env == env::var(ENVIRONMENT_VARIABLE) => {
+            shlex::split(&line).unwrap_or_default()
+        }
+        _ => Vec::new(),
     }
 }
 

@@ -23,7 +23,7 @@ use serde_json::Value;
 pub use self::loaded::Loaded;
 use self::planned::PlannedState;
 use self::reader::Part;
-pub use self::state_key::{StateKey, locate, refuse_unknown_workspace};
+pub use self::state_key::{StateKey, is_workspace_new, locate, refuse_unknown_workspace};
 use self::states::{MissingState, each_state};
 pub use self::states::{WholeState, state_of, states, stored_state};
 use crate::base::error::{ErrorKind, Result};

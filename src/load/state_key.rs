@@ -61,6 +61,21 @@ pub fn refuse_unknown_workspace(project: &Project, source: &Source) -> Result<()
     }
 }
 
+/// Whether the backend has a default workspace, but not yet the source's. False where only Terraform could tell.
+pub fn is_workspace_new(project: &Project, source: &Source) -> bool {
+    let Ok(source) = OpenSource::open(project, source) else {
+        return false;
+    };
+    let Ok(workspace) = source.workspace() else {
+        return false;
+    };
+    if workspace == DEFAULT_WORKSPACE || matches!(source.storage, Storage::Terraform(_)) {
+        return false;
+    }
+    let known = source.workspaces().unwrap_or_default();
+    known.iter().any(|name| name == DEFAULT_WORKSPACE) && !known.contains(&workspace)
+}
+
 impl StateKey {
     pub(super) fn of(source: &OpenSource, workspace: &str) -> Self {
         let project = source.project;

@@ -71,8 +71,10 @@ impl Preview<'_> {
         let root = RootModule::choose_to_change(project)?;
         root.require_code()?;
         let workplace = Workplace::prepare(project, root)?;
-        // Terraform would create it.
-        load::refuse_unknown_workspace(project, &workplace.root.source())?;
+        // Terraform would create a misspelt one. That of an environment is meant to exist.
+        if !project.environment_names_workspace() {
+            load::refuse_unknown_workspace(project, &workplace.root.source())?;
+        }
         // Another run may be using the project's own folder for plans.
         let temporary = tempfile::Builder::new().prefix("tfleet-plan").tempdir()?;
         let planner = Planner {

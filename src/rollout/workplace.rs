@@ -21,8 +21,9 @@ impl Workplace {
     /// Says where the change will happen.
     pub fn prepare(project: &Project, root: RootModule) -> Result<Self> {
         let mut driver = Driver::new(project, &root.dir, root.workspace.clone())?;
+        let is_workspace_new = || load::is_workspace_new(project, &root.source());
         // Only once `init` has recorded the backend is it certain which one Terraform will use.
-        if let Err(error) = driver.init_if_needed(project) {
+        if let Err(error) = driver.init_if_needed(project, is_workspace_new) {
             provider::refuse_unrequired(&root.dir)?;
             return Err(error);
         }

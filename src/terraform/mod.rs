@@ -23,7 +23,7 @@ pub use self::root::RootModule;
 use crate::base::error::{Result, bail};
 use crate::base::files::paths;
 use crate::base::stage::Stage;
-use crate::config::Project;
+use crate::config::{DEFAULT_WORKSPACE, Project};
 use crate::tfcode;
 use crate::tfcode::{Assignment, BackendBlock, Folder};
 
@@ -90,14 +90,18 @@ impl Driver {
     }
 
     /// Runs `init` unless the backend is recorded as the code gives it and the modules and providers are there.
-    pub fn init_if_needed(&mut self, project: &Project) -> Result<()> {
+    pub fn init_if_needed(&mut self, project: &Project, is_workspace_new: impl Fn() -> bool) -> Result<()> {
         let _stage = Stage::start("initialising Terraform");
         self.refuse_missing_files()?;
         self.make_room(project)?;
         // Terragrunt sees to the backend itself.
         let has_backend = self.program.is_terragrunt() || BackendBlock::is_initialised(&self.folder)?;
         if !(has_backend && self.succeeds(Call::new(&["validate"]))?) {
-            self.init()?;
+            if is_workspace_new() {
+                self.init_in_default_workspace()?;
+            } else {
+                self.init()?;
+            }
         }
         if self.program.is_terragrunt() {
             self.learn_version_under_terragrunt()?;
@@ -119,6 +123,14 @@ impl Driver {
             bail!("the var file {} does not exist", file.display(); "give `var_files` its path from the Terraform folder");
         }
         Ok(())
+    }
+
+    /// `init` refuses a workspace that does not exist, though `plan` creates it.
+    fn init_in_default_workspace(&mut self) -> Result<()> {
+        let workspace = self.workspace.replace(DEFAULT_WORKSPACE.to_owned());
+        let initialised = self.init();
+        self.workspace = workspace;
+        initialised
     }
 
     fn init(&self) -> Result<()> {

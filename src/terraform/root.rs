@@ -118,7 +118,7 @@ fn refuse_tree(folders: &[PathBuf]) -> Result<()> {
     if folders.len() > 1 && folders.iter().all(|folder| layout::is_unit(folder)) {
         bail!("the sources are {}, and tfleet changes one folder: {}",
             count(folders.len(), "Terragrunt unit"), listed(folders);
-            "run `terragrunt run --all apply` and then `tfleet configure`, or change one unit with `--from UNIT`");
+            "change them with `terragrunt run --all` and then run `tfleet configure`, or name one unit with `--from UNIT`");
     }
     Ok(())
 }

@@ -71,7 +71,7 @@ impl<'a> Code<'a> {
             .filter_entry(|entry| entry.depth() == 0 || is_code(&entry.file_name().to_string_lossy(), holds_project));
         for entry in entries.flatten().filter(|entry| entry.file_type().is_file()) {
             let file = self.shortest(entry.path());
-            if !self.files.contains_key(&file) && !self.is_source(&file) {
+            if !self.files.contains_key(&file) && !self.is_source(&file) && !self.is_known_hosts(&file) {
                 self.files.insert(file.clone(), Audience::Everyone);
                 added.push(file);
             }
@@ -84,6 +84,12 @@ impl<'a> Code<'a> {
         let glob = Glob::new(&self.shortest(Path::new(pattern)).to_string_lossy());
         self.files
             .retain(|file, _| !file.ancestors().any(|path| glob.matches(&path.to_string_lossy())));
+    }
+
+    /// A new machine's key is no reason to configure the others.
+    fn is_known_hosts(&self, file: &Path) -> bool {
+        let committed = self.project.settings().ssh.known_hosts.as_ref();
+        committed.is_some_and(|committed| self.shortest(Path::new(committed)) == file)
     }
 
     /// The fleet is compared value by value, so a change to its document outdates only the hosts that it concerns.

@@ -3,6 +3,7 @@
 use serde_json::json;
 use snapbox::str;
 
+use crate::backends::{minio, s3_backend};
 use crate::support::sshd::Machines;
 use crate::support::{Cases, Sandbox, TERRAFORM, TOFU};
 
@@ -52,6 +53,29 @@ fn each_workspace_gets_its_own_variables_whatever_is_selected() {
     sandbox.run("tfleet --env stage down --yes").ok();
     assert_eq!(sandbox.hosts("--env prod"), "prod-web");
     assert_eq!(sandbox.run_in("infra", "terraform workspace show").words(), "stage");
+}
+
+#[test]
+fn the_first_up_makes_the_workspace_in_a_remote_backend() {
+    for program in [TERRAFORM, TOFU] {
+        let (sandbox, server) = minio();
+        let backend = format!("terraform {{\n{}\n}}", s3_backend(&server, ""));
+        sandbox.install(program).write("main.tf", code(&backend)).write(
+            "tfleet.toml",
+            "[environments]\nstage = { workspace = 'stage' }\nprod = { workspace = 'prod' }",
+        );
+        for name in ["stage", "prod"] {
+            sandbox.run("rm -rf .terraform").ok();
+            sandbox
+                .run(&format!("tfleet --env {name} plan -- -var name={name}"))
+                .ok();
+            sandbox
+                .run(&format!("tfleet --env {name} up --yes -- -var name={name}"))
+                .ok();
+        }
+        assert_eq!(sandbox.hosts("--env stage"), "stage");
+        assert_eq!(sandbox.hosts("--env prod"), "prod");
+    }
 }
 
 #[test]

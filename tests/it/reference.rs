@@ -54,7 +54,7 @@ fn describe_command(command: &mut Command, inherited: &[Arg]) -> String {
     for argument in command.get_arguments() {
         if argument.get_help_heading() == Some("Kinds of target") {
             takes_a_target = true;
-        } else if argument.get_id() != "help" && !inherited.contains(argument) {
+        } else if argument.get_id() != "help" && !argument.is_hide_set() && !inherited.contains(argument) {
             rows += &format!("| `{argument}` | {} |\n", meaning_of(argument));
         }
     }
@@ -121,7 +121,10 @@ fn describe_table(path: &str, table: &Value, root: &Value) -> String {
         );
     }
     for (key, setting) in settings {
-        if let Some((inner, suffix)) = table_of(setting, root) {
+        let inner = table_of(setting, root);
+        let is_described_above =
+            !path.is_empty() && inner.is_some() && inner == table_of(&root["properties"][key], root);
+        if let Some((inner, suffix)) = inner.filter(|_| !is_described_above) {
             text += &describe_table(format!("{path}.{key}{suffix}").trim_start_matches('.'), inner, root);
         }
     }

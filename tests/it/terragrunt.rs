@@ -61,10 +61,16 @@ fn tree(program: &str, root: &str) -> Sandbox {
 fn hosts_and_runs(sandbox: &Sandbox, line: &str) -> (String, usize) {
     sandbox.write("../runs", "");
     let hosts = sandbox.run(line).ok().words();
-    (
-        hosts,
-        sandbox.read("../runs").lines().filter(|run| *run != "--help").count(),
-    )
+    (hosts, sandbox.read("../runs").lines().count())
+}
+
+/// How many units Terragrunt worked out for the last of those.
+fn renders(sandbox: &Sandbox) -> usize {
+    sandbox
+        .read("../runs")
+        .lines()
+        .filter(|run| run.contains("render"))
+        .count()
 }
 
 fn drop_caches(sandbox: &Sandbox) {
@@ -80,7 +86,7 @@ fn a_tree_is_one_fleet_and_unchanged_units_cost_no_run() {
 exit 2
 --- stderr
 error: the sources are 2 Terragrunt units, and tfleet changes one folder: live/app, live/net
- hint: run `terragrunt run --all apply` and then `tfleet configure`, or change one unit with `--from UNIT`
+ hint: change them with `terragrunt run --all` and then run `tfleet configure`, or name one unit with `--from UNIT`
 "#]]);
     sandbox.run_in("live/net", "tfleet down --yes").refused();
     assert!(!sandbox.exists("states"));
@@ -100,11 +106,13 @@ error: the sources are 2 Terragrunt units, and tfleet changes one folder: live/a
     );
 
     drop_caches(&sandbox);
-    assert_eq!(hosts_and_runs(&sandbox, "tfleet hosts"), (both.clone(), 2));
+    assert_eq!(hosts_and_runs(&sandbox, "tfleet hosts").0, both);
+    assert_eq!(renders(&sandbox), 2);
     // Working out a dependency's outputs has made Terragrunt copy the code, and tfleet asks once where to.
     sandbox.hosts("");
     sandbox.append("live/app/terragrunt.hcl", "# edited\n");
-    assert_eq!(hosts_and_runs(&sandbox, "tfleet hosts"), (both, 1));
+    assert_eq!(hosts_and_runs(&sandbox, "tfleet hosts").0, both);
+    assert_eq!(renders(&sandbox), 1);
     sandbox.run("STATES=elsewhere tfleet hosts").refused();
     sandbox.write("live/root.hcl", LOCAL_STATE.replace("\"states\")", "\"moved\")"));
     sandbox.run("tfleet hosts").refused();
