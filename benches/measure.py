@@ -14,7 +14,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TOOLS = ROOT / ".tools"
 RELEASE = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "release"
-PROGRAMS = [RELEASE, RELEASE / "examples", TOOLS / "terraform/bin", TOOLS / "servers/bin", TOOLS / "ansible/bin"]
+PROGRAMS = [
+    RELEASE,
+    RELEASE / "examples",
+    *(TOOLS / name / "bin" for name in ["terraform", "terragrunt", "servers", "ansible"]),
+]
 
 Command = Sequence[str | Path]
 

@@ -25,6 +25,18 @@ READERS: dict[str, Command] = {
     "Salt 3006's roster": [TOOLS / "salt-3006/bin/python", "-c", SALT_ROSTER],
     **{line: line.split() for line in ["terraform state list", PULL]},
 }
+UNIT = """
+include "root" { path = find_in_parent_folders("root.hcl") }
+terraform { source = "../../module" }
+inputs = { name = basename(get_terragrunt_dir()) }
+"""
+ROOT_OF_UNITS = """
+remote_state {
+  backend  = "local"
+  generate = { path = "backend.tf", if_exists = "overwrite" }
+  config   = { path = "${get_parent_terragrunt_dir()}/../states/${path_relative_to_include()}.tfstate" }
+}
+"""
 
 
 def against(costs: Mapping[str, Cost], peer: str) -> None:
@@ -103,6 +115,37 @@ def remote(folder: Path) -> None:
                     shutil.rmtree(folder / ".tfleet/copies", ignore_errors=True)
 
             against(race(folder, {**commands, PULL: PULL.split()}, runs=15, before_each=drop_copy), PULL)
+
+
+def terragrunt(folder: Path) -> None:
+    """100 units of 10 hosts each. Terragrunt has run in each of them, as it has on the computer that applied them."""
+    hosts = '${{for n in range(10) : "${var.name}-${n}" => {}}}'
+    module = {"variable": {"name": {}}, "output": {"tfleet": {"value": {"hosts": hosts}}}}
+    (folder / "module").mkdir()
+    (folder / "module/main.tf.json").write_text(json.dumps(module))
+    for number in range(100):
+        unit = folder / f"live/unit{number}"
+        unit.mkdir(parents=True)
+        (unit / "terragrunt.hcl").write_text(UNIT)
+    (folder / "live/root.hcl").write_text(ROOT_OF_UNITS)
+    run(folder, ["git", "init", "-q"])
+    run(folder, ["tfleet", "init"])
+    each_unit = ["terragrunt", "run", "--all", "--non-interactive", "--working-dir", "live", "--"]
+    run(folder, [*each_unit, "apply"])
+
+    peer = "terragrunt run --all state pull"
+    call = ["tfleet", "inventory", "--known-hosts"]
+    commands: dict[str, Command] = {
+        "tfleet, units unchanged": call,
+        "tfleet, first read": call,
+        peer: [*each_unit, "state", "pull"],
+    }
+
+    def forget_units(name: str) -> None:
+        if "first" in name:
+            shutil.rmtree(folder / ".tfleet/units")
+
+    against(race(folder, commands, runs=3, before_each=forget_units), peer)
 
 
 def provider(folder: Path) -> None:
@@ -217,7 +260,7 @@ def targets(_: Path) -> None:
 
 
 PARTS: dict[str, Callable[[Path], None]] = {
-    part.__name__: part for part in [reading, remote, provider, plan, puppet, ssh, day_two, targets]
+    part.__name__: part for part in [reading, remote, terragrunt, provider, plan, puppet, ssh, day_two, targets]
 }
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"from {', '.join(PARTS)}; default: all")
