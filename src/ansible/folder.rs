@@ -6,12 +6,13 @@ use std::process::Command;
 use super::arguments::playbooks;
 use super::config_file::ConfigFile;
 use crate::base::env;
-use crate::base::error::Result;
+use crate::base::error::{Result, bail};
 use crate::base::files::paths;
 use crate::config::{ENVIRONMENT_VARIABLE, Project};
 use crate::tool::code::read;
 
 pub const CONFIG_FILE: &str = "ansible.cfg";
+const INVENTORY_VARIABLE: &str = "ANSIBLE_INVENTORY";
 
 /// An absolute path.
 pub fn dir(project: &Project) -> PathBuf {
@@ -19,9 +20,24 @@ pub fn dir(project: &Project) -> PathBuf {
 }
 
 pub fn command(project: &Project, program: &str) -> Result<Command> {
+    refuse_other_inventory(project)?;
     let mut command = project.command(program)?;
     command.current_dir(dir(project));
     Ok(command)
+}
+
+/// Its hosts may have the names of ours, and Ansible would then reach those instead.
+fn refuse_other_inventory(project: &Project) -> Result<()> {
+    let Some((listed, chosen)) = env::var(INVENTORY_VARIABLE).zip(project.environment()) else {
+        return Ok(());
+    };
+    for inventory in listed.split(',') {
+        if let Some(owner) = project.other_environment_of(&path(project, inventory)) {
+            bail!("{INVENTORY_VARIABLE} names an inventory of the environment `{owner}`, but `{chosen}` is chosen";
+                "unset it");
+        }
+    }
+    Ok(())
 }
 
 /// A path as Ansible takes it from an argument or a setting.
@@ -49,7 +65,7 @@ pub fn config(project: &Project) -> ConfigFile {
 /// Those that Ansible reads when it is given no `-i`.
 pub fn inventories(project: &Project) -> Vec<PathBuf> {
     let listed =
-        env::var("ANSIBLE_INVENTORY").or_else(|| config(project).get("defaults", "inventory").map(str::to_owned));
+        env::var(INVENTORY_VARIABLE).or_else(|| config(project).get("defaults", "inventory").map(str::to_owned));
     let listed = listed.unwrap_or_default();
     listed
         .split(',')

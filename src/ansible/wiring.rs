@@ -6,6 +6,7 @@ use crate::base::error::Result;
 use crate::base::files::{FileMode, NewContent, paths};
 use crate::base::shell;
 use crate::config::Project;
+use crate::config::settings::StepEntry;
 use crate::tool::{Edits, check_adapters};
 
 /// It stands in Ansible's folder, so that Ansible finds the `group_vars` and `host_vars` there.
@@ -44,6 +45,11 @@ pub fn wire(edits: &mut Edits) -> Result<()> {
     edits.put(script(project));
     edits.edit(folder::path(project, folder::CONFIG_FILE), |text| {
         let trust = host_keys::fit_in_config(project).then(|| host_keys::for_config(project));
+        let text = if is_named_by_each_environment(project) {
+            text
+        } else {
+            list_script(text)
+        };
         let wired = wire_config(text, trust.as_deref());
         if let Err(error) = host_keys::check_text(project, wired.clone()) {
             log::warn!("{error}");
@@ -52,10 +58,22 @@ pub fn wire(edits: &mut Edits) -> Result<()> {
     })
 }
 
+/// Then `ansible.cfg` must not list it. A run without `-i` would reach the hosts, and miss their `group_vars`.
+fn is_named_by_each_environment(project: &Project) -> bool {
+    let names_script = |step: &StepEntry| step.ansible.iter().flatten().any(|word| word == SCRIPT);
+    let environments = &project.settings().environments;
+    !environments.is_empty() && environments.values().all(|it| it.steps.iter().any(names_script))
+}
+
+fn list_script(text: String) -> String {
+    let mut config = ConfigFile::new(text);
+    add_to_list(&mut config, "defaults", "inventory", SCRIPT);
+    config.into_text()
+}
+
 /// Without `trust`, the inventory says how host keys are checked.
 fn wire_config(text: String, trust: Option<&str>) -> String {
     let mut config = ConfigFile::new(text);
-    add_to_list(&mut config, "defaults", "inventory", SCRIPT);
     if config.get("inventory", "enable_plugins").is_some() {
         add_to_list(&mut config, "inventory", "enable_plugins", "script");
     }
@@ -98,13 +116,11 @@ mod tests {
 
     #[test]
     fn wiring_a_second_time_changes_nothing() {
-        let once = wire_config(
-            "[defaults]\ninventory = hosts\n[inventory]\nenable_plugins = ini".to_owned(),
-            Some("-o UserKnownHostsFile=a"),
-        );
+        let wire = |text: &str| wire_config(list_script(text.to_owned()), Some("-o UserKnownHostsFile=a"));
+        let once = wire("[defaults]\ninventory = hosts\n[inventory]\nenable_plugins = ini");
         assert!(once.starts_with(
             "[defaults]\ninventory = hosts, tfleet-inventory\n[inventory]\nenable_plugins = ini, script\n"
         ));
-        assert_eq!(wire_config(once.clone(), Some("-o UserKnownHostsFile=a")), once);
+        assert_eq!(wire(&once), once);
     }
 }

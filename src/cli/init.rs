@@ -177,8 +177,9 @@ fn what_comes_next(wiring: &Wiring) -> String {
         return format!("next: `tfleet up`, or `terraform apply` and then `{command}`");
     }
     let names: Vec<&str> = settings.environments.keys().map(String::as_str).collect();
-    format!(
-        "next: `tfleet --env NAME up`, for {}. `{command}` now needs {ENVIRONMENT_VARIABLE}=NAME too",
-        names.join(" or ")
-    )
+    let up = format!("next: `tfleet --env NAME up`, for {}", names.join(" or "));
+    if settings.environments.values().any(|it| !it.steps.is_empty()) {
+        return up;
+    }
+    format!("{up}. After that, `{command}` works with {ENVIRONMENT_VARIABLE}=NAME")
 }

@@ -4,7 +4,7 @@
 use console::style;
 use log::{Level, LevelFilter, Metadata, Record};
 
-use super::output::{safe, tell};
+use super::output::{message, tell};
 
 struct Logger;
 
@@ -26,7 +26,7 @@ impl log::Log for Logger {
         tell(format_args!(
             "{} {}",
             label.for_stderr(),
-            safe(&record.args().to_string())
+            message(&record.args().to_string())
         ));
     }
 

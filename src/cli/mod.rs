@@ -153,6 +153,9 @@ fn run() -> Result<ExitCode> {
         Err(error) => error.exit(),
     };
     logger::set_verbosity(flags.verbosity());
+    if let Some(name) = flags.env.as_ref().filter(|name| !name.is_empty()) {
+        output::suggest_environment(name);
+    }
     let _stage = Stage::start("the whole command");
     let project = || Project::open(flags.clone());
     let command = match command {

@@ -34,6 +34,9 @@ pub fn secrets(show_sensitive: bool) -> Secrets {
 const WIDEST_PADDING: usize = 48;
 const BUFFER_BYTES: usize = 64 * 1024;
 
+const SUGGESTED_COMMAND: &str = "`tfleet ";
+
+static NAMED_ENVIRONMENT: OnceLock<String> = OnceLock::new();
 /// The first write to stdout that failed while work went on.
 static LOST_OUTPUT: OnceLock<Error> = OnceLock::new();
 
@@ -147,6 +150,28 @@ pub fn safe_with_colours(line: &str) -> String {
     if has_colours { shown + "\u{1b}[0m" } else { shown }
 }
 
+/// From now on, each command that a message suggests is for this environment.
+pub fn suggest_environment(name: &str) {
+    NAMED_ENVIRONMENT.get_or_init(|| name.to_owned());
+}
+
+/// A message of ours. Without the environment that the user named, a command in it would act on the default environment.
+pub fn message(text: &str) -> String {
+    let Some(name) = NAMED_ENVIRONMENT.get() else {
+        return safe(text);
+    };
+    let mut parts = text.split(SUGGESTED_COMMAND);
+    let mut message = parts.next().unwrap_or_default().to_owned();
+    for rest in parts {
+        message += SUGGESTED_COMMAND;
+        if !rest.starts_with('-') && !rest.starts_with("init") {
+            message += &format!("--env {name} ");
+        }
+        message += rest;
+    }
+    safe(&message)
+}
+
 pub fn show_error(error: &Error) {
     tell(format_args!(
         "{} {}",
@@ -154,6 +179,10 @@ pub fn show_error(error: &Error) {
         safe(&error.message)
     ));
     if let Some(hint) = &error.hint {
-        tell(format_args!("{} {}", style(" hint:").cyan().for_stderr(), safe(hint)));
+        tell(format_args!(
+            "{} {}",
+            style(" hint:").cyan().for_stderr(),
+            message(hint)
+        ));
     }
 }

@@ -1,12 +1,13 @@
 //! Chooses an environment, and lays its settings over the project's.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::settings::Environment;
 use super::source::SourceEntry;
 use super::{DEFAULT_WORKSPACE, FILE, Flags, Settings, Source};
 use crate::base::error::{Error, Result, bail, error};
 use crate::base::files::paths;
+use crate::base::glob::Glob;
 
 pub const ENVIRONMENT_VARIABLE: &str = "TFLEET_ENV";
 const PLACEHOLDER: &str = "{environment}";
@@ -58,6 +59,24 @@ impl Settings {
             neighbours,
             shares_known_hosts,
         }))
+    }
+
+    /// The environments whose folder or source is the nearest around a path.
+    pub(super) fn environments_around(&self, path: &Path, project_dir: &Path) -> Vec<&str> {
+        let path = paths::resolved(path);
+        let mut found = Vec::new();
+        for (name, environment) in &self.environments {
+            for place in environment.places() {
+                let place = paths::resolved(&project_dir.join(place));
+                // All else in the project is inside its folder too.
+                if path == place || path.starts_with(&place) && place != project_dir {
+                    found.push((place.iter().count(), name.as_str()));
+                }
+            }
+        }
+        let nearest = found.iter().map(|(depth, _)| *depth).max();
+        found.retain(|(depth, _)| Some(*depth) == nearest);
+        found.into_iter().map(|(_, name)| name).collect()
     }
 
     /// The error for a project that has environments, when none is chosen.
@@ -140,6 +159,23 @@ impl Settings {
         if let Some(file) = &mut self.ssh.known_hosts {
             *file = file.replace(PLACEHOLDER, name);
         }
+    }
+}
+
+impl Environment {
+    /// Its folder and its sources. A glob stands for the folder that it starts in.
+    fn places(&self) -> Vec<PathBuf> {
+        let mut places = Vec::from_iter(self.dir.iter().map(PathBuf::from));
+        for source in self.sources.iter().filter_map(|entry| entry.0.path()) {
+            let steps = source.iter();
+            let start: PathBuf = steps
+                .take_while(|step| !Glob::has_wildcards(&step.to_string_lossy()))
+                .collect();
+            if !start.as_os_str().is_empty() {
+                places.push(start);
+            }
+        }
+        places
     }
 }
 

@@ -138,6 +138,15 @@ impl Project {
         self.environment.as_ref().map(|chosen| chosen.name.as_str())
     }
 
+    /// The environment that a file or a folder belongs to, unless that is the chosen one too.
+    pub fn other_environment_of(&self, path: &Path) -> Option<&str> {
+        let owners = self.settings.environments_around(path, &self.dir);
+        let is_ours = self.environment().is_some_and(|chosen| {
+            owners.contains(&chosen) || paths::is_same(path, &self.absolute(self.settings.terraform.dir()))
+        });
+        owners.first().copied().filter(|_| !is_ours)
+    }
+
     /// The other environments with the same Terraform folder.
     pub fn neighbouring_environments(&self) -> &[String] {
         self.environment.as_ref().map_or(&[], |chosen| &chosen.neighbours)

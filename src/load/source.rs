@@ -224,7 +224,7 @@ impl<'a> OpenSource<'a> {
     /// The error for a workspace that has no state, which is another one if the workspace does not exist.
     pub fn missing(&self, workspace: &str) -> Error {
         let mut hint = match (self.project.environment(), &self.unit) {
-            (_, Some(_)) => "run `terragrunt apply` first".to_owned(),
+            (_, Some(_)) => "apply it with Terragrunt first".to_owned(),
             (Some(name), None) => format!("run `tfleet --env {name} up` first"),
             (None, None) => "run `terraform apply` first, or name a source with --from".to_owned(),
         };

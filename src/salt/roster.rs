@@ -165,7 +165,9 @@ fn ssh_options(connector: Connector, host: &Host, host_keys: HostKeys) -> Result
             .into_iter()
             .flat_map(|login| login.options.clone()),
     );
-    options.extend(connector.proxy(host)?);
+    if host.field(Field::Jump).is_some() || connector.rosters_proxy(host)?.is_none() {
+        options.extend(connector.proxy(host)?);
+    }
     let mut ours = Vec::new();
     for option in &options {
         ours.push(Value::from(shell::quote(option)?));

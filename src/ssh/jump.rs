@@ -44,11 +44,29 @@ impl<'a> Connector<'a> {
         Ok(proxy)
     }
 
-    /// For a host without `jump`: the way that Ansible takes, or else the one in a declared var of Ansible's.
+    /// For a host without `jump`: the way that the settings for Ansible or for Salt give.
     pub fn other_proxy(&self, host: &Host) -> Result<Option<Proxy>> {
         if host.field(Field::Jump).is_some() {
             return Ok(None);
         }
+        match self.ansibles_proxy(host)? {
+            Some(proxy) => Ok(Some(proxy)),
+            None => self.rosters_proxy(host),
+        }
+    }
+
+    /// salt-ssh pastes each of `ssh_options` into its command line, after `-o`.
+    pub fn rosters_proxy(&self, host: &Host) -> Result<Option<Proxy>> {
+        let Some(entry) = host.roster.get("ssh_options") else {
+            return Ok(None);
+        };
+        let line: String = json::strings_in(&entry.value).map(|it| format!(" -o {it}")).collect();
+        let options = arguments::options_in(&line).unwrap_or_default();
+        arguments::proxy_of(&options, &self.project.absolute(self.project.settings().salt.dir()))
+    }
+
+    /// The way that Ansible takes, or else the one in a declared var of Ansible's.
+    fn ansibles_proxy(&self, host: &Host) -> Result<Option<Proxy>> {
         if let Some(login) = self.fleet.login(host) {
             return Ok(login.proxy.clone());
         }

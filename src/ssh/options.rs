@@ -51,7 +51,7 @@ impl Connector<'_> {
     }
 
     /// A relative path is from the project folder. One that leads nowhere from there was written for the Terraform
-    /// folder, as `path.module` makes them. In one of Ansible's vars it is first of all for Ansible's folder.
+    /// folder, as `path.module` makes them, or in a roster for Salt's. In one of Ansible's vars it is first of all for Ansible's folder.
     pub fn find_key(&self, file: &str, is_ansible_var: bool) -> PathBuf {
         let settings = self.project.settings();
         let own = if is_ansible_var { settings.ansible.dir() } else { "." };
@@ -59,10 +59,11 @@ impl Connector<'_> {
             self.project
                 .absolute(Path::new(folder).join(env::expand_home(Path::new(file))))
         };
-        if own == "." && settings.terraform.dir.is_none() {
+        let folders = [own, ".", settings.terraform.dir(), settings.salt.dir()];
+        if folders.iter().all(|folder| *folder == own) {
             return from(own);
         }
-        let mut candidates = [own, ".", settings.terraform.dir()].into_iter().map(from);
+        let mut candidates = folders.into_iter().map(from);
         candidates.find(|path| path.exists()).unwrap_or_else(|| from(own))
     }
 

@@ -64,20 +64,8 @@ impl RootModule {
 
 /// The folder must be the environment's own, and so must the state.
 fn check_environment(project: &Project, chosen: &Path, is_named: bool) -> Result<()> {
-    let environments = &project.settings().environments;
-    let owner_of = |folder: &Path| {
-        let is_its = |dir: &String| is_same(folder, &project.absolute(dir));
-        let mut owners = environments
-            .iter()
-            .filter(|(_, it)| it.dir.as_ref().is_some_and(is_its));
-        let is_ours = is_same(folder, &project.absolute(project.settings().terraform.dir()));
-        owners
-            .next()
-            .filter(|_| !is_ours || project.environment().is_none())
-            .map(|(name, _)| name)
-    };
-    if let Some(owner) = owner_of(chosen) {
-        bail!("{} is the folder of the environment `{owner}`", chosen.display(); "change it with `--env {owner}`");
+    if let Some(owner) = project.other_environment_of(chosen) {
+        bail!("{} is a folder of the environment `{owner}`", chosen.display(); "change it with `--env {owner}`");
     }
     let Some(name) = project.environment() else {
         bail!("a project with environments is changed in one of them"; "choose it with --env");
@@ -85,7 +73,7 @@ fn check_environment(project: &Project, chosen: &Path, is_named: bool) -> Result
     let is_typed = project.flags().env.is_some() && project.flags().env != env::var(ENVIRONMENT_VARIABLE);
     if !is_named
         && !is_typed
-        && let Some(owner) = owner_of(Path::new("."))
+        && let Some(owner) = project.other_environment_of(Path::new("."))
     {
         bail!("the current folder is that of the environment `{owner}`, but `{name}` is chosen";
             "say which to change with --env, or run this in {}", project.dir().display());

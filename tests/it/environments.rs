@@ -299,3 +299,31 @@ error: unknown environment `prod`
  hint: the project has none; add [environments.prod] to tfleet.toml, or leave out --env and TFLEET_ENV
 "#]]);
 }
+
+#[test]
+fn the_units_and_inventories_of_another_environment_are_refused_too() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    sandbox.install_ansible();
+    let mut settings = "default_environment = 'prod'\nsteps = [{ ansible = ['site.yml'] }]\n".to_owned();
+    for name in ["stage", "prod"] {
+        sandbox
+            .write(&format!("live/{name}/net/terragrunt.hcl"), "")
+            .write(&format!("inventories/{name}/hosts"), "db ansible_connection=local\n");
+        settings += &format!("[environments.{name}]\ndir = 'live/{name}'\nsources = ['inventories/{name}']\n");
+    }
+    sandbox
+        .write("tfleet.toml", settings)
+        .write("site.yml", "- hosts: all\n");
+    for (folder, line) in [
+        (".", "tfleet --env stage --from live/prod/net up --yes"),
+        ("live/prod/net", "TFLEET_ENV=stage tfleet --from . down --yes"),
+        (".", "ANSIBLE_INVENTORY=inventories/prod tfleet --env stage configure"),
+    ] {
+        let refused = sandbox.run_in(folder, line);
+        assert!(refused.err.contains("of the environment `prod`"), "{refused}");
+        assert_ne!(refused.code, Some(0));
+    }
+    // Pasted without the flag, a suggested command would be for the default.
+    let unknown = sandbox.run("tfleet --env stage run web -- true");
+    assert!(unknown.err.contains("`tfleet --env stage hosts`"), "{unknown}");
+}

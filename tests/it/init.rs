@@ -276,7 +276,8 @@ fn an_inventory_of_cloud_terraform_becomes_sources_and_settings() {
 backend_type: s3
 backend_config: {bucket: states, key: app/main.tfstate, region: eu-west-1, secret_key: hunter2}
 hostnames: ['tag:Name', private_dns, {name: id, prefix: ami}]
-compose: {ansible_host: private_ip, ansible_user: \"'ubuntu'\", cores: cpu_core_count * 2}
+compose: {ansible_host: private_ip, ansible_user: \"'ubuntu'\", cores: cpu_core_count * 2,
+  ansible_become_pass: \"'hunter2'\"}
 groups: {web: tags.Role == 'web', big: cpu_core_count > 4}
 keyed_groups: [{key: tags, prefix: tag}, {key: instance_type}]
 provider_mapping: [{provider_name: x, types: [hcloud_server, odd_box]}]
@@ -338,4 +339,27 @@ kept
         sandbox.run("ansible all --list-hosts").ok().words(),
         "hosts (2): a.internal kept"
     );
+}
+
+#[test]
+fn no_play_reaches_a_host_without_the_group_vars_of_its_environment() {
+    let play = "- hosts: all\n  gather_facts: false\n  tasks: [{raw: 'echo {{ place | default(\"none\") }} > seen'}]\n";
+    let code = r#"output "tfleet" { value = { hosts = { web = { vars = { ansible_connection = "local" } } } } }"#;
+    let sandbox = repository(&[
+        ("envs/stage/main.tf", code),
+        ("envs/prod/main.tf", code),
+        ("ansible/ansible.cfg", "[defaults]\ninventory = inventories/staging\n"),
+        ("ansible/site.yml", play),
+        ("ansible/inventories/staging/hosts", "[web_servers]\n"),
+        ("ansible/inventories/staging/group_vars/all.yml", "place: one\n"),
+        ("ansible/inventories/production/hosts", "[web_servers]\n"),
+        ("ansible/inventories/production/group_vars/all.yml", "place: two\n"),
+    ]);
+    sandbox.install(TERRAFORM).install_ansible().run("tfleet init").ok();
+    sandbox.run("tfleet --env prod up --yes").ok();
+    assert_eq!(sandbox.read("ansible/seen"), "two\n");
+    sandbox.remove("ansible/seen");
+    let plain = sandbox.run_in("ansible", "TFLEET_ENV=prod ansible-playbook site.yml");
+    assert!(!sandbox.exists("ansible/seen"), "{plain}");
+    assert!(plain.err.contains("provided hosts list is empty"), "{plain}");
 }

@@ -94,7 +94,7 @@ fn group_vars_host_vars_and_the_config_all_count_with_templates_and_vaults() {
 exit 2
 --- stderr
 error: Ansible cannot open ansible/group_vars/all/vault.yml, and so cannot say how to reach db: `ansible_user` has no value
- hint: name its password with `vault_password_file` in ansible.cfg, or ANSIBLE_VAULT_PASSWORD_FILE
+ hint: give the right password with `vault_password_file` in ansible.cfg, or ANSIBLE_VAULT_PASSWORD_FILE
 "#]]);
     sandbox
         .run("tfleet configure --ansible-args '--vault-password-file password'")
@@ -295,7 +295,7 @@ Host db
   UpdateHostKeys no
 
 --- stderr
-warning: Ansible cannot open ansible/group_vars/all/vault.yml, so no connection setting in it is used; name its password with `vault_password_file` in ansible.cfg, or ANSIBLE_VAULT_PASSWORD_FILE
+warning: Ansible cannot open ansible/group_vars/all/vault.yml, so no connection setting in it is used; give the right password with `vault_password_file` in ansible.cfg, or ANSIBLE_VAULT_PASSWORD_FILE
 "#]]);
 }
 
@@ -318,4 +318,22 @@ fn a_relative_key_is_found_from_any_folder() {
         sandbox.run_in(folder, line).ok().never_says("asking Ansible");
     }
     assert_eq!(sandbox.run("find . -name known_hosts").words(), "./.tfleet/known_hosts");
+}
+
+#[test]
+fn a_rosters_own_key_and_proxy_serve_tfleet_too() {
+    let sandbox = Sandbox::with("salt/bin/salt-ssh");
+    let team = Team::start(&sandbox);
+    let Machines { port, user, .. } = &team.machines;
+    let proxy = format!("ProxyCommand=\"{}\"", team.proxy_command().replace("../key", "key"));
+    let entry = json!({"host": "127.0.0.3", "port": port, "user": user, "priv": "key", "ssh_options": [proxy]});
+    sandbox
+        .write("salt/Saltfile", "salt-ssh:\n  config_dir: etc\n")
+        .write("salt/etc/roster", json!({"db": entry}).to_string());
+    sandbox.run("mv key salt").ok();
+    sandbox.run("tfleet init").ok();
+    for (folder, line) in [(".", "tfleet run db -- true"), ("salt", "salt-ssh db -r true")] {
+        sandbox.run_in(folder, line).ok();
+        sandbox.remove("salt/gate-keys");
+    }
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::backend::{is_credential, url};
 use crate::base::error::{At, Result};
-use crate::base::secret::without_credentials;
+use crate::base::secret::{is_named_like_a_secret, without_credentials};
 use crate::base::yaml::python;
 use crate::base::{env, files, json, limits};
 use crate::declare::cloud::MachineTypes;
@@ -263,6 +263,12 @@ impl Carrier<'_> {
             .or_else(|| expression.parse::<u32>().ok().map(Value::from));
         match (var, order, constant) {
             ("ansible_host", Some(order), _) => self.adoption.settings["discovery"]["address"] = json!(order),
+            (_, _, Some(_)) if is_named_like_a_secret(var) => {
+                self.lose(
+                    format_args!("the secret `{var}`"),
+                    "keep it in a vault under group_vars",
+                );
+            }
             (_, _, Some(constant)) => {
                 let defaults = &mut self.adoption.settings["defaults"];
                 if defaults.is_null() {

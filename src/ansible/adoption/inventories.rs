@@ -13,7 +13,7 @@ use crate::ansible::folder::CONFIG_FILE;
 use crate::ansible::wiring::SCRIPT;
 use crate::base::error::Result;
 use crate::base::files::{NewContent, paths};
-use crate::base::{env, files, limits};
+use crate::base::{env, files, limits, shell};
 use crate::config::{ENVIRONMENT_VARIABLE, layout};
 use crate::declare::file;
 use crate::tool::survey::{Adoption, FoundSource, Survey, as_setting, environment_of, folder_of, is_usual_environment};
@@ -30,6 +30,8 @@ pub const USUAL: [&str; 10] = [
     "hosts.yaml",
     "environments",
 ];
+/// Ansible takes an empty list for its own folder, and a missing one for `/etc/ansible/hosts`.
+const NO_INVENTORY: &str = "/dev/null";
 
 /// Turns the files of the cloud.terraform collection into sources and settings.
 pub fn adopt_plugins(survey: &Survey, dir: &Path, adoption: &mut Adoption) -> Result<()> {
@@ -106,11 +108,7 @@ pub fn adopt(survey: &Survey, dir: &Path, playbook: &str, adoption: &mut Adoptio
     if list != old_list {
         let (path, text) = config_text(survey, dir)?;
         let mut config = ConfigFile::new(text.replace("\r\n", "\n"));
-        config.set(
-            "defaults",
-            "inventory",
-            &[list, vec![SCRIPT.to_owned()]].concat().join(", "),
-        );
+        config.set("defaults", "inventory", &list.join(", "));
         adoption.files.push(NewContent::public(
             path,
             files::with_line_ends_of(&text, &config.into_text()),
@@ -133,7 +131,7 @@ fn listed(survey: &Survey, dir: &Path) -> Result<Vec<PathBuf>> {
         .unwrap_or_default()
         .split(',')
         .map(str::trim);
-    let names = names.filter(|name| !name.is_empty() && !name.ends_with(SCRIPT));
+    let names = names.filter(|name| !name.is_empty() && !name.ends_with(SCRIPT) && *name != NO_INVENTORY);
     let from_root = |name: &str| match env::expand_home(Path::new(name)) {
         path if path.is_absolute() => PathBuf::from(name),
         path => survey.way_to(&dir.join(path)),
@@ -238,7 +236,7 @@ fn new_list(survey: &Survey, dir: &Path, playbook: &str, entries: &[PathBuf], ad
     if patterns.len() * survey.environments.len() == own.len() && patterns.iter().all(|it| it.contains('$')) {
         return [shared, patterns].concat();
     }
-    log::info!("each environment's step names its inventory; by hand, give Ansible `-i {SCRIPT}` after your own `-i`");
+    log::warn!("the inventories are not named as the environments are, so {CONFIG_FILE} can list none of them");
     for name in &survey.environments {
         let of_environment = own
             .iter()
@@ -246,7 +244,15 @@ fn new_list(survey: &Survey, dir: &Path, playbook: &str, entries: &[PathBuf], ad
             .map(|(_, path)| path.as_str());
         let inventories = shared.iter().map(String::as_str).chain(of_environment).chain([SCRIPT]);
         let arguments: Vec<&str> = inventories.flat_map(|path| ["-i", path]).chain([playbook]).collect();
+        let by_hand = arguments.iter().map(|word| shell::quote_for_reading(word));
+        log::info!(
+            "by hand, run `{ENVIRONMENT_VARIABLE}={name} ansible-playbook {}`",
+            Vec::from_iter(by_hand).join(" ")
+        );
         adoption.settings["environments"][name]["steps"] = json!([{"ansible": arguments}]);
+    }
+    if shared.is_empty() {
+        return vec![NO_INVENTORY.to_owned()];
     }
     shared
 }

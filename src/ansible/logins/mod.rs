@@ -19,7 +19,7 @@ use crate::ssh::Connector;
 use crate::tool::Purpose;
 
 const OPEN_THE_VAULT: &str =
-    "name its password with `vault_password_file` in ansible.cfg, or ANSIBLE_VAULT_PASSWORD_FILE";
+    "give the right password with `vault_password_file` in ansible.cfg, or ANSIBLE_VAULT_PASSWORD_FILE";
 
 pub fn of(project: &Project, loaded: &Loaded, hosts: &[&Host], purpose: Purpose) -> Result<Vec<Login>> {
     let is_wanted = project.settings().ansible.connection_settings.unwrap_or(true);
