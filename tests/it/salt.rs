@@ -266,7 +266,7 @@ fn init_keeps_the_users_settings_and_is_safe_to_run_again() {
 exit 0
 --- stderr
 everything is wired already
-next: `tfleet up`, or `terraform apply` and then `salt-ssh '*' state.apply`
+next: `tfleet configure`, or `salt-ssh '*' state.apply`
 "#]])
         .never_says("wrote");
 }
