@@ -77,8 +77,9 @@ fn cargo_installs_from_git_and_from_the_package() {
 #[test]
 fn the_archive_and_the_deb_work_with_their_man_pages_and_completions() {
     let sandbox = Sandbox::with_fleet(json!({"hosts": {"web1": {"groups": ["webs"]}, "db1": {}}}));
+    // The best compression would take a minute on a debug build.
     build(&format!(
-        "scripts/package {} {}",
+        "env DPKG_DEB_COMPRESSOR_LEVEL=1 scripts/package {} {}",
         sandbox.dir.display(),
         env!("CARGO_BIN_EXE_tfleet")
     ));
