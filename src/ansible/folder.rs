@@ -62,6 +62,12 @@ pub fn config(project: &Project) -> ConfigFile {
     ConfigFile::new(read(project, &config_path(project)))
 }
 
+/// A key such as `ssh_args`, from its variable or else from the settings.
+pub fn ssh_setting(config: &ConfigFile, key: &str) -> Option<String> {
+    let variable = env::var(&format!("ANSIBLE_{}", key.to_uppercase()));
+    variable.or_else(|| config.get("ssh_connection", key).map(str::to_owned))
+}
+
 /// Those that Ansible reads when it is given no `-i`.
 pub fn inventories(project: &Project) -> Vec<PathBuf> {
     let listed =

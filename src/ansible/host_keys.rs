@@ -45,11 +45,7 @@ pub fn for_inventory(project: &Project) -> Result<Vec<(String, String)>> {
     let (config, written) = (folder::config(project), for_config(project));
     let mut vars = Vec::new();
     for key in SSH_ARGUMENT_KEYS {
-        let variable = env::var(&format!("ANSIBLE_{}", key.to_uppercase()));
-        let own = variable
-            .as_deref()
-            .or(config.get("ssh_connection", key))
-            .unwrap_or_default();
+        let own = folder::ssh_setting(&config, key).unwrap_or_default();
         // Left alone, it still serves `--ssh-common-args`, which a var would beat.
         if key == "ssh_common_args" && !own.contains(KNOWN_HOSTS) {
             continue;

@@ -17,7 +17,7 @@ pub use self::duration::{Span, parse_duration};
 pub use self::environment::{ENVIRONMENT_VARIABLE, check_name as check_environment_name};
 pub use self::flags::{Flags, Overrides};
 pub use self::machine_type::MachineType;
-pub use self::project::Project;
+pub use self::project::{Project, find_dir as find_project_dir};
 pub use self::settings::Settings;
 pub use self::source::{Source, for_workspace};
 pub use self::value_path::{Alternative, Join, ValuePath};

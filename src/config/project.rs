@@ -138,12 +138,17 @@ impl Project {
         self.environment.as_ref().map(|chosen| chosen.name.as_str())
     }
 
+    /// Whether it is the folder that the settings for Terraform are for.
+    pub fn is_terraform_dir(&self, dir: &Path) -> bool {
+        paths::is_same(dir, &self.absolute(self.settings.terraform.dir()))
+    }
+
     /// The environment that a file or a folder belongs to, unless that is the chosen one too.
     pub fn other_environment_of(&self, path: &Path) -> Option<&str> {
         let owners = self.settings.environments_around(path, &self.dir);
-        let is_ours = self.environment().is_some_and(|chosen| {
-            owners.contains(&chosen) || paths::is_same(path, &self.absolute(self.settings.terraform.dir()))
-        });
+        let is_ours = self
+            .environment()
+            .is_some_and(|chosen| owners.contains(&chosen) || self.is_terraform_dir(path));
         owners.first().copied().filter(|_| !is_ours)
     }
 
@@ -309,7 +314,7 @@ fn inherited_terraform_arguments(dir: &Path, flags: &Flags) -> Vec<String> {
 }
 
 /// The one that `--dir` names, else the nearest upward with a settings file, else the current one.
-fn find_dir(flags: &Flags, current_dir: &Path) -> Result<PathBuf> {
+pub fn find_dir(flags: &Flags, current_dir: &Path) -> Result<PathBuf> {
     if let Some(dir) = &flags.dir {
         if !dir.is_dir() {
             bail!("{} is not a folder", dir.display(); "give --dir the project's folder");

@@ -45,10 +45,7 @@ pub fn read_folder(dir: &Path, source: &Arc<str>) -> Result<Declarations> {
     let mut inventory = Inventory::new(source);
     for file in layout::inventory_files(dir) {
         let text = files::read_text(&file, limits::DOCUMENT_BYTES)?;
-        let has_content = text
-            .lines()
-            .map(str::trim)
-            .any(|line| !line.is_empty() && !line.starts_with(['#', ';']));
+        let has_content = ini_lines(&text).next().is_some();
         if !has_content && !text.starts_with("#!/") || text.starts_with(WRITTEN_BY_US) {
             continue;
         }
@@ -70,10 +67,15 @@ pub fn starts_like_json(text: &str) -> bool {
         .is_some_and(|rest| !rest.starts_with(['{', '%', '#']))
 }
 
+pub fn is_named_like_yaml(name: &str) -> bool {
+    let name = name.to_lowercase();
+    name.ends_with(".yaml") || name.ends_with(".yml")
+}
+
 fn recognise(text: &str, path: &str) -> Result<Content> {
     refuse_what_only_ansible_reads(text)?;
     let name = path.rsplit('/').next().unwrap_or(path).to_lowercase();
-    let is_named_like_yaml = name.ends_with(".yaml") || name.ends_with(".yml");
+    let is_named_like_yaml = is_named_like_yaml(&name);
     let is_named_like_roster = name.contains("roster");
     let is_json = starts_like_json(text) && !is_named_like_yaml;
     let strict = if is_json {
@@ -150,13 +152,15 @@ fn is_document(value: &Value) -> bool {
     map.is_empty() || has_section && !map.contains_key(ALL) && !map.contains_key("_meta")
 }
 
+/// Without blank lines and comments.
+fn ini_lines(text: &str) -> impl Iterator<Item = &str> {
+    let lines = text.lines().map(str::trim);
+    lines.filter(|line| !line.is_empty() && !line.starts_with(['#', ';']))
+}
+
 /// Any word would be a host, so a text with no section must show more: its file's name, or a var.
 fn is_ini(text: &str, name: &str) -> bool {
-    let mut lines = text
-        .lines()
-        .map(str::trim)
-        .filter(|line| !line.is_empty() && !line.starts_with(['#', ';']))
-        .peekable();
+    let mut lines = ini_lines(text).peekable();
     if lines.peek().is_none() {
         return false;
     }

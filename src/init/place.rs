@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::base::error::{Result, bail};
+use crate::base::error::Result;
+use crate::base::files::paths;
 use crate::config;
 use crate::config::{Flags, layout};
 use crate::tool::survey::list_files;
@@ -11,22 +12,13 @@ use crate::toolset::TOOLS;
 /// The present project, else the current folder. One that holds only a half of its repository's work, the machines
 /// or their configuration, gives way to the repository's root.
 pub fn project_folder(flags: &Flags) -> Result<PathBuf> {
-    if let Some(dir) = &flags.dir {
-        if !dir.is_dir() {
-            bail!("{} is not a folder", dir.display(); "give --dir the project's folder");
-        }
-        return Ok(fs_err::canonicalize(dir)?);
-    }
     let here = std::env::current_dir()?;
-    if let Some(project) = here.ancestors().find(|dir| dir.join(config::FILE).is_file()) {
-        return Ok(project.to_owned());
+    let found = config::find_project_dir(flags, &here)?;
+    if flags.dir.is_some() || found.join(config::FILE).is_file() {
+        return Ok(found);
     }
     let is_meant = !flags.from.is_empty() || layout::is_terraform_folder(&here) || layout::is_unit(&here);
-    let Some(repository) = here
-        .ancestors()
-        .find(|dir| dir.join(".git").exists())
-        .filter(|it| *it != here && !is_meant)
-    else {
+    let Some(repository) = paths::repository_of(&here).filter(|it| *it != here && !is_meant) else {
         return Ok(here);
     };
     let (has_machines, has_configuration) = halves(&here)?;

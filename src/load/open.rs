@@ -10,7 +10,7 @@ use crate::backend::Reply;
 use crate::base::error::{At, Result, bail};
 use crate::base::files;
 use crate::base::stage::Stage;
-use crate::declare::file::starts_like_json;
+use crate::declare::file::{is_named_like_yaml, starts_like_json};
 use crate::state;
 use crate::state::encryption::EncryptedState;
 use crate::state::{Content, State};
@@ -72,12 +72,7 @@ impl Reader<'_> {
     fn may_be_state(&self, text: &str) -> bool {
         let looks_like_json =
             starts_like_json(text) || text.trim().is_empty() || self.label.to_lowercase().ends_with(".json");
-        looks_like_json && !self.is_named_like_yaml()
-    }
-
-    fn is_named_like_yaml(&self) -> bool {
-        let name = self.label.to_lowercase();
-        name.ends_with(".yaml") || name.ends_with(".yml")
+        looks_like_json && !is_named_like_yaml(&self.label)
     }
 
     fn decrypt(&self, encrypted: &EncryptedState) -> Result<Vec<u8>> {

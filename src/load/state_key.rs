@@ -95,9 +95,7 @@ impl StateKey {
             label: source.label(workspace),
             is_in_backend: source.has_backend(),
             is_environments_own: project.environment().is_some()
-                && source
-                    .dir
-                    .is_some_and(|dir| paths::is_same(dir, &project.absolute(project.settings().terraform.dir()))),
+                && source.dir.is_some_and(|dir| project.is_terraform_dir(dir)),
             lineage: None,
         }
     }

@@ -26,17 +26,16 @@ impl<'a> Connector<'a> {
     /// The option that leads to a host which is not reached directly.
     /// `ProxyJump` would not pass our keys and known hosts on to the jump hosts.
     pub fn proxy(&self, host: &Host) -> Result<Option<String>> {
-        if let Some(Proxy::Command(command)) = self.other_proxy(host)? {
-            return Ok(Some(format!("ProxyCommand={command}")));
-        }
-        let hops = match host.field(Field::Jump) {
-            Some(jump) => self.hops(host).at(format_args!("{}: jump", jump.origin))?,
-            None => self.hops(host).at("ProxyJump")?,
+        let hops = match (self.other_proxy(host)?, host.field(Field::Jump)) {
+            (Some(Proxy::Command(command)), _) => return Ok(Some(format!("ProxyCommand={command}"))),
+            (Some(Proxy::Jump(route, config)), _) => {
+                self.hops_of_route(&route, host, config.as_deref()).at("ProxyJump")?
+            }
+            (None, Some(jump)) => self.hops_at_depth(host, 0).at(format_args!("{}: jump", jump.origin))?,
+            (None, None) => return Ok(None),
         };
-        if !hops.is_empty() {
-            // ssh records keys only in a folder that exists. In a read-only project it warns and goes on, and so do we.
-            let _ = self.project.private_for_writing(KNOWN_HOSTS);
-        }
+        // ssh records keys only in a folder that exists. In a read-only project it warns and goes on, and so do we.
+        let _ = self.project.private_for_writing(KNOWN_HOSTS);
         let mut proxy = None;
         for hop in hops {
             proxy = Some(proxy_command(hop, proxy)?);
@@ -103,15 +102,19 @@ impl<'a> Connector<'a> {
 
     /// The jump hosts, nearest first. The first may have jump hosts of its own.
     pub(super) fn hops(&self, host: &Host) -> Result<Vec<Hop<'a>>> {
-        let Some(Proxy::Jump(route, config_file)) = self.other_proxy(host)? else {
-            return self.hops_at_depth(host, 0);
-        };
-        // These are names for ssh to resolve, and not those of the fleet.
+        match self.other_proxy(host)? {
+            Some(Proxy::Jump(route, config)) => self.hops_of_route(&route, host, config.as_deref()),
+            _ => self.hops_at_depth(host, 0),
+        }
+    }
+
+    /// The names in a `ProxyJump` are for ssh to resolve, and not those of the fleet.
+    fn hops_of_route(&self, route: &str, host: &Host, config: Option<&Path>) -> Result<Vec<Hop<'a>>> {
         let names: Vec<&str> = route.split(',').map(str::trim).collect();
         if names.len() > limits::JUMP_HOSTS {
             return Err(too_many_hops());
         }
-        let hop = |index: usize| self.outside_hop(names[index], &names[..index], host, config_file.as_deref());
+        let hop = |index: usize| self.outside_hop(names[index], &names[..index], host, config);
         (0..names.len()).map(hop).collect()
     }
 
@@ -144,8 +147,14 @@ impl<'a> Connector<'a> {
     fn outside_hop(&self, text: &str, earlier_hops: &[&str], behind: &Host, config: Option<&Path>) -> Result<Hop<'a>> {
         let Login { user, address, port } = Login::parse(text)?;
         let route = (!earlier_hops.is_empty()).then(|| earlier_hops.join(","));
-        let (real_address, real_port) = self.resolve(&address, port, config)?;
-        let mut key_name = fleet::key_name(&real_address, real_port, route.as_deref());
+        // A config file may make the name stand for another address and port.
+        let of_config = match config {
+            Some(config) => arguments::options_of_config(config, &address, self.project.dir())?,
+            None => Vec::new(),
+        };
+        let value = |name: &str| Some(of_config.iter().find(|option| option.name == name)?.word());
+        let real_port = port.or_else(|| value("port")?.parse().ok());
+        let mut key_name = fleet::key_name(value("hostname").unwrap_or(&address), real_port, route.as_deref());
         let same_machine = self.host_at(&key_name);
         if let Some(environment) = self.project.environment_in_shared_known_hosts() {
             let of_host = same_machine.and_then(|host| self.key_name(host));
@@ -156,9 +165,7 @@ impl<'a> Connector<'a> {
         if route.is_some() || self.project.environment_in_shared_known_hosts().is_some() {
             options.push(format!("HostKeyAlias={key_name}"));
         }
-        if let Some(config) = config {
-            options.extend(self.keys_of_config(config, &address)?);
-        }
+        options.extend(self.keys_of_config(&of_config)?);
         if let Some(port) = port {
             options.push(format!("Port={port}"));
         }
@@ -174,27 +181,10 @@ impl<'a> Connector<'a> {
         })
     }
 
-    fn options_of_config(&self, config: &Path, address: &str) -> Result<Vec<arguments::SshOption>> {
-        arguments::options_of_config(config, address, self.project.dir())
-    }
-
-    /// A config file may make the name stand for another address and port.
-    fn resolve(&self, address: &str, port: Option<u16>, config: Option<&Path>) -> Result<(String, Option<u16>)> {
-        let options = config
-            .map(|config| self.options_of_config(config, address))
-            .transpose()?
-            .unwrap_or_default();
-        let value = |name: &str| Some(options.iter().find(|option| option.name == name)?.word());
-        Ok((
-            value("hostname").unwrap_or(address).to_owned(),
-            port.or_else(|| value("port")?.parse().ok()),
-        ))
-    }
-
     /// The config file may name them from Ansible's folder, and this runs in any.
-    fn keys_of_config(&self, config: &Path, address: &str) -> Result<Vec<String>> {
+    fn keys_of_config(&self, of_config: &[arguments::SshOption]) -> Result<Vec<String>> {
         let mut keys = Vec::new();
-        for option in self.options_of_config(config, address)? {
+        for option in of_config {
             if option.name == "identityfile" && !option.value.starts_with(['/', '~', '%', '$']) {
                 keys.push(format!(
                     "IdentityFile={}",

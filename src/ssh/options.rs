@@ -51,7 +51,8 @@ impl Connector<'_> {
     }
 
     /// A relative path is from the project folder. One that leads nowhere from there was written for the Terraform
-    /// folder, as `path.module` makes them, or in a roster for Salt's. In one of Ansible's vars it is first of all for Ansible's folder.
+    /// folder, as `path.module` makes them, or in a roster for Salt's. In one of Ansible's vars it is first of all for
+    /// Ansible's folder.
     pub fn find_key(&self, file: &str, is_ansible_var: bool) -> PathBuf {
         let settings = self.project.settings();
         let own = if is_ansible_var { settings.ansible.dir() } else { "." };

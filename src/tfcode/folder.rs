@@ -58,7 +58,7 @@ impl Folder {
     pub fn of(project: &Project, dir: &Path) -> Result<Self> {
         let mut folder = Self::plain(dir);
         let settings = &project.settings().terraform;
-        if !paths::is_same(dir, &project.absolute(settings.dir())) {
+        if !project.is_terraform_dir(dir) {
             return Ok(folder);
         }
         let file = |name: &String| paths::resolved(&dir.join(env::expand_home(Path::new(name))));

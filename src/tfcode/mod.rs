@@ -67,12 +67,8 @@ pub fn local_modules(dir: &Path) -> Vec<PathBuf> {
             .chain([&tree["terraform"]]);
         sources.extend(blocks.filter_map(|block| single(block)["source"].as_str().map(str::to_owned)));
     }
-    let repository = paths::resolved(dir)
-        .ancestors()
-        .find(|it| it.join(".git").exists())
-        .map(Path::to_owned);
     let folder = |source: &String| match source.strip_prefix("${get_repo_root()}/") {
-        Some(rest) => Some(repository.as_ref()?.join(rest)),
+        Some(rest) => Some(paths::repository_of(&paths::resolved(dir))?.join(rest)),
         None => Some(dir.join(source.trim_start_matches("${get_terragrunt_dir()}/"))),
     };
     sources

@@ -51,12 +51,7 @@ fn in_settings(question: &Question) -> Option<String> {
         }
     }
     for key in ARGUMENT_KEYS {
-        let variable = env::var(&format!("ANSIBLE_{}", key.to_uppercase()));
-        if variable
-            .as_deref()
-            .or(config.get("ssh_connection", key))
-            .is_some_and(has_options)
-        {
+        if folder::ssh_setting(&config, key).is_some_and(|line| has_options(&line)) {
             return Some(format!("the setting `{key}`"));
         }
     }

@@ -46,6 +46,11 @@ pub fn resolved(path: &Path) -> PathBuf {
     path
 }
 
+/// The root of the git repository that an absolute path is in.
+pub fn repository_of(path: &Path) -> Option<&Path> {
+    path.ancestors().find(|folder| folder.join(".git").exists())
+}
+
 pub fn is_same(one: &Path, other: &Path) -> bool {
     resolved(one) == resolved(other)
 }

@@ -10,8 +10,7 @@ pub fn value(text: &str) -> Value {
         depth: 0,
     };
     let parsed = literal.tuple_or_one(None);
-    let has_ended = literal.rest.is_empty() || literal.rest.starts_with('#');
-    parsed.filter(|_| has_ended).unwrap_or_else(|| text.into())
+    parsed.filter(|_| literal.is_at(None)).unwrap_or_else(|| text.into())
 }
 
 /// Each method gives `None` where Python would refuse the text.

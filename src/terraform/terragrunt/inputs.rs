@@ -47,8 +47,7 @@ pub fn fingerprint(unit: &Path) -> Option<String> {
 /// The HCL in the unit and above it, and the files that any of those may name.
 fn files_read(unit: &Path) -> BTreeMap<PathBuf, String> {
     let has_hcl = |folder: &&Path| paths::names_in(folder).iter().any(|name| is_hcl(Path::new(name)));
-    let repository = unit.ancestors().find(|folder| folder.join(".git").exists());
-    let top = repository
+    let top = paths::repository_of(unit)
         .or_else(|| unit.ancestors().filter(has_hcl).last())
         .unwrap_or(unit);
     let folders: Vec<&Path> = unit.ancestors().take_while(|folder| folder.starts_with(top)).collect();
