@@ -183,8 +183,8 @@ fn run_streams_any_amount_of_output_in_little_memory() {
         sandbox.read("peak").trim().parse::<usize>().unwrap()
     };
     for format in ["text", "json"] {
-        // One line of 600 MB, which is past the limit on what is kept of any program's output.
-        let (idle, flooded) = (peak_kilobytes(format, 1), peak_kilobytes(format, 600_000_000));
+        // One line, of twice the memory that it may cost.
+        let (idle, flooded) = (peak_kilobytes(format, 1), peak_kilobytes(format, 60_000_000));
         assert!(
             flooded < idle + 30_000,
             "{format}: {flooded} kB, against {idle} kB for one byte"

@@ -48,9 +48,11 @@ impl<'a> Machines<'a> {
         self.sandbox
             .run(&format!("ssh-keygen -q -t ed25519 -N '' -f {home}/key"))
             .ok();
+        // OpenSSH's own first choice of key exchange costs most of a login's processor time.
         let config = format!(
             "{settings}\nListenAddress 127.0.0.{number}:{port}\nHostKey {home}/key\nAuthorizedKeysFile {key}.pub\nPidFile none\n\
-             StrictModes no\nUsePAM no\nMaxStartups 100\nSubsystem sftp internal-sftp\nSetEnv HOME={home} PATH={home}/bin:/usr/bin:/bin\n"
+             StrictModes no\nUsePAM no\nMaxStartups 100\nSubsystem sftp internal-sftp\nKexAlgorithms curve25519-sha256\n\
+             SetEnv HOME={home} PATH={home}/bin:/usr/bin:/bin\n"
         );
         std::fs::write(dir.join("config"), config).unwrap();
         Server::start(
