@@ -1,4 +1,5 @@
 AllCops:
-  TargetRubyVersion: 3.0
+  # That of Puppet 7's own packages.
+  TargetRubyVersion: 2.7
   NewCops: enable
   SuggestExtensions: false

@@ -26,6 +26,6 @@ pub mod select;
 mod ssh;
 pub mod state;
 mod terraform;
-mod tfcode;
+pub mod tfcode;
 mod tool;
 mod toolset;

@@ -55,7 +55,9 @@ Puppet::Resource.indirection.terminus_class = :tfleet
 module Tfleet
   # Puts the file that `--hiera` names in the place of the environment's own hiera.yaml.
   module NamedHiera
-    def configuration_path(_invocation) = Pathname.new(SETTINGS['hiera'])
+    def configuration_path(_invocation)
+      Pathname.new(SETTINGS['hiera'])
+    end
   end
   Puppet::Pops::Lookup::EnvironmentDataProvider.prepend(NamedHiera) if SETTINGS['hiera']
 
@@ -119,7 +121,9 @@ module Tfleet
     end
 
     # A node's own export stops being virtual when it is collected.
-    def collected(compiled) = compiled.resources.select { |it| it.exported? ? !it.virtual? : it.collector_id }
+    def collected(compiled)
+      compiled.resources.select { |it| it.exported? ? !it.virtual? : it.collector_id }
+    end
 
     def summary(catalog, resource)
       data = catalog.resource(resource.ref).to_data_hash
@@ -134,7 +138,9 @@ module Tfleet
       catalog
     end
 
-    def relative(text) = text.gsub("#{SETTINGS['scratch']}/environments/production/", '')
+    def relative(text)
+      text.gsub("#{SETTINGS['scratch']}/environments/production/", '')
+    end
   end
 end
 

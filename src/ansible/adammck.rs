@@ -76,6 +76,7 @@ impl AdammckInventory {
 
     fn of_state(state: &State, table: &MachineTypes) -> Result<Self> {
         let mut machines = cloud::machines(state, table)?;
+        machines.retain(|machine| !machine.is_listed());
         machines.sort_by_key(|machine| &machine.instance.key);
         let mut inventory = Self::default();
         for machine in &machines {

@@ -5,14 +5,14 @@ use std::net::Ipv4Addr;
 use serde_json::Value;
 
 use super::Inventory;
-use super::names::check_static_name;
+use super::names::{check_static_name, fits_static_formats};
 use super::templates::marked_text;
 use crate::base::error::{At, Result};
 use crate::base::shell;
 use crate::base::yaml::is_unprintable;
 use crate::declare::file::WRITTEN_BY_US;
 use crate::fleet::{ALL, Group, UNGROUPED};
-use crate::render::cannot_hold;
+use crate::render::{WrittenNames, cannot_hold};
 
 const FORMAT: &str = "Ansible's INI inventory";
 const USE_YAML: &str = "rename it, or use `render yaml`";
@@ -20,9 +20,11 @@ const USE_YAML: &str = "rename it, or use `render yaml`";
 impl Inventory<'_> {
     pub fn to_ini(&self) -> Result<String> {
         let mut out = format!("{WRITTEN_BY_US}\n");
+        let can_hold = |name: &str| fits_static_formats(name) && host_word(name).is_ok();
+        let names = WrittenNames::new(FORMAT, self.hosts(), can_hold);
         for host in self.hosts() {
-            check_static_name(FORMAT, host)?;
-            out += &host_word(&host.name)?;
+            check_static_name(FORMAT, names.of(&host.name))?;
+            out += &host_word(names.of(&host.name))?;
             for (key, value) in self.host_vars(host)? {
                 let value = var_value(key, &value).at(format_args!("host `{}`", host.name))?;
                 out += &format!(" {}={}", shell::quote(key)?, shell::quote(&value)?);
@@ -30,12 +32,12 @@ impl Inventory<'_> {
             out.push('\n');
         }
         for group in self.groups() {
-            out += &self.group_sections(group)?;
+            out += &self.group_sections(group, &names)?;
         }
         Ok(out)
     }
 
-    fn group_sections(&self, group: &Group) -> Result<String> {
+    fn group_sections(&self, group: &Group, names: &WrittenNames) -> Result<String> {
         let name = &*group.name;
         if name.contains(|c: char| c.is_whitespace() || ":]".contains(c)) || starts_comment_or_section(name) {
             return Err(cannot_hold(FORMAT, format_args!("the group name `{name}`"), USE_YAML));
@@ -44,7 +46,7 @@ impl Inventory<'_> {
         if name != ALL && name != UNGROUPED {
             out += &format!("\n[{name}]\n");
             for member in self.members(group) {
-                out += &format!("{}\n", host_word(member)?);
+                out += &format!("{}\n", host_word(names.of(member))?);
             }
         }
         if !group.children.is_empty() {

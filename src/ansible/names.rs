@@ -51,12 +51,15 @@ pub fn warn_of_clashes(fleet: &Fleet) {
 }
 
 /// In Ansible's static formats `web[1:3]` is a range and `web:22` has a port.
-pub fn check_static_name(format: &str, host: &Host) -> Result<()> {
-    let has_range_or_port = host.name.contains(['[', ':']) && host.name.parse::<IpAddr>().is_err();
-    if has_range_or_port || &*host.name == "---" {
-        let fix = "Ansible would read a range or a port in it; \
-            rename it, or name discovered hosts with `name` under [discovery]";
-        return Err(cannot_hold(format, format_args!("the host name `{}`", host.name), fix));
+pub fn fits_static_formats(name: &str) -> bool {
+    let has_range_or_port = name.contains(['[', ':']) && name.parse::<IpAddr>().is_err();
+    !has_range_or_port && name != "---"
+}
+
+pub fn check_static_name(format: &str, name: &str) -> Result<()> {
+    if !fits_static_formats(name) {
+        let fix = "Ansible would read a range or a port in it; rename it";
+        return Err(cannot_hold(format, format_args!("the host name `{name}`"), fix));
     }
     Ok(())
 }

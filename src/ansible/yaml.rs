@@ -4,25 +4,28 @@ use serde_json::{Map, Value, json};
 
 use super::Inventory;
 use super::inventory::to_map;
-use super::names::check_static_name;
+use super::names::{check_static_name, fits_static_formats};
 use super::templates::marked_text;
 use crate::base::error::Result;
 use crate::base::yaml;
 use crate::base::yaml::Tag;
 use crate::fleet::ALL;
+use crate::render::WrittenNames;
 
 const FORMAT: &str = "Ansible's YAML inventory";
 
 impl Inventory<'_> {
     pub fn to_yaml(&self) -> Result<String> {
+        let names = WrittenNames::new(FORMAT, self.hosts(), fits_static_formats);
         let mut document = Map::new();
         for group in self.groups() {
-            let mut hosts = as_keys(self.members(group));
+            let mut hosts = as_keys(self.members(group).into_iter().map(|name| names.of(name)));
             // Each host's vars stand once, under `all`.
             if &*group.name == ALL {
                 for host in self.hosts() {
-                    check_static_name(FORMAT, host)?;
-                    hosts[&*host.name] = self.host_json(host)?.into();
+                    let name = names.of(&host.name);
+                    check_static_name(FORMAT, name)?;
+                    hosts[name] = self.host_json(host)?.into();
                 }
             }
             let children = as_keys(group.child_names());

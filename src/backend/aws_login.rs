@@ -1,32 +1,35 @@
 //! Finds AWS credentials and a region as Terraform's S3 backend does.
 
 use std::io;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use aws_config::environment::EnvironmentVariableRegionProvider;
+use aws_config::ecs::EcsCredentialsProvider;
+use aws_config::environment::{EnvironmentVariableCredentialsProvider, EnvironmentVariableRegionProvider};
+use aws_config::meta::credentials::CredentialsProviderChain;
 use aws_config::meta::region::RegionProviderChain;
-use aws_config::profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvider};
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
+use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
 use aws_config::{Region, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::ProvideCredentials;
 use aws_credential_types::provider::error::CredentialsError;
-use aws_runtime::env_config::file::{EnvConfigFileKind, EnvConfigFiles};
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::Value;
 
-use super::BackendSettings;
-use super::settings::log_credentials;
+use super::aws_profile::AwsProfile;
+use super::settings::{log_credentials, refuse_variables};
+use super::{BackendSettings, Unsupported, aws_http};
 use crate::base::error::{Error, Result, causes, describe_chain};
-use crate::base::{env, http, json};
+use crate::base::http::Tls;
+use crate::base::{env, http};
 use crate::config::parse_duration;
 
 pub struct AwsLogin {
     region: Option<String>,
     keys: Option<Credentials>,
-    profile: Option<String>,
-    files: EnvConfigFiles,
+    profile: AwsProfile,
     role: Option<AssumedRole>,
+    may_use_machines_role: bool,
 }
 
 struct AssumedRole {
@@ -40,52 +43,70 @@ struct AssumedRole {
 }
 
 impl AwsLogin {
-    pub fn new(settings: &BackendSettings) -> Self {
-        let keys = static_keys(settings);
-        let profile = settings.text("profile");
+    pub fn new(settings: &BackendSettings, profile: AwsProfile) -> Result<Self, Unsupported> {
+        let keys = static_keys(settings)?;
         if keys.is_none() {
-            log_origin(profile.as_deref());
+            refuse_unhonoured_logins(settings, &profile)?;
+            log_origin(&profile);
         }
-        let role = AssumedRole::read(settings);
-        Self {
+        Ok(Self {
             region: settings.text("region"),
             keys,
             profile,
-            files: shared_files(settings),
-            role,
-        }
+            role: AssumedRole::read(settings),
+            may_use_machines_role: !settings.flag("skip_metadata_api_check", &[]),
+        })
     }
 
     /// Terraform's order: keys in the backend, a profile in the backend, then the usual chain.
-    pub async fn sdk_config(&self) -> SdkConfig {
+    pub async fn sdk_config(&self, tls: &Tls) -> Result<SdkConfig> {
         let region = self.region().await;
+        let mut providers = ProviderConfig::without_region().with_region(region.clone());
         let mut loader = aws_config::from_env()
-            .profile_files(self.files.clone())
-            .region(region.clone());
-        if let Some(profile) = &self.profile {
-            loader = loader.profile_name(profile);
+            .profile_files(self.profile.files.clone())
+            .region(region);
+        if let Some(name) = &self.profile.name {
+            loader = loader.profile_name(name);
+        }
+        if tls.ca.is_some() || tls.skip_verification {
+            let client = aws_http::client(tls)?;
+            providers = providers.with_http_client(client.clone());
+            loader = loader.http_client(client);
         }
         if let Some(keys) = &self.keys {
             loader = loader.credentials_provider(keys.clone());
-        } else if let Some(profile) = &self.profile {
-            let of_profile = ProfileFileCredentialsProvider::builder()
-                .configure(&aws_config::provider_config::ProviderConfig::without_region().with_region(region))
-                .profile_files(self.files.clone())
-                .profile_name(profile);
-            loader = loader.credentials_provider(of_profile.build());
+        } else if self.profile.is_in_backend {
+            loader = loader.credentials_provider(self.of_profile(&providers));
+        } else if !self.may_use_machines_role {
+            loader = loader.credentials_provider(self.chain_without_machines_role(&providers));
         }
-        loader.load().await
+        Ok(loader.load().await)
+    }
+
+    fn of_profile(&self, config: &ProviderConfig) -> ProfileFileCredentialsProvider {
+        let mut builder = ProfileFileCredentialsProvider::builder()
+            .configure(config)
+            .profile_files(self.profile.files.clone());
+        if let Some(name) = &self.profile.name {
+            builder = builder.profile_name(name);
+        }
+        builder.build()
+    }
+
+    fn chain_without_machines_role(&self, config: &ProviderConfig) -> CredentialsProviderChain {
+        let web_identity = WebIdentityTokenCredentialsProvider::builder().configure(config);
+        CredentialsProviderChain::first_try("environment", EnvironmentVariableCredentialsProvider::new())
+            .or_else("profile", self.of_profile(config))
+            .or_else("web identity", web_identity.build())
+            .or_else("container", EcsCredentialsProvider::builder().configure(config).build())
     }
 
     /// The SDK's own chain would end by asking the instance metadata service.
     async fn region(&self) -> Option<Region> {
-        let mut of_profile = ProfileFileRegionProvider::builder().profile_files(self.files.clone());
-        if let Some(profile) = &self.profile {
-            of_profile = of_profile.profile_name(profile);
-        }
+        let of_profile = self.profile.get("region").map(|name| Region::new(name.to_owned()));
         let chain = RegionProviderChain::first_try(self.region.clone().map(Region::new))
             .or_else(EnvironmentVariableRegionProvider::new())
-            .or_else(of_profile.build())
+            .or_else(of_profile)
             .or_else("us-east-1");
         chain.region().await
     }
@@ -107,7 +128,6 @@ impl AssumedRole {
         let arn = settings.first_text(&["assume_role.role_arn", "role_arn"])?;
         log_credentials(format_args!("then the role {arn}"));
         let duration = settings.first_text(&["assume_role.duration", "assume_role_duration_seconds"]);
-        let endpoint = settings.first_text(&["endpoints.sts", "sts_endpoint"]);
         Some(Self {
             arn,
             session: settings
@@ -119,7 +139,7 @@ impl AssumedRole {
             policy: settings.first_text(&["assume_role.policy", "assume_role_policy"]),
             duration: duration.and_then(|text| parse_duration(&text).ok()),
             region: settings.text("sts_region"),
-            endpoint: endpoint.or_else(|| env::first(&["AWS_ENDPOINT_URL_STS", "AWS_STS_ENDPOINT"])),
+            endpoint: sts_endpoint(settings),
         })
     }
 
@@ -155,53 +175,64 @@ impl AssumedRole {
     }
 }
 
-fn static_keys(settings: &BackendSettings) -> Option<Credentials> {
-    let id = settings.text("access_key")?;
-    let secret = settings.credential("secret_key", &[])?;
+fn sts_endpoint(settings: &BackendSettings) -> Option<String> {
+    let own = settings.first_text(&["endpoints.sts", "sts_endpoint"]);
+    own.or_else(|| env::first(&["AWS_ENDPOINT_URL_STS", "AWS_STS_ENDPOINT"]))
+}
+
+fn static_keys(settings: &BackendSettings) -> Result<Option<Credentials>, Unsupported> {
+    let secret = settings.credential("secret_key", &[]);
     let token = settings
         .credential("token", &[])
         .map(|token| token.expose_secret().to_owned());
-    Some(Credentials::new(id, secret.expose_secret(), token, None, "backend"))
+    match (settings.text("access_key"), secret) {
+        (Some(id), Some(secret)) => Ok(Some(Credentials::new(
+            id,
+            secret.expose_secret(),
+            token,
+            None,
+            "backend",
+        ))),
+        (None, None) if token.is_none() => Ok(None),
+        _ => Err(Unsupported::new("it has only a part of `access_key` and `secret_key`")),
+    }
+}
+
+/// The library would pass over each of these, and go on to another login.
+fn refuse_unhonoured_logins(settings: &BackendSettings, profile: &AwsProfile) -> Result<(), Unsupported> {
+    let has_keys = env::var("AWS_ACCESS_KEY_ID").is_some() && env::var("AWS_SECRET_ACCESS_KEY").is_some();
+    if !profile.is_in_backend {
+        if has_keys {
+            return Ok(());
+        }
+        refuse_variables(&["AWS_ACCESS_KEY", "AWS_SECRET_KEY"])?;
+    }
+    if env::var("AWS_EC2_METADATA_SERVICE_ENDPOINT").is_none() {
+        refuse_variables(&["AWS_METADATA_URL"])?;
+    }
+    let asks_sts = profile.get("role_arn").is_some() || env::var("AWS_WEB_IDENTITY_TOKEN_FILE").is_some();
+    if asks_sts && sts_endpoint(settings).is_some() {
+        return Err(Unsupported::not_honoured(
+            "an STS endpoint for a profile's role or a web identity",
+        ));
+    }
+    Ok(())
 }
 
 /// The SDK does not say which link of its chain answered, so this names the first that is set up.
-fn log_origin(profile: Option<&str>) {
-    if let Some(profile) = profile {
-        log_credentials(format_args!("the AWS profile `{profile}`, from the backend's settings"));
-    } else if env::var("AWS_ACCESS_KEY_ID").is_some() {
-        log_credentials("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
-    } else if let Some(profile) = env::var("AWS_PROFILE") {
-        log_credentials(format_args!("the AWS profile `{profile}`, from AWS_PROFILE"));
-    } else {
-        log_credentials("the default AWS profile, or else a web identity, the container's role or the machine's");
-    }
-}
-
-fn shared_files(settings: &BackendSettings) -> EnvConfigFiles {
-    let config_files = paths(settings, &["shared_config_files"]);
-    let credentials_files = paths(settings, &["shared_credentials_file", "shared_credentials_files"]);
-    let mut builder = EnvConfigFiles::builder()
-        .include_default_config_file(config_files.is_empty())
-        .include_default_credentials_file(credentials_files.is_empty());
-    for file in config_files {
-        builder = builder.with_file(EnvConfigFileKind::Config, file);
-    }
-    for file in credentials_files {
-        builder = builder.with_file(EnvConfigFileKind::Credentials, file);
-    }
-    builder.build()
-}
-
-fn paths(settings: &BackendSettings, keys: &[&str]) -> Vec<PathBuf> {
-    let mut paths = Vec::new();
-    for value in keys.iter().filter_map(|key| settings.value(key)) {
-        for path in json::one_or_many(value).iter().filter_map(Value::as_str) {
-            if !path.is_empty() {
-                paths.push(settings.path(path));
-            }
+fn log_origin(profile: &AwsProfile) {
+    match &profile.name {
+        Some(name) if profile.is_in_backend => {
+            log_credentials(format_args!("the AWS profile `{name}`, from the backend's settings"));
+        }
+        _ if env::var("AWS_ACCESS_KEY_ID").is_some() => log_credentials("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"),
+        Some(name) => log_credentials(format_args!(
+            "the AWS profile `{name}`, from AWS_PROFILE or AWS_DEFAULT_PROFILE"
+        )),
+        None => {
+            log_credentials("the default AWS profile, or else a web identity, the container's role or the machine's")
         }
     }
-    paths
 }
 
 impl From<CredentialsError> for Error {

@@ -2,11 +2,11 @@
 
 use async_trait::async_trait;
 use object_store::ObjectStore;
-use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
-use secrecy::ExposeSecret;
+use object_store::azure::MicrosoftAzureBuilder;
 
+use super::azure_login::AzureLogin;
 use super::objects::{Objects, Service};
-use super::settings::{log_credentials, refuse_variables};
+use super::settings::refuse_variables;
 use super::transport::{Transport, no_retries};
 use super::{BackendSettings, ClientResult, Unsupported, objects};
 use crate::base::error::Result;
@@ -21,6 +21,7 @@ const SETTINGS: &[&str] = &[
     "sas_token",
     "use_azuread_auth",
     "client_id",
+    "client_id_file_path",
     "client_secret",
     "tenant_id",
     "use_msi",
@@ -31,18 +32,17 @@ const SETTINGS: &[&str] = &[
     "snapshot",
     "timeout_seconds",
 ];
-const UNHONOURED: [&str; 3] = [
+const UNHONOURED: [&str; 4] = [
+    "ARM_USE_DNS_ZONE_ENDPOINT",
     "ARM_METADATA_HOST",
     "ARM_METADATA_HOSTNAME",
     "ARM_CUSTOMER_PROVIDED_KEY",
 ];
-const UNHONOURED_LOGINS: [&str; 5] = [
-    "ARM_USE_OIDC",
-    "ARM_USE_AKS_WORKLOAD_IDENTITY",
-    "ARM_CLIENT_CERTIFICATE",
-    "ARM_CLIENT_CERTIFICATE_PATH",
-    "ARM_CLIENT_SECRET_FILE_PATH",
-];
+
+struct Azure {
+    builder: MicrosoftAzureBuilder,
+    login: AzureLogin,
+}
 
 pub fn open(settings: &BackendSettings) -> ClientResult {
     settings.refuse_other_settings(SETTINGS)?;
@@ -68,7 +68,10 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
         .with_endpoint(endpoint.clone())
         .with_authority_host(format!("https://{authority}"));
     Ok(Box::new(Objects {
-        service: login(settings, builder)?,
+        service: Azure {
+            builder,
+            login: AzureLogin::new(settings)?,
+        },
         location: format!("{endpoint}/{container}/{key}"),
         key_prefix: format!("{key}env:"),
         key_suffix: String::new(),
@@ -77,50 +80,13 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
     }))
 }
 
-fn login(settings: &BackendSettings, builder: MicrosoftAzureBuilder) -> Result<MicrosoftAzureBuilder, Unsupported> {
-    if let Some(key) = settings.credential("access_key", &["ARM_ACCESS_KEY"]) {
-        return Ok(builder.with_access_key(key.expose_secret()));
-    }
-    if let Some(token) = settings.credential("sas_token", &["ARM_SAS_TOKEN"]) {
-        return Ok(builder.with_config(AzureConfigKey::SasKey, token.expose_secret()));
-    }
-    if !settings.flag("use_azuread_auth", &["ARM_USE_AZUREAD"]) {
-        return Err(Unsupported::new(
-            "its access key must be looked up through Azure's management API",
-        ));
-    }
-    refuse_variables(&UNHONOURED_LOGINS)?;
-    Ok(entra_login(settings, builder))
-}
-
-fn entra_login(settings: &BackendSettings, mut builder: MicrosoftAzureBuilder) -> MicrosoftAzureBuilder {
-    let client = settings.text_or_env("client_id", &["ARM_CLIENT_ID"]);
-    if let Some(client) = &client
-        && let Some(tenant) = settings.text_or_env("tenant_id", &["ARM_TENANT_ID"])
-        && let Some(secret) = settings.credential("client_secret", &["ARM_CLIENT_SECRET"])
-    {
-        return builder.with_client_secret_authorization(client, secret.expose_secret(), tenant);
-    }
-    if !settings.flag("use_msi", &["ARM_USE_MSI"]) {
-        log_credentials("the login of `az`");
-        return builder.with_use_azure_cli(true);
-    }
-    log_credentials("the machine's managed identity");
-    if let Some(client) = client {
-        builder = builder.with_client_id(client);
-    }
-    if let Some(endpoint) = settings.text_or_env("msi_endpoint", &["ARM_MSI_ENDPOINT"]) {
-        builder = builder.with_msi_endpoint(endpoint);
-    }
-    builder
-}
-
 #[async_trait(?Send)]
-impl Service for MicrosoftAzureBuilder {
+impl Service for Azure {
     async fn connect(&self) -> Result<Box<dyn ObjectStore>> {
+        let builder = self.login.apply(self.builder.clone())?;
         let transport = Transport::new(&Tls::default(), "https://")?;
         Ok(Box::new(
-            self.clone()
+            builder
                 .with_retry(no_retries())
                 .with_http_connector(transport)
                 .build()?,

@@ -9,7 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use url::Url;
 
-use super::settings::{is_true, log_credentials, refuse_variables};
+use super::settings::{is_false, is_true, log_credentials, refuse_variables};
 use super::{BackendSettings, Client, ClientResult, Reply, Unsupported, with_default};
 use crate::base::error::{At, Result, bail};
 use crate::base::http::{Download, Tls};
@@ -68,15 +68,17 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
             key: settings
                 .file("key_file", &["CONSUL_CLIENT_KEY"])?
                 .map(SecretString::from),
-            skip_verification: matches!(env::var("CONSUL_HTTP_SSL_VERIFY").as_deref(), Some("false" | "0")),
+            skip_verification: env::var("CONSUL_HTTP_SSL_VERIFY").is_some_and(|text| is_false(&text)),
         },
     }))
 }
 
 fn store_url(settings: &BackendSettings) -> Result<Url, Unsupported> {
-    let mut address = settings
+    let given = settings
         .text_or_env("address", &["CONSUL_HTTP_ADDR"])
         .unwrap_or("127.0.0.1:8500".to_owned());
+    // An `http://` before the address does not undo a request for TLS.
+    let mut address = given.strip_prefix("http://").unwrap_or(&given).to_owned();
     if !address.contains("://") {
         let wants_tls = env::var("CONSUL_HTTP_SSL").is_some_and(|text| is_true(&text));
         let usual_scheme = if wants_tls { "https" } else { "http" };
@@ -108,7 +110,9 @@ fn token(settings: &BackendSettings) -> Result<Option<SecretString>, Unsupported
         && let Some(file) = env::var(FILE_VARIABLE)
     {
         let content = settings.read(&file, FILE_VARIABLE)?;
-        return Ok(Some(settings.note_credential(content.trim(), FILE_VARIABLE)));
+        if !content.trim().is_empty() {
+            return Ok(Some(settings.note_credential(content.trim(), FILE_VARIABLE)));
+        }
     }
     let token = settings.credential("access_token", &["CONSUL_HTTP_TOKEN"]);
     if token.is_none() {

@@ -24,7 +24,10 @@ const SETTINGS: &[&str] = &[
     "kms_encryption_key",
     "storage_custom_endpoint",
 ];
-const UNHONOURED: [&str; 3] = [
+const GCLOUDS_LOGIN: &str = "~/.config/gcloud/application_default_credentials.json";
+const UNHONOURED: [&str; 5] = [
+    "STORAGE_EMULATOR_HOST",
+    "GOOGLE_CLOUD_UNIVERSE_DOMAIN",
     "GOOGLE_BACKEND_IMPERSONATE_SERVICE_ACCOUNT",
     "GOOGLE_IMPERSONATE_SERVICE_ACCOUNT",
     "GOOGLE_BACKEND_UNIVERSE_DOMAIN",
@@ -111,6 +114,7 @@ fn login(
         "GOOGLE_APPLICATION_CREDENTIALS",
     ];
     let Some(given) = settings.credential("credentials", &variables) else {
+        refuse_other_login_of_gcloud(settings)?;
         log_credentials("the login of `gcloud`, or else the metadata service");
         return Ok(builder);
     };
@@ -125,6 +129,18 @@ fn login(
         _ => Err(Unsupported::new(
             "its credentials are neither a service account's nor a user's",
         )),
+    }
+}
+
+/// The library reads this file for itself, and knows neither impersonation nor federation.
+fn refuse_other_login_of_gcloud(settings: &BackendSettings) -> Result<(), Unsupported> {
+    if !settings.path(GCLOUDS_LOGIN).exists() {
+        return Ok(());
+    }
+    let login: Value = json::parse(&settings.read(GCLOUDS_LOGIN, "gcloud")?).unwrap_or_default();
+    match login["type"].as_str() {
+        Some("service_account" | "authorized_user") => Ok(()),
+        _ => Err(Unsupported::new("the login of `gcloud` is impersonated or federated")),
     }
 }
 

@@ -1,7 +1,10 @@
 //! Where a state is kept. A backend only moves bytes: it never writes, and takes no lock.
 
+mod aws_http;
 mod aws_login;
+mod aws_profile;
 mod azure;
+mod azure_login;
 mod consul;
 mod gcs;
 mod hcp;
@@ -42,9 +45,24 @@ trait Client: Sync + Send {
     /// The place as a URL without credentials. Two places that can hold different states differ in it.
     fn location(&self) -> String;
 
+    /// The same as it goes into the names of stored records, which must not change.
+    fn recorded_location(&self) -> String {
+        self.location()
+    }
+
+    /// Whatever else decides which workspaces are listed.
+    fn listing_filter(&self) -> String {
+        String::new()
+    }
+
     async fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply>;
 
     async fn workspaces(&self) -> Result<Vec<String>>;
+
+    /// Whether the service runs a workspace's plans on its own machines.
+    async fn runs_remotely(&self, _workspace: &str) -> Result<bool> {
+        Ok(false)
+    }
 
     /// The customer's own key, if the service encrypts with one.
     fn customer_key(&self) -> Option<&SecretSlice<u8>> {
@@ -102,6 +120,18 @@ impl Remote {
 
     pub fn location(&self) -> String {
         self.client.location()
+    }
+
+    pub fn recorded_location(&self) -> String {
+        self.client.recorded_location()
+    }
+
+    pub fn listing_filter(&self) -> String {
+        self.client.listing_filter()
+    }
+
+    pub fn runs_remotely(&self, workspace: &str) -> Result<bool> {
+        self.request(async || self.client.runs_remotely(workspace).await)
     }
 
     pub fn customer_key(&self) -> Option<&SecretSlice<u8>> {

@@ -7,6 +7,7 @@ use object_store::path::Path;
 use object_store::{GetOptions, ObjectStore};
 use secrecy::SecretSlice;
 
+use super::transport::lacks_bucket;
 use super::{Client, Reply, Unsupported, with_default};
 use crate::base::error::{Error, Result};
 use crate::base::http::Download;
@@ -65,7 +66,7 @@ impl<S: Service> Client for Objects<S> {
             ..GetOptions::default()
         };
         let object = match self.service.connect().await?.get_opts(&key, options).await {
-            Err(object_store::Error::NotFound { .. }) => return Ok(Reply::Missing),
+            Err(fault @ object_store::Error::NotFound { .. }) if !lacks_bucket(&fault) => return Ok(Reply::Missing),
             Err(object_store::Error::NotModified { .. }) => return Ok(Reply::Unchanged),
             object => object?,
         };

@@ -5,17 +5,19 @@ use std::io;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::TryStreamExt;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use secrecy::{ExposeSecret, SecretString};
 use tokio_postgres::config::SslMode;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::types::Type;
 use tokio_postgres::{Config, Row};
 
 use super::settings::refuse_variables;
 use super::{BackendSettings, Client, ClientResult, Reply, Unsupported, with_default};
 use crate::base::error::{Error, Result, causes, describe_chain, error};
+use crate::base::http::Download;
 use crate::base::tls::Peer;
 use crate::base::{env, http, limits};
 
@@ -40,6 +42,8 @@ const PARAMETERS: [(&str, &str); 9] = [
     ("application_name", "PGAPPNAME"),
     ("connect_timeout", "PGCONNECT_TIMEOUT"),
 ];
+
+const PIECE_BYTES: usize = 256 * 1024;
 
 struct Pg {
     config: Config,
@@ -216,14 +220,26 @@ impl Pg {
         Ok(builder.with_root_certificates(roots).with_no_client_auth())
     }
 
-    async fn query(&self, sql: &str, parameters: &[(&(dyn ToSql + Sync), Type)]) -> Result<Vec<Row>> {
+    /// Hands each row to `take` as it arrives.
+    async fn query(
+        &self,
+        sql: &str,
+        parameters: &[Option<&str>],
+        mut take: impl FnMut(Row) -> Result<()>,
+    ) -> Result<()> {
         let tls = tokio_postgres_rustls::MakeRustlsConnect::new(self.tls_config()?);
         let (client, connection) = self.config.connect(tls).await?;
         tokio::spawn(connection);
-        match client.query_typed(sql, parameters).await {
-            Err(fault) if fault.code() == Some(&SqlState::UNDEFINED_TABLE) => Ok(Vec::new()),
-            rows => Ok(rows?),
+        let parameters = parameters.iter().map(|text| (text, Type::TEXT));
+        let rows = match client.query_typed_raw(sql, parameters).await {
+            Err(fault) if fault.code() == Some(&SqlState::UNDEFINED_TABLE) => return Ok(()),
+            rows => rows?,
+        };
+        let mut rows = std::pin::pin!(rows);
+        while let Some(row) = rows.try_next().await? {
+            take(row)?;
         }
+        Ok(())
     }
 }
 
@@ -236,38 +252,46 @@ impl Client for Pg {
     async fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply> {
         let table = &self.table;
         let limit = limits::STATE_BYTES;
-        // The server sends the state only if it has changed and fits. `OFFSET 0` makes it hash the data just once.
+        // The server sends the state only if it has changed and fits, and in pieces, each of which earns more time.
+        // `OFFSET 0` makes it decode and hash the data just once.
         let sql = format!(
-            "SELECT hash, size > {limit}, CASE WHEN hash IS DISTINCT FROM $2 AND size <= {limit} THEN data END
-             FROM (SELECT data, md5(data) AS hash, octet_length(data) AS size FROM {table} WHERE name = $1 OFFSET 0) AS state
+            "SELECT hash, size, substring(bytes FROM start FOR {PIECE_BYTES})
+             FROM (SELECT convert_to(data, 'UTF8') AS bytes, md5(data) AS hash, octet_length(data) AS size
+                   FROM {table} WHERE name = $1 OFFSET 0) AS state
+             LEFT JOIN LATERAL generate_series(
+                   1, CASE WHEN hash IS DISTINCT FROM $2 AND size <= {limit} THEN length(bytes) ELSE 0 END, {PIECE_BYTES}
+             ) AS start ON true
              WHERE size > 0"
         );
-        let rows = self
-            .query(&sql, &[(&workspace, Type::TEXT), (&known_revision, Type::TEXT)])
-            .await?;
-        let Some(row) = rows.first() else {
-            return Ok(Reply::Missing);
+        let mut revision: Option<String> = None;
+        let mut download = Download::expecting(0)?;
+        let take = |row: Row| {
+            if row.try_get::<_, i32>(1)? as usize > limit {
+                return Err(limits::too_large(limit));
+            }
+            revision = row.try_get(0)?;
+            download.push(row.try_get::<_, Option<&[u8]>>(2)?.unwrap_or_default())
         };
-        let is_too_large: bool = row.try_get(1)?;
-        if is_too_large {
-            return Err(limits::too_large(limit));
-        }
-        Ok(match row.try_get::<_, Option<String>>(2)? {
-            Some(data) => Reply::State {
-                bytes: data.into_bytes(),
-                revision: row.try_get(0)?,
+        self.query(&sql, &[Some(workspace), known_revision], take).await?;
+        Ok(match revision.as_deref() {
+            None => Reply::Missing,
+            same if same == known_revision => Reply::Unchanged,
+            Some(_) => Reply::State {
+                bytes: download.into_bytes(),
+                revision,
             },
-            None => Reply::Unchanged,
         })
     }
 
     async fn workspaces(&self) -> Result<Vec<String>> {
-        let rows = self.query(&format!("SELECT name FROM {}", self.table), &[]).await?;
-        Ok(with_default(
-            rows.iter()
-                .map(|row| row.try_get(0))
-                .collect::<Result<Vec<String>, _>>()?,
-        ))
+        let mut names = Vec::new();
+        let take = |row: Row| {
+            names.push(row.try_get(0)?);
+            Ok(())
+        };
+        self.query(&format!("SELECT name FROM {}", self.table), &[], take)
+            .await?;
+        Ok(with_default(names))
     }
 }
 

@@ -7,6 +7,7 @@ use reqwest::StatusCode;
 use reqwest::header::{ETAG, IF_NONE_MATCH};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
+use url::{Position, Url};
 
 use super::settings::log_credentials;
 use super::{BackendSettings, Client, ClientResult, Reply, with_default};
@@ -80,7 +81,20 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
 impl Rest {
     fn request(&self, known_revision: Option<&str>) -> Result<reqwest::RequestBuilder> {
         // A redirect may lead from HTTP to HTTPS, so the system's roots are always loaded.
-        let mut request = self.tls.client("https://")?.get(self.address.expose_secret());
+        let client = self.tls.client("https://")?;
+        let has_other_login = self.user.is_some()
+            || self
+                .headers
+                .iter()
+                .any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+        let mut request = match Url::parse(self.address.expose_secret()) {
+            // The address's own login would be sent beside it.
+            Ok(mut url) if has_other_login => {
+                let _ = (url.set_username(""), url.set_password(None));
+                client.get(url)
+            }
+            _ => client.get(self.address.expose_secret()),
+        };
         if let Some(user) = &self.user {
             request = request.basic_auth(user, self.password.as_ref().map(ExposeSecret::expose_secret));
         }
@@ -98,9 +112,34 @@ fn header(response: &reqwest::Response, name: &str) -> Option<String> {
     Some(response.headers().get(name)?.to_str().ok()?.to_owned())
 }
 
+/// Terraform never compares the header, so servers get away with hex, or with text that is no digest at all.
+fn contradicts(content_md5: &str, body: &[u8]) -> bool {
+    let actual = Md5::digest(body);
+    let stated = hex::decode(content_md5)
+        .ok()
+        .or_else(|| BASE64_STANDARD.decode(content_md5).ok());
+    stated.is_some_and(|stated| stated.len() == actual.len() && stated[..] != actual[..])
+}
+
 #[async_trait(?Send)]
 impl Client for Rest {
     fn location(&self) -> String {
+        // All before an `@` is hidden as a login, which would leave little of an address that has one further on.
+        match Url::parse(self.address.expose_secret()) {
+            Ok(url) if url[Position::BeforePath..].contains('@') => {
+                let rest = format!("{}{}", &url[Position::BeforeHost..], self.recorded_location());
+                let server = url.origin().ascii_serialization();
+                format!(
+                    "{server}{} #{}",
+                    url.path().replace('@', "%40"),
+                    &digest::fingerprint(rest)[..8]
+                )
+            }
+            _ => self.recorded_location(),
+        }
+    }
+
+    fn recorded_location(&self) -> String {
         let address = self.address.expose_secret();
         // A query or a header can choose the state, and can as well be a credential.
         let mut hidden = address.split_once('?').map_or("", |(_, query)| query).to_owned();
@@ -130,7 +169,7 @@ impl Client for Rest {
         if bytes.is_empty() {
             return Ok(Reply::Missing);
         }
-        if checksum.is_some_and(|stated| stated != BASE64_STANDARD.encode(Md5::digest(&bytes))) {
+        if checksum.is_some_and(|stated| contradicts(&stated, &bytes)) {
             bail!("the state does not match its Content-MD5"; "check the server, and any proxy before it");
         }
         Ok(Reply::State { bytes, revision })

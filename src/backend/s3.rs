@@ -10,10 +10,11 @@ use serde_json::Value;
 use url::Url;
 
 use super::aws_login::AwsLogin;
+use super::aws_profile::AwsProfile;
 use super::objects::{Objects, Service};
-use super::settings::refuse_variables;
+use super::settings::{is_true, refuse_variables};
 use super::transport::{Transport, no_retries};
-use super::{BackendSettings, ClientResult, objects};
+use super::{BackendSettings, ClientResult, Unsupported, objects};
 use crate::base::env;
 use crate::base::error::{Result, error};
 use crate::base::http::Tls;
@@ -41,6 +42,8 @@ const SETTINGS: &[&str] = &[
     "sse_customer_key",
     "custom_ca_bundle",
     "insecure",
+    "encrypt",
+    "skip_metadata_api_check",
     "role_arn",
     "session_name",
     "external_id",
@@ -54,7 +57,6 @@ const SETTINGS: &[&str] = &[
 ];
 /// These bear only on writing, locking, or checks that we do not make.
 const HARMLESS: &[&str] = &[
-    "encrypt",
     "acl",
     "kms_key_id",
     "state_tags",
@@ -66,7 +68,6 @@ const HARMLESS: &[&str] = &[
     "endpoints.iam",
     "use_lockfile",
     "skip_credentials_validation",
-    "skip_metadata_api_check",
     "skip_region_validation",
     "skip_requesting_account_id",
     "skip_s3_checksum",
@@ -80,6 +81,7 @@ const USUAL_PREFIX: &str = "env:";
 struct S3 {
     bucket: String,
     endpoint: Option<String>,
+    ignores_profiles_endpoint: bool,
     path_style: bool,
     tls: Tls,
     /// In base64.
@@ -92,20 +94,24 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
     refuse_variables(&["AWS_USE_FIPS_ENDPOINT"])?;
     let key = settings.required("key", &[])?;
     objects::check_key(&key)?;
-    let endpoint_variables = ["AWS_ENDPOINT_URL_S3", "AWS_S3_ENDPOINT", "AWS_ENDPOINT_URL"];
+    let profile = AwsProfile::new(settings);
+    // A block must ask for encryption. In a URL, the key says as much.
+    let is_encrypted = settings.flag("encrypt", &[]) || (settings.is_url() && !settings.is_off("encrypt", &[]));
+    let style = if settings.text("use_path_style").is_some() {
+        "use_path_style"
+    } else {
+        "force_path_style"
+    };
     let s3 = S3 {
         bucket: settings.required("bucket", &[])?,
-        endpoint: settings
-            .first_text(&["endpoints.s3", "endpoint"])
-            .or_else(|| env::first(&endpoint_variables)),
-        path_style: settings.flag("use_path_style", &[]) || settings.flag("force_path_style", &[]),
-        tls: Tls {
-            ca: settings.file("custom_ca_bundle", &["AWS_CA_BUNDLE"])?,
-            skip_verification: settings.flag("insecure", &[]),
-            ..Tls::default()
-        },
-        customer_key: settings.credential("sse_customer_key", &["AWS_SSE_CUSTOMER_KEY"]),
-        login: AwsLogin::new(settings),
+        endpoint: configured_endpoint(settings, &profile),
+        ignores_profiles_endpoint: ignores_endpoints(&profile),
+        path_style: settings.flag(style, &[]),
+        tls: tls(settings, &profile)?,
+        customer_key: settings
+            .credential("sse_customer_key", &["AWS_SSE_CUSTOMER_KEY"])
+            .filter(|_| is_encrypted),
+        login: AwsLogin::new(settings, profile)?,
     };
     let customer_key = match &s3.customer_key {
         Some(encoded) => Some(objects::decode_customer_key(
@@ -141,10 +147,36 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
     }))
 }
 
+/// The switch for ignoring endpoints bears only on those that Terraform leaves to the AWS library.
+fn configured_endpoint(settings: &BackendSettings, profile: &AwsProfile) -> Option<String> {
+    let own = settings.first_text(&["endpoints.s3", "endpoint"]);
+    let own = own.or_else(|| env::first(&["AWS_ENDPOINT_URL_S3", "AWS_S3_ENDPOINT"]));
+    own.or_else(|| env::var("AWS_ENDPOINT_URL").filter(|_| !ignores_endpoints(profile)))
+}
+
+fn ignores_endpoints(profile: &AwsProfile) -> bool {
+    let variable = env::var("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS");
+    let switch = variable.as_deref().or(profile.get("ignore_configured_endpoint_urls"));
+    switch.is_some_and(is_true)
+}
+
+fn tls(settings: &BackendSettings, profile: &AwsProfile) -> Result<Tls, Unsupported> {
+    let mut ca = settings.file("custom_ca_bundle", &["AWS_CA_BUNDLE"])?;
+    if let (None, Some(file)) = (&ca, profile.get("ca_bundle")) {
+        ca = Some(settings.read(file, "ca_bundle")?);
+    }
+    Ok(Tls {
+        ca,
+        skip_verification: settings.flag("insecure", &[]),
+        ..Tls::default()
+    })
+}
+
 impl S3 {
     /// The endpoint of the backend, else the profile's, else Amazon's.
     fn endpoint(&self, config: &SdkConfig, region: &str) -> Result<Url> {
-        let Some(given) = self.endpoint.clone().or_else(|| endpoint_of_profile(config)) else {
+        let of_profile = || endpoint_of_profile(config).filter(|_| !self.ignores_profiles_endpoint);
+        let Some(given) = self.endpoint.clone().or_else(of_profile) else {
             let suffix = if region.starts_with("cn-") { ".cn" } else { "" };
             return Url::parse(&format!("https://s3.{region}.amazonaws.com{suffix}"))
                 .map_err(|fault| error!("`{region}` is not a region").caused_by(fault));
@@ -191,7 +223,7 @@ fn endpoint_of_profile(config: &SdkConfig) -> Option<String> {
 #[async_trait(?Send)]
 impl Service for S3 {
     async fn connect(&self) -> Result<Box<dyn ObjectStore>> {
-        let config = self.login.sdk_config().await;
+        let config = self.login.sdk_config(&self.tls).await?;
         let credentials = self.login.credentials(&config).await?;
         let region = config.region().map_or("", Region::as_ref);
         let mut endpoint = self.endpoint(&config, region)?;

@@ -9,25 +9,28 @@ use serde_json::Value;
 
 use super::Unsupported;
 use crate::base::{env, files, limits};
-use crate::tfcode::BackendBlock;
+use crate::tfcode::{BackendBlock, Flavour};
 
 /// Variables that the AWS library reads for itself.
 const AMBIENT_CREDENTIALS: [&str; 2] = ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
 
 pub struct BackendSettings<'a> {
     block: &'a BackendBlock,
+    /// Whose own files come first, where Terraform and OpenTofu have different ones.
+    pub flavour: Flavour,
     /// Those that have been read, so that they can be kept out of errors.
     credentials: RefCell<Vec<SecretString>>,
 }
 
 impl<'a> BackendSettings<'a> {
-    pub fn new(block: &'a BackendBlock) -> Self {
+    pub fn new(block: &'a BackendBlock, flavour: Flavour) -> Self {
         let ambient = AMBIENT_CREDENTIALS
             .into_iter()
             .filter_map(env::var)
             .map(SecretString::from);
         Self {
             block,
+            flavour,
             credentials: RefCell::new(ambient.collect()),
         }
     }
@@ -38,6 +41,11 @@ impl<'a> BackendSettings<'a> {
         } else {
             Ok(())
         }
+    }
+
+    /// A URL has no Terraform behind it, and need not say what a block must.
+    pub fn is_url(&self) -> bool {
+        self.block.dir.is_none()
     }
 
     pub fn kind(&self) -> &str {
@@ -79,6 +87,11 @@ impl<'a> BackendSettings<'a> {
 
     pub fn flag(&self, key: &str, variables: &[&str]) -> bool {
         self.text_or_env(key, variables).is_some_and(|text| is_true(&text))
+    }
+
+    /// For a setting that is on unless it is turned off.
+    pub fn is_off(&self, key: &str, variables: &[&str]) -> bool {
+        self.text_or_env(key, variables).is_some_and(|text| is_false(&text))
     }
 
     /// A credential from the block, else from the first of the variables.
@@ -139,9 +152,12 @@ impl<'a> BackendSettings<'a> {
     }
 }
 
-/// Refuses variables that would change what Terraform reads, and that we do not follow.
+/// Refuses variables that would change what Terraform reads, and that we do not follow. One that is false is not set.
 pub fn refuse_variables(variables: &[&str]) -> Result<(), Unsupported> {
-    match variables.iter().find(|name| env::var(name).is_some()) {
+    match variables
+        .iter()
+        .find(|name| env::var(name).is_some_and(|text| !is_false(&text)))
+    {
         Some(name) => Err(Unsupported::not_honoured(format_args!("`{name}`"))),
         None => Ok(()),
     }
@@ -160,8 +176,13 @@ pub fn is_credential(key: &str) -> bool {
     may_hold_credential(key) && !is_harmless
 }
 
+/// As Go reads a switch.
 pub fn is_true(text: &str) -> bool {
-    text == "1" || text.eq_ignore_ascii_case("true")
+    matches!(text.to_ascii_lowercase().as_str(), "1" | "t" | "true")
+}
+
+pub fn is_false(text: &str) -> bool {
+    matches!(text.to_ascii_lowercase().as_str(), "0" | "f" | "false")
 }
 
 pub fn log_credentials(origin: impl Display) {

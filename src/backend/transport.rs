@@ -95,6 +95,14 @@ impl HttpService for Transport {
     }
 }
 
+/// The stores answer 404 for this as for a missing object, and tell them apart in the body.
+pub fn lacks_bucket(fault: &object_store::Error) -> bool {
+    let said = describe_chain(fault);
+    ["NoSuchBucket", "ContainerNotFound"]
+        .iter()
+        .any(|code| said.contains(&format!("<Code>{code}</Code>")))
+}
+
 impl From<object_store::Error> for Error {
     fn from(fault: object_store::Error) -> Self {
         let lacks_credentials =
@@ -102,6 +110,9 @@ impl From<object_store::Error> for Error {
         let error = match &fault {
             object_store::Error::PermissionDenied { .. } => http::status_error(StatusCode::FORBIDDEN),
             object_store::Error::Unauthenticated { .. } => http::status_error(StatusCode::UNAUTHORIZED),
+            _ if lacks_bucket(&fault) => {
+                error!("its bucket or container does not exist"; "check the name, the account and the endpoint")
+            }
             _ if lacks_credentials => http::denied(Failure::NoMetadataService),
             _ if causes(&fault).any(|cause| cause.is::<HttpError>()) => return http::transport_error(fault),
             _ => {

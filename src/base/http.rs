@@ -15,13 +15,13 @@ use crate::base::{env, limits, stage};
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(150), Duration::from_millis(450)];
 
 thread_local! {
-    /// Bytes that have arrived for the request on this thread.
-    static RECEIVED: Cell<usize> = const { Cell::new(0) };
+    /// What the request on this thread has added to its deadline.
+    static EARNED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
 /// Runs a request, again while the server seems down, within one deadline. Each MiB that arrives adds a second to it.
 pub fn with_retries<T>(timeout: Duration, request: impl AsyncFn() -> Result<T>) -> Result<T> {
-    RECEIVED.set(0);
+    EARNED.set(Duration::ZERO);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let answer = runtime.block_on(async {
         tokio::select! {
@@ -56,13 +56,22 @@ async fn retry<T>(request: impl AsyncFn() -> Result<T>) -> Result<T> {
 async fn deadline(timeout: Duration) {
     let started = Instant::now();
     loop {
-        let earned = Duration::from_secs((RECEIVED.get() / limits::MIB) as u64);
-        let end = started + timeout + earned;
+        let end = started + timeout + EARNED.get();
         if Instant::now() >= end {
             return;
         }
         tokio::time::sleep_until(end).await;
     }
+}
+
+/// For time that is not the server's to answer for.
+pub fn extend_deadline(by: Duration) {
+    EARNED.set(EARNED.get() + by);
+}
+
+/// A second for each MiB.
+pub fn time_for_bytes(bytes: usize) -> Duration {
+    Duration::from_secs_f64(bytes as f64 / limits::MIB as f64)
 }
 
 pub fn unreachable(why: impl std::fmt::Display) -> Error {
@@ -146,6 +155,11 @@ impl Tls {
 
 /// Sends a request. `None` is "not found"; any other failure is an error.
 pub async fn send(request: RequestBuilder) -> Result<Option<Response>> {
+    judge(exchange(request).await?)
+}
+
+/// The same for a caller that must see an answer before it is judged.
+pub async fn exchange(request: RequestBuilder) -> Result<Response> {
     let (client, request) = request.build_split();
     let request = request?;
     let asked = request.url().clone();
@@ -157,6 +171,10 @@ pub async fn send(request: RequestBuilder) -> Result<Option<Response>> {
         );
     }
     log_answer(response.url().as_str(), response.status());
+    Ok(response)
+}
+
+pub fn judge(response: Response) -> Result<Option<Response>> {
     match response.status() {
         StatusCode::NOT_FOUND => Ok(None),
         status if status.is_success() || status == StatusCode::NOT_MODIFIED => Ok(Some(response)),
@@ -196,7 +214,11 @@ pub async fn body(mut response: Response) -> Result<Vec<u8>> {
 }
 
 pub async fn json<T: serde::de::DeserializeOwned>(request: RequestBuilder) -> Result<Option<T>> {
-    let Some(response) = send(request).await? else {
+    json_of(exchange(request).await?).await
+}
+
+pub async fn json_of<T: serde::de::DeserializeOwned>(response: Response) -> Result<Option<T>> {
+    let Some(response) = judge(response)? else {
         return Ok(None);
     };
     Ok(Some(serde_json::from_slice(&body(response).await?)?))
@@ -225,7 +247,7 @@ impl Download {
         if size > self.0.capacity() {
             self.0.reserve_exact((2 * size).min(limits::STATE_BYTES) - self.0.len());
         }
-        RECEIVED.set(RECEIVED.get() + chunk.len());
+        extend_deadline(time_for_bytes(chunk.len()));
         self.0.extend_from_slice(chunk);
         Ok(())
     }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::source::SourceEntry;
-use super::{Amount, BatchSizes, MachineType, Span};
+use super::{Amount, BatchSizes, MachineType, Naming, Span, ValuePath};
 use crate::base::parallel;
 
 /// Declares a table whose keys are all optional and in which an unknown key is an error.
@@ -36,6 +36,8 @@ tables! {
         pub backend: Backend,
         /// Finding machines among cloud resources.
         pub discovery: Discovery,
+        /// A group for each value of a fact. `groups` may use them.
+        pub keyed_groups: Vec<KeyedGroups>,
         /// Groups by name, each holding the hosts that a target matches. A later one may use an earlier one.
         pub groups: IndexMap<String, String>,
         /// Salt nodegroups by name, each a target or a list of host names.
@@ -104,8 +106,20 @@ tables! {
         pub always: bool,
         /// The order in which addresses are tried. Default: `["public", "private", "ipv6"]`.
         pub address: Option<Vec<AddressKind>>,
-        /// An attribute that names a machine, such as `tags.Hostname`, tried before the type's own.
-        pub name: Option<String>,
+        /// A template such as `{tags.Name}-{key}`, or one attribute. Default: the name that the machine's type gives.
+        pub name: Option<Naming>,
+        /// A target for the machines to leave out, such as `G@state:stopped`.
+        pub exclude: Option<String>,
+        /// Also take the machines that data sources list. Default: no, with a note where a group's members are missed.
+        pub data_sources: Option<bool>,
+        /// The attribute with the SSH user, such as `tags.User`. It wins over `[[defaults]]`.
+        pub user: Option<ValuePath>,
+        /// The same for the SSH port.
+        pub port: Option<ValuePath>,
+        /// Further facts by name, each copied from a path.
+        pub facts: IndexMap<String, ValuePath>,
+        /// Vars by name, each copied from a path.
+        pub vars: IndexMap<String, ValuePath>,
         /// Resource types that are machines. Each key given replaces that key of a built-in type.
         pub types: IndexMap<String, MachineType>,
     }
@@ -260,6 +274,17 @@ tables! {
     }
 }
 
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct KeyedGroups {
+    /// The fact, with `:` between its keys, such as `zone` or `tags:Role`.
+    pub fact: String,
+    /// Put before each value, with `_` between. Default: the value alone is the name.
+    pub prefix: Option<String>,
+    /// Cut each value at this text, such as `,`, and make a group of each part that is not empty.
+    pub split: Option<String>,
+}
+
 #[derive(Clone, Copy, Default, Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "kebab-case")]
 pub enum When {
@@ -296,6 +321,28 @@ impl Backend {
 }
 
 impl Discovery {
+    /// The paths that serve every type, each with the key that it stands under.
+    pub fn paths_by_key(&self) -> Vec<(String, &ValuePath)> {
+        let of_name = self.name.iter().flat_map(Naming::paths);
+        let mut paths: Vec<_> = of_name.map(|path| ("name".to_owned(), path)).collect();
+        for (key, single) in [("user", &self.user), ("port", &self.port)] {
+            paths.extend(single.iter().map(|path| (key.to_owned(), path)));
+        }
+        for (key, named) in [("facts", &self.facts), ("vars", &self.vars)] {
+            paths.extend(named.iter().map(|(name, path)| (format!("{key}.{name}"), path)));
+        }
+        paths
+    }
+
+    /// Whether it reads any attribute that the built-in table does not.
+    pub fn reads_more(&self) -> bool {
+        !self.paths_by_key().is_empty() || !self.types.is_empty() || self.reads_data_sources()
+    }
+
+    pub fn reads_data_sources(&self) -> bool {
+        self.data_sources == Some(true)
+    }
+
     pub fn address_order(&self) -> &[AddressKind] {
         self.address
             .as_deref()

@@ -21,6 +21,8 @@ pub struct Source {
     pub prefix: String,
     /// Further groups for each host, with the same placeholders.
     pub groups: Vec<String>,
+    /// Root outputs that become vars of its hosts, by name or by glob.
+    pub outputs: Vec<String>,
     /// The glob or the tree that it was found by.
     #[serde(skip)]
     pub member_of: Option<String>,

@@ -1,6 +1,8 @@
 //! The syntax of paths into attributes, such as `network_interface.*.nat_ip` or
 //! `id -> aws_eip.instance: public_ip | public_ip`.
 
+use std::fmt;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -10,6 +12,7 @@ use serde::Deserialize;
 #[schemars(with = "String", inline)]
 pub struct ValuePath {
     pub alternatives: Vec<Alternative>,
+    text: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +31,20 @@ pub struct Join {
     pub steps: String,
 }
 
+impl Alternative {
+    /// The dotted steps in the machine, and then in each resource that it goes on to.
+    pub fn legs(&self) -> impl Iterator<Item = &str> {
+        let after_joins = self.joins.iter().map(|join| join.steps.as_str());
+        [self.steps.as_str()].into_iter().chain(after_joins)
+    }
+
+    /// Whether it goes through every member of something, and so leads to a list however short.
+    pub fn fans_out(&self) -> bool {
+        let mut steps = self.legs().flat_map(|leg| leg.split('.'));
+        steps.any(|step| step == "*" || step.contains('='))
+    }
+}
+
 impl ValuePath {
     /// Whether it ends in a list of values, or is a join into one.
     pub fn is_list(&self) -> bool {
@@ -44,12 +61,18 @@ impl ValuePath {
     }
 }
 
+impl fmt::Display for ValuePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.text.trim())
+    }
+}
+
 impl TryFrom<String> for ValuePath {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
         match text.split('|').map(parse_alternative).collect() {
-            Some(alternatives) => Ok(Self { alternatives }),
+            Some(alternatives) => Ok(Self { alternatives, text }),
             None => Err(format!(
                 "`{text}` is not a path like `a.*.b` or `id -> other_type.machine_id: address`"
             )),

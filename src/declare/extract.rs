@@ -1,16 +1,19 @@
 //! A state cut down to what the fleet needs, for the last good copy.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::cloud::{MachineTypes, Needed};
-use super::{OUTPUT, schema};
+use super::cloud::{MachineTypes, Needed, missed};
+use super::{OUTPUT, ansible_inventory, outputs, schema};
 use crate::base::error::Result;
 use crate::base::parallel::map_each;
 use crate::state::{Instance, Key, Mode, Resource, State};
 
 /// Raised whenever an extract gains a part, so that a copy which lacks it is fetched anew.
-pub const EDITION: &str = "2";
+pub const EDITION: &str = "3";
 
 #[derive(Serialize)]
 struct KeptState<'a> {
@@ -27,6 +30,8 @@ struct KeptResource<'a> {
     #[serde(rename = "type")]
     kind: &'a str,
     name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    provider: Option<&'a RawValue>,
     instances: Vec<KeptInstance<'a>>,
 }
 
@@ -38,9 +43,10 @@ struct KeptInstance<'a> {
     sensitive_attributes: Value,
 }
 
-/// A format 4 state with the logical resources, the `tfleet` output, and the attributes that discovery reads.
-pub fn extract(state: &State, table: &MachineTypes) -> Result<String> {
-    let needed = table.needed();
+/// A format 4 state with the logical resources, the attributes that discovery reads, the `tfleet` output, and those
+/// that `wanted_outputs` match.
+pub fn extract(state: &State, table: &MachineTypes, wanted_outputs: &[&String]) -> Result<String> {
+    let needed = needed_by_type(state, table)?;
     let mut resources = Vec::new();
     for resource in &state.resources {
         let needed = needed.get(resource.qualified_type().as_str());
@@ -59,16 +65,17 @@ pub fn extract(state: &State, table: &MachineTypes) -> Result<String> {
                 mode: *mode,
                 kind,
                 name,
+                provider: resource.provider.map(serde_json::from_str).transpose()?,
                 instances,
             });
         }
     }
     let mut outputs = Map::new();
-    if let Some(output) = state.outputs.get(OUTPUT) {
-        outputs.insert(
-            OUTPUT.to_owned(),
-            json!({"value": output.value()?, "sensitive": output.sensitive}),
-        );
+    for (name, output) in &state.outputs {
+        if name == OUTPUT || outputs::is_chosen(name, wanted_outputs) {
+            let kept = json!({"value": output.value()?, "sensitive": output.sensitive});
+            outputs.insert(name.clone(), kept);
+        }
     }
     Ok(serde_json::to_string(&KeptState {
         version: 4,
@@ -76,6 +83,25 @@ pub fn extract(state: &State, table: &MachineTypes) -> Result<String> {
         outputs,
         resources,
     })?)
+}
+
+/// Besides the machines, enough stays of what discovery misses that a read from the copy can give the same notes.
+fn needed_by_type(state: &State, table: &MachineTypes) -> Result<HashMap<String, Needed>> {
+    let mut needed: HashMap<String, Needed> = table.needed().into_iter().map(|(kind, it)| (kind.into(), it)).collect();
+    let inventories = needed.entry(ansible_inventory::TYPE.to_owned()).or_default();
+    inventories.add(ansible_inventory::GROUPS);
+    for kind in state.resources.iter().map(Resource::qualified_type) {
+        if missed::is_group(&kind) || (kind.starts_with("data.") && table.left_out.contains(&kind)) {
+            needed.entry(kind).or_default();
+        }
+    }
+    for lookalike in missed::lookalikes(state, table)? {
+        let own = needed.entry(lookalike.kind.to_owned()).or_default();
+        if let Some(path) = &lookalike.address_path {
+            own.add(path);
+        }
+    }
+    Ok(needed)
 }
 
 /// Without `needed`, every attribute that is set is kept.

@@ -1,5 +1,6 @@
 //! Turns resources, outputs and documents into declarations of hosts, groups and exports.
 
+pub mod ansible_inventory;
 mod check;
 pub mod cloud;
 pub mod document;
@@ -9,6 +10,7 @@ pub mod extract;
 pub mod file;
 pub mod identity;
 pub mod inventory;
+pub mod outputs;
 pub mod roster;
 pub mod schema;
 
@@ -37,12 +39,12 @@ pub struct StateDeclarations<'a> {
 /// One declaration of a host, with the resource that made it. Which host keys are trusted depends on this pairing.
 pub struct DeclaredHost<'a> {
     pub host: Box<Host>,
-    /// `None` for a host of the `tfleet` output.
+    /// `None` for a host of the `tfleet` output or of a data source.
     pub declarer: Option<&'a Instance<'a>>,
 }
 
 impl<'a> StateDeclarations<'a> {
-    /// What the logical resources declare, in their order, and then the `tfleet` output.
+    /// What the logical resources declare, in their order, then the data sources, and then the `tfleet` output.
     pub fn read(state: &'a State<'a>, source: &Arc<str>) -> Result<Self> {
         let logical = state.managed().filter_map(|(resource, instance)| {
             let schema = schema::resource_type(&resource.kind)?;
@@ -67,6 +69,7 @@ impl<'a> StateDeclarations<'a> {
                 other => declared.others.add(other),
             }
         }
+        ansible_inventory::read(state, source, &mut declared.others)?;
         read_output(state, source, &mut declared.others)?;
         for host in declared.others.hosts.drain(..) {
             declared.hosts.push(DeclaredHost { host, declarer: None });

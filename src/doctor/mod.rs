@@ -1,15 +1,17 @@
 //! Checks each link between the code and the hosts, and says how to mend it.
 
+mod discovery;
 mod hosts;
+mod rules;
 
 use std::path::Path;
 
 use crate::base::env;
-use crate::base::error::{ErrorKind, Result, error};
+use crate::base::error::{Error, ErrorKind, Result, error};
 use crate::base::process::Dependency;
 use crate::base::wording::count;
 use crate::config::Project;
-use crate::load::Needs;
+use crate::load::{Loaded, Needs};
 use crate::provider::install;
 use crate::ssh::Connector;
 use crate::terraform::{Program, RootModule};
@@ -38,7 +40,7 @@ pub fn examine(project: &Project, show: &dyn Fn(&Finding) -> Result<()>) -> Resu
                 Ok(logins) => loaded.add_logins(logins),
                 Err(error) => report.add([Finding::new("connection settings", Err(error))])?,
             }
-            examine_fleet(Connector::new(project, &loaded.fleet), &tools, &mut report)?;
+            examine_fleet(project, &loaded, &tools, &mut report)?;
         }
         Err(error) => report.add([Finding::new("state", Err(error))])?,
     }
@@ -56,7 +58,7 @@ struct Examination<'a> {
 impl Examination<'_> {
     fn add(&mut self, findings: impl IntoIterator<Item = Finding>) -> Result<()> {
         for finding in findings {
-            if finding.result.is_err() {
+            if finding.result.is_err() && !finding.may_be_meant {
                 self.faults += 1;
             }
             (self.show)(&finding)?;
@@ -67,12 +69,9 @@ impl Examination<'_> {
 
 fn terraform(project: &Project, dir: &Path) -> [Finding; 2] {
     let program = Program::find(project, dir);
-    let version = program.as_ref().ok().map(|program| program.version);
+    let providers = provider::check_installation(dir, program.as_ref().ok());
     let found = program.map(|program| format!("{} {}", program.path.display(), program.version));
-    [
-        Finding::new("terraform", found),
-        Finding::new("providers", provider::check_installation(dir, version)),
-    ]
+    [Finding::new("terraform", found), Finding::new("providers", providers)]
 }
 
 /// That of the tfleet which the tools would run, and which may not be this one.
@@ -86,9 +85,21 @@ fn own_version() -> Result<String> {
     .version()
 }
 
-fn examine_fleet(connector: Connector, tools: &[&dyn Tool], report: &mut Examination) -> Result<()> {
-    let fleet = connector.fleet;
+/// A setting that matches nothing is a fault, unless it may be there for another environment.
+fn unmatched(project: &Project, subject: &'static str, error: Error) -> Finding {
+    if project.settings().environments.is_empty() {
+        Finding::new(subject, Err(error))
+    } else {
+        Finding::note(subject, error)
+    }
+}
+
+fn examine_fleet(project: &Project, loaded: &Loaded, tools: &[&dyn Tool], report: &mut Examination) -> Result<()> {
+    let fleet = &loaded.fleet;
+    let connector = Connector::new(project, fleet);
     report.add([Finding::new("state", Ok(count(fleet.hosts.len(), "host")))])?;
+    report.add(discovery::examine(project, loaded))?;
+    report.add(rules::examine(project, loaded))?;
     report.add([Finding::new("addresses", hosts::addresses(connector))])?;
     report.add(hosts::overruled_values(fleet))?;
     for tool in tools {

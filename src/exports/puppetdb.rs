@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, SystemTime};
 
+use reqwest::StatusCode;
 use secrecy::SecretString;
 use serde_json::{Value, json};
 use url::Url;
@@ -93,7 +94,11 @@ impl PuppetDb {
                 .client(url.as_str())?
                 .post(url.clone())
                 .header("content-type", "application/json");
-            let answer = http::json(request.body(body.to_string())).await?;
+            let response = http::exchange(request.body(body.to_string())).await?;
+            if response.status() == StatusCode::SERVICE_UNAVAILABLE {
+                return outcome_of_command(&http::body(response).await?);
+            }
+            let answer = http::json_of(response).await?;
             answer.ok_or_else(|| error!("it is not a PuppetDB"; "check the address"))
         });
         answer.at(self.location())
@@ -184,6 +189,10 @@ impl PuppetDb {
             ("secondsToWaitForCompletion", &COMMAND_TIMEOUT.as_secs().to_string()),
         ]);
         let answer = self.post(&url, &payload, COMMAND_TIMEOUT + self.timeout)?;
+        if answer["timed_out"] == true {
+            bail!("PuppetDB has queued {} for {node}, but not carried it out in time", command.name;
+                "run this again once its queue has drained");
+        }
         if answer["processed"] != true || !answer["error"].is_null() {
             bail!("PuppetDB did not carry out {} for {node}", command.name; "its log says why");
         }
@@ -218,6 +227,15 @@ impl PuppetDb {
             "code_id": null, "job_id": null,
             "edges": [], "resources": resources,
         }))
+    }
+}
+
+/// PuppetDB answers 503 when it is down, and also for a command that has failed or is still queued. Such a command must
+/// not be sent again.
+fn outcome_of_command(body: &[u8]) -> Result<Value> {
+    match serde_json::from_slice::<Value>(body) {
+        Ok(outcome) if outcome["uuid"].is_string() || outcome["processed"].is_boolean() => Ok(outcome),
+        _ => Err(http::status_error(StatusCode::SERVICE_UNAVAILABLE)),
     }
 }
 

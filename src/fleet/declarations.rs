@@ -13,6 +13,12 @@ pub struct Declarations {
     pub nodegroups: Vec<(String, Nodegroup)>,
     pub targeted: Vec<Targeted>,
     pub exports: Vec<Export>,
+    /// Vars for each of these hosts.
+    pub common_vars: Layers,
+    /// What the user should know of machines that are no hosts.
+    pub notes: Vec<String>,
+    /// The same, if the whole fleet turns out to be empty.
+    pub notes_if_empty: Vec<String>,
     /// That of the state which they come from.
     pub lineage: Option<SecretString>,
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use secrecy::SecretString;
+use serde_json::{Map, Value};
 
 use super::{Entry, Field, Group, Layers, Origin, Sensitivity, Targeted, check_address, unknown};
 use crate::base::error::{At, Result, bail};
@@ -11,6 +12,9 @@ use crate::base::secret::MASK;
 
 /// Connection fields from groups and targets rank below everything declared for the host, and never conflict.
 pub const INHERITED_PRIORITY: i32 = i32::MIN + 1;
+
+/// Below a declaration, so that a declared host of the same name wins.
+pub const DISCOVERED_PRIORITY: i32 = 20;
 
 /// A group that a host is in, or that a group holds.
 #[derive(Clone, Debug)]
@@ -33,6 +37,8 @@ pub struct Host {
     pub groups: Vec<Link>,
     /// A declared host with no address is reached by its name, but a discovered machine's name is only a label.
     pub discovered: bool,
+    /// It is known only from a data source, so Terraform neither makes nor destroys it.
+    pub is_listed: bool,
     /// In a planned fleet, the apply decides its name. It goes by its present one, or by its resource's address.
     pub has_unknown_name: bool,
     /// Fingerprints of the Terraform objects that are this machine. They change when it is replaced.
@@ -54,6 +60,7 @@ impl Host {
             vars: Layers::default(),
             groups: Vec::new(),
             discovered: false,
+            is_listed: false,
             has_unknown_name: false,
             machine: Vec::new(),
             targeted: Vec::new(),
@@ -69,6 +76,7 @@ impl Host {
         self.groups.extend(other.groups);
         self.machine.extend(other.machine);
         self.discovered &= other.discovered;
+        self.is_listed &= other.is_listed;
         self.has_unknown_name |= other.has_unknown_name;
     }
 
@@ -112,6 +120,21 @@ impl Host {
 
     pub fn field(&self, field: Field) -> Option<&Entry> {
         self.connection.get(field.name())
+    }
+
+    /// Its facts for Salt and Puppet, which lay them over their own. Both have an `id` that code relies on, the
+    /// minion's and the user's, so the cloud's id for the machine goes by another name there.
+    pub fn facts_beside_a_tools_own(&self) -> Map<String, Value> {
+        let mut facts = self.facts.to_map();
+        let is_of_machine = |id: &Entry| self.facts.get("resource").is_some_and(|it| it.origin == id.origin);
+        let is_clouds = self
+            .facts
+            .get("id")
+            .is_some_and(|id| is_of_machine(id) && id.priority == DISCOVERED_PRIORITY);
+        if is_clouds && let Some(id) = facts.shift_remove("id") {
+            facts.entry("instance_id").or_insert(id);
+        }
+        facts
     }
 
     /// The value of a field that is no secret.

@@ -9,6 +9,7 @@ mod groups;
 mod host;
 mod layers;
 mod login;
+mod names;
 mod secrets;
 #[cfg(test)]
 pub mod testing;
@@ -27,9 +28,10 @@ pub use self::declarations::{Declaration, Declarations, Members, Nodegroup, Targ
 pub use self::endpoint::{is_replaced, key_name};
 pub use self::export::{Export, type_name};
 pub use self::groups::Group;
-pub use self::host::{Host, INHERITED_PRIORITY, Link};
+pub use self::host::{DISCOVERED_PRIORITY, Host, INHERITED_PRIORITY, Link};
 pub use self::layers::{DEFAULT_PRIORITY, Entry, Layers, Origin, Secrets, Sensitivity};
 pub use self::login::{Login, Overruled, Proxy};
+pub use self::names::{check_name, plain_name};
 use crate::base::error::{Error, ErrorKind, Result, bail};
 use crate::base::limits;
 use crate::base::parallel::map_each;
@@ -212,24 +214,4 @@ fn first_bytes(name: &str) -> u128 {
 
 pub fn names<'a>(hosts: &[&'a Host]) -> Vec<&'a str> {
     hosts.iter().map(|host| &*host.name).collect()
-}
-
-/// Refuses a host's or group's name that no tool could use safely.
-pub fn check_name(name: &str) -> Result<()> {
-    if name.trim().is_empty() {
-        bail!("the name is empty"; "give it a name");
-    }
-    if name.len() > limits::NAME_BYTES {
-        bail!("the name is longer than the limit of {} bytes", limits::NAME_BYTES; "shorten it");
-    }
-    if name.starts_with('-') {
-        bail!("the name {name:?} starts with `-`, which programs take for an option"; "rename it");
-    }
-    if name.contains(char::is_control) {
-        bail!("the name {name:?} holds a control character"; "rename it");
-    }
-    if name.trim() != name {
-        bail!("the name {name:?} starts or ends with a space"; "rename it");
-    }
-    Ok(())
 }

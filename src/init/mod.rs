@@ -19,7 +19,7 @@ use crate::base::error::{At, Result};
 use crate::base::files::NewContent;
 use crate::base::{files, json, limits};
 use crate::config;
-use crate::config::{Flags, Project};
+use crate::config::{Flags, Naming, Project};
 use crate::ssh::KNOWN_HOSTS;
 use crate::tool::survey::{Adoption, Chooser, Survey, list_files};
 use crate::tool::{Edits, Tool};
@@ -76,6 +76,10 @@ impl Init<'_> {
             }
         }
         let mut all: Value = sources.settle(self, &present, &survey)?;
+        // A project that has settings has hosts by today's names already.
+        if !file.exists() {
+            all["discovery"]["name"] = Naming::FOR_NEW_PROJECTS.into();
+        }
         json::merge(&mut all, settings);
         let text = settings_file::add(&old_text, &all).at(file.display())?;
         let project = project_of(&dir, &text).at(file.display())?;

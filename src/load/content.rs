@@ -5,8 +5,9 @@ use super::reader::Reader;
 use crate::base::error::{At, Result};
 use crate::base::stage::Stage;
 use crate::base::wording::count;
+use crate::declare::cloud::missed;
 use crate::declare::identity::Identities;
-use crate::declare::{StateDeclarations, cloud, file, identity};
+use crate::declare::{StateDeclarations, cloud, file, identity, outputs};
 use crate::fleet::Declarations;
 use crate::state::State;
 
@@ -46,7 +47,13 @@ impl Reader<'_> {
 
         let mut declarations = declared.into_declarations();
         declarations.lineage = state.lineage.as_deref().filter(|id| !id.is_empty()).map(Into::into);
+        declarations.common_vars = outputs::as_vars(state, &self.settings().outputs, &self.label)?;
         if discovers {
+            let table = self.machine_types()?;
+            declarations.notes = missed::unlisted_groups(state, table, &machines);
+            if machines.is_empty() {
+                declarations.notes_if_empty = missed::advice(state, table).at(&self.label)?;
+            }
             log::debug!("discovery found {} in {}", count(machines.len(), "machine"), self.label);
             let discovered = cloud::hosts(&machines, &self.project.settings().discovery, &self.label)?;
             declarations.hosts.extend(discovered.into_iter().map(Box::new));

@@ -19,10 +19,13 @@ use crate::state::encryption;
 #[derive(Default, Deserialize, Serialize)]
 pub struct CopyHeader {
     pub revision: Option<String>,
-    /// A fingerprint of the settings that chose what was kept.
+    /// A fingerprint of the settings that chose what was kept, or which workspaces were listed.
     pub selection: String,
     /// What the full state showed of the hosts' machines. An encrypted state is kept whole, and has none.
     pub identities: Option<Identities>,
+    /// That of the whole state, in bytes.
+    #[serde(default)]
+    pub size: usize,
 }
 
 impl Record for CopyHeader {

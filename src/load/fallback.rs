@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::copy::{CopyFile, CopyHeader, StateCopy};
 use super::source::OpenSource;
+use crate::base::digest;
 use crate::base::error::{Error, ErrorKind, Result, bail};
 use crate::config;
 use crate::config::Project;
@@ -52,8 +53,17 @@ pub fn workspaces(source: &OpenSource) -> Result<WorkspaceListing> {
             outage: None,
         });
     };
+    let header = CopyHeader {
+        selection: digest::fingerprint(source.listing_filter()),
+        ..CopyHeader::default()
+    };
+    let is_own = |copy: &StateCopy| copy.header.selection.is_empty() || copy.header.selection == header.selection;
     if source.project.flags().offline {
         let copy = offline(&file, &source.location())?;
+        if !is_own(&copy) {
+            bail!("{}: the copy lists the workspaces of other tags or another project", source.location();
+                "run once without --offline");
+        }
         return Ok(WorkspaceListing {
             names: serde_json::from_slice(&copy.content)?,
             outage: None,
@@ -61,11 +71,12 @@ pub fn workspaces(source: &OpenSource) -> Result<WorkspaceListing> {
     }
     match source.workspaces() {
         Ok(names) => {
-            warn_if_not_kept(file.save(&CopyHeader::default(), serde_json::to_vec(&names)?));
+            warn_if_not_kept(file.save(&header, serde_json::to_vec(&names)?));
             Ok(WorkspaceListing { names, outage: None })
         }
         Err(failure) => {
-            let copy = instead_of(failure.clone(), source.project, file.load().unwrap_or_default())?;
+            let copy = file.load().unwrap_or_default().filter(is_own);
+            let copy = instead_of(failure.clone(), source.project, copy)?;
             Ok(WorkspaceListing {
                 names: serde_json::from_slice(&copy.content)?,
                 outage: Some(failure),

@@ -2,8 +2,10 @@
 
 mod content;
 mod copy;
+mod exclusion;
 mod fallback;
 pub mod held;
+pub mod keyed_groups;
 mod loaded;
 mod naming;
 mod open;
@@ -18,15 +20,16 @@ mod states;
 
 use std::collections::BTreeSet;
 
+use indexmap::IndexSet;
 use serde_json::Value;
 
 pub use self::loaded::Loaded;
 use self::planned::PlannedState;
 use self::reader::Part;
-pub use self::state_key::{StateKey, is_workspace_new, locate, refuse_unknown_workspace};
+pub use self::state_key::{StateKey, is_workspace_new, locate, refuse_unknown_workspace, runs_remotely};
 use self::states::{MissingState, each_state};
-pub use self::states::{WholeState, state_of, states, stored_state};
-use crate::base::error::{ErrorKind, Result};
+pub use self::states::{WholeState, any_states, state_of, states, stored_state};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::stage::Stage;
 use crate::base::wording::count;
 use crate::config;
@@ -72,14 +75,24 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
         Vec::new()
     };
     let workspace = common_workspace(project, &parts);
+    let notes = Notes::of(&parts);
     let mut loaded = assemble(project, needs.named, registry, parts, workspace)?;
     loaded.parts = kept_parts;
     loaded.is_as_declared = needs.named.is_empty() && !needs.may_be_new;
 
-    if loaded.fleet.hosts.is_empty() && !needs.may_be_new {
+    let is_empty = loaded.fleet.hosts.is_empty() && !needs.may_be_new;
+    if is_empty && notes.had_hosts {
+        log::info!("the fleet is empty: `exclude` under [discovery] leaves out every machine");
+    } else if is_empty {
         log::info!("the fleet is empty: no source declares a host or holds a machine that tfleet knows");
+        for note in notes.if_empty {
+            log::info!("{note}");
+        }
     }
     if needs.planned.is_none() {
+        for note in notes.always {
+            log::info!("{note}");
+        }
         for host in loaded.fleet.hosts.values().filter(|host| !host.is_reachable()) {
             log::warn!(
                 "{} has no address, so it is left out of the roster and the inventory",
@@ -90,6 +103,24 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
     Ok(loaded)
 }
 
+/// What the sources have to say of machines that are no hosts, each thing once.
+struct Notes {
+    always: IndexSet<String>,
+    if_empty: IndexSet<String>,
+    had_hosts: bool,
+}
+
+impl Notes {
+    fn of(parts: &[Part]) -> Self {
+        let sources = || parts.iter().map(|part| &part.declarations);
+        Self {
+            always: sources().flat_map(|it| it.notes.clone()).collect(),
+            if_empty: sources().flat_map(|it| it.notes_if_empty.clone()).collect(),
+            had_hosts: sources().any(|it| !it.hosts.is_empty()),
+        }
+    }
+}
+
 /// The fleet with the names of its hosts and groups, but none of the project's rules applied.
 /// This asks no backend, runs no program and writes no file, so it is safe in a folder that one has merely entered.
 pub fn outline() -> Result<Fleet> {
@@ -98,7 +129,8 @@ pub fn outline() -> Result<Fleet> {
         ..Flags::default()
     })?;
     let parts = each_state(&project, MissingState::IsError, |reader| reader.passive_part())?;
-    let mut fleet = merge(&project, &[], parts)?;
+    let mut fleet = Fleet::merge(sources(&project, &[], parts)?)?;
+    keyed_groups::add(&project.settings().keyed_groups, &mut fleet)?;
     for name in project.settings().groups.keys() {
         fleet.add_group(name);
     }
@@ -140,9 +172,12 @@ fn assemble(
     let _stage = Stage::start("putting the fleet together");
     let states = parts.iter().map(|part| part.key.clone()).collect();
     let is_fresh = parts.iter().all(|part| part.is_fresh);
-    let mut fleet = merge(project, named, parts)?;
     // A rule that cannot be evaluated is a broken fleet, never "no match".
-    rules::apply(project.settings(), &registry, &mut fleet).map_err(|error| error.kind(ErrorKind::Other))?;
+    let as_broken = |error: Error| error.kind(ErrorKind::Other);
+    let mut sources = sources(project, named, parts)?;
+    exclusion::apply(project.settings(), &registry, &mut sources).map_err(as_broken)?;
+    let mut fleet = Fleet::merge(sources)?;
+    rules::apply(project.settings(), &registry, &mut fleet).map_err(as_broken)?;
     log::debug!(
         "the fleet has {} and {}",
         count(fleet.hosts.len(), "host"),
@@ -161,7 +196,8 @@ fn assemble(
     })
 }
 
-fn merge(project: &Project, named: &[String], parts: Vec<Part>) -> Result<Fleet> {
+/// What each source declares under its final names, and then what the project itself does.
+fn sources(project: &Project, named: &[String], parts: Vec<Part>) -> Result<Vec<Declarations>> {
     let mut sources = naming::rename(project, parts)?;
     let mut own = Declarations::default();
     document::nodegroups(project.settings().nodegroups.clone(), &config::FILE.into(), &mut own)?;
@@ -170,7 +206,7 @@ fn merge(project: &Project, named: &[String], parts: Vec<Part>) -> Result<Fleet>
         own.hosts.push(document::host(name, Value::Null, &origin)?);
     }
     sources.push(own);
-    Fleet::merge(sources)
+    Ok(sources)
 }
 
 /// That of the first source that follows the user's choice of workspace, else that of the only state.

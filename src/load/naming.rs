@@ -4,12 +4,14 @@ use std::collections::HashSet;
 
 use super::reader::Part;
 use crate::base::error::{At, Result};
-use crate::config::{Project, for_workspace};
-use crate::fleet::{Declarations, Entry, Field, Layers, Members, Origin};
+use crate::config::{Naming, Project, for_workspace};
+use crate::declare::cloud;
+use crate::fleet::{Declarations, Entry, Field, Host, Layers, Members, Origin};
 use crate::{config, fleet};
 
-/// Gives each source's hosts its prefix and groups, and keeps discovered names unique across sources.
-pub fn rename(project: &Project, parts: Vec<Part>) -> Result<Vec<Declarations>> {
+/// Gives each source's hosts its prefix, groups and vars, and keeps discovered names unique across sources.
+pub fn rename(project: &Project, mut parts: Vec<Part>) -> Result<Vec<Declarations>> {
+    drop_repeated_listings(&mut parts);
     let shared_names = shared_discovered_names(project, &parts);
     let origin = Origin::new(&config::FILE.into(), "sources".to_owned());
     let mut renamed = Vec::new();
@@ -17,7 +19,10 @@ pub fn rename(project: &Project, parts: Vec<Part>) -> Result<Vec<Declarations>> 
         let prefix = prefix_of(project, &part);
         for host in &mut part.declarations.hosts {
             if host.discovered && shared_names.contains(&format!("{prefix}{}", host.name)) {
-                host.name = host.origin.place().into();
+                host.name = name_from_place(project, host.origin.place()).into();
+            }
+            if !part.declarations.common_vars.is_empty() {
+                host.vars.absorb(part.declarations.common_vars.clone());
             }
         }
         for group in &part.source(project).groups {
@@ -33,6 +38,32 @@ pub fn rename(project: &Project, parts: Vec<Part>) -> Result<Vec<Declarations>> 
         renamed.push(part.declarations);
     }
     Ok(renamed)
+}
+
+/// A project with templates never gets a name that some format refuses.
+fn name_from_place(project: &Project, place: &str) -> String {
+    match project.settings().discovery.name {
+        Some(Naming::Templates(_)) => fleet::plain_name(place),
+        _ => place.to_owned(),
+    }
+}
+
+/// A machine that a data source lists is no further host if another state manages it, or lists it first.
+fn drop_repeated_listings(parts: &mut [Part]) {
+    let hosts = || parts.iter().flat_map(|part| &part.declarations.hosts);
+    if parts.len() < 2 || !hosts().any(|host| host.is_listed) {
+        return;
+    }
+    let id_of = |host: &Host| {
+        let fact = |key| host.facts.get(key).filter(|_| host.discovered)?.value.as_str();
+        Some(cloud::cloud_id(fact("type")?, fact("id")?))
+    };
+    let managed = hosts().filter(|host| !host.is_listed);
+    let mut seen: HashSet<String> = managed.filter_map(|host| id_of(host)).collect();
+    for part in parts {
+        let hosts = &mut part.declarations.hosts;
+        hosts.retain(|host| !host.is_listed || id_of(host).is_none_or(|id| seen.insert(id)));
+    }
 }
 
 fn prefix_of(project: &Project, part: &Part) -> String {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::passphrases::Passphrases;
+use super::passphrases::{Passphrases, requires_encryption};
 use super::pull::Pull;
 use super::reader::Reader;
 use super::source::Storage;
@@ -14,6 +14,7 @@ use crate::declare::file::{is_named_like_yaml, starts_like_json};
 use crate::state;
 use crate::state::encryption::EncryptedState;
 use crate::state::{Content, State};
+use crate::terraform::terragrunt::Unit;
 use crate::tfcode::Folder;
 
 const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
@@ -31,6 +32,19 @@ pub enum Opened<'a> {
 impl Reader<'_> {
     /// A state borrows from its text, so it is lent to `then` and not returned.
     pub(super) fn open<T>(&self, bytes: &[u8], then: impl FnOnce(Opened) -> Result<T>) -> Result<T> {
+        self.open_trusted(bytes, |opened| {
+            if let Opened::State {
+                was_encrypted: false, ..
+            } = opened
+            {
+                self.refuse_if_it_should_be_encrypted()?;
+            }
+            then(opened)
+        })
+    }
+
+    /// The same for what comes from a plan, which Terraform has checked and decrypted.
+    pub(super) fn open_trusted<T>(&self, bytes: &[u8], then: impl FnOnce(Opened) -> Result<T>) -> Result<T> {
         let text = decode(bytes).at(&self.label)?;
         if !self.must_be_state() && !self.may_be_state(&text) {
             return then(Opened::Document(&text));
@@ -75,6 +89,31 @@ impl Reader<'_> {
         looks_like_json && !is_named_like_yaml(&self.label)
     }
 
+    /// Encryption also proves who wrote a state. Without this, whoever can write to the backend could replace the fleet.
+    fn refuse_if_it_should_be_encrypted(&self) -> Result<()> {
+        let is_another_folders = || self.project.sources().iter().any(|it| it.terraform_folder().is_some());
+        let is_configured_here = match &self.source.storage {
+            Storage::Local(_) => true,
+            Storage::Remote(_) => self.source.dir.is_some() || !is_another_folders(),
+            // Under any other name it is a copy that someone has decrypted on purpose.
+            Storage::File(file) => file.ends_with("terraform.tfstate"),
+            Storage::Stdin | Storage::Inventories(_) | Storage::Terraform(_) => false,
+        };
+        if !is_configured_here {
+            return Ok(());
+        }
+        let dir = self.folder_with_code()?.dir;
+        if dir.is_dir() && requires_encryption(&dir)? {
+            bail!("{}: the state is not encrypted, though OpenTofu's `encryption` settings require that", self.label;
+                "find out who wrote it; to encrypt a plain state, give `state` a `fallback` with an `unencrypted` method");
+        }
+        // Terragrunt may write the block only when it runs.
+        if self.source.unit.as_ref().is_some_and(Unit::is_encrypted) && !self.project.flags().offline {
+            self.pull_with_tofu("only OpenTofu can tell whether its state may be plain".to_owned())?;
+        }
+        Ok(())
+    }
+
     fn decrypt(&self, encrypted: &EncryptedState) -> Result<Vec<u8>> {
         let _stage = Stage::start(format!("decrypting {}", self.label));
         let passphrases = Passphrases::of(&self.folder_with_code()?)?;
@@ -115,15 +154,16 @@ impl Reader<'_> {
     }
 
     fn decrypt_with_tofu(&self, providers: &str) -> Result<Vec<u8>> {
-        let (Some(dir), false) = (self.source.dir, self.project.flags().offline) else {
+        if self.source.dir.is_none() || self.project.flags().offline {
             bail!("{}: the state is encrypted with keys that only OpenTofu can get ({providers})", self.label;
                 "name its folder as the source, without --offline");
-        };
-        let pull = Pull::new(
-            dir,
-            format!("only OpenTofu can decrypt a state with the keys {providers}"),
-        );
-        match pull.fetch(self.project, self.source.unit.as_ref(), &self.workspace)? {
+        }
+        self.pull_with_tofu(format!("only OpenTofu can decrypt a state with the keys {providers}"))
+    }
+
+    fn pull_with_tofu(&self, reason: String) -> Result<Vec<u8>> {
+        let pull = Pull::new(self.source.dir.unwrap_or(self.project.dir()), reason);
+        match pull.fetch(self.project, self.source.unit.as_ref(), &self.workspace, 0)? {
             Reply::State { bytes, .. } => Ok(bytes),
             Reply::Missing | Reply::Unchanged => Err(self.source.missing(&self.workspace)),
         }

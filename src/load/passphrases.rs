@@ -1,5 +1,8 @@
 //! The passphrases of OpenTofu's state encryption, from a folder's `encryption` block and `TF_ENCRYPTION`.
 
+use std::path::Path;
+
+use hcl::eval::Context;
 use serde_json::{Value, json};
 
 use crate::base::error::{At, Result};
@@ -18,7 +21,7 @@ pub struct Passphrases {
 
 impl Passphrases {
     pub fn of(folder: &Folder) -> Result<Self> {
-        let config = encryption_config(folder)?;
+        let config = encryption_config(&folder.dir, &tfcode::variables(folder)?)?;
         let mut passphrases = Self::default();
         let mut next = config.get("state");
         while let Some(target) = next.map(single) {
@@ -38,21 +41,45 @@ impl Passphrases {
     }
 }
 
+/// OpenTofu takes a plain state only if `unencrypted` is among the methods for the state, or if there are none.
+pub fn requires_encryption(dir: &Path) -> Result<bool> {
+    let config = encryption_config(dir, &Context::new())?;
+    let Some(state) = config.get("state").map(single) else {
+        return Ok(false);
+    };
+    let mut chain = std::iter::successors(Some(state), |target| target.get("fallback").map(single));
+    let allows_plain = chain.any(|target| reference(&target["method"]).get(1) == Some(&"unencrypted"));
+    Ok(!allows_plain || state["enforced"] == true)
+}
+
 /// The code's `encryption` blocks, with the variable's laid over them.
-fn encryption_config(folder: &Folder) -> Result<Value> {
-    let (dir, variables) = (&folder.dir, tfcode::variables(folder)?);
+fn encryption_config(dir: &Path, variables: &Context) -> Result<Value> {
     let mut config = json!({});
-    for block in tfcode::terraform_blocks(dir, &["encryption"], &variables)? {
+    for block in tfcode::terraform_blocks(dir, &["encryption"], variables)? {
         if let Some(encryption) = block.get("encryption") {
             log::debug!("state encryption: the `encryption` block in {}", dir.display());
-            json::merge(&mut config, single(encryption).clone());
+            lay_over(&mut config, single(encryption).clone());
         }
     }
     if let Some(source) = env::var("TF_ENCRYPTION") {
         log::debug!("state encryption: TF_ENCRYPTION");
-        json::merge(&mut config, tfcode::parse(&source, &variables).at("TF_ENCRYPTION")?);
+        lay_over(&mut config, tfcode::parse_code(&source, variables).at("TF_ENCRYPTION")?);
     }
     Ok(config)
+}
+
+/// A later fallback replaces the whole chain of them, and nothing undoes `enforced`.
+fn lay_over(config: &mut Value, more: Value) {
+    let was_enforced = config.pointer("/state/enforced") == Some(&Value::Bool(true));
+    if let Some(state) = config.get_mut("state").and_then(Value::as_object_mut)
+        && !single(&more["state"])["fallback"].is_null()
+    {
+        state.shift_remove("fallback");
+    }
+    json::merge(config, more);
+    if was_enforced && config["state"].is_object() {
+        config["state"]["enforced"] = true.into();
+    }
 }
 
 /// The steps of `${method.aes_gcm.name}`.

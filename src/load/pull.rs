@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::backend::Reply;
 use crate::base::error::{Error, Result};
+use crate::base::http;
 use crate::base::secret::scrub;
 use crate::config::{DEFAULT_WORKSPACE, Project, layout};
 use crate::terraform::Driver;
@@ -60,7 +61,14 @@ impl Pull {
         listed.map_err(|error| self.explain(error))
     }
 
-    pub fn fetch(&self, project: &Project, unit: Option<&Unit>, workspace: &str) -> Result<Reply> {
+    /// Terraform prints a state only once it has it all, so a large one gets its extra time by `expected_size`.
+    pub fn fetch(
+        &self,
+        project: &Project,
+        unit: Option<&Unit>,
+        workspace: &str,
+        expected_size: usize,
+    ) -> Result<Reply> {
         // Some backends create a workspace that is asked for, and reading must change nothing.
         if workspace != DEFAULT_WORKSPACE && !self.workspaces(project, unit)?.iter().any(|name| name == workspace) {
             return Ok(Reply::Missing);
@@ -71,9 +79,10 @@ impl Pull {
             .transpose()?;
         let is_selected = selected.is_some_and(|name| name.as_deref().unwrap_or(DEFAULT_WORKSPACE) == workspace);
         let named = (!is_selected || project.requested_workspace().is_some()).then(|| workspace.to_owned());
+        let extra = Duration::from_secs(http::time_for_bytes(expected_size).as_secs());
         let pulled = self
             .driver(project, named)
-            .and_then(|driver| driver.pull(timeout(project, unit)));
+            .and_then(|driver| driver.pull(timeout(project, unit) + extra));
         let bytes = pulled.map_err(|error| self.explain(error))?;
         if stands_for_no_state(&bytes) {
             return Ok(Reply::Missing);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::content::Identify;
 use super::copy::{CopyFile, CopyHeader, StateCopy};
 use super::open::Opened;
-use super::source::{OpenSource, Storage};
+use super::source::{LastRead, OpenSource, Storage};
 use super::{Needs, StateKey, WholeState, fallback};
 use crate::backend::Reply;
 use crate::base::error::{At, Error, Result, bail, error};
@@ -67,6 +67,19 @@ impl<'a> Reader<'a> {
         Self { outage, ..self }
     }
 
+    pub(super) fn settings(&self) -> &'a Source {
+        &self.project.sources()[self.source_index]
+    }
+
+    /// Those of every source, since two that name one state share its copy.
+    fn outputs_to_keep(&self) -> Vec<&'a String> {
+        self.project
+            .sources()
+            .iter()
+            .flat_map(|source| &source.outputs)
+            .collect()
+    }
+
     /// Built on first use, since a read that discovers nothing needs none.
     pub(super) fn machine_types(&self) -> Result<&MachineTypes> {
         let types = self
@@ -75,10 +88,10 @@ impl<'a> Reader<'a> {
         types.as_ref().map_err(Error::clone)
     }
 
-    fn fetch(&self, known_revision: Option<&str>) -> Result<Reply> {
+    fn fetch(&self, last_read: LastRead) -> Result<Reply> {
         match &self.outage {
             Some(outage) => Err(outage.clone()),
-            None => self.source.fetch(&self.workspace, known_revision),
+            None => self.source.fetch(&self.workspace, last_read),
         }
     }
 
@@ -88,7 +101,7 @@ impl<'a> Reader<'a> {
             bail!("{}: this needs the whole state, and the copy holds only the fleet", self.label;
                 "run it without --offline");
         }
-        match self.fetch(None)? {
+        match self.fetch(LastRead::default())? {
             Reply::State { bytes, .. } => Ok(bytes),
             Reply::Missing | Reply::Unchanged => Err(self.source.missing(&self.workspace)),
         }
@@ -127,7 +140,7 @@ impl<'a> Reader<'a> {
         Ok(part)
     }
 
-    fn stored_part(&self, needs: Needs) -> Result<Part> {
+    pub(super) fn stored_part(&self, needs: Needs) -> Result<Part> {
         if let Storage::Inventories(dir) = &self.source.storage {
             return Ok(self.fresh_part(file::read_folder(dir, &self.label)?));
         }
@@ -191,16 +204,18 @@ impl<'a> Reader<'a> {
         let copy = file.load().unwrap_or_default();
         let selection = self.selection()?;
         let needs_whole_state = self.backup_path().is_some_and(|path| !path.exists());
-        let known_revision = match &copy {
+        let revision = match &copy {
             Some(copy) if copy.header.selection == selection && !needs_whole_state => copy.header.revision.as_deref(),
             _ => None,
         };
-        match (self.fetch(known_revision), copy) {
+        let size = copy.as_ref().map_or(0, |copy| copy.header.size);
+        match (self.fetch(LastRead { revision, size }), copy) {
             (Ok(Reply::State { bytes, revision }), _) => {
                 let header = CopyHeader {
                     revision,
                     selection,
                     identities: None,
+                    size: bytes.len(),
                 };
                 Ok(self.fresh_part(self.declare_and_keep(&bytes, file, header)?))
             }
@@ -221,6 +236,14 @@ impl<'a> Reader<'a> {
     }
 
     fn declare_copy(&self, copy: &StateCopy, identify: Identify) -> Result<Declarations> {
+        let is_extract = copy.header.identities.is_some();
+        if is_extract && self.has_own_selection() && copy.header.selection != self.selection()? {
+            log::warn!(
+                "{}: the copy is older than {} or this tfleet, so it may lack attributes and outputs that they name",
+                self.label,
+                config::FILE
+            );
+        }
         let identify = match (identify, &copy.header.identities) {
             (Identify::FromState, Some(identities)) => Identify::FromCopy(identities),
             (identify, _) => identify,
@@ -240,7 +263,7 @@ impl<'a> Reader<'a> {
                     ..
                 } => {
                     header.identities = Some(identity::remember(&declarations.hosts));
-                    extract::extract(state, self.machine_types()?)?.into_bytes()
+                    extract::extract(state, self.machine_types()?, &self.outputs_to_keep())?.into_bytes()
                 }
                 _ => bytes.to_vec(),
             };
@@ -255,11 +278,15 @@ impl<'a> Reader<'a> {
         let mut inputs = [env!("CARGO_PKG_VERSION"), extract::EDITION, MachineTypes::BUILT_IN]
             .concat()
             .into_bytes();
-        let discovery = &self.project.settings().discovery;
-        if discovery.name.is_some() || !discovery.types.is_empty() {
+        if self.has_own_selection() {
             inputs.extend(fs_err::read(self.project.path(config::FILE))?);
+            inputs.extend(format!("{:?}", self.outputs_to_keep()).into_bytes());
         }
         Ok(digest::fingerprint(inputs))
+    }
+
+    fn has_own_selection(&self) -> bool {
+        self.project.settings().discovery.reads_more() || !self.outputs_to_keep().is_empty()
     }
 
     /// What `--from` names is not the project's state, and must not replace its backup.

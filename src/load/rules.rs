@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
+use super::keyed_groups;
 use crate::base::error::{At, Result, bail};
 use crate::config::Settings;
 use crate::config::settings::Defaults;
@@ -20,7 +21,7 @@ struct Matched<T> {
 }
 
 pub fn apply(settings: &Settings, registry: &Registry, fleet: &mut Fleet) -> Result<()> {
-    add_groups(&settings.groups, registry, fleet)?;
+    add_all_groups(settings, registry, fleet)?;
     if settings.defaults.is_empty() && fleet.targeted.is_empty() {
         return Ok(());
     }
@@ -35,6 +36,11 @@ pub fn apply(settings: &Settings, registry: &Registry, fleet: &mut Fleet) -> Res
         add_targeted(rule, &hosts, fleet);
     }
     fleet.settle()
+}
+
+pub fn add_all_groups(settings: &Settings, registry: &Registry, fleet: &mut Fleet) -> Result<()> {
+    keyed_groups::add(&settings.keyed_groups, fleet)?;
+    add_groups(&settings.groups, registry, fleet)
 }
 
 fn add_groups(groups: &IndexMap<String, String>, registry: &Registry, fleet: &mut Fleet) -> Result<()> {

@@ -15,7 +15,7 @@ use crate::base::stage::Stage;
 use crate::base::{files, limits};
 use crate::config::{DEFAULT_WORKSPACE, Project, Source, layout};
 use crate::terraform::terragrunt::Unit;
-use crate::tfcode::{BackendBlock, Folder};
+use crate::tfcode::{BackendBlock, Flavour, Folder};
 use crate::{backend, terraform};
 
 pub struct OpenSource<'a> {
@@ -36,6 +36,14 @@ pub enum Storage {
     Local(Local),
     Remote(Remote),
     Terraform(Pull),
+}
+
+/// What is known of a state from the last time.
+#[derive(Clone, Copy, Default)]
+pub struct LastRead<'a> {
+    /// If the backend says that this is still the one, nothing is fetched.
+    pub revision: Option<&'a str>,
+    pub size: usize,
 }
 
 impl<'a> OpenSource<'a> {
@@ -188,11 +196,18 @@ impl<'a> OpenSource<'a> {
         Ok(self.unit.as_ref().is_some_and(Unit::is_encrypted) || Passphrases::of(&folder)?.is_configured())
     }
 
-    pub fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply> {
+    pub fn listing_filter(&self) -> String {
+        match &self.storage {
+            Storage::Remote(remote) => remote.listing_filter(),
+            _ => String::new(),
+        }
+    }
+
+    pub fn fetch(&self, workspace: &str, last_read: LastRead) -> Result<Reply> {
         let _stage = Stage::start(format!("fetching {}", self.label(workspace)));
         let bytes = match &self.storage {
-            Storage::Remote(remote) => return remote.fetch(workspace, known_revision).at(self.label(workspace)),
-            Storage::Terraform(pull) => return pull.fetch(self.project, self.unit.as_ref(), workspace),
+            Storage::Remote(remote) => return remote.fetch(workspace, last_read.revision).at(self.label(workspace)),
+            Storage::Terraform(pull) => return pull.fetch(self.project, self.unit.as_ref(), workspace, last_read.size),
             Storage::Stdin => files::read_stream(io::stdin().lock(), 0, limits::STATE_BYTES).at("standard input")?,
             Storage::Inventories(dir) => {
                 bail!("{} is a folder of inventories, not a state", dir.display(); "name a state or a Terraform folder")
@@ -262,9 +277,18 @@ fn storage_of_unit(project: &Project, dir: &Path, unit: &Unit) -> Result<Storage
     })
 }
 
+fn settings_of<'a>(project: &Project, dir: &Path, block: &'a BackendBlock) -> BackendSettings<'a> {
+    // It takes a few reads to tell, and only these backends look at the CLI config.
+    let flavour = match block.kind.as_str() {
+        "cloud" | "remote" => terraform::likely_flavour(project, dir),
+        _ => Flavour::Terraform,
+    };
+    BackendSettings::new(block, flavour)
+}
+
 fn storage_of_backend(project: &Project, dir: &Path, block: &BackendBlock) -> Storage {
     log::debug!("backend: {}", block.summary());
-    let settings = BackendSettings::new(block);
+    let settings = settings_of(project, dir, block);
     let storage = match block.kind.as_str() {
         "local" => Local::open(&settings).map(Storage::Local),
         _ => Remote::open(&settings, project.settings().backend.timeout()).map(Storage::Remote),
@@ -281,7 +305,11 @@ fn storage_of_backend(project: &Project, dir: &Path, block: &BackendBlock) -> St
 
 fn remote_of_url(project: &Project, block: &BackendBlock) -> Result<Remote> {
     log::debug!("backend: {}", block.kind);
-    Remote::open(&BackendSettings::new(block), project.settings().backend.timeout()).map_err(|unsupported| {
+    Remote::open(
+        &settings_of(project, project.dir(), block),
+        project.settings().backend.timeout(),
+    )
+    .map_err(|unsupported| {
         error!("this {} backend cannot be read from a URL: {}", block.kind, unsupported.reason;
             "correct the URL, or name the Terraform folder instead")
     })

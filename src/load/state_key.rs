@@ -7,7 +7,7 @@ use secrecy::SecretString;
 use super::pull::UNITS_BACKEND;
 use super::source::{OpenSource, Storage, unknown_workspace};
 use crate::base::digest;
-use crate::base::error::Result;
+use crate::base::error::{At, Result};
 use crate::base::files::paths;
 use crate::config::{DEFAULT_WORKSPACE, Project, Source};
 
@@ -15,6 +15,8 @@ use crate::config::{DEFAULT_WORKSPACE, Project, Source};
 pub struct StateKey {
     /// A URL without credentials, or a path from the project folder, so that it is the same in every clone.
     location: String,
+    /// The same as it goes into the names of records.
+    recorded_location: String,
     pub workspace: String,
     /// How messages and the origins of its hosts name it.
     pub label: String,
@@ -61,6 +63,15 @@ pub fn refuse_unknown_workspace(project: &Project, source: &Source) -> Result<()
     }
 }
 
+/// Whether the backend runs the source's plans on its own machines. False where only Terraform could tell.
+pub fn runs_remotely(project: &Project, source: &Source) -> Result<bool> {
+    let source = OpenSource::open(project, source)?;
+    let Storage::Remote(remote) = &source.storage else {
+        return Ok(false);
+    };
+    remote.runs_remotely(&source.workspace()?).at(source.location())
+}
+
 /// Whether the backend has a default workspace, but not yet the source's. False where only Terraform could tell.
 pub fn is_workspace_new(project: &Project, source: &Source) -> bool {
     let Ok(source) = OpenSource::open(project, source) else {
@@ -90,6 +101,12 @@ impl StateKey {
             Storage::Terraform(pull) => format!("{} {} {workspace}", from_project(project, &pull.dir), pull.backend),
         };
         Self {
+            recorded_location: match &source.storage {
+                Storage::Remote(remote) if source.unit.is_none() => {
+                    format!("{} {workspace}", remote.recorded_location())
+                }
+                _ => location.clone(),
+            },
             location,
             workspace: workspace.to_owned(),
             label: source.label(workspace),
@@ -111,7 +128,7 @@ impl StateKey {
 
     /// A short name for some states together, whatever their order.
     pub fn tag<'a>(keys: impl IntoIterator<Item = &'a Self>) -> String {
-        let mut locations: Vec<&str> = keys.into_iter().map(|key| key.location.as_str()).collect();
+        let mut locations: Vec<&str> = keys.into_iter().map(|key| key.recorded_location.as_str()).collect();
         locations.sort_unstable();
         digest::fingerprint(locations.join("\n"))[..12].to_owned()
     }

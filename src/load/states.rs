@@ -40,6 +40,12 @@ pub fn states<T: Send>(project: &Project, visit: impl Fn(WholeState) -> Result<T
     Ok(visited.into_iter().flatten().collect())
 }
 
+/// The same for a project that may have none.
+pub fn any_states<T: Send>(project: &Project, visit: impl Fn(WholeState) -> Result<T> + Sync) -> Result<Vec<T>> {
+    let visited = each_state(project, MissingState::IsEmpty, |reader| reader.visit_if_state(&visit))?;
+    Ok(visited.into_iter().flatten().collect())
+}
+
 /// What `visit` makes of the state of one source.
 pub fn state_of<T>(project: &Project, source: &Source, visit: impl FnOnce(WholeState) -> Result<T>) -> Result<T> {
     let source = OpenSource::open(project, source)?;

@@ -5,8 +5,9 @@ use std::path::Path;
 use super::{NAMES, NAMESPACE, OLDEST_TERRAFORM, install, require};
 use crate::base::error::{Result, bail};
 use crate::base::{files, limits};
-use crate::terraform::Version;
+use crate::terraform::Program;
 use crate::tfcode;
+use crate::tfcode::Flavour;
 
 /// Terraform would look for such a provider in the public registry.
 pub fn refuse_unrequired(dir: &Path) -> Result<()> {
@@ -20,8 +21,8 @@ pub fn refuse_unrequired(dir: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Returns what it found, in words. `terraform` is the version that the folder uses, if that is known.
-pub fn check_installation(dir: &Path, terraform: Option<Version>) -> Result<String> {
+/// Returns what it found, in words. `terraform` is the program that the folder uses, if that is known.
+pub fn check_installation(dir: &Path, terraform: Option<&Program>) -> Result<String> {
     refuse_unrequired(dir)?;
     let mut code = String::new();
     for file in tfcode::module_files(dir)? {
@@ -34,7 +35,7 @@ pub fn check_installation(dir: &Path, terraform: Option<Version>) -> Result<Stri
     if required.is_empty() {
         return Ok("none of ours is required".to_owned());
     }
-    if terraform.is_some_and(|version| version < OLDEST_TERRAFORM) {
+    if terraform.is_some_and(|program| program.version < OLDEST_TERRAFORM) {
         bail!("they need Terraform {OLDEST_TERRAFORM} or later"; "upgrade Terraform");
     }
     let in_folder = install::folder_plugins(dir);
@@ -44,7 +45,8 @@ pub fn check_installation(dir: &Path, terraform: Option<Version>) -> Result<Stri
                 "run `tfleet provider install`, then `terraform init`");
         }
     }
-    let installation = &tfcode::cli_config()?["provider_installation"];
+    let flavour = terraform.map_or(Flavour::Terraform, |program| program.flavour);
+    let installation = &tfcode::cli_config(flavour)?["provider_installation"];
     if !installation.is_null() && installation["filesystem_mirror"].is_null() {
         bail!("`provider_installation` in the CLI config keeps Terraform from looking in {}", in_folder.display();
             "add a filesystem_mirror for it, with include = [\"{NAMESPACE}/*\"]");

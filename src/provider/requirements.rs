@@ -76,7 +76,7 @@ impl ModuleCode {
         // Code that we cannot parse is no obstacle where we have nothing to add to it.
         let may_change = !wanted.is_empty() || module_files.iter().any(mentions_ours);
         for file in module_files {
-            let part = match tfcode::read(&file) {
+            let part = match tfcode::read_code(&file) {
                 Err(_) if !may_change => continue,
                 read => read?,
             };

@@ -46,7 +46,7 @@ impl Node {
         vars.insert(GROUPS_VAR.to_owned(), fleet.group_names(host).into());
         Self {
             name: host.name.to_string(),
-            facts: with_declared(gathered, host.facts.to_map()),
+            facts: with_declared(gathered, host.facts_beside_a_tools_own()),
             vars,
         }
     }

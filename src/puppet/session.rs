@@ -147,7 +147,7 @@ impl<'a> Session<'a> {
 
     /// The last gathered facts, with the declared ones laid over them.
     pub(super) fn facts(&self, host: &Host, gathered: &BTreeMap<String, Facts>) -> Facts {
-        with_declared(self.last_gathered(host, gathered), host.facts.to_map())
+        with_declared(self.last_gathered(host, gathered), host.facts_beside_a_tools_own())
     }
 
     fn last_gathered<'f>(&'f self, host: &Host, gathered: &'f BTreeMap<String, Facts>) -> Option<&'f Facts> {

@@ -5,47 +5,49 @@ use std::collections::BTreeMap;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::cannot_hold;
+use super::{WrittenNames, cannot_hold};
 use crate::base::error::Result;
 use crate::base::yaml;
-use crate::fleet::{Entry, Field, Host};
+use crate::fleet::{ALL, Entry, Field, Host};
 use crate::ssh::Connector;
 
 const FORMAT: &str = "a Bolt inventory";
 
 pub fn bolt(connector: Connector, hosts: &[&Host]) -> Result<String> {
+    let fleet = connector.fleet;
+    // A discovered machine often has the name of its resource, and so of one of its groups.
+    let can_hold = |name: &str| name.is_ascii() && is_one_word(name) && !fleet.groups.contains_key(name);
+    let names = WrittenNames::new(FORMAT, hosts.iter().copied(), can_hold);
     let mut members: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for host in hosts {
-        for group in connector.fleet.group_names(host) {
-            members.entry(group).or_default().push(&host.name);
+        for group in fleet.group_names(host) {
+            members.entry(group).or_default().push(names.of(&host.name));
         }
     }
     let mut groups = Vec::new();
     for (name, members) in members {
-        if !is_valid_group_name(name) || connector.fleet.has_host(name) {
-            let fix = "Bolt wants lower-case letters, digits, `_` and `-`, and no host of the same name";
+        if !is_one_word(name) || fleet.hosts.get(name).is_some_and(|host| !host.discovered) {
+            let fix = "Bolt wants no space or comma in it, and no host of the same name";
             return Err(cannot_hold(FORMAT, format_args!("the group name `{name}`"), fix));
         }
         groups.push(json!({"name": name, "targets": members}));
     }
     let targets = hosts
         .iter()
-        .map(|host| target(connector, host))
+        .map(|host| target(connector, host, names.of(&host.name)))
         .collect::<Result<Vec<_>>>()?;
     Ok(yaml::write(&json!({"targets": targets, "groups": groups})))
 }
 
-fn is_valid_group_name(name: &str) -> bool {
-    !name.starts_with('-') && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_' | '-'))
+/// Bolt splits a list of targets at these. Its own top group is `all`.
+fn is_one_word(name: &str) -> bool {
+    name != ALL && !name.contains(|c: char| c.is_ascii_whitespace() || c == ',')
 }
 
-fn target(connector: Connector, host: &Host) -> Result<Value> {
-    if !host.name.is_ascii() {
-        return Err(cannot_hold(
-            FORMAT,
-            format_args!("the host name `{}`", host.name),
-            "Bolt wants ASCII; rename it",
-        ));
+fn target(connector: Connector, host: &Host, name: &str) -> Result<Value> {
+    if !name.is_ascii() || !is_one_word(name) {
+        let fix = "Bolt wants ASCII with no space or comma, and not `all`; rename it";
+        return Err(cannot_hold(FORMAT, format_args!("the host name `{name}`"), fix));
     }
     let facts = host.facts.to_map();
     let vars = Entry::to_map(connector.fleet.vars(host));
@@ -56,7 +58,7 @@ fn target(connector: Connector, host: &Host) -> Result<Value> {
         }
     }
     let config = json!({"transport": "ssh", "ssh": ssh_settings(connector, host)?});
-    Ok(json!({"name": *host.name, "config": config, "facts": facts, "vars": vars}))
+    Ok(json!({"name": name, "config": config, "facts": facts, "vars": vars}))
 }
 
 fn ssh_settings(connector: Connector, host: &Host) -> Result<Value> {

@@ -1,12 +1,14 @@
 //! The fleet as files for tools that tfleet does not run. What a format cannot hold is an error that names it.
 
 mod bolt;
+mod names;
 mod prometheus;
 
 use std::fmt::Display;
 use std::net::IpAddr;
 
 pub use self::bolt::bolt;
+pub use self::names::WrittenNames;
 pub use self::prometheus::prometheus;
 use crate::base::error::{At, Error, Result, error};
 use crate::fleet::{Field, Host};
@@ -17,12 +19,12 @@ pub fn cannot_hold(format: &str, what: impl Display, fix: &str) -> Error {
 }
 
 pub fn ssh_config(connector: Connector, hosts: &[&Host]) -> Result<String> {
+    let can_hold = |name: &str| !name.contains(|c: char| c.is_whitespace() || "*?!,\"'\\#=@".contains(c));
+    let names = WrittenNames::new("ssh_config", hosts.iter().copied(), can_hold);
     let mut config = String::new();
     for host in hosts {
-        if host
-            .name
-            .contains(|c: char| c.is_whitespace() || "*?!,\"'\\#=@".contains(c))
-        {
+        let name = names.of(&host.name);
+        if !can_hold(name) {
             let what = format!("the host name `{}`", host.name);
             return Err(cannot_hold(
                 "ssh_config",
@@ -31,8 +33,7 @@ pub fn ssh_config(connector: Connector, hosts: &[&Host]) -> Result<String> {
             ));
         }
         config += &format!(
-            "Host {}\n  HostName {}\n",
-            host.name,
+            "Host {name}\n  HostName {}\n",
             connector.destination(host)?.replace('%', "%%")
         );
         for option in connector.options(host).at(format_args!("host `{}`", host.name))? {
@@ -47,6 +48,8 @@ pub fn ssh_config(connector: Connector, hosts: &[&Host]) -> Result<String> {
 pub fn etc_hosts(hosts: &[&Host]) -> Result<String> {
     const FORMAT: &str = "a hosts file";
     const FIX: &str = "leave the host out with a target";
+    let can_hold = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    let names = WrittenNames::new(FORMAT, hosts.iter().copied(), can_hold);
     let mut lines = String::new();
     for host in hosts.iter().filter(|host| host.field(Field::Address).is_some()) {
         let address = host.destination()?;
@@ -54,14 +57,11 @@ pub fn etc_hosts(hosts: &[&Host]) -> Result<String> {
             let what = format!("the address `{address}` of {}, which is no IP address", host.name);
             return Err(cannot_hold(FORMAT, what, FIX));
         }
-        if !host
-            .name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
-        {
+        let name = names.of(&host.name);
+        if !can_hold(name) {
             return Err(cannot_hold(FORMAT, format_args!("the host name `{}`", host.name), FIX));
         }
-        lines += &format!("{address} {}\n", host.name);
+        lines += &format!("{address} {name}\n");
     }
     Ok(lines)
 }

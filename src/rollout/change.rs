@@ -62,6 +62,7 @@ impl<'a> Change<'a> {
         let lock = lock(project)?;
         (options.report)(Event::Started);
         let workplace = Workplace::prepare(project, root)?;
+        workplace.require_saved_plans(project)?;
         check_workspace(project, &workplace.root, goal)?;
         let planner = planner(project, &workplace);
         let saved = match given.zip(options.plan_file) {

@@ -9,6 +9,7 @@ use crate::base::error::Result;
 use crate::base::files::Scratch;
 use crate::base::process::DeferInterrupts;
 use crate::terraform::plan::Plan;
+use crate::terraform::saved_plan::is_remote_run;
 use crate::terraform::{Driver, Goal, Shown};
 
 const PLAN_FILE: &str = "tfplan";
@@ -61,6 +62,10 @@ impl Planner<'_> {
 
     /// Even a plan with no changes may carry refreshed addresses into the state.
     pub fn apply(&self, saved: &SavedPlan, arguments: &[String]) -> Result<()> {
+        // A remote run that finds nothing to do is finished, and Terraform refuses to apply it.
+        if saved.plan.is_empty() && is_remote_run(&saved.bytes) {
+            return Ok(());
+        }
         let shown = if saved.plan.is_empty() {
             Shown::OnlyFaults
         } else {

@@ -71,6 +71,7 @@ impl Preview<'_> {
         let root = RootModule::choose_to_change(project)?;
         root.require_code()?;
         let workplace = Workplace::prepare(project, root)?;
+        workplace.require_saved_plans(project)?;
         // Terraform would create a misspelt one. That of an environment is meant to exist.
         if !project.environment_names_workspace() {
             load::refuse_unknown_workspace(project, &workplace.root.source())?;

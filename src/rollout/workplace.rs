@@ -1,12 +1,14 @@
 //! The folder, workspace and backend that a command is about to change.
 
-use crate::base::error::Result;
+use crate::base::error::{Result, bail};
 use crate::config::Project;
 use crate::load::StateKey;
-use crate::terraform::{Driver, RootModule};
+use crate::terraform::{Driver, RootModule, Version};
+use crate::tfcode::BackendBlock;
 use crate::tool::events::Site;
 use crate::{load, provider};
 
+const FIRST_WITH_REMOTE_PLANS: Version = Version(1, 6, 0);
 const UNSAVED_STATE: &str = "errored.tfstate";
 
 /// Terraform, initialised in the folder that the project allows us to change.
@@ -48,5 +50,20 @@ impl Workplace {
             state: located.key,
             site,
         })
+    }
+
+    /// tfleet applies only a plan that it has read, so it needs a backend that can save one.
+    pub fn require_saved_plans(&self, project: &Project) -> Result<()> {
+        let way_round = match BackendBlock::of_folder(&self.driver.working)?.kind.as_str() {
+            "remote" => "change to a `cloud` block",
+            "cloud" if self.driver.program.version < FIRST_WITH_REMOTE_PLANS => "change to Terraform 1.6 or later",
+            _ => return Ok(()),
+        };
+        if load::runs_remotely(project, &self.root.source())? {
+            bail!("this workspace runs remotely, where its backend cannot save a plan";
+                "run `{} apply` yourself and then `tfleet configure`; or {way_round}, or to local execution",
+                self.driver.program.name);
+        }
+        Ok(())
     }
 }

@@ -87,7 +87,7 @@ fn entry<'a>(connector: Connector, host: &'a Host, host_keys: HostKeys) -> Resul
         .and_then(|own| own.value.as_object())
         .cloned()
         .unwrap_or_default();
-    grains.extend(host.facts.to_map());
+    grains.extend(host.facts_beside_a_tools_own());
     if !grains.is_empty() {
         fields.push(("grains", Cow::Owned(grains.into())));
     }

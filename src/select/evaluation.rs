@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
-use super::{Explanation, Matches, Reading, Registry, Target};
+use super::{Explanation, Matches, Reading, Registry, Target, compound};
 use crate::base::error::{Result, bail};
 use crate::base::glob::Glob;
 use crate::base::limits;
@@ -54,9 +54,23 @@ impl<'a> Evaluation<'a> {
             bail!("the target expands to more than the limit of {} terms", limits::TARGET_TERMS;
                 "simplify its nodegroups");
         }
+        let target = self.as_name(target);
         let matcher = self.registry.matcher(target.matcher)?;
         self.readings.borrow_mut().extend(matcher.readings(target));
         matcher.select(target, self, among)
+    }
+
+    /// A host's whole name selects it, even one such as `Prod and Test` or `a,b` that would be read as several terms.
+    fn as_name<'t>(&self, target: Target<'t>) -> Target<'t> {
+        let is_split = match target.matcher {
+            "compound" => target.expression.contains(' ') || compound::looks_compound(target.expression),
+            "list" => target.expression.contains(','),
+            _ => false,
+        };
+        if is_split && self.fleet.has_host(target.expression) {
+            return Target::new("glob", target.expression);
+        }
+        target
     }
 
     pub fn evaluate(self, target: Target) -> Result<Matches> {
@@ -101,6 +115,7 @@ impl<'a> Evaluation<'a> {
     }
 
     pub fn explain(&self, target: Target, term: String, host: usize) -> Result<Explanation> {
+        let target = self.as_name(target);
         let matcher = self.registry.matcher(target.matcher)?;
         // The whole target was selected once already, within its budget of terms.
         self.terms.set(0);

@@ -25,7 +25,11 @@ impl Matcher for ByGlob {
     fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
         scope.note_if_absent(target.expression);
         let glob = Glob::new(target.expression);
-        scope.filter(among, |host| Ok(glob.matches(&host.name)))
+        // The brackets in a name such as `aws_instance.web[0]` are no set. A host named `*` must not capture that glob.
+        let is_only_a_name = scope.fleet.has_host(target.expression) && !target.expression.contains(['*', '?']);
+        scope.filter(among, |host| {
+            Ok(*host.name == *target.expression || (!is_only_a_name && glob.matches(&host.name)))
+        })
     }
 
     fn compared(&self, _: Target, _: &Evaluation, host: &Host) -> Option<String> {

@@ -306,6 +306,7 @@ mod tests {
             mode: Mode::Managed,
             kind: "t".to_owned(),
             name: "n".to_owned(),
+            provider: None,
             instances: Vec::new(),
         };
         address.parse::<Address>().unwrap().covers(&resource, key.as_ref())

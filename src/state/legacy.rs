@@ -122,6 +122,7 @@ fn resource<'a>(module: String, address: &str, mut instance: Instance<'a>) -> Re
         mode,
         kind: kind.to_owned(),
         name: name.to_owned(),
+        provider: None,
         instances: vec![instance],
     })
 }

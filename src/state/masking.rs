@@ -89,6 +89,7 @@ mod tests {
             mode: Default::default(),
             kind: kind.to_owned(),
             name: "a".to_owned(),
+            provider: None,
             instances: Vec::new(),
         };
         mask_secrets(&resource, &Instance::default(), &attributes).unwrap()

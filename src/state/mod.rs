@@ -53,6 +53,8 @@ pub struct Resource<'a> {
     pub mode: Mode,
     pub kind: String,
     pub name: String,
+    /// The provider's configuration, alias and all, as unparsed JSON. Only format 4 records it.
+    pub provider: Option<&'a str>,
     pub instances: Vec<Instance<'a>>,
 }
 

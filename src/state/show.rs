@@ -84,6 +84,7 @@ fn resource<'a>(scan: &mut Scan<'a>) -> Result<Resource<'a>> {
         mode: mode.unwrap_or_default(),
         kind: scan.json.parse_member("type", kind)?,
         name: scan.json.parse_member("name", name)?,
+        provider: None,
         instances: vec![instance],
     })
 }

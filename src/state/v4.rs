@@ -10,6 +10,7 @@ pub fn resource<'a>(scan: &mut Scan<'a>) -> Result<Resource<'a>> {
     let mut mode = None;
     let mut kind = None;
     let mut name = None;
+    let mut provider = None;
     let mut instances = None;
     scan.json.start_object();
     while let Some(key) = scan.json.next_key()? {
@@ -18,6 +19,7 @@ pub fn resource<'a>(scan: &mut Scan<'a>) -> Result<Resource<'a>> {
             "mode" => scan.fill(&mut mode, |scan| scan.json.parse("mode"))?,
             "type" => scan.fill_parsed(&mut kind, "type")?,
             "name" => scan.fill_parsed(&mut name, "name")?,
+            "provider" => provider = Some(scan.json.raw()?),
             // Terraform takes a key in any letter case, so skipping this one would hide hosts that it has.
             _ if key.eq_ignore_ascii_case("instances") => scan.fill(&mut instances, |scan| scan.list(instance))?,
             _ => scan.json.skip()?,
@@ -28,6 +30,7 @@ pub fn resource<'a>(scan: &mut Scan<'a>) -> Result<Resource<'a>> {
         mode: mode.unwrap_or_default(),
         kind: kind.ok_or_else(|| scan.json.missing("type"))?,
         name: name.ok_or_else(|| scan.json.missing("name"))?,
+        provider,
         instances: instances.unwrap_or_default(),
     })
 }

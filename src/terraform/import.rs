@@ -97,7 +97,7 @@ fn is_configured(dir: &Path, resource: &ResourcePart) -> Result<bool> {
     for file in tfcode::module_files(dir)? {
         // Terraform judges code that we cannot parse, but a file that we cannot read is an error.
         let source = files::read_text(&file, limits::CONFIG_BYTES)?;
-        if let Ok(tree) = tfcode::parse(&source, &Context::new()) {
+        if let Ok(tree) = tfcode::parse_code(&source, &Context::new()) {
             is_configured |= !tree["resource"][&resource.kind][&resource.instance.name].is_null();
         }
     }

@@ -18,7 +18,7 @@ use serde_json::{Map, Value};
 use self::call::Call;
 use self::graph::Graph;
 use self::plan::Plan;
-pub use self::program::{Program, Version};
+pub use self::program::{Program, Version, likely_flavour};
 pub use self::root::RootModule;
 use crate::base::error::{Result, bail};
 use crate::base::files::paths;

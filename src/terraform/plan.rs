@@ -222,6 +222,12 @@ impl Plan {
         self.managed_changes().filter(|resource| resource.deposed.is_none())
     }
 
+    /// Those that it has before or after. A name may come twice.
+    pub fn output_names(&self) -> impl Iterator<Item = &String> {
+        let prior = json::members(&self.prior_state["values"]["outputs"]).map(|(name, _)| name);
+        self.output_changes.keys().chain(prior)
+    }
+
     pub fn prior_output(&self, name: &str) -> Option<&Value> {
         self.prior_state["values"]["outputs"].get(name)
     }

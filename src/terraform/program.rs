@@ -11,7 +11,7 @@ use crate::base::env;
 use crate::base::error::{ErrorKind, Result, bail, error};
 use crate::base::process::Job;
 use crate::config::{Project, layout};
-use crate::tfcode::Folder;
+use crate::tfcode::{Flavour, Folder};
 use crate::{config, tfcode};
 
 const OLDEST: Version = Version(0, 12, 0);
@@ -52,10 +52,19 @@ pub struct Program {
     pub flavour: Flavour,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Flavour {
-    Terraform,
-    OpenTofu,
+/// Which program a folder is for, as far as that shows without running one.
+pub fn likely_flavour(project: &Project, dir: &Path) -> Flavour {
+    let is_tofu = match named_program(project) {
+        Some(named) => named.rsplit('/').next().is_some_and(|name| name.contains("tofu")),
+        None if LastRun::in_folder(dir).is_ok_and(|run| run.was_tofu) => true,
+        None => which::which("terraform").is_err() && which::which("tofu").is_ok(),
+    };
+    if is_tofu { Flavour::OpenTofu } else { Flavour::Terraform }
+}
+
+fn named_program(project: &Project) -> Option<String> {
+    let setting = project.settings().terraform.program.clone();
+    setting.or_else(|| env::var("TFLEET_TERRAFORM"))
 }
 
 impl Program {
@@ -64,13 +73,7 @@ impl Program {
         if layout::is_unit(dir) {
             return Self::at(terragrunt::PROGRAM.into());
         }
-        if let Some(named) = project
-            .settings()
-            .terraform
-            .program
-            .clone()
-            .or_else(|| env::var("TFLEET_TERRAFORM"))
-        {
+        if let Some(named) = named_program(project) {
             return Self::at(project.program(&named));
         }
         let last_run = LastRun::in_folder(dir)?;

@@ -37,7 +37,7 @@ impl PlanFile {
             #[serde(rename = "@level")]
             log_level: Option<IgnoredAny>,
         }
-        if Basis::of(&bytes)?.is_some() {
+        if Basis::of(&bytes)?.is_some() || is_remote_run(&bytes) {
             return Ok(Self::Saved(bytes));
         }
         let text = files::decode(&bytes)?;
@@ -55,6 +55,15 @@ impl PlanFile {
             _ => Ok(Self::Shown(Box::new(Plan::parse(&text)?))),
         }
     }
+}
+
+/// For a plan that HCP Terraform made on its own machines, the file only names the run.
+pub fn is_remote_run(saved_plan: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Bookmark {
+        remote_plan_format: u64,
+    }
+    serde_json::from_slice(saved_plan).is_ok_and(|it: Bookmark| it.remote_plan_format > 0)
 }
 
 /// Which state a saved plan was made for, and at which of its versions.

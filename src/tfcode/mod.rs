@@ -1,6 +1,7 @@
 //! What tfleet reads from Terraform's own files without running it.
 
 mod backend_block;
+mod cli_config;
 mod folder;
 mod parse;
 mod variables;
@@ -8,15 +9,16 @@ mod variables;
 use std::path::{Path, PathBuf};
 
 use hcl::eval::Context;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub use self::backend_block::BackendBlock;
+pub use self::cli_config::{Flavour, cli_config};
 pub use self::folder::{Assignment, Folder};
-pub use self::parse::{is_literal, parse, parse_hcl, read, single};
+pub use self::parse::{is_literal, parse, parse_code, parse_hcl, read, read_code, single};
 pub use self::variables::{assigned_by_arguments, loads_by_itself, needs_variables_after_plan, variables};
 use crate::base::error::{At, Result};
 use crate::base::files::paths;
-use crate::base::{env, files, json, limits};
+use crate::base::{files, json, limits};
 use crate::config::layout;
 
 /// A module's files, in the order that Terraform merges them.
@@ -61,7 +63,7 @@ pub fn local_modules(dir: &Path) -> Vec<PathBuf> {
         .chain(layout::unit_file(dir))
     {
         // Terraform and Terragrunt judge code that we cannot parse.
-        let tree = read(&file).unwrap_or_default();
+        let tree = read_code(&file).unwrap_or_default();
         let blocks = json::members(&tree["module"])
             .map(|(_, call)| call)
             .chain([&tree["terraform"]]);
@@ -88,7 +90,7 @@ pub fn terraform_blocks(dir: &Path, wanted: &[&str], variables: &Context) -> Res
         if !source.contains("terraform") || !wanted.iter().any(|keyword| may_open_block(&source, keyword)) {
             continue;
         }
-        let tree = parse(&source, variables).at(file.display())?;
+        let tree = parse_code(&source, variables).at(file.display())?;
         if let Some(block) = tree.get("terraform") {
             blocks.push(single(block).clone());
         }
@@ -102,23 +104,4 @@ fn may_open_block(source: &str, keyword: &str) -> bool {
         let after = source[at + keyword.len()..].trim_start_matches(['"', ' ', '\t']);
         source[..at].ends_with([' ', '\t', '\n', '{', '"']) && after.starts_with(|c| c != '_' && c != '.')
     })
-}
-
-/// The user's CLI configuration, with the tokens of `terraform login`.
-pub fn cli_config() -> Result<Value> {
-    let home = std::env::home_dir().unwrap_or_default();
-    let mut files = vec![
-        home.join(".config/opentofu/credentials.tfrc.json"),
-        home.join(".terraform.d/credentials.tfrc.json"),
-    ];
-    match env::var("TF_CLI_CONFIG_FILE") {
-        Some(named) => files.push(named.into()),
-        None if home.join(".terraformrc").exists() => files.push(home.join(".terraformrc")),
-        None => files.push(home.join(".tofurc")),
-    }
-    let mut config = json!({});
-    for file in files.iter().filter(|file| file.is_file()) {
-        json::merge(&mut config, read(file)?);
-    }
-    Ok(config)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use hcl::eval::{Context, Evaluate};
 use hcl::expr::{Expression, ObjectKey, TraversalOperator};
 use hcl::template::{Element, Template};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::base::error::{At, Result, error};
 use crate::base::wording::LineColumn;
@@ -25,6 +25,29 @@ pub fn parse(source: &str, variables: &Context) -> Result<Value> {
         return json::parse(source);
     }
     Ok(tree(parse_hcl(source)?.into(), variables))
+}
+
+/// The same as [`read`] for a module's own code.
+pub fn read_code(file: &Path) -> Result<Value> {
+    read(file).map(merge_listed_blocks)
+}
+
+pub fn parse_code(source: &str, variables: &Context) -> Result<Value> {
+    parse(source, variables).map(merge_listed_blocks)
+}
+
+/// The JSON form may list the blocks of one kind, as in `"terraform": [{…}, {…}]`, and each of them counts.
+fn merge_listed_blocks(mut tree: Value) -> Value {
+    for blocks in tree.as_object_mut().into_iter().flat_map(Map::values_mut) {
+        if let Value::Array(list) = blocks {
+            let mut merged = json!({});
+            for block in list.drain(..) {
+                json::merge(&mut merged, block);
+            }
+            *blocks = merged;
+        }
+    }
+    tree
 }
 
 /// An error gives the line but does not quote it, since it may hold a password.

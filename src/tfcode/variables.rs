@@ -5,7 +5,7 @@ use std::path::Path;
 use hcl::eval::Context;
 use serde_json::{Map, Value};
 
-use super::{Assignment, Folder, file_names, module_files, read, single, terraform_blocks};
+use super::{Assignment, Folder, file_names, module_files, read, read_code, single, terraform_blocks};
 use crate::base::error::{Error, Result};
 use crate::base::{env, json};
 
@@ -15,7 +15,7 @@ pub fn variables(folder: &Folder) -> Result<Context<'static>> {
     let mut values = Map::new();
     for file in module_files(dir)? {
         // A file that we cannot parse only leaves its variables unknown.
-        let tree = read(&file).unwrap_or_default();
+        let tree = read_code(&file).unwrap_or_default();
         for (name, block) in json::members(&tree["variable"]) {
             if let Some(given) = env::var(&format!("TF_VAR_{name}")) {
                 values.insert(name.clone(), given.into());
@@ -54,7 +54,7 @@ pub fn assigned_by_arguments(folder: &Folder) -> Result<Map<String, Value>> {
 /// A saved plan holds every variable but the ephemeral ones, and an encrypted one cannot be opened without its own.
 pub fn needs_variables_after_plan(dir: &Path) -> Result<bool> {
     for file in module_files(dir)? {
-        let tree = read(&file).unwrap_or_default();
+        let tree = read_code(&file).unwrap_or_default();
         if json::members(&tree["variable"]).any(|(_, block)| single(block)["ephemeral"] == true) {
             return Ok(true);
         }

@@ -16,7 +16,7 @@ use self::events::Outcome;
 use self::forecast::{Comparison, ToolForecast};
 pub use self::runner::{LineKind, Others, Parallelism, Preflight, Runner, Work};
 use self::survey::{Adoption, Survey};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::config::Project;
 use crate::config::settings::StepEntry;
 use crate::fleet::{Export, Fleet, Host, Login};
@@ -137,10 +137,24 @@ pub struct Finding {
     pub subject: &'static str,
     /// What was found, or the fault with its fix.
     pub result: Result<String>,
+    /// What looks like a fault may be meant, so it does not fail the command.
+    pub may_be_meant: bool,
 }
 
 impl Finding {
     pub fn new(subject: &'static str, result: Result<String>) -> Self {
-        Self { subject, result }
+        Self {
+            subject,
+            result,
+            may_be_meant: false,
+        }
+    }
+
+    pub fn note(subject: &'static str, doubt: Error) -> Self {
+        Self {
+            subject,
+            result: Err(doubt),
+            may_be_meant: true,
+        }
     }
 }

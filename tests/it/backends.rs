@@ -1,10 +1,12 @@
 //! One contract for every backend: real Terraform writes, and tfleet reads with no Terraform to fall back on.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use md5::{Digest, Md5};
 use serde_json::json;
 use snapbox::str;
 
 use crate::support::servers::{Certificates, MINIO_SECRET, PG_SECRET, Server};
-use crate::support::{Sandbox, TERRAFORM, TOFU, tool};
+use crate::support::{Sandbox, TERRAFORM, TOFU, resource, state, tool};
 
 pub const TOKEN: &str = "emulator-secret-token";
 
@@ -36,7 +38,7 @@ pub fn applied(sandbox: &Sandbox, backend: &str) {
     terraform(sandbox, "apply -auto-approve");
 }
 
-fn contract(sandbox: &Sandbox, backend: &str, url: &str) {
+pub fn contract(sandbox: &Sandbox, backend: &str, url: &str) {
     applied(sandbox, backend);
     assert_eq!(sandbox.hosts(""), "default-1");
     assert_eq!(sandbox.hosts(&format!("--from '{url}'")), "default-1");
@@ -136,6 +138,26 @@ fn consuls_token_file_wins_over_its_token_variable() {
         .filter_map(|line| line.strip_prefix("debug: credentials: "))
         .collect();
     assert_eq!(origins, ["CONSUL_HTTP_TOKEN_FILE"]);
+    let blank = sandbox
+        .write("token", "\n")
+        .run(&format!("{variables} tfleet -v hosts --from consul://127.0.0.1:9/a"));
+    assert!(blank.err.contains("debug: credentials: CONSUL_HTTP_TOKEN\n"), "{blank}");
+}
+
+#[test]
+fn consuls_token_never_goes_in_the_clear_once_tls_is_asked_for() {
+    let mut sandbox = Sandbox::new();
+    let plain = Server::emulator(&mut sandbox);
+    sandbox.write("main.tf", code("backend \"consul\" { path = \"a\" }"));
+    let read = |switch: &str| {
+        let address = format!("CONSUL_HTTP_ADDR=http://127.0.0.1:{}", plain.port);
+        sandbox
+            .run(&format!("CONSUL_HTTP_SSL={switch} {address} tfleet hosts"))
+            .refused();
+        plain.fault(&sandbox, "none")
+    };
+    assert_eq!(read("false"), ["GET /v1/kv/a 401"]);
+    assert!(read("T").iter().all(|request| !request.contains("/v1/kv")));
 }
 
 pub fn s3_backend(server: &Server, more: &str) -> String {
@@ -258,6 +280,18 @@ error: postgres://127.0.0.1:[PORT]/postgres odd "schema.states: access was denie
  hint: check the credentials and what they may read
 "#]])
         .never_says("wrong-word");
+    // Large enough to come in several pieces, with characters that a piece may end within.
+    terraform(&sandbox, "init");
+    sandbox.write(
+        "wide.tf",
+        format!("output \"wide\" {{ value = \"{}\" }}", "é€".repeat(150_000)),
+    );
+    terraform(&sandbox, "apply -auto-approve");
+    let pulled = sandbox.run("tfleet state pull").ok().json();
+    assert!(pulled["outputs"]["wide"]["value"] == "é€".repeat(150_000));
+    assert_eq!(sandbox.hosts(&format!("--from '{url}'")), "default-1");
+    sandbox.remove(".terraform");
+
     sandbox.write("main.tf", code("backend \"pg\" {}"));
     let variables = format!(
         "PG_CONN_STR='host=127.0.0.1 port={} dbname=postgres' PGUSER=tester PGPASSWORD={PG_SECRET}",
@@ -317,28 +351,6 @@ fn gcs() {
     );
 }
 
-#[test]
-fn azurerm() {
-    let mut sandbox = Sandbox::new();
-    let _server = Server::emulator(&mut sandbox);
-    sandbox.set("ARM_ACCESS_KEY", "YWNjZXNzLWtleQ==");
-    let backend = r#"
-        backend "azurerm" {
-          storage_account_name = "account"
-          container_name = "states"
-          key = "team/app.tfstate"
-        }"#;
-    contract(&sandbox, backend, "azurerm://account/states/team/app.tfstate");
-
-    sandbox.unset("ARM_ACCESS_KEY");
-    for login in [
-        "ARM_SAS_TOKEN=?sv=1&sig=abc",
-        "ARM_USE_AZUREAD=true ARM_CLIENT_ID=a ARM_CLIENT_SECRET=b ARM_TENANT_ID=c",
-    ] {
-        assert_eq!(sandbox.run(&format!("{login} tfleet hosts")).ok().words(), "default-1");
-    }
-}
-
 pub fn http_backend(server: &Server) -> String {
     format!(
         r#"
@@ -386,6 +398,8 @@ error: no state found at http://127.0.0.1:[PORT]/state/app
             .words(),
         "default-1"
     );
+    let both = format!("TF_HTTP_USERNAME=tester TF_HTTP_PASSWORD={TOKEN} tfleet hosts --from http://a:b@{address}");
+    assert_eq!(sandbox.run(&both).ok().words(), "default-1");
     sandbox.run("tfleet hosts --workspace prod").shows(str![[r#"
 exit 2
 --- stderr
@@ -394,89 +408,61 @@ error: .: there is no workspace `prod`
 "#]]);
 }
 
+/// Stores a state with one host at the emulator's http backend, and returns its URL and its text.
+pub fn stored_at(sandbox: &Sandbox, server: &Server, path: &str, host: &str) -> (String, String) {
+    let url = format!("http://tester:{TOKEN}@127.0.0.1:{}/{path}", server.port);
+    let text = state(vec![resource("ansible_host.a", json!({"name": host}))]);
+    sandbox.feed(&format!("curl -sf --data-binary @- {url}"), &text).ok();
+    (url, text)
+}
+
 #[test]
-fn hcp() {
+fn content_md5_may_be_base64_or_hex_but_not_wrong() {
     let mut sandbox = Sandbox::new();
     let server = Server::emulator(&mut sandbox);
-    sandbox.set("TF_TOKEN_hcp_example", TOKEN);
-    let block = |opening: &str, workspaces: &str| {
-        format!(
-            "{opening} {{\n hostname = \"hcp.example\"\n organization = \"acme\"\n workspaces {{ {workspaces} }}\n }}"
-        )
-    };
-    let start_over = |backend: String| {
-        sandbox.run("rm -rf .terraform").ok();
-        sandbox.write("main.tf", code(&backend));
-    };
+    let (url, text) = stored_at(&sandbox, &server, "state", "web");
+    let digest = Md5::digest(text);
+    for (header, status) in [
+        (BASE64_STANDARD.encode(digest), 0),
+        (hex::encode_upper(digest), 0),
+        (BASE64_STANDARD.encode([1; 16]), 2),
+        (hex::encode([1; 16]), 2),
+    ] {
+        server.fault(&sandbox, &format!("md5-{header}"));
+        sandbox.run(&format!("tfleet state list --from {url}")).exits(status);
+    }
+}
 
-    applied(&sandbox, &block("backend \"remote\"", "name = \"app-prod\""));
-    assert_eq!(sandbox.hosts(""), "default-1");
-    server.fault(&sandbox, "none");
-    assert_eq!(sandbox.hosts(""), "default-1");
-    assert!(
-        server
-            .fault(&sandbox, "none")
-            .iter()
-            .all(|request| request.starts_with("GET") && !request.contains("download"))
-    );
+#[test]
+fn addresses_that_differ_only_before_an_at_sign_have_their_own_copies() {
+    let mut sandbox = Sandbox::new();
+    let server = Server::emulator(&mut sandbox);
+    let urls = ["a", "b"].map(|name| stored_at(&sandbox, &server, &format!("{name}/x@prod"), name).0);
+    for flag in ["", "--offline"] {
+        let read = |url: &String| {
+            sandbox
+                .run(&format!("tfleet hosts {flag} --from {url}"))
+                .never_says(TOKEN)
+                .words()
+        };
+        assert_eq!(urls.each_ref().map(read), ["a", "b"]);
+    }
+}
 
-    start_over(block("backend \"remote\"", "prefix = \"app-\""));
-    terraform(&sandbox, "init -input=false");
-    terraform(&sandbox, "workspace new stage");
-    terraform(&sandbox, "apply -auto-approve");
-    assert_eq!(
-        [sandbox.hosts(""), sandbox.hosts("--workspace prod")],
-        ["stage-1", "default-1"]
-    );
-    sandbox.run("tfleet hosts --workspace test").shows(str![[r#"
+#[test]
+fn gclouds_impersonated_and_federated_logins_go_through_state_pull() {
+    let sandbox = Sandbox::new();
+    sandbox.write("main.tf", code("backend \"gcs\" { bucket = \"states\" }"));
+    for kind in ["impersonated_service_account", "external_account"] {
+        let login = json!({"type": kind}).to_string();
+        sandbox.write("../home/.config/gcloud/application_default_credentials.json", login);
+        sandbox.run("tfleet hosts").shows(str![[r#"
 exit 2
 --- stderr
-error: .: there is no workspace `test`
- hint: the workspaces are: prod, stage
+error: .: its `gcs` backend is read through `state pull`, because the login of `gcloud` is impersonated or federated, and [..]
+...
 "#]]);
-
-    start_over(block("cloud", "name = \"app-stage\""));
-    assert_eq!(sandbox.hosts(""), "stage-1");
-    terraform(&sandbox, "init -input=false");
-    terraform(&sandbox, "apply -auto-approve");
-    assert_eq!(
-        [
-            sandbox.hosts(""),
-            sandbox.hosts("--from cloud://hcp.example/acme/app-stage")
-        ],
-        ["app-stage-1", "app-stage-1"]
-    );
-
-    start_over(block("cloud", "tags = [\"web\"]"));
-    sandbox
-        .feed(&format!("{} init", tool(TERRAFORM).display()), "tagged\n")
-        .ok();
-    terraform(&sandbox, "apply -auto-approve");
-    assert_eq!(sandbox.hosts(""), "tagged-1");
-    sandbox.run("tfleet hosts --workspace app-stage").shows(str![[r#"
-exit 2
---- stderr
-error: .: there is no workspace `app-stage`
- hint: the workspaces are: tagged
-"#]]);
-
-    sandbox
-        .run("TF_TOKEN_hcp_example=wrong-token tfleet hosts")
-        .shows(str![[r#"
-exit 2
---- stderr
-error: cloud://hcp.example/acme/* (workspace tagged): access was denied: 401 Unauthorized
- hint: check the credentials and what they may read
-"#]])
-        .never_says("wrong-token");
-    sandbox.write(
-        "../home/.terraform.d/credentials.tfrc.json",
-        json!({"credentials": {"hcp.example": {"token": TOKEN}}}).to_string(),
-    );
-    assert_eq!(
-        sandbox.run("TF_TOKEN_hcp_example= tfleet hosts").ok().words(),
-        "tagged-1"
-    );
+    }
 }
 
 #[test]
@@ -497,7 +483,7 @@ error: no state found at terraform.tfstate
 "#]]);
     sandbox.write(
         "a_override.tf.json",
-        r#"{"terraform": {"backend": {"local": {"path": "partial.tfstate"}}}}"#,
+        r#"{"terraform": [{"required_version": ">= 1"}, {"backend": {"local": {"path": "partial.tfstate"}}}]}"#,
     );
     assert_eq!(sandbox.hosts(""), "default-1");
 }

@@ -12,11 +12,12 @@ use crate::support::{Sandbox, resource, state};
 #[test]
 fn every_type_and_join_has_a_case_that_passes_in_every_form() {
     let cases: Vec<Value> = tfleet::base::yaml::parse(include_str!("../fixtures/machines.yaml")).unwrap();
-    let table = MachineTypes::new(&Default::default()).unwrap();
+    let table = MachineTypes::new(&serde_json::from_value(json!({"data_sources": true})).unwrap()).unwrap();
     for kind in table.types.keys() {
         assert!(cases.iter().any(|case| case["type"] == *kind), "{kind} has no case");
     }
     let sandbox = Sandbox::new();
+    sandbox.write("tfleet.toml", "discovery.data_sources = true");
     for case in &cases {
         let own = (
             format!("{}.it", case["type"].as_str().unwrap()),
@@ -47,7 +48,7 @@ fn every_type_and_join_has_a_case_that_passes_in_every_form() {
         let Ok(Content::State(parsed)) = tfleet::state::read(&nested) else {
             panic!("{nested}")
         };
-        let copy = extract(&parsed, &table).unwrap();
+        let copy = extract(&parsed, &table, &[]).unwrap();
         assert!(!copy.contains("SECRET") || case["type"] == "lxd_instance", "{copy}");
 
         for form in [&nested, &flat, &copy] {
@@ -72,6 +73,9 @@ fn every_type_and_join_has_a_case_that_passes_in_every_form() {
                 json!([is[0], is[1], is[2], is.get(3).unwrap_or(&json!({})), case["user"]]),
                 "{form}"
             );
+            for (key, expected) in tfleet::base::json::members(&case["facts"]) {
+                assert_eq!(facts[key], *expected, "{key} of {form}");
+            }
             if let Some(expected) = case.get("every_address") {
                 assert_eq!(
                     ["ipv4", "ipv6"]
@@ -105,7 +109,7 @@ fn a_secret_that_the_copy_leaves_out_masks_nothing_else() {
     let Ok(Content::State(parsed)) = tfleet::state::read(&whole) else {
         panic!("{whole}")
     };
-    let copy = extract(&parsed, &MachineTypes::new(&Default::default()).unwrap()).unwrap();
+    let copy = extract(&parsed, &MachineTypes::new(&Default::default()).unwrap(), &[]).unwrap();
     assert!(!copy.contains("SECRET"), "{copy}");
     for form in [&whole, &copy] {
         let host = Sandbox::new()

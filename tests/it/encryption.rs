@@ -125,3 +125,38 @@ error: .: only OpenTofu can decrypt a state with the keys key_provider.pbkdf2.fi
 "#]]);
     assert_eq!(sandbox.install(TOFU).hosts(""), "default-1");
 }
+
+#[test]
+fn a_plain_state_is_refused_exactly_where_opentofu_refuses_it() {
+    let mut sandbox = Sandbox::with(TOFU);
+    let server = Server::emulator(&mut sandbox);
+    sandbox.write("main.tf", code(&http_backend(&server)));
+    apply(&sandbox);
+    assert_eq!(sandbox.hosts(""), "default-1");
+    let methods = method("k", "passphrase = \"a passphrase that is long\"") + "method \"unencrypted\" \"old\" {}\n";
+    let (own, plain) = ("method = method.aes_gcm.k", "method = method.unencrypted.old");
+    let chain = format!("state {{\n {own}\n fallback {{\n {own}\n fallback {{ {plain} }}\n }}\n }}");
+    for (in_code, in_variable, is_read) in [
+        (format!("plan {{ {own} }}"), String::new(), true),
+        (format!("state {{ {own} }}"), String::new(), false),
+        (String::new(), format!("state {{ {own} }}"), false),
+        (chain.clone(), String::new(), true),
+        (
+            chain.clone(),
+            format!("state {{\n {own}\n fallback {{ {own} }}\n }}"),
+            false,
+        ),
+        (format!("state {{\n {own}\n enforced = true\n }}"), chain, false),
+    ] {
+        let blocks = format!("{}\n encryption {{\n {methods}{in_code}\n }}", http_backend(&server));
+        sandbox
+            .set("TF_ENCRYPTION", in_variable)
+            .write("main.tf", code(&blocks));
+        assert_eq!(sandbox.run("tofu state list").code == Some(0), is_read, "{blocks}");
+        for command in ["hosts", "hosts --offline", "state list"] {
+            let run = sandbox.run(&format!("tfleet {command}"));
+            assert_eq!(run.code == Some(0), is_read, "{run}");
+            assert_eq!(run.err.contains("the state is not encrypted"), !is_read, "{run}");
+        }
+    }
+}

@@ -279,7 +279,7 @@ hostnames: ['tag:Name', private_dns, {name: id, prefix: ami}]
 compose: {ansible_host: private_ip, ansible_user: \"'ubuntu'\", cores: cpu_core_count * 2,
   ansible_become_pass: \"'hunter2'\"}
 groups: {web: tags.Role == 'web', big: cpu_core_count > 4}
-keyed_groups: [{key: tags, prefix: tag}, {key: instance_type}]
+keyed_groups: [{key: tags, prefix: tag}, {key: instance_type}, {key: ami | lower}, {key: tenancy, prefix: t, parent_group: x}]
 provider_mapping: [{provider_name: x, types: [hcloud_server, odd_box]}]
 ";
     let config = ("ansible/ansible.cfg", "[defaults]\ninventory = terraform_state.yml\n");
@@ -318,23 +318,26 @@ provider_mapping: [{provider_name: x, types: [hcloud_server, odd_box]}]
 #[test]
 fn a_converted_inventory_names_and_groups_the_machines_as_before() {
     let plugin = "plugin: cloud.terraform.terraform_state\nbackend_type: local\nbackend_config: {path: old.tfstate}\n\
-        hostnames: [private_dns]\ncompose: {ansible_host: private_ip, ansible_user: '\"ubuntu\"'}\n\
+        hostnames: [private_dns]\ncompose: {ansible_host: private_ip, ansible_user: '\"ubuntu\"', disk: 'disks[0].size'}\n\
+        keyed_groups: [{key: \"tags.Jobs.split(',')\", separator: ''}, {key: tenancy, prefix: is}]\n\
         groups: {web: \"tags['Role'] == 'web'\"}\n";
     let sandbox = repository(&[
         ("ansible.cfg", "[defaults]\ninventory = inventory\n"),
         ("inventory/aws.terraform_state.yml", plugin),
         ("inventory/static", "kept\n"),
     ]);
-    let machine = json!({"private_dns": "a.internal", "private_ip": "10.0.0.1", "public_ip": "192.0.2.1", "tags": {"Role": "web"}});
+    let machine = json!({"private_dns": "a.internal", "private_ip": "10.0.0.1", "public_ip": "192.0.2.1",
+        "tags": {"Role": "web", "Jobs": "a,b"}, "tenancy": "shared", "disks": [{"size": 8}]});
     sandbox.write("old.tfstate", state(vec![resource("aws_instance.app", machine)]));
     sandbox.install_ansible().run("tfleet init").ok();
     sandbox.run("tfleet hosts --format table").shows(str![[r#"
 exit 0
 --- stdout
 NAME        ADDRESS   USER    GROUPS
-a.internal  10.0.0.1  ubuntu  app, tag_Role_web, type_aws_instance, web
+a.internal  10.0.0.1  ubuntu  a, app, b, is_shared, tag_Jobs_a_b, tag_Role_web, type_aws_instance, web
 kept
 "#]]);
+    assert_eq!(sandbox.run("tfleet --host a.internal").ok().json()["disk"], 8);
     assert_eq!(
         sandbox.run("ansible all --list-hosts").ok().words(),
         "hosts (2): a.internal kept"

@@ -2,12 +2,17 @@
 
 mod ansible;
 mod ansible_step;
+mod backend_azure;
+mod backend_hcp;
+mod backend_s3;
 mod backends;
 mod before_destroy;
 mod changes;
 mod children;
 mod cp;
 mod discovery;
+mod discovery_providers;
+mod discovery_settings;
 mod docs;
 mod driver;
 mod encryption;

@@ -14,7 +14,6 @@ use tfleet::backend::{BackendSettings, Remote};
 use tfleet::base::glob::Glob;
 use tfleet::config::settings::Discovery;
 use tfleet::declare::cloud::MachineTypes;
-use tfleet::declare::cloud::path::JoinIndex;
 use tfleet::declare::extract::extract;
 use tfleet::declare::{cloud, document};
 use tfleet::fleet::{Declarations, Fleet, Sensitivity};
@@ -289,10 +288,10 @@ proptest! {
         let described = |json: &str| {
             let Ok(Content::State(state)) = tfleet::state::read(json) else { panic!("{json}") };
             let machine = cloud::machines(&state, &table).unwrap().remove(0);
-            (machine.name, machine.tags, extract(&state, &table).unwrap())
+            (machine.names, machine.tags, extract(&state, &table, &[]).unwrap())
         };
         let (name, tags, copy) = described(&whole);
-        prop_assert_eq!(&name, &JoinIndex::default().text(table.types["own"].name.as_ref().unwrap(), &values));
+        prop_assert_eq!(name.first().cloned(), cloud::likely_name(&table, "own.it", &values));
         let (copied_name, copied_tags, _) = described(&copy);
         prop_assert_eq!((copied_name, copied_tags), (name, tags));
     }
@@ -308,7 +307,7 @@ proptest! {
     #[test]
     fn no_backend_url_shows_its_password(scheme in "s3|gs|azurerm|consul|postgres|https|cloud|x", rest in pieces(URL_PIECES, 8)) {
         let shown = match tfleet::backend::url::parse(&format!("{scheme}://user:hunter2@{rest}")) {
-            Ok(url) => match Remote::open(&BackendSettings::new(&url.block), Default::default()) {
+            Ok(url) => match Remote::open(&BackendSettings::new(&url.block, tfleet::tfcode::Flavour::Terraform), Default::default()) {
                 Ok(remote) => remote.location(),
                 Err(unsupported) => unsupported.reason,
             },

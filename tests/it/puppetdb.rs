@@ -144,3 +144,48 @@ error: [..]PuppetDB at https://127.0.0.1:[PORT][..]
 ...
 "#]]);
 }
+
+/// No real PuppetDB fails a command at will, so a few lines of Python give the answers that its source has.
+#[test]
+fn a_command_that_failed_or_is_still_queued_is_no_outage_and_is_sent_once() {
+    let script = r#"
+import http.server, sys
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        is_command = "/cmd/" in self.path
+        open("sent", "a").write("x" * is_command)
+        self.send_response(503 if is_command else 200)
+        self.end_headers()
+        self.wfile.write(open("answer", "rb").read() if is_command else b"[]")
+http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+"#;
+    let (sandbox, port) = (site(&["web1"], ""), free_port());
+    sandbox.write("db.py", script);
+    let _server = Server::start(sandbox.command(&format!("python3 db.py {port}")), "127.0.0.1", port);
+    for (answer, sent, said) in [
+        (
+            r#"{"uuid": "u", "processed": true, "timed_out": false, "error": "hunter2"}"#,
+            "x",
+            "did not carry out",
+        ),
+        (
+            r#"{"uuid": "u", "processed": false, "timed_out": true}"#,
+            "x",
+            "has queued",
+        ),
+        (
+            "PuppetDB is currently down. Try again later.",
+            "xxx",
+            "it is unreachable",
+        ),
+    ] {
+        sandbox.write("answer", answer).write("sent", "");
+        let run = sandbox.run(&format!(
+            "tfleet puppet check --commit --pdburl http://127.0.0.1:{port}"
+        ));
+        let run = run.exits(2).never_says("hunter2");
+        assert!(run.err.contains(said), "{run}");
+        assert_eq!(sandbox.read("sent"), sent);
+    }
+}

@@ -176,11 +176,22 @@ fn resources() {
 
 #[test]
 fn machines() {
-    let mut text = new_page("Machine types that discovery knows") + "\n| Type | Also looks at |\n|---|---|\n";
-    for (name, machine_type) in &MachineTypes::new(&Default::default()).unwrap().types {
+    let mut text = new_page("Machine types that discovery knows")
+        + "\nA type that starts with `data.` counts only with `data_sources = true`.\n"
+        + "\n| Type | Has these facts | Also looks at |\n|---|---|---|\n";
+    let with_data_sources = serde_json::from_value(serde_json::json!({"data_sources": true})).unwrap();
+    for (name, machine_type) in &MachineTypes::new(&with_data_sources).unwrap().types {
         let joins = machine_type.paths().into_iter().flat_map(|path| path.joins());
         let joined_types: BTreeSet<String> = joins.map(|join| format!("`{}`", join.kind)).collect();
-        text += &format!("| `{name}` | {} |\n", Vec::from_iter(joined_types).join(", "));
+        let facts = [
+            ("zone", machine_type.zone.is_some()),
+            ("size", machine_type.size.is_some()),
+            ("image", machine_type.image.is_some()),
+            ("state", machine_type.state.is_some()),
+            ("windows", machine_type.windows.is_some()),
+        ];
+        let facts = Vec::from_iter(facts.iter().filter(|(_, has)| *has).map(|(fact, _)| *fact)).join(", ");
+        text += &format!("| `{name}` | {facts} | {} |\n", Vec::from_iter(joined_types).join(", "));
     }
     assert_current("machines.md", &text);
 }

@@ -179,7 +179,8 @@ fn what_a_format_cannot_hold_is_named_and_the_old_file_stays() {
         ("ssh-config", json!({"web*": {"address": "192.0.2.1"}})),
         ("hosts", json!({"a": {"address": "db.example"}})),
         ("hosts", json!({"a #b": {"address": "192.0.2.1"}})),
-        ("bolt", json!({"a": {"groups": ["Web"]}})),
+        ("bolt", json!({"a": {"groups": ["Web", "two words"]}})),
+        ("bolt", json!({"a,b": {"address": "192.0.2.1"}})),
         ("bolt", json!({"a": {"vars": {"x": {"_plugin": "task"}}}})),
     ] {
         let sandbox = Sandbox::with_fleet(json!({"hosts": hosts}));

@@ -1,19 +1,21 @@
 //! HCP Terraform and Terraform Enterprise: the `remote` backend and the `cloud` block.
 
-use async_trait::async_trait;
-use reqwest::RequestBuilder;
-use secrecy::{ExposeSecret, SecretString};
-use serde_json::Value;
-use url::Url;
+mod api;
+mod token;
 
+use std::sync::OnceLock;
+
+use async_trait::async_trait;
+use secrecy::SecretString;
+use serde_json::Value;
+
+use self::api::{Api, Query};
 use super::{BackendSettings, Client, ClientResult, Reply, Unsupported};
-use crate::base::error::{Result, error};
-use crate::base::http::Tls;
-use crate::base::{http, json};
+use crate::base::error::{Result, bail};
+use crate::base::{env, http, json};
 use crate::config::DEFAULT_WORKSPACE;
 use crate::state::dynamic;
 use crate::tfcode;
-use crate::tfcode::single;
 
 const SETTINGS: &[&str] = &[
     "hostname",
@@ -29,52 +31,43 @@ struct Hcp {
     host: String,
     organization: String,
     token: SecretString,
-    /// The API's address, where the CLI config overrides discovery.
-    api: Option<String>,
     selector: Selector,
+    project: Option<String>,
+    /// From the CLI config, or else once the host has been asked.
+    api_address: OnceLock<String>,
+    /// So that the reads of a glob's workspaces need not list them again.
+    listed: OnceLock<Vec<String>>,
 }
 
 enum Selector {
     Name(String),
     Prefix(String),
     /// The query that lists the workspaces with the tags.
-    Tags(Vec<(String, String)>),
+    Tags(Query),
+    /// A block that names no workspace has the one that it is told of.
+    Bare,
 }
 
 pub fn open(settings: &BackendSettings) -> ClientResult {
     settings.refuse_other_settings(SETTINGS)?;
     // The older `remote` backend reads no variables.
-    let (host_variables, organization_variables): (&[&str], &[&str]) = match settings.kind() {
-        "cloud" => (&["TF_CLOUD_HOSTNAME"], &["TF_CLOUD_ORGANIZATION"]),
-        _ => (&[], &[]),
+    let text = |key, variable| match settings.kind() {
+        "cloud" => settings.text_or_env(key, &[variable]),
+        _ => settings.text(key),
     };
-    let host = settings
-        .text_or_env("hostname", host_variables)
-        .unwrap_or("app.terraform.io".to_owned());
-    let cli_config = tfcode::cli_config().map_err(|error| Unsupported::new(error.message))?;
+    let host = text("hostname", "TF_CLOUD_HOSTNAME").unwrap_or("app.terraform.io".to_owned());
+    let cli_config = tfcode::cli_config(settings.flavour).map_err(|error| Unsupported::new(error.message))?;
+    let api_address = api::address_among(&token::block_for(&host, &cli_config["host"])["services"]);
     Ok(Box::new(Hcp {
-        token: token(settings, &host, &cli_config)?,
-        organization: settings.required("organization", organization_variables)?,
-        api: single(&cli_config["host"][&host])["services"]["tfe.v2"]
-            .as_str()
-            .map(str::to_owned),
+        token: token::find(settings, &host, &cli_config)?,
+        organization: text("organization", "TF_CLOUD_ORGANIZATION")
+            .ok_or_else(|| Unsupported::new("`organization` is not set"))?,
         selector: selector(settings),
+        project: text("workspaces.project", "TF_CLOUD_PROJECT"),
+        api_address: api_address.map(OnceLock::from).unwrap_or_default(),
+        listed: OnceLock::new(),
         host,
     }))
-}
-
-fn token(settings: &BackendSettings, host: &str, cli_config: &Value) -> Result<SecretString, Unsupported> {
-    let with_dashes = format!("TF_TOKEN_{}", host.replace('.', "_"));
-    let variable = with_dashes.replace('-', "__");
-    if let Some(token) = settings.credential("token", &[&variable, &with_dashes]) {
-        return Ok(token);
-    }
-    match single(&cli_config["credentials"][host])["token"].as_str() {
-        Some(token) => Ok(settings.note_credential(token, "Terraform's CLI config, as from `terraform login`")),
-        None => Err(Unsupported::new(format!(
-            "there is no token for {host}, from `terraform login` or {variable}"
-        ))),
-    }
 }
 
 fn selector(settings: &BackendSettings) -> Selector {
@@ -84,10 +77,14 @@ fn selector(settings: &BackendSettings) -> Selector {
     if let Some(prefix) = settings.text("workspaces.prefix") {
         return Selector::Prefix(prefix);
     }
-    Selector::Tags(settings.value("workspaces.tags").map(tag_query).unwrap_or_default())
+    match settings.value("workspaces.tags") {
+        Some(tags) => Selector::Tags(tag_query(tags)),
+        None if settings.is_url() => Selector::Tags(Query::new()),
+        None => Selector::Bare,
+    }
 }
 
-fn tag_query(tags: &Value) -> Vec<(String, String)> {
+fn tag_query(tags: &Value) -> Query {
     let tags = dynamic::unwrap_map(tags.clone());
     let Value::Object(pairs) = &tags else {
         let names: Vec<&str> = json::one_or_many(&tags)
@@ -107,88 +104,92 @@ fn tag_query(tags: &Value) -> Vec<(String, String)> {
     query
 }
 
-/// A connection to the API.
-struct Api<'a> {
-    hcp: &'a Hcp,
-    client: reqwest::Client,
-    base: Url,
+fn names_of(items: &[Value]) -> Vec<String> {
+    let names = items.iter().filter_map(|item| item["attributes"]["name"].as_str());
+    let mut names: Vec<String> = names.map(str::to_owned).collect();
+    names.sort();
+    names
 }
 
 impl Hcp {
     async fn connect(&self) -> Result<Api<'_>> {
-        let client = Tls::default().client("https://")?;
-        let invalid = |fault| error!("the address of {} is invalid: {fault}", self.host; "correct `hostname`");
-        let discovery = Url::parse(&format!("https://{}/.well-known/terraform.json", self.host)).map_err(invalid)?;
-        let api = match &self.api {
-            Some(api) => api.clone(),
-            None => {
-                let services: Value = http::json(client.get(discovery.clone())).await?.unwrap_or_default();
-                let api = services["tfe.v2"].as_str().map(str::to_owned);
-                api.ok_or_else(|| error!("{} does not offer the HCP Terraform API", self.host; "correct `hostname`"))?
-            }
-        };
-        Ok(Api {
-            hcp: self,
-            client,
-            base: discovery.join(&api).map_err(invalid)?,
-        })
+        let known = self.api_address.get().map(String::as_str);
+        let api = Api::connect(&self.host, known, &self.token).await?;
+        self.api_address.get_or_init(|| api.base.to_string());
+        Ok(api)
     }
-}
 
-impl Api<'_> {
-    /// The token goes only to the API's own host. A download elsewhere has a signed address.
-    fn get(&self, url: Url) -> RequestBuilder {
-        let is_own = url.origin() == self.base.origin();
-        let request = self.client.get(url);
-        if is_own {
-            request.bearer_auth(self.hcp.token.expose_secret())
-        } else {
-            request
+    async fn list(&self, api: &Api<'_>, query: &Query) -> Result<Vec<String>> {
+        let organization = &self.organization;
+        match api.list(&["organizations", organization, "workspaces"], query).await? {
+            Some(workspaces) => Ok(names_of(&workspaces)),
+            None => Err(http::denied(format_args!(
+                "the organization {organization} is unknown to this token"
+            ))),
         }
     }
 
-    async fn read(&self, path: &[&str]) -> Result<Option<Value>> {
-        let document: Option<Value> = http::json(self.get(http::under(&self.base, path.iter().copied()))).await?;
-        Ok(document.map(|mut document| document["data"].take()))
-    }
-
-    async fn list(&self, query: &[(String, String)]) -> Result<Vec<String>> {
-        let organization = &self.hcp.organization;
-        let mut names = Vec::new();
-        let mut page = 1;
-        loop {
-            let mut url = http::under(&self.base, ["organizations", organization, "workspaces"]);
-            url.query_pairs_mut()
-                .extend_pairs(query)
-                .append_pair("page[size]", "100")
-                .append_pair("page[number]", &page.to_string());
-            // The API answers "not found" for what a token may not see.
-            let Some(listing) = http::json::<Value>(self.get(url)).await? else {
-                return Err(http::denied(format_args!(
-                    "the organization {organization} is unknown to this token"
-                )));
-            };
-            for workspace in json::items(&listing["data"]) {
-                names.extend(workspace["attributes"]["name"].as_str().map(str::to_owned));
-            }
-            match listing["meta"]["pagination"]["next-page"].as_u64() {
-                Some(next) if next > page => page = next,
-                _ => break,
+    /// As in Terraform, a project that does not exist narrows nothing.
+    async fn list_in_project(&self, api: &Api<'_>, mut query: Query) -> Result<Vec<String>> {
+        if let Some(name) = &self.project {
+            let by_name = vec![("filter[names]".to_owned(), name.clone())];
+            let projects = api
+                .list(&["organizations", &self.organization, "projects"], &by_name)
+                .await?;
+            let own = projects.iter().flatten().find(|it| it["attributes"]["name"] == **name);
+            match own.and_then(|project| project["id"].as_str()) {
+                Some(id) => query.push(("filter[project][id]".to_owned(), id.to_owned())),
+                None => log::warn!(
+                    "{} has no project `{name}`, so the workspaces of all are listed",
+                    self.organization
+                ),
             }
         }
-        names.sort();
-        Ok(names)
+        self.list(api, &query).await
     }
 
     /// The server's name for a workspace, if it is one of this configuration's.
-    async fn resolve(&self, workspace: &str) -> Result<Option<String>> {
-        Ok(match &self.hcp.selector {
+    async fn resolve(&self, api: &Api<'_>, workspace: &str) -> Result<Option<String>> {
+        let is_listed = |names: &Vec<String>| names.iter().any(|name| name == workspace);
+        Ok(match &self.selector {
             Selector::Name(name) if workspace == DEFAULT_WORKSPACE || workspace == name => Some(name.clone()),
             Selector::Name(_) => None,
+            Selector::Prefix(prefix) if workspace.starts_with(prefix) => Some(workspace.to_owned()),
             Selector::Prefix(prefix) => Some(format!("{prefix}{workspace}")),
-            Selector::Tags(query) => self.list(query).await?.into_iter().find(|name| name == workspace),
+            Selector::Bare if workspace == DEFAULT_WORKSPACE => Some(only_workspace()?),
+            Selector::Bare => Some(workspace.to_owned()),
+            Selector::Tags(query) => {
+                let has_tags = self.listed.get().is_some_and(is_listed) || is_listed(&self.list(api, query).await?);
+                has_tags.then(|| workspace.to_owned())
+            }
         })
     }
+
+    async fn workspace(&self, api: &Api<'_>, workspace: &str) -> Result<Option<Value>> {
+        let Some(name) = self.resolve(api, workspace).await? else {
+            return Ok(None);
+        };
+        let found = api
+            .read(&["organizations", &self.organization, "workspaces", &name])
+            .await?;
+        if found.is_none() && self.listed.get().is_some_and(|names| names.contains(&name)) {
+            return Err(http::denied("the token may list the workspace, but not read it"));
+        }
+        Ok(found)
+    }
+}
+
+fn only_workspace() -> Result<String> {
+    match env::var("TF_WORKSPACE") {
+        Some(name) => Ok(name),
+        None => bail!("the `cloud` block names no workspace"; "set TF_WORKSPACE"),
+    }
+}
+
+/// "Not found" is also the answer to a token that may not read states.
+fn hides_its_state(workspace: &Value) -> bool {
+    workspace["attributes"]["permissions"]["can-read-state-versions"] == false
+        || workspace["relationships"]["current-state-version"]["data"].is_object()
 }
 
 #[async_trait(?Send)]
@@ -197,24 +198,29 @@ impl Client for Hcp {
         let workspaces = match &self.selector {
             Selector::Name(name) => name.clone(),
             Selector::Prefix(prefix) => format!("{prefix}*"),
-            Selector::Tags(_) => "*".to_owned(),
+            Selector::Tags(_) | Selector::Bare => "*".to_owned(),
         };
         format!("cloud://{}/{}/{workspaces}", self.host, self.organization)
     }
 
+    fn listing_filter(&self) -> String {
+        match &self.selector {
+            Selector::Name(_) | Selector::Prefix(_) => String::new(),
+            Selector::Tags(query) => format!("{query:?} {:?}", self.project),
+            Selector::Bare => format!("{:?}", env::var("TF_WORKSPACE")),
+        }
+    }
+
     async fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply> {
         let api = self.connect().await?;
-        let Some(name) = api.resolve(workspace).await? else {
-            return Ok(Reply::Missing);
-        };
-        let Some(workspace) = api
-            .read(&["organizations", &self.organization, "workspaces", &name])
-            .await?
-        else {
+        let Some(workspace) = self.workspace(&api, workspace).await? else {
             return Ok(Reply::Missing);
         };
         let id = workspace["id"].as_str().unwrap_or_default();
         let Some(version) = api.read(&["workspaces", id, "current-state-version"]).await? else {
+            if hides_its_state(&workspace) {
+                return Err(http::denied("the token may see the workspace, but not its state"));
+            }
             return Ok(Reply::Missing);
         };
         let revision = version["id"].as_str().map(str::to_owned);
@@ -225,31 +231,58 @@ impl Client for Hcp {
             .as_str()
             .and_then(|url| api.base.join(url).ok());
         let address = address.ok_or_else(|| http::denied("the token may read outputs, but not the state itself"))?;
-        let Some(response) = http::send(api.get(address)).await? else {
-            return Ok(Reply::Missing);
+        let Some(response) = http::judge(api.get(&address).await?)? else {
+            return Err(http::denied("the workspace has a state, but its download is not found"));
         };
-        Ok(Reply::State {
-            bytes: http::body(response).await?,
-            revision,
+        let bytes = http::body(response).await?;
+        Ok(if bytes.is_empty() {
+            Reply::Missing
+        } else {
+            Reply::State { bytes, revision }
         })
     }
 
     async fn workspaces(&self) -> Result<Vec<String>> {
-        match &self.selector {
-            Selector::Name(name) => Ok(vec![name.clone()]),
-            Selector::Prefix(prefix) => {
-                let names = self
-                    .connect()
-                    .await?
-                    .list(&[("search[name]".to_owned(), prefix.clone())])
-                    .await?;
-                Ok(names
-                    .iter()
-                    .filter_map(|name| name.strip_prefix(prefix))
-                    .map(str::to_owned)
-                    .collect())
+        let (query, prefix) = match &self.selector {
+            Selector::Name(name) => return Ok(vec![name.clone()]),
+            Selector::Bare => return Ok(vec![only_workspace()?]),
+            Selector::Prefix(prefix) => (vec![("search[name]".to_owned(), prefix.clone())], prefix.as_str()),
+            Selector::Tags(query) => (query.clone(), ""),
+        };
+        let listed = match self.listed.get() {
+            Some(listed) => listed,
+            None => {
+                let listed = self.list_in_project(&self.connect().await?, query).await?;
+                self.listed.get_or_init(|| listed)
             }
-            Selector::Tags(query) => self.connect().await?.list(query).await,
+        };
+        let mut names = Vec::new();
+        for name in listed {
+            let Some(short) = name.strip_prefix(prefix) else {
+                continue;
+            };
+            // A short name that starts with the prefix would be taken for the whole name of another.
+            names.push(if short.starts_with(prefix) {
+                name.clone()
+            } else {
+                short.to_owned()
+            });
         }
+        Ok(names)
+    }
+
+    async fn runs_remotely(&self, workspace: &str) -> Result<bool> {
+        if env::var("TF_FORCE_LOCAL_BACKEND").is_some() {
+            return Ok(false);
+        }
+        let api = self.connect().await?;
+        let workspace = self.workspace(&api, workspace).await?;
+        if workspace.is_none_or(|it| it["attributes"]["execution-mode"] == "local") {
+            return Ok(false);
+        }
+        let entitlements = api
+            .read(&["organizations", &self.organization, "entitlement-set"])
+            .await?;
+        Ok(entitlements.is_some_and(|it| it["attributes"]["operations"] == true))
     }
 }

@@ -1,5 +1,6 @@
 //! JSON: parsing it within the limits, reading it piece by piece, and working on its values.
 
+pub mod big_integers;
 mod parse;
 mod reader;
 mod values;

@@ -3,19 +3,19 @@
 use std::collections::HashSet;
 use std::io;
 
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::error::Category;
 
-use super::JsonReader;
+use super::{JsonReader, big_integers};
 use crate::base::error::{Error, Result, bail, error};
 use crate::base::wording::LineColumn;
 use crate::base::{limits, secret};
 
 /// Reads JSON into a tree, which takes many times the room of its text.
-pub fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     refuse_too_many_values(text)?;
-    serde_json::from_str(text).map_err(|fault| {
+    serde_json::from_str(&big_integers::quoted(text)).map_err(|fault| {
         // serde_json reports its limit on nesting as one more error of syntax.
         if fault.classify() == Category::Syntax && reaches_nesting_limit(text) {
             too_deep().caused_by(fault)

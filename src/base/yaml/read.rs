@@ -1,11 +1,14 @@
 //! YAML into values, within the limits on nesting, size and alias expansion.
 
 use serde::de::DeserializeOwned;
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
-use crate::base::error::{Result, error};
+use crate::base::error::{Result, bail, error};
+use crate::base::json::big_integers;
 use crate::base::{limits, secret};
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+    refuse_big_integers(text)?;
     let options = serde_saphyr::options! {
         // A snippet would show the lines around the fault, and they may hold a password.
         with_snippet: false,
@@ -29,6 +32,26 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
         };
         error.caused_by(fault)
     })
+}
+
+/// The library would round one to a float.
+fn refuse_big_integers(text: &str) -> Result<()> {
+    if !big_integers::has_many_digits(text) {
+        return Ok(());
+    }
+    for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+        if let Event::Scalar {
+            value,
+            style: ScalarStyle::Plain { .. },
+            tag: None,
+            ..
+        } = event
+            && big_integers::is_too_big(value.trim_start_matches('+'))
+        {
+            bail!("line {}: the integer there does not fit in 64 bits", span.start.line(); "put it in quotes");
+        }
+    }
+    Ok(())
 }
 
 fn is_past_a_limit(fault: &serde_saphyr::Error) -> bool {
@@ -66,6 +89,17 @@ mod tests {
             let text = "[".repeat(depth) + &"]".repeat(depth);
             let refusal = thread.spawn(move || refusal(&text)).unwrap().join().unwrap();
             assert!(refusal.starts_with("the YAML is past a limit"), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn an_integer_past_64_bits_needs_quotes() {
+        for digits in [20, 50].map(|length| "9".repeat(length)) {
+            assert_eq!(
+                refusal(&format!("a: 1\nb: [-{digits}]")),
+                "line 2: the integer there does not fit in 64 bits"
+            );
+            assert_eq!(parse::<Value>(&format!("'{digits}' # {digits}")).unwrap(), digits);
         }
     }
 

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use indexmap::IndexSet;
 use serde_json::Value;
 
-use super::path::{JoinIndex, is_inner_interface};
+use super::joins::Lookup;
+use super::path::is_inner_interface;
 use crate::base::json;
 use crate::config::settings::AddressKind;
 use crate::config::{MachineType, ValuePath};
@@ -27,14 +28,14 @@ enum Found<'a> {
 }
 
 impl Addresses {
-    pub(super) fn read(entry: &MachineType, attributes: &Value, index: &JoinIndex) -> Self {
+    pub(super) fn read(entry: &MachineType, lookup: Lookup) -> Self {
         let mut addresses = Self::default();
         for (paths, kind) in [
             (&entry.public, Some(AddressKind::Public)),
             (&entry.private, Some(AddressKind::Private)),
             (&entry.addresses, None),
         ] {
-            for found in find(paths, attributes, index) {
+            for found in find(paths, lookup) {
                 match found {
                     Found::Ip(ip) => addresses.add(ip, kind.unwrap_or_else(|| kind_by_range(ip))),
                     Found::Marker(marker) => addresses.leave_open(kind, marker),
@@ -89,12 +90,12 @@ impl Addresses {
     }
 }
 
-fn find<'a>(paths: &'a Option<Vec<ValuePath>>, attributes: &'a Value, index: &JoinIndex<'a>) -> Vec<Found<'a>> {
+fn find<'a>(paths: &'a Option<Vec<ValuePath>>, lookup: Lookup<'a>) -> Vec<Found<'a>> {
     let mut found = Vec::new();
     for path in paths.iter().flatten() {
         // A guest agent's list holds loopback too. In an attribute of its own, loopback was put there on purpose.
         let allows_loopback = !path.is_list();
-        found.extend(index.find(path, attributes, |value| {
+        found.extend(lookup.find(path, |value| {
             let ips = parse(value.as_str().unwrap_or_default()).into_iter();
             let usable = ips.filter(move |ip| allows_loopback || !ip.is_loopback());
             let marker = unknown::is_marker(value).then_some(Found::Marker(value));

@@ -1,40 +1,24 @@
 //! The host that a cloud machine makes: its name, its connection, its facts and its groups.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::Machine;
+use super::{Machine, names};
 use crate::base::error::Result;
 use crate::base::limits;
 use crate::base::parallel::map_each;
 use crate::config::settings::AddressKind::{Ipv6, Private, Public};
 use crate::config::settings::{AddressKind, Discovery};
-use crate::fleet;
-use crate::fleet::{Entry, Field, Host, Origin};
+use crate::fleet::{DISCOVERED_PRIORITY as PRIORITY, Entry, Field, Host, Origin};
 use crate::state::address;
 
-/// Below a declaration, so that a declared host of the same name wins.
-const PRIORITY: i32 = 20;
 /// A login that the cloud suggests also ranks below the defaults in `tfleet.toml`.
 const LOGIN_PRIORITY: i32 = i32::MIN;
 const LONGEST_GROUP_NAME: usize = 120;
 
-/// Where a name is missing, unusable or shared, the resource's address stands in.
 pub fn hosts(machines: &[Machine], settings: &Discovery, source: &Arc<str>) -> Result<Vec<Host>> {
-    let mut uses: HashMap<&str, usize> = HashMap::new();
-    for machine in machines {
-        *uses.entry(&machine.resource_address).or_default() += 1;
-        if let Some(name) = &machine.name {
-            *uses.entry(name).or_default() += 1;
-        }
-    }
-    map_each(machines, |machine| {
-        let name = match &machine.name {
-            Some(name) if uses[name.as_str()] == 1 && fleet::check_name(name).is_ok() => name,
-            _ => &machine.resource_address,
-        };
+    map_each(machines.iter().zip(names::settle(machines)), |(machine, name)| {
         Ok(host(machine, name, settings.address_order(), source))
     })
 }
@@ -43,20 +27,27 @@ fn host(machine: &Machine, name: &str, order: &[AddressKind], source: &Arc<str>)
     let origin = Origin::new(source, machine.resource_address.clone());
     let mut host = Host::new(name, &origin);
     host.discovered = true;
+    host.is_listed = machine.is_listed();
     host.machine.extend(machine.fingerprint.clone());
     if let Some(address) = machine.addresses.best(order) {
         host.connection
             .push(Entry::new(Field::Address.name(), address, &origin, PRIORITY));
     }
-    for (field, value) in &machine.login {
+    for (field, value) in &machine.suggested_login {
         host.connection
             .push(Entry::new(field.name(), value.clone(), &origin, LOGIN_PRIORITY));
     }
-    host.facts.extend(
-        facts(machine)
-            .into_iter()
-            .map(|(key, value)| Entry::new(key, value, &origin, PRIORITY)),
-    );
+    for (field, copied) in &machine.login {
+        host.connection.push(copied.entry(field.name(), &origin, PRIORITY));
+    }
+    let of_resource = facts(machine).into_iter();
+    let of_resource = of_resource.map(|(key, value)| Entry::new(key, value, &origin, PRIORITY));
+    let copied = machine.facts.iter();
+    let copied = copied.map(|(key, copied)| copied.entry(key.clone(), &origin, PRIORITY));
+    host.facts.extend(of_resource.chain(copied));
+    let vars = machine.vars.iter();
+    host.vars
+        .extend(vars.map(|(key, copied)| copied.entry(key.clone(), &origin, PRIORITY)));
     for group in groups(machine) {
         host.join(&group_name(&group), &origin);
     }
@@ -92,6 +83,7 @@ fn facts(machine: &Machine) -> Vec<(&'static str, Value)> {
 fn groups(machine: &Machine) -> Vec<String> {
     let resource = machine.resource;
     let mut groups = vec![resource.name.clone(), format!("type_{}", resource.kind)];
+    groups.extend(machine.also_listed_by.iter().map(|&name| name.to_owned()));
     let mut module = "module".to_owned();
     for segment in address::module_segments(&resource.module)
         .iter()

@@ -1,66 +1,118 @@
 //! One cloud machine, as the few attributes that its type's entry names.
 
+use std::borrow::Cow;
+
 use serde_json::{Map, Value};
 
 use super::addresses::Addresses;
-use super::path::JoinIndex;
-use super::{MachineTypes, Needed, addresses};
-use crate::base::error::Result;
+use super::copied::{Copied, Copier};
+use super::joins::JoinIndex;
+use super::names::Place;
+use super::object::Object;
+use super::{MachineTypes, names};
+use crate::base::error::{At, Result};
 use crate::base::secret::MASK;
-use crate::config::ValuePath;
+use crate::base::{digest, json};
+use crate::config::settings::Discovery;
+use crate::config::{MachineType, ValuePath};
 use crate::declare::identity;
 use crate::fleet::Field;
-use crate::state::{Instance, Resource};
+use crate::state::{Instance, Key, Mode, Resource, address};
+use crate::{config, fleet};
 
 pub struct Machine<'a> {
     pub resource: &'a Resource<'a>,
     pub instance: &'a Instance<'a>,
-    /// Such as `aws_instance.web[0]`.
+    /// Such as `aws_instance.web[0]`. For one of the many that a data source lists, its id follows as a further key.
     pub resource_address: String,
-    pub name: Option<String>,
+    /// Those that it would like, best first.
+    pub names: Vec<String>,
     pub fingerprint: Option<String>,
     pub addresses: Addresses,
     /// A tag without a value has the empty one.
     pub tags: Map<String, Value>,
     pub(super) zone: Option<String>,
     /// The user and the port that the cloud suggests.
-    pub(super) login: Vec<(Field, Value)>,
+    pub(super) suggested_login: Vec<(Field, Value)>,
+    /// Those that the project's settings lead to.
+    pub(super) login: Vec<(Field, Copied)>,
+    /// Of two with one name, the later counts.
+    pub(super) facts: Vec<(Cow<'static, str>, Copied)>,
+    pub(super) vars: Vec<(String, Copied)>,
+    /// The names of further data sources that list it.
+    pub(super) also_listed_by: Vec<&'a str>,
+    /// See [`super::cloud_id`].
+    pub(super) cloud_id: Option<String>,
 }
 
 impl<'a> Machine<'a> {
     pub(super) fn read(
-        resource: &'a Resource,
-        instance: &'a Instance,
-        needed: &Needed,
+        object: &Object<'a>,
+        entry: &MachineType,
         table: &MachineTypes,
         index: &JoinIndex,
     ) -> Result<Self> {
-        let entry = &table.types[&resource.kind];
-        let mut attributes = needed.read(instance)?;
-        addresses::blank_inner_interfaces(&mut attributes, entry);
-        // Addresses and ids are needed even if they are sensitive. All else is shown to people, and must not be.
-        let masked = instance.marks()?.masked(&attributes);
-        let public_text = |path: &ValuePath| index.text(path, &masked).filter(|text| text != MASK);
+        let Object { resource, instance, .. } = *object;
+        let settings = &table.settings;
+        // Addresses and ids are needed even if they are sensitive. Names and tags are shown to people, and must not be.
+        let copier = Copier::new(index, object);
+        let public_text = |path: &ValuePath| copier.masked.text(path).filter(|text| text != MASK);
 
-        let mut login = Vec::new();
-        for (field, path) in [(Field::User, &entry.user), (Field::Port, &entry.port)] {
-            if let Some(text) = path.as_ref().and_then(public_text)
-                && let Ok(Some(value)) = field.normalize(text.into())
-            {
-                login.push((field, value));
-            }
+        let standard = copier.standard_facts(entry);
+        let id = standard.iter().find(|(key, _)| *key == "id").map(|(_, id)| id.clone());
+        let label = object.is_data_source().then(|| label_of(object, id.as_ref()));
+        let member_key = label
+            .clone()
+            .filter(|_| object.member.is_some())
+            .map(|it| Key::Name(it.into()));
+        let mut resource_address = resource.address_of(instance);
+        if let Some(key) = &member_key {
+            key.append_to(&mut resource_address);
         }
+        let keys = || {
+            let of_modules = address::module_segments(&resource.module).into_iter().map(|it| it.key);
+            let all = of_modules.chain([instance.key.clone(), member_key.clone()]);
+            all.flatten().map(|key| key.to_string()).collect()
+        };
+        let place = Place {
+            resource_address: &resource_address,
+            resource_name: &resource.name,
+            keys: &keys,
+        };
+        let mut names = names::wished(settings.name.as_ref(), entry, &place, copier.masked);
+        // The members of a group share their tags, and their order in a data source may change.
+        names.extend(label.filter(|it| id.is_some() && fleet::check_name(it).is_ok()));
+
+        let mut facts: Vec<_> = standard.into_iter().map(|(key, it)| (key.into(), it)).collect();
+        let copy = |(key, path): (&String, &ValuePath)| Some((key.clone(), copier.value(path)?));
+        let chosen_facts = settings.facts.iter().chain(&entry.facts).filter_map(copy);
+        facts.extend(chosen_facts.map(|(key, it)| (key.into(), it)));
+
+        let id = id.map(|id| json::unquoted(&id.value));
         Ok(Self {
             resource,
             instance,
-            resource_address: resource.address_of(instance),
-            name: table.naming_paths(entry).find_map(public_text),
-            fingerprint: identity::of_attributes(&attributes),
-            addresses: Addresses::read(entry, &attributes, index),
-            tags: super::tags::read(entry, &masked, index),
+            names,
+            fingerprint: match object.member {
+                Some(_) => id.as_ref().map(digest::fingerprint),
+                None => identity::of_attributes(copier.shown.attributes),
+            },
+            cloud_id: id.map(|id| super::cloud_id(&resource.kind, &id)),
+            addresses: Addresses::read(entry, copier.shown),
+            tags: super::tags::read(entry, copier.masked),
             zone: entry.zone.as_ref().and_then(public_text),
-            login,
+            suggested_login: suggested_login(entry, public_text),
+            login: chosen_login(settings, copier).at(&resource_address)?,
+            facts,
+            vars: settings.vars.iter().chain(&entry.vars).filter_map(copy).collect(),
+            also_listed_by: Vec::new(),
+            resource_address,
         })
+    }
+
+    /// Whether it is known only from a data source.
+    pub fn is_listed(&self) -> bool {
+        self.resource.mode == Mode::Data
     }
 
     /// Each tag that is not sensitive, as `key_value`, or as `key` alone if it has no value.
@@ -75,4 +127,40 @@ impl<'a> Machine<'a> {
         }
         labels
     }
+}
+
+/// The last part of a listed machine's id, or its place in the list if that cannot be shown.
+fn label_of(object: &Object, id: Option<&Copied>) -> String {
+    match id.filter(|id| !id.is_sensitive).and_then(|id| id.value.as_str()) {
+        Some(id) => id.rsplit('/').next().unwrap_or(id).to_owned(),
+        None => format!("{}-{}", object.resource.name, object.member.unwrap_or_default()),
+    }
+}
+
+fn suggested_login(entry: &MachineType, text_at: impl Fn(&ValuePath) -> Option<String>) -> Vec<(Field, Value)> {
+    let mut login = Vec::new();
+    for (field, path) in [(Field::User, &entry.user), (Field::Port, &entry.port)] {
+        if let Some(text) = path.as_ref().and_then(&text_at)
+            && let Ok(Some(value)) = field.normalize(text.into())
+        {
+            login.push((field, value));
+        }
+    }
+    login
+}
+
+/// A value that is no user or port is an error, since the default in its place would be another login.
+fn chosen_login<'a>(settings: &'a Discovery, copier: Copier<'a>) -> Result<Vec<(Field, Copied)>> {
+    let mut login = Vec::new();
+    for (field, path) in [(Field::User, &settings.user), (Field::Port, &settings.port)] {
+        let Some(path) = path else { continue };
+        let Some(Copied { value, is_sensitive }) = copier.text(path) else {
+            continue;
+        };
+        let place = format_args!("`{path}`, which is discovery.{} in {}", field.name(), config::FILE);
+        if let Some(value) = field.normalize(value).at(place)? {
+            login.push((field, Copied { value, is_sensitive }));
+        }
+    }
+    Ok(login)
 }

@@ -6,35 +6,35 @@ use crate::base::error::Result;
 use crate::state::Instance;
 
 #[derive(Default)]
-pub struct Needed<'a> {
+pub struct Needed {
     /// Dotted, from the top of the attributes.
-    paths: Vec<&'a str>,
+    paths: Vec<String>,
     /// The attributes that they start at.
-    names: Vec<&'a str>,
+    names: Vec<String>,
 }
 
-impl<'a> Needed<'a> {
-    pub(super) fn add(&mut self, path: &'a str) {
-        self.paths.push(path);
+impl Needed {
+    pub(in crate::declare) fn add(&mut self, path: &str) {
+        self.paths.push(path.to_owned());
         // An attribute's own name may hold dots.
         for name in [path, first_step(path).0] {
-            if !self.names.contains(&name) {
-                self.names.push(name);
+            if !self.names.iter().any(|known| known == name) {
+                self.names.push(name.to_owned());
             }
         }
     }
 
     /// The attributes that the paths start at, each of them whole.
     pub fn read(&self, instance: &Instance) -> Result<Value> {
-        let takes_all = self.names.iter().any(|name| matches!(*name, "" | "*"));
+        let takes_all = self.names.iter().any(|name| matches!(name.as_str(), "" | "*"));
         Ok(instance
-            .attributes_where(|name| takes_all || self.names.contains(&name))?
+            .attributes_where(|name| takes_all || self.names.iter().any(|known| known == name))?
             .into())
     }
 
     /// A copy of the attributes that holds only what the paths lead to.
     pub fn prune(&self, attributes: &Value) -> Value {
-        prune(attributes, &self.paths)
+        prune(attributes, &Vec::from_iter(self.paths.iter().map(String::as_str)))
     }
 }
 

@@ -1,11 +1,10 @@
-//! Follows paths through a machine's attributes, and through joins to other resources.
+//! Follows a dotted path through one resource's attributes.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use crate::config::{Join, ValuePath};
+use crate::base::json;
 use crate::fleet::unknown;
 
 /// Interfaces that a guest agent lists but that nobody outside can reach.
@@ -17,66 +16,6 @@ pub fn is_inner_interface(name: &str) -> bool {
     name == "lo" || INNER_INTERFACES.iter().any(|prefix| name.starts_with(prefix))
 }
 
-/// The attributes of the resources that joins lead to.
-#[derive(Default)]
-pub struct JoinIndex<'a> {
-    /// By type, key, and the key's value.
-    resources: HashMap<(&'a str, &'a str, String), Vec<&'a Value>>,
-    /// The types and keys for which some resource's value is unknown until an apply.
-    with_unknown_keys: HashSet<(&'a str, &'a str)>,
-}
-
-impl<'a> JoinIndex<'a> {
-    pub fn add(&mut self, kind: &'a str, key: &'a str, attributes: &'a Value) {
-        if unknown::is_marker(&attributes[key]) {
-            self.with_unknown_keys.insert((kind, key));
-        } else if let Some(value) = comparable(&attributes[key]) {
-            self.resources.entry((kind, key, value)).or_default().push(attributes);
-        }
-    }
-
-    /// What `accept` makes of the values of the first alternative for which it makes anything.
-    pub fn find<T, I>(&self, path: &'a ValuePath, attributes: &'a Value, accept: impl Fn(&'a Value) -> I) -> Vec<T>
-    where
-        I: IntoIterator<Item = T>,
-    {
-        for alternative in &path.alternatives {
-            let mut values = walk(attributes, &alternative.steps);
-            for join in &alternative.joins {
-                values = self.follow(join, &values);
-            }
-            let accepted: Vec<T> = values.into_iter().flat_map(&accept).collect();
-            if !accepted.is_empty() {
-                return accepted;
-            }
-        }
-        Vec::new()
-    }
-
-    /// The first text or number that a path leads to.
-    pub fn text(&self, path: &'a ValuePath, attributes: &'a Value) -> Option<String> {
-        let first = self.find(path, attributes, text).into_iter().next()?;
-        Some(first.into_owned())
-    }
-
-    fn follow(&self, join: &'a Join, values: &[&'a Value]) -> Vec<&'a Value> {
-        let mut found = Vec::new();
-        for &value in values {
-            if unknown::is_marker(value) && self.with_unknown_keys.contains(&(&*join.kind, &*join.key)) {
-                found.push(value);
-            }
-            let Some(value) = comparable(value) else { continue };
-            let Some(resources) = self.resources.get(&(&*join.kind, &*join.key, value)) else {
-                continue;
-            };
-            for attributes in resources {
-                found.extend(walk(attributes, &join.steps));
-            }
-        }
-        found
-    }
-}
-
 /// A string or a number, where the empty string means absent.
 pub fn text(value: &Value) -> Option<Cow<'_, str>> {
     match value {
@@ -86,9 +25,9 @@ pub fn text(value: &Value) -> Option<Cow<'_, str>> {
     }
 }
 
-/// Ids are numbers in one resource and text in another, and Azure's vary in case.
-fn comparable(value: &Value) -> Option<String> {
-    text(value).map(|text| text.to_lowercase())
+/// Providers spell "not set" in both ways.
+pub fn is_set(value: &Value) -> bool {
+    !value.is_null() && value != ""
 }
 
 /// The values at a dotted path. `*` is every member, and `key=value` every member with that value.
@@ -130,7 +69,7 @@ fn children<'a>(value: &'a Value, step: &str) -> Vec<&'a Value> {
 
 fn if_it_has<'a>(member: &'a Value, key: &str, wanted: &str) -> Option<&'a Value> {
     let undecided = [member, &member[key]].into_iter().find(|it| unknown::is_marker(it));
-    undecided.or((member[key] == wanted).then_some(member))
+    undecided.or((json::unquoted(&member[key]) == wanted).then_some(member))
 }
 
 #[cfg(test)]
@@ -149,15 +88,5 @@ mod tests {
     fn a_condition_picks_the_members_of_a_list() {
         let attributes = json!({"nets": [{"type": "private", "ip": "a"}, {"type": "public", "ip": "b"}]});
         assert_eq!(walk(&attributes, "nets.type=public.ip"), ["b"]);
-    }
-
-    #[test]
-    fn a_join_matches_an_id_in_any_case_and_an_empty_alternative_gives_way() {
-        let path = ValuePath::try_from("ip | id -> eip.machine: ip".to_owned()).unwrap();
-        let machine = json!({"ip": "", "id": "VM-1"});
-        let address = json!({"machine": "vm-1", "ip": "192.0.2.1"});
-        let mut index = JoinIndex::default();
-        index.add("eip", "machine", &address);
-        assert_eq!(index.text(&path, &machine).unwrap(), "192.0.2.1");
     }
 }

@@ -5,19 +5,22 @@ use std::collections::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::Needed;
-use crate::base::error::{At, Error, Result};
+use crate::base::error::{Error, Result};
 use crate::config;
 use crate::config::settings::Discovery;
 use crate::config::{MachineType, ValuePath};
 
 pub struct MachineTypes {
+    /// A data source's type has `data.` before it.
     pub types: IndexMap<String, MachineType>,
-    /// The project's own choice of a naming attribute.
-    pub name: Option<ValuePath>,
+    /// The types that are described, but ignored or not asked for.
+    pub left_out: HashSet<String>,
+    /// What serves every type.
+    pub settings: Discovery,
 }
 
 impl MachineTypes {
-    pub const BUILT_IN: &str = include_str!("types.toml");
+    pub const BUILT_IN: &str = concat!(include_str!("types.toml"), include_str!("data_sources.toml"));
 
     pub fn new(settings: &Discovery) -> Result<Self> {
         let built_in: IndexMap<String, MachineType> = crate::base::toml::parse(Self::BUILT_IN)?;
@@ -32,29 +35,30 @@ impl MachineTypes {
             let base = types.get(entry.like.as_ref().unwrap_or(&kind)).cloned();
             types.insert(kind, entry.over(base.unwrap_or_default()));
         }
-        types.retain(|_, entry| !entry.ignore);
-
-        let mut name = None;
-        if let Some(text) = &settings.name {
-            let path = ValuePath::try_from(text.clone()).map_err(Error::new);
-            name = Some(path.at(format_args!("{}: discovery.name", config::FILE))?);
-        }
-        Ok(Self { types, name })
+        let is_unwanted = |kind: &String, entry: &mut MachineType| {
+            entry.ignore || (kind.starts_with("data.") && !settings.reads_data_sources())
+        };
+        Ok(Self {
+            left_out: types.extract_if(.., is_unwanted).map(|(kind, _)| kind).collect(),
+            types,
+            settings: settings.clone(),
+        })
     }
 
     pub fn is_built_in(kind: &str) -> bool {
         Self::new(&Discovery::default()).is_ok_and(|table| table.types.contains_key(kind))
     }
 
-    /// The paths that name a machine of this type, best first.
-    pub fn naming_paths<'a>(&'a self, entry: &'a MachineType) -> impl Iterator<Item = &'a ValuePath> {
-        self.name.iter().chain(&entry.name)
+    /// Every path that is followed for a machine of one type.
+    fn paths<'a>(&'a self, entry: &'a MachineType) -> impl Iterator<Item = &'a ValuePath> {
+        let common = self.settings.paths_by_key().into_iter().map(|(_, path)| path);
+        entry.paths().into_iter().chain(common)
     }
 
     /// The keys by which joins find each type of resource.
     pub fn join_keys(&self) -> HashMap<&str, HashSet<&str>> {
         let mut keys: HashMap<&str, HashSet<&str>> = HashMap::new();
-        for path in self.types.values().flat_map(MachineType::paths).chain(&self.name) {
+        for path in self.types.values().flat_map(|entry| self.paths(entry)) {
             for join in path.joins() {
                 keys.entry(&join.kind).or_default().insert(&join.key);
             }
@@ -63,23 +67,21 @@ impl MachineTypes {
     }
 
     /// What discovery reads in each type of resource, machine or not.
-    pub fn needed(&self) -> HashMap<&str, Needed<'_>> {
+    pub fn needed(&self) -> HashMap<&str, Needed> {
         let mut needed: HashMap<&str, Needed> = HashMap::new();
         for (kind, entry) in &self.types {
-            let own = needed.entry(kind).or_default();
-            own.add("id");
-            if let Some(names) = &entry.interfaces {
-                own.add(names);
+            let starts = self.paths(entry).flat_map(ValuePath::starts);
+            for start in starts.chain(["id"]).chain(entry.interfaces.as_deref()) {
+                let own = needed.entry(kind).or_default();
+                own.add(start);
+                for list in entry.members.iter().flatten() {
+                    own.add(&format!("{list}.*.{start}"));
+                }
             }
-            for path in entry.paths().into_iter().chain(&self.name) {
-                for start in path.starts() {
-                    needed.entry(kind).or_default().add(start);
-                }
-                for join in path.joins() {
-                    let joined = needed.entry(&join.kind).or_default();
-                    joined.add(&join.key);
-                    joined.add(&join.steps);
-                }
+            for join in self.paths(entry).flat_map(ValuePath::joins) {
+                let joined = needed.entry(&join.kind).or_default();
+                joined.add(&join.key);
+                joined.add(&join.steps);
             }
         }
         needed
@@ -93,7 +95,8 @@ impl MachineTypes {
             .map(|(kind, entry)| (kind.clone(), entry.clone().addresses_only()));
         Self {
             types: types.collect(),
-            name: None,
+            left_out: HashSet::new(),
+            settings: Discovery::default(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::path::JoinIndex;
+use super::joins::Lookup;
 use crate::base::secret::MASK;
 use crate::config::MachineType;
 use crate::fleet::unknown;
@@ -12,14 +12,15 @@ const NOT_TAGS: [&str; 5] = ["user-data", "vendor-data", "meta-data", "network-c
 
 type Tags = Vec<(String, Value)>;
 
-pub fn read(entry: &MachineType, attributes: &Value, index: &JoinIndex) -> Map<String, Value> {
+pub fn read(entry: &MachineType, lookup: Lookup) -> Map<String, Value> {
     let mut found = Tags::new();
     for path in entry.tags.iter().flatten() {
-        found.extend(index.find(path, attributes, tags_in));
+        found.extend(lookup.find(path, tags_in));
     }
     if let Some(pairs) = &entry.tag_pairs {
-        for pair in index.find(&pairs.each, attributes, Some) {
-            match (index.text(&pairs.key, pair), index.text(&pairs.value, pair)) {
+        for pair in pairs.each.all().iter().flat_map(|each| lookup.find(each, Some)) {
+            let pair = lookup.within(pair);
+            match (pair.text(&pairs.key), pair.text(&pairs.value)) {
                 (Some(key), value) => found.push((key, value.unwrap_or_default().into())),
                 (None, Some(value)) => found.push(without_value(&value)),
                 (None, None) => {}

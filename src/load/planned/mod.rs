@@ -1,4 +1,5 @@
-//! The fleet on either side of a plan. Both come from the plan itself, so they are right wherever it is read.
+//! The fleet on either side of a plan. Both come from the plan itself wherever it has them, so they are right
+//! wherever it is read.
 
 mod doubts;
 mod snapshot;
@@ -13,11 +14,14 @@ use super::content::Identify;
 use super::reader::Reader;
 use super::source::Storage;
 use super::{Loaded, Needs, StateKey};
-use crate::base::error::Result;
+use crate::base::error::{ErrorKind, Result};
 use crate::base::stage::Stage;
 use crate::config::Project;
+use crate::declare::ansible_inventory;
+use crate::declare::cloud::MachineTypes;
 use crate::fleet::{Declarations, Host, unknown};
 use crate::select::Matches;
+use crate::state::Mode;
 use crate::terraform::plan::Plan;
 
 /// The fleet as a plan will leave it. A marker stands for each value that only the apply decides.
@@ -88,7 +92,7 @@ pub fn fleet_after(project: &Project, state: &StateKey, plan: &Plan) -> Result<P
     }
     Ok(Planned {
         doubts: doubts::of_each_host(project, &loaded, &unknown_sources)?,
-        has_hidden_sources: own_source.is_none() && !plan.is_empty(),
+        has_hidden_sources: (own_source.is_none() && !plan.is_empty()) || !deferred_listings(project, plan)?.is_empty(),
         loaded,
         own_source,
         unknown_sources,
@@ -97,12 +101,35 @@ pub fn fleet_after(project: &Project, state: &StateKey, plan: &Plan) -> Result<P
 
 fn load(project: &Project, key: &StateKey, plan: &Plan, side: Side) -> Result<Loaded> {
     let needs = Needs {
-        identities: side == Side::Before && !plan.has_stored_outputs(),
+        identities: side == Side::Before && !has_present_fleet(project, plan)?,
         may_be_new: true,
         planned: Some(&PlannedState { key, plan, side }),
         ..Needs::default()
     };
     super::fleet(project, needs)
+}
+
+/// A plan has each data source as it has just been read, or not at all, and never as the state has it.
+fn has_present_fleet(project: &Project, plan: &Plan) -> Result<bool> {
+    let table = MachineTypes::new(&project.settings().discovery)?;
+    let read = plan.prior_resources().into_iter().filter(|it| it["mode"] == "data");
+    let deferred = plan.resource_changes.iter().filter(|it| it.mode == Mode::Data);
+    let kinds = read
+        .filter_map(|it| it["type"].as_str())
+        .chain(deferred.map(|it| &*it.kind));
+    let gives_hosts = |kind: String| kind == ansible_inventory::TYPE || table.types.contains_key(&kind);
+    Ok(plan.has_stored_outputs() && !kinds.map(|kind| format!("data.{kind}")).any(gives_hosts))
+}
+
+/// The addresses of the data sources that list machines, and that are read only during the apply.
+fn deferred_listings<'a>(project: &Project, plan: &'a Plan) -> Result<Vec<&'a str>> {
+    let table = MachineTypes::new(&project.settings().discovery)?;
+    let deferred = plan
+        .resource_changes
+        .iter()
+        .filter(|it| it.mode == Mode::Data && !it.change.after.is_null());
+    let listings = deferred.filter(|it| table.types.contains_key(&format!("data.{}", it.kind)));
+    Ok(listings.map(|it| it.address.as_str()).collect())
 }
 
 /// The text that the apply will write to a file, if the plan leaves no doubt of it.
@@ -119,7 +146,7 @@ impl Reader<'_> {
         let plan = planned.plan;
         if planned.key.is_same_state(&self.key()) {
             return match planned.side {
-                Side::Before if !plan.has_stored_outputs() => Ok(None),
+                Side::Before if !has_present_fleet(self.project, plan)? => Ok(None),
                 Side::Before => self.declare_before(plan, Identify::FromState).map(Some),
                 Side::After => self.declare_after(plan).map(Some),
             };
@@ -135,7 +162,7 @@ impl Reader<'_> {
     }
 
     fn declare_text(&self, text: &str, identify: Identify) -> Result<Declarations> {
-        self.open(text.as_bytes(), |opened| self.declare(&opened, identify))
+        self.open_trusted(text.as_bytes(), |opened| self.declare(&opened, identify))
     }
 
     fn declare_before(&self, plan: &Plan, identify: Identify) -> Result<Declarations> {
@@ -152,6 +179,20 @@ impl Reader<'_> {
         if hosts.iter().any(|host| unknown::is_in_text(&host.name)) {
             let before = self.declare_before(plan, Identify::No).unwrap_or_default();
             name_the_unnamed(hosts, &before, plan);
+        }
+        // Nobody knows yet what such a data source will list, and its machines must not look as if they went.
+        let deferred = deferred_listings(self.project, plan)?;
+        if !deferred.is_empty() {
+            let is_deferred = |place: &str| {
+                let mut rests = deferred.iter().filter_map(|address| place.strip_prefix(address));
+                rests.any(|rest| rest.is_empty() || rest.starts_with('['))
+            };
+            let stored = match self.stored_part(Needs::default()) {
+                Err(error) if error.kind == ErrorKind::NoState => Vec::new(),
+                part => part?.declarations.hosts,
+            };
+            hosts.retain(|host| !is_deferred(host.origin.place()));
+            hosts.extend(stored.into_iter().filter(|host| is_deferred(host.origin.place())));
         }
         Ok(declarations)
     }

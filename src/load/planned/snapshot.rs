@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use indexmap::IndexMap;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::unknowns;
 use crate::base::error::Result;
@@ -59,7 +59,10 @@ pub fn before(plan: &Plan) -> Result<String> {
         }
     }
     objects.extend(moved);
-    as_state(objects, output_before(plan))
+    let outputs = plan
+        .output_names()
+        .filter_map(|name| Some((name.clone(), stored_output(plan, name)?)));
+    as_state(objects, outputs.collect())
 }
 
 /// A plan with `-target` has changes for only some resources, so the prior state gives the rest.
@@ -81,21 +84,36 @@ pub fn after(plan: &Plan) -> Result<String> {
             stays.then(|| Object::new(values, &change.after_sensitive)),
         );
     }
-    let output = match plan.output_changes.get(OUTPUT) {
-        Some(change) => unknowns::document(plan, change, &mut markers)
-            .map(|value| json!({"value": value, "sensitive": change.after_sensitive == true})),
-        None => plan.prior_output(OUTPUT).cloned(),
-    };
-    as_state(objects, output)
+    let outputs = plan
+        .output_names()
+        .filter_map(|name| Some((name.clone(), output_after(plan, name, &mut markers)?)));
+    as_state(objects, outputs.collect())
 }
 
 /// The `tfleet` output as it is stored: its `value`, and whether it is `sensitive`.
 pub fn output_before(plan: &Plan) -> Option<Value> {
-    match plan.output_changes.get(OUTPUT) {
+    stored_output(plan, OUTPUT)
+}
+
+fn stored_output(plan: &Plan, name: &str) -> Option<Value> {
+    match plan.output_changes.get(name) {
         Some(change) if change.before.is_null() => None,
         Some(change) => Some(json!({"value": change.before, "sensitive": change.before_sensitive == true})),
-        None => plan.prior_output(OUTPUT).cloned(),
+        None => plan.prior_output(name).cloned(),
     }
+}
+
+fn output_after(plan: &Plan, name: &str, markers: &mut Markers) -> Option<Value> {
+    let Some(change) = plan.output_changes.get(name) else {
+        return plan.prior_output(name).cloned();
+    };
+    let mut value = change.after.clone();
+    if name == OUTPUT {
+        value = unknowns::document(plan, change, markers)?;
+    } else {
+        unknowns::mark(&mut value, &change.after_unknown, markers);
+    }
+    (!value.is_null()).then(|| json!({"value": value, "sensitive": change.after_sensitive == true}))
 }
 
 fn prior_objects(plan: &Plan) -> Objects<'_> {
@@ -131,7 +149,7 @@ struct Resource<'a> {
 }
 
 /// Each instance is in a module entry of its own, which keeps them in order.
-fn as_state(objects: Objects, output: Option<Value>) -> Result<String> {
+fn as_state(objects: Objects, outputs: Map<String, Value>) -> Result<String> {
     let mut modules = Vec::new();
     for (address, object) in objects {
         let address: Address = address.parse()?;
@@ -151,7 +169,7 @@ fn as_state(objects: Objects, output: Option<Value>) -> Result<String> {
             resources: [resource],
         });
     }
-    let outputs = output.map_or(json!({}), |output| json!({OUTPUT: output}));
+    let outputs = Value::from(outputs);
     let modules = serde_json::to_string(&modules)?;
     Ok(format!(
         r#"{{"format_version":"1.0","values":{{"outputs":{outputs},"root_module":{{"child_modules":{modules}}}}}}}"#

@@ -98,9 +98,15 @@ impl<'a> Guesser<'a> {
             self.groups(after.group_names(host), &present, &doubts.groups),
         );
 
-        let present = old.map(|old| old.facts.to_map()).unwrap_or_default();
+        let present = old.map(|old| old.facts_beside_a_tools_own()).unwrap_or_default();
         let subject = format!("{} facts", host.name);
-        let declared = self.values(&subject, host.facts.to_map(), &present, &doubts.facts, like_facts);
+        let declared = self.values(
+            &subject,
+            host.facts_beside_a_tools_own(),
+            &present,
+            &doubts.facts,
+            like_facts,
+        );
         Node {
             name: host.name.to_string(),
             facts: with_declared(self.gathered_facts(host).as_ref(), declared),

@@ -116,7 +116,9 @@ impl Forecaster<'_> {
             let mut host = HostForecast::new(action);
             let is_renamed =
                 new.is_none() && old.is_some_and(|it| it.machine.iter().any(|it| staying_machines.contains(it)));
-            host.loses_machine &= !is_renamed && !own.needs_no_drain();
+            // A discovered machine may leave the fleet and keep running, as when `exclude` comes to match it.
+            let merely_leaves = old.is_some_and(|it| it.discovered) && own.lost().next().is_none();
+            host.loses_machine &= !is_renamed && !merely_leaves && !own.needs_no_drain();
             host.changes = changes;
             forecast.hosts.insert(name.to_owned(), host);
         }

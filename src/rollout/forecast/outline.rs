@@ -9,9 +9,8 @@ use crate::base::error::Result;
 use crate::base::json;
 use crate::config::Project;
 use crate::declare::cloud::MachineTypes;
-use crate::declare::cloud::path::JoinIndex;
 use crate::declare::schema::{Role, Subject};
-use crate::declare::{OUTPUT, schema};
+use crate::declare::{OUTPUT, cloud, schema};
 use crate::terraform::plan::{Plan, ResourceChange, ValueChange};
 use crate::tool::forecast::{Forecast, HostAction, HostForecast};
 
@@ -114,8 +113,7 @@ fn name_of(resource: &ResourceChange, attributes: &Value, table: &MachineTypes) 
         let mut names = schema.with_role(Role::Name);
         names.find_map(|name| attributes[name.name].as_str()).map(str::to_owned)
     } else {
-        let mut paths = table.naming_paths(&table.types[&resource.kind]);
-        paths.find_map(|path| JoinIndex::default().text(path, attributes))
+        cloud::likely_name(table, &resource.address, attributes)
     };
     name.unwrap_or_else(|| resource.address.clone())
 }

@@ -30,6 +30,8 @@ use crate::base::error::{Error, Result, bail};
 use crate::base::process::DeferInterrupts;
 use crate::base::wording::first_few;
 use crate::config::BatchSize;
+use crate::declare::ansible_inventory;
+use crate::fleet::Host;
 use crate::load::Loaded;
 use crate::terraform::graph::Graph;
 use crate::terraform::{Version, arguments};
@@ -127,9 +129,23 @@ fn schedule<'a>(
     let (project, plan, fleets) = (up.options.project, proposal.change.plan(), &proposal.fleets);
     refuse_unselected_replacements(up, proposal)?;
     let before = fleets.before.as_ref().map_err(Error::clone)?;
+    refuse_hosts_of_data_sources(proposal, before)?;
     let objects = ObjectsByHost::of(project, plan, before, &fleets.after)?;
     let machines = Machines::find(project, resources, &proposal.forecast, &objects)?;
     Ok(Schedule::new(plan, resources, machines, states, pace))
+}
+
+/// Terraform reads a data source only once all that it depends on is applied, so between two batches the state would
+/// give a new machine's host the address of the old one.
+fn refuse_hosts_of_data_sources(proposal: &Proposal, before: &Loaded) -> Result<()> {
+    let mut replaced: Vec<&str> = proposal.forecast.with_action(HostAction::Replace).collect();
+    let is_of_inventory = |host: &Host| host.origins().any(|it| it.place().contains(ansible_inventory::TYPE));
+    replaced.retain(|&name| before.fleet.hosts.get(name).is_some_and(is_of_inventory));
+    if !replaced.is_empty() {
+        bail!("the plan replaces {}, and `{}` cannot follow one batch at a time", first_few(&replaced), ansible_inventory::TYPE;
+            "declare them with `ansible_host` resources, or leave --rolling out");
+    }
+    Ok(())
 }
 
 /// Such a host would lose its machine, and the rollout would go on with the new one bare and unchecked.

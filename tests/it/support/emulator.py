@@ -1,12 +1,15 @@
-"""As much of GitLab, Google Cloud Storage, Azure Blob Storage and HCP Terraform as Terraform and tfleet use.
+"""As much of GitLab, Google Cloud Storage, HCP Terraform and the token services as Terraform and tfleet use.
 
-Usage: emulator.py PORT CERTIFICATES. It serves plain HTTP, and as a proxy it answers every CONNECT itself.
+Usage: emulator.py PORT CERTIFICATES. It serves plain HTTP. As a proxy it answers every CONNECT itself, but hands Azure
+Storage's to the Azurite that `/azurite/PORT` names.
 """
 
 import base64
 import email
 import hashlib
 import json
+import select
+import socket
 import ssl
 import sys
 import time
@@ -17,12 +20,28 @@ TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 TLS.load_cert_chain(f"{sys.argv[2]}/server.pem", f"{sys.argv[2]}/server.key")
 TOKEN = "emulator-secret-token"
 DATE = "Mon, 01 Jan 2024 00:00:00 GMT"
-objects, metadata, leases, workspaces, requests = {}, {}, {}, {}, []
-fault = "none"
+objects, metadata, workspaces, runs, requests = {}, {}, {}, {}, []
+fault, azurite_port = "none", None
 
 
 def etag(data):
     return f'"{hashlib.md5(data).hexdigest()}"'
+
+
+def entra_token():
+    """Azurite checks a token's claims, and not its signature."""
+    now = int(time.time())
+    claims = {"iss": "https://sts.windows.net/t/", "aud": "https://storage.azure.com", "iat": now, "nbf": now - 60}
+    parts = [json.dumps(part).encode() for part in [{"alg": "RS256", "typ": "JWT"}, {**claims, "exp": now + 3600}]]
+    return b".".join(base64.urlsafe_b64encode(part).rstrip(b"=") for part in [*parts, b"none"]).decode()
+
+
+def relay(one, other):
+    while True:
+        for source in select.select([one, other], [], [])[0]:
+            if not (data := source.recv(65536)):
+                return
+            (other if source is one else one).sendall(data)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -33,8 +52,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_CONNECT(self):
         self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-        Handler(TLS.wrap_socket(self.connection, server_side=True), self.client_address, self.server)
         self.close_connection = True
+        if ".blob.core.windows.net" in self.path:
+            with socket.create_connection(("127.0.0.1", azurite_port)) as azurite:
+                return relay(self.connection, azurite)
+        Handler(TLS.wrap_socket(self.connection, server_side=True), self.client_address, self.server)
 
     def read_body(self):
         if self.headers.get("Transfer-Encoding") != "chunked":
@@ -59,7 +81,7 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def serve(self):
-        global fault
+        global fault, azurite_port
         url = urlsplit(self.path)
         self.route, self.body = unquote(url.path), self.read_body()
         self.query = {name: values[0] for name, values in parse_qs(url.query).items()}
@@ -68,20 +90,24 @@ class Handler(BaseHTTPRequestHandler):
             fault, seen = self.route.removeprefix("/fault/"), requests[:]
             requests.clear()
             return self.reply(200, seen)
+        if self.route.startswith("/azurite/"):
+            azurite_port = int(self.route.removeprefix("/azurite/"))
+            return self.reply(200, entra_token().encode())
         if fault == "hang":
             return time.sleep(600)
         if fault.isdigit():
             return self.reply(int(fault), f"refused {self.headers['Authorization']}".encode())
         if self.route.endswith("/token"):
-            return self.reply(200, {"access_token": TOKEN, "token_type": "Bearer", "expires_in": 3600})
-        service = {"storage": self.gcs, "account": self.azure, "hcp": self.hcp}.get(host.split(".")[0], self.gitlab)
+            token = entra_token() if host.startswith("login.") else TOKEN
+            return self.reply(200, {"access_token": token, "token_type": "Bearer", "expires_in": 3600})
+        service = {"storage": self.gcs, "hcp": self.hcp}.get(host.split(".")[0], self.gitlab)
         service()
 
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = serve
 
     def download(self, key, headers=None):
         if key not in objects or fault == "missing":
-            return self.reply(404, headers={"x-ms-error-code": "BlobNotFound"})
+            return self.reply(404)
         data = b'{"version": 4, "resources": [nonsense' if fault == "corrupt" else objects[key]
         headers = {"ETag": etag(data), "Last-Modified": DATE, **(headers or {})}
         if fault == "cut":
@@ -96,10 +122,10 @@ class Handler(BaseHTTPRequestHandler):
         return sorted(key.removeprefix(f"{service}/") for key in objects if key.startswith(prefix))
 
     def gitlab(self):
-        if self.headers["Authorization"] != "Basic " + base64.b64encode(f"tester:{TOKEN}".encode()).decode():
+        if self.headers.get_all("Authorization") != ["Basic " + base64.b64encode(f"tester:{TOKEN}".encode()).decode()]:
             return self.reply(401)
         if self.command == "GET":
-            return self.download(self.route)
+            return self.download(self.route, {"Content-MD5": fault[4:]} if fault.startswith("md5-") else {})
         objects[self.route] = self.body
         self.reply(200)
 
@@ -130,30 +156,6 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(400)
         self.download(key)
 
-    def azure(self):
-        if not self.headers["Authorization"] and "sig" not in self.query:
-            return self.reply(403)
-        key, action = "azure" + self.route.removeprefix("/states"), self.query.get("comp")
-        if action == "list":
-            about = f"<Last-Modified>{DATE}</Last-Modified><Content-Length>1</Content-Length><Content-Type/>"
-            items = "".join(
-                f"<Blob><Name>{n}</Name><Properties>{about}</Properties></Blob>" for n in self.listing("azure")
-            )
-            document = f"<EnumerationResults><Blobs>{items}</Blobs></EnumerationResults>"
-            return self.reply(200, document.encode(), {"Content-Type": "application/xml"})
-        if action == "lease":
-            leases[key] = self.headers["x-ms-proposed-lease-id"]
-            return self.reply(201 if leases[key] else 200, headers={"x-ms-lease-id": leases[key] or ""})
-        if self.command == "PUT":
-            metadata[key] = {
-                name: value for name, value in self.headers.items() if name.lower().startswith("x-ms-meta-")
-            }
-            if not action:
-                objects[key] = self.body
-            return self.reply(200 if action else 201)
-        status = "locked" if leases.get(key) else "unlocked"
-        self.download(key, {"x-ms-lease-status": status, "Content-Type": "application/json", **metadata.get(key, {})})
-
     def hcp(self):
         def answer(status, data, **more):
             headers = {"Content-Type": "application/vnd.api+json"}
@@ -162,11 +164,23 @@ class Handler(BaseHTTPRequestHandler):
         def workspace(name):
             attributes = {
                 "name": name,
-                "execution-mode": "local",
+                "execution-mode": "remote" if fault == "remote" else "local",
                 "terraform-version": "latest",
                 "tag-names": workspaces[name],
+                "permissions": {"can-queue-run": True, "can-queue-apply": True},
             }
-            return {"id": f"ws-{name}", "type": "workspaces", "attributes": attributes}
+            if fault == f"forbidden-{name}":
+                attributes["permissions"]["can-read-state-versions"] = False
+            current = {"id": "sv", "type": "state-versions"} if fault == f"hidden-{name}" else None
+            related = {"current-state-version": {"data": current}} if current else {}
+            return {"id": f"ws-{name}", "type": "workspaces", "attributes": attributes, "relationships": related}
+
+        def run(name):
+            """One that has planned on the service's own machines, and found nothing to do."""
+            actions = {"is-confirmable": False, "is-cancelable": False, "is-discardable": False}
+            attributes = {"status": "planned_and_finished", "has-changes": False, "actions": actions, "permissions": {}}
+            related = {"plan": {"data": {"id": "plan-1", "type": "plans"}}, "workspace": {"data": workspace(name)}}
+            return {"id": "run-1", "type": "runs", "attributes": attributes, "relationships": related}
 
         def version(name):
             attributes = {"hosted-state-download-url": f"https://hcp.example/api/v2/download/{name}"}
@@ -180,12 +194,21 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(200, dict.fromkeys(["tfe.v2", "tfe.v2.1", "tfe.v2.2", "state.v2"], "/api/v2/"))
         if self.route == "/api/v2/ping":
             return self.reply(204, headers={"TFP-API-Version": "2.6"})
+        if self.route.startswith("/signed/"):
+            return self.reply(200, b"\x02No changes.\n\x03"[int(self.query.get("offset", 0)) :])
         if self.headers["Authorization"] != f"Bearer {TOKEN}":
             return self.reply(401)
+        if fault == "busy" and len(requests) < 6:
+            return self.reply(429, headers={"X-RateLimit-Reset": "0.2"})
         sent = json.loads(self.body or "{}").get("data")
         match self.command, *self.route.removeprefix("/api/v2/").replace("/ws-", "/").split("/"):
             case "GET", "organizations", "acme", "entitlement-set":
-                answer(200, {"id": "org", "type": "entitlement-sets", "attributes": {"state-storage": True}})
+                attributes = {"state-storage": True, "operations": True}
+                answer(200, {"id": "org", "type": "entitlement-sets", "attributes": attributes})
+            case "GET", "organizations", "acme", "projects":
+                # A workspace is in the project that its name starts with.
+                names = {name.split("-")[0] for name in workspaces} & {self.query["filter[names]"]}
+                answer(200, [{"id": f"prj-{n}", "type": "projects", "attributes": {"name": n}} for n in names])
             case "POST", "organizations", "acme", "workspaces":
                 tags = sent.get("relationships", {}).get("tags", {}).get("data", [])
                 workspaces[sent["attributes"]["name"]] = [tag["attributes"]["name"] for tag in tags]
@@ -195,6 +218,7 @@ class Handler(BaseHTTPRequestHandler):
                 names = [
                     n for n in workspaces if tags <= set(workspaces[n]) and self.query.get("search[name]", "") in n
                 ]
+                names = [n for n in names if f"prj-{n}".startswith(self.query.get("filter[project][id]", ""))]
                 # One to a page, so that every reader must follow the pages.
                 page = int(self.query.get("page[number]", 1))
                 pages = {
@@ -216,7 +240,23 @@ class Handler(BaseHTTPRequestHandler):
                 objects[f"hcp/{name}"] = base64.b64decode(sent["attributes"]["state"])
                 answer(201, version(name))
             case ("GET", "workspaces", name, "current-state-version") if f"hcp/{name}" in objects:
-                answer(200, version(name))
+                self.reply(404) if fault in (f"hidden-{name}", f"forbidden-{name}") else answer(200, version(name))
+            case ("POST", "workspaces", _, "configuration-versions") | ("GET", "configuration-versions", _):
+                attributes = {"status": "uploaded", "upload-url": "https://hcp.example/signed/upload"}
+                answer(200, {"id": "cv-1", "type": "configuration-versions", "attributes": attributes})
+            case "POST", "runs":
+                runs["run-1"] = sent["relationships"]["workspace"]["data"]["id"].removeprefix("ws-")
+                answer(201, run(runs["run-1"]))
+            case "GET", "runs", key:
+                plan = {"id": "plan-1", "type": "plans", "attributes": {"status": "finished"}}
+                answer(200, run(runs[key]), included=[plan, workspace(runs[key])])
+            case "GET", "runs", _, "run-events":
+                answer(200, [])
+            case "GET", "plans", _:
+                attributes = {"status": "finished", "log-read-url": "https://hcp.example/signed/log"}
+                answer(200, {"id": "plan-1", "type": "plans", "attributes": attributes})
+            case "GET", "plans", _, "json-output":
+                self.reply(200, {"format_version": "1.2", "planned_values": {}, "applyable": False})
             case "GET", "download", name:
                 self.download(f"hcp/{name}")
             case _:

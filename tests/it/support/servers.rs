@@ -65,6 +65,19 @@ impl Server {
 
     /// With the bucket `states`, for the user `tester` with the key [`MINIO_SECRET`].
     pub fn minio(sandbox: &Sandbox) -> Self {
+        Self::minio_over("http", sandbox)
+    }
+
+    pub fn minio_over(scheme: &str, sandbox: &Sandbox) -> Self {
+        if scheme == "https" {
+            let (from, to) = (Certificates::new(sandbox).dir, "../home/.minio/certs");
+            sandbox
+                .run(&format!("install -D {from}/server.pem {to}/public.crt"))
+                .ok();
+            sandbox
+                .run(&format!("install -D {from}/server.key {to}/private.key"))
+                .ok();
+        }
         let (port, data) = (free_port(), sandbox.outside("minio"));
         let login =
             format!("MINIO_UPDATE=off MINIO_BROWSER=off MINIO_ROOT_USER=tester MINIO_ROOT_PASSWORD={MINIO_SECRET}");
@@ -75,7 +88,7 @@ impl Server {
         );
         let server = Self::start(sandbox.command(&line), "127.0.0.1", port);
         let create = format!(
-            "curl -sf -X PUT --aws-sigv4 aws:amz:us-east-1:s3 -u tester:{MINIO_SECRET} http://127.0.0.1:{port}/states"
+            "curl -skf -X PUT --aws-sigv4 aws:amz:us-east-1:s3 -u tester:{MINIO_SECRET} {scheme}://127.0.0.1:{port}/states"
         );
         eventually("MinIO's bucket", || sandbox.run(&create).code == Some(0));
         server
@@ -123,7 +136,7 @@ impl Server {
         server
     }
 
-    /// Our stand-in for GitLab, Google Cloud Storage, Azure Blob Storage and HCP Terraform. It is also the sandbox's
+    /// Our stand-in for GitLab, Google Cloud Storage and HCP Terraform. It is also the sandbox's
     /// HTTPS proxy, and answers under their real names with a certificate that the sandbox trusts.
     pub fn emulator(sandbox: &mut Sandbox) -> Self {
         let (port, certificates) = (free_port(), Certificates::new(sandbox));
@@ -135,6 +148,39 @@ impl Server {
         sandbox
             .set("HTTPS_PROXY", format!("http://127.0.0.1:{port}"))
             .set("SSL_CERT_FILE", format!("{}/ca.pem", certificates.dir));
+        Self::start(sandbox.command(&line), "127.0.0.1", port)
+    }
+
+    /// Microsoft's own emulator of Azure Storage, which checks signatures. It has the container `states` of `account`,
+    /// whose key is [`AZURE_KEY`], and is reached under its real name through `proxy`. Also returns a bearer token.
+    pub fn azurite(sandbox: &Sandbox, proxy: &Self) -> (Self, String) {
+        let (port, certificates) = (free_port(), Certificates::new(sandbox).dir);
+        let node = which::which("node").expect("node is missing: run scripts/install-tools test");
+        let line = format!(
+            "AZURITE_ACCOUNTS=account:{AZURE_KEY} {} {} --blobHost 127.0.0.1 --blobPort {port} --disableTelemetry \
+             --inMemoryPersistence --skipApiVersionCheck --oauth basic \
+             --cert {certificates}/server.pem --key {certificates}/server.key",
+            node.display(),
+            tool("azurite/node_modules/.bin/azurite-blob").display()
+        );
+        let server = Self::start(sandbox.command(&line), "127.0.0.1", port);
+        let token = sandbox
+            .run(&format!("curl -sf http://127.0.0.1:{}/azurite/{port}", proxy.port))
+            .ok()
+            .out;
+        let container = "https://account.blob.core.windows.net/states?restype=container";
+        sandbox
+            .run(&format!(
+                "curl -sSf -X PUT -H 'Authorization: Bearer {token}' {container}"
+            ))
+            .ok();
+        (server, token)
+    }
+
+    /// A mock of AWS. Its machines have made-up addresses, which no test may connect to.
+    pub fn moto(sandbox: &Sandbox) -> Self {
+        let port = free_port();
+        let line = format!("{} -H 127.0.0.1 -p {port}", tool("moto/bin/moto_server").display());
         Self::start(sandbox.command(&line), "127.0.0.1", port)
     }
 
@@ -156,6 +202,7 @@ impl Drop for Server {
 }
 
 pub const MINIO_SECRET: &str = "minio-secret-key";
+pub const AZURE_KEY: &str = "YWNjZXNzLWtleQ==";
 pub const PG_SECRET: &str = "pg-secret-word";
 
 /// `ca.pem`, and `server` and `client` each as `.pem` and `.key`.

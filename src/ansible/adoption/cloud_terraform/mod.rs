@@ -1,12 +1,14 @@
 //! The inventory plugins of the cloud.terraform collection, as sources and settings.
 
+mod machines;
+
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
 use crate::backend::{is_credential, url};
 use crate::base::error::{At, Result};
-use crate::base::secret::{is_named_like_a_secret, without_credentials};
+use crate::base::secret::without_credentials;
 use crate::base::yaml::python;
 use crate::base::{env, files, json, limits};
 use crate::declare::cloud::MachineTypes;
@@ -15,8 +17,6 @@ use crate::tfcode::BackendBlock;
 use crate::tool::survey::{Adoption, FoundSource, Survey, as_setting, environment_of};
 
 const COLLECTION: &str = "cloud.terraform.";
-/// Only a discovered machine has this fact.
-const DISCOVERED: &str = "G@resource:*";
 /// They change nothing that the hosts get, or are read with another key.
 const WITHOUT_EFFECT: [&str; 7] = [
     "plugin",
@@ -174,26 +174,6 @@ impl Carrier<'_> {
         Some((*module).clone())
     }
 
-    fn machines(&mut self, config: &Value) {
-        self.adoption.settings["discovery"]["always"] = json!(true);
-        self.lose(
-            "each attribute of a machine as a var",
-            "see `tfleet_facts` in `tfleet inventory --list`",
-        );
-        if config["search_child_modules"] != true {
-            self.lose(
-                "leaving out the machines of child modules",
-                "they are hosts too, in the groups `module_NAME`",
-            );
-        }
-        if config.get("hostnames").is_none() {
-            self.lose(
-                "the names TYPE_NAME",
-                "a host has its machine's own name, and is in a group NAME",
-            );
-        }
-    }
-
     fn option(&mut self, key: &str, value: &Value) {
         match key {
             "binary_path" => {
@@ -228,97 +208,4 @@ impl Carrier<'_> {
             _ => self.lose(format_args!("`{key}`"), "tfleet has no such setting"),
         }
     }
-
-    fn names(&mut self, preferences: &Value) {
-        let mut paths = Vec::new();
-        for preference in json::items(preferences) {
-            let plain = preference
-                .as_str()
-                .or(preference["name"].as_str().filter(|_| preference["prefix"].is_null()));
-            match plain
-                .map(|name| name.replacen("tag:", "tags.", 1))
-                .filter(|path| is_path(path))
-            {
-                Some(path) => paths.push(path),
-                None => self.lose(
-                    format_args!("the host name {preference}"),
-                    "`name` under [discovery] takes attributes",
-                ),
-            }
-        }
-        if !paths.is_empty() {
-            self.adoption.settings["discovery"]["name"] = json!(paths.join(" | "));
-        }
-    }
-
-    fn composed(&mut self, var: &str, expression: &str) {
-        let kind = |attribute: &str| match attribute.trim() {
-            "public_ip" | "public_ip_address" | "network_interface[0].access_config[0].nat_ip" => Some("public"),
-            "private_ip" | "private_ip_address" | "network_interface[0].network_ip" => Some("private"),
-            _ => None,
-        };
-        let order: Option<Vec<&str>> = expression.split(" or ").map(kind).collect();
-        let constant = quoted(expression)
-            .map(Value::from)
-            .or_else(|| expression.parse::<u32>().ok().map(Value::from));
-        match (var, order, constant) {
-            ("ansible_host", Some(order), _) => self.adoption.settings["discovery"]["address"] = json!(order),
-            (_, _, Some(_)) if is_named_like_a_secret(var) => {
-                self.lose(
-                    format_args!("the secret `{var}`"),
-                    "keep it in a vault under group_vars",
-                );
-            }
-            (_, _, Some(constant)) => {
-                let defaults = &mut self.adoption.settings["defaults"];
-                if defaults.is_null() {
-                    *defaults = json!([{"target": DISCOVERED}]);
-                }
-                defaults[0]["vars"][var] = constant;
-            }
-            _ => self.lose(
-                format_args!("the composed var `{var}`"),
-                "set it in group_vars, from `tfleet_facts`",
-            ),
-        }
-    }
-
-    /// A condition on one tag or on the zone.
-    fn group(&mut self, name: &str, condition: &str) {
-        let target = condition.split_once("==").and_then(|(attribute, value)| {
-            let attribute = attribute.trim().replace("['", ".").replace("']", "");
-            let fact = match attribute.split_once('.') {
-                Some(("tags" | "labels", tag)) if is_path(tag) => format!("tags:{tag}"),
-                None if attribute == "availability_zone" || attribute == "zone" => "zone".to_owned(),
-                _ => return None,
-            };
-            Some(format!("G@{fact}:{}", quoted(value).filter(|value| is_path(value))?))
-        });
-        match target {
-            Some(target) => self.adoption.settings["groups"][name] = json!(target),
-            None => self.lose(format_args!("the group `{name}`"), "give it a target under [groups]"),
-        }
-    }
-
-    fn keyed_group(&self, entry: &Value) {
-        let is_as_discovered = entry["key"] == "tags" && entry["prefix"] == "tag" && json::members(entry).count() == 2;
-        if !is_as_discovered {
-            self.lose(
-                format_args!("the groups keyed by {}", entry["key"]),
-                "each tag gives a group `tag_KEY_VALUE`",
-            );
-        }
-    }
-}
-
-fn is_path(text: &str) -> bool {
-    !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c))
-}
-
-/// The text of a Jinja expression that is one string.
-fn quoted(expression: &str) -> Option<&str> {
-    let inside = |quote: char| expression.trim().strip_prefix(quote)?.strip_suffix(quote);
-    inside('\'')
-        .or_else(|| inside('"'))
-        .filter(|text| !text.contains(['\'', '"', '\\']))
 }

@@ -1,0 +1,85 @@
+//! The name that each machine has as a host.
+
+use std::collections::{HashMap, HashSet};
+
+use super::Machine;
+use super::joins::Lookup;
+use crate::base::secret::MASK;
+use crate::config::{MachineType, NamePart, Naming, ValuePath};
+use crate::fleet;
+use crate::fleet::plain_name;
+
+/// What a name can be made of, besides attributes.
+pub struct Place<'a> {
+    pub resource_address: &'a str,
+    pub resource_name: &'a str,
+    /// Outermost first.
+    pub keys: &'a dyn Fn() -> Vec<String>,
+}
+
+/// The names that a machine would like, best first. `lookup` must hide what is sensitive.
+pub fn wished(naming: Option<&Naming>, entry: &MachineType, place: &Place, lookup: Lookup) -> Vec<String> {
+    let public_text = |path: &ValuePath| lookup.text(path).filter(|text| text != MASK);
+    let own = entry.name.as_ref().and_then(public_text);
+    let mut names = Vec::new();
+    match naming {
+        None => {}
+        Some(Naming::Path(path)) => names.extend(public_text(path)),
+        Some(Naming::Templates(templates)) => {
+            let value_of = |part: &NamePart| match part {
+                NamePart::Text(text) => Some(text.clone()),
+                NamePart::Attribute(path) => public_text(path).filter(|text| !plain_name(text).is_empty()),
+                NamePart::OwnName => own.clone().filter(|text| !plain_name(text).is_empty()),
+                NamePart::Key => Some((place.keys)().pop().unwrap_or_default()),
+                NamePart::Keys => Some((place.keys)().join("-")),
+                NamePart::Resource => Some(place.resource_address.to_owned()),
+                NamePart::ResourceName => Some(place.resource_name.to_owned()),
+            };
+            names.extend(templates.iter().filter_map(|parts| fill(parts, value_of)));
+        }
+    }
+    if names.is_empty() {
+        names.extend(own);
+    }
+    names.retain(|name| fleet::check_name(name).is_ok());
+    names
+}
+
+/// `None` if the machine lacks a value. A key that it lacks is left out, with the separator before it.
+fn fill(parts: &[NamePart], value_of: impl Fn(&NamePart) -> Option<String>) -> Option<String> {
+    let mut name = String::new();
+    for part in parts {
+        let value = value_of(part)?;
+        if value.is_empty() && name.ends_with(['-', '_', '.']) {
+            name.pop();
+        }
+        name += &value;
+    }
+    Some(plain_name(&name)).filter(|name| !name.is_empty())
+}
+
+/// Each machine gets the first of its wishes that no other has in the same round, else its resource's address.
+pub fn settle<'a>(machines: &'a [Machine]) -> Vec<&'a str> {
+    let mut names: Vec<&str> = machines.iter().map(|it| it.resource_address.as_str()).collect();
+    let mut taken: HashSet<&str> = names.iter().copied().collect();
+    let mut waiting: Vec<usize> = (0..machines.len()).collect();
+    for round in 0.. {
+        waiting.retain(|&index| round < machines[index].names.len());
+        if waiting.is_empty() {
+            break;
+        }
+        let wish = |index: usize| machines[index].names[round].as_str();
+        let mut wishers: HashMap<&str, usize> = HashMap::new();
+        for &index in &waiting {
+            *wishers.entry(wish(index)).or_default() += 1;
+        }
+        waiting.retain(|&index| {
+            let is_granted = wish(index) == names[index] || (wishers[wish(index)] == 1 && taken.insert(wish(index)));
+            if is_granted {
+                names[index] = wish(index);
+            }
+            !is_granted
+        });
+    }
+    names
+}

@@ -1,0 +1,37 @@
+//! The root outputs that a source hands to its hosts as vars.
+
+use std::sync::Arc;
+
+use super::OUTPUT;
+use super::draft::is_secret_key;
+use crate::base::error::{At, Result};
+use crate::base::glob::Glob;
+use crate::fleet::{DISCOVERED_PRIORITY, Entry, Layers, Origin, Sensitivity};
+use crate::state::State;
+
+/// How the origin of such a var starts.
+pub const PLACE: &str = "output.";
+
+/// The `tfleet` output is the fleet itself, so no glob takes it.
+pub fn is_chosen(name: &str, patterns: &[impl AsRef<str>]) -> bool {
+    name != OUTPUT && patterns.iter().any(|pattern| Glob::new(pattern.as_ref()).matches(name))
+}
+
+pub fn as_vars(state: &State, patterns: &[String], source: &Arc<str>) -> Result<Layers> {
+    let mut vars = Layers::default();
+    for (name, output) in state.outputs.iter().filter(|(name, _)| is_chosen(name, patterns)) {
+        let origin = Origin::new(source, format!("{PLACE}{name}"));
+        // Like what discovery copies, it gives way to what is declared for the host.
+        let mut entry = Entry::new(
+            name.clone(),
+            output.value().at(&origin)?,
+            &origin,
+            DISCOVERED_PRIORITY - 1,
+        );
+        if output.sensitive || is_secret_key(name) {
+            entry.sensitivity = Sensitivity::Marked;
+        }
+        vars.push(entry);
+    }
+    Ok(vars)
+}

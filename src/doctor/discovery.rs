@@ -1,0 +1,151 @@
+//! The settings of discovery that match nothing, and the machines that it passes over.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::unmatched;
+use crate::base::error::{Error, Result, error};
+use crate::base::wording::{first_few, nearest};
+use crate::config::settings::Discovery;
+use crate::config::{Project, ValuePath};
+use crate::declare::cloud::{MachineTypes, missed};
+use crate::declare::{StateDeclarations, cloud};
+use crate::fleet::Fleet;
+use crate::load::{Loaded, WholeState};
+use crate::tool::Finding;
+use crate::{config, load};
+
+const SUBJECT: &str = "discovery";
+
+/// A path in the settings.
+struct Setting<'a> {
+    key: String,
+    /// The type that it is for, if it is not for all.
+    kind: Option<&'a str>,
+    path: &'a ValuePath,
+}
+
+/// What one state has.
+struct Survey {
+    types: BTreeSet<String>,
+    /// One for each setting.
+    has_value: Vec<bool>,
+    /// The addresses of the machines that are no hosts, because the state declares others.
+    hidden: Vec<String>,
+    unlisted_groups: Vec<String>,
+}
+
+pub fn examine(project: &Project, loaded: &Loaded) -> Vec<Finding> {
+    // This needs each state whole, and a second time.
+    if !loaded.is_fresh || project.sources().iter().any(config::Source::is_stdin) {
+        if !project.settings().discovery.reads_more() {
+            return Vec::new();
+        }
+        let doubt = error!("its settings were not checked"; "run this again where the whole state can be read twice");
+        return vec![Finding::note(SUBJECT, doubt)];
+    }
+    findings(project, &loaded.fleet).unwrap_or_else(|error| vec![Finding::new(SUBJECT, Err(error))])
+}
+
+fn findings(project: &Project, fleet: &Fleet) -> Result<Vec<Finding>> {
+    let discovery = &project.settings().discovery;
+    let (table, settings) = (MachineTypes::new(discovery)?, settings_of(discovery));
+    let surveys = load::any_states(project, |whole| survey(project, &whole, &table, &settings, fleet))?;
+    let types: BTreeSet<&str> = surveys.iter().flat_map(|it| &it.types).map(String::as_str).collect();
+
+    let mut faults = unused_types(discovery, &table, &types);
+    for (index, Setting { key, kind, path }) in settings.iter().enumerate() {
+        let is_read = kind.is_none_or(|kind| types.contains(kind) && table.types.contains_key(kind));
+        if is_read && !surveys.iter().any(|survey| survey.has_value[index]) {
+            faults.push(error!("{}: discovery.{key}: no machine has `{path}`", config::FILE;
+                "correct the path; `tfleet state show ADDRESS` lists a machine's attributes"));
+        }
+    }
+    let mut findings: Vec<Finding> = faults.into_iter().map(|it| unmatched(project, SUBJECT, it)).collect();
+
+    let hidden: Vec<&str> = surveys.iter().flat_map(|it| &it.hidden).map(String::as_str).collect();
+    if !hidden.is_empty() {
+        let doubt = error!("a state declares hosts, so these of its machines are none: {}", first_few(&hidden);
+            "declare them too, or set `always = true` under [discovery]");
+        findings.push(Finding::note(SUBJECT, doubt));
+    }
+    let groups = surveys.iter().flat_map(|survey| &survey.unlisted_groups);
+    findings.extend(groups.map(|note| Finding::note(SUBJECT, Error::new(note))));
+    Ok(findings)
+}
+
+fn settings_of(discovery: &Discovery) -> Vec<Setting<'_>> {
+    let common = discovery.paths_by_key().into_iter();
+    let mut settings: Vec<_> = common.map(|(key, path)| Setting { key, kind: None, path }).collect();
+    for (kind, entry) in &discovery.types {
+        settings.extend(entry.paths_by_key().into_iter().map(|(key, path)| Setting {
+            key: format!("types.{kind}.{key}"),
+            kind: Some(kind),
+            path,
+        }));
+    }
+    settings
+}
+
+fn unused_types(discovery: &Discovery, table: &MachineTypes, in_states: &BTreeSet<&str>) -> Vec<Error> {
+    let is_model = |kind: &String| discovery.types.values().any(|it| it.like.as_ref() == Some(kind));
+    let mut faults = Vec::new();
+    for (kind, entry) in discovery.types.iter().filter(|(kind, _)| !is_model(kind)) {
+        let place = format!("{}: discovery.types.{kind}", config::FILE);
+        if !in_states.contains(kind.as_str()) {
+            let fix = match nearest(kind, in_states.iter().copied()) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => "correct it, or remove it".to_owned(),
+            };
+            faults.push(error!("{place}: no state has a resource of this type").hint(fix));
+        } else if !entry.ignore && !table.types.contains_key(kind) {
+            faults.push(error!("{place}: data sources are not read"; "set `data_sources = true` under [discovery]"));
+        }
+    }
+    let has_listing = in_states
+        .iter()
+        .any(|it| it.starts_with("data.") && table.types.contains_key(*it));
+    if discovery.reads_data_sources() && !has_listing {
+        faults.push(
+            error!("{}: discovery.data_sources: no state has a data source that lists machines", config::FILE;
+            "add one, such as `aws_instances`, and apply"),
+        );
+    }
+    faults
+}
+
+fn survey(
+    project: &Project,
+    whole: &WholeState,
+    table: &MachineTypes,
+    settings: &[Setting],
+    fleet: &Fleet,
+) -> Result<Survey> {
+    let state = whole.state;
+    let paths: Vec<_> = settings.iter().map(|setting| (setting.kind, setting.path)).collect();
+    let mut survey = Survey {
+        types: state.resources.iter().map(|it| it.qualified_type()).collect(),
+        has_value: cloud::paths_with_values(state, table, &paths)?,
+        hidden: Vec::new(),
+        unlisted_groups: Vec::new(),
+    };
+    if project.always_discovers() || StateDeclarations::read(state, &whole.label.into())?.hosts.is_empty() {
+        return Ok(survey);
+    }
+    let machines = cloud::machines(state, table)?;
+    survey.unlisted_groups = missed::unlisted_groups(state, table, &machines);
+    let behind_hosts: HashSet<&String> = fleet.hosts.values().flat_map(|host| &host.machine).collect();
+    let addresses: HashSet<&str> = fleet
+        .hosts
+        .values()
+        .filter_map(|host| host.destination().ok())
+        .collect();
+    for machine in machines {
+        let has_host = machine.fingerprint.as_ref().is_some_and(|it| behind_hosts.contains(it))
+            || machine.addresses.all().any(|ip| addresses.contains(&*ip.to_string()))
+            || machine.names.iter().any(|name| fleet.has_host(name));
+        if !has_host {
+            survey.hidden.push(machine.resource_address);
+        }
+    }
+    Ok(survey)
+}

@@ -1,0 +1,81 @@
+//! The rules in the settings that reach no host.
+
+use super::unmatched;
+use crate::base::error::error;
+use crate::config;
+use crate::config::Project;
+use crate::declare::outputs;
+use crate::fleet::Fleet;
+use crate::load::{Loaded, keyed_groups};
+use crate::select::Reading;
+use crate::tool::Finding;
+
+const SUBJECT: &str = "settings";
+
+pub fn examine(project: &Project, loaded: &Loaded) -> Vec<Finding> {
+    let (settings, fleet) = (project.settings(), &loaded.fleet);
+    // An empty fleet has its own note, and every rule would repeat it.
+    if fleet.hosts.is_empty() {
+        return Vec::new();
+    }
+    let mut faults = Vec::new();
+    for (position, rule) in settings.keyed_groups.iter().enumerate() {
+        if fleet
+            .hosts
+            .values()
+            .all(|it| keyed_groups::groups_of(it, rule).is_empty())
+        {
+            faults.push(
+                error!("keyed_groups[{position}]: no host has a fact `{}` that is not sensitive", rule.fact;
+                "write it like `tags:Role`; `tfleet explain HOST` lists a host's facts"),
+            );
+        }
+    }
+    for source in project.sources() {
+        for pattern in source.outputs.iter().filter(|it| !has_output_var(fleet, it)) {
+            faults.push(error!("sources: the output `{pattern}` reaches no host";
+                "check its name with `terraform output`; only the hosts of its own source get it"));
+        }
+    }
+    if let Some(Ok(matched)) = settings.discovery.exclude.as_ref().map(|it| loaded.evaluate_rule(it)) {
+        // That nothing is excluded is the usual case, but a fact that nobody has is a slip.
+        for reading in &matched.readings {
+            if let Reading::Fact(Some(key)) = reading
+                && key != "tainted"
+                && fleet.hosts.values().all(|host| host.facts.get(key).is_none())
+            {
+                faults.push(error!("discovery.exclude: no host has the fact `{key}`";
+                    "correct it; `tfleet explain HOST` lists a host's facts"));
+            }
+        }
+    }
+    // The members of a glob or a tree share their source's settings.
+    faults.dedup_by(|a, b| a.message == b.message);
+    let faults = faults
+        .into_iter()
+        .map(|it| unmatched(project, SUBJECT, it.at(config::FILE)));
+    faults.chain(idle_targets(project, loaded)).collect()
+}
+
+fn has_output_var(fleet: &Fleet, pattern: &str) -> bool {
+    let vars = fleet.hosts.values().flat_map(|host| host.vars.entries());
+    let mut names = vars.filter_map(|var| var.origin.place().strip_prefix(outputs::PLACE));
+    names.any(|name| outputs::is_chosen(name, &[pattern]))
+}
+
+/// A group may well be empty for now.
+fn idle_targets(project: &Project, loaded: &Loaded) -> Vec<Finding> {
+    let settings = project.settings();
+    let of_groups = settings.groups.iter().map(|(name, it)| (format!("groups.{name}"), it));
+    let of_defaults = settings.defaults.iter();
+    let of_defaults = of_defaults.filter_map(|rule| Some((rule.place.clone(), rule.target.as_ref()?)));
+    let mut notes = Vec::new();
+    for (place, target) in of_groups.chain(of_defaults) {
+        if loaded.evaluate_rule(target).is_ok_and(|matched| matched.is_empty()) {
+            let doubt = error!("{}: {place}: `{target}` matches no host", config::FILE;
+                "if it should, `tfleet explain HOST --target …` says why not");
+            notes.push(Finding::note(SUBJECT, doubt));
+        }
+    }
+    notes
+}
