@@ -89,7 +89,8 @@ pub fn var_value(key: &str, value: &Value) -> Result<String> {
         return Ok(text.clone());
     }
     python_literal(value).ok_or_else(|| {
-        let fix = "INI cannot mark a value as text; use `render yaml`, or set `templates = true` under [ansible]";
+        let fix = "INI cannot mark a value as text, so use `render yaml`; \
+            with `templates = true` under [ansible], Ansible would evaluate every value, tags included";
         cannot_hold(
             FORMAT,
             format_args!("the var `{key}`, whose value looks like a template"),

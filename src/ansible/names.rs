@@ -20,8 +20,13 @@ pub fn refuse_clashes(fleet: &Fleet) -> Result<()> {
     for (name, group) in &fleet.groups {
         let Some(host) = listed_host(fleet, name) else { continue };
         if !holds_only(fleet, group, host) {
+            let fix = if host.discovered {
+                "a machine is in a group of its resource's name; set `name` under [discovery], such as \"{name}-{id}\""
+            } else {
+                "rename one of them"
+            };
             bail!("{}: a host and a group are both named `{name}`, so Ansible would give the host's address and vars \
-                to the group's hosts", host.origin; "rename one of them");
+                to the group's hosts", host.origin; "{fix}");
         }
     }
     Ok(())

@@ -124,16 +124,13 @@ fn contradicts(content_md5: &str, body: &[u8]) -> bool {
 #[async_trait(?Send)]
 impl Client for Rest {
     fn location(&self) -> String {
-        // All before an `@` is hidden as a login, which would leave little of an address that has one further on.
+        // All before an `@` is hidden, since it may be a login with an unescaped `/`. It tells two states apart too.
         match Url::parse(self.address.expose_secret()) {
             Ok(url) if url[Position::BeforePath..].contains('@') => {
-                let rest = format!("{}{}", &url[Position::BeforeHost..], self.recorded_location());
-                let server = url.origin().ascii_serialization();
-                format!(
-                    "{server}{} #{}",
-                    url.path().replace('@', "%40"),
-                    &digest::fingerprint(rest)[..8]
-                )
+                let whole =
+                    digest::fingerprint(format!("{}{}", &url[Position::BeforeHost..], self.recorded_location()));
+                let (_, end) = url.path().rsplit_once('@').unwrap_or_default();
+                format!("{}/…{end} #{}", url.origin().ascii_serialization(), &whole[..8])
             }
             _ => self.recorded_location(),
         }

@@ -334,9 +334,24 @@ impl Discovery {
         paths
     }
 
-    /// Whether it reads any attribute that the built-in table does not.
-    pub fn reads_more(&self) -> bool {
-        !self.paths_by_key().is_empty() || !self.types.is_empty() || self.reads_data_sources()
+    /// How what it reads departs from the built-in table, as a person would name it.
+    pub fn extra_readings(&self) -> Vec<String> {
+        let common = self.paths_by_key().into_iter();
+        let mut readings: Vec<String> = common.map(|(_, path)| format!("the path `{path}`")).collect();
+        for (kind, entry) in &self.types {
+            readings.push(format!(
+                "the type `{kind}`{}",
+                if entry.ignore { " ignored" } else { "" }
+            ));
+            readings.extend(entry.like.iter().map(|like| format!("`{kind}` like `{like}`")));
+            let paths = entry.paths().into_iter().map(ToString::to_string);
+            let lists = entry.members.iter().flatten().chain(&entry.interfaces).cloned();
+            readings.extend(paths.chain(lists).map(|path| format!("the path `{path}` for `{kind}`")));
+        }
+        if self.reads_data_sources() {
+            readings.push("`data_sources`".to_owned());
+        }
+        readings
     }
 
     pub fn reads_data_sources(&self) -> bool {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::draft::is_secret_key;
-use crate::base::error::{At, Result, error};
+use crate::base::error::{At, Result, bail, error};
 use crate::base::json;
 use crate::fleet;
 use crate::fleet::{ALL, DEFAULT_PRIORITY, Declarations, Entry, Group, Host, Link, Origin, Sensitivity, unknown};
@@ -23,7 +23,13 @@ pub fn read(state: &State, source: &Arc<str>, into: &mut Declarations) -> Result
         for instance in resource.current() {
             let address = resource.address_of(instance);
             let place = format!("{source}: {address}");
-            let attributes = instance.attributes_where(|name| name == GROUPS).at(&place)?.into();
+            let attributes: Value = instance.attributes_where(|name| name == GROUPS).at(&place)?.into();
+            if !attributes
+                .get(GROUPS)
+                .is_some_and(|it| it.is_array() || it.is_null() || unknown::is_marker(it))
+            {
+                bail!("{place}: it has no list of `{GROUPS}` blocks"; "run `tfleet state refresh`");
+            }
             let mut reader = Reader {
                 source,
                 address: &address,

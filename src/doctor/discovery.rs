@@ -31,13 +31,14 @@ struct Survey {
     has_value: Vec<bool>,
     /// The addresses of the machines that are no hosts, because the state declares others.
     hidden: Vec<String>,
-    unlisted_groups: Vec<String>,
+    /// On machines that discovery misses, beyond what every read says.
+    notes: Vec<String>,
 }
 
 pub fn examine(project: &Project, loaded: &Loaded) -> Vec<Finding> {
     // This needs each state whole, and a second time.
     if !loaded.is_fresh || project.sources().iter().any(config::Source::is_stdin) {
-        if !project.settings().discovery.reads_more() {
+        if project.settings().discovery.extra_readings().is_empty() {
             return Vec::new();
         }
         let doubt = error!("its settings were not checked"; "run this again where the whole state can be read twice");
@@ -64,12 +65,12 @@ fn findings(project: &Project, fleet: &Fleet) -> Result<Vec<Finding>> {
 
     let hidden: Vec<&str> = surveys.iter().flat_map(|it| &it.hidden).map(String::as_str).collect();
     if !hidden.is_empty() {
-        let doubt = error!("a state declares hosts, so these of its machines are none: {}", first_few(&hidden);
+        let doubt = error!("these machines are not hosts, because their state declares others: {}", first_few(&hidden);
             "declare them too, or set `always = true` under [discovery]");
         findings.push(Finding::note(SUBJECT, doubt));
     }
-    let groups = surveys.iter().flat_map(|survey| &survey.unlisted_groups);
-    findings.extend(groups.map(|note| Finding::note(SUBJECT, Error::new(note))));
+    let notes = surveys.iter().flat_map(|survey| &survey.notes);
+    findings.extend(notes.map(|note| Finding::note(SUBJECT, Error::new(note))));
     Ok(findings)
 }
 
@@ -126,13 +127,16 @@ fn survey(
         types: state.resources.iter().map(|it| it.qualified_type()).collect(),
         has_value: cloud::paths_with_values(state, table, &paths)?,
         hidden: Vec::new(),
-        unlisted_groups: Vec::new(),
+        notes: Vec::new(),
     };
     if project.always_discovers() || StateDeclarations::read(state, &whole.label.into())?.hosts.is_empty() {
+        if !fleet.hosts.is_empty() {
+            survey.notes = missed::unknown_types(state, table)?;
+        }
         return Ok(survey);
     }
     let machines = cloud::machines(state, table)?;
-    survey.unlisted_groups = missed::unlisted_groups(state, table, &machines);
+    survey.notes = missed::unlisted_groups(state, table, &machines);
     let behind_hosts: HashSet<&String> = fleet.hosts.values().flat_map(|host| &host.machine).collect();
     let addresses: HashSet<&str> = fleet
         .hosts

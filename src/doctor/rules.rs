@@ -26,8 +26,8 @@ pub fn examine(project: &Project, loaded: &Loaded) -> Vec<Finding> {
             .all(|it| keyed_groups::groups_of(it, rule).is_empty())
         {
             faults.push(
-                error!("keyed_groups[{position}]: no host has a fact `{}` that is not sensitive", rule.fact;
-                "write it like `tags:Role`; `tfleet explain HOST` lists a host's facts"),
+                error!("keyed_groups[{position}]: the fact `{}` gives no group", rule.fact;
+                "write it with colons, like `tags:Role`, and choose one that `tfleet explain HOST` shows unmasked"),
             );
         }
     }
@@ -37,30 +37,50 @@ pub fn examine(project: &Project, loaded: &Loaded) -> Vec<Finding> {
                 "check its name with `terraform output`; only the hosts of its own source get it"));
         }
     }
-    if let Some(Ok(matched)) = settings.discovery.exclude.as_ref().map(|it| loaded.evaluate_rule(it)) {
-        // That nothing is excluded is the usual case, but a fact that nobody has is a slip.
-        for reading in &matched.readings {
-            if let Reading::Fact(Some(key)) = reading
-                && key != "tainted"
-                && fleet.hosts.values().all(|host| host.facts.get(key).is_none())
-            {
-                faults.push(error!("discovery.exclude: no host has the fact `{key}`";
-                    "correct it; `tfleet explain HOST` lists a host's facts"));
-            }
-        }
-    }
     // The members of a glob or a tree share their source's settings.
     faults.dedup_by(|a, b| a.message == b.message);
     let faults = faults
         .into_iter()
         .map(|it| unmatched(project, SUBJECT, it.at(config::FILE)));
-    faults.chain(idle_targets(project, loaded)).collect()
+    faults
+        .chain(idle_exclusion(project, loaded))
+        .chain(idle_targets(project, loaded))
+        .collect()
 }
 
 fn has_output_var(fleet: &Fleet, pattern: &str) -> bool {
     let vars = fleet.hosts.values().flat_map(|host| host.vars.entries());
     let mut names = vars.filter_map(|var| var.origin.place().strip_prefix(outputs::PLACE));
     names.any(|name| outputs::is_chosen(name, &[pattern]))
+}
+
+/// That no machine is stopped is the usual case, but a fact that none has is a slip.
+fn idle_exclusion(project: &Project, loaded: &Loaded) -> Option<Finding> {
+    /// A machine has these only while they are true.
+    const RARE_FACTS: [&str; 2] = ["tainted", "windows"];
+    let target = project
+        .settings()
+        .discovery
+        .exclude
+        .as_ref()
+        .filter(|_| loaded.excluded == 0)?;
+    let place = format!("{}: discovery.exclude", config::FILE);
+    for reading in loaded.evaluate_rule(target).ok()?.readings {
+        if let Reading::Fact(Some(key)) = reading
+            && !RARE_FACTS.contains(&key.as_str())
+            && loaded.fleet.hosts.values().all(|host| host.facts.get(&key).is_none())
+        {
+            let fault = error!("{place}: no host has the fact `{key}`"; "correct it; `tfleet explain HOST` lists a host's facts");
+            return Some(unmatched(project, SUBJECT, fault));
+        }
+    }
+    Some(idle(&place, target))
+}
+
+fn idle(place: &str, target: &str) -> Finding {
+    let doubt =
+        error!("{place}: `{target}` matches no host"; "if it should, `tfleet explain HOST --target …` says why not");
+    Finding::note(SUBJECT, doubt)
 }
 
 /// A group may well be empty for now.
@@ -72,9 +92,7 @@ fn idle_targets(project: &Project, loaded: &Loaded) -> Vec<Finding> {
     let mut notes = Vec::new();
     for (place, target) in of_groups.chain(of_defaults) {
         if loaded.evaluate_rule(target).is_ok_and(|matched| matched.is_empty()) {
-            let doubt = error!("{}: {place}: `{target}` matches no host", config::FILE;
-                "if it should, `tfleet explain HOST --target …` says why not");
-            notes.push(Finding::note(SUBJECT, doubt));
+            notes.push(idle(&format!("{}: {place}", config::FILE), target));
         }
     }
     notes

@@ -23,6 +23,8 @@ pub struct CopyHeader {
     pub selection: String,
     /// What the full state showed of the hosts' machines. An encrypted state is kept whole, and has none.
     pub identities: Option<Identities>,
+    /// The settings for which it holds more than the built-in table needs. `None` if it is whole, or does not say.
+    pub extras: Option<Vec<String>>,
     /// That of the whole state, in bytes.
     #[serde(default)]
     pub size: usize,

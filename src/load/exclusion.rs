@@ -11,10 +11,11 @@ use crate::config::Settings;
 use crate::fleet::{Declarations, Entry, Field, Fleet, Host, unknown};
 use crate::select::{Reading, Registry, Target};
 
-/// The target may name groups, so it is evaluated in a trial fleet. The real one then lacks even the machines' groups.
-pub fn apply(settings: &Settings, registry: &Registry, sources: &mut [Declarations]) -> Result<()> {
+/// Returns how many it left out. The target may name groups, so it is evaluated in a trial fleet. The real one then lacks
+/// even the machines' groups.
+pub fn apply(settings: &Settings, registry: &Registry, sources: &mut [Declarations]) -> Result<usize> {
     let Some(target) = &settings.discovery.exclude else {
-        return Ok(());
+        return Ok(0);
     };
     let mut trial = Fleet::merge(sources.to_vec())?;
     rules::add_all_groups(settings, registry, &mut trial)?;
@@ -38,7 +39,7 @@ pub fn apply(settings: &Settings, registry: &Registry, sources: &mut [Declaratio
     for source in sources {
         source.hosts.retain(|host| !excluded.contains(&host.name));
     }
-    Ok(())
+    Ok(excluded.len())
 }
 
 /// In a plan, a new machine is not yet `running`, but must not look left out.

@@ -26,6 +26,8 @@ pub struct Loaded {
     pub is_fresh: bool,
     /// False if the command added hosts of its own, or let a missing state pass for an empty one.
     pub is_as_declared: bool,
+    /// How many machines `exclude` left out.
+    pub excluded: usize,
     /// What each state declared, if that was kept.
     pub(super) parts: Vec<Part>,
     pub(super) redactor: std::sync::OnceLock<Redactor>,

@@ -81,7 +81,7 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
     loaded.is_as_declared = needs.named.is_empty() && !needs.may_be_new;
 
     let is_empty = loaded.fleet.hosts.is_empty() && !needs.may_be_new;
-    if is_empty && notes.had_hosts {
+    if is_empty && loaded.excluded > 0 {
         log::info!("the fleet is empty: `exclude` under [discovery] leaves out every machine");
     } else if is_empty {
         log::info!("the fleet is empty: no source declares a host or holds a machine that tfleet knows");
@@ -107,7 +107,6 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
 struct Notes {
     always: IndexSet<String>,
     if_empty: IndexSet<String>,
-    had_hosts: bool,
 }
 
 impl Notes {
@@ -116,7 +115,6 @@ impl Notes {
         Self {
             always: sources().flat_map(|it| it.notes.clone()).collect(),
             if_empty: sources().flat_map(|it| it.notes_if_empty.clone()).collect(),
-            had_hosts: sources().any(|it| !it.hosts.is_empty()),
         }
     }
 }
@@ -175,7 +173,7 @@ fn assemble(
     // A rule that cannot be evaluated is a broken fleet, never "no match".
     let as_broken = |error: Error| error.kind(ErrorKind::Other);
     let mut sources = sources(project, named, parts)?;
-    exclusion::apply(project.settings(), &registry, &mut sources).map_err(as_broken)?;
+    let excluded = exclusion::apply(project.settings(), &registry, &mut sources).map_err(as_broken)?;
     let mut fleet = Fleet::merge(sources)?;
     rules::apply(project.settings(), &registry, &mut fleet).map_err(as_broken)?;
     log::debug!(
@@ -191,6 +189,7 @@ fn assemble(
         states,
         is_fresh,
         is_as_declared: true,
+        excluded,
         parts: Vec::new(),
         redactor: Default::default(),
     })

@@ -147,7 +147,10 @@ impl Reader<'_> {
             return Ok(folder);
         }
         let beside = match &self.source.storage {
-            Storage::File(file) => file.parent().filter(|folder| folder.is_dir()),
+            Storage::File(file) => {
+                let workspaces = file.ancestors().nth(2).filter(|it| it.ends_with("terraform.tfstate.d"));
+                workspaces.unwrap_or(file).parent().filter(|folder| folder.is_dir())
+            }
             _ => None,
         };
         Folder::of(self.project, beside.unwrap_or(self.project.dir()))

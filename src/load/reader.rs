@@ -202,7 +202,7 @@ impl<'a> Reader<'a> {
         }
         // A damaged copy is as good as none, and is replaced.
         let copy = file.load().unwrap_or_default();
-        let selection = self.selection()?;
+        let selection = self.selection();
         let needs_whole_state = self.backup_path().is_some_and(|path| !path.exists());
         let revision = match &copy {
             Some(copy) if copy.header.selection == selection && !needs_whole_state => copy.header.revision.as_deref(),
@@ -214,8 +214,8 @@ impl<'a> Reader<'a> {
                 let header = CopyHeader {
                     revision,
                     selection,
-                    identities: None,
                     size: bytes.len(),
+                    ..CopyHeader::default()
                 };
                 Ok(self.fresh_part(self.declare_and_keep(&bytes, file, header)?))
             }
@@ -236,13 +236,11 @@ impl<'a> Reader<'a> {
     }
 
     fn declare_copy(&self, copy: &StateCopy, identify: Identify) -> Result<Declarations> {
-        let is_extract = copy.header.identities.is_some();
-        if is_extract && self.has_own_selection() && copy.header.selection != self.selection()? {
-            log::warn!(
-                "{}: the copy is older than {} or this tfleet, so it may lack attributes and outputs that they name",
-                self.label,
-                config::FILE
-            );
+        if let Some(kept) = &copy.header.extras
+            && let Some(lacking) = self.extras().into_iter().find(|extra| !kept.contains(extra))
+        {
+            bail!("{}: the last good copy is from before {} had {lacking}", self.label, config::FILE;
+                "take that setting out until the backend can be read");
         }
         let identify = match (identify, &copy.header.identities) {
             (Identify::FromState, Some(identities)) => Identify::FromCopy(identities),
@@ -262,6 +260,7 @@ impl<'a> Reader<'a> {
                     was_encrypted: false,
                     ..
                 } => {
+                    header.extras = Some(self.extras());
                     header.identities = Some(identity::remember(&declarations.hosts));
                     extract::extract(state, self.machine_types()?, &self.outputs_to_keep())?.into_bytes()
                 }
@@ -274,19 +273,16 @@ impl<'a> Reader<'a> {
     }
 
     /// A fingerprint of whatever decides which attributes a copy holds.
-    fn selection(&self) -> Result<String> {
-        let mut inputs = [env!("CARGO_PKG_VERSION"), extract::EDITION, MachineTypes::BUILT_IN]
-            .concat()
-            .into_bytes();
-        if self.has_own_selection() {
-            inputs.extend(fs_err::read(self.project.path(config::FILE))?);
-            inputs.extend(format!("{:?}", self.outputs_to_keep()).into_bytes());
-        }
-        Ok(digest::fingerprint(inputs))
+    fn selection(&self) -> String {
+        let built_in = [env!("CARGO_PKG_VERSION"), extract::EDITION, MachineTypes::BUILT_IN];
+        digest::fingerprint(built_in.concat() + &self.extras().join("\n"))
     }
 
-    fn has_own_selection(&self) -> bool {
-        self.project.settings().discovery.reads_more() || !self.outputs_to_keep().is_empty()
+    /// The settings for which a copy holds more than the built-in table needs, as a person would name them.
+    fn extras(&self) -> Vec<String> {
+        let mut extras = self.project.settings().discovery.extra_readings();
+        extras.extend(self.outputs_to_keep().iter().map(|it| format!("the output `{it}`")));
+        extras
     }
 
     /// What `--from` names is not the project's state, and must not replace its backup.

@@ -5,7 +5,7 @@ use md5::{Digest, Md5};
 use serde_json::json;
 use snapbox::str;
 
-use crate::support::servers::{Certificates, MINIO_SECRET, PG_SECRET, Server};
+use crate::support::servers::{Certificates, MINIO_SECRET, PG_SECRET, Server, free_port};
 use crate::support::{Sandbox, TERRAFORM, TOFU, resource, state, tool};
 
 pub const TOKEN: &str = "emulator-secret-token";
@@ -315,6 +315,37 @@ default-1
 warning: postgres://127.0.0.1:[PORT]/postgres odd "schema.states: it is unreachable: Connection refused (os error 111); using the last good copy, from [TIME]
 "#]])
         .never_says(PG_SECRET);
+}
+
+#[test]
+fn a_large_pg_state_earns_time_as_it_arrives() {
+    let sandbox = Sandbox::new();
+    let (server, slow_port) = (Server::postgres(&sandbox), free_port());
+    let url = |port| format!("postgres://tester:{PG_SECRET}@127.0.0.1:{port}/postgres?sslmode=disable");
+    let text = state(vec![resource("ansible_host.a", json!({"name": "web"}))]);
+    let sql = format!(
+        "CREATE SCHEMA terraform_remote_state; CREATE TABLE terraform_remote_state.states AS \
+         SELECT 'default'::text AS name, '{text}' || repeat(' ', 16 * 1024 * 1024) AS data"
+    );
+    sandbox
+        .feed(&format!("psql -v ON_ERROR_STOP=1 {}", url(server.port)), sql)
+        .ok();
+    // At 2 MiB a second, the state takes 8 s.
+    let relay = r#"
+import select, socket, sys, time
+listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+while True:
+    near, far = listener.accept()[0], socket.create_connection(("127.0.0.1", int(sys.argv[2])))
+    while data := (source := select.select([near, far], [], [])[0][0]).recv(1 << 18):
+        (far if source is near else near).sendall(data)
+        time.sleep(len(data) / (2 << 20))
+"#;
+    sandbox
+        .write("relay.py", relay)
+        .write("tfleet.toml", "backend.timeout = '6s'");
+    let line = format!("python3 relay.py {slow_port} {}", server.port);
+    let _relay = Server::start(sandbox.command(&line), "127.0.0.1", slow_port);
+    assert_eq!(sandbox.hosts(&format!("--from {}", url(slow_port))), "web");
 }
 
 #[test]

@@ -269,6 +269,12 @@ worker-b
     let plan = "terraform plan -out saved -var size=t3.small >&2 && terraform show -json saved > plan.json";
     sandbox.run(&format!("sh -c '{plan}'")).ok();
     let forecast = sandbox.run("tfleet plan --plan plan.json --format json").ok().json();
+    assert!(
+        forecast["notes"][0]
+            .as_str()
+            .unwrap()
+            .starts_with("the hosts of data.aws_instances.everything are known")
+    );
     for name in all.out.lines() {
         let host = &forecast["hosts"][name];
         assert!(

@@ -111,8 +111,45 @@ fn copied_attributes_keep_their_types_and_their_sensitivity_in_the_state_and_in_
         );
     }
     sandbox.write("tfleet.toml", "discovery.facts.new = 'arn'");
-    let outdated = sandbox.run(&format!("tfleet hosts --from {url} --offline")).ok();
-    assert!(outdated.err.contains("may lack attributes"), "{outdated}");
+    sandbox
+        .run(&format!("tfleet hosts --from {url} --offline"))
+        .shows(str![[r#"
+exit 2
+--- stderr
+...
+error: http://127.0.0.1:[PORT]/state: the last good copy is from before tfleet.toml had the path `arn`
+ hint: take that setting out until the backend can be read
+"#]]);
+    sandbox.write(
+        "tfleet.toml",
+        "discovery.facts.renamed = 'note'\nkeyed_groups = [{ fact = 'zone' }]",
+    );
+    assert_eq!(
+        sandbox.hosts(&format!("--from {url} --offline -N there")),
+        "aws_instance.a"
+    );
+}
+
+#[test]
+fn a_sensitive_tag_stays_so_in_the_map_that_the_provider_merges_it_into() {
+    let tags = json!({"Name": "web", "Token": "hidden"});
+    let machine = instance(
+        "aws_instance.a",
+        1,
+        json!({"tags": tags, "tags_all": with(tags.clone(), "/Team", "a".into())}),
+    );
+    for mark in [&["tags", "Token"][..], &["tags"]] {
+        let sandbox = project(
+            "discovery.vars.copy = 'tags_all.Token'",
+            vec![marked(machine.clone(), &[mark])],
+        );
+        let found = host(&sandbox, "web");
+        assert_eq!(
+            found["facts"]["tags"],
+            json!({"Name": "web", "Token": "(sensitive)", "Team": "a"})
+        );
+        assert!(!found.to_string().contains("hidden"), "{found}");
+    }
 }
 
 #[test]
@@ -196,7 +233,8 @@ fn a_plan_neither_excludes_by_what_it_does_not_know_nor_drains_what_merely_leave
     assert_eq!(action("-var image=2"), "replace");
     sandbox.write("tfleet.toml", settings.replace("output.", "input."));
     assert_eq!(action("-var role=spare"), "destroy");
-    sandbox.run("tfleet up --yes -- -var role=spare").ok();
+    let applied = sandbox.run("tfleet up --yes -- -var role=spare").ok();
+    assert!(applied.err.contains("Terraform does not destroy it"), "{applied}");
     assert!(!sandbox.exists("drained"));
 }
 
@@ -302,6 +340,11 @@ i-2               10.0.0.2  pool, second, tag_Name_asg, type_aws_instance
 i-3               10.0.0.3  pool, type_aws_instances
 i-4               10.0.0.4  fourth, tag_Name_asg, type_aws_instance
 "#]]);
+    sandbox.remove("tfleet.toml");
+    sandbox.run("tfleet init --no-provider").ok();
+    sandbox.append("tfleet.toml", "data_sources = true");
+    assert!(sandbox.hosts("").ends_with(" i-3"));
+    sandbox.write("tfleet.toml", "discovery.data_sources = true");
     sandbox.write(
         "other.tfstate",
         state(vec![instance("aws_instance.third", 3, json!({}))]),
@@ -483,6 +526,7 @@ fn doctor_reports_what_matches_nothing_and_the_machines_that_declarations_hide()
             instance("aws_instance.behind", 1, json!({"tags": {"Hostname": "h"}})),
             instance("aws_instance.forgotten", 2, json!({})),
             resource("tfleet_host.a", declared),
+            resource("acme_server.a", json!({"ip": "10.0.0.3"})),
         ],
     );
     let mut cases = Cases::default();
@@ -494,5 +538,15 @@ fn doctor_reports_what_matches_nothing_and_the_machines_that_declarations_hide()
         .ok()
         .never_says("FAULT");
     cases.add("none", sandbox.write("tfleet.toml", "").run("tfleet doctor").ok());
+    for (case, target) in [
+        ("idle", "G@tags:Hostnme:h"),
+        ("at work", "G@id:i-2 or G@only_on_the_excluded:x"),
+    ] {
+        let settings = format!(
+            "discovery = {{ always = true, exclude = '{target}' }}\n\
+            defaults = [{{ vars.ansible_connection = 'winrm' }}]"
+        );
+        cases.add(case, sandbox.write("tfleet.toml", settings).run("tfleet doctor").ok());
+    }
     cases.show("discovery/doctor");
 }

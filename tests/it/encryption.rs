@@ -4,7 +4,7 @@ use snapbox::str;
 
 use crate::backends::{code, http_backend};
 use crate::support::servers::Server;
-use crate::support::{Sandbox, TOFU, tool};
+use crate::support::{Sandbox, TOFU, state, tool};
 
 fn method(name: &str, provider: &str) -> String {
     format!(
@@ -103,6 +103,17 @@ fn the_folders_block_may_take_its_passphrase_from_a_variable() {
         [sandbox.hosts(""), sandbox.hosts("--from terraform.tfstate")],
         ["default-1", "default-1"]
     );
+    for file in ["terraform.tfstate", "terraform.tfstate.d/prod/terraform.tfstate"] {
+        let run = sandbox
+            .write(file, state(Vec::new()))
+            .run(&format!("tfleet hosts --from {file}"))
+            .refused();
+        assert!(run.err.contains("the state is not encrypted"), "{run}");
+    }
+    sandbox
+        .write("pulled.json", state(Vec::new()))
+        .run("tfleet hosts --from pulled.json")
+        .ok();
 }
 
 #[test]

@@ -374,6 +374,8 @@ Hosts:
 -/+ replace web
     ~ aws_instance.web is replaced, since `ami` changes
     ? address: "192.0.2.1" -> (known after apply)
+    ? fact id: "i-1" -> (known after apply)
+    ~ fact image: "ami-1" -> "ami-2"
     ? fact ipv4: ["192.0.2.1"] -> (known after apply)
     ? fact private_ipv4: ["192.0.2.1"] -> (known after apply)
     ~ fact tags.role: "a" -> "b"

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::farm::{BY_COUNT, BY_KEY, Farm, ONE_BY_ONE, TO_V2};
+use crate::support::farm::{BY_COUNT, BY_KEY, Farm, LOGGED, ONE_BY_ONE, TO_V2};
 use crate::support::{Run, TERRAFORM, TOFU};
 
 fn events(run: &Run, kind: &str) -> Vec<Value> {
@@ -298,4 +298,22 @@ fn a_removed_instance_of_a_module_goes_first_and_several_only_together() {
         "drain web3, check web4, drain web1, check web1, drain web2, check web2"
     );
     farm.assert_finished(&format!("-var image=v2 {names}"));
+}
+
+#[test]
+fn discovered_machines_go_one_by_one_too() {
+    let machines = BY_KEY.split("resource \"tfleet_host\"").next().unwrap();
+    let farm = Farm::new(TERRAFORM, &[("terraform.tfvars", "size = 2"), ("main.tf", "")]);
+    let described = "name = 'input.value.name | input.name'\nprivate = ['output.value.address | output.address']";
+    farm.append("tfleet.toml", &format!("[discovery.types.terraform_data]\n{described}"))
+        .write("main.tf", machines.replace("LOGGED", LOGGED))
+        .run("tfleet up --yes")
+        .ok();
+    farm.log();
+    farm.run(TO_V2).ok();
+    assert_eq!(
+        farm.log(),
+        "drain web1, end web1, make web1, check web1, drain web2, end web2, make web2, check web2"
+    );
+    farm.assert_finished("-var image=v2");
 }

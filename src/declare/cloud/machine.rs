@@ -13,12 +13,12 @@ use super::{MachineTypes, names};
 use crate::base::error::{At, Result};
 use crate::base::secret::MASK;
 use crate::base::{digest, json};
+use crate::config;
 use crate::config::settings::Discovery;
 use crate::config::{MachineType, ValuePath};
 use crate::declare::identity;
 use crate::fleet::Field;
 use crate::state::{Instance, Key, Mode, Resource, address};
-use crate::{config, fleet};
 
 pub struct Machine<'a> {
     pub resource: &'a Resource<'a>,
@@ -71,17 +71,22 @@ impl<'a> Machine<'a> {
         }
         let keys = || {
             let of_modules = address::module_segments(&resource.module).into_iter().map(|it| it.key);
-            let all = of_modules.chain([instance.key.clone(), member_key.clone()]);
-            all.flatten().map(|key| key.to_string()).collect()
+            let mut keys: Vec<Key> = of_modules.chain([instance.key.clone()]).flatten().collect();
+            // The order in which data sources show a group's members may change.
+            let is_position = matches!(instance.key, Some(Key::Index(_)));
+            if let Some(label) = label.as_ref().filter(|_| is_position || object.member.is_some()) {
+                keys.truncate(keys.len() - usize::from(is_position));
+                keys.push(Key::Name(label.as_str().into()));
+            }
+            keys.iter().map(Key::to_string).collect()
         };
         let place = Place {
             resource_address: &resource_address,
             resource_name: &resource.name,
             keys: &keys,
+            listed_id: label.as_deref().filter(|_| id.is_some()),
         };
-        let mut names = names::wished(settings.name.as_ref(), entry, &place, copier.masked);
-        // The members of a group share their tags, and their order in a data source may change.
-        names.extend(label.filter(|it| id.is_some() && fleet::check_name(it).is_ok()));
+        let names = names::wished(settings.name.as_ref(), entry, &place, copier.masked);
 
         let mut facts: Vec<_> = standard.into_iter().map(|(key, it)| (key.into(), it)).collect();
         let copy = |(key, path): (&String, &ValuePath)| Some((key.clone(), copier.value(path)?));

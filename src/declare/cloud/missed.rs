@@ -96,8 +96,8 @@ pub fn unlisted_groups(state: &State, table: &MachineTypes, machines: &[Machine]
     notes
 }
 
-/// For a fleet that is empty: how to make hosts of what looks like machines.
-pub fn advice(state: &State, table: &MachineTypes) -> Result<Vec<String>> {
+/// How to make hosts of each type that looks like a machine.
+pub fn unknown_types(state: &State, table: &MachineTypes) -> Result<Vec<String>> {
     let mut notes = Vec::new();
     for Lookalike { kind, address_path } in lookalikes(state, table)? {
         let path = address_path.as_deref().unwrap_or("PATH_OF_ITS_ADDRESS");
@@ -107,6 +107,12 @@ pub fn advice(state: &State, table: &MachineTypes) -> Result<Vec<String>> {
             config::FILE
         ));
     }
+    Ok(notes)
+}
+
+/// For a fleet that is empty: the same, and how to make hosts of what data sources show.
+pub fn advice(state: &State, table: &MachineTypes) -> Result<Vec<String>> {
+    let mut notes = unknown_types(state, table)?;
     let has_group = existing(state).any(|resource| is_group(&resource.qualified_type()));
     for kind in each_type(state).map(Resource::qualified_type) {
         if kind.starts_with("data.") && table.left_out.contains(&kind) && !has_group {

@@ -66,6 +66,7 @@ pub fn likely_name(table: &MachineTypes, resource_address: &str, attributes: &Va
         resource_address,
         resource_name: &resource.instance.name,
         keys: &|| address.keys().iter().map(ToString::to_string).collect(),
+        listed_id: None,
     };
     let (entry, no_joins) = (table.types.get(&resource.kind)?, JoinIndex::default());
     let lookup = Lookup::detached(&no_joins, attributes);

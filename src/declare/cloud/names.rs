@@ -15,12 +15,15 @@ pub struct Place<'a> {
     pub resource_name: &'a str,
     /// Outermost first.
     pub keys: &'a dyn Fn() -> Vec<String>,
+    /// The members of a group have no name or all the same one, so one that a data source lists may go by its id.
+    pub listed_id: Option<&'a str>,
 }
 
 /// The names that a machine would like, best first. `lookup` must hide what is sensitive.
 pub fn wished(naming: Option<&Naming>, entry: &MachineType, place: &Place, lookup: Lookup) -> Vec<String> {
     let public_text = |path: &ValuePath| lookup.text(path).filter(|text| text != MASK);
-    let own = entry.name.as_ref().and_then(public_text);
+    let listed_id = place.listed_id.map(str::to_owned);
+    let own = entry.name.as_ref().and_then(public_text).or(listed_id.clone());
     let mut names = Vec::new();
     match naming {
         None => {}
@@ -41,6 +44,7 @@ pub fn wished(naming: Option<&Naming>, entry: &MachineType, place: &Place, looku
     if names.is_empty() {
         names.extend(own);
     }
+    names.extend(listed_id);
     names.retain(|name| fleet::check_name(name).is_ok());
     names
 }

@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::Needed;
 use crate::base::error::{At, Result};
 use crate::base::json;
+use crate::base::secret::MASK;
 use crate::fleet::Secrets;
 use crate::state::{Instance, Mode, Resource};
 
@@ -32,7 +33,10 @@ impl<'a> Object<'a> {
         let (mut attributes, marks) = read.at(resource.address_of(instance))?;
         prepare(&mut attributes);
         let masked = match marks.masked(&attributes) {
-            Cow::Owned(masked) => Some(masked),
+            Cow::Owned(mut masked) => {
+                mask_merged_tags(&attributes, &mut masked);
+                Some(masked)
+            }
             Cow::Borrowed(_) => None,
         };
         Ok(Self {
@@ -69,6 +73,27 @@ impl<'a> Object<'a> {
             ..self
         };
         (0..count).map(member).collect()
+    }
+}
+
+/// Providers merge the tags into a second map, such as `tags_all`, and Terraform's marks do not follow them there.
+fn mask_merged_tags(attributes: &Value, masked: &mut Value) {
+    let mut secrets = Vec::new();
+    for (name, map) in json::members(attributes) {
+        for (key, value) in json::members(map) {
+            // One sensitive entry in a `merge()` marks the whole map, and the machine would lose its name with it.
+            let is_in_marked_map = masked[name] == MASK && key != "Name";
+            if is_in_marked_map || masked[name][key] == MASK {
+                secrets.push((key, value));
+            }
+        }
+    }
+    for map in masked.as_object_mut().into_iter().flat_map(Map::values_mut) {
+        for &(key, secret) in &secrets {
+            if let Some(copy) = map.get_mut(key).filter(|copy| *copy == secret) {
+                *copy = MASK.into();
+            }
+        }
     }
 }
 

@@ -29,7 +29,7 @@ pub struct Planned {
     pub loaded: Loaded,
     /// The label of the plan's state among the fleet's sources, if any of them is known to read it.
     pub own_source: Option<String>,
-    /// The outputs and files that declare hosts, and that cannot be read before the apply.
+    /// The outputs, files and data sources that give hosts, and that cannot be read before the apply.
     pub unknown_sources: Vec<String>,
     /// The apply may change the fleet in a way that we cannot see, such as through a file that it writes.
     pub has_hidden_sources: bool,
@@ -90,9 +90,11 @@ pub fn fleet_after(project: &Project, state: &StateKey, plan: &Plan) -> Result<P
             unknown_sources.push(file.display().to_string());
         }
     }
+    let doubts = doubts::of_each_host(project, &loaded, &unknown_sources)?;
+    unknown_sources.extend(deferred_listings(project, plan)?.into_iter().map(str::to_owned));
     Ok(Planned {
-        doubts: doubts::of_each_host(project, &loaded, &unknown_sources)?,
-        has_hidden_sources: (own_source.is_none() && !plan.is_empty()) || !deferred_listings(project, plan)?.is_empty(),
+        doubts,
+        has_hidden_sources: own_source.is_none() && !plan.is_empty(),
         loaded,
         own_source,
         unknown_sources,

@@ -23,7 +23,7 @@ use crate::load::planned::Planned;
 use crate::load::{Loaded, StateKey, planned};
 use crate::terraform::plan::Plan;
 use crate::tool::Tool;
-use crate::tool::forecast::{Comparison, Effect, Forecast, HostAction, HostForecast, Kind, Totals};
+use crate::tool::forecast::{Comparison, Difference, Effect, Forecast, HostAction, HostForecast, Kind, Totals};
 use crate::toolset;
 
 /// The fleet on either side of a plan.
@@ -119,6 +119,17 @@ impl Forecaster<'_> {
             // A discovered machine may leave the fleet and keep running, as when `exclude` comes to match it.
             let merely_leaves = old.is_some_and(|it| it.discovered) && own.lost().next().is_none();
             host.loses_machine &= !is_renamed && !merely_leaves && !own.needs_no_drain();
+            if let (Some(old), None) = (old, new)
+                && merely_leaves
+                && !is_renamed
+                && !own.needs_no_drain()
+            {
+                let machine = Difference::new(Kind::Machine, Some(old.origin.place()), Effect::Removed);
+                changes.insert(
+                    0,
+                    machine.because("leaves the fleet, and Terraform does not destroy it"),
+                );
+            }
             host.changes = changes;
             forecast.hosts.insert(name.to_owned(), host);
         }
