@@ -259,7 +259,7 @@ impl Client for Pg {
              FROM (SELECT convert_to(data, 'UTF8') AS bytes, md5(data) AS hash, octet_length(data) AS size
                    FROM {table} WHERE name = $1 OFFSET 0) AS state
              LEFT JOIN LATERAL generate_series(
-                   1, CASE WHEN hash IS DISTINCT FROM $2 AND size <= {limit} THEN length(bytes) ELSE 0 END, {PIECE_BYTES}
+                   1, CASE WHEN hash IS DISTINCT FROM $2 AND size <= {limit} THEN length(bytes) END, {PIECE_BYTES}
              ) AS start ON true
              WHERE size > 0"
         );

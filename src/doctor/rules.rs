@@ -70,7 +70,8 @@ fn idle_exclusion(project: &Project, loaded: &Loaded) -> Option<Finding> {
             && !RARE_FACTS.contains(&key.as_str())
             && loaded.fleet.hosts.values().all(|host| host.facts.get(&key).is_none())
         {
-            let fault = error!("{place}: no host has the fact `{key}`"; "correct it; `tfleet explain HOST` lists a host's facts");
+            let fault = error!("{place}: no host has the fact `{key}`";
+                "correct it; `tfleet explain HOST` lists a host's facts");
             return Some(unmatched(project, SUBJECT, fault));
         }
     }

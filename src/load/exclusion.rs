@@ -11,8 +11,8 @@ use crate::config::Settings;
 use crate::fleet::{Declarations, Entry, Field, Fleet, Host, unknown};
 use crate::select::{Reading, Registry, Target};
 
-/// Returns how many it left out. The target may name groups, so it is evaluated in a trial fleet. The real one then lacks
-/// even the machines' groups.
+/// Returns how many it left out. The target may name groups, so it is evaluated in a trial fleet. The real one then
+/// lacks even the machines' groups.
 pub fn apply(settings: &Settings, registry: &Registry, sources: &mut [Declarations]) -> Result<usize> {
     let Some(target) = &settings.discovery.exclude else {
         return Ok(0);

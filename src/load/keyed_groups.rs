@@ -7,14 +7,15 @@ use crate::base::json;
 use crate::base::secret::MASK;
 use crate::config;
 use crate::config::settings::KeyedGroups;
-use crate::declare::cloud::group_name;
+use crate::declare::cloud::group_name_in_any_script;
 use crate::fleet::{Fleet, Host, Origin, Sensitivity, unknown};
 
 pub fn add(rules: &[KeyedGroups], fleet: &mut Fleet) -> Result<()> {
     for (position, rule) in rules.iter().enumerate() {
         let origin = Origin::new(&config::FILE.into(), format!("keyed_groups[{position}]"));
         if rule.fact.is_empty() || rule.split.as_deref() == Some("") {
-            bail!("{origin}: `fact` and `split` cannot be empty"; "write them like `fact = \"tags:Role\"` and `split = \",\"`");
+            bail!("{origin}: `fact` and `split` cannot be empty";
+                "write them like `fact = \"tags:Role\"` and `split = \",\"`");
         }
         for host in fleet.hosts.values_mut() {
             for group in groups_of(host, rule) {
@@ -39,8 +40,8 @@ pub fn groups_of(host: &Host, rule: &KeyedGroups) -> Vec<String> {
         };
         for part in parts.into_iter().map(str::trim).filter(|part| !part.is_empty()) {
             groups.push(match rule.prefix.as_deref() {
-                None | Some("") => group_name(part),
-                Some(prefix) => group_name(&format!("{prefix}_{part}")),
+                None | Some("") => group_name_in_any_script(part),
+                Some(prefix) => group_name_in_any_script(&format!("{prefix}_{part}")),
             });
         }
     }
@@ -113,8 +114,9 @@ mod tests {
 
     #[test]
     fn lists_maps_numbers_and_switches_give_groups() {
-        let facts = json!({"list": ["a", 2, null, ""], "map": {"k": "v", "bare": "", "hidden": MASK}, "on": true});
-        assert_eq!(groups(facts.clone(), "fact = 'list'"), ["a", "_2"]);
+        let facts =
+            json!({"list": ["a", 2, null, "", "веб-1"], "map": {"k": "v", "bare": "", "hidden": MASK}, "on": true});
+        assert_eq!(groups(facts.clone(), "fact = 'list'"), ["a", "_2", "веб_1"]);
         assert_eq!(groups(facts.clone(), "fact = 'map'\nprefix = 'm'"), ["m_k_v", "m_bare"]);
         assert_eq!(groups(facts, "fact = 'on'\nprefix = 'win'"), ["win_true"]);
     }

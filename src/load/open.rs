@@ -89,7 +89,7 @@ impl Reader<'_> {
         looks_like_json && !is_named_like_yaml(&self.label)
     }
 
-    /// Encryption also proves who wrote a state. Without this, whoever can write to the backend could replace the fleet.
+    /// Encryption also proves who wrote a state. Else whoever can write to the backend could replace the fleet.
     fn refuse_if_it_should_be_encrypted(&self) -> Result<()> {
         let is_another_folders = || self.project.sources().iter().any(|it| it.terraform_folder().is_some());
         let is_configured_here = match &self.source.storage {

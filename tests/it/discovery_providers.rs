@@ -123,8 +123,8 @@ fn every_path_is_in_its_providers_schema_unless_it_is_for_another_release() {
             }
         }
     }
-    // Each is from an older release, or from a newer one than conda-forge has of DigitalOcean and OpenStack. The machine
-    // image's type is only in google-beta. A data source also gets the paths of the resource that it is `like`.
+    // Each is from an older release, or from a newer one than conda-forge has of DigitalOcean and OpenStack. The
+    // machine image's type is only in google-beta. A data source also gets the paths of the type that it is `like`.
     snapshot::assert_matches(
         &Vec::from_iter(absent).join("\n"),
         str![[r#"

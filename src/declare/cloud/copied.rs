@@ -71,7 +71,7 @@ impl<'a> Copier<'a> {
     }
 
     /// Those of `id`, `size`, `image`, `state` and `windows` that the machine has.
-    pub fn standard_facts(self, entry: &'a MachineType) -> Vec<(&'static str, Copied)> {
+    pub fn standard_facts(self, entry: &'a MachineType) -> Vec<(Cow<'static, str>, Copied)> {
         let image = entry.image.as_ref().and_then(|path| self.text(path));
         let facts = [
             ("id", self.id(entry)),
@@ -80,7 +80,10 @@ impl<'a> Copier<'a> {
             ("windows", self.windows(entry, image.as_ref())),
             ("image", image),
         ];
-        facts.into_iter().filter_map(|(key, it)| Some((key, it?))).collect()
+        facts
+            .into_iter()
+            .filter_map(|(key, it)| Some((key.into(), it?)))
+            .collect()
     }
 
     fn id(self, entry: &'a MachineType) -> Option<Copied> {

@@ -100,8 +100,17 @@ fn groups(machine: &Machine) -> Vec<String> {
 
 /// A name that Ansible accepts for a group without a warning.
 pub fn group_name(text: &str) -> String {
+    with_only(text, |c| c.is_ascii_alphanumeric())
+}
+
+/// The same with the letters of every script, so that two values in Cyrillic do not become one group.
+pub fn group_name_in_any_script(text: &str) -> String {
+    with_only(text, |c| c.is_alphabetic() || c.is_ascii_digit())
+}
+
+fn with_only(text: &str, is_kept: impl Fn(char) -> bool) -> String {
     let chars = text.chars().take(LONGEST_GROUP_NAME);
-    let name: String = chars.map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
+    let name: String = chars.map(|c| if is_kept(c) { c } else { '_' }).collect();
     if name.starts_with(|c: char| c.is_ascii_digit()) || name == "_meta" {
         format!("_{name}")
     } else {

@@ -8,21 +8,29 @@ use super::object::Object;
 use super::path::{is_set, text, walk};
 use crate::config::{Alternative, Join, ValuePath};
 use crate::fleet::{Secrets, unknown};
+use crate::state::{Instance, Resource};
 
 /// A type, one of its attributes, and a value of that.
 type JoinKey<'a> = (&'a str, &'a str, String);
 
+/// Where an object stands in the state.
+type Site<'a> = (&'a Resource<'a>, &'a Instance<'a>);
+
+/// A machine takes the resources under a key to be its own.
+pub struct Claim<'a>(JoinKey<'a>, Site<'a>);
+
 #[derive(Default)]
 pub struct JoinIndex<'a> {
     resources: HashMap<JoinKey<'a>, Vec<&'a Object<'a>>>,
-    /// The machines that take the resources under a key to be their own.
-    claimants: HashMap<JoinKey<'a>, Vec<&'a Object<'a>>>,
+    kinds: HashSet<&'a str>,
+    claimants: HashMap<JoinKey<'a>, Vec<Site<'a>>>,
     /// The types and keys for which some resource's value is unknown until an apply.
     with_unknown_keys: HashSet<(&'a str, &'a str)>,
 }
 
 impl<'a> JoinIndex<'a> {
     pub fn add(&mut self, kind: &'a str, key: &'a str, resource: &'a Object) {
+        self.kinds.insert(kind);
         let value = &resource.attributes(Secrets::Shown)[key];
         if unknown::is_marker(value) {
             self.with_unknown_keys.insert((kind, key));
@@ -31,11 +39,13 @@ impl<'a> JoinIndex<'a> {
         }
     }
 
-    /// Notes the resources that point back at a machine, by a value that another machine may have too.
-    pub fn claim(&mut self, machine: &'a Object, path: &'a ValuePath) {
-        if self.resources.is_empty() {
-            return;
-        }
+    pub fn may_answer(&self, path: &ValuePath) -> bool {
+        !self.kinds.is_empty() && path.joins().any(|join| self.kinds.contains(&*join.kind))
+    }
+
+    /// Those on resources that point back at a machine, by a value that another machine may have too.
+    pub fn claims(&self, machine: &Object<'a>, path: &'a ValuePath) -> Vec<Claim<'a>> {
+        let mut claims = Vec::new();
         for Alternative { steps, joins } in &path.alternatives {
             let Some(join) = joins.first().filter(|join| join.key != "id") else {
                 continue;
@@ -44,10 +54,15 @@ impl<'a> JoinIndex<'a> {
             for value in values.into_iter().filter_map(comparable) {
                 let key = (&*join.kind, &*join.key, value);
                 if self.resources.contains_key(&key) {
-                    self.claimants.entry(key).or_default().push(machine);
+                    claims.push(Claim(key, site(machine)));
                 }
             }
         }
+        claims
+    }
+
+    pub fn add_claim(&mut self, Claim(key, machine): Claim<'a>) {
+        self.claimants.entry(key).or_default().push(machine);
     }
 }
 
@@ -147,15 +162,17 @@ impl<'a> Lookup<'a> {
         let (Some(machine), Some(claimants)) = (self.machine, self.index.claimants.get(key)) else {
             return true;
         };
-        let mut rivals = claimants.iter().filter(|other| !std::ptr::eq(**other, machine));
-        machine.is_data_source() || rivals.all(|rival| nearness(machine, resource) > nearness(rival, resource))
+        let mut rivals = claimants
+            .iter()
+            .filter(|(_, other)| !std::ptr::eq(*other, machine.instance));
+        machine.is_data_source() || rivals.all(|&rival| nearness(site(machine), resource) > nearness(rival, resource))
     }
 
     /// The values of the nearest matches, if those agree.
     fn only_answer(self, mut matches: Vec<(&Object, Vec<&'a Value>)>) -> Vec<&'a Value> {
         if let Some(machine) = self.machine {
-            let best = matches.iter().map(|(other, _)| nearness(machine, other)).max();
-            matches.retain(|(other, _)| Some(nearness(machine, other)) == best);
+            let best = matches.iter().map(|(other, _)| nearness(site(machine), other)).max();
+            matches.retain(|(other, _)| Some(nearness(site(machine), other)) == best);
         }
         let (_, answer) = matches.swap_remove(0);
         if matches.iter().all(|(_, other)| *other == answer) {
@@ -166,13 +183,17 @@ impl<'a> Lookup<'a> {
     }
 }
 
+fn site<'a>(object: &Object<'a>) -> Site<'a> {
+    (object.resource, object.instance)
+}
+
 /// The signs that two resources were written for one another, strongest first.
-fn nearness(a: &Object, b: &Object) -> [bool; 4] {
+fn nearness((resource, instance): Site, other: &Object) -> [bool; 4] {
     [
-        a.resource.provider.is_some() && a.resource.provider == b.resource.provider,
-        !a.resource.module.is_empty() && a.resource.module == b.resource.module,
-        a.instance.key.is_some() && a.instance.key == b.instance.key,
-        a.resource.name == b.resource.name,
+        resource.provider.is_some() && resource.provider == other.resource.provider,
+        !resource.module.is_empty() && resource.module == other.resource.module,
+        instance.key.is_some() && instance.key == other.instance.key,
+        resource.name == other.resource.name,
     ]
 }
 

@@ -9,7 +9,7 @@ use super::copied::{Copied, Copier};
 use super::joins::JoinIndex;
 use super::names::Place;
 use super::object::Object;
-use super::{MachineTypes, names};
+use super::{MachineTypes, listed, names};
 use crate::base::error::{At, Result};
 use crate::base::secret::MASK;
 use crate::base::{digest, json};
@@ -18,7 +18,7 @@ use crate::config::settings::Discovery;
 use crate::config::{MachineType, ValuePath};
 use crate::declare::identity;
 use crate::fleet::Field;
-use crate::state::{Instance, Key, Mode, Resource, address};
+use crate::state::{Instance, Key, Mode, Resource};
 
 pub struct Machine<'a> {
     pub resource: &'a Resource<'a>,
@@ -41,8 +41,6 @@ pub struct Machine<'a> {
     pub(super) vars: Vec<(String, Copied)>,
     /// The names of further data sources that list it.
     pub(super) also_listed_by: Vec<&'a str>,
-    /// See [`super::cloud_id`].
-    pub(super) cloud_id: Option<String>,
 }
 
 impl<'a> Machine<'a> {
@@ -58,51 +56,32 @@ impl<'a> Machine<'a> {
         let copier = Copier::new(index, object);
         let public_text = |path: &ValuePath| copier.masked.text(path).filter(|text| text != MASK);
 
-        let standard = copier.standard_facts(entry);
-        let id = standard.iter().find(|(key, _)| *key == "id").map(|(_, id)| id.clone());
-        let label = object.is_data_source().then(|| label_of(object, id.as_ref()));
-        let member_key = label
-            .clone()
-            .filter(|_| object.member.is_some())
-            .map(|it| Key::Name(it.into()));
+        let mut facts = copier.standard_facts(entry);
+        let id = facts.iter().find(|(key, _)| key == "id").map(|(_, id)| id);
+        let label = listed::label_of(object, id);
         let mut resource_address = resource.address_of(instance);
-        if let Some(key) = &member_key {
-            key.append_to(&mut resource_address);
+        let mut fingerprint = identity::of_attributes(copier.shown.attributes);
+        if let (Some(label), Some(_)) = (&label, object.member) {
+            Key::Name(label.as_str().into()).append_to(&mut resource_address);
+            fingerprint = id.map(|id| digest::fingerprint(json::unquoted(&id.value)));
         }
-        let keys = || {
-            let of_modules = address::module_segments(&resource.module).into_iter().map(|it| it.key);
-            let mut keys: Vec<Key> = of_modules.chain([instance.key.clone()]).flatten().collect();
-            // The order in which data sources show a group's members may change.
-            let is_position = matches!(instance.key, Some(Key::Index(_)));
-            if let Some(label) = label.as_ref().filter(|_| is_position || object.member.is_some()) {
-                keys.truncate(keys.len() - usize::from(is_position));
-                keys.push(Key::Name(label.as_str().into()));
-            }
-            keys.iter().map(Key::to_string).collect()
-        };
         let place = Place {
             resource_address: &resource_address,
             resource_name: &resource.name,
-            keys: &keys,
+            keys: &|| listed::keys_of(object, label.as_deref()),
             listed_id: label.as_deref().filter(|_| id.is_some()),
         };
         let names = names::wished(settings.name.as_ref(), entry, &place, copier.masked);
 
-        let mut facts: Vec<_> = standard.into_iter().map(|(key, it)| (key.into(), it)).collect();
         let copy = |(key, path): (&String, &ValuePath)| Some((key.clone(), copier.value(path)?));
         let chosen_facts = settings.facts.iter().chain(&entry.facts).filter_map(copy);
         facts.extend(chosen_facts.map(|(key, it)| (key.into(), it)));
 
-        let id = id.map(|id| json::unquoted(&id.value));
         Ok(Self {
             resource,
             instance,
             names,
-            fingerprint: match object.member {
-                Some(_) => id.as_ref().map(digest::fingerprint),
-                None => identity::of_attributes(copier.shown.attributes),
-            },
-            cloud_id: id.map(|id| super::cloud_id(&resource.kind, &id)),
+            fingerprint,
             addresses: Addresses::read(entry, copier.shown),
             tags: super::tags::read(entry, copier.masked),
             zone: entry.zone.as_ref().and_then(public_text),
@@ -131,14 +110,6 @@ impl<'a> Machine<'a> {
             }
         }
         labels
-    }
-}
-
-/// The last part of a listed machine's id, or its place in the list if that cannot be shown.
-fn label_of(object: &Object, id: Option<&Copied>) -> String {
-    match id.filter(|id| !id.is_sensitive).and_then(|id| id.value.as_str()) {
-        Some(id) => id.rsplit('/').next().unwrap_or(id).to_owned(),
-        None => format!("{}-{}", object.resource.name, object.member.unwrap_or_default()),
     }
 }
 

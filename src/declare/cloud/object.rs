@@ -108,7 +108,7 @@ fn take_lists<'n>(attributes: &mut Value, names: &'n [String]) -> Vec<(&'n str, 
 fn row(shared: &Value, columns: &[(&str, Value)], index: usize, count: usize) -> Value {
     let mut row = shared.as_object().cloned().unwrap_or_default();
     for (name, column) in columns {
-        // `aws_instances` leaves out a machine that has no public address, so a shorter list does not say whose is whose.
+        // `aws_instances` skips a machine with no public address, so a shorter list does not say whose is whose.
         let items = json::items(column);
         if items.len() != count {
             continue;

@@ -142,7 +142,8 @@ fn refuse_hosts_of_data_sources(proposal: &Proposal, before: &Loaded) -> Result<
     let is_of_inventory = |host: &Host| host.origins().any(|it| it.place().contains(ansible_inventory::TYPE));
     replaced.retain(|&name| before.fleet.hosts.get(name).is_some_and(is_of_inventory));
     if !replaced.is_empty() {
-        bail!("the plan replaces {}, and `{}` cannot follow one batch at a time", first_few(&replaced), ansible_inventory::TYPE;
+        bail!("the plan replaces {}, and `{}` cannot follow one batch at a time",
+            first_few(&replaced), ansible_inventory::TYPE;
             "declare them with `ansible_host` resources, or leave --rolling out");
     }
     Ok(())
