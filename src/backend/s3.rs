@@ -102,10 +102,11 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
     } else {
         "force_path_style"
     };
+    let ignores_endpoints = ignores_endpoints(&profile);
     let s3 = S3 {
         bucket: settings.required("bucket", &[])?,
-        endpoint: configured_endpoint(settings, &profile),
-        ignores_profiles_endpoint: ignores_endpoints(&profile),
+        endpoint: configured_endpoint(settings, ignores_endpoints),
+        ignores_profiles_endpoint: ignores_endpoints,
         path_style: settings.flag(style, &[]),
         tls: tls(settings, &profile)?,
         customer_key: settings
@@ -148,10 +149,10 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
 }
 
 /// The switch for ignoring endpoints bears only on those that Terraform leaves to the AWS library.
-fn configured_endpoint(settings: &BackendSettings, profile: &AwsProfile) -> Option<String> {
+fn configured_endpoint(settings: &BackendSettings, ignores_endpoints: bool) -> Option<String> {
     let own = settings.first_text(&["endpoints.s3", "endpoint"]);
     let own = own.or_else(|| env::first(&["AWS_ENDPOINT_URL_S3", "AWS_S3_ENDPOINT"]));
-    own.or_else(|| env::var("AWS_ENDPOINT_URL").filter(|_| !ignores_endpoints(profile)))
+    own.or_else(|| env::var("AWS_ENDPOINT_URL").filter(|_| !ignores_endpoints))
 }
 
 fn ignores_endpoints(profile: &AwsProfile) -> bool {

@@ -6,20 +6,20 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::draft::is_secret_key;
+use super::draft::marked_entry;
 use crate::base::error::{At, Result, bail, error};
 use crate::base::json;
 use crate::fleet;
 use crate::fleet::{ALL, DEFAULT_PRIORITY, Declarations, Entry, Group, Host, Link, Origin, Sensitivity, unknown};
-use crate::state::{Marks, State};
+use crate::state::{Marks, Mode, State};
 
 pub const TYPE: &str = "data.ansible_inventory";
 /// The attribute that holds the groups, at the top and in each group.
 pub const GROUPS: &str = "group";
 
 pub fn read(state: &State, source: &Arc<str>, into: &mut Declarations) -> Result<()> {
-    let inventories = state.resources.iter().filter(|it| it.kind == TYPE["data.".len()..]);
-    for resource in inventories.filter(|it| it.qualified_type() == TYPE) {
+    let data_sources = state.resources.iter().filter(|it| it.mode == Mode::Data);
+    for resource in data_sources.filter(|it| it.qualified_type() == TYPE) {
         for instance in resource.current() {
             let address = resource.address_of(instance);
             let place = format!("{source}: {address}");
@@ -96,11 +96,8 @@ impl Reader<'_> {
     }
 
     fn entry(&self, (key, value): (&String, &Value), path: &[&str], origin: &Origin) -> Entry {
-        let mut entry = Entry::new(key.clone(), value.clone(), origin, DEFAULT_PRIORITY);
-        if is_secret_key(key) || self.marks.touches(&[path, &[key]].concat()) {
-            entry.sensitivity = Sensitivity::Marked;
-        }
-        entry
+        let sensitivity = Sensitivity::marked_if(self.marks.touches(&[path, &[key]].concat()));
+        marked_entry(key.clone(), value.clone(), origin, DEFAULT_PRIORITY, sensitivity)
     }
 }
 

@@ -100,13 +100,7 @@ impl<'a> Draft<'a> {
 
     /// Its priority is set at the end, since that attribute may come last.
     fn entry(&self, key: impl Into<Cow<'static, str>>, value: Value, sensitivity: Sensitivity) -> Entry {
-        let mut entry = Entry::new(key, value, self.origin, 0);
-        entry.sensitivity = if is_secret_key(&entry.key) {
-            Sensitivity::Marked
-        } else {
-            sensitivity
-        };
-        entry
+        marked_entry(key, value, self.origin, 0, sensitivity)
     }
 
     /// `roster: {user: x}` is the connection field, so that the other tools get it too.
@@ -209,6 +203,23 @@ impl<'a> Draft<'a> {
         let names: Vec<_> = self.schema.with_role(role).map(|attribute| attribute.name).collect();
         error!("`{}` is missing", names.join("` or `"); "add it")
     }
+}
+
+/// An entry that is as sensitive as its source says, and a secret anyway if its key is one's.
+pub fn marked_entry(
+    key: impl Into<Cow<'static, str>>,
+    value: Value,
+    origin: &Origin,
+    priority: i32,
+    sensitivity: Sensitivity,
+) -> Entry {
+    let mut entry = Entry::new(key, value, origin, priority);
+    entry.sensitivity = if is_secret_key(&entry.key) {
+        Sensitivity::Marked
+    } else {
+        sensitivity
+    };
+    entry
 }
 
 /// Connection fields, roster fields and Ansible vars that are secret whether or not Terraform says so.

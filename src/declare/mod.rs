@@ -92,13 +92,7 @@ fn of_instance(
     origin: &Origin,
 ) -> Result<Declaration> {
     let marks = instance.marks()?;
-    let sensitivity = |path: &[&str]| {
-        if marks.touches(path) {
-            Sensitivity::Marked
-        } else {
-            Sensitivity::Public
-        }
-    };
+    let sensitivity = |path: &[&str]| Sensitivity::marked_if(marks.touches(path));
     let mut draft = Draft::new(schema, origin);
     for (attribute, mut value) in json::parse_members(&instance.json()?, |name| schema.attribute(name))? {
         if format != StateFormat::Show {

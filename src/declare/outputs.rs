@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::OUTPUT;
-use super::draft::is_secret_key;
+use super::draft::marked_entry;
 use crate::base::error::{At, Result};
 use crate::base::glob::Glob;
-use crate::fleet::{DISCOVERED_PRIORITY, Entry, Layers, Origin, Sensitivity};
+use crate::fleet::{DISCOVERED_PRIORITY, Layers, Origin, Sensitivity};
 use crate::state::State;
 
 /// How the origin of such a var starts.
@@ -22,16 +22,9 @@ pub fn as_vars(state: &State, patterns: &[String], source: &Arc<str>) -> Result<
     for (name, output) in state.outputs.iter().filter(|(name, _)| is_chosen(name, patterns)) {
         let origin = Origin::new(source, format!("{PLACE}{name}"));
         // Like what discovery copies, it gives way to what is declared for the host.
-        let mut entry = Entry::new(
-            name.clone(),
-            output.value().at(&origin)?,
-            &origin,
-            DISCOVERED_PRIORITY - 1,
-        );
-        if output.sensitive || is_secret_key(name) {
-            entry.sensitivity = Sensitivity::Marked;
-        }
-        vars.push(entry);
+        let priority = DISCOVERED_PRIORITY - 1;
+        let (value, sensitivity) = (output.value().at(&origin)?, Sensitivity::marked_if(output.sensitive));
+        vars.push(marked_entry(name.clone(), value, &origin, priority, sensitivity));
     }
     Ok(vars)
 }

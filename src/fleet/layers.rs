@@ -53,6 +53,12 @@ pub enum Sensitivity {
     Marked,
 }
 
+impl Sensitivity {
+    pub fn marked_if(is_marked: bool) -> Self {
+        if is_marked { Self::Marked } else { Self::Public }
+    }
+}
+
 /// What a view does with sensitive values.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Secrets {

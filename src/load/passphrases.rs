@@ -23,15 +23,12 @@ impl Passphrases {
     pub fn of(folder: &Folder) -> Result<Self> {
         let config = encryption_config(&folder.dir, &tfcode::variables(folder)?)?;
         let mut passphrases = Self::default();
-        let mut next = config.get("state");
-        while let Some(target) = next.map(single) {
-            let method = reference(&target["method"]);
+        for method in methods_for_state(&config) {
             if let Some(passphrase) = passphrase(&config, &method) {
                 passphrases.known.push(passphrase);
             } else if method.get(1).is_some_and(|kind| *kind != "unencrypted") {
                 passphrases.needs_tofu = true;
             }
-            next = target.get("fallback");
         }
         Ok(passphrases)
     }
@@ -47,9 +44,16 @@ pub fn requires_encryption(dir: &Path) -> Result<bool> {
     let Some(state) = config.get("state").map(single) else {
         return Ok(false);
     };
-    let mut chain = std::iter::successors(Some(state), |target| target.get("fallback").map(single));
-    let allows_plain = chain.any(|target| reference(&target["method"]).get(1) == Some(&"unencrypted"));
+    let allows_plain = methods_for_state(&config).any(|method| method.get(1) == Some(&"unencrypted"));
     Ok(!allows_plain || state["enforced"] == true)
+}
+
+/// The main one, and then each fallback's.
+fn methods_for_state(config: &Value) -> impl Iterator<Item = Vec<&str>> {
+    let chain = std::iter::successors(config.get("state").map(single), |target| {
+        target.get("fallback").map(single)
+    });
+    chain.map(|target| reference(&target["method"]))
 }
 
 /// The code's `encryption` blocks, with the variable's laid over them.

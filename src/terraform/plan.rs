@@ -225,7 +225,8 @@ impl Plan {
     /// Those that it has before or after. A name may come twice.
     pub fn output_names(&self) -> impl Iterator<Item = &String> {
         let prior = json::members(&self.prior_state["values"]["outputs"]).map(|(name, _)| name);
-        self.output_changes.keys().chain(prior)
+        let unplanned = prior.filter(|name| !self.output_changes.contains_key(*name));
+        self.output_changes.keys().chain(unplanned)
     }
 
     pub fn prior_output(&self, name: &str) -> Option<&Value> {

@@ -8,22 +8,28 @@ const DIGITS_IN_DOUBT: usize = 19;
 
 /// The JSON with each such integer as a string.
 pub fn quoted(json: &str) -> Cow<'_, str> {
-    if !has_many_digits(json) {
+    // A long id has as many digits, and must not cost a copy of the whole text.
+    if !has_many_digits(json) || !tokens(json).any(is_too_big) {
         return json.into();
     }
+    warn();
     let mut quoted = String::new();
-    let mut rest = json;
-    while !rest.is_empty() {
-        let (token, after) = rest.split_at(token_length(rest));
+    for token in tokens(json) {
         if is_too_big(token) {
-            warn();
             quoted.extend(["\"", token, "\""]);
         } else {
             quoted += token;
         }
-        rest = after;
     }
     quoted.into()
+}
+
+fn tokens(mut rest: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let (token, after) = rest.split_at(token_length(rest));
+        rest = after;
+        (!token.is_empty()).then_some(token)
+    })
 }
 
 pub fn is_too_big(word: &str) -> bool {

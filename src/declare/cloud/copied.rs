@@ -10,6 +10,7 @@ use super::path::{is_set, text};
 use crate::base::json;
 use crate::base::secret::is_named_like_a_secret;
 use crate::config::{Alternative, MachineType, ValuePath, Windows};
+use crate::declare::draft::marked_entry;
 use crate::fleet::{Entry, Origin, Secrets, Sensitivity, unknown};
 
 #[derive(Clone)]
@@ -20,11 +21,13 @@ pub struct Copied {
 
 impl Copied {
     pub fn entry(&self, key: impl Into<Cow<'static, str>>, origin: &Origin, priority: i32) -> Entry {
-        let mut entry = Entry::new(key, self.value.clone(), origin, priority);
-        if self.is_sensitive || crate::declare::draft::is_secret_key(&entry.key) {
-            entry.sensitivity = Sensitivity::Marked;
-        }
-        entry
+        marked_entry(
+            key,
+            self.value.clone(),
+            origin,
+            priority,
+            Sensitivity::marked_if(self.is_sensitive),
+        )
     }
 }
 

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::object::Object;
 use super::path::{is_set, text, walk};
+use crate::base::secret::MASK;
 use crate::config::{Alternative, Join, ValuePath};
 use crate::fleet::{Secrets, unknown};
 use crate::state::{Instance, Resource};
@@ -125,6 +126,11 @@ impl<'a> Lookup<'a> {
             }
         }
         None
+    }
+
+    /// The same, unless it is masked.
+    pub fn public_text(self, path: &'a ValuePath) -> Option<String> {
+        self.text(path).filter(|text| text != MASK)
     }
 
     pub fn values(self, alternative: &'a Alternative) -> Vec<&'a Value> {

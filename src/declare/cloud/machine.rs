@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::addresses::Addresses;
 use super::copied::{Copied, Copier};
-use super::joins::JoinIndex;
+use super::joins::{JoinIndex, Lookup};
 use super::names::Place;
 use super::object::Object;
 use super::{MachineTypes, listed, names};
@@ -54,7 +54,6 @@ impl<'a> Machine<'a> {
         let settings = &table.settings;
         // Addresses and ids are needed even if they are sensitive. Names and tags are shown to people, and must not be.
         let copier = Copier::new(index, object);
-        let public_text = |path: &ValuePath| copier.masked.text(path).filter(|text| text != MASK);
 
         let mut facts = copier.standard_facts(entry);
         let id = facts.iter().find(|(key, _)| key == "id").map(|(_, id)| id);
@@ -84,8 +83,8 @@ impl<'a> Machine<'a> {
             fingerprint,
             addresses: Addresses::read(entry, copier.shown),
             tags: super::tags::read(entry, copier.masked),
-            zone: entry.zone.as_ref().and_then(public_text),
-            suggested_login: suggested_login(entry, public_text),
+            zone: entry.zone.as_ref().and_then(|path| copier.masked.public_text(path)),
+            suggested_login: suggested_login(entry, copier.masked),
             login: chosen_login(settings, copier).at(&resource_address)?,
             facts,
             vars: settings.vars.iter().chain(&entry.vars).filter_map(copy).collect(),
@@ -113,10 +112,10 @@ impl<'a> Machine<'a> {
     }
 }
 
-fn suggested_login(entry: &MachineType, text_at: impl Fn(&ValuePath) -> Option<String>) -> Vec<(Field, Value)> {
+fn suggested_login(entry: &MachineType, lookup: Lookup) -> Vec<(Field, Value)> {
     let mut login = Vec::new();
     for (field, path) in [(Field::User, &entry.user), (Field::Port, &entry.port)] {
-        if let Some(text) = path.as_ref().and_then(&text_at)
+        if let Some(text) = path.as_ref().and_then(|path| lookup.public_text(path))
             && let Ok(Some(value)) = field.normalize(text.into())
         {
             login.push((field, value));

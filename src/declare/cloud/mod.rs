@@ -44,6 +44,9 @@ pub fn paths_with_values(
     table: &MachineTypes,
     paths: &[(Option<&str>, &ValuePath)],
 ) -> Result<Vec<bool>> {
+    if paths.is_empty() {
+        return Ok(Vec::new());
+    }
     let by_machine = each_machine(state, table, |_, object, index| {
         let has_value = |&(kind, path): &(Option<&str>, &ValuePath)| {
             kind.is_none_or(|kind| kind == object.resource.qualified_type())

@@ -4,7 +4,6 @@ use std::collections::{HashMap, HashSet};
 
 use super::Machine;
 use super::joins::Lookup;
-use crate::base::secret::MASK;
 use crate::config::{MachineType, NamePart, Naming, ValuePath};
 use crate::fleet;
 use crate::fleet::plain_name;
@@ -21,7 +20,7 @@ pub struct Place<'a> {
 
 /// The names that a machine would like, best first. `lookup` must hide what is sensitive.
 pub fn wished(naming: Option<&Naming>, entry: &MachineType, place: &Place, lookup: Lookup) -> Vec<String> {
-    let public_text = |path: &ValuePath| lookup.text(path).filter(|text| text != MASK);
+    let public_text = |path: &ValuePath| lookup.public_text(path);
     let listed_id = place.listed_id.map(str::to_owned);
     let own = entry.name.as_ref().and_then(public_text).or(listed_id.clone());
     let mut names = Vec::new();

@@ -58,24 +58,33 @@ impl Planned {
 pub struct PlannedState<'a> {
     key: &'a StateKey,
     plan: &'a Plan,
-    side: Side,
+    side: Side<'a>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Side {
+enum Side<'a> {
     Before,
-    After,
+    /// The same where only the state itself has the present fleet.
+    AsStored,
+    /// With the data sources that list machines, and that are read only during the apply.
+    After(&'a [&'a str]),
 }
 
 /// The fleet as it was when the plan was made. `state` is the one that it was made for.
 pub fn fleet_before(project: &Project, state: &StateKey, plan: &Plan) -> Result<Loaded> {
     let _stage = Stage::start("the fleet before the plan");
-    load(project, state, plan, Side::Before)
+    let side = if has_present_fleet(project, plan)? {
+        Side::Before
+    } else {
+        Side::AsStored
+    };
+    load(project, state, plan, side)
 }
 
 pub fn fleet_after(project: &Project, state: &StateKey, plan: &Plan) -> Result<Planned> {
     let _stage = Stage::start("the fleet after the plan");
-    let loaded = load(project, state, plan, Side::After)?;
+    let deferred = deferred_listings(project, plan)?;
+    let loaded = load(project, state, plan, Side::After(&deferred))?;
     let own = loaded.states.iter().find(|read| read.is_same_state(state));
     let own_source = own.map(|read| read.label.clone());
 
@@ -91,7 +100,7 @@ pub fn fleet_after(project: &Project, state: &StateKey, plan: &Plan) -> Result<P
         }
     }
     let doubts = doubts::of_each_host(project, &loaded, &unknown_sources)?;
-    unknown_sources.extend(deferred_listings(project, plan)?.into_iter().map(str::to_owned));
+    unknown_sources.extend(deferred.into_iter().map(str::to_owned));
     Ok(Planned {
         doubts,
         has_hidden_sources: own_source.is_none() && !plan.is_empty(),
@@ -103,7 +112,7 @@ pub fn fleet_after(project: &Project, state: &StateKey, plan: &Plan) -> Result<P
 
 fn load(project: &Project, key: &StateKey, plan: &Plan, side: Side) -> Result<Loaded> {
     let needs = Needs {
-        identities: side == Side::Before && !has_present_fleet(project, plan)?,
+        identities: side == Side::AsStored,
         may_be_new: true,
         planned: Some(&PlannedState { key, plan, side }),
         ..Needs::default()
@@ -148,16 +157,18 @@ impl Reader<'_> {
         let plan = planned.plan;
         if planned.key.is_same_state(&self.key()) {
             return match planned.side {
-                Side::Before if !has_present_fleet(self.project, plan)? => Ok(None),
+                Side::AsStored => Ok(None),
                 Side::Before => self.declare_before(plan, Identify::FromState).map(Some),
-                Side::After => self.declare_after(plan).map(Some),
+                Side::After(deferred) => self.declare_after(plan, deferred).map(Some),
             };
         }
         let Storage::File(file) = &self.source.storage else {
             return Ok(None);
         };
         match written_content(plan, file) {
-            Some(content) if planned.side == Side::After => self.declare_text(content, Identify::No).map(Some),
+            Some(content) if matches!(planned.side, Side::After(_)) => {
+                self.declare_text(content, Identify::No).map(Some)
+            }
             _ if plan.writes_file(file) && !file.exists() => Ok(Some(Declarations::default())),
             _ => Ok(None),
         }
@@ -173,7 +184,7 @@ impl Reader<'_> {
         Ok(declarations)
     }
 
-    fn declare_after(&self, plan: &Plan) -> Result<Declarations> {
+    fn declare_after(&self, plan: &Plan, deferred: &[&str]) -> Result<Declarations> {
         let mut declarations = self.declare_text(&snapshot::after(plan)?, Identify::No)?;
         // The output's own is only there so that discovery does not take over.
         let hosts = &mut declarations.hosts;
@@ -183,7 +194,6 @@ impl Reader<'_> {
             name_the_unnamed(hosts, &before, plan);
         }
         // Nobody knows yet what such a data source will list, and its machines must not look as if they went.
-        let deferred = deferred_listings(self.project, plan)?;
         if !deferred.is_empty() {
             let is_deferred = |place: &str| {
                 let mut rests = deferred.iter().filter_map(|address| place.strip_prefix(address));

@@ -118,11 +118,11 @@ impl Forecaster<'_> {
                 new.is_none() && old.is_some_and(|it| it.machine.iter().any(|it| staying_machines.contains(it)));
             // A discovered machine may leave the fleet and keep running, as when `exclude` comes to match it.
             let merely_leaves = old.is_some_and(|it| it.discovered) && own.lost().next().is_none();
-            host.loses_machine &= !is_renamed && !merely_leaves && !own.needs_no_drain();
+            let may_lose_machine = !is_renamed && !own.needs_no_drain();
+            host.loses_machine &= may_lose_machine && !merely_leaves;
             if let (Some(old), None) = (old, new)
+                && may_lose_machine
                 && merely_leaves
-                && !is_renamed
-                && !own.needs_no_drain()
             {
                 let machine = Difference::new(Kind::Machine, Some(old.origin.place()), Effect::Removed);
                 changes.insert(
