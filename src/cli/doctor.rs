@@ -6,10 +6,22 @@ use super::output;
 use super::output::safe;
 use crate::base::error::Result;
 use crate::config::Project;
+use crate::doctor;
+use crate::doctor::Logins;
 use crate::tool::Finding;
 
-pub fn run(project: &Project) -> Result<()> {
-    crate::doctor::examine(project, &|finding| output::lines([describe(finding)]))
+#[derive(clap::Args)]
+pub struct DoctorArgs {
+    /// Check all but the SSH keys and the logins, and contact no host
+    #[arg(long)]
+    no_logins: bool,
+}
+
+impl DoctorArgs {
+    pub fn run(&self, project: &Project) -> Result<()> {
+        let logins = if self.no_logins { Logins::LeftOut } else { Logins::Tried };
+        doctor::examine(project, logins, &|finding| output::lines([describe(finding)]))
+    }
 }
 
 fn describe(

@@ -34,12 +34,12 @@ impl ExplainArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
         let mut loaded = toolset::load_fleet(project, Needs::default())?;
         if self.target.is_none() {
-            match toolset::logins(project, &loaded, &[loaded.fleet.host(&self.host)?], Purpose::Explain) {
+            match toolset::logins(project, &loaded, &[loaded.host(&self.host)?], Purpose::Explain) {
                 Ok(logins) => loaded.add_logins(logins),
                 Err(error) => log::warn!("only what is declared is shown, since {error}"),
             }
         }
-        let host = loaded.fleet.host(&self.host)?;
+        let host = loaded.host(&self.host)?;
         if let Some(target) = self.kind.of(self.target.as_deref())? {
             let explanation = loaded.registry.explain(&loaded.fleet, target, host)?;
             return match self.format {

@@ -33,14 +33,14 @@ impl LoginArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
         let mut loaded = toolset::load_fleet(project, Needs::SSH)?;
         let (user, name) = split_user(&self.host, &loaded.fleet)?;
-        let logins = toolset::logins(project, &loaded, &[loaded.fleet.host(name)?], Purpose::Connect)?;
+        let logins = toolset::logins(project, &loaded, &[loaded.host(name)?], Purpose::Connect)?;
         loaded.add_logins(logins);
         let connector = Connector::new(project, &loaded.fleet);
         connector.update_known_hosts()?;
 
         let mut flags = self.ssh_flags.0.clone();
         flags.extend(user.into_iter().flat_map(|user| ["-l", user]).map(str::to_owned));
-        let mut ssh = connector.interactive(loaded.fleet.host(name)?, &flags)?;
+        let mut ssh = connector.interactive(loaded.host(name)?, &flags)?;
         // Logged before the user's own command is added, which may hold anything.
         process::log_start(&ssh, &Vec::from_iter(self.ssh_flags.secrets().map(Into::into)));
         if !self.command.is_empty() {

@@ -104,7 +104,7 @@ enum Command {
     /// List the matchers that targets can use
     Matchers(hosts::MatchersArgs),
     /// Check each link of the wiring, and say how to mend it
-    Doctor,
+    Doctor(doctor::DoctorArgs),
     /// Print the JSON Schema of the fleet document or of tfleet.toml
     Schema(manual::SchemaArgs),
     /// Print a script that completes commands, hosts and groups in a shell
@@ -192,7 +192,7 @@ fn run() -> Result<ExitCode> {
         Command::State(command) => command.run(flags),
         Command::Provider(command) => command.run(project),
         Command::Matchers(args) => args.run(&Project::open_whole(flags)?),
-        Command::Doctor => doctor::run(&Project::open(Flags { fresh: true, ..flags })?),
+        Command::Doctor(args) => args.run(&Project::open(Flags { fresh: true, ..flags })?),
         Command::Schema(args) => args.run(),
         Command::Completions(args) => args.run(),
         Command::Man(args) => args.run(),

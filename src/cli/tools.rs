@@ -58,7 +58,7 @@ pub struct PillarArgs {
 impl PillarArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
         let loaded = toolset::load_fleet(project, Needs::default())?.leak();
-        output::json(&salt::pillar(project, loaded, loaded.fleet.host(&self.host)?)?)
+        output::json(&salt::pillar(project, loaded, loaded.host(&self.host)?)?)
     }
 }
 
@@ -94,7 +94,7 @@ impl InventoryArgs {
             ansible::warn_of_clashes(&loaded.fleet);
         }
         match &self.host {
-            Some(name) => output::json(&inventory.host_json(loaded.fleet.host(name)?)?),
+            Some(name) => output::json(&inventory.host_json(loaded.host(name)?)?),
             None => output::stream(|out| inventory.write_json(out)),
         }
     }

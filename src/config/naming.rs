@@ -58,6 +58,9 @@ impl TryFrom<String> for Naming {
             return Ok(Self::Path(text.try_into()?));
         }
         let malformed = |why: &str| format!("`{text}` {why}; write a template like `{{tags.Name}}-{{key}}`");
+        if text.contains("{{") {
+            return Err(malformed("has double braces"));
+        }
         let mut templates = vec![Vec::new()];
         let mut rest = text.as_str();
         while !rest.is_empty() {

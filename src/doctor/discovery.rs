@@ -57,8 +57,8 @@ fn findings(project: &Project, fleet: &Fleet) -> Result<Vec<Finding>> {
     for (index, Setting { key, kind, path }) in settings.iter().enumerate() {
         let is_read = kind.is_none_or(|kind| types.contains(kind) && table.types.contains_key(kind));
         if is_read && !surveys.iter().any(|survey| survey.has_value[index]) {
-            faults.push(error!("{}: discovery.{key}: no machine has `{path}`", config::FILE;
-                "correct the path; `tfleet state show ADDRESS` lists a machine's attributes"));
+            let fault = error!("{}: discovery.{key}: no machine has `{path}`", config::FILE);
+            faults.push(fault.hint(fix_for_path(key, &path.to_string())));
         }
     }
     let mut findings: Vec<Finding> = faults.into_iter().map(|it| unmatched(project, SUBJECT, it)).collect();
@@ -72,6 +72,16 @@ fn findings(project: &Project, fleet: &Fleet) -> Result<Vec<Finding>> {
     let notes = surveys.iter().flat_map(|survey| &survey.notes);
     findings.extend(notes.map(|note| Finding::note(SUBJECT, Error::new(note))));
     Ok(findings)
+}
+
+fn fix_for_path(key: &str, path: &str) -> &'static str {
+    if path.contains(':') && !path.contains('.') {
+        "a path has dots, like `tags.Name`; only facts are written with colons"
+    } else if ["user", "port"].contains(&key) && !path.contains('.') {
+        "this setting names an attribute, like `tags.User`; a fixed login goes under [[defaults]]"
+    } else {
+        "correct the path; `tfleet state show ADDRESS` lists a machine's attributes"
+    }
 }
 
 fn settings_of(discovery: &Discovery) -> Vec<Setting<'_>> {

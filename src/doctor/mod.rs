@@ -18,8 +18,15 @@ use crate::terraform::{Program, RootModule};
 use crate::tool::{Finding, Purpose, Tool};
 use crate::{provider, ssh, tfcode, toolset};
 
+/// Whether the checks include a login to each host.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Logins {
+    Tried,
+    LeftOut,
+}
+
 /// Hands each finding to `show` as soon as it is known. Any fault fails the command.
-pub fn examine(project: &Project, show: &dyn Fn(&Finding) -> Result<()>) -> Result<()> {
+pub fn examine(project: &Project, logins: Logins, show: &dyn Fn(&Finding) -> Result<()>) -> Result<()> {
     let mut report = Examination { show, faults: 0 };
     let tools = toolset::wired(project);
     let dir = RootModule::folder_or_project(project);
@@ -41,6 +48,9 @@ pub fn examine(project: &Project, show: &dyn Fn(&Finding) -> Result<()>) -> Resu
                 Err(error) => report.add([Finding::new("connection settings", Err(error))])?,
             }
             examine_fleet(project, &loaded, &tools, &mut report)?;
+            if logins == Logins::Tried {
+                examine_logins(Connector::new(project, &loaded.fleet), &mut report)?;
+            }
         }
         Err(error) => report.add([Finding::new("state", Err(error))])?,
     }
@@ -105,6 +115,10 @@ fn examine_fleet(project: &Project, loaded: &Loaded, tools: &[&dyn Tool], report
     for tool in tools {
         report.add(tool.examine_fleet(fleet))?;
     }
+    Ok(())
+}
+
+fn examine_logins(connector: Connector, report: &mut Examination) -> Result<()> {
     report.add(hosts::key_files(connector))?;
     connector.update_known_hosts()?;
     report.add(hosts::logins(connector))

@@ -7,7 +7,7 @@ use crate::config::Project;
 use crate::declare::outputs;
 use crate::fleet::Fleet;
 use crate::load::{Loaded, keyed_groups};
-use crate::select::Reading;
+use crate::select::{Reading, Target};
 use crate::tool::Finding;
 
 const SUBJECT: &str = "settings";
@@ -27,7 +27,7 @@ pub fn examine(project: &Project, loaded: &Loaded) -> Vec<Finding> {
         {
             faults.push(
                 error!("keyed_groups[{position}]: the fact `{}` gives no group", rule.fact;
-                "write it with colons, like `tags:Role`, and choose one that `tfleet explain HOST` shows unmasked"),
+                "name a fact that `tfleet explain HOST` shows unmasked, in the same letter case and with colons, like `tags:Role`"),
             );
         }
     }
@@ -63,7 +63,7 @@ fn idle_exclusion(project: &Project, loaded: &Loaded) -> Option<Finding> {
         .discovery
         .exclude
         .as_ref()
-        .filter(|_| loaded.excluded == 0)?;
+        .filter(|_| loaded.excluded.is_empty())?;
     let place = format!("{}: discovery.exclude", config::FILE);
     for reading in loaded.evaluate_rule(target).ok()?.readings {
         if let Reading::Fact(Some(key)) = reading
@@ -75,10 +75,14 @@ fn idle_exclusion(project: &Project, loaded: &Loaded) -> Option<Finding> {
             return Some(unmatched(project, SUBJECT, fault));
         }
     }
-    Some(idle(&place, target))
+    Some(idle(project, &place, target))
 }
 
-fn idle(place: &str, target: &str) -> Finding {
+fn idle(project: &Project, place: &str, target: &str) -> Finding {
+    if Target::guess(target).matcher == "glob" && target.contains(':') {
+        let slip = error!("{place}: `{target}` is a glob on names, and matches none"; "for a fact, write `G@{target}`");
+        return unmatched(project, SUBJECT, slip);
+    }
     let doubt =
         error!("{place}: `{target}` matches no host"; "if it should, `tfleet explain HOST --target …` says why not");
     Finding::note(SUBJECT, doubt)
@@ -93,7 +97,7 @@ fn idle_targets(project: &Project, loaded: &Loaded) -> Vec<Finding> {
     let mut notes = Vec::new();
     for (place, target) in of_groups.chain(of_defaults) {
         if loaded.evaluate_rule(target).is_ok_and(|matched| matched.is_empty()) {
-            notes.push(idle(&format!("{}: {place}", config::FILE), target));
+            notes.push(idle(project, &format!("{}: {place}", config::FILE), target));
         }
     }
     notes

@@ -11,11 +11,11 @@ use crate::config::Settings;
 use crate::fleet::{Declarations, Entry, Field, Fleet, Host, unknown};
 use crate::select::{Reading, Registry, Target};
 
-/// Returns how many it left out. The target may name groups, so it is evaluated in a trial fleet. The real one then
+/// Returns their names. The target may name groups, so it is evaluated in a trial fleet. The real one then
 /// lacks even the machines' groups.
-pub fn apply(settings: &Settings, registry: &Registry, sources: &mut [Declarations]) -> Result<usize> {
+pub fn apply(settings: &Settings, registry: &Registry, sources: &mut [Declarations]) -> Result<HashSet<Arc<str>>> {
     let Some(target) = &settings.discovery.exclude else {
-        return Ok(0);
+        return Ok(HashSet::new());
     };
     let mut trial = Fleet::merge(sources.to_vec())?;
     rules::add_all_groups(settings, registry, &mut trial)?;
@@ -23,15 +23,15 @@ pub fn apply(settings: &Settings, registry: &Registry, sources: &mut [Declaratio
         .evaluate_rule(&trial, Target::guess(target))
         .at(format_args!("{}: discovery.exclude", config::FILE))?;
     let hosts = matched.hosts.iter().map(|&index| &trial.hosts[index]);
-    let excluded: HashSet<&Arc<str>> = hosts
+    let excluded: HashSet<Arc<str>> = hosts
         .filter(|host| host.discovered && !matched.readings.iter().any(|it| is_unknown(host, it)))
-        .map(|host| &host.name)
+        .map(|host| host.name.clone())
         .collect();
     if !excluded.is_empty() {
         let names: Vec<&str> = trial
             .hosts
             .keys()
-            .filter(|it| excluded.contains(it))
+            .filter(|it| excluded.contains(*it))
             .map(|it| &**it)
             .collect();
         log::debug!("`exclude` leaves out {}", first_few(&names));
@@ -39,7 +39,7 @@ pub fn apply(settings: &Settings, registry: &Registry, sources: &mut [Declaratio
     for source in sources {
         source.hosts.retain(|host| !excluded.contains(&host.name));
     }
-    Ok(excluded.len())
+    Ok(excluded)
 }
 
 /// In a plan, a new machine is not yet `running`, but must not look left out.

@@ -1,6 +1,6 @@
 //! A fleet that has been read, and the choice of hosts from it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::StateKey;
@@ -14,6 +14,8 @@ use crate::declare::OUTPUT;
 use crate::fleet::{Fleet, Host, Login};
 use crate::select::{Matches, Registry, Target};
 
+const EXCLUDED: &str = "`exclude` under [discovery] leaves that machine out";
+
 pub struct Loaded {
     pub fleet: Fleet,
     pub registry: Registry,
@@ -26,8 +28,8 @@ pub struct Loaded {
     pub is_fresh: bool,
     /// False if the command added hosts of its own, or let a missing state pass for an empty one.
     pub is_as_declared: bool,
-    /// How many machines `exclude` left out.
-    pub excluded: usize,
+    /// The machines that `exclude` left out.
+    pub excluded: HashSet<Arc<str>>,
     /// What each state declared, if that was kept.
     pub(super) parts: Vec<Part>,
     pub(super) redactor: std::sync::OnceLock<Redactor>,
@@ -48,6 +50,14 @@ impl Loaded {
         self.fleet.logins.extend(logins);
         // They may hold passwords.
         self.redactor.take();
+    }
+
+    /// A host that the user names.
+    pub fn host(&self, name: &str) -> Result<&Host> {
+        if self.excluded.contains(name) {
+            return Err(error!("`{name}` is not a host").hint(EXCLUDED).kind(ErrorKind::NoMatch));
+        }
+        self.fleet.host(name)
     }
 
     /// The state or document that first declares a host.
@@ -116,6 +126,9 @@ impl Loaded {
     /// A bare word is a glob on names, where people often mean a group or an Ansible pattern.
     fn advice_for(&self, target: Target) -> String {
         let word = target.expression;
+        if self.excluded.contains(word) {
+            return EXCLUDED.to_owned();
+        }
         if target.matcher == "glob" {
             if self.would_match("nodegroup", word) {
                 return format!("a bare target is a glob on names; for the group, write `N@{word}`");

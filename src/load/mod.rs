@@ -81,7 +81,7 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
     loaded.is_as_declared = needs.named.is_empty() && !needs.may_be_new;
 
     let is_empty = loaded.fleet.hosts.is_empty() && !needs.may_be_new;
-    if is_empty && loaded.excluded > 0 {
+    if is_empty && !loaded.excluded.is_empty() {
         log::info!("the fleet is empty: `exclude` under [discovery] leaves out every machine");
     } else if is_empty {
         log::info!("the fleet is empty: no source declares a host or holds a machine that tfleet knows");

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use hcl::eval::Context;
+
 use super::terragrunt;
 use crate::base::env;
 use crate::base::error::{ErrorKind, Result, bail, error};
@@ -187,12 +189,19 @@ impl LastRun {
             || env::var("TF_ENCRYPTION").is_some()
             || tfcode::module_files(dir)?
                 .iter()
-                .any(|file| file.extension() == Some("tofu".as_ref()));
+                .any(|file| file.extension() == Some("tofu".as_ref()))
+            || has_encryption_block(dir);
         Ok(Self {
             was_tofu,
             version: writers_version(&traces),
         })
     }
+}
+
+/// Only OpenTofu has one. The program itself judges code that we cannot parse.
+fn has_encryption_block(dir: &Path) -> bool {
+    let blocks = tfcode::terraform_blocks(dir, &["encryption"], &Context::new()).unwrap_or_default();
+    blocks.iter().any(|block| block.get("encryption").is_some())
 }
 
 /// The first bytes of a file, and nothing if it cannot be read.

@@ -27,6 +27,9 @@ pub struct Forecast {
     pub notes: Vec<String>,
     /// What would make a step fail.
     pub faults: Vec<String>,
+    /// The apply may bring or take hosts that are not named here. A note says why.
+    #[serde(skip)]
+    pub may_lack_hosts: bool,
 }
 
 impl Forecast {

@@ -194,6 +194,11 @@ resource "aws_autoscaling_group" "web" {
 data "aws_instances" "everything" {
   depends_on = [aws_autoscaling_group.web, aws_eip.a, aws_launch_template.web]
 }
+variable "lookups" { default = 0 }
+data "aws_instance" "member" {
+  count       = var.lookups
+  instance_id = element(data.aws_instances.everything.ids, count.index)
+}
 output "vpc" { value = aws_vpc.main.id }
 output "eip" { value = aws_eip.a.public_ip }
 output "size" { value = var.size }
@@ -265,21 +270,40 @@ worker-a
 worker-b
 "#]]);
 
-    // The listing is read only during this apply, and its machines must not look as if they went.
-    let plan = "terraform plan -out saved -var size=t3.small >&2 && terraform show -json saved > plan.json";
+    // The manual's recipe: more lookups than machines still give each machine once.
+    sandbox.run("terraform apply -auto-approve -var lookups=5").ok();
+    let members = sandbox.run("tfleet hosts -N member").ok();
+    assert_eq!(members.out.lines().count(), all.out.lines().count(), "{members}");
+
+    // The listings are read only during this apply. No machine must look as if it went, though four lookups do.
+    let plan =
+        "terraform plan -out saved -var size=t3.small -var lookups=1 >&2 && terraform show -json saved > plan.json";
     sandbox.run(&format!("sh -c '{plan}'")).ok();
     let forecast = sandbox.run("tfleet plan --plan plan.json --format json").ok().json();
-    assert!(
-        forecast["notes"][0]
-            .as_str()
-            .unwrap()
-            .starts_with("the hosts of data.aws_instances.everything are known")
-    );
-    for name in all.out.lines() {
+    for name in members.out.lines() {
         let host = &forecast["hosts"][name];
-        assert!(
-            host["action"] == "change" && host["changes"].to_string().contains("t3.small"),
-            "{forecast:#}"
-        );
+        let changed = json!([
+            host["action"],
+            host["changes"].as_array().unwrap().len(),
+            host["changes"][0]["after"]
+        ]);
+        assert_eq!(changed, json!(["change", 1, "t3.small"]), "{forecast:#}");
     }
+    sandbox.write("tfleet.toml", "discovery.data_sources = true");
+    sandbox
+        .run("tfleet plan --plan plan.json --format markdown")
+        .shows(str![[r#"
+exit 0
+--- stdout
+### Fleet: known only after the apply
+
+Only the apply can tell whether a host comes, changes or goes.
+
+Terraform: 0 to add, 1 to change, 0 to destroy.
+
+```text
+note: the hosts of data.aws_instance.member are known only after the apply, so any may come or go
+note: the hosts of data.aws_instances.everything are known only after the apply, so any may come or go
+```
+"#]]);
 }

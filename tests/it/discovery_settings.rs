@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use snapbox::str;
 
 use crate::backends::TOKEN;
-use crate::support::servers::Server;
+use crate::support::servers::{Server, free_port};
 use crate::support::{Cases, Sandbox, TERRAFORM, resource, state};
 
 fn instance(address: &str, number: u8, more: Value) -> Value {
@@ -233,6 +233,16 @@ fn a_plan_neither_excludes_by_what_it_does_not_know_nor_drains_what_merely_leave
     assert_eq!(action("-var image=2"), "replace");
     sandbox.write("tfleet.toml", settings.replace("output.", "input."));
     assert_eq!(action("-var role=spare"), "destroy");
+    sandbox.write(
+        "tfleet.toml",
+        settings.replace("exclude = \"not G@state:web", "name = \"input.value.role | input.role"),
+    );
+    let renaming = sandbox.plan("-- -var role=spare");
+    assert!(
+        renaming.contains("is renamed, and stays in the fleet as spare"),
+        "{renaming}"
+    );
+    sandbox.write("tfleet.toml", settings.replace("output.", "input."));
     let applied = sandbox.run("tfleet up --yes -- -var role=spare").ok();
     assert!(applied.err.contains("Terraform does not destroy it"), "{applied}");
     assert!(!sandbox.exists("drained"));
@@ -260,6 +270,38 @@ fn templates_name_machines_and_init_gives_a_new_project_one() {
     sandbox.remove("tfleet.toml");
     sandbox.run("tfleet init --no-provider").ok();
     assert_eq!(sandbox.hosts(""), "Prod-Bastion aws_instance.bare-0 worker-a worker-b");
+}
+
+#[test]
+fn a_template_gives_no_name_that_ansible_takes_for_another_thing_and_no_secret() {
+    let tagged = |resource: &str, number, name: &str| {
+        let attributes = json!({"tags": {"Name": name}, "user_data": "hidden"});
+        instance(&format!("aws_instance.{resource}"), number, attributes)
+    };
+    let sandbox = project(
+        "discovery.name = '{user_data} | {name} | {id}'",
+        vec![
+            tagged("a", 1, "localhost"),
+            tagged("b", 2, "all"),
+            tagged("c", 3, "a"),
+            tagged("gate", 4, "gate"),
+        ],
+    );
+    assert_eq!(sandbox.hosts(""), "gate i-1 i-2 i-3");
+}
+
+#[test]
+fn an_excluded_machine_is_not_called_unknown() {
+    let machine = instance("aws_instance.a", 1, json!({"tags": {"Name": "old"}}));
+    let other = instance("aws_instance.b", 2, json!({}));
+    let sandbox = project("discovery.exclude = 'old'", vec![machine, other]);
+    for command in ["explain", "pillar", "hosts"] {
+        let run = sandbox.run(&format!("tfleet {command} old")).exits(1);
+        assert!(
+            run.err.contains("`exclude` under [discovery] leaves that machine out"),
+            "{run}"
+        );
+    }
 }
 
 #[test]
@@ -548,5 +590,18 @@ fn doctor_reports_what_matches_nothing_and_the_machines_that_declarations_hide()
         );
         cases.add(case, sandbox.write("tfleet.toml", settings).run("tfleet doctor").ok());
     }
+    let settings = "discovery = { always = true, exclude = 'state:stopped', name = 'tag:Name', user = 'ubuntu' }\n\
+        defaults = [{ vars.ansible_connection = 'winrm' }]";
+    cases.add(
+        "habits from aws_ec2",
+        sandbox.write("tfleet.toml", settings).run("tfleet doctor").exits(1),
+    );
     cases.show("discovery/doctor");
+}
+
+#[test]
+fn doctor_can_leave_the_logins_out() {
+    let sandbox = Sandbox::with_fleet(json!({"hosts": {"down": {"address": "127.0.0.1", "port": free_port()}}}));
+    sandbox.run("tfleet doctor").exits(1);
+    sandbox.run("tfleet doctor --no-logins").ok().never_says("down");
 }

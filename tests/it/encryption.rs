@@ -4,7 +4,7 @@ use snapbox::str;
 
 use crate::backends::{code, http_backend};
 use crate::support::servers::Server;
-use crate::support::{Sandbox, TOFU, state, tool};
+use crate::support::{Sandbox, TERRAFORM, TOFU, state, tool};
 
 fn method(name: &str, provider: &str) -> String {
     format!(
@@ -170,4 +170,15 @@ fn a_plain_state_is_refused_exactly_where_opentofu_refuses_it() {
             assert_eq!(run.err.contains("the state is not encrypted"), !is_read, "{run}");
         }
     }
+}
+
+#[test]
+fn an_encryption_block_chooses_opentofu_whoever_wrote_the_state() {
+    let sandbox = Sandbox::with(TOFU);
+    let methods = method("k", "passphrase = \"a passphrase that is long\"");
+    let block = format!("terraform {{\n encryption {{\n {methods} state {{ method = method.aes_gcm.k }}\n }}\n }}");
+    sandbox.install(TERRAFORM).write("main.tf", block);
+    let checked = sandbox.run("tfleet doctor");
+    let program = checked.out.lines().find(|line| line.contains("terraform: "));
+    assert!(program.is_some_and(|line| line.contains("/tofu ")), "{checked}");
 }

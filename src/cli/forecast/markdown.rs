@@ -1,7 +1,7 @@
 //! A comment for a pull request. Users' text stands only in code spans and fences, where Markdown leaves it alone.
 
 use super::lines::Line;
-use super::{Block, NO_CHANGE, blocks, remarks, tally};
+use super::{Block, blocks, no_change, remarks, tally};
 use crate::base::limits;
 use crate::base::wording::{count, printable};
 use crate::tool::forecast::{Forecast, HostAction, Totals};
@@ -61,7 +61,8 @@ fn fair_share(mut room: usize, blocks: &[String]) -> usize {
 
 fn summary(forecast: &Forecast) -> String {
     let mut page = if forecast.hosts.is_empty() {
-        format!("### Fleet: no changes\n\n{NO_CHANGE}\n")
+        let (title, sentence) = no_change(forecast);
+        format!("### Fleet: {title}\n\n{sentence}\n")
     } else {
         format!("### Fleet: {}\n\n", tally(forecast))
     };

@@ -12,8 +12,6 @@ pub use self::markdown::markdown;
 use crate::base::wording::printable;
 use crate::tool::forecast::{Difference, Forecast, HostAction, HostForecast, Kind};
 
-const NO_CHANGE: &str = "No host comes, changes or goes.";
-
 /// Hosts that undergo the same change, though perhaps to different values.
 struct Block<'a> {
     action: HostAction,
@@ -77,6 +75,18 @@ fn block<'a>(hosts: &[(&'a str, &HostForecast)]) -> Block<'a> {
     }
 }
 
+/// For a forecast that names no host: its title, and the same as a sentence.
+fn no_change(forecast: &Forecast) -> (&'static str, &'static str) {
+    if forecast.may_lack_hosts {
+        (
+            "known only after the apply",
+            "Only the apply can tell whether a host comes, changes or goes.",
+        )
+    } else {
+        ("no changes", "No host comes, changes or goes.")
+    }
+}
+
 /// `2 to replace, 1 to reconfigure`.
 fn tally(forecast: &Forecast) -> String {
     let counts = HostAction::ALL.map(|action| (forecast.with_action(action).count(), action.name()));
@@ -112,7 +122,8 @@ pub fn text(forecast: &Forecast, is_coloured: bool) -> Vec<String> {
             Mark::None => plain,
         }
     };
-    let mut text = vec![if forecast.hosts.is_empty() { NO_CHANGE } else { "Hosts:" }.to_owned()];
+    let (_, no_change) = no_change(forecast);
+    let mut text = vec![if forecast.hosts.is_empty() { no_change } else { "Hosts:" }.to_owned()];
     for block in blocks(forecast) {
         let (symbol, mark) = match block.action {
             HostAction::Create => ("+", Mark::Added),

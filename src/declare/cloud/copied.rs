@@ -139,7 +139,7 @@ fn says_windows(value: &Value) -> Option<Value> {
     Some((system == "true" || system.contains("windows") || has_its_start).into())
 }
 
-fn leads_through_secret_name(alternative: &Alternative) -> bool {
+pub fn leads_through_secret_name(alternative: &Alternative) -> bool {
     let mut steps = alternative.legs().flat_map(|leg| leg.split('.'));
     steps.any(is_named_like_a_secret)
 }

@@ -18,9 +18,10 @@ const LOGIN_PRIORITY: i32 = i32::MIN;
 const LONGEST_GROUP_NAME: usize = 120;
 
 pub fn hosts(machines: &[Machine], settings: &Discovery, source: &Arc<str>) -> Result<Vec<Host>> {
-    map_each(machines.iter().zip(names::settle(machines)), |(machine, name)| {
-        Ok(host(machine, name, settings.address_order(), source))
-    })
+    map_each(
+        machines.iter().zip(names::settle(machines, settings.name.as_ref())),
+        |(machine, name)| Ok(host(machine, name, settings.address_order(), source)),
+    )
 }
 
 fn host(machine: &Machine, name: &str, order: &[AddressKind], source: &Arc<str>) -> Host {

@@ -88,7 +88,9 @@ pub fn unlisted_groups(state: &State, table: &MachineTypes, machines: &[Machine]
         let fix = match (has_listing, table.settings.reads_data_sources()) {
             (true, true) => format!("`data.{listing}` lists none; run `tfleet state refresh` once they have started"),
             (true, false) => format!("to take those that `data.{listing}` lists, {setting}"),
-            (false, true) => format!("list them with a `data \"{listing}\"` block"),
+            (false, true) => {
+                format!("the state has no `data \"{listing}\"`; add such a block if the code lacks one, and apply")
+            }
             (false, false) => format!("list them with a `data \"{listing}\"` block, and {setting}"),
         };
         notes.push(format!("the members of {} are not hosts; {fix}", resource.address()));

@@ -3,10 +3,14 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Machine;
+use super::copied::leads_through_secret_name;
 use super::joins::Lookup;
 use crate::config::{MachineType, NamePart, Naming, ValuePath};
 use crate::fleet;
-use crate::fleet::plain_name;
+use crate::fleet::{ALL, UNGROUPED, plain_name};
+
+/// To Ansible these mean other things than a machine.
+const RESERVED: [&str; 3] = [ALL, UNGROUPED, "localhost"];
 
 /// What a name can be made of, besides attributes.
 pub struct Place<'a> {
@@ -20,7 +24,10 @@ pub struct Place<'a> {
 
 /// The names that a machine would like, best first. `lookup` must hide what is sensitive.
 pub fn wished(naming: Option<&Naming>, entry: &MachineType, place: &Place, lookup: Lookup) -> Vec<String> {
-    let public_text = |path: &ValuePath| lookup.public_text(path);
+    let public_text = |path: &ValuePath| {
+        let text = lookup.public_text(path);
+        text.filter(|_| !path.alternatives.iter().any(leads_through_secret_name))
+    };
     let listed_id = place.listed_id.map(str::to_owned);
     let own = entry.name.as_ref().and_then(public_text).or(listed_id.clone());
     let mut names = Vec::new();
@@ -62,9 +69,12 @@ fn fill(parts: &[NamePart], value_of: impl Fn(&NamePart) -> Option<String>) -> O
 }
 
 /// Each machine gets the first of its wishes that no other has in the same round, else its resource's address.
-pub fn settle<'a>(machines: &'a [Machine]) -> Vec<&'a str> {
+pub fn settle<'a>(machines: &'a [Machine], naming: Option<&Naming>) -> Vec<&'a str> {
     let mut names: Vec<&str> = machines.iter().map(|it| it.resource_address.as_str()).collect();
     let mut taken: HashSet<&str> = names.iter().copied().collect();
+    if let Some(Naming::Templates(_)) = naming {
+        taken.extend(RESERVED.into_iter().chain(groups_of_others(machines)));
+    }
     let mut waiting: Vec<usize> = (0..machines.len()).collect();
     for round in 0.. {
         waiting.retain(|&index| round < machines[index].names.len());
@@ -85,4 +95,10 @@ pub fn settle<'a>(machines: &'a [Machine]) -> Vec<&'a str> {
         });
     }
     names
+}
+
+/// A machine is in a group of its resource's name, and Ansible cannot tell that group from another host of that name.
+fn groups_of_others<'a>(machines: &'a [Machine]) -> impl Iterator<Item = &'a str> {
+    let others = machines.iter().filter(|it| !it.names.contains(&it.resource.name));
+    others.map(|machine| machine.resource.name.as_str())
 }

@@ -2,6 +2,7 @@
 //! wherever it is read.
 
 mod doubts;
+mod listings;
 mod snapshot;
 mod unknowns;
 
@@ -17,11 +18,8 @@ use super::{Loaded, Needs, StateKey};
 use crate::base::error::{ErrorKind, Result};
 use crate::base::stage::Stage;
 use crate::config::Project;
-use crate::declare::ansible_inventory;
-use crate::declare::cloud::MachineTypes;
 use crate::fleet::{Declarations, Host, unknown};
 use crate::select::Matches;
-use crate::state::Mode;
 use crate::terraform::plan::Plan;
 
 /// The fleet as a plan will leave it. A marker stands for each value that only the apply decides.
@@ -73,7 +71,7 @@ enum Side<'a> {
 /// The fleet as it was when the plan was made. `state` is the one that it was made for.
 pub fn fleet_before(project: &Project, state: &StateKey, plan: &Plan) -> Result<Loaded> {
     let _stage = Stage::start("the fleet before the plan");
-    let side = if has_present_fleet(project, plan)? {
+    let side = if plan.has_stored_outputs() && !listings::give_hosts(project, plan)? {
         Side::Before
     } else {
         Side::AsStored
@@ -83,7 +81,7 @@ pub fn fleet_before(project: &Project, state: &StateKey, plan: &Plan) -> Result<
 
 pub fn fleet_after(project: &Project, state: &StateKey, plan: &Plan) -> Result<Planned> {
     let _stage = Stage::start("the fleet after the plan");
-    let deferred = deferred_listings(project, plan)?;
+    let deferred = listings::deferred(project, plan)?;
     let loaded = load(project, state, plan, Side::After(&deferred))?;
     let own = loaded.states.iter().find(|read| read.is_same_state(state));
     let own_source = own.map(|read| read.label.clone());
@@ -118,29 +116,6 @@ fn load(project: &Project, key: &StateKey, plan: &Plan, side: Side) -> Result<Lo
         ..Needs::default()
     };
     super::fleet(project, needs)
-}
-
-/// A plan has each data source as it has just been read, or not at all, and never as the state has it.
-fn has_present_fleet(project: &Project, plan: &Plan) -> Result<bool> {
-    let table = MachineTypes::new(&project.settings().discovery)?;
-    let read = plan.prior_resources().into_iter().filter(|it| it["mode"] == "data");
-    let deferred = plan.resource_changes.iter().filter(|it| it.mode == Mode::Data);
-    let kinds = read
-        .filter_map(|it| it["type"].as_str())
-        .chain(deferred.map(|it| &*it.kind));
-    let gives_hosts = |kind: String| kind == ansible_inventory::TYPE || table.types.contains_key(&kind);
-    Ok(plan.has_stored_outputs() && !kinds.map(|kind| format!("data.{kind}")).any(gives_hosts))
-}
-
-/// The addresses of the data sources that list machines, and that are read only during the apply.
-fn deferred_listings<'a>(project: &Project, plan: &'a Plan) -> Result<Vec<&'a str>> {
-    let table = MachineTypes::new(&project.settings().discovery)?;
-    let deferred = plan
-        .resource_changes
-        .iter()
-        .filter(|it| it.mode == Mode::Data && !it.change.after.is_null());
-    let listings = deferred.filter(|it| table.types.contains_key(&format!("data.{}", it.kind)));
-    Ok(listings.map(|it| it.address.as_str()).collect())
 }
 
 /// The text that the apply will write to a file, if the plan leaves no doubt of it.
@@ -193,18 +168,12 @@ impl Reader<'_> {
             let before = self.declare_before(plan, Identify::No).unwrap_or_default();
             name_the_unnamed(hosts, &before, plan);
         }
-        // Nobody knows yet what such a data source will list, and its machines must not look as if they went.
         if !deferred.is_empty() {
-            let is_deferred = |place: &str| {
-                let mut rests = deferred.iter().filter_map(|address| place.strip_prefix(address));
-                rests.any(|rest| rest.is_empty() || rest.starts_with('['))
-            };
             let stored = match self.stored_part(Needs::default()) {
-                Err(error) if error.kind == ErrorKind::NoState => Vec::new(),
-                part => part?.declarations.hosts,
+                Err(error) if error.kind == ErrorKind::NoState => Declarations::default(),
+                part => part?.declarations,
             };
-            hosts.retain(|host| !is_deferred(host.origin.place()));
-            hosts.extend(stored.into_iter().filter(|host| is_deferred(host.origin.place())));
+            listings::keep_as_stored(&mut declarations, stored, deferred);
         }
         Ok(declarations)
     }

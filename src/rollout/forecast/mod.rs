@@ -7,7 +7,7 @@ mod outline;
 mod ripple;
 mod values;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 pub use self::earlier_code::EarlierCode;
@@ -76,6 +76,7 @@ impl Forecaster<'_> {
         let mut forecast = Forecast {
             terraform: totals(self.plan),
             notes: notes(after),
+            may_lack_hosts: after.may_lack_hosts(),
             ..Forecast::default()
         };
         self.add_hosts(&mut forecast, before)?;
@@ -91,7 +92,10 @@ impl Forecaster<'_> {
         let objects = ObjectsByHost::of(self.project, self.plan, before, after)?;
         let comparer = values::Comparer::new(before, after);
         let discovered = after.loaded.fleet.hosts.values().filter(|host| host.discovered);
-        let staying_machines: HashSet<&String> = discovered.flat_map(|host| &host.machine).collect();
+        let mut name_by_machine = HashMap::new();
+        for host in discovered {
+            name_by_machine.extend(host.machine.iter().map(|machine| (machine, &host.name)));
+        }
 
         let names: BTreeSet<&str> = before
             .fleet
@@ -114,21 +118,21 @@ impl Forecaster<'_> {
                 _ => HostAction::Change,
             };
             let mut host = HostForecast::new(action);
-            let is_renamed =
-                new.is_none() && old.is_some_and(|it| it.machine.iter().any(|it| staying_machines.contains(it)));
+            let gone = old.filter(|_| new.is_none());
+            let new_name = gone.and_then(|it| it.machine.iter().find_map(|it| name_by_machine.get(it)));
             // A discovered machine may leave the fleet and keep running, as when `exclude` comes to match it.
             let merely_leaves = old.is_some_and(|it| it.discovered) && own.lost().next().is_none();
-            let may_lose_machine = !is_renamed && !own.needs_no_drain();
-            host.loses_machine &= may_lose_machine && !merely_leaves;
-            if let (Some(old), None) = (old, new)
-                && may_lose_machine
-                && merely_leaves
-            {
-                let machine = Difference::new(Kind::Machine, Some(old.origin.place()), Effect::Removed);
-                changes.insert(
-                    0,
-                    machine.because("leaves the fleet, and Terraform does not destroy it"),
-                );
+            host.loses_machine &= new_name.is_none() && !merely_leaves && !own.needs_no_drain();
+            let why_gone = match new_name {
+                Some(new_name) => Some(format!("is renamed, and stays in the fleet as {new_name}")),
+                None if merely_leaves && !own.needs_no_drain() => {
+                    Some("leaves the fleet, and Terraform does not destroy it".to_owned())
+                }
+                None => None,
+            };
+            if let (Some(gone), Some(reason)) = (gone, why_gone) {
+                let machine = Difference::new(Kind::Machine, Some(gone.origin.place()), Effect::Removed);
+                changes.insert(0, machine.because(reason));
             }
             host.changes = changes;
             forecast.hosts.insert(name.to_owned(), host);
