@@ -27,7 +27,8 @@ pub fn examine(project: &Project, loaded: &Loaded) -> Vec<Finding> {
         {
             faults.push(
                 error!("keyed_groups[{position}]: the fact `{}` gives no group", rule.fact;
-                "name a fact that `tfleet explain HOST` shows unmasked, in the same letter case and with colons, like `tags:Role`"),
+                "name a fact that `tfleet explain HOST` shows unmasked, in the same letter case \
+                and with colons, like `tags:Role`"),
             );
         }
     }

@@ -28,12 +28,7 @@ pub fn apply(settings: &Settings, registry: &Registry, sources: &mut [Declaratio
         .map(|host| host.name.clone())
         .collect();
     if !excluded.is_empty() {
-        let names: Vec<&str> = trial
-            .hosts
-            .keys()
-            .filter(|it| excluded.contains(*it))
-            .map(|it| &**it)
-            .collect();
+        let names: Vec<&str> = trial.host_names().filter(|name| excluded.contains(*name)).collect();
         log::debug!("`exclude` leaves out {}", first_few(&names));
     }
     for source in sources {

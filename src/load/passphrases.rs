@@ -59,11 +59,9 @@ fn methods_for_state(config: &Value) -> impl Iterator<Item = Vec<&str>> {
 /// The code's `encryption` blocks, with the variable's laid over them.
 fn encryption_config(dir: &Path, variables: &Context) -> Result<Value> {
     let mut config = json!({});
-    for block in tfcode::terraform_blocks(dir, &["encryption"], variables)? {
-        if let Some(encryption) = block.get("encryption") {
-            log::debug!("state encryption: the `encryption` block in {}", dir.display());
-            lay_over(&mut config, single(encryption).clone());
-        }
+    for block in tfcode::encryption_blocks(dir, variables)? {
+        log::debug!("state encryption: the `encryption` block in {}", dir.display());
+        lay_over(&mut config, block);
     }
     if let Some(source) = env::var("TF_ENCRYPTION") {
         log::debug!("state encryption: TF_ENCRYPTION");

@@ -222,7 +222,7 @@ impl Plan {
         self.managed_changes().filter(|resource| resource.deposed.is_none())
     }
 
-    /// Those that it has before or after. A name may come twice.
+    /// Those that it has before or after.
     pub fn output_names(&self) -> impl Iterator<Item = &String> {
         let prior = json::members(&self.prior_state["values"]["outputs"]).map(|(name, _)| name);
         let unplanned = prior.filter(|name| !self.output_changes.contains_key(*name));

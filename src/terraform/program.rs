@@ -70,7 +70,7 @@ fn named_program(project: &Project) -> Option<String> {
 }
 
 impl Program {
-    /// The setting, the environment, the one that wrote the state, and last the first on `PATH`.
+    /// The setting, the environment, the one that the code or the state is for, and last the first on `PATH`.
     pub fn find(project: &Project, dir: &Path) -> Result<Self> {
         if layout::is_unit(dir) {
             return Self::at(terragrunt::PROGRAM.into());
@@ -200,8 +200,7 @@ impl LastRun {
 
 /// Only OpenTofu has one. The program itself judges code that we cannot parse.
 fn has_encryption_block(dir: &Path) -> bool {
-    let blocks = tfcode::terraform_blocks(dir, &["encryption"], &Context::new()).unwrap_or_default();
-    blocks.iter().any(|block| block.get("encryption").is_some())
+    tfcode::encryption_blocks(dir, &Context::new()).is_ok_and(|blocks| !blocks.is_empty())
 }
 
 /// The first bytes of a file, and nothing if it cannot be read.

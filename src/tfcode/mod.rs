@@ -98,6 +98,13 @@ pub fn terraform_blocks(dir: &Path, wanted: &[&str], variables: &Context) -> Res
     Ok(blocks)
 }
 
+/// The content of OpenTofu's `encryption` blocks, in the order that it merges them.
+pub fn encryption_blocks(dir: &Path, variables: &Context) -> Result<Vec<Value>> {
+    let blocks = terraform_blocks(dir, &["encryption"], variables)?;
+    let found = blocks.iter().filter_map(|block| block.get("encryption"));
+    Ok(found.map(|encryption| single(encryption).clone()).collect())
+}
+
 /// Whether the keyword occurs other than as part of a name such as `var.backend` or `cloud_init`.
 fn may_open_block(source: &str, keyword: &str) -> bool {
     source.match_indices(keyword).any(|(at, _)| {

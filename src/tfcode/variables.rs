@@ -5,7 +5,7 @@ use std::path::Path;
 use hcl::eval::Context;
 use serde_json::{Map, Value};
 
-use super::{Assignment, Folder, file_names, module_files, read, read_code, single, terraform_blocks};
+use super::{Assignment, Folder, encryption_blocks, file_names, module_files, read, read_code, single};
 use crate::base::error::{Error, Result};
 use crate::base::{env, json};
 
@@ -59,8 +59,8 @@ pub fn needs_variables_after_plan(dir: &Path) -> Result<bool> {
             return Ok(true);
         }
     }
-    let blocks = terraform_blocks(dir, &["encryption"], &Context::new())?;
-    Ok(env::var("TF_ENCRYPTION").is_some() || blocks.iter().any(|block| block.get("encryption").is_some()))
+    let blocks = encryption_blocks(dir, &Context::new())?;
+    Ok(env::var("TF_ENCRYPTION").is_some() || !blocks.is_empty())
 }
 
 pub fn loads_by_itself(name: &str) -> bool {
