@@ -182,9 +182,9 @@ fn run_streams_any_amount_of_output_in_little_memory() {
         assert!(run.words().parse::<usize>().unwrap() > bytes);
         sandbox.read("peak").trim().parse::<usize>().unwrap()
     };
-    for format in ["text", "json"] {
-        // One line, of twice the memory that it may cost.
-        let (idle, flooded) = (peak_kilobytes(format, 1), peak_kilobytes(format, 60_000_000));
+    // One line each. The first is past the limit on what is kept of any program's output, which no format changes.
+    for (format, bytes) in [("text", 600_000_000), ("json", 60_000_000)] {
+        let (idle, flooded) = (peak_kilobytes(format, 1), peak_kilobytes(format, bytes));
         assert!(
             flooded < idle + 30_000,
             "{format}: {flooded} kB, against {idle} kB for one byte"
