@@ -13,7 +13,7 @@ use crate::puppet::PuppetTool;
 use crate::salt::SaltTool;
 use crate::select::Target;
 use crate::ssh::Connector;
-use crate::tool::{Purpose, Tool};
+use crate::tool::{Purpose, Runner, Tool};
 
 pub type Logins = HashMap<Arc<str>, Option<Login>>;
 
@@ -47,12 +47,9 @@ pub fn load_fleet_to_connect(project: &Project, target: Option<Target>) -> Resul
 
 pub fn prepare_to_connect(project: &Project, loaded: &mut Loaded, target: Option<Target>) -> Result<()> {
     // The caller reports a target that matches nothing, in its own words.
-    let logins = logins(
-        project,
-        loaded,
-        &loaded.select(target).unwrap_or_default(),
-        Purpose::Connect,
-    )?;
+    let mut hosts = loaded.select(target).unwrap_or_default();
+    hosts.extend(TOOLS.iter().filter_map(|tool| tool.server(project, &loaded.fleet)));
+    let logins = logins(project, loaded, &hosts, Purpose::Connect)?;
     loaded.add_logins(logins);
     Connector::new(project, &loaded.fleet).update_known_hosts()
 }
@@ -84,4 +81,8 @@ pub fn after_read(project: &Project, loaded: &Loaded) {
     for tool in TOOLS {
         tool.after_read(project, loaded);
     }
+}
+
+pub fn update_servers(runner: &Runner) -> Result<()> {
+    TOOLS.iter().try_for_each(|tool| tool.update_server(runner))
 }

@@ -135,7 +135,8 @@ impl Tool for AnsibleTool {
         ]
     }
 
-    fn examine_fleet(&self, fleet: &Fleet) -> Vec<Finding> {
+    fn examine_fleet(&self, _: &Project, loaded: &Loaded) -> Vec<Finding> {
+        let fleet = &loaded.fleet;
         let mut findings = Vec::new();
         for checked in [refuse_clashes(fleet), host_keys::check_vars(fleet)] {
             if let Err(fault) = checked {

@@ -41,6 +41,8 @@ pub const JUMP_HOSTS: usize = 6;
 pub const OUTPUT_LINE_BYTES: usize = 256 * 1024;
 /// A receipt, as it is read from a host.
 pub const RECEIPT_BYTES: usize = MIB;
+/// The states and pillar files that go to a Salt master.
+pub const PUBLISHED_BYTES: usize = 256 * MIB;
 /// The runs whose logs are kept.
 pub const LOGGED_RUNS: usize = 50;
 /// What programs print in one run, as far as its log keeps it.

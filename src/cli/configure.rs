@@ -1,15 +1,15 @@
 //! `tfleet configure`, and the flags that it shares with `up` and `run`.
 
 use super::output::Format;
-use super::progress;
 use super::selection::TargetArgs;
 use super::ssh::{ParallelFlag, WaitFlags};
+use super::{progress, question};
 use crate::base::error::{Result, bail};
 use crate::config::{Amount, BatchSize, Flags, Project};
 use crate::rollout::batches::Pace;
 use crate::rollout::{Configure, Scope, StepChoice};
-use crate::tool::Tool;
 use crate::tool::events::Report;
+use crate::tool::{Consent, Tool};
 use crate::{ansible, salt};
 
 #[derive(clap::Args)]
@@ -61,7 +61,7 @@ pub struct ConfigureFlags {
     /// Further arguments for ansible-playbook, split as a shell would: '--tags web'
     #[arg(long, value_name = "ARGS", allow_hyphen_values = true)]
     ansible_args: Vec<String>,
-    /// Further arguments for salt-ssh, split as a shell would
+    /// Further arguments for Salt, split as a shell would
     #[arg(long, value_name = "ARGS", allow_hyphen_values = true)]
     salt_args: Vec<String>,
     #[command(flatten)]
@@ -75,7 +75,13 @@ pub struct ConfigureFlags {
 }
 
 impl ConfigureFlags {
-    pub fn resolve<'a>(&'a self, project: &'a Project, is_dry_run: bool, report: Report<'a>) -> Result<Configure<'a>> {
+    pub fn resolve<'a>(
+        &'a self,
+        project: &'a Project,
+        is_dry_run: bool,
+        yes: bool,
+        report: Report<'a>,
+    ) -> Result<Configure<'a>> {
         let scope = match (self.changed, self.outdated) {
             (true, _) => Scope::Changed,
             (_, true) => Scope::Outdated,
@@ -99,6 +105,7 @@ impl ConfigureFlags {
             ]
             .concat(),
             report,
+            consent: Consent::by_asking(question::before_deleting(yes)),
         })
     }
 
@@ -140,6 +147,9 @@ pub struct ConfigureArgs {
     /// Show what each tool would change, and change nothing
     #[arg(long)]
     check: bool,
+    /// Do not ask before deleting keys from a Salt master
+    #[arg(long, short)]
+    yes: bool,
     /// `json` prints one event a line
     #[arg(long, default_value = "text")]
     format: Format,
@@ -152,7 +162,7 @@ impl ConfigureArgs {
         let project = &Project::open_fresh_unless_offline(self.flags.added_to(flags))?;
         let command = if self.check { "configure --check" } else { "configure" };
         progress::logged(project, command, self.format, |report| {
-            self.flags.resolve(project, self.check, report)?.run()
+            self.flags.resolve(project, self.check, self.yes, report)?.run()
         })
     }
 }

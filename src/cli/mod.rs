@@ -16,9 +16,11 @@ mod plan;
 mod progress;
 mod provider;
 mod puppet;
+mod question;
 mod render;
 mod roles;
 mod run;
+mod salt;
 mod selection;
 mod spool;
 mod ssh;
@@ -89,6 +91,9 @@ enum Command {
     Roster(tools::RosterArgs),
     /// Print a host's Salt pillar as JSON
     Pillar(tools::PillarArgs),
+    /// Feed a Salt master
+    #[command(subcommand)]
+    Salt(salt::SaltCommand),
     /// Print the Ansible inventory
     Inventory(tools::InventoryArgs),
     /// Write the fleet for another tool
@@ -186,6 +191,7 @@ fn run() -> Result<ExitCode> {
         Command::Forget(args) => args.run(&project()?),
         Command::Roster(args) => args.run(&project()?),
         Command::Pillar(args) => args.run(&project()?),
+        Command::Salt(command) => command.run(flags),
         Command::Inventory(args) => args.run(&project()?),
         Command::Render(args) => args.run(&project()?),
         Command::Puppet(args) => args.run(flags),

@@ -41,7 +41,7 @@ impl ParallelFlag {
 
 #[derive(clap::Args)]
 pub struct WaitFlags {
-    /// How long each host may take to accept a login [default: 5m]
+    /// How long each host may take to accept a login, and a new minion to answer [default: 5m]
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     timeout: Option<Duration>,
     /// Also wait until cloud-init is done

@@ -1,21 +1,20 @@
 //! `tfleet up` and `tfleet down`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use super::configure::ConfigureFlags;
 use super::output::{Format, safe, tell};
-use super::progress;
-use crate::base::error::{Result, bail};
+use super::{progress, question};
+use crate::base::error::Result;
 use crate::config::{Flags, Project};
 use crate::rollout;
 use crate::rollout::{ChangeOptions, Up};
-use crate::tool::Parallelism;
 use crate::tool::events::Site;
+use crate::tool::{Consent, Parallelism};
 
 #[derive(clap::Args)]
 struct ChangeFlags {
-    /// Do not ask before applying the plan
+    /// Do not ask before applying the plan, or before deleting keys from a Salt master
     #[arg(long, short)]
     yes: bool,
     /// `json` prints one event a line
@@ -65,22 +64,8 @@ impl ChangeFlags {
         ] {
             tell(format_args!("{label:10} {}", safe(value)));
         }
-        ask(question)
+        question::ask(question)
     }
-}
-
-fn ask(question: &str) -> Result<()> {
-    write!(std::io::stderr(), "{question} [y/N] ")?;
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    if answer.is_empty() {
-        tell("");
-        bail!("nobody answered, so nothing was changed"; "pass --yes where there is no terminal");
-    }
-    if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
-        bail!("cancelled, and nothing was changed");
-    }
-    Ok(())
 }
 
 impl UpArgs {
@@ -90,7 +75,7 @@ impl UpArgs {
             ..self.configure.added_to(flags).with_terraform_arguments(&self.terraform)
         })?;
         progress::logged(project, "up", self.change.format, |report| {
-            let configure = self.configure.resolve(project, false, report)?;
+            let configure = self.configure.resolve(project, false, self.change.yes, report)?;
             let options = ChangeOptions {
                 project,
                 terraform_arguments: &self.terraform,
@@ -115,7 +100,7 @@ impl DownArgs {
     pub fn run(&self, flags: Flags) -> Result<()> {
         let project = &Project::open_fresh(flags.with_terraform_arguments(&self.terraform))?;
         progress::logged(project, "down", self.change.format, |report| {
-            rollout::down(&ChangeOptions {
+            let options = ChangeOptions {
                 project,
                 terraform_arguments: &self.terraform,
                 plan_file: None,
@@ -124,7 +109,8 @@ impl DownArgs {
                 dead: &self.change.dead,
                 parallelism: Parallelism::new(project, None),
                 wait: project.settings().ssh.wait(),
-            })
+            };
+            rollout::down(&options, Consent::by_asking(question::before_deleting(self.change.yes)))
         })
     }
 }

@@ -163,6 +163,23 @@ tables! {
         pub dir: Option<String>,
         /// A target that narrows the pillars `tfleet:hosts` and `tfleet:groups`. Default: every host.
         pub peers: Option<String>,
+        /// A master to publish the fleet to, and to run `salt` steps through. Default: none, and salt-ssh runs them.
+        pub master: Option<SaltMaster>,
+    }
+
+    pub struct SaltMaster {
+        /// The host of the fleet that it runs on, reached over SSH and sudo. Default: this computer.
+        pub host: Option<String>,
+        /// The folder with its settings. Default: `/etc/salt`.
+        pub config_dir: Option<String>,
+        /// A target for the hosts that run a minion. Default: all.
+        pub minions: Option<String>,
+        /// Publish the project's states and pillar files. Turn it off where gitfs serves them. Default: true.
+        pub files: Option<bool>,
+        /// The fleet's name on the master, before that of the environment. Default: that of the project folder.
+        pub name: Option<String>,
+        /// The Python that has Salt there. Default: the one that runs `salt-master`.
+        pub python: Option<String>,
     }
 
     pub struct Ansible {
@@ -220,7 +237,7 @@ tables! {
     pub struct Ssh {
         /// How many hosts are worked on at once. Default: 20.
         pub parallel: Option<usize>,
-        /// How long `wait`, `up` and `configure` wait for a host. Default: `5m`.
+        /// How long `wait`, `up` and `configure` wait for a host, or for a new minion. Default: `5m`.
         pub wait: Option<Span>,
         /// Keep each connection open this long after its last use. `0s` shares none. Default: until the run ends.
         pub reuse: Option<Span>,
@@ -244,8 +261,10 @@ tables! {
     /// One of `salt`, `ansible`, `puppet`, `command` and `run`.
     #[schemars(rename = "Step")]
     pub struct StepEntry {
-        /// Run salt-ssh with these arguments, such as `["state.apply"]`.
+        /// Run Salt with these arguments, such as `["state.apply"]`: through the master on minions, else salt-ssh.
         pub salt: Option<Vec<String>>,
+        /// Run `salt` through salt-ssh on every host, as the step that installs the minions must.
+        pub salt_ssh: bool,
         /// Run ansible-playbook with these arguments, such as `["site.yml"]`.
         pub ansible: Option<Vec<String>>,
         /// Run `tfleet puppet apply`.
@@ -374,6 +393,16 @@ impl MatcherEntry {
 impl Salt {
     pub fn dir(&self) -> &str {
         self.dir.as_deref().unwrap_or(".")
+    }
+}
+
+impl SaltMaster {
+    pub fn config_dir(&self) -> &str {
+        self.config_dir.as_deref().unwrap_or("/etc/salt")
+    }
+
+    pub fn publishes_files(&self) -> bool {
+        self.files.unwrap_or(true)
     }
 }
 

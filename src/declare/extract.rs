@@ -19,6 +19,7 @@ pub const EDITION: &str = "3";
 struct KeptState<'a> {
     version: u8,
     lineage: Option<&'a str>,
+    serial: Option<u64>,
     outputs: Map<String, Value>,
     resources: Vec<KeptResource<'a>>,
 }
@@ -80,6 +81,7 @@ pub fn extract(state: &State, table: &MachineTypes, wanted_outputs: &[&String]) 
     Ok(serde_json::to_string(&KeptState {
         version: 4,
         lineage: state.lineage.as_deref(),
+        serial: state.serial,
         outputs,
         resources,
     })?)

@@ -15,7 +15,7 @@ use crate::load::{Loaded, Needs};
 use crate::provider::install;
 use crate::ssh::Connector;
 use crate::terraform::{Program, RootModule};
-use crate::tool::{Finding, Purpose, Tool};
+use crate::tool::{Finding, Parallelism, Purpose, Runner, Tool};
 use crate::{provider, ssh, tfcode, toolset};
 
 /// Whether the checks include a login to each host.
@@ -50,6 +50,10 @@ pub fn examine(project: &Project, logins: Logins, show: &dyn Fn(&Finding) -> Res
             examine_fleet(project, &loaded, &tools, &mut report)?;
             if logins == Logins::Tried {
                 examine_logins(Connector::new(project, &loaded.fleet), &mut report)?;
+                let runner = Runner::new(project, &loaded, Parallelism::new(project, None), &|_| {});
+                for tool in toolset::TOOLS {
+                    report.add(tool.examine_server(&runner))?;
+                }
             }
         }
         Err(error) => report.add([Finding::new("state", Err(error))])?,
@@ -113,7 +117,7 @@ fn examine_fleet(project: &Project, loaded: &Loaded, tools: &[&dyn Tool], report
     report.add([Finding::new("addresses", hosts::addresses(connector))])?;
     report.add(hosts::overruled_values(fleet))?;
     for tool in tools {
-        report.add(tool.examine_fleet(fleet))?;
+        report.add(tool.examine_fleet(project, loaded))?;
     }
     Ok(())
 }

@@ -21,6 +21,7 @@ pub struct Declarations {
     pub notes_if_empty: Vec<String>,
     /// That of the state which they come from.
     pub lineage: Option<SecretString>,
+    pub serial: Option<u64>,
 }
 
 /// What one resource, or one entry of a document, declares.

@@ -106,6 +106,11 @@ impl Host {
         self.lineage.contains(&group)
     }
 
+    /// Those of the fleet's groups that hold it, in the order that their vars apply.
+    pub fn group_indexes(&self) -> &[usize] {
+        &self.lineage
+    }
+
     /// The groups that it names, less the two that nobody joins by choice.
     pub(super) fn chosen_groups(&self) -> impl Iterator<Item = &Arc<str>> {
         self.groups

@@ -47,6 +47,7 @@ impl Reader<'_> {
 
         let mut declarations = declared.into_declarations();
         declarations.lineage = state.lineage.as_deref().filter(|id| !id.is_empty()).map(Into::into);
+        declarations.serial = state.serial;
         declarations.common_vars = outputs::as_vars(state, &self.settings().outputs, &self.label)?;
         if discovers {
             let table = self.machine_types()?;

@@ -180,6 +180,7 @@ impl<'a> Reader<'a> {
     fn fresh_part(&self, declarations: Declarations) -> Part {
         let mut key = self.key();
         key.lineage = declarations.lineage.clone();
+        key.serial = declarations.serial;
         Part {
             declarations,
             key,

@@ -26,6 +26,8 @@ pub struct StateKey {
     pub is_environments_own: bool,
     /// Known once the state has been read. Whoever can read the state has it, and no host does.
     pub lineage: Option<SecretString>,
+    /// Known once the state has been read.
+    pub serial: Option<u64>,
 }
 
 /// Where a source's state is, as a person and a record would name it.
@@ -114,6 +116,7 @@ impl StateKey {
             is_environments_own: project.environment().is_some()
                 && source.dir.is_some_and(|dir| project.is_terraform_dir(dir)),
             lineage: None,
+            serial: None,
         }
     }
 

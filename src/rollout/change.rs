@@ -24,6 +24,7 @@ use crate::{load, tfcode, toolset};
 const PLAN_FOLDER: &str = "plan";
 
 /// What `up` and `down` are both given.
+#[derive(Clone, Copy)]
 pub struct ChangeOptions<'a> {
     pub project: &'a Project,
     pub terraform_arguments: &'a [String],

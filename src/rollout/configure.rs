@@ -22,7 +22,7 @@ use crate::load::Loaded;
 use crate::select::Target;
 use crate::ssh::SharedConnections;
 use crate::tool::events::{Event, Report, Results};
-use crate::tool::{Parallelism, Runner};
+use crate::tool::{Consent, Parallelism, Runner};
 use crate::{config, fleet, toolset};
 
 #[derive(Clone)]
@@ -38,6 +38,7 @@ pub struct Configure<'a> {
     /// The target and the flags that a second try needs too, as the user would type them.
     pub own_arguments: Vec<String>,
     pub report: Report<'a>,
+    pub consent: Consent<'a>,
 }
 
 /// What a run works on.
@@ -74,10 +75,29 @@ impl Configure<'_> {
         })?;
         let remaining = self.remaining_work(&loaded, &chosen, &results);
         let rerun = self.rerun(&loaded.workspace, None);
+        let updated = self.update_servers(&loaded, &results);
         match results.conclude(self.report) {
             Err(error) if !self.is_dry_run => Err(error.hint(rerun.hint(remaining))),
-            concluded => concluded,
+            concluded => concluded.and(updated),
         }
+    }
+
+    fn runner<'a>(&'a self, loaded: &'a Loaded, shared: Option<&'a SharedConnections>) -> Runner<'a> {
+        Runner {
+            shared,
+            wait: self.readiness.deadline,
+            consent: self.consent,
+            ..Runner::new(self.project, loaded, self.parallelism, self.report)
+        }
+    }
+
+    /// Not after a failure, since the code that failed on a first batch must not reach the other hosts by that way.
+    pub(super) fn update_servers(&self, loaded: &Loaded, results: &Results) -> Result<()> {
+        if self.is_dry_run || self.choice.is_given() || results.failed().next().is_some() || process::interrupted() {
+            return Ok(());
+        }
+        let updated = toolset::update_servers(&self.runner(loaded, None));
+        updated.map_err(|error| error.further_hint("the steps are done; after that, run this again with --changed"))
     }
 
     /// Whether the run is meant for each selected host, whatever happens to the others. One that it never gets to
@@ -112,10 +132,7 @@ impl Configure<'_> {
         selected.retain(|host| portion.is_none_or(|portion| portion.hosts.contains(&*host.name)));
         let _deferred = DeferInterrupts::start()?;
         let shared = SharedConnections::open(self.project, selected.len());
-        let runner = Runner {
-            shared: shared.as_ref(),
-            ..Runner::new(self.project, loaded, self.parallelism, self.report)
-        };
+        let runner = self.runner(loaded, shared.as_ref());
         let course = Course::new(subject.chosen, &runner)?;
         if portion.is_none() {
             self.keep_those_with_steps(&mut selected, &course)?;

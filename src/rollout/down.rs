@@ -9,10 +9,11 @@ use crate::fleet::Host;
 use crate::load::Needs;
 use crate::ssh::Connector;
 use crate::terraform::Goal;
+use crate::tool::{Consent, Runner};
 use crate::toolset;
 
 /// Destroys, and forgets the keys and the progress of the hosts that are gone.
-pub fn down(options: &ChangeOptions) -> Result<()> {
+pub fn down(options: &ChangeOptions, consent: Consent) -> Result<()> {
     let project = options.project;
     let steps = Steps::of(project)?;
     let change = Change::new(options, Goal::Destroy, &steps)?;
@@ -27,11 +28,11 @@ pub fn down(options: &ChangeOptions) -> Result<()> {
     change.apply()?;
 
     let Some(before) = &change.before else { return Ok(()) };
-    let after = toolset::load_fleet(
+    let mut after = toolset::load_fleet(
         project,
         Needs {
             may_be_new: true,
-            ..Needs::default()
+            ..Needs::SSH
         },
     )?;
     let is_gone = |host: &&Host| !after.fleet.has_host(&host.name);
@@ -39,5 +40,18 @@ pub fn down(options: &ChangeOptions) -> Result<()> {
     Connector::new(project, &before.fleet).forget(&gone)?;
     let mut journal = Journal::open(project, &change.workplace.state)?;
     journal.forget_departed(&after.fleet);
-    journal.save()
+    journal.save()?;
+
+    let given_for = &gone.iter().map(|host| host.name.to_string()).collect();
+    if toolset::TOOLS
+        .iter()
+        .any(|tool| tool.server(project, &after.fleet).is_some())
+    {
+        toolset::prepare_to_connect(project, &mut after, None)?;
+    }
+    let runner = Runner {
+        consent: Consent { given_for, ..consent },
+        ..Runner::new(project, &after, options.parallelism, options.report)
+    };
+    toolset::update_servers(&runner).map_err(|error| error.further_hint("the machines are destroyed"))
 }

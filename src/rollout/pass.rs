@@ -12,6 +12,7 @@ use crate::base::process;
 use crate::fleet::Host;
 use crate::tool::events::Results;
 use crate::tool::{Others, Runner};
+use crate::toolset;
 
 /// The steps of one run, and the hosts that each is for.
 pub struct Course<'a> {
@@ -85,6 +86,9 @@ impl Pass<'_> {
         let mut inputs: HashMap<&str, Inputs> = hosts.iter().map(|host| (&*host.name, self.reader.of(host))).collect();
         results.extend(ledger.withdraw(&hosts, &Progress::Started)?);
 
+        for tool in toolset::TOOLS {
+            tool.before_steps(self.runner, &hosts);
+        }
         let mut were_shown = HashSet::new();
         for assignment in &self.course.steps {
             if assignment.step.action.shows_fleet() {

@@ -193,6 +193,9 @@ fn listed_step(entry: &StepEntry, registry: &Registry, place: &str) -> Result<St
     if timeout == Some(Duration::ZERO) {
         bail!("a `timeout` of zero would fail every host"; "leave it out for a step that may take for ever");
     }
+    if entry.salt_ssh && entry.salt.is_none() {
+        bail!("`salt_ssh` has no use on a step without `salt`"; "add the arguments, as in `salt = [\"state.apply\"]`");
+    }
     let action = action_of(entry)?;
     Ok(Step {
         name: entry.name.clone().unwrap_or_else(|| action.kind().to_owned()),

@@ -48,10 +48,17 @@ impl Up<'_> {
         let change = Change::new(&self.options, Goal::Apply, &steps)?;
         let proposal = self.propose(&change, &steps, &chosen);
         let proposal = proposal.map_err(|error| error.further_hint("nothing was applied"))?;
+        // Nothing is applied before the user has confirmed the end of these.
+        let leaving = proposal.forecast.leaving().into_iter().map(str::to_owned).collect();
+        let mut up = Up {
+            configure: configure.clone(),
+            ..*self
+        };
+        up.configure.consent.given_for = &leaving;
         if self.is_rolling {
-            rolling::run(self, &proposal)
+            rolling::run(&up, &proposal)
         } else {
-            self.apply_at_once(&proposal)
+            up.apply_at_once(&proposal)
         }
     }
 
@@ -118,9 +125,11 @@ impl Up<'_> {
         };
         let results = configure.work_on(subject, || Ok(())).map_err(after_apply)?;
         let remaining = configure.remaining_work(&loaded, proposal.chosen, &results);
-        results
-            .conclude(configure.report)
+        let updated = configure.update_servers(&loaded, &results);
+        let concluded = results.conclude(configure.report);
+        concluded
             .map_err(|error| error.hint(rerun.hint(remaining)))
+            .and(updated)
     }
 
     /// Notes which machines there are and which hosts this run is for, so that a kill from here on loses neither.

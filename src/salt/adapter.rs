@@ -6,16 +6,18 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
+use super::pillar::OwnDescription;
 use super::roster::breaks_command_line;
-use super::{HostKeys, Roster, pillar};
+use super::{HostKeys, Roster, nodegroups, pillar};
 use crate::base::error::{ErrorKind, Result, error};
 use crate::base::{env, files, json, limits};
 use crate::config::Project;
 use crate::declare::document;
-use crate::fleet::{Declarations, Field, Host, Login, UNGROUPED};
+use crate::fleet::{Declarations, Field, Host, Login};
 use crate::load::Loaded;
 use crate::select::Target;
 use crate::ssh;
@@ -23,8 +25,6 @@ use crate::ssh::Connector;
 
 /// Tells the adapter which hosts to serve, since a long list does not fit on a command line.
 pub const HOSTS_FILE_VARIABLE: &str = "TFLEET_ROSTER_HOSTS";
-/// A term for an empty nodegroup. Salt drops an empty one from an expression, and `not not *` is invalid.
-const NO_HOST: &str = "E@(?!)";
 
 /// salt-ssh's target, and the master's own settings.
 #[derive(Deserialize)]
@@ -40,13 +40,22 @@ pub struct RosterRequest {
     login: Option<Value>,
 }
 
+#[derive(Serialize)]
+struct Answer<'a> {
+    roster: Map<String, Value>,
+    pillars: Map<String, Value>,
+    selves: BTreeMap<&'a str, OwnDescription<'a>>,
+    shared: Box<RawValue>,
+    nodegroups: Map<String, Value>,
+}
+
 /// The roster and every pillar at once, so that one salt-ssh run reads the state once.
 pub fn answer(
     project: &Project,
     loaded: &mut Loaded,
     request: &RosterRequest,
     logins_of: impl FnOnce(&Loaded, &[&Host]) -> HashMap<Arc<str>, Option<Login>>,
-) -> Result<Value> {
+) -> Result<String> {
     let left_to_salt = add_masters_nodegroups(loaded, request)?;
     let hosts = targeted_hosts(loaded, request)?;
     let names: Vec<Arc<str>> = hosts.iter().map(|host| host.name.clone()).collect();
@@ -55,18 +64,18 @@ pub fn answer(
     Connector::new(project, &loaded.fleet).update_known_hosts()?;
     let hosts: Vec<&Host> = names.iter().map(|name| &loaded.fleet.hosts[name]).collect();
     let mut pillars = Map::new();
-    let mut descriptions = Map::new();
+    let mut selves = BTreeMap::new();
     for host in &hosts {
         pillars.insert(host.name.to_string(), pillar::own_pillar(loaded, host).into());
-        descriptions.insert(host.name.to_string(), pillar::own_description(&loaded.fleet, host));
+        selves.insert(&*host.name, OwnDescription::of(&loaded.fleet, host));
     }
-    Ok(json!({
-        "roster": roster(project, loaded, &hosts, request)?,
-        "pillars": pillars,
-        "selves": descriptions,
-        "shared": pillar::shared_pillar(project, loaded)?,
-        "nodegroups": nodegroups(loaded, &hosts, &left_to_salt),
-    }))
+    Ok(serde_json::to_string(&Answer {
+        roster: roster(project, loaded, &hosts, request)?,
+        pillars,
+        selves,
+        shared: RawValue::from_string(pillar::shared_pillar(project, loaded)?)?,
+        nodegroups: nodegroups(loaded, &hosts, &left_to_salt),
+    })?)
 }
 
 /// Returns the names of those that the fleet does not define itself.
@@ -164,49 +173,15 @@ fn complete_login(entry: &mut Value, salts: &Value, connector: Connector, reache
 
 /// The fleet's groups and nodegroups for Salt's top files, each as a list of those of `hosts` that are in it.
 fn nodegroups(loaded: &Loaded, hosts: &[&Host], left_to_salt: &HashSet<String>) -> Map<String, Value> {
-    let fleet = &loaded.fleet;
-    let mut members: BTreeMap<&str, Vec<&str>> = fleet.groups.keys().map(|name| (&**name, Vec::new())).collect();
-    for host in hosts {
-        for group in fleet.groups_of(host) {
-            members.entry(&group.name).or_default().push(&host.name);
-        }
-    }
-    members.insert(
-        UNGROUPED,
-        hosts
-            .iter()
-            .filter(|host| host.is_ungrouped())
-            .map(|host| &*host.name)
-            .collect(),
-    );
-
-    let targeted: HashSet<&str> = hosts.iter().map(|host| &*host.name).collect();
-    for name in fleet.nodegroups.keys() {
-        members.remove(name.as_str());
-        if left_to_salt.contains(name) {
-            continue;
-        }
-        match loaded.registry.evaluate_rule(fleet, Target::new("nodegroup", name)) {
-            Ok(matched) => {
-                let names = matched.sorted(fleet).into_iter().map(|host| &*host.name);
-                members.insert(name, names.filter(|name| targeted.contains(name)).collect());
+    let mut terms = Map::new();
+    for (name, members) in nodegroups::members(loaded, hosts) {
+        match members {
+            _ if left_to_salt.contains(name) => {}
+            Ok(members) => {
+                terms.insert(name.to_owned(), json!([nodegroups::list_term(&members)]));
             }
             Err(error) => log::warn!("Salt's top files do not get the nodegroup `{name}`: {error}"),
         }
     }
-    members
-        .into_iter()
-        .map(|(name, hosts)| (name.to_owned(), json!([list_term(&hosts)])))
-        .collect()
-}
-
-fn list_term(names: &[&str]) -> String {
-    if names.is_empty() {
-        NO_HOST.to_owned()
-    } else if names.iter().any(|name| name.contains(',')) {
-        let escaped: Vec<_> = names.iter().map(|name| fancy_regex::escape(name)).collect();
-        format!("E@(?:{})$", escaped.join("|"))
-    } else {
-        format!("L@{}", names.join(","))
-    }
+    terms
 }

@@ -2,10 +2,28 @@
 
 use serde_json::Value;
 
+use crate::base::clock::Moment;
 use crate::base::json;
+use crate::base::process::Stream;
+use crate::fleet::Host;
+use crate::tool::{Runner, Work};
+
+/// A dry run is there to show them. Otherwise they are for the log.
+pub fn report(runner: &Runner, work: &Work, host: &Host, returned: &Value) {
+    let mut returned = returned.clone();
+    // The secrets go first, since one within JSON within JSON could no longer be found.
+    runner.redactor().value(&mut returned);
+    for text in eventful(&returned).into_iter().map(describe) {
+        if work.is_dry_run {
+            runner.log(work.step, Some(&host.name)).write(Stream::Out, &text);
+        } else {
+            runner.report_task(Moment::now(), &host.name, work.step, &text);
+        }
+    }
+}
 
 /// The states that changed something, would under `test=True`, or failed, in the order that they ran.
-pub fn eventful(returned: &Value) -> Vec<&Value> {
+fn eventful(returned: &Value) -> Vec<&Value> {
     let states = json::members(returned).map(|(_, state)| state);
     let mut states: Vec<&Value> = states
         .filter(|state| state.get("result").is_some_and(|result| *result != true) || has_changes(state))
@@ -23,7 +41,7 @@ pub fn id(state: &Value) -> String {
 }
 
 /// A heading, and then each of its changes.
-pub fn describe(state: &Value) -> String {
+fn describe(state: &Value) -> String {
     let verb = match state["result"].as_bool() {
         Some(true) => "changed",
         Some(false) => "failed",

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::wiring::{SALTFILE, USUAL_CONFIG_DIR};
-use super::{config_file, wiring};
+use super::wiring::SALTFILE;
+use super::{config_file, own_config, wiring};
 use crate::base::{env, json};
 use crate::config::Project;
 use crate::tool::Code;
@@ -17,11 +17,15 @@ pub fn find(code: &mut Code) {
     let dir = wiring::dir(project);
     code.add(dir.join(SALTFILE));
     let saltfile = read_config(project, &dir.join(SALTFILE));
-    let config_dir = dir.join(saltfile["salt-ssh"]["config_dir"].as_str().unwrap_or(USUAL_CONFIG_DIR));
+    let config_dir = own_config::config_dir(project, &saltfile);
     let mut configs = code.add(config_dir.join("master"));
     configs.extend(code.add(config_dir.join("master.d")));
-    for file in configs {
-        let config = read_config(project, &file);
+    let mut configs: Vec<Value> = configs.iter().map(|file| read_config(project, file)).collect();
+    // A master is given the usual folders even where no settings name them.
+    if project.settings().salt.master.is_some() {
+        configs.extend(own_config::read(project));
+    }
+    for config in configs {
         for key in ["file_roots", "pillar_roots"] {
             for root in json::strings_in(&config[key]) {
                 // A root may hold a glob or `__env__`, and then all that could match counts.

@@ -1,10 +1,14 @@
-//! Salt: the roster and the pillar that it reads, the folder's wiring, and the step that runs salt-ssh.
+//! Salt: the roster and the pillar that it reads, the folder's wiring, the master that it feeds, and the step.
 
 pub mod adapter;
 mod adoption;
+mod arguments;
 mod changes;
 mod code;
 mod config_file;
+mod master;
+mod nodegroups;
+mod own_config;
 mod pillar;
 mod returns;
 mod roster;
@@ -12,6 +16,9 @@ mod step;
 mod top_file;
 mod wiring;
 
+use self::arguments::Call;
+use self::master::Master;
+pub use self::master::sync_command;
 pub use self::pillar::pillar;
 pub use self::roster::{HostKeys, Roster};
 use crate::base::error::{At, Result};
@@ -19,7 +26,8 @@ use crate::base::process::Dependency;
 use crate::config;
 use crate::config::Project;
 use crate::config::settings::StepEntry;
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Host};
+use crate::load::Loaded;
 use crate::select::{Registry, Target};
 use crate::tool::events::Outcome;
 use crate::tool::survey::{Adoption, Survey};
@@ -62,7 +70,11 @@ impl Tool for SaltTool {
     }
 
     fn step_arguments(&self, step: &StepEntry) -> Option<Vec<String>> {
-        step.salt.clone().filter(|arguments| !arguments.is_empty())
+        let mut arguments = step.salt.clone().filter(|arguments| !arguments.is_empty())?;
+        if step.salt_ssh {
+            arguments.push(arguments::VIA_SSH.to_owned());
+        }
+        Some(arguments)
     }
 
     fn default_arguments(&self, _: &Project) -> Option<Vec<String>> {
@@ -70,6 +82,9 @@ impl Tool for SaltTool {
     }
 
     fn check_settings(&self, project: &Project, registry: &Registry) -> Result<()> {
+        if let Some(settings) = &project.settings().salt.master {
+            master::check_settings(settings, registry)?;
+        }
         let Some(peers) = &project.settings().salt.peers else {
             return Ok(());
         };
@@ -78,10 +93,14 @@ impl Tool for SaltTool {
             .at(format_args!("{}: salt.peers", config::FILE))
     }
 
-    fn check_step(&self, preflight: &Preflight, _: &[String]) -> Result<()> {
+    fn check_step(&self, preflight: &Preflight, arguments: &[String]) -> Result<()> {
+        let project = preflight.project;
+        if master_call(project, arguments)?.is_some() {
+            return master::check_step(preflight);
+        }
         SALT_SSH.find()?;
-        if wiring::is_wired(preflight.project)
-            && let Err(error) = wiring::check_adapters(preflight.project)
+        if wiring::is_wired(project)
+            && let Err(error) = wiring::check_adapters(project)
         {
             log::warn!("{error}. Until then, a top file may not see the fleet's groups as nodegroups");
         }
@@ -89,26 +108,53 @@ impl Tool for SaltTool {
     }
 
     fn run_step(&self, runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
-        step::run(runner, arguments, work)
+        let Some(call) = master_call(runner.project, arguments)? else {
+            return step::run(runner, arguments, work);
+        };
+        let master = Master::of(runner)?;
+        let (minions, others): (Vec<&Host>, Vec<&Host>) = work.hosts.iter().partition(|host| master.has_minion(host));
+        let mut outcomes = Vec::new();
+        // These go first, since the master itself may be among them.
+        if !others.is_empty() {
+            let work = Work {
+                hosts: &others,
+                ..*work
+            };
+            let by_ssh = SALT_SSH.find().and_then(|_| step::run(runner, arguments, &work));
+            outcomes = by_ssh.or_else(|error| runner.failure_of_each(&work, error))?;
+        }
+        if !minions.is_empty() {
+            let work = Work {
+                hosts: &minions,
+                ..*work
+            };
+            let by_master = master::step::run(&master, &call, &work);
+            outcomes.extend(by_master.or_else(|error| runner.failure_of_each(&work, error))?);
+        }
+        Ok(outcomes)
     }
 
     fn has_dry_run(&self, arguments: &[String]) -> bool {
-        step::has_dry_run(arguments)
+        arguments::has_dry_run(arguments)
     }
 
     fn does_whole_step_with(&self, further_arguments: &[String]) -> bool {
-        // These change what is shown or how Salt gets to the host, and not what is done there.
-        let harmless = [
-            "-v",
-            "--verbose",
-            "-t",
-            "--regen-thin",
-            "-w",
-            "--wipe",
-            "-W",
-            "--rand-thin-dir",
-        ];
-        further_arguments.iter().all(|word| harmless.contains(&word.as_str()))
+        let is_harmless = |word: &String| arguments::HARMLESS_FLAGS.contains(&word.as_str());
+        further_arguments.iter().all(is_harmless)
+    }
+
+    fn server<'a>(&self, project: &Project, fleet: &'a Fleet) -> Option<&'a Host> {
+        master::host_of(project, fleet).ok().flatten()
+    }
+
+    fn before_steps(&self, runner: &Runner, hosts: &[&Host]) {
+        if let Ok(master) = Master::of(runner) {
+            master.wire_ahead(hosts);
+        }
+    }
+
+    fn update_server(&self, runner: &Runner) -> Result<()> {
+        master::follow(runner)
     }
 
     fn find_code(&self, code: &mut Code, _: &Fleet, _: &[String]) {
@@ -121,4 +167,20 @@ impl Tool for SaltTool {
             Finding::new("Salt's adapters", wiring::check_adapters(project)),
         ]
     }
+
+    fn examine_fleet(&self, project: &Project, loaded: &Loaded) -> Vec<Finding> {
+        Vec::from_iter(pillar::examine_size(project, loaded).map(|doubt| Finding::note("Salt's pillar", doubt)))
+    }
+
+    fn examine_server(&self, runner: &Runner) -> Vec<Finding> {
+        master::examine(runner)
+    }
+}
+
+/// What a step asks of the master, if the project has one and the step may use it.
+fn master_call(project: &Project, arguments: &[String]) -> Result<Option<Call>> {
+    if project.settings().salt.master.is_none() {
+        return Ok(None);
+    }
+    Call::of(arguments)
 }

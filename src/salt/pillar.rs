@@ -1,10 +1,14 @@
 //! A host's pillar: its own vars, and under one key what it may know of the fleet.
 
 use std::collections::BTreeMap;
+use std::sync::Once;
 
+use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use crate::base::error::{At, Result};
+use crate::base::error::{At, Error, Result, error};
+use crate::base::limits;
+use crate::base::parallel::map_batches;
 use crate::config::Project;
 use crate::fleet::{ALL, Entry, Fleet, Host};
 use crate::load::Loaded;
@@ -12,24 +16,53 @@ use crate::{config, exports};
 
 /// The pillar key that holds what tfleet adds.
 const PILLAR_KEY: &str = "tfleet";
+/// Salt copies a pillar several times for each run, so from about here its size is what a run waits for.
+const LARGE_BYTES: usize = limits::MIB;
 
 /// A host's whole pillar.
 pub fn pillar(project: &Project, loaded: &Loaded, host: &Host) -> Result<Map<String, Value>> {
-    let mut ours = shared_pillar(project, loaded)?;
-    ours["self"] = own_description(&loaded.fleet, host);
+    let mut ours: Value = serde_json::from_str(&shared_pillar(project, loaded)?)?;
+    ours["self"] = serde_json::to_value(OwnDescription::of(&loaded.fleet, host))?;
     let mut pillar = own_pillar(loaded, host);
     pillar.insert(PILLAR_KEY.to_owned(), ours);
     Ok(pillar)
 }
 
+/// Values by their keys, which are written without a copy of them.
+pub struct EntryMap<'a>(pub Vec<&'a Entry>);
+
+impl Serialize for EntryMap<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|entry| (&entry.key, &entry.value)))
+    }
+}
+
 /// What a host knows of itself, whoever its peers are.
-pub fn own_description(fleet: &Fleet, host: &Host) -> Value {
-    json!({
-        "name": *host.name,
-        "address": host.destination().ok(),
-        "groups": fleet.group_names(host),
-        "facts": host.facts.to_map(),
-    })
+#[derive(Serialize)]
+pub struct OwnDescription<'a> {
+    name: &'a str,
+    address: Option<&'a str>,
+    groups: Vec<&'a str>,
+    facts: EntryMap<'a>,
+}
+
+impl<'a> OwnDescription<'a> {
+    pub fn of(fleet: &'a Fleet, host: &'a Host) -> Self {
+        Self {
+            name: &host.name,
+            address: host.destination().ok(),
+            groups: fleet.group_names(host),
+            facts: EntryMap(host.facts.winners().collect()),
+        }
+    }
+}
+
+/// What a host knows of another: never its vars, its credentials, or a sensitive fact.
+#[derive(Serialize)]
+struct Peer<'a> {
+    address: Option<&'a str>,
+    groups: Vec<&'a str>,
+    facts: EntryMap<'a>,
 }
 
 /// A host's own pillar: its group, targeted and host vars.
@@ -37,8 +70,33 @@ pub fn own_pillar(loaded: &Loaded, host: &Host) -> Map<String, Value> {
     Entry::to_map(loaded.fleet.vars(host))
 }
 
-/// What every host may know of the others: never their vars, their credentials, or a sensitive fact.
-pub fn shared_pillar(project: &Project, loaded: &Loaded) -> Result<Value> {
+/// What every host may know of the others, as the text of a JSON map. It warns if that is large.
+pub fn shared_pillar(project: &Project, loaded: &Loaded) -> Result<String> {
+    static WARNED: Once = Once::new();
+    let shared = write_shared(project, loaded)?;
+    if let Some(doubt) = doubt_about_size(project, &shared) {
+        WARNED.call_once(|| log::warn!("{doubt}"));
+    }
+    Ok(shared)
+}
+
+/// For `doctor`.
+pub fn examine_size(project: &Project, loaded: &Loaded) -> Option<Error> {
+    doubt_about_size(project, &write_shared(project, loaded).ok()?)
+}
+
+fn doubt_about_size(project: &Project, shared: &str) -> Option<Error> {
+    if shared.len() < LARGE_BYTES || project.settings().salt.peers.is_some() {
+        return None;
+    }
+    let megabytes = shared.len() as f64 / 1e6;
+    Some(
+        error!("each host's pillar takes {megabytes:.1} MB, since it describes all the other hosts";
+        "set `peers` under [salt] in {} to a target for those that your states look up", config::FILE),
+    )
+}
+
+fn write_shared(project: &Project, loaded: &Loaded) -> Result<String> {
     let fleet = &loaded.fleet;
     let peers = match &project.settings().salt.peers {
         Some(target) => loaded
@@ -54,18 +112,30 @@ pub fn shared_pillar(project: &Project, loaded: &Loaded) -> Result<Value> {
             groups.insert(name, Vec::new());
         }
     }
-    let mut hosts = Map::new();
-    for host in peers {
-        let own_groups = fleet.group_names(host);
-        for group in &own_groups {
-            groups.entry(group).or_default().push(&host.name);
+    for host in &peers {
+        for group in fleet.groups_of(host).skip(1) {
+            groups.entry(&group.name).or_default().push(&host.name);
         }
-        let facts = Entry::to_map(host.facts.winners().filter(|fact| !fact.is_sensitive()));
-        hosts.insert(
-            host.name.to_string(),
-            json!({"address": host.destination().ok(), "groups": own_groups, "facts": facts}),
-        );
     }
+    let hosts = map_batches(peers, |batch| describe_peers(fleet, &batch))?.join(",");
+    let groups = serde_json::to_string(&groups)?;
     let exports = exports::shared(project, loaded)?.unwrap_or(json!([]));
-    Ok(json!({"hosts": hosts, "groups": groups, "exports": exports}))
+    Ok(format!(
+        r#"{{"hosts":{{{hosts}}},"groups":{groups},"exports":{exports}}}"#
+    ))
+}
+
+/// The members of a JSON map, without its braces.
+fn describe_peers(fleet: &Fleet, hosts: &[&Host]) -> Result<String> {
+    let mut peers = BTreeMap::new();
+    for host in hosts {
+        let peer = Peer {
+            address: host.destination().ok(),
+            groups: fleet.group_names(host),
+            facts: EntryMap(host.facts.winners().filter(|fact| !fact.is_sensitive()).collect()),
+        };
+        peers.insert(&*host.name, peer);
+    }
+    let map = serde_json::to_string(&peers)?;
+    Ok(map[1..map.len() - 1].to_owned())
 }

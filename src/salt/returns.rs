@@ -1,4 +1,4 @@
-//! What salt-ssh's return for one host proves. It may exit 0 although a host failed, and it prints a failure as bare
+//! What Salt's return for one host proves. salt-ssh may exit 0 although a host failed, and it prints a failure as bare
 //! text, just as it prints a command's output.
 
 use serde_json::Value;
@@ -7,7 +7,13 @@ use super::changes;
 use crate::base::redactor::Redactor;
 use crate::base::wording::count;
 use crate::base::{json, wording};
+use crate::tool::Work;
 
+pub const NO_STATES: &str = "no state applies to it; see top.sls";
+/// A minion's whole result where its top file leads to no state.
+const NOTHING_TO_DO: &str = "No states found for this minion";
+/// How the top file that we publish tells of a fault.
+const FAULT_IN_TOP_FILE: &str = "No matching sls found for 'tfleet: ";
 pub const DENIED: &str = "Permission denied (";
 const SSH_FAILURES: [&str; 3] = ["Permission denied", "ssh: ", "Host key verification failed"];
 
@@ -53,6 +59,39 @@ pub fn judge(returned: &Value, function: Function, redactor: &Redactor) -> Verdi
         Value::Bool(true) => Verdict::Passed("done".to_owned()),
         Value::String(said) if is_ssh_failure(said) => Verdict::Failed(one_line(returned, redactor)),
         _ => Verdict::Unproved(one_line(returned, redactor)),
+    }
+}
+
+/// A minion sends a status with each return, so nothing is left unproved.
+pub fn judge_minion(returned: &Value, status: i64, function: Function, redactor: &Redactor) -> Verdict {
+    if function == Function::Other {
+        return match judge(returned, function, redactor) {
+            Verdict::Failed(fault) if status != 0 || !returned.is_string() => Verdict::Failed(fault),
+            _ if status != 0 => Verdict::Failed(format!("exit {status}: {}", one_line(returned, redactor))),
+            _ => Verdict::Passed("done".to_owned()),
+        };
+    }
+    if returned["no_|-states_|-states_|-None"]["comment"] == NOTHING_TO_DO {
+        return Verdict::NoStates;
+    }
+    if let Some(fault) = returned[0].as_str().and_then(|it| it.strip_prefix(FAULT_IN_TOP_FILE)) {
+        let fault = fault.rsplit_once("' in env").map_or(fault, |(fault, _)| fault);
+        return Verdict::Failed(one_line(&fault.into(), redactor));
+    }
+    match judge(returned, function, redactor) {
+        Verdict::Failed(fault) => Verdict::Failed(fault),
+        _ if status != 0 => Verdict::Failed(format!("exit {status}: {}", one_line(returned, redactor))),
+        Verdict::Unproved(_) => Verdict::Passed("done".to_owned()),
+        verdict => verdict,
+    }
+}
+
+/// Without any change, nothing in a return says that it is a dry run's.
+pub fn for_run(detail: String, work: &Work) -> String {
+    if work.is_dry_run {
+        detail.replace("states changed", "states would change")
+    } else {
+        detail
     }
 }
 
@@ -149,6 +188,33 @@ mod tests {
         assert_eq!(
             verdict(json!(["no such sls"]), Function::State),
             Verdict::Failed("no such sls".into())
+        );
+    }
+
+    #[test]
+    fn a_minions_status_decides_what_its_words_cannot() {
+        let judge = |returned, status, function| judge_minion(&returned, status, function, &Redactor::new([]));
+        let done = Verdict::Passed("done".into());
+        assert_eq!(judge(json!("ssh: quoted"), 0, Function::Other), done);
+        assert_eq!(
+            judge(json!("no"), 3, Function::Other),
+            Verdict::Failed("exit 3: no".into())
+        );
+        let states = json!({"a": {"result": true}});
+        assert!(matches!(judge(states, 2, Function::State), Verdict::Failed(_)));
+        let busy = json!(["The function state.apply is running"]);
+        assert!(matches!(judge(busy, 0, Function::State), Verdict::Failed(_)));
+    }
+
+    #[test]
+    fn a_minion_that_finds_no_top_file_has_failed() {
+        let comment = "No Top file or master_tops data matches found.";
+        let returned =
+            json!({"no_|-states_|-states_|-None": {"result": false, "name": "No States", "comment": comment}});
+        let verdict = judge_minion(&returned, 2, Function::State, &Redactor::new([]));
+        assert_eq!(
+            verdict,
+            Verdict::Failed(format!("1 state failed: No States: {comment}"))
         );
     }
 

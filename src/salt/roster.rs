@@ -81,17 +81,20 @@ fn entry<'a>(connector: Connector, host: &'a Host, host_keys: HostKeys) -> Resul
     if !options.is_empty() {
         fields.push(("ssh_options", Cow::Owned(options.into())));
     }
-    let mut grains = host
-        .roster
-        .get("grains")
-        .and_then(|own| own.value.as_object())
-        .cloned()
-        .unwrap_or_default();
-    grains.extend(host.facts_beside_a_tools_own());
+    let grains = grains(host);
     if !grains.is_empty() {
         fields.push(("grains", Cow::Owned(grains.into())));
     }
     Ok(RosterEntry(fields))
+}
+
+/// Its facts, over the `grains` of its roster fields.
+pub fn grains(host: &Host) -> Map<String, Value> {
+    let facts = host.facts_beside_a_tools_own();
+    let Some(own) = host.roster.get("grains").and_then(|own| own.value.as_object()) else {
+        return facts;
+    };
+    own.clone().into_iter().chain(facts).collect()
 }
 
 fn connection_fields<'a>(

@@ -8,8 +8,7 @@ use serde_json::Value;
 use super::adapter::HOSTS_FILE_VARIABLE;
 use super::returns::{DENIED, Function, Verdict};
 use super::top_file::TopFileLog;
-use super::{SALT_SSH, changes, returns, wiring};
-use crate::base::clock::Moment;
+use super::{SALT_SSH, arguments, changes, returns, wiring};
 use crate::base::error::{Error, Result, bail, error};
 use crate::base::files::Scratch;
 use crate::base::limits;
@@ -18,29 +17,6 @@ use crate::fleet;
 use crate::fleet::{Field, Host};
 use crate::tool::events::Outcome;
 use crate::tool::{LineKind, Runner, Work};
-
-/// The functions that obey `test=True`. Any other would do its work all the same.
-const WITH_DRY_RUN: [&str; 7] = [
-    "state.apply",
-    "state.highstate",
-    "state.sls",
-    "state.sls_id",
-    "state.single",
-    "state.top",
-    "state.high",
-];
-
-pub fn has_dry_run(arguments: &[String]) -> bool {
-    let is_raw = arguments.iter().any(|word| word == "-r" || word.starts_with("--raw"));
-    let is_function = |word: &&String| {
-        let (module, function) = word.split_once('.').unwrap_or_default();
-        [module, function]
-            .iter()
-            .all(|name| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_'))
-    };
-    let function = arguments.iter().find(is_function);
-    !is_raw && function.is_some_and(|function| WITH_DRY_RUN.contains(&function.as_str()))
-}
 
 pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
     if work.timeout.is_none() {
@@ -89,12 +65,7 @@ fn command(runner: &Runner, arguments: &[String], work: &Work, scratch: &Scratch
         // In a roster of the user's own, `*` would reach hosts that are not ours to touch.
         command.args(["--list", &fleet::names(work.hosts).join(",")]);
     }
-    if work.is_dry_run {
-        let others = arguments.iter().filter(|word| !word.starts_with("test="));
-        command.args(others).arg("test=True");
-    } else {
-        command.args(arguments);
-    }
+    command.args(arguments::for_run(arguments, work.is_dry_run));
     // A return that Python still holds back would be lost when a timeout ends salt-ssh.
     command.env("PYTHONUNBUFFERED", "1");
     Ok(command)
@@ -126,35 +97,14 @@ impl SaltRun<'_> {
             let Some(host) = self.awaited.remove(name.as_str()) else {
                 continue;
             };
-            self.report_changes(host, returned);
+            changes::report(self.runner, self.work, host, returned);
             match returns::judge(returned, self.function, self.runner.redactor()) {
-                // Without any change, nothing in a return says that it is a dry run's.
-                Verdict::Passed(detail) if self.work.is_dry_run => {
-                    self.record(host, Ok(detail.replace("states changed", "states would change")));
-                }
-                Verdict::Passed(detail) => self.record(host, Ok(detail)),
+                Verdict::Passed(detail) => self.record(host, Ok(returns::for_run(detail, self.work))),
                 Verdict::Failed(fault) => self.record(host, Err(with_advice(host, fault))),
                 verdict => self.undecided.push((host, verdict)),
             }
         }
         LineKind::Taken
-    }
-
-    /// A dry run is there to show them. Otherwise they are for the log.
-    fn report_changes(&self, host: &Host, returned: &Value) {
-        let mut returned = returned.clone();
-        // The secrets go first, since one within JSON within JSON could no longer be found.
-        self.runner.redactor().value(&mut returned);
-        for text in changes::eventful(&returned).into_iter().map(changes::describe) {
-            if self.work.is_dry_run {
-                self.runner
-                    .log(self.work.step, Some(&host.name))
-                    .write(Stream::Out, &text);
-            } else {
-                self.runner
-                    .report_task(Moment::now(), &host.name, self.work.step, &text);
-            }
-        }
     }
 
     fn record(&mut self, host: &Host, result: Result<String>) {
@@ -177,7 +127,7 @@ impl SaltRun<'_> {
                     finished.ending()
                 )),
                 (_, Some(fault)) => Err(error!("{fault}")),
-                (_, None) => Ok("no state applies to it; see top.sls".to_owned()),
+                (_, None) => Ok(returns::NO_STATES.to_owned()),
             };
             self.record(host, result);
         }
@@ -202,17 +152,5 @@ fn with_advice(host: &Host, fault: String) -> Error {
         error!("{fault}"; "salt-ssh does not try the key files in ~/.ssh; set `priv` or `identity_file`")
     } else {
         Error::new(fault)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_function_that_obeys_test_has_a_dry_run() {
-        let has = |line| has_dry_run(&shlex::split(line).unwrap());
-        assert!(has("state.apply web.conf") && has("--wipe state.highstate"));
-        assert!(!has("cmd.run state.apply") && !has("-r state.apply") && !has("state.orchestrate") && !has(""));
     }
 }

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::NAME;
 use super::config_file::{parse, set};
+use super::{NAME, own_config};
 use crate::base::error::{Result, bail};
 use crate::base::files::{NewContent, paths};
 use crate::base::{env, json};
@@ -84,27 +84,17 @@ fn wire_saltfile(saltfile: String) -> Result<String> {
 
 fn wire_master(project: &Project, mut master: String) -> Result<String> {
     let old = parse(&master)?;
-    let defaults = [
-        // Salt's cache, logs and key go where version control does not see them.
-        (
-            "root_dir",
-            json!(paths::way(&dir(project), &project.dir().join(PRIVATE_DIR).join("salt"))),
-        ),
-        (
-            "file_roots",
-            roots(
-                project,
-                &["srv/salt", "salt", "states", ".", "salt/states", "salt/roots"],
-            ),
-        ),
-        ("pillar_roots", roots(project, &["srv/pillar", "pillar", "salt/pillar"])),
-        ("ssh_log_file", json!("ssh.log")),
-    ];
+    // Salt's cache, logs and key go where version control does not see them.
+    let root_dir = paths::way(&dir(project), &project.dir().join(PRIVATE_DIR).join("salt"));
+    let mut defaults = vec![("root_dir", json!(root_dir))];
+    defaults.extend(own_config::usual_roots(project));
+    defaults.push(("ssh_log_file", json!("ssh.log")));
     for (key, value) in defaults {
         if old[key].is_null() {
             master = set(&master, key, value)?;
         }
     }
+    master = wire_for_daemon(project, master)?;
     if old["roster"] != "tfleet" {
         if let Some(other) = old["roster"].as_str() {
             log::info!("the roster was `{other}`; `salt-ssh --roster {other}` still uses it");
@@ -126,10 +116,16 @@ fn wire_master(project: &Project, mut master: String) -> Result<String> {
     Ok(master)
 }
 
-/// The first of the usual folders that has a top file, else the first of them all.
-fn roots(project: &Project, usual: &[&str]) -> Value {
-    let in_use = usual
-        .iter()
-        .find(|root| dir(project).join(root).join("top.sls").exists());
-    json!({"base": [in_use.unwrap_or(&usual[0])]})
+/// A master changes to `/` when it starts, where a relative `pillar_dirs` leads nowhere. Of the settings that name
+/// modules, it makes only `extension_modules` absolute before that, and takes it from `root_dir`.
+fn wire_for_daemon(project: &Project, master: String) -> Result<String> {
+    let config = parse(&master)?;
+    let root_dir = PathBuf::from(json::unquoted(&config["root_dir"]));
+    if !config["extension_modules"].is_null() || root_dir.is_absolute() {
+        return Ok(master);
+    }
+    let modules = paths::way(&dir(project).join(root_dir), &dir(project).join("ext"));
+    let master = set(&master, "extension_modules", json!(modules))?;
+    // Otherwise `salt-run saltutil.sync_all` would delete the adapters.
+    set(&master, "clean_dynamic_modules", json!(false))
 }

@@ -33,6 +33,8 @@ pub struct State<'a> {
     pub format: StateFormat,
     /// The random id that Terraform gives a state when it first saves it.
     pub lineage: Option<String>,
+    /// Terraform raises it with each change.
+    pub serial: Option<u64>,
     pub resources: Vec<Resource<'a>>,
     pub outputs: IndexMap<String, Output<'a>>,
 }

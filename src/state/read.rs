@@ -25,6 +25,7 @@ struct TopLevel<'a> {
     version: Option<u64>,
     terraform_version: Option<String>,
     lineage: Option<String>,
+    serial: Option<u64>,
     resources: Option<Vec<Resource<'a>>>,
     outputs: Option<IndexMap<String, Output<'a>>>,
     modules: Option<Vec<LegacyModule<'a>>>,
@@ -72,6 +73,7 @@ fn top_level(text: &str) -> Result<TopLevel<'_>> {
         match key {
             "version" => scan.fill_parsed(&mut file.version, "version")?,
             "terraform_version" => scan.fill_parsed(&mut file.terraform_version, "terraform_version")?,
+            "serial" => file.serial = serde_json::from_str(scan.json.raw()?).ok(),
             "lineage" => file.lineage = serde_json::from_str(scan.json.raw()?).ok(),
             // Terraform takes a key in any letter case, so skipping this one would hide hosts that it has.
             _ if key.eq_ignore_ascii_case("resources") => {
@@ -130,6 +132,7 @@ impl<'a> TopLevel<'a> {
             return Ok(State {
                 format: StateFormat::V4,
                 lineage: self.lineage,
+                serial: self.serial,
                 resources: self.resources.unwrap_or_default(),
                 outputs: self.outputs.unwrap_or_default(),
             });
@@ -137,6 +140,7 @@ impl<'a> TopLevel<'a> {
         if let (1..NEWEST_FORMAT, Some(modules)) = (version, self.modules) {
             return Ok(State {
                 lineage: self.lineage,
+                serial: self.serial,
                 ..legacy::convert(modules)?
             });
         }

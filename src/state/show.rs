@@ -23,6 +23,7 @@ pub fn values<'a>(scan: &mut Scan<'a>) -> Result<State<'a>> {
     }
     Ok(State {
         lineage: None,
+        serial: None,
         format: StateFormat::Show,
         resources: resources.unwrap_or_default(),
         outputs: outputs.unwrap_or_default(),

@@ -126,11 +126,15 @@ pub fn read(project: &Project, file: &Path) -> String {
     files::read_text(&project.absolute(file), limits::CONFIG_BYTES).unwrap_or_default()
 }
 
-fn is_code(name: &str, holds_project: bool) -> bool {
+pub fn is_leftover(name: &str) -> bool {
     static LEFTOVER: LazyLock<[Glob; LEFTOVERS.len()]> = LazyLock::new(|| LEFTOVERS.map(Glob::new));
+    LEFTOVER.iter().any(|glob| glob.matches(name))
+}
+
+fn is_code(name: &str, holds_project: bool) -> bool {
     static OTHER: LazyLock<[Glob; INFRASTRUCTURE.len()]> = LazyLock::new(|| INFRASTRUCTURE.map(Glob::new));
     let is_other = holds_project && OTHER.iter().any(|glob| glob.matches(name));
-    !is_other && !LEFTOVER.iter().any(|glob| glob.matches(name))
+    !is_other && !is_leftover(name)
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ pub use self::code::{Audience, Code};
 pub use self::edits::{Edits, check_adapters};
 use self::events::Outcome;
 use self::forecast::{Comparison, ToolForecast};
-pub use self::runner::{LineKind, Others, Parallelism, Preflight, Runner, Work};
+pub use self::runner::{Consent, LineKind, Others, Parallelism, Preflight, Runner, Work};
 use self::survey::{Adoption, Survey};
 use crate::base::error::{Error, Result};
 use crate::config::Project;
@@ -72,6 +72,19 @@ pub trait Tool: Sync {
         further_arguments.is_empty()
     }
 
+    /// The host of the fleet that the tool's server runs on, which a run reaches whatever its target.
+    fn server<'a>(&self, _project: &Project, _fleet: &'a Fleet) -> Option<&'a Host> {
+        None
+    }
+
+    /// Called before the first step on each batch of hosts, unless that is a dry run.
+    fn before_steps(&self, _runner: &Runner, _hosts: &[&Host]) {}
+
+    /// Brings the tool's server up to date, after a run that did all of its work.
+    fn update_server(&self, _runner: &Runner) -> Result<()> {
+        Ok(())
+    }
+
     /// Adds the files that a step may use.
     fn find_code(&self, code: &mut Code, fleet: &Fleet, arguments: &[String]);
 
@@ -89,7 +102,12 @@ pub trait Tool: Sync {
     fn examine_wiring(&self, project: &Project) -> Vec<Finding>;
 
     /// For `doctor`: what in the fleet the tool would get wrong.
-    fn examine_fleet(&self, _fleet: &Fleet) -> Vec<Finding> {
+    fn examine_fleet(&self, _project: &Project, _loaded: &Loaded) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    /// For `doctor`: the tool's server, if the project has one.
+    fn examine_server(&self, _runner: &Runner) -> Vec<Finding> {
         Vec::new()
     }
 }

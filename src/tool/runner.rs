@@ -115,6 +115,22 @@ impl<'a> Work<'a> {
     }
 }
 
+/// The user's word on deleting what a tool's server keeps of hosts, such as their keys.
+#[derive(Clone, Copy)]
+pub struct Consent<'a> {
+    /// The hosts that a plan destroys or replaces, which the user has confirmed.
+    pub given_for: &'a BTreeSet<String>,
+    /// Fails unless the answer to a question is yes.
+    pub ask: &'a (dyn Fn(&str) -> Result<()> + Sync),
+}
+
+impl<'a> Consent<'a> {
+    pub fn by_asking(ask: &'a (dyn Fn(&str) -> Result<()> + Sync)) -> Self {
+        static NONE: BTreeSet<String> = BTreeSet::new();
+        Self { given_for: &NONE, ask }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Runner<'a> {
     pub project: &'a Project,
@@ -122,6 +138,9 @@ pub struct Runner<'a> {
     pub parallelism: Parallelism,
     pub report: Report<'a>,
     pub shared: Option<&'a SharedConnections>,
+    /// How long a new host may take to answer.
+    pub wait: Duration,
+    pub consent: Consent<'a>,
 }
 
 impl<'a> Runner<'a> {
@@ -132,7 +151,20 @@ impl<'a> Runner<'a> {
             parallelism,
             report,
             shared: None,
+            wait: project.settings().ssh.wait(),
+            consent: Consent::by_asking(&|_| Err(error!("this command deletes nothing"))),
         }
+    }
+
+    /// Asks, unless the user has agreed to the end of all these hosts.
+    pub fn confirm_deletion(&self, question: &str, hosts: &[&str]) -> Result<()> {
+        if hosts.iter().all(|&host| self.consent.given_for.contains(host)) {
+            return Ok(());
+        }
+        (self.report)(Event::Terminal { is_lent: true });
+        let answer = (self.consent.ask)(question);
+        (self.report)(Event::Terminal { is_lent: false });
+        answer
     }
 
     pub fn redactor(&self) -> &Redactor {

@@ -12,10 +12,13 @@ use crate::tool::events::{Outcome, Status};
 /// Gives one summary for the whole rollout, however it ended.
 pub fn conclude(up: &Up, proposal: &Proposal, stages: Stages, outcome: Result<()>) -> Result<()> {
     let schedule = stages.parts.schedule;
-    let mut results = stages.hosts.results;
     let Err(stop) = outcome else {
-        return results.conclude(up.options.report);
+        let updated = up
+            .configure
+            .update_servers(stages.hosts.loaded(), &stages.hosts.results);
+        return stages.hosts.results.conclude(up.options.report).and(updated);
     };
+    let mut results = stages.hosts.results;
     let pending = match stages.progress {
         Progress::Nothing => schedule.hosts_after(0),
         Progress::Through(stage) => schedule.hosts_after(stage),

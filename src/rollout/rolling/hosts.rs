@@ -92,7 +92,7 @@ impl<'a> Hosts<'a> {
         self.survey.silent.contains(host)
     }
 
-    fn loaded(&self) -> &Loaded {
+    pub fn loaded(&self) -> &Loaded {
         self.reloaded.as_ref().unwrap_or(self.before)
     }
 

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::ops::Deref;
 use std::process::{Child, Stdio};
 
-use super::{Run, Sandbox, TERRAFORM, repository};
+use super::{Run, Sandbox, TERRAFORM, repository, tool};
 
 pub const PASSWORD: &str = "it's the lab's secret";
 
@@ -36,6 +36,22 @@ impl Lab {
         let lab = Self::enter(sandbox, "../lab/lab");
         lab.run("../lab/lab create monitor --key keys/id.pub public=198.18.0.5")
             .ok();
+        lab
+    }
+
+    /// A copy of `examples/salt-master`, whose machines can install this one of the tools' Salts.
+    pub fn of_salt_master(salt: &str) -> Self {
+        let mut sandbox = Sandbox::with(TERRAFORM);
+        sandbox.set("TF_VAR_salt", tool(salt).display());
+        sandbox
+            .run(&format!("cp -R {}/examples/lab ..", repository().display()))
+            .ok();
+        sandbox
+            .copy_example("salt-master")
+            .run("ssh-keygen -q -t ed25519 -N '' -f id")
+            .ok();
+        let lab = Self::enter(sandbox, "../lab/lab");
+        lab.install(&format!("{salt}/bin/salt-ssh"));
         lab
     }
 

@@ -6,6 +6,7 @@ pub mod lab;
 pub mod manual;
 mod plans;
 mod run;
+pub mod salt_master;
 pub mod servers;
 pub mod site;
 pub mod snapshot;

@@ -1,0 +1,3 @@
+/etc/database:
+  file.managed:
+    - contents_pillar: database:engine

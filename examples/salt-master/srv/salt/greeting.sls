@@ -1,0 +1,3 @@
+/etc/greeting:
+  file.managed:
+    - contents: {{ (pillar['greeting'] ~ ', a ' ~ grains['role'] ~ ' server') | tojson }}

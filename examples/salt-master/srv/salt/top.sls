@@ -1,0 +1,5 @@
+base:
+  '*':
+    - greeting
+  'N@dbs':
+    - database
