@@ -17,7 +17,7 @@ RELEASE = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / 
 PROGRAMS = [
     RELEASE,
     RELEASE / "examples",
-    *(TOOLS / name / "bin" for name in ["terraform", "terragrunt", "servers", "ansible"]),
+    *(TOOLS / name / "bin" for name in ["terraform", "terragrunt", "servers", "ansible", "salt"]),
 ]
 
 Command = Sequence[str | Path]
@@ -98,6 +98,11 @@ def table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     for row in [heading, ["---"] * len(heading), *rows]:
         print("| " + " | ".join(row) + " |")
     print(flush=True)
+
+
+def against(costs: Mapping[str, Cost], peer: str) -> None:
+    rows = [[name, duration(cost.seconds), f"{costs[peer].seconds / cost.seconds:.2f}"] for name, cost in costs.items()]
+    table(["Command", "Time", "Speed"], rows)
 
 
 def duration(seconds: float) -> str:

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from big_state import write_state
 from loopback import loopback_hosts
-from measure import RELEASE, TOOLS, Command, Cost, duration, free_port, race, run, server, table
+from measure import RELEASE, TOOLS, Command, Cost, against, duration, free_port, race, run, server, table
+from salt_master import salt_pillar, salt_steps, salt_sync
 
 INVENTORY, FLOOR, PULL = "tfleet inventory --list", "Bare JSON scan in Rust", "terraform state pull"
 SALT_ROSTER = "import salt.roster.terraform as t; t.__opts__ = {'pki_dir': '.'}; assert t._parse_state_file()"
@@ -37,11 +38,6 @@ remote_state {
   config   = { path = "${get_parent_terragrunt_dir()}/../states/${path_relative_to_include()}.tfstate" }
 }
 """
-
-
-def against(costs: Mapping[str, Cost], peer: str) -> None:
-    rows = [[name, duration(cost.seconds), f"{costs[peer].seconds / cost.seconds:.2f}"] for name, cost in costs.items()]
-    table(["Command", "Time", "Speed"], rows)
 
 
 def reading(folder: Path) -> None:
@@ -260,7 +256,9 @@ def targets(_: Path) -> None:
 
 
 PARTS: dict[str, Callable[[Path], None]] = {
-    part.__name__: part for part in [reading, remote, terragrunt, provider, plan, puppet, ssh, day_two, targets]
+    part.__name__: part
+    for part in [reading, remote, terragrunt, provider, plan, puppet, ssh, day_two, targets]
+    + [salt_steps, salt_sync, salt_pillar]
 }
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"from {', '.join(PARTS)}; default: all")
