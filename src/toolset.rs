@@ -83,6 +83,12 @@ pub fn after_read(project: &Project, loaded: &Loaded) {
     }
 }
 
-pub fn update_servers(runner: &Runner) -> Result<()> {
-    TOOLS.iter().try_for_each(|tool| tool.update_server(runner))
+pub fn has_server(project: &Project, loaded: &Loaded) -> bool {
+    TOOLS.iter().any(|tool| tool.server(project, &loaded.fleet).is_some())
+}
+
+pub fn update_servers(runner: &Runner, before_destroy: Option<&Runner>) -> Result<()> {
+    TOOLS
+        .iter()
+        .try_for_each(|tool| tool.update_server(runner, before_destroy))
 }

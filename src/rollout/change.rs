@@ -86,7 +86,8 @@ impl<'a> Change<'a> {
         }
         let mut before = fleet_before(project)?;
         let may_drain = !saved.plan.is_empty() && !steps.before_destroy.is_empty();
-        let connects = project.flags().within_rollout || may_drain;
+        let tells_server = goal == Goal::Destroy && before.as_ref().is_some_and(|it| toolset::has_server(project, it));
+        let connects = project.flags().within_rollout || may_drain || tells_server;
         if let Some(before) = before.as_mut().filter(|_| connects) {
             toolset::prepare_to_connect(project, before, None)?;
         }

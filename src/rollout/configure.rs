@@ -96,7 +96,7 @@ impl Configure<'_> {
         if self.is_dry_run || self.choice.is_given() || results.failed().next().is_some() || process::interrupted() {
             return Ok(());
         }
-        let updated = toolset::update_servers(&self.runner(loaded, None));
+        let updated = toolset::update_servers(&self.runner(loaded, None), None);
         updated.map_err(|error| error.further_hint("the steps are done; after that, run this again with --changed"))
     }
 

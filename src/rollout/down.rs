@@ -6,7 +6,7 @@ use super::journal::Journal;
 use super::steps::Steps;
 use crate::base::error::Result;
 use crate::fleet::Host;
-use crate::load::Needs;
+use crate::load::{Loaded, Needs};
 use crate::ssh::Connector;
 use crate::terraform::Goal;
 use crate::tool::{Consent, Runner};
@@ -37,21 +37,24 @@ pub fn down(options: &ChangeOptions, consent: Consent) -> Result<()> {
     )?;
     let is_gone = |host: &&Host| !after.fleet.has_host(&host.name);
     let gone: Vec<&Host> = before.fleet.hosts.values().filter(is_gone).collect();
-    Connector::new(project, &before.fleet).forget(&gone)?;
     let mut journal = Journal::open(project, &change.workplace.state)?;
     journal.forget_departed(&after.fleet);
     journal.save()?;
 
     let given_for = &gone.iter().map(|host| host.name.to_string()).collect();
-    if toolset::TOOLS
-        .iter()
-        .any(|tool| tool.server(project, &after.fleet).is_some())
-    {
-        toolset::prepare_to_connect(project, &mut after, None)?;
+    let updated = update_servers(options, before, &mut after, Consent { given_for, ..consent });
+    // Only now, since a server that has left the fleet is known by its host key.
+    Connector::new(project, &before.fleet).forget(&gone)?;
+    updated.map_err(|error| error.further_hint("the machines are destroyed"))
+}
+
+fn update_servers(options: &ChangeOptions, before: &Loaded, after: &mut Loaded, consent: Consent) -> Result<()> {
+    if toolset::has_server(options.project, after) {
+        toolset::prepare_to_connect(options.project, after, None)?;
     }
-    let runner = Runner {
-        consent: Consent { given_for, ..consent },
-        ..Runner::new(project, &after, options.parallelism, options.report)
+    let runner = |loaded| Runner {
+        consent,
+        ..Runner::new(options.project, loaded, options.parallelism, options.report)
     };
-    toolset::update_servers(&runner).map_err(|error| error.further_hint("the machines are destroyed"))
+    toolset::update_servers(&runner(after), Some(&runner(before)))
 }

@@ -153,8 +153,8 @@ impl Tool for SaltTool {
         }
     }
 
-    fn update_server(&self, runner: &Runner) -> Result<()> {
-        master::follow(runner)
+    fn update_server(&self, runner: &Runner, before_destroy: Option<&Runner>) -> Result<()> {
+        master::follow(runner, before_destroy)
     }
 
     fn find_code(&self, code: &mut Code, _: &Fleet, _: &[String]) {

@@ -80,8 +80,9 @@ pub trait Tool: Sync {
     /// Called before the first step on each batch of hosts, unless that is a dry run.
     fn before_steps(&self, _runner: &Runner, _hosts: &[&Host]) {}
 
-    /// Brings the tool's server up to date, after a run that did all of its work.
-    fn update_server(&self, _runner: &Runner) -> Result<()> {
+    /// Brings the tool's server up to date, after a run that did all of its work. After `down`, only the fleet
+    /// as it was may still know the way there.
+    fn update_server(&self, _runner: &Runner, _before_destroy: Option<&Runner>) -> Result<()> {
         Ok(())
     }
 

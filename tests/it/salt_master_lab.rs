@@ -36,8 +36,10 @@ fn machines_come_and_go(lab: &Lab) {
     a_minion_is_replaced(lab);
     a_minion_is_destroyed(lab);
     the_master_is_replaced(lab);
+    a_group_that_is_gone_matches_nobody(lab);
     a_key_changes_for_no_reason(lab);
-    lab.run("tfleet down --yes").ok();
+    a_second_project_leaves_nothing_behind(lab);
+    lab.run("tfleet down --yes").ok().never_says("warning");
 }
 
 fn on_master(lab: &Lab, command: &str) -> Run {
@@ -109,7 +111,19 @@ fn a_dry_run_publishes_nothing(lab: &Lab) {
     let before = published();
     lab.write("srv/pillar/database.sls", "database: {engine: mysql}\n");
     lab.append("srv/salt/database.sls", "\n/etc/new: file.managed\n");
+    lab.write("srv/salt/_modules/unapproved.py", "def run():\n    return 1\n");
     let checked = lab.run("tfleet configure --check db").ok();
+    assert!(
+        checked.err.contains("the project's Salt modules have changed"),
+        "{checked}"
+    );
+    assert_eq!(
+        lab.on("db", "find /var/cache/salt -path '*extmods*' -name 'unapproved*'")
+            .ok()
+            .out,
+        ""
+    );
+    lab.remove("srv/salt/_modules");
     assert_eq!(
         checked.summary(),
         ["ok db: salt: 2 states would change (/etc/database, /etc/new)"]
@@ -123,6 +137,9 @@ fn a_dry_run_publishes_nothing(lab: &Lab) {
         doctor.out.contains("FAULT published fleet") && doctor.out.contains("2 minions answered"),
         "{doctor}"
     );
+    assert!(doctor.out.contains("chmod o= /var/cache/salt/master/jobs"), "{doctor}");
+    on_master(lab, "chmod o= /var/cache/salt/master").ok();
+    lab.run("tfleet doctor").never_says("job cache");
     lab.run("tfleet salt sync").shows(str![[r#"
 exit 0
 --- stderr
@@ -152,6 +169,16 @@ fn faults_fail_their_hosts(lab: &Lab) {
         "{summary:?}"
     );
     lab.write("srv/salt/top.sls", top);
+
+    let pillar = lab.read("srv/pillar/database.sls");
+    lab.write("srv/pillar/database.sls", "{{ 1 / 0 }}\n");
+    let sync = lab.run("tfleet salt sync").exits(1);
+    assert!(
+        sync.err
+            .contains("db: its pillar has errors: Rendering SLS 'database' failed"),
+        "{sync}"
+    );
+    lab.write("srv/pillar/database.sls", pillar);
 }
 
 fn groups_change_without_a_restart(lab: &Lab) {
@@ -179,11 +206,15 @@ fn other_functions_are_judged_by_their_status(lab: &Lab) {
             .replace("salt = [\"state.apply\"]\n", steps)
             .replace("target = ", "# "),
     );
-    let expected = [
-        "FAILED db: slow: timed out after 1s; the job may still be running on it",
-        "FAILED web: salt: it returned false",
-    ];
-    assert_eq!(lab.run("tfleet configure 'not master'").exits(1).summary(), expected);
+    let summary = lab.run("tfleet configure 'not master'").exits(1).summary();
+    assert_eq!(summary[1], "FAILED web: salt: it returned false");
+    let (said, command) = summary[0].split_once('`').unwrap();
+    assert_eq!(
+        said,
+        "FAILED db: slow: timed out after 1s; the job may still be running; "
+    );
+    let ended = on_master(lab, command.split('`').next().unwrap());
+    assert!(ended.out.contains("Signal 15 sent to job"), "{ended}");
     lab.remove("srv/salt/_modules");
     lab.write("tfleet.toml", settings);
 }
@@ -248,10 +279,49 @@ fn a_minion_is_destroyed(lab: &Lab) {
 
 fn the_master_is_replaced(lab: &Lab) {
     lab.on("web", "rm /etc/greeting").ok();
+    lab.append("tfleet.toml", "\n[groups]\nold = 'web'\n");
     let up = lab.feed(&format!("tfleet up -- {REPLACE_MASTER}"), "y\n").ok();
     assert_eq!(up.summary()[1], "ok web: salt: 1 state changed");
     assert!(has_own_key_accepted(lab, "web"));
     lab.run("tfleet doctor").ok();
+}
+
+/// The new master has loaded the groups as they were when it started.
+fn a_group_that_is_gone_matches_nobody(lab: &Lab) {
+    let (settings, top) = (lab.read("tfleet.toml"), lab.read("srv/salt/top.sls"));
+    lab.write("tfleet.toml", settings.replace("[groups]\nold = 'web'", ""));
+    lab.write("srv/salt/top.sls", "base:\n  'N@old': [missing]\n");
+    let expected = ["ok web: salt: no state applies to it; see top.sls"];
+    assert_eq!(lab.run("tfleet configure web").ok().summary(), expected);
+    lab.write("srv/salt/top.sls", top);
+}
+
+/// That project knows the master only by its address, from an output that goes with its state.
+fn a_second_project_leaves_nothing_behind(lab: &Lab) {
+    let key = crate::support::salt_master::public_key("QUJD").replace('\n', "\\n");
+    let code = format!(
+        r#"
+output "tfleet" {{
+  value = {{ hosts = {{
+    master = {{ address = "198.18.0.10", user = "deploy", identity_file = "../project/id" }}
+    app    = {{ vars = {{ salt_minion_key = "{key}" }} }}
+  }} }}
+}}"#
+    );
+    lab.write("../second/main.tf", code);
+    lab.write(
+        "../second/tfleet.toml",
+        "[salt.master]\nhost = 'master'\nminions = 'not master'\n",
+    );
+    lab.run("terraform -chdir=../second apply -auto-approve").ok();
+    // The key is accepted at once, and nothing waits for a minion while the master is stopped.
+    on_master(lab, "/usr/sbin/service salt-master stop").ok();
+    lab.run("tfleet --dir ../second salt sync").ok();
+    assert!(keys(lab).contains("minions/app"));
+    let down = lab.run("tfleet --dir ../second down --yes").ok();
+    assert!(down.err.contains("note: deleted the key of app"), "{down}");
+    assert!(!keys(lab).contains("app") && keys(lab).contains("minions/web"));
+    assert_eq!(on_master(lab, "ls /etc/salt/tfleet/data/fleets").words(), "project");
 }
 
 fn a_key_changes_for_no_reason(lab: &Lab) {

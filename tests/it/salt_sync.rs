@@ -166,6 +166,43 @@ fn pillar_files_are_rendered_for_the_fleets_minions_alone_by_its_groups_and_fact
 }
 
 #[test]
+fn a_pillar_top_file_that_salt_cannot_evaluate_is_an_error_in_the_pillar() {
+    for version in VERSIONS {
+        let master = LocalMaster::new(version);
+        master.folder.append("master", "nodegroups: {legacy: 'web1'}\n");
+        let project = project(&master, shop());
+        project.write("srv/pillar/extra.sls", "extra: true\n");
+        let pillar_with = |target: &str| {
+            project.write("srv/pillar/top.sls", format!("base:\n  '{target}': [extra]\n"));
+            project.run("tfleet salt sync").ok();
+            master.ask("pillars", &["web1"])["web1"].take()
+        };
+        let errors = pillar_with("not N@nope")["_errors"].to_string();
+        assert!(
+            errors.contains("`not N@nope` names the unknown group `nope`"),
+            "{errors}"
+        );
+        let errors = pillar_with("web* and")["_errors"].to_string();
+        assert!(errors.contains("Invalid compound target"), "{errors}");
+        let pillar = pillar_with("N@nope");
+        assert!(pillar["_errors"].is_null() && pillar["extra"].is_null(), "{pillar}");
+        assert_eq!(pillar_with("N@legacy")["extra"], true);
+    }
+}
+
+#[test]
+fn a_nodegroup_that_the_master_gets_later_takes_its_name_back() {
+    let master = LocalMaster::new("salt");
+    let project = project(&master, shop());
+    project.run("tfleet salt sync").ok();
+    master.folder.append("master", "nodegroups: {web: 'db*'}\n");
+    let sync = project.run("tfleet salt sync").ok();
+    assert!(sync.err.contains("as in `project.web`"), "{sync}");
+    let matched = master.nodegroups(&SHOP, &["web", "project.web"]);
+    assert_eq!(matched, json!({"web": ["db, é"], "project.web": ["web1", "web2"]}));
+}
+
+#[test]
 fn with_files_off_none_is_published() {
     let master = LocalMaster::new("salt");
     let project = project(&master, shop());
@@ -429,6 +466,11 @@ fn a_running_master_is_told_to_restart_only_when_it_must() {
     assert_eq!(restart(), "");
     master.folder.write("states/top.sls", "base: {N@web: [nginx]}");
     assert!(restart().contains("its own top files use the nodegroup `web`, whose hosts have changed"));
+    master.folder.write("states/top.sls", "base: {N@empty: [nginx]}");
+    assert_eq!(restart(), "");
+    fleet["groups"].as_object_mut().unwrap().remove("empty");
+    project.write("fleet.json", fleet.to_string());
+    assert!(restart().contains("its own top files use the nodegroup `empty`"));
 }
 
 #[test]

@@ -47,14 +47,22 @@ def reason_to_restart(config_dir: str, settings: Any, fleet: str, uses_masters_s
         return "it started before tfleet last changed its settings"
     note = loaded(settings)
     store = Store(f"{config_dir}/tfleet/data")
-    now = json.loads(read(store.path("fleets", fleet, "nodegroups.conf")) or "{}").get("nodegroups", {})
+    now = nodegroups_of(store, fleet)
     changed = [name for name in now if note["nodegroups"].get(name) != now[name]]
+    gone = set(note["nodegroups"]) - set(now) - set(settings["own_nodegroups"])
+    for other in names_in(store.path("fleets")) if gone else []:
+        gone -= set(nodegroups_of(store, other))
+    changed += sorted(gone)
     if changed:
         for top in own_top_files(note, uses_masters_states):
             used = [name for name in changed if f"N@{name}" in top or ("nodegroup" in top and name in top)]
             if used:
                 return f"its own top files use the nodegroup `{used[0]}`, whose hosts have changed"
     return None
+
+
+def nodegroups_of(store: Store, fleet: str) -> Any:
+    return json.loads(read(store.path("fleets", fleet, "nodegroups.conf")) or "{}").get("nodegroups", {})
 
 
 def own_top_files(note: Any, with_states: bool) -> list[str]:

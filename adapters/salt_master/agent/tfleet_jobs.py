@@ -9,7 +9,7 @@ from typing import Any
 
 from tfleet_settings import find_salt
 from tfleet_store import Store, read, replace
-from tfleet_talk import say
+from tfleet_talk import Refusal, say
 
 # The grain that tells which of a minion's grains are the fleet's facts.
 MARKER = "tfleet_facts"
@@ -45,15 +45,15 @@ class Minions:
             if event and "/ret/" in event["tag"] and event["data"].get("jid") in jids:
                 yield event["data"]["id"], event["data"]
 
-    def ask_each(self, jobs: list[tuple[list[str], str, list[Any], Any]]) -> set[str]:
-        """Returns the minions on which their job worked."""
+    def ask_each(self, jobs: list[tuple[list[str], str, list[Any], Any]]) -> dict[str, Any]:
+        """Returns the answers of the minions on which their job worked."""
         jids = {self.publish(*job) for job in jobs if job[0]}
         awaited = {name for job in jobs for name in job[0]}
-        deadline, passed = time.monotonic() + REFRESH_SECONDS, set()
+        deadline, passed = time.monotonic() + REFRESH_SECONDS, {}
         for name, returned in self.returns(jids, lambda: not awaited or time.monotonic() > deadline):
             awaited.discard(name)
             if not returned.get("retcode") and returned["return"] is not False:
-                passed.add(name)
+                passed[name] = returned["return"]
         return passed
 
     def wait_for(self, patience: dict[str, float]) -> dict[str, Any]:
@@ -81,41 +81,55 @@ class Minions:
         lines = (read(self.store.path("fleets", self.fleet, "minions")) or "").split("\n")
         return {name: (digest, entry) for name, digest, entry in (line.split("\t") for line in lines if line)}
 
-    def refresh(self, markers: dict[str, Any]) -> set[str]:
-        """Gives the minions that answered their facts, modules and pillars. Returns those on which that failed."""
+    def refresh(self, markers: dict[str, Any]) -> dict[str, str]:
+        """Gives the minions that answered their facts, modules and pillars. Returns why that failed, where it did."""
         entries, manifest = self.entries(), self.store.manifest(self.fleet)
         fetched = last_fetched(self.store, self.fleet)
         changes = {name: grain_changes(json.loads(entries[name][1]), marker) for name, marker in markers.items()}
         changes = {name: grains for name, grains in changes.items() if grains}
         stale = [name for name in markers if name in changes or fetched.get(name) != entries[name][0]]
+        if not stale:
+            return {}
 
         keywords: dict[str, Any] = {"destructive": True, "refresh_pillar": False}
-        jobs = [([name], "grains.setvals", [grains], keywords) for name, grains in changes.items()]
-        failed = set(changes) - self.ask_each(jobs)
-        if manifest["has_modules"]:
+        self.ask_each([([name], "grains.setvals", [grains], keywords) for name, grains in changes.items()])
+        faults = {}
+        if manifest["modules_digest"]:
             # Without `base`, the master's own modules would be removed from the minions.
             keywords = {"saltenv": ["base", *manifest["environments"].values()], "refresh": False}
-            failed |= set(stale) - self.ask_each([(stale, "saltutil.sync_all", [], keywords)])
-        keywords = {"wait": True, "clean_cache": True}
-        failed |= set(stale) - self.ask_each([(stale, "saltutil.refresh_pillar", [], keywords)])
+            synced = self.ask_each([(stale, "saltutil.sync_all", [], keywords)])
+            faults = {name: could_not_take("modules") for name in stale if name not in synced}
+        refreshed = self.ask_each([(stale, "saltutil.refresh_pillar", [], {"wait": True, "clean_cache": True})])
+        # Salt 3008 masks what `pillar.get` returns.
+        errors = self.ask_each([(list(refreshed), "pillar.raw", ["_errors"], None)])
+        for name in stale:
+            if name not in errors:
+                faults[name] = could_not_take("pillar")
+            elif errors[name]:
+                faults[name] = "its pillar has errors: " + "; ".join(map(str, errors[name]))
         # A minion that cannot write its grains only logs that.
-        kept = self.wait_for(dict.fromkeys(set(changes) - failed, REFRESH_SECONDS))
-        failed |= {name for name in changes if grain_changes(json.loads(entries[name][1]), kept.get(name))}
-        if stale:
-            with self.store.lock():
-                fetched = last_fetched(self.store, self.fleet)
-                fetched.update({name: entries[name][0] for name in stale if name not in failed})
-                replace(self.store.path("refreshed", self.fleet), json.dumps(fetched))
-        return failed
+        kept = self.wait_for(dict.fromkeys(set(changes) - set(faults), REFRESH_SECONDS))
+        for name in set(changes) - set(faults):
+            if grain_changes(json.loads(entries[name][1]), kept.get(name)):
+                faults[name] = could_not_take("facts")
+        with self.store.lock():
+            fetched = last_fetched(self.store, self.fleet)
+            fetched.update({name: None if name in faults else entries[name][0] for name in stale})
+            replace(self.store.path("refreshed", self.fleet), json.dumps(fetched))
+        return faults
 
     def run(self, names: list[str], function: str, arguments: Any, keywords: Any, seconds: float | None) -> None:
         """Reports each return as it comes. Salt gives up on a minion that no longer says that it runs the job."""
         say("alive", None)
+        job = self.client.run_job(names, function, arguments, "list", kwarg=keywords, listen=True)
+        if not job:
+            raise Refusal("it did not send the job out", "see the master's log")
+        say("job", job["jid"])
         started = last_said = time.monotonic()
         timeouts = {key: max(self.client.opts[key], 15) for key in ["timeout", "gather_job_timeout"]}
         awaited = set(names)
-        for found in self.client.cmd_iter_no_block(
-            names, function, arguments, tgt_type="list", kwarg=keywords, **timeouts
+        for found in self.client.get_iter_returns(
+            job["jid"], job["minions"], tgt=names, tgt_type="list", block=False, **timeouts
         ):
             for name, returned in (found or {}).items():
                 if name in awaited and "ret" in returned and not returned.get("failed"):
@@ -129,6 +143,10 @@ class Minions:
                 last_said = time.monotonic()
             if not found:
                 time.sleep(0.02)
+
+
+def could_not_take(what: str) -> str:
+    return f"its minion could not take its {what}; see the minion's log"
 
 
 def last_fetched(store: Store, fleet: str) -> Any:

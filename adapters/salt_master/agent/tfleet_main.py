@@ -63,6 +63,7 @@ def survey(request: Any) -> dict[str, Any]:
     return {
         **{key: settings[key] for key in ["version", "accepts_anyone", "caches_pillars", "own_nodegroups"]},
         "revision": revision,
+        "open_job_cache": settings["job_cache"] if is_open_to_all(settings["job_cache"]) else None,
         "is_wired": settings["is_kept"],
         "is_running": runs,
         "has_loaded_wiring": runs and tfleet_daemon.has_loaded_wiring(settings),
@@ -72,6 +73,16 @@ def survey(request: Any) -> dict[str, Any]:
         "own_key": tfleet_fingerprints.of_file(f"{settings['pki_dir']}/master.pub"),
         "keys": tfleet_fingerprints.of_held_keys(request["config_dir"], settings["pki_dir"]),
     }
+
+
+def is_open_to_all(folder: str | None) -> bool:
+    if not folder or not os.path.isdir(folder):
+        return False
+    while folder != "/":
+        if not os.stat(folder).st_mode & 0o001:
+            return False
+        folder = os.path.dirname(os.path.abspath(folder))
+    return True
 
 
 def is_running(request: Any) -> bool:

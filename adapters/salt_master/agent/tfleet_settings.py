@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 KEPT = "tfleet/settings.json"
+FIRST, LAST = "00-tfleet.conf", "zz-tfleet.conf"
 
 
 def load(config_dir: str, wiring: str) -> Any:
@@ -77,8 +78,6 @@ def ask_salt(config_dir: str, wiring: str) -> dict[str, Any]:
         sources += glob.glob(pattern)
         if os.path.dirname(pattern) != config_dir:
             sources.append(os.path.dirname(pattern))
-    published = salt.config.include_config(nodegroup_files(config_dir), config_dir, verbose=False)
-    ours = published.get("nodegroups", {})
     return {
         "signature": signature(config_dir, wiring, sources),
         "sources": sources,
@@ -86,12 +85,40 @@ def ask_salt(config_dir: str, wiring: str) -> dict[str, Any]:
         "user": opts["user"],
         "pki_dir": opts["cluster_pki_dir"] if opts.get("cluster_id") else opts["pki_dir"],
         "sock_dir": opts["sock_dir"],
+        "job_cache": f"{opts['cachedir']}/jobs" if opts["job_cache"] else None,
         "event_port": opts["tcp_master_pub_port"] if opts["ipc_mode"] == "tcp" else None,
         "accepts_anyone": opts["auto_accept"] or opts["open_mode"],
         "caches_pillars": bool(opts["pillar_cache"]),
-        "own_nodegroups": [str(name) for name in opts["nodegroups"] if name not in ours],
+        "own_nodegroups": own_nodegroups(config_dir, opts),
         "wiring": opts.get("tfleet_wiring") if is_wired(opts) else None,
     }
+
+
+def own_settings(config_dir: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those of the main file, and those of the user's files in master.d."""
+    import glob
+
+    import salt.config
+
+    def merged(paths: list[str]) -> Any:
+        return salt.config.include_config([glob.escape(path) for path in paths], config_dir, verbose=False)
+
+    main = salt.config.load_config(f"{config_dir}/master", "TFLEET_NO_SUCH_VARIABLE", f"{config_dir}/master")
+    names = [name for name in names_in(f"{config_dir}/master.d") if name.endswith(".conf")]
+    return main, merged([f"{config_dir}/master.d/{name}" for name in names if name not in [FIRST, LAST]])
+
+
+def own_nodegroups(config_dir: str, opts: Any) -> list[str]:
+    """With those that a fleet's group of the same name hides, because they came later."""
+    import salt.config
+
+    ours = salt.config.include_config(nodegroup_files(config_dir), config_dir, verbose=False).get("nodegroups", {})
+    names = {name for name in opts["nodegroups"] if name not in ours}
+    main, others = own_settings(config_dir)
+    written = others.get("nodegroups", main.get("nodegroups")) or {}
+    for entry in written if isinstance(written, list) else [written]:
+        names.update(entry)
+    return sorted(map(str, names))
 
 
 def nodegroup_files(config_dir: str) -> str:

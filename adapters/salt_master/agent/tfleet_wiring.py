@@ -7,7 +7,6 @@ sorts last and adds our entries.
 
 from __future__ import annotations
 
-import glob
 import hashlib
 import json
 import os
@@ -15,10 +14,10 @@ import pwd
 from typing import Any
 
 import tfleet_settings
+from tfleet_settings import FIRST, LAST
 from tfleet_store import names_in, read, replace
 from tfleet_talk import Refusal
 
-FIRST, LAST = "00-tfleet.conf", "zz-tfleet.conf"
 EXTENDED = ["ext_pillar", "fileserver_backend", "module_dirs", "nodegroups"]
 HEADING = "# `tfleet salt sync` writes this file."
 INCLUSION = f"{HEADING} It keeps {LAST} from hiding the lists of ../master.\ninclude: [../master]\n"
@@ -27,10 +26,10 @@ INCLUSION = f"{HEADING} It keeps {LAST} from hiding the lists of ../master.\ninc
 def wire(config_dir: str, wiring: str, modules: dict[str, str]) -> Any:
     """Returns the master's settings as they are afterwards."""
     opts = tfleet_settings.master_options(config_dir)
-    main, others = own_settings(config_dir)
+    main, others = tfleet_settings.own_settings(config_dir)
     copied = copy_of_main(config_dir, main, others)
     install(config_dir, modules)
-    give_store_to(config_dir, opts["user"])
+    give_store_to(config_dir, str(opts["user"]))
     if copied is None:
         replace(f"{config_dir}/master.d/{FIRST}", INCLUSION, 0o644)
     else:
@@ -57,18 +56,6 @@ def wire_ahead(config_dir: str, wiring: str, modules: dict[str, str]) -> None:
     install(config_dir, modules)
     replace(f"{config_dir}/master.d/{FIRST}", INCLUSION, 0o644)
     replace(f"{config_dir}/master.d/{LAST}", additions(config_dir, has_backends=False, copied=None), 0o644)
-
-
-def own_settings(config_dir: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those of the main file, and those of the user's files in master.d."""
-    import salt.config
-
-    def merged(paths: list[str]) -> Any:
-        return salt.config.include_config([glob.escape(path) for path in paths], config_dir, verbose=False)
-
-    main = salt.config.load_config(f"{config_dir}/master", "TFLEET_NO_SUCH_VARIABLE", f"{config_dir}/master")
-    names = [name for name in names_in(f"{config_dir}/master.d") if name.endswith(".conf")]
-    return main, merged([f"{config_dir}/master.d/{name}" for name in names if name not in [FIRST, LAST]])
 
 
 def copy_of_main(config_dir: str, main: dict[str, Any], others: dict[str, Any]) -> dict[str, Any] | None:

@@ -37,17 +37,21 @@ def refresh(request: Any, store: Store) -> dict[str, Any]:
         return {}
     minions = Minions(request["config_dir"], store, request["fleet"])
     markers = minions.wait_for(patience)
-    refreshed = set(markers) - minions.refresh(markers)
-    return {"refreshed": sorted(refreshed), "behind": sorted(set(patience) - refreshed)}
+    faults = minions.refresh(markers)
+    return {
+        "refreshed": sorted(set(markers) - set(faults)),
+        "silent": sorted(set(patience) - set(markers)),
+        "faults": faults,
+    }
 
 
 def run(request: Any, store: Store) -> None:
     minions = Minions(request["config_dir"], store, request["fleet"])
     markers = minions.wait_for(request["patience"])
-    failed = set() if request["is_dry_run"] else minions.refresh(markers)
+    faults = {} if request["is_dry_run"] else minions.refresh(markers)
     say("silent", [name for name in request["patience"] if name not in markers])
-    say("not_refreshed", sorted(failed))
-    run_job(request, minions, sorted(set(markers) - failed), store)
+    say("not_refreshed", faults)
+    run_job(request, minions, sorted(set(markers) - set(faults)), store)
 
 
 def preview(request: Any, store: Store) -> None:
@@ -72,6 +76,7 @@ def preview(request: Any, store: Store) -> None:
 
 
 def run_job(request: Any, minions: Minions, names: list[str], store: Store) -> None:
+    import salt.exceptions
     import salt.utils.args
 
     arguments, keywords = salt.utils.args.parse_input(request["arguments"], condition=False)
@@ -83,7 +88,10 @@ def run_job(request: Any, minions: Minions, names: list[str], store: Store) -> N
     size = request["at_once"] or len(names) or 1
     for start in range(0, len(names), size):
         refuse_other_release(request, store)
-        minions.run(names[start : start + size], request["function"], arguments, keywords, request["job_seconds"])
+        try:
+            minions.run(names[start : start + size], request["function"], arguments, keywords, request["job_seconds"])
+        except salt.exceptions.SaltClientError:
+            raise Refusal("it stopped answering during the step", "check that salt-master runs there") from None
     refuse_other_release(request, store)
 
 

@@ -9,6 +9,7 @@ import os
 from typing import Any
 
 import salt.pillar
+from tfleet_matching import is_match
 
 __opts__: Any
 
@@ -85,8 +86,11 @@ def with_pillar_files(minion_id: str, release: str, manifest: Any, entry: Any, o
     """Renders the project's pillar files apart from the master's, so that no other minion can get them."""
     opts = {**copy.deepcopy(dict(__opts__)), **manifest["pillar_settings"], "pillar": {}}
     opts["pillar_roots"] = {name: [f"{release}/code/pillar/{name}"] for name in manifest["pillar_environments"]}
+    loaded = opts["nodegroups"]
+    opts["nodegroups"] = {name: loaded[name] for name in manifest["masters_nodegroups"] if name in loaded}
+    opts["nodegroups"].update(manifest["salts_nodegroups"])
     # As far as one minion goes, each of the fleet's nodegroups matches all or nothing.
-    opts["nodegroups"] = {**manifest["salts_nodegroups"], **dict.fromkeys(manifest["groups"], "E@(?!)")}
+    opts["nodegroups"].update(dict.fromkeys(manifest["groups"], "E@(?!)"))
     opts["nodegroups"].update(dict.fromkeys(entry["nodegroups"], "*"))
     opts["ext_pillar"] = [{"tfleet_published": {"given": ours}}]
     opts["state_top"] = "top.sls"
@@ -95,4 +99,15 @@ def with_pillar_files(minion_id: str, release: str, manifest: Any, entry: Any, o
         opts["pillarenv"] = None
     # The minion says what its grains are, and the fleet knows better.
     grains = {**__opts__.get("grains", {}), **entry["grains"]}
-    return salt.pillar.Pillar(opts, grains, minion_id, "base").compile_pillar()
+    return StrictPillar(opts, grains, minion_id, "base").compile_pillar()
+
+
+class StrictPillar(salt.pillar.Pillar):  # type: ignore[misc]
+    """Salt would leave out the files of a target that it cannot evaluate, and report no error."""
+
+    def top_matches(self, top: Any, reload: bool = False) -> Any:
+        found = super().top_matches(top, reload)
+        for targets in top.values():
+            for target, items in targets.items():
+                is_match(self.matchers["confirm_top.confirm_top"], self.opts["nodegroups"], str(target), items)
+        return found

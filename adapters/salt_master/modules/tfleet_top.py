@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import functools
 import inspect
-import logging
-import re
 from collections.abc import Iterator
 from typing import Any
 
 # Salt's renderer takes the name `salt` for itself.
 from salt import loader, template
+from tfleet_matching import is_match
 
 __env__: str
 __grains__: Any
@@ -34,7 +33,8 @@ def run() -> dict[str, Any]:
     speaks_for_all = __env__ == FLEET["environments"]["base"] and not FLEET["is_preview"]
     if __opts__["id"] not in FLEET["minions"] or not (is_asked_for or speaks_for_all):
         return {}
-    if is_asked_for and not FLEET["has_modules"]:
+    # Modules that a dry run had installed would stay.
+    if is_asked_for and (FLEET["is_preview"] or not FLEET["has_modules"]):
         skip_module_sync()
     try:
         states = matching_states()
@@ -44,8 +44,8 @@ def run() -> dict[str, Any]:
 
 
 def skip_module_sync() -> None:
-    """A highstate asks the master for eighteen kinds of module, which is two thirds of a short run's time. This
-    environment has none, so all that could come of it is the removal of the master's own modules from the minion."""
+    """A highstate asks the master for eighteen kinds of module, which is two thirds of a short run's time. From
+    an environment without any, all that could come of it is the removal of the master's own modules from the minion."""
     frame = inspect.currentframe()
     while frame:
         owner = frame.f_locals.get("self")
@@ -57,7 +57,9 @@ def skip_module_sync() -> None:
 
 def matching_states() -> list[Any]:
     facts = __pillar__.get("tfleet", {}).get("self", {}).get("facts", {})
-    nodegroups = {**(__opts__.get("nodegroups") or {}), **FLEET["nodegroups"]}
+    loaded = __opts__.get("nodegroups") or {}
+    nodegroups = {name: loaded[name] for name in FLEET["masters_nodegroups"] if name in loaded}
+    nodegroups.update(FLEET["nodegroups"])
     grains = {**__grains__, **{key: value for key, value in facts.items() if key != "id"}}
     opts = {**__opts__, "grains": grains, "pillar": dict(__pillar__), "nodegroups": nodegroups}
     matches = loader.matchers(opts)["confirm_top.confirm_top"]
@@ -115,31 +117,3 @@ def render(renderers: Any, path: str, published: str) -> dict[str, Any]:
         for name, targets in render(renderers, included.replace(".", "/") + ".sls", published).items():
             top[name] = {**top.get(name, {}), **targets}
     return top
-
-
-class Errors(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__(logging.ERROR)
-        self.messages: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.messages.append(record.getMessage())
-
-
-def is_match(matches: Any, nodegroups: dict[str, Any], target: str, items: list[Any]) -> bool:
-    """A group that this environment lacks matches nobody, which is surely right only without `not` and `or`."""
-    unknown = [name for name in re.findall(r"(?:^|\s)N@(\S+)", target) if name not in nodegroups]
-    if unknown and {"not", "or"} & set(target.split()):
-        raise ValueError(f"the top file's target `{target}` names the unknown group `{unknown[0]}`")
-    if unknown:
-        return False
-    # Salt only logs a target that it cannot evaluate.
-    errors = Errors()
-    logging.getLogger("salt").addHandler(errors)
-    try:
-        is_matched = bool(matches(target, items, nodegroups))
-    finally:
-        logging.getLogger("salt").removeHandler(errors)
-    if errors.messages:
-        raise ValueError(errors.messages[0])
-    return is_matched

@@ -42,17 +42,35 @@ const FOR_JOBS: [Module; 2] = [
     ("tfleet_jobs", source!("agent/tfleet_jobs.py")),
     ("tfleet_work", source!("agent/tfleet_work.py")),
 ];
-/// What stays on the master, for Salt to load.
-const SALTS_MODULES: [Module; 2] = [
-    ("pillar/tfleet_published.py", source!("modules/tfleet_published.py")),
-    ("fileserver/tfleet.py", source!("modules/tfleet_fileserver.py")),
-];
-pub const TOP_FILE: &str = source!("modules/tfleet_top.py");
 pub const MINION_SCRIPT: &str = source!("minion.sh");
 
 const MARK: &str = "tfleet: ";
 /// For a command that waits for no minion. Another sync may hold the master's lock for a part of that.
 const TIMEOUT: Duration = Duration::from_mins(10);
+
+/// What stays on the master, for Salt to load.
+fn salts_modules() -> BTreeMap<&'static str, String> {
+    let (pillar, fileserver) = (
+        source!("modules/tfleet_published.py"),
+        source!("modules/tfleet_fileserver.py"),
+    );
+    BTreeMap::from([
+        ("pillar/tfleet_published.py", self_contained(pillar)),
+        ("fileserver/tfleet.py", fileserver.to_owned()),
+    ])
+}
+
+pub fn top_file() -> String {
+    self_contained(source!("modules/tfleet_top.py"))
+}
+
+/// Salt loads each of these alone, where it could import none of the others.
+fn self_contained(module: &str) -> String {
+    module.replace(
+        "from tfleet_matching import is_match\n",
+        source!("modules/tfleet_matching.py"),
+    )
+}
 
 /// What the agent says on its way.
 #[derive(Deserialize)]
@@ -66,7 +84,10 @@ pub enum Reply {
     },
     /// These minions never answered.
     Silent(Vec<String>),
-    NotRefreshed(Vec<String>),
+    /// Why, for each minion.
+    NotRefreshed(BTreeMap<String, String>),
+    /// The id of the job that has just been sent.
+    Job(String),
     TimedOut(Vec<String>),
     Return {
         name: String,
@@ -127,7 +148,7 @@ impl Agent<'_> {
     }
 
     pub fn wire(&self, command: &'static str) -> Result<()> {
-        self.ask(Request::new(command, json!({"modules": BTreeMap::from(SALTS_MODULES)})))
+        self.ask(Request::new(command, json!({"modules": salts_modules()})))
     }
 
     pub fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
@@ -189,8 +210,7 @@ impl Agent<'_> {
         let mut arguments = request.arguments;
         arguments["command"] = request.command.into();
         arguments["config_dir"] = self.config_dir().into();
-        arguments["wiring"] =
-            digest::fingerprint([FOR_WIRING[0].1, SALTS_MODULES[0].1, SALTS_MODULES[1].1].concat()).into();
+        arguments["wiring"] = digest::fingerprint(format!("{FOR_WIRING:?} {:?}", salts_modules())).into();
         let head = format!("{modules}\n{arguments}\n");
         Ok([&[head.as_bytes()], &request.files[..]].concat().concat())
     }

@@ -49,6 +49,11 @@ fn examine_master(runner: &Runner, findings: &mut Vec<Finding>) -> Result<()> {
             "turn `auto_accept` and `open_mode` off; tfleet accepts the right keys");
         findings.push(Finding::note("master's settings", doubt));
     }
+    if let Some(folder) = &survey.open_job_cache {
+        let doubt = error!("every user of the master can read the returns in its job cache, whose diffs may show secrets";
+            "run `chmod o= {folder}` there");
+        findings.push(Finding::note("master's settings", doubt));
+    }
 
     let identity = master.identify(&survey)?;
     let keys = master.plan_keys(&survey, &identity, None)?;

@@ -139,8 +139,9 @@ impl ProjectFiles {
         names
     }
 
-    pub fn has_modules(&self) -> bool {
-        self.files.keys().any(|path| is_module(path))
+    pub fn modules_digest(&self) -> Option<String> {
+        let has_any = self.files.keys().any(|path| is_module(path));
+        has_any.then(|| self.digest_of(is_module))
     }
 
     pub fn digest(&self) -> String {

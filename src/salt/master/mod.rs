@@ -33,12 +33,35 @@ pub struct Master<'a> {
     settings: &'a SaltMaster,
     /// `None` for this computer.
     host: Option<&'a Host>,
+    /// The runner whose fleet has `host`.
+    way: &'a Runner<'a>,
     /// Sorted by name.
     minions: Vec<&'a Host>,
 }
 
 impl<'a> Master<'a> {
     pub fn of(runner: &'a Runner<'a>) -> Result<Self> {
+        Self::reached_by(runner, runner)
+    }
+
+    /// A master that the project's state only described, and whose machine `down` has therefore not destroyed.
+    fn outliving(runner: &'a Runner<'a>, before: &'a Runner<'a>) -> Result<Option<Self>> {
+        let host = host_of(before.project, &before.loaded.fleet).unwrap_or_default();
+        if host.is_none_or(|host| !host.machine_fingerprints().is_empty()) {
+            return Ok(None);
+        }
+        let master = Self::reached_by(runner, before)?;
+        if let Err(error) = master.agent().is_running() {
+            log::warn!(
+                "{}; if it still exists, it keeps the destroyed hosts' keys and pillars",
+                error.message
+            );
+            return Ok(None);
+        }
+        Ok(Some(master))
+    }
+
+    fn reached_by(runner: &'a Runner<'a>, way: &'a Runner<'a>) -> Result<Self> {
         let settings = settings_of(runner.project)?;
         check_settings(settings, &runner.loaded.registry)?;
         let fleet = &runner.loaded.fleet;
@@ -49,7 +72,8 @@ impl<'a> Master<'a> {
         Ok(Self {
             runner,
             settings,
-            host: host_of(runner.project, fleet)?,
+            host: host_of(runner.project, &way.loaded.fleet)?,
+            way,
             minions,
         })
     }
@@ -62,7 +86,7 @@ impl<'a> Master<'a> {
         Agent {
             project: self.runner.project,
             settings: self.settings,
-            remote: self.host.map(|host| (self.runner, host)),
+            remote: self.host.map(|host| (self.way, host)),
         }
     }
 

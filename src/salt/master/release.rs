@@ -7,12 +7,11 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::agent::TOP_FILE;
 use super::files::ProjectFiles;
 use super::identity::{Identity, Origin};
 use super::pillars::{Line, Pillars};
 use super::survey::Survey;
-use super::{Master, identity};
+use super::{Master, agent, identity};
 use crate::base::digest;
 use crate::base::error::{At, Result};
 use crate::base::stage::Stage;
@@ -35,13 +34,21 @@ pub struct Manifest {
     pub nodegroups: Vec<String>,
     /// All of its groups and nodegroups.
     pub groups: Vec<String>,
+    /// Those of the project's own Salt settings.
     salts_nodegroups: Map<String, Value>,
+    /// The others that a running master has are from when it started, and may be out of date.
+    masters_nodegroups: Vec<String>,
     pillar_environments: Vec<String>,
     pillar_settings: Map<String, Value>,
-    has_modules: bool,
+    /// That of the files in folders such as `_modules`, if there are any.
+    pub modules_digest: Option<String>,
 }
 
 impl Manifest {
+    pub fn serves_same_as(&self, other: &Self) -> bool {
+        self.digest == other.digest && self.nodegroups == other.nodegroups && self.aliases == other.aliases
+    }
+
     /// The groups whose plain names are another's on the master.
     pub fn taken_nodegroups(&self) -> Vec<&str> {
         let own: HashSet<&String> = self.nodegroups.iter().collect();
@@ -188,6 +195,7 @@ impl<'a> Content<'a> {
             nodegroups: groups.iter().filter(|name| !taken.contains(name)).cloned().collect(),
             groups,
             salts_nodegroups: self.files.nodegroups.clone(),
+            masters_nodegroups: survey.own_nodegroups.clone(),
             pillar_environments: self
                 .files
                 .pillar_environments()
@@ -195,7 +203,7 @@ impl<'a> Content<'a> {
                 .map(str::to_owned)
                 .collect(),
             pillar_settings: self.files.pillar_settings.clone(),
-            has_modules: self.files.has_modules(),
+            modules_digest: self.files.modules_digest(),
         }
     }
 }
@@ -229,7 +237,8 @@ fn top_file(manifest: &Manifest, names: &[&str], terms: &BTreeMap<&str, String>,
     nodegroups.extend(terms.iter().map(|(&name, term)| (name.to_owned(), json!([term]))));
     let fleet = json!({
         "environments": manifest.environments,
-        "has_modules": manifest.has_modules,
+        "has_modules": manifest.modules_digest.is_some(),
+        "masters_nodegroups": manifest.masters_nodegroups,
         "is_preview": purpose == Purpose::Preview,
         "minions": names,
         "nodegroups": nodegroups,
@@ -237,7 +246,8 @@ fn top_file(manifest: &Manifest, names: &[&str], terms: &BTreeMap<&str, String>,
     // Python reads a JSON string as the same text.
     let literal = serde_json::to_string(&fleet.to_string())?;
     Ok(format!(
-        "#!py\n{TOP_FILE}\n\nFLEET = __import__(\"json\").loads({literal})\n"
+        "#!py\n{}\n\nFLEET = __import__(\"json\").loads({literal})\n",
+        agent::top_file()
     ))
 }
 

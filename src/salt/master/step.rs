@@ -48,6 +48,8 @@ struct MinionRun<'a> {
     /// The hosts that have no outcome yet, and how long each may take to answer.
     awaited: HashMap<&'a str, (&'a Host, Duration)>,
     silent: Vec<&'a Host>,
+    /// Salt's id of the latest job.
+    job: Option<String>,
     outcomes: Vec<Outcome>,
 }
 
@@ -63,11 +65,15 @@ pub fn run(master: &Master, call: &Call, work: &Work) -> Result<Vec<Outcome>> {
         call,
         awaited: work.hosts.iter().map(|&host| (&*host.name, (host, usual))).collect(),
         silent: Vec::new(),
+        job: None,
         outcomes: Vec::new(),
     };
     let ended = run
         .wait_for_master()
         .and_then(|()| if work.is_dry_run { run.preview() } else { run.apply() });
+    if process::interrupted() && run.job.is_some() && !run.awaited.is_empty() {
+        log::warn!("the minions go on with the job; {}", run.how_to_end_job());
+    }
     process::stop_if_interrupted()?;
     run.conclude(ended)
 }
@@ -139,10 +145,11 @@ impl MinionRun<'_> {
         let current = content
             .release(&identity, &survey, &keys.withheld, Purpose::Publish)?
             .manifest;
-        let is_published = survey
-            .fleets
-            .get(&identity.name)
-            .is_some_and(|it| it.manifest.digest == current.digest);
+        let published = survey.fleets.get(&identity.name).map(|it| &it.manifest);
+        let is_published = published.is_some_and(|it| it.digest == current.digest);
+        if published.and_then(|it| it.modules_digest.as_ref()) != current.modules_digest.as_ref() {
+            log::warn!("the project's Salt modules have changed, and a dry run uses those that the minions have");
+        }
         if !is_published && survey.caches_pillars {
             bail!("with `pillar_cache` on, a dry run can show only what is published"; "run `tfleet salt sync` first");
         }
@@ -214,18 +221,16 @@ impl MinionRun<'_> {
                 let hosts = names.iter().filter_map(|name| self.awaited.get(name.as_str()));
                 self.silent.extend(hosts.map(|(host, _)| host));
             }
-            Reply::NotRefreshed(names) => {
-                for name in names {
-                    let fault = error!("its minion could not take its facts and pillar"; "see the minion's log");
-                    self.record(&name, Err(fault));
+            Reply::NotRefreshed(faults) => {
+                for (name, fault) in faults {
+                    self.record(&name, Err(Error::new(fault)));
                 }
             }
+            Reply::Job(id) => self.job = Some(id),
             Reply::TimedOut(names) => {
+                let hint = format!("the job may still be running; {}", self.how_to_end_job());
                 for name in names {
-                    self.record(
-                        &name,
-                        Err(self.work.timed_out().hint("the job may still be running on it")),
-                    );
+                    self.record(&name, Err(self.work.timed_out().hint(&hint)));
                 }
             }
             Reply::Return { name, value, status } => {
@@ -236,6 +241,12 @@ impl MinionRun<'_> {
             }
             Reply::Alive(()) | Reply::Refusal { .. } | Reply::Done(_) => {}
         }
+    }
+
+    /// tfleet does not end it, since a state that is cut off, such as an upgrade, may leave a host broken.
+    fn how_to_end_job(&self) -> String {
+        let arguments = format!("'*' saltutil.term_job {}", self.job.as_deref().unwrap_or_default());
+        format!("{} on the master ends it", self.master.command_line("salt", &arguments))
     }
 
     fn judge(&self, value: &Value, status: i64) -> Result<String> {

@@ -17,6 +17,8 @@ pub struct Survey {
     /// `auto_accept` or `open_mode` is on.
     pub accepts_anyone: bool,
     pub caches_pillars: bool,
+    /// The folder in which Salt keeps the minions' returns, if every user of the master can read them.
+    pub open_job_cache: Option<String>,
     /// The names of those in the master's own settings.
     pub own_nodegroups: Vec<String>,
     /// A change is made only if this still holds.

@@ -57,7 +57,9 @@ struct Refreshed {
     #[serde(default)]
     refreshed: Vec<String>,
     #[serde(default)]
-    behind: Vec<String>,
+    silent: Vec<String>,
+    #[serde(default)]
+    faults: BTreeMap<String, String>,
 }
 
 /// `tfleet salt sync`. `load` reads the fleet.
@@ -90,42 +92,40 @@ pub fn sync_command<'a>(project: &'a Project, load: impl FnOnce() -> Result<Runn
     if !synced.keys.absent.is_empty() {
         log::info!("{} not asked to join yet", with_verb(&synced.keys.absent));
     }
-    master.refresh(&synced)?;
-    if synced.keys.faults.is_empty() {
+    let faults = master.refresh(&synced)?;
+    if faults.is_empty() {
         return Ok(());
     }
-    let faults: Vec<String> = synced
-        .keys
-        .faults
-        .iter()
-        .map(|(name, fault)| format!("\n  {name}: {fault}"))
-        .collect();
+    let minions = count(faults.len(), "minion");
     let error = error!(
-        "the fleet is published, but {} cannot join:{}",
-        count(faults.len(), "minion"),
-        faults.concat()
+        "the fleet is published, but {minions} cannot use it:\n  {}",
+        faults.join("\n  ")
     );
     Err(error.kind(ErrorKind::HostFailed))
 }
 
 /// After a run, since no step is for a host that is gone, and the others' pillars may have changed too.
-pub fn follow(runner: &Runner) -> Result<()> {
+pub fn follow(runner: &Runner, before_destroy: Option<&Runner>) -> Result<()> {
     let (project, loaded) = (runner.project, runner.loaded);
-    // Only `down` reads a fleet so, and it may have destroyed the master.
-    let has_gone_with_the_rest = super::host_of(project, &loaded.fleet).is_err() && !loaded.is_as_declared;
-    if project.settings().salt.master.is_none() || has_gone_with_the_rest {
+    if project.settings().salt.master.is_none() {
         return Ok(());
     }
-    let master = Master::of(runner)?;
+    let master = match before_destroy {
+        Some(before) if super::host_of(project, &loaded.fleet).is_err() => match Master::outliving(runner, before)? {
+            Some(master) => master,
+            None => return Ok(()),
+        },
+        _ => Master::of(runner)?,
+    };
     if let Err(error) = identity::refuse_stale_or_partial(project, loaded) {
         log::warn!("{}", error.message);
         return Ok(());
     }
     let synced = master.sync(Occasion::EndOfRun)?;
-    for (name, fault) in &synced.keys.faults {
-        log::warn!("{name}: {fault}");
+    for fault in master.refresh(&synced)? {
+        log::warn!("{fault}");
     }
-    master.refresh(&synced)
+    Ok(())
 }
 
 fn with_verb(names: &[&str]) -> String {
@@ -197,10 +197,11 @@ impl<'a> Master<'a> {
         }
         let synced = Synced {
             fleet: identity.name,
+            // Another clone's sync changes only the origin.
+            has_published: has_published && !published.is_some_and(|it| it.serves_same_as(&release.manifest)),
             manifest: release.manifest,
             keys,
             survey,
-            has_published,
         };
         self.tell_what_changed(&synced);
         self.restart_minions(&synced.keys);
@@ -277,17 +278,20 @@ impl<'a> Master<'a> {
         }
     }
 
-    /// Has the minions whose pillars changed fetch them, and says if the master must be restarted.
-    fn refresh(&self, synced: &Synced) -> Result<()> {
+    /// Has the minions whose pillars changed fetch them, and says if the master must be restarted. Returns what is
+    /// wrong with each minion that could not join or fetch.
+    fn refresh(&self, synced: &Synced) -> Result<Vec<String>> {
+        let of_keys = synced.keys.faults.iter();
+        let mut faults: Vec<String> = of_keys.map(|(name, fault)| format!("{name}: {fault}")).collect();
         if !synced.survey.is_running {
             log::info!(
                 "{} is not running; its minions get their pillars when it starts",
                 self.label()
             );
-            return Ok(());
+            return Ok(faults);
         }
         if self.minions.is_empty() {
-            return Ok(());
+            return Ok(faults);
         }
         let mut patience = BTreeMap::new();
         for host in self.minions.iter().filter(|host| synced.has_key(&host.name)) {
@@ -300,16 +304,17 @@ impl<'a> Master<'a> {
         if !answer.refreshed.is_empty() {
             log::info!("refreshed the pillar of {}", first_few(&as_names(&answer.refreshed)));
         }
-        if !answer.behind.is_empty() {
+        if !answer.silent.is_empty() {
             log::warn!(
                 "{} not answered, and may have an old pillar or old facts until the next sync",
-                with_verb(&as_names(&answer.behind))
+                with_verb(&as_names(&answer.silent))
             );
         }
         if let Some(reason) = answer.restart {
             log::warn!("{}", self.needs_restart(&reason));
         }
-        Ok(())
+        faults.extend(answer.faults.iter().map(|(name, fault)| format!("{name}: {fault}")));
+        Ok(faults)
     }
 
     pub(super) fn needs_restart(&self, reason: &str) -> Error {

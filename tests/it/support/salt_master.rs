@@ -1,5 +1,6 @@
 //! A Salt master on this computer, with its own folder and ports. It is stopped unless a test starts it.
 
+use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 
@@ -7,7 +8,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 
 use super::servers::{Server, free_port};
-use super::{Sandbox, repository, tool};
+use super::{Sandbox, eventually, repository, tool};
 
 pub const VERSIONS: [&str; 2] = ["salt-3006", "salt"];
 
@@ -18,12 +19,19 @@ pub struct LocalMaster {
     port: u16,
 }
 
-pub struct RunningMaster(Server);
+pub struct RunningMaster {
+    server: Server,
+    port: u16,
+}
 
 /// A master is a dozen processes.
 impl Drop for RunningMaster {
     fn drop(&mut self) {
-        kill_process_group(Pid::from_child(&self.0.child), Signal::KILL).unwrap();
+        kill_process_group(Pid::from_child(&self.server.child), Signal::KILL).unwrap();
+        // Otherwise the next one would seem to be up at once.
+        eventually("the master's end", || {
+            TcpStream::connect(("127.0.0.1", self.port)).is_err()
+        });
     }
 }
 
@@ -59,7 +67,10 @@ impl LocalMaster {
         let mut command = self.folder.command(&line);
         command.process_group(0);
         // It opens its event bus before this port.
-        RunningMaster(Server::start(command, "127.0.0.1", self.port))
+        RunningMaster {
+            server: Server::start(command, "127.0.0.1", self.port),
+            port: self.port,
+        }
     }
 
     /// `pillars`, `settings` or `files`, each for some names.
