@@ -13,7 +13,7 @@ use crate::base::parallel::map_each;
 use crate::state::{Instance, Key, Mode, Resource, State};
 
 /// Raised whenever an extract gains a part, so that a copy which lacks it is fetched anew.
-pub const EDITION: &str = "3";
+pub const EDITION: &str = "4";
 
 #[derive(Serialize)]
 struct KeptState<'a> {
@@ -128,4 +128,33 @@ fn keep<'a>(instance: &'a Instance, needed: Option<&Needed>) -> Result<KeptInsta
         attributes,
         sensitive_attributes: marks.to_paths(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::settings::Discovery;
+    use crate::state::{self, Content};
+
+    /// When this fails, raise the edition too: users hold copies of the earlier shape, under an unchanged revision.
+    #[test]
+    fn an_extract_has_the_parts_of_its_edition() {
+        let host = json!({"mode": "managed", "type": "tfleet_host", "name": "web", "provider": "p",
+            "instances": [{"attributes": {"name": "web", "port": null}}]});
+        let whole = json!({"version": 4, "lineage": "l", "serial": 7, "terraform_version": "1.9.0",
+            "outputs": {"other": {"value": 1}}, "resources": [host]})
+        .to_string();
+        let Content::State(state) = state::read(&whole).unwrap() else {
+            panic!("not a state")
+        };
+        let table = MachineTypes::new(&Discovery::default()).unwrap();
+        let kept: Value = serde_json::from_str(&extract(&state, &table, &[]).unwrap()).unwrap();
+
+        let instance =
+            json!({"index_key": null, "status": null, "attributes": {"name": "web"}, "sensitive_attributes": []});
+        let host = json!({"module": "", "mode": "managed", "type": "tfleet_host", "name": "web", "provider": "p",
+            "instances": [instance]});
+        let expected = json!({"version": 4, "lineage": "l", "serial": 7, "outputs": {}, "resources": [host]});
+        assert_eq!((EDITION, kept), ("4", expected));
+    }
 }
