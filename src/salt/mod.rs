@@ -112,7 +112,8 @@ impl Tool for SaltTool {
             return step::run(runner, arguments, work);
         };
         let master = Master::of(runner)?;
-        let (minions, others): (Vec<&Host>, Vec<&Host>) = work.hosts.iter().partition(|host| master.has_minion(host));
+        let (minions, others): (Vec<&Host>, Vec<&Host>) =
+            work.hosts.iter().partition(|host| master.has_minion(&host.name));
         let mut outcomes = Vec::new();
         // These go first, since the master itself may be among them.
         if !others.is_empty() {
@@ -148,9 +149,7 @@ impl Tool for SaltTool {
     }
 
     fn before_steps(&self, runner: &Runner, hosts: &[&Host]) {
-        if let Ok(master) = Master::of(runner) {
-            master.wire_ahead(hosts);
-        }
+        master::wire_ahead(runner, hosts);
     }
 
     fn update_server(&self, runner: &Runner, before_destroy: Option<&Runner>) -> Result<()> {

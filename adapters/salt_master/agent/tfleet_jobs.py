@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfleet_settings import find_salt
-from tfleet_store import Store, read, replace
+from tfleet_store import Store
 from tfleet_talk import Refusal, say
 
 # The grain that tells which of a minion's grains are the fleet's facts.
@@ -76,15 +76,10 @@ class Minions:
             pause = min(pause + 1, 5)
         return markers
 
-    def entries(self) -> dict[str, tuple[str, str]]:
-        """Each minion's digest, and its entry as text."""
-        lines = (read(self.store.path("fleets", self.fleet, "minions")) or "").split("\n")
-        return {name: (digest, entry) for name, digest, entry in (line.split("\t") for line in lines if line)}
-
     def refresh(self, markers: dict[str, Any]) -> dict[str, str]:
         """Gives the minions that answered their facts, modules and pillars. Returns why that failed, where it did."""
-        entries, manifest = self.entries(), self.store.manifest(self.fleet)
-        fetched = last_fetched(self.store, self.fleet)
+        entries, manifest = self.store.entries(self.fleet), self.store.manifest(self.fleet)
+        fetched = self.store.last_fetched(self.fleet)
         changes = {name: grain_changes(json.loads(entries[name][1]), marker) for name, marker in markers.items()}
         changes = {name: grains for name, grains in changes.items() if grains}
         stale = [name for name in markers if name in changes or fetched.get(name) != entries[name][0]]
@@ -113,9 +108,7 @@ class Minions:
             if grain_changes(json.loads(entries[name][1]), kept.get(name)):
                 faults[name] = could_not_take("facts")
         with self.store.lock():
-            fetched = last_fetched(self.store, self.fleet)
-            fetched.update({name: None if name in faults else entries[name][0] for name in stale})
-            replace(self.store.path("refreshed", self.fleet), json.dumps(fetched))
+            self.store.note_fetched(self.fleet, {name: None if name in faults else entries[name][0] for name in stale})
         return faults
 
     def run(self, names: list[str], function: str, arguments: Any, keywords: Any, seconds: float | None) -> None:
@@ -147,10 +140,6 @@ class Minions:
 
 def could_not_take(what: str) -> str:
     return f"its minion could not take its {what}; see the minion's log"
-
-
-def last_fetched(store: Store, fleet: str) -> Any:
-    return json.loads(read(store.path("refreshed", fleet)) or "{}")
 
 
 def grain_changes(entry: Any, marker: Any) -> dict[str, Any]:

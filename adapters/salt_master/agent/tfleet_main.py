@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import pwd
 import sys
@@ -117,17 +116,12 @@ def publish(request: Any) -> dict[str, Any]:
             for folder in ["fleets", "keys", "refreshed"]:
                 remove(store.path(folder, withdrawn))
         if keys and request["accept"]:
-            forget_refreshes(store, fleet, request["accept"])
+            store.note_fetched(fleet, dict.fromkeys(request["accept"]))
             keys.accept(settings["pki_dir"], request["accept"])
         store.sweep()
     if keys and request["accept"] and tfleet_daemon.is_running(settings):
         keys.announce(config_dir, list(request["accept"]))
     return {"is_overtaken": False}
-
-
-def forget_refreshes(store: Store, fleet: str, names: list[str]) -> None:
-    fetched = json.loads(read(store.path("refreshed", fleet)) or "{}")
-    replace(store.path("refreshed", fleet), json.dumps({name: it for name, it in fetched.items() if name not in names}))
 
 
 def restart(request: Any) -> bool:

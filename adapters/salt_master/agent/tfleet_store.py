@@ -92,6 +92,18 @@ class Store:
     def manifest(self, fleet: str) -> Any:
         return json.loads(read(self.path("fleets", fleet, "manifest.json")) or "null")
 
+    def entries(self, fleet: str) -> dict[str, tuple[str, str]]:
+        """Each minion's digest, and its entry as text."""
+        lines = (read(self.path("fleets", fleet, "minions")) or "").split("\n")
+        return {name: (digest, entry) for name, digest, entry in (line.split("\t") for line in lines if line)}
+
+    def last_fetched(self, fleet: str) -> Any:
+        return json.loads(read(self.path("refreshed", fleet)) or "{}")
+
+    def note_fetched(self, fleet: str, digests: dict[str, str | None]) -> None:
+        """`None` has a minion fetch its pillar again. The caller holds the lock."""
+        replace(self.path("refreshed", fleet), json.dumps({**self.last_fetched(fleet), **digests}))
+
     def receive(self, release: Any) -> str:
         """Stores the files that follow on stdin. Nothing reads them before they are linked."""
         code = self.path("code", release["code"])

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import tfleet_daemon
-from tfleet_jobs import Minions, last_fetched
-from tfleet_store import Store, read, remove
+from tfleet_jobs import Minions
+from tfleet_store import Store, remove
 from tfleet_talk import Refusal, say
 
 
@@ -28,9 +28,8 @@ def serve(request: Any, settings: Any, store: Store) -> dict[str, Any]:
 
 
 def refresh(request: Any, store: Store) -> dict[str, Any]:
-    fetched, patience = last_fetched(store, request["fleet"]), {}
-    for line in (read(store.path("fleets", request["fleet"], "minions")) or "").split("\n")[:-1]:
-        name, digest, _ = line.split("\t")
+    fetched, patience = store.last_fetched(request["fleet"]), {}
+    for name, (digest, _) in store.entries(request["fleet"]).items():
         if name in request["patience"] and fetched.get(name) != digest:
             patience[name] = request["patience"][name]
     if not patience:

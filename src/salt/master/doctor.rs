@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Master;
 use super::agent::Request;
 use super::key_plan::KeyPlan;
 use super::release::Purpose;
 use super::survey::Survey;
-use super::sync::as_names;
+use super::{Master, as_names};
 use crate::base::error::{Result, bail, error};
 use crate::base::wording::{count, first_few};
 use crate::tool::{Finding, Runner};
@@ -99,7 +98,7 @@ fn key_findings(keys: &KeyPlan, joined: usize) -> Vec<Finding> {
         findings.push(Finding::new(SUBJECT, Err(fault.clone().at(name))));
     }
     let waiting: Vec<&str> = keys.accept.keys().copied().collect();
-    let obsolete = [as_names(&keys.destroyed), keys.replaced.clone()].concat();
+    let obsolete = keys.to_delete();
     let start = "start salt-minion there, or narrow `minions` under [salt.master]";
     for (names, fault, fix) in [
         (&waiting, "not accepted yet", SYNC),

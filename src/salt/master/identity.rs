@@ -115,8 +115,7 @@ impl Master<'_> {
     }
 
     fn minions_in<'a>(&self, fleet: &'a Published) -> Vec<&'a str> {
-        let is_ours = |name: &&str| self.minions.binary_search_by(|it| (*it.name).cmp(name)).is_ok();
-        fleet.names.lines().filter(is_ours).collect()
+        fleet.names.lines().filter(|name| self.has_minion(name)).collect()
     }
 
     fn new_name(&self, survey: &Survey, origin: &Origin) -> String {

@@ -6,11 +6,11 @@ use super::identity::Identity;
 use super::keys::{Case, Decision, ManagedKey, ManagedKeys, Proof, PublicKey, Refusal};
 use super::minion::MinionKeys;
 use super::survey::Survey;
-use super::{Master, minion};
+use super::{Master, as_names, minion};
 use crate::base::error::{At, Error, Result, error};
 use crate::base::parallel::in_parallel;
 use crate::base::wording::first_few;
-use crate::base::{json, shell};
+use crate::base::{json, process, shell};
 use crate::fleet::Host;
 use crate::tool::Work;
 
@@ -39,6 +39,11 @@ pub struct KeyPlan<'a> {
 }
 
 impl KeyPlan<'_> {
+    /// The names whose keys go from the master.
+    pub fn to_delete(&self) -> Vec<&str> {
+        [as_names(&self.destroyed), self.replaced.clone()].concat()
+    }
+
     /// Leaves out all that needs the user's word, and gives `reason` to the hosts that cannot do without it.
     pub fn keep_old_keys(&mut self, reason: &Error) {
         let forgetting = self.forget_master.drain(..).map(|host| &*host.name);
@@ -49,10 +54,9 @@ impl KeyPlan<'_> {
             self.record.keys.remove(name);
         }
         if !self.destroyed.is_empty() {
-            let names: Vec<&str> = self.destroyed.iter().map(String::as_str).collect();
             self.warnings.push(format!(
                 "the master keeps the keys of {}, which are gone; `tfleet salt sync` deletes them",
-                first_few(&names)
+                first_few(&as_names(&self.destroyed))
             ));
         }
         for name in self
@@ -152,7 +156,7 @@ impl<'a> Master<'a> {
             };
             (&*host.name, keys)
         });
-        crate::base::process::stop_if_interrupted()?;
+        process::stop_if_interrupted()?;
         Ok(visits.into_iter().collect())
     }
 

@@ -78,8 +78,8 @@ impl<'a> Master<'a> {
         })
     }
 
-    pub fn has_minion(&self, host: &Host) -> bool {
-        self.minions.binary_search_by(|it| it.name.cmp(&host.name)).is_ok()
+    pub fn has_minion(&self, name: &str) -> bool {
+        self.minions.binary_search_by(|it| (*it.name).cmp(name)).is_ok()
     }
 
     fn agent(&self) -> Agent<'a> {
@@ -101,15 +101,17 @@ impl<'a> Master<'a> {
             None => format!("`{program} {arguments}`"),
         }
     }
+}
 
-    /// Before steps that may install it. What goes wrong here shows again when the master is used.
-    pub fn wire_ahead(&self, hosts: &[&Host]) {
-        let is_among = |master: &Host| hosts.iter().any(|host| host.name == master.name);
-        if self.host.is_some_and(is_among)
-            && let Err(error) = self.agent().wire("wire_ahead")
-        {
-            log::debug!("the master's settings wait for the first sync: {error}");
-        }
+/// Before steps that may install the master. What goes wrong here shows again when it is used.
+pub fn wire_ahead(runner: &Runner, hosts: &[&Host]) {
+    let Ok(Some(host)) = host_of(runner.project, &runner.loaded.fleet) else {
+        return;
+    };
+    if hosts.iter().any(|it| it.name == host.name)
+        && let Err(error) = Master::of(runner).and_then(|master| master.agent().wire("wire_ahead"))
+    {
+        log::debug!("the master's settings wait for the first sync: {error}");
     }
 }
 
@@ -165,6 +167,10 @@ pub fn check_step(preflight: &Preflight) -> Result<()> {
         files::ProjectFiles::read(project)?;
     }
     Ok(())
+}
+
+fn as_names(names: &[String]) -> Vec<&str> {
+    names.iter().map(String::as_str).collect()
 }
 
 fn place(key: &str) -> String {

@@ -11,7 +11,7 @@ use super::identity::Identity;
 use super::key_plan::KeyPlan;
 use super::release::{Content, Manifest, Purpose};
 use super::survey::Survey;
-use super::{Master, identity, minion};
+use super::{Master, as_names, identity, minion};
 use crate::base::error::{Error, ErrorKind, Result, bail, error};
 use crate::base::parallel::in_parallel;
 use crate::base::stage::Stage;
@@ -209,10 +209,12 @@ impl<'a> Master<'a> {
     }
 
     fn ask_before_deleting(&self, keys: &KeyPlan) -> Result<()> {
-        let destroyed: Vec<&str> = keys.destroyed.iter().map(String::as_str).collect();
         let mut lines = Vec::new();
-        if !destroyed.is_empty() {
-            lines.push(format!("  the keys of hosts that are gone: {}", destroyed.join(", ")));
+        if !keys.destroyed.is_empty() {
+            lines.push(format!(
+                "  the keys of hosts that are gone: {}",
+                keys.destroyed.join(", ")
+            ));
         }
         if !keys.replaced.is_empty() {
             lines.push(format!(
@@ -220,7 +222,7 @@ impl<'a> Master<'a> {
                 keys.replaced.join(", ")
             ));
         }
-        let mut hosts = [destroyed, keys.replaced.clone()].concat();
+        let mut hosts = keys.to_delete();
         if !keys.forget_master.is_empty() {
             let names = fleet::names(&keys.forget_master).join(", ");
             lines.push(format!("  the key of an earlier master, from these minions: {names}"));
@@ -262,7 +264,7 @@ impl<'a> Master<'a> {
             );
             warn_of_taken_names(&synced.fleet, &synced.manifest, earlier);
         }
-        let destroyed = keys.destroyed.iter().map(String::as_str).collect();
+        let destroyed = as_names(&keys.destroyed);
         let accepted = keys.accept.keys().copied().collect();
         for (done, names) in [
             ("deleted the key of", &destroyed),
@@ -330,10 +332,6 @@ impl Synced<'_> {
     }
 }
 
-pub fn as_names(names: &[String]) -> Vec<&str> {
-    names.iter().map(String::as_str).collect()
-}
-
 /// The agent's arguments, or `None` if the master is as it should be.
 fn change(
     identity: &Identity,
@@ -347,7 +345,7 @@ fn change(
         withdraw.push(&identity.name);
     }
     let has_new_record = !is_withdrawn && (keys.record != keys.earlier_record || identity.former_name.is_some());
-    let delete = [as_names(&keys.destroyed), keys.replaced.clone()].concat();
+    let delete = keys.to_delete();
     if release.is_null() && !has_new_record && withdraw.is_empty() && delete.is_empty() && keys.accept.is_empty() {
         return Ok(None);
     }
