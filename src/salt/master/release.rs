@@ -12,9 +12,9 @@ use super::identity::{Identity, Origin};
 use super::pillars::{Line, Pillars};
 use super::survey::Survey;
 use super::{Master, agent, identity};
-use crate::base::digest;
 use crate::base::error::{At, Result};
 use crate::base::stage::Stage;
+use crate::base::{digest, yaml};
 use crate::salt::nodegroups;
 
 /// That of all which tfleet keeps on a master.
@@ -271,12 +271,26 @@ fn nodegroups_file(manifest: &Manifest, fleet: &str, terms: &BTreeMap<&str, Stri
             nodegroups.insert(name.to_owned(), term.as_str().into());
         }
     }
-    // Salt reads it as YAML, which takes these for line breaks or refuses them.
-    let mut text = json!({"nodegroups": nodegroups}).to_string();
-    for odd in ['\u{2028}', '\u{2029}', '\u{feff}', '\u{fffe}', '\u{ffff}'] {
-        if text.contains(odd) {
-            text = text.replace(odd, &format!("\\u{:04x}", u32::from(odd)));
-        }
+    json_that_is_yaml(&json!({"nodegroups": nodegroups}))
+}
+
+/// The agent reads it as JSON, and Salt as YAML, which takes some characters for line breaks or refuses them.
+fn json_that_is_yaml(value: &Value) -> String {
+    let mut text = value.to_string();
+    let unprintable: HashSet<char> = text.chars().filter(|&c| yaml::is_unprintable(c)).collect();
+    for c in unprintable {
+        text = text.replace(c, &format!("\\u{:04x}", u32::from(c)));
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_yaml_would_misread_is_escaped_and_other_text_is_not() {
+        let text = json_that_is_yaml(&json!({"a\u{2028}b": "é\u{feff}\u{85}\n"}));
+        assert_eq!(text, r#"{"a\u2028b":"é\ufeff\u0085\n"}"#);
+    }
 }
