@@ -59,16 +59,14 @@ fn examine_master(runner: &Runner, findings: &mut Vec<Finding>) -> Result<()> {
     let manifest = content
         .release(&identity, &survey, &keys.withheld, Purpose::Publish)?
         .manifest;
-    let published = match survey.fleets.get(&identity.name) {
-        Some(fleet) if fleet.manifest.digest == manifest.digest => Ok(format!("current, as `{}`", identity.name)),
+    let published = match survey.manifest_of(&identity.name) {
+        Some(published) if published.digest == manifest.digest => Ok(format!("current, as `{}`", identity.name)),
         Some(_) => Err(error!("the master has other pillars, groups or files than the project"; "{SYNC}")),
         None => Err(error!("the master does not have this fleet"; "{SYNC}")),
     };
     findings.push(Finding::new("published fleet", published));
 
-    let has_key = |name: &&str| {
-        survey.keys.accepted.contains_key(*name) && !keys.faults.contains_key(name) && !keys.replaced.contains(name)
-    };
+    let has_key = |name: &&str| keys.keeps_key_of(name, &survey);
     let joined: Vec<&str> = master.minions.iter().map(|host| &*host.name).filter(has_key).collect();
     findings.extend(key_findings(&keys, joined.len()));
     if !survey.is_running {

@@ -44,6 +44,11 @@ impl KeyPlan<'_> {
         [as_names(&self.destroyed), self.replaced.clone()].concat()
     }
 
+    /// Whether the key that the master has accepted for a minion is its own, and stays.
+    pub fn keeps_key_of(&self, name: &str, survey: &Survey) -> bool {
+        survey.keys.accepted.contains_key(name) && !self.replaced.contains(&name) && !self.faults.contains_key(name)
+    }
+
     /// Leaves out all that needs the user's word, and gives `reason` to the hosts that cannot do without it.
     pub fn keep_old_keys(&mut self, reason: &Error) {
         let forgetting = self.forget_master.drain(..).map(|host| &*host.name);

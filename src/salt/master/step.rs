@@ -119,10 +119,7 @@ impl MinionRun<'_> {
         }
         log::info!("restarted {}, since {reason}", self.master.label());
         self.wait_for_master()?;
-        match self.run_job(&served)? {
-            Some(reason) => Err(self.master.needs_restart(&reason)),
-            None => Ok(()),
-        }
+        self.run_without_restart(&served)
     }
 
     /// Publishes nothing, and changes no key.
@@ -145,7 +142,7 @@ impl MinionRun<'_> {
         let current = content
             .release(&identity, &survey, &keys.withheld, Purpose::Publish)?
             .manifest;
-        let published = survey.fleets.get(&identity.name).map(|it| &it.manifest);
+        let published = survey.manifest_of(&identity.name);
         let is_published = published.is_some_and(|it| it.digest == current.digest);
         if published.and_then(|it| it.modules_digest.as_ref()) != current.modules_digest.as_ref() {
             log::warn!("the project's Salt modules have changed, and a dry run uses those that the minions have");
@@ -153,17 +150,23 @@ impl MinionRun<'_> {
         if !is_published && survey.caches_pillars {
             bail!("with `pillar_cache` on, a dry run can show only what is published"; "run `tfleet salt sync` first");
         }
+        if is_published {
+            return self.run_without_restart(&Served {
+                fleet: identity.name,
+                manifest: current,
+                preview: None,
+            });
+        }
         let preview = content.release(&identity, &survey, &keys.withheld, Purpose::Preview)?;
-        let served = Served {
+        self.run_without_restart(&Served {
             fleet: identity.name,
-            manifest: if is_published {
-                current
-            } else {
-                preview.manifest.clone()
-            },
-            preview: (!is_published).then(|| preview.to_send(&survey)),
-        };
-        match self.run_job(&served)? {
+            manifest: preview.manifest.clone(),
+            preview: Some(preview.to_send(&survey)),
+        })
+    }
+
+    fn run_without_restart(&mut self, served: &Served) -> Result<()> {
+        match self.run_job(served)? {
             Some(reason) => Err(self.master.needs_restart(&reason)),
             None => Ok(()),
         }

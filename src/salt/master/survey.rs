@@ -37,6 +37,12 @@ pub struct Survey {
     pub keys: HeldKeys,
 }
 
+impl Survey {
+    pub fn manifest_of(&self, fleet: &str) -> Option<&Manifest> {
+        self.fleets.get(fleet).map(|published| &published.manifest)
+    }
+}
+
 #[derive(Deserialize)]
 pub struct Published {
     pub manifest: Manifest,

@@ -175,7 +175,7 @@ impl<'a> Master<'a> {
         }
 
         let release = content.release(&identity, &survey, &keys.withheld, Purpose::Publish)?;
-        let published = survey.fleets.get(&identity.name).map(|it| &it.manifest);
+        let published = survey.manifest_of(&identity.name);
         let is_withdrawn = self.minions.is_empty() && keys.record.keys.is_empty();
         let has_published = !is_withdrawn && published != Some(&release.manifest);
         let (listing, files) = if has_published {
@@ -254,7 +254,7 @@ impl<'a> Master<'a> {
 
     fn tell_what_changed(&self, synced: &Synced) {
         let keys = &synced.keys;
-        let earlier = synced.survey.fleets.get(&synced.fleet).map(|it| &it.manifest);
+        let earlier = synced.survey.manifest_of(&synced.fleet);
         if synced.has_published {
             let minions = count(self.minions.len() - keys.withheld.len(), "minion");
             log::info!(
@@ -327,8 +327,8 @@ impl<'a> Master<'a> {
 impl Synced<'_> {
     /// Whether the master now has the minion's own key.
     pub fn has_key(&self, name: &str) -> bool {
-        let is_kept = self.survey.keys.accepted.contains_key(name) && !self.keys.replaced.contains(&name);
-        (is_kept || self.keys.accept.contains_key(name)) && !self.keys.faults.contains_key(name)
+        let is_new = self.keys.accept.contains_key(name) && !self.keys.faults.contains_key(name);
+        is_new || self.keys.keeps_key_of(name, &self.survey)
     }
 }
 
