@@ -41,12 +41,11 @@ def has_loaded_wiring(settings: Any) -> bool:
     return bool(note) and note["wiring"] == settings["wiring"]
 
 
-def reason_to_restart(config_dir: str, settings: Any, fleet: str, uses_masters_states: bool) -> str | None:
+def reason_to_restart(store: Store, settings: Any, fleet: str, uses_masters_states: bool) -> str | None:
     """For a master that runs."""
     if not has_loaded_wiring(settings):
         return "it started before tfleet last changed its settings"
     note = loaded(settings)
-    store = Store(f"{config_dir}/tfleet/data")
     now = nodegroups_of(store, fleet)
     changed = [name for name in now if note["nodegroups"].get(name) != now[name]]
     gone = set(note["nodegroups"]) - set(now) - set(settings["own_nodegroups"])
@@ -78,7 +77,7 @@ def restart(config_dir: str, settings: Any, fleet: str) -> bool:
     import shutil
     import subprocess
 
-    ours = set((read(f"{config_dir}/tfleet/data/fleets/{fleet}/names") or "").split("\n"))
+    ours = set((read(Store(config_dir).path("fleets", fleet, "names")) or "").split("\n"))
     if config_dir != "/etc/salt" or not ours.issuperset(names_in(f"{settings['pki_dir']}/minions")):
         return False
     if os.path.isdir("/run/systemd/system"):

@@ -47,13 +47,13 @@ def enter(request: Any) -> tuple[Any, Store]:
         os.setgid(user.pw_gid)
         os.setuid(user.pw_uid)
         os.environ["HOME"] = user.pw_dir
-    return settings, Store(f"{request['config_dir']}/tfleet/data")
+    return settings, Store(request["config_dir"])
 
 
 def survey(request: Any) -> dict[str, Any]:
     """Changes nothing but a cache."""
     settings = tfleet_settings.load(request["config_dir"], request["wiring"])
-    store = Store(f"{request['config_dir']}/tfleet/data")
+    store = Store(request["config_dir"])
     revision = store.revision()
     fleets = {}
     for fleet in names_in(store.path("fleets")):

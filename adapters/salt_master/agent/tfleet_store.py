@@ -68,8 +68,8 @@ def remove(path: str) -> None:
 
 
 class Store:
-    def __init__(self, root: str) -> None:
-        self.root = root
+    def __init__(self, config_dir: str) -> None:
+        self.root = f"{config_dir}/tfleet/data"
 
     def path(self, *steps: str) -> str:
         return os.path.join(self.root, *steps)

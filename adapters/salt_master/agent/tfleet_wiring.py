@@ -15,7 +15,7 @@ from typing import Any
 
 import tfleet_settings
 from tfleet_settings import FIRST, LAST
-from tfleet_store import names_in, read, replace
+from tfleet_store import Store, names_in, read, replace
 from tfleet_talk import Refusal
 
 EXTENDED = ["ext_pillar", "fileserver_backend", "module_dirs", "nodegroups"]
@@ -23,8 +23,7 @@ HEADING = "# `tfleet salt sync` writes this file."
 INCLUSION = f"{HEADING} It keeps {LAST} from hiding the lists of ../master.\ninclude: [../master]\n"
 
 
-def wire(config_dir: str, wiring: str, modules: dict[str, str]) -> Any:
-    """Returns the master's settings as they are afterwards."""
+def wire(config_dir: str, wiring: str, modules: dict[str, str]) -> None:
     opts = tfleet_settings.master_options(config_dir)
     main, others = tfleet_settings.own_settings(config_dir)
     copied = copy_of_main(config_dir, main, others)
@@ -44,7 +43,6 @@ def wire(config_dir: str, wiring: str, modules: dict[str, str]) -> Any:
             f"leave `default_include` as it was, and move {', '.join(EXTENDED)} out of the files that `include` names",
         )
     replace(f"{config_dir}/{tfleet_settings.KEPT}", json.dumps(settings), 0o644)
-    return settings
 
 
 def wire_ahead(config_dir: str, wiring: str, modules: dict[str, str]) -> None:
@@ -92,7 +90,7 @@ def additions(config_dir: str, has_backends: bool, copied: dict[str, Any] | None
         "ext_pillar": [{"tfleet_published": {}}],
         "fileserver_backend": ["tfleet"] if has_backends else ["roots", "tfleet"],
         "include": [tfleet_settings.nodegroup_files(config_dir)],
-        "tfleet_data": f"{config_dir}/tfleet/data",
+        "tfleet_data": Store(config_dir).root,
         # A running master tells which it has loaded, and needs a restart for any other.
         "tfleet_wiring": hashlib.sha256(repr(copied).encode()).hexdigest()[:12] if copied else "1",
     }
@@ -114,7 +112,7 @@ def install(config_dir: str, modules: dict[str, str]) -> None:
 
 
 def give_store_to(config_dir: str, user: str) -> None:
-    root = f"{config_dir}/tfleet/data"
+    root = Store(config_dir).root
     try:
         owner = pwd.getpwnam(user)
     except KeyError:

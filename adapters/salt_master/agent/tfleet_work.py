@@ -14,7 +14,7 @@ def serve(request: Any, settings: Any, store: Store) -> dict[str, Any]:
     if not tfleet_daemon.is_running(settings):
         raise Refusal("it has stopped", "start salt-master there")
     config_dir, fleet = request["config_dir"], request["fleet"]
-    reason = tfleet_daemon.reason_to_restart(config_dir, settings, fleet, request["uses_masters_states"])
+    reason = tfleet_daemon.reason_to_restart(store, settings, fleet, request["uses_masters_states"])
     answer = {}
     if request["command"] == "ping":
         answered = Minions(config_dir, store, fleet).wait_for(request["patience"])
