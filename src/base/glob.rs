@@ -3,6 +3,8 @@
 
 use std::ops::RangeInclusive;
 
+const WILDCARDS: [char; 3] = ['*', '?', '['];
+
 pub struct Glob(Vec<Element>);
 
 enum Element {
@@ -45,7 +47,12 @@ impl Glob {
 
     /// Whether a text is a pattern, and not a plain name.
     pub fn has_wildcards(text: &str) -> bool {
-        text.contains(['*', '?', '['])
+        text.contains(WILDCARDS)
+    }
+
+    /// What comes before a pattern's first wildcard.
+    pub fn plain_start(pattern: &str) -> &str {
+        &pattern[..pattern.find(WILDCARDS).unwrap_or(pattern.len())]
     }
 
     pub fn matches_in_any_case(pattern: &str, text: &str) -> bool {

@@ -61,7 +61,7 @@ fn index_or_create(groups: &mut Groups, name: &Arc<str>) -> usize {
 }
 
 /// Creates the groups that are only mentioned, and fills in each group's members and each host's lineage.
-pub fn settle(groups: &mut Groups, hosts: &mut IndexMap<Arc<str>, Host>) -> Result<()> {
+pub fn settle(groups: &mut Groups, hosts: &mut IndexMap<Arc<str>, Host>) -> Result<Ancestry> {
     let mut children = Vec::new();
     for group in groups.values_mut() {
         group.members.clear();
@@ -71,19 +71,12 @@ pub fn settle(groups: &mut Groups, hosts: &mut IndexMap<Arc<str>, Host>) -> Resu
         index_or_create(groups, child);
     }
     let ancestry = Ancestry::of(groups)?;
-    let ungrouped = groups.get_index_of(UNGROUPED);
 
     // Hosts far outnumber the combinations of groups that they are in.
     let mut lineages: HashMap<Vec<usize>, Arc<[usize]>> = HashMap::new();
     let mut direct = Vec::new();
     for (index, host) in hosts.values_mut().enumerate() {
-        direct.clear();
-        direct.extend(host.chosen_groups().map(|name| index_or_create(groups, name)));
-        if direct.is_empty() {
-            direct.extend(ungrouped);
-        }
-        direct.sort_unstable();
-        direct.dedup();
+        find_direct_groups(groups, host, &mut direct);
         for &group in &direct {
             groups[group].members.push(index);
         }
@@ -94,6 +87,49 @@ pub fn settle(groups: &mut Groups, hosts: &mut IndexMap<Arc<str>, Host>) -> Resu
             lineages.insert(direct.clone(), host.lineage.clone());
         }
     }
+    refuse_reserved_name(groups)?;
+    Ok(ancestry)
+}
+
+/// The same once the hosts at the indexes `joined` have joined a group, without a look at the other hosts.
+pub fn settle_joined(
+    groups: &mut Groups,
+    hosts: &mut IndexMap<Arc<str>, Host>,
+    ancestry: &Ancestry,
+    name: &str,
+    joined: &[usize],
+) -> Result<()> {
+    let group = index_or_create(groups, &name.into());
+    if matches!(name, ALL | UNGROUPED) {
+        return settle(groups, hosts).map(drop);
+    }
+    let members = &mut groups[group].members;
+    members.extend(joined);
+    members.sort_unstable();
+    members.dedup();
+    if let Some(ungrouped) = groups.get_mut(UNGROUPED) {
+        ungrouped.members.retain(|host| joined.binary_search(host).is_err());
+    }
+    let mut direct = Vec::new();
+    for &index in joined {
+        find_direct_groups(groups, &hosts[index], &mut direct);
+        hosts[index].lineage = ancestry.lineage(groups, &direct);
+    }
+    refuse_reserved_name(groups)
+}
+
+/// Fills `direct` with the sorted indexes of the groups that a host names, or else with that of `ungrouped`.
+fn find_direct_groups(groups: &mut Groups, host: &Host, direct: &mut Vec<usize>) {
+    direct.clear();
+    direct.extend(host.chosen_groups().map(|name| index_or_create(groups, name)));
+    if direct.is_empty() {
+        direct.extend(groups.get_index_of(UNGROUPED));
+    }
+    direct.sort_unstable();
+    direct.dedup();
+}
+
+fn refuse_reserved_name(groups: &Groups) -> Result<()> {
     if groups.contains_key("_meta") {
         bail!("a group cannot be named `_meta`, which Ansible's inventory format reserves"; "rename it");
     }
@@ -101,7 +137,8 @@ pub fn settle(groups: &mut Groups, hosts: &mut IndexMap<Arc<str>, Host>) -> Resu
 }
 
 /// Each group's parents and depth. A group that was added later has no parent and depth 1.
-struct Ancestry {
+#[derive(Default)]
+pub struct Ancestry {
     parents: Vec<Vec<usize>>,
     depths: Vec<Option<usize>>,
 }
@@ -154,7 +191,7 @@ impl Ancestry {
     }
 
     /// `all`, the given groups and their ancestors, by depth and then by name, as Ansible applies vars.
-    fn lineage(&self, groups: &Groups, direct: &[usize]) -> Arc<[usize]> {
+    pub fn lineage(&self, groups: &Groups, direct: &[usize]) -> Arc<[usize]> {
         let mut found = BTreeSet::from([INDEX_OF_ALL]);
         let mut pending = direct.to_vec();
         while let Some(group) = pending.pop() {

@@ -20,8 +20,8 @@ pub mod unknown;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use indexmap::IndexMap;
 use indexmap::map::Entry::{Occupied, Vacant};
+use indexmap::{IndexMap, IndexSet};
 
 pub use self::connection::{AGENT_FORWARDING, Field, check_address, may_be_ssh};
 pub use self::declarations::{Declaration, Declarations, Members, Nodegroup, Targeted};
@@ -52,6 +52,7 @@ pub struct Fleet {
     pub logins: HashMap<Arc<str>, Option<Login>>,
     /// The hosts whose machines this run has made.
     pub new_machines: HashSet<Arc<str>>,
+    ancestry: groups::Ancestry,
 }
 
 impl Fleet {
@@ -102,14 +103,21 @@ impl Fleet {
         Ok(())
     }
 
-    /// Adds a group with no members and no vars, unless it exists.
-    pub fn add_group(&mut self, name: &str) {
-        self.groups.entry(name.into()).or_insert_with(|| Group::new(name));
+    /// Puts the hosts at some sorted indexes in a group, which is added unless it exists. The fleet stays settled.
+    pub fn join(&mut self, group: &str, hosts: &[usize], origin: &Origin) -> Result<()> {
+        for &index in hosts {
+            self.hosts[index].join(group, origin);
+        }
+        groups::settle_joined(&mut self.groups, &mut self.hosts, &self.ancestry, group, hosts)?;
+        for &index in hosts {
+            self.hosts[index].settle(&self.groups, &self.targeted)?;
+        }
+        Ok(())
     }
 
     /// Works out what follows from the declarations. Call it again after adding memberships or targeted vars.
     pub fn settle(&mut self) -> Result<()> {
-        groups::settle(&mut self.groups, &mut self.hosts)?;
+        self.ancestry = groups::settle(&mut self.groups, &mut self.hosts)?;
         map_each(self.hosts.values_mut(), |host| {
             host.settle(&self.groups, &self.targeted)
         })?;
@@ -138,6 +146,29 @@ impl Fleet {
     /// The groups that hold a host directly or through a child, in the order that their vars apply. `all` is first.
     pub fn groups_of<'a>(&'a self, host: &'a Host) -> impl DoubleEndedIterator<Item = &'a Group> {
         host.lineage.iter().map(|&index| &self.groups[index])
+    }
+
+    /// The indexes of a group's own hosts, and then its children's, level by level. One may come several times.
+    pub fn hosts_within(&self, group: &str) -> impl Iterator<Item = usize> {
+        // The set grows at its end while it is walked, and takes each group once.
+        let mut groups = IndexSet::from([&*self.groups[group].name]);
+        let mut next = 0;
+        while let Some(&name) = groups.get_index(next) {
+            groups.extend(self.groups[name].child_names());
+            next += 1;
+        }
+        groups.into_iter().flat_map(|name| &self.groups[name].members).copied()
+    }
+
+    /// The keys of the vars that a host gets by joining a group.
+    pub fn vars_brought_by(&self, group: &str) -> impl Iterator<Item = &str> {
+        let direct = Vec::from_iter(self.groups.get_index_of(group));
+        let lineage = self.ancestry.lineage(&self.groups, &direct).to_vec();
+        let vars = lineage
+            .into_iter()
+            .skip(1)
+            .flat_map(|index| self.groups[index].vars.winners());
+        vars.map(|var| &*var.key)
     }
 
     /// What `N@` can name.

@@ -1,12 +1,13 @@
 //! What an opened source declares, and which machine each of its hosts is.
 
+use serde_json::value::RawValue;
+
 use super::open::Opened;
 use super::reader::Reader;
 use crate::base::error::{At, Result};
 use crate::base::stage::Stage;
 use crate::base::wording::count;
-use crate::declare::cloud::missed;
-use crate::declare::identity::Identities;
+use crate::declare::cloud::{AddressHolder, missed};
 use crate::declare::{StateDeclarations, cloud, file, identity, outputs};
 use crate::fleet::Declarations;
 use crate::state::State;
@@ -16,7 +17,7 @@ use crate::state::State;
 pub enum Identify<'a> {
     No,
     FromState,
-    FromCopy(&'a Identities),
+    FromCopy(&'a RawValue),
 }
 
 impl Reader<'_> {
@@ -33,15 +34,21 @@ impl Reader<'_> {
         let discovers = self.project.always_discovers() || declared.hosts.is_empty();
         let machines = if discovers {
             cloud::machines(state, self.machine_types()?).at(&self.label)?
-        } else if matches!(identify, Identify::FromState) {
-            cloud::machines(state, &self.machine_types()?.addresses_only()).at(&self.label)?
         } else {
             Vec::new()
         };
         match identify {
             Identify::No => {}
-            Identify::FromState => identity::identify(state, &mut declared.hosts, &machines).at(&self.label)?,
-            Identify::FromCopy(identities) => identity::recall(identities, &mut declared.hosts),
+            Identify::FromState if declared.hosts.is_empty() => {}
+            Identify::FromState => {
+                let holders = if discovers {
+                    machines.iter().map(AddressHolder::of).collect()
+                } else {
+                    cloud::address_holders(state, self.machine_types()?).at(&self.label)?
+                };
+                identity::identify(state, &mut declared.hosts, &holders).at(&self.label)?;
+            }
+            Identify::FromCopy(identities) => identity::recall(identities, &mut declared.hosts)?,
         }
         log::trace!("{} has {}", self.label, count(declared.hosts.len(), "host declaration"));
 

@@ -7,13 +7,13 @@ use std::time::{Duration, SystemTime};
 
 use secrecy::SecretSlice;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::source::OpenSource;
 use crate::base::error::{At, Error, Result, error};
 use crate::base::files::{FileMode, Record};
 use crate::base::{digest, files, limits};
 use crate::config::Project;
-use crate::declare::identity::Identities;
 use crate::state::encryption;
 
 #[derive(Default, Deserialize, Serialize)]
@@ -22,7 +22,7 @@ pub struct CopyHeader {
     /// A fingerprint of the settings that chose what was kept, or which workspaces were listed.
     pub selection: String,
     /// What the full state showed of the hosts' machines. An encrypted state is kept whole, and has none.
-    pub identities: Option<Identities>,
+    pub identities: Option<Box<RawValue>>,
     /// The settings for which it holds more than the built-in table needs. `None` if it is whole, or does not say.
     pub extras: Option<Vec<String>>,
     /// That of the whole state, in bytes.

@@ -12,7 +12,7 @@ use crate::base::wording::nearest;
 use crate::config::Project;
 use crate::declare::OUTPUT;
 use crate::fleet::{Fleet, Host, Login};
-use crate::select::{Matches, Registry, Target};
+use crate::select::{Matches, Registry, RuleMatcher, Target};
 
 const EXCLUDED: &str = "`exclude` under [discovery] leaves that machine out";
 
@@ -103,9 +103,10 @@ impl Loaded {
     /// The nodegroups that each host is in.
     pub fn nodegroups_by_host(&self) -> HashMap<&str, Vec<&str>> {
         let mut by_host: HashMap<&str, Vec<&str>> = HashMap::new();
+        let mut matcher = RuleMatcher::new(&self.registry);
         for name in self.fleet.nodegroups.keys() {
             // A broken one is reported by whatever uses it.
-            if let Ok(members) = self.registry.evaluate_rule(&self.fleet, Target::new("nodegroup", name)) {
+            if let Ok(members) = matcher.evaluate(&self.fleet, Target::new("nodegroup", name)) {
                 for host in members.sorted(&self.fleet) {
                     by_host.entry(&host.name).or_default().push(name);
                 }

@@ -130,7 +130,7 @@ pub fn outline() -> Result<Fleet> {
     let mut fleet = Fleet::merge(sources(&project, &[], parts)?)?;
     keyed_groups::add(&project.settings().keyed_groups, &mut fleet)?;
     for name in project.settings().groups.keys() {
-        fleet.add_group(name);
+        fleet.join(name, &[], &Origin::new(&config::FILE.into(), format!("groups.{name}")))?;
     }
     Ok(fleet)
 }

@@ -262,7 +262,7 @@ impl<'a> Reader<'a> {
                     ..
                 } => {
                     header.extras = Some(self.extras());
-                    header.identities = Some(identity::remember(&declarations.hosts));
+                    header.identities = Some(identity::remember(&declarations.hosts)?);
                     extract::extract(state, self.machine_types()?, &self.outputs_to_keep())?.into_bytes()
                 }
                 _ => bytes.to_vec(),

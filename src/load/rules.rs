@@ -10,8 +10,8 @@ use crate::base::error::{At, Result, bail};
 use crate::config::Settings;
 use crate::config::settings::Defaults;
 use crate::declare::document;
-use crate::fleet::{Entry, Field, Fleet, INHERITED_PRIORITY, Layers, Origin, Targeted};
-use crate::select::{Registry, Target};
+use crate::fleet::{Entry, Field, Fleet, INHERITED_PRIORITY, Layers, Origin, Targeted, UNGROUPED};
+use crate::select::{Registry, RuleMatcher, Target};
 use crate::{config, fleet};
 
 /// A rule, with the indexes of the hosts that it applies to.
@@ -26,8 +26,9 @@ pub fn apply(settings: &Settings, registry: &Registry, fleet: &mut Fleet) -> Res
         return Ok(());
     }
     // Every target is evaluated before any is applied, so that none sees another's data.
-    let declared = match_targeted(registry, fleet)?;
-    let defaults = match_defaults(&settings.defaults, registry, fleet)?;
+    let mut matcher = RuleMatcher::new(registry);
+    let declared = match_targeted(&mut matcher, fleet)?;
+    let defaults = match_defaults(&settings.defaults, &mut matcher, fleet)?;
     for defaults in defaults {
         let origin = defaults_origin(defaults.rule);
         apply_defaults(defaults, &origin, fleet)?;
@@ -44,10 +45,11 @@ pub fn add_all_groups(settings: &Settings, registry: &Registry, fleet: &mut Flee
 }
 
 fn add_groups(groups: &IndexMap<String, String>, registry: &Registry, fleet: &mut Fleet) -> Result<()> {
+    let mut matcher = RuleMatcher::new(registry);
     for (position, (name, target)) in groups.iter().enumerate() {
         let origin = Origin::new(&config::FILE.into(), format!("groups.{name}"));
         fleet::check_name(name).at(&origin)?;
-        let matched = registry.evaluate_rule(fleet, Target::guess(target)).at(&origin)?;
+        let matched = matcher.evaluate(fleet, Target::guess(target)).at(&origin)?;
         for absent in &matched.absent_groups {
             if groups
                 .get_index_of(absent)
@@ -56,21 +58,21 @@ fn add_groups(groups: &IndexMap<String, String>, registry: &Registry, fleet: &mu
                 bail!("{origin}: it uses the group `{absent}` before that is defined"; "define `{absent}` first");
             }
         }
-        for index in matched.hosts {
-            fleet.hosts[index].join(name, &origin);
+        fleet.join(name, &matched.hosts, &origin)?;
+        // A host that joins its first group leaves `ungrouped`, and loses the vars of that.
+        for key in fleet.vars_brought_by(name).chain(fleet.vars_brought_by(UNGROUPED)) {
+            matcher.forget_var(key);
         }
-        fleet.add_group(name);
-        fleet.settle()?;
     }
     Ok(())
 }
 
 /// Takes the targeted vars out of the fleet, and returns them weakest first.
-fn match_targeted(registry: &Registry, fleet: &mut Fleet) -> Result<Vec<Matched<Targeted>>> {
+fn match_targeted(matcher: &mut RuleMatcher, fleet: &mut Fleet) -> Result<Vec<Matched<Targeted>>> {
     let mut matched = Vec::new();
     for rule in std::mem::take(&mut fleet.targeted) {
-        let hosts = registry
-            .evaluate_rule(fleet, Target::guess(&rule.target))
+        let hosts = matcher
+            .evaluate(fleet, Target::guess(&rule.target))
             .at(&rule.origin)?
             .hosts;
         matched.push(Matched { rule, hosts });
@@ -89,13 +91,17 @@ fn match_targeted(registry: &Registry, fleet: &mut Fleet) -> Result<Vec<Matched<
     Ok(matched)
 }
 
-fn match_defaults<'a>(rules: &'a [Defaults], registry: &Registry, fleet: &Fleet) -> Result<Vec<Matched<&'a Defaults>>> {
+fn match_defaults<'a>(
+    rules: &'a [Defaults],
+    matcher: &mut RuleMatcher,
+    fleet: &Fleet,
+) -> Result<Vec<Matched<&'a Defaults>>> {
     let mut matched = Vec::new();
     for rule in rules {
         let hosts = match &rule.target {
             Some(target) => {
-                registry
-                    .evaluate_rule(fleet, Target::guess(target))
+                matcher
+                    .evaluate(fleet, Target::guess(target))
                     .at(defaults_origin(rule))?
                     .hosts
             }
@@ -167,7 +173,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fleet::testing::{host, layers, merge, origin};
+    use crate::fleet::testing::{group, host, layers, merge, origin};
 
     /// `web1`, `web2` and `db1`, under these settings and targeted vars.
     fn fleet(settings: &str, targeted: &[(&str, i32, Value)]) -> Result<Fleet> {
@@ -231,5 +237,31 @@ mod tests {
         );
         assert!(fleet("groups = {b = 'not N@a', a = 'web*'}", &[]).is_err());
         assert!(fleet("groups = {a = 'N@a'}", &[]).is_err());
+    }
+
+    /// Past its first rules a fleet is matched through an index, which a group's vars must not leave stale.
+    #[test]
+    fn a_rule_sees_the_vars_that_earlier_rules_have_given_and_taken() {
+        let hosts = Vec::from_iter((0..300).map(|number| host(&format!("web{number}"), &[])));
+        let groups = vec![
+            group(UNGROUPED, &[], json!({"tier": "loose"})),
+            group("parent", &["first"], json!({"tier": "front", "ansible_user": "me"})),
+        ];
+        let mut fleet = merge(hosts, groups).unwrap();
+        let mut settings: String = (0..20).map(|n| format!("groups.idle{n} = 'I@tier:front'\n")).collect();
+        settings += "groups.none = 'I@tier:loose and db*'\ngroups.first = 'web1'\n";
+        settings += "groups.front = 'I@tier:front'\ngroups.loose = 'I@tier:loose and L@web1,web2'";
+        apply(
+            &crate::base::toml::parse(&settings).unwrap(),
+            &Registry::built_in(),
+            &mut fleet,
+        )
+        .unwrap();
+
+        assert_eq!(fleet.groups["front"].members, [1]);
+        assert_eq!(fleet.groups["loose"].members, [2]);
+        assert_eq!(fleet.groups[UNGROUPED].members.len(), 298);
+        assert_eq!(fleet.group_names(&fleet.hosts[1]), ["first", "front", "parent"]);
+        assert_eq!(fleet.hosts[1].text(Field::User), Some("me"));
     }
 }

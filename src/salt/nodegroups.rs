@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use crate::base::error::Result;
 use crate::fleet::{Host, UNGROUPED};
 use crate::load::Loaded;
-use crate::select::Target;
+use crate::select::{RuleMatcher, Target};
 
 /// A term for an empty nodegroup. Salt drops an empty one from an expression, and `not not *` is invalid.
 const NO_HOST: &str = "E@(?!)";
@@ -27,8 +27,9 @@ pub fn members<'a>(loaded: &'a Loaded, hosts: &[&'a Host]) -> BTreeMap<&'a str, 
         return members;
     }
     let wanted: HashSet<&str> = hosts.iter().map(|host| &*host.name).collect();
+    let mut matcher = RuleMatcher::new(&loaded.registry);
     for name in fleet.nodegroups.keys() {
-        let matched = loaded.registry.evaluate_rule(fleet, Target::new("nodegroup", name));
+        let matched = matcher.evaluate(fleet, Target::new("nodegroup", name));
         let names = matched.map(|matched| {
             let names = matched.sorted(fleet).into_iter().map(|host| &*host.name);
             names.filter(|name| wanted.contains(name)).collect()

@@ -10,7 +10,7 @@ use crate::base::limits;
 pub struct Compound;
 
 impl Matcher for Compound {
-    fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
+    fn select(&self, target: Target, scope: &Evaluation, among: &Selection) -> Result<Selection> {
         parse(target.expression, scope)?.select(target.expression, scope, among)
     }
 
@@ -28,21 +28,21 @@ enum Expr<'a> {
 
 impl Expr<'_> {
     /// Each term sees only the hosts that are still undecided, but every term runs, so a bad one always shows.
-    fn select(&self, source: &str, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
+    fn select(&self, source: &str, scope: &Evaluation, among: &Selection) -> Result<Selection> {
         scope.deeper(|| match self {
             Self::Term(token, target) => scope
                 .select(*target, among)
                 .map_err(|error| token.point_at(source, error)),
             Self::Not(inner) => Ok(without(among, &inner.select(source, scope, among)?)),
             Self::And(terms) => {
-                let mut passing = among.to_vec();
+                let mut passing = among.clone();
                 for term in terms {
-                    passing = both(&passing, &term.select(source, scope, &passing)?);
+                    passing &= term.select(source, scope, &passing)?;
                 }
                 Ok(passing)
             }
             Self::Or(terms) => {
-                let mut unmatched = among.to_vec();
+                let mut unmatched = among.clone();
                 for term in terms {
                     unmatched = without(&unmatched, &term.select(source, scope, &unmatched)?);
                 }
@@ -76,16 +76,10 @@ impl Expr<'_> {
     }
 }
 
-fn both(one: &[bool], other: &[bool]) -> Selection {
-    one.iter().zip(other).map(|(&one, &other)| one && other).collect()
-}
-
-fn without(hosts: &[bool], removed: &[bool]) -> Selection {
-    hosts
-        .iter()
-        .zip(removed)
-        .map(|(&host, &removed)| host && !removed)
-        .collect()
+fn without(hosts: &Selection, removed: &Selection) -> Selection {
+    let mut rest = hosts.clone();
+    rest.difference_with(removed);
+    rest
 }
 
 /// Splits on white space. Salt needs spaces around brackets; we also take one that touches a term.

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
+use super::index::Index;
 use super::{Explanation, Matches, Reading, Registry, Target, compound};
 use crate::base::error::{Result, bail};
 use crate::base::glob::Glob;
@@ -18,6 +19,7 @@ pub(super) struct Evaluation<'a> {
     pub registry: &'a Registry,
     /// A group that does not exist is an empty one, and no error.
     pub allows_absent_groups: bool,
+    pub index: Option<&'a Index>,
     pub absent_groups: RefCell<Vec<String>>,
     /// Those being expanded, outermost first.
     pub open_nodegroups: RefCell<Vec<String>>,
@@ -33,6 +35,7 @@ impl<'a> Evaluation<'a> {
             fleet,
             registry,
             allows_absent_groups: false,
+            index: None,
             absent_groups: RefCell::default(),
             absent_names: RefCell::default(),
             readings: RefCell::default(),
@@ -42,7 +45,7 @@ impl<'a> Evaluation<'a> {
         }
     }
 
-    pub fn select(&self, target: Target, among: &[bool]) -> Result<Selection> {
+    pub fn select(&self, target: Target, among: &Selection) -> Result<Selection> {
         if target.expression.len() > limits::TARGET_BYTES {
             bail!("the target is longer than the limit of {} bytes", limits::TARGET_BYTES; "put the hosts in a group");
         }
@@ -74,9 +77,9 @@ impl<'a> Evaluation<'a> {
     }
 
     pub fn evaluate(self, target: Target) -> Result<Matches> {
-        let selection = self.select(target, &vec![true; self.fleet.hosts.len()])?;
+        let selection = self.select(target, &self.everyone())?;
         Ok(Matches {
-            hosts: (0..selection.len()).filter(|&index| selection[index]).collect(),
+            hosts: selection.ones().collect(),
             readings: self.readings.take(),
             absent_groups: self.absent_groups.take(),
             absent_names: self.absent_names.take(),
@@ -102,16 +105,28 @@ impl<'a> Evaluation<'a> {
     }
 
     /// Tests each host in `among`.
-    pub fn filter(&self, among: &[bool], mut test: impl FnMut(&Host) -> Result<bool>) -> Result<Selection> {
-        let mut selection = Vec::with_capacity(among.len());
-        for (host, &is_wanted) in self.fleet.hosts.values().zip(among) {
-            selection.push(is_wanted && test(host)?);
+    pub fn filter(&self, among: &Selection, mut test: impl FnMut(&Host) -> Result<bool>) -> Result<Selection> {
+        let mut selection = self.nobody();
+        for index in among.ones() {
+            selection.set(index, test(&self.fleet.hosts[index])?);
         }
         Ok(selection)
     }
 
-    pub fn only(&self, host: usize) -> Selection {
-        (0..self.fleet.hosts.len()).map(|index| index == host).collect()
+    pub fn nobody(&self) -> Selection {
+        Selection::with_capacity(self.fleet.hosts.len())
+    }
+
+    pub fn everyone(&self) -> Selection {
+        let mut selection = self.nobody();
+        selection.insert_range(..);
+        selection
+    }
+
+    pub fn only(&self, hosts: impl IntoIterator<Item = usize>) -> Selection {
+        let mut selection = self.nobody();
+        selection.extend(hosts);
+        selection
     }
 
     pub fn explain(&self, target: Target, term: String, host: usize) -> Result<Explanation> {
@@ -121,7 +136,7 @@ impl<'a> Evaluation<'a> {
         self.terms.set(0);
         Ok(Explanation {
             term,
-            matched: self.select(target, &self.only(host))?[host],
+            matched: self.select(target, &self.only([host]))?[host],
             compared: matcher.compared(target, self, &self.fleet.hosts[host]),
             terms: matcher.terms(target, self, host)?,
         })

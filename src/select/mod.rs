@@ -2,6 +2,7 @@
 
 mod compound;
 mod evaluation;
+mod index;
 mod names;
 mod nested;
 mod nodegroup;
@@ -9,35 +10,7 @@ mod pattern;
 mod reading;
 mod regex;
 mod registry;
-impl Registry {
-    /// Evaluates a target that the user typed.
-    pub fn evaluate(&self, fleet: &Fleet, target: Target) -> Result<Matches> {
-        Evaluation::new(fleet, self).evaluate(target)
-    }
-
-    /// Evaluates a target that is written down, in the settings or the state. It serves every environment, and a
-    /// group with no member in this one does not exist here, so such a group matches nothing.
-    pub fn evaluate_rule(&self, fleet: &Fleet, target: Target) -> Result<Matches> {
-        let mut scope = Evaluation::new(fleet, self);
-        scope.allows_absent_groups = true;
-        scope.evaluate(target)
-    }
-
-    pub fn explain(&self, fleet: &Fleet, target: Target, host: &Host) -> Result<Explanation> {
-        let index = fleet
-            .hosts
-            .get_index_of(&host.name)
-            .expect("the host is one of the fleet's");
-        Evaluation::new(fleet, self).explain(target, format!("{} {}", target.matcher, target.expression), index)
-    }
-
-    /// Checks a target's form, with no fleet to look at and without running a user's matcher.
-    pub fn check(&self, target: Target) -> Result<()> {
-        self.evaluate_rule(&Fleet::default(), target)?;
-        Ok(())
-    }
-}
-
+mod rules;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -45,17 +18,19 @@ mod user;
 
 use std::collections::BTreeSet;
 
+use fixedbitset::FixedBitSet;
 use serde::Serialize;
 
 use self::evaluation::Evaluation;
 pub use self::reading::Reading;
 pub use self::registry::Registry;
+pub use self::rules::RuleMatcher;
 use crate::base::error::Result;
 use crate::fleet;
 use crate::fleet::{Fleet, Host};
 
 /// One flag for each of the fleet's hosts, in the fleet's order.
-type Selection = Vec<bool>;
+type Selection = FixedBitSet;
 
 /// An expression, and the name of the matcher that reads it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -121,9 +96,36 @@ impl Matches {
     }
 }
 
+impl Registry {
+    /// Evaluates a target that the user typed.
+    pub fn evaluate(&self, fleet: &Fleet, target: Target) -> Result<Matches> {
+        Evaluation::new(fleet, self).evaluate(target)
+    }
+
+    /// Evaluates a target that is written down, in the settings or the state. It serves every environment, and a
+    /// group with no member in this one does not exist here, so such a group matches nothing.
+    pub fn evaluate_rule(&self, fleet: &Fleet, target: Target) -> Result<Matches> {
+        RuleMatcher::new(self).evaluate(fleet, target)
+    }
+
+    pub fn explain(&self, fleet: &Fleet, target: Target, host: &Host) -> Result<Explanation> {
+        let index = fleet
+            .hosts
+            .get_index_of(&host.name)
+            .expect("the host is one of the fleet's");
+        Evaluation::new(fleet, self).explain(target, format!("{} {}", target.matcher, target.expression), index)
+    }
+
+    /// Checks a target's form, with no fleet to look at and without running a user's matcher.
+    pub fn check(&self, target: Target) -> Result<()> {
+        self.evaluate_rule(&Fleet::default(), target)?;
+        Ok(())
+    }
+}
+
 trait Matcher: Sync {
     /// The hosts that match. Only the flags of the hosts in `among` need be right.
-    fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection>;
+    fn select(&self, target: Target, scope: &Evaluation, among: &Selection) -> Result<Selection>;
 
     /// What its answer depends on, apart from the terms that it hands to other matchers.
     fn readings(&self, _target: Target) -> Vec<Reading> {

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_json::Value;
 
+use super::index::{Clue, Term};
 use super::regex::Regex;
 use super::{Evaluation, Matcher, Reading, Selection, Target};
 use crate::base::error::{Result, bail};
@@ -22,14 +23,26 @@ fn name_of(host: &Host) -> Option<String> {
 }
 
 impl Matcher for ByGlob {
-    fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
+    fn select(&self, target: Target, scope: &Evaluation, among: &Selection) -> Result<Selection> {
         scope.note_if_absent(target.expression);
-        let glob = Glob::new(target.expression);
+        let named = scope.fleet.hosts.get_index_of(target.expression);
         // The brackets in a name such as `aws_instance.web[0]` are no set. A host named `*` must not capture that glob.
-        let is_only_a_name = scope.fleet.has_host(target.expression) && !target.expression.contains(['*', '?']);
-        scope.filter(among, |host| {
-            Ok(*host.name == *target.expression || (!is_only_a_name && glob.matches(&host.name)))
-        })
+        let is_only_a_name = named.is_some() && !target.expression.contains(['*', '?']);
+        if is_only_a_name || !Glob::has_wildcards(target.expression) {
+            return Ok(scope.only(named));
+        }
+        let glob = Glob::new(target.expression);
+        let test = |host: &Host| Ok(*host.name == *target.expression || glob.matches(&host.name));
+        let Some(index) = scope.index else {
+            return scope.filter(among, test);
+        };
+        let term = Term {
+            target,
+            reading: None,
+            clues: vec![Clue::of_glob(target.expression)],
+        };
+        let texts_of = |host: &Host| vec![host.name.to_string()];
+        index.select(scope.fleet, term, texts_of, |hosts| scope.filter(hosts, test))
     }
 
     fn compared(&self, _: Target, _: &Evaluation, host: &Host) -> Option<String> {
@@ -38,7 +51,7 @@ impl Matcher for ByGlob {
 }
 
 impl Matcher for ByRegex {
-    fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
+    fn select(&self, target: Target, scope: &Evaluation, among: &Selection) -> Result<Selection> {
         let regex = Regex::new(target.expression)?;
         scope.filter(among, |host| regex.matches(&host.name))
     }
@@ -49,11 +62,11 @@ impl Matcher for ByRegex {
 }
 
 impl Matcher for ByList {
-    fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
-        let mut selection = vec![false; among.len()];
+    fn select(&self, target: Target, scope: &Evaluation, _: &Selection) -> Result<Selection> {
+        let mut selection = scope.nobody();
         for name in target.expression.split(',').map(str::trim) {
             match scope.fleet.hosts.get_index_of(name) {
-                Some(index) => selection[index] = true,
+                Some(index) => selection.insert(index),
                 None => scope.note_if_absent(name),
             }
         }
@@ -71,7 +84,7 @@ impl Matcher for BySubnet {
         vec![Reading::Address, fact("ipv4"), fact("ipv6")]
     }
 
-    fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
+    fn select(&self, target: Target, scope: &Evaluation, among: &Selection) -> Result<Selection> {
         let network = network(target.expression)?;
         scope.filter(among, |host| {
             Ok(addresses(host).any(|entry| has_address_in(network, &entry.value)))

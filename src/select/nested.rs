@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
+use super::index::{Clue, Term};
 use super::regex::Regex;
 use super::{Evaluation, Matcher, Reading, Selection, Target};
 use crate::base::error::{Result, bail};
@@ -60,10 +61,10 @@ impl Matcher for Nested {
         }]
     }
 
-    fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
+    fn select(&self, target: Target, scope: &Evaluation, among: &Selection) -> Result<Selection> {
         let query = NestedQuery::new(target, self.comparison)?;
         let (first, rest) = query.steps.split_first().expect("a query has a key");
-        scope.filter(among, |host| {
+        let test = |host: &Host| {
             if first.key == "*" && query.in_map(&self.data.all(scope.fleet, host), 0)? {
                 return Ok(true);
             }
@@ -71,7 +72,27 @@ impl Matcher for Nested {
                 Some(entry) => query.along(&entry.value, first.tail, rest),
                 None => Ok(false),
             }
-        })
+        };
+        // A regex may be faulty for some hosts alone, and those may be outside `among`.
+        let is_indexed = first.key != "*" && !matches!(self.comparison, Comparison::Regex);
+        let Some(index) = scope.index.filter(|_| is_indexed) else {
+            return scope.filter(among, test);
+        };
+        let tails: Vec<String> = query
+            .tails
+            .keys()
+            .map(|&at| fold_case(&target.expression[at..]))
+            .collect();
+        let term = Term {
+            target,
+            reading: self.readings(target).pop(),
+            clues: tails.iter().map(|tail| clue_of(tail)).collect(),
+        };
+        let texts_of = |host: &Host| match self.data.get(scope.fleet, host, first.key) {
+            Some(entry) => texts_in(&entry.value),
+            None => Vec::new(),
+        };
+        index.select(scope.fleet, term, texts_of, |hosts| scope.filter(hosts, test))
     }
 
     fn compared(&self, target: Target, scope: &Evaluation, host: &Host) -> Option<String> {
@@ -96,6 +117,41 @@ impl Matcher for Nested {
         }
         Some(format!("{} = {value}", path.join(target.delimiter)))
     }
+}
+
+/// A capital sigma has two small forms, and which one it gets depends on what follows it.
+fn fold_case(text: &str) -> String {
+    text.to_lowercase().replace('ς', "σ")
+}
+
+/// A list or a map within a list is compared as the text that Python prints for it, which is not indexed.
+fn clue_of(tail: &str) -> Clue<'_> {
+    if tail.starts_with('{') {
+        Clue::NONE
+    } else {
+        Clue::of_glob(tail)
+    }
+}
+
+/// The keys and the plain values at any depth. The empty text stands for a list or a map.
+fn texts_in(value: &Value) -> Vec<String> {
+    let mut texts = Vec::new();
+    let mut pending = vec![value];
+    while let Some(value) = pending.pop() {
+        match value {
+            Value::Array(list) => {
+                texts.push(String::new());
+                pending.extend(list);
+            }
+            Value::Object(map) => {
+                texts.push(String::new());
+                texts.extend(map.keys().map(|key| fold_case(key)));
+                pending.extend(map.values());
+            }
+            plain => texts.push(fold_case(&python_text(plain))),
+        }
+    }
+    texts
 }
 
 /// One key of the expression.

@@ -5,7 +5,7 @@ use super::{Evaluation, Explanation, Matcher, Reading, Selection, Target};
 use crate::base::error::{At, Error, Result, bail};
 use crate::base::glob::Glob;
 use crate::base::limits;
-use crate::fleet::{Host, Members, Nodegroup, UNGROUPED};
+use crate::fleet::{ALL, Host, Members, Nodegroup, UNGROUPED};
 
 /// As many of the longest names, with their commas, as one target can hold.
 const NAMES_IN_ONE_LIST: usize = limits::TARGET_BYTES / (limits::NAME_BYTES + 1);
@@ -17,7 +17,7 @@ impl Matcher for ByNodegroup {
         vec![Reading::Group(Some(target.expression.to_owned()))]
     }
 
-    fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
+    fn select(&self, target: Target, scope: &Evaluation, among: &Selection) -> Result<Selection> {
         let name = target.expression;
         match scope.fleet.nodegroups.get(name) {
             Some(nodegroup) => select_nodegroup(name, nodegroup, scope, among),
@@ -44,12 +44,15 @@ impl Matcher for ByNodegroup {
     }
 }
 
-fn select_group(name: &str, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
+fn select_group(name: &str, scope: &Evaluation, among: &Selection) -> Result<Selection> {
     if name == UNGROUPED {
         return scope.filter(among, |host| Ok(host.is_ungrouped()));
     }
-    if let Some(group) = scope.fleet.groups.get_index_of(name) {
-        return scope.filter(among, |host| Ok(host.is_in(group)));
+    if name == ALL {
+        return Ok(scope.everyone());
+    }
+    if scope.fleet.groups.contains_key(name) {
+        return Ok(scope.only(scope.fleet.hosts_within(name)));
     }
     if !scope.allows_absent_groups {
         return Err(Error::unknown(
@@ -59,10 +62,10 @@ fn select_group(name: &str, scope: &Evaluation, among: &[bool]) -> Result<Select
         ));
     }
     scope.absent_groups.borrow_mut().push(name.to_owned());
-    Ok(vec![false; among.len()])
+    Ok(scope.nobody())
 }
 
-fn select_nodegroup(name: &str, nodegroup: &Nodegroup, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
+fn select_nodegroup(name: &str, nodegroup: &Nodegroup, scope: &Evaluation, among: &Selection) -> Result<Selection> {
     let open = scope.open_nodegroups.borrow().clone();
     if open.iter().any(|outer| outer == name) {
         bail!("the nodegroups form a cycle: {} -> {name}", open.join(" -> "); "make one of them not name the next");
@@ -71,16 +74,14 @@ fn select_nodegroup(name: &str, nodegroup: &Nodegroup, scope: &Evaluation, among
         bail!("nodegroups nest deeper than the limit of {}", limits::GROUP_DEPTH; "flatten them");
     }
     scope.open_nodegroups.borrow_mut().push(name.to_owned());
-    let mut selection = vec![false; among.len()];
+    let mut selection = scope.nobody();
     for (matcher, expression) in parts(&nodegroup.members) {
         let mut part = scope.select(Target::new(matcher, &expression), among);
         // The outermost place is enough to find the way in.
         if open.is_empty() {
             part = part.at(&nodegroup.origin);
         }
-        for (selected, matched) in selection.iter_mut().zip(part?) {
-            *selected |= matched;
-        }
+        selection.union_with(&part?);
     }
     scope.open_nodegroups.borrow_mut().pop();
     Ok(selection)

@@ -20,30 +20,28 @@ impl Matcher for ByPattern {
         vec![Reading::Group(None)]
     }
 
-    fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
+    fn select(&self, target: Target, scope: &Evaluation, _: &Selection) -> Result<Selection> {
         let terms = split(target.expression);
         if terms.is_empty() {
             bail!("the pattern has no term"; "`all` matches every host");
         }
         let has_plain_term = terms.iter().any(|term| !term.text.starts_with(['&', '!']));
         // Whatever their order, the plain terms are united first, and `&` and `!` then take hosts away.
-        let mut united = vec![!has_plain_term; among.len()];
-        let mut allowed = vec![true; among.len()];
+        let mut united = if has_plain_term {
+            scope.nobody()
+        } else {
+            scope.everyone()
+        };
+        let mut allowed = scope.everyone();
         for term in terms {
             let named = select_term(term.text, scope).map_err(|error| term.point_at(target.expression, error))?;
-            for (host, is_named) in named.into_iter().enumerate() {
-                match term.text.as_bytes()[0] {
-                    b'&' => allowed[host] &= is_named,
-                    b'!' => allowed[host] &= !is_named,
-                    _ => united[host] |= is_named,
-                }
+            match term.text.as_bytes()[0] {
+                b'&' => allowed.intersect_with(&named),
+                b'!' => allowed.difference_with(&named),
+                _ => united.union_with(&named),
             }
         }
-        Ok(united
-            .into_iter()
-            .zip(allowed)
-            .map(|(united, allowed)| united && allowed)
-            .collect())
+        Ok(&united & &allowed)
     }
 
     fn compared(&self, _: Target, scope: &Evaluation, host: &Host) -> Option<String> {
@@ -115,11 +113,7 @@ fn select_term(term: &str, scope: &Evaluation) -> Result<Selection> {
     if hosts.is_empty() && !name.starts_with('~') && !scope.fleet.groups.contains_key(name) {
         scope.note_if_absent(name);
     }
-    let mut selection = vec![false; scope.fleet.hosts.len()];
-    for host in hosts {
-        selection[host] = true;
-    }
-    Ok(selection)
+    Ok(scope.only(hosts))
 }
 
 /// The hosts that one term names, in inventory order.
@@ -224,7 +218,6 @@ fn matching(fleet: &Fleet, search: Search, test: impl Fn(&str) -> Result<bool>) 
     Ok(hosts)
 }
 
-/// A group's own hosts, then its children's, level by level.
 fn members(fleet: &Fleet, group: &str) -> IndexSet<usize> {
     let everyone = 0..fleet.hosts.len();
     if group == ALL {
@@ -233,14 +226,5 @@ fn members(fleet: &Fleet, group: &str) -> IndexSet<usize> {
     if group == UNGROUPED {
         return everyone.filter(|&index| fleet.hosts[index].is_ungrouped()).collect();
     }
-    let mut hosts = IndexSet::new();
-    // The set grows at its end while it is walked, and takes each group once.
-    let mut groups = IndexSet::from([group]);
-    let mut next = 0;
-    while let Some(&name) = groups.get_index(next) {
-        hosts.extend(&fleet.groups[name].members);
-        groups.extend(fleet.groups[name].child_names());
-        next += 1;
-    }
-    hosts
+    fleet.hosts_within(group).collect()
 }

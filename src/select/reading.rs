@@ -1,7 +1,7 @@
 //! What a target looks at, so that one can tell whether a plan already decides it.
 
 /// One thing about a host, besides its name. A key of `None` stands for any.
-#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum Reading {
     Address,
     Fact(Option<String>),

@@ -84,13 +84,13 @@ impl UserMatcher {
         let Ok(names) = serde_json::from_slice::<Vec<String>>(&finished.stdout) else {
             bail!("it did not print a JSON list of names"; r#"print ["web1", "web2"], or [] for none"#);
         };
-        let mut selection = vec![false; fleet.hosts.len()];
+        let mut selection = scope.nobody();
         for name in names {
             let Some(index) = fleet.hosts.get_index_of(name.as_str()) else {
                 let error = Error::unknown("host", &name, fleet.host_names());
                 return Err(error.at("it named a host that is not in the fleet"));
             };
-            selection[index] = true;
+            selection.insert(index);
         }
         Ok(selection)
     }
@@ -106,9 +106,9 @@ impl Matcher for UserMatcher {
         ]
     }
 
-    fn select(&self, target: Target, scope: &Evaluation, among: &[bool]) -> Result<Selection> {
-        if among.is_empty() {
-            return Ok(Vec::new());
+    fn select(&self, target: Target, scope: &Evaluation, _: &Selection) -> Result<Selection> {
+        if scope.fleet.hosts.is_empty() {
+            return Ok(scope.nobody());
         }
         self.run(target, scope)
             .at(format_args!("matcher `{}` ({})", self.name, self.shown))

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod copied;
+mod holder;
 mod host;
 mod joins;
 mod listed;
@@ -18,6 +19,7 @@ mod tags;
 use serde_json::Value;
 
 use self::copied::Copier;
+pub use self::holder::{AddressHolder, address_holders};
 pub use self::host::{group_name, group_name_in_any_script, hosts};
 use self::joins::{JoinIndex, Lookup};
 pub use self::listed::cloud_id;

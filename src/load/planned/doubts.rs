@@ -9,7 +9,7 @@ use crate::config::Project;
 use crate::config::settings::Defaults;
 use crate::fleet::{ALL, Field, Fleet, Host, INHERITED_PRIORITY, Layers, Members, UNGROUPED, unknown};
 use crate::load::Loaded;
-use crate::select::{Reading, Target};
+use crate::select::{Reading, RuleMatcher, Target};
 
 /// Some of the keys of a map, or some names of groups.
 #[derive(Clone, Default)]
@@ -164,8 +164,10 @@ impl<'a> Rules<'a> {
                 }
             }
         }
+        let mut matcher = RuleMatcher::new(&loaded.registry);
         for (name, target) in &project.settings().groups {
-            rules.groups.push((name, Some(loaded.evaluate_rule(target)?.readings)));
+            let matched = matcher.evaluate(fleet, Target::guess(target))?;
+            rules.groups.push((name, Some(matched.readings)));
         }
         for (name, nodegroup) in &fleet.nodegroups {
             let is_unknown = match &nodegroup.members {
@@ -173,7 +175,7 @@ impl<'a> Rules<'a> {
                 Members::Names(names) => names.iter().any(|name| unknown::is_in_text(name)),
             };
             // A broken one is reported by whatever uses it.
-            if let Ok(matched) = loaded.registry.evaluate_rule(fleet, Target::new("nodegroup", name)) {
+            if let Ok(matched) = matcher.evaluate(fleet, Target::new("nodegroup", name)) {
                 rules.nodegroups.push((name, (!is_unknown).then_some(matched.readings)));
             }
         }
@@ -181,7 +183,7 @@ impl<'a> Rules<'a> {
             rules.targeted.push(match targeted.target.as_str() {
                 "" => Some(BTreeSet::new()),
                 target if unknown::is_in_text(target) => None,
-                target => Some(loaded.evaluate_rule(target)?.readings),
+                target => Some(matcher.evaluate(fleet, Target::guess(target))?.readings),
             });
         }
         Ok(rules)
