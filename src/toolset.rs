@@ -56,7 +56,7 @@ pub fn prepare_to_connect(project: &Project, loaded: &mut Loaded, target: Option
 
 /// Asks the wired tools how they log in to some hosts, and to the jump hosts on the way.
 pub fn logins(project: &Project, loaded: &Loaded, hosts: &[&Host], purpose: Purpose) -> Result<Logins> {
-    let mut logins = Logins::new();
+    let mut logins = Logins::with_capacity(hosts.len());
     let mut asked = Vec::new();
     let mut pending = hosts.to_vec();
     while let Some(host) = pending.pop() {

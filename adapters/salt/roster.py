@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from collections import ChainMap
 from typing import Any
 
 __opts__: dict[str, Any]
@@ -17,6 +18,7 @@ def targets(tgt: Any, tgt_type: str = "glob", **kwargs: Any) -> dict[str, Any]:
     question["ssh_options"] = __opts__.get("ssh_options") or []
     question["delimiter"] = __opts__.get("delimiter") or ":"
     question["login"] = own_login()
+    question["takes_layers"] = True
     program = os.environ.get("TFLEET_BIN") or "tfleet"
     try:
         done = subprocess.run([program, "salt-adapter"], input=json.dumps(question).encode(), stdout=subprocess.PIPE)
@@ -25,6 +27,9 @@ def targets(tgt: Any, tgt_type: str = "glob", **kwargs: Any) -> dict[str, Any]:
     if done.returncode != 0:
         sys.exit(done.returncode)
     answer = json.loads(done.stdout)
+    for name, layers in answer.get("layers_of", {}).items():
+        strongest_first = [answer["layers"][str(layer)] for layer in reversed(layers)]
+        answer["pillars"][name] = ChainMap(answer["pillars"][name], *strongest_first)
     # salt-ssh forks for each host, so the pillar finds this and the state is read once.
     vars(sys)["tfleet_answer"] = answer
     share_nodegroups(answer.get("nodegroups", {}))

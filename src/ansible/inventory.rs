@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
-use std::io::Write;
 use std::path::Path;
 
-use serde_json::{Map, Value, json};
+use indexmap::IndexSet;
+use serde::Serialize;
+use serde_json::{Map, Value};
 
 use super::templates::{holds_template, mark_templates, marked_text};
 use super::{host_keys, names, wiring};
@@ -36,6 +37,15 @@ pub struct Inventory<'a> {
     is_for_current_folder: bool,
     /// For `all`, where ansible.cfg cannot say how host keys are checked.
     key_checking: Vec<(String, String)>,
+}
+
+#[derive(Serialize)]
+struct GroupEntry<'a> {
+    hosts: Vec<&'a str>,
+    #[serde(skip_serializing_if = "IndexSet::is_empty")]
+    children: IndexSet<&'a str>,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    vars: Map<String, Value>,
 }
 
 impl<'a> Inventory<'a> {
@@ -244,31 +254,29 @@ impl<'a> Inventory<'a> {
         Cow::Owned(value)
     }
 
-    /// The answer to `--list`. Whatever can fail comes before the first byte is written.
-    pub fn write_json(&self, out: &mut impl Write) -> Result<()> {
-        let hostvars = map_batches(self.hosts(), |hosts| self.hostvars_json(&hosts))?;
-        out.write_all(b"{")?;
+    /// The answer to `--list`, in pieces.
+    pub fn listing(&self) -> Result<Vec<Vec<u8>>> {
+        let mut hostvars = map_batches(self.hosts(), |hosts| self.hostvars_json(&hosts))?;
+        if let Some(first) = hostvars.first_mut() {
+            first.remove(0);
+        }
+        let mut start = b"{".to_vec();
         for group in self.groups() {
-            let mut entry = json!({"hosts": self.members(group)});
-            let children = group.child_names();
-            let vars = self.group_vars(group);
-            if !children.is_empty() {
-                entry["children"] = json!(children);
-            }
-            if !vars.is_empty() {
-                entry["vars"] = to_map(vars).into();
-            }
-            serde_json::to_writer(&mut *out, &*group.name)?;
-            out.write_all(b": ")?;
-            serde_json::to_writer(&mut *out, &entry)?;
-            out.write_all(b",\n")?;
+            let entry = GroupEntry {
+                hosts: self.members(group),
+                children: group.child_names(),
+                vars: to_map(self.group_vars(group)),
+            };
+            serde_json::to_writer(&mut start, &*group.name)?;
+            start.extend(b": ");
+            serde_json::to_writer(&mut start, &entry)?;
+            start.extend(b",\n");
         }
-        out.write_all(br#""_meta": {"hostvars": {"#)?;
-        for (index, batch) in hostvars.iter().enumerate() {
-            let without_first_comma = if index == 0 { &batch[1..] } else { batch };
-            out.write_all(without_first_comma)?;
-        }
-        Ok(out.write_all(b"\n}}}\n")?)
+        start.extend(br#""_meta": {"hostvars": {"#);
+        let mut pieces = vec![start];
+        pieces.extend(hostvars);
+        pieces.push(b"\n}}}\n".to_vec());
+        Ok(pieces)
     }
 
     /// A line for each host, each after a comma.

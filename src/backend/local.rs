@@ -89,6 +89,7 @@ fn read_in_parts(path: &Path, size: usize) -> Result<Vec<u8>> {
     }
     Ok(bytes)
 }
+
 /// Without a leading `./` or a way down and up again, since messages show it.
 fn path_setting(settings: &BackendSettings, key: &str, default: &str) -> PathBuf {
     let path = settings.path(settings.text(key).as_deref().unwrap_or(default));
@@ -100,14 +101,14 @@ fn path_setting(settings: &BackendSettings, key: &str, default: &str) -> PathBuf
 
 /// What changes when a file is written.
 #[derive(PartialEq)]
-struct Stamp {
-    size: usize,
+pub(super) struct Stamp {
+    pub size: usize,
     modified: Option<SystemTime>,
 }
 
 impl Stamp {
     /// A pipe has none.
-    fn of(file: &Path) -> Option<Self> {
+    pub fn of(file: &Path) -> Option<Self> {
         let metadata = file.metadata().ok().filter(std::fs::Metadata::is_file)?;
         Some(Self {
             size: metadata.len() as usize,

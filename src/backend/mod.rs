@@ -8,6 +8,7 @@ mod azure_login;
 mod consul;
 mod gcs;
 mod hcp;
+mod large_file;
 pub mod local;
 mod objects;
 mod pg;
@@ -24,6 +25,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use secrecy::{SecretSlice, SecretString};
 
+pub use self::large_file::LargeFile;
 pub use self::settings::{BackendSettings, is_credential};
 use crate::base::error::Result;
 use crate::base::http;

@@ -1,6 +1,7 @@
 //! Short hexadecimal names: for some bytes, or at random.
 
-use std::io::BufRead;
+use std::io;
+use std::io::{BufRead, Write};
 
 use aws_lc_rs::digest::{Context, SHA256, digest};
 use aws_lc_rs::hmac;
@@ -35,18 +36,36 @@ impl Keyed {
     }
 }
 
-/// The fingerprint of all that a reader gives, whatever its size.
-pub fn of_stream(mut reader: impl BufRead) -> std::io::Result<String> {
-    let mut context = Context::new(&SHA256);
-    loop {
-        let chunk = reader.fill_buf()?;
-        if chunk.is_empty() {
-            return Ok(hex::encode(&context.finish().as_ref()[..LENGTH]));
-        }
-        context.update(chunk);
-        let length = chunk.len();
-        reader.consume(length);
+/// Passes bytes on to a writer, and takes their fingerprint on the way.
+pub struct Fingerprinted<W>(W, Context);
+
+impl<W> Fingerprinted<W> {
+    pub fn new(writer: W) -> Self {
+        Self(writer, Context::new(&SHA256))
     }
+
+    pub fn fingerprint(self) -> String {
+        hex::encode(&self.1.finish().as_ref()[..LENGTH])
+    }
+}
+
+impl<W: Write> Write for Fingerprinted<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.0.write(bytes)?;
+        self.1.update(&bytes[..written]);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// The fingerprint of all that a reader gives, whatever its size.
+pub fn of_stream(mut reader: impl BufRead) -> io::Result<String> {
+    let mut sink = Fingerprinted::new(io::sink());
+    io::copy(&mut reader, &mut sink)?;
+    Ok(sink.fingerprint())
 }
 
 pub fn random_token() -> Result<String> {

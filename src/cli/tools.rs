@@ -4,6 +4,7 @@ use super::output;
 use super::selection::{TargetArgs, one_host};
 use crate::ansible::Inventory;
 use crate::base::error::Result;
+use crate::base::parallel::both;
 use crate::config::Project;
 use crate::fleet::Host;
 use crate::load::{Loaded, Needs};
@@ -80,11 +81,8 @@ impl InventoryArgs {
         if let Some(listing) = ansible::prepared_listing()?.filter(|_| self.known_hosts && self.host.is_none()) {
             return output::print(listing);
         }
-        let loaded = if self.known_hosts {
-            toolset::load_fleet_for_tool(project)?.leak()
-        } else {
-            toolset::load_fleet(project, Needs::default())?.leak()
-        };
+        let needs = if self.known_hosts { Needs::SSH } else { Needs::default() };
+        let loaded = &*toolset::load_fleet(project, needs)?.leak();
         let mut inventory = Inventory::new(project, loaded)?.for_current_folder();
         // Only the script that `init` writes passes this flag, so the reader is Ansible.
         if self.known_hosts {
@@ -93,10 +91,19 @@ impl InventoryArgs {
         } else {
             ansible::warn_of_clashes(&loaded.fleet);
         }
-        match &self.host {
-            Some(name) => output::json(&inventory.host_json(loaded.host(name)?)?),
-            None => output::stream(|out| inventory.write_json(out)),
+        let update_keys = || {
+            if self.known_hosts {
+                Connector::new(project, &loaded.fleet).update_known_hosts()?;
+            }
+            Result::<()>::Ok(())
+        };
+        if let Some(name) = &self.host {
+            update_keys()?;
+            return output::json(&inventory.host_json(loaded.host(name)?)?);
         }
+        let (updated, listing) = both(update_keys, || inventory.listing());
+        updated?;
+        output::pieces(listing?)
     }
 }
 
@@ -110,5 +117,5 @@ pub fn salt_adapter(project: &Project) -> Result<()> {
             Logins::new()
         })
     };
-    output::print(salt::adapter::answer(project, loaded, &request, logins_of)?)
+    output::stream_across_threads(|out| salt::adapter::answer(project, loaded, &request, logins_of, out))
 }

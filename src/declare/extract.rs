@@ -1,97 +1,102 @@
-//! A state cut down to what the fleet needs, for the last good copy.
+//! A state cut down to what the fleet needs, for its copy.
 
 use std::collections::HashMap;
+use std::io::Write;
 
-use serde::Serialize;
-use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use super::cloud::{MachineTypes, Needed, missed};
 use super::{OUTPUT, ansible_inventory, outputs, schema};
 use crate::base::error::Result;
-use crate::base::parallel::map_each;
-use crate::state::{Instance, Key, Mode, Resource, State};
+use crate::base::json;
+use crate::base::parallel::{batches, stream};
+use crate::state::{Instance, Mode, Resource, State};
 
 /// Raised whenever an extract gains a part, so that a copy which lacks it is fetched anew.
 pub const EDITION: &str = "4";
 
-#[derive(Serialize)]
-struct KeptState<'a> {
-    version: u8,
-    lineage: Option<&'a str>,
-    serial: Option<u64>,
-    outputs: Map<String, Value>,
-    resources: Vec<KeptResource<'a>>,
-}
-
-#[derive(Serialize)]
-struct KeptResource<'a> {
-    module: &'a str,
-    mode: Mode,
-    #[serde(rename = "type")]
-    kind: &'a str,
-    name: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    provider: Option<&'a RawValue>,
-    instances: Vec<KeptInstance<'a>>,
-}
-
-#[derive(Serialize)]
-struct KeptInstance<'a> {
-    index_key: Option<&'a Key>,
-    status: Option<&'static str>,
-    attributes: Value,
-    sensitive_attributes: Value,
-}
-
-/// A format 4 state with the logical resources, the attributes that discovery reads, the `tfleet` output, and those
-/// that `wanted_outputs` match.
-pub fn extract(state: &State, table: &MachineTypes, wanted_outputs: &[&String]) -> Result<String> {
+/// Writes a format 4 state with the logical resources, the `tfleet` output, and the outputs that `wanted_outputs` match.
+/// With a `table`, it also has the attributes that discovery reads.
+pub fn write(
+    state: &State,
+    table: Option<&MachineTypes>,
+    wanted_outputs: &[&String],
+    out: &mut (impl Write + Send),
+) -> Result<()> {
+    let (lineage, serial) = (json!(state.lineage), json!(state.serial));
+    write!(
+        out,
+        r#"{{"version":4,"lineage":{lineage},"serial":{serial},"outputs":{{"#
+    )?;
+    let is_kept = |name: &str| name == OUTPUT || outputs::is_chosen(name, wanted_outputs);
+    for (position, (name, output)) in state.outputs.iter().filter(|(name, _)| is_kept(name)).enumerate() {
+        let (name, sensitive, value) = (json!(name), output.sensitive, output.json());
+        write!(
+            out,
+            r#"{}{name}:{{"sensitive":{sensitive},"value":{value}}}"#,
+            comma(position)
+        )?;
+    }
+    out.write_all(br#"},"resources":["#)?;
     let needed = needed_by_type(state, table)?;
-    let mut resources = Vec::new();
+    let mut written = 0;
     for resource in &state.resources {
         let needed = needed.get(resource.qualified_type().as_str());
         let is_logical = resource.mode == Mode::Managed && schema::resource_type(&resource.kind).is_some();
         if is_logical || needed.is_some() {
-            let Resource {
-                module,
-                mode,
-                kind,
-                name,
-                ..
-            } = resource;
-            let instances = map_each(resource.current(), |instance| keep(instance, needed))?;
-            resources.push(KeptResource {
-                module,
-                mode: *mode,
-                kind,
-                name,
-                provider: resource.provider.map(serde_json::from_str).transpose()?,
-                instances,
-            });
+            out.write_all(comma(written).as_bytes())?;
+            write_resource(out, resource, needed)?;
+            written += 1;
         }
     }
-    let mut outputs = Map::new();
-    for (name, output) in &state.outputs {
-        if name == OUTPUT || outputs::is_chosen(name, wanted_outputs) {
-            let kept = json!({"value": output.value()?, "sensitive": output.sensitive});
-            outputs.insert(name.clone(), kept);
+    Ok(out.write_all(b"]}")?)
+}
+
+fn comma(position: usize) -> &'static str {
+    if position == 0 { "" } else { "," }
+}
+
+fn write_resource(out: &mut (impl Write + Send), resource: &Resource, needed: Option<&Needed>) -> Result<()> {
+    let [module, kind, name] = [&resource.module, &resource.kind, &resource.name].map(|text| json!(text));
+    let mode = json!(resource.mode);
+    write!(out, r#"{{"module":{module},"mode":{mode},"type":{kind},"name":{name},"#)?;
+    if let Some(provider) = resource.provider {
+        write!(out, r#""provider":{provider},"#)?;
+    }
+    out.write_all(br#""instances":["#)?;
+    let write_batch = |instances: Vec<(usize, &Instance)>, mut batch: Vec<u8>| {
+        batch.clear();
+        for (position, instance) in instances {
+            batch.extend(comma(position).as_bytes());
+            write_instance(&mut batch, instance, needed)?;
+        }
+        Ok(batch)
+    };
+    let batches = batches(resource.current().enumerate());
+    if needed.is_some() {
+        stream(
+            batches,
+            |it| write_batch(it, Vec::new()),
+            |batch| Ok(out.write_all(&batch)?),
+        )?;
+    } else {
+        // Attributes that are only copied are not worth a second thread and its memory.
+        let mut buffer = Vec::new();
+        for instances in batches {
+            buffer = write_batch(instances, buffer)?;
+            out.write_all(&buffer)?;
         }
     }
-    Ok(serde_json::to_string(&KeptState {
-        version: 4,
-        lineage: state.lineage.as_deref(),
-        serial: state.serial,
-        outputs,
-        resources,
-    })?)
+    Ok(out.write_all(b"]}")?)
 }
 
 /// Besides the machines, enough stays of what discovery misses that a read from the copy can give the same notes.
-fn needed_by_type(state: &State, table: &MachineTypes) -> Result<HashMap<String, Needed>> {
-    let mut needed: HashMap<String, Needed> = table.needed().into_iter().map(|(kind, it)| (kind.into(), it)).collect();
+fn needed_by_type(state: &State, table: Option<&MachineTypes>) -> Result<HashMap<String, Needed>> {
+    let mut needed: HashMap<String, Needed> = HashMap::new();
     let inventories = needed.entry(ansible_inventory::TYPE.to_owned()).or_default();
     inventories.add(ansible_inventory::GROUPS);
+    let Some(table) = table else { return Ok(needed) };
+    needed.extend(table.needed().into_iter().map(|(kind, it)| (kind.into(), it)));
     for kind in state.resources.iter().map(Resource::qualified_type) {
         if missed::is_group(&kind) || (kind.starts_with("data.") && table.left_out.contains(&kind)) {
             needed.entry(kind).or_default();
@@ -106,32 +111,35 @@ fn needed_by_type(state: &State, table: &MachineTypes) -> Result<HashMap<String,
     Ok(needed)
 }
 
-/// Without `needed`, every attribute that is set is kept.
-fn keep<'a>(instance: &'a Instance, needed: Option<&Needed>) -> Result<KeptInstance<'a>> {
+/// Without `needed`, every attribute is kept.
+fn write_instance(out: &mut Vec<u8>, instance: &Instance, needed: Option<&Needed>) -> Result<()> {
     let mut marks = instance.marks()?;
-    let attributes = match needed {
+    out.extend(br#"{"index_key":"#);
+    serde_json::to_writer(&mut *out, &instance.key)?;
+    if instance.is_tainted {
+        out.extend(br#","status":"tainted""#);
+    }
+    out.extend(br#","attributes":"#);
+    match needed {
         Some(needed) => {
             let whole = needed.read(instance)?;
             let pruned = needed.prune(&whole);
             marks.follow_pruning(&whole, &pruned);
-            pruned
+            serde_json::to_writer(&mut *out, &pruned)?;
         }
-        None => instance
-            .attributes()?
-            .into_iter()
-            .filter(|(_, value)| !value.is_null())
-            .collect(),
-    };
-    Ok(KeptInstance {
-        index_key: instance.key.as_ref(),
-        status: instance.is_tainted.then_some("tainted"),
-        attributes,
-        sensitive_attributes: marks.to_paths(),
-    })
+        None => json::append_unindented(out, instance.json()?.as_bytes()),
+    }
+    if !marks.is_empty() {
+        write!(out, r#","sensitive_attributes":{}"#, marks.to_paths())?;
+    }
+    out.push(b'}');
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
     use crate::config::settings::Discovery;
     use crate::state::{self, Content};
@@ -148,10 +156,11 @@ mod tests {
             panic!("not a state")
         };
         let table = MachineTypes::new(&Discovery::default()).unwrap();
-        let kept: Value = serde_json::from_str(&extract(&state, &table, &[]).unwrap()).unwrap();
+        let mut kept = Vec::new();
+        write(&state, Some(&table), &[], &mut kept).unwrap();
+        let kept: Value = serde_json::from_slice(&kept).unwrap();
 
-        let instance =
-            json!({"index_key": null, "status": null, "attributes": {"name": "web"}, "sensitive_attributes": []});
+        let instance = json!({"index_key": null, "attributes": {"name": "web", "port": null}});
         let host = json!({"module": "", "mode": "managed", "type": "tfleet_host", "name": "web", "provider": "p",
             "instances": [instance]});
         let expected = json!({"version": 4, "lineage": "l", "serial": 7, "outputs": {}, "resources": [host]});

@@ -11,6 +11,8 @@ use crate::base::secret::MASK;
 /// The priority of a declaration that states none; nbering/ansible chose it.
 pub const DEFAULT_PRIORITY: i32 = 50;
 
+const FEW_ENTRIES: usize = 16;
+
 /// A source, such as a state's path, and a place in it, such as a resource's address.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Origin(Arc<OriginParts>);
@@ -167,6 +169,10 @@ impl Layers {
     }
 
     pub fn get(&self, key: &str) -> Option<&Entry> {
+        // Keys of different lengths are told apart without a look at their bytes, so a few are best tried in turn.
+        if self.0.len() <= FEW_ENTRIES {
+            return self.0.iter().rfind(|entry| entry.key == key);
+        }
         let end = self.0.partition_point(|entry| *entry.key <= *key);
         self.0[..end].last().filter(|entry| entry.key == key)
     }

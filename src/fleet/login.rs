@@ -48,7 +48,14 @@ impl fmt::Display for Overruled {
 
 impl Fleet {
     pub fn login(&self, host: &Host) -> Option<&Login> {
-        self.logins.get(&host.name)?.as_ref()
+        self.logins.get(&host.name)
+    }
+
+    /// The fleet's own host, given that or the host of its login.
+    pub fn as_declared<'a>(&'a self, host: &'a Host) -> &'a Host {
+        self.login(host)
+            .and_then(|_| self.hosts.get(&host.name))
+            .unwrap_or(host)
     }
 
     /// The host with the connection that tfleet uses for it.

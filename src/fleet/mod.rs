@@ -17,7 +17,7 @@ pub mod testing;
 mod tests;
 pub mod unknown;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use indexmap::map::Entry::{Occupied, Vacant};
@@ -48,8 +48,10 @@ pub struct Fleet {
     pub nodegroups: IndexMap<String, Nodegroup>,
     pub targeted: Vec<Targeted>,
     pub exports: Vec<Export>,
-    /// For each host that the tools were asked about, what they add to its declaration, if anything.
-    pub logins: HashMap<Arc<str>, Option<Login>>,
+    /// What the tools' own settings add to a host's declaration.
+    pub logins: HashMap<Arc<str>, Login>,
+    /// The hosts that the tools were asked about, whether or not they had anything to add.
+    pub asked_about: HashSet<Arc<str>>,
     /// The hosts whose machines this run has made.
     pub new_machines: HashSet<Arc<str>>,
     ancestry: groups::Ancestry,
@@ -59,16 +61,18 @@ impl Fleet {
     pub fn merge(sources: Vec<Declarations>) -> Result<Self> {
         let mut fleet = Self::default();
         fleet.groups.insert(ALL.into(), Group::new(ALL));
-        let declared_hosts: usize = sources.iter().map(|source| source.hosts.len()).sum();
-        fleet.hosts.reserve(declared_hosts.min(limits::HOSTS));
-        for source in sources {
+        let mut declared = Vec::new();
+        for mut source in sources {
+            declared.append(&mut source.hosts);
             fleet.add(source)?;
         }
+        fleet.hosts = merge_hosts(declared.into_iter())?;
         export::refuse_duplicates(&fleet.exports)?;
         fleet.settle()?;
         Ok(fleet)
     }
 
+    /// Adds all but its hosts.
     fn add(&mut self, source: Declarations) -> Result<()> {
         for group in source.groups {
             match self.groups.get_mut(&group.name) {
@@ -76,17 +80,6 @@ impl Fleet {
                 None => {
                     self.groups.insert(group.name.clone(), group);
                 }
-            }
-        }
-        for host in source.hosts {
-            match self.hosts.entry(host.name.clone()) {
-                Occupied(mut known) => known.get_mut().absorb(*host),
-                Vacant(place) => {
-                    place.insert(*host);
-                }
-            }
-            if self.hosts.len() > limits::HOSTS {
-                return Err(limits::too_many_hosts());
             }
         }
         for (name, nodegroup) in source.nodegroups {
@@ -160,6 +153,17 @@ impl Fleet {
         groups.into_iter().flat_map(|name| &self.groups[name].members).copied()
     }
 
+    /// Each group's name, with the names of those of `hosts` that it holds, directly or not.
+    pub fn names_by_group<'a>(&'a self, hosts: &[&'a Host]) -> BTreeMap<&'a str, Vec<&'a str>> {
+        let mut names = vec![Vec::new(); self.groups.len()];
+        for host in hosts {
+            for &group in host.group_indexes() {
+                names[group].push(&*host.name);
+            }
+        }
+        self.groups.keys().map(|name| &**name).zip(names).collect()
+    }
+
     /// The keys of the vars that a host gets by joining a group.
     pub fn vars_brought_by(&self, group: &str) -> impl Iterator<Item = &str> {
         let direct = Vec::from_iter(self.groups.get_index_of(group));
@@ -191,6 +195,15 @@ impl Fleet {
         self.groups_of(host)
             .map(|group| &group.vars)
             .chain(self.own_var_layers(host))
+    }
+
+    /// Those of every group, target and host.
+    pub fn all_var_layers(&self) -> impl Iterator<Item = &Layers> {
+        let of_groups = self.groups.values().map(|group| &group.vars);
+        let of_targets = self.targeted.iter().map(|targeted| &targeted.vars);
+        of_groups
+            .chain(of_targets)
+            .chain(self.hosts.values().map(|host| &host.vars))
     }
 
     fn own_var_layers<'a>(&'a self, host: &'a Host) -> impl DoubleEndedIterator<Item = &'a Layers> {
@@ -226,6 +239,31 @@ impl Fleet {
     pub fn own_vars<'a>(&'a self, host: &'a Host) -> Vec<&'a Entry> {
         layers::overlay(self.own_var_layers(host))
     }
+}
+
+/// Makes one host of all the declarations of each name.
+fn merge_hosts(declared: impl ExactSizeIterator<Item = Box<Host>>) -> Result<IndexMap<Arc<str>, Host>> {
+    let mut hosts: IndexMap<Arc<str>, Host> = IndexMap::with_capacity(declared.len().min(limits::HOSTS));
+    let mut further: Vec<Vec<Box<Host>>> = Vec::new();
+    for host in declared {
+        match hosts.entry(host.name.clone()) {
+            Occupied(known) => further[known.index()].push(host),
+            Vacant(place) => {
+                place.insert(*host);
+                further.push(Vec::new());
+            }
+        }
+        if hosts.len() > limits::HOSTS {
+            return Err(limits::too_many_hosts());
+        }
+    }
+    map_each(hosts.values_mut().zip(further), |(host, further)| {
+        for declaration in further {
+            host.absorb(*declaration);
+        }
+        Ok(())
+    })?;
+    Ok(hosts)
 }
 
 pub fn sorted<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> Vec<&'a Host> {

@@ -22,7 +22,7 @@ impl Fleet {
         of_hosts
             .chain(of_groups)
             .chain(targeted)
-            .chain(self.logins.values().flatten().map(|login| &login.host.connection))
+            .chain(self.logins.values().map(|login| &login.host.connection))
             .flat_map(Layers::entries)
             .filter(|entry| entry.is_sensitive())
     }

@@ -4,7 +4,7 @@ use serde_json::value::RawValue;
 
 use super::open::Opened;
 use super::reader::Reader;
-use crate::base::error::{At, Result};
+use crate::base::error::{At, Result, bail};
 use crate::base::stage::Stage;
 use crate::base::wording::count;
 use crate::declare::cloud::{AddressHolder, missed};
@@ -17,6 +17,8 @@ use crate::state::State;
 pub enum Identify<'a> {
     No,
     FromState,
+    /// The state lacks most attributes of its machines, so this fails unless each host has a machine's address.
+    ByAddress,
     FromCopy(&'a RawValue),
 }
 
@@ -39,14 +41,18 @@ impl Reader<'_> {
         };
         match identify {
             Identify::No => {}
-            Identify::FromState if declared.hosts.is_empty() => {}
-            Identify::FromState => {
+            Identify::FromState | Identify::ByAddress if declared.hosts.is_empty() => {}
+            Identify::FromState | Identify::ByAddress => {
                 let holders = if discovers {
                     machines.iter().map(AddressHolder::of).collect()
                 } else {
                     cloud::address_holders(state, self.machine_types()?).at(&self.label)?
                 };
-                identity::identify(state, &mut declared.hosts, &holders).at(&self.label)?;
+                let others = identity::by_address(&mut declared.hosts, &holders).at(&self.label)?;
+                if matches!(identify, Identify::ByAddress) && !others.is_empty() {
+                    bail!("{}: it takes all attributes to find the hosts' machines", self.label);
+                }
+                identity::by_any_attribute(state, others).at(&self.label)?;
             }
             Identify::FromCopy(identities) => identity::recall(identities, &mut declared.hosts)?,
         }

@@ -1,8 +1,12 @@
-//! The last good copy of a remote state: a line with the checksum of the content and a JSON header, then the content.
+//! The last good copy of a remote state, or the copy of a large local one: a line with the checksum of the content and
+//! a JSON header, then the content.
 //!
 //! The file's modification time is when the backend last vouched for it.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io;
+use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use secrecy::SecretSlice;
@@ -10,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::source::OpenSource;
+use crate::base::digest::Fingerprinted;
 use crate::base::error::{At, Error, Result, error};
 use crate::base::files::{FileMode, Record};
 use crate::base::{digest, files, limits};
@@ -62,6 +67,16 @@ impl<'a> CopyFile<'a> {
         }))
     }
 
+    pub fn of_local_state(project: &'a Project, path: &Path) -> Self {
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        let path = files::paths::way(project.dir(), &path);
+        Self {
+            project,
+            name: format!("copies/{}", digest::fingerprint(path.as_os_str().as_encoded_bytes())),
+            key: None,
+        }
+    }
+
     /// The copy of the list of workspaces, which is kept under the empty name and never encrypted.
     pub fn of_workspaces(source: &'a OpenSource) -> Result<Option<Self>> {
         Ok(Self::of_state(source, "")?.map(|file| Self { key: None, ..file }))
@@ -69,6 +84,14 @@ impl<'a> CopyFile<'a> {
 
     fn path(&self) -> PathBuf {
         self.project.private(&self.name)
+    }
+
+    /// Without a look at the content. `None` if there is none, or it is damaged.
+    pub fn header(&self) -> Option<CopyHeader> {
+        let mut line = String::new();
+        let file = fs_err::File::open(self.path()).ok()?;
+        BufReader::new(file).read_line(&mut line).ok()?;
+        CopyHeader::parse(line.split_once(' ')?.1).ok()
     }
 
     pub fn load(&self) -> Result<Option<StateCopy>> {
@@ -86,9 +109,10 @@ impl<'a> CopyFile<'a> {
     }
 
     fn parse(&self, mut bytes: Vec<u8>) -> Result<(CopyHeader, Vec<u8>)> {
-        let end_of_line = bytes.iter().position(|&byte| byte == b'\n').ok_or_else(damaged)?;
-        let mut content = bytes.split_off(end_of_line + 1);
-        let line = str::from_utf8(&bytes).map_err(|fault| damaged().caused_by(fault))?;
+        let end_of_line = memchr::memchr(b'\n', &bytes).ok_or_else(damaged)?;
+        let line = Vec::from_iter(bytes.drain(..=end_of_line));
+        let mut content = bytes;
+        let line = str::from_utf8(&line).map_err(|fault| damaged().caused_by(fault))?;
         let (checksum, header) = line.split_once(' ').ok_or_else(damaged)?;
         let header = CopyHeader::parse(header)?;
         if checksum != digest::fingerprint(&content) {
@@ -115,11 +139,47 @@ impl<'a> CopyFile<'a> {
         self.confirm()
     }
 
+    /// The same for a copy that is only for speed. It does not hold the content in memory, or wait for the disk: after a
+    /// power cut the checksum shows the damage.
+    pub fn save_expendable(
+        &self,
+        header: &CopyHeader,
+        write_content: impl FnOnce(&mut Fingerprinted<&mut BufWriter<&File>>) -> Result<()>,
+    ) -> Result<()> {
+        let path = self.project.private_for_writing(&self.name)?;
+        let file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
+        let mut out = BufWriter::new(file.as_file());
+        let room_for_checksum = digest::fingerprint("");
+        writeln!(
+            out,
+            "{room_for_checksum} {}",
+            serde_json::to_string(&header.versioned())?
+        )?;
+        let mut content = Fingerprinted::new(&mut out);
+        write_content(&mut content)?;
+        let checksum = content.fingerprint();
+        out.rewind()?;
+        out.write_all(checksum.as_bytes())?;
+        out.into_inner().map_err(io::Error::from)?;
+        // ext4 would start to write the file out if it were renamed over another.
+        self.clear()?;
+        file.persist(&path).map_err(io::Error::from)?;
+        log::trace!("kept a copy in {}", path.display());
+        Ok(())
+    }
+
     /// Records that the backend still has this state.
     pub fn confirm(&self) -> Result<()> {
         Ok(fs_err::File::open(self.path())?
             .file()
             .set_modified(SystemTime::now())?)
+    }
+
+    pub fn clear_unless(&self, revision: &str) -> Result<()> {
+        match self.header() {
+            Some(header) if header.revision.as_deref() == Some(revision) => Ok(()),
+            _ => self.clear(),
+        }
     }
 
     /// A state that is gone must not come back in the next outage.

@@ -47,7 +47,13 @@ impl Loaded {
     }
 
     pub fn add_logins(&mut self, logins: impl IntoIterator<Item = (Arc<str>, Option<Login>)>) {
-        self.fleet.logins.extend(logins);
+        for (name, login) in logins {
+            match login {
+                Some(login) => self.fleet.logins.insert(name.clone(), login),
+                None => self.fleet.logins.remove(&name),
+            };
+            self.fleet.asked_about.insert(name);
+        }
         // They may hold passwords.
         self.redactor.take();
     }

@@ -6,6 +6,7 @@ mod exclusion;
 mod fallback;
 pub mod held;
 pub mod keyed_groups;
+mod large_state;
 mod loaded;
 mod naming;
 mod open;
@@ -17,6 +18,7 @@ mod rules;
 mod source;
 mod state_key;
 mod states;
+mod through_copy;
 
 use std::collections::BTreeSet;
 

@@ -79,7 +79,7 @@ impl Reader<'_> {
         state::read(text).at(&self.label)
     }
 
-    fn must_be_state(&self) -> bool {
+    pub(super) fn must_be_state(&self) -> bool {
         self.source.has_backend() || self.label.to_lowercase().contains(".tfstate")
     }
 

@@ -1,22 +1,21 @@
-//! Reads one workspace of one source, from its backend or from the last good copy, and keeps that copy fresh.
+//! Reads one workspace of one source, and keeps its backup.
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::content::Identify;
-use super::copy::{CopyFile, CopyHeader, StateCopy};
+use super::copy::CopyFile;
 use super::open::Opened;
 use super::source::{LastRead, OpenSource, Storage};
 use super::{Needs, StateKey, WholeState, fallback};
 use crate::backend::Reply;
 use crate::base::error::{At, Error, Result, bail, error};
+use crate::base::files;
 use crate::base::files::FileMode;
-use crate::base::{digest, files};
-use crate::config;
 use crate::config::{Project, Source, for_workspace};
 use crate::declare::cloud::MachineTypes;
-use crate::declare::{extract, file, identity};
+use crate::declare::file;
 use crate::fleet::Declarations;
 
 /// What one state or document gives to the fleet.
@@ -71,15 +70,6 @@ impl<'a> Reader<'a> {
         &self.project.sources()[self.source_index]
     }
 
-    /// Those of every source, since two that name one state share its copy.
-    fn outputs_to_keep(&self) -> Vec<&'a String> {
-        self.project
-            .sources()
-            .iter()
-            .flat_map(|source| &source.outputs)
-            .collect()
-    }
-
     /// Built on first use, since a read that discovers nothing needs none.
     pub(super) fn machine_types(&self) -> Result<&MachineTypes> {
         let types = self
@@ -88,7 +78,7 @@ impl<'a> Reader<'a> {
         types.as_ref().map_err(Error::clone)
     }
 
-    fn fetch(&self, last_read: LastRead) -> Result<Reply> {
+    pub(super) fn fetch(&self, last_read: LastRead) -> Result<Reply> {
         match &self.outage {
             Some(outage) => Err(outage.clone()),
             None => self.source.fetch(&self.workspace, last_read),
@@ -152,6 +142,9 @@ impl<'a> Reader<'a> {
         if let Some(file) = CopyFile::of_state(self.source, &self.workspace)? {
             return self.part_through_copy(&file, identify);
         }
+        if let Some(declarations) = self.declare_large_state(identify) {
+            return Ok(self.fresh_part(declarations));
+        }
         let bytes = self.stored()?;
         self.open(&bytes, |opened| {
             let declarations = self.declare(&opened, identify)?;
@@ -177,7 +170,7 @@ impl<'a> Reader<'a> {
         StateKey::of(self.source, &self.workspace)
     }
 
-    fn fresh_part(&self, declarations: Declarations) -> Part {
+    pub(super) fn fresh_part(&self, declarations: Declarations) -> Part {
         let mut key = self.key();
         key.lineage = declarations.lineage.clone();
         key.serial = declarations.serial;
@@ -189,105 +182,15 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn stale_part(&self, declarations: Declarations) -> Part {
+    pub(super) fn stale_part(&self, declarations: Declarations) -> Part {
         Part {
             is_fresh: false,
             ..self.fresh_part(declarations)
         }
     }
 
-    fn part_through_copy(&self, file: &CopyFile, identify: Identify) -> Result<Part> {
-        if self.project.flags().offline {
-            let copy = fallback::offline(file, &self.label)?;
-            return Ok(self.stale_part(self.declare_copy(&copy, identify)?));
-        }
-        // A damaged copy is as good as none, and is replaced.
-        let copy = file.load().unwrap_or_default();
-        let selection = self.selection();
-        let needs_whole_state = self.backup_path().is_some_and(|path| !path.exists());
-        let revision = match &copy {
-            Some(copy) if copy.header.selection == selection && !needs_whole_state => copy.header.revision.as_deref(),
-            _ => None,
-        };
-        let size = copy.as_ref().map_or(0, |copy| copy.header.size);
-        match (self.fetch(LastRead { revision, size }), copy) {
-            (Ok(Reply::State { bytes, revision }), _) => {
-                let header = CopyHeader {
-                    revision,
-                    selection,
-                    size: bytes.len(),
-                    ..CopyHeader::default()
-                };
-                Ok(self.fresh_part(self.declare_and_keep(&bytes, file, header)?))
-            }
-            (Ok(Reply::Unchanged), Some(copy)) => {
-                log::debug!("{} has not changed, so it is read from the copy", self.label);
-                fallback::warn_if_not_kept(file.confirm());
-                Ok(self.fresh_part(self.declare_copy(&copy, identify)?))
-            }
-            (Ok(_), _) => {
-                fallback::warn_if_not_kept(file.clear());
-                Err(self.source.missing(&self.workspace))
-            }
-            (Err(failure), copy) => {
-                let copy = fallback::instead_of(failure, self.project, copy)?;
-                Ok(self.stale_part(self.declare_copy(&copy, identify)?))
-            }
-        }
-    }
-
-    fn declare_copy(&self, copy: &StateCopy, identify: Identify) -> Result<Declarations> {
-        if let Some(kept) = &copy.header.extras
-            && let Some(lacking) = self.extras().into_iter().find(|extra| !kept.contains(extra))
-        {
-            bail!("{}: the last good copy is from before {} had {lacking}", self.label, config::FILE;
-                "take that setting out until the backend can be read");
-        }
-        let identify = match (identify, &copy.header.identities) {
-            (Identify::FromState, Some(identities)) => Identify::FromCopy(identities),
-            (identify, _) => identify,
-        };
-        self.open(&copy.content, |opened| self.declare(&opened, identify))
-    }
-
-    /// Declares a state that was just fetched. Only once that has worked are the copy and the backup replaced.
-    fn declare_and_keep(&self, bytes: &[u8], file: &CopyFile, mut header: CopyHeader) -> Result<Declarations> {
-        self.open(bytes, |opened| {
-            // The copy will lack the resources that show each host's machine, and a later command may need that.
-            let declarations = self.declare(&opened, Identify::FromState)?;
-            let content = match opened {
-                Opened::State {
-                    state,
-                    was_encrypted: false,
-                    ..
-                } => {
-                    header.extras = Some(self.extras());
-                    header.identities = Some(identity::remember(&declarations.hosts)?);
-                    extract::extract(state, self.machine_types()?, &self.outputs_to_keep())?.into_bytes()
-                }
-                _ => bytes.to_vec(),
-            };
-            fallback::warn_if_not_kept(file.save(&header, content));
-            self.keep_backup(&opened, bytes);
-            Ok(declarations)
-        })
-    }
-
-    /// A fingerprint of whatever decides which attributes a copy holds.
-    fn selection(&self) -> String {
-        let built_in = [env!("CARGO_PKG_VERSION"), extract::EDITION, MachineTypes::BUILT_IN];
-        digest::fingerprint(built_in.concat() + &self.extras().join("\n"))
-    }
-
-    /// The settings for which a copy holds more than the built-in table needs, as a person would name them.
-    fn extras(&self) -> Vec<String> {
-        let mut extras = self.project.settings().discovery.extra_readings();
-        extras.extend(self.outputs_to_keep().iter().map(|it| format!("the output `{it}`")));
-        extras
-    }
-
     /// What `--from` names is not the project's state, and must not replace its backup.
-    fn backup_path(&self) -> Option<PathBuf> {
+    pub(super) fn backup_path(&self) -> Option<PathBuf> {
         if !self.project.flags().from.is_empty() {
             return None;
         }
@@ -298,7 +201,7 @@ impl<'a> Reader<'a> {
         Some(self.project.path(path))
     }
 
-    fn keep_backup(&self, opened: &Opened, bytes: &[u8]) {
+    pub(super) fn keep_backup(&self, opened: &Opened, bytes: &[u8]) {
         if let (Opened::State { .. }, Some(path)) = (opened, self.backup_path())
             && let Err(error) = self.write_backup(&path, bytes)
         {

@@ -182,6 +182,15 @@ impl<'a> OpenSource<'a> {
         }
     }
 
+    /// The file that holds a workspace's state, if that is on this computer.
+    pub fn local_file(&self, workspace: &str) -> Option<PathBuf> {
+        match &self.storage {
+            Storage::File(path) => Some(path.clone()),
+            Storage::Local(local) => Some(local.file(workspace)),
+            _ => None,
+        }
+    }
+
     pub fn customer_key(&self) -> Option<&SecretSlice<u8>> {
         match &self.storage {
             Storage::Remote(remote) => remote.customer_key(),

@@ -22,6 +22,7 @@ use super::protocol::{Empty, ReadRequest, StateResponse};
 use super::{NAMES, NAMESPACE, lifecycle, upgrade};
 use crate::base::env;
 use crate::base::error::{Error, Result, bail};
+use crate::base::files;
 use crate::base::tls::Peer;
 
 const MAGIC_COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
@@ -57,10 +58,7 @@ async fn listen(name: &'static str) -> Result<()> {
     } else {
         "/tmp".into()
     };
-    let folder = tempfile::Builder::new()
-        .prefix("tfleet")
-        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
-        .tempdir_in(parent)?;
+    let folder = files::private_temp_dir(&parent, "tfleet")?;
     let socket = folder.path().join("plugin");
     let listener = UnixListener::bind(&socket)?;
     let mut acceptor = None;

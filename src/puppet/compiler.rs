@@ -147,7 +147,7 @@ impl Compilers {
 
 /// A folder with our Ruby, in which the project is the environment `production`.
 fn scratch_environment(dir: &Path) -> Result<TempDir> {
-    let scratch = tempfile::Builder::new().prefix("tfleet-puppet").tempdir()?;
+    let scratch = files::private_temp_dir(&std::env::temp_dir(), "tfleet-puppet")?;
     for (name, content) in [
         ("compiler.rb", include_str!("../../adapters/puppet/compiler.rb")),
         (

@@ -77,7 +77,7 @@ impl Preview<'_> {
             load::refuse_unknown_workspace(project, &workplace.root.source())?;
         }
         // Another run may be using the project's own folder for plans.
-        let temporary = tempfile::Builder::new().prefix("tfleet-plan").tempdir()?;
+        let temporary = files::private_temp_dir(&std::env::temp_dir(), "tfleet-plan")?;
         let planner = Planner {
             driver: &workplace.driver,
             folder: temporary.path().join("plan"),

@@ -2,22 +2,24 @@
 //!
 //! Adapters that users have committed keep speaking it, so a new key must be optional, in either direction.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::pillar::OwnDescription;
-use super::roster::breaks_command_line;
-use super::{HostKeys, Roster, nodegroups, pillar};
+use super::pillar::{EntryMap, OwnDescription};
+use super::roster::{EntryWriter, RosterEntry, breaks_command_line};
+use super::{HostKeys, nodegroups, pillar};
 use crate::base::error::{ErrorKind, Result, error};
+use crate::base::parallel::{batches, both, stream};
 use crate::base::{env, files, json, limits};
 use crate::config::Project;
 use crate::declare::document;
-use crate::fleet::{Declarations, Field, Host, Login};
+use crate::fleet::{Declarations, Field, Fleet, Host, Login};
 use crate::load::Loaded;
 use crate::select::Target;
 use crate::ssh;
@@ -38,44 +40,111 @@ pub struct RosterRequest {
     ssh_options: Vec<Value>,
     /// The `user`, `priv` and `passwd` of salt-ssh's own flags and settings.
     login: Option<Value>,
+    /// The adapter puts a pillar together from its layers, so a group's vars need not be repeated for each host.
+    #[serde(default)]
+    takes_layers: bool,
 }
 
-#[derive(Serialize)]
-struct Answer<'a> {
-    roster: Map<String, Value>,
-    pillars: Map<String, Value>,
-    selves: BTreeMap<&'a str, OwnDescription<'a>>,
-    shared: Box<RawValue>,
-    nodegroups: Map<String, Value>,
-}
-
-/// The roster and every pillar at once, so that one salt-ssh run reads the state once.
+/// Writes the roster and every pillar at once, so that one salt-ssh run reads the state once.
+///
+/// It is a JSON map of `roster`, `pillars` and `selves`, each by the host's name, and of `shared` and `nodegroups`. If
+/// the adapter takes layers, `pillars` has only the hosts' own vars, which go over those of `layers` that `layers_of`
+/// lists for the host, weakest first.
 pub fn answer(
     project: &Project,
     loaded: &mut Loaded,
     request: &RosterRequest,
     logins_of: impl FnOnce(&Loaded, &[&Host]) -> HashMap<Arc<str>, Option<Login>>,
-) -> Result<String> {
+    out: &mut (impl Write + Send),
+) -> Result<()> {
     let left_to_salt = add_masters_nodegroups(loaded, request)?;
     let hosts = targeted_hosts(loaded, request)?;
-    let names: Vec<Arc<str>> = hosts.iter().map(|host| host.name.clone()).collect();
+    let mut indexes = Vec::from_iter(
+        hosts
+            .iter()
+            .filter_map(|host| loaded.fleet.hosts.get_index_of(&host.name)),
+    );
     let logins = logins_of(loaded, &hosts);
     loaded.add_logins(logins);
-    Connector::new(project, &loaded.fleet).update_known_hosts()?;
-    let hosts: Vec<&Host> = names.iter().map(|name| &loaded.fleet.hosts[name]).collect();
-    let mut pillars = Map::new();
-    let mut selves = BTreeMap::new();
-    for host in &hosts {
-        pillars.insert(host.name.to_string(), pillar::own_pillar(loaded, host).into());
-        selves.insert(&*host.name, OwnDescription::of(&loaded.fleet, host));
+    let (loaded, fleet) = (&*loaded, &loaded.fleet);
+    let hosts_at = |indexes: &[usize]| Vec::from_iter(indexes.iter().map(|&index| &fleet.hosts[index]));
+    let by_name = hosts_at(&indexes);
+    // Only the roster's order means anything to Salt, and hosts are quickest to visit as they lie in memory.
+    indexes.sort_unstable();
+    let hosts = hosts_at(&indexes);
+
+    let connector = Connector::new(project, fleet);
+    let (updated, (shared, nodegroups)) = both(
+        || connector.update_known_hosts(),
+        || {
+            (
+                pillar::shared_pillar(project, loaded),
+                nodegroups(loaded, &by_name, &left_to_salt),
+            )
+        },
+    );
+    updated?;
+    write!(out, r#"{{"shared":{},"nodegroups":"#, shared?)?;
+    out.write_all(&serde_json::to_vec(&nodegroups)?)?;
+    let writer = EntryWriter::new(connector, HostKeys::Checked)?;
+    write_by_name(out, "roster", &by_name, |host| {
+        roster_entry(connector, &writer, host, request)
+    })?;
+    write_by_name(out, "selves", &hosts, |host| Ok(OwnDescription::of(fleet, host)))?;
+    if request.takes_layers {
+        write_layered_pillars(out, fleet, &hosts)?;
+    } else {
+        write_by_name(out, "pillars", &hosts, |host| Ok(EntryMap(fleet.vars(host))))?;
     }
-    Ok(serde_json::to_string(&Answer {
-        roster: roster(project, loaded, &hosts, request)?,
-        pillars,
-        selves,
-        shared: RawValue::from_string(pillar::shared_pillar(project, loaded)?)?,
-        nodegroups: nodegroups(loaded, &hosts, &left_to_salt),
-    })?)
+    Ok(out.write_all(b"}")?)
+}
+
+/// Writes one more member of the answer. It may be far larger than the fleet, so it is never held as a whole.
+fn write_by_name<'a, T: Serialize>(
+    out: &mut (impl Write + Send),
+    key: &str,
+    hosts: &[&'a Host],
+    value_of: impl Fn(&'a Host) -> Result<T> + Sync,
+) -> Result<()> {
+    let write_batch = |batch: Vec<&'a Host>| {
+        let mut text = Vec::new();
+        for host in batch {
+            if !std::ptr::eq(host, hosts[0]) {
+                text.push(b',');
+            }
+            serde_json::to_writer(&mut text, &host.name)?;
+            text.push(b':');
+            serde_json::to_writer(&mut text, &value_of(host)?)?;
+        }
+        Ok(text)
+    };
+    write!(out, r#","{key}":{{"#)?;
+    stream(batches(hosts.iter().copied()), write_batch, |text| {
+        Ok(out.write_all(&text)?)
+    })?;
+    Ok(out.write_all(b"}")?)
+}
+
+fn write_layered_pillars(out: &mut (impl Write + Send), fleet: &Fleet, hosts: &[&Host]) -> Result<()> {
+    let of_groups = fleet.groups.values().map(|group| &group.vars);
+    let layers = Vec::from_iter(of_groups.chain(fleet.targeted.iter().map(|targeted| &targeted.vars)));
+    let layers_of = |host: &Host| {
+        let of_targets = host.targeted.iter().map(|index| fleet.groups.len() + index);
+        let all = host.group_indexes().iter().copied().chain(of_targets);
+        Vec::from_iter(all.filter(|&index| !layers[index].is_empty()))
+    };
+    // Those of other hosts stay out of salt-ssh.
+    let mut used = BTreeMap::new();
+    for index in hosts.iter().flat_map(|host| layers_of(host)) {
+        used.entry(index)
+            .or_insert_with(|| EntryMap(layers[index].winners().collect()));
+    }
+    out.write_all(br#","layers":"#)?;
+    out.write_all(&serde_json::to_vec(&used)?)?;
+    write_by_name(out, "layers_of", hosts, |host| Ok(layers_of(host)))?;
+    write_by_name(out, "pillars", hosts, |host| {
+        Ok(EntryMap(host.vars.winners().collect()))
+    })
 }
 
 /// Returns the names of those that the fleet does not define itself.
@@ -125,35 +194,40 @@ fn targeted_hosts<'a>(loaded: &'a Loaded, request: &RosterRequest) -> Result<Vec
     Ok(hosts)
 }
 
-/// Each host's entry, laid over the master's `roster_defaults`.
-fn roster(project: &Project, loaded: &Loaded, hosts: &[&Host], request: &RosterRequest) -> Result<Map<String, Value>> {
+/// A host's entry, laid over the master's `roster_defaults`.
+fn roster_entry<'a>(
+    connector: Connector,
+    writer: &EntryWriter,
+    host: &'a Host,
+    request: &'a RosterRequest,
+) -> Result<RosterEntry<'a>> {
     let masters_options = request.defaults["ssh_options"]
         .as_array()
         .unwrap_or(&request.ssh_options);
-    let mut own_entries = serde_json::to_value(Roster::new(
-        Connector::new(project, &loaded.fleet),
-        hosts,
-        HostKeys::Checked,
-    )?)?;
-    let mut roster = Map::new();
-    for host in hosts {
-        let own = own_entries[&*host.name].take();
-        let mut options = ssh::in_order_of_strength(host, json::items(&own["ssh_options"]), masters_options).concat();
-        options.push(ssh::KEEPALIVE.into());
-        let mut entry = request.defaults.clone();
-        json::merge(&mut entry, own);
-        entry["ssh_options"] = options.into();
-        if let (Some(login), Some(salts)) = (loaded.fleet.login(host), &request.login) {
-            complete_login(&mut entry, salts, Connector::new(project, &loaded.fleet), &login.host)?;
-        }
-        roster.insert(host.name.to_string(), entry);
+    let mut entry = writer.entry(host)?;
+    if let Some(Value::Array(options)) = entry.get_mut("ssh_options") {
+        let [first, second] = ssh::in_order_of_strength(host, std::mem::take(options), masters_options.clone());
+        *options = first;
+        options.extend(second.into_iter().chain([ssh::KEEPALIVE.into()]));
     }
-    Ok(roster)
+    for (key, default) in json::members(&request.defaults) {
+        match entry.get_mut(key) {
+            Some(own) => {
+                let over = std::mem::replace(own, default.clone());
+                json::merge(own, over);
+            }
+            None => entry.set(key, Cow::Borrowed(default)),
+        }
+    }
+    if let (Some(login), Some(salts)) = (connector.fleet.login(host), &request.login) {
+        complete_login(&mut entry, salts, connector, &login.host)?;
+    }
+    Ok(entry)
 }
 
 /// Where neither the fleet nor Salt names a user, it is Ansible's. That user has Ansible's key too.
-fn complete_login(entry: &mut Value, salts: &Value, connector: Connector, reached: &Host) -> Result<()> {
-    let own = |field: &str| entry[field].as_str().or(salts[field].as_str());
+fn complete_login(entry: &mut RosterEntry, salts: &Value, connector: Connector, reached: &Host) -> Result<()> {
+    let own = |field: &str| entry.get(field).and_then(Value::as_str).or(salts[field].as_str());
     let has_credentials = own("priv").or(own("passwd")).is_some();
     let user = reached.text(Field::User);
     if has_credentials || own("user").is_some_and(|own| Some(own) != user) {
@@ -165,7 +239,7 @@ fn complete_login(entry: &mut Value, salts: &Value, connector: Connector, reache
     let password = reached.field(Field::Password).and_then(|it| it.value.as_str());
     for (field, value) in [("user", user), ("priv", key.as_deref()), ("passwd", password)] {
         if let Some(value) = value.filter(|value| field == "passwd" || !breaks_command_line(value)) {
-            entry[field] = value.into();
+            entry.set(field, Cow::Owned(value.into()));
         }
     }
     Ok(())

@@ -13,12 +13,7 @@ const NO_HOST: &str = "E@(?!)";
 /// Those of `hosts` that each group and nodegroup holds. A nodegroup that cannot be evaluated has its error.
 pub fn members<'a>(loaded: &'a Loaded, hosts: &[&'a Host]) -> BTreeMap<&'a str, Result<Vec<&'a str>>> {
     let fleet = &loaded.fleet;
-    let mut groups: BTreeMap<&str, Vec<&str>> = fleet.groups.keys().map(|name| (&**name, Vec::new())).collect();
-    for host in hosts {
-        for group in fleet.groups_of(host) {
-            groups.entry(&group.name).or_default().push(&host.name);
-        }
-    }
+    let mut groups = fleet.names_by_group(hosts);
     let ungrouped = hosts.iter().filter(|host| host.is_ungrouped());
     groups.insert(UNGROUPED, ungrouped.map(|host| &*host.name).collect());
 

@@ -66,7 +66,7 @@ struct Peer<'a> {
 }
 
 /// A host's own pillar: its group, targeted and host vars.
-pub fn own_pillar(loaded: &Loaded, host: &Host) -> Map<String, Value> {
+fn own_pillar(loaded: &Loaded, host: &Host) -> Map<String, Value> {
     Entry::to_map(loaded.fleet.vars(host))
 }
 
@@ -105,17 +105,11 @@ fn write_shared(project: &Project, loaded: &Loaded) -> Result<String> {
             .sorted(fleet),
         None => fleet.sorted(),
     };
-    let mut groups: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    let mut groups = fleet.names_by_group(&peers);
+    groups.remove(ALL);
     // With a narrower list of peers, a group that has none of them is not shown at all.
-    if project.settings().salt.peers.is_none() {
-        for name in fleet.groups.keys().filter(|name| &***name != ALL) {
-            groups.insert(name, Vec::new());
-        }
-    }
-    for host in &peers {
-        for group in fleet.groups_of(host).skip(1) {
-            groups.entry(&group.name).or_default().push(&host.name);
-        }
+    if project.settings().salt.peers.is_some() {
+        groups.retain(|_, names| !names.is_empty());
     }
     let hosts = map_batches(peers, |batch| describe_peers(fleet, &batch))?.join(",");
     let groups = serde_json::to_string(&groups)?;

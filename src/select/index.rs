@@ -16,7 +16,13 @@ const FEW_HOSTS: usize = 256;
 pub struct Index {
     /// By the fact or var that they are found in. `None` stands for the hosts' names.
     texts: RefCell<HashMap<Option<Reading>, Rc<Texts>>>,
-    broad_terms: RefCell<HashMap<[String; 3], (Option<Reading>, Selection)>>,
+    /// By the matcher, the delimiter and the expression.
+    broad_terms: RefCell<HashMap<[String; 3], BroadTerm>>,
+}
+
+struct BroadTerm {
+    reading: Option<Reading>,
+    selection: Selection,
 }
 
 /// What a pattern says of the texts that it matches.
@@ -56,8 +62,8 @@ impl Index {
         filter: impl Fn(&Selection) -> Result<Selection>,
     ) -> Result<Selection> {
         let key = [term.target.matcher, term.target.delimiter, term.target.expression].map(str::to_owned);
-        if let Some((_, selection)) = self.broad_terms.borrow().get(&key) {
-            return Ok(selection.clone());
+        if let Some(known) = self.broad_terms.borrow().get(&key) {
+            return Ok(known.selection.clone());
         }
         let texts = self.texts(fleet, &term.reading, texts_of);
         let mut candidates = Selection::with_capacity(fleet.hosts.len());
@@ -66,9 +72,11 @@ impl Index {
         }
         let selection = filter(&candidates)?;
         if candidates.count_ones(..) > FEW_HOSTS {
-            self.broad_terms
-                .borrow_mut()
-                .insert(key, (term.reading, selection.clone()));
+            let known = BroadTerm {
+                reading: term.reading,
+                selection: selection.clone(),
+            };
+            self.broad_terms.borrow_mut().insert(key, known);
         }
         Ok(selection)
     }
@@ -82,7 +90,7 @@ impl Index {
     pub fn forget_var(&mut self, key: &str) {
         let var = Some(Reading::Var(Some(key.to_owned())));
         self.texts.get_mut().remove(&var);
-        self.broad_terms.get_mut().retain(|_, (reading, _)| *reading != var);
+        self.broad_terms.get_mut().retain(|_, term| term.reading != var);
     }
 }
 

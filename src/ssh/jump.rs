@@ -69,7 +69,7 @@ impl<'a> Connector<'a> {
         if let Some(login) = self.fleet.login(host) {
             return Ok(login.proxy.clone());
         }
-        let declared = self.fleet.hosts.get(&host.name).unwrap_or(host);
+        let declared = self.fleet.as_declared(host);
         let line = self
             .fleet
             .var(declared, "ansible_ssh_common_args")

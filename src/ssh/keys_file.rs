@@ -1,7 +1,9 @@
 //! Edits a `known_hosts` file, and leaves the lines that it does not touch as they are.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
+
+use indexmap::IndexMap;
 
 use crate::base::error::{At, Result};
 use crate::base::files::FileMode;
@@ -9,6 +11,9 @@ use crate::base::{files, limits};
 
 /// Starts a comment that says which machine the keys under a name are from.
 const MACHINE_NOTE: &str = "# machine ";
+
+/// The fingerprints of a machine, by the name that its keys are recorded under.
+pub type Machines = IndexMap<String, Vec<String>>;
 
 /// The lines of a `known_hosts` file. A line that is removed leaves `None`.
 pub struct KeysFile {
@@ -75,7 +80,7 @@ impl KeysFile {
         keys
     }
 
-    pub fn machines(&self) -> BTreeMap<String, Vec<String>> {
+    pub fn machines(&self) -> Machines {
         let notes = self
             .lines
             .iter()
@@ -87,7 +92,7 @@ impl KeysFile {
             .collect()
     }
 
-    pub fn set_machines(&mut self, machines: &BTreeMap<String, Vec<String>>) {
+    pub fn set_machines(&mut self, machines: &Machines) {
         for line in &mut self.lines {
             line.take_if(|line| line.starts_with(MACHINE_NOTE));
         }

@@ -2,11 +2,11 @@
 //!
 //! OpenSSH itself records first keys and refuses changed ones.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::keys_file::KeysFile;
+use super::keys_file::{KeysFile, Machines};
 use super::{Connector, known_hosts_file};
 use crate::base::error::Result;
 use crate::base::files::{FileMode, Lock, Record};
@@ -16,13 +16,14 @@ use crate::fleet;
 use crate::fleet::{Field, Fleet, Host};
 
 const MACHINES: &str = "machines.json";
+const LOSS: &str = "a machine that was replaced meanwhile needs `tfleet forget`";
 /// How many earlier machines are remembered under one name.
 const MOST_SET_ASIDE: usize = 4;
 
 #[derive(Default, Deserialize, Serialize)]
 struct SeenMachines {
     /// Which machine was last seen under each key name. By that, since a cloud hands a freed address to the next one.
-    endpoints: BTreeMap<String, Vec<String>>,
+    endpoints: Machines,
     /// Two states may use one private address. Each machine gets its own keys back when its state is next read.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     set_aside: BTreeMap<String, Vec<SetAside>>,
@@ -53,10 +54,9 @@ impl Connector<'_> {
         // In a read-only folder there is no lock to be had, and none is needed unless a key must change.
         let lock = self.lock_known_hosts();
         let machines_file = self.project.private(MACHINES);
-        let loss = "a machine that was replaced meanwhile needs `tfleet forget`";
         let mut update = Reconciliation {
             keys: self.read_keys()?,
-            machines: SeenMachines::load_or_start_anew(&machines_file, loss)?,
+            machines: SeenMachines::load_or_start_anew(&machines_file, LOSS)?,
             has_changed_machines: false,
         };
         // Another clone may have replaced a machine and committed its key, which our own record knows nothing of.
@@ -64,6 +64,9 @@ impl Connector<'_> {
             update.machines.endpoints = update.keys.machines();
         }
         update.follow(self);
+        if update.has_changed_machines {
+            update.machines.endpoints.sort_unstable_keys();
+        }
         if self.is_committed() {
             update.keys.set_machines(&update.machines.endpoints);
         }
@@ -83,10 +86,10 @@ impl Connector<'_> {
         let _lock = self.lock_known_hosts()?;
         let mut keys = self.read_keys()?;
         let mut noted = keys.machines();
-        let seen = SeenMachines::load(&self.project.private(MACHINES)).unwrap_or_default();
+        let seen = SeenMachines::load_or_start_anew(&self.project.private(MACHINES), LOSS)?;
         for name in hosts.iter().filter_map(|host| seen.key_name(self, host)) {
             keys.take(&name);
-            noted.remove(&name);
+            noted.shift_remove(&name);
         }
         keys.set_machines(&noted);
         keys.save(&known_hosts_file(self.project))
@@ -118,11 +121,15 @@ impl Connector<'_> {
 }
 
 impl SeenMachines {
+    fn last_seen(&self, name: &str) -> &[String] {
+        self.endpoints.get(name).map_or(&[], Vec::as_slice)
+    }
+
     /// For a host that the tools were not asked about, the name that it had when they last were.
     fn key_name(&self, connector: &Connector, host: &Host) -> Option<String> {
         let name = connector.key_name(host)?;
         match self.reached_as.get(&*host.name) {
-            Some(other) if other.declared == name && !connector.fleet.logins.contains_key(&host.name) => {
+            Some(other) if other.declared == name && !connector.fleet.asked_about.contains(&host.name) => {
                 Some(other.used.clone())
             }
             _ => Some(name),
@@ -143,7 +150,8 @@ impl Reconciliation {
             self.move_keys_to_their_routes(fleet);
             self.note_other_names(connector);
         }
-        let mut machines: HashMap<String, Vec<String>> = HashMap::new();
+        let mut named = Vec::with_capacity(fleet.hosts.len());
+        let mut with_news = HashSet::new();
         let mut pinned: HashMap<String, Vec<String>> = HashMap::new();
         for host in fleet.hosts.values() {
             let Some(name) = self.machines.key_name(connector, host) else {
@@ -153,6 +161,16 @@ impl Reconciliation {
                 let without_comment = key.split_whitespace().take(2).collect::<Vec<_>>().join(" ");
                 pinned.entry(name.clone()).or_default().push(without_comment);
             }
+            // Half way through a replacement a host has fewer parts. The old ones must still be here when the new come.
+            let before = self.machines.last_seen(&name);
+            if !host.machine_fingerprints().iter().all(|part| before.contains(part)) {
+                with_news.insert(name.clone());
+            }
+            named.push((name, host));
+        }
+        // Hosts with one address and port have one key.
+        let mut machines: HashMap<String, Vec<String>> = HashMap::with_capacity(with_news.len());
+        for (name, host) in named.into_iter().filter(|(name, _)| with_news.contains(name)) {
             machines.entry(name).or_default().extend(host.machine_fingerprints());
         }
         for (name, machine) in machines {
@@ -166,7 +184,10 @@ impl Reconciliation {
 
     fn note_other_names(&mut self, connector: &Connector) {
         let fleet = connector.fleet;
-        for host in fleet.logins.keys().filter_map(|name| fleet.hosts.get(name)) {
+        let noted = self.machines.reached_as.keys().map(String::as_str);
+        let names = noted.filter(|name| fleet.asked_about.contains(*name));
+        let names = names.chain(fleet.logins.keys().map(|name| &**name));
+        for host in Vec::from_iter(names.filter_map(|name| fleet.hosts.get(name))) {
             let names = host
                 .key_name()
                 .zip(connector.key_name(host))
@@ -210,11 +231,7 @@ impl Reconciliation {
     }
 
     fn see_machine(&mut self, name: String, machine: Vec<String>) {
-        let before = self.machines.endpoints.get(&name).map_or(&[][..], Vec::as_slice);
-        // Half way through a replacement a host has fewer parts. The old ones must still be here when the new come.
-        if machine.iter().all(|part| before.contains(part)) {
-            return;
-        }
+        let before = self.machines.last_seen(&name);
         if fleet::is_replaced(before, &machine) {
             log::debug!("the machine at {name} was replaced, so its recorded key is dropped");
             let earlier = SetAside {

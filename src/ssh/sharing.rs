@@ -1,6 +1,5 @@
 //! Lets several commands use one connection to a host, since the handshake is most of a short command's time.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -10,6 +9,7 @@ use super::options::quote_path;
 use super::{Connector, OPENSSH};
 use crate::base::digest;
 use crate::base::error::Result;
+use crate::base::files;
 use crate::base::parallel::{cores, in_parallel};
 use crate::config::Project;
 use crate::fleet::{Field, Host};
@@ -34,10 +34,7 @@ impl SharedConnections {
         if !is_short_and_plain(&parent) {
             parent = PathBuf::from("/tmp");
         }
-        let made = tempfile::Builder::new()
-            .prefix("tfleet-")
-            .permissions(PermissionsExt::from_mode(0o700))
-            .tempdir_in(parent);
+        let made = files::private_temp_dir(&parent, "tfleet-");
         made.inspect_err(|fault| log::debug!("no connection is shared: {fault}"))
             .ok()
             .map(Self)

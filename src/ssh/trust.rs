@@ -33,12 +33,16 @@ impl Connector<'_> {
     /// Checks the host's key against the project's own list. A changed one is always refused.
     pub fn trust(&self, host: &Host) -> Result<Vec<String>> {
         let mut options = key_checking(self.project, self.accepts_first_key(Some(host)))?;
-        options.extend(self.key_alias(host).map(|name| format!("HostKeyAlias={name}")));
+        options.extend(self.key_alias_option(host));
         Ok(options)
     }
 
+    pub fn key_alias_option(&self, host: &Host) -> Option<String> {
+        self.key_alias(host).map(|name| format!("HostKeyAlias={name}"))
+    }
+
     /// `None` stands for a jump host outside the fleet.
-    pub(super) fn accepts_first_key(&self, host: Option<&Host>) -> bool {
+    pub fn accepts_first_key(&self, host: Option<&Host>) -> bool {
         let is_strict = self.project.settings().ssh.strict && !self.project.flags().overrides.accepts_new_keys;
         match host {
             Some(host) => !host.has_pinned_key() && (!is_strict || self.fleet.new_machines.contains(&host.name)),
@@ -54,7 +58,7 @@ impl Connector<'_> {
     /// The same, if that is not what ssh would take by itself. It follows from the declaration alone, since Ansible
     /// must be told it without being asked first.
     pub fn key_alias(&self, host: &Host) -> Option<String> {
-        let declared = self.fleet.hosts.get(&host.name).unwrap_or(host);
+        let declared = self.fleet.as_declared(host);
         let Some(environment) = self.project.environment_in_shared_known_hosts() else {
             return declared.field(Field::Jump).and_then(|_| declared.key_name());
         };

@@ -48,6 +48,10 @@ impl Marks {
         Ok(Self::new(paths))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The marks as a state's `sensitive_attributes`.
     pub fn to_paths(&self) -> Value {
         let mut paths: Vec<Value> = Vec::new();
@@ -63,6 +67,9 @@ impl Marks {
 
     /// Whether any of the value at `path` is sensitive: it is marked, or holds a mark, or lies within one.
     pub fn touches(&self, path: &[&str]) -> bool {
+        if self.is_empty() {
+            return false;
+        }
         for length in 0..path.len() {
             if self
                 .first_from(&path[..length])

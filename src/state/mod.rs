@@ -4,6 +4,7 @@
 //! need costs one scan and no tree.
 
 pub mod address;
+mod condense;
 pub mod dynamic;
 pub mod encryption;
 pub mod flat;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::address::Key;
+pub use self::condense::{Kept, KeptAttributes, condense};
 pub use self::instance::Instance;
 pub use self::marks::Marks;
 pub use self::masking::mask_secrets;
@@ -158,7 +160,11 @@ impl Mode {
 }
 
 impl Output<'_> {
+    pub fn json(&self) -> &str {
+        self.json.unwrap_or("null")
+    }
+
     pub fn value(&self) -> Result<Value> {
-        json::parse(self.json.unwrap_or("null"))
+        json::parse(self.json())
     }
 }

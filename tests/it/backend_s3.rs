@@ -58,7 +58,12 @@ fn logins_endpoints_and_buckets_are_those_that_terraform_would_use() {
     let login = format!("aws_access_key_id = tester\naws_secret_access_key = {MINIO_SECRET}\n");
     sandbox
         .write("../home/.aws/credentials", format!("[team]\n{login}"))
-        .write("own-config", format!("[default]\n{login}"));
+        .write("own-config", format!("[default]\n{login}"))
+        .write("process-config", "[default]\ncredential_process = cat keys.json")
+        .write(
+            "keys.json",
+            format!(r#"{{"Version": 1, "AccessKeyId": "tester", "SecretAccessKey": "{MINIO_SECRET}"}}"#),
+        );
     let role = "assume_role = { role_arn = \"arn:aws:iam::123456789012:role/reader\" }";
     for (variables, more) in [
         ("AWS_DEFAULT_PROFILE=team", ""),
@@ -67,6 +72,7 @@ fn logins_endpoints_and_buckets_are_those_that_terraform_would_use() {
             "",
         ),
         ("AWS_SHARED_CONFIG_FILE=own-config", ""),
+        ("AWS_CONFIG_FILE=process-config", ""),
         // STS has the same private CA.
         ("AWS_PROFILE=team", role),
         ("AWS_PROFILE=team AWS_CA_BUNDLE=", &format!("insecure = true\n {role}")),

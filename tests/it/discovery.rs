@@ -3,11 +3,18 @@
 use serde_json::{Value, json};
 use snapbox::str;
 use tfleet::declare::cloud::MachineTypes;
-use tfleet::declare::extract::extract;
+use tfleet::declare::extract;
 use tfleet::state::{Content, flat};
 
 use crate::support::sshd::Machines;
 use crate::support::{Sandbox, resource, state};
+
+/// What the last good copy would hold.
+pub fn copy_of(state: &tfleet::state::State, table: &MachineTypes) -> String {
+    let mut copy = Vec::new();
+    extract::write(state, Some(table), &[], &mut copy).unwrap();
+    String::from_utf8(copy).unwrap()
+}
 
 #[test]
 fn every_type_and_join_has_a_case_that_passes_in_every_form() {
@@ -48,10 +55,17 @@ fn every_type_and_join_has_a_case_that_passes_in_every_form() {
         let Ok(Content::State(parsed)) = tfleet::state::read(&nested) else {
             panic!("{nested}")
         };
-        let copy = extract(&parsed, &table, &[]).unwrap();
+        let copy = copy_of(&parsed, &table);
         assert!(!copy.contains("SECRET") || case["type"] == "lxd_instance", "{copy}");
 
-        for form in [&nested, &flat, &copy] {
+        let condensed = tfleet::state::condense(
+            [nested.clone().into_bytes()].into_iter(),
+            nested.len(),
+            &table.kept_attributes(),
+        );
+        let condensed = String::from_utf8(condensed.unwrap()).unwrap();
+
+        for form in [&nested, &flat, &copy, &condensed] {
             let hosts = sandbox
                 .feed("tfleet hosts --format json --show-sensitive --from -", form)
                 .ok()
@@ -109,7 +123,8 @@ fn a_secret_that_the_copy_leaves_out_masks_nothing_else() {
     let Ok(Content::State(parsed)) = tfleet::state::read(&whole) else {
         panic!("{whole}")
     };
-    let copy = extract(&parsed, &MachineTypes::new(&Default::default()).unwrap(), &[]).unwrap();
+    let table = MachineTypes::new(&Default::default()).unwrap();
+    let copy = copy_of(&parsed, &table);
     assert!(!copy.contains("SECRET"), "{copy}");
     for form in [&whole, &copy] {
         let host = Sandbox::new()

@@ -4,6 +4,7 @@
 use serde_json::json;
 use snapbox::str;
 
+use crate::support::sshd::{Machines, with};
 use crate::support::{Sandbox, TERRAFORM, repository};
 
 #[test]
@@ -117,4 +118,71 @@ here
 
 Ended: 1 of 2 hosts failed: broken
 "#]]);
+}
+
+/// Those of 0.2.0 get each pillar whole, and today's put it together from layers. A project may have one of each.
+#[test]
+fn every_mix_of_salt_adapters_gives_the_same_pillar() {
+    let sandbox = Sandbox::with("salt/bin/salt-ssh");
+    let machines = Machines::new(&sandbox);
+    let _running = machines.start(2);
+    let host = with(
+        machines.host(2),
+        json!({"groups": ["web"], "vars": {"own": "host", "word": "{{ 1 }}"}}),
+    );
+    let groups = json!({
+        "all": {"vars": {"own": "all", "group": "all", "map": {"a": 1}}},
+        "web": {"vars": {"own": "web", "group": "web", "default": "web", "map": {"b": 2}}},
+    });
+    sandbox.write(
+        "fleet.json",
+        json!({"hosts": {"a": host}, "groups": groups}).to_string(),
+    );
+    sandbox.write(
+        "tfleet.toml",
+        "sources = ['fleet.json']\ndefaults = [{vars = {default = 'rule'}}]",
+    );
+    let expected = json!({"own": "host", "word": "{{ 1 }}", "group": "web", "default": "rule", "map": {"b": 2}});
+    let old = repository().join("tests/fixtures/formats/1/adapters");
+    for kinds in [&[][..], &["pillar"], &["roster", "pillar"]] {
+        sandbox.run("tfleet init --salt --no-provider").ok();
+        for kind in kinds {
+            sandbox
+                .run(&format!("cp {}/{kind}.py ext/{kind}/tfleet.py", old.display()))
+                .ok();
+        }
+        let mut pillar = sandbox.run("salt-ssh --out=json a pillar.items").ok().json()["a"].take();
+        let ours = pillar.as_object_mut().unwrap().remove("tfleet").unwrap();
+        assert_eq!(
+            (&pillar, &ours["groups"]),
+            (&expected, &json!({"web": ["a"]})),
+            "{kinds:?}"
+        );
+    }
+}
+
+#[test]
+fn a_record_of_a_later_format_is_refused_and_left_as_it_is() {
+    let sandbox = Sandbox::new();
+    let fixture = repository().join("tests/fixtures/formats/1-receipts");
+    sandbox.run(&format!("cp -R {}/. .", fixture.display())).ok();
+    sandbox
+        .run("sh -c 'mv private .tfleet && mv state.json terraform.tfstate'")
+        .ok();
+    let found = |folder: &str| {
+        sandbox
+            .run(&format!("find .tfleet/{folder} -type f -name '*.json*'"))
+            .words()
+    };
+    let later = r#"{"version": 2, "of": "another shape"}"#;
+    for (file, command) in [
+        (found("up"), "status"),
+        (found("logs"), "logs --run 1"),
+        (".tfleet/machines.json".to_owned(), "inventory --known-hosts"),
+        (".tfleet/machines.json".to_owned(), "forget here"),
+    ] {
+        let run = sandbox.write(&file, later).run(&format!("tfleet {command}")).refused();
+        assert!(run.err.contains("upgrade tfleet"), "{run}");
+        assert_eq!(sandbox.read(&file), later);
+    }
 }

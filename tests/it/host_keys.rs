@@ -119,3 +119,18 @@ fn the_inventory_works_in_a_read_only_folder_that_is_up_to_date() {
     writing.exits(1);
     assert_eq!(listing.ok().out, expected);
 }
+
+#[test]
+fn a_key_by_address_alone_goes_to_neither_of_two_hosts_that_have_that_address() {
+    let behind = |jump| json!({"address": "10.0.0.1", "jump": jump});
+    let by_address = "10.0.0.1 ssh-ed25519 AAAA\n";
+    for (hosts, is_moved) in [
+        (json!({"a": behind("east")}), true),
+        (json!({"a": behind("east"), "b": behind("west")}), false),
+    ] {
+        let sandbox = Sandbox::with_fleet(json!({"hosts": hosts}));
+        sandbox.write(".tfleet/known_hosts", by_address);
+        sandbox.run("tfleet inventory --known-hosts").ok();
+        assert_eq!(sandbox.read(".tfleet/known_hosts").contains("-via-"), is_moved);
+    }
+}

@@ -23,6 +23,7 @@ mod host_keys;
 mod init;
 mod inventories;
 mod lab;
+mod large_states;
 mod limits;
 mod logins;
 mod logs;

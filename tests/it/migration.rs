@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, TERRAFORM, TOFU, resource, state};
+use crate::support::{Sandbox, TERRAFORM, TERRAFORM_0_12, TOFU, resource, state};
 
 const CODE: &str = r#"
 variable "typed" {
@@ -125,4 +125,31 @@ fn the_plan_after_replace_provider_is_empty() {
         sandbox.run(&format!("{name} apply -auto-approve")).ok();
         assert_eq!(sandbox.run("tfleet --list").ok().json(), before);
     }
+}
+
+#[test]
+fn a_resource_that_a_later_tfleet_wrote_is_refused() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    sandbox.write("main.tf", "resource \"tfleet_host\" \"a\" { name = \"a\" }");
+    sandbox.run("tfleet init").ok();
+    sandbox.run("terraform apply -auto-approve").ok();
+    let later = sandbox
+        .read("terraform.tfstate")
+        .replace(r#""schema_version": 1"#, r#""schema_version": 2"#);
+    let run = sandbox
+        .write("terraform.tfstate", later)
+        .run("terraform plan -no-color")
+        .exits(1);
+    assert!(run.err.contains("newer"), "{run}");
+}
+
+#[test]
+fn a_terraform_that_is_too_old_for_the_providers_is_pointed_to_the_output() {
+    let sandbox = Sandbox::with(TERRAFORM_0_12);
+    let run = sandbox.write("main.tf", "").run("tfleet init --salt").ok();
+    assert!(
+        run.err.contains("the providers need Terraform 0.15.4 or later"),
+        "{run}"
+    );
+    assert!(!sandbox.exists("terraform.d"));
 }

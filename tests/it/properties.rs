@@ -14,13 +14,13 @@ use tfleet::backend::{BackendSettings, Remote};
 use tfleet::base::glob::Glob;
 use tfleet::config::settings::Discovery;
 use tfleet::declare::cloud::MachineTypes;
-use tfleet::declare::extract::extract;
 use tfleet::declare::{cloud, document};
 use tfleet::fleet::{Declarations, Fleet, Sensitivity};
 use tfleet::select::{Registry, Target};
 use tfleet::state::address::Address;
 use tfleet::state::{Content, Key, Marks, flat};
 
+use crate::discovery::copy_of;
 use crate::support::{Sandbox, resource, state};
 
 fn seeded() -> Config {
@@ -288,7 +288,7 @@ proptest! {
         let described = |json: &str| {
             let Ok(Content::State(state)) = tfleet::state::read(json) else { panic!("{json}") };
             let machine = cloud::machines(&state, &table).unwrap().remove(0);
-            (machine.names, machine.tags, extract(&state, &table, &[]).unwrap())
+            (machine.names, machine.tags, copy_of(&state, &table))
         };
         let (name, tags, copy) = described(&whole);
         prop_assert_eq!(name.first().cloned(), cloud::likely_name(&table, "own.it", &values));

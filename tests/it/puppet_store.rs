@@ -180,3 +180,20 @@ fn facts_from_a_sensitive_output_reach_only_their_own_host() {
         json!({"licence": "hunter22"})
     );
 }
+
+#[test]
+fn an_export_with_a_secret_in_its_title_or_a_tag_is_shared_only_on_request() {
+    for manifest in [
+        "@@notify { \"login ${lookup('word')}\": }",
+        "@@notify { 'a': tag => lookup('word') }",
+    ] {
+        let sandbox = with_secret_var(manifest);
+        sandbox.run("tfleet puppet check --commit").ok();
+        sandbox.run("tfleet pillar web").ok().never_says("hunter22");
+        let run = sandbox
+            .append("tfleet.toml", "\nsensitive = true")
+            .run("tfleet pillar web")
+            .ok();
+        assert!(run.out.contains("hunter22"), "{run}");
+    }
+}

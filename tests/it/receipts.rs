@@ -243,6 +243,8 @@ fn a_fleet_document_with_a_secret_needs_a_shared_key_for_other_clones() {
     );
     site.run("TFLEET_RECEIPT_KEY=shared tfleet configure").ok();
     site.run("TFLEET_RECEIPT_KEY=shared tfleet --dir ../clone status").ok();
+    site.append("tfleet.toml", "\n[rollout]\nreceipt_key = 'shared'");
+    assert_eq!(site.status_in_clone(), ["web1: current"]);
 }
 
 #[test]

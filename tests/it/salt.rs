@@ -11,12 +11,17 @@ use crate::support::{Sandbox, TERRAFORM, TOFU};
 pub struct Loopback(pub Sandbox);
 
 impl Loopback {
-    pub fn start(mut sandbox: Sandbox) -> Self {
+    pub fn start(sandbox: Sandbox) -> Self {
+        Self::start_example(sandbox, "loopback")
+    }
+
+    /// Another example that has the same machines.
+    pub fn start_example(mut sandbox: Sandbox, name: &str) -> Self {
         let user = sandbox.run("id -un").words();
         sandbox
             .set("TF_VAR_port", free_port())
             .set("TF_VAR_user", user)
-            .copy_example("loopback");
+            .copy_example(name);
         assert!(
             sandbox
                 .command("./machines start")
@@ -269,4 +274,16 @@ everything is wired already
 next: `tfleet configure`, or `salt-ssh '*' state.apply`
 "#]])
         .never_says("wrote");
+}
+
+#[test]
+fn init_lets_a_master_load_the_pillar_of_a_project_from_before_it_could() {
+    let sandbox = Sandbox::with_fleet(json!({}));
+    sandbox.write(
+        "etc/salt/master",
+        "root_dir: .tfleet/salt\nroster: tfleet\npillar_dirs: [ext/pillar]\n",
+    );
+    sandbox.run("tfleet init --salt").ok();
+    let master = sandbox.read("etc/salt/master");
+    assert!(master.contains("extension_modules: \"../../ext\"\n"), "{master}");
 }

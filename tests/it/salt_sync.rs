@@ -527,3 +527,60 @@ fn any_minion_gets_from_the_master_what_tfleet_pillar_prints() {
         assert_eq!([&pillars["0"], &pillars["b"], &pillars["ü"]], [&json!({}); 3]);
     }
 }
+
+#[test]
+fn the_master_gets_no_login_and_no_var_of_another_host_and_all_of_it_on_standard_input() {
+    let master = LocalMaster::new("salt");
+    let mut fleet = shop();
+    fleet["hosts"]["web1"]["password"] = "for-logging-in".into();
+    let project = Sandbox::with_fleet(fleet);
+    master.serve(&project, "minions = 'web*'\npython = './python'");
+    let python = format!("{}/bin/python", tool("salt").display());
+    let record = project.outside("seen");
+    project.script(
+        "python",
+        &format!("{{ echo \"$@\"; env; }} >>{}; exec {python} \"$@\"", record.display()),
+    );
+    project
+        .run("tfleet -vv salt sync")
+        .ok()
+        .never_says("shared-by-the-webs");
+
+    assert_eq!(master.files_with("shared-by-the-webs").len(), 1);
+    for kept_back in ["only-for-the-db", "for-logging-in"] {
+        assert_eq!(master.files_with(kept_back), [""; 0]);
+    }
+    assert!(!project.read("../seen").contains("shared-by-the-webs"));
+}
+
+#[test]
+fn a_claimed_grain_counts_in_a_top_file_only_where_the_fleet_has_no_such_fact() {
+    let master = LocalMaster::new("salt");
+    let project = project(
+        &master,
+        json!({"hosts": {"told": {"facts": {"role": "web"}}, "untold": {}}}),
+    );
+    project.write("srv/pillar/top.sls", "base:\n  'G@role:claimed': [prize]\n");
+    project
+        .write("srv/pillar/prize.sls", "prize: true\n")
+        .run("tfleet salt sync")
+        .ok();
+    let pillars = master.ask("pillars", &["told", "untold"]);
+    assert_eq!(
+        [&pillars["told"]["prize"], &pillars["untold"]["prize"]],
+        [&Value::Null, &json!(true)]
+    );
+}
+
+#[test]
+fn a_fleet_that_a_later_tfleet_has_published_is_not_replaced() {
+    let master = LocalMaster::new("salt");
+    let project = project(&master, shop());
+    project.run("tfleet salt sync").ok();
+    let path = "tfleet/data/fleets/project/manifest.json";
+    let mut manifest: Value = serde_json::from_str(&master.folder.read(path)).unwrap();
+    manifest["version"] = 2.into();
+    master.folder.write(path, manifest.to_string());
+    let run = project.run("tfleet salt sync").refused();
+    assert!(run.err.contains("a newer tfleet has published"), "{run}");
+}

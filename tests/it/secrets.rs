@@ -1,11 +1,12 @@
 //! A marker in every sensitive place must show in no table, error, log, process argument or readable file.
 
+use serde_json::json;
 use snapbox::str;
 
 use crate::backends::{TOKEN, http_backend};
 use crate::support::servers::Server;
 use crate::support::sshd::Machines;
-use crate::support::{Cases, Sandbox, TOFU};
+use crate::support::{Cases, Sandbox, TERRAFORM, TOFU, resource};
 
 const MARKER: &str = "MARKER";
 
@@ -20,6 +21,8 @@ fn no_secret_shows_anywhere_that_a_person_or_another_user_looks() {
         .set("TF_VAR_secret", "MARKER-of")
         .set("TF_HTTP_PASSWORD", TOKEN)
         .set("ANSIBLE_SSH_ARGS", "-C");
+    let temporary = sandbox.outside("tmp");
+    sandbox.set("TMPDIR", temporary.display()).run("mkdir ../tmp").ok();
     let machines = Machines::new(&sandbox);
     let _running = machines.start(2);
     let Machines { port, user, key, .. } = &machines;
@@ -69,9 +72,22 @@ fn no_secret_shows_anywhere_that_a_person_or_another_user_looks() {
         .run("tfleet init --salt")
         .ok();
     sandbox.run("tofu init").ok();
+    sandbox
+        .write("rotated.tfvars", "secret = \"MARKER-rotated\"")
+        .run("chmod 600 rotated.tfvars")
+        .ok();
 
     let commands = [
+        "plan",
+        "plan --format json",
+        "plan --format markdown --out plan",
         "up --yes",
+        "status --format json",
+        "configure --check",
+        "configure --format json --batch 1",
+        "plan --format markdown -- -var-file=rotated.tfvars",
+        "plan --format json -- -var-file=rotated.tfvars",
+        "logs",
         "hosts --format table",
         "hosts --format json",
         "explain a",
@@ -116,6 +132,28 @@ fn no_secret_shows_anywhere_that_a_person_or_another_user_looks() {
     };
     assert_eq!(holding("-perm /077"), "");
     assert_ne!(holding(""), "");
+    let in_records = sandbox.run(&format!(
+        "grep -rl {MARKER} .tfleet/logs .tfleet/up ../machine2/.tfleet/receipts"
+    ));
+    assert_eq!(in_records.exits(1).out, "");
+    assert_eq!(sandbox.run("ls -A ../tmp").words(), "");
+
+    // ssh makes the list of host keys itself, which are public.
+    assert_eq!(sandbox.mode(".tfleet"), 0o700);
+    let open = "find .tfleet -type f -size +0 -perm /077 ! -name known_hosts ! -name .gitignore ! -name '*.lock' ! -path '*/salt/*'";
+    assert_eq!(sandbox.run(open).words(), "");
+
+    for command in [
+        "inventory",
+        "roster",
+        "puppet enc a",
+        "render ini",
+        "render yaml",
+        "explain a --show-sensitive",
+    ] {
+        let run = sandbox.run(&format!("tfleet {command}")).ok();
+        assert!(run.out.contains(MARKER), "{run}");
+    }
 
     sandbox
         .write("manifests/site.pp", "fail(lookup('from_output'))")
@@ -159,4 +197,75 @@ fn an_error_does_not_quote_the_file_that_it_is_in() {
         cases.add(content.trim_end(), sandbox.run(&format!("tfleet hosts {from}")));
     }
     cases.show("secrets/errors");
+}
+
+#[test]
+fn a_private_key_and_a_proxys_token_show_in_no_table_and_no_log() {
+    let proxy = "-o ProxyCommand='false --token MARKER' -o SetEnv=TOKEN=MARKER";
+    let sandbox = Sandbox::with_fleet(json!({"hosts": {
+        "keyed": {"address": "127.0.0.1", "port": 9, "private_key": "MARKER"},
+        "tunnelled": {"address": "127.0.0.1", "port": 9, "vars": {"ansible_ssh_common_args": proxy}},
+    }}));
+    for command in ["hosts keyed --format json --show-sensitive", "explain keyed"] {
+        sandbox.run(&format!("tfleet -vv {command}")).ok().never_says(MARKER);
+    }
+    let run = sandbox.run("tfleet -vv run '*' -- true").exits(1).never_says(MARKER);
+    assert!(run.err.contains("ProxyCommand=(sensitive)"), "{run}");
+}
+
+#[test]
+fn a_matcher_gets_sensitive_vars_and_v_shows_none_of_its_arguments() {
+    let sandbox = Sandbox::with_fleet(json!({"hosts": {"a": {"password": "LOGIN", "vars": {"password": MARKER}}}}));
+    sandbox.script("match", r#"cat >../request; echo '["a"]'"#);
+    sandbox.append("tfleet.toml", "matchers.own.command = ['./match', 'MARKER']");
+    sandbox.run("tfleet -vv hosts --matcher own x").ok().never_says(MARKER);
+    let request = sandbox.read("../request");
+    assert!(request.contains(MARKER) && !request.contains("LOGIN"), "{request}");
+}
+
+#[test]
+fn a_read_of_a_local_state_opens_no_socket() {
+    let sandbox = Sandbox::with_state(vec![resource(
+        "aws_instance.a",
+        json!({"id": "i-1", "public_ip": "192.0.2.1"}),
+    )]);
+    let sockets_of = |command: &str| {
+        sandbox.run(&format!("strace -f -qq -e trace=socket -o ../sockets tfleet {command}"));
+        sandbox.read("../sockets").matches("AF_INET").count()
+    };
+    for command in [
+        "init --ansible --no-provider",
+        "hosts",
+        "inventory --known-hosts",
+        "--version",
+    ] {
+        assert_eq!(sockets_of(command), 0, "{command}");
+    }
+    assert_ne!(sockets_of("--from http://127.0.0.1:9/state hosts"), 0);
+}
+
+#[test]
+fn only_its_owner_can_enter_a_temporary_folder() {
+    let mut sandbox = Sandbox::with(TERRAFORM);
+    let temporary = sandbox.outside("tmp");
+    sandbox.set("TMPDIR", temporary.display()).run("mkdir ../tmp").ok();
+    let watch = format!(
+        "stat -c '%a %n' {}/tfleet-* >>{}",
+        temporary.display(),
+        sandbox.outside("modes").display()
+    );
+    sandbox.script("../bin/watched", &format!("{watch} 2>/dev/null; exec terraform \"$@\""));
+    sandbox.script("../bin/ruby", &format!("{watch}; exec /usr/bin/ruby \"$@\""));
+    sandbox
+        .declare_in_output(json!({"a": {}}))
+        .write("manifests/site.pp", "");
+    sandbox.run("TFLEET_TERRAFORM=watched tfleet plan").ok();
+    sandbox.run("terraform apply -auto-approve").ok();
+    sandbox.run("tfleet puppet check").ok();
+    let modes = sandbox.read("../modes");
+    assert!(
+        modes.contains("tfleet-plan") && modes.contains("tfleet-puppet"),
+        "{modes}"
+    );
+    assert!(modes.lines().all(|line| line.starts_with("700 ")), "{modes}");
 }

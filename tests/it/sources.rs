@@ -1,5 +1,7 @@
 //! Reading states and fleet documents, merging them, and refusing what is broken.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 use snapbox::str;
 
@@ -7,6 +9,7 @@ use crate::support::{Cases, Sandbox, TERRAFORM, TERRAFORM_0_12, TOFU, resource, 
 
 #[test]
 fn state_list_is_what_each_real_program_prints() {
+    let mut listed_by_0_12 = String::new();
     for program in [TERRAFORM, TOFU, TERRAFORM_0_12, "terraform-0.11/bin/terraform"] {
         let (sandbox, path, is_old) = (Sandbox::new(), tool(program), program.contains("-0."));
         let kind = if is_old { "null_resource" } else { "terraform_data" };
@@ -17,11 +20,10 @@ fn state_list_is_what_each_real_program_prints() {
         } else {
             "module \"m\" {\n source = \"./m\"\n count = 11\n}"
         };
-        let count = if program.contains("0.11") { 3 } else { 11 };
         sandbox.write(
             "main.tf",
             format!(
-                "resource \"{kind}\" \"a\" {{ count = {count} }}\n{}\n{calls}\n",
+                "resource \"{kind}\" \"a\" {{ count = 11 }}\n{}\n{calls}\n",
                 if is_old { "" } else { keyed }
             ),
         );
@@ -40,15 +42,13 @@ fn state_list_is_what_each_real_program_prints() {
         real("apply -auto-approve");
         let (ours, theirs) = (sandbox.run("tfleet state list").ok().out, real("state list"));
         // 0.11 sorts its lines as text. We list its state as every later release does.
-        let as_set = |text: &str| {
-            text.lines()
-                .map(str::to_owned)
-                .collect::<std::collections::BTreeSet<_>>()
-        };
-        assert!(
-            ours == theirs || program.contains("0.11") && as_set(&ours) == as_set(&theirs),
-            "{ours}\n{theirs}"
-        );
+        if program.contains("0.11") {
+            assert_eq!(ours, listed_by_0_12);
+            assert_eq!(BTreeSet::from_iter(ours.lines()), BTreeSet::from_iter(theirs.lines()));
+        } else {
+            assert_eq!(ours, theirs);
+            listed_by_0_12 = theirs;
+        }
         assert_eq!(sandbox.hosts(""), "web");
         if !program.contains("0.11") {
             assert_eq!(
@@ -111,7 +111,7 @@ fn only_current_managed_instances_are_hosts() {
 }
 
 #[test]
-fn format_1_is_read() {
+fn formats_1_and_2_are_read() {
     let host = json!({
         "type": "ansible_host",
         "primary": {
@@ -125,19 +125,22 @@ fn format_1_is_read() {
             },
         },
     });
-    let sandbox = Sandbox::new();
-    sandbox.write(
-        "terraform.tfstate",
-        json!({
-            "version": 1,
-            "modules": [{"path": ["root"], "outputs": {"x": "y"}, "resources": {"ansible_host.a": host}}],
-        })
-        .to_string(),
-    );
-    assert_eq!(
-        sandbox.run("tfleet hosts --format json").ok().json(),
-        json!([{"name": "old", "groups": ["web"], "facts": {}, "vars": {"a.b": "c"}}])
-    );
+    // Format 2 gave each output a type.
+    for (version, output) in [
+        (1, json!("y")),
+        (2, json!({"type": "string", "value": "y", "sensitive": false})),
+    ] {
+        let root = json!({"path": ["root"], "outputs": {"x": output}, "resources": {"ansible_host.a": host}});
+        let sandbox = Sandbox::new();
+        sandbox.write(
+            "terraform.tfstate",
+            json!({"version": version, "modules": [root]}).to_string(),
+        );
+        assert_eq!(
+            sandbox.run("tfleet hosts --format json").ok().json(),
+            json!([{"name": "old", "groups": ["web"], "facts": {}, "vars": {"a.b": "c"}}])
+        );
+    }
 }
 
 #[test]
@@ -506,4 +509,22 @@ fn completion_offers_hosts_and_writes_nothing() {
     assert_eq!(files(), before);
     sandbox.hosts("");
     assert_ne!(files(), before);
+}
+
+#[test]
+fn completion_runs_no_matcher_and_no_terragrunt() {
+    let sandbox = Sandbox::with_fleet(json!({"hosts": {"web1": {}}}));
+    let ran = sandbox.outside("ran");
+    sandbox.script("../bin/terragrunt", &format!("touch {}; echo []", ran.display()));
+    sandbox.write("unit/terragrunt.hcl", "");
+    for settings in [
+        "sources = ['fleet.json']\ngroups.own = 'X@any'\nmatchers.own = {letter = 'X', command = ['terragrunt']}",
+        "sources = ['fleet.json', 'unit']",
+    ] {
+        sandbox.write("tfleet.toml", settings);
+        sandbox.run("TFLEET_COMPLETE=fish tfleet -- tfleet hosts we").ok();
+        assert!(!ran.exists(), "{settings}");
+        sandbox.run("tfleet hosts");
+        sandbox.remove("../ran");
+    }
 }

@@ -1,6 +1,7 @@
 //! Targets, and the three faults of Salt that we do not copy.
 
 use serde_json::json;
+use snapbox::str;
 
 use crate::support::{Cases, Sandbox, resource};
 
@@ -145,4 +146,23 @@ fn targeted_vars_see_only_declared_vars_in_any_order() {
         assert_eq!(hosts[1]["vars"], json!({"own": 2, "role": "none", "tier": "base"}));
         resources.reverse();
     }
+}
+
+#[test]
+fn localhost_is_no_host_unless_it_is_declared() {
+    let sandbox = Sandbox::with_fleet(json!({"hosts": {"alpha": {}}}));
+    sandbox.run("tfleet hosts --pattern localhost").exits(1);
+}
+
+#[test]
+fn a_double_negation_matches_nothing_and_says_why() {
+    let sandbox = Sandbox::with_fleet(json!({"hosts": {"alpha": {}}}));
+    sandbox.run("tfleet hosts 'not not alpha'").shows(str![[r#"
+exit 1
+--- stderr
+error: `not not` matches no host, as in Salt
+  not not alpha
+      ^^^
+ hint: remove both, or write `not ( not … )`
+"#]]);
 }

@@ -109,7 +109,7 @@ impl<'a> Question<'a> {
     pub fn ask(&self, prompts: Prompts) -> Result<Answer> {
         // The listing holds secrets, so Ctrl-C must not end tfleet before the folder is gone.
         let _deferred = DeferInterrupts::start()?;
-        let temporary = tempfile::Builder::new().prefix("tfleet-ansible").tempdir()?;
+        let temporary = files::private_temp_dir(&std::env::temp_dir(), "tfleet-ansible")?;
         let scratch = Scratch::create(temporary.path().join("question"))?;
         let job = Job::new(self.command(&scratch, prompts)?).hiding_arguments(|word| word.starts_with("--extra-vars"));
         let supervision = Supervision {
@@ -135,8 +135,7 @@ impl<'a> Question<'a> {
     }
 
     fn command(&self, scratch: &Scratch, prompts: Prompts) -> Result<std::process::Command> {
-        let mut listing = Vec::new();
-        Inventory::new(self.project, self.loaded)?.write_json(&mut listing)?;
+        let listing = Inventory::new(self.project, self.loaded)?.listing()?.concat();
         let question = json!({
             "hosts": crate::fleet::names(self.hosts),
             "playbook_dir": self.playbook_dir,

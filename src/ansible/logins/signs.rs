@@ -1,5 +1,6 @@
 //! Whether Ansible could have anything to add. Asking it takes a second, and most projects declare it all.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
@@ -9,7 +10,7 @@ use super::question::Question;
 use crate::ansible::{folder, wiring};
 use crate::base::env;
 use crate::base::files::paths;
-use crate::fleet::Field;
+use crate::fleet::{Entry, Field, Layers};
 use crate::ssh::arguments::options_in;
 use crate::tool::Purpose;
 use crate::tool::code::read;
@@ -69,18 +70,26 @@ fn in_settings(question: &Question) -> Option<String> {
 
 /// What the fleet declares and tfleet cannot work out alone.
 fn in_fleet(question: &Question) -> Option<String> {
-    let (fleet, names) = (&question.loaded.fleet, var_names());
+    let fleet = &question.loaded.fleet;
     let evaluates_templates = question.project.settings().ansible.templates;
+    let needs_ansible = |var: &&Entry| match var.value.as_str() {
+        Some(text) if text.contains("{{") => var.is_ansibles || evaluates_templates,
+        Some(text) => var.key.ends_with("_args") && has_options(text),
+        None => var.value.is_object(),
+    };
+    // Nearly always no declaration has such a value, which is quicker to see than what each host inherits.
+    let declared = fleet.all_var_layers().flat_map(Layers::entries);
+    let of_ansible = declared.filter(|var| var.key.starts_with("ansible_"));
+    let doubtful: HashSet<&str> = of_ansible.filter(needs_ansible).map(|var| &*var.key).collect();
+    let mut names = var_names();
+    names.retain(|name| doubtful.contains(name.as_str()));
     for host in question.hosts {
-        for var in names.iter().filter_map(|name| fleet.var(host, name)) {
-            let needs_ansible = match var.value.as_str() {
-                Some(text) if text.contains("{{") => var.is_ansibles || evaluates_templates,
-                Some(text) => var.key.ends_with("_args") && has_options(text),
-                None => var.value.is_object(),
-            };
-            if needs_ansible {
-                return Some(format!("`{}` from {}", var.key, var.origin));
-            }
+        if let Some(var) = names
+            .iter()
+            .filter_map(|name| fleet.var(host, name))
+            .find(needs_ansible)
+        {
+            return Some(format!("`{}` from {}", var.key, var.origin));
         }
     }
     None

@@ -10,5 +10,5 @@ mod write;
 pub use self::lock::Lock;
 pub use self::read::{decode, read, read_stream, read_text, read_text_or_empty};
 pub use self::record::Record;
-pub use self::scratch::Scratch;
+pub use self::scratch::{Scratch, private_temp_dir};
 pub use self::write::{FileMode, NewContent, with_line_ends_of, write};

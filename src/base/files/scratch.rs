@@ -1,10 +1,19 @@
 //! A private folder that lasts as long as one piece of work.
 
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
 
 use super::FileMode;
 use crate::base::error::{At, Result};
+
+/// A new folder in `parent` that only its owner can enter. tempfile's own is open to all.
+pub fn private_temp_dir(parent: &Path, prefix: &str) -> Result<TempDir> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(prefix).permissions(PermissionsExt::from_mode(0o700));
+    Ok(builder.tempdir_in(parent)?)
+}
 
 /// A folder that is empty when it is made, and goes with the value. The caller holds the lock that guards its name.
 pub struct Scratch(PathBuf);

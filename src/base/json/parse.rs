@@ -28,14 +28,14 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
 /// The members of an object, in order, each with what `recognize` makes of its name. One that it does not know costs
 /// a scan and no tree.
 pub fn parse_members<K>(text: &str, recognize: impl Fn(&str) -> Option<K>) -> Result<Vec<(K, Value)>> {
+    const USUAL_MEMBERS: usize = 16;
     refuse_too_many_values(text)?;
-    let mut members = Vec::new();
+    let mut members = Vec::with_capacity(USUAL_MEMBERS);
     let mut reader = JsonReader::new(text);
     reader.start_object();
     while let Some(name) = reader.next_key()? {
         match recognize(name) {
-            Some(key) if reader.skip_null()? => members.push((key, Value::Null)),
-            Some(key) => members.push((key, parse(reader.raw()?)?)),
+            Some(key) => members.push((key, reader.value()?)),
             None => reader.skip()?,
         }
     }

@@ -4,9 +4,11 @@
 
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::parse::{cut_off, invalid, too_deep};
 use crate::base::error::{Error, Result};
+use crate::base::limits;
 use crate::base::wording::LineColumn;
 
 pub struct JsonReader<'a> {
@@ -81,6 +83,37 @@ impl<'a> JsonReader<'a> {
         let start = self.jiter.current_index();
         self.skip()?;
         Ok(&self.text[start..self.jiter.current_index()])
+    }
+
+    /// The next value as a tree, the same as [`super::parse`] gives, but in one pass.
+    pub fn value(&mut self) -> Result<Value> {
+        self.value_at_depth(1)
+    }
+
+    fn value_at_depth(&mut self, depth: usize) -> Result<Value> {
+        let text = self.text;
+        match self.peek()? {
+            Peek::Array | Peek::Object if depth >= limits::NESTING => Err(too_deep()),
+            Peek::Array => {
+                let mut items = Vec::new();
+                self.start_list();
+                while self.has_item()? {
+                    items.push(self.value_at_depth(depth + 1)?);
+                }
+                Ok(items.into())
+            }
+            Peek::Object => {
+                let mut members = Map::new();
+                self.start_object();
+                while let Some(key) = self.next_key()? {
+                    members.insert(key.to_owned(), self.value_at_depth(depth + 1)?);
+                }
+                Ok(members.into())
+            }
+            Peek::String => Ok(self.jiter.known_str().map_err(|fault| explain(text, fault))?.into()),
+            Peek::Null => self.skip().map(|()| Value::Null),
+            _ => super::parse(self.raw()?),
+        }
     }
 
     /// Reads an object, and returns the text of each named member. One that is missing or null is `None`.
@@ -160,7 +193,6 @@ fn explain(text: &str, fault: JiterError) -> Error {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use serde_json::Value;
 
     use super::*;
     use crate::base::testing::seeded;
@@ -214,6 +246,9 @@ mod tests {
             let expected = serde_json::from_str::<Value>(&text).ok();
             let read = members(&text).ok();
             prop_assert_eq!(read.is_some(), expected.is_some(), "{}", text);
+            if expected.is_some() {
+                prop_assert_eq!(&JsonReader::new(&text).value().ok(), &expected);
+            }
             if let (Some([a, _]), Some(expected)) = (read, expected) {
                 prop_assert_eq!(&serde_json::from_str::<Value>(a.unwrap_or("null")).unwrap(), &expected["a"]);
             }

@@ -36,8 +36,7 @@ fn shown_line(command: &Command, hidden: &[OsString]) -> String {
         let word = argument.to_string_lossy().into_owned();
         if hidden.iter().any(|secret| secret == argument) || is_flag_for_a_secret(&previous) {
             words.push(MASK.to_owned());
-        } else if program == "ssh" && previous == "-o" {
-            // We write ssh's options ourselves, and they hold no secret.
+        } else if matches!(&*program, "ssh" | "scp") && previous == "-o" && is_harmless_ssh_option(&word) {
             words.push(shell::quote_for_reading(&word));
         } else {
             words.push(shown_word(&word));
@@ -45,6 +44,15 @@ fn shown_line(command: &Command, hidden: &[OsString]) -> String {
         previous = word;
     }
     words.join(" ")
+}
+
+/// Those that tfleet writes itself. Others come from the user's settings, and a `ProxyCommand` may hold a token.
+fn is_harmless_ssh_option(option: &str) -> bool {
+    const OURS: &str = "BatchMode ConnectTimeout ControlMaster ControlPath ControlPersist HashKnownHosts HostKeyAlias \
+        IdentityFile LogLevel NumberOfPasswordPrompts Port ServerAliveInterval StrictHostKeyChecking UpdateHostKeys \
+        User UserKnownHostsFile";
+    let name = option.split_once('=').map(|(name, _)| name);
+    OURS.split(' ').any(|ours| Some(ours) == name)
 }
 
 fn is_flag_for_a_secret(word: &str) -> bool {
@@ -136,6 +144,14 @@ mod tests {
         assert_eq!(
             shown("ssh -o Port=22 -- web 'echo s | sudo -S id'"),
             "ssh -o Port=22 -- web echo…"
+        );
+    }
+
+    #[test]
+    fn an_ssh_option_of_the_users_is_masked() {
+        assert_eq!(
+            shown("ssh -o User=me -o 'ProxyCommand=tunnel --token s' -o SetEnv=KEY=s -o 'SetEnv KEY=s'"),
+            "ssh -o User=me -o ProxyCommand=(sensitive)… -o SetEnv=(sensitive) -o SetEnv…"
         );
     }
 

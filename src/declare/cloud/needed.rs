@@ -24,12 +24,17 @@ impl Needed {
         }
     }
 
+    /// Those of the attributes that the paths start at. `None` stands for all.
+    pub fn names(&self) -> Option<&[String]> {
+        let takes_all = self.names.iter().any(|name| matches!(name.as_str(), "" | "*"));
+        (!takes_all).then_some(&self.names)
+    }
+
     /// The attributes that the paths start at, each of them whole.
     pub fn read(&self, instance: &Instance) -> Result<Value> {
-        let takes_all = self.names.iter().any(|name| matches!(name.as_str(), "" | "*"));
-        Ok(instance
-            .attributes_where(|name| takes_all || self.names.iter().any(|known| known == name))?
-            .into())
+        let names = self.names();
+        let is_needed = |name: &str| names.is_none_or(|names| names.iter().any(|known| known == name));
+        Ok(instance.attributes_where(is_needed)?.into())
     }
 
     /// A copy of the attributes that holds only what the paths lead to.

@@ -1,6 +1,6 @@
 //! The table of machine types: `types.toml`, with the project's own entries laid over it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use indexmap::IndexMap;
 
@@ -9,6 +9,7 @@ use crate::base::error::{Error, Result};
 use crate::config;
 use crate::config::settings::Discovery;
 use crate::config::{MachineType, ValuePath};
+use crate::state::{Kept, KeptAttributes};
 
 pub struct MachineTypes {
     /// A data source's type has `data.` before it.
@@ -85,6 +86,23 @@ impl MachineTypes {
             }
         }
         needed
+    }
+
+    /// What discovery reads in the types of machines, whether those are managed or are data sources.
+    pub fn kept_attributes(&self) -> KeptAttributes {
+        let needed = self.needed();
+        let mut kept = KeptAttributes::new();
+        for kind in self.types.keys() {
+            let of_both = [kind.clone(), format!("data.{kind}")].map(|kind| needed.get(kind.as_str()));
+            let names: Option<Vec<&[String]>> = of_both.into_iter().flatten().map(Needed::names).collect();
+            if let Some(names) = names {
+                kept.insert(
+                    kind.clone(),
+                    Kept::Only(Vec::from_iter(BTreeSet::from_iter(names.concat()))),
+                );
+            }
+        }
+        kept
     }
 
     /// The table for finding which machine has an address, which needs no names, tags or logins.

@@ -42,8 +42,11 @@ pub fn of_each_object(state: &State) -> Result<BTreeMap<String, Option<String>>>
     Ok(ids)
 }
 
-/// Tells each host which machine it is.
-pub fn identify<'a>(state: &'a State, hosts: &mut [DeclaredHost<'a>], machines: &[AddressHolder<'a>]) -> Result<()> {
+/// Tells each host which of `machines` it is, and returns the hosts whose address none of them has.
+pub fn by_address<'h, 'a>(
+    hosts: &'h mut [DeclaredHost<'a>],
+    machines: &[AddressHolder<'a>],
+) -> Result<Vec<&'h mut DeclaredHost<'a>>> {
     let known = KnownMachines::new(machines);
     let unplaced = map_each(hosts, |declared| {
         let Some(own) = known.behind(&declared.host, declared.declarer)? else {
@@ -52,11 +55,14 @@ pub fn identify<'a>(state: &'a State, hosts: &mut [DeclaredHost<'a>], machines: 
         declared.set_machine(own.into_iter().filter_map(|it| it.fingerprint.clone()).collect());
         Ok(None)
     })?;
-    let unplaced = Vec::from_iter(unplaced.into_iter().flatten());
+    Ok(unplaced.into_iter().flatten().collect())
+}
 
-    let sought = unplaced.iter().flat_map(|it| [&*it.host.name, address_of(&it.host)]);
+/// Looks for the machines of those other hosts in every attribute of every resource.
+pub fn by_any_attribute<'a>(state: &'a State, hosts: Vec<&mut DeclaredHost<'a>>) -> Result<()> {
+    let sought = hosts.iter().flat_map(|it| [&*it.host.name, address_of(&it.host)]);
     let candidates = Candidates::holding_any(state, &sought.collect())?;
-    map_each(unplaced, |declared| {
+    map_each(hosts, |declared| {
         declared.set_machine(candidates.behind(&declared.host, declared.declarer)?);
         Ok(())
     })?;
@@ -73,9 +79,9 @@ impl DeclaredHost<'_> {
     }
 }
 
-/// What [`identify`] found, as the JSON of [`Identities`], for a copy that will lack the resources to find it again.
+/// The hosts' machines, as the JSON of [`Identities`], for a copy that will lack the resources to find them again.
 pub fn remember(hosts: &[Box<Host>]) -> Result<Box<RawValue>> {
-    let mut identities: IndexMap<&str, Vec<&str>> = IndexMap::with_capacity(hosts.len());
+    let mut identities: IndexMap<&str, Vec<&str>> = IndexMap::new();
     for host in hosts.iter().filter(|host| !host.discovered) {
         let parts = identities.entry(&host.name).or_default();
         for part in &host.machine {
@@ -141,7 +147,7 @@ mod tests {
         let machines = cloud::address_holders(&state, &MachineTypes::new(&Default::default()).unwrap()).unwrap();
         let mut hosts = StateDeclarations::read(&state, &"test".into()).unwrap().hosts;
         hosts.remove(0);
-        identify(&state, &mut hosts, &machines).unwrap();
+        by_any_attribute(&state, by_address(&mut hosts, &machines).unwrap()).unwrap();
         hosts.remove(0).host.machine
     }
 

@@ -8,6 +8,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::base::error::{Result, bail};
+use crate::base::files;
 use crate::base::process::Job;
 use crate::config::Project;
 
@@ -28,7 +29,7 @@ impl EarlierCode {
             bail!("git knows no commit `{reference}` in {}", top.display();
                 "check the name; a shallow clone, as CI makes, needs `git fetch origin BRANCH` first");
         };
-        let scratch = tempfile::Builder::new().prefix("tfleet-commit").tempdir()?;
+        let scratch = files::private_temp_dir(&std::env::temp_dir(), "tfleet-commit")?;
         let (index, files) = (scratch.path().join("index"), scratch.path().join("files"));
         let commit = String::from_utf8_lossy(commit.trim_ascii_end());
         git(

@@ -92,10 +92,12 @@ impl LoggedRun {
     /// A kill or a full disk may have cut the last line short.
     fn parse(id: u64, text: &str) -> Result<Self> {
         let mut lines = text.lines();
-        let heading = match serde_json::from_str::<Heading>(lines.next().unwrap_or_default()) {
-            Ok(heading) if heading.version == VERSION => heading,
-            Ok(_) => bail!("a later tfleet wrote it"; "upgrade tfleet"),
-            Err(_) => bail!("it is damaged"; "delete it"),
+        let first: serde_json::Value = serde_json::from_str(lines.next().unwrap_or_default()).unwrap_or_default();
+        if first["version"].as_u64().is_some_and(|version| version > VERSION) {
+            bail!("a later tfleet wrote it"; "upgrade tfleet");
+        }
+        let Ok(heading) = serde_json::from_value(first) else {
+            bail!("it is damaged"; "delete it");
         };
         let lines = lines.filter_map(|line| serde_json::from_str(line).ok()).collect();
         Ok(Self { id, heading, lines })

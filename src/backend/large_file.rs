@@ -1,0 +1,117 @@
+//! A local state that is large enough to treat as a remote one: its content has a revision, and is read only if that
+//! is new. Sizes and times are not trusted, since `git checkout`, `cp -p` and a quick second apply all keep them.
+//!
+//! The revision is a 128-bit hash that is fast and not cryptographic. Whoever could craft a state with the hash of
+//! another could as well write the fleet that they want.
+
+use std::path::Path;
+use std::sync::mpsc::{IntoIter, SyncSender, sync_channel};
+use std::thread::Builder;
+
+use aho_corasick::AhoCorasick;
+use fs_err::File;
+use fs_err::os::unix::fs::FileExt;
+use twox_hash::XxHash3_128;
+
+use super::local::Stamp;
+use crate::base::error::{Result, bail, error};
+use crate::base::{json, limits};
+
+/// Reading a smaller one takes no longer than starting the program.
+const SMALLEST_BYTES: usize = 2 * limits::MIB;
+/// It stays in the processor's cache while it is hashed and unindented.
+const PART_BYTES: usize = 32 << 10;
+const PARTS_AHEAD: usize = 32;
+
+pub struct LargeFile<'a> {
+    path: &'a Path,
+    file: File,
+    stamp: Stamp,
+}
+
+impl<'a> LargeFile<'a> {
+    /// `None` unless it is a large file of JSON in UTF-8.
+    pub fn open(path: &'a Path) -> Option<Self> {
+        let stamp = Stamp::of(path).filter(|it| (SMALLEST_BYTES..=limits::STATE_BYTES).contains(&it.size))?;
+        let file = File::open(path).ok()?;
+        let mut start = [0; 2];
+        file.read_exact_at(&mut start, 0).ok()?;
+        (start[0] == b'{' && start[1] != 0).then_some(Self { path, file, stamp })
+    }
+
+    pub fn size(&self) -> usize {
+        self.stamp.size
+    }
+
+    /// A quick look at the first part, where Terraform puts the serial number that it raises with each change.
+    pub fn may_have(&self, revision: &str) -> bool {
+        self.hash_of_start().is_ok_and(|start| revision.starts_with(&start))
+    }
+
+    /// Whether any of these texts is in the file. It misses one that lies across two parts, so this is only a guess.
+    pub fn seems_to_hold(&self, texts: &[String]) -> bool {
+        let Ok(search) = AhoCorasick::new(texts) else {
+            return false;
+        };
+        let mut part = Vec::new();
+        self.offsets()
+            .any(|offset| self.read_part(offset, &mut part).is_ok() && search.is_match(&part))
+    }
+
+    pub fn revision(&self) -> Result<String> {
+        self.each_part(|_| Ok(()))
+    }
+
+    /// Hands the content to `consume` in pieces, without its indentation, while another thread reads ahead. Beside what
+    /// that makes of them, it returns the revision of those very bytes.
+    pub fn read<T>(&self, consume: impl FnOnce(IntoIter<Vec<u8>>) -> T) -> Result<(T, String)> {
+        let (sender, receiver) = sync_channel(PARTS_AHEAD);
+        std::thread::scope(|scope| {
+            let reader = Builder::new().spawn_scoped(scope, || self.send_parts(sender))?;
+            let consumed = consume(receiver.into_iter());
+            let revision = reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            Ok((consumed, revision))
+        })
+    }
+
+    fn send_parts(&self, sender: SyncSender<Vec<u8>>) -> Result<String> {
+        self.each_part(|part| {
+            let mut unindented = Vec::with_capacity(part.len());
+            json::append_unindented(&mut unindented, part);
+            sender
+                .send(unindented)
+                .map_err(|_| error!("{} was not read to its end", self.path.display()))
+        })
+    }
+
+    /// Goes through the file, and returns its revision: the hash of its start, and that of the whole.
+    fn each_part(&self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<String> {
+        let start = self.hash_of_start()?;
+        let mut whole = XxHash3_128::new();
+        let mut part = Vec::new();
+        for offset in self.offsets() {
+            self.read_part(offset, &mut part)?;
+            whole.write(&part);
+            visit(&part)?;
+        }
+        if Stamp::of(self.path).as_ref() != Some(&self.stamp) {
+            bail!("{} was written while it was read", self.path.display());
+        }
+        Ok(format!("{start} {:032x}", whole.finish_128()))
+    }
+
+    fn hash_of_start(&self) -> Result<String> {
+        let mut start = Vec::new();
+        self.read_part(0, &mut start)?;
+        Ok(format!("{:032x}", XxHash3_128::oneshot(&start)))
+    }
+
+    fn offsets(&self) -> impl Iterator<Item = usize> {
+        (0..self.stamp.size).step_by(PART_BYTES)
+    }
+
+    fn read_part(&self, offset: usize, part: &mut Vec<u8>) -> Result<()> {
+        part.resize(PART_BYTES.min(self.stamp.size - offset), 0);
+        Ok(self.file.read_exact_at(part, offset as u64)?)
+    }
+}
