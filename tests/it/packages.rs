@@ -74,15 +74,34 @@ fn cargo_installs_from_git_and_from_the_package() {
     std::fs::remove_dir_all(target).unwrap();
 }
 
+/// Builds the packages in a sandbox's folder.
+fn package(sandbox: &Sandbox, binary: &Path) {
+    // The best compression would take a minute on a debug build.
+    let script = "env DPKG_DEB_COMPRESSOR_LEVEL=1 scripts/package";
+    build(&format!("{script} {} {}", sandbox.dir.display(), binary.display()));
+}
+
+#[test]
+fn pip_and_uv_install_the_wheel() {
+    let sandbox = Sandbox::with("uv/bin/uv");
+    package(&sandbox, env!("CARGO_BIN_EXE_tfleet").as_ref());
+    let wheel = sandbox.run("sh -c 'ls *.whl'").ok().words();
+    sandbox.run("python3 -m venv venv").ok();
+    sandbox.run(&format!("venv/bin/pip install --no-index {wheel}")).ok();
+    sandbox
+        .run(&format!("uv tool install --offline --no-index ./{wheel}"))
+        .ok();
+    for binary in ["venv/bin/tfleet", "../home/.local/bin/tfleet"] {
+        main_job(&sandbox.dir.join(binary));
+    }
+    sandbox.run("venv/bin/pip uninstall --yes tfleet").ok();
+    assert_eq!(sandbox.run("find venv -name '*tfleet*' -type f").words(), "");
+}
+
 #[test]
 fn the_archive_and_the_deb_work_with_their_man_pages_and_completions() {
     let sandbox = Sandbox::with_fleet(json!({"hosts": {"web1": {"groups": ["webs"]}, "db1": {}}}));
-    // The best compression would take a minute on a debug build.
-    build(&format!(
-        "env DPKG_DEB_COMPRESSOR_LEVEL=1 scripts/package {} {}",
-        sandbox.dir.display(),
-        env!("CARGO_BIN_EXE_tfleet")
-    ));
+    package(&sandbox, env!("CARGO_BIN_EXE_tfleet").as_ref());
     sandbox
         .run("sh -c 'mkdir archive deb && tar -xf *.tar.gz -C archive --strip-components 1'")
         .ok();
