@@ -13,7 +13,7 @@ from measure import free_port, run, server
 @contextmanager
 def loopback_hosts(folder: Path, count: int) -> Iterator[tuple[list[str], int]]:
     """Wires the folder to Ansible, and gives the hosts' addresses and their port."""
-    port, addresses = free_port(), [f"127.0.0.{number + 2}" for number in range(count)]
+    port, addresses = free_port(), [f"127.0.{number // 250}.{number % 250 + 2}" for number in range(count)]
     for key in ["id", "host_key"]:
         run(folder, ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key])
     host = {"port": port, "user": getpass.getuser(), "identity_file": "id"}

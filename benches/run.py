@@ -10,16 +10,19 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from big_state import write_state
+from calls import calls
+from growth import growth
 from loopback import loopback_hosts
 from measure import RELEASE, TOOLS, Command, Cost, against, duration, free_port, race, run, server, table
 from salt_master import salt_pillar, salt_steps, salt_sync
+from tenfold import tenfold
 
 INVENTORY, FLOOR, PULL = "tfleet inventory --list", "Bare JSON scan in Rust", "terraform state pull"
 SALT_ROSTER = "import salt.roster.terraform as t; t.__opts__ = {'pki_dir': '.'}; assert t._parse_state_file()"
 JQ_HOSTS = '.resources[] | select(.type == "salt_host") | .instances[].attributes.salt_id'
 READERS: dict[str, Command] = {
     **{line: line.split() for line in ["tfleet hosts", "tfleet roster", INVENTORY, "tfleet state list"]},
-    **{line: line.split() for line in ["tfleet inventory --known-hosts", "tfleet hosts --discover"]},
+    "tfleet hosts --discover": ["tfleet", "hosts", "--discover"],
     FLOOR: ["floor", "terraform.tfstate"],
     "Python's json.load": ["python3", "-c", "import json; json.load(open('terraform.tfstate'))"],
     "jq": ["jq", "-r", JQ_HOSTS, "terraform.tfstate"],
@@ -257,8 +260,8 @@ def targets(_: Path) -> None:
 
 PARTS: dict[str, Callable[[Path], None]] = {
     part.__name__: part
-    for part in [reading, remote, terragrunt, provider, plan, puppet, ssh, day_two, targets]
-    + [salt_steps, salt_sync, salt_pillar]
+    for part in [calls, growth, tenfold, reading, remote, terragrunt, provider, plan, puppet, ssh, day_two]
+    + [targets, salt_steps, salt_sync, salt_pillar]
 }
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"from {', '.join(PARTS)}; default: all")
