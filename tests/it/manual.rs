@@ -89,9 +89,27 @@ fn follow_in_the_loopback_example(name: &str) {
     follow(&example.0, name);
 }
 
+/// After the commands at the top of its `main.tf`.
+fn follow_in_the_shop_example(name: &str) {
+    let example = Loopback::start_example(Sandbox::with(TERRAFORM), "shop");
+    example.0.install_ansible().run("tfleet init").ok();
+    example.0.run("tfleet up --yes").ok();
+    follow(&example.0, name);
+}
+
 #[test]
 fn readme() {
-    follow_in_an_empty_folder("README.md");
+    follow_in_the_shop_example("README.md");
+}
+
+#[test]
+fn changing_a_var() {
+    follow_in_the_shop_example("docs/changing-a-var.md");
+}
+
+#[test]
+fn ci() {
+    follow_in_the_shop_example("docs/ci.md");
 }
 
 #[test]

@@ -186,7 +186,7 @@ impl Sandbox {
     }
 
     pub fn copy_example(&self, name: &str) -> &Self {
-        self.run(&format!("cp -R {}/examples/{name}/. .", repository().display()))
+        self.run(&format!("cp -RL {}/examples/{name}/. .", repository().display()))
             .ok();
         self
     }
