@@ -27,6 +27,7 @@ pub use self::logins::prepared_listing;
 pub use self::names::{refuse_clashes, warn_of_clashes};
 use crate::base::error::Result;
 use crate::base::process::Dependency;
+use crate::base::shell;
 use crate::config;
 use crate::config::Project;
 use crate::config::settings::StepEntry;
@@ -67,13 +68,17 @@ impl Tool for AnsibleTool {
             name: NAME,
             provider: Some("ansible"),
             settings_file: folder::CONFIG_FILE,
-            usual_command: "ansible-playbook site.yml",
             calls_tfleet: true,
             reaches_beyond_fleet: true,
             collects_exports: false,
             shows_fleet: true,
             needs_ssh: false,
         }
+    }
+
+    fn usual_command(&self, project: &Project) -> String {
+        let playbook = usual_playbook(project).unwrap_or_else(|| USUAL_PLAYBOOKS[0].to_owned());
+        format!("{} {}", ANSIBLE_PLAYBOOK.program, shell::quote_for_reading(&playbook))
     }
 
     fn is_wired(&self, project: &Project) -> bool {

@@ -93,7 +93,12 @@ impl InitArgs {
         };
         let wiring = init.plan()?;
         if wiring.changes.is_empty() {
-            tell("everything is wired already");
+            let has_tool = !toolset::wired(&wiring.project).is_empty();
+            tell(if has_tool {
+                "everything is wired already"
+            } else {
+                "there is nothing to write"
+            });
         }
         if self.dry_run {
             return show_diff(&wiring.changes);
@@ -167,7 +172,7 @@ fn show_diff(changes: &[NewContent]) -> Result<()> {
 
 fn what_comes_next(wiring: &Wiring) -> String {
     let settings = wiring.project.settings();
-    let Some(command) = wiring.tools.first().map(|tool| tool.about().usual_command) else {
+    let Some(command) = wiring.tools.first().map(|tool| tool.usual_command(&wiring.project)) else {
         return "next: `tfleet init --salt`, `--ansible` or `--puppet` wires a tool".to_owned();
     };
     if settings.environments.is_empty() && RootModule::choose_folder(&wiring.project).is_err() {

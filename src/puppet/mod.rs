@@ -40,13 +40,16 @@ impl Tool for PuppetTool {
             name: NAME,
             provider: None,
             settings_file: "environment.conf",
-            usual_command: "tfleet puppet apply",
             calls_tfleet: false,
             reaches_beyond_fleet: false,
             collects_exports: true,
             shows_fleet: false,
             needs_ssh: true,
         }
+    }
+
+    fn usual_command(&self, _: &Project) -> String {
+        "tfleet puppet apply".to_owned()
     }
 
     fn is_wired(&self, project: &Project) -> bool {

@@ -191,7 +191,10 @@ impl Configure<'_> {
     fn keep_those_with_steps(&self, hosts: &mut Vec<&Host>, course: &Course) -> Result<()> {
         if course.steps.is_empty() {
             let file = config::FILE;
-            log::info!("there is nothing to configure with: run `tfleet init --salt`, or list `steps` in {file}");
+            log::warn!(
+                "there is no step to configure the hosts with; run `tfleet init --ansible`, `--salt` or `--puppet`, or list \
+                `steps` in {file}"
+            );
         }
         for assignment in &course.steps {
             assignment.warn_if_idle();

@@ -48,13 +48,16 @@ impl Tool for SaltTool {
             name: NAME,
             provider: Some("salt"),
             settings_file: wiring::SALTFILE,
-            usual_command: "salt-ssh '*' state.apply",
             calls_tfleet: true,
             reaches_beyond_fleet: false,
             collects_exports: false,
             shows_fleet: true,
             needs_ssh: true,
         }
+    }
+
+    fn usual_command(&self, _: &Project) -> String {
+        "salt-ssh '*' state.apply".to_owned()
     }
 
     fn is_wired(&self, project: &Project) -> bool {

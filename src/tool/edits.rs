@@ -2,15 +2,19 @@
 
 use std::path::Path;
 
+use crate::base::digest;
 use crate::base::error::{At, Result, bail};
 use crate::base::files::{NewContent, paths};
 use crate::base::{files, limits};
 use crate::config::Project;
 
 /// Adapters are the files of ours that a tool loads. Users commit them, and `init` with the tool's flag refreshes them.
-pub fn check_adapters(adapters: &[NewContent], tool: &str) -> Result<String> {
+///
+/// `as_good` has the fingerprints of earlier ones that give the same results, and so are no fault.
+pub fn check_adapters(adapters: &[NewContent], as_good: &[&str], tool: &str) -> Result<String> {
     for NewContent { path, text, .. } in adapters {
-        if !std::fs::read_to_string(path).is_ok_and(|found| found == *text) {
+        let is_good = |found: String| found == *text || as_good.contains(&&*digest::fingerprint(found));
+        if !std::fs::read_to_string(path).is_ok_and(is_good) {
             bail!("{} is missing, edited, or from another version of tfleet", path.display(); "run `tfleet init --{tool}`");
         }
     }

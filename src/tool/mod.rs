@@ -37,6 +37,9 @@ pub trait Tool: Sync {
     /// Writes or refreshes the files that connect the tool to the fleet, and keeps the user's own settings.
     fn wire(&self, edits: &mut Edits) -> Result<()>;
 
+    /// How a user runs the tool by hand, once it is wired.
+    fn usual_command(&self, project: &Project) -> String;
+
     /// Brings up to date any file that must follow each read of the fleet.
     fn after_read(&self, _project: &Project, _loaded: &Loaded) {}
 
@@ -129,8 +132,6 @@ pub struct About {
     pub provider: Option<&'static str>,
     /// The file that shows a folder to be the tool's.
     pub settings_file: &'static str,
-    /// What a user runs by hand once the project is wired.
-    pub usual_command: &'static str,
     /// The tool runs tfleet, which must therefore be on `PATH`.
     pub calls_tfleet: bool,
     /// A step may also work on this computer, or on hosts that only the tool knows.

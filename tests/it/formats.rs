@@ -143,7 +143,7 @@ fn every_mix_of_salt_adapters_gives_the_same_pillar() {
         "sources = ['fleet.json']\ndefaults = [{vars = {default = 'rule'}}]",
     );
     let expected = json!({"own": "host", "word": "{{ 1 }}", "group": "web", "default": "rule", "map": {"b": 2}});
-    let old = repository().join("tests/fixtures/formats/1/adapters");
+    let old = repository().join("tests/fixtures/formats/adapters");
     for kinds in [&[][..], &["pillar"], &["roster", "pillar"]] {
         sandbox.run("tfleet init --salt --no-provider").ok();
         for kind in kinds {
@@ -184,5 +184,21 @@ fn a_record_of_a_later_format_is_refused_and_left_as_it_is() {
         let run = sandbox.write(&file, later).run(&format!("tfleet {command}")).refused();
         assert!(run.err.contains("upgrade tfleet"), "{run}");
         assert_eq!(sandbox.read(&file), later);
+    }
+}
+
+#[test]
+fn a_roster_adapter_that_only_lacks_layers_is_no_fault() {
+    let sandbox = Sandbox::with_fleet(json!({"hosts": {"a": {}}}));
+    sandbox
+        .install("salt/bin/salt-ssh")
+        .run("tfleet init --salt --no-provider")
+        .ok();
+    let old = repository().join("tests/fixtures/formats/adapters");
+    for (adapter, status) in [("roster-without-layers.py", 0), ("roster.py", 1)] {
+        sandbox
+            .run(&format!("cp {}/{adapter} ext/roster/tfleet.py", old.display()))
+            .ok();
+        sandbox.run("tfleet doctor --no-logins").exits(status);
     }
 }

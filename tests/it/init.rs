@@ -366,3 +366,13 @@ fn no_play_reaches_a_host_without_the_group_vars_of_its_environment() {
     assert!(!sandbox.exists("ansible/seen"), "{plain}");
     assert!(plain.err.contains("provided hosts list is empty"), "{plain}");
 }
+
+#[test]
+fn the_next_command_names_the_playbook_that_was_found() {
+    let sandbox = Sandbox::with_fleet(json!({"hosts": {}}));
+    sandbox
+        .write("ansible.cfg", "")
+        .write("playbooks/deploy.yml", "- hosts: all\n");
+    let run = sandbox.run("tfleet init").ok();
+    assert!(run.err.ends_with("`ansible-playbook playbooks/deploy.yml`\n"), "{run}");
+}

@@ -1,5 +1,6 @@
 //! Each way to install tfleet gives a binary that does the main job outside the checkout.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::process::Command;
 
@@ -7,7 +8,7 @@ use serde_json::json;
 use snapbox::str;
 
 use crate::salt::Loopback;
-use crate::support::{Run, Sandbox, TERRAFORM, repository};
+use crate::support::{Run, Sandbox, TERRAFORM, repository, tool};
 
 /// Runs in the checkout, with the developer's own environment, which cargo needs.
 fn build(line: &str) {
@@ -79,6 +80,40 @@ fn package(sandbox: &Sandbox, binary: &Path) {
     // The best compression would take a minute on a debug build.
     let script = "env DPKG_DEB_COMPRESSOR_LEVEL=1 scripts/package";
     build(&format!("{script} {} {}", sandbox.dir.display(), binary.display()));
+}
+
+/// A release is linked against that glibc, which takes too long to do here. It can be if no function is missing there.
+#[test]
+fn glibc_2_28_has_every_function_that_the_binary_needs() {
+    let sandbox = Sandbox::new();
+    let sysroot = tool("glibc-2.28/x86_64-conda-linux-gnu/sysroot").display().to_string();
+    let mut old = String::new();
+    for library in ["libc.so.6", "libm.so.6", "libpthread.so.0", "libdl.so.2", "ld-2.28.so"] {
+        old += &sandbox
+            .run(&format!("nm -Dj --defined-only {sysroot}/lib64/{library}"))
+            .ok()
+            .out;
+    }
+    old += &sandbox
+        .run(&format!("nm -j --defined-only {sysroot}/usr/lib64/libc_nonshared.a"))
+        .ok()
+        .out;
+    let name_of = |symbol: &str| symbol.split('@').next().unwrap().to_owned();
+    let old: HashSet<String> = old.lines().map(name_of).collect();
+    assert!(old.contains("statx") && !old.contains("gettid"));
+
+    let used = sandbox
+        .run(&format!("nm -D --undefined-only {}", env!("CARGO_BIN_EXE_tfleet")))
+        .ok()
+        .out;
+    // A weak symbol, which `w` marks, may be missing.
+    let needed = used.lines().filter_map(|line| line.trim().strip_prefix("U "));
+    let needed: Vec<String> = needed.filter(|symbol| symbol.contains("@GLIBC")).map(name_of).collect();
+    assert!(needed.len() > 50);
+    assert_eq!(
+        Vec::from_iter(needed.iter().filter(|name| !old.contains(*name))),
+        [""; 0]
+    );
 }
 
 #[test]

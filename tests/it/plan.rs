@@ -393,3 +393,27 @@ Fleet: 1 to replace.
     sandbox.write("plan.json", as_powershell_saves_it);
     assert_eq!(sandbox.plan("--plan plan.json"), shown);
 }
+
+#[test]
+fn against_a_commit_a_plan_names_the_edited_code_of_each_step() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    sandbox.declare_in_output(json!({"a": {}})).script("deploy", "true");
+    sandbox.write(
+        "tfleet.toml",
+        "[[steps]]\nname = 'ship'\ncommand = ['./deploy']\ncode = ['lib']",
+    );
+    sandbox.run("terraform apply -auto-approve").ok();
+    sandbox
+        .run("sh -c 'git init -q && git add deploy && git -c user.name=a -c user.email=a@example.com commit -qm a'")
+        .ok();
+    sandbox.run("tfleet plan --against HEAD").ok().never_says("ship");
+
+    sandbox.append("deploy", "false\n").write("lib/new", "");
+    let note = "the code of the step `ship` differs from that of --against, which outdates its hosts: deploy, lib/new";
+    assert_eq!(
+        sandbox.run("tfleet plan --against HEAD --format json").ok().json()["notes"],
+        json!([note])
+    );
+    let comment = sandbox.run("tfleet plan --against HEAD --format markdown").ok();
+    assert!(comment.out.contains("deploy, lib/new"), "{comment}");
+}

@@ -10,7 +10,10 @@ use tempfile::TempDir;
 use crate::base::error::{Result, bail};
 use crate::base::files;
 use crate::base::process::Job;
+use crate::base::wording::first_few;
 use crate::config::Project;
+use crate::fleet::Fleet;
+use crate::rollout::steps::Step;
 
 const SUBMODULE_MODE: &[u8] = b"160000 ";
 
@@ -48,6 +51,30 @@ impl EarlierCode {
             _scratch: scratch,
         })
     }
+}
+
+/// Only a tool that compiles can say what an edit to its code does. For the other steps this names the edited files.
+pub fn note_on_edits(project: &Project, fleet: &Fleet, step: &Step, earlier: &Path) -> Option<String> {
+    if step.action.collector().is_some() {
+        return None;
+    }
+    let is_edited =
+        |file: &&PathBuf| std::fs::read(earlier.join(file)).ok() != std::fs::read(project.absolute(file)).ok();
+    let code = step.find_code(project, fleet);
+    let edited: Vec<String> = code
+        .files
+        .keys()
+        .filter(is_edited)
+        .map(|file| file.display().to_string())
+        .collect();
+    if edited.is_empty() {
+        return None;
+    }
+    let edited = first_few(&Vec::from_iter(edited.iter().map(String::as_str)));
+    Some(format!(
+        "the code of the step `{}` differs from that of --against, which outdates its hosts: {edited}",
+        step.name
+    ))
 }
 
 /// Modules that r10k installs are ignored, and a submodule is checked out empty. Today's serve for both.

@@ -84,6 +84,12 @@ impl Forecaster<'_> {
         let changed_exports = self.ask_tools(&mut forecast, before, &steps)?;
         ripple::add(&mut forecast, self.project, before, after, &steps, &changed_exports)?;
         self.add_steps(&mut forecast, before, &steps)?;
+        if let Some(earlier) = self.earlier_code {
+            let notes = steps
+                .iter()
+                .filter_map(|it| earlier_code::note_on_edits(self.project, &after.loaded.fleet, it.step, earlier));
+            forecast.notes.extend(notes);
+        }
         Ok(forecast)
     }
 
