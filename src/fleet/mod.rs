@@ -61,18 +61,16 @@ impl Fleet {
     pub fn merge(sources: Vec<Declarations>) -> Result<Self> {
         let mut fleet = Self::default();
         fleet.groups.insert(ALL.into(), Group::new(ALL));
-        let mut declared = Vec::new();
-        for mut source in sources {
-            declared.append(&mut source.hosts);
+        let declared_hosts: usize = sources.iter().map(|source| source.hosts.len()).sum();
+        fleet.hosts.reserve(declared_hosts.min(limits::HOSTS));
+        for source in sources {
             fleet.add(source)?;
         }
-        fleet.hosts = merge_hosts(declared.into_iter())?;
         export::refuse_duplicates(&fleet.exports)?;
         fleet.settle()?;
         Ok(fleet)
     }
 
-    /// Adds all but its hosts.
     fn add(&mut self, source: Declarations) -> Result<()> {
         for group in source.groups {
             match self.groups.get_mut(&group.name) {
@@ -80,6 +78,17 @@ impl Fleet {
                 None => {
                     self.groups.insert(group.name.clone(), group);
                 }
+            }
+        }
+        for host in source.hosts {
+            match self.hosts.entry(host.name.clone()) {
+                Occupied(mut known) => known.get_mut().absorb(*host),
+                Vacant(place) => {
+                    place.insert(*host);
+                }
+            }
+            if self.hosts.len() > limits::HOSTS {
+                return Err(limits::too_many_hosts());
             }
         }
         for (name, nodegroup) in source.nodegroups {
@@ -239,31 +248,6 @@ impl Fleet {
     pub fn own_vars<'a>(&'a self, host: &'a Host) -> Vec<&'a Entry> {
         layers::overlay(self.own_var_layers(host))
     }
-}
-
-/// Makes one host of all the declarations of each name.
-fn merge_hosts(declared: impl ExactSizeIterator<Item = Box<Host>>) -> Result<IndexMap<Arc<str>, Host>> {
-    let mut hosts: IndexMap<Arc<str>, Host> = IndexMap::with_capacity(declared.len().min(limits::HOSTS));
-    let mut further: Vec<Vec<Box<Host>>> = Vec::new();
-    for host in declared {
-        match hosts.entry(host.name.clone()) {
-            Occupied(known) => further[known.index()].push(host),
-            Vacant(place) => {
-                place.insert(*host);
-                further.push(Vec::new());
-            }
-        }
-        if hosts.len() > limits::HOSTS {
-            return Err(limits::too_many_hosts());
-        }
-    }
-    map_each(hosts.values_mut().zip(further), |(host, further)| {
-        for declaration in further {
-            host.absorb(*declaration);
-        }
-        Ok(())
-    })?;
-    Ok(hosts)
 }
 
 pub fn sorted<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> Vec<&'a Host> {
