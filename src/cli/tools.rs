@@ -91,15 +91,15 @@ impl InventoryArgs {
         } else {
             ansible::warn_of_clashes(&loaded.fleet);
         }
-        let update_keys = || {
-            if self.known_hosts {
-                Connector::new(project, &loaded.fleet).update_known_hosts()?;
-            }
-            Result::<()>::Ok(())
-        };
+        let update_keys = || Connector::new(project, &loaded.fleet).update_known_hosts();
         if let Some(name) = &self.host {
-            update_keys()?;
+            if self.known_hosts {
+                update_keys()?;
+            }
             return output::json(&inventory.host_json(loaded.host(name)?)?);
+        }
+        if !self.known_hosts {
+            return output::pieces(inventory.listing()?);
         }
         let (updated, listing) = both(update_keys, || inventory.listing());
         updated?;
