@@ -92,11 +92,11 @@ fn write_resource(out: &mut (impl Write + Send), resource: &Resource, needed: Op
 
 /// Besides the machines, enough stays of what discovery misses that a read from the copy can give the same notes.
 fn needed_by_type(state: &State, table: Option<&MachineTypes>) -> Result<HashMap<String, Needed>> {
-    let mut needed: HashMap<String, Needed> = HashMap::new();
+    let of_table = table.into_iter().flat_map(MachineTypes::needed);
+    let mut needed: HashMap<String, Needed> = of_table.map(|(kind, it)| (kind.into(), it)).collect();
     let inventories = needed.entry(ansible_inventory::TYPE.to_owned()).or_default();
     inventories.add(ansible_inventory::GROUPS);
     let Some(table) = table else { return Ok(needed) };
-    needed.extend(table.needed().into_iter().map(|(kind, it)| (kind.into(), it)));
     for kind in state.resources.iter().map(Resource::qualified_type) {
         if missed::is_group(&kind) || (kind.starts_with("data.") && table.left_out.contains(&kind)) {
             needed.entry(kind).or_default();

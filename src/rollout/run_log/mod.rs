@@ -93,7 +93,7 @@ impl LoggedRun {
     fn parse(id: u64, text: &str) -> Result<Self> {
         let mut lines = text.lines();
         let first: serde_json::Value = serde_json::from_str(lines.next().unwrap_or_default()).unwrap_or_default();
-        if first["version"].as_u64().is_some_and(|version| version > VERSION) {
+        if first["version"].as_u64().is_some_and(|version| version != VERSION) {
             bail!("a later tfleet wrote it"; "upgrade tfleet");
         }
         let Ok(heading) = serde_json::from_value(first) else {
