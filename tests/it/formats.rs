@@ -92,15 +92,20 @@ warning: web is left out and keeps its stored exports, since `tfleet up` has not
     );
 }
 
-/// The fingerprints must come out the same too, or an upgrade would outdate every host.
-#[test]
-fn a_receipt_and_a_log_of_format_1_open() {
+fn project_with_receipts() -> Sandbox {
     let sandbox = Sandbox::new();
     let fixture = repository().join("tests/fixtures/formats/1-receipts");
     sandbox.run(&format!("cp -R {}/. .", fixture.display())).ok();
     sandbox
         .run("sh -c 'mv private .tfleet && mv state.json terraform.tfstate'")
         .ok();
+    sandbox
+}
+
+/// The fingerprints must come out the same too, or an upgrade would outdate every host.
+#[test]
+fn a_receipt_and_a_log_of_format_1_open() {
+    let sandbox = project_with_receipts();
     assert_eq!(
         sandbox.status(),
         ["broken: unfinished: step `check` failed", "here: current"]
@@ -163,12 +168,7 @@ fn every_mix_of_salt_adapters_gives_the_same_pillar() {
 
 #[test]
 fn a_record_of_a_later_format_is_refused_and_left_as_it_is() {
-    let sandbox = Sandbox::new();
-    let fixture = repository().join("tests/fixtures/formats/1-receipts");
-    sandbox.run(&format!("cp -R {}/. .", fixture.display())).ok();
-    sandbox
-        .run("sh -c 'mv private .tfleet && mv state.json terraform.tfstate'")
-        .ok();
+    let sandbox = project_with_receipts();
     let found = |folder: &str| {
         sandbox
             .run(&format!("find .tfleet/{folder} -type f -name '*.json*'"))
