@@ -21,12 +21,16 @@ use crate::base::{json, limits};
 const SMALLEST_BYTES: usize = 2 * limits::MIB;
 /// It stays in the processor's cache while it is hashed and unindented.
 const PART_BYTES: usize = 32 << 10;
-const PARTS_AHEAD: usize = 32;
+/// Handing a piece to another thread may cost a system call, so a piece has several parts.
+const PIECE_BYTES: usize = 128 << 10;
+const PIECES_AHEAD: usize = 6;
 
 pub struct LargeFile<'a> {
     path: &'a Path,
     file: File,
     stamp: Stamp,
+    /// That of the first part, where Terraform puts the serial number that it raises with each change.
+    hash_of_start: String,
 }
 
 impl<'a> LargeFile<'a> {
@@ -34,18 +38,22 @@ impl<'a> LargeFile<'a> {
     pub fn open(path: &'a Path) -> Option<Self> {
         let stamp = Stamp::of(path).filter(|it| (SMALLEST_BYTES..=limits::STATE_BYTES).contains(&it.size))?;
         let file = File::open(path).ok()?;
-        let mut start = [0; 2];
+        let mut start = vec![0; PART_BYTES];
         file.read_exact_at(&mut start, 0).ok()?;
-        (start[0] == b'{' && start[1] != 0).then_some(Self { path, file, stamp })
+        (start[0] == b'{' && start[1] != 0).then(|| Self {
+            path,
+            file,
+            stamp,
+            hash_of_start: format!("{:032x}", XxHash3_128::oneshot(&start)),
+        })
     }
 
     pub fn size(&self) -> usize {
         self.stamp.size
     }
 
-    /// A quick look at the first part, where Terraform puts the serial number that it raises with each change.
     pub fn may_have(&self, revision: &str) -> bool {
-        self.hash_of_start().is_ok_and(|start| revision.starts_with(&start))
+        revision.starts_with(&self.hash_of_start)
     }
 
     /// Whether any of these texts is in the file. It misses one that lies across two parts, so this is only a guess.
@@ -65,28 +73,34 @@ impl<'a> LargeFile<'a> {
     /// Hands the content to `consume` in pieces, without its indentation, while another thread reads ahead. Beside what
     /// that makes of them, it returns the revision of those very bytes.
     pub fn read<T>(&self, consume: impl FnOnce(IntoIter<Vec<u8>>) -> T) -> Result<(T, String)> {
-        let (sender, receiver) = sync_channel(PARTS_AHEAD);
+        let (sender, receiver) = sync_channel(PIECES_AHEAD);
         std::thread::scope(|scope| {
-            let reader = Builder::new().spawn_scoped(scope, || self.send_parts(sender))?;
+            let reader = Builder::new().spawn_scoped(scope, || self.send_pieces(sender))?;
             let consumed = consume(receiver.into_iter());
             let revision = reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
             Ok((consumed, revision))
         })
     }
 
-    fn send_parts(&self, sender: SyncSender<Vec<u8>>) -> Result<String> {
-        self.each_part(|part| {
-            let mut unindented = Vec::with_capacity(part.len());
-            json::append_unindented(&mut unindented, part);
-            sender
-                .send(unindented)
-                .map_err(|_| error!("{} was not read to its end", self.path.display()))
-        })
+    fn send_pieces(&self, sender: SyncSender<Vec<u8>>) -> Result<String> {
+        let send = |piece| {
+            let sent = sender.send(piece);
+            sent.map_err(|_| error!("{} was not read to its end", self.path.display()))
+        };
+        let mut piece = Vec::new();
+        let revision = self.each_part(|part| {
+            if piece.len() + part.len() > PIECE_BYTES {
+                send(std::mem::replace(&mut piece, Vec::with_capacity(PIECE_BYTES)))?;
+            }
+            json::append_unindented(&mut piece, part);
+            Ok(())
+        })?;
+        send(piece)?;
+        Ok(revision)
     }
 
     /// Goes through the file, and returns its revision: the hash of its start, and that of the whole.
     fn each_part(&self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<String> {
-        let start = self.hash_of_start()?;
         let mut whole = XxHash3_128::new();
         let mut part = Vec::new();
         for offset in self.offsets() {
@@ -97,13 +111,7 @@ impl<'a> LargeFile<'a> {
         if Stamp::of(self.path).as_ref() != Some(&self.stamp) {
             bail!("{} was written while it was read", self.path.display());
         }
-        Ok(format!("{start} {:032x}", whole.finish_128()))
-    }
-
-    fn hash_of_start(&self) -> Result<String> {
-        let mut start = Vec::new();
-        self.read_part(0, &mut start)?;
-        Ok(format!("{:032x}", XxHash3_128::oneshot(&start)))
+        Ok(format!("{} {:032x}", self.hash_of_start, whole.finish_128()))
     }
 
     fn offsets(&self) -> impl Iterator<Item = usize> {

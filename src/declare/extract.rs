@@ -64,8 +64,8 @@ fn write_resource(out: &mut (impl Write + Send), resource: &Resource, needed: Op
         write!(out, r#""provider":{provider},"#)?;
     }
     out.write_all(br#""instances":["#)?;
-    let write_batch = |instances: Vec<(usize, &Instance)>, mut batch: Vec<u8>| {
-        batch.clear();
+    let write_batch = |instances: Vec<(usize, &Instance)>| {
+        let mut batch = Vec::new();
         for (position, instance) in instances {
             batch.extend(comma(position).as_bytes());
             write_instance(&mut batch, instance, needed)?;
@@ -73,20 +73,7 @@ fn write_resource(out: &mut (impl Write + Send), resource: &Resource, needed: Op
         Ok(batch)
     };
     let batches = batches(resource.current().enumerate());
-    if needed.is_some() {
-        stream(
-            batches,
-            |it| write_batch(it, Vec::new()),
-            |batch| Ok(out.write_all(&batch)?),
-        )?;
-    } else {
-        // Attributes that are only copied are not worth a second thread and its memory.
-        let mut buffer = Vec::new();
-        for instances in batches {
-            buffer = write_batch(instances, buffer)?;
-            out.write_all(&buffer)?;
-        }
-    }
+    stream(batches, write_batch, |batch| Ok(out.write_all(&batch)?))?;
     Ok(out.write_all(b"]}")?)
 }
 

@@ -19,12 +19,12 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use self::draft::Draft;
-use self::schema::{ResourceType, Type};
+use self::schema::{ResourceType, Role, Type};
 use crate::base::error::{At, Result};
 use crate::base::json;
-use crate::base::parallel::map_each;
+use crate::base::parallel::map_batches;
 use crate::fleet::{Declaration, Declarations, Host, Origin, Sensitivity};
-use crate::state::{Instance, State, StateFormat, dynamic};
+use crate::state::{Instance, Mode, State, StateFormat, dynamic};
 
 /// The root output that may hold a fleet document.
 pub const OUTPUT: &str = "tfleet";
@@ -46,21 +46,29 @@ pub struct DeclaredHost<'a> {
 impl<'a> StateDeclarations<'a> {
     /// What the logical resources declare, in their order, then the data sources, and then the `tfleet` output.
     pub fn read(state: &'a State<'a>, source: &Arc<str>) -> Result<Self> {
-        let logical = state.managed().filter_map(|(resource, instance)| {
-            let schema = schema::resource_type(&resource.kind)?;
-            Some((schema, resource, instance))
-        });
-        let by_resource = map_each(logical, |(schema, resource, instance)| {
-            let origin = Origin::new(source, resource.address_of(instance));
-            let declaration = of_instance(schema, instance, state.format, &origin).at(&origin)?;
-            Ok((declaration, instance))
+        let mut logical = Vec::new();
+        for resource in state.resources.iter().filter(|it| it.mode == Mode::Managed) {
+            if let Some(schema) = schema::resource_type(&resource.kind) {
+                logical.extend(resource.current().map(|instance| (schema, resource, instance)));
+            }
+        }
+        let batches = map_batches(logical, |batch| {
+            // Threads that shared one would wait for each other to count its users.
+            let source = Arc::from(&**source);
+            let mut declarations = Vec::with_capacity(batch.len());
+            for (schema, resource, instance) in batch {
+                let origin = Origin::new(&source, resource.address_of(instance));
+                let declaration = of_instance(schema, instance, state.format, &origin).at(&origin)?;
+                declarations.push((declaration, instance));
+            }
+            Ok(declarations)
         })?;
 
         let mut declared = Self {
             hosts: Vec::new(),
             others: Declarations::default(),
         };
-        for (declaration, instance) in by_resource {
+        for (declaration, instance) in batches.into_iter().flatten() {
             match declaration {
                 Declaration::Host(host) => declared.hosts.push(DeclaredHost {
                     host,
@@ -94,12 +102,13 @@ fn of_instance(
     let marks = instance.marks()?;
     let sensitivity = |path: &[&str]| Sensitivity::marked_if(marks.touches(path));
     let mut draft = Draft::new(schema, origin);
-    for (attribute, mut value) in json::parse_members(&instance.json()?, |name| schema.attribute(name))? {
+    let recognize = |name: &str| schema.attribute(name).filter(|attribute| attribute.role != Role::Id);
+    json::each_member(&instance.json()?, recognize, |attribute, mut value| {
         if format != StateFormat::Show {
             value = unwrap(attribute.kind, value);
         }
-        draft.set(attribute, value, sensitivity).at(attribute.name)?;
-    }
+        draft.set(attribute, value, sensitivity).at(attribute.name)
+    })?;
     draft.finish()
 }
 

@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io;
-use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
+use std::io::{BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -13,10 +13,12 @@ use secrecy::SecretSlice;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::content::Identify;
 use super::source::OpenSource;
 use crate::base::digest::Fingerprinted;
 use crate::base::error::{At, Error, Result, error};
 use crate::base::files::{FileMode, Record};
+use crate::base::json::JsonReader;
 use crate::base::{digest, files, limits};
 use crate::config::Project;
 use crate::state::encryption;
@@ -37,6 +39,20 @@ pub struct CopyHeader {
 
 impl Record for CopyHeader {
     const VERSION: u64 = 1;
+}
+
+impl CopyHeader {
+    fn first_line(&self, checksum: &str) -> Result<String> {
+        Ok(format!("{checksum} {}\n", serde_json::to_string(&self.versioned())?))
+    }
+
+    /// A copy lacks the resources that would show each host's machine.
+    pub fn identify<'a>(&'a self, wanted: Identify<'a>) -> Identify<'a> {
+        match (wanted, &self.identities) {
+            (Identify::FromState, Some(identities)) => Identify::FromCopy(identities),
+            (wanted, _) => wanted,
+        }
+    }
 }
 
 pub struct StateCopy {
@@ -86,12 +102,14 @@ impl<'a> CopyFile<'a> {
         self.project.private(&self.name)
     }
 
-    /// Without a look at the content. `None` if there is none, or it is damaged.
-    pub fn header(&self) -> Option<CopyHeader> {
-        let mut line = String::new();
+    /// From the start of the header alone, whose identities may be large. `None` if there is no copy, or it is damaged.
+    pub fn revision(&self) -> Option<String> {
+        const START_BYTES: u64 = 1024;
+        let mut start = Vec::new();
         let file = fs_err::File::open(self.path()).ok()?;
-        BufReader::new(file).read_line(&mut line).ok()?;
-        CopyHeader::parse(line.split_once(' ')?.1).ok()
+        file.take(START_BYTES).read_to_end(&mut start).ok()?;
+        let start = String::from_utf8_lossy(&start);
+        JsonReader::new(start.split_once(' ')?.1).find("revision").ok()
     }
 
     pub fn load(&self) -> Result<Option<StateCopy>> {
@@ -128,11 +146,7 @@ impl<'a> CopyFile<'a> {
         if let Some(key) = self.key {
             content = encryption::seal(key, content).ok_or_else(|| error!("the customer's key is not an AES key"))?;
         }
-        let line = format!(
-            "{} {}\n",
-            digest::fingerprint(&content),
-            serde_json::to_string(&header.versioned())?
-        );
+        let line = header.first_line(&digest::fingerprint(&content))?;
         let path = self.project.private_for_writing(&self.name)?;
         files::write(&path, &[line.as_bytes(), &content].concat(), FileMode::Private)?;
         log::trace!("kept a copy in {}", path.display());
@@ -150,11 +164,7 @@ impl<'a> CopyFile<'a> {
         let file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
         let mut out = BufWriter::new(file.as_file());
         let room_for_checksum = digest::fingerprint("");
-        writeln!(
-            out,
-            "{room_for_checksum} {}",
-            serde_json::to_string(&header.versioned())?
-        )?;
+        out.write_all(header.first_line(&room_for_checksum)?.as_bytes())?;
         let mut content = Fingerprinted::new(&mut out);
         write_content(&mut content)?;
         let checksum = content.fingerprint();
@@ -176,10 +186,10 @@ impl<'a> CopyFile<'a> {
     }
 
     pub fn clear_unless(&self, revision: &str) -> Result<()> {
-        match self.header() {
-            Some(header) if header.revision.as_deref() == Some(revision) => Ok(()),
-            _ => self.clear(),
+        if self.revision().as_deref() == Some(revision) {
+            return Ok(());
         }
+        self.clear()
     }
 
     /// A state that is gone must not come back in the next outage.

@@ -3,8 +3,10 @@
 //! Unlike a remote state's, this copy is only for speed, and never stands in for the file. Whatever goes wrong here
 //! leaves the state to the plain way of reading, which reports a fault at its place in the file.
 
+use std::sync::LazyLock;
+
 use super::content::Identify;
-use super::copy::{CopyFile, CopyHeader};
+use super::copy::{CopyFile, CopyHeader, StateCopy};
 use super::open::Opened;
 use super::reader::Reader;
 use crate::backend::LargeFile;
@@ -16,7 +18,7 @@ use crate::declare::schema::{RESOURCE_TYPES, Subject};
 use crate::declare::{OUTPUT, extract, identity};
 use crate::fleet::Declarations;
 use crate::state;
-use crate::state::{Kept, KeptAttributes, State, StateFormat};
+use crate::state::{Condensed, Kept, KeptAttributes, State, StateFormat};
 
 struct LargeState<'a> {
     reader: &'a Reader<'a>,
@@ -68,19 +70,23 @@ impl Reader<'_> {
 
 impl LargeState<'_> {
     fn declare_from_copy(&self) -> Option<Declarations> {
-        let header = self.copy.header().filter(|header| header.selection == self.selection)?;
-        let revision = header.revision.filter(|revision| self.file.may_have(revision))?;
+        let file = &self.file;
+        let revision = self.copy.revision().filter(|revision| file.may_have(revision))?;
+        // The file is hashed while the copy is loaded and parsed.
+        let is_unchanged = LazyLock::new(|| file.revision().is_ok_and(|now| now == revision));
         let declare = || {
-            let copy = self.copy.load().ok()??;
+            let StateCopy { header, content, .. } = self.copy.load().ok()??;
             // Another tfleet may have replaced it meanwhile.
-            if copy.header.revision.as_ref() != Some(&revision) || copy.header.selection != self.selection {
+            if header.revision.as_ref() != Some(&revision) || header.selection != self.selection {
                 return None;
             }
-            self.reader.declare_copy(&copy, self.identify).ok()
+            let declare = |opened: Opened| self.reader.declare(&opened, header.identify(self.identify));
+            let declared = self
+                .reader
+                .open(&content, |opened| is_unchanged.then(|| declare(opened)).transpose());
+            declared.ok()?
         };
-        let file = &self.file;
-        let (now, declarations) = both(|| file.revision(), declare);
-        declarations.filter(|_| now.is_ok_and(|now| now == revision))
+        both(|| *is_unchanged, declare).1
     }
 
     /// A wrong guess costs a second read, and changes no answer.
@@ -101,9 +107,11 @@ impl LargeState<'_> {
     fn kept_attributes(&self, need: Need) -> Result<KeptAttributes> {
         let table = self.reader.machine_types()?;
         let mut kept = match need {
-            Need::Addresses if matches!(self.identify, Identify::No) => {
-                table.types.keys().map(|kind| (kind.clone(), Kept::Nothing)).collect()
-            }
+            Need::Addresses if matches!(self.identify, Identify::No) => table
+                .types
+                .keys()
+                .map(|kind| (kind.clone(), Kept::Only(Vec::new())))
+                .collect(),
             Need::Addresses => table.addresses_only().kept_attributes(),
             Need::Discovery => table.kept_attributes(),
             Need::Everything => return Ok(KeptAttributes::new()),
@@ -116,9 +124,25 @@ impl LargeState<'_> {
     fn declare_condensed(&self, need: Need) -> Option<Result<Declarations>> {
         let stage = Stage::start(format!("fetching {}", self.reader.label));
         let condense = |pieces| state::condense(pieces, self.file.size(), &self.kept_attributes(need).ok()?);
-        let (json, revision) = self.file.read(condense).ok()?;
+        let (condensed, revision) = self.file.read(condense).ok()?;
+        let Condensed { outline, mut instances } = condensed?;
         drop(stage);
-        Some(self.reader.open(&json?, |opened| self.declare(&opened, need, revision)))
+        Some(self.reader.open(&outline, |opened| match opened {
+            Opened::State {
+                state,
+                json,
+                was_encrypted: false,
+            } if state.format == StateFormat::V4 => {
+                let opened = Opened::State {
+                    state: &instances.put_into(state)?,
+                    json,
+                    was_encrypted: false,
+                };
+                self.declare(&opened, need, revision)
+            }
+            // Its resources are elsewhere, and so they are in the outline.
+            other => self.declare(&other, need, revision),
+        }))
     }
 
     fn declare(&self, opened: &Opened, need: Need, revision: String) -> Result<Declarations> {

@@ -55,17 +55,14 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub(super) fn declare_copy(&self, copy: &StateCopy, identify: Identify) -> Result<Declarations> {
+    fn declare_copy(&self, copy: &StateCopy, identify: Identify) -> Result<Declarations> {
         if let Some(kept) = &copy.header.extras
             && let Some(lacking) = self.extras().into_iter().find(|extra| !kept.contains(extra))
         {
             bail!("{}: the last good copy is from before {} had {lacking}", self.label, config::FILE;
                 "take that setting out until the backend can be read");
         }
-        let identify = match (identify, &copy.header.identities) {
-            (Identify::FromState, Some(identities)) => Identify::FromCopy(identities),
-            (identify, _) => identify,
-        };
+        let identify = copy.header.identify(identify);
         self.open(&copy.content, |opened| self.declare(&opened, identify))
     }
 

@@ -12,11 +12,11 @@ pub fn unwrap(mut value: Value) -> Value {
 }
 
 /// The same where a map is expected. A wrapped text is then a map of strings that happens to have these two keys.
-pub fn unwrap_map(value: Value) -> Value {
-    if value["value"].is_string() {
-        value
+pub fn unwrap_map(mut value: Value) -> Value {
+    if is_wrapper(&value) && !value["value"].is_string() {
+        value["value"].take()
     } else {
-        unwrap(value)
+        value
     }
 }
 

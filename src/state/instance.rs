@@ -8,7 +8,7 @@ use super::{Key, Marks, flat};
 use crate::base::error::Result;
 use crate::base::json;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Instance<'a> {
     pub key: Option<Key>,
     pub is_tainted: bool,
@@ -54,8 +54,13 @@ impl<'a> Instance<'a> {
 
     /// The attributes whose names are wanted. The others cost a scan and no tree.
     pub fn attributes_where(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Map<String, Value>> {
-        let members = json::parse_members(&self.json()?, |name| is_wanted(name).then(|| name.to_owned()))?;
-        Ok(Map::from_iter(members))
+        let mut attributes = Map::new();
+        let recognize = |name: &str| is_wanted(name).then(|| name.to_owned());
+        json::each_member(&self.json()?, recognize, |name, value| {
+            attributes.insert(name, value);
+            Ok(())
+        })?;
+        Ok(attributes)
     }
 
     /// The parts of the attributes that Terraform marks sensitive.

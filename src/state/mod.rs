@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::address::Key;
-pub use self::condense::{Kept, KeptAttributes, condense};
+pub use self::condense::{Condensed, Kept, KeptAttributes, condense};
 pub use self::instance::Instance;
 pub use self::marks::Marks;
 pub use self::masking::mask_secrets;
@@ -30,7 +30,7 @@ pub use self::read::{Content, read};
 use crate::base::error::Result;
 use crate::base::json;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct State<'a> {
     pub format: StateFormat,
     /// The random id that Terraform gives a state when it first saves it.
@@ -52,6 +52,7 @@ pub enum StateFormat {
 }
 
 /// A resource as format 4 stores it. The other formats are converted to this.
+#[derive(Clone)]
 pub struct Resource<'a> {
     pub module: String,
     pub mode: Mode,
@@ -72,6 +73,7 @@ pub enum Mode {
     Ephemeral,
 }
 
+#[derive(Clone)]
 pub struct Output<'a> {
     json: Option<&'a str>,
     pub sensitive: bool,

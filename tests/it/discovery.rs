@@ -58,12 +58,12 @@ fn every_type_and_join_has_a_case_that_passes_in_every_form() {
         let copy = copy_of(&parsed, &table);
         assert!(!copy.contains("SECRET") || case["type"] == "lxd_instance", "{copy}");
 
-        let condensed = tfleet::state::condense(
-            [nested.clone().into_bytes()].into_iter(),
-            nested.len(),
-            &table.kept_attributes(),
-        );
-        let condensed = String::from_utf8(condensed.unwrap()).unwrap();
+        let pieces = [nested.clone().into_bytes()].into_iter();
+        let mut condensed = tfleet::state::condense(pieces, nested.len(), &table.kept_attributes()).unwrap();
+        let Ok(Content::State(outline)) = tfleet::state::read(str::from_utf8(&condensed.outline).unwrap()) else {
+            panic!("{nested}")
+        };
+        let condensed = copy_of(&condensed.instances.put_into(&outline).unwrap(), &table);
 
         for form in [&nested, &flat, &copy, &condensed] {
             let hosts = sandbox

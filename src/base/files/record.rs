@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use super::FileMode;
 use crate::base::error::{At, Error, ErrorKind, Result, bail};
+use crate::base::json::JsonReader;
 use crate::base::limits;
 
 /// A JSON file of ours, which starts with the version of its format.
@@ -37,11 +38,7 @@ pub trait Record: Serialize + DeserializeOwned + Default {
     }
 
     fn parse(json: &str) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct VersionOnly {
-            version: u64,
-        }
-        let VersionOnly { version } = serde_json::from_str(json).map_err(as_damage)?;
+        let version: u64 = JsonReader::new(json).find("version").map_err(as_damage)?;
         if version != Self::VERSION {
             bail!("it has format {version}, and this tfleet reads format {}", Self::VERSION; "upgrade tfleet");
         }

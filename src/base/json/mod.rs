@@ -7,6 +7,6 @@ mod reader;
 mod values;
 
 pub use self::indentation::append_unindented;
-pub use self::parse::{parse, parse_members, parse_strictly, too_deep};
+pub use self::parse::{each_member, parse, parse_strictly, too_deep};
 pub use self::reader::JsonReader;
-pub use self::values::{items, members, merge, one_or_many, strings_in, unquoted};
+pub use self::values::{items, member, members, merge, one_or_many, strings_in, unquoted};

@@ -25,21 +25,23 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     })
 }
 
-/// The members of an object, in order, each with what `recognize` makes of its name. One that it does not know costs
-/// a scan and no tree.
-pub fn parse_members<K>(text: &str, recognize: impl Fn(&str) -> Option<K>) -> Result<Vec<(K, Value)>> {
-    const USUAL_MEMBERS: usize = 16;
+/// Visits the members of an object in order, each with what `recognize` makes of its name. One that it does not know
+/// costs a scan and no tree.
+pub fn each_member<K>(
+    text: &str,
+    recognize: impl Fn(&str) -> Option<K>,
+    mut visit: impl FnMut(K, Value) -> Result<()>,
+) -> Result<()> {
     refuse_too_many_values(text)?;
-    let mut members = Vec::with_capacity(USUAL_MEMBERS);
     let mut reader = JsonReader::new(text);
     reader.start_object();
     while let Some(name) = reader.next_key()? {
         match recognize(name) {
-            Some(key) => members.push((key, reader.value()?)),
+            Some(key) => visit(key, reader.value()?)?,
             None => reader.skip()?,
         }
     }
-    Ok(members)
+    Ok(())
 }
 
 /// Reads an object that a person wrote, where a repeated host or group would otherwise silently replace the first.

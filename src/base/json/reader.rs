@@ -112,6 +112,7 @@ impl<'a> JsonReader<'a> {
             }
             Peek::String => Ok(self.jiter.known_str().map_err(|fault| explain(text, fault))?.into()),
             Peek::Null => self.skip().map(|()| Value::Null),
+            flag @ (Peek::True | Peek::False) => self.skip().map(|()| (flag == Peek::True).into()),
             _ => super::parse(self.raw()?),
         }
     }
@@ -128,6 +129,18 @@ impl<'a> JsonReader<'a> {
             }
         }
         Ok(values.map(|value| value.filter(|text| *text != "null")))
+    }
+
+    /// Parses one member of an object, and reads no further.
+    pub fn find<T: Deserialize<'a>>(mut self, name: &str) -> Result<T> {
+        self.start_object();
+        while let Some(key) = self.next_key()? {
+            if key == name {
+                return self.parse(name);
+            }
+            self.skip()?;
+        }
+        Err(self.missing(name))
     }
 
     /// Parses the next value, which is the member `name`.

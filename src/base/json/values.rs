@@ -37,6 +37,16 @@ pub fn items(value: &Value) -> &[Value] {
     }
 }
 
+/// The same as [`Value::get`], and quicker in a small map, whose keys are best tried in turn.
+pub fn member<'a>(value: &'a Value, key: &str) -> Option<&'a Value> {
+    const FEW_MEMBERS: usize = 16;
+    let map = value.as_object()?;
+    if map.len() > FEW_MEMBERS {
+        return map.get(key);
+    }
+    map.iter().find(|(name, _)| *name == key).map(|(_, member)| member)
+}
+
 /// The members of a map. Any other value has none.
 pub fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
