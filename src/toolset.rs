@@ -1,12 +1,9 @@
 //! The tools that tfleet serves. Another one is a folder that implements [`Tool`], and an entry here.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
 use crate::ansible::AnsibleTool;
 use crate::base::error::Result;
 use crate::config::Project;
-use crate::fleet::{Host, Login};
+use crate::fleet::{Host, Logins};
 use crate::load;
 use crate::load::{Loaded, Needs};
 use crate::puppet::PuppetTool;
@@ -14,8 +11,6 @@ use crate::salt::SaltTool;
 use crate::select::Target;
 use crate::ssh::Connector;
 use crate::tool::{Purpose, Runner, Tool};
-
-pub type Logins = HashMap<Arc<str>, Option<Login>>;
 
 /// In the order in which their default steps run.
 pub const TOOLS: [&dyn Tool; 3] = [&SaltTool, &AnsibleTool, &PuppetTool];
@@ -56,11 +51,12 @@ pub fn prepare_to_connect(project: &Project, loaded: &mut Loaded, target: Option
 
 /// Asks the wired tools how they log in to some hosts, and to the jump hosts on the way.
 pub fn logins(project: &Project, loaded: &Loaded, hosts: &[&Host], purpose: Purpose) -> Result<Logins> {
-    let mut logins = Logins::with_capacity(hosts.len());
+    let mut logins = Logins::default();
+    logins.asked_about.reserve(hosts.len());
     let mut asked = Vec::new();
     let mut pending = hosts.to_vec();
     while let Some(host) = pending.pop() {
-        if host.is_reachable() && logins.insert(host.name.clone(), None).is_none() {
+        if host.is_reachable() && logins.asked_about.insert(host.name.clone()) {
             pending.extend(
                 host.jump_hosts()
                     .iter()
@@ -70,9 +66,7 @@ pub fn logins(project: &Project, loaded: &Loaded, hosts: &[&Host], purpose: Purp
         }
     }
     for tool in wired(project) {
-        for login in tool.logins(project, loaded, &asked, purpose)? {
-            logins.insert(login.host.name.clone(), Some(login));
-        }
+        logins.found.extend(tool.logins(project, loaded, &asked, purpose)?);
     }
     Ok(logins)
 }

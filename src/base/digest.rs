@@ -13,8 +13,13 @@ const LENGTH: usize = 12;
 
 /// A short name for some bytes that does not reveal them.
 pub fn fingerprint(bytes: impl AsRef<[u8]>) -> String {
-    let hash = digest(&SHA256, bytes.as_ref());
-    hex::encode(&hash.as_ref()[..LENGTH])
+    shortened(digest(&SHA256, bytes.as_ref()))
+}
+
+fn shortened(hash: impl AsRef<[u8]>) -> String {
+    let mut digits = vec![0; 2 * LENGTH];
+    hex::encode_to_slice(&hash.as_ref()[..LENGTH], &mut digits).expect("a byte takes two digits");
+    String::from_utf8(digits).expect("digits are text")
 }
 
 /// Makes fingerprints that nobody can test a guess against without the key.
@@ -32,7 +37,7 @@ impl Keyed {
     }
 
     pub fn fingerprint(&self, bytes: impl AsRef<[u8]>) -> String {
-        hex::encode(&hmac::sign(&self.0, bytes.as_ref()).as_ref()[..LENGTH])
+        shortened(hmac::sign(&self.0, bytes.as_ref()))
     }
 }
 
@@ -45,7 +50,7 @@ impl<W> Fingerprinted<W> {
     }
 
     pub fn fingerprint(self) -> String {
-        hex::encode(&self.1.finish().as_ref()[..LENGTH])
+        shortened(self.1.finish())
     }
 }
 

@@ -9,6 +9,7 @@ pub mod glob;
 pub mod http;
 pub mod json;
 pub mod limits;
+pub mod maps;
 pub mod parallel;
 pub mod process;
 pub mod redactor;

@@ -6,12 +6,11 @@ use crate::ansible::Inventory;
 use crate::base::error::Result;
 use crate::base::parallel::both;
 use crate::config::Project;
-use crate::fleet::Host;
+use crate::fleet::{Host, Logins};
 use crate::load::{Loaded, Needs};
 use crate::salt::{HostKeys, Roster};
 use crate::ssh::Connector;
 use crate::tool::Purpose;
-use crate::toolset::Logins;
 use crate::{ansible, salt, toolset};
 
 #[derive(clap::Args)]
@@ -114,7 +113,7 @@ pub fn salt_adapter(project: &Project) -> Result<()> {
         // A fault in another tool's files is no reason for Salt to stop.
         toolset::logins(project, loaded, hosts, Purpose::Connect).unwrap_or_else(|error| {
             log::warn!("Salt gets the hosts as they are declared, since {error}");
-            Logins::new()
+            Logins::default()
         })
     };
     output::stream_across_threads(|out| salt::adapter::answer(project, loaded, &request, logins_of, out))

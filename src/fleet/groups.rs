@@ -1,15 +1,14 @@
 //! Groups within groups: cycles, depth, and the order in which their vars apply.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
-
-use indexmap::IndexMap;
 
 use super::{ALL, Host, Layers, Link, UNGROUPED};
 use crate::base::error::{Error, Result, bail, error};
+use crate::base::maps::QuickMap;
 use crate::base::{json, limits};
 
-type Groups = IndexMap<Arc<str>, Group>;
+type Groups = QuickMap<Arc<str>, Group>;
 
 const INDEX_OF_ALL: usize = 0;
 
@@ -61,7 +60,7 @@ fn index_or_create(groups: &mut Groups, name: &Arc<str>) -> usize {
 }
 
 /// Creates the groups that are only mentioned, and fills in each group's members and each host's lineage.
-pub fn settle(groups: &mut Groups, hosts: &mut IndexMap<Arc<str>, Host>) -> Result<Ancestry> {
+pub fn settle(groups: &mut Groups, hosts: &mut QuickMap<Arc<str>, Host>) -> Result<Ancestry> {
     let mut children = Vec::new();
     for group in groups.values_mut() {
         group.members.clear();
@@ -73,19 +72,17 @@ pub fn settle(groups: &mut Groups, hosts: &mut IndexMap<Arc<str>, Host>) -> Resu
     let ancestry = Ancestry::of(groups)?;
 
     // Hosts far outnumber the combinations of groups that they are in.
-    let mut lineages: HashMap<Vec<usize>, Arc<[usize]>> = HashMap::new();
+    let mut lineages: QuickMap<Vec<usize>, Arc<[usize]>> = QuickMap::default();
     let mut direct = Vec::new();
     for (index, host) in hosts.values_mut().enumerate() {
         find_direct_groups(groups, host, &mut direct);
         for &group in &direct {
             groups[group].members.push(index);
         }
-        if let Some(lineage) = lineages.get(&direct) {
-            host.lineage = lineage.clone();
-        } else {
-            host.lineage = ancestry.lineage(groups, &direct);
-            lineages.insert(direct.clone(), host.lineage.clone());
+        if !lineages.contains_key(&direct) {
+            lineages.insert(direct.clone(), ancestry.lineage(groups, &direct));
         }
+        host.lineage = lineages.get(&direct).cloned();
     }
     refuse_reserved_name(groups)?;
     Ok(ancestry)
@@ -94,7 +91,7 @@ pub fn settle(groups: &mut Groups, hosts: &mut IndexMap<Arc<str>, Host>) -> Resu
 /// The same once the hosts at the indexes `joined` have joined a group, without a look at the other hosts.
 pub fn settle_joined(
     groups: &mut Groups,
-    hosts: &mut IndexMap<Arc<str>, Host>,
+    hosts: &mut QuickMap<Arc<str>, Host>,
     ancestry: &Ancestry,
     name: &str,
     joined: &[usize],
@@ -113,7 +110,7 @@ pub fn settle_joined(
     let mut direct = Vec::new();
     for &index in joined {
         find_direct_groups(groups, &hosts[index], &mut direct);
-        hosts[index].lineage = ancestry.lineage(groups, &direct);
+        hosts[index].lineage = Some(ancestry.lineage(groups, &direct));
     }
     refuse_reserved_name(groups)
 }

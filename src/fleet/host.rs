@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
 use secrecy::SecretString;
 use serde_json::{Map, Value};
 
 use super::{Entry, Field, Group, Layers, Origin, Sensitivity, Targeted, check_address, unknown};
 use crate::base::error::{At, Result, bail};
+use crate::base::maps::QuickMap;
 use crate::base::secret::MASK;
 
 /// Connection fields from groups and targets rank below everything declared for the host, and never conflict.
@@ -45,8 +45,8 @@ pub struct Host {
     pub machine: Vec<String>,
     /// Indexes into the fleet's targeted vars, weakest first.
     pub targeted: Vec<usize>,
-    /// Indexes into the fleet's groups, in the order that their vars apply.
-    pub(super) lineage: Arc<[usize]>,
+    /// Indexes into the fleet's groups, in the order that their vars apply. `None` until it is in a fleet.
+    pub(super) lineage: Option<Arc<[usize]>>,
 }
 
 impl Host {
@@ -64,7 +64,7 @@ impl Host {
             has_unknown_name: false,
             machine: Vec::new(),
             targeted: Vec::new(),
-            lineage: Arc::default(),
+            lineage: None,
         }
     }
 
@@ -103,12 +103,12 @@ impl Host {
 
     /// Whether the group at this index of the fleet holds the host, directly or not.
     pub fn is_in(&self, group: usize) -> bool {
-        self.lineage.contains(&group)
+        self.group_indexes().contains(&group)
     }
 
     /// Those of the fleet's groups that hold it, in the order that their vars apply.
     pub fn group_indexes(&self) -> &[usize] {
-        &self.lineage
+        self.lineage.as_deref().unwrap_or_default()
     }
 
     /// The groups that it names, less the two that nobody joins by choice.
@@ -189,7 +189,7 @@ impl Host {
     }
 
     /// Reads connection fields out of Ansible's vars, and refuses declarations that disagree on one.
-    pub(super) fn settle(&mut self, groups: &IndexMap<Arc<str>, Group>, targeted: &[Targeted]) -> Result<()> {
+    pub(super) fn settle(&mut self, groups: &QuickMap<Arc<str>, Group>, targeted: &[Targeted]) -> Result<()> {
         self.machine.sort_unstable();
         self.machine.dedup();
         self.connection.retain(|entry| !entry.from_var);
@@ -197,7 +197,7 @@ impl Host {
         for var in self.vars.entries() {
             from_vars.extend(field_from_var(var, var.priority)?);
         }
-        let of_groups = self.lineage.iter().map(|&index| &groups[index].vars);
+        let of_groups = self.group_indexes().iter().map(|&index| &groups[index].vars);
         let of_targets = self.targeted.iter().map(|&index| &targeted[index].vars);
         for var in of_groups.chain(of_targets).flat_map(Layers::winners) {
             from_vars.extend(field_from_var(var, INHERITED_PRIORITY)?);

@@ -2,8 +2,10 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::{Entry, Fleet, Host, Origin};
+use crate::base::maps::QuickSet;
 
 #[derive(Clone)]
 pub struct Login {
@@ -17,6 +19,14 @@ pub struct Login {
     /// Why the tool could not say. Nothing is then guessed.
     pub fault: Option<String>,
     pub overruled: Vec<Overruled>,
+}
+
+/// What the tools have said of some hosts.
+#[derive(Default)]
+pub struct Logins {
+    pub asked_about: QuickSet<Arc<str>>,
+    /// Only for the hosts to which they had something to add.
+    pub found: Vec<Login>,
 }
 
 /// A way to a host that ssh's own options give.
@@ -47,6 +57,16 @@ impl fmt::Display for Overruled {
 }
 
 impl Fleet {
+    /// A new answer for a host replaces an earlier one.
+    pub fn add_logins(&mut self, Logins { asked_about, found }: Logins) {
+        self.logins.retain(|name, _| !asked_about.contains(name));
+        for login in found {
+            self.logins.insert(login.host.name.clone(), login);
+        }
+        let earlier = std::mem::replace(&mut self.asked_about, asked_about);
+        self.asked_about.extend(earlier);
+    }
+
     pub fn login(&self, host: &Host) -> Option<&Login> {
         self.logins.get(&host.name)
     }

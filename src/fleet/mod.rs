@@ -30,10 +30,11 @@ pub use self::export::{Export, type_name};
 pub use self::groups::Group;
 pub use self::host::{DISCOVERED_PRIORITY, Host, INHERITED_PRIORITY, Link};
 pub use self::layers::{DEFAULT_PRIORITY, Entry, Layers, Origin, Secrets, Sensitivity};
-pub use self::login::{Login, Overruled, Proxy};
+pub use self::login::{Login, Logins, Overruled, Proxy};
 pub use self::names::{check_name, plain_name};
 use crate::base::error::{Error, ErrorKind, Result, bail};
 use crate::base::limits;
+use crate::base::maps::{QuickMap, QuickSet};
 use crate::base::parallel::map_each;
 
 pub const ALL: &str = "all";
@@ -42,16 +43,16 @@ pub const UNGROUPED: &str = "ungrouped";
 #[derive(Default)]
 pub struct Fleet {
     /// In the order of first declaration, which Ansible's subscripts count in.
-    pub hosts: IndexMap<Arc<str>, Host>,
+    pub hosts: QuickMap<Arc<str>, Host>,
     /// `all` is always first.
-    pub groups: IndexMap<Arc<str>, Group>,
+    pub groups: QuickMap<Arc<str>, Group>,
     pub nodegroups: IndexMap<String, Nodegroup>,
     pub targeted: Vec<Targeted>,
     pub exports: Vec<Export>,
     /// What the tools' own settings add to a host's declaration.
     pub logins: HashMap<Arc<str>, Login>,
     /// The hosts that the tools were asked about, whether or not they had anything to add.
-    pub asked_about: HashSet<Arc<str>>,
+    pub asked_about: QuickSet<Arc<str>>,
     /// The hosts whose machines this run has made.
     pub new_machines: HashSet<Arc<str>>,
     ancestry: groups::Ancestry,
@@ -140,6 +141,10 @@ impl Fleet {
         self.hosts.keys().map(|name| &**name)
     }
 
+    pub fn hosts_at(&self, indexes: &[usize]) -> Vec<&Host> {
+        indexes.iter().map(|&index| &self.hosts[index]).collect()
+    }
+
     /// Every host, sorted bytewise by name.
     pub fn sorted(&self) -> Vec<&Host> {
         sorted(self.hosts.values())
@@ -147,7 +152,7 @@ impl Fleet {
 
     /// The groups that hold a host directly or through a child, in the order that their vars apply. `all` is first.
     pub fn groups_of<'a>(&'a self, host: &'a Host) -> impl DoubleEndedIterator<Item = &'a Group> {
-        host.lineage.iter().map(|&index| &self.groups[index])
+        host.group_indexes().iter().map(|&index| &self.groups[index])
     }
 
     /// The indexes of a group's own hosts, and then its children's, level by level. One may come several times.

@@ -14,6 +14,10 @@ pub fn check_name(name: &str) -> Result<()> {
     if name.starts_with('-') {
         bail!("the name {name:?} starts with `-`, which programs take for an option"; "rename it");
     }
+    // Nearly every name is such, and holds neither of the following.
+    if name.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Ok(());
+    }
     if name.contains(char::is_control) {
         bail!("the name {name:?} holds a control character"; "rename it");
     }

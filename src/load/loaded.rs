@@ -11,7 +11,7 @@ use crate::base::redactor::Redactor;
 use crate::base::wording::nearest;
 use crate::config::Project;
 use crate::declare::OUTPUT;
-use crate::fleet::{Fleet, Host, Login};
+use crate::fleet::{Fleet, Host, Logins};
 use crate::select::{Matches, Registry, RuleMatcher, Target};
 
 const EXCLUDED: &str = "`exclude` under [discovery] leaves that machine out";
@@ -46,14 +46,8 @@ impl Loaded {
         self.redactor.get_or_init(|| self.fleet.redactor())
     }
 
-    pub fn add_logins(&mut self, logins: impl IntoIterator<Item = (Arc<str>, Option<Login>)>) {
-        for (name, login) in logins {
-            match login {
-                Some(login) => self.fleet.logins.insert(name.clone(), login),
-                None => self.fleet.logins.remove(&name),
-            };
-            self.fleet.asked_about.insert(name);
-        }
+    pub fn add_logins(&mut self, logins: Logins) {
+        self.fleet.add_logins(logins);
         // They may hold passwords.
         self.redactor.take();
     }

@@ -3,10 +3,9 @@
 //! Adapters that users have committed keep speaking it, so a new key must be optional, in either direction.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::io::Write;
 use std::path::Path;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -19,7 +18,7 @@ use crate::base::parallel::{batches, both, stream};
 use crate::base::{env, files, json, limits};
 use crate::config::Project;
 use crate::declare::document;
-use crate::fleet::{Declarations, Field, Fleet, Host, Login};
+use crate::fleet::{Declarations, Field, Fleet, Host, Logins};
 use crate::load::Loaded;
 use crate::select::Target;
 use crate::ssh;
@@ -54,24 +53,19 @@ pub fn answer(
     project: &Project,
     loaded: &mut Loaded,
     request: &RosterRequest,
-    logins_of: impl FnOnce(&Loaded, &[&Host]) -> HashMap<Arc<str>, Option<Login>>,
+    logins_of: impl FnOnce(&Loaded, &[&Host]) -> Logins,
     out: &mut (impl Write + Send),
 ) -> Result<()> {
     let left_to_salt = add_masters_nodegroups(loaded, request)?;
-    let hosts = targeted_hosts(loaded, request)?;
-    let mut indexes = Vec::from_iter(
-        hosts
-            .iter()
-            .filter_map(|host| loaded.fleet.hosts.get_index_of(&host.name)),
-    );
-    let logins = logins_of(loaded, &hosts);
+    let targeted = targeted_hosts(loaded, request)?.into_iter();
+    let by_name = Vec::from_iter(targeted.filter_map(|host| loaded.fleet.hosts.get_index_of(&host.name)));
+    // Only the roster's order means anything to Salt, and hosts are quickest to visit as they lie in memory.
+    let mut in_memory = by_name.clone();
+    in_memory.sort_unstable();
+    let logins = logins_of(loaded, &loaded.fleet.hosts_at(&in_memory));
     loaded.add_logins(logins);
     let (loaded, fleet) = (&*loaded, &loaded.fleet);
-    let hosts_at = |indexes: &[usize]| Vec::from_iter(indexes.iter().map(|&index| &fleet.hosts[index]));
-    let by_name = hosts_at(&indexes);
-    // Only the roster's order means anything to Salt, and hosts are quickest to visit as they lie in memory.
-    indexes.sort_unstable();
-    let hosts = hosts_at(&indexes);
+    let (by_name, hosts) = (fleet.hosts_at(&by_name), fleet.hosts_at(&in_memory));
 
     let connector = Connector::new(project, fleet);
     let (updated, (shared, nodegroups)) = both(

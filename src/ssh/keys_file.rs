@@ -3,17 +3,16 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use indexmap::IndexMap;
-
 use crate::base::error::{At, Result};
 use crate::base::files::FileMode;
+use crate::base::maps::QuickMap;
 use crate::base::{files, limits};
 
 /// Starts a comment that says which machine the keys under a name are from.
 const MACHINE_NOTE: &str = "# machine ";
 
 /// The fingerprints of a machine, by the name that its keys are recorded under.
-pub type Machines = IndexMap<String, Vec<String>>;
+pub type Machines = QuickMap<String, Vec<String>>;
 
 /// The lines of a `known_hosts` file. A line that is removed leaves `None`.
 pub struct KeysFile {

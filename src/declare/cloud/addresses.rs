@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 
-use indexmap::IndexSet;
 use serde_json::Value;
 
 use super::joins::Lookup;
 use super::path::is_inner_interface;
 use crate::base::json;
+use crate::base::maps::QuickSet;
 use crate::config::settings::AddressKind;
 use crate::config::{MachineType, ValuePath};
 use crate::fleet::unknown;
@@ -15,9 +15,9 @@ use crate::fleet::unknown;
 /// Each set has the best first.
 #[derive(Default)]
 pub struct Addresses {
-    pub public: IndexSet<IpAddr>,
-    pub private: IndexSet<IpAddr>,
-    pub ipv6: IndexSet<IpAddr>,
+    pub public: QuickSet<IpAddr>,
+    pub private: QuickSet<IpAddr>,
+    pub ipv6: QuickSet<IpAddr>,
     /// In a plan, each kind that the apply may add an address to, with the marker of that.
     undecided: Vec<(AddressKind, Value)>,
 }

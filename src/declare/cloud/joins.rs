@@ -107,7 +107,10 @@ impl<'a> Lookup<'a> {
         I: IntoIterator<Item = T>,
     {
         for alternative in &path.alternatives {
-            let accepted: Vec<T> = self.values(alternative).into_iter().flat_map(&accept).collect();
+            let mut accepted = Vec::new();
+            for value in self.values(alternative) {
+                accepted.extend(accept(value));
+            }
             if !accepted.is_empty() {
                 return accepted;
             }
@@ -134,6 +137,10 @@ impl<'a> Lookup<'a> {
     }
 
     pub fn values(self, alternative: &'a Alternative) -> Vec<&'a Value> {
+        // Most states have none of the resources that a machine's type may join.
+        if !alternative.joins.iter().all(|it| self.index.kinds.contains(&*it.kind)) {
+            return Vec::new();
+        }
         let mut values = walk(self.attributes, &alternative.steps);
         for join in &alternative.joins {
             values = values.into_iter().flat_map(|value| self.follow(join, value)).collect();

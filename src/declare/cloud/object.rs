@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::{Map, Value};
 
 use super::Needed;
-use crate::base::error::{At, Result};
+use crate::base::error::Result;
 use crate::base::json;
 use crate::base::secret::MASK;
 use crate::fleet::Secrets;
@@ -30,7 +30,7 @@ impl<'a> Object<'a> {
         prepare: impl FnOnce(&mut Value),
     ) -> Result<Self> {
         let read = needed.read(instance).and_then(|it| Ok((it, instance.marks()?)));
-        let (mut attributes, marks) = read.at(resource.address_of(instance))?;
+        let (mut attributes, marks) = read.map_err(|error| error.at(resource.address_of(instance)))?;
         prepare(&mut attributes);
         let masked = match marks.masked(&attributes) {
             Cow::Owned(mut masked) => {

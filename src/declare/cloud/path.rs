@@ -37,14 +37,15 @@ pub fn walk<'a>(value: &'a Value, steps: &str) -> Vec<&'a Value> {
         return vec![value];
     }
     // A tag's name may hold dots.
-    if let Some(whole) = value.get(steps) {
+    if let Some(whole) = json::member(value, steps) {
         return vec![whole];
     }
     let (step, rest) = steps.split_once('.').unwrap_or((steps, ""));
-    children(value, step)
-        .into_iter()
-        .flat_map(|child| walk(child, rest))
-        .collect()
+    let mut found = Vec::new();
+    for child in children(value, step) {
+        found.extend(walk(child, rest));
+    }
+    found
 }
 
 fn children<'a>(value: &'a Value, step: &str) -> Vec<&'a Value> {
@@ -63,7 +64,7 @@ fn children<'a>(value: &'a Value, step: &str) -> Vec<&'a Value> {
             .filter(|(name, _)| !is_inner_interface(name))
             .map(|(_, member)| member)
             .collect(),
-        _ => Vec::from_iter(value.get(step)),
+        _ => Vec::from_iter(json::member(value, step)),
     }
 }
 

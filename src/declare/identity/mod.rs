@@ -6,9 +6,8 @@
 mod candidates;
 mod known;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use indexmap::IndexMap;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -16,18 +15,19 @@ use self::candidates::Candidates;
 use self::known::KnownMachines;
 use super::DeclaredHost;
 use super::cloud::{AddressHolder, path};
-use crate::base::digest;
 use crate::base::error::{At, Result};
+use crate::base::maps::QuickMap;
 use crate::base::parallel::map_each;
+use crate::base::{digest, json};
 use crate::fleet::{Field, Host};
 use crate::state::State;
 
 /// Fingerprints by the host's name.
-type Identities = HashMap<String, Vec<String>>;
+type Identities<Text> = QuickMap<Text, Vec<Text>>;
 
 /// The fingerprint of an object's id. An id can be a secret, as a `random_string`'s is.
 pub fn of_attributes(attributes: &Value) -> Option<String> {
-    let id = path::text(&attributes["id"])?;
+    let id = path::text(json::member(attributes, "id")?)?;
     Some(digest::fingerprint(&*id))
 }
 
@@ -81,7 +81,8 @@ impl DeclaredHost<'_> {
 
 /// The hosts' machines, as the JSON of [`Identities`], for a copy that will lack the resources to find them again.
 pub fn remember(hosts: &[Box<Host>]) -> Result<Box<RawValue>> {
-    let mut identities: IndexMap<&str, Vec<&str>> = IndexMap::new();
+    let mut identities = Identities::<&str>::default();
+    identities.reserve(hosts.len());
     for host in hosts.iter().filter(|host| !host.discovered) {
         let parts = identities.entry(&host.name).or_default();
         for part in &host.machine {
@@ -94,10 +95,10 @@ pub fn remember(hosts: &[Box<Host>]) -> Result<Box<RawValue>> {
 }
 
 pub fn recall(remembered: &RawValue, hosts: &mut [DeclaredHost]) -> Result<()> {
-    let mut identities: Identities = serde_json::from_str(remembered.get())?;
+    let mut identities: Identities<String> = serde_json::from_str(remembered.get())?;
     // A host's declarations are merged, so it is enough that the first has its machine.
     for DeclaredHost { host, .. } in hosts {
-        host.machine = identities.remove(&*host.name).unwrap_or_default();
+        host.machine = identities.get_mut(&*host.name).map(std::mem::take).unwrap_or_default();
     }
     Ok(())
 }
