@@ -4,18 +4,20 @@
 use serde_json::json;
 use snapbox::str;
 
+use crate::support::salt_master::LocalMaster;
 use crate::support::sshd::{Machines, with};
-use crate::support::{Sandbox, TERRAFORM, repository};
+use crate::support::{Sandbox, TERRAFORM, TERRAGRUNT, repository};
+
+/// Copies what one of the folders holds.
+fn copy_fixture(folder: &str, sandbox: &Sandbox, to: &str) {
+    let fixture = repository().join("tests/fixtures/formats").join(folder);
+    sandbox.run(&format!("cp -RP {}/. {to}", fixture.display())).ok();
+}
 
 #[test]
 fn the_files_of_format_1_open() {
     let sandbox = Sandbox::with(TERRAFORM);
-    sandbox
-        .run(&format!(
-            "cp -R {}/tests/fixtures/formats/1/. .",
-            repository().display()
-        ))
-        .ok();
+    copy_fixture("1", &sandbox, ".");
     sandbox
         .run("sh -c 'mv private .tfleet && mv state.json terraform.tfstate'")
         .ok();
@@ -58,12 +60,7 @@ Summary: 0 ok, 0 failed
 #[test]
 fn the_files_of_format_1_that_are_named_by_their_state_open() {
     let sandbox = Sandbox::with(TERRAFORM);
-    sandbox
-        .run(&format!(
-            "cp -R {}/tests/fixtures/formats/1-by-state/. .",
-            repository().display()
-        ))
-        .ok();
+    copy_fixture("1-by-state", &sandbox, ".");
     sandbox
         .run("sh -c 'mv private .tfleet && mv infra/state.json infra/terraform.tfstate'")
         .ok();
@@ -94,8 +91,7 @@ warning: web is left out and keeps its stored exports, since `tfleet up` has not
 
 fn project_with_receipts() -> Sandbox {
     let sandbox = Sandbox::new();
-    let fixture = repository().join("tests/fixtures/formats/1-receipts");
-    sandbox.run(&format!("cp -R {}/. .", fixture.display())).ok();
+    copy_fixture("1-receipts", &sandbox, ".");
     sandbox
         .run("sh -c 'mv private .tfleet && mv state.json terraform.tfstate'")
         .ok();
@@ -123,6 +119,55 @@ here
 
 Ended: 1 of 2 hosts failed: broken
 "#]]);
+}
+
+#[test]
+fn a_host_that_a_stopped_rollout_held_in_format_1_is_still_held() {
+    let sandbox = project_with_receipts();
+    copy_fixture("1-rolling/private", &sandbox, ".tfleet");
+    assert_eq!(sandbox.hosts(""), "broken here");
+    let held = sandbox.run("tfleet --within-rollout inventory --host d").ok();
+    assert_eq!((held.json(), &*held.err), (json!({"ansible_connection": "local"}), ""));
+}
+
+#[test]
+fn what_terragrunt_said_of_a_unit_is_private_and_opens_in_format_1() {
+    let sandbox = Sandbox::with(TERRAGRUNT);
+    copy_fixture("1-unit", &sandbox, ".");
+    copy_fixture("1-master/project", &sandbox, ".");
+    sandbox.install(TERRAFORM).run("tfleet hosts").ok();
+    // Its name follows from where the project is.
+    let file = sandbox.run("find .tfleet/units -type f").words();
+    assert_eq!(sandbox.mode(&file), 0o600);
+    assert!(sandbox.read(&file).contains("../state.json"));
+
+    sandbox.remove(&file);
+    sandbox.run("rm -rf live/.terragrunt-cache").ok();
+    sandbox.run("tfleet --offline hosts").refused();
+    sandbox.write(&file, sandbox.read("unit.json"));
+    assert_eq!(sandbox.hosts("--offline"), "web1");
+}
+
+#[test]
+fn a_fleet_that_a_master_holds_in_format_1_is_served_and_stays_its_projects() {
+    let master = LocalMaster::new("salt");
+    let other = Sandbox::with_fleet(json!({"hosts": {"other": {}}}));
+    master.serve(&other, "");
+    other.run("tfleet salt sync").ok();
+    copy_fixture("1-master/data", &master.folder, "tfleet/data");
+
+    let pillar = master.ask("pillars", &["web1"])["web1"].take();
+    assert_eq!(
+        [&pillar["port"], &pillar["own"], &pillar["tfleet"]["self"]["facts"]],
+        [&json!(80), &json!("kept"), &json!({"role": "web"})]
+    );
+
+    let project = Sandbox::new();
+    copy_fixture("1-master/project", &project, ".");
+    project.run("mv state.json terraform.tfstate").ok();
+    master.serve(&project, "");
+    project.run("tfleet salt sync").ok();
+    assert_eq!(master.folder.run("ls tfleet/data/fleets").words(), "project shop");
 }
 
 /// Those of 0.2.0 get each pillar whole, and today's put it together from layers. A project may have one of each.
