@@ -13,6 +13,7 @@ use crate::base::{env, files, limits, shell};
 /// Hands what stood after `--` to the tfleet that a step runs, which may need a passphrase among the variables.
 const TERRAFORM_ARGUMENTS_VARIABLE: &str = "TFLEET_TERRAFORM_ARGUMENTS";
 
+#[derive(Clone)]
 pub struct Project {
     dir: PathBuf,
     settings: Settings,
@@ -80,6 +81,16 @@ impl Project {
             fresh: flags.fresh || !flags.offline,
             ..flags
         })
+    }
+
+    /// The same settings for a copy of the project's folder.
+    pub fn in_folder(&self, dir: &Path) -> Self {
+        let mut project = Self {
+            dir: dir.to_owned(),
+            ..self.clone()
+        };
+        project.sources = project.resolve_sources();
+        project
     }
 
     fn resolve_sources(&self) -> Vec<Source> {

@@ -130,17 +130,21 @@ impl Step {
             match path.strip_prefix('!') {
                 Some(pattern) => code.leave_out(pattern),
                 None => {
-                    if !project.absolute(path).exists() {
-                        log::warn!(
-                            "{}: `{path}` in `code` does not exist; name a file or a folder",
-                            self.place
-                        );
-                    }
                     code.add(path);
                 }
             }
         }
         code
+    }
+
+    pub fn warn_of_missing_code(&self, project: &Project) {
+        let is_missing = |path: &&String| !path.starts_with('!') && !project.absolute(path).exists();
+        for path in self.code.iter().filter(is_missing) {
+            log::warn!(
+                "{}: `{path}` in `code` does not exist; name a file or a folder",
+                self.place
+            );
+        }
     }
 }
 

@@ -406,7 +406,8 @@ fn against_a_commit_a_plan_names_the_edited_code_of_each_step() {
     sandbox
         .run("sh -c 'git init -q && git add deploy && git -c user.name=a -c user.email=a@example.com commit -qm a'")
         .ok();
-    sandbox.run("tfleet plan --against HEAD").ok().never_says("ship");
+    let run = sandbox.run("tfleet plan --against HEAD").ok().never_says("ship");
+    assert_eq!(run.err.matches("`lib` in `code` does not exist").count(), 1, "{run}");
 
     sandbox.append("deploy", "false\n").write("lib/new", "");
     let note = "the code of the step `ship` differs from that of --against, which outdates its hosts: deploy, lib/new";
@@ -416,4 +417,15 @@ fn against_a_commit_a_plan_names_the_edited_code_of_each_step() {
     );
     let comment = sandbox.run("tfleet plan --against HEAD --format markdown").ok();
     assert!(comment.out.contains("deploy, lib/new"), "{comment}");
+
+    sandbox.write("lib/old", "").write("lib/same", "");
+    sandbox
+        .run("sh -c 'git add deploy lib && git -c user.name=a -c user.email=a@example.com commit -qm b'")
+        .ok();
+    sandbox.run("sh -c 'rm lib/old && chmod +x lib/new'").ok();
+    let run = sandbox.run("tfleet plan --against HEAD --format json").ok();
+    assert_eq!(
+        run.json()["notes"],
+        json!([note.replace("deploy, lib/new", "lib/new, lib/old")])
+    );
 }

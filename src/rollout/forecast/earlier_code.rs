@@ -13,6 +13,7 @@ use crate::base::process::Job;
 use crate::base::wording::first_few;
 use crate::config::Project;
 use crate::fleet::Fleet;
+use crate::rollout::receipt::code_fingerprint;
 use crate::rollout::steps::Step;
 
 const SUBMODULE_MODE: &[u8] = b"160000 ";
@@ -58,15 +59,13 @@ pub fn note_on_edits(project: &Project, fleet: &Fleet, step: &Step, earlier: &Pa
     if step.action.collector().is_some() {
         return None;
     }
+    step.warn_of_missing_code(project);
+    let mut files = step.find_code(project, fleet).files;
+    files.append(&mut step.find_code(&project.in_folder(earlier), fleet).files);
     let is_edited =
-        |file: &&PathBuf| std::fs::read(earlier.join(file)).ok() != std::fs::read(project.absolute(file)).ok();
-    let code = step.find_code(project, fleet);
-    let edited: Vec<String> = code
-        .files
-        .keys()
-        .filter(is_edited)
-        .map(|file| file.display().to_string())
-        .collect();
+        |file: &PathBuf| code_fingerprint(&earlier.join(file)).ok() != code_fingerprint(&project.absolute(file)).ok();
+    let edited = files.into_keys().filter(is_edited);
+    let edited = Vec::from_iter(edited.map(|file| file.display().to_string()));
     if edited.is_empty() {
         return None;
     }

@@ -41,6 +41,7 @@ impl<'a> InputReader<'a> {
     pub fn new(project: &'a Project, loaded: &'a Loaded, steps: &'a [Step]) -> Result<Self> {
         let mut inputs = Vec::new();
         for assignment in Assignment::of_each(steps, loaded)? {
+            assignment.step.warn_of_missing_code(project);
             inputs.push(StepInputs {
                 code: StepCode::read(project, &loaded.fleet, assignment.step),
                 peers: peers_of(assignment.step, loaded)?,

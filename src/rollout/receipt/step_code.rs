@@ -30,7 +30,7 @@ impl StepCode {
         let _stage = Stage::start(format!("reading the code of the {} step", step.name));
         let found = step.find_code(project, fleet);
         let fingerprints = in_parallel(found.files.keys(), cores(), |file| {
-            fingerprint(&project.absolute(file)).unwrap_or_else(|_| "unreadable".to_owned())
+            code_fingerprint(&project.absolute(file)).unwrap_or_else(|_| "unreadable".to_owned())
         });
         let mut code = Self {
             settings: found.settings,
@@ -62,7 +62,7 @@ impl StepCode {
 }
 
 /// Of a file's mode, git keeps only whether its owner may run it.
-fn fingerprint(path: &Path) -> std::io::Result<String> {
+pub fn code_fingerprint(path: &Path) -> std::io::Result<String> {
     let file = File::open(path)?;
     let is_program = file.metadata()?.permissions().mode() & 0o100 != 0;
     Ok(format!("{} {is_program}", digest::of_stream(BufReader::new(file))?))
