@@ -213,6 +213,10 @@ impl Results {
                 .is_some_and(|failures| failures.iter().any(|it| it.stops_play))
     }
 
+    pub fn has_had_a_task(&self, host: &str) -> bool {
+        self.tallies.contains_key(host)
+    }
+
     /// How the host's own tasks went.
     pub fn of_host(&self, host: &str) -> Result<String> {
         let Some(tally) = self.tallies.get(host) else {

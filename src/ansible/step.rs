@@ -105,6 +105,13 @@ pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Out
         runner.report_task(task.time(), &task.host, work.step, &task.describe());
     }
     refuse_broken_run(&results, &finished)?;
+    let is_for_all = !work.is_selection && own_limit.is_none() && finished.success();
+    if is_for_all && !work.hosts.iter().any(|host| results.has_had_a_task(&host.name)) {
+        log::warn!(
+            "no play of {} has a task for any host; check the plays' `hosts`",
+            playbooks(arguments).join(", ")
+        );
+    }
     let cut_short = results.why_cut_short();
     let mut outcomes = Vec::new();
     for host in work.hosts {
