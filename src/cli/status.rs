@@ -64,8 +64,12 @@ impl StatusArgs {
         let tally: Vec<String> = present
             .map(|state| format!("{} {}", with(state), state.name()))
             .collect();
-        let error = error!("not every host is current: {}", tally.join(", ");
-            "`tfleet configure --outdated` brings them up to date, and with --check it shows how");
+        let hint = if with(State::Current) + with(State::Unreachable) == standings.len() {
+            "mend what keeps tfleet from them, which each host's reason names, and ask again"
+        } else {
+            "`tfleet configure --outdated` brings them up to date, and with --check it shows how"
+        };
+        let error = error!("not every host is current: {}", tally.join(", ")).hint(hint);
         Err(error.kind(ErrorKind::CheckFailed))
     }
 }

@@ -10,7 +10,7 @@ use crate::base::parallel::in_parallel;
 use crate::base::process::Job;
 use crate::base::wording::{count, first_few};
 use crate::fleet::{Field, Fleet, Host};
-use crate::ssh::Connector;
+use crate::ssh::{Connector, has_changed_key};
 use crate::tool::Finding;
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(20);
@@ -111,6 +111,10 @@ fn login(connector: Connector, host: &Host) -> Result<()> {
     let finished = Job::new(connector.command(host, "exit 0")?)
         .timeout(LOGIN_TIMEOUT)
         .run()?;
+    // That fault comes with its own fix.
+    if has_changed_key(&finished) {
+        bail!("{}: {}", host.name, connector.explain_failure(host, &finished));
+    }
     if !finished.success() {
         bail!("{}: {}", host.name, connector.explain_failure(host, &finished);
             "check its address, port, user and key: `tfleet explain {}`", host.name);

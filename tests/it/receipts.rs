@@ -172,6 +172,8 @@ fn a_silent_host_is_unreachable_and_fails_any_run_that_cannot_tell_that_it_is_do
     site.servers[1] = None;
     assert!(site.status_in_clone()[1].starts_with("web2: unreachable: exit 255: ssh: connect to host"));
 
+    site.run("tfleet status").exits(1).never_says("configure --outdated");
+
     let left_alone = site.run("tfleet configure --changed").ok();
     assert!(left_alone.err.contains("warning: web2 does not answer"), "{left_alone}");
     for command in ["configure --outdated", "--dir ../clone configure --changed"] {

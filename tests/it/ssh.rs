@@ -187,6 +187,8 @@ Summary: 0 ok, 1 failed
 FAILED a: wait: its host key has changed; if you know why, run `tfleet forget a`
 error: 1 of 1 host failed: a
 "#]]);
+    let doctor = sandbox.run("tfleet doctor").exits(1).never_says("check its address");
+    assert!(doctor.out.contains("run `tfleet forget a`"), "{doctor}");
     sandbox.run("tfleet forget a").ok();
     sandbox.run("tfleet run a -- true").ok();
 }
