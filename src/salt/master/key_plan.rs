@@ -8,7 +8,7 @@ use super::minion::MinionKeys;
 use super::survey::Survey;
 use super::{Master, as_names, minion};
 use crate::base::error::{At, Error, Result, error};
-use crate::base::parallel::in_parallel;
+use crate::base::parallel::{in_parallel, map_each};
 use crate::base::wording::first_few;
 use crate::base::{json, process, shell};
 use crate::fleet::Host;
@@ -87,8 +87,7 @@ impl<'a> Master<'a> {
         let is_new_master = self.host.is_some() && earlier.keys.is_empty();
         let mut cases = Vec::new();
         let mut to_visit = Vec::new();
-        for &host in &self.minions {
-            let case = self.case_of(host, survey, &earlier)?;
+        for (host, case) in map_each(&self.minions, |&host| Ok((host, self.case_of(host, survey, &earlier)?)))? {
             let is_needed = needed.contains(&*host.name);
             // A key that someone else accepted is looked at before it gets a pillar.
             let is_due =

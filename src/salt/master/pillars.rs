@@ -4,7 +4,6 @@
 //! target. The file `minions` has a line for each minion, sorted by name: its name, its digest and its own JSON, which
 //! says where in `shared` its other parts are.
 
-use std::collections::HashMap;
 use std::io::Write;
 
 use serde::Serialize;
@@ -12,6 +11,7 @@ use serde_json::{Map, Value};
 
 use crate::base::digest;
 use crate::base::error::Result;
+use crate::base::maps::QuickMap;
 use crate::base::parallel::map_each;
 use crate::config::Project;
 use crate::fleet::{Fleet, Host, Layers};
@@ -63,7 +63,7 @@ impl<'a> Pillars<'a> {
         project: &Project,
         loaded: &'a Loaded,
         minions: &[&'a Host],
-        nodegroups: &HashMap<&str, Vec<&str>>,
+        nodegroups: &QuickMap<&str, Vec<&str>>,
         files: &str,
     ) -> Result<Self> {
         let fleet = &loaded.fleet;

@@ -1,7 +1,7 @@
 //! All that one sync publishes, as the files that the master keeps of it.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,8 @@ use super::pillars::{Line, Pillars};
 use super::survey::Survey;
 use super::{Master, agent, identity};
 use crate::base::error::{At, Result};
+use crate::base::maps::QuickMap;
+use crate::base::parallel::both;
 use crate::base::stage::Stage;
 use crate::base::{digest, yaml};
 use crate::salt::nodegroups;
@@ -90,7 +92,7 @@ impl<'a> Content<'a> {
             ProjectFiles::default()
         };
         let mut groups = BTreeMap::new();
-        let mut by_host: HashMap<&str, Vec<&str>> = HashMap::with_capacity(master.minions.len());
+        let mut by_host: QuickMap<&str, Vec<&str>> = QuickMap::default();
         for (name, members) in nodegroups::members(loaded, &master.minions) {
             // As under salt-ssh, a nodegroup in the project's Salt settings hides a group.
             if files.nodegroups.contains_key(name) && !loaded.fleet.nodegroups.contains_key(name) {
@@ -134,7 +136,11 @@ impl<'a> Content<'a> {
         }
         let mut manifest = self.manifest(identity, survey, purpose);
         let names: Vec<&str> = lines.iter().map(|line| line.name).collect();
-        let top = top_file(&manifest, &names, &terms, purpose)?;
+        let (nodegroups, top) = both(
+            || nodegroups_file(&manifest, &identity.name, &terms),
+            || top_file(&manifest, &names, &terms, purpose),
+        );
+        let top = top?;
         let code_digest = self.files.digest();
         let digests: String = lines.iter().map(|line| line.digest.as_str()).collect();
         manifest.digest = digest::fingerprint([&*digests, &code_digest, &top].concat());
@@ -143,10 +149,7 @@ impl<'a> Content<'a> {
         let files = vec![
             ("manifest.json", whole(serde_json::to_string(&manifest)?)),
             ("environments.json", whole(served_environments(&manifest).to_string())),
-            (
-                "nodegroups.conf",
-                whole(nodegroups_file(&manifest, &identity.name, &terms)),
-            ),
+            ("nodegroups.conf", whole(nodegroups)),
             ("names", whole(names.iter().flat_map(|name| [name, "\n"]).collect())),
             ("top.sls", whole(top)),
             ("tfleet-no-states.sls", whole("{}\n".to_owned())),
