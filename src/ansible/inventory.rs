@@ -288,7 +288,8 @@ impl<'a> Inventory<'a> {
             out.extend(b": ");
             serde::Serializer::collect_map(&mut serde_json::Serializer::new(&mut out), self.host_vars(host)?)?;
         }
-        Ok(out)
+        // All are held at once, and a copy has no spare room.
+        Ok(out.clone())
     }
 }
 

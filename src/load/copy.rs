@@ -42,8 +42,10 @@ impl Record for CopyHeader {
 }
 
 impl CopyHeader {
-    fn first_line(&self, checksum: &str) -> Result<String> {
-        Ok(format!("{checksum} {}\n", serde_json::to_string(&self.versioned())?))
+    fn write_first_line(&self, checksum: &str, out: &mut impl Write) -> Result<()> {
+        write!(out, "{checksum} ")?;
+        serde_json::to_writer(&mut *out, &self.versioned())?;
+        Ok(writeln!(out)?)
     }
 
     /// A copy lacks the resources that would show each host's machine.
@@ -146,9 +148,11 @@ impl<'a> CopyFile<'a> {
         if let Some(key) = self.key {
             content = encryption::seal(key, content).ok_or_else(|| error!("the customer's key is not an AES key"))?;
         }
-        let line = header.first_line(&digest::fingerprint(&content))?;
+        let mut bytes = Vec::new();
+        header.write_first_line(&digest::fingerprint(&content), &mut bytes)?;
+        bytes.extend(content);
         let path = self.project.private_for_writing(&self.name)?;
-        files::write(&path, &[line.as_bytes(), &content].concat(), FileMode::Private)?;
+        files::write(&path, &bytes, FileMode::Private)?;
         log::trace!("kept a copy in {}", path.display());
         self.confirm()
     }
@@ -164,7 +168,7 @@ impl<'a> CopyFile<'a> {
         let file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
         let mut out = BufWriter::new(file.as_file());
         let room_for_checksum = digest::fingerprint("");
-        out.write_all(header.first_line(&room_for_checksum)?.as_bytes())?;
+        header.write_first_line(&room_for_checksum, &mut out)?;
         let mut content = Fingerprinted::new(&mut out);
         write_content(&mut content)?;
         let checksum = content.fingerprint();

@@ -82,7 +82,6 @@ impl DeclaredHost<'_> {
 /// The hosts' machines, as the JSON of [`Identities`], for a copy that will lack the resources to find them again.
 pub fn remember(hosts: &[Box<Host>]) -> Result<Box<RawValue>> {
     let mut identities = Identities::<&str>::default();
-    identities.reserve(hosts.len());
     for host in hosts.iter().filter(|host| !host.discovered) {
         let parts = identities.entry(&host.name).or_default();
         for part in &host.machine {
