@@ -165,7 +165,7 @@ impl<'a> CopyFile<'a> {
         write_content: impl FnOnce(&mut Fingerprinted<&mut BufWriter<&File>>) -> Result<()>,
     ) -> Result<()> {
         let path = self.project.private_for_writing(&self.name)?;
-        let file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
+        let file = files::new_draft(&path.with_file_name(""), FileMode::Private as u32)?;
         let mut out = BufWriter::new(file.as_file());
         let room_for_checksum = digest::fingerprint("");
         header.write_first_line(&room_for_checksum, &mut out)?;
@@ -198,6 +198,7 @@ impl<'a> CopyFile<'a> {
 
     /// A state that is gone must not come back in the next outage.
     pub fn clear(&self) -> Result<()> {
+        files::remove_abandoned_drafts(&self.path().with_file_name(""));
         if self.path().exists() {
             fs_err::remove_file(self.path())?;
         }

@@ -60,11 +60,12 @@ impl Reader<'_> {
             log::debug!("{} has not changed, so it is read from the copy", self.label);
             return Some(declarations);
         }
-        let need = large.likely_need();
-        match large.declare_condensed(need)? {
-            Ok(declarations) => Some(declarations),
-            Err(_) => large.declare_condensed(Need::Everything)?.ok(),
+        let declarations = large.declare_from_file();
+        if declarations.is_none() {
+            // The state may now be encrypted, with a key that we lack.
+            let _ = large.copy.clear();
         }
+        declarations
     }
 }
 
@@ -87,6 +88,13 @@ impl LargeState<'_> {
             declared.ok()?
         };
         both(|| *is_unchanged, declare).1
+    }
+
+    fn declare_from_file(&self) -> Option<Declarations> {
+        match self.declare_condensed(self.likely_need())? {
+            Ok(declarations) => Some(declarations),
+            Err(_) => self.declare_condensed(Need::Everything)?.ok(),
+        }
     }
 
     /// A wrong guess costs a second read, and changes no answer.

@@ -178,6 +178,15 @@ fn the_copy_is_private_holds_only_the_fleet_and_goes_with_its_state() {
     assert_eq!(copies(&sandbox), "");
 
     call(&sandbox, "");
+    change_in_place(&sandbox, "\"user_data\":", "\"user_data\";");
+    sandbox.run("tfleet hosts").refused();
+    assert_eq!(copies(&sandbox), "");
+
+    change_in_place(&sandbox, "\"user_data\";", "\"user_data\":");
+    call(&sandbox, "");
+    sandbox
+        .run(&format!("cp {copy} .tfleet/copies/.tfleet-draft-killed"))
+        .ok();
     sandbox.remove("terraform.tfstate");
     sandbox.run("tfleet --offline hosts").refused();
     assert_eq!(copies(&sandbox), "");

@@ -1,5 +1,6 @@
 //! Reading files within a limit, and writing them so that a crash or a second process cannot leave one half done.
 
+mod draft;
 mod lock;
 pub mod paths;
 mod read;
@@ -7,6 +8,7 @@ mod record;
 mod scratch;
 mod write;
 
+pub use self::draft::{new_draft, remove_abandoned_drafts};
 pub use self::lock::Lock;
 pub use self::read::{decode, read, read_stream, read_text, read_text_or_empty};
 pub use self::record::Record;

@@ -1,6 +1,5 @@
 //! Replaces a file in one step.
 
-use std::fs::Permissions;
 use std::io;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
@@ -81,9 +80,7 @@ pub fn write(path: &Path, content: &[u8], mode: FileMode) -> Result<bool> {
 }
 
 fn replace(path: &Path, folder: &Path, content: &[u8], permissions: u32) -> io::Result<()> {
-    let mut file = tempfile::Builder::new()
-        .permissions(Permissions::from_mode(permissions))
-        .tempfile_in(folder)?;
+    let mut file = super::new_draft(folder, permissions)?;
     file.write_all(content)?;
     file.as_file().sync_all()?;
     file.persist(path)?;
