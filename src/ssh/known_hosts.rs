@@ -10,6 +10,7 @@ use super::keys_file::{KeysFile, Machines};
 use super::{Connector, known_hosts_file};
 use crate::base::error::Result;
 use crate::base::files::{FileMode, Lock, Record};
+use crate::base::maps::QuickMap;
 use crate::base::stage::Stage;
 use crate::config::PRIVATE_DIR;
 use crate::fleet;
@@ -152,7 +153,8 @@ impl Reconciliation {
         }
         let mut named = Vec::with_capacity(fleet.hosts.len());
         let mut with_news = HashSet::new();
-        let mut pinned: HashMap<String, Vec<String>> = HashMap::new();
+        // In the fleet's order, so that every clone writes the same file.
+        let mut pinned: QuickMap<String, Vec<String>> = QuickMap::default();
         for host in fleet.hosts.values() {
             let Some(name) = self.machines.key_name(connector, host) else {
                 continue;
@@ -169,7 +171,7 @@ impl Reconciliation {
             named.push((name, host));
         }
         // Hosts with one address and port have one key.
-        let mut machines: HashMap<String, Vec<String>> = HashMap::with_capacity(with_news.len());
+        let mut machines = Machines::default();
         for (name, host) in named.into_iter().filter(|(name, _)| with_news.contains(name)) {
             machines.entry(name).or_default().extend(host.machine_fingerprints());
         }

@@ -134,3 +134,17 @@ fn a_key_by_address_alone_goes_to_neither_of_two_hosts_that_have_that_address() 
         assert_eq!(sandbox.read(".tfleet/known_hosts").contains("-via-"), is_moved);
     }
 }
+
+#[test]
+fn pinned_keys_are_written_in_the_fleets_order() {
+    let host = |n| {
+        (
+            format!("h{n}"),
+            json!({"address": format!("192.0.2.{n}"), "host_key": "ssh-ed25519 AAAA"}),
+        )
+    };
+    let sandbox = Sandbox::with_fleet(json!({"hosts": serde_json::Map::from_iter((1..20).map(host))}));
+    sandbox.run("tfleet inventory --known-hosts").ok();
+    let expected: String = (1..20).map(|n| format!("192.0.2.{n} ssh-ed25519 AAAA\n")).collect();
+    assert_eq!(sandbox.read(".tfleet/known_hosts"), expected);
+}
