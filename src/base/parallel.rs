@@ -128,11 +128,16 @@ pub fn map_each<T: Send, R: Send>(
     work: impl Fn(T) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
     let batches: Vec<Vec<R>> = map_batches(items, |batch| batch.into_iter().map(&work).collect())?;
-    let mut results = Vec::with_capacity(batches.iter().map(Vec::len).sum());
+    Ok(joined(batches))
+}
+
+/// One list, with no room to spare.
+pub fn joined<T>(batches: Vec<Vec<T>>) -> Vec<T> {
+    let mut all = Vec::with_capacity(batches.iter().map(Vec::len).sum());
     for batch in batches {
-        results.extend(batch);
+        all.extend(batch);
     }
-    Ok(results)
+    all
 }
 
 #[cfg(test)]

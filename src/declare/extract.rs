@@ -15,6 +15,8 @@ use crate::state::{Instance, Mode, Resource, State};
 /// Raised whenever an extract gains a part, so that a copy which lacks it is fetched anew.
 pub const EDITION: &str = "4";
 
+const USUAL_INSTANCE_BYTES: usize = 256;
+
 /// Writes a format 4 state with the logical resources, the `tfleet` output, and the outputs that `wanted_outputs` match.
 /// With a `table`, it also has the attributes that discovery reads.
 pub fn write(
@@ -65,7 +67,7 @@ fn write_resource(out: &mut (impl Write + Send), resource: &Resource, needed: Op
     }
     out.write_all(br#""instances":["#)?;
     let write_batch = |instances: Vec<(usize, &Instance)>| {
-        let mut batch = Vec::new();
+        let mut batch = Vec::with_capacity(USUAL_INSTANCE_BYTES * instances.len());
         for (position, instance) in instances {
             batch.extend(comma(position).as_bytes());
             write_instance(&mut batch, instance, needed)?;

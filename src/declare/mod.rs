@@ -65,7 +65,7 @@ impl<'a> StateDeclarations<'a> {
         })?;
 
         let mut declared = Self {
-            hosts: Vec::new(),
+            hosts: Vec::with_capacity(batches.iter().map(Vec::len).sum()),
             others: Declarations::default(),
         };
         for (declaration, instance) in batches.into_iter().flatten() {

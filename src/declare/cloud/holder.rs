@@ -15,7 +15,7 @@ pub struct AddressHolder<'a> {
     pub resource: &'a Resource<'a>,
     pub instance: &'a Instance<'a>,
     pub fingerprint: Option<String>,
-    pub addresses: Vec<IpAddr>,
+    pub addresses: Box<[IpAddr]>,
 }
 
 impl<'a> AddressHolder<'a> {

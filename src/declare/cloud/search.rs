@@ -7,7 +7,7 @@ use super::object::Object;
 use super::{MachineTypes, Needed, addresses};
 use crate::base::error::Result;
 use crate::base::limits;
-use crate::base::parallel::{map_batches, map_each};
+use crate::base::parallel::{joined, map_batches, map_each};
 use crate::config::MachineType;
 use crate::state::{Instance, Mode, Resource, State};
 
@@ -78,7 +78,7 @@ pub fn each_machine<'a, T: Send>(
         Ok(visited)
     })?;
     refuse_too_many(batches.iter().map(Vec::len).sum())?;
-    Ok(batches.into_iter().flatten().collect())
+    Ok(joined(batches))
 }
 
 /// A data source may show a machine that the state also manages, so it is nobody's rival.

@@ -76,6 +76,7 @@ impl DeclaredHost<'_> {
         if let Some(token) = self.declarer.and_then(|instance| instance.private) {
             self.host.machine.push(digest::fingerprint(token));
         }
+        self.host.machine.shrink_to_fit();
     }
 }
 
@@ -83,7 +84,9 @@ impl DeclaredHost<'_> {
 pub fn remember(hosts: &[Box<Host>]) -> Result<Box<RawValue>> {
     let mut identities = Identities::<&str>::default();
     for host in hosts.iter().filter(|host| !host.discovered) {
-        let parts = identities.entry(&host.name).or_default();
+        let parts = identities
+            .entry(&host.name)
+            .or_insert_with(|| Vec::with_capacity(host.machine.len()));
         for part in &host.machine {
             if !parts.contains(&part.as_str()) {
                 parts.push(part);
