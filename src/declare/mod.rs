@@ -19,7 +19,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use self::draft::Draft;
-use self::schema::{ResourceType, Role, Type};
+use self::schema::{ResourceType, Type};
 use crate::base::error::{At, Result};
 use crate::base::json;
 use crate::base::parallel::map_batches;
@@ -102,7 +102,7 @@ fn of_instance(
     let marks = instance.marks()?;
     let sensitivity = |path: &[&str]| Sensitivity::marked_if(marks.touches(path));
     let mut draft = Draft::new(schema, origin);
-    let recognize = |name: &str| schema.attribute(name).filter(|attribute| attribute.role != Role::Id);
+    let recognize = |name: &str| schema.attribute(name);
     json::each_member(&instance.json()?, recognize, |attribute, mut value| {
         if format != StateFormat::Show {
             value = unwrap(attribute.kind, value);

@@ -45,6 +45,20 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn a_carriage_return_an_empty_line_and_the_spaces_in_a_text_stay() {
+        let end = "z".repeat(2 * BLOCK);
+        let mut out = Vec::new();
+        append_unindented(
+            &mut out,
+            format!("[\r\n{:20}1,\n\n  \"  a  long  text\"]{end}", "").as_bytes(),
+        );
+        assert_eq!(
+            out.strip_suffix(end.as_bytes()).unwrap(),
+            b"[\r\n1,\n\n\"  a  long  text\"]"
+        );
+    }
+
     proptest! {
         #![proptest_config(crate::base::testing::seeded())]
 
