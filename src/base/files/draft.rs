@@ -17,11 +17,7 @@ use crate::base::parallel::lock;
 const PREFIX: &str = ".tfleet-draft-";
 
 pub fn new_draft(folder: &Path, permissions: u32) -> io::Result<NamedTempFile> {
-    // A run may write thousands of files in one folder.
-    static SWEPT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
-    if lock(&SWEPT).insert(folder.to_owned()) {
-        remove_abandoned_drafts(folder);
-    }
+    remove_abandoned_drafts(folder);
     let draft = tempfile::Builder::new()
         .prefix(PREFIX)
         .permissions(Permissions::from_mode(permissions))
@@ -31,8 +27,16 @@ pub fn new_draft(folder: &Path, permissions: u32) -> io::Result<NamedTempFile> {
     Ok(draft)
 }
 
-/// What cannot be removed is no reason to stop.
+/// It looks through a folder once in a run, which may write or clear thousands of files there.
 pub fn remove_abandoned_drafts(folder: &Path) {
+    static SWEPT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    if lock(&SWEPT).insert(folder.to_owned()) {
+        sweep(folder);
+    }
+}
+
+/// What cannot be removed is no reason to stop.
+fn sweep(folder: &Path) {
     for name in paths::names_in(folder).iter().filter(|name| name.starts_with(PREFIX)) {
         let path = folder.join(name);
         // An empty one may be so new that it has no lock yet.
@@ -62,7 +66,7 @@ mod tests {
 
         let mut in_use = new_draft(dir.path(), 0o600).unwrap();
         in_use.write_all(b"half").unwrap();
-        remove_abandoned_drafts(dir.path());
+        sweep(dir.path());
         assert!(in_use.path().exists() && dir.path().join(".tmpOfAnother").exists());
     }
 }
