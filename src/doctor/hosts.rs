@@ -111,13 +111,16 @@ fn login(connector: Connector, host: &Host) -> Result<()> {
     let finished = Job::new(connector.command(host, "exit 0")?)
         .timeout(LOGIN_TIMEOUT)
         .run()?;
+    if finished.success() {
+        return Ok(());
+    }
+    let error = error!("{}: {}", host.name, connector.explain_failure(host, &finished));
     // That fault comes with its own fix.
     if has_changed_key(&finished) {
-        bail!("{}: {}", host.name, connector.explain_failure(host, &finished));
+        return Err(error);
     }
-    if !finished.success() {
-        bail!("{}: {}", host.name, connector.explain_failure(host, &finished);
-            "check its address, port, user and key: `tfleet explain {}`", host.name);
-    }
-    Ok(())
+    Err(error.hint(format!(
+        "check its address, port, user and key: `tfleet explain {}`",
+        host.name
+    )))
 }
