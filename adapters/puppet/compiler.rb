@@ -38,6 +38,7 @@ Puppet.initialize_settings(
 Puppet[:storeconfigs] = true
 require 'puppet/indirector/code'
 require 'puppet/parser/compiler'
+require_relative 'hiera_secrets'
 
 module Puppet
   class Resource

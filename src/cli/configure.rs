@@ -58,6 +58,9 @@ pub struct ConfigureFlags {
     /// Run only the steps with these names
     #[arg(long, value_delimiter = ',', value_name = "NAME")]
     step: Vec<String>,
+    /// Show the contents of changed files, on the screen only
+    #[arg(long)]
+    diff: bool,
     /// Further arguments for ansible-playbook, split as a shell would: '--tags web'
     #[arg(long, value_name = "ARGS", allow_hyphen_values = true)]
     ansible_args: Vec<String>,
@@ -94,6 +97,7 @@ impl ConfigureFlags {
             choice: self.step_choice(is_dry_run)?,
             pace: self.pace.resolve(project),
             is_dry_run,
+            shows_diffs: self.diff,
             parallelism: self.parallel.resolve(project),
             readiness: self.wait_flags.resolve(project),
             own_arguments: [
@@ -144,7 +148,7 @@ impl ConfigureFlags {
 
 #[derive(clap::Args)]
 pub struct ConfigureArgs {
-    /// Show what each tool would change, and change nothing
+    /// Name what each tool would change, and change nothing
     #[arg(long)]
     check: bool,
     /// Do not ask before deleting keys from a Salt master

@@ -23,9 +23,6 @@ pub struct ExplainArgs {
     target: Option<String>,
     #[arg(long, default_value = "text")]
     format: Format,
-    /// Show sensitive values
-    #[arg(long)]
-    show_sensitive: bool,
     #[command(flatten)]
     kind: TargetKind,
 }
@@ -57,7 +54,7 @@ impl ExplainArgs {
                 log::warn!("{fault}");
             }
         }
-        let provenance = Provenance::of(&loaded.fleet, host, output::secrets(self.show_sensitive));
+        let provenance = Provenance::of(&loaded.fleet, host, output::secrets(project.flags()));
         match self.format {
             Format::Json => output::json(&provenance),
             Format::Text => output::table(["KIND", "NAME", "VALUE", "ORIGIN"], rows(&provenance)),

@@ -19,9 +19,6 @@ pub struct HostsArgs {
     /// [default: table on a terminal, else names]
     #[arg(long)]
     format: Option<HostsFormat>,
-    /// Show sensitive facts and vars in JSON
-    #[arg(long)]
-    show_sensitive: bool,
     #[command(flatten)]
     selection: TargetArgs,
 }
@@ -48,7 +45,7 @@ impl HostsArgs {
             output::print("[]\n")?;
         }
         let hosts = selected?;
-        let secrets = output::secrets(self.show_sensitive);
+        let secrets = output::secrets(project.flags());
         match format {
             HostsFormat::Names => output::lines(fleet::names(&hosts)),
             HostsFormat::Table => {

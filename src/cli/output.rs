@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::status_lines;
 use crate::base::error::{At, Error, ErrorKind, Result};
 use crate::base::wording::printable;
+use crate::config::Flags;
 use crate::fleet::Secrets;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -22,8 +23,8 @@ pub enum Format {
 }
 
 /// What `--show-sensitive` means.
-pub fn secrets(show_sensitive: bool) -> Secrets {
-    if show_sensitive {
+pub fn secrets(flags: &Flags) -> Secrets {
+    if flags.show_sensitive {
         Secrets::Shown
     } else {
         Secrets::Masked

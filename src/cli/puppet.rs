@@ -13,7 +13,6 @@ use super::ssh::ParallelFlag;
 use crate::base::error::{Error, Result};
 use crate::base::json::unquoted;
 use crate::base::process::DeferInterrupts;
-use crate::base::redactor::Redactor;
 use crate::base::wording::count;
 use crate::base::yaml;
 use crate::config::{Flags, Overrides, Project};
@@ -59,9 +58,6 @@ struct PuppetFlags {
     /// That certificate's key
     #[arg(long, global = true, value_name = "FILE")]
     key: Option<String>,
-    /// Show sensitive values
-    #[arg(long, global = true)]
-    show_sensitive: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -95,6 +91,9 @@ enum PuppetCommand {
         /// Only report what would change, and leave the store as it is
         #[arg(long, conflicts_with = "commit")]
         noop: bool,
+        /// Show the contents of changed files, on the screen only
+        #[arg(long)]
+        diff: bool,
         /// Submit to PuppetDB too. A file store is always saved
         #[arg(long)]
         commit: bool,
@@ -169,8 +168,9 @@ impl PuppetArgs {
                 format,
                 parallel,
                 selection,
+                diff,
                 ..
-            } => self.apply(self.open(&project)?, selection, parallel, *format),
+            } => self.apply(self.open(&project)?, selection, parallel, *format, *diff),
             PuppetCommand::Enc { node } => self.classify(&project, node),
         }
     }
@@ -189,14 +189,6 @@ impl PuppetArgs {
         Ok(hosts)
     }
 
-    fn redactor<'a>(&self, session: &'a Session) -> Option<&'a Redactor> {
-        if self.options.show_sensitive {
-            None
-        } else {
-            Some(session.redactor())
-        }
-    }
-
     fn check(&self, session: &Session, selection: &TargetArgs, format: Format) -> Result<()> {
         let hosts = self.targets(session, selection)?;
         let unfinished = match session.intent {
@@ -209,7 +201,7 @@ impl PuppetArgs {
         let nodes = settlement.compiled().filter(|(name, _)| names.contains(name));
         match format {
             Format::Json => {
-                let reports = nodes.map(|(name, compiled)| (name, view::report(compiled, self.redactor(session))));
+                let reports = nodes.map(|(name, compiled)| (name, view::report(compiled, session.redactor())));
                 output::json(&json!({"nodes": BTreeMap::from_iter(reports)}))?;
             }
             Format::Text => {
@@ -233,7 +225,7 @@ impl PuppetArgs {
         let check = Check::run(session, &BTreeSet::new())?;
         check.judge(&[host], show_fault)?;
         let compiled = check.settlement.nodes[node].as_ref().map_err(Error::new)?;
-        let catalog = view::catalog(compiled, &flags.filter(), self.redactor(session))?;
+        let catalog = view::catalog(compiled, &flags.filter(), session.redactor())?;
         match flags.format {
             Format::Json => output::json(&catalog),
             Format::Text => output::lines(view::readable(&catalog).iter().map(|line| safe(line))),
@@ -241,10 +233,11 @@ impl PuppetArgs {
     }
 
     fn exports(&self, session: &Session, flags: &FilterFlags) -> Result<()> {
+        puppet::check::learn_hiera_secrets(session)?;
         let mut shown = Vec::new();
         for export in session.exports() {
             if flags.filter().keeps(&export.kind, &export.title) {
-                shown.push(view::export(&export, self.redactor(session)));
+                shown.push(view::export(&export, session.redactor()));
             }
         }
         if shown.is_empty() {
@@ -265,6 +258,7 @@ impl PuppetArgs {
         selection: &TargetArgs,
         parallel: &ParallelFlag,
         format: Format,
+        shows_diffs: bool,
     ) -> Result<()> {
         let project = session.project;
         toolset::prepare_to_connect(project, &mut session.loaded, selection.target()?)?;
@@ -276,7 +270,10 @@ impl PuppetArgs {
             "puppet apply"
         };
         progress::logged(project, command, format, |report| {
-            let runner = Runner::new(project, &session.loaded, parallel.resolve(project), report);
+            let runner = Runner {
+                shows_diffs,
+                ..Runner::new(project, &session.loaded, parallel.resolve(project), report)
+            };
             let hosts = self.targets(session, selection)?;
             let work = Work {
                 others: &Others {

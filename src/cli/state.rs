@@ -65,9 +65,6 @@ pub struct ShowArgs {
     /// [default: a table on a terminal, else JSON]
     #[arg(long)]
     format: Option<Format>,
-    /// Show sensitive values
-    #[arg(long)]
-    show_sensitive: bool,
 }
 
 impl StateCommand {
@@ -106,7 +103,7 @@ impl ResourceArgs {
 
 impl ShowArgs {
     fn run(&self, project: &Project) -> Result<()> {
-        let secrets = output::secrets(self.show_sensitive);
+        let secrets = output::secrets(project.flags());
         let shown = self
             .resources
             .filter()

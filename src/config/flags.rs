@@ -49,6 +49,9 @@ pub struct Flags {
     #[arg(long, global = true, env = "TFLEET_FRESH", hide_env_values = true)]
     #[arg(value_parser = BoolishValueParser::new())]
     pub fresh: bool,
+    /// Show sensitive values on the screen. The run's log then keeps nothing that programs print
+    #[arg(long, global = true)]
+    pub show_sensitive: bool,
     /// Say what is read and run, and how long it takes; twice for more [env: TFLEET_VERBOSE, as 1 or 2]
     #[arg(long, short, global = true, action = clap::ArgAction::Count)]
     pub verbose: u8,

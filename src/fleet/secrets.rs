@@ -38,13 +38,13 @@ impl Fleet {
     pub fn redactor(&self) -> Redactor {
         let mut secrets = BTreeSet::new();
         for entry in self.sensitive_entries() {
-            secrets.extend(json::strings_in(&entry.value));
+            secrets.extend(leaves(&entry.value).iter().map(json::unquoted));
         }
         for export in &self.exports {
             let parameters = export.sensitive.iter().filter_map(|name| export.parameters.get(name));
-            secrets.extend(parameters.flat_map(json::strings_in));
+            secrets.extend(parameters.flat_map(leaves).map(|leaf| json::unquoted(&leaf)));
             if export.has_sensitive_title {
-                secrets.insert(&export.title);
+                secrets.insert(export.title.clone());
             }
         }
         // Names and addresses are shown in any case, and a report without them is no use.
@@ -144,13 +144,13 @@ mod tests {
     #[test]
     fn nested_secrets_are_hidden_and_names_and_addresses_are_not() {
         let fleet = fleet_with(
-            json!({"a": {"b": ["hunter2", "web-server", "192.0.2.1"]}}),
+            json!({"a": {"b": ["hunter2", 8675309, "web-server", "192.0.2.1"]}}),
             Sensitivity::Possible,
         );
         assert!(fleet.has_secrets());
         assert_eq!(
-            fleet.redactor().text("hunter2 web-server 192.0.2.1"),
-            "(sensitive) web-server 192.0.2.1"
+            fleet.redactor().text("hunter2 8675309 web-server 192.0.2.1"),
+            "(sensitive) (sensitive) web-server 192.0.2.1"
         );
     }
 

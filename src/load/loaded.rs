@@ -33,6 +33,7 @@ pub struct Loaded {
     /// What each state declared, if that was kept.
     pub(super) parts: Vec<Part>,
     pub(super) redactor: std::sync::OnceLock<Redactor>,
+    pub(super) shows_sensitive: bool,
 }
 
 impl Loaded {
@@ -43,7 +44,8 @@ impl Loaded {
 
     /// Hides the fleet's secrets. It is built on first use.
     pub fn redactor(&self) -> &Redactor {
-        self.redactor.get_or_init(|| self.fleet.redactor())
+        self.redactor
+            .get_or_init(|| self.fleet.redactor().showing_sensitive(self.shows_sensitive))
     }
 
     pub fn add_logins(&mut self, logins: Logins) {

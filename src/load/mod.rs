@@ -105,6 +105,13 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
     Ok(loaded)
 }
 
+/// The fleet with no note or warning about its hosts, for a command that only needs to know its secrets.
+pub fn quiet_fleet(project: &Project) -> Result<Loaded> {
+    let parts = each_state(project, MissingState::IsEmpty, |reader| reader.part(Needs::default()))?;
+    let workspace = common_workspace(project, &parts);
+    assemble(project, &[], Registry::of(project)?, parts, workspace)
+}
+
 /// What the sources have to say of machines that are no hosts, each thing once.
 struct Notes {
     always: IndexSet<String>,
@@ -194,6 +201,7 @@ fn assemble(
         excluded,
         parts: Vec::new(),
         redactor: Default::default(),
+        shows_sensitive: project.flags().show_sensitive,
     })
 }
 

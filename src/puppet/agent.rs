@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 
 use super::Intent;
+use super::agent_log::AgentLog;
 use super::bundle::Bundle;
 use crate::base::error::{Result, bail};
-use crate::base::process::{Finished, Job, Stream};
+use crate::base::process::{Finished, Job};
 use crate::base::wording::count;
 use crate::base::{digest, json, shell, yaml};
 use crate::exports::Facts;
@@ -63,27 +64,31 @@ impl Agents<'_> {
             &json!({"name": "tfleet", "values": facts}).to_string(),
         )?;
         bundle.add("run.sh", include_str!("../../adapters/puppet/apply.sh"))?;
-        let mode: &[&str] = match intent {
-            Intent::DryRun => &["--noop", "--show_diff"],
-            _ => &["--no-noop"],
-        };
         let lock_name = digest::fingerprint(&*host.name);
-        let job = self.job(host, &bundle, &[&[&*dir, &*lock_name], mode].concat())?;
-
-        let mut log = self.runner.log(self.work.step, Some(&host.name));
-        let mut first_error = None;
+        let mode = if intent == Intent::DryRun {
+            "--noop"
+        } else {
+            "--no-noop"
+        };
+        let diffs = if self.runner.shows_diffs {
+            "--show_diff"
+        } else {
+            "--no-show_diff"
+        };
+        let job = self.job(host, &bundle, &[&dir, &lock_name, mode, diffs])?;
+        let mut shown = self.runner.log(self.work.step, Some(&host.name));
+        let mut log = AgentLog::new(intent == Intent::DryRun);
         let finished = job.timeout(self.work.timeout).run_showing_stderr(|text| {
-            if first_error.is_none() {
-                first_error = text.lines().find(|line| line.starts_with("Error: ")).map(str::to_owned);
+            for line in text.lines() {
+                shown.write_change(log.read(line).as_deref(), line);
             }
-            log.write(Stream::Err, text);
         })?;
         if finished.timed_out() {
             return Err(self.work.timed_out());
         }
         self.refuse_failure(host, &finished)?;
         let summary = yaml::parse(&output_from(&finished, "---"))?;
-        judge(&summary, first_error.as_deref().unwrap_or("see the log above"), intent)
+        judge(&summary, log.cause().unwrap_or("see the log above"), intent)
     }
 
     fn job(&self, host: &Host, bundle: &Bundle, arguments: &[&str]) -> Result<Job> {

@@ -39,6 +39,7 @@ pub fn apply(session: &Session, runner: &Runner, work: &Work, command: &str) -> 
     let mut nodes = session.loaded.fleet.sorted();
     nodes.retain(|host| gathered.facts.contains_key(&*host.name) || session.stored_facts(host).is_some());
     let settlement = session.settle(&compilers, &nodes, &gathered.facts, &held)?;
+    runner.redactor().learn(&settlement.secrets);
     if let Some(fault) = &settlement.unsettled {
         return Err(error!("{}", session.redactor().text(fault); "nothing was applied").kind(ErrorKind::CheckFailed));
     }

@@ -65,6 +65,14 @@ impl<'a> Check<'a> {
     }
 }
 
+/// Only a compilation tells which values come from eyaml and its kin, and a store need not mark them.
+pub fn learn_hiera_secrets(session: &Session) -> Result<()> {
+    if super::code::has_secret_backend(session.project) && !session.redactor().shows_sensitive() {
+        Check::run(session, &BTreeSet::new())?;
+    }
+    Ok(())
+}
+
 /// What each of `hosts` would collect in a run that finds the facts as they are stored.
 pub fn collected_exports(session: &Session, hosts: &[&Host]) -> Result<BTreeMap<String, Vec<Export>>> {
     if let Some(unknown) = hosts.iter().find(|host| session.stored_facts(host).is_none()) {

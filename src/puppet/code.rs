@@ -3,10 +3,13 @@
 use std::path::Path;
 
 use crate::base::{json, yaml};
+use crate::config::Project;
 use crate::tool::Code;
 use crate::tool::code::read;
 
 const ENVIRONMENT: &str = "environment.conf";
+const BACKEND_KEYS: [&str; 4] = ["data_hash", "lookup_key", "data_dig", "hiera3_backend"];
+const PLAIN_BACKENDS: [&str; 3] = ["yaml_data", "json_data", "hocon_data"];
 
 pub fn find(code: &mut Code) {
     let project = code.project;
@@ -29,7 +32,19 @@ pub fn find(code: &mut Code) {
             }
         }
     }
-    add_hiera(code, Path::new(settings.hiera.as_deref().unwrap_or("hiera.yaml")));
+    add_hiera(code, hiera_file(project));
+}
+
+fn hiera_file(project: &Project) -> &Path {
+    Path::new(project.settings().puppet.hiera.as_deref().unwrap_or("hiera.yaml"))
+}
+
+/// Whether the project's Hiera names a backend other than those for plain data.
+pub fn has_secret_backend(project: &Project) -> bool {
+    let hiera: serde_json::Value = yaml::parse(&read(project, hiera_file(project))).unwrap_or_default();
+    let levels = json::items(&hiera["hierarchy"]).iter().chain([&hiera["defaults"]]);
+    let mut backends = levels.flat_map(|level| BACKEND_KEYS.iter().filter_map(|key| level[key].as_str()));
+    backends.any(|backend| !PLAIN_BACKENDS.contains(&backend))
 }
 
 fn add_hiera(code: &mut Code, file: &Path) {

@@ -1,6 +1,6 @@
 //! A few workers that compile catalogs, in an environment of their own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -133,6 +133,15 @@ impl Compilers {
         })
     }
 
+    /// What any compilation so far got from a Hiera backend other than those for plain data.
+    pub fn secrets(&self) -> BTreeSet<String> {
+        lock(&self.idle)
+            .iter()
+            .flat_map(|worker| &worker.secrets)
+            .cloned()
+            .collect()
+    }
+
     /// Compiles one node, with `search` answering its collectors. The inner error is Puppet's own message.
     /// At most [`Self::count`] calls may run at once.
     pub fn compile(&self, node: &Node, search: impl FnMut(Query) -> Value) -> Result<Result<Compiled, String>> {
@@ -150,6 +159,10 @@ fn scratch_environment(dir: &Path) -> Result<TempDir> {
     let scratch = files::private_temp_dir(&std::env::temp_dir(), "tfleet-puppet")?;
     for (name, content) in [
         ("compiler.rb", include_str!("../../adapters/puppet/compiler.rb")),
+        (
+            "hiera_secrets.rb",
+            include_str!("../../adapters/puppet/hiera_secrets.rb"),
+        ),
         (
             "modules/tfleet/lib/puppet/functions/tfleet/vars.rb",
             include_str!("../../adapters/puppet/vars.rb"),

@@ -1,6 +1,7 @@
 //! Exported resources across the fleet. Puppet compiles; we own the order of the compilations and the provenance.
 
 mod agent;
+mod agent_log;
 mod apply;
 mod bundle;
 pub mod check;

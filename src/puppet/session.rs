@@ -136,6 +136,7 @@ impl<'a> Session<'a> {
         declared.retain(|export| !export.from.as_ref().is_some_and(is_held_from_the_start));
 
         let mut settlement = super::settle::settle(compilers, &nodes, &self.stored, &declared)?;
+        self.redactor().learn(&settlement.secrets);
         for compiled in settlement.nodes.values_mut().flatten() {
             let collected = compiled.collected.iter_mut().map(|collected| &mut collected.resource);
             for export in compiled.exported.iter_mut().chain(collected) {

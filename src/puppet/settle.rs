@@ -27,6 +27,8 @@ pub struct Settlement {
     pub unsettled: Option<String>,
     /// The nodes that collect something other than what the store held.
     pub affected: BTreeSet<String>,
+    /// What Hiera's backends gave, other than those for plain data.
+    pub secrets: BTreeSet<String>,
     pub rounds: usize,
     pub compilations: usize,
 }
@@ -102,6 +104,7 @@ pub fn settle(compilers: &Compilers, nodes: &[Node], stored: &StoredNodes, decla
         }
         changes_by_round.push(changes);
     }
+    settlement.secrets = compilers.secrets();
     settlement.nodes = attempts
         .into_iter()
         .map(|(name, attempt)| (name.to_owned(), attempt.outcome))

@@ -1,4 +1,4 @@
-//! Catalogs and exports, for people and their scripts. With a redactor, sensitive values are masked.
+//! Catalogs and exports, for people and their scripts. Sensitive values are masked.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -37,8 +37,10 @@ pub fn exporter(export: &Export) -> &str {
 }
 
 /// `marks` says which of the resource's parts are sensitive, besides the secrets that the redactor finds.
-fn mask(resource: &mut Value, marks: &Export, redactor: Option<&Redactor>) {
-    let Some(redactor) = redactor else { return };
+fn mask(resource: &mut Value, marks: &Export, redactor: &Redactor) {
+    if redactor.shows_sensitive() {
+        return;
+    }
     redactor.value(resource);
     if marks.has_sensitive_title {
         resource["title"] = MASK.into();
@@ -53,7 +55,7 @@ fn mask(resource: &mut Value, marks: &Export, redactor: Option<&Redactor>) {
     }
 }
 
-pub fn export(export: &Export, redactor: Option<&Redactor>) -> Value {
+pub fn export(export: &Export, redactor: &Redactor) -> Value {
     let Export {
         kind,
         title,
@@ -73,7 +75,7 @@ pub fn export(export: &Export, redactor: Option<&Redactor>) -> Value {
 }
 
 /// One node's part of `check --format json`.
-pub fn report(compiled: &Compiled, redactor: Option<&Redactor>) -> Value {
+pub fn report(compiled: &Compiled, redactor: &Redactor) -> Value {
     let mut collected = Map::new();
     for Collected { resource, .. } in &compiled.collected {
         let shown = export(resource, redactor);
@@ -93,7 +95,7 @@ pub fn report(compiled: &Compiled, redactor: Option<&Redactor>) -> Value {
 }
 
 /// Puppet's JSON, with `from` on what was collected, and the node's exports under `exported_resources`.
-pub fn catalog(compiled: &Compiled, filter: &ExportFilter, redactor: Option<&Redactor>) -> Result<Value> {
+pub fn catalog(compiled: &Compiled, filter: &ExportFilter, redactor: &Redactor) -> Result<Value> {
     let mut catalog: Value = json::parse(compiled.catalog.get())?;
     let mut resources: Vec<Value> = serde_json::from_value(catalog["resources"].take())?;
     resources.retain(|resource| filter.keeps(text(resource, "type"), text(resource, "title")));
@@ -102,9 +104,7 @@ pub fn catalog(compiled: &Compiled, filter: &ExportFilter, redactor: Option<&Red
         edges.retain(|edge| kept.contains(text(edge, "source")) && kept.contains(text(edge, "target")));
     }
     annotate(&mut resources, compiled, redactor);
-    if let Some(redactor) = redactor {
-        redactor.value(&mut catalog);
-    }
+    redactor.value(&mut catalog);
     catalog["resources"] = resources.into();
     let exported = compiled
         .exported
@@ -115,7 +115,7 @@ pub fn catalog(compiled: &Compiled, filter: &ExportFilter, redactor: Option<&Red
 }
 
 /// Says where each collected resource is from, and masks the secrets in all of them.
-fn annotate(resources: &mut [Value], compiled: &Compiled, redactor: Option<&Redactor>) {
+fn annotate(resources: &mut [Value], compiled: &Compiled, redactor: &Redactor) {
     let collected = by_reference(compiled.collected.iter().map(|collected| &collected.resource));
     let exported = by_reference(compiled.exported.iter());
     for resource in resources {

@@ -1,6 +1,6 @@
 //! One Ruby process that keeps Puppet loaded, and talks to us in lines of JSON.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
@@ -26,6 +26,7 @@ const INSTALL_PUPPET: &str = "install Puppet 7 or later, or OpenVox";
 enum Message {
     Ready(BTreeMap<String, PathBuf>),
     Search(Query),
+    Secrets(Vec<String>),
     Compiled(Compiled),
     Failed(String),
 }
@@ -33,6 +34,8 @@ enum Message {
 pub struct Worker {
     /// Each module's folder.
     pub modules: BTreeMap<String, PathBuf>,
+    /// What its compilations got from Hiera's backends for secrets.
+    pub secrets: BTreeSet<String>,
     child: Child,
     input: ChildStdin,
     output: Receiver<String>,
@@ -60,6 +63,7 @@ impl Worker {
         let timeout = project.settings().puppet.timeout();
         let mut worker = Self {
             modules: BTreeMap::new(),
+            secrets: BTreeSet::new(),
             input: child.stdin.take().expect("it is piped"),
             output: lines_of(child.stdout.take().expect("it is piped")),
             child,
@@ -81,6 +85,7 @@ impl Worker {
         loop {
             match self.receive()? {
                 Message::Search(query) => self.send(&search(query))?,
+                Message::Secrets(secrets) => self.secrets.extend(secrets),
                 Message::Compiled(compiled) => return Ok(Ok(compiled)),
                 Message::Failed(reason) => return Ok(Err(reason)),
                 Message::Ready(_) => return Err(self.stopped()),

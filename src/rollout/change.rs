@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::forecast::{Fleets, Forecaster, Tools, outline};
-use super::planner::{PlanRequest, Planner, SavedPlan};
+use super::planner::{Planner, SavedPlan};
 use super::staleness;
 use super::steps::Steps;
 use super::workplace::Workplace;
@@ -15,7 +15,7 @@ use crate::load::held::HeldHosts;
 use crate::load::{Loaded, Needs};
 use crate::terraform::plan::Plan;
 use crate::terraform::saved_plan::PlanFile;
-use crate::terraform::{Goal, RootModule, Shown, arguments};
+use crate::terraform::{Goal, RootModule, arguments};
 use crate::tool::Parallelism;
 use crate::tool::events::{Event, HostChange, Report, Site};
 use crate::tool::forecast::{Forecast, HostAction};
@@ -71,15 +71,12 @@ impl<'a> Change<'a> {
                 refuse_arguments_beside_plan(&workplace, options.terraform_arguments)?;
                 let saved = planner.read(bytes).at(file.display())?;
                 staleness::check(project, &workplace, &saved).at(file.display())?;
-                planner.describe(&saved)?;
+                planner
+                    .describe(&saved)
+                    .inspect_err(|_| workplace.print_failure(project))?;
                 saved
             }
-            None => planner.make(PlanRequest {
-                goal,
-                arguments: options.terraform_arguments,
-                variables: None,
-                shown: Shown::All,
-            })?,
+            None => workplace.plan_to_present(project, &planner, goal, options.terraform_arguments)?,
         };
         if project.flags().within_rollout {
             HeldHosts::release_finished(project, &workplace.state, &saved.plan)?;
@@ -112,8 +109,9 @@ impl<'a> Change<'a> {
         planner(self.options.project, &self.workplace)
     }
 
-    pub fn fleets(&self) -> Result<Fleets> {
-        Fleets::of(self.options.project, &self.workplace.state, self.plan())
+    /// Prints Terraform's text of the plan, and returns the fleet on either side of it.
+    pub fn present(&self) -> Result<Fleets> {
+        self.workplace.present(self.options.project, self.plan())
     }
 
     pub fn forecast(&self, steps: &Steps, fleets: &Fleets, tools: Tools) -> Result<Forecast> {
@@ -131,7 +129,7 @@ impl<'a> Change<'a> {
     /// No fault in the fleet may stand in the way of its end.
     pub fn forecast_of_destroy(&self, steps: &Steps) -> Result<Forecast> {
         let full = self
-            .fleets()
+            .present()
             .and_then(|fleets| self.forecast(steps, &fleets, Tools::LeftOut));
         full.or_else(|error| {
             log::debug!("only names are shown: {error}");

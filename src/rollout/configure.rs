@@ -33,6 +33,7 @@ pub struct Configure<'a> {
     pub choice: StepChoice,
     pub pace: Pace,
     pub is_dry_run: bool,
+    pub shows_diffs: bool,
     pub parallelism: Parallelism,
     pub readiness: Readiness,
     /// The target and the flags that a second try needs too, as the user would type them.
@@ -87,6 +88,7 @@ impl Configure<'_> {
             shared,
             wait: self.readiness.deadline,
             consent: self.consent,
+            shows_diffs: self.shows_diffs,
             ..Runner::new(self.project, loaded, self.parallelism, self.report)
         }
     }

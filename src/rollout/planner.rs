@@ -55,7 +55,7 @@ impl Planner<'_> {
         Ok(SavedPlan { plan, bytes })
     }
 
-    /// Prints it in Terraform's own words, as the making of it would have.
+    /// Gives the driver its text to hold, as the making of it would have.
     pub fn describe(&self, saved: &SavedPlan) -> Result<()> {
         self.in_scratch(|scratch| self.driver.describe(&scratch.write(PLAN_FILE, &saved.bytes)?))
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::forecast::{EarlierCode, Fleets, Forecaster, Tools};
-use super::planner::{PlanRequest, Planner};
+use super::planner::Planner;
 use super::steps::Steps;
 use super::workplace::Workplace;
 use super::{change, staleness};
@@ -15,7 +15,7 @@ use crate::load;
 use crate::load::StateKey;
 use crate::terraform::plan::Plan;
 use crate::terraform::saved_plan::PlanFile;
-use crate::terraform::{Goal, RootModule, Shown, arguments};
+use crate::terraform::{Goal, RootModule, arguments};
 use crate::tool::forecast::Forecast;
 
 pub struct Preview<'a> {
@@ -38,11 +38,14 @@ impl Preview<'_> {
             .map(|commit| EarlierCode::check_out(project, commit))
             .transpose()?;
         let mut notes = Vec::new();
-        let (state, plan, bytes) = match self.plan_file.map(PlanFile::read).transpose()? {
+        let (fleets, plan, bytes) = match self.plan_file.map(PlanFile::read).transpose()? {
             Some(PlanFile::Shown(_)) if !self.terraform_arguments.is_empty() => {
                 bail!("a plan's JSON is read without Terraform, so it takes nothing after `--`"; "leave that out")
             }
-            Some(PlanFile::Shown(plan)) => (self.state_without_terraform()?, *plan, Vec::new()),
+            Some(PlanFile::Shown(plan)) => {
+                let fleets = Fleets::of(project, &self.state_without_terraform()?, &plan)?;
+                (fleets, *plan, Vec::new())
+            }
             Some(PlanFile::Saved(bytes)) => self.ask_terraform(Some(bytes), &mut notes)?,
             None => self.ask_terraform(None, &mut notes)?,
         };
@@ -50,7 +53,7 @@ impl Preview<'_> {
             project,
             steps: &steps,
             plan: &plan,
-            fleets: &Fleets::of(project, &state, &plan)?,
+            fleets: &fleets,
             tools: Tools::Required,
             earlier_code: earlier_code.as_ref().map(|code| code.dir.as_path()),
         };
@@ -65,7 +68,7 @@ impl Preview<'_> {
     }
 
     /// Reads the saved plan that is given, or else makes one.
-    fn ask_terraform(&self, given: Option<Vec<u8>>, notes: &mut Vec<String>) -> Result<(StateKey, Plan, Vec<u8>)> {
+    fn ask_terraform(&self, given: Option<Vec<u8>>, notes: &mut Vec<String>) -> Result<(Fleets, Plan, Vec<u8>)> {
         let project = self.project;
         arguments::refuse_redirection(self.terraform_arguments)?;
         let root = RootModule::choose_to_change(project)?;
@@ -90,14 +93,9 @@ impl Preview<'_> {
                 notes.extend(fault.map(|fault| format!("`up --plan` would refuse it: {}", fault.message)));
                 saved
             }
-            None => planner.make(PlanRequest {
-                goal: Goal::Apply,
-                arguments: self.terraform_arguments,
-                variables: None,
-                shown: Shown::All,
-            })?,
+            None => workplace.plan_to_present(project, &planner, Goal::Apply, self.terraform_arguments)?,
         };
-        Ok((workplace.state, saved.plan, saved.bytes))
+        Ok((workplace.present(project, &saved.plan)?, saved.plan, saved.bytes))
     }
 
     /// A plan's JSON may be all that a CI job has, so without Terraform code it stands for the only source.

@@ -10,7 +10,7 @@ use crate::tool::{Runner, Work};
 
 pub const STEP: &str = "run";
 
-/// `tfleet run` on one host. `on_text` gets the output as it comes.
+/// `tfleet run` on one host. `on_text` gets the output as it comes, without its secrets.
 pub fn on_host(runner: &Runner, host: &Host, script: &str, work: &Work, on_text: impl FnMut(Stream, &str)) -> Outcome {
     let result = run(runner, host, script, work, on_text).and_then(|finished| match finished.code() {
         Some(0) => Ok(finished.ending()),
@@ -46,8 +46,7 @@ fn run(
         .remote_job(host, script)?
         .timeout(work.timeout)
         .watch(|stream, text| {
-            log.write(stream, text);
-            on_text(stream, text);
+            on_text(stream, &log.write(stream, text));
         })?;
     if finished.code() == Some(SSH_FAILED) {
         bail!("{}", runner.connector().explain_failure(host, &finished));

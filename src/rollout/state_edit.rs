@@ -44,7 +44,9 @@ impl Import<'_> {
 
 fn prepare(project: &Project, terraform_arguments: &[String]) -> Result<Workplace> {
     arguments::refuse_redirection(terraform_arguments)?;
-    Workplace::prepare(project, RootModule::choose_to_change(project)?)
+    let workplace = Workplace::prepare(project, RootModule::choose_to_change(project)?)?;
+    workplace.learn_secrets(project);
+    Ok(workplace)
 }
 
 /// Terraform 0.12 calls it a success to remove nothing. Only the state that will be changed counts.

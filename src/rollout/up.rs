@@ -64,7 +64,7 @@ impl Up<'_> {
 
     fn propose<'a>(&'a self, change: &'a Change, steps: &'a Steps, chosen: &'a ChosenSteps) -> Result<Proposal<'a>> {
         let _stage = Stage::start("checking the plan");
-        let fleets = change.fleets()?;
+        let fleets = change.present()?;
         preflight::check(
             self.options.project,
             change,

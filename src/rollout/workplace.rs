@@ -1,9 +1,13 @@
 //! The folder, workspace and backend that a command is about to change.
 
+use super::forecast::Fleets;
+use super::planner::{PlanRequest, Planner, SavedPlan};
 use crate::base::error::{Result, bail};
 use crate::config::Project;
 use crate::load::StateKey;
+use crate::terraform::plan::Plan;
 use crate::terraform::{Driver, RootModule, Version};
+use crate::terraform::{Goal, Shown};
 use crate::tfcode::BackendBlock;
 use crate::tool::events::Site;
 use crate::{load, provider};
@@ -50,6 +54,47 @@ impl Workplace {
             state: located.key,
             site,
         })
+    }
+
+    /// Keeps the secrets of the fleet as it is out of Terraform's output. A fleet that cannot be read must not stop
+    /// the command that would mend it.
+    pub fn learn_secrets(&self, project: &Project) {
+        if let Ok(loaded) = load::quiet_fleet(project) {
+            self.driver.redactor.learn_from(loaded.redactor());
+        }
+    }
+
+    /// Makes a plan whose text waits for [`Self::present`].
+    pub fn plan_to_present(
+        &self,
+        project: &Project,
+        planner: &Planner,
+        goal: Goal,
+        arguments: &[String],
+    ) -> Result<SavedPlan> {
+        let request = PlanRequest {
+            goal,
+            arguments,
+            variables: None,
+            shown: Shown::OnlyProgress,
+        };
+        planner.make(request).inspect_err(|_| self.print_failure(project))
+    }
+
+    /// Prints what Terraform said of a plan that cannot be read.
+    pub fn print_failure(&self, project: &Project) {
+        self.learn_secrets(project);
+        self.driver.print_held();
+    }
+
+    /// Reads the fleet on either side of a plan, and then prints the plan's text without their secrets.
+    pub fn present(&self, project: &Project, plan: &Plan) -> Result<Fleets> {
+        let fleets = Fleets::of(project, &self.state, plan).inspect_err(|_| self.print_failure(project))?;
+        for loaded in fleets.before.iter().chain([&fleets.after.loaded]) {
+            self.driver.redactor.learn_from(loaded.redactor());
+        }
+        self.driver.print_held();
+        Ok(fleets)
     }
 
     /// tfleet applies only a plan that it has read, so it needs a backend that can save one.

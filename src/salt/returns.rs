@@ -165,7 +165,7 @@ mod tests {
     use crate::base::redactor::Redactor;
 
     fn verdict(returned: Value, function: Function) -> Verdict {
-        judge(&returned, function, &Redactor::new([]))
+        judge(&returned, function, &Redactor::default())
     }
 
     #[test]
@@ -193,7 +193,7 @@ mod tests {
 
     #[test]
     fn a_minions_status_decides_what_its_words_cannot() {
-        let judge = |returned, status, function| judge_minion(&returned, status, function, &Redactor::new([]));
+        let judge = |returned, status, function| judge_minion(&returned, status, function, &Redactor::default());
         let done = Verdict::Passed("done".into());
         assert_eq!(judge(json!("ssh: quoted"), 0, Function::Other), done);
         assert_eq!(
@@ -211,7 +211,7 @@ mod tests {
         let comment = "No Top file or master_tops data matches found.";
         let returned =
             json!({"no_|-states_|-states_|-None": {"result": false, "name": "No States", "comment": comment}});
-        let verdict = judge_minion(&returned, 2, Function::State, &Redactor::new([]));
+        let verdict = judge_minion(&returned, 2, Function::State, &Redactor::default());
         assert_eq!(
             verdict,
             Verdict::Failed(format!("1 state failed: No States: {comment}"))

@@ -6,8 +6,10 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use super::output::{self, Mask};
 use super::{Driver, Shown, terragrunt};
 use crate::base::error::{Error, ErrorKind, Result, error};
+use crate::base::parallel::lock;
 use crate::base::process;
 use crate::base::process::supervisor::{Stop, Supervision};
 use crate::base::process::{Finished, Job, Stream};
@@ -138,7 +140,8 @@ impl Driver {
             return Err(error.kind(ErrorKind::Unreachable));
         }
         let mut error = self.failure(call.subcommand, &finished);
-        error.message += &format!(":\n{}", console::strip_ansi_codes(finished.stderr.trim_end()));
+        let said = Mask::default().piece(&self.redactor, &console::strip_ansi_codes(&finished.stderr));
+        error.message += &format!(":\n{}", said.trim_end());
         Err(error)
     }
 
@@ -151,18 +154,35 @@ impl Driver {
             lock: self.programs_lock.clone(),
             scratch: call.plan_file.and_then(Path::parent).map(Path::to_owned),
         };
-        let finished = job.supervised(supervision, None).watch(|stream, text| {
-            if call.shown == Shown::All || stream == Stream::Err {
-                // A closed stderr must not stop an apply.
-                let _ = std::io::stderr().write_all(text.as_bytes());
-            }
-        })?;
+        let (mut stdout, mut stderr) = (Mask::default(), Mask::default());
+        let finished = job
+            .supervised(supervision, None)
+            .watch(|stream, text| match (call.shown, stream) {
+                (Shown::OnlyProgress, _) => self.show_progress(text),
+                (_, Stream::Err) => tell(&stderr.piece(&self.redactor, text)),
+                (Shown::All, Stream::Out) => tell(&stdout.piece(&self.redactor, text)),
+                (Shown::OnlyFaults, Stream::Out) => {}
+            })?;
         process::stop_if_interrupted()?;
         if finished.success() {
             Ok(())
         } else {
             Err(self.failure(call.subcommand, &finished))
         }
+    }
+
+    fn show_progress(&self, text: &str) {
+        for line in text.split_inclusive('\n') {
+            match output::progress(&console::strip_ansi_codes(line)) {
+                Some(progress) => tell(&self.redactor.text(&format!("{progress}\n"))),
+                None => *lock(&self.held) += line,
+            }
+        }
+    }
+
+    pub fn print_held(&self) {
+        let text = std::mem::take(&mut *lock(&self.held));
+        tell(&Mask::default().piece(&self.redactor, &text));
     }
 
     fn failure(&self, arguments: &[&str], finished: &Finished) -> Error {
@@ -173,6 +193,11 @@ impl Driver {
             None => error!("`{name} {}` failed with {}", arguments.join(" "), finished.ending()),
         }
     }
+}
+
+/// A closed stderr must not stop an apply.
+fn tell(text: &str) {
+    let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
 /// What Terraform prints of a lock that it could not take.

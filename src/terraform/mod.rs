@@ -4,6 +4,7 @@ pub mod arguments;
 mod call;
 pub mod graph;
 mod import;
+mod output;
 pub mod plan;
 mod program;
 mod root;
@@ -11,6 +12,7 @@ pub mod saved_plan;
 pub mod terragrunt;
 
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use serde_json::{Map, Value};
@@ -22,6 +24,7 @@ pub use self::program::{Program, Version, likely_flavour};
 pub use self::root::RootModule;
 use crate::base::error::{Result, bail};
 use crate::base::files::paths;
+use crate::base::redactor::Redactor;
 use crate::base::stage::Stage;
 use crate::config::{DEFAULT_WORKSPACE, Project};
 use crate::tfcode;
@@ -37,6 +40,10 @@ pub struct Driver {
     pub folder: Folder,
     /// Where the code is when it runs. Terragrunt runs a copy.
     pub working: Folder,
+    /// Masks all that Terraform prints. Whoever reads a fleet teaches it that fleet's secrets.
+    pub redactor: Redactor,
+    /// What [`Shown::OnlyProgress`] has held back.
+    held: Mutex<String>,
     workspace: Option<String>,
     programs_lock: PathBuf,
 }
@@ -51,6 +58,8 @@ pub enum Goal {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shown {
     All,
+    /// The rest waits for [`Driver::print_held`], since a plan's secrets are known only once it is read.
+    OnlyProgress,
     /// An apply with nothing to do would print every output again.
     OnlyFaults,
 }
@@ -75,6 +84,8 @@ impl Driver {
             working: folder.clone(),
             folder,
             workspace,
+            redactor: Redactor::default().showing_sensitive(project.flags().show_sensitive),
+            held: Mutex::default(),
             programs_lock: project.programs_lock(),
         };
         if driver.program.is_terragrunt() && !driver.folder.assignments().is_empty() {
@@ -206,9 +217,14 @@ impl Driver {
         Ok(Graph::parse(&String::from_utf8_lossy(&dot)))
     }
 
-    /// Prints a saved plan for people.
+    /// Holds a saved plan's text for people.
     pub fn describe(&self, file: &Path) -> Result<()> {
-        self.act(Call::new(&["show"]).args([file]).with_plan(file))
+        self.act(
+            Call::new(&["show"])
+                .args([file])
+                .with_plan(file)
+                .showing(Shown::OnlyProgress),
+        )
     }
 
     /// Of the variables that we were given, those that a saved plan has too. `None` if its apply needs none.

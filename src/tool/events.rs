@@ -54,9 +54,8 @@ pub enum Event<'a> {
         host: Option<&'a str>,
         step: &'a str,
         line: &'a str,
-        /// The summary will say the same.
         #[serde(skip)]
-        is_recap: bool,
+        kind: LineKind,
     },
     Summary {
         hosts: &'a [HostResult],
@@ -96,6 +95,18 @@ impl Event<'_> {
             Self::Started | Self::Step { .. } | Self::Activity(_) | Self::Task { .. } | Self::Terminal { .. }
         )
     }
+}
+
+/// What a line of a program's output is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LineKind {
+    Output,
+    /// The tool's own account of each host's result. The summary will say the same.
+    Recap,
+    /// It may show what is in a file, so it is for the screen and never for the log.
+    Contents,
+    /// It is meant for tfleet.
+    Taken,
 }
 
 #[derive(Clone, Copy, Serialize)]

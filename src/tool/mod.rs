@@ -12,9 +12,10 @@ use std::sync::Arc;
 
 pub use self::code::{Audience, Code};
 pub use self::edits::{Edits, check_adapters};
+pub use self::events::LineKind;
 use self::events::Outcome;
 use self::forecast::{Comparison, ToolForecast};
-pub use self::runner::{Consent, LineKind, Others, Parallelism, Preflight, Runner, Work};
+pub use self::runner::{Consent, Others, Parallelism, Preflight, Runner, Work};
 use self::survey::{Adoption, Survey};
 use crate::base::error::{Error, Result};
 use crate::config::Project;

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use super::events::LineKind;
 use super::events::{Event, Outcome, Report, Status, Waited};
 use crate::base::clock::Moment;
 use crate::base::error::{Error, Result, error};
@@ -141,6 +142,8 @@ pub struct Runner<'a> {
     /// How long a new host may take to answer.
     pub wait: Duration,
     pub consent: Consent<'a>,
+    /// Whether the user has asked to see the contents of what changes.
+    pub shows_diffs: bool,
 }
 
 impl<'a> Runner<'a> {
@@ -151,6 +154,7 @@ impl<'a> Runner<'a> {
             parallelism,
             report,
             shared: None,
+            shows_diffs: false,
             wait: project.settings().ssh.wait(),
             consent: Consent::by_asking(&|_| Err(error!("this command deletes nothing"))),
         }
@@ -313,9 +317,9 @@ impl<'a> Runner<'a> {
         let job = job.hiding_arguments(|argument| self.redactor().finds_secret(argument));
         let finished = job.supervised(supervision, terminal).watch(|stream, text| {
             for line in text.split_inclusive('\n') {
-                match read(stream, line.trim_end()) {
-                    LineKind::Taken => {}
-                    kind => log.write_as(kind, stream, line),
+                let kind = read(stream, line.trim_end());
+                if kind != LineKind::Taken {
+                    log.write_as(kind, stream, line);
                 }
             }
         });
@@ -323,15 +327,6 @@ impl<'a> Runner<'a> {
         process::stop_if_interrupted()?;
         finished
     }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum LineKind {
-    Output,
-    /// The tool's own account of each host's result.
-    Recap,
-    /// It is meant for tfleet.
-    Taken,
 }
 
 /// Reports what a step's program prints, without the fleet's secrets.
@@ -344,11 +339,28 @@ pub struct StepLog<'a> {
 }
 
 impl StepLog<'_> {
-    pub fn write(&mut self, stream: Stream, text: &str) {
-        self.write_as(LineKind::Output, stream, text);
+    /// Returns what it has reported.
+    pub fn write(&mut self, stream: Stream, text: &str) -> String {
+        self.write_as(LineKind::Output, stream, text)
     }
 
-    fn write_as(&mut self, kind: LineKind, stream: Stream, text: &str) {
+    /// Shows a change in full under `--diff`, and otherwise in brief. The log gets the brief form either way.
+    pub fn write_change(&mut self, brief: Option<&str>, in_full: &str) {
+        if self.runner.shows_diffs {
+            self.write_as(LineKind::Contents, Stream::Out, &format!("{in_full}\n"));
+        }
+        match (brief, self.host) {
+            (None, _) => {}
+            (Some(brief), Some(host)) if self.runner.shows_diffs => {
+                self.runner.report_task(Moment::now(), host, self.step, brief);
+            }
+            (Some(brief), _) => {
+                self.write(Stream::Out, &format!("{brief}\n"));
+            }
+        }
+    }
+
+    fn write_as(&mut self, kind: LineKind, stream: Stream, text: &str) -> String {
         let held = if stream == Stream::Out {
             &mut self.held_stdout
         } else {
@@ -360,8 +372,9 @@ impl StepLog<'_> {
                 host: self.host,
                 step: self.step,
                 line,
-                is_recap: kind == LineKind::Recap,
+                kind,
             });
         }
+        shown
     }
 }

@@ -163,7 +163,7 @@ mod tests {
     const HOSTILE: &str = r"(§|`{1,5}|\n|\r|~~~|</details>|<img src=x>|\[a\]\(b\)|@all|\*\*|\||# |é){0,12}§";
 
     fn forecast(texts: &[String], hosts: usize) -> Forecast {
-        let none = Redactor::new([]);
+        let none = Redactor::default();
         let mut forecast = Forecast::default();
         for (number, text) in texts.iter().cycle().take(hosts).enumerate() {
             let mut host = HostForecast::new(HostAction::ALL[number % 5]);

@@ -10,6 +10,7 @@ use crate::base::wording::{count, first_few, one_line};
 use crate::cli::forecast;
 use crate::cli::output::{safe, safe_with_colours, tell};
 use crate::rollout::wait;
+use crate::tool::LineKind;
 use crate::tool::events;
 use crate::tool::events::{Event, HostResult, Outcome, Status, Waited};
 
@@ -63,7 +64,9 @@ impl Text {
                 ..
             } => self.dropped.push(host.to_owned()),
             // A log of the terminal may be read by a program that looks for the tool's own recap.
-            Event::Output { is_recap: true, .. } if self.has_live_lines => {}
+            Event::Output {
+                kind: LineKind::Recap, ..
+            } if self.has_live_lines => {}
             Event::Output { host, step, line, .. } => {
                 let speaker = style(format!("{} |", safe(host.unwrap_or(step)))).dim().for_stderr();
                 tell(format_args!("{speaker} {}", safe_with_colours(line)));

@@ -68,6 +68,9 @@ pub fn compare(comparison: &Comparison) -> Result<ToolForecast> {
     } else {
         Some(World::compile(&compilers, &second, &stored_after)?)
     };
+    for world in [&now, &likely].into_iter().chain(&other) {
+        before.redactor().learn(&world.settlement.secrets);
+    }
     let worlds = Worlds {
         comparison,
         stored: &stored,

@@ -99,7 +99,8 @@ impl<'a> Comparer<'a> {
             (Effect::Unknown, Some(self.common(likely, other)))
         };
         let difference = Difference::new(Kind::Parameter, Some(name), effect);
-        if sides.into_iter().flatten().any(|resource| resource.is_sensitive(name)) {
+        let is_sensitive = sides.into_iter().flatten().any(|resource| resource.is_sensitive(name));
+        if is_sensitive && !self.redactors[0].shows_sensitive() {
             return Some(difference.masking(old, after.as_ref()));
         }
         let mut difference = difference.showing(old, after.as_ref(), self.redactors);
@@ -180,7 +181,7 @@ mod tests {
         };
         let mut old = world("192.0.2.1", "1");
         old.0.extend(catalog(&[("gone", json!({}))]).0);
-        let none = Redactor::new([]);
+        let none = Redactor::default();
         let found =
             Comparer::new(&stand_ins, [&none, &none]).differences(&old, &world("192.0.2.1", "1"), &world(ip, "2"));
 

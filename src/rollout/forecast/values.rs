@@ -112,9 +112,10 @@ impl<'a> Comparer<'a> {
             Effect::between(before, after)?
         };
         let difference = Difference::new(kind, Some(key), effect);
+        let is_sensitive = old.into_iter().chain(new).any(Entry::is_sensitive);
         let is_credential = kind == Kind::Field && Field::from_name(key).is_some_and(Field::is_secret);
         Some(
-            if is_credential || old.into_iter().chain(new).any(Entry::is_sensitive) {
+            if is_credential || is_sensitive && !self.redactors[0].shows_sensitive() {
                 difference.masking(before, after)
             } else {
                 difference.showing(before, after, self.redactors)

@@ -1,9 +1,9 @@
-//! Keeps the old side of diffs out of the log. It may hold a secret that has just been rotated, which the fleet no
-//! longer has and so cannot mask.
+//! Keeps the lines of diffs out of the log, whichever program prints them. They may hold a secret that tfleet does not
+//! know, such as one that has just been rotated.
 
 use std::collections::HashMap;
 
-const LEFT_OUT: &str = "-(old line, not logged)";
+const LEFT_OUT: &str = "(a diff, not logged)";
 
 #[derive(Default)]
 pub struct Diffs {
@@ -12,28 +12,28 @@ pub struct Diffs {
 }
 
 impl Diffs {
-    /// `text` is the next line, or several, of one host or of a program on this computer.
-    pub fn without_old_lines(&mut self, host: Option<&str>, text: &str) -> String {
+    /// `text` is the next line, or several, of one host or of a program on this computer. `None` if nothing is left.
+    pub fn remove_from(&mut self, host: Option<&str>, text: &str) -> Option<String> {
         let host = host.map(str::to_owned);
-        let lines: Vec<String> = text.split('\n').map(|line| self.filter(&host, line)).collect();
-        lines.join("\n")
+        let lines: Vec<&str> = text.split('\n').filter_map(|line| self.filter(&host, line)).collect();
+        (!lines.is_empty()).then(|| lines.join("\n"))
     }
 
-    fn filter(&mut self, host: &Option<String>, line: &str) -> String {
+    fn filter<'a>(&mut self, host: &Option<String>, line: &'a str) -> Option<&'a str> {
         let plain = console::strip_ansi_codes(line);
         let content = plain.trim_start_matches(' ');
         let indent = plain.len() - content.len();
         if content.starts_with("@@ -") {
-            self.indents.insert(host.clone(), indent);
-        } else if let Some(&margin) = self.indents.get(host) {
-            if indent == margin && content.starts_with('-') && !content.starts_with("--- ") {
-                return " ".repeat(margin) + LEFT_OUT;
-            }
-            if indent <= margin && !content.is_empty() && !content.starts_with(['+', '-', '\\']) {
-                self.indents.remove(host);
-            }
+            let is_first_hunk = self.indents.insert(host.clone(), indent).is_none();
+            return is_first_hunk.then_some(LEFT_OUT);
         }
-        line.to_owned()
+        if let Some(&margin) = self.indents.get(host)
+            && (indent > margin || content.is_empty() || content.starts_with(['+', '-', '\\']))
+        {
+            return None;
+        }
+        self.indents.remove(host);
+        Some(line)
     }
 }
 
@@ -42,19 +42,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn removed_lines_are_left_out_in_any_colour_and_indent_until_the_diff_ends() {
-        let printed = "- a list\n@@ -1,3 +1,2 @@\n - kept\n\x1b[0;31m-old\x1b[0m\n+new\nchanged\n- another\n  @@ -1 +1 @@\n  -old";
-        let logged = printed
-            .replace("\x1b[0;31m-old\x1b[0m", "-old")
-            .replace("-old", LEFT_OUT);
-        assert_eq!(Diffs::default().without_old_lines(None, printed), logged);
+    fn every_line_of_a_diff_is_left_out_in_any_colour_and_indent() {
+        let printed = "- a list\n@@ -1,3 +1,2 @@ a\n kept\n\x1b[0;31m-old\x1b[0m\n+new\nchanged\n- another\n  @@ -1 +1 @@\n  -old";
+        assert_eq!(
+            Diffs::default().remove_from(None, printed).unwrap(),
+            format!("- a list\n{LEFT_OUT}\nchanged\n- another\n{LEFT_OUT}")
+        );
     }
 
     #[test]
     fn another_hosts_line_does_not_end_a_diff() {
         let mut diffs = Diffs::default();
-        diffs.without_old_lines(Some("a"), "@@ -1 +1 @@");
-        assert_eq!(diffs.without_old_lines(Some("b"), "done\n-x"), "done\n-x");
-        assert_eq!(diffs.without_old_lines(Some("a"), "-x"), LEFT_OUT);
+        diffs.remove_from(Some("a"), "@@ -1 +1 @@");
+        assert_eq!(diffs.remove_from(Some("b"), "done\n-x").unwrap(), "done\n-x");
+        assert_eq!(diffs.remove_from(Some("a"), "-x"), None);
     }
 }

@@ -17,6 +17,7 @@ use crate::base::parallel::lock;
 use crate::base::wording::first_few;
 use crate::config::Project;
 use crate::rollout::receipt::operator;
+use crate::tool;
 use crate::tool::events;
 use crate::tool::events::{Event, Status};
 
@@ -71,7 +72,7 @@ impl<'a> RunLog<'a> {
                 .ok();
         }
         for line in writer.lines_of(event) {
-            writer.write(&line);
+            self.keep(&mut writer, line);
         }
     }
 
@@ -82,10 +83,23 @@ impl<'a> RunLog<'a> {
             Ok(()) => (Status::Ok, tally.unwrap_or_else(|| "done".to_owned())),
             Err(error) => (Status::Failed, error.message.clone()),
         };
-        writer.write(&Line {
+        let line = Line {
             status: Some(status),
             ..Line::new(LineKind::End, None, None, text)
-        });
+        };
+        self.keep(&mut writer, line);
+    }
+
+    /// Under `--show-sensitive` no text is masked, so the log keeps only our own notes and how each step ended.
+    fn keep(&self, writer: &mut Writer, mut line: Line) {
+        if self.project.flags().show_sensitive {
+            match line.kind {
+                LineKind::Note => {}
+                LineKind::Status | LineKind::End => line.text.clear(),
+                LineKind::Output | LineKind::Task => return,
+            }
+        }
+        writer.write(&line);
     }
 
     fn create(&self) -> Result<File> {
@@ -153,6 +167,10 @@ impl Writer {
                     ..Line::new(LineKind::Status, Some(host), Some(step), detail)
                 }]
             }
+            Event::Output {
+                kind: tool::LineKind::Contents,
+                ..
+            } => Vec::new(),
             Event::Output { host, step, line, .. } => self.printed(Line::new(LineKind::Output, host, Some(step), line)),
             Event::Task { time, host, step, text } => self.printed(Line {
                 time,
@@ -189,7 +207,10 @@ impl Writer {
         if self.output_bytes > limits::LOGGED_OUTPUT_BYTES {
             return Vec::new();
         }
-        line.text = self.diffs.without_old_lines(line.host.as_deref(), &line.text);
+        let Some(text) = self.diffs.remove_from(line.host.as_deref(), &line.text) else {
+            return Vec::new();
+        };
+        line.text = text;
         self.output_bytes += line.text.len() + OVERHEAD;
         if self.output_bytes > limits::LOGGED_OUTPUT_BYTES {
             let text = "the log is full; from here on it has the results, and not what programs print";
@@ -226,7 +247,7 @@ mod tests {
             host: Some("web"),
             step: "run",
             line,
-            is_recap: false,
+            kind: tool::LineKind::Output,
         }
     }
 
