@@ -3,6 +3,7 @@
 use crate::ansible::AnsibleTool;
 use crate::base::error::Result;
 use crate::config::Project;
+use crate::fleet::{Entry, Login};
 use crate::fleet::{Host, Logins};
 use crate::load;
 use crate::load::{Loaded, Needs};
@@ -10,7 +11,9 @@ use crate::puppet::PuppetTool;
 use crate::salt::SaltTool;
 use crate::select::Target;
 use crate::ssh::Connector;
-use crate::tool::{Purpose, Runner, Tool};
+use crate::tool::events::Outcome;
+use crate::tool::{Runner, Tool};
+use std::collections::HashSet;
 
 /// In the order in which their default steps run.
 pub const TOOLS: [&dyn Tool; 3] = [&SaltTool, &AnsibleTool, &PuppetTool];
@@ -44,13 +47,13 @@ pub fn prepare_to_connect(project: &Project, loaded: &mut Loaded, target: Option
     // The caller reports a target that matches nothing, in its own words.
     let mut hosts = loaded.select(target).unwrap_or_default();
     hosts.extend(TOOLS.iter().filter_map(|tool| tool.server(project, &loaded.fleet)));
-    let logins = logins(project, loaded, &hosts, Purpose::Connect)?;
+    let logins = logins(project, loaded, &hosts)?;
     loaded.add_logins(logins);
     Connector::new(project, &loaded.fleet).update_known_hosts()
 }
 
 /// Asks the wired tools how they log in to some hosts, and to the jump hosts on the way.
-pub fn logins(project: &Project, loaded: &Loaded, hosts: &[&Host], purpose: Purpose) -> Result<Logins> {
+pub fn logins(project: &Project, loaded: &Loaded, hosts: &[&Host]) -> Result<Logins> {
     let mut logins = Logins::default();
     logins.asked_about.reserve(hosts.len());
     let mut asked = Vec::new();
@@ -66,9 +69,35 @@ pub fn logins(project: &Project, loaded: &Loaded, hosts: &[&Host], purpose: Purp
         }
     }
     for tool in wired(project) {
-        logins.found.extend(tool.logins(project, loaded, &asked, purpose)?);
+        logins.found.extend(tool.logins(project, loaded, &asked)?);
+    }
+    for tool in wired(project) {
+        if let Some(port) = tool.default_port(project)? {
+            add_port(Connector::new(project, &loaded.fleet), &asked, &port, &mut logins.found)?;
+        }
     }
     Ok(logins)
+}
+
+/// Gives it to each of `hosts` that has none.
+fn add_port(connector: Connector, hosts: &[&Host], port: &Entry, logins: &mut Vec<Login>) -> Result<()> {
+    let answered: HashSet<_> = logins.iter().map(|login| login.host.name.clone()).collect();
+    for host in hosts
+        .iter()
+        .filter(|host| host.port().is_none() && !answered.contains(&host.name))
+    {
+        logins.push(Login {
+            host: (*host).clone(),
+            proxy: connector.declared_proxy(host)?,
+            options: Vec::new(),
+            other_connection: connector.fleet.connection_without_ssh(host).map(str::to_owned),
+            fault: None,
+        });
+    }
+    for login in logins.iter_mut().filter(|login| login.host.port().is_none()) {
+        login.host.connection.push(port.clone());
+    }
+    Ok(())
 }
 
 pub fn after_read(project: &Project, loaded: &Loaded) {
@@ -81,8 +110,10 @@ pub fn has_server(project: &Project, loaded: &Loaded) -> bool {
     TOOLS.iter().any(|tool| tool.server(project, &loaded.fleet).is_some())
 }
 
-pub fn update_servers(runner: &Runner, before_destroy: Option<&Runner>) -> Result<()> {
-    TOOLS
-        .iter()
-        .try_for_each(|tool| tool.update_server(runner, before_destroy))
+pub fn update_servers(runner: &Runner, before_destroy: Option<&Runner>) -> Result<Vec<Outcome>> {
+    let mut failures = Vec::new();
+    for tool in TOOLS {
+        failures.extend(tool.update_server(runner, before_destroy)?);
+    }
+    Ok(failures)
 }

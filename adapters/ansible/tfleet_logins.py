@@ -35,7 +35,6 @@ class Survey:
         self.manager = play.get_variable_manager()
         self.inventory = self.manager._inventory
         self.loader = play.get_loader()
-        self.watched: list[str] = question["watched"]
         self.locked: set[str] = set()
         self.unreadable = "its variables"
         self.loader.set_basedir(question["playbook_dir"])
@@ -72,9 +71,9 @@ class Survey:
         group_files = self.files_of("group_vars", ["all"]) + self.files_of("group_vars", groups)
         files = group_files + self.files_of("host_vars", [host.name])
         templar = Templar(loader=self.loader, variables=variables)
-        answer: dict[str, Any] = {"options": {}, "faults": {}, "files": {}, "group_vars": {}}
+        answer: dict[str, Any] = {"options": {}, "faults": {}, "files": {}}
         values = {}
-        for name in {*self.names, CONNECTION, *self.watched} & set(variables):
+        for name in {*self.names, CONNECTION} & set(variables):
             for path, content in files:
                 if name in content and is_same(content[name], variables[name]):
                     answer["files"][name] = path
@@ -97,9 +96,6 @@ class Survey:
                 origin = own_origin if default == value else origin
             if value not in (None, ""):
                 answer["options"][option] = {"value": str(value), "origin": str(origin)}
-        for path, content in group_files:
-            for name in set(self.watched) & set(content):
-                answer["group_vars"][name] = {"file": path, "value": None if is_vault(path) else plain(content[name])}
         return answer
 
 
@@ -109,14 +105,6 @@ def is_same(one: Any, other: Any) -> bool:
         return bool(one is other or one == other)
     except AnsibleError:
         return False
-
-
-def plain(value: Any) -> Any:
-    """The value as JSON, or None if it is encrypted."""
-    try:
-        return json.loads(json.dumps(value))
-    except TypeError:
-        return None
 
 
 class CallbackModule(CallbackBase):  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""Writes down for tfleet what a playbook run did, one line of JSON for each event. It prints nothing.
+"""Writes down for tfleet what a playbook run did, one line of JSON for each event.
 
 It also holds each host to the step's timeout, which only a plugin inside Ansible can do for one host alone.
 """
@@ -11,17 +11,51 @@ import time
 from typing import Any
 
 from ansible import context
+from ansible.playbook.task import Task
 from ansible.plugins.callback import CallbackBase
 
 # Taken out of the environment, so that a playbook which a task runs does not write there too.
 EVENTS_FILE = os.environ.pop("TFLEET_ANSIBLE_EVENTS", None)
 TIMEOUT = float(os.environ.pop("TFLEET_ANSIBLE_TIMEOUT", "inf"))
 
+OWN_TASK = "Notify the handlers that an earlier run left"
+# They prepare for work, and are none.
+PREPARATIONS = {"gather_facts", "setup", "meta", "validate_argument_spec"}
+INCLUDES = {"include_tasks", "include_role"}
+
+
+def tell(notice: str) -> None:
+    """tfleet takes such a line out of the output. Unlike an event, it has its place among the other lines."""
+    if EVENTS_FILE:
+        print(f"tfleet-notice: {notice}", flush=True)
+
 
 def record(event: str, **fields: Any) -> None:
-    if EVENTS_FILE:
+    if not EVENTS_FILE:
+        return
+    try:
         with open(EVENTS_FILE, "a", encoding="utf-8") as events:
             events.write(json.dumps({"event": event, **fields}) + "\n")
+    except OSError as error:
+        tell(f"unrecorded {error.strerror}")
+
+
+def action_of(task: Any) -> str:
+    return str(task.action).rsplit(".", 1)[-1]
+
+
+def is_work(task: Any, play: Any) -> bool:
+    """A task that runs whatever `--tags` says is none of the work that those ask for."""
+    is_asked_for = "always" not in task.tags or not {"all", "tagged", *task.tags}.isdisjoint(play.only_tags)
+    return is_asked_for and action_of(task) not in PREPARATIONS | INCLUDES and task.get_name() != OWN_TASK
+
+
+def may_have_work(play: Any) -> bool:
+    """For any of its hosts. A play that only gathers facts was written so."""
+    tasks = [task for block in play.compile() for task in block.get_tasks() if action_of(task) not in PREPARATIONS]
+    variables = play.get_variable_manager().get_vars(play=play)
+    chosen = [task for task in tasks if task.evaluate_tags(play.only_tags, play.skip_tags, variables)]
+    return not tasks or any(is_work(task, play) or action_of(task) in INCLUDES for task in chosen)
 
 
 def hosts_matching(play: Any, pattern: Any, **options: bool) -> list[str]:
@@ -61,14 +95,26 @@ class Clock:
     def __init__(self) -> None:
         self.spent: dict[str, float] = {}
         self.started: dict[str, float] = {}
-        self.own_timeouts: dict[str, Any] = {}
+        self.deadline = math.inf
+        if math.isfinite(TIMEOUT):
+            self.hold_tasks_to_deadline()
 
-    def start(self, host: str, task: Any) -> None:
+    def hold_tasks_to_deadline(self) -> None:
+        """A task's own timeout may be a template, which has a value only once its worker has validated the task."""
+        validate, main_process = Task.post_validate, os.getpid()
+
+        def validate_and_limit(task: Any, *args: Any, **kwargs: Any) -> None:
+            validate(task, *args, **kwargs)
+            if os.getpid() != main_process:
+                left = max(1, math.ceil(self.deadline - time.monotonic()))
+                task.timeout = min(task.timeout or left, left)
+
+        Task.post_validate = validate_and_limit
+
+    def start(self, host: str) -> None:
         self.started[host] = time.monotonic()
-        # All hosts share this object, but the worker for this one is forked next, and so keeps the value.
-        own = self.own_timeouts.setdefault(task._uuid, task.timeout)
-        left = max(1, math.ceil(TIMEOUT - self.spent.get(host, 0)))
-        task.timeout = own if str(own).isdigit() and 0 < int(own) < left else left
+        # The worker for this host is forked next, and so keeps the value.
+        self.deadline = self.started[host] + TIMEOUT - self.spent.get(host, 0)
 
     def stop(self, host: str, task: str) -> None:
         now = time.monotonic()
@@ -85,16 +131,29 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.current_play = None
+        self.current_play: Any = None
+        self.plays_with_hosts: list[Any] = []
+        self.has_seen_work = self.shows_contents = False
         # With `ignore_unreachable` the stats count a task that never ran as ok.
         self.cut_off: set[str] = set()
         self.clock = Clock()
 
     def task_ended(self, result: Any, status: str) -> None:
-        host, task = field(result, "host").name, str(field(result, "task").get_name())
-        self.clock.stop(host, task)
-        message = message_of(field(result, "result"))
-        record("task", host=host, task=task, status=status, message=message, unix_milliseconds=int(time.time() * 1000))
+        host, task = field(result, "host").name, field(result, "task")
+        self.clock.stop(host, str(task.get_name()))
+        effect = "nothing"
+        if is_work(task, self.current_play):
+            self.has_seen_work = True
+            effect = "dry_run" if task.check_mode or context.CLIARGS.get("check") else "done"
+        record(
+            "task",
+            host=host,
+            task=str(task.get_name()),
+            status=status,
+            effect=effect,
+            message=message_of(field(result, "result")),
+            unix_milliseconds=int(time.time() * 1000),
+        )
 
     def v2_playbook_on_start(self, playbook: Any) -> None:
         plays = playbook.get_plays()
@@ -105,8 +164,12 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
 
     def v2_playbook_on_play_start(self, play: Any) -> None:
         # With `serial`, this is called for each batch.
-        if play._uuid != self.current_play:
-            self.current_play = play._uuid
+        if self.current_play is None or play._uuid != self.current_play._uuid:
+            self.current_play = play
+            addressed = hosts_matching(play, play.hosts, ignore_limits=True, ignore_restrictions=True)
+            record("pattern", hosts=addressed)
+            if addressed:
+                self.plays_with_hosts.append(play)
             record("play", name=str(play.get_name()), hosts=hosts_matching(play, play.hosts, ignore_restrictions=True))
         record("batch", hosts=hosts_matching(play, play.hosts))
 
@@ -118,8 +181,10 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
             sys.exit(1)
 
     def v2_runner_on_start(self, host: Any, task: Any) -> None:
-        if math.isfinite(TIMEOUT):
-            self.clock.start(host.name, task)
+        self.clock.start(host.name)
+        if not self.shows_contents and (task.diff or self._display.verbosity > 2):
+            self.shows_contents = True
+            tell("contents")
 
     def v2_runner_on_ok(self, result: Any) -> None:
         self.task_ended(result, "changed" if field(result, "result").get("changed") else "ok")
@@ -140,5 +205,7 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         record("halt")
 
     def v2_playbook_on_stats(self, stats: Any) -> None:
+        if not self.has_seen_work and not any(may_have_work(play) for play in self.plays_with_hosts):
+            record("idle")
         hosts = {name: stats.summarize(name) for name in stats.processed}
         record("stats", hosts=hosts, cut_off=sorted(self.cut_off), is_dry_run=bool(context.CLIARGS.get("check")))

@@ -33,6 +33,8 @@ def targets(tgt: Any, tgt_type: str = "glob", **kwargs: Any) -> dict[str, Any]:
     # salt-ssh forks for each host, so the pillar finds this and the state is read once.
     vars(sys)["tfleet_answer"] = answer
     share_nodegroups(answer.get("nodegroups", {}))
+    if "TFLEET_ROSTER_HOSTS" in os.environ and __opts__.get("master_job_cache") == "local_cache":
+        keep_returns_out_of_cache()
     roster: dict[str, Any] = answer["roster"]
     return roster
 
@@ -47,11 +49,20 @@ def own_login() -> dict[str, Any]:
     }
 
 
+def caller_of_type(name: str) -> Any:
+    owners = (caller.frame.f_locals.get("self") for caller in inspect.stack(0))
+    return next((owner for owner in owners if type(owner).__name__ == name), None)
+
+
 def share_nodegroups(nodegroups: dict[str, Any]) -> None:
     """Top files find nodegroups in salt-ssh's own options. A roster gets only a copy, but its caller has them."""
-    for caller in inspect.stack(0):
-        owner = caller.frame.f_locals.get("self")
-        if type(owner).__name__ == "Roster" and owner is not None:
-            owner.opts["nodegroups"] = {**(owner.opts.get("nodegroups") or {}), **nodegroups}
-            return
-    print("warning: this Salt does not let top files see the fleet's groups as nodegroups", file=sys.stderr)
+    if roster := caller_of_type("Roster"):
+        roster.opts["nodegroups"] = {**(roster.opts.get("nodegroups") or {}), **nodegroups}
+    else:
+        print("warning: this Salt does not let top files see the fleet's groups as nodegroups", file=sys.stderr)
+
+
+def keep_returns_out_of_cache() -> None:
+    """A return holds the diff of each file, and salt-ssh has no setting that keeps it off the disk."""
+    if client := caller_of_type("SSH"):
+        client.cache_job = lambda *args, **kwargs: None

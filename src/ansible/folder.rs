@@ -92,3 +92,9 @@ pub fn arguments_from_folder(project: &Project, arguments: &[String]) -> Vec<Str
     };
     arguments.iter().map(from_folder).collect()
 }
+
+/// A path as seen from Ansible's folder. Ansible splits a limit at spaces and commas and a search path at colons, and
+/// the project's own path may hold any.
+pub fn way_to(project: &Project, path: &Path) -> String {
+    paths::way(&dir(project), path).display().to_string()
+}

@@ -51,12 +51,7 @@ pub fn for_inventory(project: &Project) -> Result<Vec<(String, String)>> {
             continue;
         }
         let without_keepalive = written.trim_end_matches(KEEPALIVE).trim_end_matches(" -o ");
-        let mut line = format!("{} {trust}", own.replace(without_keepalive, ""))
-            .trim_start()
-            .to_owned();
-        if line.contains('{') {
-            line = format!("{{% raw %}}{line}{{% endraw %}}");
-        }
+        let mut line = as_template(format!("{} {trust}", own.replace(without_keepalive, "")).trim_start());
         if project.environment_in_shared_known_hosts().is_some() {
             line += &format!("{{% if {ALIAS_VAR} is defined %}} -o HostKeyAlias={{{{ {ALIAS_VAR} }}}}{{% endif %}}");
         }
@@ -75,6 +70,14 @@ pub fn for_inventory(project: &Project) -> Result<Vec<(String, String)>> {
         ));
     }
     Ok(vars)
+}
+
+/// The template that gives this very text.
+pub fn as_template(text: &str) -> String {
+    if text.contains('{') {
+        return format!("{{% raw %}}{text}{{% endraw %}}");
+    }
+    text.to_owned()
 }
 
 pub fn check_config(project: &Project) -> Result<String> {

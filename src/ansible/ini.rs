@@ -5,13 +5,14 @@ use std::net::Ipv4Addr;
 use serde_json::Value;
 
 use super::Inventory;
+use super::inventory::ListedGroup;
 use super::names::{check_static_name, fits_static_formats};
 use super::templates::marked_text;
 use crate::base::error::{At, Result};
 use crate::base::shell;
 use crate::base::yaml::is_unprintable;
 use crate::declare::file::WRITTEN_BY_US;
-use crate::fleet::{ALL, Group, UNGROUPED};
+use crate::fleet::{ALL, UNGROUPED};
 use crate::render::{WrittenNames, cannot_hold};
 
 const FORMAT: &str = "Ansible's INI inventory";
@@ -31,13 +32,13 @@ impl Inventory<'_> {
             }
             out.push('\n');
         }
-        for group in self.groups() {
-            out += &self.group_sections(group, &names)?;
+        for group in self.groups()? {
+            out += &Self::group_sections(group, &names)?;
         }
         Ok(out)
     }
 
-    fn group_sections(&self, group: &Group, names: &WrittenNames) -> Result<String> {
+    fn group_sections(group: ListedGroup, names: &WrittenNames) -> Result<String> {
         let name = &*group.name;
         if name.contains(|c: char| c.is_whitespace() || ":]".contains(c)) || starts_comment_or_section(name) {
             return Err(cannot_hold(FORMAT, format_args!("the group name `{name}`"), USE_YAML));
@@ -45,20 +46,19 @@ impl Inventory<'_> {
         let mut out = String::new();
         if name != ALL && name != UNGROUPED {
             out += &format!("\n[{name}]\n");
-            for member in self.members(group) {
+            for member in group.hosts {
                 out += &format!("{}\n", host_word(names.of(member))?);
             }
         }
         if !group.children.is_empty() {
             out += &format!("\n[{name}:children]\n");
-            for child in group.child_names() {
+            for child in group.children {
                 out += &format!("{child}\n");
             }
         }
-        let vars = self.group_vars(group);
-        if !vars.is_empty() {
+        if !group.vars.is_empty() {
             out += &format!("\n[{name}:vars]\n");
-            for (key, value) in vars {
+            for (key, value) in group.vars {
                 out += &format!("{key}={}\n", var_value(key, &value).at(format_args!("group `{name}`"))?);
             }
         }

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::path::Path;
 
-use indexmap::IndexSet;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::folder;
 use super::templates::{holds_template, mark_templates, marked_text};
+use super::wiring::SSH_ARGUMENT_KEYS;
 use super::{host_keys, names, wiring};
 use crate::base::error::{At, Result};
 use crate::base::parallel::map_batches;
@@ -22,6 +23,13 @@ use crate::{exports, ssh};
 /// It replaces the setting in ansible.cfg, so it must repeat how host keys are checked.
 const SSH_ARGUMENTS: &str = "ansible_ssh_common_args";
 
+/// The vars for [`SSH_ARGUMENT_KEYS`].
+const SSH_ARGUMENT_VARS: [&str; 4] = [
+    SSH_ARGUMENTS,
+    "ansible_ssh_extra_args",
+    "ansible_sftp_extra_args",
+    "ansible_scp_extra_args",
+];
 const CONTROL_PATH: &str = "ansible_control_path";
 
 pub type Vars<'a> = Vec<(&'a str, Cow<'a, Value>)>;
@@ -39,11 +47,29 @@ pub struct Inventory<'a> {
     key_checking: Vec<(String, String)>,
 }
 
+pub struct ListedGroup<'a> {
+    pub name: Cow<'a, str>,
+    pub hosts: Vec<&'a str>,
+    pub children: Vec<Cow<'a, str>>,
+    pub vars: Vars<'a>,
+}
+
+impl<'a> ListedGroup<'a> {
+    pub fn new(name: impl Into<Cow<'a, str>>) -> Self {
+        Self {
+            name: name.into(),
+            hosts: Vec::new(),
+            children: Vec::new(),
+            vars: Vars::new(),
+        }
+    }
+}
+
 #[derive(Serialize)]
 struct GroupEntry<'a> {
     hosts: Vec<&'a str>,
-    #[serde(skip_serializing_if = "IndexSet::is_empty")]
-    children: IndexSet<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    children: Vec<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Map::is_empty")]
     vars: Map<String, Value>,
 }
@@ -88,6 +114,15 @@ impl<'a> Inventory<'a> {
         })
     }
 
+    /// For Ansible itself, which cannot tell a host from a group of its name.
+    pub fn without_clashes(mut self) -> Result<Self> {
+        let fleet = self.connector.fleet;
+        for (host, _) in names::left_out(fleet)? {
+            self.included[fleet.hosts.get_index_of(&host.name).expect("it is of this fleet")] = false;
+        }
+        Ok(self)
+    }
+
     pub fn for_current_folder(self) -> Self {
         Self {
             is_for_current_folder: true,
@@ -113,11 +148,23 @@ impl<'a> Inventory<'a> {
             .map(|(host, _)| host)
     }
 
-    pub fn groups(&self) -> impl Iterator<Item = &'a Group> + use<'a> {
-        self.connector.fleet.groups.values()
+    pub fn groups(&self) -> Result<Vec<ListedGroup<'_>>> {
+        let mut groups = Vec::new();
+        for group in self.connector.fleet.groups.values() {
+            groups.push(ListedGroup {
+                name: Cow::Borrowed(&group.name),
+                hosts: self.members(group),
+                children: group.child_names().into_iter().map(Cow::Borrowed).collect(),
+                vars: self.group_vars(group),
+            });
+        }
+        if !self.connector.project.settings().defaults.is_empty() {
+            self.add_default_groups(&mut groups)?;
+        }
+        Ok(groups)
     }
 
-    pub fn members(&self, group: &Group) -> Vec<&'a str> {
+    fn members(&self, group: &Group) -> Vec<&'a str> {
         if &*group.name == ALL {
             return self.hosts().map(|host| &*host.name).collect();
         }
@@ -129,7 +176,7 @@ impl<'a> Inventory<'a> {
             .collect()
     }
 
-    pub fn group_vars<'b>(&'b self, group: &'b Group) -> Vars<'b> {
+    fn group_vars<'b>(&'b self, group: &'b Group) -> Vars<'b> {
         let mut vars = Vars::new();
         for var in group.vars.winners() {
             vars.push((&var.key, self.value_of(var)));
@@ -154,13 +201,63 @@ impl<'a> Inventory<'a> {
         vars
     }
 
+    /// What a host has from the project's defaults.
+    pub(super) fn default_vars(&self, host: &'a Host) -> Result<Vars<'a>> {
+        let defaults = self.connector.fleet.default_vars(host).into_iter();
+        let mut vars: Vars = defaults.map(|var| (&*var.key, self.value_of(var))).collect();
+        for entry in host.connection.winners() {
+            let field = Field::from_name(&entry.key).expect("connection keys are fields");
+            if entry.is_default() && entry.value != AGENT_FORWARDING {
+                set(&mut vars, field.ansible_names(), self.value_of(entry));
+            } else if !entry.from_var || self.has_stronger_var(host, field) {
+                // Under another of its names, the default would win.
+                vars.retain(|(key, _)| !field.ansible_names().contains(key));
+            }
+        }
+        if self.has_only_default_jump(host) {
+            self.add_default_jump(host, &mut vars)?;
+        }
+        Ok(vars)
+    }
+
+    fn has_stronger_var(&self, host: &Host, field: Field) -> bool {
+        let mut vars = field
+            .ansible_names()
+            .iter()
+            .filter_map(|name| self.connector.fleet.var(host, name));
+        vars.any(|var| !var.is_default())
+    }
+
+    fn has_only_default_jump(&self, host: &Host) -> bool {
+        host.field(Field::Jump).is_some_and(Entry::is_default)
+            && self.connector.fleet.var(host, SSH_ARGUMENTS).is_none()
+    }
+
+    /// It is among the extra arguments too. So it outlasts other common ones in `group_vars`, and loses to a proxy
+    /// there, since ssh takes an option's first value.
+    fn add_default_jump(&self, host: &Host, vars: &mut Vars) -> Result<()> {
+        let project = self.connector.project;
+        let mut options = ssh::key_checking(project, self.connector.accepts_first_key(Some(host)))?;
+        options.extend(self.connector.proxy(host).at(format_args!("host `{}`", host.name))?);
+        let config = folder::config(project);
+        for (key, var) in SSH_ARGUMENT_KEYS.into_iter().zip(SSH_ARGUMENT_VARS) {
+            let own = folder::ssh_setting(&config, key).unwrap_or_default();
+            let line = host_keys::as_template(&format!("{} {own}", shell::join(ssh::as_arguments(&options))?));
+            let line = format!("{} -o HostKeyAlias={{{{ {} }}}}", line.trim_end(), host_keys::ALIAS_VAR);
+            if vars.iter().all(|(declared, _)| *declared != var) {
+                vars.push((var, Cow::Owned(line.into())));
+            }
+        }
+        Ok(())
+    }
+
     pub fn host_vars(&self, host: &'a Host) -> Result<Vars<'a>> {
         let (fleet, project) = (self.connector.fleet, self.connector.project);
         let text = |text: String| self.as_text(Cow::Owned(text.into()));
         let own_vars = fleet.own_vars(host).into_iter();
         let mut vars: Vars = own_vars.map(|var| (&*var.key, self.value_of(var))).collect();
         for entry in host.connection.winners() {
-            if !entry.from_var && entry.value != AGENT_FORWARDING {
+            if !entry.from_var && !entry.is_default() && entry.value != AGENT_FORWARDING {
                 let field = Field::from_name(&entry.key).expect("connection keys are fields");
                 set(&mut vars, field.ansible_names(), self.value_of(entry));
             }
@@ -183,8 +280,8 @@ impl<'a> Inventory<'a> {
         if host.field(Field::Jump).is_some() && fleet.var(host, CONTROL_PATH).is_none() {
             set(&mut vars, &[CONTROL_PATH], text(control_path(host)));
         }
-        if !self.key_checking.is_empty()
-            && project.environment_in_shared_known_hosts().is_some()
+        let shares_known_hosts = !self.key_checking.is_empty() && project.environment_in_shared_known_hosts().is_some();
+        if (shares_known_hosts || self.has_only_default_jump(host))
             && let Some(alias) = self.connector.key_alias(host)
         {
             set(&mut vars, &[host_keys::ALIAS_VAR], text(alias));
@@ -229,7 +326,7 @@ impl<'a> Inventory<'a> {
         // One from an inventory keeps its rank among `group_vars`, which it would lose as a var of the host.
         let needs_trust = self.is_wired && own.is_some_and(|own| !own.is_ansibles);
         let own = own.and_then(|own| own.value.as_str().or_else(|| marked_text(&own.value)));
-        let proxy = if host.field(Field::Jump).is_some() {
+        let proxy = if host.field(Field::Jump).is_some() && !self.has_only_default_jump(host) {
             self.connector.proxy(host)?
         } else {
             None
@@ -261,11 +358,11 @@ impl<'a> Inventory<'a> {
             first.remove(0);
         }
         let mut start = b"{".to_vec();
-        for group in self.groups() {
+        for group in self.groups()? {
             let entry = GroupEntry {
-                hosts: self.members(group),
-                children: group.child_names(),
-                vars: to_map(self.group_vars(group)),
+                hosts: group.hosts,
+                children: group.children,
+                vars: to_map(group.vars),
             };
             serde_json::to_writer(&mut start, &*group.name)?;
             start.extend(b": ");

@@ -3,9 +3,11 @@
 pub mod adammck;
 mod adoption;
 mod arguments;
+mod callbacks;
 mod code;
 mod config_dump;
 mod config_file;
+mod defaults;
 mod folder;
 mod host_keys;
 mod ini;
@@ -15,6 +17,7 @@ mod logins;
 mod names;
 mod references;
 mod results;
+mod screen;
 mod sharing;
 mod static_inventory;
 mod step;
@@ -24,7 +27,8 @@ mod yaml;
 
 pub use self::inventory::Inventory;
 pub use self::logins::prepared_listing;
-pub use self::names::{refuse_clashes, warn_of_clashes};
+use self::names::refuse_clashes;
+pub use self::names::warn_of_clashes;
 use crate::base::error::Result;
 use crate::base::process::Dependency;
 use crate::base::shell;
@@ -35,7 +39,7 @@ use crate::fleet::{Fleet, Host, Login};
 use crate::load::Loaded;
 use crate::tool::events::Outcome;
 use crate::tool::survey::{Adoption, Survey};
-use crate::tool::{About, Code, Edits, Finding, Preflight, Purpose, Runner, Tool, Work};
+use crate::tool::{About, Code, Edits, Finding, Preflight, Runner, Tool, Work};
 
 const NAME: &str = "ansible";
 const ANSIBLE_PLAYBOOK: Dependency = Dependency {
@@ -97,8 +101,8 @@ impl Tool for AnsibleTool {
         static_inventory::update(project, loaded);
     }
 
-    fn logins(&self, project: &Project, loaded: &Loaded, hosts: &[&Host], purpose: Purpose) -> Result<Vec<Login>> {
-        logins::of(project, loaded, hosts, purpose)
+    fn logins(&self, project: &Project, loaded: &Loaded, hosts: &[&Host]) -> Result<Vec<Login>> {
+        logins::of(project, loaded, hosts)
     }
 
     fn step_arguments(&self, step: &StepEntry) -> Option<Vec<String>> {

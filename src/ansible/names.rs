@@ -2,20 +2,38 @@
 
 use std::net::IpAddr;
 
-use crate::base::error::{Result, bail};
+use crate::base::error::Result;
+use crate::base::error::{Error, error};
 use crate::fleet::{ALL, Fleet, Group, Host, UNGROUPED};
 use crate::render::cannot_hold;
 
 /// Ansible puts a host's vars, its address among them, on the group of the same name, and takes that name in a
 /// pattern for the host alone (`InventoryData.set_variable` and `InventoryManager._evaluate_patterns`, 2.19).
 pub fn refuse_clashes(fleet: &Fleet) -> Result<()> {
-    if let Some(host) = listed_host(fleet, ALL) {
-        bail!("{}: Ansible cannot have a host named `{ALL}`, which is its name for every host", host.origin;
-            "rename the host");
+    clashes(fleet)
+        .into_iter()
+        .next()
+        .map_or(Ok(()), |(_, fault)| Err(fault))
+}
+
+/// The discovered hosts that Ansible must do without, each with why. Anyone who can tag a machine can name it, so such
+/// a name may cost only that machine.
+pub fn left_out(fleet: &Fleet) -> Result<Vec<(&Host, Error)>> {
+    let clashes = clashes(fleet);
+    match clashes.iter().find(|(host, _)| !host.discovered) {
+        Some((_, fault)) => Err(fault.clone()),
+        None => Ok(clashes),
     }
-    if let Some(host) = listed_host(fleet, UNGROUPED) {
-        bail!("{}: Ansible cannot have a host named `{UNGROUPED}`, which is a group of its own", host.origin;
-            "rename the host");
+}
+
+fn clashes(fleet: &Fleet) -> Vec<(&Host, Error)> {
+    let mut clashes = Vec::new();
+    for (name, meaning) in [(ALL, "its name for every host"), (UNGROUPED, "a group of its own")] {
+        if let Some(host) = listed_host(fleet, name) {
+            let fault = error!("{}: Ansible cannot have a host named `{name}`, which is {meaning}", host.origin;
+                "rename the host");
+            clashes.push((host, fault));
+        }
     }
     for (name, group) in &fleet.groups {
         let Some(host) = listed_host(fleet, name) else { continue };
@@ -25,11 +43,12 @@ pub fn refuse_clashes(fleet: &Fleet) -> Result<()> {
             } else {
                 "rename one of them"
             };
-            bail!("{}: a host and a group are both named `{name}`, so Ansible would give the host's address and vars \
-                to the group's hosts", host.origin; "{fix}");
+            let fault = error!("{}: a host and a group are both named `{name}`, so Ansible would give the host's \
+                address and vars to the group's hosts", host.origin; "{fix}");
+            clashes.push((host, fault));
         }
     }
-    Ok(())
+    clashes
 }
 
 /// Then the vars reach the right host after all.

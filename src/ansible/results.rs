@@ -9,6 +9,9 @@ use super::limit::LOCALHOST;
 use crate::base::clock::Moment;
 use crate::base::error::{Result, bail};
 use crate::base::wording::{count, first_few};
+use crate::fleet::Fleet;
+use crate::fleet::Host;
+use crate::tool::events::Effect;
 
 #[derive(Deserialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
@@ -41,6 +44,12 @@ enum CallbackEvent {
     Unanswered {
         name: String,
     },
+    /// The hosts that a play is for, within the limit or not.
+    Pattern {
+        hosts: HashSet<String>,
+    },
+    /// A playbook has no task for any host, within the limit or not.
+    Idle,
     Stats {
         hosts: BTreeMap<String, Tally>,
         cut_off: HashSet<String>,
@@ -54,6 +63,7 @@ pub struct TaskResult {
     pub host: String,
     task: String,
     status: String,
+    effect: Effect,
     message: String,
     unix_milliseconds: u64,
 }
@@ -106,6 +116,11 @@ pub struct Results {
     /// The hosts that their last task did not reach, even if the playbook ignores that.
     cut_off: HashSet<String>,
     is_dry_run: bool,
+    idle_playbooks: usize,
+    /// The hosts of any play, within the limit or not.
+    addressed: HashSet<String>,
+    has_play_for_nobody: bool,
+    effects: HashMap<String, Effect>,
 }
 
 impl Results {
@@ -138,7 +153,16 @@ impl Results {
                 }
             }
             CallbackEvent::Failure(failure) => self.failures.entry(failure.host.clone()).or_default().push(failure),
-            CallbackEvent::Task(task) => self.tasks.push(task),
+            CallbackEvent::Task(task) => {
+                let effect = self.effects.entry(task.host.clone()).or_insert(Effect::Nothing);
+                *effect = task.effect.max(*effect);
+                self.tasks.push(task);
+            }
+            CallbackEvent::Pattern { hosts } => {
+                self.has_play_for_nobody |= hosts.is_empty();
+                self.addressed.extend(hosts);
+            }
+            CallbackEvent::Idle => self.idle_playbooks += 1,
             CallbackEvent::Timeout { host, task } => {
                 self.tasks_at_timeout.entry(host).or_insert(task);
             }
@@ -213,8 +237,22 @@ impl Results {
                 .is_some_and(|failures| failures.iter().any(|it| it.stops_play))
     }
 
-    pub fn has_had_a_task(&self, host: &str) -> bool {
-        self.tallies.contains_key(host)
+    pub fn effect_on(&self, host: &str) -> Effect {
+        self.effects.get(host).copied().unwrap_or(Effect::Nothing)
+    }
+
+    /// What to check if the run could have done nothing on any of a step's hosts, within its limit or not. Plays that
+    /// are all for this computer or for another inventory are meant so.
+    pub fn why_idle(&self, steps_hosts: &[&Host], fleet: &Fleet) -> Option<&'static str> {
+        let is_for_none = !steps_hosts.iter().any(|host| self.addressed.contains(&*host.name));
+        let is_meant_for_fleet = self.has_play_for_nobody || self.addressed.iter().any(|name| fleet.has_host(name));
+        if !self.has_run_every_playbook() || self.started_plays < self.plays {
+            None
+        } else if is_for_none && is_meant_for_fleet {
+            Some("check the plays' `hosts`")
+        } else {
+            (self.idle_playbooks == self.playbooks).then_some("check the tags in its arguments")
+        }
     }
 
     /// How the host's own tasks went.

@@ -13,7 +13,10 @@ const PATH_VARIABLE: &str = "ANSIBLE_SSH_CONTROL_PATH";
 
 /// Ansible takes the offer only if its own settings share connections, as they do by default.
 pub fn offer_connections(runner: &Runner, arguments: &[String], command: &mut Command) {
-    let Some(shared) = runner.shared else { return };
+    runner.connector().offer_jump_connections(command);
+    let Some(shared) = runner.shared.filter(|shared| shared.keeps_hosts) else {
+        return;
+    };
     let project = runner.project;
     let config = folder::config(project);
     let has_own_sockets = env::first(&[SOCKET_FOLDER_VARIABLE, PATH_VARIABLE]).is_some()

@@ -1,22 +1,23 @@
 //! The ansible-playbook step.
 
-use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use super::arguments::{is_prompting_flag, playbooks};
+use super::callbacks;
 use super::config_dump::ConfigDump;
 use super::results::Results;
+use super::screen::Screen;
 use super::{ANSIBLE_PLAYBOOK, folder, limit, names, sharing};
 use crate::base::error::{ErrorKind, Result, bail, error};
-use crate::base::files::{Scratch, paths};
+use crate::base::parallel::in_parallel;
 use crate::base::process::{Finished, Job, Terminal};
 use crate::config::Project;
 use crate::fleet::Host;
+use crate::tool::events::Effect;
 use crate::tool::events::Outcome;
-use crate::tool::{LineKind, Parallelism, Preflight, Runner, Work};
+use crate::tool::{Parallelism, Preflight, Runner, Work};
 
-const CALLBACK: &str = include_str!("../../adapters/ansible/tfleet_results.py");
 /// Ansible's exit statuses for failed and for unreachable hosts.
 const HOSTS_FAILED: [i32; 2] = [2, 4];
 /// The settings that make Ansible prompt, each with its key in ansible.cfg.
@@ -35,7 +36,7 @@ const WITHOUT_PROMPTS: &str = "run it in a terminal, or give the answer in a fil
 
 pub fn check(preflight: &Preflight, arguments: &[String]) -> Result<()> {
     let settings = ConfigDump::read(preflight.project)?;
-    names::refuse_clashes(preflight.fleet)?;
+    names::left_out(preflight.fleet)?;
     for playbook in playbooks(arguments) {
         if !preflight.will_exist(&folder::path(preflight.project, playbook)) {
             bail!("the playbook {playbook} does not exist"; "give its path from the folder that has ansible.cfg");
@@ -64,6 +65,21 @@ fn refuse_unanswerable_prompt(arguments: &[String], settings: &ConfigDump) -> Re
 }
 
 pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
+    let mut hosts = work.hosts.to_vec();
+    let mut outcomes = Vec::new();
+    // In a limit, such a name would stand for the group.
+    for (host, fault) in names::left_out(&runner.loaded.fleet)? {
+        if let Some(position) = hosts.iter().position(|own| own.name == host.name) {
+            outcomes.push(runner.outcome(&hosts.remove(position).name, work.step, Err(fault)));
+        }
+    }
+    if outcomes.is_empty() || !hosts.is_empty() {
+        outcomes.extend(run_playbooks(runner, arguments, &Work { hosts: &hosts, ..*work })?);
+    }
+    Ok(outcomes)
+}
+
+fn run_playbooks(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
     let project = runner.project;
     let settings = ConfigDump::read(project)?;
     refuse_unanswerable_prompt(arguments, &settings)?;
@@ -71,14 +87,16 @@ pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Out
     let events = scratch.write("events", "")?;
 
     let mut command = folder::command(project, ANSIBLE_PLAYBOOK.program)?;
-    command.env("TFLEET_ANSIBLE_EVENTS", &events);
-    command.env("ANSIBLE_CALLBACK_PLUGINS", callback_path(project, &settings, &scratch)?);
+    callbacks::install(runner, work, &settings, &scratch, &events, &mut command)?;
     if let Some(forks) = forks(runner.parallelism, &settings) {
         command.arg(format!("--forks={forks}"));
     }
     command.args(arguments);
     if work.is_dry_run {
-        command.args(["--check", "--diff"]);
+        command.arg("--check");
+    }
+    if runner.shows_diffs {
+        command.arg("--diff");
     }
     sharing::offer_connections(runner, arguments, &mut command);
     let own_limit = limit::own_limit(arguments);
@@ -87,31 +105,45 @@ pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Out
         let file = scratch.write("limit", &(patterns.join("\n") + "\n"))?;
         command.arg(format!(
             "--limit={}",
-            limit::joined(own_limit, &from_folder(project, &file))
+            limit::joined(own_limit, &folder::way_to(project, &file))
         ));
     }
 
-    let mut recap = Recap::default();
+    let mut screen = Screen::default();
     let job = with_timeout(command, work).showing_prompts();
-    let finished = runner.run_here(job, work, |_, line| recap.read(line))?;
+    let finished = runner.run_here(job, work, |stream, line| screen.read(stream, line))?;
     if finished.timed_out() {
         return Err(work.timed_out());
     }
-    if own_limit.is_some() && !patterns.is_empty() && finished.stderr.contains(NO_HOST_LEFT) {
-        return Ok(runner.outcome_of_each(work.hosts, work.step, &Ok(LEFT_OUT.to_owned())));
+    if let Some(cause) = screen.unrecorded {
+        bail!("cannot write {}: {cause}, so what Ansible did is unknown", events.display();
+            "make room on that disk, and run this again");
+    }
+    if own_limit.is_some() && finished.stderr.contains(NO_HOST_LEFT) {
+        if patterns.is_empty() || leaves_no_host(project, arguments)? {
+            bail!("its --limit matches no host"; "check the limit in its arguments");
+        }
+        let outcomes = runner.outcome_of_each(work.hosts, work.step, &Ok(LEFT_OUT.to_owned()));
+        return Ok(outcomes.into_iter().map(|it| it.with_effect(Effect::Nothing)).collect());
     }
     let results = Results::parse(&fs_err::read_to_string(events)?)?;
     for task in &results.tasks {
         runner.report_task(task.time(), &task.host, work.step, &task.describe());
     }
+    let mut late = work.hosts.to_vec();
+    late.retain(|host| results.task_at_timeout(&host.name).is_some());
+    in_parallel(late, runner.parallelism.hosts(), |host| runner.end_work(host));
     refuse_broken_run(&results, &finished)?;
-    let is_for_all = !work.is_selection && own_limit.is_none() && finished.success();
-    if is_for_all && !work.hosts.iter().any(|host| results.has_had_a_task(&host.name)) {
-        log::warn!(
-            "no play of {} has a task for any host; check the plays' `hosts`",
-            playbooks(arguments).join(", ")
-        );
+
+    // A host that is missing from the inventory gets a better explanation.
+    let is_listed = work.hosts.iter().any(|host| results.is_in_inventory(&host.name));
+    if let Some(hint) = results
+        .why_idle(work.all_hosts, &runner.loaded.fleet)
+        .filter(|_| is_listed)
+    {
+        bail!("no play of {} has a task for any host", playbooks(arguments).join(", "); "{hint}");
     }
+
     let cut_short = results.why_cut_short();
     let mut outcomes = Vec::new();
     for host in work.hosts {
@@ -119,7 +151,11 @@ pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Out
             Some(task) => Err(error!("{}, in the task `{task}`", work.timed_out())),
             None => judge(host, &results, cut_short.as_deref(), own_limit),
         };
-        outcomes.push(runner.outcome(&host.name, work.step, result));
+        outcomes.push(
+            runner
+                .outcome(&host.name, work.step, result)
+                .with_effect(results.effect_on(&host.name)),
+        );
     }
     for name in results
         .failed_hosts()
@@ -141,35 +177,12 @@ fn with_timeout(mut command: Command, work: &Work) -> Job {
     Job::new(command).timeout(timeout.saturating_mul(turns).saturating_add(OWN_TIME))
 }
 
-/// Finds the table that ends Ansible's usual output.
-#[derive(Default)]
-struct Recap {
-    has_started: bool,
-}
-
-impl Recap {
-    fn read(&mut self, line: &str) -> LineKind {
-        let is_heading = line.starts_with("PLAY RECAP *");
-        self.has_started |= is_heading;
-        if is_heading || self.has_started && line.contains("ok=") && line.contains("unreachable=") {
-            LineKind::Recap
-        } else {
-            LineKind::Output
-        }
-    }
-}
-
-/// Ansible splits a limit at spaces and commas and a search path at colons, and the project's own path may hold any.
-fn from_folder(project: &Project, path: &Path) -> String {
-    paths::way(&folder::dir(project), path).display().to_string()
-}
-
-/// The variable replaces Ansible's own search path, so it repeats that.
-fn callback_path(project: &Project, settings: &ConfigDump, scratch: &Scratch) -> Result<String> {
-    let plugin = scratch.write("callbacks/tfleet_results.py", CALLBACK)?;
-    let mut folders = settings.callback_folders()?;
-    folders.push(from_folder(project, plugin.parent().expect("it is in a folder")));
-    Ok(folders.join(":"))
+/// Whether a step's own `--limit` matches nothing, even without ours.
+fn leaves_no_host(project: &Project, arguments: &[String]) -> Result<bool> {
+    let mut command = folder::command(project, ANSIBLE_PLAYBOOK.program)?;
+    command.args(arguments).arg("--list-hosts");
+    let finished = Job::new(command).hiding_arguments(|_| true).timeout(OWN_TIME).run()?;
+    Ok(finished.stderr.contains(NO_HOST_LEFT))
 }
 
 /// Only `--parallel` overrides the `forks` that a team has set.

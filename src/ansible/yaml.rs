@@ -18,8 +18,8 @@ impl Inventory<'_> {
     pub fn to_yaml(&self) -> Result<String> {
         let names = WrittenNames::new(FORMAT, self.hosts(), fits_static_formats);
         let mut document = Map::new();
-        for group in self.groups() {
-            let mut hosts = as_keys(self.members(group).into_iter().map(|name| names.of(name)));
+        for group in self.groups()? {
+            let mut hosts = as_keys(group.hosts.into_iter().map(|name| names.of(name)));
             // Each host's vars stand once, under `all`.
             if &*group.name == ALL {
                 for host in self.hosts() {
@@ -28,13 +28,9 @@ impl Inventory<'_> {
                     hosts[name] = self.host_json(host)?.into();
                 }
             }
-            let children = as_keys(group.child_names());
+            let children = as_keys(group.children.iter().map(|child| &**child));
             let mut entry = Map::new();
-            for (key, part) in [
-                ("hosts", hosts),
-                ("children", children),
-                ("vars", to_map(self.group_vars(group))),
-            ] {
+            for (key, part) in [("hosts", hosts), ("children", children), ("vars", to_map(group.vars))] {
                 if !part.is_empty() {
                     entry.insert(key.to_owned(), part.into());
                 }

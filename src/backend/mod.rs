@@ -32,6 +32,14 @@ use crate::base::http;
 use crate::base::secret::scrub;
 use crate::config::DEFAULT_WORKSPACE;
 
+/// Where Terraform plans and applies.
+pub enum Execution {
+    Local,
+    Remote,
+    /// Remotely, and only what is pushed to a repository.
+    FromVcs,
+}
+
 pub enum Reply {
     State {
         bytes: Vec<u8>,
@@ -61,9 +69,8 @@ trait Client: Sync + Send {
 
     async fn workspaces(&self) -> Result<Vec<String>>;
 
-    /// Whether the service runs a workspace's plans on its own machines.
-    async fn runs_remotely(&self, _workspace: &str) -> Result<bool> {
-        Ok(false)
+    async fn execution(&self, _workspace: &str) -> Result<Execution> {
+        Ok(Execution::Local)
     }
 
     /// The customer's own key, if the service encrypts with one.
@@ -132,8 +139,8 @@ impl Remote {
         self.client.listing_filter()
     }
 
-    pub fn runs_remotely(&self, workspace: &str) -> Result<bool> {
-        self.request(async || self.client.runs_remotely(workspace).await)
+    pub fn execution(&self, workspace: &str) -> Result<Execution> {
+        self.request(async || self.client.execution(workspace).await)
     }
 
     pub fn customer_key(&self) -> Option<&SecretSlice<u8>> {

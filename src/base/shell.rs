@@ -17,6 +17,28 @@ pub fn join<'a>(words: impl IntoIterator<Item = &'a str>) -> Result<String> {
     Ok(quoted.join(" "))
 }
 
+/// The same for a login shell, which may be csh or fish. Those read line breaks, `!` and backslashes even inside quotes,
+/// so a command with any of them travels escaped, for `sh` to restore.
+pub fn for_login_shell<'a>(words: impl IntoIterator<Item = &'a str>) -> Result<String> {
+    let line = join(words)?;
+    if !line.contains(['\n', '!', '\\']) {
+        return Ok(line);
+    }
+    let mut escaped = String::new();
+    for c in line.chars() {
+        match c {
+            '\n' | '!' | '\\' | '\'' => escaped += &format!("\\0{:03o}", u32::from(c)),
+            _ => escaped.push(c),
+        }
+    }
+    Ok(format!(r#"sh -c 'eval "$(printf %b "$1")"' sh '{escaped}'"#))
+}
+
+/// The command that runs one of our scripts on a host.
+pub fn script(source: &str, arguments: &[&str]) -> Result<String> {
+    for_login_shell(["sh", "-c", source, "sh"].iter().chain(arguments).copied())
+}
+
 /// Quotes one word for a person to read and paste. Unlike [`quote`], it leaves `-var=n=2` bare.
 pub fn quote_for_reading(word: &str) -> String {
     let is_plain = !word.is_empty()
@@ -43,6 +65,15 @@ mod tests {
         #[test]
         fn a_shell_reads_a_quoted_word_back(word in "\\PC*") {
             prop_assert_eq!(shlex::split(&quote_for_reading(&word)), Some(vec![word]));
+        }
+
+        #[test]
+        fn every_login_shell_hands_a_word_on(word in "[a0 '\"!\\\\\n\t$%*{}é^-]{0,12}") {
+            let line = for_login_shell(["printf", "%s", &word]).unwrap();
+            for shell in ["sh", "tcsh", "fish"] {
+                let output = std::process::Command::new(shell).args(["-c", &line]).output().unwrap();
+                prop_assert_eq!(&String::from_utf8_lossy(&output.stdout), &word, "{} -c {}", shell, line);
+            }
         }
     }
 }

@@ -12,6 +12,7 @@ use crate::config::Project;
 use crate::load::Needs;
 use crate::rollout::copy;
 use crate::rollout::copy::{Copy, Direction};
+use crate::ssh::SharedConnections;
 use crate::tool::events::Results;
 use crate::tool::{Parallelism, Runner};
 use crate::toolset;
@@ -57,12 +58,9 @@ impl CpArgs {
         toolset::prepare_to_connect(project, &mut loaded, target)?;
         let hosts = loaded.select_to_change(target)?;
         progress::logged(project, copy::STEP, self.format, |report| {
-            let runner = Runner::new(
-                project,
-                &loaded,
-                Parallelism::new(project, self.parallel.map(usize::from)),
-                report,
-            );
+            let shared = SharedConnections::to_jump_hosts(project, hosts.len());
+            let parallelism = Parallelism::new(project, self.parallel.map(usize::from));
+            let runner = Runner::new(project, &loaded, parallelism, report).sharing(shared.as_ref());
             let _deferred = DeferInterrupts::start()?;
             Results::from_iter(copy.run(&runner, &hosts)).conclude(report)
         })

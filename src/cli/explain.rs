@@ -11,7 +11,7 @@ use crate::config::Project;
 use crate::inspect::provenance::{Histories, History, Provenance};
 use crate::load::Needs;
 use crate::select::Explanation;
-use crate::tool::Purpose;
+
 use crate::toolset;
 
 #[derive(clap::Args)]
@@ -31,7 +31,7 @@ impl ExplainArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
         let mut loaded = toolset::load_fleet(project, Needs::default())?;
         if self.target.is_none() {
-            match toolset::logins(project, &loaded, &[loaded.host(&self.host)?], Purpose::Explain) {
+            match toolset::logins(project, &loaded, &[loaded.host(&self.host)?]) {
                 Ok(logins) => loaded.add_logins(logins),
                 Err(error) => log::warn!("only what is declared is shown, since {error}"),
             }
@@ -44,15 +44,8 @@ impl ExplainArgs {
                 Format::Text => output::lines(tree(&explanation, "", "")),
             };
         }
-        if let Some(login) = loaded.fleet.login(host) {
-            for fault in login
-                .fault
-                .iter()
-                .cloned()
-                .chain(login.overruled.iter().map(ToString::to_string))
-            {
-                log::warn!("{fault}");
-            }
+        if let Some(fault) = loaded.fleet.login(host).and_then(|login| login.fault.as_ref()) {
+            log::warn!("{fault}");
         }
         let provenance = Provenance::of(&loaded.fleet, host, output::secrets(project.flags()));
         match self.format {

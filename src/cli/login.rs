@@ -13,7 +13,7 @@ use crate::fleet::{Field, Fleet};
 use crate::load::Needs;
 use crate::ssh::Connector;
 use crate::ssh::arguments::{FLAGS, FLAGS_WITH_VALUE};
-use crate::tool::Purpose;
+
 use crate::toolset;
 
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ impl LoginArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
         let mut loaded = toolset::load_fleet(project, Needs::SSH)?;
         let (user, name) = split_user(&self.host, &loaded.fleet)?;
-        let logins = toolset::logins(project, &loaded, &[loaded.host(name)?], Purpose::Connect)?;
+        let logins = toolset::logins(project, &loaded, &[loaded.host(name)?])?;
         loaded.add_logins(logins);
         let connector = Connector::new(project, &loaded.fleet);
         connector.update_known_hosts()?;

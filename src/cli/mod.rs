@@ -163,6 +163,8 @@ fn run() -> Result<ExitCode> {
     }
     let _stage = Stage::start("the whole command");
     let project = || Project::open(flags.clone());
+    // An old copy may give a host's name to another machine.
+    let for_hosts = || Project::open_fresh_unless_offline(flags.clone());
     let command = match command {
         Some(command) => command,
         None if list || host.is_some() => Command::Inventory(tools::InventoryArgs {
@@ -181,17 +183,18 @@ fn run() -> Result<ExitCode> {
         Command::Plan(args) => return args.run(flags),
         Command::Up(args) => args.run(flags),
         Command::Configure(args) => args.run(flags),
-        Command::Status(args) => args.run(&Project::open_fresh_unless_offline(flags)?),
+        Command::Status(args) => args.run(&for_hosts()?),
         Command::Logs(args) => args.run(&project()?),
         Command::Down(args) => args.run(flags),
         Command::Wait(args) => args.run(flags),
-        Command::Run(args) => args.run(&project()?),
-        Command::Ssh(args) => args.run(&project()?),
-        Command::Cp(args) => args.run(&project()?),
-        Command::Forget(args) => args.run(&project()?),
+        Command::Run(args) => args.run(&for_hosts()?),
+        Command::Ssh(args) => args.run(&for_hosts()?),
+        Command::Cp(args) => args.run(&for_hosts()?),
+        Command::Forget(args) => args.run(&for_hosts()?),
         Command::Roster(args) => args.run(&project()?),
         Command::Pillar(args) => args.run(&project()?),
         Command::Salt(command) => command.run(flags),
+        Command::Inventory(args) if args.known_hosts => args.run(&for_hosts()?),
         Command::Inventory(args) => args.run(&project()?),
         Command::Render(args) => args.run(&project()?),
         Command::Puppet(args) => args.run(flags),
@@ -202,7 +205,7 @@ fn run() -> Result<ExitCode> {
         Command::Schema(args) => args.run(),
         Command::Completions(args) => args.run(),
         Command::Man(args) => args.run(),
-        Command::SaltAdapter => tools::salt_adapter(&project()?),
+        Command::SaltAdapter => tools::salt_adapter(&for_hosts()?),
     };
     ended.map(|()| ExitCode::SUCCESS)
 }

@@ -22,6 +22,7 @@ use crate::puppet::check::Check;
 use crate::puppet::graph::Graph;
 use crate::puppet::view::ExportFilter;
 use crate::puppet::{Compiled, Intent, Session, enc, view};
+use crate::ssh::SharedConnections;
 use crate::tool::events::Results;
 use crate::tool::{Others, Runner, Work};
 use crate::{fleet, puppet, rollout, toolset};
@@ -153,12 +154,15 @@ impl PuppetCommand {
 
 impl PuppetArgs {
     pub fn run(self, flags: Flags) -> Result<()> {
-        let fresh = flags.fresh || self.command.intent().needs_fresh_state();
-        let project = Project::open(Flags {
-            fresh,
+        let flags = Flags {
             overrides: self.options.overrides(),
             ..flags
-        })?;
+        };
+        let project = if self.command.intent().needs_fresh_state() {
+            Project::open_fresh_unless_offline(flags)?
+        } else {
+            Project::open(flags)?
+        };
         match &self.command {
             PuppetCommand::Check { format, selection, .. } => self.check(&self.open(&project)?, selection, *format),
             PuppetCommand::Catalog { node, filter } => self.catalog(&self.open(&project)?, node, filter),
@@ -270,11 +274,13 @@ impl PuppetArgs {
             "puppet apply"
         };
         progress::logged(project, command, format, |report| {
+            let hosts = self.targets(session, selection)?;
+            let shared = SharedConnections::to_jump_hosts(project, hosts.len());
             let runner = Runner {
                 shows_diffs,
+                shared: shared.as_ref(),
                 ..Runner::new(project, &session.loaded, parallel.resolve(project), report)
             };
-            let hosts = self.targets(session, selection)?;
             let work = Work {
                 others: &Others {
                     unfinished: rollout::unfinished_hosts(project, &session.loaded)?,

@@ -19,6 +19,7 @@ use crate::config::{Project, parse_duration};
 use crate::fleet::Host;
 use crate::rollout::remote;
 use crate::rollout::run_log::RunLog;
+use crate::ssh::SharedConnections;
 use crate::tool::events::{Event, HostResult, Outcome, Results, Status};
 use crate::tool::{Runner, Work, events};
 use crate::toolset;
@@ -74,9 +75,10 @@ impl RunArgs {
                 _ => {}
             }
         };
+        let shared = SharedConnections::to_jump_hosts(project, hosts.len());
         let run = Run {
             args: self,
-            runner: &Runner::new(project, loaded, self.parallel.resolve(project), &report),
+            runner: &Runner::new(project, loaded, self.parallel.resolve(project), &report).sharing(shared.as_ref()),
             hosts: &hosts,
             script: &script(&self.command)?,
         };

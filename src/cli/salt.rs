@@ -4,7 +4,7 @@ use super::question;
 use crate::base::error::Result;
 use crate::config::{Flags, Project};
 use crate::load::Needs;
-use crate::tool::{Consent, Parallelism, Purpose, Runner};
+use crate::tool::{Consent, Parallelism, Runner};
 use crate::{salt, toolset};
 
 #[derive(clap::Subcommand)]
@@ -24,7 +24,7 @@ impl SaltCommand {
         salt::sync_command(project, || {
             let loaded = toolset::load_fleet(project, Needs::SSH)?.leak();
             let hosts = Vec::from_iter(loaded.fleet.hosts.values());
-            let logins = toolset::logins(project, loaded, &hosts, Purpose::Connect)?;
+            let logins = toolset::logins(project, loaded, &hosts)?;
             loaded.add_logins(logins);
             Ok(Runner {
                 consent: Consent::by_asking(question::before_deleting(*yes)),

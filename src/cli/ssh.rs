@@ -15,8 +15,9 @@ use crate::load::Needs;
 use crate::rollout::wait;
 use crate::rollout::wait::Readiness;
 use crate::ssh::Connector;
+use crate::ssh::SharedConnections;
 use crate::tool::events::{Event, Results};
-use crate::tool::{Parallelism, Purpose, Runner};
+use crate::tool::{Parallelism, Runner};
 use crate::toolset;
 
 #[derive(clap::Args)]
@@ -44,7 +45,7 @@ pub struct WaitFlags {
     /// How long each host may take to accept a login, and a new minion to answer [default: 5m]
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     timeout: Option<Duration>,
-    /// Also wait until cloud-init is done
+    /// Fail a host on which cloud-init failed, even one that was configured since
     #[arg(long)]
     cloud_init: bool,
 }
@@ -54,7 +55,7 @@ impl WaitFlags {
         let settings = &project.settings().ssh;
         Readiness {
             deadline: self.timeout.unwrap_or(settings.wait()),
-            cloud_init: self.cloud_init || settings.cloud_init,
+            cloud_init: self.cloud_init.then_some(true).or(settings.cloud_init),
         }
     }
 
@@ -87,7 +88,7 @@ pub struct WaitArgs {
 impl WaitArgs {
     pub fn run(&self, mut flags: Flags) -> Result<()> {
         flags.overrides.accepts_new_keys = self.accept_new_keys;
-        let project = &Project::open(flags)?;
+        let project = &Project::open_fresh_unless_offline(flags)?;
         ask_hosts(
             project,
             &self.selection,
@@ -113,7 +114,8 @@ pub fn ask_hosts<T>(
     let hosts = loaded.select(selection.target()?)?;
     let progress = Progress::new(format);
     let report = |event: Event| progress.report(event);
-    let runner = Runner::new(project, loaded, parallel.resolve(project), &report);
+    let shared = SharedConnections::to_jump_hosts(project, hosts.len());
+    let runner = Runner::new(project, loaded, parallel.resolve(project), &report).sharing(shared.as_ref());
     let _deferred = DeferInterrupts::start()?;
     ask(&runner, &hosts)
 }
@@ -122,6 +124,10 @@ pub fn ask_hosts<T>(
 pub fn script(words: &[String]) -> Result<String> {
     match words {
         [line] => Ok(line.clone()),
+        // Any other words are quoted as Windows' shells read them too.
+        _ if words.iter().any(|word| word.contains(['\n', '!'])) => {
+            shell::for_login_shell(words.iter().map(String::as_str))
+        }
         _ => shell::join(words.iter().map(String::as_str)),
     }
 }
@@ -139,7 +145,7 @@ impl ForgetArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
         let loaded = toolset::load_fleet(project, Needs::default())?.leak();
         let target = self.kind.of(Some(&self.target))?;
-        let logins = toolset::logins(project, loaded, &loaded.select(target)?, Purpose::Connect)?;
+        let logins = toolset::logins(project, loaded, &loaded.select(target)?)?;
         loaded.add_logins(logins);
         let hosts = loaded.select(target)?;
         Connector::new(project, &loaded.fleet).forget(&hosts)?;

@@ -54,9 +54,15 @@ impl StatusArgs {
     fn conclude(&self, standings: &BTreeMap<String, Standing>) -> Result<()> {
         let with = |state| standings.values().filter(|standing| standing.state == state).count();
         let hosts = count(standings.len(), "host");
-        if with(State::Current) == standings.len() {
-            if self.format == Format::Text {
-                tell(format_args!("{hosts}, all current"));
+        let up_to_date = with(State::Current) + with(State::Unmanaged);
+        if up_to_date == standings.len() {
+            match with(State::Unmanaged) {
+                _ if self.format != Format::Text => {}
+                0 => tell(format_args!("{hosts}, all current")),
+                unmanaged => tell(format_args!(
+                    "{hosts}: {} current, {unmanaged} unmanaged",
+                    with(State::Current)
+                )),
             }
             return Ok(());
         }
@@ -64,7 +70,7 @@ impl StatusArgs {
         let tally: Vec<String> = present
             .map(|state| format!("{} {}", with(state), state.name()))
             .collect();
-        let hint = if with(State::Current) + with(State::Unreachable) == standings.len() {
+        let hint = if up_to_date + with(State::Unreachable) == standings.len() {
             "mend what keeps tfleet from them, which each host's reason names, and ask again"
         } else {
             "`tfleet configure --outdated` brings them up to date, and with --check it shows how"

@@ -10,7 +10,7 @@ use crate::fleet::{Host, Logins};
 use crate::load::{Loaded, Needs};
 use crate::salt::{HostKeys, Roster};
 use crate::ssh::Connector;
-use crate::tool::Purpose;
+
 use crate::{ansible, salt, toolset};
 
 #[derive(clap::Args)]
@@ -85,11 +85,9 @@ impl InventoryArgs {
         let mut inventory = Inventory::new(project, loaded)?.for_current_folder();
         // Only the script that `init` writes passes this flag, so the reader is Ansible.
         if self.known_hosts {
-            inventory = inventory.checking_host_keys()?;
-            ansible::refuse_clashes(&loaded.fleet)?;
-        } else {
-            ansible::warn_of_clashes(&loaded.fleet);
+            inventory = inventory.checking_host_keys()?.without_clashes()?;
         }
+        ansible::warn_of_clashes(&loaded.fleet);
         let update_keys = || Connector::new(project, &loaded.fleet).update_known_hosts();
         if let Some(name) = &self.host {
             if self.known_hosts {
@@ -111,7 +109,7 @@ pub fn salt_adapter(project: &Project) -> Result<()> {
     let loaded = toolset::load_fleet(project, Needs::SSH)?.leak();
     let logins_of = |loaded: &Loaded, hosts: &[&Host]| {
         // A fault in another tool's files is no reason for Salt to stop.
-        toolset::logins(project, loaded, hosts, Purpose::Connect).unwrap_or_else(|error| {
+        toolset::logins(project, loaded, hosts).unwrap_or_else(|error| {
             log::warn!("Salt gets the hosts as they are declared, since {error}");
             Logins::default()
         })

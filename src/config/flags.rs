@@ -95,6 +95,8 @@ pub struct Overrides {
     pub ansible_arguments: Vec<String>,
     /// Even under `strict`, a host without a recorded key may show one.
     pub accepts_new_keys: bool,
+    /// The command wants a fresh read by itself, and `--offline` would give it the last good copy.
+    pub could_go_offline: bool,
     pub hiera: Option<String>,
     pub pdbfile: Option<String>,
     pub pdburl: Option<String>,

@@ -76,7 +76,8 @@ impl Project {
     }
 
     /// For a command that judges or changes hosts. A copy stands in for the state only if the user asks for that.
-    pub fn open_fresh_unless_offline(flags: Flags) -> Result<Self> {
+    pub fn open_fresh_unless_offline(mut flags: Flags) -> Result<Self> {
+        flags.overrides.could_go_offline = !flags.fresh;
         Self::open(Flags {
             fresh: flags.fresh || !flags.offline,
             ..flags

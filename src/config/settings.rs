@@ -241,8 +241,8 @@ tables! {
         pub wait: Option<Span>,
         /// Keep each connection open this long after its last use. `0s` shares none. Default: until the run ends.
         pub reuse: Option<Span>,
-        /// Also wait until cloud-init is done.
-        pub cloud_init: bool,
+        /// `false` does not wait for cloud-init. `true` fails every host on which it failed. Default: only new ones.
+        pub cloud_init: Option<bool>,
         /// A file of host keys to commit, in place of the private one.
         pub known_hosts: Option<String>,
         /// Accept a first host key only from a machine that the same run made.

@@ -143,6 +143,7 @@ impl<'a> Draft<'a> {
             Subject::Targeted => {
                 let targeted = Targeted {
                     target: name,
+                    is_default: false,
                     vars: self.vars.into(),
                     origin: self.origin.clone(),
                 };

@@ -8,8 +8,8 @@ use std::time::Duration;
 use crate::base::error::{Result, bail, error};
 use crate::base::parallel::in_parallel;
 use crate::base::process::Job;
-use crate::base::wording::{count, first_few};
-use crate::fleet::{Field, Fleet, Host};
+use crate::base::wording::count;
+use crate::fleet::{Field, Host};
 use crate::ssh::{Connector, has_changed_key};
 use crate::tool::Finding;
 
@@ -39,25 +39,6 @@ pub fn addresses(connector: Connector) -> Result<String> {
             "correct the declarations, or run `tfleet state refresh` if one is stale");
     }
     Ok("no two hosts share one".to_owned())
-}
-
-/// A fault for each value in a tool's own files that the project's defaults beat.
-pub fn overruled_values(fleet: &Fleet) -> Vec<Finding> {
-    let mut hosts_by_conflict: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-    for host in fleet.sorted() {
-        for overruled in fleet.login(host).into_iter().flat_map(|login| &login.overruled) {
-            hosts_by_conflict
-                .entry(overruled.to_string())
-                .or_default()
-                .push(&host.name);
-        }
-    }
-    let fault =
-        |(conflict, hosts): (String, Vec<&str>)| error!("{conflict} on {}", first_few(&hosts); "keep one of the two");
-    hosts_by_conflict
-        .into_iter()
-        .map(|it| Finding::new("defaults", Err(fault(it))))
-        .collect()
 }
 
 pub fn key_files(connector: Connector) -> Vec<Finding> {

@@ -14,8 +14,9 @@ use crate::config::Project;
 use crate::load::{Loaded, Needs};
 use crate::provider::install;
 use crate::ssh::Connector;
+use crate::ssh::SharedConnections;
 use crate::terraform::{Program, RootModule};
-use crate::tool::{Finding, Parallelism, Purpose, Runner, Tool};
+use crate::tool::{Finding, Parallelism, Runner, Tool};
 use crate::{provider, ssh, tfcode, toolset};
 
 /// Whether the checks include a login to each host.
@@ -43,14 +44,16 @@ pub fn examine(project: &Project, logins: Logins, show: &dyn Fn(&Finding) -> Res
     }
     match toolset::load_fleet(project, Needs::SSH) {
         Ok(mut loaded) => {
-            match toolset::logins(project, &loaded, &loaded.fleet.sorted(), Purpose::Explain) {
+            match toolset::logins(project, &loaded, &loaded.fleet.sorted()) {
                 Ok(logins) => loaded.add_logins(logins),
                 Err(error) => report.add([Finding::new("connection settings", Err(error))])?,
             }
             examine_fleet(project, &loaded, &tools, &mut report)?;
             if logins == Logins::Tried {
-                examine_logins(Connector::new(project, &loaded.fleet), &mut report)?;
-                let runner = Runner::new(project, &loaded, Parallelism::new(project, None), &|_| {});
+                let shared = SharedConnections::to_jump_hosts(project, loaded.fleet.hosts.len());
+                let runner =
+                    Runner::new(project, &loaded, Parallelism::new(project, None), &|_| {}).sharing(shared.as_ref());
+                examine_logins(runner.connector(), &mut report)?;
                 for tool in toolset::TOOLS {
                     report.add(tool.examine_server(&runner))?;
                 }
@@ -115,7 +118,7 @@ fn examine_fleet(project: &Project, loaded: &Loaded, tools: &[&dyn Tool], report
     report.add(discovery::examine(project, loaded))?;
     report.add(rules::examine(project, loaded))?;
     report.add([Finding::new("addresses", hosts::addresses(connector))])?;
-    report.add(hosts::overruled_values(fleet))?;
+
     for tool in tools {
         report.add(tool.examine_fleet(project, loaded))?;
     }

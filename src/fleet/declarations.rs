@@ -59,6 +59,8 @@ pub struct Nodegroup {
 #[derive(Clone)]
 pub struct Targeted {
     pub target: String,
+    /// It is one of the project's `[[defaults]]`, which lose to a group's vars.
+    pub is_default: bool,
     pub vars: Layers,
     pub origin: Origin,
 }

@@ -111,6 +111,12 @@ impl Host {
         self.lineage.as_deref().unwrap_or_default()
     }
 
+    /// Its indexes into `targeted`: those of the defaults, and the others.
+    pub fn defaults_and_targets(&self, targeted: &[Targeted]) -> (&[usize], &[usize]) {
+        self.targeted
+            .split_at(self.targeted.partition_point(|&index| targeted[index].is_default))
+    }
+
     /// The groups that it names, less the two that nobody joins by choice.
     pub(super) fn chosen_groups(&self) -> impl Iterator<Item = &Arc<str>> {
         self.groups
@@ -198,8 +204,10 @@ impl Host {
             from_vars.extend(field_from_var(var, var.priority)?);
         }
         let of_groups = self.group_indexes().iter().map(|&index| &groups[index].vars);
-        let of_targets = self.targeted.iter().map(|&index| &targeted[index].vars);
-        for var in of_groups.chain(of_targets).flat_map(Layers::winners) {
+        let (defaults, targets) = self.defaults_and_targets(targeted);
+        let [of_defaults, of_targets] =
+            [defaults, targets].map(|indexes| indexes.iter().map(|&index| &targeted[index].vars));
+        for var in of_defaults.chain(of_groups).chain(of_targets).flat_map(Layers::winners) {
             from_vars.extend(field_from_var(var, INHERITED_PRIORITY)?);
         }
         self.connection.extend(from_vars);

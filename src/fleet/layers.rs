@@ -94,6 +94,11 @@ impl Entry {
         }
     }
 
+    /// Whether it comes from the project's `[[defaults]]`.
+    pub fn is_default(&self) -> bool {
+        self.priority == super::INHERITED_PRIORITY && !self.from_var
+    }
+
     pub fn is_sensitive(&self) -> bool {
         self.sensitivity != Sensitivity::Public
     }

@@ -1,10 +1,9 @@
 //! How a tool's own settings reach a host, which the declarations may not show.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Entry, Fleet, Host, Origin};
+use super::{Fleet, Host};
 use crate::base::maps::QuickSet;
 
 #[derive(Clone)]
@@ -18,7 +17,6 @@ pub struct Login {
     pub other_connection: Option<String>,
     /// Why the tool could not say. Nothing is then guessed.
     pub fault: Option<String>,
-    pub overruled: Vec<Overruled>,
 }
 
 /// What the tools have said of some hosts.
@@ -35,25 +33,6 @@ pub enum Proxy {
     Command(String),
     /// `[user@]address[:port]`, or several with commas, and the `ssh_config` that may explain them.
     Jump(String, Option<PathBuf>),
-}
-
-/// A value in the tool's own files that loses to one of `[[defaults]]`.
-#[derive(Clone)]
-pub struct Overruled {
-    /// Under the name of the field or the var.
-    pub entry: Entry,
-    pub is_field: bool,
-    pub by: Origin,
-}
-
-impl fmt::Display for Overruled {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} sets `{}`, and so {} has no effect",
-            self.by, self.entry.key, self.entry.origin
-        )
-    }
 }
 
 impl Fleet {

@@ -30,7 +30,7 @@ pub use self::export::{Export, type_name};
 pub use self::groups::Group;
 pub use self::host::{DISCOVERED_PRIORITY, Host, INHERITED_PRIORITY, Link};
 pub use self::layers::{DEFAULT_PRIORITY, Entry, Layers, Origin, Secrets, Sensitivity};
-pub use self::login::{Login, Logins, Overruled, Proxy};
+pub use self::login::{Login, Logins, Proxy};
 pub use self::names::{check_name, plain_name};
 use crate::base::error::{Error, ErrorKind, Result, bail};
 use crate::base::limits;
@@ -204,11 +204,24 @@ impl Fleet {
         names
     }
 
-    /// Where a host's vars come from, weakest first: its groups, then targets, then the host itself.
+    /// Where a host's vars come from, weakest first: the defaults, its groups, targets, and the host itself.
     pub fn var_layers<'a>(&'a self, host: &'a Host) -> impl DoubleEndedIterator<Item = &'a Layers> {
-        self.groups_of(host)
-            .map(|group| &group.vars)
+        let of_groups = self.groups_of(host).map(|group| &group.vars);
+        self.default_var_layers(host)
+            .chain(of_groups)
             .chain(self.own_var_layers(host))
+    }
+
+    fn default_var_layers<'a>(&'a self, host: &'a Host) -> impl DoubleEndedIterator<Item = &'a Layers> {
+        let (defaults, _) = host.defaults_and_targets(&self.targeted);
+        defaults.iter().map(|&index| &self.targeted[index].vars)
+    }
+
+    /// The vars that a host has from the defaults, and from nowhere else.
+    pub fn default_vars<'a>(&'a self, host: &'a Host) -> Vec<&'a Entry> {
+        let mut vars = layers::overlay(self.default_var_layers(host));
+        vars.retain(|var| self.var(host, &var.key).is_some_and(Entry::is_default));
+        vars
     }
 
     /// Those of every group, target and host.
@@ -221,7 +234,8 @@ impl Fleet {
     }
 
     fn own_var_layers<'a>(&'a self, host: &'a Host) -> impl DoubleEndedIterator<Item = &'a Layers> {
-        host.targeted
+        let (_, targets) = host.defaults_and_targets(&self.targeted);
+        targets
             .iter()
             .map(|&index| &self.targeted[index].vars)
             .chain([&host.vars])

@@ -48,12 +48,8 @@ impl<'a> Provenance<'a> {
         let memberships = group_names
             .iter()
             .map(|&name| (name, membership(&fleet.groups[name], host, &group_names)));
-        let overruled = |is_field: bool| {
-            let all = fleet.login(host).into_iter().flat_map(|login| &login.overruled);
-            all.filter(move |it| it.is_field == is_field).map(|it| &it.entry)
-        };
-        let connection = overruled(true).chain(fleet.as_reached(host).connection.entries());
-        let vars = overruled(false).chain(fleet.var_layers(host).flat_map(Layers::entries));
+        let connection = fleet.as_reached(host).connection.entries();
+        let vars = fleet.var_layers(host).flat_map(Layers::entries);
         Self {
             host: &host.name,
             connection: histories(connection, secrets),

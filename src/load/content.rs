@@ -65,6 +65,9 @@ impl Reader<'_> {
         if discovers {
             let table = self.machine_types()?;
             declarations.notes = missed::unlisted_groups(state, table, &machines);
+            declarations
+                .notes
+                .extend(machines.iter().filter_map(|it| it.login_fault.clone()));
             if machines.is_empty() {
                 declarations.notes_if_empty = missed::advice(state, table).at(&self.label)?;
             }

@@ -24,6 +24,14 @@ pub fn instead_of(failure: Error, project: &Project, copy: Option<StateCopy>) ->
         return Err(failure);
     }
     let Some(copy) = copy else { return Err(failure) };
+    if project.flags().overrides.could_go_offline {
+        let hint = format!(
+            "the last good copy, which is {} old, may name other machines; \
+             to act on it all the same, pass --offline or set TFLEET_OFFLINE=1",
+            spell_age(copy.age)
+        );
+        return Err(failure.hint(hint));
+    }
     if project.flags().fresh {
         let hint = "this command does not work from the last good copy; run it again once the backend is up";
         return Err(failure.hint(hint));

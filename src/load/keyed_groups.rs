@@ -1,6 +1,7 @@
 //! `[[keyed_groups]]`: a group for each value of a fact.
 
 use serde_json::Value;
+use std::collections::HashSet;
 
 use crate::base::error::{Result, bail};
 use crate::base::json;
@@ -11,6 +12,11 @@ use crate::declare::cloud::group_name_in_any_script;
 use crate::fleet::{Fleet, Host, Origin, Sensitivity, unknown};
 
 pub fn add(rules: &[KeyedGroups], fleet: &mut Fleet) -> Result<()> {
+    if rules.is_empty() {
+        return Ok(());
+    }
+    let declared = fleet.hosts.values().filter(|host| !host.discovered);
+    let declared: HashSet<_> = declared.map(|host| host.name.clone()).collect();
     for (position, rule) in rules.iter().enumerate() {
         let origin = Origin::new(&config::FILE.into(), format!("keyed_groups[{position}]"));
         if rule.fact.is_empty() || rule.split.as_deref() == Some("") {
@@ -19,11 +25,19 @@ pub fn add(rules: &[KeyedGroups], fleet: &mut Fleet) -> Result<()> {
         }
         for host in fleet.hosts.values_mut() {
             for group in groups_of(host, rule) {
+                // Ansible would refuse the whole fleet for one machine's tag.
+                if group != *host.name && declared.contains(group.as_str()) {
+                    log::warn!(
+                        "{origin}: {} is not put in a group `{group}`, which is a host's name",
+                        host.name
+                    );
+                    continue;
+                }
                 host.join(&group, &origin);
             }
         }
     }
-    if rules.is_empty() { Ok(()) } else { fleet.settle() }
+    fleet.settle()
 }
 
 /// A sensitive fact gives none, since the names of groups are shown everywhere.

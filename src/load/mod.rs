@@ -26,9 +26,10 @@ use indexmap::IndexSet;
 use serde_json::Value;
 
 pub use self::loaded::Loaded;
+pub use self::passphrases::open_plan;
 use self::planned::PlannedState;
 use self::reader::Part;
-pub use self::state_key::{StateKey, is_workspace_new, locate, refuse_unknown_workspace, runs_remotely};
+pub use self::state_key::{StateKey, execution, is_workspace_new, locate, refuse_unknown_workspace};
 use self::states::{MissingState, each_state};
 pub use self::states::{WholeState, any_states, state_of, states, stored_state};
 use crate::base::error::{Error, ErrorKind, Result};

@@ -6,7 +6,9 @@ use hcl::eval::Context;
 use serde_json::{Value, json};
 
 use crate::base::error::{At, Result};
+use crate::base::files;
 use crate::base::{env, json};
+use crate::state::encryption::EncryptedState;
 use crate::state::encryption::Passphrase;
 use crate::tfcode;
 use crate::tfcode::{Folder, single};
@@ -23,7 +25,7 @@ impl Passphrases {
     pub fn of(folder: &Folder) -> Result<Self> {
         let config = encryption_config(&folder.dir, &tfcode::variables(folder)?)?;
         let mut passphrases = Self::default();
-        for method in methods_for_state(&config) {
+        for method in methods_for("state", &config) {
             if let Some(passphrase) = passphrase(&config, &method) {
                 passphrases.known.push(passphrase);
             } else if method.get(1).is_some_and(|kind| *kind != "unencrypted") {
@@ -38,19 +40,27 @@ impl Passphrases {
     }
 }
 
+/// The archive inside an encrypted plan. `None` if only OpenTofu can open it.
+pub fn open_plan(folder: &Folder, sealed: &[u8]) -> Option<Vec<u8>> {
+    let sealed: EncryptedState = json::parse(&files::decode(sealed).ok()?).ok()?;
+    let config = encryption_config(&folder.dir, &tfcode::variables(folder).ok()?).ok()?;
+    let mut passphrases = methods_for("plan", &config).filter_map(|method| passphrase(&config, &method));
+    passphrases.find_map(|passphrase| sealed.open(&passphrase).ok()?)
+}
+
 /// OpenTofu takes a plain state only if `unencrypted` is among the methods for the state, or if there are none.
 pub fn requires_encryption(dir: &Path) -> Result<bool> {
     let config = encryption_config(dir, &Context::new())?;
     let Some(state) = config.get("state").map(single) else {
         return Ok(false);
     };
-    let allows_plain = methods_for_state(&config).any(|method| method.get(1) == Some(&"unencrypted"));
+    let allows_plain = methods_for("state", &config).any(|method| method.get(1) == Some(&"unencrypted"));
     Ok(!allows_plain || state["enforced"] == true)
 }
 
 /// The main one, and then each fallback's.
-fn methods_for_state(config: &Value) -> impl Iterator<Item = Vec<&str>> {
-    let chain = std::iter::successors(config.get("state").map(single), |target| {
+fn methods_for<'a>(target: &str, config: &'a Value) -> impl Iterator<Item = Vec<&'a str>> + use<'a> {
+    let chain = std::iter::successors(config.get(target).map(single), |target| {
         target.get("fallback").map(single)
     });
     chain.map(|target| reference(&target["method"]))

@@ -145,6 +145,7 @@ fn apply_defaults(Matched { rule, hosts }: Matched<&Defaults>, origin: &Origin, 
     add_targeted(
         Targeted {
             target,
+            is_default: true,
             vars,
             origin: origin.clone(),
         },
@@ -181,6 +182,7 @@ mod tests {
         for (target, priority, vars) in targeted {
             let vars = layers(vars.clone(), *priority);
             fleet.targeted.push(Targeted {
+                is_default: false,
                 target: (*target).to_owned(),
                 vars,
                 origin: origin(target),

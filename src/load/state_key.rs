@@ -6,6 +6,7 @@ use secrecy::SecretString;
 
 use super::pull::UNITS_BACKEND;
 use super::source::{OpenSource, Storage, unknown_workspace};
+use crate::backend::Execution;
 use crate::base::digest;
 use crate::base::error::{At, Result};
 use crate::base::files::paths;
@@ -65,13 +66,13 @@ pub fn refuse_unknown_workspace(project: &Project, source: &Source) -> Result<()
     }
 }
 
-/// Whether the backend runs the source's plans on its own machines. False where only Terraform could tell.
-pub fn runs_remotely(project: &Project, source: &Source) -> Result<bool> {
+/// `Local` where only Terraform could tell.
+pub fn execution(project: &Project, source: &Source) -> Result<Execution> {
     let source = OpenSource::open(project, source)?;
     let Storage::Remote(remote) = &source.storage else {
-        return Ok(false);
+        return Ok(Execution::Local);
     };
-    remote.runs_remotely(&source.workspace()?).at(source.location())
+    remote.execution(&source.workspace()?).at(source.location())
 }
 
 /// Whether the backend has a default workspace, but not yet the source's. False where only Terraform could tell.

@@ -96,9 +96,10 @@ impl Agents<'_> {
         if host.roster.get("sudo").is_some_and(|sudo| sudo.value == true) {
             words.extend(["sudo", "-n"]);
         }
-        words.extend(["sh", "-c", UNPACK_AND_RUN, "sh"]);
+        let script = format!(": {}; {UNPACK_AND_RUN}", self.runner.mark(host).unwrap_or_default());
+        words.extend(["sh", "-c", &script, "sh"]);
         words.extend(arguments);
-        Ok(Job::new(self.runner.connector().command(host, &shell::join(words)?)?).input(bundle.gzipped()?))
+        Ok(Job::new(self.runner.connector().command(host, &shell::for_login_shell(words)?)?).input(bundle.gzipped()?))
     }
 
     fn refuse_failure(&self, host: &Host, finished: &Finished) -> Result<()> {

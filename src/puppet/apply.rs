@@ -15,6 +15,7 @@ use crate::base::wording::first_few;
 use crate::exports::Facts;
 use crate::fleet;
 use crate::fleet::Host;
+use crate::tool::events::Effect;
 use crate::tool::events::Outcome;
 use crate::tool::{Collection, Runner, Work};
 
@@ -51,10 +52,20 @@ pub fn apply(session: &Session, runner: &Runner, work: &Work, command: &str) -> 
     let left_out: Arc<BTreeSet<String>> = Arc::new(left_out.map(str::to_owned).collect());
 
     run.warn_of_unknown_exports(&settlement);
+    let is_idle = |host: &Host| match settlement.nodes.get(&*host.name) {
+        Some(Ok(compiled)) => !compiled.has_resources() && compiled.exported.is_empty(),
+        _ => false,
+    };
+    if !work.all_hosts.is_empty() && work.all_hosts.iter().all(|host| is_idle(host)) {
+        bail!("no host's catalog has a resource"; "give a `node` of the manifests a class or a resource");
+    }
 
     let _stage = Stage::start("applying the catalogs");
     Ok(in_parallel(work.hosts, runner.parallelism.hosts(), |host| {
         let mut outcome = runner.outcome(&host.name, work.step, run.apply_to(host, &gathered, &settlement));
+        if is_idle(host) {
+            outcome = outcome.with_effect(Effect::Nothing);
+        }
         if let Some(Ok(compiled)) = settlement.nodes.get(&*host.name)
             && compiled.has_collectors
         {

@@ -74,6 +74,8 @@ impl<'a> Bundle<'a> {
     /// so each becomes the path that the file has once the bundle is unpacked in `dir`.
     pub fn add_catalog(&mut self, catalog: &str, dir: &str) -> Result<()> {
         let mut catalog: Value = json::parse(catalog)?;
+        // That of the run on the host, which not every host's name could be. OpenVox logs an error if they differ.
+        catalog["name"] = "tfleet".into();
         let mut added = BTreeSet::new();
         for source in sources_in(&mut catalog) {
             let Some(url) = source.as_str().and_then(|url| url.strip_prefix("puppet:///modules/")) else {

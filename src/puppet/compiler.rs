@@ -73,6 +73,17 @@ pub struct Compiled {
 }
 
 impl Compiled {
+    /// Whether the catalog manages anything. Stages, classes and the like only hold other resources.
+    pub fn has_resources(&self) -> bool {
+        let catalog: Value = serde_json::from_str(self.catalog.get()).unwrap_or_default();
+        let mut resources = catalog["resources"].as_array().into_iter().flatten();
+        resources.any(|it| {
+            !["Stage", "Class", "Node"]
+                .iter()
+                .any(|container| it["type"] == *container)
+        })
+    }
+
     /// Without the node's own.
     pub fn collected_exports(&self) -> Vec<Export> {
         let of_others = self.collected.iter().filter(|collected| collected.export_id.is_some());

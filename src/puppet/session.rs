@@ -32,7 +32,7 @@ pub enum Intent {
 impl Intent {
     /// Whether a failed backend is an error, and the last good copy answers only to `--offline`.
     pub fn needs_fresh_state(self) -> bool {
-        !matches!(self, Self::Inspect | Self::DryRun)
+        self != Self::Inspect
     }
 
     /// Others share a PuppetDB, so only a run that was asked to writes to one.

@@ -5,10 +5,13 @@ use std::collections::BTreeSet;
 use super::batches::Pace;
 use super::journal::Journal;
 use super::pass::{Course, Pass};
+use super::receipt::Progress;
 use super::receipt::{CurrentExports, InputReader, Ledger, Part, State};
 use super::rerun::{Apply, Remaining, Rerun};
+use super::scope::TIME_TO_ANSWER;
 use super::scope::{Portion, Scope, Search};
 use super::step_choice::{ChosenSteps, Extent, StepChoice};
+use super::step_targets;
 use super::steps::Steps;
 use super::wait::Readiness;
 use super::{change, preflight};
@@ -21,6 +24,7 @@ use crate::fleet::Host;
 use crate::load::Loaded;
 use crate::select::Target;
 use crate::ssh::SharedConnections;
+use crate::tool::Sessions;
 use crate::tool::events::{Event, Report, Results};
 use crate::tool::{Consent, Parallelism, Runner};
 use crate::{config, fleet, toolset};
@@ -62,6 +66,7 @@ impl Configure<'_> {
         let _lock = change::lock(project)?;
         let loaded = toolset::load_fleet_to_connect(project, self.target)?;
         loaded.select_to_change(self.target)?;
+        step_targets::refuse_unknown_groups(project, &steps.configure, &[&loaded])?;
         (self.report)(Event::Started);
         let subject = Subject {
             loaded: &loaded,
@@ -71,12 +76,12 @@ impl Configure<'_> {
             arrivals: BTreeSet::new(),
             portion: None,
         };
-        let results = self.work_on(subject, || {
+        let mut results = self.work_on(subject, || {
             preflight::check_without_plan(project, &loaded, &chosen.steps)
         })?;
+        let updated = self.update_servers(&loaded, &mut results);
         let remaining = self.remaining_work(&loaded, &chosen, &results);
         let rerun = self.rerun(&loaded.workspace, None);
-        let updated = self.update_servers(&loaded, &results);
         match results.conclude(self.report) {
             Err(error) if !self.is_dry_run => Err(error.hint(rerun.hint(remaining))),
             concluded => concluded.and(updated),
@@ -94,12 +99,25 @@ impl Configure<'_> {
     }
 
     /// Not after a failure, since the code that failed on a first batch must not reach the other hosts by that way.
-    pub(super) fn update_servers(&self, loaded: &Loaded, results: &Results) -> Result<()> {
+    pub(super) fn update_servers(&self, loaded: &Loaded, results: &mut Results) -> Result<()> {
         if self.is_dry_run || self.choice.is_given() || results.failed().next().is_some() || process::interrupted() {
             return Ok(());
         }
-        let updated = toolset::update_servers(&self.runner(loaded, None), None);
-        updated.map_err(|error| error.further_hint("the steps are done; after that, run this again with --changed"))
+        let shared = SharedConnections::to_jump_hosts(self.project, loaded.fleet.hosts.len());
+        let runner = self.runner(loaded, shared.as_ref());
+        let failures = toolset::update_servers(&runner, None)
+            .map_err(|error| error.further_hint("the steps are done; after that, run this again with --changed"))?;
+        let hosts: Vec<&Host> = failures
+            .iter()
+            .filter_map(|it| loaded.fleet.hosts.get(it.host.as_str()))
+            .collect();
+        if let Some(step) = failures.first().map(|failure| failure.step.clone()) {
+            let mut ledger = Ledger::new(&runner, Journal::of_project(self.project, loaded)?)?;
+            ledger.survey(&hosts, TIME_TO_ANSWER)?;
+            ledger.withdraw(&hosts, &Progress::Failed { step })?;
+        }
+        results.extend(failures);
+        Ok(())
     }
 
     /// Whether the run is meant for each selected host, whatever happens to the others. One that it never gets to
@@ -134,7 +152,12 @@ impl Configure<'_> {
         selected.retain(|host| portion.is_none_or(|portion| portion.hosts.contains(&*host.name)));
         let _deferred = DeferInterrupts::start()?;
         let shared = SharedConnections::open(self.project, selected.len());
-        let runner = self.runner(loaded, shared.as_ref());
+        let sessions = Sessions::default();
+        let runner = Runner {
+            // A dry run neither undoes another run's work, nor is undone by it.
+            sessions: (!self.is_dry_run).then_some(&sessions),
+            ..self.runner(loaded, shared.as_ref())
+        };
         let course = Course::new(subject.chosen, &runner)?;
         if portion.is_none() {
             self.keep_those_with_steps(&mut selected, &course)?;
@@ -303,7 +326,7 @@ fn tell_what_stays_outdated(pass: &Pass, hosts: &[&Host], ledger: &Ledger) {
         );
     }
     let mut partial = hosts.to_vec();
-    partial.retain(|host| pass.extent(host) != Extent::Whole && ledger.recorded_state(host) != State::Current);
+    partial.retain(|host| pass.extent(host) != Extent::Whole && !ledger.recorded_state(host).is_up_to_date());
     if !partial.is_empty() {
         let names = first_few(&fleet::names(&partial));
         log::info!("this run did only part of the work, so it does not make {names} current");

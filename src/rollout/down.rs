@@ -3,12 +3,14 @@
 use super::change::{Change, ChangeOptions};
 use super::drain::Drain;
 use super::journal::Journal;
+use super::step_targets;
 use super::steps::Steps;
 use crate::base::error::Result;
 use crate::fleet::Host;
 use crate::load::{Loaded, Needs};
 use crate::ssh::Connector;
 use crate::terraform::Goal;
+use crate::tool::events::Results;
 use crate::tool::{Consent, Runner};
 use crate::toolset;
 
@@ -18,6 +20,9 @@ pub fn down(options: &ChangeOptions, consent: Consent) -> Result<()> {
     let steps = Steps::of(project)?;
     let change = Change::new(options, Goal::Destroy, &steps)?;
     let forecast = change.forecast_of_destroy(&steps)?;
+    if let Some(before) = change.before.as_ref().filter(|_| !forecast.leaving().is_empty()) {
+        step_targets::refuse_unknown_groups(project, &steps.before_destroy, &[before])?;
+    }
     let drain = Drain::of_plan(options, &change, &forecast, &steps.before_destroy);
     let drain = drain.map_err(|error| error.further_hint("nothing was applied"))?;
     change.show(&forecast);
@@ -56,5 +61,9 @@ fn update_servers(options: &ChangeOptions, before: &Loaded, after: &mut Loaded, 
         consent,
         ..Runner::new(options.project, loaded, options.parallelism, options.report)
     };
-    toolset::update_servers(&runner(after), Some(&runner(before)))
+    let failures = toolset::update_servers(&runner(after), Some(&runner(before)))?;
+    if failures.is_empty() {
+        return Ok(());
+    }
+    Results::from_iter(failures).conclude(options.report)
 }

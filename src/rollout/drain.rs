@@ -21,6 +21,7 @@ use crate::fleet::Host;
 use crate::load::{Loaded, StateKey};
 use crate::ssh::{Connector, SharedConnections};
 use crate::tool::Runner;
+use crate::tool::Sessions;
 use crate::tool::events::Results;
 use crate::tool::forecast::Forecast;
 
@@ -75,6 +76,9 @@ impl<'a> Drain<'a> {
                 "mend the fleet first, or go without them: {}", dead_flag(&names));
         };
         let steps = Assignment::of_each(steps, before)?;
+        for step in &steps {
+            step.warn_if_idle();
+        }
         let mut hosts = before.fleet.sorted();
         hosts.retain(|host| leaving.contains(&*host.name) && steps.iter().any(|step| step.is_for(host)));
         preflight::check_steps(options.project, &before.fleet, &steps, &hosts)?;
@@ -124,12 +128,13 @@ impl<'a> Drain<'a> {
         let shared = SharedConnections::open(project, self.hosts.len());
         let runner = Runner {
             shared: shared.as_ref(),
+            sessions: Some(&Sessions::default()),
             ..Runner::new(project, self.before, self.options.parallelism, self.options.report)
         };
         let mut ledger = Ledger::new(&runner, Journal::open(project, self.state)?)?;
         let readiness = Readiness {
             deadline: LONGEST_WAIT.min(self.options.wait),
-            cloud_init: false,
+            cloud_init: Some(false),
         };
         let mut results = Results::from_iter(wait::wait(&runner, &self.hosts, readiness, Some(&ledger)));
         // Nothing will be applied, so no other host should be taken out of service.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::base::error::Result;
 use crate::base::process::{Finished, Job};
 use crate::fleet::Host;
+use crate::ssh;
 use crate::ssh::{Connector, SSH_FAILED};
 
 /// Every shell has this, those of Windows too.
@@ -23,16 +24,9 @@ pub fn ask(connector: Connector, host: &Host, question: &str, timeout: Duration)
 pub fn run(connector: Connector, host: &Host, script: &str, timeout: Duration) -> Result<Finished> {
     let finished = Job::new(connector.command(host, script)?).timeout(timeout).run()?;
     // For a shared connection, ssh throws away what the jump host says of a failure.
-    if finished.code() == Some(SSH_FAILED) && connector.shared.is_some() && connector.proxy(host)?.is_some() {
-        return run(
-            Connector {
-                shared: None,
-                ..connector
-            },
-            host,
-            script,
-            timeout,
-        );
+    let is_unexplained = finished.code() == Some(SSH_FAILED) && !ssh::is_refused(&finished);
+    if is_unexplained && connector.shared.is_some() && connector.proxy(host)?.is_some() {
+        return run(connector.unshared(), host, script, timeout);
     }
     Ok(finished)
 }

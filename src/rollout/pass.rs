@@ -1,15 +1,19 @@
 //! One batch's way through the steps: withdraw the receipts, run, and record what came of it.
 
+use std::collections::BTreeMap;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::batches;
+use super::effects::Effects;
 use super::pipeline::Pipeline;
-use super::receipt::{CurrentExports, InputReader, Inputs, Ledger, Part, Progress, State, Verdict};
+use super::receipt::{CurrentExports, InputReader, Inputs, Ledger, Part, Progress, Verdict};
 use super::step_choice::{ChosenSteps, Extent};
 use super::steps::Assignment;
 use crate::base::error::Result;
 use crate::base::process;
+use crate::base::wording::first_few;
 use crate::fleet::Host;
+use crate::tool::events::Outcome;
 use crate::tool::events::Results;
 use crate::tool::{Others, Runner};
 use crate::toolset;
@@ -83,13 +87,16 @@ impl Pass<'_> {
             .iter()
             .map(|host| self.verdict_of_part(host, ledger, &exports))
             .collect();
+        let if_rehearsed: Vec<Verdict> = hosts.iter().map(|host| unfinished_verdict(host, ledger)).collect();
         let mut inputs: HashMap<&str, Inputs> = hosts.iter().map(|host| (&*host.name, self.reader.of(host))).collect();
+
         results.extend(ledger.withdraw(&hosts, &Progress::Started)?);
 
         for tool in toolset::TOOLS {
             tool.before_steps(self.runner, &hosts);
         }
         let mut were_shown = HashSet::new();
+        let mut effects = Effects::default();
         for assignment in &self.course.steps {
             if assignment.step.action.shows_fleet() {
                 // An earlier step may have published exports, and a later one may publish more.
@@ -103,14 +110,21 @@ impl Pass<'_> {
                         .and_modify(|it| it.set(Part::ShownExports, exports.shown_to(host)));
                 }
             }
+            let earlier: Vec<usize> = hosts.iter().map(|host| steps_of(host, results).len()).collect();
             pipeline.run(assignment, results)?;
+            for (host, earlier) in hosts.iter().zip(earlier) {
+                for outcome in &steps_of(host, results)[earlier..] {
+                    effects.add(host, assignment.step, outcome.effect);
+                }
+            }
         }
         if process::interrupted() {
             return Ok(());
         }
 
         let mut verdicts = Vec::new();
-        for (host, if_passed) in hosts.into_iter().zip(if_passed) {
+        let mut rehearsed: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        for (host, (if_passed, if_rehearsed)) in hosts.into_iter().zip(if_passed.into_iter().zip(if_rehearsed)) {
             let (Some(result), Some(mut inputs)) = (results.of(&host.name), inputs.remove(&*host.name)) else {
                 continue;
             };
@@ -120,12 +134,26 @@ impl Pass<'_> {
             let step = result.last.step.clone();
             let verdict = if result.last.has_failed() {
                 Verdict::Stopped(Progress::Failed { step })
+            } else if let Some(dry) = effects.only_rehearsed(host) {
+                rehearsed.entry(&dry.place).or_default().push(&host.name);
+                if_rehearsed
             } else {
-                if_passed.unwrap_or(Verdict::Configured(inputs))
+                let is_unmanaged = effects.are_none(host);
+                if_passed.unwrap_or(Verdict::Configured { inputs, is_unmanaged })
             };
             verdicts.push((host, verdict));
         }
+        for (step, names) in rehearsed {
+            log::warn!(
+                "{step} was a dry run, so it does not make {} current",
+                first_few(&names)
+            );
+        }
         results.extend(ledger.record(verdicts)?);
+        // Such a connection would serve the next run too.
+        if self.runner.project.settings().ssh.reuse_seconds() > 0 {
+            self.runner.prepare_sessions(&pipeline.passing(results));
+        }
         Ok(())
     }
 
@@ -153,12 +181,29 @@ impl Pass<'_> {
 
     /// What a host will be once it has passed, if the run does only part of its work.
     fn verdict_of_part(&self, host: &Host, ledger: &Ledger, exports: &CurrentExports) -> Option<Verdict> {
-        let is_current = || ledger.standing(host, |then| exports.changes(host, then)).state == State::Current;
+        let is_current = || {
+            ledger
+                .standing(host, |then| exports.changes(host, then))
+                .state
+                .is_up_to_date()
+        };
         match self.extent(host) {
             Extent::Whole => None,
             Extent::SomeSteps if is_current() => Some(Verdict::AsBefore),
-            _ if ledger.recorded_state(host).is_configured() => Some(Verdict::Stopped(Progress::Partial)),
-            _ => Some(Verdict::Stopped(Progress::Incomplete)),
+            _ => Some(unfinished_verdict(host, ledger)),
         }
     }
+}
+
+/// For a host on which only part of the work was done.
+fn unfinished_verdict(host: &Host, ledger: &Ledger) -> Verdict {
+    if ledger.recorded_state(host).is_configured() {
+        Verdict::Stopped(Progress::Partial)
+    } else {
+        Verdict::Stopped(Progress::Incomplete)
+    }
+}
+
+fn steps_of<'a>(host: &Host, results: &'a Results) -> &'a [Outcome] {
+    results.of(&host.name).map_or(&[], |result| &result.steps)
 }

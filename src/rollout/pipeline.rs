@@ -46,9 +46,13 @@ impl<'a> Pipeline<'a> {
         if hosts.is_empty() && !runs_without_hosts {
             return Ok(());
         }
+        let fleet = &self.runner.loaded.fleet;
+        let mut all_hosts = fleet.sorted();
+        all_hosts.retain(|host| host.is_reachable() && assignment.runs_on(host, fleet));
         let work = Work {
             step: &step.name,
             hosts: &hosts,
+            all_hosts: &all_hosts,
             is_selection,
             others: &self.others_now(results),
             timeout: step.timeout,
@@ -90,6 +94,7 @@ impl<'a> Pipeline<'a> {
             step: &step.name,
             hosts: &fleet::names(work.hosts),
         });
+        self.runner.prepare_sessions(work.hosts);
         match step.retry_for {
             Some(limit) if !self.is_dry_run => retry::run(self.runner, &step.action, work, limit),
             _ => step.action.run(self.runner, work),

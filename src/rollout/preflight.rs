@@ -5,17 +5,18 @@ use std::collections::BTreeMap;
 use super::change::Change;
 use super::forecast::outline;
 use super::steps::{Assignment, Step};
-use crate::base::error::{At, Result, error, suggestion};
+use crate::base::error::{At, Result, error};
 use crate::base::wording;
 use crate::base::wording::count;
 use crate::config::Project;
 use crate::fleet::{Fleet, Host};
 use crate::load::Loaded;
 use crate::load::planned::Planned;
+use crate::select::Reading;
 use crate::select::Target;
 use crate::ssh::Connector;
 use crate::terraform::plan::Plan;
-use crate::tool::{Preflight, Purpose};
+use crate::tool::Preflight;
 use crate::{config, ssh, toolset};
 
 pub fn check(
@@ -59,7 +60,7 @@ pub fn check(
 /// A vault that stays shut must not show only once the machines are made.
 fn check_logins(project: &Project, planned: &Planned, target: Option<Target>) -> Result<()> {
     let hosts = planned.loaded.select(target).unwrap_or_default();
-    toolset::logins(project, &planned.loaded, &hosts, Purpose::Connect)?;
+    toolset::logins(project, &planned.loaded, &hosts)?;
     Ok(())
 }
 
@@ -171,17 +172,15 @@ fn check_target(planned: &Planned, target: Target) -> Result<()> {
 
 fn may_have_hosts(planned: &Planned, step: &Step) -> Result<bool> {
     let Some(target) = &step.target else { return Ok(true) };
-    let fleet = &planned.loaded.fleet;
     let matched = planned.loaded.evaluate_rule(target)?;
     if planned.leaves_open(&matched) {
         return Ok(true);
     }
-    // An empty group and a misspelt one look the same from here, so the user gets to judge before the apply.
-    for group in &matched.absent_groups {
-        let known = suggestion(group, fleet.group_and_nodegroup_names());
-        log::warn!("{}: no host is in a group `{group}`; {known}", step.place);
-    }
-    if matched.hosts.is_empty() {
+    let is_by_group = matched
+        .readings
+        .iter()
+        .any(|reading| matches!(reading, Reading::Group(_)));
+    if matched.hosts.is_empty() && !is_by_group {
         log::warn!("{}: no host matches `{target}`, so the step will not run", step.place);
     }
     Ok(!matched.hosts.is_empty())

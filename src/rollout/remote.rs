@@ -23,9 +23,15 @@ pub fn on_host(runner: &Runner, host: &Host, script: &str, work: &Work, on_text:
 /// The `run` step.
 pub fn step(runner: &Runner, script: &str, work: &Work) -> Vec<Outcome> {
     in_parallel(work.hosts, runner.parallelism.hosts(), |host| {
-        let result = run(runner, host, script, work, |_, _| {}).and_then(|finished| match finished.code() {
+        let finished = runner
+            .marked(host, script)
+            .and_then(|script| run(runner, host, &script, work, |_, _| {}));
+        let result = finished.and_then(|finished| match finished.code() {
             Some(0) => Ok(finished.ending()),
-            _ if finished.timed_out() => Err(work.timed_out()),
+            _ if finished.timed_out() => {
+                runner.end_work(host);
+                Err(work.timed_out())
+            }
             _ => bail!("{}", runner.failure_reason(&finished)),
         });
         runner.outcome(&host.name, work.step, result)

@@ -110,7 +110,11 @@ impl Search<'_> {
         match self.scope {
             Scope::All => true,
             Scope::Changed => !self.ledger.recorded_state(host).is_configured(),
-            Scope::Outdated => self.ledger.standing(host, |then| exports.changes(host, then)).state != State::Current,
+            Scope::Outdated => !self
+                .ledger
+                .standing(host, |then| exports.changes(host, then))
+                .state
+                .is_up_to_date(),
         }
     }
 

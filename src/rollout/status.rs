@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::journal::Journal;
+use super::receipt::UNMANAGED;
 use super::receipt::{CurrentExports, InputReader, Ledger, Standing, State};
+use super::step_targets;
 use super::steps::{Assignment, Steps};
 use crate::base::error::Result;
 use crate::fleet::Host;
@@ -14,7 +16,9 @@ use crate::tool::Runner;
 pub fn status(runner: &Runner, hosts: &[&Host], timeout: Duration) -> Result<BTreeMap<String, Standing>> {
     let (project, loaded) = (runner.project, runner.loaded);
     let steps = Steps::of(project)?;
-    for assignment in Assignment::of_each(&steps.configure, loaded)? {
+    step_targets::refuse_unknown_groups(project, &steps.configure, &[loaded])?;
+    let assignments = Assignment::of_each(&steps.configure, loaded)?;
+    for assignment in &assignments {
         assignment.warn_if_idle();
     }
     let reader = InputReader::new(project, loaded, &steps.configure)?;
@@ -24,12 +28,18 @@ pub fn status(runner: &Runner, hosts: &[&Host], timeout: Duration) -> Result<BTr
 
     let mut standings = BTreeMap::new();
     for host in hosts {
-        let standing = match faults.get(&*host.name) {
+        let mut standing = match faults.get(&*host.name) {
             Some(fault) => ledger
                 .standing(host, |_| Vec::new())
                 .overruled(State::Unreachable, fault),
             None => ledger.standing(host, |then| exports.changes(host, then)),
         };
+        let has_no_step = !assignments
+            .iter()
+            .any(|assignment| assignment.runs_on(host, &loaded.fleet));
+        if has_no_step && standing.state != State::Unfinished {
+            standing = standing.overruled(State::Unmanaged, UNMANAGED);
+        }
         standings.insert(host.name.to_string(), standing);
     }
     Ok(standings)

@@ -293,9 +293,11 @@ impl<'a> Assignment<'a> {
         self.targeted.is_some() && doubts.affect(&self.readings)
     }
 
+    /// A group may well be empty in one environment.
     pub fn warn_if_idle(&self) {
         if let (Some(target), Some(names)) = (&self.step.target, &self.targeted)
             && names.is_empty()
+            && !self.readings.iter().any(|reading| matches!(reading, Reading::Group(_)))
         {
             log::warn!("{}: skipped, since no host matches `{target}`", self.step.place);
         }

@@ -123,9 +123,9 @@ impl Up<'_> {
             arrivals: proposal.forecast.arriving().map(str::to_owned).collect(),
             portion: None,
         };
-        let results = configure.work_on(subject, || Ok(())).map_err(after_apply)?;
+        let mut results = configure.work_on(subject, || Ok(())).map_err(after_apply)?;
+        let updated = configure.update_servers(&loaded, &mut results);
         let remaining = configure.remaining_work(&loaded, proposal.chosen, &results);
-        let updated = configure.update_servers(&loaded, &results);
         let concluded = results.conclude(configure.report);
         concluded
             .map_err(|error| error.hint(rerun.hint(remaining)))

@@ -8,6 +8,8 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::login;
+use super::readiness::{self, Obstacle};
+use crate::base::error::{Error, error};
 use crate::base::error::{Result, bail};
 use crate::base::parallel::{in_parallel, lock};
 use crate::base::process;
@@ -15,6 +17,7 @@ use crate::base::process::Finished;
 use crate::base::stage::Stage;
 use crate::base::wording::count;
 use crate::fleet::Host;
+use crate::tool::Probe;
 use crate::tool::Runner;
 use crate::tool::events::{Event, Outcome};
 use crate::{fleet, ssh};
@@ -24,21 +27,18 @@ const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// Less would not be a fair try.
 pub const SHORTEST_TRY: Duration = Duration::from_secs(2);
-/// Exit 2 of cloud-init is "done, with warnings".
-const CLOUD_INIT: &str = "command -v cloud-init >/dev/null || exit 0; cloud-init status --wait >/dev/null; \
-    case $? in 0|2) exit 0;; *) echo 'cloud-init failed' >&2; exit 1;; esac";
+/// From version 9.8, sshd counts five seconds against an address for each refused login, and turns it away once
+/// fifteen have added up.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(6);
 
-#[derive(Clone, Copy)]
-pub struct Readiness {
-    /// How long each host may take.
-    pub deadline: Duration,
-    pub cloud_init: bool,
-}
+pub use super::readiness::Readiness;
 
 /// What to ask a host once it lets us in, and who hears the answer.
 pub trait Inquiry: Sync {
     fn question(&self, host: &Host) -> String;
     fn hear(&self, host: &Host, answer: &str);
+    /// By its answer.
+    fn was_ever_configured(&self, host: &Host) -> bool;
 }
 
 struct Waiting<'a> {
@@ -46,6 +46,7 @@ struct Waiting<'a> {
     first_try: Option<Instant>,
     pause: Duration,
     last_fault: Option<String>,
+    was_refused: bool,
 }
 
 /// The hosts between two tries, by when the next is due and then by their place in the list.
@@ -86,6 +87,7 @@ pub fn wait(runner: &Runner, hosts: &[&Host], readiness: Readiness, inquiry: Opt
             first_try: None,
             pause: FIRST_PAUSE,
             last_fault: None,
+            was_refused: false,
         };
         queue.insert((start, position), waiting);
     }
@@ -130,57 +132,82 @@ impl Wait<'_> {
         let deadline = first_try + limit;
         // A try that had to queue keeps the time that it would have had.
         let allowed = deadline.saturating_duration_since(due).min(limit).max(SHORTEST_TRY);
+        let started = Instant::now();
         let finished = self.log_in(host, allowed)?;
-        if finished.success() {
-            return Ok(LoginTry::Ready);
-        }
-        process::stop_if_interrupted()?;
-        let reason = self.runner.connector().explain_failure(host, &finished);
-        log::debug!("{} is not ready: {reason}", host.name);
-        if ssh::has_changed_key(&finished) || finished.stderr.contains("cloud-init failed") {
-            bail!("{reason}");
-        }
-        // The last try is often cut short, and an earlier one's reason says more.
-        let reason = match waiting.last_fault.take() {
-            Some(earlier) if finished.timed_out() => earlier,
-            _ => reason,
+        let mut pause = waiting.pause;
+        let (reason, fault) = if finished.success() {
+            let left = allowed.saturating_sub(started.elapsed()).max(SHORTEST_TRY);
+            let Some(Obstacle { reason, hint }) = self.obstacle(host, &finished, left)? else {
+                return Ok(LoginTry::Ready);
+            };
+            (reason.clone(), Error::new(reason).hint(hint))
+        } else {
+            process::stop_if_interrupted()?;
+            if ssh::is_refused(&finished) && waiting.was_refused {
+                pause = PAUSE_AFTER_REFUSAL;
+            }
+            let reason = self.explain(waiting, &finished)?;
+            (reason.clone(), error!("no login before the deadline ({reason})"))
         };
+
         let now = Instant::now();
         if now >= deadline {
-            bail!("no login before the deadline ({reason})");
+            return Err(fault);
         }
         self.runner
             .report_waiting(&host.name, STEP, &reason, now - first_try, limit);
-        let next = deadline.min(now + waiting.pause);
-        waiting.last_fault = Some(reason);
         waiting.pause = LONGEST_PAUSE.min(waiting.pause * 2);
-        Ok(LoginTry::Again(next))
+        Ok(LoginTry::Again(deadline.min(now + pause)))
+    }
+
+    /// Why a login failed. An error is one that waiting cannot mend.
+    fn explain(&self, waiting: &mut Waiting, finished: &Finished) -> Result<String> {
+        let reason = self.runner.connector().explain_failure(waiting.host, finished);
+        log::debug!("{} is not ready: {reason}", waiting.host.name);
+        if ssh::has_changed_key(finished) {
+            bail!("{reason}");
+        }
+        // The last try is often cut short, and a server that has refused us may go on to drop us without a word.
+        let says_less = finished.timed_out() || waiting.was_refused && ssh::is_dropped(finished);
+        waiting.was_refused |= ssh::is_refused(finished);
+        let reason = waiting.last_fault.take().filter(|_| says_less).unwrap_or(reason);
+        waiting.last_fault = Some(reason.clone());
+        Ok(reason)
     }
 
     fn log_in(&self, host: &Host, allowed: Duration) -> Result<Finished> {
-        let connector = self.runner.connector();
-        let question = match self.inquiry {
-            Some(inquiry) => inquiry.question(host),
-            None => login::NO_QUESTION.to_owned(),
-        };
-        let start = Instant::now();
-        let finished = login::ask(connector, host, &question, allowed)?;
-        if !finished.success() {
-            return Ok(finished);
-        }
+        let mut question = Probe::script(host)?;
         if let Some(inquiry) = self.inquiry {
-            inquiry.hear(host, &String::from_utf8_lossy(&finished.stdout));
+            question += &format!("; {}", inquiry.question(host));
         }
-        if !self.readiness.cloud_init {
-            return Ok(finished);
+        login::ask(self.runner.connector(), host, &question, allowed)
+    }
+
+    /// Takes in the answer of a host that has let us in.
+    fn obstacle(&self, host: &Host, login: &Finished, allowed: Duration) -> Result<Option<Obstacle>> {
+        let answer = String::from_utf8_lossy(&login.stdout);
+        if let Some(inquiry) = self.inquiry {
+            inquiry.hear(host, &answer);
+        }
+        let Some(probe) = Probe::parse(&answer) else {
+            return Ok(None);
+        };
+        if let Some(sessions) = self.runner.sessions {
+            sessions.note(host, &probe);
+            if let Some(obstacle) = readiness::leftovers(host, &probe) {
+                return Ok(Some(obstacle));
+            }
+        }
+        if !probe.has_cloud_init || self.readiness.cloud_init == Some(false) {
+            return Ok(None);
         }
         self.runner
             .report_running(host, STEP, "logged in, and waiting for cloud-init");
-        login::run(
-            connector,
-            host,
-            CLOUD_INIT,
-            allowed.saturating_sub(start.elapsed()).max(SHORTEST_TRY),
-        )
+        let is_new = self.inquiry.is_some_and(|inquiry| !inquiry.was_ever_configured(host));
+        let must_succeed = self.readiness.cloud_init.unwrap_or(is_new);
+        let obstacle = readiness::cloud_init(self.runner, host, must_succeed, allowed)?;
+        // It may have added the user to a group since the login.
+        self.runner.close_if_stale(host);
+        Ok(obstacle)
     }
 }

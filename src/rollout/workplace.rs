@@ -2,6 +2,7 @@
 
 use super::forecast::Fleets;
 use super::planner::{PlanRequest, Planner, SavedPlan};
+use crate::backend::Execution;
 use crate::base::error::{Result, bail};
 use crate::config::Project;
 use crate::load::StateKey;
@@ -99,16 +100,19 @@ impl Workplace {
 
     /// tfleet applies only a plan that it has read, so it needs a backend that can save one.
     pub fn require_saved_plans(&self, project: &Project) -> Result<()> {
-        let way_round = match BackendBlock::of_folder(&self.driver.working)?.kind.as_str() {
-            "remote" => "change to a `cloud` block",
-            "cloud" if self.driver.program.version < FIRST_WITH_REMOTE_PLANS => "change to Terraform 1.6 or later",
-            _ => return Ok(()),
-        };
-        if load::runs_remotely(project, &self.root.source())? {
-            bail!("this workspace runs remotely, where its backend cannot save a plan";
-                "run `{} apply` yourself and then `tfleet configure`; or {way_round}, or to local execution",
-                self.driver.program.name);
+        let (backend, program) = (BackendBlock::of_folder(&self.driver.working)?, &self.driver.program);
+        if !["cloud", "remote"].contains(&backend.kind.as_str()) {
+            return Ok(());
         }
-        Ok(())
+        let way_round = match load::execution(project, &self.root.source())? {
+            Execution::Local => return Ok(()),
+            Execution::FromVcs => bail!("this workspace is connected to a VCS, so HCP Terraform saves no plan for it";
+                "let it apply your commit, and then run `tfleet configure`; or change it to the CLI-driven workflow"),
+            Execution::Remote if backend.kind == "remote" => "change to a `cloud` block",
+            Execution::Remote if program.version < FIRST_WITH_REMOTE_PLANS => "change to Terraform 1.6 or later",
+            Execution::Remote => return Ok(()),
+        };
+        bail!("this workspace runs remotely, where its backend cannot save a plan";
+            "run `{} apply` yourself and then `tfleet configure`; or {way_round}, or to local execution", program.name)
     }
 }

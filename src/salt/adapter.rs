@@ -27,6 +27,10 @@ use crate::ssh::Connector;
 /// Tells the adapter which hosts to serve, since a long list does not fit on a command line.
 pub const HOSTS_FILE_VARIABLE: &str = "TFLEET_ROSTER_HOSTS";
 
+/// The target that stands for those hosts. Any other comes from a state, through the mine or `publish`. Without the `*`,
+/// salt-ssh would take it for an address.
+pub const STEPS_HOSTS: &str = "tfleet-step-hosts*";
+
 /// salt-ssh's target, and the master's own settings.
 #[derive(Deserialize)]
 pub struct RosterRequest {
@@ -57,11 +61,15 @@ pub fn answer(
     out: &mut (impl Write + Send),
 ) -> Result<()> {
     let left_to_salt = add_masters_nodegroups(loaded, request)?;
-    let targeted = targeted_hosts(loaded, request)?.into_iter();
-    let by_name = Vec::from_iter(targeted.filter_map(|host| loaded.fleet.hosts.get_index_of(&host.name)));
+    let indexes =
+        |hosts: Vec<&Host>| Vec::from_iter(hosts.iter().filter_map(|it| loaded.fleet.hosts.get_index_of(&it.name)));
+    let of_step = hosts_of_step(loaded)?;
+    let by_name = indexes(targeted_hosts(loaded, request, of_step.as_deref())?);
     // Only the roster's order means anything to Salt, and hosts are quickest to visit as they lie in memory.
-    let mut in_memory = by_name.clone();
+    // The answer to a state's own target replaces the step's, whose hosts must keep their pillars and nodegroups.
+    let mut in_memory = [by_name.clone(), indexes(of_step.unwrap_or_default())].concat();
     in_memory.sort_unstable();
+    in_memory.dedup();
     let logins = logins_of(loaded, &loaded.fleet.hosts_at(&in_memory));
     loaded.add_logins(logins);
     let (loaded, fleet) = (&*loaded, &loaded.fleet);
@@ -73,7 +81,11 @@ pub fn answer(
         || {
             (
                 pillar::shared_pillar(project, loaded),
-                nodegroups(loaded, &by_name, &left_to_salt),
+                nodegroups(
+                    loaded,
+                    if hosts.len() > by_name.len() { &hosts } else { &by_name },
+                    &left_to_salt,
+                ),
             )
         },
     );
@@ -123,8 +135,12 @@ fn write_layered_pillars(out: &mut (impl Write + Send), fleet: &Fleet, hosts: &[
     let of_groups = fleet.groups.values().map(|group| &group.vars);
     let layers = Vec::from_iter(of_groups.chain(fleet.targeted.iter().map(|targeted| &targeted.vars)));
     let layers_of = |host: &Host| {
-        let of_targets = host.targeted.iter().map(|index| fleet.groups.len() + index);
-        let all = host.group_indexes().iter().copied().chain(of_targets);
+        let (defaults, targets) = host.defaults_and_targets(&fleet.targeted);
+        let [of_defaults, of_targets] =
+            [defaults, targets].map(|indexes| indexes.iter().map(|index| fleet.groups.len() + index));
+        let all = of_defaults
+            .chain(host.group_indexes().iter().copied())
+            .chain(of_targets);
         Vec::from_iter(all.filter(|&index| !layers[index].is_empty()))
     };
     // Those of other hosts stay out of salt-ssh.
@@ -155,34 +171,47 @@ fn add_masters_nodegroups(loaded: &mut Loaded, request: &RosterRequest) -> Resul
     Ok(added)
 }
 
-fn targeted_hosts<'a>(loaded: &'a Loaded, request: &RosterRequest) -> Result<Vec<&'a Host>> {
+/// `None` if salt-ssh was not started by a step.
+fn hosts_of_step(loaded: &Loaded) -> Result<Option<Vec<&Host>>> {
+    let Some(file) = env::var(HOSTS_FILE_VARIABLE) else {
+        return Ok(None);
+    };
+    let listed = files::read_text(Path::new(&file), limits::DOCUMENT_BYTES)?;
+    let listed: HashSet<&str> = listed.lines().collect();
+    let mut hosts = loaded.fleet.sorted();
+    hosts.retain(|host| listed.contains(&*host.name));
+    Ok(Some(hosts))
+}
+
+fn targeted_hosts<'a>(
+    loaded: &'a Loaded,
+    request: &RosterRequest,
+    of_step: Option<&[&'a Host]>,
+) -> Result<Vec<&'a Host>> {
     let expression = json::one_or_many(&request.target)
         .iter()
         .map(json::unquoted)
         .collect::<Vec<_>>()
         .join(",");
-    let mut hosts = match (env::var(HOSTS_FILE_VARIABLE), request.kind.as_str()) {
-        (Some(file), _) => {
-            let listed = files::read_text(Path::new(&file), limits::DOCUMENT_BYTES)?;
-            let listed: HashSet<&str> = listed.lines().collect();
-            loaded
-                .fleet
-                .sorted()
-                .into_iter()
-                .filter(|host| listed.contains(&*host.name))
-                .collect()
-        }
-        (None, "list_hosts") => loaded.select(None)?,
+    let selected = match (of_step, request.kind.as_str()) {
+        (Some(hosts), _) if expression == STEPS_HOSTS => Ok(hosts.to_vec()),
+        (_, "list_hosts") => loaded.select(None),
         // salt-ssh has no -C, so a compound expression arrives as a glob.
-        (None, "glob") => loaded.select(Some(Target::guess(&expression)))?,
-        (None, matcher) => loaded.select(Some(Target {
+        (_, "glob") => loaded.select(Some(Target::guess(&expression))),
+        (_, matcher) => loaded.select(Some(Target {
             matcher,
             expression: &expression,
             delimiter: &request.delimiter,
-        }))?,
+        })),
+    };
+    // To a state, nobody is an answer like any other.
+    let is_for_state = of_step.is_some() && expression != STEPS_HOSTS;
+    let mut hosts = match selected {
+        Err(error) if is_for_state && error.kind == ErrorKind::NoMatch => Vec::new(),
+        selected => selected?,
     };
     hosts.retain(|host| host.is_reachable());
-    if hosts.is_empty() {
+    if hosts.is_empty() && !is_for_state {
         return Err(error!("no host with an address matches `{expression}`").kind(ErrorKind::NoMatch));
     }
     Ok(hosts)

@@ -33,6 +33,35 @@ pub fn has_dry_run(arguments: &[String]) -> bool {
     !is_raw(arguments) && function.is_some_and(|function| WITH_DRY_RUN.contains(&function.as_str()))
 }
 
+/// Whether the arguments themselves keep a state function from changing anything.
+pub fn ask_for_dry_run(arguments: &[String]) -> bool {
+    let is_on = |value: &str| !["false", "no", "off", "none", "null", "0", ""].contains(&value.to_lowercase().as_str());
+    let mut keywords = arguments.iter().filter_map(|word| word.split_once('='));
+    let has_keyword = keywords.any(|(key, value)| ["test", "mock"].contains(&key) && is_on(value));
+    has_dry_run(arguments) && has_keyword || arguments.iter().any(|word| word == "state.test")
+}
+
+/// Whether the top file says which states run.
+pub fn is_highstate(arguments: &[String]) -> bool {
+    let mut words = arguments.iter().skip_while(|word| !is_function(word));
+    let is_whole = words
+        .next()
+        .is_some_and(|it| ["state.apply", "state.highstate", "state.test"].contains(&&**it));
+    is_whole && words.all(|word| word.starts_with('-') || word.contains('=') && !word.starts_with("mods="))
+}
+
+/// The arguments of a highstate, made to show its top file instead.
+pub fn for_showing_top(arguments: &[String]) -> Vec<String> {
+    let show = |word: &String| {
+        if is_function(word) {
+            "state.show_top".to_owned()
+        } else {
+            word.clone()
+        }
+    };
+    arguments.iter().map(show).collect()
+}
+
 fn is_raw(arguments: &[String]) -> bool {
     arguments.iter().any(|word| word == "-r" || word.starts_with("--raw"))
 }

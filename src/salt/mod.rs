@@ -10,6 +10,7 @@ mod master;
 mod nodegroups;
 mod own_config;
 mod pillar;
+mod reach;
 mod returns;
 mod roster;
 mod step;
@@ -26,9 +27,11 @@ use crate::base::process::Dependency;
 use crate::config;
 use crate::config::Project;
 use crate::config::settings::StepEntry;
+use crate::fleet::Entry;
 use crate::fleet::{Fleet, Host};
 use crate::load::Loaded;
 use crate::select::{Registry, Target};
+use crate::tool::events::Effect;
 use crate::tool::events::Outcome;
 use crate::tool::survey::{Adoption, Survey};
 use crate::tool::{About, Code, Edits, Finding, Preflight, Runner, Tool, Work};
@@ -72,6 +75,10 @@ impl Tool for SaltTool {
         wiring::wire(edits)
     }
 
+    fn default_port(&self, project: &Project) -> Result<Option<Entry>> {
+        own_config::default_port(project)
+    }
+
     fn step_arguments(&self, step: &StepEntry) -> Option<Vec<String>> {
         let mut arguments = step.salt.clone().filter(|arguments| !arguments.is_empty())?;
         if step.salt_ssh {
@@ -111,29 +118,12 @@ impl Tool for SaltTool {
     }
 
     fn run_step(&self, runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
-        let Some(call) = master_call(runner.project, arguments)? else {
-            return step::run(runner, arguments, work);
-        };
-        let master = Master::of(runner)?;
-        let (minions, others): (Vec<&Host>, Vec<&Host>) =
-            work.hosts.iter().partition(|host| master.has_minion(&host.name));
-        let mut outcomes = Vec::new();
-        // These go first, since the master itself may be among them.
-        if !others.is_empty() {
-            let work = Work {
-                hosts: &others,
-                ..*work
-            };
-            let by_ssh = SALT_SSH.find().and_then(|_| step::run(runner, arguments, &work));
-            outcomes = by_ssh.or_else(|error| runner.failure_of_each(&work, error))?;
-        }
-        if !minions.is_empty() {
-            let work = Work {
-                hosts: &minions,
-                ..*work
-            };
-            let by_master = master::step::run(&master, &call, &work);
-            outcomes.extend(by_master.or_else(|error| runner.failure_of_each(&work, error))?);
+        let mut outcomes = run_on_hosts(runner, arguments, work)?;
+        reach::refuse_if_none(runner, arguments, work, &outcomes, run_on_hosts)?;
+        if arguments::ask_for_dry_run(arguments) {
+            for outcome in &mut outcomes {
+                outcome.effect = outcome.effect.min(Effect::DryRun);
+            }
         }
         Ok(outcomes)
     }
@@ -155,7 +145,7 @@ impl Tool for SaltTool {
         master::wire_ahead(runner, hosts);
     }
 
-    fn update_server(&self, runner: &Runner, before_destroy: Option<&Runner>) -> Result<()> {
+    fn update_server(&self, runner: &Runner, before_destroy: Option<&Runner>) -> Result<Vec<Outcome>> {
         master::follow(runner, before_destroy)
     }
 
@@ -177,6 +167,34 @@ impl Tool for SaltTool {
     fn examine_server(&self, runner: &Runner) -> Vec<Finding> {
         master::examine(runner)
     }
+}
+
+/// Through the master on its minions, and through salt-ssh on the other hosts.
+fn run_on_hosts(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
+    let Some(call) = master_call(runner.project, arguments)? else {
+        return step::run(runner, arguments, work);
+    };
+    let master = Master::of(runner)?;
+    let (minions, others): (Vec<&Host>, Vec<&Host>) = work.hosts.iter().partition(|host| master.has_minion(&host.name));
+    let mut outcomes = Vec::new();
+    // These go first, since the master itself may be among them.
+    if !others.is_empty() {
+        let work = Work {
+            hosts: &others,
+            ..*work
+        };
+        let by_ssh = SALT_SSH.find().and_then(|_| step::run(runner, arguments, &work));
+        outcomes = by_ssh.or_else(|error| runner.failure_of_each(&work, error))?;
+    }
+    if !minions.is_empty() {
+        let work = Work {
+            hosts: &minions,
+            ..*work
+        };
+        let by_master = master::step::run(&master, &call, &work);
+        outcomes.extend(by_master.or_else(|error| runner.failure_of_each(&work, error))?);
+    }
+    Ok(outcomes)
 }
 
 /// What a step asks of the master, if the project has one and the step may use it.

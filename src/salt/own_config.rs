@@ -10,6 +10,7 @@ use crate::base::error::{At, Result};
 use crate::base::files::paths;
 use crate::base::{files, json, limits};
 use crate::config::Project;
+use crate::fleet::{Entry, Field, Origin};
 
 const USUAL_STATE_ROOTS: [&str; 6] = ["srv/salt", "salt", "states", ".", "salt/states", "salt/roots"];
 const USUAL_PILLAR_ROOTS: [&str; 3] = ["srv/pillar", "pillar", "salt/pillar"];
@@ -35,6 +36,14 @@ pub fn read(project: &Project) -> Result<Value> {
         }
     }
     Ok(config)
+}
+
+pub fn default_port(project: &Project) -> Result<Option<Entry>> {
+    let origin = Origin::new(&"Salt's master config".into(), "roster_defaults".to_owned());
+    // Salt itself reports settings that it cannot read.
+    let port = read(project).unwrap_or_default()["roster_defaults"]["port"].clone();
+    let port = Field::Port.normalize(port).at(&origin)?;
+    Ok(port.map(|port| Entry::new(Field::Port.name(), port, &origin, i32::MIN)))
 }
 
 fn read_file(project: &Project, file: &Path) -> Result<Value> {

@@ -8,6 +8,7 @@ use crate::base::redactor::Redactor;
 use crate::base::wording::count;
 use crate::base::{json, wording};
 use crate::tool::Work;
+use crate::tool::events::Effect;
 
 pub const NO_STATES: &str = "no state applies to it; see top.sls";
 /// A minion's whole result where its top file leads to no state.
@@ -84,6 +85,21 @@ pub fn judge_minion(returned: &Value, status: i64, function: Function, redactor:
         Verdict::Unproved(_) => Verdict::Passed("done".to_owned()),
         verdict => verdict,
     }
+}
+
+/// What a return that is no failure shows of the work. `test: True` in a minion's settings makes a dry run too.
+pub fn effect_of(returned: &Value) -> Effect {
+    let results: Vec<&Value> = json::members(returned)
+        .filter_map(|(_, state)| state.get("result"))
+        .collect();
+    if results.iter().any(|result| result.is_null()) && !json::members(returned).any(|(_, it)| has_made_changes(it)) {
+        return Effect::DryRun;
+    }
+    Effect::Done
+}
+
+fn has_made_changes(state: &Value) -> bool {
+    state["result"] == true && json::members(&state["changes"]).next().is_some()
 }
 
 /// Without any change, nothing in a return says that it is a dry run's.

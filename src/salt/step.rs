@@ -6,6 +6,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::adapter::HOSTS_FILE_VARIABLE;
+use super::adapter::STEPS_HOSTS;
 use super::returns::{DENIED, Function, Verdict};
 use super::top_file::TopFileLog;
 use super::{SALT_SSH, arguments, changes, returns, wiring};
@@ -15,6 +16,7 @@ use crate::base::limits;
 use crate::base::process::{Finished, Job, Stream};
 use crate::fleet;
 use crate::fleet::{Field, Host};
+use crate::tool::events::Effect;
 use crate::tool::events::Outcome;
 use crate::tool::{LineKind, Runner, Work};
 
@@ -58,8 +60,9 @@ fn command(runner: &Runner, arguments: &[String], work: &Work, scratch: &Scratch
     command.args(["--out=json", "--out-indent=-1", "--log-level=warning"]);
     command.arg(format!("--max-procs={}", runner.parallelism.hosts()));
     if wiring::is_wired(runner.project) {
+        runner.connector().offer_jump_connections(&mut command);
         command
-            .args(["--roster=tfleet", "*"])
+            .args(["--roster=tfleet", STEPS_HOSTS])
             .env(HOSTS_FILE_VARIABLE, scratch.write("hosts", work.names())?);
     } else {
         // In a roster of the user's own, `*` would reach hosts that are not ours to touch.
@@ -99,7 +102,9 @@ impl SaltRun<'_> {
             };
             changes::report(self.runner, self.work, host, returned);
             match returns::judge(returned, self.function, self.runner.redactor()) {
-                Verdict::Passed(detail) => self.record(host, Ok(returns::for_run(detail, self.work))),
+                Verdict::Passed(detail) => {
+                    self.pass(host, returns::for_run(detail, self.work), returns::effect_of(returned))
+                }
                 Verdict::Failed(fault) => self.record(host, Err(with_advice(host, fault))),
                 verdict => self.undecided.push((host, verdict)),
             }
@@ -110,6 +115,11 @@ impl SaltRun<'_> {
     fn record(&mut self, host: &Host, result: Result<String>) {
         self.outcomes
             .push(self.runner.outcome(&host.name, self.work.step, result));
+    }
+
+    fn pass(&mut self, host: &Host, detail: String, effect: Effect) {
+        let outcome = self.runner.outcome(&host.name, self.work.step, Ok(detail));
+        self.outcomes.push(outcome.with_effect(effect));
     }
 
     fn conclude(mut self, finished: &Finished) -> Result<Vec<Outcome>> {
@@ -127,7 +137,10 @@ impl SaltRun<'_> {
                     finished.ending()
                 )),
                 (_, Some(fault)) => Err(error!("{fault}")),
-                (_, None) => Ok(returns::NO_STATES.to_owned()),
+                (_, None) => {
+                    self.pass(host, returns::NO_STATES.to_owned(), Effect::Nothing);
+                    continue;
+                }
             };
             self.record(host, result);
         }

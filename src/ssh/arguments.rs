@@ -158,6 +158,20 @@ pub fn proxy_of(options: &[SshOption], dir: &Path) -> Result<Option<Proxy>> {
     Ok(Some(Proxy::Command(shell::join(["sh", "-c", &in_folder])?)))
 }
 
+/// Every setting that ssh would use for a destination, with these options and the user's own config.
+pub fn in_effect(options: &[String], destination: &str) -> Result<Vec<SshOption>> {
+    let mut command = Command::new(OPENSSH.program);
+    command
+        .arg("-TG")
+        .args(super::as_arguments(options))
+        .args(["--", destination]);
+    let finished = Job::new(command).timeout(Duration::from_secs(30)).run()?;
+    Ok(String::from_utf8_lossy(&finished.stdout)
+        .lines()
+        .filter_map(SshOption::parse)
+        .collect())
+}
+
 /// What a config file sets for a destination. ssh works that out, and connects to nothing.
 pub fn options_of_config(file: &Path, destination: &str, dir: &Path) -> Result<Vec<SshOption>> {
     let settings = |file: &Path| {

@@ -11,6 +11,19 @@ pub fn has_changed_key(finished: &Finished) -> bool {
     finished.code() == Some(SSH_FAILED) && finished.stderr.contains("Host key verification failed")
 }
 
+/// The server was reached, and did not let the user in.
+pub fn is_refused(finished: &Finished) -> bool {
+    let refusals = ["Permission denied", "Too many authentication failures"];
+    finished.code() == Some(SSH_FAILED) && refusals.iter().any(|words| finished.stderr.contains(words))
+}
+
+/// The server closed the connection before it said anything.
+pub fn is_dropped(finished: &Finished) -> bool {
+    let drops = ["kex_exchange_identification", "Connection reset", "Connection closed"];
+    let says_so = finished.stderr.trim().is_empty() || drops.iter().any(|words| finished.stderr.contains(words));
+    finished.code() == Some(SSH_FAILED) && says_so && !is_refused(finished)
+}
+
 impl Connector<'_> {
     /// In one line.
     pub fn explain_failure(&self, host: &Host, finished: &Finished) -> String {

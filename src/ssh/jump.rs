@@ -4,7 +4,9 @@ use std::path::Path;
 
 use url::Url;
 
-use super::options::{quote, quote_path};
+use super::jump_sharing::{JumpLogin, Route};
+use super::options::quote_path;
+use super::options::user_option;
 use super::{CONNECT_TIMEOUT, Connector, KNOWN_HOSTS, arguments, as_arguments, key_checking};
 use crate::base::error::{At, Error, Result, error};
 use crate::base::{http, json, limits, shell};
@@ -26,26 +28,34 @@ impl<'a> Connector<'a> {
     /// The option that leads to a host which is not reached directly.
     /// `ProxyJump` would not pass our keys and known hosts on to the jump hosts.
     pub fn proxy(&self, host: &Host) -> Result<Option<String>> {
+        Ok(self
+            .route(host)?
+            .command
+            .map(|command| format!("ProxyCommand={command}")))
+    }
+
+    pub(super) fn route(&self, host: &Host) -> Result<Route> {
+        let sockets = self.jump_sockets();
         let hops = match (self.other_proxy(host)?, host.field(Field::Jump)) {
-            (Some(Proxy::Command(command)), _) => return Ok(Some(format!("ProxyCommand={command}"))),
+            (Some(Proxy::Command(command)), _) => return Ok(Route::of_command(command, sockets.as_deref())),
             (Some(Proxy::Jump(route, config)), _) => {
                 self.hops_of_route(&route, host, config.as_deref()).at("ProxyJump")?
             }
             (None, Some(jump)) => self.hops_at_depth(host, 0).at(format_args!("{}: jump", jump.origin))?,
-            (None, None) => return Ok(None),
+            (None, None) => return Ok(self.route_of_ssh_config(host)),
         };
         // ssh records keys only in a folder that exists. In a read-only project it warns and goes on, and so do we.
         let _ = self.project.private_for_writing(KNOWN_HOSTS);
-        let mut proxy = None;
+        let mut route = Route::default();
         for hop in hops {
-            proxy = Some(proxy_command(hop, proxy)?);
+            extend(&mut route, hop, sockets.as_deref())?;
         }
-        Ok(proxy)
+        Ok(route)
     }
 
-    /// For a host without `jump`: the way that the settings for Ansible or for Salt give.
+    /// For a host without a `jump` of its own: the way that the settings for Ansible or for Salt give.
     pub fn other_proxy(&self, host: &Host) -> Result<Option<Proxy>> {
-        if host.field(Field::Jump).is_some() {
+        if host.field(Field::Jump).is_some_and(|jump| !jump.is_default()) {
             return Ok(None);
         }
         match self.ansibles_proxy(host)? {
@@ -66,9 +76,14 @@ impl<'a> Connector<'a> {
 
     /// The way that Ansible takes, or else the one in a declared var of Ansible's.
     fn ansibles_proxy(&self, host: &Host) -> Result<Option<Proxy>> {
-        if let Some(login) = self.fleet.login(host) {
-            return Ok(login.proxy.clone());
+        match self.fleet.login(host) {
+            // Beside a default jump host, Ansible's answer leaves out what it has from our inventory.
+            Some(login) if login.proxy.is_some() || host.field(Field::Jump).is_none() => Ok(login.proxy.clone()),
+            _ => self.declared_proxy(host),
         }
+    }
+
+    pub fn declared_proxy(&self, host: &Host) -> Result<Option<Proxy>> {
         let declared = self.fleet.as_declared(host);
         let line = self
             .fleet
@@ -170,7 +185,7 @@ impl<'a> Connector<'a> {
             options.push(format!("Port={port}"));
         }
         if let Some(user) = user {
-            options.push(format!("User={}", quote(&user)));
+            options.push(user_option(&user));
         }
         Ok(Hop {
             host: same_machine,
@@ -235,20 +250,32 @@ impl Login {
     }
 }
 
-/// `inner` is the option that leads to this hop, if it is not the first.
-fn proxy_command(hop: Hop, inner: Option<String>) -> Result<String> {
+/// Leads a route on through one more jump host.
+fn extend(route: &mut Route, hop: Hop, sockets: Option<&Path>) -> Result<()> {
+    let user = hop.options.iter().find(|option| option.starts_with("User="));
+    let name = format!("{} {} {user:?} {:?}", hop.address, hop.key_name, hop.config_file);
+
     let mut options = hop.options;
     options.extend(["BatchMode=yes".to_owned(), CONNECT_TIMEOUT.to_owned()]);
-    options.extend(inner);
-    // ssh expands `%` once in the command, and only `%h` and `%p` are meant for it.
-    let options: Vec<String> = options.iter().map(|option| option.replace('%', "%%")).collect();
-    let address = hop.address.replace('%', "%%");
-    let config_file = hop.config_file.map(|file| file.replace('%', "%%"));
-    let mut words = vec!["ssh"];
-    words.extend(config_file.iter().flat_map(|file| ["-F", file]));
+    options.extend(route.command.take().map(|inner| format!("ProxyCommand={inner}")));
+    let mut words: Vec<&str> = hop.config_file.iter().flat_map(|file| ["-F", file]).collect();
     words.extend(as_arguments(&options));
-    words.extend(["-W", "[%h]:%p", "--", &address]);
-    Ok(format!("ProxyCommand={}", shell::join(words)?))
+
+    let arguments = shell::join(words.iter().copied().chain(["--", &hop.address]))?;
+    let login = sockets.map(|folder| JumpLogin::new(folder, &name, arguments));
+    let sharing: Vec<String> = login.iter().flat_map(JumpLogin::options).collect();
+    words.extend(as_arguments(&sharing));
+
+    // ssh expands `%` once in the command, and only `%h` and `%p` are meant for it.
+    let words: Vec<String> = words.iter().map(|word| word.replace('%', "%%")).collect();
+    let address = hop.address.replace('%', "%%");
+    let words = words
+        .iter()
+        .map(String::as_str)
+        .chain(["-W", "[%h]:%p", "--", &address]);
+    route.command = Some(format!("ssh {}", shell::join(words)?));
+    route.logins.extend(login);
+    Ok(())
 }
 
 fn too_many_hops() -> Error {

@@ -14,6 +14,11 @@ const MACHINE_NOTE: &str = "# machine ";
 /// The fingerprints of a machine, by the name that its keys are recorded under.
 pub type Machines = QuickMap<String, Vec<String>>;
 
+/// The address in a name of the form `[address]:port`.
+pub fn address_with_port(name: &str) -> Option<&str> {
+    Some(name.strip_prefix('[')?.rsplit_once("]:")?.0)
+}
+
 /// The lines of a `known_hosts` file. A line that is removed leaves `None`.
 pub struct KeysFile {
     /// As ssh reads it.
@@ -58,6 +63,17 @@ impl KeysFile {
 
     pub fn has(&self, name: &str) -> bool {
         self.by_name.contains_key(name)
+    }
+
+    /// The names of the form `[address]:port`, by the address.
+    pub fn names_with_ports(&self) -> HashMap<String, Vec<String>> {
+        let mut names: HashMap<String, Vec<String>> = HashMap::new();
+        for name in self.by_name.keys() {
+            if let Some(address) = address_with_port(name) {
+                names.entry(address.to_owned()).or_default().push(name.clone());
+            }
+        }
+        names
     }
 
     pub fn add(&mut self, name: &str, keys: Vec<String>) {

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::keys_file::address_with_port;
 use super::keys_file::{KeysFile, Machines};
 use super::{Connector, known_hosts_file};
 use crate::base::error::Result;
@@ -88,7 +89,9 @@ impl Connector<'_> {
         let mut keys = self.read_keys()?;
         let mut noted = keys.machines();
         let seen = SeenMachines::load_or_start_anew(&self.project.private(MACHINES), LOSS)?;
+        let ports = OtherPorts::new(self, &keys, &seen);
         for name in hosts.iter().filter_map(|host| seen.key_name(self, host)) {
+            ports.drop_keys(&name, &mut keys);
             keys.take(&name);
             noted.shift_remove(&name);
         }
@@ -138,6 +141,66 @@ impl SeenMachines {
     }
 }
 
+/// The user's ssh config may give a port to a host that has none. ssh then records its key under `[address]:port`.
+struct OtherPorts {
+    /// By the address, the recorded names that are no host's.
+    unclaimed: HashMap<String, Vec<String>>,
+    /// The addresses of the hosts with a port.
+    shared: HashSet<String>,
+    /// The names of the hosts without one.
+    portless: HashSet<String>,
+}
+
+impl OtherPorts {
+    fn new(connector: &Connector, keys: &KeysFile, seen: &SeenMachines) -> Self {
+        let mut ports = Self {
+            unclaimed: keys.names_with_ports(),
+            shared: HashSet::new(),
+            portless: HashSet::new(),
+        };
+        let hosts = connector.fleet.hosts.values();
+        if ports.unclaimed.is_empty() && !hosts.clone().any(Host::has_pinned_key) {
+            return ports;
+        }
+        for (host, name) in hosts.filter_map(|host| Some((host, seen.key_name(connector, host)?))) {
+            if let Some(address) = address_with_port(&name) {
+                ports.shared.insert(address.to_owned());
+                ports
+                    .unclaimed
+                    .entry(address.to_owned())
+                    .or_default()
+                    .retain(|other| *other != name);
+            } else if host.port().is_none() && connector.key_alias(host).is_none() {
+                ports.portless.insert(name);
+            }
+        }
+        ports
+    }
+
+    fn drop_keys(&self, name: &str, keys: &mut KeysFile) {
+        for other in self
+            .unclaimed
+            .get(name)
+            .filter(|_| self.portless.contains(name))
+            .into_iter()
+            .flatten()
+        {
+            // A pattern stands in the line of the name itself.
+            if !other.ends_with('*') {
+                keys.take(other);
+            }
+        }
+    }
+
+    /// The names that a declared key is written under.
+    fn patterns(&self, name: &str) -> String {
+        if self.portless.contains(name) && !self.shared.contains(name) {
+            return format!("{name},[{name}]:*");
+        }
+        name.to_owned()
+    }
+}
+
 struct Reconciliation {
     keys: KeysFile,
     machines: SeenMachines,
@@ -175,12 +238,17 @@ impl Reconciliation {
         for (name, host) in named.into_iter().filter(|(name, _)| with_news.contains(name)) {
             machines.entry(name).or_default().extend(host.machine_fingerprints());
         }
+        let ports = OtherPorts::new(connector, &self.keys, &self.machines);
         for (name, machine) in machines {
+            if fleet::is_replaced(self.machines.last_seen(&name), &machine) {
+                ports.drop_keys(&name, &mut self.keys);
+            }
             self.see_machine(name, machine);
         }
         for (name, keys) in pinned {
+            ports.drop_keys(&name, &mut self.keys);
             self.keys.take(&name);
-            self.keys.add(&name, keys);
+            self.keys.add(&ports.patterns(&name), keys);
         }
     }
 

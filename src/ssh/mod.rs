@@ -3,6 +3,7 @@
 pub mod arguments;
 mod failure;
 mod jump;
+mod jump_sharing;
 mod keys_file;
 mod known_hosts;
 mod options;
@@ -13,7 +14,7 @@ use std::process::Command;
 
 use secrecy::ExposeSecret;
 
-pub use self::failure::{SSH_FAILED, has_changed_key};
+pub use self::failure::{SSH_FAILED, has_changed_key, is_dropped, is_refused};
 pub use self::options::{in_order_of_strength, quote_path};
 pub use self::sharing::{SharedConnections, socket_behind_jump};
 pub use self::trust::{key_checking, known_hosts_file};
@@ -52,6 +53,11 @@ impl<'a> Connector<'a> {
         }
     }
 
+    /// The same way to each host, over connections of its own.
+    pub fn unshared(self) -> Self {
+        Self { shared: None, ..self }
+    }
+
     /// `ssh` for a person at a terminal, with flags of their own.
     pub fn interactive(&self, host: &Host, flags: &[String]) -> Result<Command> {
         let mut command = self.program(OPENSSH.program, host)?;
@@ -61,7 +67,7 @@ impl<'a> Connector<'a> {
         let mut options = self.options(host)?;
         // A connection that is open already has its user, and forwards what it was opened with.
         if flags.is_empty() {
-            options.extend(self.sharing_options(host, &options)?);
+            options.extend(self.sharing_options(host)?);
         }
         command.args(flags).args(as_arguments(&options));
         command.args(["--", self.destination(host)?]);
@@ -84,9 +90,9 @@ impl<'a> Connector<'a> {
             "BatchMode=yes"
         };
         let mut options = Vec::from([prompts, CONNECT_TIMEOUT, KEEPALIVE, "LogLevel=ERROR"].map(str::to_owned));
-        let own = self.options(host)?;
-        let sharing = self.sharing_options(host, &own)?;
-        options.extend(own.into_iter().chain(sharing));
+        options.extend(self.options(host)?);
+        options.extend(self.sharing_options(host)?);
+        self.open_jump_connections(host);
         let mut command = self.program(program, host)?;
         command.args(flags).args(as_arguments(&options));
         Ok(command)

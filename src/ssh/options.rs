@@ -1,10 +1,12 @@
 //! How to reach a host, as OpenSSH options that tfleet, salt-ssh and Ansible all pass on. Each is `Name=value`.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use secrecy::ExposeSecret;
 
 use super::Connector;
+use super::arguments;
 use crate::base::error::{Result, bail};
 use crate::base::files::FileMode;
 use crate::base::{digest, env, files};
@@ -85,7 +87,7 @@ impl Connector<'_> {
             options.push(format!("Port={port}"));
         }
         if let Some(user) = host.text(Field::User) {
-            options.push(format!("User={}", quote(user)));
+            options.push(user_option(user));
         }
         options.extend(self.identity_option(host)?);
         options.extend(login.into_iter().flat_map(|login| login.options.clone()));
@@ -98,6 +100,20 @@ impl Connector<'_> {
             None => Ok(None),
         }
     }
+}
+
+/// From version 10, OpenSSH expands `%` in a user's name.
+pub(super) fn user_option(user: &str) -> String {
+    static EXPANDS: LazyLock<bool> = LazyLock::new(|| {
+        let settings = arguments::in_effect(&["User=%%".to_owned()], "localhost").unwrap_or_default();
+        settings
+            .iter()
+            .any(|option| option.name == "user" && option.value == "%")
+    });
+    if user.contains('%') && *EXPANDS {
+        return format!("User={}", quote(&user.replace('%', "%%")));
+    }
+    format!("User={}", quote(user))
 }
 
 /// One argument in ssh_config's syntax, which `-o` uses too.

@@ -2,32 +2,50 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use tempfile::TempDir;
 
+use super::jump_sharing::Jumps;
 use super::options::quote_path;
 use super::{Connector, OPENSSH};
 use crate::base::digest;
 use crate::base::error::Result;
 use crate::base::files;
 use crate::base::parallel::{cores, in_parallel};
+use crate::base::process::Job;
 use crate::config::Project;
 use crate::fleet::{Field, Host};
 
 /// Each open connection is a process on this computer.
 const MOST_HOSTS: usize = 250;
 /// This ends the connections of a run that was killed.
-const IDLE_SECONDS: u64 = 60;
+pub(super) const IDLE_SECONDS: u64 = 60;
 /// A socket's path holds about 100 bytes, of which its own name and ssh's suffix take 58.
 const LONGEST_PARENT: usize = 24;
 
 /// The connections of one run, which end with it.
-pub struct SharedConnections(TempDir);
+pub struct SharedConnections {
+    folder: TempDir,
+    /// How many the run is for.
+    pub(super) hosts: usize,
+    /// Whether the connections to the hosts themselves are kept, and not only those to their jump hosts.
+    pub keeps_hosts: bool,
+    pub(super) jumps: Jumps,
+}
 
 impl SharedConnections {
-    /// `None` if the settings say how connections are shared, or if there are too many to keep open.
+    /// Keeps those to the hosts too, unless the settings say how they are shared or there are too many.
     pub fn open(project: &Project, hosts: usize) -> Option<Self> {
-        if project.settings().ssh.reuse.is_some() || hosts > MOST_HOSTS {
+        let mut shared = Self::to_jump_hosts(project, hosts)?;
+        shared.keeps_hosts = project.settings().ssh.reuse.is_none() && hosts <= MOST_HOSTS;
+        Some(shared)
+    }
+
+    /// For a command that logs in to each host once. `None` if the settings say to share nothing.
+    pub fn to_jump_hosts(project: &Project, hosts: usize) -> Option<Self> {
+        let settings = &project.settings().ssh;
+        if settings.reuse.is_some() && settings.reuse_seconds() == 0 {
             return None;
         }
         let mut parent = std::env::temp_dir();
@@ -35,14 +53,19 @@ impl SharedConnections {
             parent = PathBuf::from("/tmp");
         }
         let made = files::private_temp_dir(&parent, "tfleet-");
-        made.inspect_err(|fault| log::debug!("no connection is shared: {fault}"))
-            .ok()
-            .map(Self)
+        Some(Self {
+            folder: made
+                .inspect_err(|fault| log::debug!("no connection is shared: {fault}"))
+                .ok()?,
+            hosts,
+            keeps_hosts: false,
+            jumps: Jumps::default(),
+        })
     }
 
     /// It holds a socket for each connection: under ssh's own `%C`, or under [`socket_behind_jump`].
     pub fn folder(&self) -> &Path {
-        self.0.path()
+        self.folder.path()
     }
 }
 
@@ -73,9 +96,30 @@ pub fn socket_behind_jump(host: &Host) -> String {
 }
 
 impl Connector<'_> {
-    /// `options` are the others of the same command.
-    pub(super) fn sharing_options(&self, host: &Host, options: &[String]) -> Result<Vec<String>> {
-        if let Some(shared) = self.shared {
+    /// Whether a host's connection outlasts one command.
+    pub fn shares_connections(&self) -> bool {
+        self.shared.is_some_and(|shared| shared.keeps_hosts) || self.project.settings().ssh.reuse_seconds() > 0
+    }
+
+    /// Makes the host's next command log in anew.
+    pub fn close(&self, host: &Host) {
+        let close = || {
+            let mut ssh = self.unattended(OPENSSH.program, host, &["-O", "exit"])?;
+            ssh.args(["--", self.destination(host)?]);
+            Job::new(ssh).timeout(Duration::from_secs(5)).run()
+        };
+        if let Err(fault) = close() {
+            log::debug!("the connection to {} stays open: {fault}", host.name);
+        }
+    }
+
+    pub(super) fn sharing_options(&self, host: &Host) -> Result<Vec<String>> {
+        if !self.shares_connections() {
+            return Ok(Vec::new());
+        }
+        // Without the sockets of the jump hosts, which are another run's each time.
+        let options = self.unshared().options(host)?;
+        if let Some(shared) = self.shared.filter(|shared| shared.keeps_hosts) {
             let name = match host.field(Field::Jump) {
                 Some(_) => socket_behind_jump(self.fleet.as_reached(host)),
                 None if self.other_proxy(host)?.is_some() => digest::fingerprint(format!("{} {options:?}", host.name)),
@@ -87,9 +131,7 @@ impl Connector<'_> {
             ));
         }
         let idle_seconds = self.project.settings().ssh.reuse_seconds();
-        if idle_seconds == 0 {
-            return Ok(Vec::new());
-        }
+
         // A replaced machine, or any other way of reaching it, gets a connection of its own.
         let name = digest::fingerprint(format!(
             "{} {options:?} {:?}",

@@ -20,6 +20,7 @@ pub(super) struct Call<'a> {
     arguments: Vec<OsString>,
     plan_file: Option<&'a Path>,
     secret_arguments: Vec<String>,
+    environment: Vec<(&'static str, OsString)>,
     /// `None` leaves it to what the program's version takes.
     gets_variables: Option<bool>,
     /// The command line's own are among the arguments already.
@@ -34,6 +35,7 @@ impl<'a> Call<'a> {
             arguments: Vec::new(),
             plan_file: None,
             secret_arguments: Vec::new(),
+            environment: Vec::new(),
             gets_variables: None,
             has_given_variables: false,
             shown: Shown::All,
@@ -62,6 +64,10 @@ impl<'a> Call<'a> {
         self.args(arguments)
     }
 
+    pub fn with_environment(self, environment: Vec<(&'static str, OsString)>) -> Self {
+        Self { environment, ..self }
+    }
+
     pub fn with_variables(mut self, gets_variables: bool) -> Self {
         self.gets_variables = Some(gets_variables);
         self
@@ -79,7 +85,7 @@ impl<'a> Call<'a> {
 impl Driver {
     fn job(&self, call: &Call, has_colours: bool) -> Result<Job> {
         let mut command = self.command()?;
-        command.args(call.subcommand);
+        command.args(call.subcommand).envs(call.environment.clone());
         if !has_colours {
             command.arg("-no-color");
         }
@@ -150,7 +156,11 @@ impl Driver {
         // `state rm` has no colours, and no flag against them before 0.15.
         let job = self.job(&call, console::colors_enabled_stderr() || call.subcommand[0] == "state")?;
         let supervision = Supervision {
-            stop: Stop::InterruptAndWait,
+            stop: if self.program.is_terragrunt() {
+                Stop::InterruptChildrenAndWait
+            } else {
+                Stop::InterruptAndWait
+            },
             lock: self.programs_lock.clone(),
             scratch: call.plan_file.and_then(Path::parent).map(Path::to_owned),
         };

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use crate::base::error::{Result, bail};
 use crate::state::address::Address;
 
 /// The first words of the nodes that look like resources and are none.
@@ -17,18 +18,8 @@ pub struct Graph {
 
 impl Graph {
     /// Reads what `graph -type=plan` prints.
-    pub fn parse(dot: &str) -> Self {
-        let mut edges: HashMap<&str, Vec<&str>> = HashMap::new();
-        for line in dot.lines() {
-            let edge = line
-                .trim()
-                .strip_prefix("\"[root] ")
-                .and_then(|it| it.strip_suffix('"'));
-            if let Some((from, to)) = edge.and_then(|it| it.split_once("\" -> \"[root] ")) {
-                edges.entry(from).or_default().push(to);
-                edges.entry(to).or_default();
-            }
-        }
+    pub fn parse(dot: &str) -> Result<Self> {
+        let edges = edges(dot)?;
         let blocks: HashMap<&str, &str> = edges.keys().filter_map(|&node| Some((node, block_of(node)?))).collect();
         let mut graph = Self::default();
         for &node in edges.keys() {
@@ -41,7 +32,7 @@ impl Graph {
             let reached = reachable(node, &edges);
             graph.add(name, reached.iter().filter_map(|node| blocks.get(node).copied()));
         }
-        graph
+        Ok(graph)
     }
 
     /// For what the state remembers of blocks that the code no longer has, or has otherwise.
@@ -65,6 +56,31 @@ impl Graph {
     pub fn is_in_code(&self, block: &str) -> bool {
         self.in_code.contains(block)
     }
+}
+
+/// The nodes that each one points at. With an edge missed, a rollout would take dependent hosts for independent ones.
+fn edges(dot: &str) -> Result<HashMap<&str, Vec<&str>>> {
+    const HINT: &str = "upgrade tfleet, or go without --rolling";
+    let mut edges: HashMap<&str, Vec<&str>> = HashMap::new();
+    // Terragrunt's hooks may print before and after it.
+    let lines = dot.lines().skip_while(|line| !line.contains("digraph"));
+    for line in lines.take_while(|line| *line != "}").filter(|line| line.contains("->")) {
+        let edge = line
+            .trim()
+            .strip_prefix("\"[root] ")
+            .and_then(|it| it.strip_suffix('"'));
+        match edge.and_then(|it| it.split_once("\" -> \"[root] ")) {
+            Some((from, to)) => {
+                edges.entry(from).or_default().push(to);
+                edges.entry(to).or_default();
+            }
+            None => bail!("Terraform's graph has a line that tfleet cannot read: {}", line.trim(); "{HINT}"),
+        }
+    }
+    if edges.is_empty() {
+        bail!("what Terraform printed for its graph is none that tfleet can read"; "{HINT}");
+    }
+    Ok(edges)
 }
 
 fn name_of(node: &str) -> &str {
@@ -98,7 +114,17 @@ mod tests {
             let (from, to): (&str, &str) = (AsRef::as_ref(from), AsRef::as_ref(to));
             format!("\t\t\"[root] {from}\" -> \"[root] {to}\"\n")
         };
-        edges.iter().map(line).collect()
+        format!(
+            "noise -> more\ndigraph {{\n{}}}\nnoise -> more\n",
+            edges.iter().map(line).collect::<String>()
+        )
+    }
+
+    #[test]
+    fn text_that_is_not_understood_is_no_empty_graph() {
+        for text in ["", "a hook", "digraph G {\n  \"a.b\" -> \"a.c\";\n}\n"] {
+            assert!(Graph::parse(text).is_err(), "{text}");
+        }
     }
 
     #[test]
@@ -114,7 +140,8 @@ mod tests {
             ),
             ("module.web.var.image (expand)", "data.image.newest (expand)"),
             ("vm.old[0] (orphan)", "data.image.newest (expand)"),
-        ]));
+        ]))
+        .unwrap();
         let ancestors = Vec::from_iter(graph.ancestors_of_output("tfleet"));
         assert_eq!(ancestors, ["data.image.newest", "module.web.vm.this"]);
         assert!(graph.is_in_code("module.web.vm.this"));
@@ -125,8 +152,8 @@ mod tests {
         #![proptest_config(crate::base::testing::seeded())]
 
         #[test]
-        fn a_block_has_all_the_ancestors_of_its_parents(edges in vec(("a\\.[a-f]", "a\\.[a-f]"), 0..12)) {
-            let graph = Graph::parse(&dot(&edges));
+        fn a_block_has_all_the_ancestors_of_its_parents(edges in vec(("a\\.[a-f]", "a\\.[a-f]"), 1..12)) {
+            let graph = Graph::parse(&dot(&edges)).unwrap();
             for (child, parent) in &edges {
                 for ancestor in graph.ancestors(parent).chain([parent.as_str()]) {
                     prop_assert_eq!(graph.depends_on(child, ancestor), ancestor != child);

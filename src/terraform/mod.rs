@@ -24,6 +24,7 @@ pub use self::program::{Program, Version, likely_flavour};
 pub use self::root::RootModule;
 use crate::base::error::{Result, bail};
 use crate::base::files::paths;
+use crate::base::files::{self, FileMode};
 use crate::base::redactor::Redactor;
 use crate::base::stage::Stage;
 use crate::config::{DEFAULT_WORKSPACE, Project};
@@ -46,6 +47,8 @@ pub struct Driver {
     held: Mutex<String>,
     workspace: Option<String>,
     programs_lock: PathBuf,
+    /// The one that Terragrunt runs, if it gives that a `-var` and its value as two words.
+    program_behind_split_variables: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -86,6 +89,7 @@ impl Driver {
             workspace,
             redactor: Redactor::default().showing_sensitive(project.flags().show_sensitive),
             held: Mutex::default(),
+            program_behind_split_variables: None,
             programs_lock: project.programs_lock(),
         };
         if driver.program.is_terragrunt() && !driver.folder.assignments().is_empty() {
@@ -116,7 +120,11 @@ impl Driver {
         }
         if self.program.is_terragrunt() {
             self.learn_version_under_terragrunt()?;
-            self.working = terragrunt::Unit::of(project, &self.folder.dir)?.working_folder();
+            let unit = terragrunt::Unit::of(project, &self.folder.dir)?;
+            self.working = unit.working_folder();
+            if unit.may_split_variables() {
+                self.program_behind_split_variables = unit.ask_for_program()?;
+            }
         }
         Ok(())
     }
@@ -174,7 +182,16 @@ impl Driver {
 
     /// The state, which is empty if there is none.
     pub fn pull(&self, timeout: Duration) -> Result<Vec<u8>> {
-        self.ask(Call::new(&["state", "pull"]), Some(timeout))
+        let printed = self.ask(Call::new(&["state", "pull"]), Some(timeout))?;
+        Ok(self.json_with("serial", printed))
+    }
+
+    fn json_with(&self, key: &str, printed: Vec<u8>) -> Vec<u8> {
+        if self.program.is_terragrunt() {
+            terragrunt::json_with(key, &printed)
+        } else {
+            printed
+        }
     }
 
     pub fn workspaces(&self, timeout: Duration) -> Result<Vec<String>> {
@@ -193,7 +210,9 @@ impl Driver {
     /// Saves a plan to `file`, an absolute path in a folder of its own, and reads it back.
     pub fn plan(&self, file: &Path, goal: Goal, extra: &[String], shown: Shown) -> Result<Plan> {
         let stage = Stage::start("the plan");
-        let mut call = Call::new(&["plan"]).args([NO_INPUT, LOCK_TIMEOUT, &format!("-out={}", file.display())]);
+        let mut call = Call::new(&["plan"])
+            .args([NO_INPUT, &format!("-out={}", file.display())])
+            .args(self.lock_timeout()?);
         if goal == Goal::Destroy {
             call = call.args(["-destroy"]);
         }
@@ -208,13 +227,13 @@ impl Driver {
     /// Reads a saved plan, at an absolute path.
     pub fn show(&self, file: &Path) -> Result<Plan> {
         let json = self.ask(Call::new(&["show"]).args(["-json"]).args([file]), None)?;
-        Plan::parse(&String::from_utf8_lossy(&json))
+        Plan::parse(&String::from_utf8_lossy(&self.json_with("format_version", json)))
     }
 
     /// What depends on what in the code.
     pub fn graph(&self) -> Result<Graph> {
         let dot = self.ask(Call::new(&["graph"]).args(["-type=plan"]), None)?;
-        Ok(Graph::parse(&String::from_utf8_lossy(&dot)))
+        Graph::parse(&String::from_utf8_lossy(&dot))
     }
 
     /// Holds a saved plan's text for people.
@@ -243,7 +262,12 @@ impl Driver {
     /// `repeated` is the file of [`Self::variables_to_repeat`].
     pub fn apply(&self, file: &Path, repeated: Option<&Path>, extra: &[String], shown: Shown) -> Result<()> {
         let _stage = Stage::start("the apply");
-        let mut call = Call::new(&["apply"]).args([NO_INPUT, LOCK_TIMEOUT]);
+        let mut call = Call::new(&["apply"]).args([NO_INPUT]).args(self.lock_timeout()?);
+        if let Some(program) = &self.program_behind_split_variables {
+            let script = file.with_file_name("terraform");
+            files::write(&script, terragrunt::APPLY_SCRIPT.as_bytes(), FileMode::Executable)?;
+            call = call.with_environment(terragrunt::through_script(&script, program));
+        }
         call = match repeated {
             Some(variables) => call.args([format!("-var-file={}", variables.display())]),
             None => call.with_variables(false),
@@ -260,7 +284,13 @@ impl Driver {
         } else {
             Call::new(&["refresh"])
         };
-        self.act(call.args([NO_INPUT, LOCK_TIMEOUT]).passing_on(extra))
+        self.act(call.args([NO_INPUT]).args(self.lock_timeout()?).passing_on(extra))
+    }
+
+    /// HCP Terraform cancels a run that is still in its queue after that time.
+    fn lock_timeout(&self) -> Result<Option<&'static str>> {
+        let backend = BackendBlock::of_folder(&self.working)?;
+        Ok((!["cloud", "remote"].contains(&backend.kind.as_str())).then_some(LOCK_TIMEOUT))
     }
 
     pub fn remove(&self, addresses: &[String]) -> Result<()> {

@@ -5,7 +5,12 @@ use crate::base::secret::{MASK, is_named_like_a_secret};
 
 /// These are what a review of a plan is for. The secrets that we know are hidden within them.
 const SCRIPTS: [&str; 2] = ["user_data", "custom_data"];
-const PROGRESS: [&str; 3] = [": Refreshing state...", ": Reading...", ": Read complete after "];
+const PROGRESS: [&str; 4] = [
+    "Waiting for ",
+    ": Refreshing state...",
+    ": Reading...",
+    ": Read complete after ",
+];
 
 /// Masks one stream. A value that the apply makes is in no fleet yet, so the attribute's name counts too.
 #[derive(Default)]

@@ -102,7 +102,7 @@ pub struct ValueChange {
 
 impl ValueChange {
     pub fn is_replacement(&self) -> bool {
-        self.does("create") && self.does("delete")
+        self.creates() && (self.deletes() || self.forgets())
     }
 
     pub fn deletes(&self) -> bool {
@@ -173,7 +173,10 @@ pub fn holds_unknown(marks: &Value) -> bool {
 impl Plan {
     pub fn parse(text: &str) -> Result<Self> {
         let _stage = Stage::start("reading the plan");
-        let plan: Self = json::parse(text)?;
+        let mut plan: Self = json::parse(text)?;
+        // OpenTofu lists that it opens each, which changes nothing.
+        plan.resource_changes
+            .retain(|resource| resource.mode != Mode::Ephemeral);
         if plan.planned_values.is_none() && plan.resource_changes.is_empty() && plan.output_changes.is_empty() {
             bail!("this is JSON, but not a plan"; "give a saved plan, or what `terraform show -json PLAN` prints");
         }
@@ -211,7 +214,9 @@ impl Plan {
         let mut modules = vec![&self.prior_state["values"]["root_module"]];
         while let Some(module) = modules.pop() {
             let instances = json::items(&module["resources"]).iter();
-            resources.extend(instances.filter(|resource| resource.get("deposed_key").is_none()));
+            resources.extend(
+                instances.filter(|resource| resource.get("deposed_key").is_none() && resource["mode"] != "ephemeral"),
+            );
             modules.extend(json::items(&module["child_modules"]).iter().rev());
         }
         resources
@@ -267,6 +272,18 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn an_object_that_is_made_anew_and_forgotten_is_replaced() {
+        for (actions, is_replaced) in [
+            (json!(["create", "forget"]), true),
+            (json!(["forget", "create"]), true),
+            (json!(["forget"]), false),
+        ] {
+            let change: ValueChange = serde_json::from_value(json!({"actions": actions})).unwrap();
+            assert_eq!(change.is_replacement(), is_replaced, "{actions}");
+        }
+    }
 
     fn is_empty(plan: Value) -> bool {
         serde_json::from_value::<Plan>(plan).unwrap().is_empty()

@@ -14,6 +14,7 @@ use crate::base::error::{At, Error, Result, bail, error};
 use crate::base::{files, json, limits};
 use crate::tfcode::BackendBlock;
 
+pub const LOCK_FILE: &str = ".terraform.lock.hcl";
 const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
 const HOW_TO_MAKE_ONE: &str = "make one with `tfleet plan --out FILE`";
 
@@ -71,6 +72,10 @@ pub struct Basis {
     pub state: StateVersion,
     pub workspace: String,
     pub backend: BackendBlock,
+    /// The text of `.terraform.lock.hcl`, which plans before 1.1 do not hold.
+    pub lock_file: Option<String>,
+    /// The ephemeral ones that Terraform's plan was given.
+    pub variables_to_repeat: Vec<String>,
 }
 
 /// Both are empty before the first apply.
@@ -86,6 +91,13 @@ pub struct StateVersion {
 struct PlanMessage {
     #[prost(message, tag = "13")]
     backend: Option<BackendMessage>,
+}
+
+/// The same entry. OpenTofu may come to give this tag another meaning.
+#[derive(Message)]
+struct TerraformsMessage {
+    #[prost(string, repeated, tag = "28")]
+    apply_time_variables: Vec<String>,
 }
 
 #[derive(Message)]
@@ -113,13 +125,20 @@ impl Basis {
         let mut archive = ZipArchive::new(Cursor::new(saved_plan)).map_err(damaged)?;
         let mut entry = |name| files::read_stream(archive.by_name(name).map_err(damaged)?, 0, limits::STATE_BYTES);
         let state = json::parse(&files::decode(&entry("tfstate")?)?)?;
-        let message = PlanMessage::decode(entry("tfplan")?.as_slice()).map_err(damaged)?;
+        let plan = entry("tfplan")?;
+        let message = PlanMessage::decode(plan.as_slice()).map_err(damaged)?;
         let backend = message.backend.unwrap_or_default();
         let packed = backend.config.unwrap_or_default().msgpack;
         let config = rmpv::decode::read_value(&mut packed.as_slice()).map_or(Value::Null, |it| texts_of(&it));
         Ok(Some(Self {
             state,
             workspace: backend.workspace,
+            lock_file: entry(LOCK_FILE)
+                .ok()
+                .map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
+            variables_to_repeat: TerraformsMessage::decode(plan.as_slice())
+                .unwrap_or_default()
+                .apply_time_variables,
             backend: BackendBlock::new(&backend.kind, &config, None),
         }))
     }

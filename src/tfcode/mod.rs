@@ -15,7 +15,9 @@ pub use self::backend_block::BackendBlock;
 pub use self::cli_config::{Flavour, cli_config};
 pub use self::folder::{Assignment, Folder};
 pub use self::parse::{is_literal, parse, parse_code, parse_hcl, read, read_code, single};
-pub use self::variables::{assigned_by_arguments, loads_by_itself, needs_variables_after_plan, variables};
+pub use self::variables::{
+    assigned, assigned_by_arguments, declarations, loads_by_itself, needs_variables_after_plan, variables,
+};
 use crate::base::error::{At, Result};
 use crate::base::files::paths;
 use crate::base::{files, json, limits};

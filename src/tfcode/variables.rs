@@ -11,18 +11,33 @@ use crate::base::{env, json};
 
 /// Weakest first: defaults, `TF_VAR_*`, `terraform.tfvars`, the `.auto.tfvars` files, and what Terraform is given.
 pub fn variables(folder: &Folder) -> Result<Context<'static>> {
-    let dir = &folder.dir;
     let mut values = Map::new();
+    for (name, block) in declarations(&folder.dir)? {
+        values.extend(block.get("default").map(|default| (name, default.clone())));
+    }
+    values.extend(assigned(folder)?);
+    let mut context = Context::new();
+    context.declare_var("var", hcl::to_value(values).map_err(Error::from_cause)?);
+    Ok(context)
+}
+
+/// Each `variable` block, by its name.
+pub fn declarations(dir: &Path) -> Result<Map<String, Value>> {
+    let mut blocks = Map::new();
     for file in module_files(dir)? {
         // A file that we cannot parse only leaves its variables unknown.
         let tree = read_code(&file).unwrap_or_default();
-        for (name, block) in json::members(&tree["variable"]) {
-            if let Some(given) = env::var(&format!("TF_VAR_{name}")) {
-                values.insert(name.clone(), given.into());
-            } else if let Some(default) = block.get("default") {
-                values.insert(name.clone(), default.clone());
-            }
-        }
+        blocks.extend(json::members(&tree["variable"]).map(|(name, block)| (name.clone(), single(block).clone())));
+    }
+    Ok(blocks)
+}
+
+/// All but the defaults.
+pub fn assigned(folder: &Folder) -> Result<Map<String, Value>> {
+    let dir = &folder.dir;
+    let mut values = Map::new();
+    for (name, _) in declarations(dir)? {
+        values.extend(env::var(&format!("TF_VAR_{name}")).map(|given| (name, given.into())));
     }
     let mut names = file_names(dir)?;
     names.retain(|name| loads_by_itself(name));
@@ -34,9 +49,7 @@ pub fn variables(folder: &Folder) -> Result<Context<'static>> {
         }
     }
     values.extend(assigned_by_arguments(folder)?);
-    let mut context = Context::new();
-    context.declare_var("var", hcl::to_value(values).map_err(Error::from_cause)?);
-    Ok(context)
+    Ok(values)
 }
 
 /// What the var files and the command line assign. A `-var` is taken for text.
@@ -52,12 +65,13 @@ pub fn assigned_by_arguments(folder: &Folder) -> Result<Map<String, Value>> {
 }
 
 /// A saved plan holds every variable but the ephemeral ones, and an encrypted one cannot be opened without its own.
+/// `init` needs the `const` ones.
 pub fn needs_variables_after_plan(dir: &Path) -> Result<bool> {
-    for file in module_files(dir)? {
-        let tree = read_code(&file).unwrap_or_default();
-        if json::members(&tree["variable"]).any(|(_, block)| single(block)["ephemeral"] == true) {
-            return Ok(true);
-        }
+    if declarations(dir)?
+        .values()
+        .any(|block| block["ephemeral"] == true || block["const"] == true)
+    {
+        return Ok(true);
     }
     let blocks = encryption_blocks(dir, &Context::new())?;
     Ok(env::var("TF_ENCRYPTION").is_some() || !blocks.is_empty())

@@ -148,6 +148,19 @@ pub struct HostChange<'a> {
     pub action: HostAction,
 }
 
+/// What a step that passed has done to a host.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, Ord, PartialEq, PartialOrd)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    /// It has no work for this host.
+    Nothing,
+    /// It only showed what it would do.
+    DryRun,
+    /// It did its work, whether or not that changed anything.
+    #[default]
+    Done,
+}
+
 /// How one step ended on one host.
 #[derive(Clone, Serialize)]
 pub struct Outcome {
@@ -158,9 +171,20 @@ pub struct Outcome {
     /// Set if the host has a collector of exports.
     #[serde(skip)]
     pub collection: Option<Collection>,
+    #[serde(skip)]
+    pub effect: Effect,
 }
 
 impl Outcome {
+    /// A step that failed may have done anything.
+    pub fn with_effect(self, effect: Effect) -> Self {
+        if self.has_failed() {
+            self
+        } else {
+            Self { effect, ..self }
+        }
+    }
+
     pub fn has_failed(&self) -> bool {
         self.status == Status::Failed
     }
@@ -291,6 +315,7 @@ mod tests {
             status,
             detail: String::new(),
             collection: None,
+            effect: Effect::Done,
         }
     }
 

@@ -4,7 +4,9 @@ pub mod code;
 mod edits;
 pub mod events;
 pub mod forecast;
+pub mod notifications;
 mod runner;
+mod sessions;
 pub mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,10 +18,12 @@ pub use self::events::LineKind;
 use self::events::Outcome;
 use self::forecast::{Comparison, ToolForecast};
 pub use self::runner::{Consent, Others, Parallelism, Preflight, Runner, Work};
+pub use self::sessions::{Probe, Sessions};
 use self::survey::{Adoption, Survey};
 use crate::base::error::{Error, Result};
 use crate::config::Project;
 use crate::config::settings::StepEntry;
+use crate::fleet::Entry;
 use crate::fleet::{Export, Fleet, Host, Login};
 use crate::load::Loaded;
 use crate::select::Registry;
@@ -45,8 +49,13 @@ pub trait Tool: Sync {
     fn after_read(&self, _project: &Project, _loaded: &Loaded) {}
 
     /// How the tool logs in to those of `hosts` for which its own settings say more than the fleet does.
-    fn logins(&self, _project: &Project, _loaded: &Loaded, _hosts: &[&Host], _purpose: Purpose) -> Result<Vec<Login>> {
+    fn logins(&self, _project: &Project, _loaded: &Loaded, _hosts: &[&Host]) -> Result<Vec<Login>> {
         Ok(Vec::new())
+    }
+
+    /// The port that the tool's own settings give a host without one.
+    fn default_port(&self, _project: &Project) -> Result<Option<Entry>> {
+        Ok(None)
     }
 
     /// The arguments of one of the project's `[[steps]]`, if it is this tool's.
@@ -85,9 +94,9 @@ pub trait Tool: Sync {
     fn before_steps(&self, _runner: &Runner, _hosts: &[&Host]) {}
 
     /// Brings the tool's server up to date, after a run that did all of its work. After `down`, only the fleet
-    /// as it was may still know the way there.
-    fn update_server(&self, _runner: &Runner, _before_destroy: Option<&Runner>) -> Result<()> {
-        Ok(())
+    /// as it was may still know the way there. Returns the failures of the hosts that cannot use what it serves.
+    fn update_server(&self, _runner: &Runner, _before_destroy: Option<&Runner>) -> Result<Vec<Outcome>> {
+        Ok(Vec::new())
     }
 
     /// Adds the files that a step may use.
@@ -115,14 +124,6 @@ pub trait Tool: Sync {
     fn examine_server(&self, _runner: &Runner) -> Vec<Finding> {
         Vec::new()
     }
-}
-
-/// Why a tool is asked how it logs in.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
-    Connect,
-    /// Its values that lose to the project's defaults are wanted too.
-    Explain,
 }
 
 /// The fixed facts about a tool.

@@ -5,6 +5,8 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use super::Sessions;
+use super::events::Effect;
 use super::events::LineKind;
 use super::events::{Event, Outcome, Report, Status, Waited};
 use crate::base::clock::Moment;
@@ -80,6 +82,8 @@ pub struct Work<'a> {
     pub step: &'a str,
     /// Sorted by name. Each has passed every earlier step.
     pub hosts: &'a [&'a Host],
+    /// Every host that the step is for and can reach, whether or not this run is.
+    pub all_hosts: &'a [&'a Host],
     /// A target, a flag or a batch chose them. Otherwise the step is for the whole fleet, less the hosts that failed.
     pub is_selection: bool,
     pub others: &'a Others,
@@ -95,6 +99,7 @@ impl<'a> Work<'a> {
         Self {
             step,
             hosts,
+            all_hosts: &[],
             is_selection: true,
             others: &NONE,
             timeout: None,
@@ -139,6 +144,8 @@ pub struct Runner<'a> {
     pub parallelism: Parallelism,
     pub report: Report<'a>,
     pub shared: Option<&'a SharedConnections>,
+    /// Set for a run of steps.
+    pub sessions: Option<&'a Sessions>,
     /// How long a new host may take to answer.
     pub wait: Duration,
     pub consent: Consent<'a>,
@@ -154,10 +161,15 @@ impl<'a> Runner<'a> {
             parallelism,
             report,
             shared: None,
+            sessions: None,
             shows_diffs: false,
             wait: project.settings().ssh.wait(),
             consent: Consent::by_asking(&|_| Err(error!("this command deletes nothing"))),
         }
+    }
+
+    pub fn sharing(self, shared: Option<&'a SharedConnections>) -> Self {
+        Self { shared, ..self }
     }
 
     /// Asks, unless the user has agreed to the end of all these hosts.
@@ -274,6 +286,11 @@ impl<'a> Runner<'a> {
             status,
             detail: self.redactor().text(detail),
             collection: None,
+            effect: if status == Status::Skipped {
+                Effect::Nothing
+            } else {
+                Effect::Done
+            },
         };
         self.report_outcome(&outcome);
         outcome

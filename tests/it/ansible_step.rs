@@ -45,16 +45,6 @@ fn hosts_that_ran(log: &str) -> String {
 }
 
 #[test]
-fn a_playbook_that_is_for_no_host_at_all_is_warned_of() {
-    let warning = "warning: no play of site.yml has a task for any host";
-    let (sandbox, _running) = fleet(&announcing("webs"));
-    let run = sandbox.run("tfleet up --yes").ok();
-    assert!(run.err.contains(warning), "{run}");
-    sandbox.write("site.yml", announcing("web"));
-    sandbox.run("tfleet configure db").ok().never_says(warning);
-}
-
-#[test]
 fn hosts_whose_later_play_never_started_are_unfinished() {
     let playbook = "
 - {hosts: all, tasks: [debug: {}]}

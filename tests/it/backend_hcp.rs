@@ -254,8 +254,18 @@ error: this workspace runs remotely, where its backend cannot save a plan
 
     sandbox.remove(".terraform");
     sandbox.write("main.tf", only(block("cloud", "name = \"a\"")));
-    sandbox.run("tfleet plan --out saved").ok();
+    sandbox
+        .run("tfleet -v plan --out saved")
+        .ok()
+        .never_says("-lock-timeout");
     let refusal = sandbox.run("terraform apply -no-color saved").exits(1);
     assert!(refusal.err.contains("Saved plan has no changes"), "{refusal}");
     sandbox.run("tfleet down --yes").ok();
+
+    server.fault(&sandbox, "vcs");
+    let refusal = sandbox.run("tfleet up --yes").refused();
+    assert!(
+        refusal.err.contains("this workspace is connected to a VCS"),
+        "{refusal}"
+    );
 }

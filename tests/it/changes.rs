@@ -291,16 +291,9 @@ fn a_rule_or_step_for_a_group_that_is_empty_here_matches_nothing() {
                     [[steps]]\ntarget = 'not N@db'\nrun = 'true'";
     sandbox
         .declare_in_output(json!({"web": machines.host(2)}))
+        .write("db.tf", "resource \"terraform_data\" \"db\" { count = 0 }")
         .write("tfleet.toml", settings);
-    let run = sandbox.run("tfleet up --yes").shows(str![[r#"
-exit 0
---- stderr
-...
-warning: tfleet.toml: steps[0]: no host matches `N@db`, so the step will not run
-...
-Summary: 1 ok, 0 failed
-ok     web: run: exit 0
-"#]]);
+    let run = sandbox.run("tfleet up --yes").ok().never_says("warning");
     assert_eq!(run.summary(), ["ok web: run: exit 0"]);
     assert_eq!(sandbox.hosts(""), "web");
 }
@@ -430,7 +423,7 @@ fn a_stale_fleet_is_committed_only_on_request_and_retires_no_node() {
 exit 2
 --- stderr
 error: http://127.0.0.1:[PORT]/state/app: it is unreachable: it answered 503 Service Unavailable
- hint: this command does not work from the last good copy; run it again once the backend is up
+ hint: the last good copy, which is [..] old, may name other machines; to act on it all the same, pass --offline or set TFLEET_OFFLINE=1
 "#]]);
     sandbox.run("tfleet --offline puppet check --commit").ok();
     assert!(sandbox.run("sh -c 'cat .tfleet/puppet/*'").out.contains("newcomer"));

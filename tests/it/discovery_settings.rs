@@ -153,15 +153,17 @@ fn a_sensitive_tag_stays_so_in_the_map_that_the_provider_merges_it_into() {
 }
 
 #[test]
-fn a_tag_that_is_no_login_is_an_error() {
+fn a_tag_that_is_no_login_costs_its_machine_the_address() {
     let machine = instance("aws_instance.a", 1, json!({"tags": {"Port": "ssh"}}));
     project("discovery.port = 'tags.Port'", vec![machine])
         .run("tfleet hosts")
         .shows(str![[r#"
-exit 2
+exit 0
+--- stdout
+aws_instance.a
 --- stderr
-error: terraform.tfstate: aws_instance.a: `tags.Port`, which is discovery.port in tfleet.toml: the port is not a number
- hint: use a whole number from 1 to 65535
+note: aws_instance.a is left without an address: `tags.Port`, which is discovery.port in tfleet.toml: the port is not a number; use a whole number from 1 to 65535
+warning: aws_instance.a has no address, so it is left out of the roster and the inventory
 "#]]);
 }
 

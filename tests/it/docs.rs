@@ -87,6 +87,7 @@ fn the_stated_limits_are_the_real_ones() {
         ("Resources, instances and outputs", limits::STATE_ENTRIES.to_string()),
         ("A fleet document", mebibytes(limits::DOCUMENT_BYTES)),
         ("Values in one fleet document", limits::DOCUMENT_VALUES.to_string()),
+        ("Text that YAML aliases", mebibytes(limits::DOCUMENT_BYTES)),
         ("`tfleet.toml`", mebibytes(limits::CONFIG_BYTES)),
         ("Levels of nesting", limits::NESTING.to_string()),
         ("Hosts", limits::HOSTS.to_string()),

@@ -162,6 +162,26 @@ fn with_only_a_copy() -> (Sandbox, String) {
 }
 
 #[test]
+fn nothing_acts_on_hosts_by_the_copy_unless_told_to() {
+    let (sandbox, _) = with_only_a_copy();
+    for command in [
+        "run '*' -- true",
+        "ssh default-1",
+        "cp main.tf '*:'",
+        "wait",
+        "forget '*'",
+        "inventory --list --known-hosts",
+    ] {
+        let refusal = sandbox.run(&format!("tfleet {command}")).refused();
+        assert!(
+            refusal.err.contains("pass --offline or set TFLEET_OFFLINE=1"),
+            "{refusal}"
+        );
+    }
+    sandbox.run("tfleet --offline forget '*'").ok();
+}
+
+#[test]
 fn the_copy_is_private_out_of_git_and_holds_only_the_fleet() {
     let (sandbox, copy) = with_only_a_copy();
     assert_eq!(sandbox.mode(&copy), 0o600);

@@ -182,7 +182,7 @@ fn every_mix_of_salt_adapters_gives_the_same_pillar() {
     );
     let groups = json!({
         "all": {"vars": {"own": "all", "group": "all", "map": {"a": 1}}},
-        "web": {"vars": {"own": "web", "group": "web", "default": "web", "map": {"b": 2}}},
+        "web": {"vars": {"own": "web", "group": "web", "map": {"b": 2}}},
     });
     sandbox.write(
         "fleet.json",
@@ -190,7 +190,7 @@ fn every_mix_of_salt_adapters_gives_the_same_pillar() {
     );
     sandbox.write(
         "tfleet.toml",
-        "sources = ['fleet.json']\ndefaults = [{vars = {default = 'rule'}}]",
+        "sources = ['fleet.json']\ndefaults = [{vars = {default = 'rule', group = 'rule'}}]",
     );
     let expected = json!({"own": "host", "word": "{{ 1 }}", "group": "web", "default": "rule", "map": {"b": 2}});
     let old = repository().join("tests/fixtures/formats/adapters");

@@ -145,6 +145,8 @@ fn pinned_keys_are_written_in_the_fleets_order() {
     };
     let sandbox = Sandbox::with_fleet(json!({"hosts": serde_json::Map::from_iter((1..20).map(host))}));
     sandbox.run("tfleet inventory --known-hosts").ok();
-    let expected: String = (1..20).map(|n| format!("192.0.2.{n} ssh-ed25519 AAAA\n")).collect();
+    let expected: String = (1..20)
+        .map(|n| format!("192.0.2.{n},[192.0.2.{n}]:* ssh-ed25519 AAAA\n"))
+        .collect();
     assert_eq!(sandbox.read(".tfleet/known_hosts"), expected);
 }

@@ -204,3 +204,21 @@ fn costly_targets_are_refused() {
     }
     cases.show("limits/targets");
 }
+
+#[test]
+fn text_that_aliases_or_ranges_repeat_counts_each_time() {
+    let aliases = format!(
+        "hosts:\n  a:\n    vars:\n      big: &big {}\n      many: [{}]\n",
+        "x".repeat(1 << 20),
+        "*big,".repeat(5000)
+    );
+    let nested = format!("[web]\nweb[1:100000] list=[{}]\n", "0,".repeat(200));
+    let ranges = format!("[web]\nweb[1:100000] big={}\n", "x".repeat(100_000));
+    for (file, text) in [("fleet.yml", aliases), ("hosts.ini", ranges), ("hosts.ini", nested)] {
+        let run = Sandbox::new()
+            .write(file, text)
+            .run(&format!("{CAPPED} --from {file}"))
+            .refused();
+        assert!(run.err.contains(file) && run.err.contains("limit"), "{run}");
+    }
+}

@@ -191,46 +191,21 @@ fn a_declared_proxy_serves_salt_and_puppet_without_ansible() {
 }
 
 #[test]
-fn a_default_that_beats_group_vars_is_named() {
+fn explain_shows_the_default_that_group_vars_beat() {
     let sandbox = wired();
     sandbox
-        .append(
-            "tfleet.toml",
-            "[[defaults]]\nuser = 'admin'\nport = 1\nvars = { workers = 4, same = 1, own = 1 }\n",
-        )
+        .append("tfleet.toml", "[[defaults]]\nuser = 'admin'\nport = 1\n")
         .write("fleet.yaml", "hosts: {db: {address: 127.0.0.3, groups: [private]}}")
-        .write(
-            "ansible/group_vars/private.yml",
-            "ansible_user: deploy\nworkers: 8\nsame: 1\nown: 2\nother: 3\n",
-        )
-        .write("ansible/host_vars/db.yml", "own: 3\n");
+        .write("ansible/group_vars/private.yml", "ansible_user: deploy\n");
     sandbox.run("tfleet explain db").shows(str![[r#"
 exit 0
 --- stdout
 KIND        NAME        VALUE        ORIGIN
 connection  address     "127.0.0.3"  fleet.yaml: hosts.db
 connection  port        1            tfleet.toml: defaults[0]
-connection  user        "admin"      tfleet.toml: defaults[0]
-              overrode  "deploy"     ansible/group_vars/private.yml: ansible_user
+connection  user        "deploy"     ansible/group_vars/private.yml: ansible_user
+              overrode  "admin"      tfleet.toml: defaults[0]
 group       private                  fleet.yaml: hosts.db
-var         own         1            tfleet.toml: defaults[0]
-var         same        1            tfleet.toml: defaults[0]
-var         workers     4            tfleet.toml: defaults[0]
-              overrode  8            ansible/group_vars/private.yml: workers
---- stderr
-warning: tfleet.toml: defaults[0] sets `user`, and so ansible/group_vars/private.yml: ansible_user has no effect
-warning: tfleet.toml: defaults[0] sets `workers`, and so ansible/group_vars/private.yml: workers has no effect
-"#]]);
-    let faults = sandbox.run("sh -c 'tfleet doctor | grep -A1 \"FAULT defaults\"'");
-    faults.shows(str![[r#"
-exit 0
---- stdout
-FAULT defaults: tfleet.toml: defaults[0] sets `user`, and so ansible/group_vars/private.yml: ansible_user has no effect on db
-      fix: keep one of the two
-FAULT defaults: tfleet.toml: defaults[0] sets `workers`, and so ansible/group_vars/private.yml: workers has no effect on db
-      fix: keep one of the two
---- stderr
-error: found 3 faults
 "#]]);
 }
 

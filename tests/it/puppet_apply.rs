@@ -118,9 +118,9 @@ exit 1
 --- stderr
 ...
 Summary: 1 ok, 3 failed
-FAILED cyclic: puppet: 2 resources failed: Error: Found 1 dependency cycle:
+FAILED cyclic: puppet: 2 resources failed: Error: Failed to apply catalog: One or more resource dependency cycles detected in graph
 FAILED dead: puppet: exit 255: ssh: connect to host 127.0.0.3 port [PORT]: Connection refused
-FAILED failing: puppet: 1 resource failed: Error: '/bin/false' returned 1 instead of one of [0]
+FAILED failing: puppet: 1 resource failed: Error: /Stage[main]/Main/Node[failing]/Exec[/bin/false]/returns: change from 'notrun' to ['0'] failed: '/bin/false' returned 1 instead of one of [0]
 ok     good: puppet: 0 resources changed
 error: 3 of 4 hosts failed: cyclic, dead, failing
 "#]]);

@@ -67,6 +67,9 @@ fn a_killed_run_leaves_its_host_unfinished_for_every_clone() {
 fn two_runs_on_one_host_at_once_leave_it_unfinished() {
     let sandbox = Sandbox::new();
     let site = Site::start(&sandbox, 1, STEP);
+    // A command on the host itself would keep the second run waiting.
+    let step = "cd ../machine2; touch started; while test -e slow; do sleep 0.1; done";
+    site.write("tfleet.toml", format!("[[steps]]\ncommand = ['sh', '-c', '{step}']"));
     site.write(&site.home(1, "slow"), "").clone_project();
     site.write("../clone/tfleet.toml", "[[steps]]\nrun = 'true'");
     let mut first = site.start("tfleet configure");

@@ -34,7 +34,7 @@ fn each_tool_shows_its_change_dry_and_then_makes_it_on_the_outdated_hosts() {
     let new_files = "cat /etc/new-by-salt /etc/new-by-ansible /etc/by-puppet-too";
     let receipt = || lab.on("web", "sh -c 'cat /home/deploy/.tfleet/receipts/*'").ok().out;
     let before = receipt();
-    let dry = lab.run("tfleet configure --check web").ok();
+    let dry = lab.run("tfleet configure --check --diff web").ok();
     for file in new_files.split(' ').skip(1) {
         assert!(dry.err.contains(file), "{file} in {dry}");
     }
@@ -60,7 +60,7 @@ fn each_tool_shows_its_change_dry_and_then_makes_it_on_the_outdated_hosts() {
     )
     .ok();
     assert_eq!(
-        lab.run("tfleet configure web --check")
+        lab.run("tfleet configure web --check --diff")
             .ok()
             .err
             .matches("-old-value")

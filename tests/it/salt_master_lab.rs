@@ -112,7 +112,7 @@ fn a_dry_run_publishes_nothing(lab: &Lab) {
     lab.write("srv/pillar/database.sls", "database: {engine: mysql}\n");
     lab.append("srv/salt/database.sls", "\n/etc/new: file.managed\n");
     lab.write("srv/salt/_modules/unapproved.py", "def run():\n    return 1\n");
-    let checked = lab.run("tfleet configure --check db").ok();
+    let checked = lab.run("tfleet configure --check --diff db").ok();
     assert!(
         checked.err.contains("the project's Salt modules have changed"),
         "{checked}"
@@ -178,6 +178,15 @@ fn faults_fail_their_hosts(lab: &Lab) {
             .contains("db: its pillar has errors: Rendering SLS 'database' failed"),
         "{sync}"
     );
+    let summary = lab.run("tfleet configure web").exits(1).summary();
+    assert!(
+        summary[0].starts_with("FAILED db: salt sync: its pillar has errors"),
+        "{summary:?}"
+    );
+    assert_eq!(
+        lab.run("tfleet status db --format json").json()["hosts"]["db"]["state"],
+        "unfinished"
+    );
     lab.write("srv/pillar/database.sls", pillar);
 }
 
@@ -213,6 +222,8 @@ fn other_functions_are_judged_by_their_status(lab: &Lab) {
         said,
         "FAILED db: slow: timed out after 1s; the job may still be running; "
     );
+    let summary = lab.run("tfleet configure db --timeout 3s").exits(1).summary();
+    assert!(summary[0].contains("its minion still runs the job"), "{summary:?}");
     let ended = on_master(lab, command.split('`').next().unwrap());
     assert!(ended.out.contains("Signal 15 sent to job"), "{ended}");
     lab.remove("srv/salt/_modules");
@@ -291,8 +302,11 @@ fn a_group_that_is_gone_matches_nobody(lab: &Lab) {
     let (settings, top) = (lab.read("tfleet.toml"), lab.read("srv/salt/top.sls"));
     lab.write("tfleet.toml", settings.replace("[groups]\nold = 'web'", ""));
     lab.write("srv/salt/top.sls", "base:\n  'N@old': [missing]\n");
-    let expected = ["ok web: salt: no state applies to it; see top.sls"];
-    assert_eq!(lab.run("tfleet configure web").ok().summary(), expected);
+    let summary = lab.run("tfleet configure web").exits(1).summary();
+    assert!(
+        summary[0].contains("the top file gives no state to any host"),
+        "{summary:?}"
+    );
     lab.write("srv/salt/top.sls", top);
 }
 

@@ -3,7 +3,7 @@
 use snapbox::str;
 
 use crate::support::sshd::Machines;
-use crate::support::{Sandbox, TERRAFORM, TOFU};
+use crate::support::{Sandbox, TERRAFORM, TOFU, tool};
 
 const CODE: &str = r#"
 variable "note" { default = "first" }
@@ -147,4 +147,74 @@ main.tf: this is neither a saved plan nor JSON
 a saved plan has its variables and targets in it, so it takes none after `--`
 "#]]
     );
+}
+
+#[test]
+fn a_plan_that_terraform_would_refuse_is_refused_before_any_step() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    let variables = "variable \"token\" {\n ephemeral = true\n default = \"\"\n}\nvariable \"from\" {\n type = string\n const = true\n}\n";
+    sandbox
+        .write("main.tf", format!("{CODE}{variables}"))
+        .plan("--out ../plan -- -var token=a -var from=b");
+    assert_eq!(
+        refusal(&sandbox, "--plan ../plan -- -var from=b"),
+        "../plan: the variable `token` is ephemeral, so the plan does not hold it"
+    );
+    sandbox
+        .run("tfleet up --yes --plan ../plan -- -var token=c -var from=b")
+        .ok();
+
+    let host = "resource \"tfleet_host\" \"a\" { name = \"a\" }";
+    sandbox.write("main.tf", host).run("tfleet init").ok();
+    sandbox.plan("--out ../plan");
+    let lock_file = sandbox.read(".terraform.lock.hcl");
+    let hash = format!("hashes = [\n\"zh:{}\",", "0".repeat(64));
+    sandbox.write(".terraform.lock.hcl", lock_file.replace("hashes = [", &hash));
+    assert_eq!(
+        refusal(&sandbox, "--plan ../plan"),
+        "../plan: the plan is stale: .terraform.lock.hcl has changed since it was made"
+    );
+}
+
+#[test]
+fn an_ephemeral_block_is_no_change() {
+    let sandbox = Sandbox::with(TOFU);
+    let code = "terraform {\n required_providers {\n tls = { source = \"registry.terraform.io/hashicorp/tls\" }\n}\n}\n\
+        ephemeral \"tls_private_key\" \"key\" { algorithm = \"ED25519\" }\n";
+    sandbox.write("main.tf", format!("{code}{CODE}"));
+    sandbox
+        .run(&format!(
+            "tofu init -plugin-dir={}",
+            tool("terraform/plugins").display()
+        ))
+        .ok();
+    sandbox.run("tfleet up --yes").ok();
+    sandbox.run("tfleet plan --detailed-exitcode").ok();
+}
+
+#[test]
+fn an_encrypted_plan_is_stale_after_a_change_in_place() {
+    // tfleet can open the plan only if it can work out the passphrase.
+    for (passphrase, cause) in [
+        ("\"sixteen characters\"", "the state"),
+        ("sha256(\"a\")", "terraform_data.note"),
+    ] {
+        let sandbox = Sandbox::with(TOFU);
+        let code = format!(
+            "terraform {{\n encryption {{\n key_provider \"pbkdf2\" \"k\" {{\n passphrase = {passphrase}\n iterations = 200000\n}}\n\
+             method \"aes_gcm\" \"m\" {{ keys = key_provider.pbkdf2.k }}\n plan {{ method = method.aes_gcm.m }}\n}}\n}}\n\
+             variable \"note\" {{}}\nresource \"terraform_data\" \"note\" {{ input = var.note }}"
+        );
+        sandbox
+            .write("main.tf", code)
+            .run("tfleet up --yes -- -var note=a")
+            .ok();
+        sandbox.plan("--out ../first -- -var note=b");
+        sandbox.plan("--out ../second -- -var note=c");
+        sandbox.run("tfleet up --yes --plan ../second").ok();
+        assert_eq!(
+            refusal(&sandbox, "--plan ../first"),
+            format!("../first: the plan is stale: {cause} has changed since it was made")
+        );
+    }
 }

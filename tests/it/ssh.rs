@@ -137,7 +137,7 @@ exit 1
 --- stderr
 ...
 Summary: 0 ok, 1 failed
-FAILED a: wait: exit 1: cloud-init failed
+FAILED a: wait: cloud-init failed; see `cloud-init status --long` there, or set `cloud_init = false` under [ssh]
 error: 1 of 1 host failed: a
 "#]]);
     sandbox.run("tfleet wait").ok();
@@ -279,7 +279,10 @@ fn a_password_reaches_ssh_without_being_an_argument() {
         "../bin/ssh",
         r#"echo "$*" > arguments; "$SSH_ASKPASS" "root@a's password: "; "$SSH_ASKPASS" "Continue (yes/no)?" || true"#,
     );
-    assert_eq!(sandbox.run("tfleet run a -- true").ok().out, "a | it's a secret\n");
+    assert_eq!(
+        sandbox.run("tfleet run --show-sensitive a -- true").ok().out,
+        "a | it's a secret\n"
+    );
     assert!(
         !sandbox.read("arguments").contains("secret") && sandbox.read("arguments").ends_with("-- 127.0.0.1 true\n")
     );

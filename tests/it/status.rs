@@ -198,9 +198,7 @@ exit 0
 ==> wait (web1)
 ==> ansible (web1)
 ...
-ansible | +++ after: [SANDBOX]/project/web1
-ansible | @@ -0,0 +1 @@
-ansible | +1
+ansible | changed: [web1]
 ...
 Summary: 1 ok, 0 failed
 ok     web1: ansible: 1 task would change (Write the version); run: skipped, since it has no dry run
@@ -222,7 +220,7 @@ ok     web1: ansible: 1 task would change (Write the version); run: skipped, sin
         site.status()[0],
         "web1: outdated: the last run did only part of the work: site.yml changed"
     );
-    site.run("ANSIBLE_SKIP_TAGS=app tfleet configure web2").ok();
+    site.run("ANSIBLE_RUN_TAGS=app tfleet configure web2").ok();
     assert_eq!(site.status()[1], "web2: outdated: step `ansible` changed");
     site.run("tfleet configure --outdated").ok();
     assert_eq!(site.status(), CURRENT);

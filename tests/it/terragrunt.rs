@@ -217,3 +217,50 @@ fn a_generated_s3_backend_is_read_directly_and_from_its_copy_in_an_outage() {
         ("net-default".to_owned(), 0)
     );
 }
+
+#[test]
+fn what_hooks_print_and_split_variables_break_no_run() {
+    for (program, root) in [
+        (TERRAGRUNT, "root.hcl"),
+        ("terragrunt-0.67/bin/terragrunt", "terragrunt.hcl"),
+    ] {
+        let sandbox = Sandbox::new();
+        install(&sandbox, program);
+        let unit = r#"
+locals { noise = run_cmd("echo", "{\"a\": 1} {") }
+terraform {
+  source = "../../modules//host"
+  after_hook "chatter" {
+    commands = ["show", "state", "graph"]
+    execute  = ["echo", "done -> {}"]
+  }
+  extra_arguments "name" {
+    commands  = ["plan", "apply"]
+    arguments = ["-var", "name=given"]
+  }
+}"#;
+        sandbox.write(&format!("live/{root}"), LOCAL_STATE);
+        let include = format!("include {{ path = find_in_parent_folders(\"{root}\") }}");
+        sandbox.write("live/app/terragrunt.hcl", include + unit);
+        sandbox.run("tfleet --dir live/app up --yes").ok();
+        assert_eq!(sandbox.hosts("--dir live/app"), "given-default");
+    }
+}
+
+#[test]
+fn an_interrupt_stops_terraform_at_once() {
+    let sandbox = Sandbox::new();
+    install(&sandbox, TERRAGRUNT);
+    let first = "resource \"terraform_data\" \"first\" {\n provisioner \"local-exec\" { command = \"echo begun; sleep 5\" }\n}\n";
+    let second = "resource \"terraform_data\" \"second\" { input = terraform_data.first.id }\n";
+    sandbox.append("modules/host/main.tf", &format!("{first}{second}"));
+    sandbox.write("live/root.hcl", LOCAL_STATE);
+    add_unit(&sandbox, "app", "root.hcl", "");
+    let mut up = sandbox.start("tfleet --dir live/app up --yes");
+    up.wait_for("(local-exec): begun")
+        .signal(rustix::process::Signal::INT)
+        .finish()
+        .exits(2);
+    let state = sandbox.read("states/app/terraform.tfstate");
+    assert!(state.contains("\"first\"") && !state.contains("\"second\""), "{state}");
+}

@@ -112,7 +112,7 @@ fn v_shows_each_command_without_the_values_of_variables() {
         str![[r#"
 debug: running: [SANDBOX]/bin/terraform version
 debug: running in .: [SANDBOX]/bin/terraform validate -var word=(sensitive)
-debug: running in .: [SANDBOX]/bin/terraform plan -no-color -input=false -lock-timeout=5s -out=[SANDBOX]/project/.tfleet/plan/tfplan -var word=(sensitive)
+debug: running in .: [SANDBOX]/bin/terraform plan -no-color -input=false -out=[SANDBOX]/project/.tfleet/plan/tfplan -lock-timeout=5s -var word=(sensitive)
 debug: running in .: [SANDBOX]/bin/terraform show -var word=(sensitive) -json [SANDBOX]/project/.tfleet/plan/tfplan
 debug: running in .: [SANDBOX]/bin/terraform apply -no-color -input=false -lock-timeout=5s [SANDBOX]/project/.tfleet/plan/tfplan
 "#]],

@@ -14,6 +14,8 @@ from tfleet_talk import Refusal, say
 # The grain that tells which of a minion's grains are the fleet's facts.
 MARKER = "tfleet_facts"
 REFRESH_SECONDS = 60
+# The metadata of a step's job.
+OURS = {"tfleet": "step"}
 
 
 class Minions:
@@ -76,6 +78,19 @@ class Minions:
             pause = min(pause + 1, 5)
         return markers
 
+    def wait_until_idle(self, names: list[str], seconds: float) -> list[str]:
+        """A job outlives the run that sent it, and could undo this one's work. Returns the minions that stay busy."""
+        started = time.monotonic()
+        while True:
+            answers = self.ask_each([(names, "saltutil.running", [], None)])
+            busy = {name: job["jid"] for name, jobs in answers.items() for job in jobs if is_work(job)}
+            waited, names = time.monotonic() - started, list(busy)
+            if busy:
+                say("busy", {"jobs": busy, "seconds": waited})
+            if not busy or waited >= seconds:
+                return names
+            time.sleep(1)
+
     def refresh(self, markers: dict[str, Any]) -> dict[str, str]:
         """Gives the minions that answered their facts, modules and pillars. Returns why that failed, where it did."""
         entries, manifest = self.store.entries(self.fleet), self.store.manifest(self.fleet)
@@ -114,7 +129,7 @@ class Minions:
     def run(self, names: list[str], function: str, arguments: Any, keywords: Any, seconds: float | None) -> None:
         """Reports each return as it comes. Salt gives up on a minion that no longer says that it runs the job."""
         say("alive", None)
-        job = self.client.run_job(names, function, arguments, "list", kwarg=keywords, listen=True)
+        job = self.client.run_job(names, function, arguments, "list", kwarg=keywords, listen=True, metadata=OURS)
         if not job:
             raise Refusal("it did not send the job out", "see the master's log")
         say("job", job["jid"])
@@ -136,6 +151,11 @@ class Minions:
                 last_said = time.monotonic()
             if not found:
                 time.sleep(0.02)
+
+
+def is_work(job: Any) -> bool:
+    """Salt would refuse a state while any other runs."""
+    return job.get("metadata") == OURS or str(job.get("fun")).startswith("state.")
 
 
 def could_not_take(what: str) -> str:

@@ -47,8 +47,10 @@ def refresh(request: Any, store: Store) -> dict[str, Any]:
 def run(request: Any, store: Store) -> None:
     minions = Minions(request["config_dir"], store, request["fleet"])
     markers = minions.wait_for(request["patience"])
-    faults = {} if request["is_dry_run"] else minions.refresh(markers)
     say("silent", [name for name in request["patience"] if name not in markers])
+    for name in minions.wait_until_idle(list(markers), request["busy_seconds"]):
+        del markers[name]
+    faults = {} if request["is_dry_run"] else minions.refresh(markers)
     say("not_refreshed", faults)
     run_job(request, minions, sorted(set(markers) - set(faults)), store)
 

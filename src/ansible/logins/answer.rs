@@ -4,19 +4,17 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::ansible::folder;
 use crate::base::error::{At, Result, bail, error};
 use crate::base::files::paths;
-use crate::base::secret::{MASK, is_named_like_a_secret};
 use crate::base::wording::one_line;
 use crate::base::{env, json};
 use crate::config::Project;
-use crate::fleet::{Entry, Field, Host, Login, Origin, Overruled, Sensitivity};
+use crate::fleet;
+use crate::fleet::{Entry, Field, Host, Login, Origin, Sensitivity};
 use crate::ssh::arguments::{SshOption, config_file, options_in, options_of_config, proxy_of};
 use crate::ssh::{Connector, quote_path};
-use crate::{config, fleet};
 
 /// Above any declaration, since the declarations were among what Ansible chose from.
 const PRIORITY: i32 = i32::MAX;
@@ -47,7 +45,6 @@ pub struct HostAnswer {
     faults: BTreeMap<String, String>,
     /// By the var, the file that its value is from.
     files: BTreeMap<String, String>,
-    group_vars: BTreeMap<String, GroupVar>,
 }
 
 #[derive(Deserialize)]
@@ -55,13 +52,6 @@ struct Setting {
     value: String,
     /// Such as `var: ansible_user`, `env: ANSIBLE_REMOTE_USER`, or the path of an `ansible.cfg`.
     origin: String,
-}
-
-#[derive(Deserialize)]
-struct GroupVar {
-    file: String,
-    /// Null if it is encrypted.
-    value: Value,
 }
 
 pub fn shown(project: &Project, file: &str) -> String {
@@ -101,12 +91,11 @@ impl HostAnswer {
             options: Vec::new(),
             other_connection: Some(self.connection.clone()).filter(|plugin| !fleet::may_be_ssh(plugin)),
             fault: None,
-            overruled: Vec::new(),
         };
         if let Err(error) = self.fill_in(&mut login, connector) {
             login.fault = Some(error.to_string());
         }
-        login.overruled = self.overruled(connector, host, &login.host);
+
         login
     }
 
@@ -148,7 +137,10 @@ impl HostAnswer {
                 is_early: false,
             }));
         }
-        if login.host.field(Field::Jump).is_none() {
+        let jump = login.host.field(Field::Jump);
+        // A default jump host comes back from our own inventory.
+        given.retain(|it| jump.is_none() || !it.option.is_proxy() || it.origin.source() != OF_INVENTORY);
+        if jump.is_none_or(Entry::is_default) {
             login.proxy = proxy_of(&only_options(&given), &dir)?;
         }
         let mut seen = Vec::new();
@@ -226,41 +218,6 @@ impl HostAnswer {
     fn origin_of_var(&self, project: &Project, name: &str) -> Origin {
         let file = self.files.get(name).map(|file| shown(project, file));
         Origin::new(&file.as_deref().unwrap_or(OF_INVENTORY).into(), name.to_owned())
-    }
-
-    /// The inventory gives the project's defaults as the host's own vars, which Ansible ranks above `group_vars`.
-    fn overruled(&self, connector: Connector, host: &Host, reached: &Host) -> Vec<Overruled> {
-        let mut overruled = Vec::new();
-        for (var, GroupVar { file, value }) in &self.group_vars {
-            let field = if var == "ansible_ssh_common_args" {
-                Some(Field::Jump)
-            } else {
-                Field::from_ansible(var)
-            };
-            let of_field = field.and_then(|field| reached.field(field));
-            let of_var = connector.fleet.var(host, var).filter(|_| !self.files.contains_key(var));
-            let Some(winner) = of_field
-                .or(of_var)
-                .filter(|winner| winner.origin.source() == config::FILE)
-            else {
-                continue;
-            };
-            if json::unquoted(&winner.value) == json::unquoted(value) {
-                continue;
-            }
-            let origin = Origin::new(&shown(connector.project, file).into(), var.clone());
-            let value = if value.is_null() || is_named_like_a_secret(var) {
-                MASK.into()
-            } else {
-                value.clone()
-            };
-            overruled.push(Overruled {
-                entry: Entry::new(winner.key.clone(), value, &origin, i32::MIN),
-                is_field: of_field.is_some(),
-                by: winner.origin.clone(),
-            });
-        }
-        overruled
     }
 }
 

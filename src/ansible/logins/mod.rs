@@ -16,19 +16,18 @@ use crate::config::Project;
 use crate::fleet::{Host, Login};
 use crate::load::Loaded;
 use crate::ssh::Connector;
-use crate::tool::Purpose;
 
 const OPEN_THE_VAULT: &str =
     "give the right password with `vault_password_file` in ansible.cfg, or ANSIBLE_VAULT_PASSWORD_FILE";
 
-pub fn of(project: &Project, loaded: &Loaded, hosts: &[&Host], purpose: Purpose) -> Result<Vec<Login>> {
+pub fn of(project: &Project, loaded: &Loaded, hosts: &[&Host]) -> Result<Vec<Login>> {
     let is_wanted = project.settings().ansible.connection_settings.unwrap_or(true);
     // A lookup in a var may run tfleet, which must not ask again.
     if !is_wanted || hosts.is_empty() || question::is_being_answered() {
         return Ok(Vec::new());
     }
     let question = Question::new(project, loaded, hosts);
-    let Some(sign) = signs::first(&question, purpose) else {
+    let Some(sign) = signs::first(&question) else {
         log::debug!("Ansible has no connection settings of its own");
         return Ok(Vec::new());
     };

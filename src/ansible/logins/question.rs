@@ -1,6 +1,5 @@
 //! Runs Ansible with a playbook that has no task, and a plugin that answers for each host.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -16,7 +15,7 @@ use crate::base::process::{DeferInterrupts, Job, Terminal};
 use crate::base::wording::one_line;
 use crate::base::{env, files, json, limits};
 use crate::config::Project;
-use crate::fleet::{Field, Host};
+use crate::fleet::Host;
 use crate::load::Loaded;
 
 const PLUGIN: &str = include_str!("../../../adapters/ansible/tfleet_logins.py");
@@ -83,22 +82,6 @@ impl<'a> Question<'a> {
         }
     }
 
-    /// The vars that `[[defaults]]` may keep `group_vars` from setting.
-    pub fn watched_vars(&self) -> BTreeSet<String> {
-        let defaults = &self.project.settings().defaults;
-        let fields = [Field::User, Field::Port, Field::IdentityFile]
-            .into_iter()
-            .flat_map(Field::ansible_names);
-        let of_fields = fields
-            .copied()
-            .chain(["ansible_ssh_common_args"])
-            .filter(|_| !defaults.is_empty());
-        of_fields
-            .map(str::to_owned)
-            .chain(defaults.iter().flat_map(|rule| rule.vars.keys().cloned()))
-            .collect()
-    }
-
     pub fn prompts_for_vault(&self) -> bool {
         let setting = env::var("ANSIBLE_ASK_VAULT_PASS");
         let config = folder::config(self.project);
@@ -135,11 +118,14 @@ impl<'a> Question<'a> {
     }
 
     fn command(&self, scratch: &Scratch, prompts: Prompts) -> Result<std::process::Command> {
-        let listing = Inventory::new(self.project, self.loaded)?.listing()?.concat();
+        let listing = Inventory::new(self.project, self.loaded)?
+            .without_clashes()?
+            .listing()?
+            .concat();
         let question = json!({
             "hosts": crate::fleet::names(self.hosts),
             "playbook_dir": self.playbook_dir,
-            "watched": self.watched_vars(),
+
         });
         scratch.write("callback_plugins/tfleet_logins.py", PLUGIN)?;
         let mut command = folder::command(self.project, ANSIBLE_PLAYBOOK.program)?;

@@ -12,7 +12,7 @@ use crate::base::env;
 use crate::base::files::paths;
 use crate::fleet::{Entry, Field, Layers};
 use crate::ssh::arguments::options_in;
-use crate::tool::Purpose;
+
 use crate::tool::code::read;
 
 /// Keys under `[defaults]`, each with its variable.
@@ -28,10 +28,10 @@ const ARGUMENT_KEYS: [&str; 3] = ["ssh_args", "ssh_common_args", "ssh_extra_args
 const OTHER_VARS: [&str; 3] = ["ansible_connection", "ansible_private_key", "ansible_ssh_private_key"];
 
 /// The first place that may hold a connection setting.
-pub fn first(question: &Question, purpose: Purpose) -> Option<String> {
+pub fn first(question: &Question) -> Option<String> {
     in_settings(question)
         .or_else(|| in_fleet(question))
-        .or_else(|| in_files(question, purpose))
+        .or_else(|| in_files(question))
 }
 
 fn var_names() -> Vec<String> {
@@ -95,12 +95,9 @@ fn in_fleet(question: &Question) -> Option<String> {
     None
 }
 
-fn in_files(question: &Question, purpose: Purpose) -> Option<String> {
+fn in_files(question: &Question) -> Option<String> {
     let project = question.project;
-    let mut names = var_names();
-    if purpose == Purpose::Explain {
-        names.extend(question.watched_vars());
-    }
+    let names = var_names();
     let is_source = |file: &Path| {
         let mut sources = project.sources().iter().filter_map(|source| source.path());
         let is_vars = file.iter().any(|step| step == "group_vars" || step == "host_vars");

@@ -10,6 +10,7 @@ use secrecy::SecretString;
 use serde_json::Value;
 
 use self::api::{Api, Query};
+use super::Execution;
 use super::{BackendSettings, Client, ClientResult, Reply, Unsupported};
 use crate::base::error::{Result, bail};
 use crate::base::{env, http, json};
@@ -271,18 +272,26 @@ impl Client for Hcp {
         Ok(names)
     }
 
-    async fn runs_remotely(&self, workspace: &str) -> Result<bool> {
+    async fn execution(&self, workspace: &str) -> Result<Execution> {
         if env::var("TF_FORCE_LOCAL_BACKEND").is_some() {
-            return Ok(false);
+            return Ok(Execution::Local);
         }
         let api = self.connect().await?;
         let workspace = self.workspace(&api, workspace).await?;
-        if workspace.is_none_or(|it| it["attributes"]["execution-mode"] == "local") {
-            return Ok(false);
-        }
+        let Some(workspace) = workspace.filter(|it| it["attributes"]["execution-mode"] != "local") else {
+            return Ok(Execution::Local);
+        };
         let entitlements = api
             .read(&["organizations", &self.organization, "entitlement-set"])
             .await?;
-        Ok(entitlements.is_some_and(|it| it["attributes"]["operations"] == true))
+        Ok(
+            if entitlements.is_none_or(|it| it["attributes"]["operations"] != true) {
+                Execution::Local
+            } else if workspace["attributes"]["vcs-repo"].is_null() {
+                Execution::Remote
+            } else {
+                Execution::FromVcs
+            },
+        )
     }
 }

@@ -67,3 +67,9 @@ pub fn unquoted(value: &Value) -> String {
         other => other.to_string(),
     }
 }
+
+/// The value itself, and all within it.
+pub fn count_values(value: &Value) -> usize {
+    let within = items(value).iter().chain(members(value).map(|(_, member)| member));
+    1 + within.map(count_values).sum::<usize>()
+}

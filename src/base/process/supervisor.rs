@@ -3,9 +3,11 @@
 //! It outlives a `kill -9` of tfleet, ends the program properly, and keeps the next run waiting until it has.
 //! The supervisor and the program share a process group.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
@@ -33,6 +35,9 @@ const SIGNAL_EXIT_BASE: i32 = 128;
 pub enum Stop {
     /// Interrupt it once and wait. Terraform then saves its state and releases its lock; a second signal loses both.
     InterruptAndWait,
+    /// The same for each program that it starts, from now on. Terragrunt passes a signal on only after 15 seconds, so
+    /// one for itself would either come too late, or be Terraform's second.
+    InterruptChildrenAndWait,
     /// Ask its whole process group to end, and kill what is left after [`GRACE`].
     TerminateGroup,
 }
@@ -98,6 +103,7 @@ struct Supervisor {
     got_ctrl_c: Arc<AtomicBool>,
     got_ctrl_z: Arc<AtomicBool>,
     stopping_since: Option<Instant>,
+    interrupted: HashSet<Pid>,
     _lock: Option<std::fs::File>,
 }
 
@@ -118,6 +124,7 @@ impl Supervisor {
             got_ctrl_c,
             got_ctrl_z,
             stopping_since: None,
+            interrupted: HashSet::new(),
             _lock: lock,
         })
     }
@@ -130,7 +137,7 @@ impl Supervisor {
         if self.must_stop() {
             return Ok(SIGNAL_EXIT_BASE + SIGINT);
         }
-        if self.orders.supervision.stop == Stop::InterruptAndWait {
+        if self.orders.supervision.stop != Stop::TerminateGroup {
             // Terraform dies at once, lock and all, when it writes to a pipe whose reader is gone.
             command.stdout(Stdio::piped()).stderr(Stdio::piped());
         }
@@ -151,6 +158,7 @@ impl Supervisor {
         // These fail only if the program has just ended, which is as good.
         let _ = match self.orders.supervision.stop {
             Stop::InterruptAndWait => system::kill_process(Pid::from_child(child), Signal::INT),
+            Stop::InterruptChildrenAndWait => Ok(()),
             Stop::TerminateGroup if self.got_ctrl_c.load(Ordering::SeqCst) => Ok(()),
             Stop::TerminateGroup => system::kill_current_process_group(Signal::TERM),
         };
@@ -197,9 +205,44 @@ impl Watcher for Supervisor {
             Some(since) if self.orders.supervision.stop == Stop::TerminateGroup && since.elapsed() > GRACE => {
                 self.clean_up();
             }
+            Some(_) if self.orders.supervision.stop == Stop::InterruptChildrenAndWait => {
+                for pid in children_of(child)
+                    .into_iter()
+                    .filter(|&pid| self.interrupted.insert(pid))
+                {
+                    let _ = system::kill_process(pid, Signal::INT);
+                }
+            }
             _ => {}
         }
     }
+}
+
+fn children_of(parent: &Child) -> Vec<Pid> {
+    let listed = match std::fs::read_dir("/proc").ok().filter(|_| cfg!(target_os = "linux")) {
+        Some(processes) => processes
+            .flatten()
+            .filter_map(|it| id_if_child(&it.path(), parent.id()))
+            .collect(),
+        None => {
+            let found = Command::new("pgrep").args(["-P", &parent.id().to_string()]).output();
+            found
+                .map(|it| String::from_utf8_lossy(&it.stdout).into_owned())
+                .unwrap_or_default()
+        }
+    };
+    listed
+        .lines()
+        .filter_map(|id| Pid::from_raw(id.parse().ok()?))
+        .collect()
+}
+
+/// As a line. `process` is a folder in /proc.
+fn id_if_child(process: &Path, parent: u32) -> Option<String> {
+    let status = std::fs::read_to_string(process.join("status")).ok()?;
+    status
+        .contains(&format!("\nPPid:\t{parent}\n"))
+        .then(|| format!("{}\n", process.file_name().unwrap_or_default().display()))
 }
 
 /// A flag that any of the signals sets, in place of its usual effect.

@@ -29,6 +29,7 @@ pub fn parse(text: &str, reader: Reader) -> Result<Value> {
         open: Vec::new(),
         anchors: HashMap::new(),
         values: 0,
+        copied_bytes: 0,
         root: None,
     };
     for parsed in Parser::new_from_str(text) {
@@ -45,6 +46,8 @@ struct Tree {
     /// Each with the number of values in it.
     anchors: HashMap<usize, (Value, usize)>,
     values: usize,
+    /// The text in the copies that anchors and aliases have taken.
+    copied_bytes: usize,
     root: Option<Value>,
 }
 
@@ -71,6 +74,7 @@ impl Tree {
                     bail!("an alias stands inside its own anchor"; "write the value out");
                 };
                 self.count(size)?;
+                self.count_copy(&value)?;
                 self.add(value, 0, size)
             }
             Event::SequenceStart { .. } | Event::MappingStart { .. } => self.start(anchor, tag.as_deref()),
@@ -132,7 +136,19 @@ impl Tree {
         Ok(())
     }
 
+    fn count_copy(&mut self, value: &Value) -> Result<()> {
+        self.copied_bytes += text_bytes(value);
+        if self.copied_bytes > limits::DOCUMENT_BYTES {
+            bail!("the aliases repeat more than the limit of {} MiB", limits::DOCUMENT_BYTES / limits::MIB;
+                "move the value to a group");
+        }
+        Ok(())
+    }
+
     fn add(&mut self, value: Value, anchor: usize, size: usize) -> Result<()> {
+        if anchor != 0 {
+            self.count_copy(&value)?;
+        }
         if anchor != 0 {
             self.anchors.insert(anchor, (value.clone(), size));
         }
@@ -179,6 +195,12 @@ fn mark_unsafe(value: &mut Value) {
         }
         _ => {}
     }
+}
+
+fn text_bytes(value: &Value) -> usize {
+    let of_items = json::items(value).iter().map(text_bytes);
+    let of_members = json::members(value).map(|(key, member)| key.len() + text_bytes(member));
+    value.as_str().map_or(0, str::len) + of_items.chain(of_members).sum::<usize>()
 }
 
 fn depth(value: &Value) -> usize {

@@ -19,6 +19,7 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
             max_nodes: limits::DOCUMENT_VALUES,
             max_events: 2 * limits::DOCUMENT_VALUES,
             max_aliases: limits::DOCUMENT_VALUES,
+            max_total_scalar_bytes: limits::DOCUMENT_BYTES,
             max_merge_keys: limits::DOCUMENT_VALUES,
             enforce_alias_anchor_ratio: false,
         },

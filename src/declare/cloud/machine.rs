@@ -10,6 +10,7 @@ use super::joins::{JoinIndex, Lookup};
 use super::names::Place;
 use super::object::Object;
 use super::{MachineTypes, listed, names};
+use crate::base::error::Error;
 use crate::base::error::{At, Result};
 use crate::base::secret::MASK;
 use crate::base::{digest, json};
@@ -36,6 +37,8 @@ pub struct Machine<'a> {
     pub(super) suggested_login: Vec<(Field, Value)>,
     /// Those that the project's settings lead to.
     pub(super) login: Vec<(Field, Copied)>,
+    /// Why its tags or attributes give no login. It is then not reached, since the default would be another login.
+    pub login_fault: Option<String>,
     /// Of two with one name, the later counts.
     pub(super) facts: Vec<(Cow<'static, str>, Copied)>,
     pub(super) vars: Vec<(String, Copied)>,
@@ -76,6 +79,13 @@ impl<'a> Machine<'a> {
         let chosen_facts = settings.facts.iter().chain(&entry.facts).filter_map(copy);
         facts.extend(chosen_facts.map(|(key, it)| (key.into(), it)));
 
+        let mut vars: Vec<(String, Copied)> = settings.vars.iter().chain(&entry.vars).filter_map(copy).collect();
+        let mut faults: Vec<Error> = vars.iter().filter_map(fault_in_var).collect();
+        vars.retain(|var| fault_in_var(var).is_none());
+        let login = chosen_login(settings, copier).unwrap_or_else(|fault| {
+            faults.push(fault);
+            Vec::new()
+        });
         Ok(Self {
             resource,
             instance,
@@ -85,9 +95,12 @@ impl<'a> Machine<'a> {
             tags: super::tags::read(entry, copier.masked),
             zone: entry.zone.as_ref().and_then(|path| copier.masked.public_text(path)),
             suggested_login: suggested_login(entry, copier.masked),
-            login: chosen_login(settings, copier).at(&resource_address)?,
+            login,
+            login_fault: faults
+                .first()
+                .map(|fault| format!("{resource_address} is left without an address: {fault}")),
             facts,
-            vars: settings.vars.iter().chain(&entry.vars).filter_map(copy).collect(),
+            vars,
             also_listed_by: Vec::new(),
             resource_address,
         })
@@ -124,7 +137,10 @@ fn suggested_login(entry: &MachineType, lookup: Lookup) -> Vec<(Field, Value)> {
     login
 }
 
-/// A value that is no user or port is an error, since the default in its place would be another login.
+fn fault_in_var((key, copied): &(String, Copied)) -> Option<Error> {
+    Field::from_ansible(key)?.read_var(&copied.value).at(key).err()
+}
+
 fn chosen_login<'a>(settings: &'a Discovery, copier: Copier<'a>) -> Result<Vec<(Field, Copied)>> {
     let mut login = Vec::new();
     for (field, path) in [(Field::User, &settings.user), (Field::Port, &settings.port)] {

@@ -10,7 +10,7 @@ use crate::fleet;
 use crate::fleet::{ALL, UNGROUPED, plain_name};
 
 /// To Ansible these mean other things than a machine.
-const RESERVED: [&str; 3] = [ALL, UNGROUPED, "localhost"];
+const RESERVED: [&str; 5] = [ALL, UNGROUPED, "localhost", "127.0.0.1", "::1"];
 
 /// What a name can be made of, besides attributes.
 pub struct Place<'a> {
@@ -51,7 +51,7 @@ pub fn wished(naming: Option<&Naming>, entry: &MachineType, place: &Place, looku
         names.extend(own);
     }
     names.extend(listed_id);
-    names.retain(|name| fleet::check_name(name).is_ok());
+    names.retain(|name| fleet::check_name(name).is_ok() && !RESERVED.contains(&name.as_str()));
     names
 }
 
@@ -72,8 +72,9 @@ fn fill(parts: &[NamePart], value_of: impl Fn(&NamePart) -> Option<String>) -> O
 pub fn settle<'a>(machines: &'a [Machine], naming: Option<&Naming>) -> Vec<&'a str> {
     let mut names: Vec<&str> = machines.iter().map(|it| it.resource_address.as_str()).collect();
     let mut taken: HashSet<&str> = names.iter().copied().collect();
+
     if let Some(Naming::Templates(_)) = naming {
-        taken.extend(RESERVED.into_iter().chain(groups_of_others(machines)));
+        taken.extend(groups_of_others(machines));
     }
     let mut waiting: Vec<usize> = (0..machines.len()).collect();
     for round in 0.. {

@@ -29,7 +29,9 @@ pub struct Inventory {
     file: String,
     hosts: IndexMap<String, Host>,
     groups: IndexMap<String, Group>,
+    /// What the hosts hold once their ranges are expanded.
     values: usize,
+    bytes: usize,
 }
 
 impl Inventory {
@@ -40,6 +42,7 @@ impl Inventory {
             hosts: IndexMap::new(),
             groups: IndexMap::new(),
             values: 0,
+            bytes: 0,
         }
     }
 
@@ -107,9 +110,14 @@ impl Inventory {
     /// Adds each host of a pattern such as `web[01:20]:2222`.
     fn add_hosts(&mut self, pattern: &str, group: &str, vars: &Value, origin: &Origin) -> Result<()> {
         let (names, port) = pattern::expand(pattern).at(origin)?;
-        self.values += names.len() * (1 + json::members(vars).count());
+        self.values += names.len() * json::count_values(vars);
         if self.values > limits::DOCUMENT_VALUES {
             bail!("{origin}: the ranges give more than the limit of {} values", limits::DOCUMENT_VALUES;
+                "move the hosts' vars to their group");
+        }
+        self.bytes += names.len() * vars.to_string().len();
+        if self.bytes > limits::DOCUMENT_BYTES {
+            bail!("{origin}: the ranges give more than the limit of {} MiB of vars", limits::DOCUMENT_BYTES / limits::MIB;
                 "move the hosts' vars to their group");
         }
         for name in names {

@@ -117,6 +117,7 @@ pub fn of_each_host(project: &Project, loaded: &Loaded, unknown_sources: &[Strin
 /// How strong a layer of vars is.
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 enum Rank {
+    Default,
     Group,
     Targeted,
     Own,
@@ -305,10 +306,15 @@ impl<'a> Rules<'a> {
             }
         }
         for (index, targeted) in self.fleet.targeted.iter().enumerate() {
+            let rank = if targeted.is_default {
+                Rank::Default
+            } else {
+                Rank::Targeted
+            };
             if undecided.targeted.contains(&index) {
-                possible.push((Rank::Targeted, &targeted.vars));
+                possible.push((rank, &targeted.vars));
             } else if host.targeted.contains(&index) {
-                certain.push((Rank::Targeted, &targeted.vars));
+                certain.push((rank, &targeted.vars));
             }
         }
         let is_outranked = |key: &str, rank: Rank| {

@@ -4,15 +4,18 @@ mod clues;
 mod earlier_code;
 mod objects;
 mod outline;
+mod renames;
 mod ripple;
 mod values;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 pub use self::earlier_code::EarlierCode;
 pub use self::objects::ObjectsByHost;
 pub use self::outline::outline;
+use self::renames::NewNames;
+use super::step_targets;
 use super::steps::{Assignment, Steps};
 use crate::base::error::Result;
 use crate::base::process;
@@ -73,6 +76,13 @@ impl Forecaster<'_> {
                 return Ok(forecast);
             }
         };
+        let configure = if after.may_lack_hosts() {
+            &[][..]
+        } else {
+            &self.steps.configure
+        };
+        let targeted = self.steps.before_destroy.iter().chain(configure);
+        step_targets::refuse_unknown_groups(self.project, targeted, &[before, &after.loaded])?;
         let mut forecast = Forecast {
             terraform: totals(self.plan),
             notes: notes(after),
@@ -97,11 +107,7 @@ impl Forecaster<'_> {
         let after = &self.fleets.after;
         let objects = ObjectsByHost::of(self.project, self.plan, before, after)?;
         let comparer = values::Comparer::new(before, after);
-        let discovered = after.loaded.fleet.hosts.values().filter(|host| host.discovered);
-        let mut name_by_machine = HashMap::new();
-        for host in discovered {
-            name_by_machine.extend(host.machine.iter().map(|machine| (machine, &host.name)));
-        }
+        let new_names = NewNames::of(&before.fleet, after);
 
         let names: BTreeSet<&str> = before
             .fleet
@@ -125,7 +131,9 @@ impl Forecaster<'_> {
             };
             let mut host = HostForecast::new(action);
             let gone = old.filter(|_| new.is_none());
-            let new_name = gone.and_then(|it| it.machine.iter().find_map(|it| name_by_machine.get(it)));
+            let new_name = gone
+                .filter(|_| own.lost().next().is_none())
+                .and_then(|it| new_names.of_machine(it));
             // A discovered machine may leave the fleet and keep running, as when `exclude` comes to match it.
             let merely_leaves = old.is_some_and(|it| it.discovered) && own.lost().next().is_none();
             host.loses_machine &= new_name.is_none() && !merely_leaves && !own.needs_no_drain();

@@ -9,6 +9,7 @@ use super::section::{Difference, Section};
 use crate::base::clock::Moment;
 use crate::base::files::Record;
 use crate::fleet;
+use crate::tool::notifications::Notification;
 
 /// The variables in which CI systems name the person who started a job.
 const CI_ACTORS: [&str; 4] = [
@@ -80,6 +81,9 @@ pub struct Configured {
     /// Left out of the local copy of a receipt that the host has.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inputs: Option<Inputs>,
+    /// No step had anything to do.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unmanaged: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -89,6 +93,9 @@ pub struct Attempt {
     /// Random, so that a run can tell whether another has taken the host up meanwhile.
     pub run: String,
     pub progress: Progress,
+    /// The handlers that still have to run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notified: Vec<Notification>,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]

@@ -14,5 +14,5 @@ pub use self::exports::CurrentExports;
 pub use self::format::{Inputs, Part, Progress, Receipt, operator};
 pub use self::inputs::{InputReader, vars_of};
 pub use self::ledger::{Ledger, Verdict};
-pub use self::standing::{Standing, State};
+pub use self::standing::{Standing, State, UNMANAGED};
 pub use self::step_code::code_fingerprint;

@@ -50,7 +50,9 @@ pub fn question(name: &str) -> String {
     let nearest = r#"p=$d; [ -e "$p" ] || p="$HOME/.tfleet"; [ -e "$p" ] || p=$HOME"#;
     let kind = r#"k=closed; if [ -d "$p" ] && [ -w "$p" ]; then k=absent; if [ -e "$f" ]; then k=found; fi; fi"#;
     let most = limits::RECEIPT_BYTES;
-    let answer = format!(r#"printf %s "{START}$k:$(head -c 64 /etc/machine-id):"; head -c {most} "$f"; echo {END}"#);
+    let answer = format!(
+        r#"printf %s "{START}$k:$(dd if=/etc/machine-id bs=64 count=1):"; dd if="$f" bs={most} count=1; echo {END}"#
+    );
     script(name, &format!("exec 2>/dev/null; {nearest}; {kind}; {answer}"))
 }
 
@@ -150,20 +152,21 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::base::testing::seeded())]
+            #![proptest_config(crate::base::testing::seeded())]
 
-        #[test]
-        fn a_receipt_is_read_back_whatever_the_login_prints(before in ".{0,40}", after in ".{0,40}", step in ".*") {
-            let attempt = Attempt {
-                time: Moment::now(),
-                by: format!("{END}{START}"),
-                run: "ab".to_owned(),
-                progress: Progress::Failed { step },
-            };
-            let receipt = Receipt { attempt: Some(attempt), ..Receipt::default() };
-            let text = serde_json::to_string(&receipt.versioned()).unwrap();
-            let answer = parse(&format!("{before}{START}found:f00d:{text}\n{END}\n{after}"));
-            prop_assert_eq!(answer, Answer { system: Some("f00d".to_owned()), found: Found::Receipt(receipt.into()) });
+            #[test]
+            fn a_receipt_is_read_back_whatever_the_login_prints(before in ".{0,40}", after in ".{0,40}", step in ".*") {
+                let attempt = Attempt {
+                    time: Moment::now(),
+                    by: format!("{END}{START}"),
+                    run: "ab".to_owned(),
+    notified: Vec::new(),
+                    progress: Progress::Failed { step },
+                };
+                let receipt = Receipt { attempt: Some(attempt), ..Receipt::default() };
+                let text = serde_json::to_string(&receipt.versioned()).unwrap();
+                let answer = parse(&format!("{before}{START}found:f00d:{text}\n{END}\n{after}"));
+                prop_assert_eq!(answer, Answer { system: Some("f00d".to_owned()), found: Found::Receipt(receipt.into()) });
+            }
         }
-    }
 }

@@ -5,10 +5,13 @@ use serde::Serialize;
 use super::format::{Attempt, Inputs, Progress, Receipt};
 use crate::base::clock::Moment;
 
+pub const UNMANAGED: &str = "no step has anything to do on it";
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     Current,
+    Unmanaged,
     Outdated,
     Unfinished,
     New,
@@ -16,8 +19,9 @@ pub enum State {
 }
 
 impl State {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Current,
+        Self::Unmanaged,
         Self::Outdated,
         Self::Unfinished,
         Self::New,
@@ -27,6 +31,7 @@ impl State {
     pub fn name(self) -> &'static str {
         match self {
             Self::Current => "current",
+            Self::Unmanaged => "unmanaged",
             Self::Outdated => "outdated",
             Self::Unfinished => "unfinished",
             Self::New => "new",
@@ -36,7 +41,12 @@ impl State {
 
     /// Whether every step has passed on this very machine, and no run has left it half done since.
     pub fn is_configured(self) -> bool {
-        matches!(self, Self::Current | Self::Outdated)
+        self.is_up_to_date() || self == Self::Outdated
+    }
+
+    /// Whether a run would have nothing new to do.
+    pub fn is_up_to_date(self) -> bool {
+        matches!(self, Self::Current | Self::Unmanaged)
     }
 }
 
@@ -71,6 +81,9 @@ impl Standing {
         }
         let state = if receipt.is_unfinished() {
             State::Unfinished
+        } else if reasons.is_empty() && configured.is_some_and(|configured| configured.unmanaged) {
+            reasons.push(UNMANAGED.to_owned());
+            State::Unmanaged
         } else if reasons.is_empty() {
             State::Current
         } else {

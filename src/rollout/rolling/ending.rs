@@ -7,16 +7,16 @@ use crate::rollout::batches;
 use crate::rollout::rerun::{Apply, Remaining, Rerun};
 use crate::rollout::up::{Proposal, Up};
 use crate::terraform::arguments;
+use crate::tool::events::Effect;
 use crate::tool::events::{Outcome, Status};
 
 /// Gives one summary for the whole rollout, however it ended.
-pub fn conclude(up: &Up, proposal: &Proposal, stages: Stages, outcome: Result<()>) -> Result<()> {
+pub fn conclude(up: &Up, proposal: &Proposal, mut stages: Stages, outcome: Result<()>) -> Result<()> {
     let schedule = stages.parts.schedule;
     let Err(stop) = outcome else {
-        let updated = up
-            .configure
-            .update_servers(stages.hosts.loaded(), &stages.hosts.results);
-        return stages.hosts.results.conclude(up.options.report).and(updated);
+        let mut results = std::mem::take(&mut stages.hosts.results);
+        let updated = up.configure.update_servers(stages.hosts.loaded(), &mut results);
+        return results.conclude(up.options.report).and(updated);
     };
     let mut results = stages.hosts.results;
     let pending = match stages.progress {
@@ -32,6 +32,7 @@ pub fn conclude(up: &Up, proposal: &Proposal, stages: Stages, outcome: Result<()
                 status: Status::Skipped,
                 detail: "it keeps its machine, since the rollout stopped".to_owned(),
                 collection: None,
+                effect: Effect::Nothing,
             });
         }
     }

@@ -15,7 +15,9 @@ use crate::rollout::receipt::{Ledger, State, vars_of};
 use crate::rollout::scope::{Portion, Scope, TIME_TO_ANSWER};
 use crate::rollout::up::{Proposal, Up};
 use crate::ssh::Connector;
+use crate::ssh::SharedConnections;
 use crate::tool::Runner;
+use crate::tool::events::Effect;
 use crate::tool::events::{Event, Outcome, Results, Status};
 
 const APPLY_STEP: &str = "apply";
@@ -52,7 +54,8 @@ pub fn survey<'a>(up: &Up, proposal: &'a Proposal, before: &Loaded) -> Result<Su
         .filter_map(|&name| before.fleet.hosts.get(name))
         .collect();
     Connector::new(project, &before.fleet).update_known_hosts()?;
-    let runner = Runner::new(project, before, up.options.parallelism, up.options.report);
+    let shared = SharedConnections::to_jump_hosts(project, hosts.len());
+    let runner = Runner::new(project, before, up.options.parallelism, up.options.report).sharing(shared.as_ref());
     let ledger = Ledger::new(&runner, Journal::open(project, &proposal.change.workplace.state)?)?;
     let silent = ledger.survey(&hosts, TIME_TO_ANSWER)?;
     let mut states = HashMap::new();
@@ -136,6 +139,7 @@ impl<'a> Hosts<'a> {
             status: Status::Failed,
             detail: error.message.clone(),
             collection: None,
+            effect: Effect::Nothing,
         }));
     }
 

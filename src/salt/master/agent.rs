@@ -82,6 +82,11 @@ pub enum Reply {
         names: Vec<String>,
         seconds: f64,
     },
+    /// An earlier job, by the name of the minion that still runs it.
+    Busy {
+        jobs: BTreeMap<String, String>,
+        seconds: f64,
+    },
     /// These minions never answered.
     Silent(Vec<String>),
     /// Why, for each minion.
@@ -185,7 +190,7 @@ impl Agent<'_> {
         let config_dir = self.config_dir();
         let arguments = ["-c", script, "sh", &config_dir, python, start];
         if let Some((runner, host)) = self.remote {
-            return runner.remote_job(host, &format!("sh {}", shell::join(arguments)?));
+            return runner.remote_job(host, &shell::for_login_shell(["sh"].into_iter().chain(arguments))?);
         }
         let mut command = Command::new("sh");
         command.args(arguments);
@@ -222,7 +227,11 @@ impl Agent<'_> {
                 let reason = runner.connector().explain_failure(host, finished);
                 error!("{reason}"; "`tfleet doctor` checks the way to it")
             }
-            _ if finished.stderr.lines().any(|line| line.starts_with("sudo: ")) => {
+            _ if finished
+                .stderr
+                .lines()
+                .any(|line| line.starts_with("sudo: ") || line.starts_with("sudo-rs: ")) =>
+            {
                 error!("{reason}"; "let the user run sudo without a password, or give it {}", self.config_dir())
             }
             _ if finished.code() == Some(127) => {

@@ -65,7 +65,7 @@ fn run(runner: &Runner, host: &Host, action: &str) -> Result<String> {
     if let Some(plugin) = runner.loaded.fleet.connection_without_ssh(host) {
         bail!("its connection is {plugin}, not SSH");
     }
-    let script = shell::join(["sh", "-c", MINION_SCRIPT, "sh", action])?;
+    let script = shell::script(MINION_SCRIPT, &[action])?;
     let finished = runner.remote_job(host, &script)?.timeout(TIMEOUT).run()?;
     if finished.code() == Some(SSH_FAILED) {
         bail!("{}", runner.connector().explain_failure(host, &finished));

@@ -119,9 +119,11 @@ fn append(shared: &mut Vec<u8>, vars: &Layers, is_used: bool) -> Result<Option<P
 
 fn line<'a>(fleet: &Fleet, host: &'a Host, nodegroups: &[&str], parts: &SharedParts, files: &str) -> Result<Line<'a>> {
     let of_groups = host.group_indexes().iter().map(|&index| &parts.of_groups[index]);
-    let of_targets = host.targeted.iter().map(|&index| &parts.of_targets[index]);
+    let (defaults, targets) = host.defaults_and_targets(&fleet.targeted);
+    let [of_defaults, of_targets] =
+        [defaults, targets].map(|indexes| indexes.iter().map(|&index| &parts.of_targets[index]));
     let mut shared = vec![&parts.peers];
-    shared.extend(of_groups.chain(of_targets).flatten());
+    shared.extend(of_defaults.chain(of_groups).chain(of_targets).flatten());
 
     let grains = roster::grains(host);
     let own = serde_json::to_vec(&OwnPart {

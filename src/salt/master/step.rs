@@ -19,6 +19,7 @@ use crate::fleet::Host;
 use crate::salt::arguments::Call;
 use crate::salt::returns::Verdict;
 use crate::salt::{changes, returns};
+use crate::tool::events::Effect;
 use crate::tool::events::Outcome;
 use crate::tool::{Parallelism, Work};
 
@@ -190,6 +191,7 @@ impl MinionRun<'_> {
             "arguments": self.call.arguments(self.work.is_dry_run),
             "environments": environments.filter(|_| self.call.takes_environment()),
             "uses_masters_states": environments.is_none(),
+            "busy_seconds": self.master.runner.wait.as_secs_f64(),
             "job_seconds": self.work.timeout.map(|timeout| timeout.as_secs_f64()),
             // The default is meant for SSH. A master is there to reach all at once.
             "at_once": match self.master.runner.parallelism {
@@ -220,6 +222,19 @@ impl MinionRun<'_> {
                     );
                 }
             }
+            Reply::Busy { jobs, seconds } => {
+                for (name, job) in jobs {
+                    let (reason, waited) = (
+                        format!("its minion still runs the job {job}"),
+                        Duration::from_secs_f64(seconds),
+                    );
+                    if waited < runner.wait {
+                        runner.report_waiting(&name, self.work.step, &reason, waited, runner.wait);
+                    } else {
+                        self.record(&name, Err(Error::new(reason).hint(self.how_to_end(&job))));
+                    }
+                }
+            }
             Reply::Silent(names) => {
                 let hosts = names.iter().filter_map(|name| self.awaited.get(name.as_str()));
                 self.silent.extend(hosts.map(|(host, _)| host));
@@ -239,7 +254,8 @@ impl MinionRun<'_> {
             Reply::Return { name, value, status } => {
                 if let Some((host, _)) = self.awaited.get(name.as_str()) {
                     changes::report(runner, self.work, host, &value);
-                    self.record(&name, self.judge(&value, status));
+                    let (result, effect) = self.judge(&value, status);
+                    self.record_with_effect(&name, result, effect);
                 }
             }
             Reply::Alive(()) | Reply::Refusal { .. } | Reply::Done(_) => {}
@@ -248,22 +264,30 @@ impl MinionRun<'_> {
 
     /// tfleet does not end it, since a state that is cut off, such as an upgrade, may leave a host broken.
     fn how_to_end_job(&self) -> String {
-        let arguments = format!("'*' saltutil.term_job {}", self.job.as_deref().unwrap_or_default());
+        self.how_to_end(self.job.as_deref().unwrap_or_default())
+    }
+
+    fn how_to_end(&self, job: &str) -> String {
+        let arguments = format!("'*' saltutil.term_job {job}");
         format!("{} on the master ends it", self.master.command_line("salt", &arguments))
     }
 
-    fn judge(&self, value: &Value, status: i64) -> Result<String> {
+    fn judge(&self, value: &Value, status: i64) -> (Result<String>, Effect) {
         match returns::judge_minion(value, status, self.call.kind(), self.master.runner.redactor()) {
-            Verdict::Passed(detail) => Ok(returns::for_run(detail, self.work)),
-            Verdict::NoStates => Ok(returns::NO_STATES.to_owned()),
-            Verdict::Failed(fault) | Verdict::Unproved(fault) => Err(Error::new(fault)),
+            Verdict::Passed(detail) => (Ok(returns::for_run(detail, self.work)), returns::effect_of(value)),
+            Verdict::NoStates => (Ok(returns::NO_STATES.to_owned()), Effect::Nothing),
+            Verdict::Failed(fault) | Verdict::Unproved(fault) => (Err(Error::new(fault)), Effect::Done),
         }
     }
 
     fn record(&mut self, name: &str, result: Result<String>) {
+        self.record_with_effect(name, result, Effect::Done);
+    }
+
+    fn record_with_effect(&mut self, name: &str, result: Result<String>, effect: Effect) {
         if self.awaited.remove(name).is_some() {
-            self.outcomes
-                .push(self.master.runner.outcome(name, self.work.step, result));
+            let outcome = self.master.runner.outcome(name, self.work.step, result);
+            self.outcomes.push(outcome.with_effect(effect));
         }
     }
 

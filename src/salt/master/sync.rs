@@ -18,6 +18,8 @@ use crate::base::stage::Stage;
 use crate::base::wording::{count, first_few};
 use crate::config::Project;
 use crate::fleet;
+use crate::ssh::SharedConnections;
+use crate::tool::events::Outcome;
 use crate::tool::{Runner, Work};
 
 /// How often a sync starts over because another has changed the master meanwhile.
@@ -78,6 +80,8 @@ pub fn sync_command<'a>(project: &'a Project, load: impl FnOnce() -> Result<Runn
     } else {
         (load()?, None)
     };
+    let shared = SharedConnections::to_jump_hosts(project, runner.loaded.fleet.hosts.len());
+    let runner = runner.sharing(shared.as_ref());
     let master = Master::of(&runner)?;
     let synced = match early_survey {
         Some(survey) => master.publish(&Content::of(&master)?, survey, Occasion::Command)?,
@@ -97,6 +101,7 @@ pub fn sync_command<'a>(project: &'a Project, load: impl FnOnce() -> Result<Runn
         return Ok(());
     }
     let minions = count(faults.len(), "minion");
+    let faults: Vec<String> = faults.iter().map(|(name, fault)| format!("{name}: {fault}")).collect();
     let error = error!(
         "the fleet is published, but {minions} cannot use it:\n  {}",
         faults.join("\n  ")
@@ -105,27 +110,27 @@ pub fn sync_command<'a>(project: &'a Project, load: impl FnOnce() -> Result<Runn
 }
 
 /// After a run, since no step is for a host that is gone, and the others' pillars may have changed too.
-pub fn follow(runner: &Runner, before_destroy: Option<&Runner>) -> Result<()> {
+pub fn follow(runner: &Runner, before_destroy: Option<&Runner>) -> Result<Vec<Outcome>> {
     let (project, loaded) = (runner.project, runner.loaded);
     if project.settings().salt.master.is_none() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let master = match before_destroy {
         Some(before) if super::host_of(project, &loaded.fleet).is_err() => match Master::outliving(runner, before)? {
             Some(master) => master,
-            None => return Ok(()),
+            None => return Ok(Vec::new()),
         },
         _ => Master::of(runner)?,
     };
     if let Err(error) = identity::refuse_stale_or_partial(project, loaded) {
         log::warn!("{}", error.message);
-        return Ok(());
+        return Ok(Vec::new());
     }
     let synced = master.sync(Occasion::EndOfRun)?;
-    for fault in master.refresh(&synced)? {
-        log::warn!("{fault}");
-    }
-    Ok(())
+    let faults = master.refresh(&synced)?.into_iter();
+    Ok(faults
+        .map(|(name, fault)| runner.outcome(&name, "salt sync", Err(Error::new(fault))))
+        .collect())
 }
 
 fn with_verb(names: &[&str]) -> String {
@@ -282,9 +287,9 @@ impl<'a> Master<'a> {
 
     /// Has the minions whose pillars changed fetch them, and says if the master must be restarted. Returns what is
     /// wrong with each minion that could not join or fetch.
-    fn refresh(&self, synced: &Synced) -> Result<Vec<String>> {
+    fn refresh(&self, synced: &Synced) -> Result<Vec<(String, String)>> {
         let of_keys = synced.keys.faults.iter();
-        let mut faults: Vec<String> = of_keys.map(|(name, fault)| format!("{name}: {fault}")).collect();
+        let mut faults = Vec::from_iter(of_keys.map(|(name, fault)| ((*name).to_owned(), fault.to_string())));
         if !synced.survey.is_running {
             log::info!(
                 "{} is not running; its minions get their pillars when it starts",
@@ -315,7 +320,7 @@ impl<'a> Master<'a> {
         if let Some(reason) = answer.restart {
             log::warn!("{}", self.needs_restart(&reason));
         }
-        faults.extend(answer.faults.iter().map(|(name, fault)| format!("{name}: {fault}")));
+        faults.extend(answer.faults);
         Ok(faults)
     }
 

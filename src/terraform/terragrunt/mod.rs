@@ -1,13 +1,16 @@
 //! Terragrunt: how it is run, and what it knows of a unit.
 
 mod inputs;
+mod noise;
 mod unit;
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
+pub use self::noise::json_with;
 pub use self::unit::Unit;
 use crate::base::error::Result;
 use crate::base::parallel::{cores, lock};
@@ -16,6 +19,19 @@ use crate::base::process::Job;
 pub const PROGRAM: &str = "terragrunt";
 /// For a run that may first download modules and providers, its dependencies' too.
 pub const TIME_TO_INITIALISE: Duration = Duration::from_mins(10);
+
+pub(super) const APPLY_SCRIPT: &str = include_str!("../../../adapters/terragrunt-apply.sh");
+
+/// The environment in which Terragrunt runs that script, and the script runs `program`.
+pub(super) fn through_script(script: &Path, program: &str) -> Vec<(&'static str, OsString)> {
+    let has_run_command = has_run_command(Path::new(PROGRAM)).unwrap_or(true);
+    let variable = if has_run_command {
+        "TG_TF_PATH"
+    } else {
+        "TERRAGRUNT_TFPATH"
+    };
+    vec![(variable, script.into()), ("TFLEET_TERRAGRUNT_PROGRAM", program.into())]
+}
 
 /// Without prompts, and without its own log wrapped around Terraform's output.
 fn command(program: &Path) -> Result<Command> {

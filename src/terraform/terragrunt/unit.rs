@@ -51,6 +51,9 @@ struct Known {
     /// What only Terragrunt can do to get at the state.
     obstacle: Option<String>,
     is_encrypted: bool,
+    /// Whether `extra_arguments` has a `-var` or a `-var-file` as a word of its own.
+    #[serde(default)]
+    splits_variables: Option<bool>,
     download_dir: Option<PathBuf>,
     /// The copy of the code that it runs Terraform in.
     working_dir: Option<PathBuf>,
@@ -93,7 +96,7 @@ impl Unit {
         }
         let has_new_copy = unit.known.working_dir.is_none() && unit.download_dir().exists();
         if has_new_copy {
-            unit.known.working_dir = unit.ask_for_working_dir()?;
+            unit.known.working_dir = unit.ask_for_info("working_dir", "WorkingDir")?.map(PathBuf::from);
         }
         if (is_outdated || has_new_copy)
             && let Err(error) = project
@@ -144,15 +147,25 @@ impl Unit {
             .join(named.as_deref().unwrap_or(Path::new(".terragrunt-cache")))
     }
 
-    fn ask_for_working_dir(&self) -> Result<Option<PathBuf>> {
+    /// True where Terragrunt could not say.
+    pub fn may_split_variables(&self) -> bool {
+        self.known.splits_variables != Some(false)
+    }
+
+    /// Terraform or OpenTofu, as Terragrunt names it.
+    pub fn ask_for_program(&self) -> Result<Option<String>> {
+        self.ask_for_info("terraform_binary", "TerraformBinary")
+    }
+
+    fn ask_for_info(&self, key: &str, older_key: &str) -> Result<Option<String>> {
         let (command, key) = if super::has_run_command(Path::new(PROGRAM))? {
-            (["info", "print"].as_slice(), "working_dir")
+            (["info", "print"].as_slice(), key)
         } else {
-            (["terragrunt-info"].as_slice(), "WorkingDir")
+            (["terragrunt-info"].as_slice(), older_key)
         };
         Ok(self
             .ask(command)?
-            .and_then(|info| info[key].as_str().map(PathBuf::from)))
+            .and_then(|info| info[key].as_str().map(str::to_owned)))
     }
 
     /// `None` if it gives no answer. The `state pull` that then follows says why.
@@ -177,6 +190,9 @@ impl Known {
         let remote_state = &rendered["remote_state"];
         let mut known = Self {
             is_rendered: true,
+            splits_variables: Some(
+                json::members(&rendered["terraform"]["extra_arguments"]).any(|(_, it)| splits_variables(it)),
+            ),
             backend: of_remote_state(remote_state).or_else(|| generated_backend(rendered)),
             is_encrypted: !remote_state["encryption"].is_null()
                 || generated_code(rendered).any(|code| code.contains("encryption")),
@@ -194,6 +210,12 @@ impl Known {
         }
         known
     }
+}
+
+fn splits_variables(extra_arguments: &Value) -> bool {
+    json::items(&extra_arguments["arguments"])
+        .iter()
+        .any(|word| word == "-var" || word == "-var-file")
 }
 
 fn of_remote_state(remote_state: &Value) -> Option<(String, Value)> {

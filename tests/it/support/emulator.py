@@ -164,7 +164,8 @@ class Handler(BaseHTTPRequestHandler):
         def workspace(name):
             attributes = {
                 "name": name,
-                "execution-mode": "remote" if fault == "remote" else "local",
+                "execution-mode": "remote" if fault in ("remote", "vcs") else "local",
+                "vcs-repo": {"identifier": "team/infra"} if fault == "vcs" else None,
                 "terraform-version": "latest",
                 "tag-names": workspaces[name],
                 "permissions": {"can-queue-run": True, "can-queue-apply": True},

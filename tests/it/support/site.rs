@@ -99,7 +99,7 @@ impl Run {
         for (name, standing) in self.json()["hosts"].as_object().unwrap() {
             let mut words = vec![name.as_str(), standing["state"].as_str().unwrap()];
             words.extend(standing["reasons"].as_array().unwrap().iter().filter_map(Value::as_str));
-            are_all_current &= standing["state"] == "current";
+            are_all_current &= standing["state"] == "current" || standing["state"] == "unmanaged";
             lines.push(words.join(": "));
         }
         self.exits((!are_all_current).into());

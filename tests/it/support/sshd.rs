@@ -13,6 +13,7 @@ pub struct Machines<'a> {
     pub user: String,
     /// The private key that every machine accepts.
     pub key: PathBuf,
+    pub sshd: PathBuf,
 }
 
 impl<'a> Machines<'a> {
@@ -24,13 +25,17 @@ impl<'a> Machines<'a> {
                 .ok();
         }
         if rustix::process::geteuid().is_root() {
-            std::fs::create_dir_all("/run/sshd").unwrap();
+            // Debian's sshd and conda-forge's each need an empty folder.
+            for folder in ["/run/sshd", "/var/empty"] {
+                std::fs::create_dir_all(folder).unwrap();
+            }
         }
         Self {
             sandbox,
             port: free_port(),
             user: sandbox.run("id -un").words(),
             key,
+            sshd: "/usr/sbin/sshd".into(),
         }
     }
 
@@ -56,7 +61,8 @@ impl<'a> Machines<'a> {
         );
         std::fs::write(dir.join("config"), config).unwrap();
         Server::start(
-            self.sandbox.command(&format!("/usr/sbin/sshd -D -f {home}/config")),
+            self.sandbox
+                .command(&format!("{} -D -f {home}/config", self.sshd.display())),
             &format!("127.0.0.{number}"),
             port,
         )

@@ -39,6 +39,11 @@ impl Inquiry for Ledger<'_> {
     fn hear(&self, host: &Host, answer: &str) {
         lock(&self.answers).insert(host.name.to_string(), on_host::parse(answer));
     }
+
+    fn was_ever_configured(&self, host: &Host) -> bool {
+        let standing = self.standing(host, |_| Vec::new());
+        standing.configured_at.is_some() || standing.state.is_configured()
+    }
 }
 
 impl<'a> Ledger<'a> {

@@ -12,6 +12,7 @@ use crate::rollout::receipt::format::{Attempt, Configured, Inputs, Progress, Rec
 use crate::rollout::receipt::keys;
 use crate::rollout::receipt::on_host::{Delivery, Found, Written};
 use crate::tool::events::Outcome;
+use crate::tool::notifications;
 
 /// What a failure to keep a receipt is reported under.
 const STEP: &str = "receipt";
@@ -21,7 +22,10 @@ const TIME_TO_NOTE_FAILURE: Duration = Duration::from_secs(10);
 
 /// What a run has made of a host.
 pub enum Verdict {
-    Configured(Inputs),
+    Configured {
+        inputs: Inputs,
+        is_unmanaged: bool,
+    },
     /// It was current, and some of its steps have run again.
     AsBefore,
     Stopped(Progress),
@@ -42,9 +46,29 @@ impl Ledger<'_> {
         }
     }
 
+    /// Hands the tools the notifications that the last run left on each host, whichever clone that was.
+    fn restore_notifications(&self, hosts: &[&Host]) -> Result<()> {
+        let project = self.runner.project;
+        for host in hosts {
+            let answer = self.answer(host);
+            let receipt = self.newest_receipt(host, &answer);
+            let receipt = receipt.filter(|it| it.machine.difference(&self.machine(host, &answer)).is_none());
+            let mut notified = Vec::new();
+            if let Some(attempt) = receipt.and_then(|receipt| receipt.attempt) {
+                // A run that was killed left its own only in its clone.
+                notified = notifications::read(project, host);
+                notified.retain(|own| !attempt.notified.contains(own));
+                notified.extend(attempt.notified);
+            }
+            notifications::write(project, host, &notified)?;
+        }
+        Ok(())
+    }
+
     /// Marks the hosts as unfinished before work on them starts. One whose old receipt stays in place fails.
     pub fn withdraw(&mut self, hosts: &[&Host], progress: &Progress) -> Result<Vec<Outcome>> {
         let _stage = Stage::start("withdrawing the receipts");
+        self.restore_notifications(hosts)?;
         let marks: Vec<(&Host, Receipt)> = hosts
             .iter()
             .map(|&host| (host, self.stopped(host, progress.clone())))
@@ -146,10 +170,11 @@ impl Ledger<'_> {
         let configured = match verdict {
             Verdict::Stopped(progress) => return self.stopped(host, progress),
             Verdict::AsBefore => self.last_configured(host),
-            Verdict::Configured(inputs) => Some(Configured {
+            Verdict::Configured { inputs, is_unmanaged } => Some(Configured {
                 time: Moment::now(),
                 by: self.operator.clone(),
                 inputs: Some(inputs),
+                unmanaged: is_unmanaged,
             }),
         };
         Receipt {
@@ -168,6 +193,7 @@ impl Ledger<'_> {
                 by: self.operator.clone(),
                 run: self.run.clone(),
                 progress,
+                notified: notifications::read(self.runner.project, host),
             }),
         }
     }

@@ -1,0 +1,58 @@
+//! Gives a playbook run our callback plugins, and what they need to know.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+
+use super::config_dump::ConfigDump;
+use super::folder;
+use crate::base::error::Result;
+use crate::base::files::Scratch;
+use crate::tool::{Runner, Work, notifications};
+
+const PLUGINS: [(&str, &str); 3] = [
+    ("results", include_str!("../../adapters/ansible/tfleet_results.py")),
+    ("handlers", include_str!("../../adapters/ansible/tfleet_handlers.py")),
+    ("marks", include_str!("../../adapters/ansible/tfleet_marks.py")),
+];
+
+/// `events` is the file in which the run is written down.
+pub fn install(
+    runner: &Runner,
+    work: &Work,
+    settings: &ConfigDump,
+    scratch: &Scratch,
+    events: &Path,
+    command: &mut Command,
+) -> Result<()> {
+    let project = runner.project;
+    let mut plugin = events.to_owned();
+    for (name, source) in PLUGINS {
+        plugin = scratch.write(&format!("callbacks/tfleet_{name}.py"), source)?;
+    }
+    // The variable replaces Ansible's own search path, so it repeats that.
+    let mut folders = settings.callback_folders()?;
+    folders.push(folder::way_to(project, plugin.parent().expect("it is in a folder")));
+    command.env("ANSIBLE_CALLBACK_PLUGINS", folders.join(":"));
+    command.env("TFLEET_ANSIBLE_EVENTS", events);
+
+    let mut notified = BTreeMap::new();
+    for host in work.hosts {
+        notified.insert(&*host.name, notifications::file(project, host)?);
+    }
+    command.env(
+        "TFLEET_ANSIBLE_NOTIFIED",
+        scratch.write("notified", serde_json::to_string(&notified)?)?,
+    );
+
+    // A task may be delegated to a host that is not among the step's.
+    let hosts = runner.loaded.fleet.hosts.values();
+    let marks: BTreeMap<&str, String> = hosts
+        .filter_map(|host| Some((&*host.name, runner.mark(host)?)))
+        .collect();
+    command.env(
+        "TFLEET_ANSIBLE_MARKS",
+        scratch.write("marks", serde_json::to_string(&marks)?)?,
+    );
+    Ok(())
+}
