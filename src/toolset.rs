@@ -71,12 +71,20 @@ pub fn logins(project: &Project, loaded: &Loaded, hosts: &[&Host]) -> Result<Log
     for tool in wired(project) {
         logins.found.extend(tool.logins(project, loaded, &asked)?);
     }
-    for tool in wired(project) {
-        if let Some(port) = tool.default_port(project)? {
-            add_port(Connector::new(project, &loaded.fleet), &asked, &port, &mut logins.found)?;
-        }
+    if let Some(port) = default_port(project)? {
+        add_port(Connector::new(project, &loaded.fleet), &asked, &port, &mut logins.found)?;
     }
     Ok(logins)
+}
+
+/// The port that one tool's settings give a host without one. All must take it, or they might reach different machines.
+pub fn default_port(project: &Project) -> Result<Option<Entry>> {
+    for tool in wired(project) {
+        if let Some(port) = tool.default_port(project)? {
+            return Ok(Some(port));
+        }
+    }
+    Ok(None)
 }
 
 /// Gives it to each of `hosts` that has none.

@@ -1,15 +1,19 @@
 """Puts tfleet's mark into the arguments of each command on a host, so that a later run can wait for it."""
 
+from __future__ import annotations
+
 import json
 import os
 import re
 from typing import Any
 
+from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.plugins.callback import CallbackBase
 
 # Taken out of the environment, so that a playbook which a task runs leaves it alone.
 MARKS = os.environ.pop("TFLEET_ANSIBLE_MARKS", None)
+STILL_AT_WORK = 3
 STARTS_ASYNC_JOB = re.compile(r"async_wrapper\.py'? j?[\d.]+ ")
 
 
@@ -34,20 +38,42 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.host = ""
+        self.awaited: set[str] = set()
         if not MARKS:
             return
         with open(MARKS, encoding="utf-8") as file:
-            marks = json.load(file)
-        execute = ActionBase._low_level_execute_command
+            self.given = json.load(file)
+        self.execute = ActionBase._low_level_execute_command
 
         def execute_marked(action: Any, cmd: str, *args: Any, **kwargs: Any) -> Any:
-            connection = action._connection
-            mark = marks.get(action._task.delegate_to or self.host)
-            if mark and connection.transport == "ssh" and connection._shell.SHELL_FAMILY == "sh":
-                cmd = with_mark(action, cmd, mark, is_raw=kwargs.get("executable") is False)
-            return execute(action, cmd, *args, **kwargs)
+            connection, is_raw = action._connection, kwargs.get("executable") is False
+            has_sh = connection.transport == "ssh" and connection._shell.SHELL_FAMILY == "sh"
+            if has_sh and (mark := self.mark_for(action, is_raw)):
+                cmd = with_mark(action, cmd, mark, is_raw)
+            return self.execute(action, cmd, *args, **kwargs)
 
         ActionBase._low_level_execute_command = execute_marked
+
+    def mark_for(self, action: Any, is_raw: bool) -> str | None:
+        target = action._task.delegate_to or self.host
+        own: str | None = self.given["marks"].get(self.host)
+        targets = self.given["marks"].get(target)
+        # `raw` may be meant for a host that has no `sh`.
+        if not own or is_raw and not targets:
+            return None
+        if target == self.host:
+            return own
+        self.await_earlier_runs(action, target, own)
+        return f"{own}-by-{self.given['run']}-{targets or ''}"
+
+    def await_earlier_runs(self, action: Any, target: str, own: str) -> None:
+        """A run need not be for the host that a task is delegated to, so tfleet itself has not looked there."""
+        if target in self.awaited:
+            return
+        self.awaited.add(target)
+        result = self.execute(action, self.given["await"].replace("MARK", f"[t]{own[1:]}-by-"), sudoable=False)
+        if result["rc"] == STILL_AT_WORK:
+            raise AnsibleError(f"an earlier run is still at work on {target}, as process {result['stdout'].strip()}")
 
     def v2_runner_on_start(self, host: Any, task: Any) -> None:
         # The worker for this host is forked next, and so keeps the value.

@@ -3,6 +3,7 @@
 It also holds each host to the step's timeout, which only a plugin inside Ansible can do for one host alone.
 """
 
+import fnmatch
 import json
 import math
 import os
@@ -56,6 +57,14 @@ def may_have_work(play: Any) -> bool:
     variables = play.get_variable_manager().get_vars(play=play)
     chosen = [task for task in tasks if task.evaluate_tags(play.only_tags, play.skip_tags, variables)]
     return not tasks or any(is_work(task, play) or action_of(task) in INCLUDES for task in chosen)
+
+
+def lacks_first_task(plays: list[Any]) -> bool:
+    """Whether `--start-at-task` names none. Ansible then skips them all, and exits 0."""
+    start = context.CLIARGS.get("start_at_task")
+    tasks = (task for play in plays for block in play.compile() for task in block.get_tasks())
+    names = (str(name) for task in tasks for name in (task.name, task.get_name()))
+    return bool(start) and not any(name == start or fnmatch.fnmatch(name, start) for name in names)
 
 
 def hosts_matching(play: Any, pattern: Any, **options: bool) -> list[str]:
@@ -205,7 +214,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         record("halt")
 
     def v2_playbook_on_stats(self, stats: Any) -> None:
-        if not self.has_seen_work and not any(may_have_work(play) for play in self.plays_with_hosts):
+        plays = self.plays_with_hosts
+        if not self.has_seen_work and (lacks_first_task(plays) or not any(may_have_work(play) for play in plays)):
             record("idle")
         hosts = {name: stats.summarize(name) for name in stats.processed}
         record("stats", hosts=hosts, cut_off=sorted(self.cut_off), is_dry_run=bool(context.CLIARGS.get("check")))

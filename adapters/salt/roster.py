@@ -45,6 +45,7 @@ def own_login() -> dict[str, Any]:
     return {
         "user": None if user == "root" else user,
         "priv": None if str(key).endswith("salt-ssh.rsa") else key,
+        "port": None if str(__opts__.get("ssh_port")) == "22" else __opts__.get("ssh_port"),
         "passwd": "given" if __opts__.get("ssh_passwd") else None,
     }
 

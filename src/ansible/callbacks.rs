@@ -8,7 +8,9 @@ use super::config_dump::ConfigDump;
 use super::folder;
 use crate::base::error::Result;
 use crate::base::files::Scratch;
+use crate::base::{digest, files, json, limits};
 use crate::tool::{Runner, Work, notifications};
+use serde_json::json;
 
 const PLUGINS: [(&str, &str); 3] = [
     ("results", include_str!("../../adapters/ansible/tfleet_results.py")),
@@ -50,9 +52,14 @@ pub fn install(
     let marks: BTreeMap<&str, String> = hosts
         .filter_map(|host| Some((&*host.name, runner.mark(host)?)))
         .collect();
-    command.env(
-        "TFLEET_ANSIBLE_MARKS",
-        scratch.write("marks", serde_json::to_string(&marks)?)?,
-    );
+    let run = digest::random_token()?;
+    let given = json!({"marks": marks, "run": run, "await": runner.awaiting("MARK", &run)?});
+    command.env("TFLEET_ANSIBLE_MARKS", scratch.write("marks", given.to_string())?);
     Ok(())
+}
+
+/// By the host, a handler that an earlier run notified and that this run could not find.
+pub fn lost_handlers(scratch: &Scratch) -> Result<BTreeMap<String, String>> {
+    let lines = files::read_text_or_empty(&scratch.path("notified.lost"), limits::DOCUMENT_BYTES)?;
+    lines.lines().map(json::parse::<(String, String)>).collect()
 }

@@ -11,6 +11,7 @@ use super::folder;
 use super::templates::{holds_template, mark_templates, marked_text};
 use super::wiring::SSH_ARGUMENT_KEYS;
 use super::{host_keys, names, wiring};
+use crate::base::env;
 use crate::base::error::{At, Result};
 use crate::base::parallel::map_batches;
 use crate::base::shell;
@@ -45,6 +46,8 @@ pub struct Inventory<'a> {
     is_for_current_folder: bool,
     /// For `all`, where ansible.cfg cannot say how host keys are checked.
     key_checking: Vec<(String, String)>,
+    /// That of another tool's settings.
+    default_port: Option<Value>,
 }
 
 pub struct ListedGroup<'a> {
@@ -111,6 +114,7 @@ impl<'a> Inventory<'a> {
             is_wired: wiring::is_wired(project),
             is_for_current_folder: false,
             key_checking: Vec::new(),
+            default_port: None,
         })
     }
 
@@ -121,6 +125,16 @@ impl<'a> Inventory<'a> {
             self.included[fleet.hosts.get_index_of(&host.name).expect("it is of this fleet")] = false;
         }
         Ok(self)
+    }
+
+    /// Ansible's own default wins, as it does for tfleet's connections.
+    pub fn with_default_port(self, port: Option<Entry>) -> Self {
+        let config = folder::config(self.connector.project);
+        let has_own = config.get("defaults", "remote_port").is_some() || env::var("ANSIBLE_REMOTE_PORT").is_some();
+        Self {
+            default_port: port.filter(|_| !has_own).map(|port| port.value),
+            ..self
+        }
     }
 
     pub fn for_current_folder(self) -> Self {
@@ -158,7 +172,7 @@ impl<'a> Inventory<'a> {
                 vars: self.group_vars(group),
             });
         }
-        if !self.connector.project.settings().defaults.is_empty() {
+        if !self.connector.project.settings().defaults.is_empty() || self.default_port.is_some() {
             self.add_default_groups(&mut groups)?;
         }
         Ok(groups)
@@ -213,6 +227,9 @@ impl<'a> Inventory<'a> {
                 // Under another of its names, the default would win.
                 vars.retain(|(key, _)| !field.ansible_names().contains(key));
             }
+        }
+        if let Some(port) = self.default_port.clone().filter(|_| host.port().is_none()) {
+            set(&mut vars, Field::Port.ansible_names(), Cow::Owned(port));
         }
         if self.has_only_default_jump(host) {
             self.add_default_jump(host, &mut vars)?;

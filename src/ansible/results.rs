@@ -251,7 +251,7 @@ impl Results {
         } else if is_for_none && is_meant_for_fleet {
             Some("check the plays' `hosts`")
         } else {
-            (self.idle_playbooks == self.playbooks).then_some("check the tags in its arguments")
+            (self.idle_playbooks == self.playbooks).then_some("check the tags and the task that its arguments name")
         }
     }
 

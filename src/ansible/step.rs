@@ -113,6 +113,7 @@ fn run_playbooks(runner: &Runner, arguments: &[String], work: &Work) -> Result<V
     let job = with_timeout(command, work).showing_prompts();
     let finished = runner.run_here(job, work, |stream, line| screen.read(stream, line))?;
     if finished.timed_out() {
+        in_parallel(work.hosts, runner.parallelism.hosts(), |host| runner.end_work(host));
         return Err(work.timed_out());
     }
     if let Some(cause) = screen.unrecorded {
@@ -145,12 +146,20 @@ fn run_playbooks(runner: &Runner, arguments: &[String], work: &Work) -> Result<V
     }
 
     let cut_short = results.why_cut_short();
+    let lost_handlers = callbacks::lost_handlers(&scratch)?;
     let mut outcomes = Vec::new();
     for host in work.hosts {
         let result = match results.task_at_timeout(&host.name) {
             Some(task) => Err(error!("{}, in the task `{task}`", work.timed_out())),
             None => judge(host, &results, cut_short.as_deref(), own_limit),
         };
+        let result = result.and_then(|detail| match lost_handlers.get(&*host.name) {
+            Some(handler) => {
+                bail!("a run that failed left the handler `{handler}` to run, and this one does not load it";
+                "do its work by hand, and run this again")
+            }
+            None => Ok(detail),
+        });
         outcomes.push(
             runner
                 .outcome(&host.name, work.step, result)

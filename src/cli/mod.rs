@@ -167,11 +167,15 @@ fn run() -> Result<ExitCode> {
     let for_hosts = || Project::open_fresh_unless_offline(flags.clone());
     let command = match command {
         Some(command) => command,
-        None if list || host.is_some() => Command::Inventory(tools::InventoryArgs {
-            list,
-            host,
-            known_hosts: false,
-        }),
+        // Only Ansible calls it so.
+        None if list || host.is_some() => {
+            let args = tools::InventoryArgs {
+                list,
+                host,
+                known_hosts: false,
+            };
+            return args.run(&for_hosts()?).map(|()| ExitCode::SUCCESS);
+        }
         None => Cli::command()
             .error(clap::error::ErrorKind::MissingSubcommand, "a command is missing")
             .exit(),

@@ -74,7 +74,7 @@ impl Nbering {
             self.flags.from = vec![dir];
         }
         self.flags.overrides.terraform_program = env::var("ANSIBLE_TF_BIN");
-        let project = Project::open(self.flags)?;
+        let project = Project::open_fresh_unless_offline(self.flags)?;
         InventoryArgs {
             list: self.list,
             host: self.host,
@@ -112,7 +112,7 @@ impl Adammck {
             .filter(|path| !path.is_empty())
             .or_else(|| env::var("TI_TFSTATE"));
         self.flags.from.extend(path);
-        let inventory = AdammckInventory::read(&Project::open(self.flags)?)?;
+        let inventory = AdammckInventory::read(&Project::open_fresh_unless_offline(self.flags)?)?;
         match self.host {
             Some(name) => output::json(inventory.host(&name)?),
             None if self.list => output::json(&inventory.to_json()),

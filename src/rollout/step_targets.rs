@@ -33,8 +33,8 @@ pub fn refuse_unknown_groups<'a>(
                     .iter()
                     .flat_map(|it| it.fleet.group_and_nodegroup_names())
                     .collect();
-                let error = error!("nothing defines a group `{group}`"; "{}. If it is only empty here, define it \
-                    under [groups] in {}", suggestion(&group, known), config::FILE);
+                let error = error!("nothing defines a group `{group}`"; "{} (if it is only empty here, define it \
+                    under [groups] in {})", suggestion(&group, known), config::FILE);
                 return Err(error.at(&step.place));
             }
         }
@@ -58,6 +58,8 @@ fn absent_groups(step: &Step, fleets: &[&Loaded]) -> Result<Vec<String>> {
 #[derive(Default)]
 struct Names {
     whole: HashSet<String>,
+    /// The keys of plain values, which can only be a part of a name.
+    keys: HashSet<String>,
     prefixes: Vec<String>,
 }
 
@@ -66,8 +68,8 @@ impl Names {
         let settings = project.settings();
         let keyed = settings.keyed_groups.iter().filter_map(|rule| rule.prefix.clone());
         let mut names = Self {
-            whole: HashSet::new(),
             prefixes: keyed.chain(PREFIXES.map(str::to_owned)).collect(),
+            ..Self::default()
         };
         let of_environments = settings.environments.values().flat_map(|it| &it.sources);
         for source in settings.sources.iter().chain(of_environments).map(|entry| &entry.0) {
@@ -100,17 +102,17 @@ impl Names {
         }
     }
 
-    /// Takes what is quoted, a key, an item of a list, or a section.
     fn read(&mut self, text: &str) {
-        static NAME: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r#"(?m)["']([^"'\s]+)["']|([\w-]+)\s*[=:]|(?:^\s*-|[\[,])\s*([\w-]+)"#)
-                .expect("it is a valid regex")
-        });
+        // What is quoted, the key of a map or a list, and an item of a list or a section.
+        const WHOLE: &str = r#"["']([^"'\s]+)["']|([\w-]+)\s*[=:]\s*(?=[{\[]|$)|(?:^\s*-|[\[,])\s*([\w-]+)"#;
+        static PATTERNS: LazyLock<[Regex; 2]> =
+            LazyLock::new(|| [WHOLE, r"([\w-]+)\s*[=:]"].map(|it| Regex::new(it).expect("it is a valid regex")));
         for line in text.lines().filter(|line| !line.trim_start().starts_with(['#', '/'])) {
-            for found in NAME.captures_iter(line).flatten() {
-                let name = found.iter().skip(1).flatten().next();
-                self.whole
-                    .extend(name.map(|name| group_name_in_any_script(name.as_str())));
+            for (pattern, names) in PATTERNS.iter().zip([&mut self.whole, &mut self.keys]) {
+                for found in pattern.captures_iter(line).flatten() {
+                    let name = found.iter().skip(1).flatten().next();
+                    names.extend(name.map(|name| group_name_in_any_script(name.as_str())));
+                }
             }
         }
     }
@@ -126,8 +128,11 @@ impl Names {
 
     /// Such as a tag's key and its value.
     fn is_one_or_two(&self, text: &str) -> bool {
-        let is_pair = |(at, _)| self.whole.contains(&text[..at]) && self.whole.contains(&text[at + 1..]);
-        self.whole.contains(text) || text.match_indices('_').any(is_pair)
+        let is_known = |part: &str| self.whole.contains(part) || self.keys.contains(part);
+        is_known(text)
+            || text
+                .match_indices('_')
+                .any(|(at, _)| is_known(&text[..at]) && is_known(&text[at + 1..]))
     }
 }
 
@@ -156,7 +161,7 @@ mod tests {
         ] {
             assert!(names.can_make(group), "{group}");
         }
-        for group in ["dbs", "old", "tag_Role_front", "wbe"] {
+        for group in ["dbs", "old", "count", "tag_Role_front", "wbe"] {
             assert!(!names.can_make(group), "{group}");
         }
     }

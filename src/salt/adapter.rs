@@ -41,7 +41,7 @@ pub struct RosterRequest {
     nodegroups: Map<String, Value>,
     defaults: Value,
     ssh_options: Vec<Value>,
-    /// The `user`, `priv` and `passwd` of salt-ssh's own flags and settings.
+    /// The `user`, `priv`, `port` and `passwd` of salt-ssh's own flags and settings.
     login: Option<Value>,
     /// The adapter puts a pillar together from its layers, so a group's vars need not be repeated for each host.
     #[serde(default)]
@@ -241,6 +241,16 @@ fn roster_entry<'a>(
             }
             None => entry.set(key, Cow::Borrowed(default)),
         }
+    }
+    // salt-ssh would pass port 22, over the one in the user's ssh config.
+    if entry.get("port").is_none()
+        && request
+            .login
+            .as_ref()
+            .and_then(|it| it.get("port"))
+            .is_some_and(Value::is_null)
+    {
+        entry.set("port", Cow::Owned(Value::Null));
     }
     if let (Some(login), Some(salts)) = (connector.fleet.login(host), &request.login) {
         complete_login(&mut entry, salts, connector, &login.host)?;

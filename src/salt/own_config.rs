@@ -41,7 +41,11 @@ pub fn read(project: &Project) -> Result<Value> {
 pub fn default_port(project: &Project) -> Result<Option<Entry>> {
     let origin = Origin::new(&"Salt's master config".into(), "roster_defaults".to_owned());
     // Salt itself reports settings that it cannot read.
-    let port = read(project).unwrap_or_default()["roster_defaults"]["port"].clone();
+    let config = read(project).unwrap_or_default();
+    let port = config["roster_defaults"]
+        .get("port")
+        .unwrap_or(&config["ssh_port"])
+        .clone();
     let port = Field::Port.normalize(port).at(&origin)?;
     Ok(port.map(|port| Entry::new(Field::Port.name(), port, &origin, i32::MIN)))
 }

@@ -163,6 +163,8 @@ fn with_advice(host: &Host, fault: String) -> Error {
     let logins = [Field::IdentityFile, Field::PrivateKey, Field::Password];
     if fault.contains(DENIED) && logins.iter().all(|&field| host.field(field).is_none()) {
         error!("{fault}"; "salt-ssh does not try the key files in ~/.ssh; set `priv` or `identity_file`")
+    } else if fault.starts_with("fish: ") {
+        error!("{fault}"; "salt-ssh cannot work through fish; give the user another login shell")
     } else {
         Error::new(fault)
     }

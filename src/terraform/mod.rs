@@ -227,7 +227,9 @@ impl Driver {
     /// Reads a saved plan, at an absolute path.
     pub fn show(&self, file: &Path) -> Result<Plan> {
         let json = self.ask(Call::new(&["show"]).args(["-json"]).args([file]), None)?;
-        Plan::parse(&String::from_utf8_lossy(&self.json_with("format_version", json)))
+        let plan = Plan::parse(&String::from_utf8_lossy(&self.json_with("format_version", json)))?;
+        self.redactor.learn(plan.secrets());
+        Ok(plan)
     }
 
     /// What depends on what in the code.

@@ -170,6 +170,18 @@ pub fn holds_unknown(marks: &Value) -> bool {
     }
 }
 
+fn add_marked<'a>(value: &'a Value, marks: &Value, texts: &mut Vec<&'a str>) {
+    if *marks == true {
+        texts.extend(json::strings_in(value));
+    }
+    for (key, marks) in json::members(marks) {
+        add_marked(&value[key], marks, texts);
+    }
+    for (index, marks) in json::items(marks).iter().enumerate() {
+        add_marked(&value[index], marks, texts);
+    }
+}
+
 impl Plan {
     pub fn parse(text: &str) -> Result<Self> {
         let _stage = Stage::start("reading the plan");
@@ -197,9 +209,12 @@ impl Plan {
             && self.output_changes.values().all(ValueChange::leaves_output_alone)
     }
 
-    /// Before Terraform 0.14, a plan has each output as new.
+    /// Before Terraform 0.14, a plan has each output as new. A plan to destroy has the outputs that today's code gives.
     pub fn has_stored_outputs(&self) -> bool {
-        Version::parse(&self.terraform_version).is_none_or(|version| version >= Version(0, 14, 0))
+        let ends_something =
+            self.managed_changes().next().is_some() || self.output_changes.values().any(ValueChange::deletes);
+        let may_be_destroy = ends_something && self.managed_changes().all(|resource| resource.change.only_leaves());
+        !may_be_destroy && Version::parse(&self.terraform_version).is_none_or(|version| version >= Version(0, 14, 0))
     }
 
     pub fn managed_changes(&self) -> impl Iterator<Item = &ResourceChange> {
@@ -258,6 +273,19 @@ impl Plan {
         given
             .map(|(name, variable)| (name.clone(), variable["value"].clone()))
             .collect()
+    }
+
+    /// The texts that Terraform marks sensitive somewhere. It prints them wherever a provider has dropped the mark.
+    pub fn secrets(&self) -> Vec<&str> {
+        let mut secrets = Vec::new();
+        for (_, variable) in json::members(&self.variables).filter(|(name, _)| self.hides_variable(name)) {
+            secrets.extend(json::strings_in(&variable["value"]));
+        }
+        for change in self.resource_changes.iter().map(|it| &it.change) {
+            add_marked(&change.before, &change.before_sensitive, &mut secrets);
+            add_marked(&change.after, &change.after_sensitive, &mut secrets);
+        }
+        secrets
     }
 
     /// Whether a variable is sensitive or ephemeral. A plan leaves the latter out.

@@ -23,6 +23,7 @@ macro_rules! host_script {
 }
 
 const PROBE: &str = host_script!("probe.sh");
+const AWAIT: &str = host_script!("await.sh");
 const END: &str = host_script!("end.sh");
 /// `exit` keeps `sh` from handing its process over to the command, and the mark with it.
 const IN_LOGIN_SHELL: &str = r#""${SHELL:-sh}" -c "$2"; exit"#;
@@ -110,6 +111,11 @@ impl Runner<'_> {
     /// `None` for a host that is not known to have a POSIX shell.
     pub fn mark(&self, host: &Host) -> Option<String> {
         self.sessions?.login_of(host).map(|_| mark_of(host))
+    }
+
+    /// The command that waits until no process matches `pattern`, other than those with `own` in their arguments.
+    pub fn awaiting(&self, pattern: &str, own: &str) -> Result<String> {
+        shell::script(AWAIT, &[pattern, own, &self.wait.as_secs().to_string()])
     }
 
     /// A command for the host's login shell, with the mark.

@@ -48,6 +48,20 @@ fn a_new_name_is_no_reason_to_drain_and_a_misspelt_group_is_refused() {
     sandbox.run("tfleet up --yes").ok();
     assert!(!sandbox.exists("drained"));
 
+    // The same where only the address tells the machine.
+    for name in ["db1", "db2"] {
+        declaring(&sandbox, name, "N@data");
+        let by_address = sandbox
+            .read("main.tf")
+            .replace("machine_id = terraform_data.db.id", "address = terraform_data.db.input");
+        sandbox.write(
+            "main.tf",
+            by_address.replace("\"db\" {}", "\"db\" { input = \"192.0.2.1\" }"),
+        );
+        sandbox.run("tfleet up --yes").ok();
+        assert!(!sandbox.exists("drained"));
+    }
+
     declaring(&sandbox, "db1", "N@dta");
     for command in ["up --yes -- -replace=terraform_data.db", "down --yes"] {
         let said = sandbox.run(&format!("tfleet {command}")).refused().err;
@@ -56,6 +70,7 @@ fn a_new_name_is_no_reason_to_drain_and_a_misspelt_group_is_refused() {
             "{said}"
         );
     }
+    // A name that the code has and the state does not must not hide the machine either.
     declaring(&sandbox, "db1", "N@data");
     sandbox.run("tfleet down --yes").ok();
     assert!(sandbox.exists("drained"));
@@ -176,6 +191,12 @@ fn a_port_from_other_settings_finds_the_hosts_key() {
         let log_in = || sandbox.run("tfleet run web -- true");
         let server = machines.start(2);
         log_in().ok();
+        sandbox
+            .install_ansible()
+            .run("tfleet init --salt --ansible --no-provider")
+            .ok();
+        sandbox.run("salt-ssh web -r true").ok();
+        sandbox.run("ansible web -m raw -a true -e ansible_ssh_args=-C").ok();
         drop(server);
         let server = machines.start(2);
         log_in().exits(1);

@@ -43,7 +43,11 @@ fn a_playbook_that_can_reach_no_host_fails_even_in_a_run_for_one() {
         ),
         (
             "'site.yml', '--tags', 'typo'",
-            "no play of site.yml has a task for any host; check the tags in its arguments",
+            "no play of site.yml has a task for any host; check the tags and the task that its arguments name",
+        ),
+        (
+            "'site.yml', '--start-at-task', 'typo'",
+            "no play of site.yml has a task for any host; check the tags and the task that its arguments name",
         ),
         (
             "'site.yml', '--limit', 'wbe'",
@@ -134,6 +138,52 @@ fn a_handler_that_a_failure_kept_from_running_runs_once_at_the_retry() {
         .write("site.yml", playbook("renamed"));
     site.run("tfleet configure").ok();
     assert_eq!(site.read(&site.home(1, "log")), "checked\nrestarted\n");
+}
+
+#[test]
+fn a_handler_that_the_retry_would_skip_runs_or_fails_its_host() {
+    let playbook = |handler: &str| {
+        format!(
+            "
+- hosts: all
+  tasks:
+    - {{raw: 'test ! -e ~/a && touch ~/a', register: made, changed_when: made.rc == 0, failed_when: false, notify: {handler}}}
+    - {{include_role: {{name: once}}, when: \"'../broken' is file\"}}
+    - {{fail: {{}}, when: \"'../broken' is file\"}}
+  handlers: [{{name: {handler}, raw: echo restarted >>~/log, when: made is changed}}]"
+        )
+    };
+    let mut sandbox = Sandbox::new();
+    let site = with_ansible(&mut sandbox, 1, &playbook("restart"));
+    site.write("roles/once/tasks/main.yml", "- {raw: 'true', notify: reload}");
+    site.write("roles/once/handlers/main.yml", "- {name: reload, raw: 'true'}");
+    site.write("../broken", "").run("tfleet configure").exits(1);
+    site.write("site.yml", playbook("renamed")).remove("../broken");
+    let summary = site.run("tfleet configure").exits(1).summary();
+    assert!(summary[0].contains("left the handler `reload` to run"), "{summary:?}");
+    site.run("tfleet configure").ok();
+    assert_eq!(site.read(&site.home(1, "log")), "restarted\n");
+}
+
+#[test]
+fn a_delegated_task_waits_for_what_a_killed_run_left_on_another_host() {
+    let playbook = |script: &str| format!("- {{hosts: web1, tasks: [{{shell: '{script}', delegate_to: web2}}]}}");
+    let mut sandbox = Sandbox::new();
+    let site = with_ansible(&mut sandbox, 2, &playbook(SLOW));
+    // These hosts share a process table, where the wait for web1 itself would find the process.
+    site.script(&site.home(1, "bin/cut"), "exit");
+    let mut first = site.start("tfleet configure web1");
+    eventually("v1 starts", || site.exists(&site.home(2, "started")));
+    first.signal(Signal::KILL).finish();
+
+    site.write("site.yml", playbook("echo v2 >>~/log"));
+    let run = site.run("tfleet configure web1 --timeout 0s").exits(1);
+    assert!(
+        run.summary()[0].contains("ansible: ") && run.err.contains("an earlier run is still at work"),
+        "{run}"
+    );
+    site.write(&site.home(2, "go"), "").run("tfleet configure web1").ok();
+    assert_eq!(site.read(&site.home(2, "log")), "v1\nv2\n");
 }
 
 /// v1 writes once `~/go` exists, and v2 at once.

@@ -28,11 +28,11 @@ pub fn escaped(line: &str) -> Vec<String> {
     if line.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) {
         return forms;
     }
-    // Python's shlex, other shell quoting, YAML and SQL, and Python's repr.
-    for quote in [r#"'"'"'"#, r"'\''", "''"] {
+    // Python's shlex, other shell quoting, YAML and SQL, and Puppet.
+    for quote in [r#"'"'"'"#, r"'\''", "''", r"\'"] {
         forms.push(line.replace('\'', quote));
     }
-    forms.push(line.replace('\\', r"\\").replace('\'', r"\'"));
+    forms.push(in_python(line));
     forms.extend(in_json(line));
     for escapes in URL_ESCAPES {
         let encoded = utf8_percent_encode(line, escapes).to_string();
@@ -43,7 +43,16 @@ pub fn escaped(line: &str) -> Vec<String> {
     forms.dedup();
     let quoted: Vec<String> = forms.iter().flat_map(|form| in_json(form)).collect();
     forms.extend(quoted);
+    forms.sort_unstable();
+    forms.dedup();
+    // Ansible's -vvv prints that JSON as Python's bytes.
+    let printed: Vec<String> = forms.iter().map(|form| in_python(form)).collect();
+    forms.extend(printed);
     forms
+}
+
+fn in_python(text: &str) -> String {
+    text.replace('\\', r"\\").replace('\'', r"\'")
 }
 
 /// As most write it, as Python does, and as Go does.

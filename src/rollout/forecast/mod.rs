@@ -107,7 +107,7 @@ impl Forecaster<'_> {
         let after = &self.fleets.after;
         let objects = ObjectsByHost::of(self.project, self.plan, before, after)?;
         let comparer = values::Comparer::new(before, after);
-        let new_names = NewNames::of(&before.fleet, after);
+        let new_names = NewNames::of(&before.fleet, after, self.plan);
 
         let names: BTreeSet<&str> = before
             .fleet
@@ -131,9 +131,7 @@ impl Forecaster<'_> {
             };
             let mut host = HostForecast::new(action);
             let gone = old.filter(|_| new.is_none());
-            let new_name = gone
-                .filter(|_| own.lost().next().is_none())
-                .and_then(|it| new_names.of_machine(it));
+            let new_name = gone.and_then(|it| new_names.of_machine(it, own));
             // A discovered machine may leave the fleet and keep running, as when `exclude` comes to match it.
             let merely_leaves = old.is_some_and(|it| it.discovered) && own.lost().next().is_none();
             host.loses_machine &= new_name.is_none() && !merely_leaves && !own.needs_no_drain();

@@ -2,33 +2,59 @@
 
 use std::collections::HashMap;
 
+use super::objects::HostObjects;
+use crate::declare::schema;
 use crate::fleet::{Field, Fleet, Host};
 use crate::load::planned::Planned;
+use crate::terraform::plan::Plan;
 
-/// The hosts that may be an earlier one, by what tells their machines.
-pub struct NewNames<'a>(HashMap<String, &'a str>);
-
-impl<'a> NewNames<'a> {
-    pub fn of(before: &Fleet, after: &'a Planned) -> Self {
-        let mut names = HashMap::new();
-        for host in after.loaded.fleet.hosts.values() {
-            if host.discovered || !before.has_host(&host.name) {
-                names.extend(signs_of(host).into_iter().map(|sign| (sign, &*host.name)));
-            }
-        }
-        Self(names)
-    }
-
-    pub fn of_machine(&self, gone: &Host) -> Option<&'a str> {
-        signs_of(gone).iter().find_map(|sign| self.0.get(sign)).copied()
-    }
+/// The hosts that may be an earlier one.
+pub struct NewNames<'a> {
+    by_fingerprint: HashMap<String, &'a Host>,
+    by_address: HashMap<String, &'a Host>,
+    /// Whether the plan ends anything that could be a machine.
+    destroys: bool,
 }
 
-/// The address counts only for a machine that Terraform does not know, since a new one may take it over.
-fn signs_of(host: &Host) -> Vec<String> {
-    let fingerprints = host.machine_fingerprints();
-    if fingerprints.is_empty() && host.field(Field::Address).is_some() {
-        return Vec::from_iter(host.key_name());
+impl<'a> NewNames<'a> {
+    pub fn of(before: &Fleet, after: &'a Planned, plan: &Plan) -> Self {
+        let mut destroyed = plan.current_changes().filter(|it| it.change.deletes());
+        let mut names = Self {
+            by_fingerprint: HashMap::new(),
+            by_address: HashMap::new(),
+            destroys: destroyed.any(|it| schema::resource_type(&it.kind).is_none()),
+        };
+        for host in after.loaded.fleet.hosts.values() {
+            let is_new = !before.has_host(&host.name);
+            if is_new || host.discovered {
+                names
+                    .by_fingerprint
+                    .extend(host.machine_fingerprints().into_iter().map(|it| (it, host)));
+            }
+            if is_new && host.field(Field::Address).is_some() {
+                names.by_address.extend(host.key_name().map(|address| (address, host)));
+            }
+        }
+        names
     }
-    fingerprints
+
+    pub fn of_machine(&self, gone: &Host, objects: &HostObjects) -> Option<&'a str> {
+        if objects.lost().next().is_some() {
+            return None;
+        }
+        let by_fingerprint = gone
+            .machine_fingerprints()
+            .iter()
+            .find_map(|it| self.by_fingerprint.get(it).copied());
+        by_fingerprint
+            .or_else(|| self.at_address_of(gone, objects))
+            .map(|host| &*host.name)
+    }
+
+    /// A new machine may take an address over, so that counts only where the old one is known to stay.
+    fn at_address_of(&self, gone: &Host, objects: &HostObjects) -> Option<&'a Host> {
+        let stays = !objects.machine.is_empty() || !self.destroys;
+        let host = self.by_address.get(&gone.key_name()?).filter(|_| stays)?;
+        (host.text(Field::MachineId) == gone.text(Field::MachineId)).then_some(host)
+    }
 }
