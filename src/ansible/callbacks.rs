@@ -12,10 +12,11 @@ use crate::base::{digest, files, json, limits};
 use crate::tool::{Runner, Work, notifications};
 use serde_json::json;
 
-const PLUGINS: [(&str, &str); 3] = [
+const PLUGINS: [(&str, &str); 4] = [
     ("results", include_str!("../../adapters/ansible/tfleet_results.py")),
     ("handlers", include_str!("../../adapters/ansible/tfleet_handlers.py")),
     ("marks", include_str!("../../adapters/ansible/tfleet_marks.py")),
+    ("vault", include_str!("../../adapters/ansible/tfleet_vault.py")),
 ];
 
 /// `events` is the file in which the run is written down.
@@ -28,13 +29,13 @@ pub fn install(
     command: &mut Command,
 ) -> Result<()> {
     let project = runner.project;
-    let mut plugin = events.to_owned();
+
     for (name, source) in PLUGINS {
-        plugin = scratch.write(&format!("callbacks/tfleet_{name}.py"), source)?;
+        scratch.write(&format!("callbacks/tfleet_{name}.py"), source)?;
     }
     // The variable replaces Ansible's own search path, so it repeats that.
     let mut folders = settings.callback_folders()?;
-    folders.push(folder::way_to(project, plugin.parent().expect("it is in a folder")));
+    folders.push(folder::way_to(project, &scratch.path("callbacks")));
     command.env("ANSIBLE_CALLBACK_PLUGINS", folders.join(":"));
     command.env("TFLEET_ANSIBLE_EVENTS", events);
 

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use indexmap::IndexMap;
 
+use super::folder;
 use super::inventory::{Inventory, ListedGroup};
 use crate::base::error::Result;
 use crate::fleet::UNGROUPED;
@@ -16,8 +17,9 @@ impl Inventory<'_> {
     /// Adds one group for each set of defaults that some host has.
     pub(super) fn add_default_groups<'b>(&'b self, groups: &mut Vec<ListedGroup<'b>>) -> Result<()> {
         let mut by_vars: IndexMap<(bool, String), ListedGroup> = IndexMap::new();
+        let config = folder::config(self.connector.project);
         for host in self.hosts() {
-            let vars = self.default_vars(host)?;
+            let vars = self.default_vars(host, &config)?;
             if vars.is_empty() {
                 continue;
             }

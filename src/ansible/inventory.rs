@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::config_file::ConfigFile;
 use super::folder;
 use super::templates::{holds_template, mark_templates, marked_text};
 use super::wiring::SSH_ARGUMENT_KEYS;
@@ -36,7 +37,7 @@ const CONTROL_PATH: &str = "ansible_control_path";
 pub type Vars<'a> = Vec<(&'a str, Cow<'a, Value>)>;
 
 pub struct Inventory<'a> {
-    connector: Connector<'a>,
+    pub(super) connector: Connector<'a>,
     /// One flag for each of the fleet's hosts.
     included: Vec<bool>,
     exports: Option<Value>,
@@ -128,11 +129,11 @@ impl<'a> Inventory<'a> {
     }
 
     /// Ansible's own default wins, as it does for tfleet's connections.
-    pub fn with_default_port(self, port: Option<Entry>) -> Self {
+    pub fn with_default_port(self, port: Entry) -> Self {
         let config = folder::config(self.connector.project);
         let has_own = config.get("defaults", "remote_port").is_some() || env::var("ANSIBLE_REMOTE_PORT").is_some();
         Self {
-            default_port: port.filter(|_| !has_own).map(|port| port.value),
+            default_port: (!has_own).then_some(port.value),
             ..self
         }
     }
@@ -216,7 +217,7 @@ impl<'a> Inventory<'a> {
     }
 
     /// What a host has from the project's defaults.
-    pub(super) fn default_vars(&self, host: &'a Host) -> Result<Vars<'a>> {
+    pub(super) fn default_vars(&self, host: &'a Host, config: &ConfigFile) -> Result<Vars<'a>> {
         let defaults = self.connector.fleet.default_vars(host).into_iter();
         let mut vars: Vars = defaults.map(|var| (&*var.key, self.value_of(var))).collect();
         for entry in host.connection.winners() {
@@ -232,7 +233,7 @@ impl<'a> Inventory<'a> {
             set(&mut vars, Field::Port.ansible_names(), Cow::Owned(port));
         }
         if self.has_only_default_jump(host) {
-            self.add_default_jump(host, &mut vars)?;
+            self.add_default_jump(host, config, &mut vars)?;
         }
         Ok(vars)
     }
@@ -252,14 +253,14 @@ impl<'a> Inventory<'a> {
 
     /// It is among the extra arguments too. So it outlasts other common ones in `group_vars`, and loses to a proxy
     /// there, since ssh takes an option's first value.
-    fn add_default_jump(&self, host: &Host, vars: &mut Vars) -> Result<()> {
+    fn add_default_jump(&self, host: &Host, config: &ConfigFile, vars: &mut Vars) -> Result<()> {
         let project = self.connector.project;
         let mut options = ssh::key_checking(project, self.connector.accepts_first_key(Some(host)))?;
         options.extend(self.connector.proxy(host).at(format_args!("host `{}`", host.name))?);
-        let config = folder::config(project);
+        let arguments = shell::join(ssh::as_arguments(&options))?;
         for (key, var) in SSH_ARGUMENT_KEYS.into_iter().zip(SSH_ARGUMENT_VARS) {
-            let own = folder::ssh_setting(&config, key).unwrap_or_default();
-            let line = host_keys::as_template(&format!("{} {own}", shell::join(ssh::as_arguments(&options))?));
+            let own = folder::ssh_setting(config, key).unwrap_or_default();
+            let line = host_keys::as_template(&format!("{arguments} {own}"));
             let line = format!("{} -o HostKeyAlias={{{{ {} }}}}", line.trim_end(), host_keys::ALIAS_VAR);
             if vars.iter().all(|(declared, _)| *declared != var) {
                 vars.push((var, Cow::Owned(line.into())));

@@ -22,6 +22,7 @@ mod sharing;
 mod static_inventory;
 mod step;
 mod templates;
+mod vault;
 mod wiring;
 mod yaml;
 
@@ -74,6 +75,7 @@ impl Tool for AnsibleTool {
             settings_file: folder::CONFIG_FILE,
             calls_tfleet: true,
             reaches_beyond_fleet: true,
+            dry_run_words: &["--check", "--diff", "-C", "-D", "-CD", "-DC"],
             collects_exports: false,
             shows_fleet: true,
             needs_ssh: false,

@@ -8,6 +8,7 @@ use super::callbacks;
 use super::config_dump::ConfigDump;
 use super::results::Results;
 use super::screen::Screen;
+use super::vault::VaultValues;
 use super::{ANSIBLE_PLAYBOOK, folder, limit, names, sharing};
 use crate::base::error::{ErrorKind, Result, bail, error};
 use crate::base::parallel::in_parallel;
@@ -80,6 +81,12 @@ pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Out
 }
 
 fn run_playbooks(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
+    // The fleet's redactor also decides what an export may hold, which must not depend on the steps before.
+    let redactor = runner.redactor().copy();
+    let runner = &Runner {
+        own_redactor: Some(&redactor),
+        ..*runner
+    };
     let project = runner.project;
     let settings = ConfigDump::read(project)?;
     refuse_unanswerable_prompt(arguments, &settings)?;
@@ -110,8 +117,13 @@ fn run_playbooks(runner: &Runner, arguments: &[String], work: &Work) -> Result<V
     }
 
     let mut screen = Screen::default();
+    let mut vault_values = VaultValues::follow(&scratch, &mut command)?;
     let job = with_timeout(command, work).showing_prompts();
-    let finished = runner.run_here(job, work, |stream, line| screen.read(stream, line))?;
+    let finished = runner.run_here(job, work, |stream, line| {
+        vault_values.add_to(&redactor);
+        screen.read(stream, line)
+    })?;
+    vault_values.add_to(&redactor);
     if finished.timed_out() {
         in_parallel(work.hosts, runner.parallelism.hosts(), |host| runner.end_work(host));
         return Err(work.timed_out());

@@ -86,7 +86,9 @@ impl InventoryArgs {
         // Only the script that `init` writes passes this flag, so the reader is Ansible.
         if self.known_hosts {
             inventory = inventory.checking_host_keys()?.without_clashes()?;
-            inventory = inventory.with_default_port(toolset::default_port(project)?);
+            if let Some(port) = toolset::default_port(project)? {
+                inventory = inventory.with_default_port(port);
+            }
         }
         ansible::warn_of_clashes(&loaded.fleet);
         let update_keys = || Connector::new(project, &loaded.fleet).update_known_hosts();

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{Entry, Export, Field, Fleet, Host, Layers, Sensitivity};
-use crate::base::json;
+use crate::base::json::{self, leaves};
 use crate::base::redactor::Redactor;
 
 /// A marked value of this length is still looked for inside its own host's exports, where a miss would publish it.
@@ -38,11 +38,11 @@ impl Fleet {
     pub fn redactor(&self) -> Redactor {
         let mut secrets = BTreeSet::new();
         for entry in self.sensitive_entries() {
-            secrets.extend(leaves(&entry.value).iter().map(json::unquoted));
+            secrets.extend(leaves(&entry.value).into_iter().map(json::unquoted));
         }
         for export in &self.exports {
             let parameters = export.sensitive.iter().filter_map(|name| export.parameters.get(name));
-            secrets.extend(parameters.flat_map(leaves).map(|leaf| json::unquoted(&leaf)));
+            secrets.extend(parameters.flat_map(leaves).map(json::unquoted));
             if export.has_sensitive_title {
                 secrets.insert(export.title.clone());
             }
@@ -76,7 +76,8 @@ impl Fleet {
         let marked = entries.filter(|entry| entry.sensitivity == Sensitivity::Marked);
         marked
             .flat_map(|entry| leaves(&entry.value))
-            .filter(|leaf| leaf != &*host.name)
+            .filter(|leaf| **leaf != *host.name)
+            .cloned()
             .collect()
     }
 }
@@ -86,17 +87,6 @@ fn holds_secret(value: &Value, redactor: &Redactor, marked: &[Value]) -> bool {
     leaves(value).iter().any(|leaf| {
         leaf.as_str().is_some_and(|text| redactor.finds_secret(text)) || marked.iter().any(|secret| shows(leaf, secret))
     })
-}
-
-/// The numbers and non-empty texts in a value, at any depth.
-fn leaves(value: &Value) -> Vec<Value> {
-    match value {
-        Value::Array(list) => list.iter().flat_map(leaves).collect(),
-        Value::Object(map) => map.values().flat_map(leaves).collect(),
-        Value::String(text) if !text.is_empty() => vec![value.clone()],
-        Value::Number(_) => vec![value.clone()],
-        _ => Vec::new(),
-    }
 }
 
 /// Whether `leaf` is the secret, or spells it out.

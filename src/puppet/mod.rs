@@ -43,6 +43,7 @@ impl Tool for PuppetTool {
             settings_file: "environment.conf",
             calls_tfleet: false,
             reaches_beyond_fleet: false,
+            dry_run_words: &["--noop", "--show_diff"],
             collects_exports: true,
             shows_fleet: false,
             needs_ssh: true,

@@ -26,8 +26,7 @@ impl<'a> Effects<'a> {
     /// A step that was a dry run, unless another did the same work, as where a check comes before the real run.
     pub fn only_rehearsed(&self, host: &Host) -> Option<&'a Step> {
         let does_work_of = |real: &Step, dry: &Step| {
-            let mut words = real.action.words().iter();
-            real.action.kind() == dry.action.kind() && words.all(|word| dry.action.words().contains(word))
+            real.action.kind() == dry.action.kind() && real.action.words_of_work() == dry.action.words_of_work()
         };
         let mut dry_runs = self.steps_with(Effect::DryRun, host);
         dry_runs.find(|dry| !self.steps_with(Effect::Done, host).any(|real| does_work_of(real, dry)))

@@ -176,11 +176,7 @@ fn may_have_hosts(planned: &Planned, step: &Step) -> Result<bool> {
     if planned.leaves_open(&matched) {
         return Ok(true);
     }
-    let is_by_group = matched
-        .readings
-        .iter()
-        .any(|reading| matches!(reading, Reading::Group(_)));
-    if matched.hosts.is_empty() && !is_by_group {
+    if matched.hosts.is_empty() && !matched.readings.iter().any(Reading::is_of_group) {
         log::warn!("{}: no host matches `{target}`, so the step will not run", step.place);
     }
     Ok(!matched.hosts.is_empty())

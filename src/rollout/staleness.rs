@@ -94,15 +94,15 @@ fn refuse_missing_variables(workplace: &Workplace, basis: Option<&Basis>) -> Res
     if driver.program.is_terragrunt() {
         return Ok(());
     }
-    for (name, block) in tfcode::declarations(&driver.working.dir)? {
-        let was_given = basis.is_some_and(|basis| basis.variables_to_repeat.contains(&name));
+    let cli_arguments = ["TF_CLI_ARGS", "TF_CLI_ARGS_apply"].map(env::var);
+    if cli_arguments.iter().flatten().any(|line| line.contains("-var")) {
+        return Ok(());
+    }
+    let declared = tfcode::declarations(&driver.working.dir)?;
+    for (name, block) in &declared {
+        let was_given = basis.is_some_and(|basis| basis.variables_to_repeat.contains(name));
         let is_needed = block["ephemeral"] == true && (was_given || block.get("default").is_none());
-        let is_in_cli_arguments = ["TF_CLI_ARGS", "TF_CLI_ARGS_apply"]
-            .map(env::var)
-            .iter()
-            .flatten()
-            .any(|it| it.contains("-var"));
-        if is_needed && !is_in_cli_arguments && !tfcode::assigned(&driver.folder)?.contains_key(&name) {
+        if is_needed && !tfcode::assigned(&driver.folder, &declared)?.contains_key(name) {
             bail!("the variable `{name}` is ephemeral, so the plan does not hold it";
                 "give it again, as TF_VAR_{name} or with `-- -var`");
         }

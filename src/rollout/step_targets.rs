@@ -81,7 +81,10 @@ impl Names {
             }
         }
         names.read_all(project.dir());
-        names.read_all(&project.absolute(settings.terraform.dir()));
+        let code = project.absolute(settings.terraform.dir());
+        if code != project.absolute(".") {
+            names.read_all(&code);
+        }
         names
     }
 

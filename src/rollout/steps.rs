@@ -58,6 +58,16 @@ impl Action {
         }
     }
 
+    /// Those that say what the work is, which a dry run shares with the real one.
+    pub fn words_of_work(&self) -> Vec<&String> {
+        let of_dry_run = match self {
+            Self::Tool { tool, .. } => tool.about().dry_run_words,
+            _ => &[],
+        };
+        let is_of_dry_run = |word: &str| of_dry_run.iter().any(|own| own.eq_ignore_ascii_case(word));
+        self.words().iter().filter(|word| !is_of_dry_run(word)).collect()
+    }
+
     pub fn reaches_beyond_fleet(&self) -> bool {
         matches!(self, Self::Tool { tool, .. } if tool.about().reaches_beyond_fleet)
     }
@@ -297,7 +307,7 @@ impl<'a> Assignment<'a> {
     pub fn warn_if_idle(&self) {
         if let (Some(target), Some(names)) = (&self.step.target, &self.targeted)
             && names.is_empty()
-            && !self.readings.iter().any(|reading| matches!(reading, Reading::Group(_)))
+            && !self.readings.iter().any(Reading::is_of_group)
         {
             log::warn!("{}: skipped, since no host matches `{target}`", self.step.place);
         }

@@ -101,7 +101,7 @@ impl Workplace {
     /// tfleet applies only a plan that it has read, so it needs a backend that can save one.
     pub fn require_saved_plans(&self, project: &Project) -> Result<()> {
         let (backend, program) = (BackendBlock::of_folder(&self.driver.working)?, &self.driver.program);
-        if !["cloud", "remote"].contains(&backend.kind.as_str()) {
+        if !backend.is_hcp() {
             return Ok(());
         }
         let way_round = match load::execution(project, &self.root.source())? {

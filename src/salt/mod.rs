@@ -53,6 +53,7 @@ impl Tool for SaltTool {
             settings_file: wiring::SALTFILE,
             calls_tfleet: true,
             reaches_beyond_fleet: false,
+            dry_run_words: &["test=True"],
             collects_exports: false,
             shows_fleet: true,
             needs_ssh: true,

@@ -8,3 +8,9 @@ pub enum Reading {
     Group(Option<String>),
     Var(Option<String>),
 }
+
+impl Reading {
+    pub fn is_of_group(&self) -> bool {
+        matches!(self, Self::Group(_))
+    }
+}

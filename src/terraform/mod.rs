@@ -292,7 +292,7 @@ impl Driver {
     /// HCP Terraform cancels a run that is still in its queue after that time.
     fn lock_timeout(&self) -> Result<Option<&'static str>> {
         let backend = BackendBlock::of_folder(&self.working)?;
-        Ok((!["cloud", "remote"].contains(&backend.kind.as_str())).then_some(LOCK_TIMEOUT))
+        Ok((!backend.is_hcp()).then_some(LOCK_TIMEOUT))
     }
 
     pub fn remove(&self, addresses: &[String]) -> Result<()> {

@@ -170,9 +170,9 @@ pub fn holds_unknown(marks: &Value) -> bool {
     }
 }
 
-fn add_marked<'a>(value: &'a Value, marks: &Value, texts: &mut Vec<&'a str>) {
+fn add_marked(value: &Value, marks: &Value, texts: &mut Vec<String>) {
     if *marks == true {
-        texts.extend(json::strings_in(value));
+        texts.extend(json::leaves(value).into_iter().map(json::unquoted));
     }
     for (key, marks) in json::members(marks) {
         add_marked(&value[key], marks, texts);
@@ -276,10 +276,10 @@ impl Plan {
     }
 
     /// The texts that Terraform marks sensitive somewhere. It prints them wherever a provider has dropped the mark.
-    pub fn secrets(&self) -> Vec<&str> {
+    pub fn secrets(&self) -> Vec<String> {
         let mut secrets = Vec::new();
         for (_, variable) in json::members(&self.variables).filter(|(name, _)| self.hides_variable(name)) {
-            secrets.extend(json::strings_in(&variable["value"]));
+            add_marked(&variable["value"], &true.into(), &mut secrets);
         }
         for change in self.resource_changes.iter().map(|it| &it.change) {
             add_marked(&change.before, &change.before_sensitive, &mut secrets);
@@ -311,6 +311,15 @@ mod tests {
             let change: ValueChange = serde_json::from_value(json!({"actions": actions})).unwrap();
             assert_eq!(change.is_replacement(), is_replaced, "{actions}");
         }
+    }
+
+    #[test]
+    fn a_sensitive_number_is_a_secret_as_a_text_is() {
+        let plan = json!({
+            "variables": {"pin": {"value": 482_913}, "port": {"value": 8080}},
+            "configuration": {"root_module": {"variables": {"pin": {"sensitive": true}}}},
+        });
+        assert_eq!(serde_json::from_value::<Plan>(plan).unwrap().secrets(), ["482913"]);
     }
 
     fn is_empty(plan: Value) -> bool {

@@ -45,6 +45,11 @@ pub struct BackendBlock {
 }
 
 impl BackendBlock {
+    /// HCP Terraform or one of its kind, which may also carry out the runs.
+    pub fn is_hcp(&self) -> bool {
+        matches!(self.kind.as_str(), "cloud" | "remote")
+    }
+
     pub fn new(kind: &str, config: &Value, dir: Option<&Path>) -> Self {
         let mut settings = Map::new();
         flatten_into(&mut settings, "", single(config));

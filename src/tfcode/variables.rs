@@ -12,10 +12,11 @@ use crate::base::{env, json};
 /// Weakest first: defaults, `TF_VAR_*`, `terraform.tfvars`, the `.auto.tfvars` files, and what Terraform is given.
 pub fn variables(folder: &Folder) -> Result<Context<'static>> {
     let mut values = Map::new();
-    for (name, block) in declarations(&folder.dir)? {
-        values.extend(block.get("default").map(|default| (name, default.clone())));
+    let declared = declarations(&folder.dir)?;
+    for (name, block) in &declared {
+        values.extend(block.get("default").map(|default| (name.clone(), default.clone())));
     }
-    values.extend(assigned(folder)?);
+    values.extend(assigned(folder, &declared)?);
     let mut context = Context::new();
     context.declare_var("var", hcl::to_value(values).map_err(Error::from_cause)?);
     Ok(context)
@@ -33,11 +34,11 @@ pub fn declarations(dir: &Path) -> Result<Map<String, Value>> {
 }
 
 /// All but the defaults.
-pub fn assigned(folder: &Folder) -> Result<Map<String, Value>> {
+pub fn assigned(folder: &Folder, declared: &Map<String, Value>) -> Result<Map<String, Value>> {
     let dir = &folder.dir;
     let mut values = Map::new();
-    for (name, _) in declarations(dir)? {
-        values.extend(env::var(&format!("TF_VAR_{name}")).map(|given| (name, given.into())));
+    for name in declared.keys() {
+        values.extend(env::var(&format!("TF_VAR_{name}")).map(|given| (name.clone(), given.into())));
     }
     let mut names = file_names(dir)?;
     names.retain(|name| loads_by_itself(name));

@@ -149,7 +149,7 @@ pub struct HostChange<'a> {
 }
 
 /// What a step that passed has done to a host.
-#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
     /// It has no work for this host.
@@ -157,7 +157,6 @@ pub enum Effect {
     /// It only showed what it would do.
     DryRun,
     /// It did its work, whether or not that changed anything.
-    #[default]
     Done,
 }
 

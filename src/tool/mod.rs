@@ -138,6 +138,8 @@ pub struct About {
     pub calls_tfleet: bool,
     /// A step may also work on this computer, or on hosts that only the tool knows.
     pub reaches_beyond_fleet: bool,
+    /// The arguments that make a step a dry run, or show what it would change.
+    pub dry_run_words: &'static [&'static str],
     /// What one host gets depends on what the step did on the others.
     pub collects_exports: bool,
     /// A host is shown the other hosts, and the exports that the project shares.

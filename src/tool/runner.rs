@@ -151,6 +151,8 @@ pub struct Runner<'a> {
     pub consent: Consent<'a>,
     /// Whether the user has asked to see the contents of what changes.
     pub shows_diffs: bool,
+    /// Takes the place of the fleet's, for a step that learns secrets which no other has to do with.
+    pub own_redactor: Option<&'a Redactor>,
 }
 
 impl<'a> Runner<'a> {
@@ -163,6 +165,7 @@ impl<'a> Runner<'a> {
             shared: None,
             sessions: None,
             shows_diffs: false,
+            own_redactor: None,
             wait: project.settings().ssh.wait(),
             consent: Consent::by_asking(&|_| Err(error!("this command deletes nothing"))),
         }
@@ -184,7 +187,7 @@ impl<'a> Runner<'a> {
     }
 
     pub fn redactor(&self) -> &Redactor {
-        self.loaded.redactor()
+        self.own_redactor.unwrap_or_else(|| self.loaded.redactor())
     }
 
     pub fn report_running(&self, host: &Host, step: &str, detail: &str) {

@@ -5,6 +5,7 @@ use snapbox::str;
 
 use crate::backends::{TOKEN, http_backend};
 use crate::support::servers::Server;
+use crate::support::site::Site;
 use crate::support::sshd::Machines;
 use crate::support::{Cases, Sandbox, TERRAFORM, TOFU, resource};
 
@@ -268,4 +269,41 @@ fn only_its_owner_can_enter_a_temporary_folder() {
         "{modes}"
     );
     assert!(modes.lines().all(|line| line.starts_with("700 ")), "{modes}");
+}
+
+#[test]
+fn a_task_shows_no_value_from_a_vault_however_ansible_came_by_it() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("ANSIBLE_GATHERING", "explicit").install_ansible();
+    sandbox
+        .set("ANSIBLE_VAULT_PASSWORD_FILE", "key")
+        .install("ansible/bin/ansible-vault");
+    let site = Site::start(&sandbox, 1, "[[steps]]\nansible = ['site.yml', '-e', '@extra.yml']");
+    site.write("key", "opens-the-vault")
+        .write("group_vars/all/vault.yml", "db: {password: of-a-group}\npin: 482913")
+        .write("extra.yml", "extra: of-an-argument")
+        .write("included.yml", "included: of-a-task")
+        .write("token", "of-a-file");
+    site.run("ansible-vault encrypt group_vars/all/vault.yml extra.yml included.yml token")
+        .ok();
+    site.run("ansible-vault encrypt_string --name inline 'of: a-var' --output group_vars/all/inline.yml")
+        .ok();
+    let playbook = "
+- hosts: all
+  tasks:
+    - include_vars: included.yml
+    - shell: echo saw {{ db.password }} {{ pin }} {{ extra }} {{ included }} {{ lookup('file', 'token') }} {{ inline }}; false
+";
+    site.write("site.yml", playbook)
+        .run("tfleet init --ansible --no-provider")
+        .ok();
+
+    let (failed, logged) = (site.run("tfleet configure").exits(1), site.run("tfleet logs").ok());
+    for run in [failed, logged] {
+        let masked = format!("saw {}", ["(sensitive)"; 6].join(" "));
+        assert!(run.transcript().contains(&masked), "{run}");
+        run.never_says("of-a").never_says("a-var").never_says("482913");
+    }
+    let shown = site.run("tfleet configure --show-sensitive").exits(1);
+    assert!(shown.transcript().contains("saw of-a-group 482913"), "{shown}");
 }

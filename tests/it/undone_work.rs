@@ -70,6 +70,13 @@ fn a_dry_run_makes_nothing_current_unless_a_step_does_its_work() {
     set_steps(&site, &["ansible = ['site.yml', '-C']", "run = 'true'"]);
     site.run("tfleet configure").ok();
     assert_eq!(site.status(), ["web1: unfinished: only part of its work has been done"]);
+    site.write("app.yml", "- {hosts: all, tasks: [debug: {}]}");
+    set_steps(
+        &site,
+        &["ansible = ['site.yml', 'app.yml', '--check']", "ansible = ['site.yml']"],
+    );
+    site.run("tfleet configure").ok();
+    assert_eq!(site.status(), ["web1: unfinished: only part of its work has been done"]);
     set_steps(&site, &["ansible = ['site.yml', '--check']", "ansible = ['site.yml']"]);
     site.run("tfleet configure --changed").ok();
     assert_eq!(site.status(), ["web1: current"]);

@@ -9,4 +9,4 @@ mod values;
 pub use self::indentation::append_unindented;
 pub use self::parse::{each_member, parse, parse_strictly, too_deep};
 pub use self::reader::JsonReader;
-pub use self::values::{count_values, items, member, members, merge, one_or_many, strings_in, unquoted};
+pub use self::values::{count_values, items, leaves, member, members, merge, one_or_many, strings_in, unquoted};

@@ -17,6 +17,17 @@ pub fn strings_in(value: &Value) -> impl Iterator<Item = &str> {
     })
 }
 
+/// The numbers and non-empty texts in a value, at any depth.
+pub fn leaves(value: &Value) -> Vec<&Value> {
+    match value {
+        Value::Array(list) => list.iter().flat_map(leaves).collect(),
+        Value::Object(map) => map.values().flat_map(leaves).collect(),
+        Value::String(text) if !text.is_empty() => vec![value],
+        Value::Number(_) => vec![value],
+        _ => Vec::new(),
+    }
+}
+
 /// Lays `more` over `base`, map by map.
 pub fn merge(base: &mut Value, more: Value) {
     match (base, more) {

@@ -34,6 +34,14 @@ impl Redactor {
         }
     }
 
+    /// What the copy learns stays its own.
+    pub fn copy(&self) -> Self {
+        Self {
+            finder: Mutex::new(self.finder()),
+            shows_sensitive: self.shows_sensitive,
+        }
+    }
+
     pub fn shows_sensitive(&self) -> bool {
         self.shows_sensitive
     }

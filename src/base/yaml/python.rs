@@ -148,8 +148,6 @@ impl Tree {
     fn add(&mut self, value: Value, anchor: usize, size: usize) -> Result<()> {
         if anchor != 0 {
             self.count_copy(&value)?;
-        }
-        if anchor != 0 {
             self.anchors.insert(anchor, (value.clone(), size));
         }
         match self.open.last_mut() {

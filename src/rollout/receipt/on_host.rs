@@ -97,10 +97,7 @@ impl Delivery<'_> {
         let mut finished = self.send(runner)?;
         // A step may have restarted sshd under the shared connection.
         if finished.code() == Some(SSH_FAILED) {
-            finished = self.send(&Runner {
-                shared: None,
-                ..*runner
-            })?;
+            finished = self.send(&runner.sharing(None))?;
         }
         match finished.code() {
             Some(0) => Ok(Written::Stored),
@@ -152,21 +149,21 @@ mod tests {
     }
 
     proptest! {
-            #![proptest_config(crate::base::testing::seeded())]
+        #![proptest_config(crate::base::testing::seeded())]
 
-            #[test]
-            fn a_receipt_is_read_back_whatever_the_login_prints(before in ".{0,40}", after in ".{0,40}", step in ".*") {
-                let attempt = Attempt {
-                    time: Moment::now(),
-                    by: format!("{END}{START}"),
-                    run: "ab".to_owned(),
-    notified: Vec::new(),
-                    progress: Progress::Failed { step },
-                };
-                let receipt = Receipt { attempt: Some(attempt), ..Receipt::default() };
-                let text = serde_json::to_string(&receipt.versioned()).unwrap();
-                let answer = parse(&format!("{before}{START}found:f00d:{text}\n{END}\n{after}"));
-                prop_assert_eq!(answer, Answer { system: Some("f00d".to_owned()), found: Found::Receipt(receipt.into()) });
-            }
+        #[test]
+        fn a_receipt_is_read_back_whatever_the_login_prints(before in ".{0,40}", after in ".{0,40}", step in ".*") {
+            let attempt = Attempt {
+                time: Moment::now(),
+                by: format!("{END}{START}"),
+                run: "ab".to_owned(),
+                notified: Vec::new(),
+                progress: Progress::Failed { step },
+            };
+            let receipt = Receipt { attempt: Some(attempt), ..Receipt::default() };
+            let text = serde_json::to_string(&receipt.versioned()).unwrap();
+            let answer = parse(&format!("{before}{START}found:f00d:{text}\n{END}\n{after}"));
+            prop_assert_eq!(answer, Answer { system: Some("f00d".to_owned()), found: Found::Receipt(receipt.into()) });
         }
+    }
 }

@@ -50,11 +50,8 @@ impl Ledger<'_> {
     fn restore_notifications(&self, hosts: &[&Host]) -> Result<()> {
         let project = self.runner.project;
         for host in hosts {
-            let answer = self.answer(host);
-            let receipt = self.newest_receipt(host, &answer);
-            let receipt = receipt.filter(|it| it.machine.difference(&self.machine(host, &answer)).is_none());
             let mut notified = Vec::new();
-            if let Some(attempt) = receipt.and_then(|receipt| receipt.attempt) {
+            if let Some(attempt) = self.receipt_of_this_machine(host).and_then(|receipt| receipt.attempt) {
                 // A run that was killed left its own only in its clone.
                 notified = notifications::read(project, host);
                 notified.retain(|own| !attempt.notified.contains(own));
@@ -199,9 +196,14 @@ impl Ledger<'_> {
     }
 
     fn last_configured(&self, host: &Host) -> Option<Configured> {
+        self.receipt_of_this_machine(host)?.configured
+    }
+
+    /// The host's newest, unless that is of a machine that has since been replaced.
+    fn receipt_of_this_machine(&self, host: &Host) -> Option<Receipt> {
         let answer = self.answer(host);
         let receipt = self.newest_receipt(host, &answer)?;
         let is_same_machine = receipt.machine.difference(&self.machine(host, &answer)).is_none();
-        receipt.configured.filter(|_| is_same_machine)
+        is_same_machine.then_some(receipt)
     }
 }
