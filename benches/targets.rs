@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use tfleet::base::error::Result;
-use tfleet::declare::document;
-use tfleet::fleet::{Declarations, Fleet, Sensitivity};
-use tfleet::select::{Registry, Target};
+use tfleet_base::error::Result;
+use tfleet_inventory::declare::document;
+use tfleet_inventory::select::{Registry, Target};
+use tfleet_model::fleet::{Declarations, Fleet, Sensitivity};
 
 /// As in the binary.
 #[global_allocator]

@@ -1,16 +1,19 @@
 //! `tfleet configure`, and the flags that it shares with `up` and `run`.
 
+use tfleet_base::bail;
+use tfleet_base::error::Result;
+use tfleet_config::{Flags, Project};
+use tfleet_model::{Amount, BatchSize};
+use tfleet_tools::tool::events::Report;
+use tfleet_tools::tool::{Consent, Tool};
+use tfleet_tools::{ansible, salt};
+
 use super::output::Format;
 use super::selection::TargetArgs;
 use super::ssh::{ParallelFlag, WaitFlags};
 use super::{progress, question};
-use crate::base::error::{Result, bail};
-use crate::config::{Amount, BatchSize, Flags, Project};
 use crate::rollout::batches::Pace;
 use crate::rollout::{Configure, Scope, StepChoice};
-use crate::tool::events::Report;
-use crate::tool::{Consent, Tool};
-use crate::{ansible, salt};
 
 #[derive(clap::Args)]
 pub struct PaceFlags {

@@ -2,20 +2,22 @@
 
 use std::path::Path;
 
+use tfleet_base::bail;
+use tfleet_base::error::Result;
+use tfleet_config::Project;
+use tfleet_inventory::load::Needs;
+use tfleet_process::DeferInterrupts;
+use tfleet_tools::ssh::SharedConnections;
+use tfleet_tools::tool::events::Results;
+use tfleet_tools::tool::{Parallelism, Runner};
+use tfleet_tools::toolset;
+
 use super::login::split_user;
 use super::output::Format;
 use super::progress;
 use super::selection::TargetKind;
-use crate::base::error::{Result, bail};
-use crate::base::process::DeferInterrupts;
-use crate::config::Project;
-use crate::load::Needs;
 use crate::rollout::copy;
 use crate::rollout::copy::{Copy, Direction};
-use crate::ssh::SharedConnections;
-use crate::tool::events::Results;
-use crate::tool::{Parallelism, Runner};
-use crate::toolset;
 
 #[derive(clap::Args)]
 pub struct CpArgs {

@@ -1,14 +1,14 @@
 //! `tfleet doctor`.
 
 use console::style;
+use tfleet_base::error::Result;
+use tfleet_config::Project;
+use tfleet_tools::tool::Finding;
 
 use super::output;
 use super::output::safe;
-use crate::base::error::Result;
-use crate::config::Project;
 use crate::doctor;
 use crate::doctor::Logins;
-use crate::tool::Finding;
 
 #[derive(clap::Args)]
 pub struct DoctorArgs {

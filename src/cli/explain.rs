@@ -2,17 +2,16 @@
 
 use console::style;
 use serde_json::json;
+use tfleet_base::error::Result;
+use tfleet_config::Project;
+use tfleet_inventory::inspect::provenance::{Histories, History, Provenance};
+use tfleet_inventory::load::Needs;
+use tfleet_inventory::select::Explanation;
+use tfleet_tools::toolset;
 
 use super::output;
 use super::output::Format;
 use super::selection::{TargetKind, one_host};
-use crate::base::error::Result;
-use crate::config::Project;
-use crate::inspect::provenance::{Histories, History, Provenance};
-use crate::load::Needs;
-use crate::select::Explanation;
-
-use crate::toolset;
 
 #[derive(clap::Args)]
 pub struct ExplainArgs {

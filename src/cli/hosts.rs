@@ -3,16 +3,17 @@
 use std::io::IsTerminal;
 
 use serde_json::json;
+use tfleet_base::error::{ErrorKind, Result};
+use tfleet_base::json::unquoted;
+use tfleet_config::Project;
+use tfleet_inventory::load::Needs;
+use tfleet_inventory::select::Registry;
+use tfleet_model::fleet;
+use tfleet_model::fleet::{Field, Fleet, Host, Secrets, describe};
+use tfleet_tools::toolset;
 
 use super::output;
 use super::selection::TargetArgs;
-use crate::base::error::{ErrorKind, Result};
-use crate::base::json::unquoted;
-use crate::config::Project;
-use crate::fleet::{Field, Fleet, Host, Secrets, describe};
-use crate::load::Needs;
-use crate::select::Registry;
-use crate::{fleet, toolset};
 
 #[derive(clap::Args)]
 pub struct HostsArgs {

@@ -3,18 +3,20 @@
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
+use tfleet_base::error::Result;
+use tfleet_base::files::NewContent;
+use tfleet_base::{bail, files, limits};
+use tfleet_config::{ENVIRONMENT_VARIABLE, Flags};
+use tfleet_inventory::terraform::RootModule;
+use tfleet_provider as provider;
+use tfleet_tools::tool::Tool;
+use tfleet_tools::tool::survey::{Ask, Chooser};
+use tfleet_tools::toolset;
+
 use super::output;
 use super::output::{safe, tell};
 use super::provider::warn_unless_on_path;
-use crate::base::error::{Result, bail};
-use crate::base::files::NewContent;
-use crate::base::{files, limits};
-use crate::config::{ENVIRONMENT_VARIABLE, Flags};
 use crate::init::{Init, Wiring};
-use crate::terraform::RootModule;
-use crate::tool::Tool;
-use crate::tool::survey::{Ask, Chooser};
-use crate::{provider, toolset};
 
 #[derive(clap::Args)]
 pub struct InitArgs {

@@ -3,18 +3,17 @@
 use std::os::unix::process::CommandExt;
 
 use clap::{Arg, ArgAction, ArgMatches};
+use tfleet_base::error::{At, Result};
+use tfleet_config::Project;
+use tfleet_inventory::load::Needs;
+use tfleet_model::fleet::{Field, Fleet};
+use tfleet_process as process;
+use tfleet_tools::ssh::Connector;
+use tfleet_tools::ssh::arguments::{FLAGS, FLAGS_WITH_VALUE};
+use tfleet_tools::toolset;
 
 use super::selection::one_host;
 use super::ssh::script;
-use crate::base::error::{At, Result};
-use crate::base::process;
-use crate::config::Project;
-use crate::fleet::{Field, Fleet};
-use crate::load::Needs;
-use crate::ssh::Connector;
-use crate::ssh::arguments::{FLAGS, FLAGS_WITH_VALUE};
-
-use crate::toolset;
 
 #[derive(clap::Args)]
 pub struct LoginArgs {

@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use console::style;
 use serde_json::{Value, json};
+use tfleet_base::error::{ErrorKind, Result, suggestion};
+use tfleet_base::wording::one_line;
+use tfleet_base::{error, limits};
+use tfleet_config::Project;
+use tfleet_tools::tool::events::Status;
 
 use super::output;
 use super::output::{Format, safe, safe_with_colours};
 use super::selection::one_host;
-use crate::base::error::{ErrorKind, Result, error, suggestion};
-use crate::base::limits;
-use crate::base::wording::one_line;
-use crate::config::Project;
 use crate::rollout::run_log;
 use crate::rollout::run_log::{Line, LineKind, LoggedRun};
-use crate::tool::events::Status;
 
 /// `--list` has them all.
 const EARLIER_RUNS_SHOWN: usize = 5;

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use clap::CommandFactory;
 use clap_complete::env::Shells;
 use clap_complete::{CompleteEnv, CompletionCandidate};
+use tfleet_base::error;
+use tfleet_base::error::Result;
+use tfleet_config::Settings;
+use tfleet_inventory::declare::document_schema;
+use tfleet_inventory::load;
+use tfleet_model::fleet::Fleet;
 
 use super::{Cli, output};
-use crate::base::error::{Result, error};
-use crate::config::Settings;
-use crate::declare::document_schema;
-use crate::fleet::Fleet;
-use crate::load;
 
 const COMPLETE_VARIABLE: &str = "TFLEET_COMPLETE";
 

@@ -33,10 +33,9 @@ mod up;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-
-use crate::base::error::Result;
-use crate::base::stage::Stage;
-use crate::config::{Flags, Project};
+use tfleet_base::error::Result;
+use tfleet_base::stage::Stage;
+use tfleet_config::{Flags, Project};
 
 /// Hands the machines made by Terraform or OpenTofu to Salt, Ansible and Puppet
 #[derive(Parser)]

@@ -6,12 +6,12 @@ use std::sync::OnceLock;
 
 use console::{measure_text_width, style};
 use serde::Serialize;
+use tfleet_base::error::{At, Error, ErrorKind, Result};
+use tfleet_base::wording::printable;
+use tfleet_config::Flags;
+use tfleet_model::fleet::Secrets;
 
 use super::status_lines;
-use crate::base::error::{At, Error, ErrorKind, Result};
-use crate::base::wording::printable;
-use crate::config::Flags;
-use crate::fleet::Secrets;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {

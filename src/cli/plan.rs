@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use tfleet_base::error;
+use tfleet_base::error::{ErrorKind, Result};
+use tfleet_base::wording::count;
+use tfleet_config::{Flags, Project};
+
 use super::{forecast, output};
-use crate::base::error::{ErrorKind, Result, error};
-use crate::base::wording::count;
-use crate::config::{Flags, Project};
 use crate::rollout::Preview;
 
 const DETAILED_FLAG: &str = "--detailed-exitcode";

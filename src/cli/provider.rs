@@ -1,12 +1,13 @@
 //! `tfleet provider`.
 
+use tfleet_base::env;
+use tfleet_base::error::Result;
+use tfleet_config::Project;
+use tfleet_inventory::terraform::RootModule;
+use tfleet_provider as provider;
+use tfleet_provider::{NAMESPACE, install};
+
 use super::output::tell;
-use crate::base::env;
-use crate::base::error::Result;
-use crate::config::Project;
-use crate::provider;
-use crate::provider::{NAMESPACE, install};
-use crate::terraform::RootModule;
 
 /// What `init` writes can be committed, so it cannot hold this machine's path to the binary.
 pub fn warn_unless_on_path() {

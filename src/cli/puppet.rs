@@ -4,28 +4,29 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use console::style;
 use serde_json::{Value, json};
+use tfleet_base::error::{Error, Result};
+use tfleet_base::json::unquoted;
+use tfleet_base::wording::count;
+use tfleet_base::yaml;
+use tfleet_config::{Flags, Overrides, Project};
+use tfleet_inventory::load::Needs;
+use tfleet_model::fleet;
+use tfleet_model::fleet::Host;
+use tfleet_process::DeferInterrupts;
+use tfleet_tools::puppet::check::Check;
+use tfleet_tools::puppet::graph::Graph;
+use tfleet_tools::puppet::view::ExportFilter;
+use tfleet_tools::puppet::{Compiled, Intent, Session, enc, view};
+use tfleet_tools::ssh::SharedConnections;
+use tfleet_tools::tool::events::Results;
+use tfleet_tools::tool::{Others, Runner, Work};
+use tfleet_tools::{puppet, toolset};
 
-use super::output;
 use super::output::{Format, safe, tell};
-use super::progress;
 use super::selection::{TargetArgs, one_host};
 use super::ssh::ParallelFlag;
-use crate::base::error::{Error, Result};
-use crate::base::json::unquoted;
-use crate::base::process::DeferInterrupts;
-use crate::base::wording::count;
-use crate::base::yaml;
-use crate::config::{Flags, Overrides, Project};
-use crate::fleet::Host;
-use crate::load::Needs;
-use crate::puppet::check::Check;
-use crate::puppet::graph::Graph;
-use crate::puppet::view::ExportFilter;
-use crate::puppet::{Compiled, Intent, Session, enc, view};
-use crate::ssh::SharedConnections;
-use crate::tool::events::Results;
-use crate::tool::{Others, Runner, Work};
-use crate::{fleet, puppet, rollout, toolset};
+use super::{output, progress};
+use crate::rollout;
 
 #[derive(clap::Args)]
 pub struct PuppetArgs {

@@ -3,8 +3,10 @@
 use std::io::Write;
 use std::sync::OnceLock;
 
+use tfleet_base::bail;
+use tfleet_base::error::{Error, Result};
+
 use super::output::{safe, tell};
-use crate::base::error::{Error, Result, bail};
 
 pub fn ask(question: &str) -> Result<()> {
     write!(std::io::stderr(), "{} [y/N] ", safe(question))?;

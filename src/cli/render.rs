@@ -2,16 +2,17 @@
 
 use std::path::PathBuf;
 
+use tfleet_base::error::Result;
+use tfleet_base::files;
+use tfleet_base::files::FileMode;
+use tfleet_config::Project;
+use tfleet_inventory::load::Needs;
+use tfleet_tools::ansible::Inventory;
+use tfleet_tools::ssh::Connector;
+use tfleet_tools::{ansible, render, toolset};
+
 use super::output;
 use super::selection::TargetArgs;
-use crate::ansible::Inventory;
-use crate::base::error::Result;
-use crate::base::files;
-use crate::base::files::FileMode;
-use crate::config::Project;
-use crate::load::Needs;
-use crate::ssh::Connector;
-use crate::{ansible, render, toolset};
 
 #[derive(clap::Args)]
 pub struct RenderArgs {

@@ -5,15 +5,16 @@ use std::path::Path;
 
 use clap::Parser;
 use secrecy::{ExposeSecret, SecretString};
+use tfleet_base::error::Result;
+use tfleet_base::{bail, env};
+use tfleet_config::{Flags, Project};
+use tfleet_process::supervisor;
+use tfleet_provider as provider;
+use tfleet_tools::ansible::adammck::AdammckInventory;
+use tfleet_tools::ssh;
 
 use super::tools::InventoryArgs;
 use super::{logger, output};
-use crate::ansible::adammck::AdammckInventory;
-use crate::base::env;
-use crate::base::error::{Result, bail};
-use crate::base::process::supervisor;
-use crate::config::{Flags, Project};
-use crate::{provider, ssh};
 
 /// `None` under any other name.
 pub fn by_name() -> Option<Result<()>> {

@@ -4,6 +4,16 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::time::Duration;
 
+use tfleet_base::error::Result;
+use tfleet_base::parallel::in_parallel;
+use tfleet_config::{Project, parse_duration};
+use tfleet_model::fleet::Host;
+use tfleet_process::{DeferInterrupts, Stream};
+use tfleet_tools::ssh::SharedConnections;
+use tfleet_tools::tool::events::{Event, HostResult, Outcome, Results, Status};
+use tfleet_tools::tool::{Runner, Work, events};
+use tfleet_tools::toolset;
+
 use super::configure::PaceFlags;
 use super::manual::target_candidates;
 use super::output;
@@ -12,17 +22,8 @@ use super::progress::batch_heading;
 use super::selection::TargetKind;
 use super::spool::{Spool, Spooled};
 use super::ssh::{ParallelFlag, script};
-use crate::base::error::Result;
-use crate::base::parallel::in_parallel;
-use crate::base::process::{DeferInterrupts, Stream};
-use crate::config::{Project, parse_duration};
-use crate::fleet::Host;
 use crate::rollout::remote;
 use crate::rollout::run_log::RunLog;
-use crate::ssh::SharedConnections;
-use crate::tool::events::{Event, HostResult, Outcome, Results, Status};
-use crate::tool::{Runner, Work, events};
-use crate::toolset;
 
 #[derive(clap::Args)]
 pub struct RunArgs {

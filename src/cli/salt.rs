@@ -1,11 +1,12 @@
 //! `tfleet salt`.
 
+use tfleet_base::error::Result;
+use tfleet_config::{Flags, Project};
+use tfleet_inventory::load::Needs;
+use tfleet_tools::tool::{Consent, Parallelism, Runner};
+use tfleet_tools::{salt, toolset};
+
 use super::question;
-use crate::base::error::Result;
-use crate::config::{Flags, Project};
-use crate::load::Needs;
-use crate::tool::{Consent, Parallelism, Runner};
-use crate::{salt, toolset};
 
 #[derive(clap::Subcommand)]
 pub enum SaltCommand {

@@ -1,10 +1,11 @@
 //! The flags that say what kind of target a command was given.
 
 use clap_complete::ArgValueCandidates;
+use tfleet_base::bail;
+use tfleet_base::error::Result;
+use tfleet_inventory::select::Target;
 
 use super::manual::{host_candidates, target_candidates};
-use crate::base::error::{Result, bail};
-use crate::select::Target;
 
 #[derive(clap::Args)]
 pub struct TargetArgs {

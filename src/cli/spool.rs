@@ -7,8 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fmt, io};
 
 use serde::{Serialize, Serializer};
-
-use crate::base::error::{At, Result};
+use tfleet_base::error::{At, Result};
 
 const PLACE: &str = "the temporary file for the hosts' output";
 /// Text is written out once there is this much.

@@ -2,23 +2,23 @@
 
 use std::time::Duration;
 
+use tfleet_base::error::Result;
+use tfleet_base::{shell, wording};
+use tfleet_config::{Flags, Project, parse_duration};
+use tfleet_inventory::load::Needs;
+use tfleet_model::fleet::Host;
+use tfleet_process::DeferInterrupts;
+use tfleet_tools::ssh::{Connector, SharedConnections};
+use tfleet_tools::tool::events::{Event, Results};
+use tfleet_tools::tool::{Parallelism, Runner};
+use tfleet_tools::toolset;
+
 use super::manual::target_candidates;
 use super::output::{Format, tell};
 use super::progress::Progress;
 use super::selection::{TargetArgs, TargetKind};
-use crate::base::error::Result;
-use crate::base::process::DeferInterrupts;
-use crate::base::{shell, wording};
-use crate::config::{Flags, Project, parse_duration};
-use crate::fleet::Host;
-use crate::load::Needs;
 use crate::rollout::wait;
 use crate::rollout::wait::Readiness;
-use crate::ssh::Connector;
-use crate::ssh::SharedConnections;
-use crate::tool::events::{Event, Results};
-use crate::tool::{Parallelism, Runner};
-use crate::toolset;
 
 #[derive(clap::Args)]
 pub struct ParallelFlag {

@@ -2,14 +2,15 @@
 
 use std::io::IsTerminal;
 
+use tfleet_base::error::Result;
+use tfleet_base::json;
+use tfleet_base::json::unquoted;
+use tfleet_config::{Flags, Project};
+use tfleet_inventory::inspect::resources::ResourceFilter;
+use tfleet_inventory::load;
+
 use super::output;
 use super::output::{Format, tell};
-use crate::base::error::Result;
-use crate::base::json;
-use crate::base::json::unquoted;
-use crate::config::{Flags, Project};
-use crate::inspect::resources::ResourceFilter;
-use crate::load;
 use crate::rollout::state_edit;
 use crate::rollout::state_edit::Import;
 

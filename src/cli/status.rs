@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::json;
+use tfleet_base::error;
+use tfleet_base::error::{ErrorKind, Result};
+use tfleet_base::wording::count;
+use tfleet_config::{Project, parse_duration};
 
 use super::output;
 use super::output::{Format, tell};
 use super::selection::TargetArgs;
 use super::ssh::{ParallelFlag, ask_hosts};
-use crate::base::error::{ErrorKind, Result, error};
-use crate::base::wording::count;
-use crate::config::{Project, parse_duration};
 use crate::rollout;
 use crate::rollout::{Standing, State};
 

@@ -4,8 +4,7 @@ use std::io::Write;
 use std::sync::Mutex;
 
 use console::Term;
-
-use crate::base::parallel::lock;
+use tfleet_base::parallel::lock;
 
 /// How many lines are drawn. The cursor is on the line below them.
 static DRAWN: Mutex<usize> = Mutex::new(0);

@@ -1,17 +1,17 @@
 //! What Salt and Ansible call: `roster`, `pillar`, `inventory`, and the roster adapter's own command.
 
+use tfleet_base::error::Result;
+use tfleet_base::parallel::both;
+use tfleet_config::Project;
+use tfleet_inventory::load::{Loaded, Needs};
+use tfleet_model::fleet::{Host, Logins};
+use tfleet_tools::ansible::Inventory;
+use tfleet_tools::salt::{HostKeys, Roster};
+use tfleet_tools::ssh::Connector;
+use tfleet_tools::{ansible, salt, toolset};
+
 use super::output;
 use super::selection::{TargetArgs, one_host};
-use crate::ansible::Inventory;
-use crate::base::error::Result;
-use crate::base::parallel::both;
-use crate::config::Project;
-use crate::fleet::{Host, Logins};
-use crate::load::{Loaded, Needs};
-use crate::salt::{HostKeys, Roster};
-use crate::ssh::Connector;
-
-use crate::{ansible, salt, toolset};
 
 #[derive(clap::Args)]
 pub struct RosterArgs {

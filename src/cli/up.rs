@@ -2,15 +2,16 @@
 
 use std::path::PathBuf;
 
+use tfleet_base::error::Result;
+use tfleet_config::{Flags, Project};
+use tfleet_tools::tool::events::Site;
+use tfleet_tools::tool::{Consent, Parallelism};
+
 use super::configure::ConfigureFlags;
 use super::output::{Format, safe, tell};
 use super::{progress, question};
-use crate::base::error::Result;
-use crate::config::{Flags, Project};
 use crate::rollout;
 use crate::rollout::{ChangeOptions, Up};
-use crate::tool::events::Site;
-use crate::tool::{Consent, Parallelism};
 
 #[derive(clap::Args)]
 struct ChangeFlags {

@@ -2,17 +2,20 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use tfleet_base::error;
+use tfleet_base::error::{Error, Result};
+use tfleet_base::wording::{first_few, nearest};
+use tfleet_config as config;
+use tfleet_config::settings::Discovery;
+use tfleet_config::{Project, ValuePath};
+use tfleet_inventory::declare::cloud::{MachineTypes, missed};
+use tfleet_inventory::declare::{StateDeclarations, cloud};
+use tfleet_inventory::load;
+use tfleet_inventory::load::{Loaded, WholeState};
+use tfleet_model::fleet::Fleet;
+use tfleet_tools::tool::Finding;
+
 use super::unmatched;
-use crate::base::error::{Error, Result, error};
-use crate::base::wording::{first_few, nearest};
-use crate::config::settings::Discovery;
-use crate::config::{Project, ValuePath};
-use crate::declare::cloud::{MachineTypes, missed};
-use crate::declare::{StateDeclarations, cloud};
-use crate::fleet::Fleet;
-use crate::load::{Loaded, WholeState};
-use crate::tool::Finding;
-use crate::{config, load};
 
 const SUBJECT: &str = "discovery";
 

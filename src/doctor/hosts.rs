@@ -5,13 +5,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::base::error::{Result, bail, error};
-use crate::base::parallel::in_parallel;
-use crate::base::process::Job;
-use crate::base::wording::count;
-use crate::fleet::{Field, Host};
-use crate::ssh::{Connector, has_changed_key};
-use crate::tool::Finding;
+use tfleet_base::error::Result;
+use tfleet_base::parallel::in_parallel;
+use tfleet_base::wording::count;
+use tfleet_base::{bail, error};
+use tfleet_model::fleet::{Field, Host};
+use tfleet_process::Job;
+use tfleet_tools::ssh::{Connector, has_changed_key};
+use tfleet_tools::tool::Finding;
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(20);
 

@@ -6,18 +6,18 @@ mod rules;
 
 use std::path::Path;
 
-use crate::base::env;
-use crate::base::error::{Error, ErrorKind, Result, error};
-use crate::base::process::Dependency;
-use crate::base::wording::count;
-use crate::config::Project;
-use crate::load::{Loaded, Needs};
-use crate::provider::install;
-use crate::ssh::Connector;
-use crate::ssh::SharedConnections;
-use crate::terraform::{Program, RootModule};
-use crate::tool::{Finding, Parallelism, Runner, Tool};
-use crate::{provider, ssh, tfcode, toolset};
+use tfleet_base::error::{Error, ErrorKind, Result};
+use tfleet_base::wording::count;
+use tfleet_base::{env, error};
+use tfleet_config::{Project, tfcode};
+use tfleet_inventory::load::{Loaded, Needs};
+use tfleet_inventory::terraform::{Program, RootModule};
+use tfleet_process::Dependency;
+use tfleet_provider as provider;
+use tfleet_provider::install;
+use tfleet_tools::ssh::{Connector, SharedConnections};
+use tfleet_tools::tool::{Finding, Parallelism, Runner, Tool};
+use tfleet_tools::{ssh, toolset};
 
 /// Whether the checks include a login to each host.
 #[derive(Clone, Copy, PartialEq)]

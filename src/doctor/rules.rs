@@ -1,14 +1,15 @@
 //! The rules in the settings that reach no host.
 
+use tfleet_base::error;
+use tfleet_config as config;
+use tfleet_config::Project;
+use tfleet_inventory::declare::outputs;
+use tfleet_inventory::load::{Loaded, keyed_groups};
+use tfleet_inventory::select::{Reading, Target};
+use tfleet_model::fleet::Fleet;
+use tfleet_tools::tool::Finding;
+
 use super::unmatched;
-use crate::base::error::error;
-use crate::config;
-use crate::config::Project;
-use crate::declare::outputs;
-use crate::fleet::Fleet;
-use crate::load::{Loaded, keyed_groups};
-use crate::select::{Reading, Target};
-use crate::tool::Finding;
 
 const SUBJECT: &str = "settings";
 

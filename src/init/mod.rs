@@ -12,18 +12,18 @@ mod variants;
 use std::path::Path;
 
 use serde_json::{Value, json};
+use tfleet_base::error::{At, Result};
+use tfleet_base::files::NewContent;
+use tfleet_base::{files, json, limits};
+use tfleet_config as config;
+use tfleet_config::{Flags, Naming, Project};
+use tfleet_tools::ssh::KNOWN_HOSTS;
+use tfleet_tools::tool::survey::{Adoption, Chooser, Survey, list_files};
+use tfleet_tools::tool::{Edits, Tool};
+use tfleet_tools::toolset::TOOLS;
 
 use self::providers::Providers;
 use self::sources::Sources;
-use crate::base::error::{At, Result};
-use crate::base::files::NewContent;
-use crate::base::{files, json, limits};
-use crate::config;
-use crate::config::{Flags, Naming, Project};
-use crate::ssh::KNOWN_HOSTS;
-use crate::tool::survey::{Adoption, Chooser, Survey, list_files};
-use crate::tool::{Edits, Tool};
-use crate::toolset::TOOLS;
 
 pub struct Init<'a> {
     pub flags: Flags,
@@ -126,7 +126,7 @@ fn project_in(dir: &Path, settings: &str, environment: Option<String>) -> Result
         env: environment,
         ..Flags::default()
     };
-    Project::with_settings(dir.to_owned(), crate::base::toml::parse(settings)?, flags)
+    Project::with_settings(dir.to_owned(), tfleet_base::toml::parse(settings)?, flags)
 }
 
 impl Wiring {

@@ -4,12 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
-
-use crate::base::files::paths;
-use crate::config::{check_environment_name, layout};
-use crate::tfcode;
-use crate::tfcode::BackendBlock;
-use crate::tool::survey::{Survey, folder_of, is_usual_environment};
+use tfleet_base::files::paths;
+use tfleet_config::tfcode::BackendBlock;
+use tfleet_config::{check_environment_name, layout, tfcode};
+use tfleet_tools::tool::survey::{Survey, folder_of, is_usual_environment};
 
 const HOLDERS_OF_ENVIRONMENTS: [&str; 4] = ["envs", "env", "environments", "stages"];
 const HOLDERS_OF_PARTS: [&str; 6] = ["modules", "_modules", "examples", "example", "test", "tests"];

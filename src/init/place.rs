@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::base::error::Result;
-use crate::base::files::paths;
-use crate::config;
-use crate::config::{Flags, layout};
-use crate::tool::survey::list_files;
-use crate::toolset::TOOLS;
+use tfleet_base::error::Result;
+use tfleet_base::files::paths;
+use tfleet_config as config;
+use tfleet_config::{Flags, layout};
+use tfleet_tools::tool::survey::list_files;
+use tfleet_tools::toolset::TOOLS;
 
 /// The present project, else the current folder. One that holds only a half of its repository's work, the machines
 /// or their configuration, gives way to the repository's root.

@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use tfleet_base::error::{ErrorKind, Result};
+use tfleet_base::files::{NewContent, paths};
+use tfleet_config::{Project, Source, layout, tfcode};
+use tfleet_inventory::terraform::{Driver, Program, RootModule};
+use tfleet_provider as provider;
+use tfleet_provider::{OLDEST_TERRAFORM, install};
+use tfleet_tools::tool::Edits;
+
 use super::{Init, project_in};
-use crate::base::error::{ErrorKind, Result};
-use crate::base::files::{NewContent, paths};
-use crate::config::{Project, Source, layout};
-use crate::provider::{OLDEST_TERRAFORM, install};
-use crate::terraform::{Driver, Program, RootModule};
-use crate::tool::Edits;
-use crate::{provider, tfcode};
 
 /// The folders whose code has come to require one of ours, each with what can install it there.
 #[derive(Default)]

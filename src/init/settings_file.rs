@@ -1,10 +1,9 @@
 //! Adds settings to `tfleet.toml`, and keeps all that the user has written there.
 
 use serde_json::Value;
+use tfleet_base::error::{Error, Result};
+use tfleet_base::{files, json};
 use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Table, TableLike};
-
-use crate::base::error::{Error, Result};
-use crate::base::{files, json};
 
 const HEADING: &str = "\
 # This file marks the project's folder. Every setting is optional;
@@ -123,7 +122,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::base::testing::seeded())]
+        #![proptest_config(tfleet_base::testing::seeded())]
 
         #[test]
         fn any_name_and_any_path_is_read_back(name in "\\PC{1,8}", path in ".{0,12}") {

@@ -3,17 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
+use tfleet_backend as backend;
+use tfleet_base::error::Result;
+use tfleet_base::files::paths;
+use tfleet_base::secret::without_credentials;
+use tfleet_base::{bail, json};
+use tfleet_config as config;
+use tfleet_config::{Flags, Project, Source, layout};
+use tfleet_tools::tool::survey::{Adoption, Survey, as_setting};
 
 use super::variants::Variants;
 use super::{Init, modules};
-use crate::backend;
-use crate::base::error::{Result, bail};
-use crate::base::files::paths;
-use crate::base::json;
-use crate::base::secret::without_credentials;
-use crate::config;
-use crate::config::{Flags, Project, Source, layout};
-use crate::tool::survey::{Adoption, Survey, as_setting};
 
 const FLEET_DOCUMENTS: [&str; 3] = ["fleet.yaml", "fleet.yml", "fleet.json"];
 

@@ -4,14 +4,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
-
-use crate::base::error::Result;
-use crate::base::files::paths;
-use crate::base::{files, limits};
-use crate::config::check_environment_name;
-use crate::tfcode;
-use crate::tfcode::BackendBlock;
-use crate::tool::survey::{Survey, as_setting, environment_of, folder_of, is_usual_environment};
+use tfleet_base::error::Result;
+use tfleet_base::files::paths;
+use tfleet_base::{files, limits};
+use tfleet_config::tfcode::BackendBlock;
+use tfleet_config::{check_environment_name, tfcode};
+use tfleet_tools::tool::survey::{Survey, as_setting, environment_of, folder_of, is_usual_environment};
 
 /// Words in a file's name that do not name an environment.
 const PLAIN_WORDS: [&str; 22] = [
@@ -119,7 +117,7 @@ impl<'a> Variants<'a> {
             if uses_workspaces {
                 settings["workspace"] = json!(name);
             }
-            crate::base::json::merge(&mut settings, self.for_environment(name, &names));
+            tfleet_base::json::merge(&mut settings, self.for_environment(name, &names));
             environments.insert(name.clone(), settings);
         }
         Ok(environments)
@@ -189,7 +187,7 @@ impl<'a> Variants<'a> {
 }
 
 fn may_serve(survey: &Survey, file: &Path, module: &Path) -> bool {
-    let has_code = |folder: &&Path| crate::config::layout::is_terraform_folder(&survey.root.join(folder));
+    let has_code = |folder: &&Path| tfleet_config::layout::is_terraform_folder(&survey.root.join(folder));
     folder_of(file)
         .ancestors()
         .find(has_code)

@@ -1,13 +1,12 @@
 //! Spreads a change over the hosts, and stops it when too many have failed.
 
-use crate::base::error::Result;
-use crate::base::process;
-use crate::base::wording::count;
-use crate::config::{Amount, BatchSize};
-use crate::fleet;
-use crate::fleet::Host;
-use crate::tool::Runner;
-use crate::tool::events::{Event, Results};
+use tfleet_base::error::Result;
+use tfleet_base::wording::count;
+use tfleet_model::fleet::Host;
+use tfleet_model::{Amount, BatchSize, fleet};
+use tfleet_process as process;
+use tfleet_tools::tool::Runner;
+use tfleet_tools::tool::events::{Event, Results};
 
 /// What a host that a rollout never reached is reported under.
 pub const STEP: &str = "rollout";
@@ -127,7 +126,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::base::testing::seeded())]
+        #![proptest_config(tfleet_base::testing::seeded())]
 
         #[test]
         fn each_host_is_in_exactly_one_batch(batch in "([1-9][0-9]?%?,){0,4}", total in 1..500_usize) {

@@ -3,23 +3,27 @@
 use std::path::Path;
 use std::time::Duration;
 
+use tfleet_base::bail;
+use tfleet_base::error::{At, ErrorKind, Result};
+use tfleet_base::files::Scratch;
+use tfleet_config::{Project, tfcode};
+use tfleet_inventory::load;
+use tfleet_inventory::load::held::HeldHosts;
+use tfleet_inventory::load::{Loaded, Needs};
+use tfleet_inventory::terraform::saved_plan::PlanFile;
+use tfleet_inventory::terraform::{Goal, RootModule, arguments};
+use tfleet_model::plan::Plan;
+use tfleet_process::Lock;
+use tfleet_tools::tool::Parallelism;
+use tfleet_tools::tool::events::{Event, HostChange, Report, Site};
+use tfleet_tools::tool::forecast::{Forecast, HostAction};
+use tfleet_tools::toolset;
+
 use super::forecast::{Fleets, Forecaster, Tools, outline};
 use super::planner::{Planner, SavedPlan};
 use super::staleness;
 use super::steps::Steps;
 use super::workplace::Workplace;
-use crate::base::error::{At, ErrorKind, Result, bail};
-use crate::base::files::{Lock, Scratch};
-use crate::config::Project;
-use crate::load::held::HeldHosts;
-use crate::load::{Loaded, Needs};
-use crate::terraform::plan::Plan;
-use crate::terraform::saved_plan::PlanFile;
-use crate::terraform::{Goal, RootModule, arguments};
-use crate::tool::Parallelism;
-use crate::tool::events::{Event, HostChange, Report, Site};
-use crate::tool::forecast::{Forecast, HostAction};
-use crate::{load, tfcode, toolset};
 
 const PLAN_FOLDER: &str = "plan";
 

@@ -1,10 +1,11 @@
 //! The step that runs a program of the user's, once, on this computer.
 
-use crate::base::error::{Result, error};
-use crate::base::process;
-use crate::base::process::Job;
-use crate::tool::events::Outcome;
-use crate::tool::{Code, LineKind, Preflight, Runner, Work};
+use tfleet_base::error;
+use tfleet_base::error::Result;
+use tfleet_process as process;
+use tfleet_process::Job;
+use tfleet_tools::tool::events::Outcome;
+use tfleet_tools::tool::{Code, LineKind, Preflight, Runner, Work};
 
 pub const STEP: &str = "command";
 const INTERPRETERS: [&str; 9] = ["sh", "bash", "dash", "zsh", "python", "ruby", "perl", "node", "pwsh"];

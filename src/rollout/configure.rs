@@ -2,32 +2,32 @@
 
 use std::collections::BTreeSet;
 
+use tfleet_base::error;
+use tfleet_base::error::{ErrorKind, Result};
+use tfleet_base::wording::first_few;
+use tfleet_config as config;
+use tfleet_config::Project;
+use tfleet_inventory::load::Loaded;
+use tfleet_inventory::select::Target;
+use tfleet_model::fleet;
+use tfleet_model::fleet::Host;
+use tfleet_process as process;
+use tfleet_process::DeferInterrupts;
+use tfleet_tools::ssh::SharedConnections;
+use tfleet_tools::tool::events::{Event, Report, Results};
+use tfleet_tools::tool::{Consent, Parallelism, Runner, Sessions};
+use tfleet_tools::toolset;
+
 use super::batches::Pace;
 use super::journal::Journal;
 use super::pass::{Course, Pass};
-use super::receipt::Progress;
-use super::receipt::{CurrentExports, InputReader, Ledger, Part, State};
+use super::receipt::{CurrentExports, InputReader, Ledger, Part, Progress, State};
 use super::rerun::{Apply, Remaining, Rerun};
-use super::scope::TIME_TO_ANSWER;
-use super::scope::{Portion, Scope, Search};
+use super::scope::{Portion, Scope, Search, TIME_TO_ANSWER};
 use super::step_choice::{ChosenSteps, Extent, StepChoice};
-use super::step_targets;
 use super::steps::Steps;
 use super::wait::Readiness;
-use super::{change, preflight};
-use crate::base::error::{ErrorKind, Result, error};
-use crate::base::process;
-use crate::base::process::DeferInterrupts;
-use crate::base::wording::first_few;
-use crate::config::Project;
-use crate::fleet::Host;
-use crate::load::Loaded;
-use crate::select::Target;
-use crate::ssh::SharedConnections;
-use crate::tool::Sessions;
-use crate::tool::events::{Event, Report, Results};
-use crate::tool::{Consent, Parallelism, Runner};
-use crate::{config, fleet, toolset};
+use super::{change, preflight, step_targets};
 
 #[derive(Clone)]
 pub struct Configure<'a> {

@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::base::error::{Result, bail};
-use crate::base::parallel::in_parallel;
-use crate::base::process::Job;
-use crate::fleet::Host;
-use crate::ssh::{SSH_FAILED, has_changed_key};
-use crate::tool::Runner;
-use crate::tool::events::Outcome;
+use tfleet_base::bail;
+use tfleet_base::error::Result;
+use tfleet_base::parallel::in_parallel;
+use tfleet_model::fleet::Host;
+use tfleet_process::Job;
+use tfleet_tools::ssh::{SSH_FAILED, has_changed_key};
+use tfleet_tools::tool::Runner;
+use tfleet_tools::tool::events::Outcome;
 
 pub const STEP: &str = "cp";
 

@@ -1,18 +1,19 @@
 //! Destroys what Terraform made.
 
+use tfleet_base::error::Result;
+use tfleet_inventory::load::{Loaded, Needs};
+use tfleet_inventory::terraform::Goal;
+use tfleet_model::fleet::Host;
+use tfleet_tools::ssh::Connector;
+use tfleet_tools::tool::events::Results;
+use tfleet_tools::tool::{Consent, Runner};
+use tfleet_tools::toolset;
+
 use super::change::{Change, ChangeOptions};
 use super::drain::Drain;
 use super::journal::Journal;
 use super::step_targets;
 use super::steps::Steps;
-use crate::base::error::Result;
-use crate::fleet::Host;
-use crate::load::{Loaded, Needs};
-use crate::ssh::Connector;
-use crate::terraform::Goal;
-use crate::tool::events::Results;
-use crate::tool::{Consent, Runner};
-use crate::toolset;
 
 /// Destroys, and forgets the keys and the progress of the hosts that are gone.
 pub fn down(options: &ChangeOptions, consent: Consent) -> Result<()> {

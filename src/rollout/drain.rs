@@ -3,27 +3,26 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::batches;
+use tfleet_base::error::Result;
+use tfleet_base::wording::first_few;
+use tfleet_base::{bail, shell};
+use tfleet_inventory::load::{Loaded, StateKey};
+use tfleet_model::fleet;
+use tfleet_model::fleet::Host;
+use tfleet_process as process;
+use tfleet_process::DeferInterrupts;
+use tfleet_tools::ssh::{Connector, SharedConnections};
+use tfleet_tools::tool::events::Results;
+use tfleet_tools::tool::forecast::Forecast;
+use tfleet_tools::tool::{Runner, Sessions};
+
 use super::change::{Change, ChangeOptions};
 use super::journal::Journal;
 use super::pipeline::Pipeline;
-use super::preflight;
 use super::receipt::{Ledger, Progress};
 use super::steps::{Assignment, Step};
-use super::wait;
 use super::wait::Readiness;
-use crate::base::error::{Result, bail};
-use crate::base::process::DeferInterrupts;
-use crate::base::wording::first_few;
-use crate::base::{process, shell};
-use crate::fleet;
-use crate::fleet::Host;
-use crate::load::{Loaded, StateKey};
-use crate::ssh::{Connector, SharedConnections};
-use crate::tool::Runner;
-use crate::tool::Sessions;
-use crate::tool::events::Results;
-use crate::tool::forecast::Forecast;
+use super::{batches, preflight, wait};
 
 /// These machines are not booting, so one that does not answer soon is not going to.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use tfleet_model::fleet::Host;
+use tfleet_tools::tool::events::Effect;
+
 use super::steps::Step;
-use crate::fleet::Host;
-use crate::tool::events::Effect;
 
 #[derive(Default)]
 pub struct Effects<'a>(HashMap<&'a str, Vec<(&'a Step, Effect)>>);

@@ -3,16 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use tfleet_base::clock::Moment;
+use tfleet_base::error;
+use tfleet_base::error::Result;
+use tfleet_base::files::Record;
+use tfleet_config::Project;
+use tfleet_inventory::load;
+use tfleet_inventory::load::{Loaded, StateKey};
+use tfleet_inventory::terraform::RootModule;
+use tfleet_model::fleet;
+use tfleet_model::fleet::{Fleet, Host};
 
 use super::receipt::Receipt;
-use crate::base::clock::Moment;
-use crate::base::error::{Result, error};
-use crate::base::files::Record;
-use crate::config::Project;
-use crate::fleet::{Fleet, Host};
-use crate::load::{Loaded, StateKey};
-use crate::terraform::RootModule;
-use crate::{fleet, load};
 
 const FOLDER: &str = "up";
 

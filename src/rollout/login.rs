@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use crate::base::error::Result;
-use crate::base::process::{Finished, Job};
-use crate::fleet::Host;
-use crate::ssh;
-use crate::ssh::{Connector, SSH_FAILED};
+use tfleet_base::error::Result;
+use tfleet_model::fleet::Host;
+use tfleet_process::{Finished, Job};
+use tfleet_tools::ssh;
+use tfleet_tools::ssh::{Connector, SSH_FAILED};
 
 /// Every shell has this, those of Windows too.
 pub const NO_QUESTION: &str = "exit 0";

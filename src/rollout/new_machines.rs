@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 
+use tfleet_base::error::Result;
+use tfleet_inventory::declare::{identity, schema};
+use tfleet_inventory::load;
+use tfleet_inventory::load::Loaded;
+use tfleet_tools::toolset;
+
 use super::up::{Proposal, Up};
-use crate::base::error::Result;
-use crate::declare::{identity, schema};
-use crate::load::Loaded;
-use crate::{load, toolset};
 
 /// The fleet after an apply, or after one part of it.
 pub fn load_applied_fleet(up: &Up, proposal: &Proposal) -> Result<Loaded> {

@@ -1,7 +1,14 @@
 //! One batch's way through the steps: withdraw the receipts, run, and record what came of it.
 
-use std::collections::BTreeMap;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use tfleet_base::error::Result;
+use tfleet_base::wording::first_few;
+use tfleet_model::fleet::Host;
+use tfleet_process as process;
+use tfleet_tools::tool::events::{Outcome, Results};
+use tfleet_tools::tool::{Others, Runner};
+use tfleet_tools::toolset;
 
 use super::batches;
 use super::effects::Effects;
@@ -9,14 +16,6 @@ use super::pipeline::Pipeline;
 use super::receipt::{CurrentExports, InputReader, Inputs, Ledger, Part, Progress, Verdict};
 use super::step_choice::{ChosenSteps, Extent};
 use super::steps::Assignment;
-use crate::base::error::Result;
-use crate::base::process;
-use crate::base::wording::first_few;
-use crate::fleet::Host;
-use crate::tool::events::Outcome;
-use crate::tool::events::Results;
-use crate::tool::{Others, Runner};
-use crate::toolset;
 
 /// The steps of one run, and the hosts that each is for.
 pub struct Course<'a> {

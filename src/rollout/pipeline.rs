@@ -2,16 +2,18 @@
 
 use std::collections::HashSet;
 
+use tfleet_base::error;
+use tfleet_base::error::Result;
+use tfleet_base::stage::Stage;
+use tfleet_base::wording::count;
+use tfleet_model::fleet;
+use tfleet_model::fleet::Host;
+use tfleet_process as process;
+use tfleet_tools::tool::events::{Event, Outcome, Results};
+use tfleet_tools::tool::{Others, Runner, Work};
+
 use super::retry;
 use super::steps::{Assignment, Step};
-use crate::base::error::{Result, error};
-use crate::base::process;
-use crate::base::stage::Stage;
-use crate::base::wording::count;
-use crate::fleet;
-use crate::fleet::Host;
-use crate::tool::events::{Event, Outcome, Results};
-use crate::tool::{Others, Runner, Work};
 
 pub struct Pipeline<'a> {
     pub runner: &'a Runner<'a>,
@@ -114,12 +116,13 @@ impl<'a> Pipeline<'a> {
 
 #[cfg(test)]
 mod tests {
+    use tfleet_inventory::load;
+    use tfleet_inventory::load::Needs;
+    use tfleet_tools::tool::Parallelism;
+    use tfleet_tools::tool::code::testing::project;
+
     use super::*;
-    use crate::load;
-    use crate::load::Needs;
     use crate::rollout::steps::Action;
-    use crate::tool::Parallelism;
-    use crate::tool::code::testing::project;
 
     /// Runs `work` on the hosts `a`, `b` and `c`, which have answered. Returns the last outcome of each, in words.
     fn outcomes_after(work: impl FnOnce(&Pipeline, &mut Results)) -> Vec<String> {

@@ -4,13 +4,12 @@
 use std::path::PathBuf;
 
 use serde_json::{Map, Value};
-
-use crate::base::error::Result;
-use crate::base::files::Scratch;
-use crate::base::process::DeferInterrupts;
-use crate::terraform::plan::Plan;
-use crate::terraform::saved_plan::is_remote_run;
-use crate::terraform::{Driver, Goal, Shown};
+use tfleet_base::error::Result;
+use tfleet_base::files::Scratch;
+use tfleet_inventory::terraform::saved_plan::is_remote_run;
+use tfleet_inventory::terraform::{Driver, Goal, Shown};
+use tfleet_model::plan::Plan;
+use tfleet_process::DeferInterrupts;
 
 const PLAN_FILE: &str = "tfplan";
 const VARIABLES_FILE: &str = "plan.tfvars.json";

@@ -2,22 +2,23 @@
 
 use std::collections::BTreeMap;
 
+use tfleet_base::error::{At, Result};
+use tfleet_base::wording::count;
+use tfleet_base::{error, wording};
+use tfleet_config as config;
+use tfleet_config::Project;
+use tfleet_inventory::load::Loaded;
+use tfleet_inventory::load::planned::Planned;
+use tfleet_inventory::select::{Reading, Target};
+use tfleet_model::fleet::{Fleet, Host};
+use tfleet_model::plan::Plan;
+use tfleet_tools::ssh::Connector;
+use tfleet_tools::tool::Preflight;
+use tfleet_tools::{ssh, toolset};
+
 use super::change::Change;
 use super::forecast::outline;
 use super::steps::{Assignment, Step};
-use crate::base::error::{At, Result, error};
-use crate::base::wording;
-use crate::base::wording::count;
-use crate::config::Project;
-use crate::fleet::{Fleet, Host};
-use crate::load::Loaded;
-use crate::load::planned::Planned;
-use crate::select::Reading;
-use crate::select::Target;
-use crate::ssh::Connector;
-use crate::terraform::plan::Plan;
-use crate::tool::Preflight;
-use crate::{config, ssh, toolset};
 
 pub fn check(
     project: &Project,

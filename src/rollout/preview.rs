@@ -2,21 +2,22 @@
 
 use std::path::Path;
 
+use tfleet_base::error::{At, Result};
+use tfleet_base::files::FileMode;
+use tfleet_base::{bail, files};
+use tfleet_config::Project;
+use tfleet_inventory::load;
+use tfleet_inventory::load::StateKey;
+use tfleet_inventory::terraform::saved_plan::PlanFile;
+use tfleet_inventory::terraform::{Goal, RootModule, arguments};
+use tfleet_model::plan::Plan;
+use tfleet_tools::tool::forecast::Forecast;
+
 use super::forecast::{EarlierCode, Fleets, Forecaster, Tools};
 use super::planner::Planner;
 use super::steps::Steps;
 use super::workplace::Workplace;
 use super::{change, staleness};
-use crate::base::error::{At, Result, bail};
-use crate::base::files;
-use crate::base::files::FileMode;
-use crate::config::Project;
-use crate::load;
-use crate::load::StateKey;
-use crate::terraform::plan::Plan;
-use crate::terraform::saved_plan::PlanFile;
-use crate::terraform::{Goal, RootModule, arguments};
-use crate::tool::forecast::Forecast;
 
 pub struct Preview<'a> {
     pub project: &'a Project,

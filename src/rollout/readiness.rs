@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use tfleet_base::error::Result;
+use tfleet_base::{bail, shell};
+use tfleet_model::fleet::Host;
+use tfleet_tools::tool::{Probe, Runner};
+
 use super::login;
-use crate::base::error::{Result, bail};
-use crate::base::shell;
-use crate::fleet::Host;
-use crate::tool::{Probe, Runner};
 
 const CLOUD_INIT: &str = include_str!("../../adapters/host/cloud_init.sh");
 const CLOUD_INIT_FAILED: i32 = 3;

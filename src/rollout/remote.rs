@@ -1,12 +1,13 @@
 //! Runs a shell command on hosts.
 
-use crate::base::error::{Result, bail};
-use crate::base::parallel::in_parallel;
-use crate::base::process::{Finished, Stream};
-use crate::fleet::Host;
-use crate::ssh::SSH_FAILED;
-use crate::tool::events::Outcome;
-use crate::tool::{Runner, Work};
+use tfleet_base::bail;
+use tfleet_base::error::Result;
+use tfleet_base::parallel::in_parallel;
+use tfleet_model::fleet::Host;
+use tfleet_process::{Finished, Stream};
+use tfleet_tools::ssh::SSH_FAILED;
+use tfleet_tools::tool::events::Outcome;
+use tfleet_tools::tool::{Runner, Work};
 
 pub const STEP: &str = "run";
 

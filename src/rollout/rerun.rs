@@ -1,13 +1,14 @@
 //! The command that finishes what a failed run left, with the arguments that matter and none of their secrets.
 
+use tfleet_base::redactor::Redactor;
+use tfleet_base::secret::{is_named_like_a_secret, without_credentials};
+use tfleet_base::shell;
+use tfleet_config::{DEFAULT_WORKSPACE, Flags};
+use tfleet_inventory::terraform::arguments;
+use tfleet_inventory::terraform::arguments::Argument;
+use tfleet_model::plan::Plan;
+
 use super::scope::Scope;
-use crate::base::redactor::Redactor;
-use crate::base::secret::{is_named_like_a_secret, without_credentials};
-use crate::base::shell;
-use crate::config::{DEFAULT_WORKSPACE, Flags};
-use crate::terraform::arguments;
-use crate::terraform::arguments::Argument;
-use crate::terraform::plan::Plan;
 
 pub struct Rerun<'a> {
     pub flags: &'a Flags,
@@ -158,9 +159,9 @@ fn placeholder(name: &str) -> String {
 mod tests {
 
     use serde_json::json;
+    use tfleet_base::redactor::Redactor;
 
     use super::*;
-    use crate::base::redactor::Redactor;
 
     fn terraform_words(line: &str) -> String {
         let plan = json!({

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use tfleet_base::clock::in_seconds;
+use tfleet_base::error::Result;
+use tfleet_base::parallel::in_parallel;
+use tfleet_process as process;
+use tfleet_tools::tool::events::{Event, Outcome, Status};
+use tfleet_tools::tool::{Runner, Work};
+
 use super::steps::Action;
-use crate::base::clock::in_seconds;
-use crate::base::error::Result;
-use crate::base::parallel::in_parallel;
-use crate::base::process;
-use crate::tool::events::{Event, Outcome, Status};
-use crate::tool::{Runner, Work};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);

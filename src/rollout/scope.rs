@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use tfleet_base::error::Result;
+use tfleet_base::wording::{count, first_few};
+use tfleet_model::fleet;
+use tfleet_model::fleet::Host;
+use tfleet_tools::tool::Runner;
+use tfleet_tools::tool::events::{Event, Results, Status};
+
 use super::receipt::{CurrentExports, InputReader, Ledger, Part, State};
 use super::wait;
 use super::wait::Readiness;
-use crate::base::error::Result;
-use crate::base::wording::{count, first_few};
-use crate::fleet;
-use crate::fleet::Host;
-use crate::tool::Runner;
-use crate::tool::events::{Event, Results, Status};
 
 /// A host that takes longer gets the whole wait.
 pub const TIME_TO_ANSWER: Duration = Duration::from_secs(15);

@@ -3,26 +3,21 @@
 //! Terraform asks the same when it applies. By then the `before-destroy` steps have taken hosts out of service, and
 //! it asks of the backend that the plan names, which need not be the one that tfleet reads.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+use tfleet_base::error::{At, ErrorKind, Result};
+use tfleet_base::{bail, env, files, json, limits};
+use tfleet_config::tfcode::BackendBlock;
+use tfleet_config::{Project, tfcode};
+use tfleet_inventory::load;
+use tfleet_inventory::load::{WholeState, planned};
+use tfleet_inventory::terraform::saved_plan::{Basis, LOCK_FILE, StateVersion};
+use tfleet_model::state;
+use tfleet_model::state::{Content, State, dynamic};
+
 use super::planner::SavedPlan;
 use super::workplace::Workplace;
-use crate::base::env;
-use crate::base::error::At;
-use crate::base::error::{ErrorKind, Result, bail};
-use crate::base::json;
-use crate::base::{files, limits};
-use crate::config::Project;
-use crate::load;
-use crate::load::{WholeState, planned};
-use crate::state;
-use crate::state::Content;
-use crate::state::State;
-use crate::state::dynamic;
-use crate::terraform::saved_plan::LOCK_FILE;
-use crate::terraform::saved_plan::{Basis, StateVersion};
-use crate::tfcode;
-use crate::tfcode::BackendBlock;
-use serde_json::Value;
-use std::collections::{BTreeMap, BTreeSet};
 
 const PLAN_AGAIN: &str = "make a new one with `tfleet plan --out FILE`, and review that";
 

@@ -2,15 +2,16 @@
 
 use std::time::SystemTime;
 
+use tfleet_base::error::Result;
+use tfleet_base::files;
+use tfleet_base::files::FileMode;
+use tfleet_config::Project;
+use tfleet_inventory::inspect::resources::no_resource;
+use tfleet_inventory::load;
+use tfleet_inventory::terraform::{RootModule, arguments};
+use tfleet_model::state::address::Address;
+
 use super::workplace::Workplace;
-use crate::base::error::Result;
-use crate::base::files;
-use crate::base::files::FileMode;
-use crate::config::Project;
-use crate::inspect::resources::no_resource;
-use crate::load;
-use crate::state::address::Address;
-use crate::terraform::{RootModule, arguments};
 
 pub fn refresh(project: &Project, terraform_arguments: &[String]) -> Result<()> {
     prepare(project, terraform_arguments)?

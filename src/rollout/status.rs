@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use tfleet_base::error::Result;
+use tfleet_model::fleet::Host;
+use tfleet_tools::tool::Runner;
+
 use super::journal::Journal;
-use super::receipt::UNMANAGED;
-use super::receipt::{CurrentExports, InputReader, Ledger, Standing, State};
+use super::receipt::{CurrentExports, InputReader, Ledger, Standing, State, UNMANAGED};
 use super::step_targets;
 use super::steps::{Assignment, Steps};
-use crate::base::error::Result;
-use crate::fleet::Host;
-use crate::tool::Runner;
 
 /// By the host's name. `timeout` is for each host's answer.
 pub fn status(runner: &Runner, hosts: &[&Host], timeout: Duration) -> Result<BTreeMap<String, Standing>> {

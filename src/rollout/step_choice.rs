@@ -1,8 +1,10 @@
 //! What `--step`, `--ansible-args` and `--salt-args` make of the steps, for one run.
 
+use tfleet_base::bail;
+use tfleet_base::error::{Error, Result};
+use tfleet_config as config;
+
 use super::steps::{Action, Step, Steps};
-use crate::base::error::{Error, Result, bail};
-use crate::config;
 
 #[derive(Clone, Default)]
 pub struct StepChoice {

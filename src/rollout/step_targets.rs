@@ -5,14 +5,17 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use fancy_regex::Regex;
+use tfleet_base::error::{At, Result, suggestion};
+use tfleet_base::{error, files, limits};
+use tfleet_config as config;
+use tfleet_config::{
+    Project, {self},
+};
+use tfleet_inventory::declare::cloud::group_name_in_any_script;
+use tfleet_inventory::load::Loaded;
 use walkdir::WalkDir;
 
 use super::steps::Step;
-use crate::base::error::{At, Result, error, suggestion};
-use crate::base::{files, limits};
-use crate::config::{self, Project};
-use crate::declare::cloud::group_name_in_any_script;
-use crate::load::Loaded;
 
 /// Those of the files that can declare a group.
 const EXTENSIONS: [&str; 8] = ["tf", "tofu", "tfvars", "hcl", "json", "yaml", "yml", "ini"];

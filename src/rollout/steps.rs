@@ -3,17 +3,20 @@
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
+use tfleet_base::bail;
+use tfleet_base::error::{At, Result};
+use tfleet_config as config;
+use tfleet_config::Project;
+use tfleet_config::settings::{StepEntry, When};
+use tfleet_inventory::load::Loaded;
+use tfleet_inventory::load::planned::Doubts;
+use tfleet_inventory::select::{Reading, Registry, Target};
+use tfleet_model::fleet::{Fleet, Host};
+use tfleet_tools::tool::events::Outcome;
+use tfleet_tools::tool::{Code, Preflight, Runner, Tool, Work};
+use tfleet_tools::toolset;
+
 use super::{command, remote, wait};
-use crate::base::error::{At, Result, bail};
-use crate::config::Project;
-use crate::config::settings::{StepEntry, When};
-use crate::fleet::{Fleet, Host};
-use crate::load::Loaded;
-use crate::load::planned::Doubts;
-use crate::select::{Reading, Registry, Target};
-use crate::tool::events::Outcome;
-use crate::tool::{Code, Preflight, Runner, Tool, Work};
-use crate::{config, toolset};
 
 #[derive(Clone)]
 pub struct Step {

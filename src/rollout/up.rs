@@ -1,5 +1,13 @@
 //! From nothing to configured machines: plan, check, drain, apply, configure.
 
+use tfleet_base::error::{Error, Result};
+use tfleet_base::stage::Stage;
+use tfleet_inventory::load::Loaded;
+use tfleet_inventory::select::Registry;
+use tfleet_inventory::terraform::Goal;
+use tfleet_tools::ssh::Connector;
+use tfleet_tools::tool::forecast::Forecast;
+
 use super::change::{Change, ChangeOptions};
 use super::configure::{Configure, Subject};
 use super::drain::Drain;
@@ -9,13 +17,6 @@ use super::rerun::{Apply, Remaining};
 use super::step_choice::ChosenSteps;
 use super::steps::Steps;
 use super::{new_machines, preflight, rolling};
-use crate::base::error::{Error, Result};
-use crate::base::stage::Stage;
-use crate::load::Loaded;
-use crate::select::Registry;
-use crate::ssh::Connector;
-use crate::terraform::Goal;
-use crate::tool::forecast::Forecast;
 
 pub struct Up<'a> {
     pub options: ChangeOptions<'a>,

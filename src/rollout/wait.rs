@@ -7,20 +7,23 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use tfleet_base::error::{Error, Result};
+use tfleet_base::parallel::{in_parallel, lock};
+use tfleet_base::stage::Stage;
+use tfleet_base::wording::count;
+use tfleet_base::{bail, error};
+use tfleet_model::fleet;
+use tfleet_model::fleet::Host;
+use tfleet_process as process;
+use tfleet_process::Finished;
+use tfleet_tools::ssh;
+use tfleet_tools::tool::events::{Event, Outcome};
+use tfleet_tools::tool::{Probe, Runner};
+
 use super::login;
-use super::readiness::{self, Obstacle};
-use crate::base::error::{Error, error};
-use crate::base::error::{Result, bail};
-use crate::base::parallel::{in_parallel, lock};
-use crate::base::process;
-use crate::base::process::Finished;
-use crate::base::stage::Stage;
-use crate::base::wording::count;
-use crate::fleet::Host;
-use crate::tool::Probe;
-use crate::tool::Runner;
-use crate::tool::events::{Event, Outcome};
-use crate::{fleet, ssh};
+use super::readiness::{
+    Obstacle, {self},
+};
 
 pub const STEP: &str = "wait";
 const FIRST_PAUSE: Duration = Duration::from_millis(200);

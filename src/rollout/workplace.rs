@@ -1,17 +1,20 @@
 //! The folder, workspace and backend that a command is about to change.
 
+use tfleet_backend::Execution;
+use tfleet_base::bail;
+use tfleet_base::error::Result;
+use tfleet_config::Project;
+use tfleet_config::tfcode::BackendBlock;
+use tfleet_inventory::load;
+use tfleet_inventory::load::StateKey;
+use tfleet_inventory::terraform::{Driver, Goal, RootModule, Shown};
+use tfleet_model::Version;
+use tfleet_model::plan::Plan;
+use tfleet_provider as provider;
+use tfleet_tools::tool::events::Site;
+
 use super::forecast::Fleets;
 use super::planner::{PlanRequest, Planner, SavedPlan};
-use crate::backend::Execution;
-use crate::base::error::{Result, bail};
-use crate::config::Project;
-use crate::load::StateKey;
-use crate::terraform::plan::Plan;
-use crate::terraform::{Driver, RootModule, Version};
-use crate::terraform::{Goal, Shown};
-use crate::tfcode::BackendBlock;
-use crate::tool::events::Site;
-use crate::{load, provider};
 
 const FIRST_WITH_REMOTE_PLANS: Version = Version(1, 6, 0);
 const UNSAVED_STATE: &str = "errored.tfstate";

@@ -2,15 +2,15 @@
 
 use serde_json::{Value, json};
 use snapbox::str;
-use tfleet::declare::cloud::MachineTypes;
-use tfleet::declare::extract;
-use tfleet::state::{Content, flat};
+use tfleet_inventory::declare::cloud::MachineTypes;
+use tfleet_inventory::declare::extract;
+use tfleet_model::state::{Content, flat};
 
 use crate::support::sshd::Machines;
 use crate::support::{Sandbox, resource, state};
 
 /// What the last good copy would hold.
-pub fn copy_of(state: &tfleet::state::State, table: &MachineTypes) -> String {
+pub fn copy_of(state: &tfleet_model::state::State, table: &MachineTypes) -> String {
     let mut copy = Vec::new();
     extract::write(state, Some(table), &[], &mut copy).unwrap();
     String::from_utf8(copy).unwrap()
@@ -18,7 +18,7 @@ pub fn copy_of(state: &tfleet::state::State, table: &MachineTypes) -> String {
 
 #[test]
 fn every_type_and_join_has_a_case_that_passes_in_every_form() {
-    let cases: Vec<Value> = tfleet::base::yaml::parse(include_str!("../fixtures/machines.yaml")).unwrap();
+    let cases: Vec<Value> = tfleet_base::yaml::parse(include_str!("../fixtures/machines.yaml")).unwrap();
     let table = MachineTypes::new(&serde_json::from_value(json!({"data_sources": true})).unwrap()).unwrap();
     for kind in table.types.keys() {
         assert!(cases.iter().any(|case| case["type"] == *kind), "{kind} has no case");
@@ -52,15 +52,15 @@ fn every_type_and_join_has_a_case_that_passes_in_every_form() {
             })
             .collect();
         let flat = json!({"version": 3, "modules": [{"path": ["root"], "resources": flat}]}).to_string();
-        let Ok(Content::State(parsed)) = tfleet::state::read(&nested) else {
+        let Ok(Content::State(parsed)) = tfleet_model::state::read(&nested) else {
             panic!("{nested}")
         };
         let copy = copy_of(&parsed, &table);
         assert!(!copy.contains("SECRET") || case["type"] == "lxd_instance", "{copy}");
 
         let pieces = [nested.clone().into_bytes()].into_iter();
-        let mut condensed = tfleet::state::condense(pieces, nested.len(), &table.kept_attributes()).unwrap();
-        let Ok(Content::State(outline)) = tfleet::state::read(str::from_utf8(&condensed.outline).unwrap()) else {
+        let mut condensed = tfleet_model::state::condense(pieces, nested.len(), &table.kept_attributes()).unwrap();
+        let Ok(Content::State(outline)) = tfleet_model::state::read(str::from_utf8(&condensed.outline).unwrap()) else {
             panic!("{nested}")
         };
         let condensed = copy_of(&condensed.instances.put_into(&outline).unwrap(), &table);
@@ -87,7 +87,7 @@ fn every_type_and_join_has_a_case_that_passes_in_every_form() {
                 json!([is[0], is[1], is[2], is.get(3).unwrap_or(&json!({})), case["user"]]),
                 "{form}"
             );
-            for (key, expected) in tfleet::base::json::members(&case["facts"]) {
+            for (key, expected) in tfleet_base::json::members(&case["facts"]) {
                 assert_eq!(facts[key], *expected, "{key} of {form}");
             }
             if let Some(expected) = case.get("every_address") {
@@ -120,7 +120,7 @@ fn a_secret_that_the_copy_leaves_out_masks_nothing_else() {
         mark(&["tags", "owner"])
     ]);
     let whole = state(vec![machine]);
-    let Ok(Content::State(parsed)) = tfleet::state::read(&whole) else {
+    let Ok(Content::State(parsed)) = tfleet_model::state::read(&whole) else {
         panic!("{whole}")
     };
     let table = MachineTypes::new(&Default::default()).unwrap();

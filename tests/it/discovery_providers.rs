@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use snapbox::str;
-use tfleet::base::json::members;
-use tfleet::config::Alternative;
-use tfleet::declare::cloud::MachineTypes;
+use tfleet_base::json::members;
+use tfleet_config::Alternative;
+use tfleet_inventory::declare::cloud::MachineTypes;
 
 use crate::support::servers::Server;
 use crate::support::{Sandbox, TERRAFORM, snapshot, tool};
@@ -79,7 +79,7 @@ impl Schemas {
             let item = own[1][list][1].take();
             assert!(!item.is_null(), "{kind} has no list {list}");
             match item[0].as_str() {
-                Some("object") => tfleet::base::json::merge(&mut own[1], item[1].clone()),
+                Some("object") => tfleet_base::json::merge(&mut own[1], item[1].clone()),
                 _ => own[1][list] = item,
             }
         }
@@ -87,7 +87,7 @@ impl Schemas {
     }
 
     fn allow(&self, machine: &Value, alternative: &Alternative) -> bool {
-        let allows_join = |join: &tfleet::config::Join| {
+        let allows_join = |join: &tfleet_config::Join| {
             let other = self.of(&join.kind);
             has_path(&other, &join.key) && has_path(&other, &join.steps)
         };

@@ -9,7 +9,7 @@ use crate::support::{Cases, Sandbox, TERRAFORM, resource, state};
 
 fn instance(address: &str, number: u8, more: Value) -> Value {
     let mut attributes = json!({"id": format!("i-{number}"), "private_ip": format!("10.0.0.{number}")});
-    tfleet::base::json::merge(&mut attributes, more);
+    tfleet_base::json::merge(&mut attributes, more);
     resource(address, attributes)
 }
 

@@ -1,8 +1,8 @@
 //! The manual's links lead somewhere, its files are valid, and its limits are the real ones.
 
 use serde_json::{Value, json};
-use tfleet::base::{limits, toml, yaml};
-use tfleet::config::Settings;
+use tfleet_base::{limits, toml, yaml};
+use tfleet_config::Settings;
 
 use crate::support::manual::{code_blocks, page, page_names};
 use crate::support::{Run, Sandbox, repository};

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 use snapbox::str;
-use tfleet::base::limits;
+use tfleet_base::limits;
 
 use crate::support::servers::Server;
 use crate::support::{Cases, Sandbox, resource, state};

@@ -10,15 +10,15 @@ use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
-use tfleet::backend::{BackendSettings, Remote};
-use tfleet::base::glob::Glob;
-use tfleet::config::settings::Discovery;
-use tfleet::declare::cloud::MachineTypes;
-use tfleet::declare::{cloud, document};
-use tfleet::fleet::{Declarations, Fleet, Sensitivity};
-use tfleet::select::{Registry, Target};
-use tfleet::state::address::Address;
-use tfleet::state::{Content, Key, Marks, flat};
+use tfleet_backend::{BackendSettings, Remote};
+use tfleet_base::glob::Glob;
+use tfleet_config::settings::Discovery;
+use tfleet_inventory::declare::cloud::MachineTypes;
+use tfleet_inventory::declare::{cloud, document};
+use tfleet_inventory::select::{Registry, Target};
+use tfleet_model::fleet::{Declarations, Fleet, Sensitivity};
+use tfleet_model::state::address::Address;
+use tfleet_model::state::{Content, Key, Marks, flat};
 
 use crate::discovery::copy_of;
 use crate::support::{Sandbox, resource, state};
@@ -286,7 +286,7 @@ proptest! {
         let Ok(settings) = serde_json::from_value::<Discovery>(settings) else { return Ok(()) };
         let (table, whole) = (MachineTypes::new(&settings).unwrap(), state(vec![resource("own.it", values.clone())]));
         let described = |json: &str| {
-            let Ok(Content::State(state)) = tfleet::state::read(json) else { panic!("{json}") };
+            let Ok(Content::State(state)) = tfleet_model::state::read(json) else { panic!("{json}") };
             let machine = cloud::machines(&state, &table).unwrap().remove(0);
             (machine.names, machine.tags, copy_of(&state, &table))
         };
@@ -306,8 +306,8 @@ proptest! {
 
     #[test]
     fn no_backend_url_shows_its_password(scheme in "s3|gs|azurerm|consul|postgres|https|cloud|x", rest in pieces(URL_PIECES, 8)) {
-        let shown = match tfleet::backend::url::parse(&format!("{scheme}://user:hunter2@{rest}")) {
-            Ok(url) => match Remote::open(&BackendSettings::new(&url.block, tfleet::tfcode::Flavour::Terraform), Default::default()) {
+        let shown = match tfleet_backend::url::parse(&format!("{scheme}://user:hunter2@{rest}")) {
+            Ok(url) => match Remote::open(&BackendSettings::new(&url.block, tfleet_config::tfcode::Flavour::Terraform), Default::default()) {
                 Ok(remote) => remote.location(),
                 Err(unsupported) => unsupported.reason,
             },
@@ -318,7 +318,7 @@ proptest! {
 
     #[test]
     fn our_yaml_reads_back(value in awkward_value()) {
-        prop_assert_eq!(tfleet::base::yaml::parse::<Value>(&tfleet::base::yaml::write(&value)).unwrap(), value);
+        prop_assert_eq!(tfleet_base::yaml::parse::<Value>(&tfleet_base::yaml::write(&value)).unwrap(), value);
     }
 }
 

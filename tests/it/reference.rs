@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use clap::{Arg, Command, CommandFactory};
 use serde_json::Value;
 use snapbox::{Assert, Data};
-use tfleet::declare::cloud::MachineTypes;
-use tfleet::declare::schema::{RESOURCE_TYPES, Role};
+use tfleet_inventory::declare::cloud::MachineTypes;
+use tfleet_inventory::declare::schema::{RESOURCE_TYPES, Role};
 
 use crate::support::{Run, Sandbox, repository};
 

@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-
-use crate::base::secret::MASK;
-use crate::base::wording::printable;
-use crate::fleet::unknown;
-use crate::tool::forecast::{Difference, Effect, Kind};
+use tfleet_base::secret::MASK;
+use tfleet_base::wording::printable;
+use tfleet_model::fleet::unknown;
+use tfleet_tools::tool::forecast::{Difference, Effect, Kind};
 
 pub struct Line {
     pub depth: usize,

@@ -1,10 +1,11 @@
 //! A comment for a pull request. Users' text stands only in code spans and fences, where Markdown leaves it alone.
 
+use tfleet_base::limits;
+use tfleet_base::wording::{count, printable};
+use tfleet_tools::tool::forecast::{Forecast, HostAction, Totals};
+
 use super::lines::Line;
 use super::{Block, blocks, no_change, remarks, tally};
-use crate::base::limits;
-use crate::base::wording::{count, printable};
-use crate::tool::forecast::{Forecast, HostAction, Totals};
 
 const MOST_NAMED: usize = 10;
 const LONGEST_LINE_CHARACTERS: usize = 500;
@@ -154,10 +155,10 @@ mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
     use pulldown_cmark::{Event, Parser, Tag, TagEnd};
+    use tfleet_base::redactor::Redactor;
+    use tfleet_tools::tool::forecast::{Difference, Effect, HostForecast, Kind};
 
     use super::*;
-    use crate::base::redactor::Redactor;
-    use crate::tool::forecast::{Difference, Effect, HostForecast, Kind};
 
     /// Each holds `§`, which none of our own words does.
     const HOSTILE: &str = r"(§|`{1,5}|\n|\r|~~~|</details>|<img src=x>|\[a\]\(b\)|@all|\*\*|\||# |é){0,12}§";
@@ -179,7 +180,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::base::testing::seeded())]
+        #![proptest_config(tfleet_base::testing::seeded())]
 
         #[test]
         fn any_fleet_fits_and_its_text_stays_in_code(

@@ -6,11 +6,11 @@ mod markdown;
 use std::collections::BTreeMap;
 
 use console::style;
+use tfleet_base::wording::printable;
+use tfleet_tools::tool::forecast::{Difference, Forecast, HostAction, HostForecast, Kind};
 
 use self::lines::{Line, Mark};
 pub use self::markdown::markdown;
-use crate::base::wording::printable;
-use crate::tool::forecast::{Difference, Forecast, HostAction, HostForecast, Kind};
 
 /// Hosts that undergo the same change, though perhaps to different values.
 struct Block<'a> {

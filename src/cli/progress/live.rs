@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use console::style;
+use tfleet_base::clock::in_seconds;
+use tfleet_base::parallel::lock;
+use tfleet_base::wording::{count, one_line, printable};
+use tfleet_tools::tool::events::{Event, Status};
 
-use crate::base::clock::in_seconds;
-use crate::base::parallel::lock;
-use crate::base::wording::{count, one_line, printable};
 use crate::cli::status_lines;
-use crate::tool::events::{Event, Status};
 
 const FRAME: Duration = Duration::from_millis(100);
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];

@@ -7,18 +7,18 @@ use std::io::IsTerminal;
 use std::sync::Mutex;
 
 use serde::Serialize;
+use tfleet_base::clock::Moment;
+use tfleet_base::error::Result;
+use tfleet_base::parallel::lock;
+use tfleet_config::Project;
+use tfleet_tools::tool::events::{Event, Report};
 
 use self::live::Live;
 use self::text::Text;
 pub use self::text::batch_heading;
 use super::output;
 use super::output::Format;
-use crate::base::clock::Moment;
-use crate::base::error::Result;
-use crate::base::parallel::lock;
-use crate::config::Project;
 use crate::rollout::run_log::RunLog;
-use crate::tool::events::{Event, Report};
 
 pub enum Progress {
     Json,

@@ -4,15 +4,14 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use console::style;
+use tfleet_base::clock::in_seconds;
+use tfleet_base::wording::{count, first_few, one_line};
+use tfleet_tools::tool::events::{Event, HostResult, Outcome, Status, Waited};
+use tfleet_tools::tool::{LineKind, events};
 
-use crate::base::clock::in_seconds;
-use crate::base::wording::{count, first_few, one_line};
 use crate::cli::forecast;
 use crate::cli::output::{safe, safe_with_colours, tell};
 use crate::rollout::wait;
-use crate::tool::LineKind;
-use crate::tool::events;
-use crate::tool::events::{Event, HostResult, Outcome, Status, Waited};
 
 /// Where there are no live lines, a host that waits for one and the same reason says so this often.
 const SECONDS_BETWEEN_REMINDERS: u64 = 30;

@@ -6,15 +6,15 @@
 use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
+use tfleet_base::error::Result;
+use tfleet_base::json;
+use tfleet_inventory::declare::cloud::MachineTypes;
+use tfleet_inventory::declare::schema;
+use tfleet_model::plan::{Cause, Plan, ResourceChange};
+use tfleet_model::state::Key;
+use tfleet_model::state::address::Address;
 
 use super::objects::HostObjects;
-use crate::base::error::Result;
-use crate::base::json;
-use crate::declare::cloud::MachineTypes;
-use crate::declare::schema;
-use crate::state::Key;
-use crate::state::address::Address;
-use crate::terraform::plan::{Cause, Plan, ResourceChange};
 
 pub fn add_missed_machines<'a>(
     by_host: &mut HashMap<&str, HostObjects<'a>>,

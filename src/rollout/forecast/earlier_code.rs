@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
+use tfleet_base::error::Result;
+use tfleet_base::wording::first_few;
+use tfleet_base::{bail, files};
+use tfleet_config::Project;
+use tfleet_model::fleet::Fleet;
+use tfleet_process::Job;
 
-use crate::base::error::{Result, bail};
-use crate::base::files;
-use crate::base::process::Job;
-use crate::base::wording::first_few;
-use crate::config::Project;
-use crate::fleet::Fleet;
 use crate::rollout::receipt::code_fingerprint;
 use crate::rollout::steps::Step;
 

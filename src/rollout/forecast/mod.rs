@@ -11,23 +11,24 @@ mod values;
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use tfleet_base::error::Result;
+use tfleet_base::stage::Stage;
+use tfleet_config::Project;
+use tfleet_inventory::load::planned::Planned;
+use tfleet_inventory::load::{Loaded, StateKey, planned};
+use tfleet_model::fleet::{Export, Host};
+use tfleet_model::plan::Plan;
+use tfleet_process as process;
+use tfleet_tools::tool::Tool;
+use tfleet_tools::tool::forecast::{Comparison, Difference, Effect, Forecast, HostAction, HostForecast, Kind, Totals};
+use tfleet_tools::toolset;
+
 pub use self::earlier_code::EarlierCode;
 pub use self::objects::ObjectsByHost;
 pub use self::outline::outline;
 use self::renames::NewNames;
 use super::step_targets;
 use super::steps::{Assignment, Steps};
-use crate::base::error::Result;
-use crate::base::process;
-use crate::base::stage::Stage;
-use crate::config::Project;
-use crate::fleet::{Export, Host};
-use crate::load::planned::Planned;
-use crate::load::{Loaded, StateKey, planned};
-use crate::terraform::plan::Plan;
-use crate::tool::Tool;
-use crate::tool::forecast::{Comparison, Difference, Effect, Forecast, HostAction, HostForecast, Kind, Totals};
-use crate::toolset;
 
 /// The fleet on either side of a plan.
 pub struct Fleets {

@@ -2,18 +2,19 @@
 
 use std::collections::HashMap;
 
+use tfleet_base::error::Result;
+use tfleet_base::wording::first_few;
+use tfleet_config::Project;
+use tfleet_inventory::declare::cloud::MachineTypes;
+use tfleet_inventory::declare::schema::Subject;
+use tfleet_inventory::declare::{identity, schema};
+use tfleet_inventory::load::Loaded;
+use tfleet_inventory::load::planned::Planned;
+use tfleet_model::fleet::{Field, Host};
+use tfleet_model::plan::{Cause, Plan, ResourceChange};
+use tfleet_tools::tool::forecast::{Difference, Effect, Kind};
+
 use super::clues;
-use crate::base::error::Result;
-use crate::base::wording::first_few;
-use crate::config::Project;
-use crate::declare::cloud::MachineTypes;
-use crate::declare::schema::Subject;
-use crate::declare::{identity, schema};
-use crate::fleet::{Field, Host};
-use crate::load::Loaded;
-use crate::load::planned::Planned;
-use crate::terraform::plan::{Cause, Plan, ResourceChange};
-use crate::tool::forecast::{Difference, Effect, Kind};
 
 #[derive(Default)]
 pub struct HostObjects<'a> {

@@ -4,15 +4,14 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-
-use crate::base::error::Result;
-use crate::base::json;
-use crate::config::Project;
-use crate::declare::cloud::MachineTypes;
-use crate::declare::schema::{Role, Subject};
-use crate::declare::{OUTPUT, cloud, schema};
-use crate::terraform::plan::{Plan, ResourceChange, ValueChange};
-use crate::tool::forecast::{Forecast, HostAction, HostForecast};
+use tfleet_base::error::Result;
+use tfleet_base::json;
+use tfleet_config::Project;
+use tfleet_inventory::declare::cloud::MachineTypes;
+use tfleet_inventory::declare::schema::{Role, Subject};
+use tfleet_inventory::declare::{OUTPUT, cloud, schema};
+use tfleet_model::plan::{Plan, ResourceChange, ValueChange};
+use tfleet_tools::tool::forecast::{Forecast, HostAction, HostForecast};
 
 /// What a plan does to the declarations of one name, of which there may be several.
 #[derive(Default)]

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
+use tfleet_inventory::declare::schema;
+use tfleet_inventory::load::planned::Planned;
+use tfleet_model::fleet::{Field, Fleet, Host};
+use tfleet_model::plan::Plan;
+
 use super::objects::HostObjects;
-use crate::declare::schema;
-use crate::fleet::{Field, Fleet, Host};
-use crate::load::planned::Planned;
-use crate::terraform::plan::Plan;
 
 /// The hosts that may be an earlier one.
 pub struct NewNames<'a> {

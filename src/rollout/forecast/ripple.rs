@@ -4,17 +4,17 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value;
+use tfleet_base::error::{At, Result};
+use tfleet_base::json;
+use tfleet_config::Project;
+use tfleet_inventory::load::Loaded;
+use tfleet_inventory::load::planned::Planned;
+use tfleet_model::fleet::{Export, unknown};
+use tfleet_tools::exports;
+use tfleet_tools::tool::forecast::{Difference, Effect, Forecast, HostAction, HostForecast, Kind};
 
 use super::objects::quoted;
-use crate::base::error::{At, Result};
-use crate::base::json;
-use crate::config::Project;
-use crate::exports;
-use crate::fleet::{Export, unknown};
-use crate::load::Loaded;
-use crate::load::planned::Planned;
 use crate::rollout::steps::{Assignment, Step};
-use crate::tool::forecast::{Difference, Effect, Forecast, HostAction, HostForecast, Kind};
 
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 enum Happening {

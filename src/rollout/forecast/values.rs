@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value;
-
-use crate::base::redactor::Redactor;
-use crate::fleet::{Entry, Field, Host, UNGROUPED, unknown};
-use crate::load::Loaded;
-use crate::load::planned::{Doubts, Keys, Planned};
-use crate::tool::forecast::{Difference, Effect, Kind};
+use tfleet_base::redactor::Redactor;
+use tfleet_inventory::load::Loaded;
+use tfleet_inventory::load::planned::{Doubts, Keys, Planned};
+use tfleet_model::fleet::{Entry, Field, Host, UNGROUPED, unknown};
+use tfleet_tools::tool::forecast::{Difference, Effect, Kind};
 
 pub struct Comparer<'a> {
     before: Side<'a>,

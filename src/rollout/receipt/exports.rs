@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use tfleet_base::error::Result;
+use tfleet_base::{digest, json};
+use tfleet_model::fleet::{Export, Host};
+use tfleet_tools::exports;
+use tfleet_tools::tool::Collection;
 
 use super::format::{Exporters, Inputs, Part};
 use super::inputs::InputReader;
 use super::section::{Section, canonical};
-use crate::base::error::Result;
-use crate::base::{digest, json};
-use crate::exports;
-use crate::fleet::{Export, Host};
-use crate::tool::Collection;
 
 /// Fingerprints by the exporting host. Exports that Terraform declares without one are under the empty name.
 type ByExporter = BTreeMap<String, String>;

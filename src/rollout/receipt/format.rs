@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tfleet_base::clock::Moment;
+use tfleet_base::files::Record;
+use tfleet_model::fleet;
+use tfleet_tools::tool::notifications::Notification;
 
 use super::section::{Difference, Section};
-use crate::base::clock::Moment;
-use crate::base::files::Record;
-use crate::fleet;
-use crate::tool::notifications::Notification;
 
 /// The variables in which CI systems name the person who started a job.
 const CI_ACTORS: [&str; 4] = [

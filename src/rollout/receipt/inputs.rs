@@ -5,18 +5,18 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde_json::json;
+use tfleet_base::digest::Keyed;
+use tfleet_base::error::{At, Result};
+use tfleet_config::Project;
+use tfleet_inventory::load::Loaded;
+use tfleet_model::fleet;
+use tfleet_model::fleet::{Entry, Field, Fleet, Host};
 
 use super::format::{Inputs, Part};
 use super::keys;
 use super::keys::InputKeys;
 use super::section::{Section, canonical};
 use super::step_code::{Files, StepCode};
-use crate::base::digest::Keyed;
-use crate::base::error::{At, Result};
-use crate::config::Project;
-use crate::fleet;
-use crate::fleet::{Entry, Field, Fleet, Host};
-use crate::load::Loaded;
 use crate::rollout::steps::{Assignment, Step};
 
 /// Reads the code once, when it is made. A file that changes later leaves its hosts outdated.

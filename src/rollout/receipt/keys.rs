@@ -1,15 +1,15 @@
 //! The keys of the fingerprints in receipts. Every clone needs the same ones, and no host may have them.
 
 use secrecy::ExposeSecret;
+use tfleet_base::digest::Keyed;
+use tfleet_base::error::Result;
+use tfleet_base::files::FileMode;
+use tfleet_base::{digest, files, limits};
+use tfleet_config::Project;
+use tfleet_inventory::load::{Loaded, StateKey};
+use tfleet_model::fleet::{Fleet, Host};
 
 use super::inputs::{facts_of, vars_of};
-use crate::base::digest::Keyed;
-use crate::base::error::Result;
-use crate::base::files::FileMode;
-use crate::base::{digest, files, limits};
-use crate::config::Project;
-use crate::fleet::{Fleet, Host};
-use crate::load::{Loaded, StateKey};
 
 const VARIABLE: &str = "TFLEET_RECEIPT_KEY";
 const CLONES_OWN: &str = "receipt.key";
@@ -104,10 +104,11 @@ fn clones_own_key(project: &Project) -> Result<String> {
 
 #[cfg(test)]
 mod tests {
+    use tfleet_inventory::load;
+    use tfleet_inventory::load::Needs;
+    use tfleet_tools::tool::code::testing::project;
+
     use super::*;
-    use crate::load;
-    use crate::load::Needs;
-    use crate::tool::code::testing::project;
 
     #[test]
     fn a_receipt_keeps_its_file_name_from_one_release_to_the_next() {

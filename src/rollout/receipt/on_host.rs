@@ -6,14 +6,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tfleet_base::error::Result;
+use tfleet_base::files::Record;
+use tfleet_base::{bail, limits};
+use tfleet_model::fleet::Host;
+use tfleet_process::Finished;
+use tfleet_tools::ssh::SSH_FAILED;
+use tfleet_tools::tool::Runner;
+
 use super::format::Receipt;
-use crate::base::error::{Result, bail};
-use crate::base::files::Record;
-use crate::base::limits;
-use crate::base::process::Finished;
-use crate::fleet::Host;
-use crate::ssh::SSH_FAILED;
-use crate::tool::Runner;
 
 const FOLDER: &str = "$HOME/.tfleet/receipts";
 /// A login script may print anything before and after the answer.
@@ -130,9 +131,9 @@ impl Delivery<'_> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use tfleet_base::clock::Moment;
 
     use super::*;
-    use crate::base::clock::Moment;
     use crate::rollout::receipt::format::{Attempt, Progress};
 
     #[test]
@@ -149,7 +150,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::base::testing::seeded())]
+        #![proptest_config(tfleet_base::testing::seeded())]
 
         #[test]
         fn a_receipt_is_read_back_whatever_the_login_prints(before in ".{0,40}", after in ".{0,40}", step in ".*") {

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-use crate::base::digest::Keyed;
+use tfleet_base::digest::Keyed;
 
 /// Keeps a receipt small.
 const MOST_ITEMS: usize = 200;
@@ -148,7 +147,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::base::testing::seeded())]
+        #![proptest_config(tfleet_base::testing::seeded())]
 
         #[test]
         fn any_change_to_one_item_shows_however_many_there_are(

@@ -1,9 +1,9 @@
 //! Whether a host is current, and if not, why.
 
 use serde::Serialize;
+use tfleet_base::clock::Moment;
 
 use super::format::{Attempt, Inputs, Progress, Receipt};
-use crate::base::clock::Moment;
 
 pub const UNMANAGED: &str = "no step has anything to do on it";
 

@@ -6,13 +6,14 @@ use std::io::BufReader;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use crate::base::digest;
-use crate::base::parallel::{cores, in_parallel};
-use crate::base::stage::Stage;
-use crate::config::Project;
-use crate::fleet::Fleet;
+use tfleet_base::digest;
+use tfleet_base::parallel::{cores, in_parallel};
+use tfleet_base::stage::Stage;
+use tfleet_config::Project;
+use tfleet_model::fleet::Fleet;
+use tfleet_tools::tool::Audience;
+
 use crate::rollout::steps::Step;
-use crate::tool::Audience;
 
 /// Fingerprints by the file's path.
 pub type Files = BTreeMap<String, String>;

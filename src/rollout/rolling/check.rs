@@ -3,14 +3,14 @@
 use std::ops::RangeInclusive;
 
 use serde_json::Value;
+use tfleet_base::error::Result;
+use tfleet_base::wording::first_few;
+use tfleet_base::{bail, json};
+use tfleet_model::plan::{Plan, ResourceChange, ValueChange, holds_unknown};
 
 use super::resources::Resource;
 use super::schedule::Schedule;
 use super::turns::Turn;
-use crate::base::error::{Result, bail};
-use crate::base::json;
-use crate::base::wording::first_few;
-use crate::terraform::plan::{Plan, ResourceChange, ValueChange, holds_unknown};
 
 const FAULTS_SHOWN: usize = 10;
 

@@ -1,14 +1,14 @@
 //! How a rolling update ends: its summary, and the way on from a stop.
 
+use tfleet_base::error::{ErrorKind, Result};
+use tfleet_inventory::terraform::arguments;
+use tfleet_tools::tool::events::{Effect, Outcome, Status};
+
 use super::schedule::Schedule;
 use super::stages::{Progress, Stages};
-use crate::base::error::{ErrorKind, Result};
 use crate::rollout::batches;
 use crate::rollout::rerun::{Apply, Remaining, Rerun};
 use crate::rollout::up::{Proposal, Up};
-use crate::terraform::arguments;
-use crate::tool::events::Effect;
-use crate::tool::events::{Outcome, Status};
 
 /// Gives one summary for the whole rollout, however it ended.
 pub fn conclude(up: &Up, proposal: &Proposal, mut stages: Stages, outcome: Result<()>) -> Result<()> {

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
+use tfleet_base::error::Result;
+use tfleet_inventory::declare::OUTPUT;
+use tfleet_model::plan::Cause;
+use tfleet_model::state::address::Address;
+
 use super::resources::Resource;
 use super::schedule::Schedule;
-use crate::base::error::Result;
-use crate::declare::OUTPUT;
-use crate::state::address::Address;
-use crate::terraform::plan::Cause;
 
 /// A target brings along every instance of each block that it depends on, unless that block is a target too. So a
 /// target for a key that the block does not have is a fence: it keeps all of the block's instances out.

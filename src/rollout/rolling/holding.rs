@@ -3,19 +3,19 @@
 use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
+use tfleet_base::error::Result;
+use tfleet_base::json;
+use tfleet_base::wording::first_few;
+use tfleet_config::Project;
+use tfleet_inventory::declare::{OUTPUT, identity};
+use tfleet_inventory::load;
+use tfleet_inventory::load::held::{HeldHost, HeldHosts};
+use tfleet_inventory::load::{Loaded, planned};
+use tfleet_model::fleet::Field;
+use tfleet_model::plan::ValueChange;
 
 use super::schedule::Schedule;
-use crate::base::error::Result;
-use crate::base::json;
-use crate::base::wording::first_few;
-use crate::config::Project;
-use crate::declare::{OUTPUT, identity};
-use crate::fleet::Field;
-use crate::load;
-use crate::load::held::{HeldHost, HeldHosts};
-use crate::load::{Loaded, planned};
 use crate::rollout::workplace::Workplace;
-use crate::terraform::plan::ValueChange;
 
 pub struct Holding<'a> {
     project: &'a Project,

@@ -2,10 +2,15 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::base::error::{Error, ErrorKind, Result, error};
-use crate::base::process;
-use crate::fleet::{Fleet, Host};
-use crate::load::Loaded;
+use tfleet_base::error;
+use tfleet_base::error::{Error, ErrorKind, Result};
+use tfleet_inventory::load::Loaded;
+use tfleet_model::fleet::{Fleet, Host};
+use tfleet_process as process;
+use tfleet_tools::ssh::{Connector, SharedConnections};
+use tfleet_tools::tool::Runner;
+use tfleet_tools::tool::events::{Effect, Event, Outcome, Results, Status};
+
 use crate::rollout::batches::Pace;
 use crate::rollout::configure::{Configure, Subject};
 use crate::rollout::drain::Drain;
@@ -14,11 +19,6 @@ use crate::rollout::new_machines;
 use crate::rollout::receipt::{Ledger, State, vars_of};
 use crate::rollout::scope::{Portion, Scope, TIME_TO_ANSWER};
 use crate::rollout::up::{Proposal, Up};
-use crate::ssh::Connector;
-use crate::ssh::SharedConnections;
-use crate::tool::Runner;
-use crate::tool::events::Effect;
-use crate::tool::events::{Event, Outcome, Results, Status};
 
 const APPLY_STEP: &str = "apply";
 

@@ -15,6 +15,19 @@ mod units;
 
 use std::collections::HashMap;
 
+use tfleet_base::bail;
+use tfleet_base::error::{Error, Result};
+use tfleet_base::wording::first_few;
+use tfleet_inventory::declare::ansible_inventory;
+use tfleet_inventory::load::Loaded;
+use tfleet_inventory::terraform::arguments;
+use tfleet_model::fleet::Host;
+use tfleet_model::graph::Graph;
+use tfleet_model::{BatchSize, Version};
+use tfleet_process::DeferInterrupts;
+use tfleet_tools::tool::events::Event;
+use tfleet_tools::tool::forecast::HostAction;
+
 use self::holding::Holding;
 use self::hosts::Hosts;
 use self::parts::Parts;
@@ -26,17 +39,6 @@ use super::batches::Pace;
 use super::forecast::ObjectsByHost;
 use super::receipt::State;
 use super::up::{Proposal, Up};
-use crate::base::error::{Error, Result, bail};
-use crate::base::process::DeferInterrupts;
-use crate::base::wording::first_few;
-use crate::config::BatchSize;
-use crate::declare::ansible_inventory;
-use crate::fleet::Host;
-use crate::load::Loaded;
-use crate::terraform::graph::Graph;
-use crate::terraform::{Version, arguments};
-use crate::tool::events::Event;
-use crate::tool::forecast::HostAction;
 
 const OLDEST_TERRAFORM: Version = Version(1, 0, 0);
 

@@ -2,14 +2,15 @@
 
 use std::ops::RangeInclusive;
 
+use tfleet_base::error::Result;
+use tfleet_inventory::declare::OUTPUT;
+use tfleet_inventory::terraform::{Goal, Shown, arguments};
+
 use super::check::{Span, check};
 use super::flags;
 use super::schedule::Schedule;
-use crate::base::error::Result;
-use crate::declare::OUTPUT;
 use crate::rollout::change::{Change, ChangeOptions};
 use crate::rollout::planner::{PlanRequest, SavedPlan};
-use crate::terraform::{Goal, Shown, arguments};
 
 const NARROWING_FLAGS: [&str; 4] = ["target", "target-file", "exclude", "exclude-file"];
 

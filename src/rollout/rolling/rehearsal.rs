@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use tfleet_base::bail;
+use tfleet_base::error::Result;
+use tfleet_base::wording::first_few;
+use tfleet_model::plan::Cause;
+
 use super::parts::Parts;
 use super::resources::Resource;
 use super::schedule::Schedule;
 use super::turns::Turn;
 use super::units::objects_of;
-use crate::base::error::{Result, bail};
-use crate::base::wording::first_few;
-use crate::terraform::plan::Cause;
 
 const AT_ONCE: &str = "or apply it at once, without --rolling";
 

@@ -6,13 +6,13 @@
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
-use crate::base::error::Result;
-use crate::base::json;
-use crate::declare::schema;
-use crate::state::Key;
-use crate::state::address::Address;
-use crate::terraform::graph::Graph;
-use crate::terraform::plan::{Plan, ResourceChange, ValueChange};
+use tfleet_base::error::Result;
+use tfleet_base::json;
+use tfleet_inventory::declare::schema;
+use tfleet_model::graph::Graph;
+use tfleet_model::plan::{Plan, ResourceChange, ValueChange};
+use tfleet_model::state::Key;
+use tfleet_model::state::address::Address;
 
 pub struct Resource<'a> {
     /// Its place in [`Resources::all`].

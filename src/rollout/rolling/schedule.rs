@@ -3,13 +3,14 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::RangeInclusive;
 
+use tfleet_model::plan::Plan;
+
 use super::resources::{Resource, Resources};
 use super::turns;
 use super::turns::Turn;
 use super::units::{Machines, Unit, objects_of};
 use crate::rollout::batches::Pace;
 use crate::rollout::receipt::State;
-use crate::terraform::plan::Plan;
 
 pub struct Schedule<'a> {
     pub plan: &'a Plan,

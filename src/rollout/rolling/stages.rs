@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use tfleet_base::error::Result;
+use tfleet_model::plan::Cause;
+use tfleet_process as process;
+use tfleet_tools::tool::events::Event;
+
 use super::holding::Holding;
 use super::hosts::Hosts;
 use super::parts::Parts;
 use super::units::Unit;
-use crate::base::error::Result;
-use crate::base::process;
 use crate::rollout::planner::SavedPlan;
-use crate::terraform::plan::Cause;
-use crate::tool::events::Event;
 
 /// How much of the plan is applied.
 #[derive(Clone, Copy)]

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use tfleet_inventory::declare::OUTPUT;
+
 use super::resources::{Resource, Resources};
 use super::units::{Machines, Unit, objects_of};
-use crate::declare::OUTPUT;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Turn {

@@ -2,13 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
+use tfleet_base::error::Result;
+use tfleet_config::Project;
+use tfleet_inventory::declare::cloud::MachineTypes;
+use tfleet_model::plan::ResourceChange;
+use tfleet_tools::tool::forecast::{Forecast, HostAction};
+
 use super::resources::{Resource, Resources};
-use crate::base::error::Result;
-use crate::config::Project;
-use crate::declare::cloud::MachineTypes;
 use crate::rollout::forecast::ObjectsByHost;
-use crate::terraform::plan::ResourceChange;
-use crate::tool::forecast::{Forecast, HostAction};
 
 #[derive(Default)]
 pub struct Unit<'a> {

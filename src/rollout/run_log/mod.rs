@@ -6,13 +6,13 @@ mod writer;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use tfleet_base::clock::Moment;
+use tfleet_base::error::{At, Result};
+use tfleet_base::{bail, files, limits};
+use tfleet_config::Project;
+use tfleet_tools::tool::events::Status;
 
 pub use self::writer::RunLog;
-use crate::base::clock::Moment;
-use crate::base::error::{At, Result, bail};
-use crate::base::{files, limits};
-use crate::config::Project;
-use crate::tool::events::Status;
 
 const FOLDER: &str = "logs";
 const VERSION: u64 = 1;

@@ -7,19 +7,19 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Mutex;
 
 use serde::Serialize;
+use tfleet_base::clock::Moment;
+use tfleet_base::error::{At, Result};
+use tfleet_base::limits;
+use tfleet_base::parallel::lock;
+use tfleet_base::wording::first_few;
+use tfleet_config::Project;
+use tfleet_tools::tool;
+use tfleet_tools::tool::events;
+use tfleet_tools::tool::events::{Event, Status};
 
 use super::diffs::Diffs;
 use super::{Heading, Line, LineKind, VERSION, file_name, ids};
-use crate::base::clock::Moment;
-use crate::base::error::{At, Result};
-use crate::base::limits;
-use crate::base::parallel::lock;
-use crate::base::wording::first_few;
-use crate::config::Project;
 use crate::rollout::receipt::operator;
-use crate::tool;
-use crate::tool::events;
-use crate::tool::events::{Event, Status};
 
 impl Line {
     fn new(kind: LineKind, host: Option<&str>, step: Option<&str>, text: impl Into<String>) -> Self {
@@ -237,10 +237,10 @@ fn write_line(file: &mut File, value: &impl Serialize) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use tfleet_tools::tool::code::testing::project;
 
     use super::*;
     use crate::rollout::run_log::LoggedRun;
-    use crate::tool::code::testing::project;
 
     fn output(line: &str) -> Event<'_> {
         Event::Output {
@@ -279,7 +279,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::base::testing::seeded())]
+        #![proptest_config(tfleet_base::testing::seeded())]
 
         #[test]
         fn a_log_that_is_cut_anywhere_gives_its_whole_lines(texts in prop::collection::vec("(?s).*", 1..5), cut in 0..80_usize) {

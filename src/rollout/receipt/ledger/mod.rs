@@ -6,21 +6,23 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Mutex;
 use std::time::Duration;
 
+use tfleet_base::error::Result;
+use tfleet_base::parallel::{in_parallel, lock};
+use tfleet_base::stage::Stage;
+use tfleet_base::{digest, error};
+use tfleet_model::fleet::Host;
+use tfleet_process as process;
+use tfleet_tools::tool::events::Event;
+use tfleet_tools::tool::{Others, Runner};
+
 pub use self::writing::Verdict;
 use super::format::{Inputs, Machine, Receipt, operator};
 use super::on_host::{Answer, Found};
 use super::standing::{Standing, State};
 use super::{keys, on_host};
-use crate::base::error::{Result, error};
-use crate::base::parallel::{in_parallel, lock};
-use crate::base::stage::Stage;
-use crate::base::{digest, process};
-use crate::fleet::Host;
 use crate::rollout::journal::Journal;
 use crate::rollout::login;
 use crate::rollout::wait::Inquiry;
-use crate::tool::events::Event;
-use crate::tool::{Others, Runner};
 
 pub struct Ledger<'a> {
     runner: &'a Runner<'a>,

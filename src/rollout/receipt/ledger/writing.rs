@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
+use tfleet_base::clock::Moment;
+use tfleet_base::error;
+use tfleet_base::error::Result;
+use tfleet_base::parallel::{in_parallel, lock};
+use tfleet_base::stage::Stage;
+use tfleet_model::fleet::Host;
+use tfleet_tools::tool::events::Outcome;
+use tfleet_tools::tool::notifications;
+
 use super::Ledger;
-use crate::base::clock::Moment;
-use crate::base::error::{Result, error};
-use crate::base::parallel::{in_parallel, lock};
-use crate::base::stage::Stage;
-use crate::fleet::Host;
 use crate::rollout::receipt::format::{Attempt, Configured, Inputs, Progress, Receipt};
 use crate::rollout::receipt::keys;
 use crate::rollout::receipt::on_host::{Delivery, Found, Written};
-use crate::tool::events::Outcome;
-use crate::tool::notifications;
 
 /// What a failure to keep a receipt is reported under.
 const STEP: &str = "receipt";

@@ -1,0 +1,175 @@
+//! Where a state is kept. A backend only moves bytes: it never writes, and takes no lock.
+
+mod aws_http;
+mod aws_login;
+mod aws_profile;
+mod azure;
+mod azure_login;
+mod consul;
+mod gcs;
+mod hcp;
+pub mod http;
+mod large_file;
+pub mod local;
+mod objects;
+mod pg;
+mod rest;
+mod s3;
+mod settings;
+pub mod tls;
+mod transport;
+pub mod url;
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use secrecy::{SecretSlice, SecretString};
+use tfleet_base::error::Result;
+use tfleet_base::secret::scrub;
+use tfleet_config::DEFAULT_WORKSPACE;
+
+pub use self::large_file::LargeFile;
+pub use self::settings::{BackendSettings, is_credential};
+
+/// Where Terraform plans and applies.
+pub enum Execution {
+    Local,
+    Remote,
+    /// Remotely, and only what is pushed to a repository.
+    FromVcs,
+}
+
+pub enum Reply {
+    State {
+        bytes: Vec<u8>,
+        /// Whatever lets the backend say, next time, that nothing changed.
+        revision: Option<String>,
+    },
+    Unchanged,
+    Missing,
+}
+
+#[async_trait(?Send)]
+trait Client: Sync + Send {
+    /// The place as a URL without credentials. Two places that can hold different states differ in it.
+    fn location(&self) -> String;
+
+    /// The same as it goes into the names of stored records, which must not change.
+    fn recorded_location(&self) -> String {
+        self.location()
+    }
+
+    /// Whatever else decides which workspaces are listed.
+    fn listing_filter(&self) -> String {
+        String::new()
+    }
+
+    async fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply>;
+
+    async fn workspaces(&self) -> Result<Vec<String>>;
+
+    async fn execution(&self, _workspace: &str) -> Result<Execution> {
+        Ok(Execution::Local)
+    }
+
+    /// The customer's own key, if the service encrypts with one.
+    fn customer_key(&self) -> Option<&SecretSlice<u8>> {
+        None
+    }
+}
+
+/// Why Terraform itself must read a backend.
+pub struct Unsupported {
+    pub reason: String,
+}
+
+impl Unsupported {
+    fn new(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into() }
+    }
+
+    fn not_honoured(what: impl Display) -> Self {
+        Self::new(format!("tfleet does not honour {what}"))
+    }
+}
+
+/// Building a client opens no connection, so that it works offline.
+type ClientResult = Result<Box<dyn Client>, Unsupported>;
+
+/// A backend on the network, with bounded time and retries.
+pub struct Remote {
+    client: Box<dyn Client>,
+    timeout: Duration,
+    credentials: Vec<SecretString>,
+}
+
+impl Remote {
+    pub fn open(settings: &BackendSettings, timeout: Duration) -> Result<Self, Unsupported> {
+        settings.refuse_expressions()?;
+        let client = match settings.kind() {
+            "s3" => s3::open(settings)?,
+            "gcs" => gcs::open(settings)?,
+            "azurerm" => azure::open(settings)?,
+            "consul" => consul::open(settings)?,
+            "pg" => pg::open(settings)?,
+            "http" => rest::open(settings)?,
+            "remote" | "cloud" => hcp::open(settings)?,
+            _ => return Err(Unsupported::new("tfleet has no client for it")),
+        };
+        if settings.kind() != "pg" {
+            http::log_proxies();
+        }
+        Ok(Self {
+            client,
+            timeout,
+            credentials: settings.credentials(),
+        })
+    }
+
+    pub fn location(&self) -> String {
+        self.client.location()
+    }
+
+    pub fn recorded_location(&self) -> String {
+        self.client.recorded_location()
+    }
+
+    pub fn listing_filter(&self) -> String {
+        self.client.listing_filter()
+    }
+
+    pub fn execution(&self, workspace: &str) -> Result<Execution> {
+        self.request(async || self.client.execution(workspace).await)
+    }
+
+    pub fn customer_key(&self) -> Option<&SecretSlice<u8>> {
+        self.client.customer_key()
+    }
+
+    pub fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply> {
+        self.request(async || self.client.fetch(workspace, known_revision).await)
+    }
+
+    pub fn workspaces(&self) -> Result<Vec<String>> {
+        self.request(async || self.client.workspaces().await)
+    }
+
+    fn request<T>(&self, request: impl AsyncFn() -> Result<T>) -> Result<T> {
+        http::with_retries(self.timeout, request).map_err(|mut error| {
+            // A server or a library may repeat a credential in its message.
+            error.message = scrub(&error.message, &self.credentials);
+            error
+        })
+    }
+}
+
+/// `default`, which always exists, and then the others in order.
+fn with_default(names: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut others = BTreeSet::from_iter(names);
+    others.remove(DEFAULT_WORKSPACE);
+    let mut workspaces = vec![DEFAULT_WORKSPACE.to_owned()];
+    workspaces.extend(others);
+    workspaces
+}

@@ -1,0 +1,93 @@
+//! A folder of Terraform code, with what the project and the command line add to it.
+
+use std::path::{Path, PathBuf};
+
+use tfleet_base::error::Result;
+use tfleet_base::files::paths;
+use tfleet_base::{env, files, limits};
+
+use super::BackendBlock;
+use crate::Project;
+
+#[derive(Clone)]
+pub struct Folder {
+    pub dir: PathBuf,
+    /// Where `init` records the backend and keeps modules and providers.
+    pub data_dir: PathBuf,
+    /// Whether that is one of ours, which Terraform must be told of.
+    pub has_own_data_dir: bool,
+    /// Those of the settings, weakest first.
+    pub var_files: Vec<PathBuf>,
+    /// Those of the command line, which win over the files.
+    pub given: Vec<Assignment>,
+    pub backend_config: Vec<Assignment>,
+}
+
+/// What `-var`, `-var-file` or `-backend-config` is given.
+#[derive(Clone)]
+pub enum Assignment {
+    File(PathBuf),
+    Value { name: String, text: String },
+}
+
+impl Assignment {
+    pub fn value(text: &str) -> Option<Self> {
+        let (name, text) = text.split_once('=')?;
+        Some(Self::Value {
+            name: name.to_owned(),
+            text: text.to_owned(),
+        })
+    }
+}
+
+impl Folder {
+    pub const OWN_DATA_DIR: &str = "terraform";
+
+    /// As Terraform sees it when it is given nothing.
+    pub fn plain(dir: &Path) -> Self {
+        Self {
+            dir: dir.to_owned(),
+            data_dir: dir.join(env::var("TF_DATA_DIR").as_deref().unwrap_or(".terraform")),
+            has_own_data_dir: false,
+            var_files: Vec::new(),
+            given: Vec::new(),
+            backend_config: Vec::new(),
+        }
+    }
+
+    /// The settings apply to the project's Terraform folder alone.
+    pub fn of(project: &Project, dir: &Path) -> Result<Self> {
+        let mut folder = Self::plain(dir);
+        let settings = &project.settings().terraform;
+        if !project.is_terraform_dir(dir) {
+            return Ok(folder);
+        }
+        let file = |name: &String| paths::resolved(&dir.join(env::expand_home(Path::new(name))));
+        folder.var_files = settings.var_files.iter().map(file).collect();
+        let backend_config = settings.backend_config.iter();
+        folder.backend_config = backend_config
+            .map(|entry| Assignment::value(entry).unwrap_or_else(|| Assignment::File(file(entry))))
+            .collect();
+        // `init` records one backend. Switching the user's own record would redirect their next `terraform apply`.
+        if !project.neighbouring_environments().is_empty()
+            && (!folder.backend_config.is_empty() || BackendBlock::depends_on_variables(dir)?)
+        {
+            folder.data_dir = std::path::absolute(project.private(Self::OWN_DATA_DIR))?;
+            folder.has_own_data_dir = true;
+        }
+        Ok(folder)
+    }
+
+    /// The workspace that `workspace select` chose, if any.
+    pub fn selected_workspace(&self) -> Result<Option<String>> {
+        let text = files::read_text_or_empty(&self.data_dir.join("environment"), limits::CONFIG_BYTES)?;
+        let name = text.trim();
+        Ok((!name.is_empty()).then(|| name.to_owned()))
+    }
+
+    /// Every source of variables that Terraform does not find by itself, weakest first.
+    pub fn assignments(&self) -> Vec<Assignment> {
+        let files = self.var_files.iter().cloned().map(Assignment::File);
+        files.chain(self.given.iter().cloned()).collect()
+    }
+}

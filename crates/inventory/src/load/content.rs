@@ -1,0 +1,81 @@
+//! What an opened source declares, and which machine each of its hosts is.
+
+use serde_json::value::RawValue;
+use tfleet_base::bail;
+use tfleet_base::error::{At, Result};
+use tfleet_base::stage::Stage;
+use tfleet_base::wording::count;
+use tfleet_model::fleet::Declarations;
+use tfleet_model::state::State;
+
+use super::open::Opened;
+use super::reader::Reader;
+use crate::declare::cloud::{AddressHolder, missed};
+use crate::declare::{StateDeclarations, cloud, file, identity, outputs};
+
+/// Whether and how each declared host is told which machine it is.
+#[derive(Clone, Copy)]
+pub enum Identify<'a> {
+    No,
+    FromState,
+    /// The state lacks most attributes of its machines, so this fails unless each host has a machine's address.
+    ByAddress,
+    FromCopy(&'a RawValue),
+}
+
+impl Reader<'_> {
+    pub(super) fn declare(&self, opened: &Opened, identify: Identify) -> Result<Declarations> {
+        let _stage = Stage::start(format!("finding the hosts in {}", self.label));
+        match opened {
+            Opened::State { state, .. } => self.declare_state(state, identify),
+            Opened::Document(text) => file::read(text, &self.label),
+        }
+    }
+
+    fn declare_state(&self, state: &State, identify: Identify) -> Result<Declarations> {
+        let mut declared = StateDeclarations::read(state, &self.label)?;
+        let discovers = self.project.always_discovers() || declared.hosts.is_empty();
+        let machines = if discovers {
+            cloud::machines(state, self.machine_types()?).at(&self.label)?
+        } else {
+            Vec::new()
+        };
+        match identify {
+            Identify::No => {}
+            Identify::FromState | Identify::ByAddress if declared.hosts.is_empty() => {}
+            Identify::FromState | Identify::ByAddress => {
+                let holders = if discovers {
+                    machines.iter().map(AddressHolder::of).collect()
+                } else {
+                    cloud::address_holders(state, self.machine_types()?).at(&self.label)?
+                };
+                let others = identity::by_address(&mut declared.hosts, &holders).at(&self.label)?;
+                if matches!(identify, Identify::ByAddress) && !others.is_empty() {
+                    bail!("{}: it takes all attributes to find the hosts' machines", self.label);
+                }
+                identity::by_any_attribute(state, others).at(&self.label)?;
+            }
+            Identify::FromCopy(identities) => identity::recall(identities, &mut declared.hosts)?,
+        }
+        log::trace!("{} has {}", self.label, count(declared.hosts.len(), "host declaration"));
+
+        let mut declarations = declared.into_declarations();
+        declarations.lineage = state.lineage.as_deref().filter(|id| !id.is_empty()).map(Into::into);
+        declarations.serial = state.serial;
+        declarations.common_vars = outputs::as_vars(state, &self.settings().outputs, &self.label)?;
+        if discovers {
+            let table = self.machine_types()?;
+            declarations.notes = missed::unlisted_groups(state, table, &machines);
+            declarations
+                .notes
+                .extend(machines.iter().filter_map(|it| it.login_fault.clone()));
+            if machines.is_empty() {
+                declarations.notes_if_empty = missed::advice(state, table).at(&self.label)?;
+            }
+            log::debug!("discovery found {} in {}", count(machines.len(), "machine"), self.label);
+            let discovered = cloud::hosts(&machines, &self.project.settings().discovery, &self.label)?;
+            declarations.hosts.extend(discovered.into_iter().map(Box::new));
+        }
+        Ok(declarations)
+    }
+}

@@ -1,0 +1,109 @@
+//! The hosts of the `tfleet` output that the state has wrong between two batches of a rollout.
+//!
+//! Terraform writes an output as a whole: with the first batch if it depends on a resource, and else after the last.
+//! So it may lack a host that is still to be destroyed, or give a host the address of another machine than its present
+//! one. The rollout, and the steps that it runs, read these entries instead.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tfleet_base::error::Result;
+use tfleet_base::files::Record;
+use tfleet_config::Project;
+use tfleet_model::fleet::{Declarations, Host, Sensitivity};
+use tfleet_model::plan::Plan;
+
+use super::StateKey;
+use super::reader::Reader;
+use crate::declare::{OUTPUT, document, identity};
+
+#[derive(Default, Deserialize, Serialize)]
+pub struct HeldHosts {
+    /// By their keys in the output.
+    pub hosts: BTreeMap<String, HeldHost>,
+    /// Those that the output still has, and whose machines are destroyed.
+    pub gone: BTreeSet<String>,
+    pub is_sensitive: bool,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct HeldHost {
+    pub entry: Value,
+    /// The fingerprints of its machine.
+    pub machine: Vec<String>,
+}
+
+impl Record for HeldHosts {
+    const VERSION: u64 = 1;
+}
+
+impl HeldHosts {
+    pub fn of(project: &Project, state: &StateKey) -> Result<Self> {
+        let loss = "the hosts are taken as the state has them";
+        Self::load_or_start_anew(&project.private(&file_name(state)), loss)
+    }
+
+    /// Lets go of those that an earlier rollout left, and whose machines the plan no longer destroys.
+    pub fn release_finished(project: &Project, state: &StateKey, plan: &Plan) -> Result<()> {
+        let mut held = Self::of(project, state)?;
+        let deleted = plan.current_changes().filter(|resource| resource.change.deletes());
+        let deleted: Vec<String> = deleted
+            .filter_map(|it| identity::of_attributes(&it.change.before))
+            .collect();
+        held.hosts
+            .retain(|_, host| host.machine.iter().any(|part| deleted.contains(part)));
+        let output = &plan.output_changes.get(OUTPUT).map_or(&Value::Null, |it| &it.after);
+        held.gone.retain(|name| output["hosts"].get(name).is_none());
+        held.store(project, state)
+    }
+
+    pub fn store(&self, project: &Project, state: &StateKey) -> Result<()> {
+        if !self.hosts.is_empty() || !self.gone.is_empty() {
+            return self.save(&project.private_for_writing(&file_name(state))?);
+        }
+        let path = project.private(&file_name(state));
+        if path.exists() {
+            fs_err::remove_file(path)?;
+        }
+        Ok(())
+    }
+}
+
+fn file_name(state: &StateKey) -> String {
+    format!("rolling/{}.json", StateKey::tag([state]))
+}
+
+impl Reader<'_> {
+    pub(super) fn restore_held_hosts(&self, declarations: &mut Declarations) -> Result<()> {
+        if !self.project.flags().within_rollout {
+            return Ok(());
+        }
+        let held = HeldHosts::of(self.project, &self.key())?;
+        let source: Arc<str> = super::output_label(&self.label).into();
+        let sensitivity = if held.is_sensitive {
+            Sensitivity::Possible
+        } else {
+            Sensitivity::Public
+        };
+        let is_gone = |host: &Host| host.origin.source() == &*source && held.gone.contains(&*host.name);
+        declarations.hosts.retain(|host| !is_gone(host));
+        for (name, HeldHost { entry, machine }) in held.hosts {
+            let mut restored = Declarations::default();
+            document::read(json!({"hosts": {name: entry}}), &source, sensitivity, &mut restored)?;
+            for mut host in restored.hosts {
+                host.machine = machine.clone();
+                match declarations
+                    .hosts
+                    .iter_mut()
+                    .find(|stored| stored.origin == host.origin)
+                {
+                    Some(stored) => *stored = host,
+                    None => declarations.hosts.push(host),
+                }
+            }
+        }
+        Ok(())
+    }
+}

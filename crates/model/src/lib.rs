@@ -1,0 +1,13 @@
+//! What tfleet reasons about: the fleet, and Terraform's states, plans and graphs. It takes values and returns values.
+
+mod amount;
+pub mod fleet;
+pub mod graph;
+mod names;
+pub mod plan;
+pub mod state;
+mod version;
+
+pub use self::amount::{Amount, BatchSize, BatchSizes};
+pub use self::names::{HostName, ResourceAddress};
+pub use self::version::Version;

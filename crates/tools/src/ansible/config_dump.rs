@@ -1,0 +1,80 @@
+//! Ansible's settings, as Ansible itself resolves them in its folder.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use tfleet_base::error::{At, Result};
+use tfleet_base::parallel::lock;
+use tfleet_base::{bail, error, yaml};
+use tfleet_config::Project;
+use tfleet_process::Job;
+
+use super::folder;
+use crate::tool::code::read;
+
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+/// The output of `ansible-config dump`: a line `NAME(origin) = value` for each setting.
+#[derive(Clone)]
+pub struct ConfigDump(String);
+
+impl ConfigDump {
+    /// Ansible takes half a second to answer, so it is asked again only if `ansible.cfg` has changed.
+    pub fn read(project: &Project) -> Result<Self> {
+        static LAST: Mutex<Option<(String, ConfigDump)>> = Mutex::new(None);
+        let config = read(project, &folder::config_path(project));
+        let mut last = lock(&LAST);
+        if let Some((known, dump)) = &*last
+            && *known == config
+        {
+            return Ok(dump.clone());
+        }
+        let dump = Self::ask(project)?;
+        *last = Some((config, dump.clone()));
+        Ok(dump)
+    }
+
+    fn ask(project: &Project) -> Result<Self> {
+        let playbook = super::ANSIBLE_PLAYBOOK.find()?;
+        // The one that belongs to the same installation, which may not be on PATH itself.
+        let beside = fs_err::canonicalize(playbook)?.with_file_name("ansible-config");
+        let program = if beside.exists() {
+            beside.display().to_string()
+        } else {
+            "ansible-config".to_owned()
+        };
+        let mut command = folder::command(project, &program)?;
+        command.arg("dump");
+        let finished = Job::new(command).timeout(TIMEOUT).run()?;
+        if !finished.success() {
+            bail!("`ansible-config dump` failed with {}", finished.failure_reason(); "mend ansible.cfg");
+        }
+        Ok(Self(
+            console::strip_ansi_codes(&String::from_utf8_lossy(&finished.stdout)).into_owned(),
+        ))
+    }
+
+    /// The setting's origin and value.
+    fn find(&self, name: &str) -> Option<(&str, &str)> {
+        self.0
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix('(')?.split_once(") = "))
+    }
+
+    pub fn is_on(&self, name: &str) -> bool {
+        self.find(name).is_some_and(|(_, value)| value == "True")
+    }
+
+    pub fn is_default(&self, name: &str) -> bool {
+        self.find(name).is_none_or(|(origin, _)| origin == "default")
+    }
+
+    pub fn callback_folders(&self) -> Result<Vec<String>> {
+        const NAME: &str = "DEFAULT_CALLBACK_PLUGIN_PATH";
+        let (_, list) = self
+            .find(NAME)
+            .ok_or_else(|| error!("`ansible-config dump` does not give {NAME}"))?;
+        // Python prints a list of paths as YAML writes one.
+        yaml::parse(list).at(format_args!("Ansible's {NAME}"))
+    }
+}

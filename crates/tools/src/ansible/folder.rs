@@ -1,0 +1,101 @@
+//! The folder that Ansible runs in, and what its `ansible.cfg` names.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tfleet_base::error::Result;
+use tfleet_base::files::paths;
+use tfleet_base::{bail, env};
+use tfleet_config::{ENVIRONMENT_VARIABLE, Project};
+
+use super::arguments::playbooks;
+use super::config_file::ConfigFile;
+use crate::tool::code::read;
+
+pub const CONFIG_FILE: &str = "ansible.cfg";
+const INVENTORY_VARIABLE: &str = "ANSIBLE_INVENTORY";
+
+/// An absolute path.
+pub fn dir(project: &Project) -> PathBuf {
+    project.absolute(project.settings().ansible.dir())
+}
+
+pub fn command(project: &Project, program: &str) -> Result<Command> {
+    refuse_other_inventory(project)?;
+    let mut command = project.command(program)?;
+    command.current_dir(dir(project));
+    Ok(command)
+}
+
+/// Its hosts may have the names of ours, and Ansible would then reach those instead.
+fn refuse_other_inventory(project: &Project) -> Result<()> {
+    let Some((listed, chosen)) = env::var(INVENTORY_VARIABLE).zip(project.environment()) else {
+        return Ok(());
+    };
+    for inventory in listed.split(',') {
+        if let Some(owner) = project.other_environment_of(&path(project, inventory)) {
+            bail!("{INVENTORY_VARIABLE} names an inventory of the environment `{owner}`, but `{chosen}` is chosen";
+                "unset it");
+        }
+    }
+    Ok(())
+}
+
+/// A path as Ansible takes it from an argument or a setting.
+pub fn path(project: &Project, text: &str) -> PathBuf {
+    let mut text = text.trim().to_owned();
+    if let Some(name) = project.environment() {
+        for variable in [
+            format!("${{{ENVIRONMENT_VARIABLE}}}"),
+            format!("${ENVIRONMENT_VARIABLE}"),
+        ] {
+            text = text.replace(&variable, name);
+        }
+    }
+    project.absolute(dir(project).join(env::expand_home(Path::new(&text))))
+}
+
+pub fn config_path(project: &Project) -> PathBuf {
+    path(project, env::var("ANSIBLE_CONFIG").as_deref().unwrap_or(CONFIG_FILE))
+}
+
+pub fn config(project: &Project) -> ConfigFile {
+    ConfigFile::new(read(project, &config_path(project)))
+}
+
+/// A key such as `ssh_args`, from its variable or else from the settings.
+pub fn ssh_setting(config: &ConfigFile, key: &str) -> Option<String> {
+    let variable = env::var(&format!("ANSIBLE_{}", key.to_uppercase()));
+    variable.or_else(|| config.get("ssh_connection", key).map(str::to_owned))
+}
+
+/// Those that Ansible reads when it is given no `-i`.
+pub fn inventories(project: &Project) -> Vec<PathBuf> {
+    let listed =
+        env::var(INVENTORY_VARIABLE).or_else(|| config(project).get("defaults", "inventory").map(str::to_owned));
+    let listed = listed.unwrap_or_default();
+    listed
+        .split(',')
+        .filter(|it| !it.trim().is_empty())
+        .map(|it| path(project, it))
+        .collect()
+}
+
+/// A step's arguments are as one would type them in Ansible's folder. A playbook may be named from the project's too.
+pub fn arguments_from_folder(project: &Project, arguments: &[String]) -> Vec<String> {
+    let named = playbooks(arguments);
+    let from_folder = |word: &String| {
+        let from_project = project.absolute(word);
+        if named.contains(&word.as_str()) && !path(project, word).exists() && from_project.exists() {
+            return paths::way(&dir(project), &from_project).display().to_string();
+        }
+        word.clone()
+    };
+    arguments.iter().map(from_folder).collect()
+}
+
+/// A path as seen from Ansible's folder. Ansible splits a limit at spaces and commas and a search path at colons, and
+/// the project's own path may hold any.
+pub fn way_to(project: &Project, path: &Path) -> String {
+    paths::way(&dir(project), path).display().to_string()
+}

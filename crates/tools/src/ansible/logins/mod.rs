@@ -1,0 +1,63 @@
+//! How Ansible would log in to a host: by `group_vars`, `host_vars` and `ansible.cfg` as much as by the fleet.
+
+mod answer;
+mod question;
+mod signs;
+
+use tfleet_base::bail;
+use tfleet_base::error::Result;
+use tfleet_base::parallel::map_each;
+use tfleet_base::stage::Stage;
+use tfleet_base::wording::first_few;
+use tfleet_config::Project;
+use tfleet_inventory::load::Loaded;
+use tfleet_model::fleet::{Host, Login};
+use tfleet_process::Terminal;
+
+pub use self::question::prepared_listing;
+use self::question::{Prompts, Question};
+use super::ANSIBLE_PLAYBOOK;
+use crate::ssh::Connector;
+
+const OPEN_THE_VAULT: &str =
+    "give the right password with `vault_password_file` in ansible.cfg, or ANSIBLE_VAULT_PASSWORD_FILE";
+
+pub fn of(project: &Project, loaded: &Loaded, hosts: &[&Host]) -> Result<Vec<Login>> {
+    let is_wanted = project.settings().ansible.connection_settings.unwrap_or(true);
+    // A lookup in a var may run tfleet, which must not ask again.
+    if !is_wanted || hosts.is_empty() || question::is_being_answered() {
+        return Ok(Vec::new());
+    }
+    let question = Question::new(project, loaded, hosts);
+    let Some(sign) = signs::first(&question) else {
+        log::debug!("Ansible has no connection settings of its own");
+        return Ok(Vec::new());
+    };
+    if ANSIBLE_PLAYBOOK.find().is_err() {
+        log::warn!("{sign} may say how to reach the hosts, but ansible-playbook is not installed to read it");
+        return Ok(Vec::new());
+    }
+    let _stage = Stage::start(format!("asking Ansible how it logs in, because of {sign}"));
+    let mut answer = question.ask(Prompts::Never)?;
+    if answer.needs_vault() && question.prompts_for_vault() && Terminal::in_foreground().is_some() {
+        answer = question.ask(Prompts::OnTerminal)?;
+    }
+    let locked: Vec<String> = answer.locked.iter().map(|file| answer::shown(project, file)).collect();
+    let locked = first_few(&Vec::from_iter(locked.iter().map(String::as_str)));
+    if let Some((host, fault)) = answer.fault_of_vault() {
+        let cause = if locked.is_empty() {
+            "a value in the vault".to_owned()
+        } else {
+            locked
+        };
+        bail!("Ansible cannot open {cause}, and so cannot say how to reach {host}: {fault}"; "{OPEN_THE_VAULT}");
+    }
+    if !locked.is_empty() {
+        log::warn!("Ansible cannot open {locked}, so no connection setting in it is used; {OPEN_THE_VAULT}");
+    }
+    let connector = Connector::new(project, &loaded.fleet);
+    let answered = hosts
+        .iter()
+        .filter_map(|host| Some((*host, answer.hosts.get(&*host.name)?)));
+    map_each(answered, |(host, answer)| Ok(answer.login(connector, host)))
+}

@@ -1,0 +1,160 @@
+//! Ansible: the inventory that it reads, the folder's wiring, and the step that runs it.
+
+pub mod adammck;
+mod adoption;
+mod arguments;
+mod callbacks;
+mod code;
+mod config_dump;
+mod config_file;
+mod defaults;
+mod folder;
+mod host_keys;
+mod ini;
+mod inventory;
+mod limit;
+mod logins;
+mod names;
+mod references;
+mod results;
+mod screen;
+mod sharing;
+mod static_inventory;
+mod step;
+mod templates;
+mod vault;
+mod wiring;
+mod yaml;
+
+use tfleet_base::error::Result;
+use tfleet_base::shell;
+use tfleet_config as config;
+use tfleet_config::Project;
+use tfleet_config::settings::StepEntry;
+use tfleet_inventory::load::Loaded;
+use tfleet_model::fleet::{Fleet, Host, Login};
+use tfleet_process::Dependency;
+
+pub use self::inventory::Inventory;
+pub use self::logins::prepared_listing;
+use self::names::refuse_clashes;
+pub use self::names::warn_of_clashes;
+use crate::tool::events::Outcome;
+use crate::tool::survey::{Adoption, Survey};
+use crate::tool::{About, Code, Edits, Finding, Preflight, Runner, Tool, Work};
+
+const NAME: &str = "ansible";
+const ANSIBLE_PLAYBOOK: Dependency = Dependency {
+    program: "ansible-playbook",
+    version_flag: "--version",
+    fix: "install Ansible: pip install ansible-core",
+};
+const USUAL_PLAYBOOKS: [&str; 4] = ["site.yml", "site.yaml", "playbook.yml", "playbook.yaml"];
+
+/// That of a project which lists no steps.
+fn usual_playbook(project: &Project) -> Option<String> {
+    let found = || {
+        USUAL_PLAYBOOKS
+            .into_iter()
+            .find(|name| folder::path(project, name).exists())
+    };
+    project
+        .settings()
+        .ansible
+        .playbook
+        .clone()
+        .or_else(|| found().map(str::to_owned))
+}
+
+pub struct AnsibleTool;
+
+impl Tool for AnsibleTool {
+    fn about(&self) -> About {
+        About {
+            name: NAME,
+            provider: Some("ansible"),
+            settings_file: folder::CONFIG_FILE,
+            calls_tfleet: true,
+            reaches_beyond_fleet: true,
+            dry_run_words: &["--check", "--diff", "-C", "-D", "-CD", "-DC"],
+            collects_exports: false,
+            shows_fleet: true,
+            needs_ssh: false,
+        }
+    }
+
+    fn usual_command(&self, project: &Project) -> String {
+        let playbook = usual_playbook(project).unwrap_or_else(|| USUAL_PLAYBOOKS[0].to_owned());
+        format!("{} {}", ANSIBLE_PLAYBOOK.program, shell::quote_for_reading(&playbook))
+    }
+
+    fn is_wired(&self, project: &Project) -> bool {
+        wiring::is_wired(project)
+    }
+
+    fn adopt(&self, survey: &Survey, is_asked_for: bool) -> Result<Adoption> {
+        adoption::adopt(survey, is_asked_for)
+    }
+
+    fn wire(&self, edits: &mut Edits) -> Result<()> {
+        wiring::wire(edits)
+    }
+
+    fn after_read(&self, project: &Project, loaded: &Loaded) {
+        static_inventory::update(project, loaded);
+    }
+
+    fn logins(&self, project: &Project, loaded: &Loaded, hosts: &[&Host]) -> Result<Vec<Login>> {
+        logins::of(project, loaded, hosts)
+    }
+
+    fn step_arguments(&self, step: &StepEntry) -> Option<Vec<String>> {
+        step.ansible.clone().filter(|arguments| !arguments.is_empty())
+    }
+
+    fn default_arguments(&self, project: &Project) -> Option<Vec<String>> {
+        let Some(playbook) = usual_playbook(project) else {
+            log::warn!(
+                "Ansible is wired but there is no site.yml; name the playbook under [[steps]] in {}",
+                config::FILE
+            );
+            return None;
+        };
+        Some(vec![playbook])
+    }
+
+    fn check_step(&self, preflight: &Preflight, arguments: &[String]) -> Result<()> {
+        step::check(preflight, &folder::arguments_from_folder(preflight.project, arguments))
+    }
+
+    fn run_step(&self, runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
+        step::run(runner, &folder::arguments_from_folder(runner.project, arguments), work)
+    }
+
+    fn does_whole_step_with(&self, further_arguments: &[String]) -> bool {
+        arguments::leave_work_whole(further_arguments)
+    }
+
+    fn find_code(&self, code: &mut Code, fleet: &Fleet, arguments: &[String]) {
+        code::find(code, fleet, &folder::arguments_from_folder(code.project, arguments));
+    }
+
+    fn examine_wiring(&self, project: &Project) -> Vec<Finding> {
+        vec![
+            Finding::new("ansible", ANSIBLE_PLAYBOOK.version()),
+            Finding::new("Ansible's adapter", wiring::check_adapter(project)),
+            Finding::new("Ansible's host keys", host_keys::check_config(project)),
+        ]
+    }
+
+    fn examine_fleet(&self, _: &Project, loaded: &Loaded) -> Vec<Finding> {
+        let fleet = &loaded.fleet;
+        let mut findings = Vec::new();
+        for checked in [refuse_clashes(fleet), host_keys::check_vars(fleet)] {
+            if let Err(fault) = checked {
+                findings.push(Finding::new("Ansible's inventory", Err(fault)));
+            }
+        }
+        findings
+    }
+}

@@ -1,0 +1,260 @@
+//! The ansible-playbook step.
+
+use std::process::Command;
+use std::time::Duration;
+
+use tfleet_base::error::{ErrorKind, Result};
+use tfleet_base::parallel::in_parallel;
+use tfleet_base::{bail, error};
+use tfleet_config::Project;
+use tfleet_model::fleet::Host;
+use tfleet_process::{Finished, Job, Terminal};
+
+use super::arguments::{is_prompting_flag, playbooks};
+use super::config_dump::ConfigDump;
+use super::results::Results;
+use super::screen::Screen;
+use super::vault::VaultValues;
+use super::{ANSIBLE_PLAYBOOK, callbacks, folder, limit, names, sharing};
+use crate::tool::events::{Effect, Outcome};
+use crate::tool::{Parallelism, Preflight, Runner, Work};
+
+/// Ansible's exit statuses for failed and for unreachable hosts.
+const HOSTS_FAILED: [i32; 2] = [2, 4];
+/// The settings that make Ansible prompt, each with its key in ansible.cfg.
+const PROMPTING_SETTINGS: [(&str, &str); 3] = [
+    ("DEFAULT_ASK_PASS", "ask_pass"),
+    ("DEFAULT_ASK_VAULT_PASS", "ask_vault_pass"),
+    ("DEFAULT_BECOME_ASK_PASS", "become_ask_pass"),
+];
+/// Ansible stops with this before it loads any callback.
+const NO_HOST_LEFT: &str = "leaves us with no hosts to target";
+/// For starting, and for all else that is no host's task.
+const OWN_TIME: Duration = Duration::from_secs(30);
+const LEFT_OUT: &str = "its --limit leaves it out";
+const WITHOUT_PROMPTS: &str = "run it in a terminal, or give the answer in a file or a var, \
+    such as with --become-password-file, --vault-password-file or -e";
+
+pub fn check(preflight: &Preflight, arguments: &[String]) -> Result<()> {
+    let settings = ConfigDump::read(preflight.project)?;
+    names::left_out(preflight.fleet)?;
+    for playbook in playbooks(arguments) {
+        if !preflight.will_exist(&folder::path(preflight.project, playbook)) {
+            bail!("the playbook {playbook} does not exist"; "give its path from the folder that has ansible.cfg");
+        }
+    }
+    refuse_unanswerable_prompt(arguments, &settings)
+}
+
+/// Without a terminal, Ansible takes the end of its input for an empty password and goes on.
+fn refuse_unanswerable_prompt(arguments: &[String], settings: &ConfigDump) -> Result<()> {
+    let flag = arguments
+        .iter()
+        .map(String::as_str)
+        .find(|word| is_prompting_flag(word));
+    let setting = PROMPTING_SETTINGS
+        .into_iter()
+        .find(|(name, _)| settings.is_on(name))
+        .map(|(_, key)| key);
+    match flag.or(setting) {
+        Some(cause) if Terminal::in_foreground().is_none() => {
+            let error = error!("`{cause}` makes Ansible prompt, and there is no terminal to answer on");
+            Err(error.hint(WITHOUT_PROMPTS).kind(ErrorKind::CheckFailed))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
+    let mut hosts = work.hosts.to_vec();
+    let mut outcomes = Vec::new();
+    // In a limit, such a name would stand for the group.
+    for (host, fault) in names::left_out(&runner.loaded.fleet)? {
+        if let Some(position) = hosts.iter().position(|own| own.name == host.name) {
+            outcomes.push(runner.outcome(&hosts.remove(position).name, work.step, Err(fault)));
+        }
+    }
+    if outcomes.is_empty() || !hosts.is_empty() {
+        outcomes.extend(run_playbooks(runner, arguments, &Work { hosts: &hosts, ..*work })?);
+    }
+    Ok(outcomes)
+}
+
+fn run_playbooks(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
+    // The fleet's redactor also decides what an export may hold, which must not depend on the steps before.
+    let redactor = runner.redactor().copy();
+    let runner = &Runner {
+        own_redactor: Some(&redactor),
+        ..*runner
+    };
+    let project = runner.project;
+    let settings = ConfigDump::read(project)?;
+    refuse_unanswerable_prompt(arguments, &settings)?;
+    let scratch = runner.scratch()?;
+    let events = scratch.write("events", "")?;
+
+    let mut command = folder::command(project, ANSIBLE_PLAYBOOK.program)?;
+    callbacks::install(runner, work, &settings, &scratch, &events, &mut command)?;
+    if let Some(forks) = forks(runner.parallelism, &settings) {
+        command.arg(format!("--forks={forks}"));
+    }
+    command.args(arguments);
+    if work.is_dry_run {
+        command.arg("--check");
+    }
+    if runner.shows_diffs {
+        command.arg("--diff");
+    }
+    sharing::offer_connections(runner, arguments, &mut command);
+    let own_limit = limit::own_limit(arguments);
+    let patterns = limit_patterns(runner, work, own_limit);
+    if !patterns.is_empty() {
+        let file = scratch.write("limit", &(patterns.join("\n") + "\n"))?;
+        command.arg(format!(
+            "--limit={}",
+            limit::joined(own_limit, &folder::way_to(project, &file))
+        ));
+    }
+
+    let mut screen = Screen::default();
+    let mut vault_values = VaultValues::follow(&scratch, &mut command)?;
+    let job = with_timeout(command, work).showing_prompts();
+    let finished = runner.run_here(job, work, |stream, line| {
+        vault_values.add_to(&redactor);
+        screen.read(stream, line)
+    })?;
+    vault_values.add_to(&redactor);
+    if finished.timed_out() {
+        in_parallel(work.hosts, runner.parallelism.hosts(), |host| runner.end_work(host));
+        return Err(work.timed_out());
+    }
+    if let Some(cause) = screen.unrecorded {
+        bail!("cannot write {}: {cause}, so what Ansible did is unknown", events.display();
+            "make room on that disk, and run this again");
+    }
+    if own_limit.is_some() && finished.stderr.contains(NO_HOST_LEFT) {
+        if patterns.is_empty() || leaves_no_host(project, arguments)? {
+            bail!("its --limit matches no host"; "check the limit in its arguments");
+        }
+        let outcomes = runner.outcome_of_each(work.hosts, work.step, &Ok(LEFT_OUT.to_owned()));
+        return Ok(outcomes.into_iter().map(|it| it.with_effect(Effect::Nothing)).collect());
+    }
+    let results = Results::parse(&fs_err::read_to_string(events)?)?;
+    for task in &results.tasks {
+        runner.report_task(task.time(), &task.host, work.step, &task.describe());
+    }
+    let mut late = work.hosts.to_vec();
+    late.retain(|host| results.task_at_timeout(&host.name).is_some());
+    in_parallel(late, runner.parallelism.hosts(), |host| runner.end_work(host));
+    refuse_broken_run(&results, &finished)?;
+
+    // A host that is missing from the inventory gets a better explanation.
+    let is_listed = work.hosts.iter().any(|host| results.is_in_inventory(&host.name));
+    if let Some(hint) = results
+        .why_idle(work.all_hosts, &runner.loaded.fleet)
+        .filter(|_| is_listed)
+    {
+        bail!("no play of {} has a task for any host", playbooks(arguments).join(", "); "{hint}");
+    }
+
+    let cut_short = results.why_cut_short();
+    let lost_handlers = callbacks::lost_handlers(&scratch)?;
+    let mut outcomes = Vec::new();
+    for host in work.hosts {
+        let result = match results.task_at_timeout(&host.name) {
+            Some(task) => Err(error!("{}, in the task `{task}`", work.timed_out())),
+            None => judge(host, &results, cut_short.as_deref(), own_limit),
+        };
+        let result = result.and_then(|detail| match lost_handlers.get(&*host.name) {
+            Some(handler) => {
+                bail!("a run that failed left the handler `{handler}` to run, and this one does not load it";
+                "do its work by hand, and run this again")
+            }
+            None => Ok(detail),
+        });
+        outcomes.push(
+            runner
+                .outcome(&host.name, work.step, result)
+                .with_effect(results.effect_on(&host.name)),
+        );
+    }
+    for name in results
+        .failed_hosts()
+        .filter(|name| !runner.loaded.fleet.has_host(name))
+    {
+        outcomes.push(runner.outcome(name, work.step, results.of_host(name)));
+    }
+    Ok(outcomes)
+}
+
+/// The callback ends the task in which a host runs out of time, so that the others go on. The deadline of the whole
+/// program is for a hang outside any task. In the worst case the hosts use up their time one after another.
+fn with_timeout(mut command: Command, work: &Work) -> Job {
+    let Some(timeout) = work.timeout else {
+        return Job::new(command);
+    };
+    command.env("TFLEET_ANSIBLE_TIMEOUT", timeout.as_secs_f64().to_string());
+    let turns = u32::try_from(work.hosts.len() + 1).unwrap_or(u32::MAX);
+    Job::new(command).timeout(timeout.saturating_mul(turns).saturating_add(OWN_TIME))
+}
+
+/// Whether a step's own `--limit` matches nothing, even without ours.
+fn leaves_no_host(project: &Project, arguments: &[String]) -> Result<bool> {
+    let mut command = folder::command(project, ANSIBLE_PLAYBOOK.program)?;
+    command.args(arguments).arg("--list-hosts");
+    let finished = Job::new(command).hiding_arguments(|_| true).timeout(OWN_TIME).run()?;
+    Ok(finished.stderr.contains(NO_HOST_LEFT))
+}
+
+/// Only `--parallel` overrides the `forks` that a team has set.
+fn forks(parallelism: Parallelism, settings: &ConfigDump) -> Option<usize> {
+    match parallelism {
+        Parallelism::Flag(hosts) => Some(hosts),
+        Parallelism::Setting(hosts) if settings.is_default("DEFAULT_FORKS") => Some(hosts),
+        _ => None,
+    }
+}
+
+fn limit_patterns(runner: &Runner, work: &Work, own_limit: Option<&str>) -> Vec<String> {
+    let fleet = &runner.loaded.fleet;
+    if own_limit.is_some() {
+        limit::without_others(fleet, work.hosts)
+    } else if work.is_selection {
+        limit::only(fleet, work.hosts)
+    } else {
+        limit::all_but_others(fleet, work.hosts)
+    }
+}
+
+/// A run whose end no host's failure explains proves nothing about any host.
+fn refuse_broken_run(results: &Results, finished: &Finished) -> Result<()> {
+    if let Some(name) = &results.unanswered_prompt {
+        bail!("the playbook prompts for `{name}`, and there is no terminal to answer on"; "{WITHOUT_PROMPTS}");
+    }
+    let has_failed_hosts = results.failed_hosts().next().is_some();
+    let is_explained = has_failed_hosts && finished.code().is_some_and(|code| HOSTS_FAILED.contains(&code));
+    if !finished.success() && !is_explained {
+        bail!("ansible-playbook failed with {}", finished.failure_reason());
+    }
+    if !has_failed_hosts && !results.has_run_every_playbook() {
+        bail!("ansible-playbook gave no result"; "see that the step's arguments run a playbook");
+    }
+    Ok(())
+}
+
+fn judge(host: &Host, results: &Results, cut_short: Option<&str>, own_limit: Option<&str>) -> Result<String> {
+    if !results.is_in_inventory(&host.name) {
+        bail!("it is not in Ansible's inventory"; "run `tfleet init --ansible`, and see that no `-i` replaces ours");
+    }
+    if !results.is_within_limit(&host.name) {
+        return match own_limit {
+            Some(_) => Ok(LEFT_OUT.to_owned()),
+            None => bail!("Ansible left it out of the run"; "see that no host has the name of one of its groups"),
+        };
+    }
+    let detail = results.of_host(&host.name)?;
+    match cut_short {
+        Some(why) => bail!("unfinished: {why}"),
+        None => Ok(detail),
+    }
+}

@@ -1,0 +1,223 @@
+//! Where facts and exports are kept between runs.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use tfleet_base::bail;
+use tfleet_base::error::{ErrorKind, Result};
+use tfleet_base::files::Record;
+use tfleet_config::{Project, for_workspace};
+use tfleet_inventory::load::Loaded;
+use tfleet_model::fleet::{Export, Fleet};
+
+use super::owner::{Owner, Standing};
+use super::puppetdb::PuppetDb;
+use super::{Facts, pdbfile};
+
+/// What a store holds. It is also the format of our own file.
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct StoredNodes {
+    pub nodes: BTreeMap<String, StoredNode>,
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct StoredNode {
+    /// As last gathered.
+    pub facts: Option<Facts>,
+    pub exports: Vec<Export>,
+    /// Someone else put it there, by hand or from a Puppet server, so it is not ours to remove.
+    #[serde(skip)]
+    pub is_foreign: bool,
+}
+
+impl Record for StoredNodes {
+    const VERSION: u64 = 1;
+}
+
+impl StoredNodes {
+    pub fn exports(&self) -> impl Iterator<Item = &Export> {
+        self.nodes.values().flat_map(|node| &node.exports)
+    }
+
+    /// Removes the nodes that we stored and that are no longer in the fleet, and returns their names.
+    pub fn drop_departed(&mut self, fleet: &Fleet) -> Vec<String> {
+        let departed = self
+            .nodes
+            .extract_if(.., |name, node| !node.is_foreign && !fleet.has_host(name.as_str()));
+        departed.map(|(name, _)| name).collect()
+    }
+}
+
+/// What one run has to store.
+pub struct Commit<'a> {
+    pub compiled: BTreeMap<&'a str, Publication<'a>>,
+    pub facts: &'a BTreeMap<String, Facts>,
+    pub departed: &'a [String],
+    /// It knows the secrets that must not leave this computer.
+    pub loaded: &'a Loaded,
+}
+
+/// What one node's compilation made.
+pub struct Publication<'a> {
+    /// Puppet's JSON.
+    pub catalog: &'a str,
+    pub exported: &'a [Export],
+}
+
+pub struct Store {
+    medium: Medium,
+    pub absentees: Absentees,
+}
+
+enum Medium {
+    /// Our own format. Until the first commit the content may be in an inherited file, which that commit removes.
+    Json {
+        path: PathBuf,
+        inherited: Option<PathBuf>,
+    },
+    /// language-puppet's YAML.
+    PdbFile(PathBuf),
+    PuppetDb(PuppetDb),
+}
+
+/// What becomes of a node that we stored and that is not in the fleet.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Absentees {
+    /// It has left, and takes its exports with it.
+    Retire,
+    /// The fleet is partial or stale, so it may well be there.
+    Keep,
+    /// It belongs to another fleet that shares the file. It stays stored, and nobody here collects from it.
+    Ignore,
+}
+
+impl Store {
+    /// `named` are the nodes that a flag added to the fleet.
+    pub fn of(project: &Project, loaded: &Loaded, named: &[String]) -> Result<Self> {
+        let settings = &project.settings().puppet;
+        let owner = Owner::of(project, loaded, named)?;
+        let path = |template: &str| project.path(for_workspace(template, &owner.workspace));
+        let medium = match (&settings.store, &settings.pdbfile, &settings.pdburl) {
+            (None, None, None) => default_medium(project, &owner, &loaded.fleet)?,
+            (Some(file), None, None) => Medium::Json {
+                path: path(file),
+                inherited: None,
+            },
+            (None, Some(file), None) => Medium::PdbFile(path(file)),
+            (None, None, Some(url)) => Medium::PuppetDb(PuppetDb::new(project, url, &owner)?),
+            _ => bail!("more than one store is set"; "keep one of `store`, `pdbfile` and `pdburl`"),
+        };
+        Ok(Self {
+            medium,
+            absentees: absentees(project, loaded, owner.standing),
+        })
+    }
+
+    pub fn is_file(&self) -> bool {
+        !matches!(self.medium, Medium::PuppetDb(_))
+    }
+
+    /// Facts may be left out unless `with_facts`.
+    pub fn load(&self) -> Result<StoredNodes> {
+        log::debug!("store of exports: {}", self.location());
+        match &self.medium {
+            Medium::Json {
+                path,
+                inherited: Some(inherited),
+            } if !path.exists() => load_json(inherited),
+            Medium::Json { path, .. } => load_json(path),
+            Medium::PdbFile(path) => pdbfile::load(path),
+            Medium::PuppetDb(db) => db.load(),
+        }
+    }
+
+    /// The same without the facts, where those cost a query of their own.
+    pub fn load_exports(&self) -> Result<StoredNodes> {
+        match &self.medium {
+            Medium::PuppetDb(db) => db.load_without_facts(),
+            _ => self.load(),
+        }
+    }
+
+    fn location(&self) -> String {
+        match &self.medium {
+            Medium::Json { path, .. } | Medium::PdbFile(path) => path.display().to_string(),
+            Medium::PuppetDb(db) => db.location(),
+        }
+    }
+
+    /// The caller holds the project's Puppet lock.
+    pub fn commit(&self, commit: &Commit) -> Result<()> {
+        match &self.medium {
+            Medium::Json { path, inherited } => {
+                let mut stored = self.load()?;
+                stored.nodes.retain(|name, _| !commit.departed.contains(name));
+                for (&name, compiled) in &commit.compiled {
+                    stored.nodes.entry(name.to_owned()).or_default().exports = compiled.exported.to_vec();
+                }
+                for (name, facts) in commit.facts {
+                    stored.nodes.entry(name.clone()).or_default().facts = Some(facts.clone());
+                }
+                stored.save(path)?;
+                if let Some(inherited) = inherited.as_ref().filter(|file| file.exists()) {
+                    fs_err::remove_file(inherited)?;
+                }
+                Ok(())
+            }
+            Medium::PdbFile(path) => pdbfile::commit(path, commit),
+            Medium::PuppetDb(db) => db.commit(commit),
+        }
+    }
+}
+
+fn absentees(project: &Project, loaded: &Loaded, standing: Standing) -> Absentees {
+    if !loaded.is_fresh || standing == Standing::Part {
+        return Absentees::Keep;
+    }
+    let settings = &project.settings().puppet;
+    // Without a file in the settings, each fleet has a store to itself.
+    let Some(file) = settings.store.as_ref().or(settings.pdbfile.as_ref()) else {
+        return Absentees::Retire;
+    };
+    if standing == Standing::Other {
+        return Absentees::Ignore;
+    }
+    let reads_one_of_several = project.flags().workspace.is_some() && project.has_workspace_glob();
+    if reads_one_of_several && !file.contains("{workspace}") {
+        Absentees::Keep
+    } else {
+        Absentees::Retire
+    }
+}
+
+fn default_medium(project: &Project, owner: &Owner, fleet: &Fleet) -> Result<Medium> {
+    let untagged = project.private(&format!("puppet/{}.json", owner.workspace));
+    let Some(tag) = &owner.tag else {
+        return Ok(Medium::Json {
+            path: untagged,
+            inherited: None,
+        });
+    };
+    let path = project.private(&format!("puppet/{}-{tag}.json", owner.workspace));
+    // Release 0.2.0 kept one store for each workspace. The first fleet that has any of its nodes takes it over.
+    let inherits = owner.may_inherit
+        && !path.exists()
+        && load_json(&untagged)?
+            .nodes
+            .keys()
+            .any(|name| fleet.has_host(name.as_str()));
+    Ok(Medium::Json {
+        path,
+        inherited: inherits.then_some(untagged),
+    })
+}
+
+fn load_json(path: &Path) -> Result<StoredNodes> {
+    StoredNodes::load(path).map_err(|error| match error.kind {
+        ErrorKind::Damaged => {
+            error.hint("restore it, or delete it and run `tfleet puppet apply`, which fills it again")
+        }
+        _ => error,
+    })
+}

@@ -1,0 +1,10 @@
+//! What tfleet hands a fleet to: OpenSSH, Salt, Ansible and Puppet.
+
+pub mod ansible;
+pub mod exports;
+pub mod puppet;
+pub mod render;
+pub mod salt;
+pub mod ssh;
+pub mod tool;
+pub mod toolset;

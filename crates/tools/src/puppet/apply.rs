@@ -1,0 +1,199 @@
+//! One Puppet run over SSH: gather facts, settle the fleet, and apply each catalog.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use tfleet_base::error::{Error, ErrorKind, Result};
+use tfleet_base::parallel::in_parallel;
+use tfleet_base::stage::Stage;
+use tfleet_base::wording::first_few;
+use tfleet_base::{bail, error, shell};
+use tfleet_model::fleet;
+use tfleet_model::fleet::Host;
+
+use super::agent::Agents;
+use super::bundle::Bundle;
+use super::compiler::Compilers;
+use super::{Session, Settlement};
+use crate::exports::Facts;
+use crate::tool::events::{Effect, Outcome};
+use crate::tool::{Collection, Runner, Work};
+
+/// The hosts that are unfinished publish nothing new, unless they are among those to apply.
+/// `command` is the one that a warning suggests for the hosts that are left out.
+pub fn apply(session: &Session, runner: &Runner, work: &Work, command: &str) -> Result<Vec<Outcome>> {
+    let compilers = Compilers::start(session.project, session.loaded.fleet.hosts.len())?;
+    let run = PuppetRun {
+        session,
+        runner,
+        agents: Agents {
+            runner,
+            work,
+            plugins: Bundle::of_plugins(&compilers.modules)?,
+        },
+        targets: work.hosts.iter().map(|host| host.name.to_string()).collect(),
+    };
+    let mut held = run.held_nodes();
+    let gathered = run.gather_facts(&held);
+    held.extend(gathered.faults.keys().cloned());
+
+    let mut nodes = session.loaded.fleet.sorted();
+    nodes.retain(|host| gathered.facts.contains_key(&*host.name) || session.stored_facts(host).is_some());
+    let settlement = session.settle(&compilers, &nodes, &gathered.facts, &held)?;
+    runner.redactor().learn(&settlement.secrets);
+    if let Some(fault) = &settlement.unsettled {
+        return Err(error!("{}", session.redactor().text(fault); "nothing was applied").kind(ErrorKind::CheckFailed));
+    }
+    session.commit_if_intended(&settlement, &gathered.facts)?;
+    run.warn_of_other_nodes(&settlement, command)?;
+
+    let is_compiled = |name: &&str| settlement.nodes.get(*name).is_some_and(Result::is_ok);
+    let left_out = session.loaded.fleet.host_names().filter(|name| !is_compiled(name));
+    let left_out: Arc<BTreeSet<String>> = Arc::new(left_out.map(str::to_owned).collect());
+
+    run.warn_of_unknown_exports(&settlement);
+    let is_idle = |host: &Host| match settlement.nodes.get(&*host.name) {
+        Some(Ok(compiled)) => !compiled.has_resources() && compiled.exported.is_empty(),
+        _ => false,
+    };
+    if !work.all_hosts.is_empty() && work.all_hosts.iter().all(|host| is_idle(host)) {
+        bail!("no host's catalog has a resource"; "give a `node` of the manifests a class or a resource");
+    }
+
+    let _stage = Stage::start("applying the catalogs");
+    Ok(in_parallel(work.hosts, runner.parallelism.hosts(), |host| {
+        let mut outcome = runner.outcome(&host.name, work.step, run.apply_to(host, &gathered, &settlement));
+        if is_idle(host) {
+            outcome = outcome.with_effect(Effect::Nothing);
+        }
+        if let Some(Ok(compiled)) = settlement.nodes.get(&*host.name)
+            && compiled.has_collectors
+        {
+            outcome.collection = Some(Collection {
+                exports: compiled.collected_exports(),
+                left_out: Arc::clone(&left_out),
+            });
+        }
+        outcome
+    }))
+}
+
+struct PuppetRun<'a> {
+    session: &'a Session<'a>,
+    runner: &'a Runner<'a>,
+    agents: Agents<'a>,
+    targets: BTreeSet<String>,
+}
+
+#[derive(Default)]
+struct Gathered {
+    facts: BTreeMap<String, Facts>,
+    faults: BTreeMap<String, Error>,
+}
+
+impl PuppetRun<'_> {
+    fn is_target(&self, host: &Host) -> bool {
+        self.targets.contains(&*host.name)
+    }
+
+    /// A fresh clone has no stored exports to keep. A host that may be in service must not drop out of its
+    /// collectors for that, so it is compiled after all.
+    fn held_nodes(&self) -> BTreeSet<String> {
+        let others = self.agents.work.others;
+        let mut held: BTreeSet<String> = others.unfinished.difference(&self.targets).cloned().collect();
+        for host in self.session.loaded.fleet.hosts.values() {
+            if others.once_configured.contains(&*host.name) && self.session.stored_facts(host).is_none() {
+                held.remove(&*host.name);
+            }
+        }
+        held
+    }
+
+    /// Another node's exports need its facts too, but those in the store will do.
+    fn gather_facts(&self, held: &BTreeSet<String>) -> Gathered {
+        let _stage = Stage::start("gathering facts");
+        let mut asked = self.session.loaded.fleet.sorted();
+        asked.retain(|host| {
+            let lacks_facts = self.session.stored_facts(host).is_none();
+            let can_be_asked = host.is_reachable() && self.session.loaded.fleet.uses_ssh(host);
+            self.is_target(host) || (lacks_facts && can_be_asked && !held.contains(&*host.name))
+        });
+        let answers = in_parallel(&asked, self.runner.parallelism.hosts(), |host| {
+            if self.is_target(host) {
+                self.runner
+                    .report_running(host, self.agents.work.step, "gathering facts");
+            }
+            self.agents.facts_of(host)
+        });
+        let mut gathered = Gathered::default();
+        for (host, answer) in asked.iter().zip(answers) {
+            let name = host.name.to_string();
+            match answer {
+                Ok(facts) => {
+                    gathered.facts.insert(name, facts);
+                }
+                Err(error) => {
+                    if !self.is_target(host) {
+                        let error = self.session.redactor().text(&error.to_string());
+                        log::warn!("{name} is not compiled, since its facts could not be gathered: {error}");
+                    }
+                    gathered.faults.insert(name, error);
+                }
+            }
+        }
+        gathered
+    }
+
+    fn warn_of_other_nodes(&self, settlement: &Settlement, command: &str) -> Result<()> {
+        for (name, fault) in settlement.faults().filter(|(name, _)| !self.targets.contains(*name)) {
+            log::warn!(
+                "{name} keeps its stored exports. {}",
+                self.session.redactor().text(fault)
+            );
+        }
+        let left_behind: Vec<&str> = settlement
+            .affected
+            .difference(&self.targets)
+            .filter(|name| !self.agents.work.others.within_reach.contains(*name))
+            .map(String::as_str)
+            .collect();
+        if !left_behind.is_empty() {
+            log::warn!(
+                "exports have changed for collectors that this run leaves out; apply them too: \
+                `tfleet {command} -L {}`",
+                shell::quote(&left_behind.join(","))?
+            );
+        }
+        Ok(())
+    }
+
+    fn warn_of_unknown_exports(&self, settlement: &Settlement) {
+        let others = self.agents.work.others;
+        let mut unknown = self.session.loaded.fleet.sorted();
+        unknown.retain(|host| {
+            let is_passed_over = others.unfinished.contains(&*host.name) && !others.within_reach.contains(&*host.name);
+            is_passed_over && !settlement.nodes.contains_key(&*host.name) && self.session.stored_facts(host).is_none()
+        });
+        let mut compiled = settlement.compiled();
+        if !unknown.is_empty() && compiled.any(|(name, node)| node.has_collectors && self.targets.contains(name)) {
+            let names = first_few(&fleet::names(&unknown));
+            log::warn!("collectors get nothing from hosts that are unfinished and have no stored exports: {names}");
+        }
+    }
+
+    fn apply_to(&self, host: &Host, gathered: &Gathered, settlement: &Settlement) -> Result<String> {
+        if let Some(fault) = gathered.faults.get(&*host.name) {
+            return Err(fault.clone());
+        }
+        match settlement.nodes.get(&*host.name) {
+            Some(Ok(compiled)) => {
+                self.runner.report_running(host, self.agents.work.step, "applying");
+                let facts = self.session.facts(host, &gathered.facts);
+                self.agents
+                    .apply(host, compiled.catalog.get(), &facts, self.session.intent)
+            }
+            Some(Err(fault)) => bail!("{}", fault.trim_start_matches(&format!("{}: ", host.name))),
+            None => bail!("it was not compiled"),
+        }
+    }
+}

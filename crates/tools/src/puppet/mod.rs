@@ -1,0 +1,101 @@
+//! Exported resources across the fleet. Puppet compiles; we own the order of the compilations and the provenance.
+
+mod agent;
+mod agent_log;
+mod apply;
+mod bundle;
+pub mod check;
+mod code;
+mod compiler;
+pub mod enc;
+mod faults;
+mod forecast;
+pub mod graph;
+mod session;
+mod settle;
+pub mod view;
+mod wiring;
+mod worker;
+
+use std::collections::BTreeMap;
+
+use tfleet_base::error::Result;
+use tfleet_config::Project;
+use tfleet_config::settings::StepEntry;
+use tfleet_model::fleet::{Export, Fleet, Host};
+
+pub use self::apply::apply;
+pub use self::compiler::{Collected, Compiled};
+pub use self::session::{Intent, Session};
+pub use self::settle::Settlement;
+use crate::tool::events::Outcome;
+use crate::tool::forecast::{Comparison, ToolForecast};
+use crate::tool::{About, Code, Edits, Finding, Preflight, Runner, Tool, Work};
+
+pub const NAME: &str = "puppet";
+
+pub struct PuppetTool;
+
+impl Tool for PuppetTool {
+    fn about(&self) -> About {
+        About {
+            name: NAME,
+            provider: None,
+            settings_file: "environment.conf",
+            calls_tfleet: false,
+            reaches_beyond_fleet: false,
+            dry_run_words: &["--noop", "--show_diff"],
+            collects_exports: true,
+            shows_fleet: false,
+            needs_ssh: true,
+        }
+    }
+
+    fn usual_command(&self, _: &Project) -> String {
+        "tfleet puppet apply".to_owned()
+    }
+
+    fn is_wired(&self, project: &Project) -> bool {
+        wiring::is_wired(project)
+    }
+
+    fn wire(&self, edits: &mut Edits) -> Result<()> {
+        wiring::wire(edits);
+        Ok(())
+    }
+
+    fn step_arguments(&self, step: &StepEntry) -> Option<Vec<String>> {
+        step.puppet.then(Vec::new)
+    }
+
+    fn default_arguments(&self, _: &Project) -> Option<Vec<String>> {
+        Some(Vec::new())
+    }
+
+    fn check_step(&self, preflight: &Preflight, _: &[String]) -> Result<()> {
+        wiring::refuse_without_manifests(preflight.project)?;
+        worker::puppet_version(preflight.project)?;
+        Ok(())
+    }
+
+    fn run_step(&self, runner: &Runner, _: &[String], work: &Work) -> Result<Vec<Outcome>> {
+        let intent = if work.is_dry_run { Intent::DryRun } else { Intent::Apply };
+        apply(&Session::open(runner.project, &[], intent)?, runner, work, "configure")
+    }
+
+    fn find_code(&self, code: &mut Code, _: &Fleet, _: &[String]) {
+        code::find(code);
+    }
+
+    fn collected_exports(&self, project: &Project, hosts: &[&Host]) -> Result<BTreeMap<String, Vec<Export>>> {
+        check::collected_exports(&Session::open(project, &[], Intent::Inspect)?, hosts)
+    }
+
+    fn forecast(&self, comparison: &Comparison) -> Result<ToolForecast> {
+        forecast::compare(comparison)
+    }
+
+    fn examine_wiring(&self, project: &Project) -> Vec<Finding> {
+        vec![Finding::new("puppet", worker::puppet_version(project))]
+    }
+}

@@ -1,0 +1,308 @@
+//! What a sync does to the keys of a whole fleet. To work it out changes nothing.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use tfleet_base::error::{At, Error, Result};
+use tfleet_base::parallel::{in_parallel, map_each};
+use tfleet_base::wording::first_few;
+use tfleet_base::{error, json, shell};
+use tfleet_model::fleet::Host;
+use tfleet_process as process;
+
+use super::identity::Identity;
+use super::keys::{Case, Decision, ManagedKey, ManagedKeys, Proof, PublicKey, Refusal};
+use super::minion::MinionKeys;
+use super::survey::Survey;
+use super::{Master, as_names, minion};
+use crate::tool::Work;
+
+/// The var that declares a minion's public key.
+pub const DECLARED_KEY: &str = "salt_minion_key";
+
+#[derive(Default)]
+pub struct KeyPlan<'a> {
+    pub accept: BTreeMap<&'a str, PublicKey>,
+    /// The hosts whose accepted key is that of an earlier machine.
+    pub replaced: Vec<&'a str>,
+    /// The hosts that are gone, and of which the master still has a key.
+    pub destroyed: Vec<String>,
+    /// The minions that trust the key of an earlier master.
+    pub forget_master: Vec<&'a Host>,
+    /// A minion that is denied, or meets an unknown master, ends itself.
+    pub restart: Vec<&'a Host>,
+    /// Another machine's key is accepted under these names, so it must not get their pillars.
+    pub withheld: Vec<&'a str>,
+    /// The minions that have not asked to join.
+    pub absent: Vec<&'a str>,
+    pub faults: BTreeMap<&'a str, Error>,
+    pub warnings: Vec<String>,
+    pub record: ManagedKeys,
+    pub earlier_record: ManagedKeys,
+}
+
+impl KeyPlan<'_> {
+    /// The names whose keys go from the master.
+    pub fn to_delete(&self) -> Vec<&str> {
+        [as_names(&self.destroyed), self.replaced.clone()].concat()
+    }
+
+    /// Whether the key that the master has accepted for a minion is its own, and stays.
+    pub fn keeps_key_of(&self, name: &str, survey: &Survey) -> bool {
+        survey.keys.accepted.contains_key(name) && !self.replaced.contains(&name) && !self.faults.contains_key(name)
+    }
+
+    /// Leaves out all that needs the user's word, and gives `reason` to the hosts that cannot do without it.
+    pub fn keep_old_keys(&mut self, reason: &Error) {
+        let forgetting = self.forget_master.drain(..).map(|host| &*host.name);
+        for name in self.replaced.drain(..).chain(forgetting) {
+            self.accept.remove(name);
+            self.restart.retain(|host| &*host.name != name);
+            self.faults.insert(name, reason.clone());
+            self.record.keys.remove(name);
+        }
+        if !self.destroyed.is_empty() {
+            self.warnings.push(format!(
+                "the master keeps the keys of {}, which are gone; `tfleet salt sync` deletes them",
+                first_few(&as_names(&self.destroyed))
+            ));
+        }
+        for name in self
+            .faults
+            .keys()
+            .copied()
+            .chain(self.destroyed.iter().map(String::as_str))
+        {
+            if let Some((name, earlier)) = self.earlier_record.keys.get_key_value(name) {
+                self.record.keys.entry(name.clone()).or_insert(earlier.clone());
+            }
+        }
+        self.destroyed.clear();
+    }
+}
+
+impl<'a> Master<'a> {
+    /// With `work`, only that step's hosts are asked for their keys, and those that have none yet are waited for.
+    pub(super) fn plan_keys(&self, survey: &Survey, identity: &Identity, work: Option<&Work>) -> Result<KeyPlan<'a>> {
+        let earlier = record_of(survey, identity.published_name())?;
+        let needed: HashSet<&str> = work.iter().flat_map(|it| it.hosts).map(|host| &*host.name).collect();
+        // Nothing makes the minions of a master that was replaced ask the new one.
+        let is_new_master = self.host.is_some() && earlier.keys.is_empty();
+        let mut cases = Vec::new();
+        let mut to_visit = Vec::new();
+        for (host, case) in map_each(&self.minions, |&host| Ok((host, self.case_of(host, survey, &earlier)?)))? {
+            let is_needed = needed.contains(&*host.name);
+            // A key that someone else accepted is looked at before it gets a pillar.
+            let is_due =
+                is_needed || is_new_master || work.is_none() || (case.accepted.is_some() && case.known().is_none());
+            let may_trust_earlier_master =
+                self.host.is_some() && case.accepted.is_none() && (is_needed || is_new_master);
+            if (is_due && case.needs_own_key(is_needed)) || may_trust_earlier_master {
+                let is_awaited =
+                    is_needed && case.declared.is_none() && !matches!(case.decide(None), Decision::Keep(_));
+                to_visit.push((host, work.filter(|_| is_awaited)));
+            }
+            if is_due || case.declared.is_some() {
+                cases.push((host, case));
+            }
+        }
+        let mut visits = self.visit(&to_visit)?;
+        let mut plan = KeyPlan {
+            record: earlier.clone(),
+            ..KeyPlan::default()
+        };
+        for (host, case) in &cases {
+            let visit = visits.remove(&*host.name);
+            self.add_minion(&mut plan, host, case, visit, survey, needed.contains(&*host.name));
+        }
+        self.add_destroyed(&mut plan, survey, identity)?;
+        let is_foreign = |host: &&&Host| {
+            plan.record
+                .keys
+                .get(&*host.name)
+                .is_some_and(|it| it.proof == Proof::Foreign)
+        };
+        plan.withheld = self.minions.iter().filter(is_foreign).map(|host| &*host.name).collect();
+        plan.earlier_record = earlier;
+        Ok(plan)
+    }
+
+    fn case_of<'c>(&self, host: &Host, survey: &'c Survey, record: &'c ManagedKeys) -> Result<Case<'c>> {
+        let name = &*host.name;
+        if name.contains(['/', '\\']) || name.starts_with('.') {
+            return Err(error!("{}: Salt cannot have a minion named `{name}`", host.origin;
+                "rename the host, or leave it out of `minions` under [salt.master]"));
+        }
+        let declared = match self.runner.loaded.fleet.var(host, DECLARED_KEY) {
+            Some(var) if !var.value.is_null() => {
+                let key = PublicKey::parse(&json::unquoted(&var.value));
+                Some(key.at(format_args!("{}: {DECLARED_KEY}", var.origin))?)
+            }
+            _ => None,
+        };
+        let held = &survey.keys;
+        Ok(Case {
+            accepted: held.accepted.get(name).map(String::as_str),
+            pending: held.pending.get(name).map(String::as_str),
+            denied: held.denied.get(name).map(String::as_str),
+            is_rejected: held.rejected.contains_key(name),
+            record: record.keys.get(name),
+            declared,
+            machine: host.machine_fingerprints(),
+        })
+    }
+
+    fn visit(&self, hosts: &[(&'a Host, Option<&Work>)]) -> Result<HashMap<&'a str, Result<MinionKeys>>> {
+        if !hosts.is_empty() {
+            self.runner.connector().update_known_hosts()?;
+        }
+        let visits = in_parallel(hosts, self.runner.parallelism.hosts(), |&(host, waiting)| {
+            let keys = match waiting {
+                Some(work) => minion::wait_for_keys(self.runner, host, work.step),
+                None => minion::read_keys(self.runner, host),
+            };
+            (&*host.name, keys)
+        });
+        process::stop_if_interrupted()?;
+        Ok(visits.into_iter().collect())
+    }
+
+    fn add_minion(
+        &self,
+        plan: &mut KeyPlan<'a>,
+        host: &'a Host,
+        case: &Case,
+        visit: Option<Result<MinionKeys>>,
+        survey: &Survey,
+        is_needed: bool,
+    ) {
+        let name = &*host.name;
+        let was_visited = visit.is_some();
+        let (shown, why_unknown) = match visit {
+            Some(Err(error)) => (MinionKeys::default(), error.message),
+            Some(Ok(shown)) => (shown, minion::NO_KEY.to_owned()),
+            None => (MinionKeys::default(), String::new()),
+        };
+        let own = case.declared.as_ref().or(shown.own.as_ref());
+        let decision = case.decide(own);
+        let note = |key: &str, proof| ManagedKey {
+            key: key.to_owned(),
+            machine: case.machine_to_record(),
+            proof,
+        };
+        let is_impostors = |offered: &str| own.is_some_and(|own| !own.is(offered));
+        if case.pending.into_iter().chain(case.denied).any(is_impostors) {
+            plan.warnings.push(format!(
+                "another machine has asked to join as {name}, with a key that is not that host's; it is not accepted"
+            ));
+        }
+        match decision {
+            Decision::Keep(proof) => {
+                if was_visited && own.is_none() && (proof == Proof::Unverified || case.is_offered()) {
+                    plan.warnings.push(format!(
+                        "the accepted key of {name} stays, but cannot be verified: {why_unknown}"
+                    ));
+                }
+                plan.record
+                    .keys
+                    .insert(name.to_owned(), note(case.accepted.unwrap_or_default(), proof));
+            }
+            Decision::Absent | Decision::Accept | Decision::Replace => {
+                if decision == Decision::Replace {
+                    plan.replaced.push(name);
+                }
+                let Some(own) = own else {
+                    plan.record.keys.remove(name);
+                    if is_needed || case.is_offered() {
+                        plan.faults
+                            .insert(name, self.explain(name, Refusal::Unproved, case, &why_unknown));
+                    } else {
+                        plan.absent.push(name);
+                    }
+                    return;
+                };
+                let is_this_masters = |key: &PublicKey| survey.own_key.as_ref().is_some_and(|it| key.is(it));
+                let trusts_other = shown.master.as_ref().is_some_and(|key| !is_this_masters(key));
+                let forgets = trusts_other && self.host.is_some() && case.record.is_none();
+                if forgets {
+                    plan.forget_master.push(host);
+                }
+                if forgets || case.denied.is_some_and(|denied| own.is(denied)) {
+                    plan.restart.push(host);
+                }
+                let record = ManagedKey {
+                    machine: case.machine.clone(),
+                    ..note(&own.fingerprint, Proof::Verified)
+                };
+                plan.record.keys.insert(name.to_owned(), record);
+                plan.accept.insert(name, own.clone());
+            }
+            Decision::Refuse(refusal) => {
+                if refusal == Refusal::Foreign {
+                    plan.record
+                        .keys
+                        .insert(name.to_owned(), note(case.accepted.unwrap_or_default(), Proof::Foreign));
+                }
+                plan.faults
+                    .insert(name, self.explain(name, refusal, case, &why_unknown));
+            }
+        }
+    }
+
+    fn explain(&self, name: &str, refusal: Refusal, case: &Case, why_unknown: &str) -> Error {
+        let delete = self.command_line("salt-key", &format!("-d {}", shell::quote_for_reading(name)));
+        match refusal {
+            Refusal::Rejected => error!("its key is rejected on the master"; "to let it join, run {delete} there"),
+            Refusal::Changed => error!("its minion's key has changed, and its machine has not";
+                "if you know why, run {delete} on the master, and then this again"),
+            Refusal::Foreign => {
+                error!("the master has accepted another machine's key under its name, so it gets no pillar";
+                "if that machine is gone, run {delete} on the master; or else rename the host")
+            }
+            Refusal::Unproved if case.is_offered() => {
+                error!("the key that is offered in its name cannot be verified: {why_unknown}";
+                    "mend that, or declare its public key in the var `{DECLARED_KEY}`")
+            }
+            Refusal::Unproved => error!("the master has no key for it: {why_unknown}";
+                "start its salt-minion, or leave it out of `minions` under [salt.master]"),
+        }
+    }
+
+    /// A host that is merely no minion any more, or is left out for now, keeps its key.
+    fn add_destroyed(&self, plan: &mut KeyPlan, survey: &Survey, identity: &Identity) -> Result<()> {
+        let loaded = self.runner.loaded;
+        let published = survey.fleets.get(identity.published_name());
+        let once_ours = published.into_iter().flat_map(|fleet| fleet.names.lines());
+        let once_ours = once_ours.chain(plan.record.keys.keys().map(String::as_str));
+        let is_gone = |name: &&str| !loaded.fleet.has_host(name) && !loaded.excluded.contains(*name);
+        let gone: BTreeSet<String> = once_ours.filter(is_gone).map(str::to_owned).collect();
+        if gone.is_empty() {
+            return Ok(());
+        }
+        let of_others: HashSet<&str> = identity.others(survey).flat_map(|(_, it)| it.names.lines()).collect();
+        let held = &survey.keys;
+        for name in gone {
+            let record = plan.record.keys.remove(&name);
+            let is_ours = match (held.accepted.get(&name), record) {
+                (Some(key), Some(record)) => record.proof != Proof::Foreign && record.key == *key,
+                // It was accepted while the host was published, as by `salt-key -a` or `auto_accept`.
+                (Some(_), None) => true,
+                (None, _) => held.pending.contains_key(&name) || held.denied.contains_key(&name),
+            };
+            if is_ours && !of_others.contains(&*name) {
+                plan.destroyed.push(name);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn record_of(survey: &Survey, fleet: &str) -> Result<ManagedKeys> {
+    let Some(text) = survey.managed_keys.get(fleet) else {
+        return Ok(ManagedKeys::default());
+    };
+    serde_json::from_str(text).map_err(|fault| {
+        error!("the master's record of this fleet's keys is damaged";
+            "remove tfleet/data/keys/{fleet} from its settings' folder; each accepted key is then verified anew")
+        .caused_by(fault)
+    })
+}

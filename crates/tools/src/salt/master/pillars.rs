@@ -1,0 +1,164 @@
+//! Every minion's pillar, laid out so that the master reads one without reading the others.
+//!
+//! The file `shared` holds JSON maps one after another: what hosts know of their peers, and the vars of each group and
+//! target. The file `minions` has a line for each minion, sorted by name: its name, its digest and its own JSON, which
+//! says where in `shared` its other parts are.
+
+use std::io::Write;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+use tfleet_base::digest;
+use tfleet_base::error::Result;
+use tfleet_base::maps::QuickMap;
+use tfleet_base::parallel::map_each;
+use tfleet_config::Project;
+use tfleet_inventory::load::Loaded;
+use tfleet_model::fleet::{Fleet, Host, Layers};
+
+use crate::salt::pillar::{EntryMap, OwnDescription, shared_pillar};
+use crate::salt::roster;
+
+pub struct Pillars<'a> {
+    pub shared: Vec<u8>,
+    /// Sorted by name.
+    pub lines: Vec<Line<'a>>,
+}
+
+pub struct Line<'a> {
+    pub name: &'a str,
+    /// It changes with anything that the minion must fetch again.
+    pub digest: String,
+    pub text: Vec<u8>,
+}
+
+/// One of the maps in `shared`.
+struct Part {
+    start: usize,
+    size: usize,
+    digest: String,
+}
+
+#[derive(Serialize)]
+struct OwnPart<'a> {
+    vars: EntryMap<'a>,
+    #[serde(rename = "self")]
+    description: OwnDescription<'a>,
+    grains: &'a Map<String, Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    secret_grains: Vec<&'a str>,
+    nodegroups: &'a [&'a str],
+}
+
+struct SharedParts {
+    peers: Part,
+    /// By the index of the group or target in the fleet. `None` for one without vars.
+    of_groups: Vec<Option<Part>>,
+    of_targets: Vec<Option<Part>>,
+}
+
+impl<'a> Pillars<'a> {
+    /// `nodegroups` has those of each minion, and `files` is the digest of what else makes a pillar.
+    pub fn of(
+        project: &Project,
+        loaded: &'a Loaded,
+        minions: &[&'a Host],
+        nodegroups: &QuickMap<&str, Vec<&str>>,
+        files: &str,
+    ) -> Result<Self> {
+        let fleet = &loaded.fleet;
+        let mut shared = shared_pillar(project, loaded)?.into_bytes();
+        let mut parts = SharedParts {
+            peers: Part::since(&shared, 0),
+            of_groups: Vec::new(),
+            of_targets: Vec::new(),
+        };
+        // The vars of hosts that are no minions have no business on the master.
+        let mut group_is_used = vec![false; fleet.groups.len()];
+        let mut target_is_used = vec![false; fleet.targeted.len()];
+        for host in minions {
+            for &index in host.group_indexes() {
+                group_is_used[index] = true;
+            }
+            for &index in &host.targeted {
+                target_is_used[index] = true;
+            }
+        }
+        for (group, is_used) in fleet.groups.values().zip(group_is_used) {
+            parts.of_groups.push(append(&mut shared, &group.vars, is_used)?);
+        }
+        for (targeted, is_used) in fleet.targeted.iter().zip(target_is_used) {
+            parts.of_targets.push(append(&mut shared, &targeted.vars, is_used)?);
+        }
+        let lines = map_each(minions, |host| {
+            let own_nodegroups = nodegroups.get(&*host.name).map_or(&[][..], Vec::as_slice);
+            line(fleet, host, own_nodegroups, &parts, files)
+        })?;
+        Ok(Self { shared, lines })
+    }
+}
+
+impl Part {
+    fn since(shared: &[u8], start: usize) -> Self {
+        Self {
+            start,
+            size: shared.len() - start,
+            digest: digest::fingerprint(&shared[start..]),
+        }
+    }
+}
+
+fn append(shared: &mut Vec<u8>, vars: &Layers, is_used: bool) -> Result<Option<Part>> {
+    if vars.is_empty() || !is_used {
+        return Ok(None);
+    }
+    let start = shared.len();
+    serde_json::to_writer(&mut *shared, &EntryMap(vars.winners().collect()))?;
+    Ok(Some(Part::since(shared, start)))
+}
+
+fn line<'a>(fleet: &Fleet, host: &'a Host, nodegroups: &[&str], parts: &SharedParts, files: &str) -> Result<Line<'a>> {
+    let of_groups = host.group_indexes().iter().map(|&index| &parts.of_groups[index]);
+    let (defaults, targets) = host.defaults_and_targets(&fleet.targeted);
+    let [of_defaults, of_targets] =
+        [defaults, targets].map(|indexes| indexes.iter().map(|&index| &parts.of_targets[index]));
+    let mut shared = vec![&parts.peers];
+    shared.extend(of_defaults.chain(of_groups).chain(of_targets).flatten());
+
+    let grains = roster::grains(host);
+    let own = serde_json::to_vec(&OwnPart {
+        vars: EntryMap(host.vars.winners().collect()),
+        description: OwnDescription::of(fleet, host),
+        secret_grains: secret_grains(host, &grains),
+        grains: &grains,
+        nodegroups,
+    })?;
+    // Where a part is in the file is no reason to fetch a pillar again.
+    let mut contents = vec![&own[..], files.as_bytes()];
+    contents.extend(shared.iter().map(|part| part.digest.as_bytes()));
+    let digest = digest::fingerprint(contents.concat());
+
+    let mut text = Vec::with_capacity(own.len() + 128);
+    write!(text, "{}\t{digest}\t{{\"shared\":", host.name)?;
+    serde_json::to_writer(
+        &mut text,
+        &Vec::from_iter(shared.iter().map(|part| [part.start, part.size])),
+    )?;
+    text.push(b',');
+    text.extend(&own[1..]);
+    text.push(b'\n');
+    Ok(Line {
+        name: &host.name,
+        digest,
+        text,
+    })
+}
+
+fn secret_grains<'a>(host: &Host, grains: &'a Map<String, Value>) -> Vec<&'a str> {
+    let is_secret = |name: &&str| {
+        let renamed = host.facts.get("id").filter(|_| *name == "instance_id");
+        let source = host.facts.get(name).or(renamed).or(host.roster.get("grains"));
+        source.is_some_and(|entry| entry.is_sensitive())
+    };
+    grains.keys().map(String::as_str).filter(is_secret).collect()
+}

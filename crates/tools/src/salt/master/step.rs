@@ -1,0 +1,342 @@
+//! A `salt` step on the hosts that are minions.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tfleet_base::error::{Error, Result};
+use tfleet_base::parallel::in_parallel;
+use tfleet_base::{bail, clock, error};
+use tfleet_model::fleet::Host;
+use tfleet_process as process;
+
+use super::agent::{Reply, Request};
+use super::keys::PublicKey;
+use super::release::{Manifest, Purpose};
+use super::survey::Survey;
+use super::sync::Occasion;
+use super::{Master, minion};
+use crate::salt::arguments::Call;
+use crate::salt::returns::Verdict;
+use crate::salt::{changes, returns};
+use crate::tool::events::{Effect, Outcome};
+use crate::tool::{Parallelism, Work};
+
+/// For a master that an earlier step has just started, and for a minion that has lost touch with one. Salt's defaults
+/// let that take ten seconds to reconnect, and twenty to sign in again.
+const TIME_TO_RETURN: Duration = Duration::from_mins(1);
+const NO_ANSWER: &str = "its minion does not answer";
+
+#[derive(Deserialize)]
+struct Ended {
+    /// Why nothing was run.
+    restart: Option<String>,
+}
+
+/// What the minions are to be served from.
+struct Served<'a> {
+    fleet: String,
+    manifest: Manifest,
+    /// The files that a dry run brings along, and their content.
+    preview: Option<(Value, Vec<&'a [u8]>)>,
+}
+
+struct MinionRun<'a> {
+    master: &'a Master<'a>,
+    work: &'a Work<'a>,
+    call: &'a Call,
+    /// The hosts that have no outcome yet, and how long each may take to answer.
+    awaited: HashMap<&'a str, (&'a Host, Duration)>,
+    silent: Vec<&'a Host>,
+    /// Salt's id of the latest job.
+    job: Option<String>,
+    outcomes: Vec<Outcome>,
+}
+
+pub fn run(master: &Master, call: &Call, work: &Work) -> Result<Vec<Outcome>> {
+    let runner = master.runner;
+    for host in work.hosts {
+        runner.report_running(host, work.step, "");
+    }
+    let usual = TIME_TO_RETURN.min(runner.wait);
+    let mut run = MinionRun {
+        master,
+        work,
+        call,
+        awaited: work.hosts.iter().map(|&host| (&*host.name, (host, usual))).collect(),
+        silent: Vec::new(),
+        job: None,
+        outcomes: Vec::new(),
+    };
+    let ended = run
+        .wait_for_master()
+        .and_then(|()| if work.is_dry_run { run.preview() } else { run.apply() });
+    if process::interrupted() && run.job.is_some() && !run.awaited.is_empty() {
+        log::warn!("the minions go on with the job; {}", run.how_to_end_job());
+    }
+    process::stop_if_interrupted()?;
+    run.conclude(ended)
+}
+
+impl MinionRun<'_> {
+    fn wait_for_master(&self) -> Result<()> {
+        let (start, limit) = (Instant::now(), TIME_TO_RETURN.min(self.master.runner.wait));
+        while !self.master.agent().is_running()? {
+            let reason = format!("{} is not running", self.master.label());
+            if start.elapsed() >= limit {
+                bail!("{reason}"; "start salt-master there");
+            }
+            for host in self.work.hosts {
+                self.master
+                    .runner
+                    .report_waiting(&host.name, self.work.step, &reason, start.elapsed(), limit);
+            }
+            process::sleep_until(Instant::now() + Duration::from_secs(1));
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self) -> Result<()> {
+        let mut synced = self.master.sync(Occasion::Step(self.work))?;
+        for (name, fault) in std::mem::take(&mut synced.keys.faults) {
+            self.record(name, Err(fault));
+        }
+        for name in synced.keys.accept.keys() {
+            if let Some((_, patience)) = self.awaited.get_mut(name) {
+                *patience = self.master.runner.wait;
+            }
+        }
+        let served = Served {
+            fleet: synced.fleet,
+            manifest: synced.manifest,
+            preview: None,
+        };
+        let Some(reason) = self.run_job(&served)? else {
+            return Ok(());
+        };
+        if !self.master.agent().restart(&served.fleet, self.master.runner.wait)? {
+            return Err(self.master.needs_restart(&reason));
+        }
+        log::info!("restarted {}, since {reason}", self.master.label());
+        self.wait_for_master()?;
+        self.run_without_restart(&served)
+    }
+
+    /// Publishes nothing, and changes no key.
+    fn preview(&mut self) -> Result<()> {
+        let (content, survey) = self.master.content_and_survey()?;
+        let identity = self.master.identify(&survey)?;
+        if !survey.has_loaded_wiring {
+            bail!("{} does not serve this project yet", self.master.label(); "run `tfleet salt sync` first");
+        }
+        let mut keys = self.master.plan_keys(&survey, &identity, Some(self.work))?;
+        for name in keys.accept.keys().chain(&keys.replaced) {
+            self.record(
+                name,
+                Err(error!("the master does not have its key yet"; "run `tfleet salt sync` first")),
+            );
+        }
+        for (name, fault) in std::mem::take(&mut keys.faults) {
+            self.record(name, Err(fault));
+        }
+        let current = content
+            .release(&identity, &survey, &keys.withheld, Purpose::Publish)?
+            .manifest;
+        let published = survey.manifest_of(&identity.name);
+        let is_published = published.is_some_and(|it| it.digest == current.digest);
+        if published.and_then(|it| it.modules_digest.as_ref()) != current.modules_digest.as_ref() {
+            log::warn!("the project's Salt modules have changed, and a dry run uses those that the minions have");
+        }
+        if !is_published && survey.caches_pillars {
+            bail!("with `pillar_cache` on, a dry run can show only what is published"; "run `tfleet salt sync` first");
+        }
+        if is_published {
+            return self.run_without_restart(&Served {
+                fleet: identity.name,
+                manifest: current,
+                preview: None,
+            });
+        }
+        let preview = content.release(&identity, &survey, &keys.withheld, Purpose::Preview)?;
+        self.run_without_restart(&Served {
+            fleet: identity.name,
+            manifest: preview.manifest.clone(),
+            preview: Some(preview.to_send(&survey)),
+        })
+    }
+
+    fn run_without_restart(&mut self, served: &Served) -> Result<()> {
+        match self.run_job(served)? {
+            Some(reason) => Err(self.master.needs_restart(&reason)),
+            None => Ok(()),
+        }
+    }
+
+    /// Returns why the master must first be restarted, if it must.
+    fn run_job(&mut self, served: &Served) -> Result<Option<String>> {
+        if self.awaited.is_empty() {
+            return Ok(None);
+        }
+        let patience = self.awaited.iter().map(|(&name, (_, time))| (name, time.as_secs_f64()));
+        let environments = Some(&served.manifest.environments).filter(|it| !it.is_empty());
+        let (preview, files) = served.preview.clone().unwrap_or_default();
+        let arguments = json!({
+            "fleet": served.fleet,
+            "digest": served.manifest.digest,
+            "preview": preview,
+            "is_dry_run": self.work.is_dry_run,
+            "patience": BTreeMap::from_iter(patience),
+            "function": self.call.function,
+            "arguments": self.call.arguments(self.work.is_dry_run),
+            "environments": environments.filter(|_| self.call.takes_environment()),
+            "uses_masters_states": environments.is_none(),
+            "busy_seconds": self.master.runner.wait.as_secs_f64(),
+            "job_seconds": self.work.timeout.map(|timeout| timeout.as_secs_f64()),
+            // The default is meant for SSH. A master is there to reach all at once.
+            "at_once": match self.master.runner.parallelism {
+                Parallelism::Default(_) => None,
+                given => Some(given.hosts()),
+            },
+        });
+        let request = Request {
+            files,
+            ..Request::new("run", arguments)
+        };
+        let master = self.master;
+        let ended: Ended = master.agent().converse(request, None, |reply| self.hear(reply))?;
+        Ok(ended.restart)
+    }
+
+    fn hear(&mut self, reply: Reply) {
+        let runner = self.master.runner;
+        match reply {
+            Reply::Waiting { names, seconds } => {
+                for (host, limit) in names.iter().filter_map(|name| self.awaited.get(name.as_str())) {
+                    runner.report_waiting(
+                        &host.name,
+                        self.work.step,
+                        NO_ANSWER,
+                        Duration::from_secs_f64(seconds),
+                        *limit,
+                    );
+                }
+            }
+            Reply::Busy { jobs, seconds } => {
+                for (name, job) in jobs {
+                    let (reason, waited) = (
+                        format!("its minion still runs the job {job}"),
+                        Duration::from_secs_f64(seconds),
+                    );
+                    if waited < runner.wait {
+                        runner.report_waiting(&name, self.work.step, &reason, waited, runner.wait);
+                    } else {
+                        self.record(&name, Err(Error::new(reason).hint(self.how_to_end(&job))));
+                    }
+                }
+            }
+            Reply::Silent(names) => {
+                let hosts = names.iter().filter_map(|name| self.awaited.get(name.as_str()));
+                self.silent.extend(hosts.map(|(host, _)| host));
+            }
+            Reply::NotRefreshed(faults) => {
+                for (name, fault) in faults {
+                    self.record(&name, Err(Error::new(fault)));
+                }
+            }
+            Reply::Job(id) => self.job = Some(id),
+            Reply::TimedOut(names) => {
+                let hint = format!("the job may still be running; {}", self.how_to_end_job());
+                for name in names {
+                    self.record(&name, Err(self.work.timed_out().hint(&hint)));
+                }
+            }
+            Reply::Return { name, value, status } => {
+                if let Some((host, _)) = self.awaited.get(name.as_str()) {
+                    changes::report(runner, self.work, host, &value);
+                    let (result, effect) = self.judge(&value, status);
+                    self.record_with_effect(&name, result, effect);
+                }
+            }
+            Reply::Alive(()) | Reply::Refusal { .. } | Reply::Done(_) => {}
+        }
+    }
+
+    /// tfleet does not end it, since a state that is cut off, such as an upgrade, may leave a host broken.
+    fn how_to_end_job(&self) -> String {
+        self.how_to_end(self.job.as_deref().unwrap_or_default())
+    }
+
+    fn how_to_end(&self, job: &str) -> String {
+        let arguments = format!("'*' saltutil.term_job {job}");
+        format!("{} on the master ends it", self.master.command_line("salt", &arguments))
+    }
+
+    fn judge(&self, value: &Value, status: i64) -> (Result<String>, Effect) {
+        match returns::judge_minion(value, status, self.call.kind(), self.master.runner.redactor()) {
+            Verdict::Passed(detail) => (Ok(returns::for_run(detail, self.work)), returns::effect_of(value)),
+            Verdict::NoStates => (Ok(returns::NO_STATES.to_owned()), Effect::Nothing),
+            Verdict::Failed(fault) | Verdict::Unproved(fault) => (Err(Error::new(fault)), Effect::Done),
+        }
+    }
+
+    fn record(&mut self, name: &str, result: Result<String>) {
+        self.record_with_effect(name, result, Effect::Done);
+    }
+
+    fn record_with_effect(&mut self, name: &str, result: Result<String>, effect: Effect) {
+        if self.awaited.remove(name).is_some() {
+            let outcome = self.master.runner.outcome(name, self.work.step, result);
+            self.outcomes.push(outcome.with_effect(effect));
+        }
+    }
+
+    fn conclude(mut self, ended: Result<()>) -> Result<Vec<Outcome>> {
+        if !self.silent.is_empty() {
+            let survey = self.master.agent().survey().ok();
+            let faults = in_parallel(&self.silent, self.master.runner.parallelism.hosts(), |&host| {
+                (host, self.explain_silence(host, survey.as_ref()))
+            });
+            for (host, fault) in faults {
+                self.record(&host.name, Err(fault));
+            }
+        }
+        let fault = ended
+            .err()
+            .unwrap_or_else(|| error!("its minion took the job and did not return"; "see the minion's log"));
+        for host in self.work.hosts {
+            self.record(&host.name, Err(fault.clone()));
+        }
+        Ok(self.outcomes)
+    }
+
+    /// The keys on its host often show why.
+    fn explain_silence(&self, host: &Host, survey: Option<&Survey>) -> Error {
+        let waited = self.awaited.get(&*host.name).map(|(_, time)| *time).unwrap_or_default();
+        let silence = format!("its minion did not answer within {}", clock::in_seconds(waited));
+        let keys = minion::read_keys(self.master.runner, host).unwrap_or_default();
+        let is_other = |own: &Option<PublicKey>, held: Option<&String>| {
+            own.as_ref().zip(held).is_some_and(|(own, held)| !own.is(held))
+        };
+        let Some(survey) = survey else {
+            return Error::new(silence);
+        };
+        let is_its_key = |key: &String| keys.own.as_ref().is_some_and(|own| own.is(key));
+        let held = survey.keys.pending.iter().chain(&survey.keys.accepted);
+        if let Some((name, _)) = held
+            .filter(|(name, _)| **name != *host.name)
+            .find(|(_, key)| is_its_key(key))
+        {
+            return error!("{silence}, since it calls itself `{name}`"; "set `id: {}` in the minion's settings", host.name);
+        }
+        if is_other(&keys.own, survey.keys.accepted.get(&*host.name)) {
+            return error!("{silence}, since its key is not the one that the master has accepted";
+                "`tfleet salt sync` says what to do");
+        }
+        if is_other(&keys.master, survey.own_key.as_ref()) {
+            return error!("{silence}, since it trusts another master's key";
+                "if you know why, remove minion_master.pub from its pki folder, and restart it");
+        }
+        error!("{silence}"; "check that salt-minion runs there, and that its `master` setting leads to this master")
+    }
+}

@@ -1,0 +1,206 @@
+//! Salt: the roster and the pillar that it reads, the folder's wiring, the master that it feeds, and the step.
+
+pub mod adapter;
+mod adoption;
+mod arguments;
+mod changes;
+mod code;
+mod config_file;
+mod master;
+mod nodegroups;
+mod own_config;
+mod pillar;
+mod reach;
+mod returns;
+mod roster;
+mod step;
+mod top_file;
+mod wiring;
+
+use tfleet_base::error::{At, Result};
+use tfleet_config as config;
+use tfleet_config::Project;
+use tfleet_config::settings::StepEntry;
+use tfleet_inventory::load::Loaded;
+use tfleet_inventory::select::{Registry, Target};
+use tfleet_model::fleet::{Entry, Fleet, Host};
+use tfleet_process::Dependency;
+
+use self::arguments::Call;
+use self::master::Master;
+pub use self::master::sync_command;
+pub use self::pillar::pillar;
+pub use self::roster::{HostKeys, Roster};
+use crate::tool::events::{Effect, Outcome};
+use crate::tool::survey::{Adoption, Survey};
+use crate::tool::{About, Code, Edits, Finding, Preflight, Runner, Tool, Work};
+
+const NAME: &str = "salt";
+const SALT_SSH: Dependency = Dependency {
+    program: "salt-ssh",
+    version_flag: "--version",
+    fix: "install Salt: pip install salt",
+};
+
+pub struct SaltTool;
+
+impl Tool for SaltTool {
+    fn about(&self) -> About {
+        About {
+            name: NAME,
+            provider: Some("salt"),
+            settings_file: wiring::SALTFILE,
+            calls_tfleet: true,
+            reaches_beyond_fleet: false,
+            dry_run_words: &["test=True"],
+            collects_exports: false,
+            shows_fleet: true,
+            needs_ssh: true,
+        }
+    }
+
+    fn usual_command(&self, _: &Project) -> String {
+        "salt-ssh '*' state.apply".to_owned()
+    }
+
+    fn is_wired(&self, project: &Project) -> bool {
+        wiring::is_wired(project)
+    }
+
+    fn adopt(&self, survey: &Survey, is_asked_for: bool) -> Result<Adoption> {
+        adoption::adopt(survey, is_asked_for)
+    }
+
+    fn wire(&self, edits: &mut Edits) -> Result<()> {
+        wiring::wire(edits)
+    }
+
+    fn default_port(&self, project: &Project) -> Result<Option<Entry>> {
+        own_config::default_port(project)
+    }
+
+    fn step_arguments(&self, step: &StepEntry) -> Option<Vec<String>> {
+        let mut arguments = step.salt.clone().filter(|arguments| !arguments.is_empty())?;
+        if step.salt_ssh {
+            arguments.push(arguments::VIA_SSH.to_owned());
+        }
+        Some(arguments)
+    }
+
+    fn default_arguments(&self, _: &Project) -> Option<Vec<String>> {
+        Some(vec!["state.apply".to_owned()])
+    }
+
+    fn check_settings(&self, project: &Project, registry: &Registry) -> Result<()> {
+        if let Some(settings) = &project.settings().salt.master {
+            master::check_settings(settings, registry)?;
+        }
+        let Some(peers) = &project.settings().salt.peers else {
+            return Ok(());
+        };
+        registry
+            .check(Target::guess(peers))
+            .at(format_args!("{}: salt.peers", config::FILE))
+    }
+
+    fn check_step(&self, preflight: &Preflight, arguments: &[String]) -> Result<()> {
+        let project = preflight.project;
+        if master_call(project, arguments)?.is_some() {
+            return master::check_step(preflight);
+        }
+        SALT_SSH.find()?;
+        if wiring::is_wired(project)
+            && let Err(error) = wiring::check_adapters(project)
+        {
+            log::warn!("{error}. Until then, a top file may not see the fleet's groups as nodegroups");
+        }
+        Ok(())
+    }
+
+    fn run_step(&self, runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
+        let mut outcomes = run_on_hosts(runner, arguments, work)?;
+        reach::refuse_if_none(runner, arguments, work, &outcomes, run_on_hosts)?;
+        if arguments::ask_for_dry_run(arguments) {
+            for outcome in &mut outcomes {
+                outcome.effect = outcome.effect.min(Effect::DryRun);
+            }
+        }
+        Ok(outcomes)
+    }
+
+    fn has_dry_run(&self, arguments: &[String]) -> bool {
+        arguments::has_dry_run(arguments)
+    }
+
+    fn does_whole_step_with(&self, further_arguments: &[String]) -> bool {
+        let is_harmless = |word: &String| arguments::HARMLESS_FLAGS.contains(&word.as_str());
+        further_arguments.iter().all(is_harmless)
+    }
+
+    fn server<'a>(&self, project: &Project, fleet: &'a Fleet) -> Option<&'a Host> {
+        master::host_of(project, fleet).ok().flatten()
+    }
+
+    fn before_steps(&self, runner: &Runner, hosts: &[&Host]) {
+        master::wire_ahead(runner, hosts);
+    }
+
+    fn update_server(&self, runner: &Runner, before_destroy: Option<&Runner>) -> Result<Vec<Outcome>> {
+        master::follow(runner, before_destroy)
+    }
+
+    fn find_code(&self, code: &mut Code, _: &Fleet, _: &[String]) {
+        code::find(code);
+    }
+
+    fn examine_wiring(&self, project: &Project) -> Vec<Finding> {
+        vec![
+            Finding::new("salt-ssh", SALT_SSH.version()),
+            Finding::new("Salt's adapters", wiring::check_adapters(project)),
+        ]
+    }
+
+    fn examine_fleet(&self, project: &Project, loaded: &Loaded) -> Vec<Finding> {
+        Vec::from_iter(pillar::examine_size(project, loaded).map(|doubt| Finding::note("Salt's pillar", doubt)))
+    }
+
+    fn examine_server(&self, runner: &Runner) -> Vec<Finding> {
+        master::examine(runner)
+    }
+}
+
+/// Through the master on its minions, and through salt-ssh on the other hosts.
+fn run_on_hosts(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
+    let Some(call) = master_call(runner.project, arguments)? else {
+        return step::run(runner, arguments, work);
+    };
+    let master = Master::of(runner)?;
+    let (minions, others): (Vec<&Host>, Vec<&Host>) = work.hosts.iter().partition(|host| master.has_minion(&host.name));
+    let mut outcomes = Vec::new();
+    // These go first, since the master itself may be among them.
+    if !others.is_empty() {
+        let work = Work {
+            hosts: &others,
+            ..*work
+        };
+        let by_ssh = SALT_SSH.find().and_then(|_| step::run(runner, arguments, &work));
+        outcomes = by_ssh.or_else(|error| runner.failure_of_each(&work, error))?;
+    }
+    if !minions.is_empty() {
+        let work = Work {
+            hosts: &minions,
+            ..*work
+        };
+        let by_master = master::step::run(&master, &call, &work);
+        outcomes.extend(by_master.or_else(|error| runner.failure_of_each(&work, error))?);
+    }
+    Ok(outcomes)
+}
+
+/// What a step asks of the master, if the project has one and the step may use it.
+fn master_call(project: &Project, arguments: &[String]) -> Result<Option<Call>> {
+    if project.settings().salt.master.is_none() {
+        return Ok(None);
+    }
+    Call::of(arguments)
+}

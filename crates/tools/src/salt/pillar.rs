@@ -1,0 +1,136 @@
+//! A host's pillar: its own vars, and under one key what it may know of the fleet.
+
+use std::collections::BTreeMap;
+use std::sync::Once;
+
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value, json};
+use tfleet_base::error::{At, Error, Result};
+use tfleet_base::parallel::map_batches;
+use tfleet_base::{error, limits};
+use tfleet_config as config;
+use tfleet_config::Project;
+use tfleet_inventory::load::Loaded;
+use tfleet_model::fleet::{ALL, Entry, Fleet, Host};
+
+use crate::exports;
+
+/// The pillar key that holds what tfleet adds.
+const PILLAR_KEY: &str = "tfleet";
+/// Salt copies a pillar several times for each run, so from about here its size is what a run waits for.
+const LARGE_BYTES: usize = limits::MIB;
+
+/// A host's whole pillar.
+pub fn pillar(project: &Project, loaded: &Loaded, host: &Host) -> Result<Map<String, Value>> {
+    let mut ours: Value = serde_json::from_str(&shared_pillar(project, loaded)?)?;
+    ours["self"] = serde_json::to_value(OwnDescription::of(&loaded.fleet, host))?;
+    let mut pillar = own_pillar(loaded, host);
+    pillar.insert(PILLAR_KEY.to_owned(), ours);
+    Ok(pillar)
+}
+
+/// Values by their keys, which are written without a copy of them.
+pub struct EntryMap<'a>(pub Vec<&'a Entry>);
+
+impl Serialize for EntryMap<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|entry| (&entry.key, &entry.value)))
+    }
+}
+
+/// What a host knows of itself, whoever its peers are.
+#[derive(Serialize)]
+pub struct OwnDescription<'a> {
+    name: &'a str,
+    address: Option<&'a str>,
+    groups: Vec<&'a str>,
+    facts: EntryMap<'a>,
+}
+
+impl<'a> OwnDescription<'a> {
+    pub fn of(fleet: &'a Fleet, host: &'a Host) -> Self {
+        Self {
+            name: &host.name,
+            address: host.destination().ok(),
+            groups: fleet.group_names(host),
+            facts: EntryMap(host.facts.winners().collect()),
+        }
+    }
+}
+
+/// What a host knows of another: never its vars, its credentials, or a sensitive fact.
+#[derive(Serialize)]
+struct Peer<'a> {
+    address: Option<&'a str>,
+    groups: Vec<&'a str>,
+    facts: EntryMap<'a>,
+}
+
+/// A host's own pillar: its group, targeted and host vars.
+fn own_pillar(loaded: &Loaded, host: &Host) -> Map<String, Value> {
+    Entry::to_map(loaded.fleet.vars(host))
+}
+
+/// What every host may know of the others, as the text of a JSON map. It warns if that is large.
+pub fn shared_pillar(project: &Project, loaded: &Loaded) -> Result<String> {
+    static WARNED: Once = Once::new();
+    let shared = write_shared(project, loaded)?;
+    if let Some(doubt) = doubt_about_size(project, &shared) {
+        WARNED.call_once(|| log::warn!("{doubt}"));
+    }
+    Ok(shared)
+}
+
+/// For `doctor`.
+pub fn examine_size(project: &Project, loaded: &Loaded) -> Option<Error> {
+    doubt_about_size(project, &write_shared(project, loaded).ok()?)
+}
+
+fn doubt_about_size(project: &Project, shared: &str) -> Option<Error> {
+    if shared.len() < LARGE_BYTES || project.settings().salt.peers.is_some() {
+        return None;
+    }
+    let megabytes = shared.len() as f64 / 1e6;
+    Some(
+        error!("each host's pillar takes {megabytes:.1} MB, since it describes all the other hosts";
+        "set `peers` under [salt] in {} to a target for those that your states look up", config::FILE),
+    )
+}
+
+fn write_shared(project: &Project, loaded: &Loaded) -> Result<String> {
+    let fleet = &loaded.fleet;
+    let peers = match &project.settings().salt.peers {
+        Some(target) => loaded
+            .evaluate_rule(target)
+            .at(format_args!("{}: salt.peers", config::FILE))?
+            .sorted(fleet),
+        None => fleet.sorted(),
+    };
+    let mut groups = fleet.names_by_group(&peers);
+    groups.remove(ALL);
+    // With a narrower list of peers, a group that has none of them is not shown at all.
+    if project.settings().salt.peers.is_some() {
+        groups.retain(|_, names| !names.is_empty());
+    }
+    let hosts = map_batches(peers, |batch| describe_peers(fleet, &batch))?.join(",");
+    let groups = serde_json::to_string(&groups)?;
+    let exports = exports::shared(project, loaded)?.unwrap_or(json!([]));
+    Ok(format!(
+        r#"{{"hosts":{{{hosts}}},"groups":{groups},"exports":{exports}}}"#
+    ))
+}
+
+/// The members of a JSON map, without its braces.
+fn describe_peers(fleet: &Fleet, hosts: &[&Host]) -> Result<String> {
+    let mut peers = BTreeMap::new();
+    for host in hosts {
+        let peer = Peer {
+            address: host.destination().ok(),
+            groups: fleet.group_names(host),
+            facts: EntryMap(host.facts.winners().filter(|fact| !fact.is_sensitive()).collect()),
+        };
+        peers.insert(&*host.name, peer);
+    }
+    let map = serde_json::to_string(&peers)?;
+    Ok(map[1..map.len() - 1].to_owned())
+}

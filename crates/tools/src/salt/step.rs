@@ -1,0 +1,169 @@
+//! The salt-ssh step.
+
+use std::collections::HashMap;
+use std::process::Command;
+
+use serde_json::Value;
+use tfleet_base::error::{Error, Result};
+use tfleet_base::files::Scratch;
+use tfleet_base::{bail, error, limits};
+use tfleet_model::fleet;
+use tfleet_model::fleet::{Field, Host};
+use tfleet_process::{Finished, Job, Stream};
+
+use super::adapter::{HOSTS_FILE_VARIABLE, STEPS_HOSTS};
+use super::returns::{DENIED, Function, Verdict};
+use super::top_file::TopFileLog;
+use super::{SALT_SSH, arguments, changes, returns, wiring};
+use crate::tool::events::{Effect, Outcome};
+use crate::tool::{LineKind, Runner, Work};
+
+pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
+    if work.timeout.is_none() {
+        return run_once(runner, arguments, work);
+    }
+    // salt-ssh queues the hosts past `--max-procs`, and the time in that queue must not count against them.
+    let mut outcomes = Vec::new();
+    for hosts in work.hosts.chunks(runner.parallelism.hosts()) {
+        outcomes.extend(run_once(runner, arguments, &Work { hosts, ..*work })?);
+    }
+    Ok(outcomes)
+}
+
+fn run_once(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
+    let scratch = runner.scratch()?;
+    // Where a login is denied it offers to deploy its key, and with no answer it would abandon every host.
+    let job = Job::new(command(runner, arguments, work, &scratch)?)
+        .input("n\n".repeat(work.hosts.len()))
+        .timeout(work.timeout)
+        .longest_line(limits::DOCUMENT_BYTES);
+    let is_state = arguments.iter().any(|word| word.starts_with("state."));
+    let mut run = SaltRun {
+        runner,
+        work,
+        function: if is_state { Function::State } else { Function::Other },
+        awaited: work.hosts.iter().map(|host| (&*host.name, *host)).collect(),
+        outcomes: Vec::new(),
+        undecided: Vec::new(),
+        top_file: TopFileLog::default(),
+    };
+    let finished = runner.run_here(job, work, |stream, line| run.read_line(stream, line))?;
+    run.conclude(&finished)
+}
+
+fn command(runner: &Runner, arguments: &[String], work: &Work, scratch: &Scratch) -> Result<Command> {
+    let mut command = runner.project.command(SALT_SSH.program)?;
+    command.current_dir(wiring::dir(runner.project));
+    // A quieter level in the master's config would hide a fault in the top file.
+    command.args(["--out=json", "--out-indent=-1", "--log-level=warning"]);
+    command.arg(format!("--max-procs={}", runner.parallelism.hosts()));
+    if wiring::is_wired(runner.project) {
+        runner.connector().offer_jump_connections(&mut command);
+        command
+            .args(["--roster=tfleet", STEPS_HOSTS])
+            .env(HOSTS_FILE_VARIABLE, scratch.write("hosts", work.names())?);
+    } else {
+        // In a roster of the user's own, `*` would reach hosts that are not ours to touch.
+        command.args(["--list", &fleet::names(work.hosts).join(",")]);
+    }
+    command.args(arguments::for_run(arguments, work.is_dry_run));
+    // A return that Python still holds back would be lost when a timeout ends salt-ssh.
+    command.env("PYTHONUNBUFFERED", "1");
+    Ok(command)
+}
+
+struct SaltRun<'a> {
+    runner: &'a Runner<'a>,
+    work: &'a Work<'a>,
+    function: Function,
+    /// The hosts that have not returned.
+    awaited: HashMap<&'a str, &'a Host>,
+    outcomes: Vec<Outcome>,
+    /// Returns that only the end of the run can judge.
+    undecided: Vec<(&'a Host, Verdict)>,
+    top_file: TopFileLog,
+}
+
+impl SaltRun<'_> {
+    fn read_line(&mut self, stream: Stream, line: &str) -> LineKind {
+        if stream == Stream::Err {
+            self.top_file.read(line);
+            return LineKind::Output;
+        }
+        let Ok(Value::Object(returns)) = serde_json::from_str(line.trim_start_matches("[Y/n] ")) else {
+            let is_offer = line.ends_with("deploy the salt-ssh key? (password required):");
+            return if is_offer { LineKind::Taken } else { LineKind::Output };
+        };
+        for (name, returned) in &returns {
+            let Some(host) = self.awaited.remove(name.as_str()) else {
+                continue;
+            };
+            changes::report(self.runner, self.work, host, returned);
+            match returns::judge(returned, self.function, self.runner.redactor()) {
+                Verdict::Passed(detail) => {
+                    self.pass(host, returns::for_run(detail, self.work), returns::effect_of(returned))
+                }
+                Verdict::Failed(fault) => self.record(host, Err(with_advice(host, fault))),
+                verdict => self.undecided.push((host, verdict)),
+            }
+        }
+        LineKind::Taken
+    }
+
+    fn record(&mut self, host: &Host, result: Result<String>) {
+        self.outcomes
+            .push(self.runner.outcome(&host.name, self.work.step, result));
+    }
+
+    fn pass(&mut self, host: &Host, detail: String, effect: Effect) {
+        let outcome = self.runner.outcome(&host.name, self.work.step, Ok(detail));
+        self.outcomes.push(outcome.with_effect(effect));
+    }
+
+    fn conclude(mut self, finished: &Finished) -> Result<Vec<Outcome>> {
+        // With several environments, a host gets the states of the top files that did render.
+        if let Some(fault) = &self.top_file.fault
+            && !self.undecided.iter().any(|(_, verdict)| *verdict == Verdict::NoStates)
+        {
+            bail!("{fault}");
+        }
+        for (host, verdict) in std::mem::take(&mut self.undecided) {
+            let result = match (verdict, &self.top_file.fault) {
+                (Verdict::Unproved(_), _) if finished.success() => Ok("done".to_owned()),
+                (Verdict::Unproved(said), _) => Err(error!(
+                    "salt-ssh failed with {}, without saying for which host; this one returned: {said}",
+                    finished.ending()
+                )),
+                (_, Some(fault)) => Err(error!("{fault}")),
+                (_, None) => {
+                    self.pass(host, returns::NO_STATES.to_owned(), Effect::Nothing);
+                    continue;
+                }
+            };
+            self.record(host, result);
+        }
+        let mut silent: Vec<&Host> = std::mem::take(&mut self.awaited).into_values().collect();
+        silent.sort_by_key(|host| &host.name);
+        for host in silent {
+            let fault = if finished.timed_out() {
+                self.work.timed_out()
+            } else {
+                error!("salt-ssh gave no result ({})", finished.failure_reason())
+            };
+            self.record(host, Err(fault));
+        }
+        Ok(self.outcomes)
+    }
+}
+
+/// `wait` may get in with a key that salt-ssh never offers.
+fn with_advice(host: &Host, fault: String) -> Error {
+    let logins = [Field::IdentityFile, Field::PrivateKey, Field::Password];
+    if fault.contains(DENIED) && logins.iter().all(|&field| host.field(field).is_none()) {
+        error!("{fault}"; "salt-ssh does not try the key files in ~/.ssh; set `priv` or `identity_file`")
+    } else if fault.starts_with("fish: ") {
+        error!("{fault}"; "salt-ssh cannot work through fish; give the user another login shell")
+    } else {
+        Error::new(fault)
+    }
+}

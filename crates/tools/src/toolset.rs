@@ -1,0 +1,128 @@
+//! The tools that tfleet serves. Another one is a folder that implements [`Tool`], and an entry here.
+
+use std::collections::HashSet;
+
+use tfleet_base::error::Result;
+use tfleet_config::Project;
+use tfleet_inventory::load;
+use tfleet_inventory::load::{Loaded, Needs};
+use tfleet_inventory::select::Target;
+use tfleet_model::fleet::{Entry, Host, Login, Logins};
+
+use crate::ansible::AnsibleTool;
+use crate::puppet::PuppetTool;
+use crate::salt::SaltTool;
+use crate::ssh::Connector;
+use crate::tool::events::Outcome;
+use crate::tool::{Runner, Tool};
+
+/// In the order in which their default steps run.
+pub const TOOLS: [&dyn Tool; 3] = [&SaltTool, &AnsibleTool, &PuppetTool];
+
+pub fn wired(project: &Project) -> Vec<&'static dyn Tool> {
+    TOOLS.into_iter().filter(|tool| tool.is_wired(project)).collect()
+}
+
+/// Reads the fleet, and lets the tools bring their own files up to date.
+pub fn load_fleet(project: &Project, needs: Needs) -> Result<Loaded> {
+    let loaded = load::fleet(project, needs)?;
+    after_read(project, &loaded);
+    Ok(loaded)
+}
+
+/// The same for a tool that is about to connect by its own settings. The project's host keys are brought up to date.
+pub fn load_fleet_for_tool(project: &Project) -> Result<Loaded> {
+    let loaded = load_fleet(project, Needs::SSH)?;
+    Connector::new(project, &loaded.fleet).update_known_hosts()?;
+    Ok(loaded)
+}
+
+/// The same where tfleet itself connects to the hosts that a target matches.
+pub fn load_fleet_to_connect(project: &Project, target: Option<Target>) -> Result<Loaded> {
+    let mut loaded = load_fleet(project, Needs::SSH)?;
+    prepare_to_connect(project, &mut loaded, target)?;
+    Ok(loaded)
+}
+
+pub fn prepare_to_connect(project: &Project, loaded: &mut Loaded, target: Option<Target>) -> Result<()> {
+    // The caller reports a target that matches nothing, in its own words.
+    let mut hosts = loaded.select(target).unwrap_or_default();
+    hosts.extend(TOOLS.iter().filter_map(|tool| tool.server(project, &loaded.fleet)));
+    let logins = logins(project, loaded, &hosts)?;
+    loaded.add_logins(logins);
+    Connector::new(project, &loaded.fleet).update_known_hosts()
+}
+
+/// Asks the wired tools how they log in to some hosts, and to the jump hosts on the way.
+pub fn logins(project: &Project, loaded: &Loaded, hosts: &[&Host]) -> Result<Logins> {
+    let mut logins = Logins::default();
+    logins.asked_about.reserve(hosts.len());
+    let mut asked = Vec::new();
+    let mut pending = hosts.to_vec();
+    while let Some(host) = pending.pop() {
+        if host.is_reachable() && logins.asked_about.insert(host.name.clone()) {
+            pending.extend(
+                host.jump_hosts()
+                    .iter()
+                    .filter_map(|name| loaded.fleet.hosts.get(name.trim())),
+            );
+            asked.push(host);
+        }
+    }
+    for tool in wired(project) {
+        logins.found.extend(tool.logins(project, loaded, &asked)?);
+    }
+    if let Some(port) = default_port(project)? {
+        add_port(Connector::new(project, &loaded.fleet), &asked, &port, &mut logins.found)?;
+    }
+    Ok(logins)
+}
+
+/// The port that one tool's settings give a host without one. All must take it, or they might reach different machines.
+pub fn default_port(project: &Project) -> Result<Option<Entry>> {
+    for tool in wired(project) {
+        if let Some(port) = tool.default_port(project)? {
+            return Ok(Some(port));
+        }
+    }
+    Ok(None)
+}
+
+/// Gives it to each of `hosts` that has none.
+fn add_port(connector: Connector, hosts: &[&Host], port: &Entry, logins: &mut Vec<Login>) -> Result<()> {
+    let answered: HashSet<_> = logins.iter().map(|login| login.host.name.clone()).collect();
+    for host in hosts
+        .iter()
+        .filter(|host| host.port().is_none() && !answered.contains(&host.name))
+    {
+        logins.push(Login {
+            host: (*host).clone(),
+            proxy: connector.declared_proxy(host)?,
+            options: Vec::new(),
+            other_connection: connector.fleet.connection_without_ssh(host).map(str::to_owned),
+            fault: None,
+        });
+    }
+    for login in logins.iter_mut().filter(|login| login.host.port().is_none()) {
+        login.host.connection.push(port.clone());
+    }
+    Ok(())
+}
+
+pub fn after_read(project: &Project, loaded: &Loaded) {
+    for tool in TOOLS {
+        tool.after_read(project, loaded);
+    }
+}
+
+pub fn has_server(project: &Project, loaded: &Loaded) -> bool {
+    TOOLS.iter().any(|tool| tool.server(project, &loaded.fleet).is_some())
+}
+
+pub fn update_servers(runner: &Runner, before_destroy: Option<&Runner>) -> Result<Vec<Outcome>> {
+    let mut failures = Vec::new();
+    for tool in TOOLS {
+        failures.extend(tool.update_server(runner, before_destroy)?);
+    }
+    Ok(failures)
+}
