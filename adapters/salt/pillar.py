@@ -11,7 +11,7 @@ from typing import Any
 def ext_pillar(minion_id: str, pillar: dict[str, Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
     answer = vars(sys).get("tfleet_answer")
     if answer and minion_id in answer["pillars"]:
-        ours = {**answer["shared"], "self": answer.get("selves", {}).get(minion_id)}
+        ours = {**answer["shared"], "self": answer["selves"][minion_id]}
         return copy.deepcopy({**answer["pillars"][minion_id], "tfleet": ours})
     # The roster did not run in this process, as on a master or with another roster.
     program = os.environ.get("TFLEET_BIN") or "tfleet"

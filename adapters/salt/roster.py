@@ -27,12 +27,12 @@ def targets(tgt: Any, tgt_type: str = "glob", **kwargs: Any) -> dict[str, Any]:
     if done.returncode != 0:
         sys.exit(done.returncode)
     answer = json.loads(done.stdout)
-    for name, layers in answer.get("layers_of", {}).items():
+    for name, layers in answer["layers_of"].items():
         strongest_first = [answer["layers"][str(layer)] for layer in reversed(layers)]
         answer["pillars"][name] = ChainMap(answer["pillars"][name], *strongest_first)
     # salt-ssh forks for each host, so the pillar finds this and the state is read once.
     vars(sys)["tfleet_answer"] = answer
-    share_nodegroups(answer.get("nodegroups", {}))
+    share_nodegroups(answer["nodegroups"])
     if "TFLEET_ROSTER_HOSTS" in os.environ and __opts__.get("master_job_cache") == "local_cache":
         keep_returns_out_of_cache()
     roster: dict[str, Any] = answer["roster"]

@@ -44,16 +44,7 @@ static LOST_OUTPUT: OnceLock<Error> = OnceLock::new();
 /// Writes to stdout through one large buffer. A reader that has had enough, as `head` has, is no error, so that
 /// the command goes on to its own verdict.
 pub fn stream(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> Result<()>) -> Result<()> {
-    buffered(std::io::stdout().lock(), write)
-}
-
-/// The same for a writer that is handed from thread to thread, and that is the only one.
-pub fn stream_across_threads(write: impl FnOnce(&mut BufWriter<Stdout>) -> Result<()>) -> Result<()> {
-    buffered(std::io::stdout(), write)
-}
-
-fn buffered<W: Write>(stdout: W, write: impl FnOnce(&mut BufWriter<W>) -> Result<()>) -> Result<()> {
-    let mut out = BufWriter::with_capacity(BUFFER_BYTES, stdout);
+    let mut out = BufWriter::with_capacity(BUFFER_BYTES, std::io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush().at("standard output")) {
         Err(error) if error.kind == ErrorKind::ClosedPipe => Ok(()),
         written => written,
@@ -72,10 +63,6 @@ pub fn lost_output() -> Result<()> {
         Some(error) => Err(error.clone().at("the work is done, but its output was lost")),
         None => Ok(()),
     }
-}
-
-pub fn pieces(pieces: Vec<Vec<u8>>) -> Result<()> {
-    stream(|out| Ok(pieces.iter().try_for_each(|piece| out.write_all(piece))?))
 }
 
 pub fn print(text: impl Display) -> Result<()> {

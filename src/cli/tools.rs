@@ -99,16 +99,16 @@ impl InventoryArgs {
             return output::json(&inventory.host_json(loaded.host(name)?)?);
         }
         if !self.known_hosts {
-            return output::pieces(inventory.listing()?);
+            return output::json(&inventory.listing()?);
         }
         let (updated, listing) = both(update_keys, || inventory.listing());
         updated?;
-        output::pieces(listing?)
+        output::json(&listing?)
     }
 }
 
 pub fn salt_adapter(project: &Project) -> Result<()> {
-    let request = serde_json::from_reader(std::io::stdin().lock())?;
+    let request = salt::adapter::RosterRequest::read(std::io::stdin().lock())?;
     let loaded = toolset::load_fleet(project, Needs::SSH)?.leak();
     let logins_of = |loaded: &Loaded, hosts: &[&Host]| {
         // A fault in another tool's files is no reason for Salt to stop.
@@ -117,5 +117,6 @@ pub fn salt_adapter(project: &Project) -> Result<()> {
             Logins::default()
         })
     };
-    output::stream_across_threads(|out| salt::adapter::answer(project, loaded, &request, logins_of, out))
+    let answer = salt::adapter::answer(project, loaded, &request, logins_of)?;
+    output::stream(|out| Ok(serde_json::to_writer(out, &answer)?))
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tfleet_base::clock::Moment;
 use tfleet_base::error;
 use tfleet_base::error::Result;
@@ -13,6 +14,7 @@ use tfleet_inventory::load::{Loaded, StateKey};
 use tfleet_inventory::terraform::RootModule;
 use tfleet_model::fleet;
 use tfleet_model::fleet::{Fleet, Host};
+use tfleet_tools::migration;
 
 use super::receipt::Receipt;
 
@@ -20,11 +22,9 @@ const FOLDER: &str = "up";
 
 #[derive(Default, Deserialize, Serialize)]
 struct JournalFile {
-    /// The hosts that passed every step.
-    hosts: BTreeMap<String, ConfiguredMachine>,
-    /// The hosts that a run took up and did not finish.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    unfinished: BTreeSet<String>,
+    /// Only a migration adds to these, and each goes when its host gets a receipt.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    configured_without_receipt: BTreeMap<String, ConfiguredMachine>,
     /// When a run was started for hosts that it has not got to.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     taken_up: BTreeMap<String, Moment>,
@@ -45,7 +45,7 @@ struct ConfiguredMachine {
 }
 
 impl Record for JournalFile {
-    const VERSION: u64 = 1;
+    const MIGRATIONS: &[fn(Value) -> Value] = &[migration::receipt_cache_from_format_1];
 }
 
 pub struct Journal<'a> {
@@ -58,14 +58,14 @@ pub struct Journal<'a> {
 impl<'a> Journal<'a> {
     pub fn open(project: &'a Project, state: &StateKey) -> Result<Self> {
         let name = format!("{FOLDER}/{}-{}.json", state.workspace, StateKey::tag([state]));
-        // Release 0.2.0 kept one record for each workspace. Any state may start from that, since an entry
-        // counts only for the very machine that it names.
         let mut path = project.private(&name);
+        // Any state may start from the untagged record, since an entry counts only for the very machine that it names.
         if !path.exists() {
-            path = project.private(&format!("{FOLDER}/{}.json", state.workspace));
+            path = migration::untagged_record(project, FOLDER, &state.workspace);
         }
         let file = JournalFile::load_or_start_anew(&path, "only the hosts' own receipts count")?;
-        let was_empty = file.hosts.is_empty() && file.unfinished.is_empty();
+        let was_empty =
+            file.receipts.is_empty() && file.taken_up.is_empty() && file.configured_without_receipt.is_empty();
         Ok(Self {
             project,
             name,
@@ -90,17 +90,23 @@ impl<'a> Journal<'a> {
     }
 
     pub fn mentions(&self, host: &Host) -> bool {
-        self.file.hosts.contains_key(&*host.name) || self.is_unfinished(host)
+        self.copy_of(host).is_some()
+            || self.taken_up_at(host).is_some()
+            || self.file.configured_without_receipt.contains_key(&*host.name)
     }
 
-    pub fn is_done(&self, host: &Host) -> bool {
-        self.file.hosts.get(&*host.name).is_some_and(|then| {
-            then.endpoint == host.endpoint() && !fleet::is_replaced(&then.fingerprints, &host.machine_fingerprints())
-        })
+    pub fn is_configured_without_receipt(&self, host: &Host) -> bool {
+        self.file
+            .configured_without_receipt
+            .get(&*host.name)
+            .is_some_and(|then| {
+                then.endpoint == host.endpoint()
+                    && !fleet::is_replaced(&then.fingerprints, &host.machine_fingerprints())
+            })
     }
 
     pub fn is_unfinished(&self, host: &Host) -> bool {
-        self.file.unfinished.contains(&*host.name)
+        self.taken_up_at(host).is_some() || self.copy_of(host).is_some_and(|copy| copy.receipt.is_unfinished())
     }
 
     pub fn taken_up_at(&self, host: &Host) -> Option<Moment> {
@@ -115,13 +121,13 @@ impl<'a> Journal<'a> {
     pub fn take_up(&mut self, hosts: &[&Host]) {
         let now = Moment::now();
         for host in hosts {
-            self.set_finished(host, false);
+            self.file.configured_without_receipt.remove(&*host.name);
             self.file.taken_up.insert(host.name.to_string(), now);
         }
     }
 
     pub fn keep(&mut self, host: &Host, mut receipt: Receipt, is_on_host: bool) {
-        self.set_finished(host, !receipt.is_unfinished());
+        self.file.configured_without_receipt.remove(&*host.name);
         self.file.taken_up.remove(&*host.name);
         // The inputs are most of a receipt's size.
         if is_on_host && let Some(configured) = &mut receipt.configured {
@@ -132,23 +138,10 @@ impl<'a> Journal<'a> {
             .insert(host.name.to_string(), LocalCopy { receipt, is_on_host });
     }
 
-    fn set_finished(&mut self, host: &Host, is_finished: bool) {
-        if is_finished {
-            let machine = ConfiguredMachine {
-                endpoint: host.endpoint(),
-                fingerprints: host.machine_fingerprints(),
-            };
-            self.file.hosts.insert(host.name.to_string(), machine);
-            self.file.unfinished.remove(&*host.name);
-        } else {
-            self.file.hosts.remove(&*host.name);
-            self.file.unfinished.insert(host.name.to_string());
-        }
-    }
-
     pub fn forget_departed(&mut self, fleet: &Fleet) {
-        self.file.hosts.retain(|name, _| fleet.has_host(name));
-        self.file.unfinished.retain(|name| fleet.has_host(name));
+        self.file
+            .configured_without_receipt
+            .retain(|name, _| fleet.has_host(name));
         self.file.taken_up.retain(|name, _| fleet.has_host(name));
         self.file.receipts.retain(|name, _| fleet.has_host(name));
     }
@@ -160,5 +153,7 @@ impl<'a> Journal<'a> {
 
 /// The hosts that a run took up and did not finish.
 pub fn unfinished_hosts(project: &Project, loaded: &Loaded) -> Result<BTreeSet<String>> {
-    Ok(Journal::of_project(project, loaded)?.file.unfinished)
+    let journal = Journal::of_project(project, loaded)?;
+    let unfinished = loaded.fleet.hosts.values().filter(|host| journal.is_unfinished(host));
+    Ok(unfinished.map(|host| host.name.to_string()).collect())
 }

@@ -11,9 +11,7 @@ use crate::support::{Sandbox, resource, state};
 
 /// What the last good copy would hold.
 pub fn copy_of(state: &tfleet_model::state::State, table: &MachineTypes) -> String {
-    let mut copy = Vec::new();
-    extract::write(state, Some(table), &[], &mut copy).unwrap();
-    String::from_utf8(copy).unwrap()
+    String::from_utf8(extract::of(state, Some(table), &[]).unwrap()).unwrap()
 }
 
 #[test]
@@ -58,14 +56,7 @@ fn every_type_and_join_has_a_case_that_passes_in_every_form() {
         let copy = copy_of(&parsed, &table);
         assert!(!copy.contains("SECRET") || case["type"] == "lxd_instance", "{copy}");
 
-        let pieces = [nested.clone().into_bytes()].into_iter();
-        let mut condensed = tfleet_model::state::condense(pieces, nested.len(), &table.kept_attributes()).unwrap();
-        let Ok(Content::State(outline)) = tfleet_model::state::read(str::from_utf8(&condensed.outline).unwrap()) else {
-            panic!("{nested}")
-        };
-        let condensed = copy_of(&condensed.instances.put_into(&outline).unwrap(), &table);
-
-        for form in [&nested, &flat, &copy, &condensed] {
+        for form in [&nested, &flat, &copy] {
             let hosts = sandbox
                 .feed("tfleet hosts --format json --show-sensitive --from -", form)
                 .ok()

@@ -55,6 +55,10 @@ No changes. Your infrastructure matches the configuration.
 Summary: 0 ok, 0 failed
 "#]]);
     assert_ne!(sandbox.read(".tfleet/known_hosts"), "");
+    // The record is migrated once, and says the same in its new format.
+    let migrated = sandbox.run("sh -c 'cat .tfleet/up/default-*.json'").ok().json();
+    assert_eq!((&migrated["version"], migrated.get("hosts")), (&json!(2), None));
+    assert_eq!(sandbox.run("tfleet up --changed").ok().summary(), [""; 0]);
 }
 
 #[test]
@@ -170,9 +174,8 @@ fn a_fleet_that_a_master_holds_in_format_1_is_served_and_stays_its_projects() {
     assert_eq!(master.folder.run("ls tfleet/data/fleets").words(), "project shop");
 }
 
-/// Those of 0.2.0 get each pillar whole, and today's put it together from layers. A project may have one of each.
 #[test]
-fn every_mix_of_salt_adapters_gives_the_same_pillar() {
+fn the_salt_adapters_of_0_3_0_give_the_same_pillar_and_an_older_one_is_refused() {
     let sandbox = Sandbox::with("salt/bin/salt-ssh");
     let machines = Machines::new(&sandbox);
     let _running = machines.start(2);
@@ -193,8 +196,8 @@ fn every_mix_of_salt_adapters_gives_the_same_pillar() {
         "sources = ['fleet.json']\ndefaults = [{vars = {default = 'rule', group = 'rule'}}]",
     );
     let expected = json!({"own": "host", "word": "{{ 1 }}", "group": "web", "default": "rule", "map": {"b": 2}});
-    let old = repository().join("tests/fixtures/formats/adapters");
-    for kinds in [&[][..], &["pillar"], &["roster", "pillar"]] {
+    let old = repository().join("tests/fixtures/formats/adapters-0.3.0");
+    for kinds in [&[][..], &["roster", "pillar"]] {
         sandbox.run("tfleet init --salt --no-provider").ok();
         for kind in kinds {
             sandbox
@@ -209,6 +212,16 @@ fn every_mix_of_salt_adapters_gives_the_same_pillar() {
             "{kinds:?}"
         );
     }
+
+    let roster = sandbox.read("ext/roster/tfleet.py");
+    for key in ["takes_layers", "login"] {
+        sandbox.write(
+            "ext/roster/tfleet.py",
+            roster.replace(&format!("question[\"{key}\"]"), "unsent"),
+        );
+        let run = sandbox.run("salt-ssh a pillar.items").refused();
+        assert!(run.err.contains("hint: run `tfleet init --salt`"), "{run}");
+    }
 }
 
 #[test]
@@ -219,7 +232,7 @@ fn a_record_of_a_later_format_is_refused_and_left_as_it_is() {
             .run(&format!("find .tfleet/{folder} -type f -name '*.json*'"))
             .words()
     };
-    let later = r#"{"version": 2, "of": "another shape"}"#;
+    let later = r#"{"version": 9, "of": "another shape"}"#;
     for (file, command) in [
         (found("up"), "status"),
         (found("logs"), "logs --run 1"),
@@ -229,21 +242,5 @@ fn a_record_of_a_later_format_is_refused_and_left_as_it_is() {
         let run = sandbox.write(&file, later).run(&format!("tfleet {command}")).refused();
         assert!(run.err.contains("upgrade tfleet"), "{run}");
         assert_eq!(sandbox.read(&file), later);
-    }
-}
-
-#[test]
-fn a_roster_adapter_that_only_lacks_layers_is_no_fault() {
-    let sandbox = Sandbox::with_fleet(json!({"hosts": {"a": {}}}));
-    sandbox
-        .install("salt/bin/salt-ssh")
-        .run("tfleet init --salt --no-provider")
-        .ok();
-    let old = repository().join("tests/fixtures/formats/adapters");
-    for (adapter, status) in [("roster-without-layers.py", 0), ("roster.py", 1)] {
-        sandbox
-            .run(&format!("cp {}/{adapter} ext/roster/tfleet.py", old.display()))
-            .ok();
-        sandbox.run("tfleet doctor --no-logins").exits(status);
     }
 }

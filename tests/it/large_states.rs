@@ -1,4 +1,4 @@
-//! A large local state is read condensed, or from its copy, and neither may change an answer.
+//! A large local state is read from its cache while it is unchanged, and that may change no answer.
 
 use serde_json::{Value, json};
 use snapbox::str;
@@ -184,9 +184,7 @@ fn the_copy_is_private_holds_only_the_fleet_and_goes_with_its_state() {
 
     change_in_place(&sandbox, "\"user_data\";", "\"user_data\":");
     call(&sandbox, "");
-    sandbox
-        .run(&format!("cp {copy} .tfleet/copies/.tfleet-draft-killed"))
-        .ok();
+
     sandbox.remove("terraform.tfstate");
     sandbox.run("tfleet --offline hosts").refused();
     assert_eq!(copies(&sandbox), "");

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use backon::{ConstantBuilder, Retryable};
 use md5::{Digest, Md5};
 use reqwest::RequestBuilder;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
-use tfleet_base::error::{At, Result};
-use tfleet_base::{bail, digest, env, files, limits};
+use tfleet_base::error::{At, Error, ErrorKind, Result};
+use tfleet_base::{digest, env, error, files, limits};
 use tfleet_config::DEFAULT_WORKSPACE;
 use url::Url;
 
@@ -31,7 +32,9 @@ const SETTINGS: &[&str] = &[
     "key_file",
 ];
 /// A writer deletes the old chunks once it has stored the new ones, so a reader may have to start again.
-const CHUNK_ATTEMPTS: usize = 8;
+const WAIT_FOR_WRITER: ConstantBuilder = ConstantBuilder::new()
+    .with_delay(Duration::from_millis(50))
+    .with_max_times(7);
 
 const GZIP_FIRST_BYTE: u8 = 0x1f;
 /// Deflate shrinks nothing by more than 1,032 to 1. A larger stated size comes from a damaged or cut-off file.
@@ -169,9 +172,11 @@ fn unpack(value: Vec<u8>) -> Result<Vec<u8>> {
     // Check gzip's size field first, to refuse an oversized state before unpacking it.
     let stated_size = value.last_chunk().map_or(0, |field| u32::from_le_bytes(*field)) as usize;
     let is_believable = stated_size / GREATEST_GZIP_RATIO <= value.len();
-    let expected_size = if is_believable { stated_size } else { 0 };
+    if is_believable && stated_size > limits::STATE_BYTES {
+        return Err(limits::too_large(limits::STATE_BYTES).at("the gzipped state"));
+    }
     let unpacked = flate2::read::MultiGzDecoder::new(value.as_slice());
-    files::read_stream(unpacked, expected_size, limits::STATE_BYTES).at("the gzipped state")
+    files::read_stream(unpacked, limits::STATE_BYTES).at("the gzipped state")
 }
 
 #[async_trait(?Send)]
@@ -193,7 +198,7 @@ impl Client for Consul {
             format!("{}-env:{workspace}", self.path)
         };
         let client = self.tls.client(self.store.as_str())?;
-        for _ in 0..CHUNK_ATTEMPTS {
+        let read = || async {
             let Some(value) = self.value(&client, &key).await?.filter(|value| !value.is_empty()) else {
                 return Ok(Reply::Missing);
             };
@@ -206,12 +211,15 @@ impl Client for Consul {
                 Ok(chunked) => self.join(&client, chunked).await?,
                 Err(_) => Some(unpack(value)?),
             };
-            match state {
-                Some(bytes) => return Ok(Reply::State { bytes, revision }),
-                None => tokio::time::sleep(Duration::from_millis(50)).await,
-            }
-        }
-        bail!("the state's chunks are missing or do not match its hash"; "restore the state from a backup")
+            let Some(bytes) = state else {
+                let error = error!("the state's chunks are missing or do not match its hash"; "restore the state from a backup");
+                return Err(error.kind(ErrorKind::Damaged));
+            };
+            Ok(Reply::State { bytes, revision })
+        };
+        read.retry(WAIT_FOR_WRITER)
+            .when(|error: &Error| error.kind == ErrorKind::Damaged)
+            .await
     }
 
     async fn workspaces(&self) -> Result<Vec<String>> {

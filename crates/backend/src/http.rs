@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::io;
 use std::time::Duration;
 
+use backon::{ExponentialBuilder, Retryable};
 use reqwest::{Certificate, Identity, RequestBuilder, Response, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use tfleet_base::error::{Error, ErrorKind, Result, causes};
@@ -11,7 +12,10 @@ use tfleet_base::secret::without_credentials;
 use tfleet_base::{env, error, limits, stage};
 use tokio::time::Instant;
 
-const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(150), Duration::from_millis(450)];
+const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(150))
+    .with_factor(3.0)
+    .with_max_times(2);
 
 thread_local! {
     /// What the request on this thread has added to its deadline.
@@ -36,20 +40,18 @@ pub fn with_retries<T>(timeout: Duration, request: impl AsyncFn() -> Result<T>) 
 }
 
 async fn retry<T>(request: impl AsyncFn() -> Result<T>) -> Result<T> {
-    for pause in RETRY_PAUSES {
-        match request().await {
-            Err(error) if error.kind == ErrorKind::Unreachable => {
-                log::trace!(
-                    "{}; trying again in {}",
-                    without_credentials(&error.message),
-                    stage::spell(pause)
-                );
-                tokio::time::sleep(pause).await;
-            }
-            answer => return answer,
-        }
-    }
-    request().await
+    let log = |error: &Error, pause| {
+        log::trace!(
+            "{}; trying again in {}",
+            without_credentials(&error.message),
+            stage::spell(pause)
+        )
+    };
+    (|| request())
+        .retry(RETRIES)
+        .when(|error| error.kind == ErrorKind::Unreachable)
+        .notify(log)
+        .await
 }
 
 async fn deadline(timeout: Duration) {
@@ -229,7 +231,9 @@ impl Download {
         if size > limits::STATE_BYTES as u64 {
             return Err(limits::too_large(limits::STATE_BYTES));
         }
-        Ok(Self(Vec::with_capacity(size as usize)))
+        Ok(Self(Vec::with_capacity(
+            limits::first_capacity(limits::STATE_BYTES).max(size as usize),
+        )))
     }
 
     pub fn into_bytes(self) -> Vec<u8> {
@@ -241,9 +245,7 @@ impl Download {
         if size > limits::STATE_BYTES {
             return Err(limits::too_large(limits::STATE_BYTES));
         }
-        if size > self.0.capacity() {
-            self.0.reserve_exact((2 * size).min(limits::STATE_BYTES) - self.0.len());
-        }
+
         extend_deadline(time_for_bytes(chunk.len()));
         self.0.extend_from_slice(chunk);
         Ok(())

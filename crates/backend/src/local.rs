@@ -1,20 +1,19 @@
 //! The local backend: `terraform.tfstate`, and `terraform.tfstate.d/WORKSPACE/terraform.tfstate`.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
-use fs_err::os::unix::fs::FileExt;
+use backon::{BlockingRetryable, ConstantBuilder};
 use tfleet_base::error::Result;
-use tfleet_base::parallel::{cores, in_parallel};
 use tfleet_base::{files, limits};
 use tfleet_config::DEFAULT_WORKSPACE;
 
 use super::{BackendSettings, Unsupported, with_default};
 
 const STATE_FILE: &str = "terraform.tfstate";
-/// One huge page.
-const PART_BYTES: usize = 2 << 20;
-const WRITER_TIMEOUT: Duration = Duration::from_secs(2);
+const WAIT_FOR_WRITER: ConstantBuilder = ConstantBuilder::new()
+    .with_delay(Duration::from_millis(50))
+    .with_max_times(40);
 
 pub struct Local {
     default_file: PathBuf,
@@ -57,37 +56,18 @@ impl Local {
 /// Reads a file that Terraform may be rewriting. It truncates the state and writes it in place, under its lock.
 pub fn read(file: &Path) -> Result<Vec<u8>> {
     let lock = file.with_file_name(format!(".{}.lock.info", file.file_name().unwrap_or_default().display()));
-    let started = Instant::now();
-    loop {
+    // The error holds what was read, which has to do if the writer never ends.
+    let read_unless_written = || {
         let before = Stamp::of(file);
-        let bytes = match before {
-            Some(Stamp { size, .. }) if (2 * PART_BYTES..=limits::STATE_BYTES).contains(&size) => {
-                read_in_parts(file, size)
-            }
-            _ => files::read(file, limits::STATE_BYTES),
-        };
+        let bytes = files::read(file, limits::STATE_BYTES);
         let is_cut_off = bytes
             .as_ref()
             .is_ok_and(|bytes| !bytes.trim_ascii_end().ends_with(b"}"));
         let is_being_written = (is_cut_off && lock.exists()) || before != Stamp::of(file);
-        if !is_being_written || started.elapsed() > WRITER_TIMEOUT {
-            return bytes;
-        }
-        std::thread::sleep(Duration::from_millis(20));
-    }
-}
-
-/// Up to half of a large read is the kernel clearing fresh memory, which each core can have done for its own parts.
-fn read_in_parts(path: &Path, size: usize) -> Result<Vec<u8>> {
-    let file = fs_err::File::open(path)?;
-    let mut bytes = vec![0; size];
-    let parts = bytes.chunks_mut(PART_BYTES).enumerate();
-    for result in in_parallel(parts, cores(), |(number, part)| {
-        file.read_exact_at(part, (number * PART_BYTES) as u64)
-    }) {
-        result?;
-    }
-    Ok(bytes)
+        if is_being_written { Err(bytes) } else { Ok(bytes) }
+    };
+    let (Ok(bytes) | Err(bytes)) = read_unless_written.retry(WAIT_FOR_WRITER).call();
+    bytes
 }
 
 /// Without a leading `./` or a way down and up again, since messages show it.

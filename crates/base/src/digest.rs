@@ -1,7 +1,7 @@
 //! Short hexadecimal names: for some bytes, or at random.
 
 use std::io;
-use std::io::{BufRead, Write};
+use std::io::BufRead;
 
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
@@ -18,9 +18,7 @@ pub fn fingerprint(bytes: impl AsRef<[u8]>) -> String {
 }
 
 fn shortened(hash: impl AsRef<[u8]>) -> String {
-    let mut digits = vec![0; 2 * LENGTH];
-    hex::encode_to_slice(&hash.as_ref()[..LENGTH], &mut digits).expect("a byte takes two digits");
-    String::from_utf8(digits).expect("digits are text")
+    hex::encode(&hash.as_ref()[..LENGTH])
 }
 
 /// Makes fingerprints that nobody can test a guess against without the key.
@@ -46,36 +44,15 @@ impl Keyed {
     }
 }
 
-/// Passes bytes on to a writer, and takes their fingerprint on the way.
-pub struct Fingerprinted<W>(W, Sha256);
-
-impl<W> Fingerprinted<W> {
-    pub fn new(writer: W) -> Self {
-        Self(writer, Sha256::new())
-    }
-
-    pub fn fingerprint(self) -> String {
-        shortened(self.1.finalize())
-    }
-}
-
-impl<W: Write> Write for Fingerprinted<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.0.write(bytes)?;
-        self.1.update(&bytes[..written]);
-        Ok(written)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
-    }
-}
-
 /// The fingerprint of all that a reader gives, whatever its size.
 pub fn of_stream(mut reader: impl BufRead) -> io::Result<String> {
-    let mut sink = Fingerprinted::new(io::sink());
-    io::copy(&mut reader, &mut sink)?;
-    Ok(sink.fingerprint())
+    let mut hash = Sha256::new();
+    while let piece @ [_, ..] = reader.fill_buf()? {
+        let length = piece.len();
+        hash.update(piece);
+        reader.consume(length);
+    }
+    Ok(shortened(hash.finalize()))
 }
 
 pub fn random_token() -> Result<String> {

@@ -58,3 +58,8 @@ pub fn too_many_hosts() -> Error {
 pub fn too_large(limit: usize) -> Error {
     error!("it is larger than the limit of {} MiB", limit / MIB; "split it into several")
 }
+
+/// A buffer that doubles from this size ends just past the limit, so a refusal needs no more than the largest input.
+pub fn first_capacity(limit: usize) -> usize {
+    limit / 512 + 1
+}

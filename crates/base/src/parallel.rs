@@ -1,6 +1,6 @@
 //! Bounded parallelism on plain threads, with the results in the items' order.
 
-use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread::Builder;
 
 use crate::error::Result;
@@ -59,34 +59,6 @@ fn work_through<T, R>(queue: &Mutex<impl Iterator<Item = (usize, T)>>, work: imp
     }
 }
 
-/// Does `work` on all cores, and hands each result to `take` in the items' order. Only one result for each core is
-/// held at a time. The first error stops it.
-pub fn stream<T: Send, R>(
-    items: impl IntoIterator<Item = T>,
-    work: impl Fn(T) -> Result<R> + Sync,
-    take: impl FnMut(R) -> Result<()> + Send,
-) -> Result<()> {
-    let items = Vec::from_iter(items.into_iter().enumerate());
-    let threads = if items.len() > 1 { cores() } else { 1 };
-    // The position whose turn it is, or the error.
-    let turn = Mutex::new((Ok(0), take));
-    let has_moved_on = Condvar::new();
-    in_parallel(items, threads, |(position, item)| {
-        if lock(&turn).0.is_err() {
-            return;
-        }
-        let result = work(item);
-        let is_too_early = |(next, _): &mut (Result<usize>, _)| next.as_ref().is_ok_and(|&next| next < position);
-        let waited = has_moved_on.wait_while(lock(&turn), is_too_early);
-        let (next, take) = &mut *waited.unwrap_or_else(PoisonError::into_inner);
-        if next.is_ok() {
-            *next = result.and_then(take).map(|()| position + 1);
-        }
-        has_moved_on.notify_all();
-    });
-    lock(&turn).0.clone().map(drop)
-}
-
 /// Does two things at once.
 pub fn both<A: Send, B>(one: impl Fn() -> A + Sync, other: impl FnOnce() -> B) -> (A, B) {
     std::thread::scope(|scope| {
@@ -102,7 +74,7 @@ pub fn both<A: Send, B>(one: impl Fn() -> A + Sync, other: impl FnOnce() -> B) -
 }
 
 /// Splits many small items into lists that are worth handing to another thread.
-pub fn batches<T>(items: impl IntoIterator<Item = T>) -> Vec<Vec<T>> {
+fn batches<T>(items: impl IntoIterator<Item = T>) -> Vec<Vec<T>> {
     let mut items = items.into_iter().peekable();
     let mut batches = Vec::new();
     while items.peek().is_some() {
@@ -157,17 +129,5 @@ mod tests {
             if n < BATCH - 1 { Ok(()) } else { Err(error!("item {n}")) }
         });
         assert_eq!(failed.unwrap_err().message, "item 255");
-    }
-
-    #[test]
-    fn a_stream_keeps_the_order_and_ends_at_the_first_error() {
-        let mut taken = Vec::new();
-        let work = |n| if n < 700 { Ok(n) } else { Err(error!("item {n}")) };
-        let ended = stream(0..1000, work, |n| {
-            taken.push(n);
-            Ok(())
-        });
-        assert_eq!(ended.unwrap_err().message, "item 700");
-        assert_eq!(taken, Vec::from_iter(0..700));
     }
 }

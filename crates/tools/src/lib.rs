@@ -2,6 +2,7 @@
 
 pub mod ansible;
 pub mod exports;
+pub mod migration;
 pub mod puppet;
 pub mod render;
 pub mod salt;

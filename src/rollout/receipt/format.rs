@@ -30,9 +30,7 @@ pub struct Receipt {
     pub attempt: Option<Attempt>,
 }
 
-impl Record for Receipt {
-    const VERSION: u64 = 1;
-}
+impl Record for Receipt {}
 
 impl Receipt {
     /// When it last changed.

@@ -3,6 +3,7 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use reqwest::{Response, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
@@ -55,15 +56,15 @@ impl<'a> Api<'a> {
         if url.origin() != self.base.origin() {
             return http::exchange(request()).await;
         }
-        loop {
+        // The outer error is the pause that the server asks for. Another program may be using up its limit.
+        let ask = || async {
             wait_for_turn().await;
-            let response = http::exchange(request().bearer_auth(self.token.expose_secret())).await?;
-            // Another program may be using up the limit. The deadline ends this.
-            match time_until_reset(&response) {
-                Some(pause) => tokio::time::sleep(pause).await,
-                None => return Ok(response),
-            }
-        }
+            let answer = http::exchange(request().bearer_auth(self.token.expose_secret())).await;
+            answer.as_ref().ok().and_then(time_until_reset).map_or(Ok(answer), Err)
+        };
+        let until_the_deadline = ConstantBuilder::new().without_max_times();
+        let answer = ask.retry(until_the_deadline).adjust(|&pause, _| Some(pause)).await;
+        answer.unwrap_or_else(|_| Err(http::status_error(StatusCode::TOO_MANY_REQUESTS)))
     }
 
     /// `None` is "not found", which is also the answer for what a token may not see.

@@ -1,13 +1,11 @@
 //! Reading files within a limit, and writing them so that a crash or a second process cannot leave one half done.
 
-mod draft;
 pub mod paths;
 mod read;
 mod record;
 mod scratch;
 mod write;
 
-pub use self::draft::{new_draft, remove_abandoned_drafts};
 pub use self::read::{decode, read, read_stream, read_text, read_text_or_empty};
 pub use self::record::Record;
 pub use self::scratch::{Scratch, private_temp_dir};

@@ -12,40 +12,34 @@ use crate::{bail, limits};
 pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
     let file = fs_err::File::open(path)?;
     let size = usize::try_from(file.metadata()?.len()).unwrap_or(usize::MAX);
-    read_stream(file.into_parts().0, size, limit).at(path.display())
+    if size > limit {
+        return Err(limits::too_large(limit).at(path.display()));
+    }
+    read_into(
+        Vec::with_capacity(size.max(limits::first_capacity(limit)) + 1),
+        file.into_parts().0,
+        limit,
+    )
+    .at(path.display())
 }
 
-/// Reads a stream that is expected to hold `size` bytes and may hold at most `limit`.
-pub fn read_stream(mut stream: impl Read, size: usize, limit: usize) -> Result<Vec<u8>> {
-    const SMALLEST_BUFFER: usize = 4096;
-    if size > limit {
+/// Reads a stream that may hold at most `limit` bytes.
+pub fn read_stream(stream: impl Read, limit: usize) -> Result<Vec<u8>> {
+    read_into(Vec::with_capacity(limits::first_capacity(limit)), stream, limit)
+}
+
+fn read_into(mut bytes: Vec<u8>, stream: impl Read, limit: usize) -> Result<Vec<u8>> {
+    if stream.take(limit as u64 + 1).read_to_end(&mut bytes)? > limit {
         return Err(limits::too_large(limit));
     }
-    let mut bytes = Vec::new();
-    // One byte more than expected shows that the stream has ended, without a second allocation.
-    let mut capacity = SMALLEST_BUFFER.max(size + 1);
-    loop {
-        // The buffer never grows past the limit, so that a refusal needs no more memory than the largest input.
-        let room = capacity.min(limit + 1) - bytes.len();
-        bytes.reserve_exact(room);
-        let received = stream.by_ref().take(room as u64).read_to_end(&mut bytes)?;
-        if received < room {
-            return Ok(bytes);
-        }
-        if bytes.len() > limit {
-            return Err(limits::too_large(limit));
-        }
-        capacity *= 2;
-    }
+    Ok(bytes)
 }
 
 /// Reads UTF-8, or UTF-16 with a byte order mark.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    // UTF-16 without its mark is valid UTF-8, with a zero beside each letter.
-    let starts_with_zeros = text.bytes().take(4).any(|byte| byte == 0);
-    if is_malformed || starts_with_zeros {
-        let line = LineColumn::of(&text, text.find(['\u{fffd}', '\0']).unwrap_or(0)).line;
+    if is_malformed {
+        let line = LineColumn::of(&text, text.find('\u{fffd}').unwrap_or(0)).line;
         bail!("line {line} is not {} text", encoding.name();
             "save the file as UTF-8, or as UTF-16 with a byte order mark");
     }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::FileMode;
 use crate::error::{At, Error, ErrorKind, Result};
@@ -12,7 +13,9 @@ use crate::{bail, limits};
 
 /// A JSON file of ours, which starts with the version of its format.
 pub trait Record: Serialize + DeserializeOwned + Default {
-    const VERSION: u64;
+    /// Each turns a format into the next, from format 1 on. To change the format, add one.
+    const MIGRATIONS: &[fn(Value) -> Value] = &[];
+    const VERSION: u64 = Self::MIGRATIONS.len() as u64 + 1;
 
     /// Reads the file; a missing one is an empty record.
     fn load(path: &Path) -> Result<Self> {
@@ -39,10 +42,17 @@ pub trait Record: Serialize + DeserializeOwned + Default {
 
     fn parse(json: &str) -> Result<Self> {
         let version: u64 = JsonReader::new(json).find("version").map_err(as_damage)?;
-        if version != Self::VERSION {
+        if version == Self::VERSION {
+            return serde_json::from_str(json).map_err(as_damage);
+        }
+        if !(1..Self::VERSION).contains(&version) {
             bail!("it has format {version}, and this tfleet reads format {}", Self::VERSION; "upgrade tfleet");
         }
-        serde_json::from_str(json).map_err(as_damage)
+        let mut record: Value = serde_json::from_str(json).map_err(as_damage)?;
+        for migrate in &Self::MIGRATIONS[version as usize - 1..] {
+            record = migrate(record);
+        }
+        serde_json::from_value(record).map_err(as_damage)
     }
 
     fn versioned(&self) -> impl Serialize {
@@ -67,4 +77,44 @@ pub trait Record: Serialize + DeserializeOwned + Default {
 
 fn as_damage(error: impl Into<Error>) -> Error {
     error.into().kind(ErrorKind::Damaged)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+
+    use super::*;
+
+    #[derive(Debug, Default, Deserialize, Serialize)]
+    struct Length {
+        millimetres: u64,
+    }
+
+    impl Record for Length {
+        const MIGRATIONS: &[fn(Value) -> Value] = &[
+            |old| serde_json::json!({"centimetres": old["metres"].as_u64().map(|it| it * 100)}),
+            |old| serde_json::json!({"millimetres": old["centimetres"].as_u64().map(|it| it * 10)}),
+        ];
+    }
+
+    #[test]
+    fn each_earlier_format_takes_the_migrations_after_it() {
+        for text in [
+            r#"{"version": 1, "metres": 2}"#,
+            r#"{"version": 2, "centimetres": 200}"#,
+            r#"{"version": 3, "millimetres": 2000}"#,
+        ] {
+            assert_eq!(Length::parse(text).unwrap().millimetres, 2000, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_later_format_is_refused_and_not_taken_for_damage() {
+        let error = Length::parse(r#"{"version": 4}"#).unwrap_err();
+        assert_eq!(
+            (error.kind, error.hint.unwrap().as_str()),
+            (ErrorKind::Other, "upgrade tfleet")
+        );
+        assert_eq!(Length::parse(r#"{"version": 1}"#).unwrap_err().kind, ErrorKind::Damaged);
+    }
 }

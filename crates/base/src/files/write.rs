@@ -2,8 +2,11 @@
 
 use std::io;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+use atomic_write_file::AtomicWriteFile;
+use atomic_write_file::unix::OpenOptionsExt as _;
 
 use crate::bail;
 use crate::error::{At, Result};
@@ -76,16 +79,19 @@ pub fn write(path: &Path, content: &[u8], mode: FileMode) -> Result<bool> {
         _ => Path::new("."),
     };
     fs_err::create_dir_all(folder)?;
-    replace(&path, folder, content, permissions).at(path.display())?;
+    replace(&path, content, permissions).at(path.display())?;
     Ok(true)
 }
 
-fn replace(path: &Path, folder: &Path, content: &[u8], permissions: u32) -> io::Result<()> {
-    let mut file = super::new_draft(folder, permissions)?;
+/// On Linux the new file has no name until it is whole, so a kill leaves no secrets behind.
+fn replace(path: &Path, content: &[u8], permissions: u32) -> io::Result<()> {
+    let mut file = AtomicWriteFile::options()
+        .preserve_mode(false)
+        .preserve_owner(false)
+        .mode(permissions)
+        .open(path)?;
     file.write_all(content)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
+    file.commit()
 }
 
 /// An edited text with the line ends that the user's file had.

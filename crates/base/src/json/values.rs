@@ -1,6 +1,12 @@
 //! What serde_json lacks for working on values.
 
+use serde::Serialize;
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::error::Result;
+use crate::maps::QuickMap;
+use crate::parallel::map_each;
 
 /// Every text in a value, at any depth and in no set order.
 pub fn strings_in(value: &Value) -> impl Iterator<Item = &str> {
@@ -83,4 +89,19 @@ pub fn unquoted(value: &Value) -> String {
 pub fn count_values(value: &Value) -> usize {
     let within = items(value).iter().chain(members(value).map(|(_, member)| member));
     1 + within.map(count_values).sum::<usize>()
+}
+
+/// A map whose values were serialized on all cores.
+pub type RawMap<'a> = QuickMap<&'a str, Box<RawValue>>;
+
+/// `member` gives each item's key and value.
+pub fn raw_map<'a, T: Send, V: Serialize>(
+    items: impl IntoIterator<Item = T>,
+    member: impl Fn(T) -> Result<(&'a str, V)> + Sync,
+) -> Result<RawMap<'a>> {
+    let members = map_each(items, |item| {
+        let (key, value) = member(item)?;
+        Ok((key, to_raw_value(&value)?))
+    })?;
+    Ok(RawMap::from_iter(members))
 }

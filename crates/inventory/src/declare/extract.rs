@@ -1,13 +1,15 @@
 //! A state cut down to what the fleet needs, for its copy.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
-use std::io::Write;
 
-use serde_json::json;
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 use tfleet_base::error::Result;
-use tfleet_base::json;
-use tfleet_base::parallel::{batches, stream};
-use tfleet_model::state::{Instance, Mode, Resource, State};
+use tfleet_base::parallel::map_each;
+use tfleet_model::state::{Instance, Key, Mode, Resource, State};
 
 use super::cloud::{MachineTypes, Needed, missed};
 use super::{OUTPUT, ansible_inventory, outputs, schema};
@@ -15,68 +17,102 @@ use super::{OUTPUT, ansible_inventory, outputs, schema};
 /// Raised whenever an extract gains a part, so that a copy which lacks it is fetched anew.
 pub const EDITION: &str = "4";
 
-const USUAL_INSTANCE_BYTES: usize = 256;
+#[derive(Serialize)]
+struct Extract<'a> {
+    version: u64,
+    lineage: Option<&'a str>,
+    serial: Option<u64>,
+    outputs: IndexMap<&'a str, KeptOutput<'a>>,
+    resources: Vec<KeptResource<'a>>,
+}
 
-/// Writes a format 4 state with the logical resources, the `tfleet` output, and the outputs that `wanted_outputs` match.
-/// With a `table`, it also has the attributes that discovery reads.
-pub fn write(
-    state: &State,
-    table: Option<&MachineTypes>,
-    wanted_outputs: &[&String],
-    out: &mut (impl Write + Send),
-) -> Result<()> {
-    let (lineage, serial) = (json!(state.lineage), json!(state.serial));
-    write!(
-        out,
-        r#"{{"version":4,"lineage":{lineage},"serial":{serial},"outputs":{{"#
-    )?;
-    let is_kept = |name: &str| name == OUTPUT || outputs::is_chosen(name, wanted_outputs);
-    for (position, (name, output)) in state.outputs.iter().filter(|(name, _)| is_kept(name)).enumerate() {
-        let (name, sensitive, value) = (json!(name), output.sensitive, output.json());
-        write!(
-            out,
-            r#"{}{name}:{{"sensitive":{sensitive},"value":{value}}}"#,
-            comma(position)
-        )?;
+#[derive(Serialize)]
+struct KeptOutput<'a> {
+    sensitive: bool,
+    value: &'a RawValue,
+}
+
+#[derive(Serialize)]
+struct KeptResource<'a> {
+    module: &'a str,
+    mode: Mode,
+    #[serde(rename = "type")]
+    kind: &'a str,
+    name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    provider: Option<&'a RawValue>,
+    instances: Vec<KeptInstance<'a>>,
+}
+
+#[derive(Serialize)]
+struct KeptInstance<'a> {
+    index_key: Option<&'a Key>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<&'static str>,
+    attributes: Cow<'a, RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sensitive_attributes: Option<Value>,
+}
+
+/// A format 4 state with the logical resources, the `tfleet` output, and the outputs that `wanted_outputs` match. With a
+/// `table`, it also has the attributes that discovery reads.
+pub fn of(state: &State, table: Option<&MachineTypes>, wanted_outputs: &[&String]) -> Result<Vec<u8>> {
+    let mut extract = Extract {
+        version: 4,
+        lineage: state.lineage.as_deref(),
+        serial: state.serial,
+        outputs: IndexMap::new(),
+        resources: Vec::new(),
+    };
+    for (name, output) in &state.outputs {
+        if name == OUTPUT || outputs::is_chosen(name, wanted_outputs) {
+            let value = serde_json::from_str(output.json())?;
+            extract.outputs.insert(
+                name,
+                KeptOutput {
+                    sensitive: output.sensitive,
+                    value,
+                },
+            );
+        }
     }
-    out.write_all(br#"},"resources":["#)?;
     let needed = needed_by_type(state, table)?;
-    let mut written = 0;
     for resource in &state.resources {
         let needed = needed.get(resource.qualified_type().as_str());
         let is_logical = resource.mode == Mode::Managed && schema::resource_type(&resource.kind).is_some();
         if is_logical || needed.is_some() {
-            out.write_all(comma(written).as_bytes())?;
-            write_resource(out, resource, needed)?;
-            written += 1;
+            extract.resources.push(KeptResource {
+                module: &resource.module,
+                mode: resource.mode,
+                kind: &resource.kind,
+                name: &resource.name,
+                provider: resource.provider.map(serde_json::from_str).transpose()?,
+                instances: map_each(resource.current(), |instance| kept_instance(instance, needed))?,
+            });
         }
     }
-    Ok(out.write_all(b"]}")?)
+    Ok(serde_json::to_vec(&extract)?)
 }
 
-fn comma(position: usize) -> &'static str {
-    if position == 0 { "" } else { "," }
-}
-
-fn write_resource(out: &mut (impl Write + Send), resource: &Resource, needed: Option<&Needed>) -> Result<()> {
-    let [module, kind, name] = [&resource.module, &resource.kind, &resource.name].map(|text| json!(text));
-    let mode = json!(resource.mode);
-    write!(out, r#"{{"module":{module},"mode":{mode},"type":{kind},"name":{name},"#)?;
-    if let Some(provider) = resource.provider {
-        write!(out, r#""provider":{provider},"#)?;
-    }
-    out.write_all(br#""instances":["#)?;
-    let write_batch = |instances: Vec<(usize, &Instance)>| {
-        let mut batch = Vec::with_capacity(USUAL_INSTANCE_BYTES * instances.len());
-        for (position, instance) in instances {
-            batch.extend(comma(position).as_bytes());
-            write_instance(&mut batch, instance, needed)?;
+/// Without `needed`, every attribute is kept.
+fn kept_instance<'a>(instance: &'a Instance, needed: Option<&Needed>) -> Result<KeptInstance<'a>> {
+    let mut marks = instance.marks()?;
+    let attributes = match (needed, instance.json()?) {
+        (Some(needed), _) => {
+            let whole = needed.read(instance)?;
+            let pruned = needed.prune(&whole);
+            marks.follow_pruning(&whole, &pruned);
+            Cow::Owned(to_raw_value(&pruned)?)
         }
-        Ok(batch)
+        (None, Cow::Borrowed(json)) => Cow::Borrowed(serde_json::from_str(json)?),
+        (None, Cow::Owned(json)) => Cow::Owned(RawValue::from_string(json)?),
     };
-    let batches = batches(resource.current().enumerate());
-    stream(batches, write_batch, |batch| Ok(out.write_all(&batch)?))?;
-    Ok(out.write_all(b"]}")?)
+    Ok(KeptInstance {
+        index_key: instance.key.as_ref(),
+        status: instance.is_tainted.then_some("tainted"),
+        attributes,
+        sensitive_attributes: (!marks.is_empty()).then(|| marks.to_paths()),
+    })
 }
 
 /// Besides the machines, enough stays of what discovery misses that a read from the copy can give the same notes.
@@ -100,34 +136,9 @@ fn needed_by_type(state: &State, table: Option<&MachineTypes>) -> Result<HashMap
     Ok(needed)
 }
 
-/// Without `needed`, every attribute is kept.
-fn write_instance(out: &mut Vec<u8>, instance: &Instance, needed: Option<&Needed>) -> Result<()> {
-    let mut marks = instance.marks()?;
-    out.extend(br#"{"index_key":"#);
-    serde_json::to_writer(&mut *out, &instance.key)?;
-    if instance.is_tainted {
-        out.extend(br#","status":"tainted""#);
-    }
-    out.extend(br#","attributes":"#);
-    match needed {
-        Some(needed) => {
-            let whole = needed.read(instance)?;
-            let pruned = needed.prune(&whole);
-            marks.follow_pruning(&whole, &pruned);
-            serde_json::to_writer(&mut *out, &pruned)?;
-        }
-        None => json::append_unindented(out, instance.json()?.as_bytes()),
-    }
-    if !marks.is_empty() {
-        write!(out, r#","sensitive_attributes":{}"#, marks.to_paths())?;
-    }
-    out.push(b'}');
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::Value;
+    use serde_json::{Value, json};
     use tfleet_config::settings::Discovery;
     use tfleet_model::state::{
         Content, {self},
@@ -147,8 +158,7 @@ mod tests {
             panic!("not a state")
         };
         let table = MachineTypes::new(&Discovery::default()).unwrap();
-        let mut kept = Vec::new();
-        write(&state, Some(&table), &[], &mut kept).unwrap();
+        let kept = of(&state, Some(&table), &[]).unwrap();
         let kept: Value = serde_json::from_slice(&kept).unwrap();
 
         let instance = json!({"index_key": null, "attributes": {"name": "web", "port": null}});

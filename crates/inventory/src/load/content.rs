@@ -1,7 +1,6 @@
 //! What an opened source declares, and which machine each of its hosts is.
 
 use serde_json::value::RawValue;
-use tfleet_base::bail;
 use tfleet_base::error::{At, Result};
 use tfleet_base::stage::Stage;
 use tfleet_base::wording::count;
@@ -18,8 +17,7 @@ use crate::declare::{StateDeclarations, cloud, file, identity, outputs};
 pub enum Identify<'a> {
     No,
     FromState,
-    /// The state lacks most attributes of its machines, so this fails unless each host has a machine's address.
-    ByAddress,
+
     FromCopy(&'a RawValue),
 }
 
@@ -42,17 +40,15 @@ impl Reader<'_> {
         };
         match identify {
             Identify::No => {}
-            Identify::FromState | Identify::ByAddress if declared.hosts.is_empty() => {}
-            Identify::FromState | Identify::ByAddress => {
+            Identify::FromState if declared.hosts.is_empty() => {}
+            Identify::FromState => {
                 let holders = if discovers {
                     machines.iter().map(AddressHolder::of).collect()
                 } else {
                     cloud::address_holders(state, self.machine_types()?).at(&self.label)?
                 };
                 let others = identity::by_address(&mut declared.hosts, &holders).at(&self.label)?;
-                if matches!(identify, Identify::ByAddress) && !others.is_empty() {
-                    bail!("{}: it takes all attributes to find the hosts' machines", self.label);
-                }
+
                 identity::by_any_attribute(state, others).at(&self.label)?;
             }
             Identify::FromCopy(identities) => identity::recall(identities, &mut declared.hosts)?,

@@ -4,15 +4,14 @@
 //! The file's modification time is when the backend last vouched for it.
 
 use std::fs::File;
-use std::io;
-use std::io::{BufWriter, Read, Seek, Write};
+use std::io::{Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use secrecy::SecretSlice;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tfleet_base::digest::Fingerprinted;
 use tfleet_base::error::{At, Error, Result};
 use tfleet_base::files::{FileMode, Record};
 use tfleet_base::json::JsonReader;
@@ -37,15 +36,15 @@ pub struct CopyHeader {
     pub size: usize,
 }
 
-impl Record for CopyHeader {
-    const VERSION: u64 = 1;
-}
+impl Record for CopyHeader {}
 
 impl CopyHeader {
-    fn write_first_line(&self, checksum: &str, out: &mut impl Write) -> Result<()> {
-        write!(out, "{checksum} ")?;
-        serde_json::to_writer(&mut *out, &self.versioned())?;
-        Ok(writeln!(out)?)
+    fn first_line(&self, content: &[u8]) -> Result<String> {
+        Ok(format!(
+            "{} {}\n",
+            digest::fingerprint(content),
+            serde_json::to_string(&self.versioned())?
+        ))
     }
 
     /// A copy lacks the resources that would show each host's machine.
@@ -148,8 +147,7 @@ impl<'a> CopyFile<'a> {
         if let Some(key) = self.key {
             content = encryption::seal(key, content).ok_or_else(|| error!("the customer's key is not an AES key"))?;
         }
-        let mut bytes = Vec::new();
-        header.write_first_line(&digest::fingerprint(&content), &mut bytes)?;
+        let mut bytes = header.first_line(&content)?.into_bytes();
         bytes.extend(content);
         let path = self.project.private_for_writing(&self.name)?;
         files::write(&path, &bytes, FileMode::Private)?;
@@ -157,27 +155,18 @@ impl<'a> CopyFile<'a> {
         self.confirm()
     }
 
-    /// The same for a copy that is only for speed. It does not hold the content in memory, or wait for the disk: after a
-    /// power cut the checksum shows the damage.
-    pub fn save_expendable(
-        &self,
-        header: &CopyHeader,
-        write_content: impl FnOnce(&mut Fingerprinted<&mut BufWriter<&File>>) -> Result<()>,
-    ) -> Result<()> {
+    /// The same for a cache that is only for speed, and so does not wait for the disk. The checksum shows a reader that
+    /// it is half written.
+    pub fn save_expendable(&self, header: &CopyHeader, content: &[u8]) -> Result<()> {
         let path = self.project.private_for_writing(&self.name)?;
-        let file = files::new_draft(&path.with_file_name(""), FileMode::Private as u32)?;
-        let mut out = BufWriter::new(file.as_file());
-        let room_for_checksum = digest::fingerprint("");
-        header.write_first_line(&room_for_checksum, &mut out)?;
-        let mut content = Fingerprinted::new(&mut out);
-        write_content(&mut content)?;
-        let checksum = content.fingerprint();
-        out.rewind()?;
-        out.write_all(checksum.as_bytes())?;
-        out.into_inner().map_err(io::Error::from)?;
-        // ext4 would start to write the file out if it were renamed over another.
         self.clear()?;
-        file.persist(&path).map_err(io::Error::from)?;
+        let mut file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(FileMode::Private as u32)
+            .open(&path)?;
+        file.write_all(header.first_line(content)?.as_bytes())?;
+        file.write_all(content)?;
         log::trace!("kept a copy in {}", path.display());
         Ok(())
     }
@@ -198,7 +187,6 @@ impl<'a> CopyFile<'a> {
 
     /// A state that is gone must not come back in the next outage.
     pub fn clear(&self) -> Result<()> {
-        files::remove_abandoned_drafts(&self.path().with_file_name(""));
         if self.path().exists() {
             fs_err::remove_file(self.path())?;
         }

@@ -35,9 +35,7 @@ pub struct HeldHost {
     pub machine: Vec<String>,
 }
 
-impl Record for HeldHosts {
-    const VERSION: u64 = 1;
-}
+impl Record for HeldHosts {}
 
 impl HeldHosts {
     pub fn of(project: &Project, state: &StateKey) -> Result<Self> {

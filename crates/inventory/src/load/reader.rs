@@ -15,7 +15,7 @@ use super::content::Identify;
 use super::copy::CopyFile;
 use super::open::Opened;
 use super::source::{LastRead, OpenSource, Storage};
-use super::{Needs, StateKey, WholeState, fallback};
+use super::{Needs, StateKey, WholeState, fallback, large_state};
 use crate::declare::cloud::MachineTypes;
 use crate::declare::file;
 
@@ -143,7 +143,7 @@ impl<'a> Reader<'a> {
         if let Some(file) = CopyFile::of_state(self.source, &self.workspace)? {
             return self.part_through_copy(&file, identify);
         }
-        if let Some(declarations) = self.declare_large_state(identify) {
+        if let Some(declarations) = large_state::declare(self, identify)? {
             return Ok(self.fresh_part(declarations));
         }
         let bytes = self.stored()?;

@@ -218,7 +218,7 @@ impl<'a> OpenSource<'a> {
         let bytes = match &self.storage {
             Storage::Remote(remote) => return remote.fetch(workspace, last_read.revision).at(self.label(workspace)),
             Storage::Terraform(pull) => return pull.fetch(self.project, self.unit.as_ref(), workspace, last_read.size),
-            Storage::Stdin => files::read_stream(io::stdin().lock(), 0, limits::STATE_BYTES).at("standard input")?,
+            Storage::Stdin => files::read_stream(io::stdin().lock(), limits::STATE_BYTES).at("standard input")?,
             Storage::Inventories(dir) => {
                 bail!("{} is a folder of inventories, not a state", dir.display(); "name a state or a Terraform folder")
             }

@@ -80,14 +80,7 @@ impl<'a> Reader<'a> {
                 } => {
                     header.extras = Some(self.extras());
                     header.identities = Some(identity::remember(&declarations.hosts)?);
-                    let mut content = Vec::new();
-                    extract::write(
-                        state,
-                        Some(self.machine_types()?),
-                        &self.outputs_to_keep(),
-                        &mut content,
-                    )?;
-                    content
+                    extract::of(state, Some(self.machine_types()?), &self.outputs_to_keep())?
                 }
                 _ => bytes.to_vec(),
             };

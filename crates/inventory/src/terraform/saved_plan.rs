@@ -122,7 +122,7 @@ impl Basis {
             return Ok(None);
         }
         let mut archive = ZipArchive::new(Cursor::new(saved_plan)).map_err(damaged)?;
-        let mut entry = |name| files::read_stream(archive.by_name(name).map_err(damaged)?, 0, limits::STATE_BYTES);
+        let mut entry = |name| files::read_stream(archive.by_name(name).map_err(damaged)?, limits::STATE_BYTES);
         let state = json::parse(&files::decode(&entry("tfstate")?)?)?;
         let plan = entry("tfplan")?;
         let message = PlanMessage::decode(plan.as_slice()).map_err(damaged)?;

@@ -226,11 +226,24 @@ impl Fleet {
 
     /// Those of every group, target and host.
     pub fn all_var_layers(&self) -> impl Iterator<Item = &Layers> {
-        let of_groups = self.groups.values().map(|group| &group.vars);
-        let of_targets = self.targeted.iter().map(|targeted| &targeted.vars);
-        of_groups
-            .chain(of_targets)
+        self.shared_var_layers()
             .chain(self.hosts.values().map(|host| &host.vars))
+    }
+
+    /// Those of every group and then of every target, which many hosts have in common.
+    pub fn shared_var_layers(&self) -> impl Iterator<Item = &Layers> {
+        let of_groups = self.groups.values().map(|group| &group.vars);
+        of_groups.chain(self.targeted.iter().map(|targeted| &targeted.vars))
+    }
+
+    /// The positions in [`Self::shared_var_layers`] of those that a host has, weakest first.
+    pub fn shared_layers_of<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = usize> + 'a {
+        let (defaults, targets) = host.defaults_and_targets(&self.targeted);
+        let [of_defaults, of_targets] =
+            [defaults, targets].map(|indexes| indexes.iter().map(|index| self.groups.len() + index));
+        of_defaults
+            .chain(host.group_indexes().iter().copied())
+            .chain(of_targets)
     }
 
     fn own_var_layers<'a>(&'a self, host: &'a Host) -> impl DoubleEndedIterator<Item = &'a Layers> {

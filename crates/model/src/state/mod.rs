@@ -4,7 +4,6 @@
 //! need costs one scan and no tree.
 
 pub mod address;
-mod condense;
 pub mod dynamic;
 pub mod flat;
 mod instance;
@@ -23,7 +22,6 @@ use tfleet_base::error::Result;
 use tfleet_base::json;
 
 pub use self::address::Key;
-pub use self::condense::{Condensed, Kept, KeptAttributes, condense};
 pub use self::instance::Instance;
 pub use self::marks::Marks;
 pub use self::masking::mask_secrets;

@@ -6,21 +6,6 @@ use super::instance::{StoredAttributes, StoredMarks};
 use super::scan::Scan;
 use super::{Instance, Resource};
 
-/// All that is read of an instance.
-pub const INSTANCE_KEYS: [&str; 8] = [
-    "index_key",
-    "status",
-    "deposed",
-    "private",
-    "attributes",
-    "attributes_flat",
-    "sensitive_attributes",
-    "dependencies",
-];
-
-/// The text of each of those.
-pub type InstanceMembers<'a> = [Option<&'a str>; INSTANCE_KEYS.len()];
-
 pub fn resource<'a>(scan: &mut Scan<'a>) -> Result<Resource<'a>> {
     let mut module = None;
     let mut mode = None;
@@ -52,12 +37,16 @@ pub fn resource<'a>(scan: &mut Scan<'a>) -> Result<Resource<'a>> {
 }
 
 fn instance<'a>(scan: &mut Scan<'a>) -> Result<Instance<'a>> {
-    let members = scan.json.raw_members(INSTANCE_KEYS)?;
-    instance_of(scan, members)
-}
-
-pub fn instance_of<'a>(scan: &Scan<'a>, members: InstanceMembers<'a>) -> Result<Instance<'a>> {
-    let [key, status, deposed, private, nested, flat, marks, dependencies] = members;
+    let [key, status, deposed, private, nested, flat, marks, dependencies] = scan.json.raw_members([
+        "index_key",
+        "status",
+        "deposed",
+        "private",
+        "attributes",
+        "attributes_flat",
+        "sensitive_attributes",
+        "dependencies",
+    ])?;
     Ok(Instance {
         key: scan.json.parse_member("index_key", key)?,
         is_tainted: status == Some(r#""tainted""#),

@@ -3,9 +3,10 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
+use serde_json::Value;
 use tfleet_base::error::{At, Result};
 use tfleet_base::parallel::lock;
-use tfleet_base::{bail, error, yaml};
+use tfleet_base::{bail, error, json};
 use tfleet_config::Project;
 use tfleet_process::Job;
 
@@ -14,9 +15,9 @@ use crate::tool::code::read;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// The output of `ansible-config dump`: a line `NAME(origin) = value` for each setting.
+/// What `ansible-config dump` lists: each setting's `name`, `origin` and `value`.
 #[derive(Clone)]
-pub struct ConfigDump(String);
+pub struct ConfigDump(Vec<Value>);
 
 impl ConfigDump {
     /// Ansible takes half a second to answer, so it is asked again only if `ansible.cfg` has changed.
@@ -44,37 +45,32 @@ impl ConfigDump {
             "ansible-config".to_owned()
         };
         let mut command = folder::command(project, &program)?;
-        command.arg("dump");
+        command.args(["dump", "--format", "json"]);
         let finished = Job::new(command).timeout(TIMEOUT).run()?;
         if !finished.success() {
             bail!("`ansible-config dump` failed with {}", finished.failure_reason(); "mend ansible.cfg");
         }
-        Ok(Self(
-            console::strip_ansi_codes(&String::from_utf8_lossy(&finished.stdout)).into_owned(),
-        ))
+        let settings = json::parse(&console::strip_ansi_codes(&String::from_utf8_lossy(&finished.stdout)));
+        Ok(Self(settings.at("`ansible-config dump`")?))
     }
 
-    /// The setting's origin and value.
-    fn find(&self, name: &str) -> Option<(&str, &str)> {
-        self.0
-            .lines()
-            .find_map(|line| line.strip_prefix(name)?.strip_prefix('(')?.split_once(") = "))
+    fn find(&self, name: &str) -> Option<&Value> {
+        self.0.iter().find(|setting| setting["name"] == name)
     }
 
     pub fn is_on(&self, name: &str) -> bool {
-        self.find(name).is_some_and(|(_, value)| value == "True")
+        self.find(name).is_some_and(|setting| setting["value"] == true)
     }
 
     pub fn is_default(&self, name: &str) -> bool {
-        self.find(name).is_none_or(|(origin, _)| origin == "default")
+        self.find(name).is_none_or(|setting| setting["origin"] == "default")
     }
 
     pub fn callback_folders(&self) -> Result<Vec<String>> {
         const NAME: &str = "DEFAULT_CALLBACK_PLUGIN_PATH";
-        let (_, list) = self
+        let setting = self
             .find(NAME)
             .ok_or_else(|| error!("`ansible-config dump` does not give {NAME}"))?;
-        // Python prints a list of paths as YAML writes one.
-        yaml::parse(list).at(format_args!("Ansible's {NAME}"))
+        Ok(json::items(&setting["value"]).iter().map(json::unquoted).collect())
     }
 }

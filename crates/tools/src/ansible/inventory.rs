@@ -5,10 +5,12 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 use tfleet_base::error::{At, Result};
-use tfleet_base::parallel::map_batches;
-use tfleet_base::{env, shell};
+use tfleet_base::json::RawMap;
+use tfleet_base::maps::QuickMap;
+use tfleet_base::{env, json, shell};
 use tfleet_config::Project;
 use tfleet_inventory::load::Loaded;
 use tfleet_model::fleet::{AGENT_FORWARDING, ALL, Entry, Field, Group, Host};
@@ -64,6 +66,28 @@ impl<'a> ListedGroup<'a> {
             children: Vec::new(),
             vars: Vars::new(),
         }
+    }
+}
+
+/// Each group and each host is serialized already, so it stays on one line however the whole is printed.
+#[derive(Serialize)]
+pub struct Listing<'a> {
+    #[serde(flatten)]
+    groups: QuickMap<String, Box<RawValue>>,
+    #[serde(rename = "_meta")]
+    meta: Meta<'a>,
+}
+
+#[derive(Serialize)]
+struct Meta<'a> {
+    hostvars: RawMap<'a>,
+}
+
+struct HostVars<'a>(Vars<'a>);
+
+impl Serialize for HostVars<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(key, value)| (key, value)))
     }
 }
 
@@ -367,42 +391,22 @@ impl<'a> Inventory<'a> {
         Cow::Owned(value)
     }
 
-    /// The answer to `--list`, in pieces.
-    pub fn listing(&self) -> Result<Vec<Vec<u8>>> {
-        let mut hostvars = map_batches(self.hosts(), |hosts| self.hostvars_json(&hosts))?;
-        if let Some(first) = hostvars.first_mut() {
-            first.remove(0);
-        }
-        let mut start = b"{".to_vec();
+    /// The answer to `--list`.
+    pub fn listing(&self) -> Result<Listing<'a>> {
+        let mut groups = QuickMap::default();
         for group in self.groups()? {
             let entry = GroupEntry {
                 hosts: group.hosts,
                 children: group.children,
                 vars: to_map(group.vars),
             };
-            serde_json::to_writer(&mut start, &*group.name)?;
-            start.extend(b": ");
-            serde_json::to_writer(&mut start, &entry)?;
-            start.extend(b",\n");
+            groups.insert(group.name.into_owned(), to_raw_value(&entry)?);
         }
-        start.extend(br#""_meta": {"hostvars": {"#);
-        let mut pieces = vec![start];
-        pieces.extend(hostvars);
-        pieces.push(b"\n}}}\n".to_vec());
-        Ok(pieces)
-    }
-
-    /// A line for each host, each after a comma.
-    fn hostvars_json(&self, hosts: &[&'a Host]) -> Result<Vec<u8>> {
-        let mut out = Vec::new();
-        for host in hosts {
-            out.extend(b",\n");
-            serde_json::to_writer(&mut out, &*host.name)?;
-            out.extend(b": ");
-            serde::Serializer::collect_map(&mut serde_json::Serializer::new(&mut out), self.host_vars(host)?)?;
-        }
-        // All are held at once, and a copy has no spare room.
-        Ok(out.clone())
+        let hostvars = json::raw_map(self.hosts(), |host| Ok((&host.name, HostVars(self.host_vars(host)?))))?;
+        Ok(Listing {
+            groups,
+            meta: Meta { hostvars },
+        })
     }
 }
 

@@ -38,7 +38,7 @@ fn script(project: &Project) -> NewContent {
 }
 
 pub fn check_adapter(project: &Project) -> Result<String> {
-    check_adapters(&[script(project)], &[], NAME)
+    check_adapters(&[script(project)], NAME)
 }
 
 pub fn wire(edits: &mut Edits) -> Result<()> {

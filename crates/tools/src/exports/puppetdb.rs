@@ -48,7 +48,7 @@ pub struct PuppetDb {
     timeout: Duration,
     /// Marks the catalogs that this project submitted. Other nodes are never deactivated.
     producer: String,
-    /// The producer without the state's tag, which release 0.2.0 gave every state.
+    /// The producer without the state's tag. Its nodes are taken over when they are next submitted.
     inherited_producer: Option<String>,
 }
 

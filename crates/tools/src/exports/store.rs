@@ -14,6 +14,7 @@ use tfleet_model::fleet::{Export, Fleet};
 use super::owner::{Owner, Standing};
 use super::puppetdb::PuppetDb;
 use super::{Facts, pdbfile};
+use crate::migration;
 
 /// What a store holds. It is also the format of our own file.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -31,9 +32,7 @@ pub struct StoredNode {
     pub is_foreign: bool,
 }
 
-impl Record for StoredNodes {
-    const VERSION: u64 = 1;
-}
+impl Record for StoredNodes {}
 
 impl StoredNodes {
     pub fn exports(&self) -> impl Iterator<Item = &Export> {
@@ -192,7 +191,7 @@ fn absentees(project: &Project, loaded: &Loaded, standing: Standing) -> Absentee
 }
 
 fn default_medium(project: &Project, owner: &Owner, fleet: &Fleet) -> Result<Medium> {
-    let untagged = project.private(&format!("puppet/{}.json", owner.workspace));
+    let untagged = migration::untagged_record(project, "puppet", &owner.workspace);
     let Some(tag) = &owner.tag else {
         return Ok(Medium::Json {
             path: untagged,
@@ -200,7 +199,7 @@ fn default_medium(project: &Project, owner: &Owner, fleet: &Fleet) -> Result<Med
         });
     };
     let path = project.private(&format!("puppet/{}-{tag}.json", owner.workspace));
-    // Release 0.2.0 kept one store for each workspace. The first fleet that has any of its nodes takes it over.
+    // The first fleet that has any of its nodes takes the untagged store over.
     let inherits = owner.may_inherit
         && !path.exists()
         && load_json(&untagged)?

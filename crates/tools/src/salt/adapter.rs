@@ -4,19 +4,22 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
-use std::io::Write;
+use std::io::Read;
 use std::path::Path;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use tfleet_base::error::{ErrorKind, Result};
-use tfleet_base::parallel::{batches, both, stream};
+use tfleet_base::json::RawMap;
+use tfleet_base::parallel::both;
 use tfleet_base::{env, error, files, json, limits};
 use tfleet_config::Project;
 use tfleet_inventory::declare::document;
 use tfleet_inventory::load::Loaded;
 use tfleet_inventory::select::Target;
-use tfleet_model::fleet::{Declarations, Field, Fleet, Host, Logins};
+use tfleet_model::fleet::{Declarations, Field, Host, Logins};
 
 use super::pillar::{EntryMap, OwnDescription};
 use super::roster::{EntryWriter, RosterEntry, breaks_command_line};
@@ -42,24 +45,41 @@ pub struct RosterRequest {
     defaults: Value,
     ssh_options: Vec<Value>,
     /// The `user`, `priv`, `port` and `passwd` of salt-ssh's own flags and settings.
-    login: Option<Value>,
-    /// The adapter puts a pillar together from its layers, so a group's vars need not be repeated for each host.
-    #[serde(default)]
-    takes_layers: bool,
+    login: Map<String, Value>,
+    /// An adapter that does not say so would take a host's own vars for its whole pillar.
+    #[serde(rename = "takes_layers")]
+    _takes_layers: IgnoredAny,
 }
 
-/// Writes the roster and every pillar at once, so that one salt-ssh run reads the state once.
-///
-/// It is a JSON map of `roster`, `pillars` and `selves`, each by the host's name, and of `shared` and `nodegroups`. If
-/// the adapter takes layers, `pillars` has only the hosts' own vars, which go over those of `layers` that `layers_of`
-/// lists for the host, weakest first.
-pub fn answer(
+impl RosterRequest {
+    pub fn read(input: impl Read) -> Result<Self> {
+        serde_json::from_reader(input).map_err(|cause| {
+            error!("the roster adapter is from another version of tfleet"; "run `tfleet init --salt`").caused_by(cause)
+        })
+    }
+}
+
+/// The roster and every pillar at once, so that one salt-ssh run reads the state once. Each [`RawMap`] is by host.
+#[derive(Serialize)]
+pub struct RosterAnswer<'a> {
+    shared: Box<RawValue>,
+    nodegroups: Map<String, Value>,
+    roster: RawMap<'a>,
+    selves: RawMap<'a>,
+    /// The vars of groups and targets, which so need not be repeated for each host.
+    layers: BTreeMap<usize, EntryMap<'a>>,
+    /// Those of `layers` that a host has, weakest first.
+    layers_of: RawMap<'a>,
+    /// A host's own vars, which go over its layers.
+    pillars: RawMap<'a>,
+}
+
+pub fn answer<'a>(
     project: &Project,
-    loaded: &mut Loaded,
+    loaded: &'a mut Loaded,
     request: &RosterRequest,
     logins_of: impl FnOnce(&Loaded, &[&Host]) -> Logins,
-    out: &mut (impl Write + Send),
-) -> Result<()> {
+) -> Result<RosterAnswer<'a>> {
     let left_to_salt = add_masters_nodegroups(loaded, request)?;
     let indexes =
         |hosts: Vec<&Host>| Vec::from_iter(hosts.iter().filter_map(|it| loaded.fleet.hosts.get_index_of(&it.name)));
@@ -90,70 +110,32 @@ pub fn answer(
         },
     );
     updated?;
-    write!(out, r#"{{"shared":{},"nodegroups":"#, shared?)?;
-    out.write_all(&serde_json::to_vec(&nodegroups)?)?;
-    let writer = EntryWriter::new(connector, HostKeys::Checked)?;
-    write_by_name(out, "roster", &by_name, |host| {
-        roster_entry(connector, &writer, host, request)
-    })?;
-    write_by_name(out, "selves", &hosts, |host| Ok(OwnDescription::of(fleet, host)))?;
-    if request.takes_layers {
-        write_layered_pillars(out, fleet, &hosts)?;
-    } else {
-        write_by_name(out, "pillars", &hosts, |host| Ok(EntryMap(fleet.vars(host))))?;
-    }
-    Ok(out.write_all(b"}")?)
-}
-
-/// Writes one more member of the answer. It may be far larger than the fleet, so it is never held as a whole.
-fn write_by_name<'a, T: Serialize>(
-    out: &mut (impl Write + Send),
-    key: &str,
-    hosts: &[&'a Host],
-    value_of: impl Fn(&'a Host) -> Result<T> + Sync,
-) -> Result<()> {
-    let write_batch = |batch: Vec<&'a Host>| {
-        let mut text = Vec::new();
-        for host in batch {
-            if !std::ptr::eq(host, hosts[0]) {
-                text.push(b',');
-            }
-            serde_json::to_writer(&mut text, &host.name)?;
-            text.push(b':');
-            serde_json::to_writer(&mut text, &value_of(host)?)?;
-        }
-        Ok(text)
-    };
-    write!(out, r#","{key}":{{"#)?;
-    stream(batches(hosts.iter().copied()), write_batch, |text| {
-        Ok(out.write_all(&text)?)
-    })?;
-    Ok(out.write_all(b"}")?)
-}
-
-fn write_layered_pillars(out: &mut (impl Write + Send), fleet: &Fleet, hosts: &[&Host]) -> Result<()> {
-    let of_groups = fleet.groups.values().map(|group| &group.vars);
-    let layers = Vec::from_iter(of_groups.chain(fleet.targeted.iter().map(|targeted| &targeted.vars)));
-    let layers_of = |host: &Host| {
-        let (defaults, targets) = host.defaults_and_targets(&fleet.targeted);
-        let [of_defaults, of_targets] =
-            [defaults, targets].map(|indexes| indexes.iter().map(|index| fleet.groups.len() + index));
-        let all = of_defaults
-            .chain(host.group_indexes().iter().copied())
-            .chain(of_targets);
-        Vec::from_iter(all.filter(|&index| !layers[index].is_empty()))
+    let all_layers = Vec::from_iter(fleet.shared_var_layers());
+    let layers_of = |host| {
+        fleet
+            .shared_layers_of(host)
+            .filter(|&position| !all_layers[position].is_empty())
     };
     // Those of other hosts stay out of salt-ssh.
-    let mut used = BTreeMap::new();
-    for index in hosts.iter().flat_map(|host| layers_of(host)) {
-        used.entry(index)
-            .or_insert_with(|| EntryMap(layers[index].winners().collect()));
+    let mut layers = BTreeMap::new();
+    for position in hosts.iter().flat_map(|host| layers_of(host)) {
+        layers
+            .entry(position)
+            .or_insert_with(|| EntryMap(all_layers[position].winners().collect()));
     }
-    out.write_all(br#","layers":"#)?;
-    out.write_all(&serde_json::to_vec(&used)?)?;
-    write_by_name(out, "layers_of", hosts, |host| Ok(layers_of(host)))?;
-    write_by_name(out, "pillars", hosts, |host| {
-        Ok(EntryMap(host.vars.winners().collect()))
+    let writer = EntryWriter::new(connector, HostKeys::Checked)?;
+    Ok(RosterAnswer {
+        shared: shared?,
+        nodegroups,
+        roster: json::raw_map(&by_name, |&host| {
+            Ok((&host.name, roster_entry(connector, &writer, host, request)?))
+        })?,
+        selves: json::raw_map(&hosts, |&host| Ok((&host.name, OwnDescription::of(fleet, host))))?,
+        layers,
+        layers_of: json::raw_map(&hosts, |&host| Ok((&host.name, Vec::from_iter(layers_of(host)))))?,
+        pillars: json::raw_map(&hosts, |&host| {
+            Ok((&host.name, EntryMap(host.vars.winners().collect())))
+        })?,
     })
 }
 
@@ -243,24 +225,28 @@ fn roster_entry<'a>(
         }
     }
     // salt-ssh would pass port 22, over the one in the user's ssh config.
-    if entry.get("port").is_none()
-        && request
-            .login
-            .as_ref()
-            .and_then(|it| it.get("port"))
-            .is_some_and(Value::is_null)
-    {
+    if entry.get("port").is_none() && request.login.get("port").is_some_and(Value::is_null) {
         entry.set("port", Cow::Owned(Value::Null));
     }
-    if let (Some(login), Some(salts)) = (connector.fleet.login(host), &request.login) {
-        complete_login(&mut entry, salts, connector, &login.host)?;
+    if let Some(login) = connector.fleet.login(host) {
+        complete_login(&mut entry, &request.login, connector, &login.host)?;
     }
     Ok(entry)
 }
 
 /// Where neither the fleet nor Salt names a user, it is Ansible's. That user has Ansible's key too.
-fn complete_login(entry: &mut RosterEntry, salts: &Value, connector: Connector, reached: &Host) -> Result<()> {
-    let own = |field: &str| entry.get(field).and_then(Value::as_str).or(salts[field].as_str());
+fn complete_login(
+    entry: &mut RosterEntry,
+    salts: &Map<String, Value>,
+    connector: Connector,
+    reached: &Host,
+) -> Result<()> {
+    let own = |field: &str| {
+        entry
+            .get(field)
+            .and_then(Value::as_str)
+            .or_else(|| salts.get(field)?.as_str())
+    };
     let has_credentials = own("priv").or(own("passwd")).is_some();
     let user = reached.text(Field::User);
     if has_credentials || own("user").is_some_and(|own| Some(own) != user) {

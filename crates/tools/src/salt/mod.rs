@@ -112,7 +112,7 @@ impl Tool for SaltTool {
         if wiring::is_wired(project)
             && let Err(error) = wiring::check_adapters(project)
         {
-            log::warn!("{error}. Until then, a top file may not see the fleet's groups as nodegroups");
+            log::warn!("{error}");
         }
         Ok(())
     }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Once;
 
 use serde::{Serialize, Serializer};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 use tfleet_base::error::{At, Error, Result};
-use tfleet_base::parallel::map_batches;
-use tfleet_base::{error, limits};
+use tfleet_base::json::RawMap;
+use tfleet_base::{error, json, limits};
 use tfleet_config as config;
 use tfleet_config::Project;
 use tfleet_inventory::load::Loaded;
@@ -22,7 +23,7 @@ const LARGE_BYTES: usize = limits::MIB;
 
 /// A host's whole pillar.
 pub fn pillar(project: &Project, loaded: &Loaded, host: &Host) -> Result<Map<String, Value>> {
-    let mut ours: Value = serde_json::from_str(&shared_pillar(project, loaded)?)?;
+    let mut ours: Value = serde_json::from_str(shared_pillar(project, loaded)?.get())?;
     ours["self"] = serde_json::to_value(OwnDescription::of(&loaded.fleet, host))?;
     let mut pillar = own_pillar(loaded, host);
     pillar.insert(PILLAR_KEY.to_owned(), ours);
@@ -71,8 +72,8 @@ fn own_pillar(loaded: &Loaded, host: &Host) -> Map<String, Value> {
     Entry::to_map(loaded.fleet.vars(host))
 }
 
-/// What every host may know of the others, as the text of a JSON map. It warns if that is large.
-pub fn shared_pillar(project: &Project, loaded: &Loaded) -> Result<String> {
+/// What every host may know of the others, as a JSON map. It warns if that is large.
+pub fn shared_pillar(project: &Project, loaded: &Loaded) -> Result<Box<RawValue>> {
     static WARNED: Once = Once::new();
     let shared = write_shared(project, loaded)?;
     if let Some(doubt) = doubt_about_size(project, &shared) {
@@ -86,18 +87,25 @@ pub fn examine_size(project: &Project, loaded: &Loaded) -> Option<Error> {
     doubt_about_size(project, &write_shared(project, loaded).ok()?)
 }
 
-fn doubt_about_size(project: &Project, shared: &str) -> Option<Error> {
-    if shared.len() < LARGE_BYTES || project.settings().salt.peers.is_some() {
+fn doubt_about_size(project: &Project, shared: &RawValue) -> Option<Error> {
+    if shared.get().len() < LARGE_BYTES || project.settings().salt.peers.is_some() {
         return None;
     }
-    let megabytes = shared.len() as f64 / 1e6;
+    let megabytes = shared.get().len() as f64 / 1e6;
     Some(
         error!("each host's pillar takes {megabytes:.1} MB, since it describes all the other hosts";
         "set `peers` under [salt] in {} to a target for those that your states look up", config::FILE),
     )
 }
 
-fn write_shared(project: &Project, loaded: &Loaded) -> Result<String> {
+#[derive(Serialize)]
+struct Shared<'a> {
+    hosts: RawMap<'a>,
+    groups: BTreeMap<&'a str, Vec<&'a str>>,
+    exports: Value,
+}
+
+fn write_shared(project: &Project, loaded: &Loaded) -> Result<Box<RawValue>> {
     let fleet = &loaded.fleet;
     let peers = match &project.settings().salt.peers {
         Some(target) => loaded
@@ -112,25 +120,14 @@ fn write_shared(project: &Project, loaded: &Loaded) -> Result<String> {
     if project.settings().salt.peers.is_some() {
         groups.retain(|_, names| !names.is_empty());
     }
-    let hosts = map_batches(peers, |batch| describe_peers(fleet, &batch))?.join(",");
-    let groups = serde_json::to_string(&groups)?;
-    let exports = exports::shared(project, loaded)?.unwrap_or(json!([]));
-    Ok(format!(
-        r#"{{"hosts":{{{hosts}}},"groups":{groups},"exports":{exports}}}"#
-    ))
-}
-
-/// The members of a JSON map, without its braces.
-fn describe_peers(fleet: &Fleet, hosts: &[&Host]) -> Result<String> {
-    let mut peers = BTreeMap::new();
-    for host in hosts {
+    let hosts = json::raw_map(peers, |host| {
         let peer = Peer {
             address: host.destination().ok(),
             groups: fleet.group_names(host),
             facts: EntryMap(host.facts.winners().filter(|fact| !fact.is_sensitive()).collect()),
         };
-        peers.insert(&*host.name, peer);
-    }
-    let map = serde_json::to_string(&peers)?;
-    Ok(map[1..map.len() - 1].to_owned())
+        Ok((&host.name, peer))
+    })?;
+    let exports = exports::shared(project, loaded)?.unwrap_or(json!([]));
+    Ok(to_raw_value(&Shared { hosts, groups, exports })?)
 }

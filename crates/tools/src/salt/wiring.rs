@@ -14,8 +14,6 @@ use crate::tool;
 use crate::tool::Edits;
 
 const ROSTER: &str = "ext/roster/tfleet.py";
-/// The fingerprint of a roster adapter that differs only in getting each pillar whole.
-const ROSTER_WITHOUT_LAYERS: &str = "a3262965d8733b574af9bbbd";
 pub const SALTFILE: &str = "Saltfile";
 pub const USUAL_CONFIG_DIR: &str = "etc/salt";
 /// salt-ssh looks for this file when a target resolves in DNS, and for `-H`.
@@ -42,7 +40,7 @@ pub fn is_wired(project: &Project) -> bool {
 }
 
 pub fn check_adapters(project: &Project) -> Result<String> {
-    tool::check_adapters(&adapters(project), &[ROSTER_WITHOUT_LAYERS], NAME)
+    tool::check_adapters(&adapters(project), NAME)
 }
 
 pub fn wire(edits: &mut Edits) -> Result<()> {

@@ -46,9 +46,7 @@ struct SetAside {
     keys: Vec<String>,
 }
 
-impl Record for SeenMachines {
-    const VERSION: u64 = 1;
-}
+impl Record for SeenMachines {}
 
 impl Connector<'_> {
     pub fn update_known_hosts(&self) -> Result<()> {

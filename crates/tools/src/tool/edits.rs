@@ -4,16 +4,13 @@ use std::path::Path;
 
 use tfleet_base::error::{At, Result};
 use tfleet_base::files::{NewContent, paths};
-use tfleet_base::{bail, digest, files, limits};
+use tfleet_base::{bail, files, limits};
 use tfleet_config::Project;
 
 /// Adapters are the files of ours that a tool loads. Users commit them, and `init` with the tool's flag refreshes them.
-///
-/// `as_good` has the fingerprints of earlier ones that give the same results, and so are no fault.
-pub fn check_adapters(adapters: &[NewContent], as_good: &[&str], tool: &str) -> Result<String> {
+pub fn check_adapters(adapters: &[NewContent], tool: &str) -> Result<String> {
     for NewContent { path, text, .. } in adapters {
-        let is_good = |found: String| found == *text || as_good.contains(&&*digest::fingerprint(found));
-        if !std::fs::read_to_string(path).is_ok_and(is_good) {
+        if !std::fs::read_to_string(path).is_ok_and(|found| found == *text) {
             bail!("{} is missing, edited, or from another version of tfleet", path.display(); "run `tfleet init --{tool}`");
         }
     }

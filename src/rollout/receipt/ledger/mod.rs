@@ -119,7 +119,7 @@ impl<'a> Ledger<'a> {
         } else if let Some(copy) = self.journal.copy_of(host) {
             let difference = copy.receipt.machine.difference(&self.machine(host, answer));
             Standing::new(State::New, difference.unwrap_or("its receipt is gone"))
-        } else if self.journal.is_done(host) {
+        } else if self.journal.is_configured_without_receipt(host) {
             Standing::new(State::Outdated, "it was configured before tfleet kept receipts")
         } else if self.journal.is_unfinished(host) {
             Standing::new(State::Unfinished, "a run that was meant for it did not finish")

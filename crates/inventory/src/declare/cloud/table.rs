@@ -1,13 +1,12 @@
 //! The table of machine types: `types.toml`, with the project's own entries laid over it.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 use tfleet_base::error::{Error, Result};
 use tfleet_config as config;
 use tfleet_config::settings::Discovery;
 use tfleet_config::{MachineType, ValuePath};
-use tfleet_model::state::{Kept, KeptAttributes};
 
 use super::Needed;
 
@@ -86,23 +85,6 @@ impl MachineTypes {
             }
         }
         needed
-    }
-
-    /// What discovery reads in the types of machines, whether those are managed or are data sources.
-    pub fn kept_attributes(&self) -> KeptAttributes {
-        let needed = self.needed();
-        let mut kept = KeptAttributes::new();
-        for kind in self.types.keys() {
-            let of_both = [kind.clone(), format!("data.{kind}")].map(|kind| needed.get(kind.as_str()));
-            let names: Option<Vec<&[String]>> = of_both.into_iter().flatten().map(Needed::names).collect();
-            if let Some(names) = names {
-                kept.insert(
-                    kind.clone(),
-                    Kept::Only(Vec::from_iter(BTreeSet::from_iter(names.concat()))),
-                );
-            }
-        }
-        kept
     }
 
     /// The table for finding which machine has an address, which needs no names, tags or logins.

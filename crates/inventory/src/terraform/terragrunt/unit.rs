@@ -59,9 +59,7 @@ struct Known {
     working_dir: Option<PathBuf>,
 }
 
-impl Record for Known {
-    const VERSION: u64 = 1;
-}
+impl Record for Known {}
 
 impl Unit {
     /// Offline, this runs no program and takes what is known.

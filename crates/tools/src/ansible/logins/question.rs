@@ -120,8 +120,7 @@ impl<'a> Question<'a> {
     fn command(&self, scratch: &Scratch, prompts: Prompts) -> Result<std::process::Command> {
         let listing = Inventory::new(self.project, self.loaded)?
             .without_clashes()?
-            .listing()?
-            .concat();
+            .listing()?;
         let question = json!({
             "hosts": tfleet_model::fleet::names(self.hosts),
             "playbook_dir": self.playbook_dir,
@@ -129,7 +128,10 @@ impl<'a> Question<'a> {
         });
         scratch.write("callback_plugins/tfleet_logins.py", PLUGIN)?;
         let mut command = folder::command(self.project, ANSIBLE_PLAYBOOK.program)?;
-        command.env(LISTING_VARIABLE, scratch.write("listing.json", listing)?);
+        command.env(
+            LISTING_VARIABLE,
+            scratch.write("listing.json", serde_json::to_vec(&listing)?)?,
+        );
         command.env(
             "TFLEET_ANSIBLE_QUESTION",
             scratch.write("question.json", question.to_string())?,

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 use tfleet_base::digest;
 use tfleet_base::error::Result;
-use tfleet_base::maps::QuickMap;
+use tfleet_base::maps::{QuickMap, QuickSet};
 use tfleet_base::parallel::map_each;
 use tfleet_config::Project;
 use tfleet_inventory::load::Loaded;
@@ -52,9 +52,8 @@ struct OwnPart<'a> {
 
 struct SharedParts {
     peers: Part,
-    /// By the index of the group or target in the fleet. `None` for one without vars.
-    of_groups: Vec<Option<Part>>,
-    of_targets: Vec<Option<Part>>,
+    /// One for each of the fleet's shared layers of vars. `None` for one that is empty, or that no minion has.
+    layers: Vec<Option<Part>>,
 }
 
 impl<'a> Pillars<'a> {
@@ -67,28 +66,15 @@ impl<'a> Pillars<'a> {
         files: &str,
     ) -> Result<Self> {
         let fleet = &loaded.fleet;
-        let mut shared = shared_pillar(project, loaded)?.into_bytes();
+        let mut shared = serde_json::to_vec(&shared_pillar(project, loaded)?)?;
         let mut parts = SharedParts {
             peers: Part::since(&shared, 0),
-            of_groups: Vec::new(),
-            of_targets: Vec::new(),
+            layers: Vec::new(),
         };
         // The vars of hosts that are no minions have no business on the master.
-        let mut group_is_used = vec![false; fleet.groups.len()];
-        let mut target_is_used = vec![false; fleet.targeted.len()];
-        for host in minions {
-            for &index in host.group_indexes() {
-                group_is_used[index] = true;
-            }
-            for &index in &host.targeted {
-                target_is_used[index] = true;
-            }
-        }
-        for (group, is_used) in fleet.groups.values().zip(group_is_used) {
-            parts.of_groups.push(append(&mut shared, &group.vars, is_used)?);
-        }
-        for (targeted, is_used) in fleet.targeted.iter().zip(target_is_used) {
-            parts.of_targets.push(append(&mut shared, &targeted.vars, is_used)?);
+        let used: QuickSet<usize> = minions.iter().flat_map(|host| fleet.shared_layers_of(host)).collect();
+        for (position, vars) in fleet.shared_var_layers().enumerate() {
+            parts.layers.push(append(&mut shared, vars, used.contains(&position))?);
         }
         let lines = map_each(minions, |host| {
             let own_nodegroups = nodegroups.get(&*host.name).map_or(&[][..], Vec::as_slice);
@@ -118,12 +104,12 @@ fn append(shared: &mut Vec<u8>, vars: &Layers, is_used: bool) -> Result<Option<P
 }
 
 fn line<'a>(fleet: &Fleet, host: &'a Host, nodegroups: &[&str], parts: &SharedParts, files: &str) -> Result<Line<'a>> {
-    let of_groups = host.group_indexes().iter().map(|&index| &parts.of_groups[index]);
-    let (defaults, targets) = host.defaults_and_targets(&fleet.targeted);
-    let [of_defaults, of_targets] =
-        [defaults, targets].map(|indexes| indexes.iter().map(|&index| &parts.of_targets[index]));
     let mut shared = vec![&parts.peers];
-    shared.extend(of_defaults.chain(of_groups).chain(of_targets).flatten());
+    shared.extend(
+        fleet
+            .shared_layers_of(host)
+            .filter_map(|position| parts.layers[position].as_ref()),
+    );
 
     let grains = roster::grains(host);
     let own = serde_json::to_vec(&OwnPart {
