@@ -4,8 +4,8 @@ use tfleet_base::bail;
 use tfleet_base::error::Result;
 use tfleet_config::{Flags, Project};
 use tfleet_model::{Amount, BatchSize};
+use tfleet_tools::tool::Consent;
 use tfleet_tools::tool::events::Report;
-use tfleet_tools::tool::{Consent, Tool};
 use tfleet_tools::{ansible, salt};
 
 use super::output::Format;
@@ -125,8 +125,8 @@ impl ConfigureFlags {
     fn step_choice(&self, is_dry_run: bool) -> Result<StepChoice> {
         let mut further_arguments = Vec::new();
         for (tool, lines) in [
-            (ansible::AnsibleTool.about().name, &self.ansible_args),
-            (salt::SaltTool.about().name, &self.salt_args),
+            (ansible::TOOL.name, &self.ansible_args),
+            (salt::TOOL.name, &self.salt_args),
         ] {
             let Some(words) = shlex::split(&lines.join("\n")) else {
                 bail!("--{tool}-args has a quote that is not closed"; "write it as you would in a shell");

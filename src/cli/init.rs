@@ -116,11 +116,11 @@ impl InitArgs {
         Ok(())
     }
 
-    fn tools(&self) -> Vec<&'static dyn Tool> {
+    fn tools(&self) -> Vec<&'static Tool> {
         let flags = [("salt", self.salt), ("ansible", self.ansible), ("puppet", self.puppet)];
         toolset::TOOLS
             .into_iter()
-            .filter(|tool| flags.contains(&(tool.about().name, true)))
+            .filter(|tool| flags.contains(&(tool.name, true)))
             .collect()
     }
 }
@@ -174,7 +174,11 @@ fn show_diff(changes: &[NewContent]) -> Result<()> {
 
 fn what_comes_next(wiring: &Wiring) -> String {
     let settings = wiring.project.settings();
-    let Some(command) = wiring.tools.first().map(|tool| tool.usual_command(&wiring.project)) else {
+    let Some(command) = wiring
+        .tools
+        .first()
+        .map(|tool| tool.wiring.usual_command(&wiring.project))
+    else {
         return "next: `tfleet init --salt`, `--ansible` or `--puppet` wires a tool".to_owned();
     };
     if settings.environments.is_empty() && RootModule::choose_folder(&wiring.project).is_err() {

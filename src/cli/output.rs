@@ -1,7 +1,7 @@
 //! Data goes to stdout, and all else to stderr.
 
 use std::fmt::Display;
-use std::io::{BufWriter, Stdout, StdoutLock, Write};
+use std::io::{BufWriter, StdoutLock, Write};
 use std::sync::OnceLock;
 
 use console::{measure_text_width, style};

@@ -150,7 +150,7 @@ fn survey(
     }
     let machines = cloud::machines(state, table)?;
     survey.notes = missed::unlisted_groups(state, table, &machines);
-    let behind_hosts: HashSet<&String> = fleet.hosts.values().flat_map(|host| &host.machine).collect();
+    let behind_hosts: HashSet<&String> = fleet.hosts.values().flat_map(|host| &host.objects).collect();
     let addresses: HashSet<&str> = fleet
         .hosts
         .values()

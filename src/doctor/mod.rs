@@ -35,12 +35,12 @@ pub fn examine(project: &Project, logins: Logins, show: &dyn Fn(&Finding) -> Res
         report.add(terraform(project, &dir))?;
     }
     let has_launchers = install::folder_plugins(&dir).join(provider::NAMESPACE).exists();
-    if has_launchers || tools.iter().any(|tool| tool.about().calls_tfleet) {
+    if has_launchers || tools.iter().any(|tool| tool.wiring.calls_tfleet()) {
         report.add([Finding::new("tfleet", own_version())])?;
     }
     report.add([Finding::new("ssh", ssh::OPENSSH.version())])?;
     for tool in &tools {
-        report.add(tool.examine_wiring(project))?;
+        report.add(tool.wiring.examine_wiring(project))?;
     }
     match toolset::load_fleet(project, Needs::SSH) {
         Ok(mut loaded) => {
@@ -54,8 +54,8 @@ pub fn examine(project: &Project, logins: Logins, show: &dyn Fn(&Finding) -> Res
                 let runner =
                     Runner::new(project, &loaded, Parallelism::new(project, None), &|_| {}).sharing(shared.as_ref());
                 examine_logins(runner.connector(), &mut report)?;
-                for tool in toolset::TOOLS {
-                    report.add(tool.examine_server(&runner))?;
+                for server in toolset::servers() {
+                    report.add(server.examine(&runner))?;
                 }
             }
         }
@@ -111,7 +111,7 @@ fn unmatched(project: &Project, subject: &'static str, error: Error) -> Finding 
     }
 }
 
-fn examine_fleet(project: &Project, loaded: &Loaded, tools: &[&dyn Tool], report: &mut Examination) -> Result<()> {
+fn examine_fleet(project: &Project, loaded: &Loaded, tools: &[&Tool], report: &mut Examination) -> Result<()> {
     let fleet = &loaded.fleet;
     let connector = Connector::new(project, fleet);
     report.add([Finding::new("state", Ok(count(fleet.hosts.len(), "host")))])?;
@@ -120,7 +120,7 @@ fn examine_fleet(project: &Project, loaded: &Loaded, tools: &[&dyn Tool], report
     report.add([Finding::new("addresses", hosts::addresses(connector))])?;
 
     for tool in tools {
-        report.add(tool.examine_fleet(project, loaded))?;
+        report.add(tool.wiring.examine_fleet(project, loaded))?;
     }
     Ok(())
 }

@@ -28,7 +28,7 @@ use self::sources::Sources;
 pub struct Init<'a> {
     pub flags: Flags,
     /// Those that a flag names. With none, it is those that the repository has.
-    pub tools: Vec<&'static dyn Tool>,
+    pub tools: Vec<&'static Tool>,
     /// To require whether or not the code uses them. `None` leaves the Terraform code alone.
     pub providers: Option<Vec<&'static str>>,
     /// Each var file stands for a workspace of its name.
@@ -40,7 +40,7 @@ pub struct Init<'a> {
 pub struct Wiring {
     /// As it will be.
     pub project: Project,
-    pub tools: Vec<&'static dyn Tool>,
+    pub tools: Vec<&'static Tool>,
     pub changes: Vec<NewContent>,
     providers: Providers,
 }
@@ -90,7 +90,7 @@ impl Init<'_> {
             edits.put(file);
         }
         for tool in &tools {
-            tool.wire(&mut edits)?;
+            tool.wiring.wire(&mut edits)?;
         }
         let providers = Providers::wire(self, &mut edits, &text)?;
         let changes = edits.into_changes();
@@ -103,16 +103,16 @@ impl Init<'_> {
     }
 
     /// `None` if the tool is not to be wired.
-    fn adopt(&self, tool: &dyn Tool, present: &Project, survey: &Survey) -> Result<Option<Adoption>> {
-        let is_asked_for = self.tools.iter().any(|asked| asked.about().name == tool.about().name);
+    fn adopt(&self, tool: &Tool, present: &Project, survey: &Survey) -> Result<Option<Adoption>> {
+        let is_asked_for = self.tools.iter().any(|asked| asked.name == tool.name);
         if !is_asked_for && !self.tools.is_empty() {
             return Ok(None);
         }
-        if tool.is_wired(present) {
-            let needs_refresh = is_asked_for || tool.about().calls_tfleet;
+        if tool.wiring.is_wired(present) {
+            let needs_refresh = is_asked_for || tool.wiring.calls_tfleet();
             return Ok(needs_refresh.then(Adoption::default));
         }
-        let adoption = tool.adopt(survey, is_asked_for)?;
+        let adoption = tool.wiring.adopt(survey, is_asked_for)?;
         Ok((is_asked_for || adoption.is_in_use).then_some(adoption))
     }
 }

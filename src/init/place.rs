@@ -39,7 +39,7 @@ fn halves(dir: &Path) -> Result<(bool, bool)> {
             .iter()
             .any(|file| is_sign(&file.file_name().unwrap_or_default().to_string_lossy()))
     };
-    let is_tools = |name: &str| TOOLS.iter().any(|tool| tool.about().settings_file == name);
+    let is_tools = |name: &str| TOOLS.iter().any(|tool| tool.wiring.settings_file() == name);
     Ok((
         has(&|name| layout::is_code_file(name) || name.starts_with("terragrunt.hcl")),
         has(&is_tools),

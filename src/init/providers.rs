@@ -123,7 +123,7 @@ fn folders(project: &Project) -> Vec<PathBuf> {
 /// the project folder itself, and a folder without code is the start of a new project.
 fn wanted(init: &Init, named: &[&'static str], project: &Project, dir: &Path) -> Result<Vec<&'static str>> {
     let mut wanted = named.to_vec();
-    let of_tools: Vec<&str> = init.tools.iter().filter_map(|tool| tool.about().provider).collect();
+    let of_tools: Vec<&str> = init.tools.iter().filter_map(|tool| tool.wiring.provider()).collect();
     if dir.is_dir() && tfcode::has_code(dir)? {
         if paths::is_same(dir, project.dir()) && !layout::is_unit(dir) {
             wanted.extend(of_tools);

@@ -101,7 +101,7 @@ impl<'a> Journal<'a> {
             .get(&*host.name)
             .is_some_and(|then| {
                 then.endpoint == host.endpoint()
-                    && !fleet::is_replaced(&then.fingerprints, &host.machine_fingerprints())
+                    && !fleet::is_replaced(&then.fingerprints, &host.machine().fingerprints())
             })
     }
 

@@ -42,7 +42,7 @@ pub fn load_applied_fleet(up: &Up, proposal: &Proposal) -> Result<Loaded> {
     let arriving: HashSet<&str> = proposal.forecast.arriving().collect();
 
     for host in loaded.fleet.hosts.values() {
-        let machine = host.machine_fingerprints();
+        let machine = host.machine().fingerprints();
         let is_unidentified = !machine.iter().any(|part| all.contains(part));
         let is_new = if is_unidentified {
             arriving.contains(&*host.name) && !created.is_empty()

@@ -91,8 +91,8 @@ impl Pass<'_> {
 
         results.extend(ledger.withdraw(&hosts, &Progress::Started)?);
 
-        for tool in toolset::TOOLS {
-            tool.before_steps(self.runner, &hosts);
+        for server in toolset::servers() {
+            server.before_steps(self.runner, &hosts);
         }
         let mut were_shown = HashSet::new();
         let mut effects = Effects::default();

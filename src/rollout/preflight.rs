@@ -93,7 +93,7 @@ fn check_wiring(project: &Project, loaded: &Loaded) -> Result<()> {
         Connector::new(project, &loaded.fleet).refuse_jump_cycle(host)?;
     }
     for tool in toolset::TOOLS {
-        tool.check_settings(project, &loaded.registry)?;
+        tool.wiring.check_settings(project.settings(), &loaded.registry)?;
     }
     Ok(())
 }

@@ -46,7 +46,7 @@ impl StepChoice {
             for step in steps.iter_mut().filter(|step| step.action.kind() == *kind) {
                 if let Action::Tool { tool, arguments } = &mut step.action {
                     arguments.extend_from_slice(further);
-                    if !tool.does_whole_step_with(further) {
+                    if !tool.steps.does_whole_step_with(further) {
                         altered.push(step.clone());
                     }
                 }

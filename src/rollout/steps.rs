@@ -13,7 +13,7 @@ use tfleet_inventory::load::planned::Doubts;
 use tfleet_inventory::select::{Reading, Registry, Target};
 use tfleet_model::fleet::{Fleet, Host};
 use tfleet_tools::tool::events::Outcome;
-use tfleet_tools::tool::{Code, Preflight, Runner, Tool, Work};
+use tfleet_tools::tool::{Code, Collector, Preflight, Reach, Runner, Tool, Work};
 use tfleet_tools::toolset;
 
 use super::{command, remote, wait};
@@ -35,7 +35,7 @@ pub struct Step {
 #[derive(Clone)]
 pub enum Action {
     Tool {
-        tool: &'static dyn Tool,
+        tool: &'static Tool,
         arguments: Vec<String>,
     },
     /// A program and its arguments, run once on this computer.
@@ -47,7 +47,7 @@ pub enum Action {
 impl Action {
     pub fn kind(&self) -> &'static str {
         match self {
-            Self::Tool { tool, .. } => tool.about().name,
+            Self::Tool { tool, .. } => tool.name,
             Self::Command(_) => command::STEP,
             Self::Remote(_) => remote::STEP,
         }
@@ -64,7 +64,7 @@ impl Action {
     /// Those that say what the work is, which a dry run shares with the real one.
     pub fn words_of_work(&self) -> Vec<&String> {
         let of_dry_run = match self {
-            Self::Tool { tool, .. } => tool.about().dry_run_words,
+            Self::Tool { tool, .. } => tool.steps.dry_run_words(),
             _ => &[],
         };
         let is_of_dry_run = |word: &str| of_dry_run.iter().any(|own| own.eq_ignore_ascii_case(word));
@@ -72,37 +72,37 @@ impl Action {
     }
 
     pub fn reaches_beyond_fleet(&self) -> bool {
-        matches!(self, Self::Tool { tool, .. } if tool.about().reaches_beyond_fleet)
+        matches!(self, Self::Tool { tool, .. } if tool.steps.reach() == Reach::Anywhere)
     }
 
     /// The tool, if what it does on one host depends on what the others export.
-    pub fn collector(&self) -> Option<&'static dyn Tool> {
+    pub fn collector(&self) -> Option<&'static dyn Collector> {
         match self {
-            Self::Tool { tool, .. } if tool.about().collects_exports => Some(*tool),
+            Self::Tool { tool, .. } => tool.collector,
             _ => None,
         }
     }
 
     pub fn shows_fleet(&self) -> bool {
-        matches!(self, Self::Tool { tool, .. } if tool.about().shows_fleet)
+        matches!(self, Self::Tool { tool, .. } if tool.steps.shows_fleet())
     }
 
     pub fn needs_ssh(&self) -> bool {
         match self {
-            Self::Tool { tool, .. } => tool.about().needs_ssh,
+            Self::Tool { tool, .. } => tool.steps.reach() == Reach::FleetOverSsh,
             Self::Command(_) => false,
             Self::Remote(_) => true,
         }
     }
 
     pub fn has_dry_run(&self) -> bool {
-        matches!(self, Self::Tool { tool, arguments } if tool.has_dry_run(arguments))
+        matches!(self, Self::Tool { tool, arguments } if tool.steps.has_dry_run(arguments))
     }
 
     /// Whether it could run, as far as that shows without running it.
     pub fn check(&self, preflight: &Preflight) -> Result<()> {
         match self {
-            Self::Tool { tool, arguments } => tool.check_step(preflight, arguments),
+            Self::Tool { tool, arguments } => tool.steps.check_step(preflight, arguments),
             Self::Command(words) => command::check(preflight, words),
             Self::Remote(_) => Ok(()),
         }
@@ -110,7 +110,7 @@ impl Action {
 
     pub fn run(&self, runner: &Runner, work: &Work) -> Result<Vec<Outcome>> {
         match self {
-            Self::Tool { tool, arguments } => tool.run_step(runner, arguments, work),
+            Self::Tool { tool, arguments } => tool.steps.run_step(runner, arguments, work),
             Self::Command(words) => command::run(runner, words, work),
             Self::Remote(script) => Ok(remote::step(runner, script, work)),
         }
@@ -135,7 +135,7 @@ impl Step {
     pub fn find_code<'a>(&self, project: &'a Project, fleet: &Fleet) -> Code<'a> {
         let mut code = Code::new(project);
         match &self.action {
-            Action::Tool { tool, arguments } => tool.find_code(&mut code, fleet, arguments),
+            Action::Tool { tool, arguments } => tool.steps.find_code(&mut code, fleet, arguments),
             Action::Command(words) => command::find_code(&mut code, words),
             Action::Remote(_) => {}
         }
@@ -229,7 +229,7 @@ fn listed_step(entry: &StepEntry, registry: &Registry, place: &str) -> Result<St
 fn default_steps(project: &Project) -> Vec<Step> {
     let mut steps = Vec::new();
     for tool in toolset::wired(project) {
-        if let Some(arguments) = tool.default_arguments(project) {
+        if let Some(arguments) = tool.steps.default_arguments(project) {
             steps.push(Step::new(Action::Tool { tool, arguments }));
         }
     }
@@ -239,7 +239,7 @@ fn default_steps(project: &Project) -> Vec<Step> {
 fn action_of(entry: &StepEntry) -> Result<Action> {
     let mut actions = Vec::new();
     for tool in toolset::TOOLS {
-        if let Some(arguments) = tool.step_arguments(entry) {
+        if let Some(arguments) = tool.steps.step_arguments(entry) {
             actions.push(Action::Tool { tool, arguments });
         }
     }
@@ -252,7 +252,7 @@ fn action_of(entry: &StepEntry) -> Result<Action> {
         actions.push(Action::Remote(script.clone()));
     }
     if actions.len() != 1 {
-        let tools = toolset::TOOLS.map(|tool| tool.about().name).join("`, `");
+        let tools = toolset::TOOLS.map(|tool| tool.name).join("`, `");
         bail!("a step needs exactly one of `{tools}`, `command` and `run`"; "give each its own [[steps]]");
     }
     Ok(actions.remove(0))

@@ -10,8 +10,8 @@ use tfleet_base::error::Result;
 use tfleet_base::stage::Stage;
 use tfleet_base::{bail, json};
 
-use crate::Version;
 use crate::state::Mode;
+use crate::{ResourceAddress, Version};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -34,8 +34,8 @@ pub struct Plan {
 
 #[derive(Deserialize)]
 pub struct ResourceChange {
-    pub address: String,
-    pub previous_address: Option<String>,
+    pub address: ResourceAddress,
+    pub previous_address: Option<ResourceAddress>,
     pub mode: Mode,
     #[serde(rename = "type")]
     pub kind: String,
@@ -64,7 +64,7 @@ impl ResourceChange {
     }
 
     /// The one that it has in the stored state.
-    pub fn stored_address(&self) -> &str {
+    pub fn stored_address(&self) -> &ResourceAddress {
         self.previous_address.as_ref().unwrap_or(&self.address)
     }
 

@@ -1,4 +1,4 @@
-//! The tools that tfleet serves. Another one is a folder that implements [`Tool`], and an entry here.
+//! The tools that tfleet serves. Another one is a folder with a [`Tool`], and an entry here.
 
 use std::collections::HashSet;
 
@@ -9,18 +9,20 @@ use tfleet_inventory::load::{Loaded, Needs};
 use tfleet_inventory::select::Target;
 use tfleet_model::fleet::{Entry, Host, Login, Logins};
 
-use crate::ansible::AnsibleTool;
-use crate::puppet::PuppetTool;
-use crate::salt::SaltTool;
 use crate::ssh::Connector;
 use crate::tool::events::Outcome;
-use crate::tool::{Runner, Tool};
+use crate::tool::{Runner, Server, Tool};
+use crate::{ansible, puppet, salt};
 
 /// In the order in which their default steps run.
-pub const TOOLS: [&dyn Tool; 3] = [&SaltTool, &AnsibleTool, &PuppetTool];
+pub const TOOLS: [&Tool; 3] = [&salt::TOOL, &ansible::TOOL, &puppet::TOOL];
 
-pub fn wired(project: &Project) -> Vec<&'static dyn Tool> {
-    TOOLS.into_iter().filter(|tool| tool.is_wired(project)).collect()
+pub fn servers() -> impl Iterator<Item = &'static dyn Server> {
+    TOOLS.into_iter().filter_map(|tool| tool.server)
+}
+
+pub fn wired(project: &Project) -> Vec<&'static Tool> {
+    TOOLS.into_iter().filter(|tool| tool.wiring.is_wired(project)).collect()
 }
 
 /// Reads the fleet, and lets the tools bring their own files up to date.
@@ -47,7 +49,7 @@ pub fn load_fleet_to_connect(project: &Project, target: Option<Target>) -> Resul
 pub fn prepare_to_connect(project: &Project, loaded: &mut Loaded, target: Option<Target>) -> Result<()> {
     // The caller reports a target that matches nothing, in its own words.
     let mut hosts = loaded.select(target).unwrap_or_default();
-    hosts.extend(TOOLS.iter().filter_map(|tool| tool.server(project, &loaded.fleet)));
+    hosts.extend(servers().filter_map(|server| server.host(project, &loaded.fleet)));
     let logins = logins(project, loaded, &hosts)?;
     loaded.add_logins(logins);
     Connector::new(project, &loaded.fleet).update_known_hosts()
@@ -70,7 +72,7 @@ pub fn logins(project: &Project, loaded: &Loaded, hosts: &[&Host]) -> Result<Log
         }
     }
     for tool in wired(project) {
-        logins.found.extend(tool.logins(project, loaded, &asked)?);
+        logins.found.extend(tool.wiring.logins(project, loaded, &asked)?);
     }
     if let Some(port) = default_port(project)? {
         add_port(Connector::new(project, &loaded.fleet), &asked, &port, &mut logins.found)?;
@@ -81,7 +83,7 @@ pub fn logins(project: &Project, loaded: &Loaded, hosts: &[&Host]) -> Result<Log
 /// The port that one tool's settings give a host without one. All must take it, or they might reach different machines.
 pub fn default_port(project: &Project) -> Result<Option<Entry>> {
     for tool in wired(project) {
-        if let Some(port) = tool.default_port(project)? {
+        if let Some(port) = tool.wiring.default_port(project)? {
             return Ok(Some(port));
         }
     }
@@ -111,18 +113,18 @@ fn add_port(connector: Connector, hosts: &[&Host], port: &Entry, logins: &mut Ve
 
 pub fn after_read(project: &Project, loaded: &Loaded) {
     for tool in TOOLS {
-        tool.after_read(project, loaded);
+        tool.wiring.after_read(project, loaded);
     }
 }
 
 pub fn has_server(project: &Project, loaded: &Loaded) -> bool {
-    TOOLS.iter().any(|tool| tool.server(project, &loaded.fleet).is_some())
+    servers().any(|server| server.host(project, &loaded.fleet).is_some())
 }
 
 pub fn update_servers(runner: &Runner, before_destroy: Option<&Runner>) -> Result<Vec<Outcome>> {
     let mut failures = Vec::new();
-    for tool in TOOLS {
-        failures.extend(tool.update_server(runner, before_destroy)?);
+    for server in servers() {
+        failures.extend(server.update(runner, before_destroy)?);
     }
     Ok(failures)
 }

@@ -162,6 +162,7 @@ impl Forecaster<'_> {
         let after = &self.fleets.after;
         let steps_before = Assignment::of_each(&self.steps.configure, before)?;
         for tool in toolset::TOOLS {
+            let Some(collector) = tool.collector else { continue };
             let comparison = Comparison {
                 project: self.project,
                 before,
@@ -171,11 +172,11 @@ impl Forecaster<'_> {
                 forecast,
                 earlier_code: self.earlier_code,
             };
-            let found = match tool.forecast(&comparison) {
+            let found = match collector.forecast(&comparison) {
                 Err(error) if self.tools == Tools::IfTheyWork && !process::interrupted() => {
                     forecast
                         .notes
-                        .push(format!("what {} would do is not shown: {error}", tool.about().name));
+                        .push(format!("what {} would do is not shown: {error}", tool.name));
                     continue;
                 }
                 found => found?,
@@ -195,12 +196,9 @@ impl Forecaster<'_> {
     }
 
     /// Those that its steps run on. A tool that is wired and has no step is run by hand, on any host.
-    fn hosts_of<'f>(&self, tool: &dyn Tool, loaded: &'f Loaded, steps: &[Assignment]) -> Vec<&'f Host> {
-        let own: Vec<&Assignment> = steps
-            .iter()
-            .filter(|it| it.step.action.kind() == tool.about().name)
-            .collect();
-        let is_run_by_hand = own.is_empty() && tool.is_wired(self.project);
+    fn hosts_of<'f>(&self, tool: &Tool, loaded: &'f Loaded, steps: &[Assignment]) -> Vec<&'f Host> {
+        let own: Vec<&Assignment> = steps.iter().filter(|it| it.step.action.kind() == tool.name).collect();
+        let is_run_by_hand = own.is_empty() && tool.wiring.is_wired(self.project);
         let mut hosts = loaded.fleet.sorted();
         hosts.retain(|host| is_run_by_hand || own.iter().any(|step| step.runs_on(host, &loaded.fleet)));
         hosts

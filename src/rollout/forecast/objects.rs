@@ -10,6 +10,7 @@ use tfleet_inventory::declare::schema::Subject;
 use tfleet_inventory::declare::{identity, schema};
 use tfleet_inventory::load::Loaded;
 use tfleet_inventory::load::planned::Planned;
+use tfleet_model::ResourceAddress;
 use tfleet_model::fleet::{Field, Host};
 use tfleet_model::plan::{Cause, Plan, ResourceChange};
 use tfleet_tools::tool::forecast::{Difference, Effect, Kind};
@@ -99,7 +100,7 @@ impl<'a> Index<'a> {
         let by_stored_address = others
             .into_iter()
             .chain(moved)
-            .map(|it| (it.stored_address(), it))
+            .map(|it| (it.stored_address().as_str(), it))
             .collect();
         let drifted: HashMap<&str, _> = plan.resource_drift.iter().map(|it| (&*it.address, it)).collect();
         let mut by_id: HashMap<_, Vec<_>> = HashMap::new();
@@ -120,7 +121,7 @@ impl<'a> Index<'a> {
     }
 
     fn with_ids_of(&self, host: &Host, types: &MachineTypes) -> Vec<&'a ResourceChange> {
-        let mut ids = [host.machine.clone(), host.machine_fingerprints()].concat();
+        let mut ids = [host.objects.clone(), host.machine().fingerprints()].concat();
         ids.sort_unstable();
         ids.dedup();
         let mut found = Vec::new();
@@ -141,7 +142,7 @@ impl<'a> Index<'a> {
 
 /// A list of all addresses, such as a balancer's, is no part of a host that has objects of its own.
 fn prefer_own_objects(by_host: &mut HashMap<&str, HostObjects>) {
-    let mut hosts_of: HashMap<String, usize> = HashMap::new();
+    let mut hosts_of: HashMap<ResourceAddress, usize> = HashMap::new();
     for object in by_host.values().flat_map(|objects| &objects.machine) {
         *hosts_of.entry(object.address.clone()).or_default() += 1;
     }

@@ -114,7 +114,7 @@ fn name_of(resource: &ResourceChange, attributes: &Value, table: &MachineTypes) 
     } else {
         cloud::likely_name(table, &resource.address, attributes)
     };
-    name.unwrap_or_else(|| resource.address.clone())
+    name.unwrap_or_else(|| resource.address.to_string())
 }
 
 #[cfg(test)]

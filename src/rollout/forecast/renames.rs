@@ -30,7 +30,7 @@ impl<'a> NewNames<'a> {
             if is_new || host.discovered {
                 names
                     .by_fingerprint
-                    .extend(host.machine_fingerprints().into_iter().map(|it| (it, host)));
+                    .extend(host.machine().fingerprints().into_iter().map(|it| (it, host)));
             }
             if is_new && host.field(Field::Address).is_some() {
                 names.by_address.extend(host.key_name().map(|address| (address, host)));
@@ -44,7 +44,8 @@ impl<'a> NewNames<'a> {
             return None;
         }
         let by_fingerprint = gone
-            .machine_fingerprints()
+            .machine()
+            .fingerprints()
             .iter()
             .find_map(|it| self.by_fingerprint.get(it).copied());
         by_fingerprint

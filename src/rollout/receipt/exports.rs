@@ -144,7 +144,12 @@ impl<'a> CurrentExports<'a> {
             for node in self.nodes() {
                 let inputs = self.reader.of(node);
                 let parts: Vec<&str> = inputs.parts.values().map(|section| section.fingerprint()).collect();
-                all.push(json!([*node.name, node.endpoint(), node.machine_fingerprints(), parts]));
+                all.push(json!([
+                    *node.name,
+                    node.endpoint(),
+                    node.machine().fingerprints(),
+                    parts
+                ]));
             }
             digest::fingerprint(Value::from(all).to_string())
         });

@@ -24,7 +24,7 @@ pub fn targets(schedule: &Schedule, stages: RangeInclusive<usize>) -> Result<Vec
     for resource in &due {
         addresses.insert(resource.name().to_owned());
         if stages.contains(&schedule.first_stage) {
-            addresses.extend(resource.planned.previous_address.clone());
+            addresses.extend(resource.planned.previous_address.as_deref().map(str::to_owned));
         }
     }
 

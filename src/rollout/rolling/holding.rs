@@ -161,7 +161,7 @@ fn machine_in(loaded: &Loaded, name: &str) -> Vec<String> {
         .fleet
         .hosts
         .get(name)
-        .map(|host| host.machine.clone())
+        .map(|host| host.objects.clone())
         .unwrap_or_default()
 }
 

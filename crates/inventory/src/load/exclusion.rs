@@ -1,12 +1,12 @@
 //! `exclude` under `[discovery]`: the machines that are no hosts.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use tfleet_base::error::{At, Result};
 use tfleet_base::wording::first_few;
 use tfleet_config as config;
 use tfleet_config::Settings;
+use tfleet_model::HostName;
 use tfleet_model::fleet::{Declarations, Entry, Field, Fleet, Host, unknown};
 
 use super::rules;
@@ -14,7 +14,7 @@ use crate::select::{Reading, Registry, Target};
 
 /// Returns their names. The target may name groups, so it is evaluated in a trial fleet. The real one then
 /// lacks even the machines' groups.
-pub fn apply(settings: &Settings, registry: &Registry, sources: &mut [Declarations]) -> Result<HashSet<Arc<str>>> {
+pub fn apply(settings: &Settings, registry: &Registry, sources: &mut [Declarations]) -> Result<HashSet<HostName>> {
     let Some(target) = &settings.discovery.exclude else {
         return Ok(HashSet::new());
     };
@@ -24,7 +24,7 @@ pub fn apply(settings: &Settings, registry: &Registry, sources: &mut [Declaratio
         .evaluate_rule(&trial, Target::guess(target))
         .at(format_args!("{}: discovery.exclude", config::FILE))?;
     let hosts = matched.hosts.iter().map(|&index| &trial.hosts[index]);
-    let excluded: HashSet<Arc<str>> = hosts
+    let excluded: HashSet<HostName> = hosts
         .filter(|host| host.discovered && !matched.readings.iter().any(|it| is_unknown(host, it)))
         .map(|host| host.name.clone())
         .collect();

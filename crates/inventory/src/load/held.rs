@@ -91,7 +91,7 @@ impl Reader<'_> {
             let mut restored = Declarations::default();
             document::read(json!({"hosts": {name: entry}}), &source, sensitivity, &mut restored)?;
             for mut host in restored.hosts {
-                host.machine = machine.clone();
+                host.objects = machine.clone();
                 match declarations
                     .hosts
                     .iter_mut()

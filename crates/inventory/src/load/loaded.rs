@@ -1,7 +1,6 @@
 //! A fleet that has been read, and the choice of hosts from it.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use tfleet_base::error;
 use tfleet_base::error::{ErrorKind, Result};
@@ -9,6 +8,7 @@ use tfleet_base::files::FileMode;
 use tfleet_base::redactor::Redactor;
 use tfleet_base::wording::nearest;
 use tfleet_config::Project;
+use tfleet_model::HostName;
 use tfleet_model::fleet::{Fleet, Host, Logins};
 
 use super::StateKey;
@@ -31,7 +31,7 @@ pub struct Loaded {
     /// False if the command added hosts of its own, or let a missing state pass for an empty one.
     pub is_as_declared: bool,
     /// The machines that `exclude` left out.
-    pub excluded: HashSet<Arc<str>>,
+    pub excluded: HashSet<HostName>,
     /// What each state declared, if that was kept.
     pub(super) parts: Vec<Part>,
     pub(super) redactor: std::sync::OnceLock<Redactor>,

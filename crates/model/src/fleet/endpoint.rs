@@ -1,4 +1,4 @@
-//! Which machine a host is, and the names that OpenSSH records its key under.
+//! The names that OpenSSH records a host's key under.
 
 use tfleet_base::digest;
 
@@ -15,14 +15,6 @@ impl Host {
     /// The name that the host's key is recorded under.
     pub fn key_name(&self) -> Option<String> {
         Some(key_name(self.destination().ok()?, self.port(), self.text(Field::Jump)))
-    }
-
-    /// The fingerprints that change when the machine is replaced. A declared `machine_id` is the whole truth.
-    pub fn machine_fingerprints(&self) -> Vec<String> {
-        match self.text(Field::MachineId) {
-            Some(id) => vec![digest::fingerprint(id)],
-            None => self.machine.clone(),
-        }
     }
 }
 
@@ -46,11 +38,6 @@ fn without_user(hop: &str) -> &str {
     hop.rsplit_once('@').map_or(hop, |(_, host)| host)
 }
 
-/// Whether something that a host was is gone, and something else stands in its place.
-pub fn is_replaced(before: &[String], now: &[String]) -> bool {
-    before.iter().any(|old| !now.contains(old)) && now.iter().any(|new| !before.contains(new))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -66,13 +53,5 @@ mod tests {
         let via = |jump| key_name("10.0.0.1", None, Some(jump));
         assert_eq!(via("me@a, b"), via("a,you@b"));
         assert_ne!(via("a"), via("b"));
-    }
-
-    #[test]
-    fn a_part_that_only_comes_or_only_goes_is_no_replacement() {
-        let parts = |letters: &str| Vec::from_iter(letters.chars().map(String::from));
-        assert!(!is_replaced(&parts("a"), &parts("ab")));
-        assert!(!is_replaced(&parts("ab"), &parts("a")));
-        assert!(is_replaced(&parts("ab"), &parts("ac")));
     }
 }

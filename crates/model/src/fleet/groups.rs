@@ -8,6 +8,7 @@ use tfleet_base::maps::QuickMap;
 use tfleet_base::{bail, error, json, limits};
 
 use super::{ALL, Host, Layers, Link, UNGROUPED};
+use crate::HostName;
 
 type Groups = QuickMap<Arc<str>, Group>;
 
@@ -61,7 +62,7 @@ fn index_or_create(groups: &mut Groups, name: &Arc<str>) -> usize {
 }
 
 /// Creates the groups that are only mentioned, and fills in each group's members and each host's lineage.
-pub fn settle(groups: &mut Groups, hosts: &mut QuickMap<Arc<str>, Host>) -> Result<Ancestry> {
+pub fn settle(groups: &mut Groups, hosts: &mut QuickMap<HostName, Host>) -> Result<Ancestry> {
     let mut children = Vec::new();
     for group in groups.values_mut() {
         group.members.clear();
@@ -92,7 +93,7 @@ pub fn settle(groups: &mut Groups, hosts: &mut QuickMap<Arc<str>, Host>) -> Resu
 /// The same once the hosts at the indexes `joined` have joined a group, without a look at the other hosts.
 pub fn settle_joined(
     groups: &mut Groups,
-    hosts: &mut QuickMap<Arc<str>, Host>,
+    hosts: &mut QuickMap<HostName, Host>,
     ancestry: &Ancestry,
     name: &str,
     joined: &[usize],

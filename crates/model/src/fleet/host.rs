@@ -10,6 +10,7 @@ use tfleet_base::maps::QuickMap;
 use tfleet_base::secret::MASK;
 
 use super::{Entry, Field, Group, Layers, Origin, Sensitivity, Targeted, check_address, unknown};
+use crate::HostName;
 
 /// Connection fields from groups and targets rank below everything declared for the host, and never conflict.
 pub const INHERITED_PRIORITY: i32 = i32::MIN + 1;
@@ -26,7 +27,7 @@ pub struct Link {
 
 #[derive(Clone, Debug)]
 pub struct Host {
-    pub name: Arc<str>,
+    pub name: HostName,
     /// The first declaration.
     pub origin: Origin,
     /// Keyed by [`Field::name`].
@@ -42,8 +43,8 @@ pub struct Host {
     pub is_listed: bool,
     /// In a planned fleet, the apply decides its name. It goes by its present one, or by its resource's address.
     pub has_unknown_name: bool,
-    /// Fingerprints of the Terraform objects that are this machine. They change when it is replaced.
-    pub machine: Vec<String>,
+    /// Fingerprints of the Terraform objects that hold its address. [`Host::machine`] says what follows from them.
+    pub objects: Vec<String>,
     /// Indexes into the fleet's targeted vars, weakest first.
     pub targeted: Vec<usize>,
     /// Indexes into the fleet's groups, in the order that their vars apply. `None` until it is in a fleet.
@@ -63,7 +64,7 @@ impl Host {
             discovered: false,
             is_listed: false,
             has_unknown_name: false,
-            machine: Vec::new(),
+            objects: Vec::new(),
             targeted: Vec::new(),
             lineage: None,
         }
@@ -75,7 +76,7 @@ impl Host {
         self.facts.absorb(other.facts);
         self.vars.absorb(other.vars);
         self.groups.extend(other.groups);
-        self.machine.extend(other.machine);
+        self.objects.extend(other.objects);
         self.discovered &= other.discovered;
         self.is_listed &= other.is_listed;
         self.has_unknown_name |= other.has_unknown_name;
@@ -197,8 +198,8 @@ impl Host {
 
     /// Reads connection fields out of Ansible's vars, and refuses declarations that disagree on one.
     pub(super) fn settle(&mut self, groups: &QuickMap<Arc<str>, Group>, targeted: &[Targeted]) -> Result<()> {
-        self.machine.sort_unstable();
-        self.machine.dedup();
+        self.objects.sort_unstable();
+        self.objects.dedup();
         self.connection.retain(|entry| !entry.from_var);
         let mut from_vars = Vec::new();
         for var in self.vars.entries() {

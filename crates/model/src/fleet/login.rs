@@ -1,11 +1,11 @@
 //! How a tool's own settings reach a host, which the declarations may not show.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use tfleet_base::maps::QuickSet;
 
 use super::{Fleet, Host};
+use crate::HostName;
 
 #[derive(Clone)]
 pub struct Login {
@@ -23,7 +23,7 @@ pub struct Login {
 /// What the tools have said of some hosts.
 #[derive(Default)]
 pub struct Logins {
-    pub asked_about: QuickSet<Arc<str>>,
+    pub asked_about: QuickSet<HostName>,
     /// Only for the hosts to which they had something to add.
     pub found: Vec<Login>,
 }

@@ -9,6 +9,7 @@ mod groups;
 mod host;
 mod layers;
 mod login;
+mod machine;
 mod names;
 mod secrets;
 #[cfg(any(test, feature = "testing"))]
@@ -29,13 +30,15 @@ use tfleet_base::{bail, limits};
 
 pub use self::connection::{AGENT_FORWARDING, Field, check_address, may_be_ssh};
 pub use self::declarations::{Declaration, Declarations, Members, Nodegroup, Targeted};
-pub use self::endpoint::{is_replaced, key_name};
+pub use self::endpoint::key_name;
 pub use self::export::{Export, type_name};
 pub use self::groups::Group;
 pub use self::host::{DISCOVERED_PRIORITY, Host, INHERITED_PRIORITY, Link};
 pub use self::layers::{DEFAULT_PRIORITY, Entry, Layers, Origin, Secrets, Sensitivity};
 pub use self::login::{Login, Logins, Proxy};
+pub use self::machine::{MachineIdentity, is_replaced};
 pub use self::names::{check_name, plain_name};
+use crate::HostName;
 
 pub const ALL: &str = "all";
 pub const UNGROUPED: &str = "ungrouped";
@@ -43,18 +46,18 @@ pub const UNGROUPED: &str = "ungrouped";
 #[derive(Default)]
 pub struct Fleet {
     /// In the order of first declaration, which Ansible's subscripts count in.
-    pub hosts: QuickMap<Arc<str>, Host>,
+    pub hosts: QuickMap<HostName, Host>,
     /// `all` is always first.
     pub groups: QuickMap<Arc<str>, Group>,
     pub nodegroups: IndexMap<String, Nodegroup>,
     pub targeted: Vec<Targeted>,
     pub exports: Vec<Export>,
     /// What the tools' own settings add to a host's declaration.
-    pub logins: HashMap<Arc<str>, Login>,
+    pub logins: HashMap<HostName, Login>,
     /// The hosts that the tools were asked about, whether or not they had anything to add.
-    pub asked_about: QuickSet<Arc<str>>,
+    pub asked_about: QuickSet<HostName>,
     /// The hosts whose machines this run has made.
-    pub new_machines: HashSet<Arc<str>>,
+    pub new_machines: HashSet<HostName>,
     ancestry: groups::Ancestry,
 }
 

@@ -297,7 +297,7 @@ fn two_declarations_of_a_host_add_up_to_one_machine() {
     let declare = |key: &str, machine: [&str; 2]| Host {
         roster: layers(json!({key: 1}), 50),
         facts: layers(json!({key: 2}), 50),
-        machine: machine.map(str::to_owned).into(),
+        objects: machine.map(str::to_owned).into(),
         ..host("web", &[key])
     };
     let fleet = merge(vec![declare("a", ["z", "y"]), declare("b", ["z", "x"])], vec![]).unwrap();
@@ -307,7 +307,7 @@ fn two_declarations_of_a_host_add_up_to_one_machine() {
         json!([{"a": 1, "b": 1}, {"a": 2, "b": 2}])
     );
     assert_eq!(fleet.group_names(web), ["a", "b"]);
-    assert_eq!(web.machine, ["x", "y", "z"]);
+    assert_eq!(web.objects, ["x", "y", "z"]);
 }
 
 #[test]

@@ -41,7 +41,7 @@ use self::names::refuse_clashes;
 pub use self::names::warn_of_clashes;
 use crate::tool::events::Outcome;
 use crate::tool::survey::{Adoption, Survey};
-use crate::tool::{About, Code, Edits, Finding, Preflight, Runner, Tool, Work};
+use crate::tool::{Code, Edits, Finding, Preflight, Reach, Runner, StepRunner, Tool, Wiring, Work};
 
 const NAME: &str = "ansible";
 const ANSIBLE_PLAYBOOK: Dependency = Dependency {
@@ -66,26 +66,27 @@ fn usual_playbook(project: &Project) -> Option<String> {
         .or_else(|| found().map(str::to_owned))
 }
 
-pub struct AnsibleTool;
+pub static TOOL: Tool = Tool {
+    name: NAME,
+    wiring: &Ansible,
+    steps: &Ansible,
+    server: None,
+    collector: None,
+};
 
-impl Tool for AnsibleTool {
-    fn about(&self) -> About {
-        About {
-            name: NAME,
-            provider: Some("ansible"),
-            settings_file: folder::CONFIG_FILE,
-            calls_tfleet: true,
-            reaches_beyond_fleet: true,
-            dry_run_words: &["--check", "--diff", "-C", "-D", "-CD", "-DC"],
-            collects_exports: false,
-            shows_fleet: true,
-            needs_ssh: false,
-        }
+struct Ansible;
+
+impl Wiring for Ansible {
+    fn settings_file(&self) -> &'static str {
+        folder::CONFIG_FILE
     }
 
-    fn usual_command(&self, project: &Project) -> String {
-        let playbook = usual_playbook(project).unwrap_or_else(|| USUAL_PLAYBOOKS[0].to_owned());
-        format!("{} {}", ANSIBLE_PLAYBOOK.program, shell::quote_for_reading(&playbook))
+    fn provider(&self) -> Option<&'static str> {
+        Some("ansible")
+    }
+
+    fn calls_tfleet(&self) -> bool {
+        true
     }
 
     fn is_wired(&self, project: &Project) -> bool {
@@ -100,12 +101,50 @@ impl Tool for AnsibleTool {
         wiring::wire(edits)
     }
 
+    fn usual_command(&self, project: &Project) -> String {
+        let playbook = usual_playbook(project).unwrap_or_else(|| USUAL_PLAYBOOKS[0].to_owned());
+        format!("{} {}", ANSIBLE_PLAYBOOK.program, shell::quote_for_reading(&playbook))
+    }
+
     fn after_read(&self, project: &Project, loaded: &Loaded) {
         static_inventory::update(project, loaded);
     }
 
     fn logins(&self, project: &Project, loaded: &Loaded, hosts: &[&Host]) -> Result<Vec<Login>> {
         logins::of(project, loaded, hosts)
+    }
+
+    fn examine_wiring(&self, project: &Project) -> Vec<Finding> {
+        vec![
+            Finding::new("ansible", ANSIBLE_PLAYBOOK.version()),
+            Finding::new("Ansible's adapter", wiring::check_adapter(project)),
+            Finding::new("Ansible's host keys", host_keys::check_config(project)),
+        ]
+    }
+
+    fn examine_fleet(&self, _: &Project, loaded: &Loaded) -> Vec<Finding> {
+        let fleet = &loaded.fleet;
+        let mut findings = Vec::new();
+        for checked in [refuse_clashes(fleet), host_keys::check_vars(fleet)] {
+            if let Err(fault) = checked {
+                findings.push(Finding::new("Ansible's inventory", Err(fault)));
+            }
+        }
+        findings
+    }
+}
+
+impl StepRunner for Ansible {
+    fn reach(&self) -> Reach {
+        Reach::Anywhere
+    }
+
+    fn shows_fleet(&self) -> bool {
+        true
+    }
+
+    fn dry_run_words(&self) -> &'static [&'static str] {
+        &["--check", "--diff", "-C", "-D", "-CD", "-DC"]
     }
 
     fn step_arguments(&self, step: &StepEntry) -> Option<Vec<String>> {
@@ -137,24 +176,5 @@ impl Tool for AnsibleTool {
 
     fn find_code(&self, code: &mut Code, fleet: &Fleet, arguments: &[String]) {
         code::find(code, fleet, &folder::arguments_from_folder(code.project, arguments));
-    }
-
-    fn examine_wiring(&self, project: &Project) -> Vec<Finding> {
-        vec![
-            Finding::new("ansible", ANSIBLE_PLAYBOOK.version()),
-            Finding::new("Ansible's adapter", wiring::check_adapter(project)),
-            Finding::new("Ansible's host keys", host_keys::check_config(project)),
-        ]
-    }
-
-    fn examine_fleet(&self, _: &Project, loaded: &Loaded) -> Vec<Finding> {
-        let fleet = &loaded.fleet;
-        let mut findings = Vec::new();
-        for checked in [refuse_clashes(fleet), host_keys::check_vars(fleet)] {
-            if let Err(fault) = checked {
-                findings.push(Finding::new("Ansible's inventory", Err(fault)));
-            }
-        }
-        findings
     }
 }

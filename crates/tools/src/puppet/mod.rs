@@ -30,29 +30,31 @@ pub use self::session::{Intent, Session};
 pub use self::settle::Settlement;
 use crate::tool::events::Outcome;
 use crate::tool::forecast::{Comparison, ToolForecast};
-use crate::tool::{About, Code, Edits, Finding, Preflight, Runner, Tool, Work};
+use crate::tool::{Code, Collector, Edits, Finding, Preflight, Runner, StepRunner, Tool, Wiring, Work};
 
 pub const NAME: &str = "puppet";
 
-pub struct PuppetTool;
+pub static TOOL: Tool = Tool {
+    name: NAME,
+    wiring: &Puppet,
+    steps: &Puppet,
+    server: None,
+    collector: Some(&Puppet),
+};
 
-impl Tool for PuppetTool {
-    fn about(&self) -> About {
-        About {
-            name: NAME,
-            provider: None,
-            settings_file: "environment.conf",
-            calls_tfleet: false,
-            reaches_beyond_fleet: false,
-            dry_run_words: &["--noop", "--show_diff"],
-            collects_exports: true,
-            shows_fleet: false,
-            needs_ssh: true,
-        }
+struct Puppet;
+
+impl Wiring for Puppet {
+    fn settings_file(&self) -> &'static str {
+        "environment.conf"
     }
 
-    fn usual_command(&self, _: &Project) -> String {
-        "tfleet puppet apply".to_owned()
+    fn provider(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn calls_tfleet(&self) -> bool {
+        false
     }
 
     fn is_wired(&self, project: &Project) -> bool {
@@ -62,6 +64,24 @@ impl Tool for PuppetTool {
     fn wire(&self, edits: &mut Edits) -> Result<()> {
         wiring::wire(edits);
         Ok(())
+    }
+
+    fn usual_command(&self, _: &Project) -> String {
+        "tfleet puppet apply".to_owned()
+    }
+
+    fn examine_wiring(&self, project: &Project) -> Vec<Finding> {
+        vec![Finding::new("puppet", worker::puppet_version(project))]
+    }
+}
+
+impl StepRunner for Puppet {
+    fn shows_fleet(&self) -> bool {
+        false
+    }
+
+    fn dry_run_words(&self) -> &'static [&'static str] {
+        &["--noop", "--show_diff"]
     }
 
     fn step_arguments(&self, step: &StepEntry) -> Option<Vec<String>> {
@@ -86,16 +106,14 @@ impl Tool for PuppetTool {
     fn find_code(&self, code: &mut Code, _: &Fleet, _: &[String]) {
         code::find(code);
     }
+}
 
+impl Collector for Puppet {
     fn collected_exports(&self, project: &Project, hosts: &[&Host]) -> Result<BTreeMap<String, Vec<Export>>> {
         check::collected_exports(&Session::open(project, &[], Intent::Inspect)?, hosts)
     }
 
     fn forecast(&self, comparison: &Comparison) -> Result<ToolForecast> {
         forecast::compare(comparison)
-    }
-
-    fn examine_wiring(&self, project: &Project) -> Vec<Finding> {
-        vec![Finding::new("puppet", worker::puppet_version(project))]
     }
 }

@@ -19,8 +19,8 @@ mod wiring;
 
 use tfleet_base::error::{At, Result};
 use tfleet_config as config;
-use tfleet_config::Project;
 use tfleet_config::settings::StepEntry;
+use tfleet_config::{Project, Settings};
 use tfleet_inventory::load::Loaded;
 use tfleet_inventory::select::{Registry, Target};
 use tfleet_model::fleet::{Entry, Fleet, Host};
@@ -33,7 +33,7 @@ pub use self::pillar::pillar;
 pub use self::roster::{HostKeys, Roster};
 use crate::tool::events::{Effect, Outcome};
 use crate::tool::survey::{Adoption, Survey};
-use crate::tool::{About, Code, Edits, Finding, Preflight, Runner, Tool, Work};
+use crate::tool::{Code, Edits, Finding, Preflight, Runner, Server, StepRunner, Tool, Wiring, Work};
 
 const NAME: &str = "salt";
 const SALT_SSH: Dependency = Dependency {
@@ -42,25 +42,27 @@ const SALT_SSH: Dependency = Dependency {
     fix: "install Salt: pip install salt",
 };
 
-pub struct SaltTool;
+pub static TOOL: Tool = Tool {
+    name: NAME,
+    wiring: &Salt,
+    steps: &Salt,
+    server: Some(&Salt),
+    collector: None,
+};
 
-impl Tool for SaltTool {
-    fn about(&self) -> About {
-        About {
-            name: NAME,
-            provider: Some("salt"),
-            settings_file: wiring::SALTFILE,
-            calls_tfleet: true,
-            reaches_beyond_fleet: false,
-            dry_run_words: &["test=True"],
-            collects_exports: false,
-            shows_fleet: true,
-            needs_ssh: true,
-        }
+struct Salt;
+
+impl Wiring for Salt {
+    fn settings_file(&self) -> &'static str {
+        wiring::SALTFILE
     }
 
-    fn usual_command(&self, _: &Project) -> String {
-        "salt-ssh '*' state.apply".to_owned()
+    fn provider(&self) -> Option<&'static str> {
+        Some("salt")
+    }
+
+    fn calls_tfleet(&self) -> bool {
+        true
     }
 
     fn is_wired(&self, project: &Project) -> bool {
@@ -75,8 +77,45 @@ impl Tool for SaltTool {
         wiring::wire(edits)
     }
 
+    fn usual_command(&self, _: &Project) -> String {
+        "salt-ssh '*' state.apply".to_owned()
+    }
+
     fn default_port(&self, project: &Project) -> Result<Option<Entry>> {
         own_config::default_port(project)
+    }
+
+    fn check_settings(&self, settings: &Settings, registry: &Registry) -> Result<()> {
+        if let Some(master) = &settings.salt.master {
+            master::check_settings(master, registry)?;
+        }
+        let Some(peers) = &settings.salt.peers else {
+            return Ok(());
+        };
+        registry
+            .check(Target::guess(peers))
+            .at(format_args!("{}: salt.peers", config::FILE))
+    }
+
+    fn examine_wiring(&self, project: &Project) -> Vec<Finding> {
+        vec![
+            Finding::new("salt-ssh", SALT_SSH.version()),
+            Finding::new("Salt's adapters", wiring::check_adapters(project)),
+        ]
+    }
+
+    fn examine_fleet(&self, project: &Project, loaded: &Loaded) -> Vec<Finding> {
+        Vec::from_iter(pillar::examine_size(project, loaded).map(|doubt| Finding::note("Salt's pillar", doubt)))
+    }
+}
+
+impl StepRunner for Salt {
+    fn shows_fleet(&self) -> bool {
+        true
+    }
+
+    fn dry_run_words(&self) -> &'static [&'static str] {
+        &["test=True"]
     }
 
     fn step_arguments(&self, step: &StepEntry) -> Option<Vec<String>> {
@@ -89,18 +128,6 @@ impl Tool for SaltTool {
 
     fn default_arguments(&self, _: &Project) -> Option<Vec<String>> {
         Some(vec!["state.apply".to_owned()])
-    }
-
-    fn check_settings(&self, project: &Project, registry: &Registry) -> Result<()> {
-        if let Some(settings) = &project.settings().salt.master {
-            master::check_settings(settings, registry)?;
-        }
-        let Some(peers) = &project.settings().salt.peers else {
-            return Ok(());
-        };
-        registry
-            .check(Target::guess(peers))
-            .at(format_args!("{}: salt.peers", config::FILE))
     }
 
     fn check_step(&self, preflight: &Preflight, arguments: &[String]) -> Result<()> {
@@ -137,7 +164,13 @@ impl Tool for SaltTool {
         further_arguments.iter().all(is_harmless)
     }
 
-    fn server<'a>(&self, project: &Project, fleet: &'a Fleet) -> Option<&'a Host> {
+    fn find_code(&self, code: &mut Code, _: &Fleet, _: &[String]) {
+        code::find(code);
+    }
+}
+
+impl Server for Salt {
+    fn host<'a>(&self, project: &Project, fleet: &'a Fleet) -> Option<&'a Host> {
         master::host_of(project, fleet).ok().flatten()
     }
 
@@ -145,26 +178,11 @@ impl Tool for SaltTool {
         master::wire_ahead(runner, hosts);
     }
 
-    fn update_server(&self, runner: &Runner, before_destroy: Option<&Runner>) -> Result<Vec<Outcome>> {
+    fn update(&self, runner: &Runner, before_destroy: Option<&Runner>) -> Result<Vec<Outcome>> {
         master::follow(runner, before_destroy)
     }
 
-    fn find_code(&self, code: &mut Code, _: &Fleet, _: &[String]) {
-        code::find(code);
-    }
-
-    fn examine_wiring(&self, project: &Project) -> Vec<Finding> {
-        vec![
-            Finding::new("salt-ssh", SALT_SSH.version()),
-            Finding::new("Salt's adapters", wiring::check_adapters(project)),
-        ]
-    }
-
-    fn examine_fleet(&self, project: &Project, loaded: &Loaded) -> Vec<Finding> {
-        Vec::from_iter(pillar::examine_size(project, loaded).map(|doubt| Finding::note("Salt's pillar", doubt)))
-    }
-
-    fn examine_server(&self, runner: &Runner) -> Vec<Finding> {
+    fn examine(&self, runner: &Runner) -> Vec<Finding> {
         master::examine(runner)
     }
 }

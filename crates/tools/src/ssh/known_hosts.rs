@@ -226,7 +226,7 @@ impl Reconciliation {
             }
             // Half way through a replacement a host has fewer parts. The old ones must still be here when the new come.
             let before = self.machines.last_seen(&name);
-            if !host.machine_fingerprints().iter().all(|part| before.contains(part)) {
+            if !host.machine().fingerprints().iter().all(|part| before.contains(part)) {
                 with_news.insert(name.clone());
             }
             named.push((name, host));
@@ -234,7 +234,7 @@ impl Reconciliation {
         // Hosts with one address and port have one key.
         let mut machines = Machines::default();
         for (name, host) in named.into_iter().filter(|(name, _)| with_news.contains(name)) {
-            machines.entry(name).or_default().extend(host.machine_fingerprints());
+            machines.entry(name).or_default().extend(host.machine().fingerprints());
         }
         let ports = OtherPorts::new(connector, &self.keys, &self.machines);
         for (name, machine) in machines {
@@ -290,7 +290,8 @@ impl Reconciliation {
         }
         for (host, old, new) in to_move {
             let recorded = self.machines.endpoints.get(&old);
-            let is_other_machine = recorded.is_some_and(|then| fleet::is_replaced(then, &host.machine_fingerprints()));
+            let is_other_machine =
+                recorded.is_some_and(|then| fleet::is_replaced(then, &host.machine().fingerprints()));
             if users[&old] == 1 && !is_other_machine {
                 let keys = self.keys.take(&old);
                 self.keys.add(&new, keys);

@@ -135,7 +135,7 @@ impl Connector<'_> {
         let name = digest::fingerprint(format!(
             "{} {options:?} {:?}",
             self.destination(host)?,
-            host.machine_fingerprints()
+            host.machine().fingerprints()
         ));
         let socket = quote_path(&self.project.private_for_writing(&format!("ssh/{name}"))?)?;
         Ok(control_options(&socket, idle_seconds))

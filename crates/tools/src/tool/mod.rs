@@ -1,6 +1,7 @@
-//! What tfleet needs of a configuration tool. `init`, `doctor` and `rollout` know a tool only through this trait.
+//! What tfleet needs of a configuration tool. The commands know a tool only through the traits of a [`Tool`].
 
 pub mod code;
+mod collection;
 mod edits;
 pub mod events;
 pub mod forecast;
@@ -9,17 +10,17 @@ mod runner;
 mod sessions;
 pub mod survey;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use tfleet_base::error::{Error, Result};
-use tfleet_config::Project;
 use tfleet_config::settings::StepEntry;
+use tfleet_config::{Project, Settings};
 use tfleet_inventory::load::Loaded;
 use tfleet_inventory::select::Registry;
 use tfleet_model::fleet::{Entry, Export, Fleet, Host, Login};
 
 pub use self::code::{Audience, Code};
+pub use self::collection::Collection;
 pub use self::edits::{Edits, check_adapters};
 pub use self::events::LineKind;
 use self::events::Outcome;
@@ -28,8 +29,53 @@ pub use self::runner::{Consent, Others, Parallelism, Preflight, Runner, Work};
 pub use self::sessions::{Probe, Sessions};
 use self::survey::{Adoption, Survey};
 
-pub trait Tool: Sync {
-    fn about(&self) -> About;
+/// One line of `doctor`'s report.
+pub struct Finding {
+    pub subject: &'static str,
+    /// What was found, or the fault with its fix.
+    pub result: Result<String>,
+    /// What looks like a fault may be meant, so it does not fail the command.
+    pub may_be_meant: bool,
+}
+
+impl Finding {
+    pub fn new(subject: &'static str, result: Result<String>) -> Self {
+        Self {
+            subject,
+            result,
+            may_be_meant: false,
+        }
+    }
+
+    pub fn note(subject: &'static str, doubt: Error) -> Self {
+        Self {
+            subject,
+            result: Err(doubt),
+            may_be_meant: true,
+        }
+    }
+}
+
+/// A tool, with one trait for each of its jobs.
+pub struct Tool {
+    /// That of its step, its key under `[[steps]]`, and its flag of `init`.
+    pub name: &'static str,
+    pub wiring: &'static dyn Wiring,
+    pub steps: &'static dyn StepRunner,
+    pub server: Option<&'static dyn Server>,
+    pub collector: Option<&'static dyn Collector>,
+}
+
+/// The files that connect a tool to the fleet, and what its own settings add to that.
+pub trait Wiring: Sync {
+    /// The file that shows a folder to be the tool's.
+    fn settings_file(&self) -> &'static str;
+
+    /// The Terraform provider with resources in the tool's own words.
+    fn provider(&self) -> Option<&'static str>;
+
+    /// Whether the tool runs tfleet, which must then be on `PATH`.
+    fn calls_tfleet(&self) -> bool;
 
     /// Whether `init` has wired the project to this tool.
     fn is_wired(&self, project: &Project) -> bool;
@@ -58,16 +104,37 @@ pub trait Tool: Sync {
         Ok(None)
     }
 
+    /// Checks the tool's own settings before an apply, whether or not a step runs it.
+    fn check_settings(&self, _settings: &Settings, _registry: &Registry) -> Result<()> {
+        Ok(())
+    }
+
+    /// For `doctor`: the tool's programs and files in a wired project.
+    fn examine_wiring(&self, project: &Project) -> Vec<Finding>;
+
+    /// For `doctor`: what in the fleet the tool would get wrong.
+    fn examine_fleet(&self, _project: &Project, _loaded: &Loaded) -> Vec<Finding> {
+        Vec::new()
+    }
+}
+
+/// The step that runs a tool.
+pub trait StepRunner: Sync {
+    fn reach(&self) -> Reach {
+        Reach::FleetOverSsh
+    }
+
+    /// Whether a host is shown the other hosts, and the exports that the project shares.
+    fn shows_fleet(&self) -> bool;
+
+    /// The arguments that make a step a dry run, or show what it would change.
+    fn dry_run_words(&self) -> &'static [&'static str];
+
     /// The arguments of one of the project's `[[steps]]`, if it is this tool's.
     fn step_arguments(&self, step: &StepEntry) -> Option<Vec<String>>;
 
     /// The arguments of the step that a wired project gets if it lists no steps. `None` if there is nothing to run.
     fn default_arguments(&self, project: &Project) -> Option<Vec<String>>;
-
-    /// Checks the tool's own settings before an apply, whether or not a step runs it.
-    fn check_settings(&self, _project: &Project, _registry: &Registry) -> Result<()> {
-        Ok(())
-    }
 
     /// Whether a step could run, as far as that shows without running it.
     fn check_step(&self, preflight: &Preflight, arguments: &[String]) -> Result<()>;
@@ -85,100 +152,39 @@ pub trait Tool: Sync {
         further_arguments.is_empty()
     }
 
-    /// The host of the fleet that the tool's server runs on, which a run reaches whatever its target.
-    fn server<'a>(&self, _project: &Project, _fleet: &'a Fleet) -> Option<&'a Host> {
-        None
-    }
-
-    /// Called before the first step on each batch of hosts, unless that is a dry run.
-    fn before_steps(&self, _runner: &Runner, _hosts: &[&Host]) {}
-
-    /// Brings the tool's server up to date, after a run that did all of its work. After `down`, only the fleet
-    /// as it was may still know the way there. Returns the failures of the hosts that cannot use what it serves.
-    fn update_server(&self, _runner: &Runner, _before_destroy: Option<&Runner>) -> Result<Vec<Outcome>> {
-        Ok(Vec::new())
-    }
-
     /// Adds the files that a step may use.
     fn find_code(&self, code: &mut Code, fleet: &Fleet, arguments: &[String]);
+}
 
+/// Which hosts a tool's step can work on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    FleetOverSsh,
+    /// Also this computer, hosts that only the tool knows, and those with another kind of connection.
+    Anywhere,
+}
+
+/// A tool's own server, in which hosts are enrolled.
+pub trait Server: Sync {
+    /// The host of the fleet that it runs on, which a run reaches whatever its target.
+    fn host<'a>(&self, project: &Project, fleet: &'a Fleet) -> Option<&'a Host>;
+
+    /// Called before the first step on each batch of hosts, unless that is a dry run.
+    fn before_steps(&self, runner: &Runner, hosts: &[&Host]);
+
+    /// Brings it up to date, after a run that did all of its work. After `down`, only the fleet as it was may still know
+    /// the way there. Returns the failures of the hosts that cannot use what it serves.
+    fn update(&self, runner: &Runner, before_destroy: Option<&Runner>) -> Result<Vec<Outcome>>;
+
+    /// For `doctor`.
+    fn examine(&self, runner: &Runner) -> Vec<Finding>;
+}
+
+/// A tool under which what one host gets depends on what the others export.
+pub trait Collector: Sync {
     /// What each of `hosts` would collect now. An error means that it cannot be known without contacting them.
-    fn collected_exports(&self, _project: &Project, _hosts: &[&Host]) -> Result<BTreeMap<String, Vec<Export>>> {
-        Ok(BTreeMap::new())
-    }
+    fn collected_exports(&self, project: &Project, hosts: &[&Host]) -> Result<BTreeMap<String, Vec<Export>>>;
 
     /// For `plan`: what it would do differently on each host, as far as that shows without contacting any.
-    fn forecast(&self, _comparison: &Comparison) -> Result<ToolForecast> {
-        Ok(ToolForecast::default())
-    }
-
-    /// For `doctor`: the tool's programs and files in a wired project.
-    fn examine_wiring(&self, project: &Project) -> Vec<Finding>;
-
-    /// For `doctor`: what in the fleet the tool would get wrong.
-    fn examine_fleet(&self, _project: &Project, _loaded: &Loaded) -> Vec<Finding> {
-        Vec::new()
-    }
-
-    /// For `doctor`: the tool's server, if the project has one.
-    fn examine_server(&self, _runner: &Runner) -> Vec<Finding> {
-        Vec::new()
-    }
-}
-
-/// The fixed facts about a tool.
-pub struct About {
-    /// That of its step, its key under `[[steps]]`, and its flag of `init`.
-    pub name: &'static str,
-    /// The Terraform provider with resources in the tool's own words.
-    pub provider: Option<&'static str>,
-    /// The file that shows a folder to be the tool's.
-    pub settings_file: &'static str,
-    /// The tool runs tfleet, which must therefore be on `PATH`.
-    pub calls_tfleet: bool,
-    /// A step may also work on this computer, or on hosts that only the tool knows.
-    pub reaches_beyond_fleet: bool,
-    /// The arguments that make a step a dry run, or show what it would change.
-    pub dry_run_words: &'static [&'static str],
-    /// What one host gets depends on what the step did on the others.
-    pub collects_exports: bool,
-    /// A host is shown the other hosts, and the exports that the project shares.
-    pub shows_fleet: bool,
-    /// It has no other way to a host.
-    pub needs_ssh: bool,
-}
-
-/// What one host's collectors got in a step.
-#[derive(Clone)]
-pub struct Collection {
-    pub exports: Vec<Export>,
-    /// The hosts whose exports the step could not work out.
-    pub left_out: Arc<BTreeSet<String>>,
-}
-
-/// One line of `doctor`'s report.
-pub struct Finding {
-    pub subject: &'static str,
-    /// What was found, or the fault with its fix.
-    pub result: Result<String>,
-    /// What looks like a fault may be meant, so it does not fail the command.
-    pub may_be_meant: bool,
-}
-
-impl Finding {
-    pub fn new(subject: &'static str, result: Result<String>) -> Self {
-        Self {
-            subject,
-            result,
-            may_be_meant: false,
-        }
-    }
-
-    pub fn note(subject: &'static str, doubt: Error) -> Self {
-        Self {
-            subject,
-            result: Err(doubt),
-            may_be_meant: true,
-        }
-    }
+    fn forecast(&self, comparison: &Comparison) -> Result<ToolForecast>;
 }

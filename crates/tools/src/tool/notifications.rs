@@ -22,7 +22,7 @@ pub struct Notification {
 }
 
 fn name_of(host: &Host) -> String {
-    let machine = format!("{} {:?}", host.name, host.machine_fingerprints());
+    let machine = format!("{} {:?}", host.name, host.machine().fingerprints());
     format!("notified/{}.json", digest::fingerprint(machine))
 }
 

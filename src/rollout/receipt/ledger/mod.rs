@@ -157,7 +157,8 @@ impl<'a> Ledger<'a> {
         Machine {
             endpoint: host.endpoint().map(|endpoint| key.fingerprint(endpoint)),
             parts: host
-                .machine_fingerprints()
+                .machine()
+                .fingerprints()
                 .iter()
                 .map(|part| key.fingerprint(part))
                 .collect(),

@@ -29,7 +29,7 @@ fn host(machine: &Machine, name: &str, order: &[AddressKind], source: &Arc<str>)
     let mut host = Host::new(name, &origin);
     host.discovered = true;
     host.is_listed = machine.is_listed();
-    host.machine.extend(machine.fingerprint.clone());
+    host.objects.extend(machine.fingerprint.clone());
     if let Some(address) = machine.addresses.best(order).filter(|_| machine.login_fault.is_none()) {
         host.connection
             .push(Entry::new(Field::Address.name(), address, &origin, PRIORITY));

@@ -14,6 +14,7 @@ use tfleet_base::error::{At, Result};
 use tfleet_base::maps::QuickMap;
 use tfleet_base::parallel::map_each;
 use tfleet_base::{digest, json};
+use tfleet_model::ResourceAddress;
 use tfleet_model::fleet::{Field, Host};
 use tfleet_model::state::State;
 
@@ -32,12 +33,12 @@ pub fn of_attributes(attributes: &Value) -> Option<String> {
 }
 
 /// That of each managed object of a state, by its address.
-pub fn of_each_object(state: &State) -> Result<BTreeMap<String, Option<String>>> {
+pub fn of_each_object(state: &State) -> Result<BTreeMap<ResourceAddress, Option<String>>> {
     let mut ids = BTreeMap::new();
     for (resource, instance) in state.managed() {
         let address = resource.address_of(instance);
         let attributes = instance.attributes().at(&address)?.into();
-        ids.insert(address, of_attributes(&attributes));
+        ids.insert(address.into(), of_attributes(&attributes));
     }
     Ok(ids)
 }
@@ -71,12 +72,12 @@ pub fn by_any_attribute<'a>(state: &'a State, hosts: Vec<&mut DeclaredHost<'a>>)
 
 impl DeclaredHost<'_> {
     fn set_machine(&mut self, fingerprints: Vec<String>) {
-        self.host.machine = fingerprints;
+        self.host.objects = fingerprints;
         // Our provider puts a random token here at creation, so `-replace` on the host itself counts.
         if let Some(token) = self.declarer.and_then(|instance| instance.private) {
-            self.host.machine.push(digest::fingerprint(token));
+            self.host.objects.push(digest::fingerprint(token));
         }
-        self.host.machine.shrink_to_fit();
+        self.host.objects.shrink_to_fit();
     }
 }
 
@@ -86,8 +87,8 @@ pub fn remember(hosts: &[Box<Host>]) -> Result<Box<RawValue>> {
     for host in hosts.iter().filter(|host| !host.discovered) {
         let parts = identities
             .entry(&host.name)
-            .or_insert_with(|| Vec::with_capacity(host.machine.len()));
-        for part in &host.machine {
+            .or_insert_with(|| Vec::with_capacity(host.objects.len()));
+        for part in &host.objects {
             if !parts.contains(&part.as_str()) {
                 parts.push(part);
             }
@@ -100,7 +101,7 @@ pub fn recall(remembered: &RawValue, hosts: &mut [DeclaredHost]) -> Result<()> {
     let mut identities: Identities<String> = serde_json::from_str(remembered.get())?;
     // A host's declarations are merged, so it is enough that the first has its machine.
     for DeclaredHost { host, .. } in hosts {
-        host.machine = identities.get_mut(&*host.name).map(std::mem::take).unwrap_or_default();
+        host.objects = identities.get_mut(&*host.name).map(std::mem::take).unwrap_or_default();
     }
     Ok(())
 }
@@ -151,7 +152,7 @@ mod tests {
         let mut hosts = StateDeclarations::read(&state, &"test".into()).unwrap().hosts;
         hosts.remove(0);
         by_any_attribute(&state, by_address(&mut hosts, &machines).unwrap()).unwrap();
-        hosts.remove(0).host.machine
+        hosts.remove(0).host.objects
     }
 
     #[test]

@@ -185,7 +185,7 @@ fn name_the_unnamed(hosts: &mut [Box<Host>], before: &Declarations, plan: &Plan)
     let names: HashMap<&str, _> = before.hosts.iter().map(|it| (it.origin.place(), &it.name)).collect();
     let stored_addresses: HashMap<&str, &str> = plan
         .current_changes()
-        .map(|resource| (resource.address.as_str(), resource.stored_address()))
+        .map(|resource| (resource.address.as_str(), resource.stored_address().as_str()))
         .collect();
     for host in hosts.iter_mut().filter(|host| unknown::is_in_text(&host.name)) {
         let place = host.origin.place();

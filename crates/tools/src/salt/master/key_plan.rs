@@ -147,7 +147,7 @@ impl<'a> Master<'a> {
             is_rejected: held.rejected.contains_key(name),
             record: record.keys.get(name),
             declared,
-            machine: host.machine_fingerprints(),
+            machine: host.machine().fingerprints(),
         })
     }
 

@@ -49,7 +49,7 @@ impl<'a> Master<'a> {
     /// A master that the project's state only described, and whose machine `down` has therefore not destroyed.
     fn outliving(runner: &'a Runner<'a>, before: &'a Runner<'a>) -> Result<Option<Self>> {
         let host = host_of(before.project, &before.loaded.fleet).unwrap_or_default();
-        if host.is_none_or(|host| !host.machine_fingerprints().is_empty()) {
+        if host.is_none_or(|host| !host.machine().fingerprints().is_empty()) {
             return Ok(None);
         }
         let master = Self::reached_by(runner, before)?;
