@@ -29,7 +29,7 @@ def is_vault(path: str) -> bool:
         return bool(is_encrypted_file(file))
 
 
-class Survey:
+class Observer:
     def __init__(self, play: Any, question: dict[str, Any]) -> None:
         self.play = play
         self.manager = play.get_variable_manager()
@@ -71,7 +71,7 @@ class Survey:
         group_files = self.files_of("group_vars", ["all"]) + self.files_of("group_vars", groups)
         files = group_files + self.files_of("host_vars", [host.name])
         templar = Templar(loader=self.loader, variables=variables)
-        answer: dict[str, Any] = {"options": {}, "faults": {}, "files": {}}
+        answer: dict[str, Any] = {"options": {}, "errors": {}, "files": {}}
         values = {}
         for name in {*self.names, CONNECTION} & set(variables):
             for path, content in files:
@@ -84,7 +84,7 @@ class Survey:
                     values[name] = str(value)
             except Exception as error:
                 if "Omitted" not in type(error).__name__:
-                    answer["faults"][name] = str(error)
+                    answer["errors"][name] = str(error)
         answer["connection"] = values.pop(CONNECTION, constants.DEFAULT_TRANSPORT)
         for option in self.options:
             value, origin = constants.config.get_config_value_and_origin(
@@ -115,13 +115,13 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
     def v2_playbook_on_play_start(self, play: Any) -> None:
         with open(os.environ["TFLEET_ANSIBLE_QUESTION"], encoding="utf-8") as file:
             question = json.load(file)
-        survey = Survey(play, question)
-        hosts = [survey.inventory.hosts[name] for name in question["hosts"] if name in survey.inventory.hosts]
+        observer = Observer(play, question)
+        hosts = [observer.inventory.hosts[name] for name in question["hosts"] if name in observer.inventory.hosts]
         answer: dict[str, Any]
         try:
-            answer = {"hosts": {host.name: survey.of_host(host) for host in hosts}, "locked": sorted(survey.locked)}
+            answer = {"hosts": {host.name: observer.of_host(host) for host in hosts}, "locked": sorted(observer.locked)}
         except AnsibleError as error:
             # The later lines quote the file.
-            answer = {"failure": f"{survey.unreadable}: {str(error).splitlines()[0]}"}
+            answer = {"failure": f"{observer.unreadable}: {str(error).splitlines()[0]}"}
         print(f"\ntfleet-logins:{json.dumps(answer)}", flush=True)
         sys.exit(0)

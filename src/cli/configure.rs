@@ -12,11 +12,11 @@ use super::output::Format;
 use super::selection::TargetArgs;
 use super::ssh::{ParallelFlag, WaitFlags};
 use super::{progress, question};
-use crate::rollout::batches::Pace;
+use crate::rollout::batches::RolloutPolicy;
 use crate::rollout::{Configure, Scope, StepChoice};
 
 #[derive(clap::Args)]
-pub struct PaceFlags {
+pub struct PolicyFlags {
     /// Work in batches of these sizes, in name order; the last size repeats: 1,25%
     #[arg(long, value_delimiter = ',', value_name = "SIZES")]
     batch: Vec<BatchSize>,
@@ -25,10 +25,10 @@ pub struct PaceFlags {
     max_failures: Option<Amount>,
 }
 
-impl PaceFlags {
-    pub fn resolve(&self, project: &Project) -> Pace {
+impl PolicyFlags {
+    pub fn resolve(&self, project: &Project) -> RolloutPolicy {
         let settings = &project.settings().rollout;
-        Pace {
+        RolloutPolicy {
             batch: if self.batch.is_empty() {
                 &settings.batch.0
             } else {
@@ -71,7 +71,7 @@ pub struct ConfigureFlags {
     #[arg(long, value_name = "ARGS", allow_hyphen_values = true)]
     salt_args: Vec<String>,
     #[command(flatten)]
-    pace: PaceFlags,
+    policy: PolicyFlags,
     #[command(flatten)]
     wait_flags: WaitFlags,
     #[command(flatten)]
@@ -98,14 +98,14 @@ impl ConfigureFlags {
             target: self.selection.target()?,
             scope,
             choice: self.step_choice(is_dry_run)?,
-            pace: self.pace.resolve(project),
+            policy: self.policy.resolve(project),
             is_dry_run,
             shows_diffs: self.diff,
             parallelism: self.parallel.resolve(project),
             readiness: self.wait_flags.resolve(project),
             own_arguments: [
                 self.step.iter().map(|name| format!("--step={name}")).collect(),
-                self.pace.as_typed(),
+                self.policy.as_typed(),
                 self.wait_flags.as_typed(),
                 self.parallel.as_typed(),
                 self.selection.as_typed()?,

@@ -9,7 +9,7 @@ use tfleet_inventory::load::Needs;
 use tfleet_process::DeferInterrupts;
 use tfleet_tools::ssh::SharedConnections;
 use tfleet_tools::tool::events::Results;
-use tfleet_tools::tool::{Parallelism, Runner};
+use tfleet_tools::tool::{Parallelism, StepContext};
 use tfleet_tools::toolset;
 
 use super::login::split_user;
@@ -62,9 +62,9 @@ impl CpArgs {
         progress::logged(project, copy::STEP, self.format, |report| {
             let shared = SharedConnections::to_jump_hosts(project, hosts.len());
             let parallelism = Parallelism::new(project, self.parallel.map(usize::from));
-            let runner = Runner::new(project, &loaded, parallelism, report).sharing(shared.as_ref());
+            let context = StepContext::new(project, &loaded, parallelism, report).sharing(shared.as_ref());
             let _deferred = DeferInterrupts::start()?;
-            Results::from_iter(copy.run(&runner, &hosts)).conclude(report)
+            Results::from_iter(copy.run(&context, &hosts)).conclude(report)
         })
     }
 

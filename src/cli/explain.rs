@@ -43,8 +43,8 @@ impl ExplainArgs {
                 Format::Text => output::lines(tree(&explanation, "", "")),
             };
         }
-        if let Some(fault) = loaded.fleet.login(host).and_then(|login| login.fault.as_ref()) {
-            log::warn!("{fault}");
+        if let Some(error) = loaded.fleet.login(host).and_then(|login| login.error.as_ref()) {
+            log::warn!("{error}");
         }
         let provenance = Provenance::of(&loaded.fleet, host, output::secrets(project.flags()));
         match self.format {

@@ -10,7 +10,7 @@ use tfleet_config::{ENVIRONMENT_VARIABLE, Flags};
 use tfleet_inventory::terraform::RootModule;
 use tfleet_provider as provider;
 use tfleet_tools::tool::Tool;
-use tfleet_tools::tool::survey::{Ask, Chooser};
+use tfleet_tools::tool::repository::{Ask, Chooser};
 use tfleet_tools::toolset;
 
 use super::output;

@@ -2,9 +2,9 @@
 
 mod configure;
 mod cp;
+mod diff;
 mod doctor;
 mod explain;
-mod forecast;
 mod hosts;
 mod init;
 mod logger;
@@ -41,7 +41,7 @@ use tfleet_config::{Flags, Project};
 #[derive(Parser)]
 #[command(name = "tfleet", version, arg_required_else_help = true, max_term_width = 110)]
 #[command(
-    after_help = "Exit status: 0 success; 1 no host matched, a host failed, or a check found a fault; 2 any other error."
+    after_help = "Exit status: 0 success; 1 no host matched, a host failed, or a check found an error; 2 any other error."
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -107,7 +107,7 @@ enum Command {
     Provider(provider::ProviderCommand),
     /// List the matchers that targets can use
     Matchers(hosts::MatchersArgs),
-    /// Check each link of the wiring, and say how to mend it
+    /// Check each link of the wiring, and say how to fix it
     Doctor(doctor::DoctorArgs),
     /// Print the JSON Schema of the fleet document or of tfleet.toml
     Schema(manual::SchemaArgs),

@@ -8,7 +8,7 @@ use tfleet_base::error::{ErrorKind, Result};
 use tfleet_base::wording::count;
 use tfleet_config::{Flags, Project};
 
-use super::{forecast, output};
+use super::{diff, output};
 use crate::rollout::Preview;
 
 const DETAILED_FLAG: &str = "--detailed-exitcode";
@@ -64,17 +64,17 @@ impl PlanArgs {
             out: self.out.as_deref(),
             against: self.against.as_deref(),
         };
-        let forecast = preview.run()?;
+        let diff = preview.run()?;
         match self.format {
-            PlanFormat::Text => output::lines(forecast::text(&forecast, console::colors_enabled()))?,
-            PlanFormat::Markdown => output::print(forecast::markdown(&forecast))?,
-            PlanFormat::Json => output::json(&forecast)?,
+            PlanFormat::Text => output::lines(diff::text(&diff, console::colors_enabled()))?,
+            PlanFormat::Markdown => output::print(diff::markdown(&diff))?,
+            PlanFormat::Json => output::json(&diff)?,
         }
-        if !forecast.faults.is_empty() {
-            let error = error!("{} would make a step fail", count(forecast.faults.len(), "fault"));
+        if !diff.errors.is_empty() {
+            let error = error!("{} would make a step fail", count(diff.errors.len(), "fault"));
             return Err(error.kind(ErrorKind::CheckFailed));
         }
-        Ok(if self.detailed_exitcode && forecast.has_changes() {
+        Ok(if self.detailed_exitcode && diff.has_changes() {
             DETAILED_CHANGES.into()
         } else {
             ExitCode::SUCCESS

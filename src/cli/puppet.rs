@@ -19,7 +19,7 @@ use tfleet_tools::puppet::view::ExportFilter;
 use tfleet_tools::puppet::{Compiled, Intent, Session, enc, view};
 use tfleet_tools::ssh::SharedConnections;
 use tfleet_tools::tool::events::Results;
-use tfleet_tools::tool::{Others, Runner, Work};
+use tfleet_tools::tool::{Others, StepContext, StepRequest};
 use tfleet_tools::{puppet, toolset};
 
 use super::output::{Format, safe, tell};
@@ -66,7 +66,7 @@ struct PuppetFlags {
 enum PuppetCommand {
     /// Compile every node until no collection changes, and report
     Check {
-        /// Save the exports to the store, if there is no fault
+        /// Save the exports to the store, if there is no error
         #[arg(long)]
         commit: bool,
         #[arg(long, default_value = "text")]
@@ -215,7 +215,7 @@ impl PuppetArgs {
             }
         }
         check.warn_of_uncollected();
-        check.judge(&hosts, show_fault)?;
+        check.judge(&hosts, show_error)?;
         tell(format_args!(
             "{} settled in {} and {}",
             count(settlement.nodes.len(), "node"),
@@ -228,7 +228,7 @@ impl PuppetArgs {
     fn catalog(&self, session: &Session, node: &str, flags: &FilterFlags) -> Result<()> {
         let host = session.loaded.fleet.host(node)?;
         let check = Check::run(session, &BTreeSet::new())?;
-        check.judge(&[host], show_fault)?;
+        check.judge(&[host], show_error)?;
         let compiled = check.settlement.nodes[node].as_ref().map_err(Error::new)?;
         let catalog = view::catalog(compiled, &flags.filter(), session.redactor())?;
         match flags.format {
@@ -277,21 +277,21 @@ impl PuppetArgs {
         progress::logged(project, command, format, |report| {
             let hosts = self.targets(session, selection)?;
             let shared = SharedConnections::to_jump_hosts(project, hosts.len());
-            let runner = Runner {
+            let context = StepContext {
                 shows_diffs,
                 shared: shared.as_ref(),
-                ..Runner::new(project, &session.loaded, parallel.resolve(project), report)
+                ..StepContext::new(project, &session.loaded, parallel.resolve(project), report)
             };
-            let work = Work {
+            let request = StepRequest {
                 others: &Others {
                     unfinished: rollout::unfinished_hosts(project, &session.loaded)?,
                     ..Others::default()
                 },
                 is_dry_run,
-                ..Work::new(puppet::NAME, &hosts)
+                ..StepRequest::new(puppet::NAME, &hosts)
             };
             let _deferred = DeferInterrupts::start()?;
-            Results::from_iter(puppet::apply(session, &runner, &work, "puppet apply")?).conclude(report)
+            Results::from_iter(puppet::apply(session, &context, &request, "puppet apply")?).conclude(report)
         })
     }
 
@@ -316,11 +316,11 @@ fn graph(session: &Session, notation: Notation) -> Result<()> {
         Notation::Mermaid => graph.to_mermaid(),
         Notation::Dot => graph.to_dot(),
     })?;
-    check.judge(&session.loaded.fleet.sorted(), show_fault)
+    check.judge(&session.loaded.fleet.sorted(), show_error)
 }
 
-fn show_fault(fault: &str) {
-    tell(format_args!("{} {}", style("fault:").red().for_stderr(), safe(fault)));
+fn show_error(error: &str) {
+    tell(format_args!("{} {}", style("fault:").red().for_stderr(), safe(error)));
 }
 
 fn node_row(name: &str, compiled: &Compiled) -> [String; 4] {

@@ -11,10 +11,10 @@ use tfleet_model::fleet::Host;
 use tfleet_process::{DeferInterrupts, Stream};
 use tfleet_tools::ssh::SharedConnections;
 use tfleet_tools::tool::events::{Event, HostResult, Outcome, Results, Status};
-use tfleet_tools::tool::{Runner, Work, events};
+use tfleet_tools::tool::{StepContext, StepRequest, events};
 use tfleet_tools::toolset;
 
-use super::configure::PaceFlags;
+use super::configure::PolicyFlags;
 use super::manual::target_candidates;
 use super::output;
 use super::output::{Format, safe, tell};
@@ -37,7 +37,7 @@ pub struct RunArgs {
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     timeout: Option<Duration>,
     #[command(flatten)]
-    pace: PaceFlags,
+    policy: PolicyFlags,
     #[command(flatten)]
     parallel: ParallelFlag,
     /// `json` prints each host's output and result at the end
@@ -56,7 +56,7 @@ struct Captured {
 /// One command on its way to the hosts.
 struct Run<'a> {
     args: &'a RunArgs,
-    runner: &'a Runner<'a>,
+    context: &'a StepContext<'a>,
     /// Sorted by name.
     hosts: &'a [&'a Host],
     script: &'a str,
@@ -79,7 +79,8 @@ impl RunArgs {
         let shared = SharedConnections::to_jump_hosts(project, hosts.len());
         let run = Run {
             args: self,
-            runner: &Runner::new(project, loaded, self.parallel.resolve(project), &report).sharing(shared.as_ref()),
+            context: &StepContext::new(project, loaded, self.parallel.resolve(project), &report)
+                .sharing(shared.as_ref()),
             hosts: &hosts,
             script: &script(&self.command)?,
         };
@@ -97,8 +98,8 @@ impl RunArgs {
 impl Run<'_> {
     fn in_batches(&self, mut work: impl FnMut(&[&Host]) -> Result<Vec<Outcome>>) -> Result<Results> {
         let mut results = Results::default();
-        let pace = self.args.pace.resolve(self.runner.project);
-        pace.roll_out(self.runner, self.hosts, &mut results, |batch, results| {
+        let policy = self.args.policy.resolve(self.context.project);
+        policy.roll_out(self.context, self.hosts, &mut results, |batch, results| {
             results.extend(work(batch.hosts)?);
             Ok(())
         })?;
@@ -107,11 +108,11 @@ impl Run<'_> {
 
     fn on_host(&self, host: &Host, on_text: impl FnMut(Stream, &str)) -> Outcome {
         let hosts = [host];
-        let work = Work {
+        let work = StepRequest {
             timeout: self.args.timeout,
-            ..Work::new(remote::STEP, &hosts)
+            ..StepRequest::new(remote::STEP, &hosts)
         };
-        remote::on_host(self.runner, host, self.script, &work, on_text)
+        remote::on_host(self.context, host, self.script, &work, on_text)
     }
 
     fn show_lines(&self) -> Result<Results> {
@@ -122,7 +123,7 @@ impl Run<'_> {
             .max()
             .unwrap_or(0);
         self.in_batches(|hosts| {
-            Ok(in_parallel(hosts, self.runner.parallelism.hosts(), |host| {
+            Ok(in_parallel(hosts, self.context.parallelism.hosts(), |host| {
                 let prefix = format!("{:width$} | ", host.name);
                 self.on_host(host, |stream, text| show_prefixed(stream, &prefix, text))
             }))
@@ -141,7 +142,7 @@ impl Run<'_> {
         let mut outputs = BTreeMap::new();
         let results = self.in_batches(|hosts| {
             let mut outcomes = Vec::new();
-            for captured in in_parallel(hosts, self.runner.parallelism.hosts(), |host| {
+            for captured in in_parallel(hosts, self.context.parallelism.hosts(), |host| {
                 self.capture(host, &spool)
             }) {
                 let (outcome, output) = captured?;

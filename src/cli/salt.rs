@@ -3,7 +3,7 @@
 use tfleet_base::error::Result;
 use tfleet_config::{Flags, Project};
 use tfleet_inventory::load::Needs;
-use tfleet_tools::tool::{Consent, Parallelism, Runner};
+use tfleet_tools::tool::{Consent, Parallelism, StepContext};
 use tfleet_tools::{salt, toolset};
 
 use super::question;
@@ -27,9 +27,9 @@ impl SaltCommand {
             let hosts = Vec::from_iter(loaded.fleet.hosts.values());
             let logins = toolset::logins(project, loaded, &hosts)?;
             loaded.add_logins(logins);
-            Ok(Runner {
+            Ok(StepContext {
                 consent: Consent::by_asking(question::before_deleting(*yes)),
-                ..Runner::new(project, loaded, Parallelism::new(project, None), &|_| {})
+                ..StepContext::new(project, loaded, Parallelism::new(project, None), &|_| {})
             })
         })
     }

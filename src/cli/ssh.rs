@@ -10,12 +10,12 @@ use tfleet_model::fleet::Host;
 use tfleet_process::DeferInterrupts;
 use tfleet_tools::ssh::{Connector, SharedConnections};
 use tfleet_tools::tool::events::{Event, Results};
-use tfleet_tools::tool::{Parallelism, Runner};
+use tfleet_tools::tool::{Parallelism, StepContext};
 use tfleet_tools::toolset;
 
 use super::manual::target_candidates;
 use super::output::{Format, tell};
-use super::progress::Progress;
+use super::progress::ProgressView;
 use super::selection::{TargetArgs, TargetKind};
 use crate::rollout::wait;
 use crate::rollout::wait::Readiness;
@@ -94,9 +94,9 @@ impl WaitArgs {
             &self.selection,
             &self.parallel,
             self.format,
-            |runner, hosts| {
-                let outcomes = wait::wait(runner, hosts, self.wait_flags.resolve(project), None);
-                Results::from_iter(outcomes).conclude(runner.report)
+            |context, hosts| {
+                let outcomes = wait::wait(context, hosts, self.wait_flags.resolve(project), None);
+                Results::from_iter(outcomes).conclude(context.report)
             },
         )
     }
@@ -108,16 +108,16 @@ pub fn ask_hosts<T>(
     selection: &TargetArgs,
     parallel: &ParallelFlag,
     format: Format,
-    ask: impl FnOnce(&Runner, &[&Host]) -> Result<T>,
+    ask: impl FnOnce(&StepContext, &[&Host]) -> Result<T>,
 ) -> Result<T> {
     let loaded = toolset::load_fleet_to_connect(project, selection.target()?)?.leak();
     let hosts = loaded.select(selection.target()?)?;
-    let progress = Progress::new(format);
+    let progress = ProgressView::new(format);
     let report = |event: Event| progress.report(event);
     let shared = SharedConnections::to_jump_hosts(project, hosts.len());
-    let runner = Runner::new(project, loaded, parallel.resolve(project), &report).sharing(shared.as_ref());
+    let context = StepContext::new(project, loaded, parallel.resolve(project), &report).sharing(shared.as_ref());
     let _deferred = DeferInterrupts::start()?;
-    ask(&runner, &hosts)
+    ask(&context, &hosts)
 }
 
 /// One word is a shell command already, and several are quoted into one.

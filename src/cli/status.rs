@@ -14,7 +14,7 @@ use super::output::{Format, tell};
 use super::selection::TargetArgs;
 use super::ssh::{ParallelFlag, ask_hosts};
 use crate::rollout;
-use crate::rollout::{Standing, State};
+use crate::rollout::{HostState, HostStatus};
 
 /// The JSON has them all.
 const REASONS_IN_TABLE: usize = 3;
@@ -35,44 +35,44 @@ pub struct StatusArgs {
 
 impl StatusArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
-        let standings = ask_hosts(
+        let statuses = ask_hosts(
             project,
             &self.selection,
             &self.parallel,
             Format::Text,
-            |runner, hosts| rollout::status(runner, hosts, self.timeout),
+            |context, hosts| rollout::status(context, hosts, self.timeout),
         )?;
         match self.format {
-            Format::Json => output::json(&json!({"hosts": standings}))?,
+            Format::Json => output::json(&json!({"hosts": statuses}))?,
             Format::Text => {
-                let rows = standings.iter().map(|(name, standing)| row(name, standing));
+                let rows = statuses.iter().map(|(name, status)| row(name, status));
                 output::table(["HOST", "STATE", "CONFIGURED", "BY", "WHY"], rows)?;
             }
         }
-        self.conclude(&standings)
+        self.conclude(&statuses)
     }
 
-    fn conclude(&self, standings: &BTreeMap<String, Standing>) -> Result<()> {
-        let with = |state| standings.values().filter(|standing| standing.state == state).count();
-        let hosts = count(standings.len(), "host");
-        let up_to_date = with(State::Current) + with(State::Unmanaged);
-        if up_to_date == standings.len() {
-            match with(State::Unmanaged) {
+    fn conclude(&self, statuses: &BTreeMap<String, HostStatus>) -> Result<()> {
+        let with = |state| statuses.values().filter(|status| status.state == state).count();
+        let hosts = count(statuses.len(), "host");
+        let up_to_date = with(HostState::Current) + with(HostState::Unmanaged);
+        if up_to_date == statuses.len() {
+            match with(HostState::Unmanaged) {
                 _ if self.format != Format::Text => {}
                 0 => tell(format_args!("{hosts}, all current")),
                 unmanaged => tell(format_args!(
                     "{hosts}: {} current, {unmanaged} unmanaged",
-                    with(State::Current)
+                    with(HostState::Current)
                 )),
             }
             return Ok(());
         }
-        let present = State::ALL.into_iter().filter(|&state| with(state) > 0);
+        let present = HostState::ALL.into_iter().filter(|&state| with(state) > 0);
         let tally: Vec<String> = present
             .map(|state| format!("{} {}", with(state), state.name()))
             .collect();
-        let hint = if up_to_date + with(State::Unreachable) == standings.len() {
-            "mend what keeps tfleet from them, which each host's reason names, and ask again"
+        let hint = if up_to_date + with(HostState::Unreachable) == statuses.len() {
+            "fix what keeps tfleet from them, which each host's reason names, and ask again"
         } else {
             "`tfleet configure --outdated` brings them up to date, and with --check it shows how"
         };
@@ -81,17 +81,17 @@ impl StatusArgs {
     }
 }
 
-fn row(name: &str, standing: &Standing) -> [String; 5] {
-    let (shown, others) = standing.reasons.split_at(standing.reasons.len().min(REASONS_IN_TABLE));
+fn row(name: &str, status: &HostStatus) -> [String; 5] {
+    let (shown, others) = status.reasons.split_at(status.reasons.len().min(REASONS_IN_TABLE));
     let mut reasons = shown.join("; ");
     if !others.is_empty() {
         reasons += &format!("; and {} more", others.len());
     }
     [
         name.to_owned(),
-        standing.state.name().to_owned(),
-        standing.configured_at.map(|time| time.to_string()).unwrap_or_default(),
-        standing.configured_by.clone().unwrap_or_default(),
+        status.state.name().to_owned(),
+        status.configured_at.map(|time| time.to_string()).unwrap_or_default(),
+        status.configured_by.clone().unwrap_or_default(),
         reasons,
     ]
 }

@@ -111,7 +111,7 @@ pub fn salt_adapter(project: &Project) -> Result<()> {
     let request = salt::adapter::RosterRequest::read(std::io::stdin().lock())?;
     let loaded = toolset::load_fleet(project, Needs::SSH)?.leak();
     let logins_of = |loaded: &Loaded, hosts: &[&Host]| {
-        // A fault in another tool's files is no reason for Salt to stop.
+        // An error in another tool's files is no reason for Salt to stop.
         toolset::logins(project, loaded, hosts).unwrap_or_else(|error| {
             log::warn!("Salt gets the hosts as they are declared, since {error}");
             Logins::default()

@@ -28,7 +28,7 @@ struct Setting<'a> {
 }
 
 /// What one state has.
-struct Survey {
+struct Observation {
     types: BTreeSet<String>,
     /// One for each setting.
     has_value: Vec<bool>,
@@ -44,8 +44,8 @@ pub fn examine(project: &Project, loaded: &Loaded) -> Vec<Finding> {
         if project.settings().discovery.extra_readings().is_empty() {
             return Vec::new();
         }
-        let doubt = error!("its settings were not checked"; "run this again where the whole state can be read twice");
-        return vec![Finding::note(SUBJECT, doubt)];
+        let warning = error!("its settings were not checked"; "run this again where the whole state can be read twice");
+        return vec![Finding::note(SUBJECT, warning)];
     }
     findings(project, &loaded.fleet).unwrap_or_else(|error| vec![Finding::new(SUBJECT, Err(error))])
 }
@@ -53,26 +53,34 @@ pub fn examine(project: &Project, loaded: &Loaded) -> Vec<Finding> {
 fn findings(project: &Project, fleet: &Fleet) -> Result<Vec<Finding>> {
     let discovery = &project.settings().discovery;
     let (table, settings) = (MachineTypes::new(discovery)?, settings_of(discovery));
-    let surveys = load::any_states(project, |whole| survey(project, &whole, &table, &settings, fleet))?;
-    let types: BTreeSet<&str> = surveys.iter().flat_map(|it| &it.types).map(String::as_str).collect();
+    let observations = load::any_states(project, |whole| observation(project, &whole, &table, &settings, fleet))?;
+    let types: BTreeSet<&str> = observations
+        .iter()
+        .flat_map(|it| &it.types)
+        .map(String::as_str)
+        .collect();
 
-    let mut faults = unused_types(discovery, &table, &types);
+    let mut errors = unused_types(discovery, &table, &types);
     for (index, Setting { key, kind, path }) in settings.iter().enumerate() {
         let is_read = kind.is_none_or(|kind| types.contains(kind) && table.types.contains_key(kind));
-        if is_read && !surveys.iter().any(|survey| survey.has_value[index]) {
-            let fault = error!("{}: discovery.{key}: no machine has `{path}`", config::FILE);
-            faults.push(fault.hint(fix_for_path(key, &path.to_string())));
+        if is_read && !observations.iter().any(|observation| observation.has_value[index]) {
+            let error = error!("{}: discovery.{key}: no machine has `{path}`", config::FILE);
+            errors.push(error.hint(fix_for_path(key, &path.to_string())));
         }
     }
-    let mut findings: Vec<Finding> = faults.into_iter().map(|it| unmatched(project, SUBJECT, it)).collect();
+    let mut findings: Vec<Finding> = errors.into_iter().map(|it| unmatched(project, SUBJECT, it)).collect();
 
-    let hidden: Vec<&str> = surveys.iter().flat_map(|it| &it.hidden).map(String::as_str).collect();
+    let hidden: Vec<&str> = observations
+        .iter()
+        .flat_map(|it| &it.hidden)
+        .map(String::as_str)
+        .collect();
     if !hidden.is_empty() {
-        let doubt = error!("these machines are not hosts, because their state declares others: {}", first_few(&hidden);
+        let warning = error!("these machines are not hosts, because their state declares others: {}", first_few(&hidden);
             "declare them too, or set `always = true` under [discovery]");
-        findings.push(Finding::note(SUBJECT, doubt));
+        findings.push(Finding::note(SUBJECT, warning));
     }
-    let notes = surveys.iter().flat_map(|survey| &survey.notes);
+    let notes = observations.iter().flat_map(|observation| &observation.notes);
     findings.extend(notes.map(|note| Finding::note(SUBJECT, Error::new(note))));
     Ok(findings)
 }
@@ -102,7 +110,7 @@ fn settings_of(discovery: &Discovery) -> Vec<Setting<'_>> {
 
 fn unused_types(discovery: &Discovery, table: &MachineTypes, in_states: &BTreeSet<&str>) -> Vec<Error> {
     let is_model = |kind: &String| discovery.types.values().any(|it| it.like.as_ref() == Some(kind));
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     for (kind, entry) in discovery.types.iter().filter(|(kind, _)| !is_model(kind)) {
         let place = format!("{}: discovery.types.{kind}", config::FILE);
         if !in_states.contains(kind.as_str()) {
@@ -110,33 +118,33 @@ fn unused_types(discovery: &Discovery, table: &MachineTypes, in_states: &BTreeSe
                 Some(near) => format!("did you mean `{near}`?"),
                 None => "correct it, or remove it".to_owned(),
             };
-            faults.push(error!("{place}: no state has a resource of this type").hint(fix));
+            errors.push(error!("{place}: no state has a resource of this type").hint(fix));
         } else if !entry.ignore && !table.types.contains_key(kind) {
-            faults.push(error!("{place}: data sources are not read"; "set `data_sources = true` under [discovery]"));
+            errors.push(error!("{place}: data sources are not read"; "set `data_sources = true` under [discovery]"));
         }
     }
     let has_listing = in_states
         .iter()
         .any(|it| it.starts_with("data.") && table.types.contains_key(*it));
     if discovery.reads_data_sources() && !has_listing {
-        faults.push(
+        errors.push(
             error!("{}: discovery.data_sources: no state has a data source that lists machines", config::FILE;
             "add one, such as `aws_instances`, and apply"),
         );
     }
-    faults
+    errors
 }
 
-fn survey(
+fn observation(
     project: &Project,
     whole: &WholeState,
     table: &MachineTypes,
     settings: &[Setting],
     fleet: &Fleet,
-) -> Result<Survey> {
+) -> Result<Observation> {
     let state = whole.state;
     let paths: Vec<_> = settings.iter().map(|setting| (setting.kind, setting.path)).collect();
-    let mut survey = Survey {
+    let mut observation = Observation {
         types: state.resources.iter().map(|it| it.qualified_type()).collect(),
         has_value: cloud::paths_with_values(state, table, &paths)?,
         hidden: Vec::new(),
@@ -144,12 +152,12 @@ fn survey(
     };
     if project.always_discovers() || StateDeclarations::read(state, &whole.label.into())?.hosts.is_empty() {
         if !fleet.hosts.is_empty() {
-            survey.notes = missed::unknown_types(state, table)?;
+            observation.notes = missed::unknown_types(state, table)?;
         }
-        return Ok(survey);
+        return Ok(observation);
     }
     let machines = cloud::machines(state, table)?;
-    survey.notes = missed::unlisted_groups(state, table, &machines);
+    observation.notes = missed::unlisted_groups(state, table, &machines);
     let behind_hosts: HashSet<&String> = fleet.hosts.values().flat_map(|host| &host.objects).collect();
     let addresses: HashSet<&str> = fleet
         .hosts
@@ -161,8 +169,8 @@ fn survey(
             || machine.addresses.all().any(|ip| addresses.contains(&*ip.to_string()))
             || machine.names.iter().any(|name| fleet.has_host(name));
         if !has_host {
-            survey.hidden.push(machine.resource_address);
+            observation.hidden.push(machine.resource_address);
         }
     }
-    Ok(survey)
+    Ok(observation)
 }

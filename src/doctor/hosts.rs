@@ -58,8 +58,8 @@ pub fn key_files(connector: Connector) -> Vec<Finding> {
 
 fn key_file(file: &Path) -> Result<String> {
     let name = file.display();
-    let metadata = file.metadata().map_err(|fault| {
-        error!("{name}: {fault}"; "put the key there, or correct the host's identity file").caused_by(fault)
+    let metadata = file.metadata().map_err(|error| {
+        error!("{name}: {error}"; "put the key there, or correct the host's identity file").caused_by(error)
     })?;
     let mode = metadata.permissions().mode() & 0o777;
     if mode & 0o077 != 0 {
@@ -68,7 +68,7 @@ fn key_file(file: &Path) -> Result<String> {
     Ok(name.to_string())
 }
 
-/// A fault for each host that refuses, and one line for all that do not.
+/// An error for each host that refuses, and one line for all that do not.
 pub fn logins(connector: Connector) -> Vec<Finding> {
     let mut hosts = connector.fleet.sorted();
     hosts.retain(|host| connector.fleet.uses_ssh(host));
@@ -97,7 +97,7 @@ fn login(connector: Connector, host: &Host) -> Result<()> {
         return Ok(());
     }
     let error = error!("{}: {}", host.name, connector.explain_failure(host, &finished));
-    // That fault comes with its own fix.
+    // That error comes with its own fix.
     if has_changed_key(&finished) {
         return Err(error);
     }

@@ -1,4 +1,4 @@
-//! Checks each link between the code and the hosts, and says how to mend it.
+//! Checks each link between the code and the hosts, and says how to fix it.
 
 mod discovery;
 mod hosts;
@@ -16,7 +16,7 @@ use tfleet_process::Dependency;
 use tfleet_provider as provider;
 use tfleet_provider::install;
 use tfleet_tools::ssh::{Connector, SharedConnections};
-use tfleet_tools::tool::{Finding, Parallelism, Runner, Tool};
+use tfleet_tools::tool::{Finding, Parallelism, StepContext, Tool};
 use tfleet_tools::{ssh, toolset};
 
 /// Whether the checks include a login to each host.
@@ -26,9 +26,9 @@ pub enum Logins {
     LeftOut,
 }
 
-/// Hands each finding to `show` as soon as it is known. Any fault fails the command.
+/// Hands each finding to `show` as soon as it is known. Any error fails the command.
 pub fn examine(project: &Project, logins: Logins, show: &dyn Fn(&Finding) -> Result<()>) -> Result<()> {
-    let mut report = Examination { show, faults: 0 };
+    let mut report = Examination { show, errors: 0 };
     let tools = toolset::wired(project);
     let dir = RootModule::folder_or_project(project);
     if dir.is_dir() && tfcode::has_module_files(&dir)? {
@@ -51,32 +51,32 @@ pub fn examine(project: &Project, logins: Logins, show: &dyn Fn(&Finding) -> Res
             examine_fleet(project, &loaded, &tools, &mut report)?;
             if logins == Logins::Tried {
                 let shared = SharedConnections::to_jump_hosts(project, loaded.fleet.hosts.len());
-                let runner =
-                    Runner::new(project, &loaded, Parallelism::new(project, None), &|_| {}).sharing(shared.as_ref());
-                examine_logins(runner.connector(), &mut report)?;
+                let context = StepContext::new(project, &loaded, Parallelism::new(project, None), &|_| {})
+                    .sharing(shared.as_ref());
+                examine_logins(context.connector(), &mut report)?;
                 for server in toolset::servers() {
-                    report.add(server.examine(&runner))?;
+                    report.add(server.examine(&context))?;
                 }
             }
         }
         Err(error) => report.add([Finding::new("state", Err(error))])?,
     }
-    if report.faults > 0 {
-        return Err(error!("found {}", count(report.faults, "fault")).kind(ErrorKind::CheckFailed));
+    if report.errors > 0 {
+        return Err(error!("found {}", count(report.errors, "fault")).kind(ErrorKind::CheckFailed));
     }
     Ok(())
 }
 
 struct Examination<'a> {
     show: &'a dyn Fn(&Finding) -> Result<()>,
-    faults: usize,
+    errors: usize,
 }
 
 impl Examination<'_> {
     fn add(&mut self, findings: impl IntoIterator<Item = Finding>) -> Result<()> {
         for finding in findings {
             if finding.result.is_err() && !finding.may_be_meant {
-                self.faults += 1;
+                self.errors += 1;
             }
             (self.show)(&finding)?;
         }
@@ -102,7 +102,7 @@ fn own_version() -> Result<String> {
     .version()
 }
 
-/// A setting that matches nothing is a fault, unless it may be there for another environment.
+/// A setting that matches nothing is an error, unless it may be there for another environment.
 fn unmatched(project: &Project, subject: &'static str, error: Error) -> Finding {
     if project.settings().environments.is_empty() {
         Finding::new(subject, Err(error))

@@ -19,14 +19,14 @@ pub fn examine(project: &Project, loaded: &Loaded) -> Vec<Finding> {
     if fleet.hosts.is_empty() {
         return Vec::new();
     }
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     for (position, rule) in settings.keyed_groups.iter().enumerate() {
         if fleet
             .hosts
             .values()
             .all(|it| keyed_groups::groups_of(it, rule).is_empty())
         {
-            faults.push(
+            errors.push(
                 error!("keyed_groups[{position}]: the fact `{}` gives no group", rule.fact;
                 "name a fact that `tfleet explain HOST` shows unmasked, in the same letter case \
                 and with colons, like `tags:Role`"),
@@ -35,16 +35,16 @@ pub fn examine(project: &Project, loaded: &Loaded) -> Vec<Finding> {
     }
     for source in project.sources() {
         for pattern in source.outputs.iter().filter(|it| !has_output_var(fleet, it)) {
-            faults.push(error!("sources: the output `{pattern}` reaches no host";
+            errors.push(error!("sources: the output `{pattern}` reaches no host";
                 "check its name with `terraform output`; only the hosts of its own source get it"));
         }
     }
     // The members of a glob or a tree share their source's settings.
-    faults.dedup_by(|a, b| a.message == b.message);
-    let faults = faults
+    errors.dedup_by(|a, b| a.message == b.message);
+    let errors = errors
         .into_iter()
         .map(|it| unmatched(project, SUBJECT, it.at(config::FILE)));
-    faults
+    errors
         .chain(idle_exclusion(project, loaded))
         .chain(idle_targets(project, loaded))
         .collect()
@@ -72,9 +72,9 @@ fn idle_exclusion(project: &Project, loaded: &Loaded) -> Option<Finding> {
             && !RARE_FACTS.contains(&key.as_str())
             && loaded.fleet.hosts.values().all(|host| host.facts.get(&key).is_none())
         {
-            let fault = error!("{place}: no host has the fact `{key}`";
+            let error = error!("{place}: no host has the fact `{key}`";
                 "correct it; `tfleet explain HOST` lists a host's facts");
-            return Some(unmatched(project, SUBJECT, fault));
+            return Some(unmatched(project, SUBJECT, error));
         }
     }
     Some(idle(project, &place, target))
@@ -85,9 +85,9 @@ fn idle(project: &Project, place: &str, target: &str) -> Finding {
         let slip = error!("{place}: `{target}` is a glob on names, and matches none"; "for a fact, write `G@{target}`");
         return unmatched(project, SUBJECT, slip);
     }
-    let doubt =
+    let warning =
         error!("{place}: `{target}` matches no host"; "if it should, `tfleet explain HOST --target …` says why not");
-    Finding::note(SUBJECT, doubt)
+    Finding::note(SUBJECT, warning)
 }
 
 /// A group may well be empty for now.

@@ -18,7 +18,7 @@ use tfleet_base::{files, json, limits};
 use tfleet_config as config;
 use tfleet_config::{Flags, Naming, Project};
 use tfleet_tools::ssh::KNOWN_HOSTS;
-use tfleet_tools::tool::survey::{Adoption, Chooser, Survey, list_files};
+use tfleet_tools::tool::repository::{Adoption, Chooser, Repository, list_files};
 use tfleet_tools::tool::{Edits, Tool};
 use tfleet_tools::toolset::TOOLS;
 
@@ -51,7 +51,7 @@ impl Init<'_> {
         let file = files::paths::way(Path::new("."), &dir.join(config::FILE));
         let old_text = files::read_text_or_empty(&file, limits::CONFIG_BYTES)?;
         let present = project_of(&dir, &old_text).at(file.display())?;
-        let mut survey = Survey {
+        let mut repository = Repository {
             files: list_files(&dir)?,
             given: sources::given(&self.flags, &dir)?,
             root: dir.clone(),
@@ -59,12 +59,12 @@ impl Init<'_> {
             environments: present.settings().environments.keys().cloned().collect(),
             chooser: self.chooser,
         };
-        survey.modules = modules::roots(&survey);
-        let mut sources = Sources::find(self, &present, &mut survey)?;
+        repository.modules = modules::roots(&repository);
+        let mut sources = Sources::find(self, &present, &mut repository)?;
 
         let (mut tools, mut settings, mut tools_files) = (Vec::new(), json!({}), Vec::new());
         for tool in TOOLS {
-            let Some(adoption) = self.adopt(tool, &present, &survey)? else {
+            let Some(adoption) = self.adopt(tool, &present, &repository)? else {
                 continue;
             };
             tools.push(tool);
@@ -75,7 +75,7 @@ impl Init<'_> {
                 json::merge(&mut settings, adoption.settings);
             }
         }
-        let mut all: Value = sources.settle(self, &present, &survey)?;
+        let mut all: Value = sources.settle(self, &present, &repository)?;
         // A project that has settings has hosts by today's names already.
         if !file.exists() {
             all["discovery"]["name"] = Naming::FOR_NEW_PROJECTS.into();
@@ -103,7 +103,7 @@ impl Init<'_> {
     }
 
     /// `None` if the tool is not to be wired.
-    fn adopt(&self, tool: &Tool, present: &Project, survey: &Survey) -> Result<Option<Adoption>> {
+    fn adopt(&self, tool: &Tool, present: &Project, repository: &Repository) -> Result<Option<Adoption>> {
         let is_asked_for = self.tools.iter().any(|asked| asked.name == tool.name);
         if !is_asked_for && !self.tools.is_empty() {
             return Ok(None);
@@ -112,7 +112,7 @@ impl Init<'_> {
             let needs_refresh = is_asked_for || tool.wiring.calls_tfleet();
             return Ok(needs_refresh.then(Adoption::default));
         }
-        let adoption = tool.wiring.adopt(survey, is_asked_for)?;
+        let adoption = tool.wiring.adopt(repository, is_asked_for)?;
         Ok((is_asked_for || adoption.is_in_use).then_some(adoption))
     }
 }

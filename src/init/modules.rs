@@ -7,38 +7,38 @@ use indexmap::IndexMap;
 use tfleet_base::files::paths;
 use tfleet_config::tfcode::BackendBlock;
 use tfleet_config::{check_environment_name, layout, tfcode};
-use tfleet_tools::tool::survey::{Survey, folder_of, is_usual_environment};
+use tfleet_tools::tool::repository::{Repository, folder_of, is_usual_environment};
 
 const HOLDERS_OF_ENVIRONMENTS: [&str; 4] = ["envs", "env", "environments", "stages"];
 const HOLDERS_OF_PARTS: [&str; 6] = ["modules", "_modules", "examples", "example", "test", "tests"];
 
 /// The folders that can be applied, from the root. If that is one itself, it is the only one.
-pub fn roots(survey: &Survey) -> Vec<PathBuf> {
-    if layout::is_terraform_folder(&survey.root) || layout::is_unit(&survey.root) {
+pub fn roots(repository: &Repository) -> Vec<PathBuf> {
+    if layout::is_terraform_folder(&repository.root) || layout::is_unit(&repository.root) {
         return vec![PathBuf::new()];
     }
     let has_code = |file: &&PathBuf| layout::is_code_file(&file.file_name().unwrap_or_default().to_string_lossy());
-    let mut folders: BTreeSet<PathBuf> = survey
+    let mut folders: BTreeSet<PathBuf> = repository
         .files
         .iter()
         .filter(has_code)
         .map(|file| folder_of(file).to_owned())
         .collect();
-    let units = layout::units_below(&survey.root)
+    let units = layout::units_below(&repository.root)
         .into_iter()
-        .map(|unit| survey.way_to(&unit));
-    folders.extend(units.filter(|unit| survey.files.iter().any(|file| folder_of(file) == unit)));
+        .map(|unit| repository.way_to(&unit));
+    folders.extend(units.filter(|unit| repository.files.iter().any(|file| folder_of(file) == unit)));
     let called: BTreeSet<PathBuf> = folders
         .iter()
         .flat_map(|folder| {
-            let own = paths::resolved(&survey.root.join(folder));
+            let own = paths::resolved(&repository.root.join(folder));
             tfcode::local_modules(&own)
                 .into_iter()
                 .filter(move |called| *called != own)
         })
         .collect();
     let is_root = |folder: &PathBuf| {
-        let dir = paths::resolved(&survey.root.join(folder));
+        let dir = paths::resolved(&repository.root.join(folder));
         let has_state = || dir.join("terraform.tfstate").exists() || matches!(BackendBlock::written(&dir), Ok(Some(_)));
         layout::is_unit(&dir) || !called.contains(&dir) && (!is_among_parts(folder) || has_state())
     };

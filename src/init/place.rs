@@ -6,7 +6,7 @@ use tfleet_base::error::Result;
 use tfleet_base::files::paths;
 use tfleet_config as config;
 use tfleet_config::{Flags, layout};
-use tfleet_tools::tool::survey::list_files;
+use tfleet_tools::tool::repository::list_files;
 use tfleet_tools::toolset::TOOLS;
 
 /// The present project, else the current folder. One that holds only a half of its repository's work, the machines

@@ -10,7 +10,7 @@ use tfleet_base::secret::without_credentials;
 use tfleet_base::{bail, json};
 use tfleet_config as config;
 use tfleet_config::{Flags, Project, Source, layout};
-use tfleet_tools::tool::survey::{Adoption, Survey, as_setting};
+use tfleet_tools::tool::repository::{Adoption, Repository, as_setting};
 
 use super::variants::Variants;
 use super::{Init, modules};
@@ -54,16 +54,16 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// Also tells the survey which environments there are.
-    pub fn find(init: &Init, present: &Project, survey: &mut Survey) -> Result<Self> {
+    /// Also tells the repository which environments there are.
+    pub fn find(init: &Init, present: &Project, repository: &mut Repository) -> Result<Self> {
         let settings = present.settings();
         let is_blank =
             settings.sources.is_empty() && settings.environments.is_empty() && settings.terraform.dir.is_none();
-        let is_new = !survey.root.join(config::FILE).exists();
+        let is_new = !repository.root.join(config::FILE).exists();
         let mut sources = Self {
-            is_open: is_new || is_blank && !survey.has_code_at_root(),
+            is_open: is_new || is_blank && !repository.has_code_at_root(),
             environments: Map::new(),
-            states: survey
+            states: repository
                 .given
                 .iter()
                 .map(|from| (from.clone(), init.flags.env.clone()))
@@ -71,11 +71,11 @@ impl Sources {
             further: Vec::new(),
         };
         if sources.is_open {
-            tell_of_modules(survey);
+            tell_of_modules(repository);
         }
-        if sources.is_open && survey.given.is_empty() {
-            sources.environments = find_environments(init, survey)?;
-            survey.environments = sources.environments.keys().cloned().collect();
+        if sources.is_open && repository.given.is_empty() {
+            sources.environments = find_environments(init, repository)?;
+            repository.environments = sources.environments.keys().cloned().collect();
         }
         Ok(sources)
     }
@@ -104,10 +104,10 @@ impl Sources {
     }
 
     /// The settings to add.
-    pub fn settle(mut self, init: &Init, present: &Project, survey: &Survey) -> Result<Value> {
+    pub fn settle(mut self, init: &Init, present: &Project, repository: &Repository) -> Result<Value> {
         let mut settings = json!({});
         if !self.environments.is_empty() {
-            if let [only] = &survey.environments[..] {
+            if let [only] = &repository.environments[..] {
                 settings["default_environment"] = json!(only);
             }
             for (name, mut environment) in std::mem::take(&mut self.environments) {
@@ -132,21 +132,21 @@ impl Sources {
         }
         let mut list = Vec::new();
         if self.is_open && self.states.is_empty() {
-            list.extend(own_source(survey)?);
+            list.extend(own_source(repository)?);
         }
         self.add_to(&mut list, None);
-        let is_module = |from: &&String| survey.modules.iter().any(|module| as_setting(module) == **from);
+        let is_module = |from: &&String| repository.modules.iter().any(|module| as_setting(module) == **from);
         if let [only] = list.iter().filter(is_module).collect::<Vec<_>>()[..]
             && self.is_open
-            && !layout::is_unit(&survey.root.join(only))
+            && !layout::is_unit(&repository.root.join(only))
         {
             let mut terraform = if only == "." { json!({}) } else { json!({"dir": only}) };
             let module = if only == "." { Path::new("") } else { Path::new(only) };
-            json::merge(&mut terraform, Variants::of(survey, module).for_project()?);
+            json::merge(&mut terraform, Variants::of(repository, module).for_project()?);
             settings["terraform"] = terraform;
         }
         let default = json!([settings["terraform"]["dir"].as_str().unwrap_or(".")]);
-        if !list.is_empty() && (json!(list) != default || !survey.given.is_empty()) {
+        if !list.is_empty() && (json!(list) != default || !repository.given.is_empty()) {
             settings["sources"] = list.iter().map(|from| entry(from, init)).collect();
         }
         Ok(settings)
@@ -185,31 +185,31 @@ fn entry(from: &str, init: &Init) -> Value {
     }
 }
 
-fn tell_of_modules(survey: &Survey) {
-    let (units, modules): (Vec<PathBuf>, Vec<PathBuf>) = survey
+fn tell_of_modules(repository: &Repository) {
+    let (units, modules): (Vec<PathBuf>, Vec<PathBuf>) = repository
         .modules
         .iter()
         .cloned()
-        .partition(|it| layout::is_unit(&survey.root.join(it)));
+        .partition(|it| layout::is_unit(&repository.root.join(it)));
     for module in &modules {
-        survey.found("a Terraform root module", module);
+        repository.found("a Terraform root module", module);
     }
     match &units[..] {
         [] => {}
-        [only] => survey.found("a Terragrunt unit", only),
-        _ => survey.found(
+        [only] => repository.found("a Terragrunt unit", only),
+        _ => repository.found(
             &format!("{} Terragrunt units", units.len()),
             modules::common_folder(&units),
         ),
     }
 }
 
-fn find_environments(init: &Init, survey: &Survey) -> Result<Map<String, Value>> {
-    let by_environment = modules::by_environment(&survey.modules);
-    if let ([only], true) = (&survey.modules[..], by_environment.is_empty())
-        && !layout::is_unit(&survey.root.join(only))
+fn find_environments(init: &Init, repository: &Repository) -> Result<Map<String, Value>> {
+    let by_environment = modules::by_environment(&repository.modules);
+    if let ([only], true) = (&repository.modules[..], by_environment.is_empty())
+        && !layout::is_unit(&repository.root.join(only))
     {
-        return Variants::of(survey, only).environments(init.has_workspaces);
+        return Variants::of(repository, only).environments(init.has_workspaces);
     }
     let names: Vec<String> = by_environment.keys().cloned().collect();
     let mut environments = Map::new();
@@ -217,11 +217,14 @@ fn find_environments(init: &Init, survey: &Survey) -> Result<Map<String, Value>>
         let are_units = members
             .modules
             .iter()
-            .all(|module| layout::is_unit(&survey.root.join(module)));
+            .all(|module| layout::is_unit(&repository.root.join(module)));
         let settings = match &members.modules[..] {
             [only] if !are_units => {
                 let mut settings = json!({"dir": as_setting(only)});
-                json::merge(&mut settings, Variants::of(survey, only).for_environment(name, &names));
+                json::merge(
+                    &mut settings,
+                    Variants::of(repository, only).for_environment(name, &names),
+                );
                 settings
             }
             all if are_units && members.folders.len() == 1 => json!({"dir": as_setting(modules::common_folder(all))}),
@@ -230,7 +233,7 @@ fn find_environments(init: &Init, survey: &Survey) -> Result<Map<String, Value>>
         environments.insert(name.clone(), settings);
     }
     let is_in_one = |module: &&PathBuf| by_environment.values().any(|members| members.modules.contains(module));
-    for module in survey
+    for module in repository
         .modules
         .iter()
         .filter(|module| !names.is_empty() && !is_in_one(module))
@@ -244,20 +247,20 @@ fn find_environments(init: &Init, survey: &Survey) -> Result<Map<String, Value>>
 }
 
 /// The one root module, the tree of units, or else a fleet document.
-fn own_source(survey: &Survey) -> Result<Option<String>> {
-    if survey.modules.is_empty() {
+fn own_source(repository: &Repository) -> Result<Option<String>> {
+    if repository.modules.is_empty() {
         return Ok(FLEET_DOCUMENTS
             .into_iter()
-            .find(|name| survey.root.join(name).exists())
+            .find(|name| repository.root.join(name).exists())
             .map(str::to_owned));
     }
-    if survey
+    if repository
         .modules
         .iter()
-        .all(|module| layout::is_unit(&survey.root.join(module)))
+        .all(|module| layout::is_unit(&repository.root.join(module)))
     {
-        return Ok(Some(as_setting(modules::common_folder(&survey.modules))));
+        return Ok(Some(as_setting(modules::common_folder(&repository.modules))));
     }
-    let chosen = survey.choose("Which root module makes the machines?", &survey.modules, "--from")?;
+    let chosen = repository.choose("Which root module makes the machines?", &repository.modules, "--from")?;
     Ok(chosen.as_deref().map(as_setting))
 }

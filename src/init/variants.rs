@@ -9,7 +9,7 @@ use tfleet_base::files::paths;
 use tfleet_base::{files, limits};
 use tfleet_config::tfcode::BackendBlock;
 use tfleet_config::{check_environment_name, tfcode};
-use tfleet_tools::tool::survey::{Survey, as_setting, environment_of, folder_of, is_usual_environment};
+use tfleet_tools::tool::repository::{Repository, as_setting, environment_of, folder_of, is_usual_environment};
 
 /// Words in a file's name that do not name an environment.
 const PLAIN_WORDS: [&str; 22] = [
@@ -38,7 +38,7 @@ const PLAIN_WORDS: [&str; 22] = [
 ];
 
 pub struct Variants<'a> {
-    survey: &'a Survey<'a>,
+    repository: &'a Repository<'a>,
     module: &'a Path,
     /// From the root.
     var_files: Vec<PathBuf>,
@@ -47,17 +47,17 @@ pub struct Variants<'a> {
 
 impl<'a> Variants<'a> {
     /// A file in another module's folder is that module's. One in none may serve any.
-    pub fn of(survey: &'a Survey<'a>, module: &'a Path) -> Self {
-        let has_backend = matches!(BackendBlock::written(&survey.root.join(module)), Ok(Some(_)));
+    pub fn of(repository: &'a Repository<'a>, module: &'a Path) -> Self {
+        let has_backend = matches!(BackendBlock::written(&repository.root.join(module)), Ok(Some(_)));
         let (mut var_files, mut backend_files) = (Vec::new(), Vec::new());
-        for file in &survey.files {
+        for file in &repository.files {
             let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
             let is_vars = name.trim_end_matches(".json").ends_with(".tfvars");
             let is_in_backends = folder_of(file).to_string_lossy().contains("backend");
             let is_config = is_vars || [".hcl", ".conf", ".config"].iter().any(|ending| name.ends_with(ending));
             let is_backend = name.ends_with(".tfbackend") || is_config && (name.contains("backend") || is_in_backends);
             let is_sample = ["example", "sample", "template"].iter().any(|word| name.contains(word));
-            if is_sample || !(is_vars || is_backend) || !may_serve(survey, file, module) {
+            if is_sample || !(is_vars || is_backend) || !may_serve(repository, file, module) {
                 continue;
             }
             if is_backend {
@@ -67,7 +67,7 @@ impl<'a> Variants<'a> {
             }
         }
         Self {
-            survey,
+            repository,
             module,
             var_files,
             backend_files,
@@ -124,7 +124,7 @@ impl<'a> Variants<'a> {
     }
 
     fn uses_workspaces(&self, names: &[String], is_told: bool) -> Result<bool> {
-        let dir = self.survey.root.join(self.module);
+        let dir = self.repository.root.join(self.module);
         let exists = |name: &String| dir.join("terraform.tfstate.d").join(name).is_dir();
         let selected = tfcode::Folder::plain(&dir).selected_workspace()?;
         let mentions = |file: PathBuf| {
@@ -133,8 +133,8 @@ impl<'a> Variants<'a> {
         let is_evident = names.iter().any(exists)
             || selected.is_some_and(|name| names.contains(&name))
             || tfcode::module_files(&dir)?.into_iter().any(mentions) && !dir.join("terraform.tfstate").exists();
-        match self.survey.chooser.ask {
-            _ if self.survey.chooser.answers.contains_key("--var-file") => Ok(false),
+        match self.repository.chooser.ask {
+            _ if self.repository.chooser.answers.contains_key("--var-file") => Ok(false),
             Some(ask) if !is_told && !is_evident => {
                 let options = [
                     "a workspace for each".to_owned(),
@@ -154,11 +154,11 @@ impl<'a> Variants<'a> {
         let (named, mut var_files): (Vec<PathBuf>, Vec<PathBuf>) =
             self.var_files.iter().cloned().partition(|file| name_in(file).is_some());
         let question = "Which var file is for this state, unless --workspaces says that each has its own?";
-        var_files.extend(self.survey.choose(question, &named, "--var-file")?);
+        var_files.extend(self.repository.choose(question, &named, "--var-file")?);
         // A team that passes its var files by hand keeps doing so, until it says otherwise.
-        if self.survey.has_code_at_root() && !self.survey.chooser.answers.contains_key("--var-file") {
+        if self.repository.has_code_at_root() && !self.repository.chooser.answers.contains_key("--var-file") {
             for file in var_files.drain(..) {
-                self.survey
+                self.repository
                     .found("a var file, which `var_files` under [terraform] would pass on", &file);
             }
         }
@@ -172,10 +172,10 @@ impl<'a> Variants<'a> {
             ("backend_config", "a backend file", backend_files),
         ] {
             let from_module = |file: &PathBuf| {
-                self.survey.found(what, file);
+                self.repository.found(what, file);
                 as_setting(&paths::way(
-                    &self.survey.root.join(self.module),
-                    &self.survey.root.join(file),
+                    &self.repository.root.join(self.module),
+                    &self.repository.root.join(file),
                 ))
             };
             if !files.is_empty() {
@@ -186,8 +186,8 @@ impl<'a> Variants<'a> {
     }
 }
 
-fn may_serve(survey: &Survey, file: &Path, module: &Path) -> bool {
-    let has_code = |folder: &&Path| tfleet_config::layout::is_terraform_folder(&survey.root.join(folder));
+fn may_serve(repository: &Repository, file: &Path, module: &Path) -> bool {
+    let has_code = |folder: &&Path| tfleet_config::layout::is_terraform_folder(&repository.root.join(folder));
     folder_of(file)
         .ancestors()
         .find(has_code)

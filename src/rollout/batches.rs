@@ -5,7 +5,7 @@ use tfleet_base::wording::count;
 use tfleet_model::fleet::Host;
 use tfleet_model::{Amount, BatchSize, fleet};
 use tfleet_process as process;
-use tfleet_tools::tool::Runner;
+use tfleet_tools::tool::StepContext;
 use tfleet_tools::tool::events::{Event, Results};
 
 /// What a host that a rollout never reached is reported under.
@@ -13,7 +13,7 @@ pub const STEP: &str = "rollout";
 pub const INTERRUPTED: &str = "the run was interrupted";
 
 #[derive(Clone, Default)]
-pub struct Pace {
+pub struct RolloutPolicy {
     /// The last one repeats.
     pub batch: Vec<BatchSize>,
     pub max_failures: Option<Amount>,
@@ -24,7 +24,7 @@ pub struct Batch<'a> {
     pub is_last: bool,
 }
 
-impl Pace {
+impl RolloutPolicy {
     pub fn is_all_at_once(&self) -> bool {
         self.batch.is_empty() && self.max_failures.is_none()
     }
@@ -32,19 +32,19 @@ impl Pace {
     /// Calls `work` for each batch of `hosts`, and at least once. It adds what became of them to the results.
     pub fn roll_out(
         &self,
-        runner: &Runner,
+        context: &StepContext,
         hosts: &[&Host],
         results: &mut Results,
         mut work: impl FnMut(Batch, &mut Results) -> Result<()>,
     ) -> Result<()> {
-        let sizes = self.sizes(hosts.len(), runner.parallelism.hosts());
+        let sizes = self.sizes(hosts.len(), context.parallelism.hosts());
         let tolerated = self.max_failures.map_or(0, |most| most.of(hosts.len()));
         let mut rest = hosts;
         for (index, &size) in sizes.iter().enumerate() {
             let (hosts, later) = rest.split_at(size);
             rest = later;
             if sizes.len() > 1 {
-                (runner.report)(Event::Batch {
+                (context.report)(Event::Batch {
                     number: index + 1,
                     batches: sizes.len(),
                     hosts: &fleet::names(hosts),
@@ -62,7 +62,7 @@ impl Pace {
             } else {
                 continue;
             };
-            skip(runner, rest, &reason, results);
+            skip(context, rest, &reason, results);
             break;
         }
         Ok(())
@@ -86,10 +86,10 @@ impl Pace {
 }
 
 /// Reports hosts that no step has touched. One that never answered stays failed.
-pub fn skip(runner: &Runner, hosts: &[&Host], reason: &str, results: &mut Results) {
+pub fn skip(context: &StepContext, hosts: &[&Host], reason: &str, results: &mut Results) {
     for host in hosts {
         if !results.has_failed(&host.name) {
-            results.replace(runner.skipped(&host.name, STEP, reason));
+            results.replace(context.skipped(&host.name, STEP, reason));
         }
     }
 }
@@ -100,8 +100,8 @@ mod tests {
 
     use super::*;
 
-    fn pace(batch: &str) -> Pace {
-        Pace {
+    fn policy(batch: &str) -> RolloutPolicy {
+        RolloutPolicy {
             batch: batch.split_terminator(',').map(|size| size.parse().unwrap()).collect(),
             max_failures: None,
         }
@@ -109,18 +109,18 @@ mod tests {
 
     #[test]
     fn the_last_size_repeats_and_a_share_is_of_all_hosts() {
-        assert_eq!(pace("1,25%").sizes(10, 20), [1, 2, 2, 2, 2, 1]);
-        assert_eq!(pace("1%").sizes(2, 20), [1, 1]);
-        assert_eq!(pace("5,1").sizes(3, 20), [3]);
-        assert_eq!(pace("").sizes(30, 20), [30]);
-        assert_eq!(pace("2").sizes(0, 20), [0]);
+        assert_eq!(policy("1,25%").sizes(10, 20), [1, 2, 2, 2, 2, 1]);
+        assert_eq!(policy("1%").sizes(2, 20), [1, 1]);
+        assert_eq!(policy("5,1").sizes(3, 20), [3]);
+        assert_eq!(policy("").sizes(30, 20), [30]);
+        assert_eq!(policy("2").sizes(0, 20), [0]);
     }
 
     #[test]
     fn a_limit_on_failures_alone_takes_as_many_hosts_as_run_at_once() {
-        let limited = Pace {
+        let limited = RolloutPolicy {
             max_failures: Some(Amount::Hosts(1)),
-            ..Pace::default()
+            ..RolloutPolicy::default()
         };
         assert_eq!(limited.sizes(5, 2), [2, 2, 1]);
     }
@@ -130,7 +130,7 @@ mod tests {
 
         #[test]
         fn each_host_is_in_exactly_one_batch(batch in "([1-9][0-9]?%?,){0,4}", total in 1..500_usize) {
-            let sizes = pace(&batch).sizes(total, 20);
+            let sizes = policy(&batch).sizes(total, 20);
             prop_assert_eq!(sizes.iter().sum::<usize>(), total);
             prop_assert!(!sizes.contains(&0));
         }

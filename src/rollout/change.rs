@@ -8,21 +8,21 @@ use tfleet_base::error::{At, ErrorKind, Result};
 use tfleet_base::files::Scratch;
 use tfleet_config::{Project, tfcode};
 use tfleet_inventory::load;
-use tfleet_inventory::load::held::HeldHosts;
+use tfleet_inventory::load::pinned::PinnedHosts;
 use tfleet_inventory::load::{Loaded, Needs};
 use tfleet_inventory::terraform::saved_plan::PlanFile;
 use tfleet_inventory::terraform::{Goal, RootModule, arguments};
 use tfleet_model::plan::Plan;
 use tfleet_process::Lock;
 use tfleet_tools::tool::Parallelism;
+use tfleet_tools::tool::diff::{FleetDiff, HostAction};
 use tfleet_tools::tool::events::{Event, HostChange, Report, Site};
-use tfleet_tools::tool::forecast::{Forecast, HostAction};
 use tfleet_tools::toolset;
 
-use super::forecast::{Fleets, Forecaster, Tools, outline};
-use super::planner::{Planner, SavedPlan};
+use super::diff::{Differ, Fleets, Tools, outline};
 use super::staleness;
 use super::steps::Steps;
+use super::terraform_cli::{SavedPlan, TerraformCli};
 use super::workplace::Workplace;
 
 const PLAN_FOLDER: &str = "plan";
@@ -69,21 +69,21 @@ impl<'a> Change<'a> {
         let workplace = Workplace::prepare(project, root)?;
         workplace.require_saved_plans(project)?;
         check_workspace(project, &workplace.root, goal)?;
-        let planner = planner(project, &workplace);
+        let terraform_cli = terraform_cli(project, &workplace);
         let saved = match given.zip(options.plan_file) {
             Some((bytes, file)) => {
                 refuse_arguments_beside_plan(&workplace, options.terraform_arguments)?;
-                let saved = planner.read(bytes).at(file.display())?;
+                let saved = terraform_cli.read(bytes).at(file.display())?;
                 staleness::check(project, &workplace, &saved).at(file.display())?;
-                planner
+                terraform_cli
                     .describe(&saved)
                     .inspect_err(|_| workplace.print_failure(project))?;
                 saved
             }
-            None => workplace.plan_to_present(project, &planner, goal, options.terraform_arguments)?,
+            None => workplace.plan_to_present(project, &terraform_cli, goal, options.terraform_arguments)?,
         };
         if project.flags().within_rollout {
-            HeldHosts::release_finished(project, &workplace.state, &saved.plan)?;
+            PinnedHosts::release_finished(project, &workplace.state, &saved.plan)?;
         }
         let mut before = fleet_before(project)?;
         let may_drain = !saved.plan.is_empty() && !steps.before_destroy.is_empty();
@@ -109,8 +109,8 @@ impl<'a> Change<'a> {
         &self.saved
     }
 
-    pub fn planner(&self) -> Planner<'_> {
-        planner(self.options.project, &self.workplace)
+    pub fn terraform_cli(&self) -> TerraformCli<'_> {
+        terraform_cli(self.options.project, &self.workplace)
     }
 
     /// Prints Terraform's text of the plan, and returns the fleet on either side of it.
@@ -118,8 +118,8 @@ impl<'a> Change<'a> {
         self.workplace.present(self.options.project, self.plan())
     }
 
-    pub fn forecast(&self, steps: &Steps, fleets: &Fleets, tools: Tools) -> Result<Forecast> {
-        let forecaster = Forecaster {
+    pub fn diff(&self, steps: &Steps, fleets: &Fleets, tools: Tools) -> Result<FleetDiff> {
+        let differ = Differ {
             project: self.options.project,
             steps,
             plan: self.plan(),
@@ -127,23 +127,23 @@ impl<'a> Change<'a> {
             tools,
             earlier_code: None,
         };
-        forecaster.run()
+        differ.run()
     }
 
-    /// No fault in the fleet may stand in the way of its end.
-    pub fn forecast_of_destroy(&self, steps: &Steps) -> Result<Forecast> {
+    /// No error in the fleet may stand in the way of its end.
+    pub fn diff_of_destroy(&self, steps: &Steps) -> Result<FleetDiff> {
         let full = self
             .present()
-            .and_then(|fleets| self.forecast(steps, &fleets, Tools::LeftOut));
+            .and_then(|fleets| self.diff(steps, &fleets, Tools::LeftOut));
         full.or_else(|error| {
             log::debug!("only names are shown: {error}");
             outline(self.options.project, self.plan())
         })
     }
 
-    pub fn show(&self, forecast: &Forecast) {
+    pub fn show(&self, diff: &FleetDiff) {
         let mut hosts = Vec::new();
-        for (host, entry) in &forecast.hosts {
+        for (host, entry) in &diff.hosts {
             if entry.action != HostAction::Reconfigure {
                 hosts.push(HostChange {
                     host,
@@ -154,7 +154,7 @@ impl<'a> Change<'a> {
         (self.options.report)(Event::Plan {
             hosts: &hosts,
             site: &self.workplace.site,
-            forecast,
+            diff,
         });
     }
 
@@ -167,7 +167,8 @@ impl<'a> Change<'a> {
     }
 
     pub fn apply(&self) -> Result<()> {
-        self.planner().apply(&self.saved, self.options.terraform_arguments)?;
+        self.terraform_cli()
+            .apply(&self.saved, self.options.terraform_arguments)?;
         (self.options.report)(Event::Applied);
         Ok(())
     }
@@ -194,8 +195,8 @@ fn check_workspace(project: &Project, root: &RootModule, goal: Goal) -> Result<(
     }
 }
 
-fn planner<'a>(project: &Project, workplace: &'a Workplace) -> Planner<'a> {
-    Planner {
+fn terraform_cli<'a>(project: &Project, workplace: &'a Workplace) -> TerraformCli<'a> {
+    TerraformCli {
         driver: &workplace.driver,
         folder: project.private(PLAN_FOLDER),
     }
@@ -222,7 +223,7 @@ fn read_plan_file(file: &Path) -> Result<Vec<u8>> {
     }
 }
 
-/// A fleet that cannot be read must not stop the apply that would mend it. No apply mends a backend that is down.
+/// A fleet that cannot be read must not stop the apply that would fix it. No apply fixes a backend that is down.
 fn fleet_before(project: &Project) -> Result<Option<Loaded>> {
     match toolset::load_fleet(
         project,

@@ -5,7 +5,7 @@ use tfleet_base::error::Result;
 use tfleet_process as process;
 use tfleet_process::Job;
 use tfleet_tools::tool::events::Outcome;
-use tfleet_tools::tool::{Code, LineKind, Preflight, Runner, Work};
+use tfleet_tools::tool::{Code, LineKind, Preflight, StepContext, StepRequest};
 
 pub const STEP: &str = "command";
 const INTERPRETERS: [&str; 9] = ["sh", "bash", "dash", "zsh", "python", "ruby", "perl", "node", "pwsh"];
@@ -37,11 +37,11 @@ pub fn find_code(code: &mut Code, words: &[String]) {
     }
 }
 
-pub fn run(runner: &Runner, words: &[String], work: &Work) -> Result<Vec<Outcome>> {
-    let scratch = runner.scratch()?;
-    let names = work.names();
+pub fn run(context: &StepContext, words: &[String], request: &StepRequest) -> Result<Vec<Outcome>> {
+    let scratch = context.scratch()?;
+    let names = request.names();
     let file = scratch.write("hosts", &names)?;
-    let mut command = runner.project.command(&words[0])?;
+    let mut command = context.project.command(&words[0])?;
     command.args(&words[1..]).env("TFLEET_HOSTS_FILE", &file);
     if names.trim_end().len() <= MOST_BYTES_IN_VARIABLE {
         command.env("TFLEET_HOSTS", names.trim_end());
@@ -57,17 +57,17 @@ pub fn run(runner: &Runner, words: &[String], work: &Work) -> Result<Vec<Outcome
     let job = Job::new(command)
         .hiding_arguments(|_| true)
         .showing_prompts()
-        .timeout(work.timeout);
-    let finished = runner.run_here(job, work, |_, _| LineKind::Output)?;
+        .timeout(request.timeout);
+    let finished = context.run_here(job, request, |_, _| LineKind::Output)?;
     if finished.timed_out() {
-        return Err(work.timed_out());
+        return Err(request.timed_out());
     }
     if !finished.success() {
-        let error = error!("`{}` failed with {}", words[0], runner.failure_reason(&finished));
+        let error = error!("`{}` failed with {}", words[0], context.failure_reason(&finished));
         if process::Terminal::in_foreground().is_none() && finished.stderr.contains("/dev/tty") {
             return Err(error.hint("it wants to prompt, and there is no terminal to answer on"));
         }
         return Err(error);
     }
-    Ok(runner.outcome_of_each(work.hosts, work.step, &Ok(finished.ending())))
+    Ok(context.outcome_of_each(request.hosts, request.step, &Ok(finished.ending())))
 }

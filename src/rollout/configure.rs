@@ -15,13 +15,13 @@ use tfleet_process as process;
 use tfleet_process::DeferInterrupts;
 use tfleet_tools::ssh::SharedConnections;
 use tfleet_tools::tool::events::{Event, Report, Results};
-use tfleet_tools::tool::{Consent, Parallelism, Runner, Sessions};
+use tfleet_tools::tool::{Consent, Parallelism, Sessions, StepContext};
 use tfleet_tools::toolset;
 
-use super::batches::Pace;
-use super::journal::Journal;
+use super::batches::RolloutPolicy;
 use super::pass::{Course, Pass};
-use super::receipt::{CurrentExports, InputReader, Ledger, Part, Progress, State};
+use super::receipt::{AttemptStatus, CurrentExports, HostState, InputKind, InputReader, Receipts};
+use super::receipt_cache::ReceiptCache;
 use super::rerun::{Apply, Remaining, Rerun};
 use super::scope::{Portion, Scope, Search, TIME_TO_ANSWER};
 use super::step_choice::{ChosenSteps, Extent, StepChoice};
@@ -35,7 +35,7 @@ pub struct Configure<'a> {
     pub target: Option<Target<'a>>,
     pub scope: Scope,
     pub choice: StepChoice,
-    pub pace: Pace,
+    pub policy: RolloutPolicy,
     pub is_dry_run: bool,
     pub shows_diffs: bool,
     pub parallelism: Parallelism,
@@ -51,7 +51,7 @@ pub(super) struct Subject<'a> {
     pub loaded: &'a Loaded,
     pub steps: &'a Steps,
     pub chosen: &'a ChosenSteps,
-    pub journal: Journal<'a>,
+    pub cache: ReceiptCache<'a>,
     /// The hosts that an apply has just made.
     pub arrivals: BTreeSet<String>,
     pub portion: Option<&'a Portion>,
@@ -72,7 +72,7 @@ impl Configure<'_> {
             loaded: &loaded,
             steps: &steps,
             chosen: &chosen,
-            journal: Journal::of_project(project, &loaded)?,
+            cache: ReceiptCache::of_project(project, &loaded)?,
             arrivals: BTreeSet::new(),
             portion: None,
         };
@@ -88,13 +88,13 @@ impl Configure<'_> {
         }
     }
 
-    fn runner<'a>(&'a self, loaded: &'a Loaded, shared: Option<&'a SharedConnections>) -> Runner<'a> {
-        Runner {
+    fn context<'a>(&'a self, loaded: &'a Loaded, shared: Option<&'a SharedConnections>) -> StepContext<'a> {
+        StepContext {
             shared,
             wait: self.readiness.deadline,
             consent: self.consent,
             shows_diffs: self.shows_diffs,
-            ..Runner::new(self.project, loaded, self.parallelism, self.report)
+            ..StepContext::new(self.project, loaded, self.parallelism, self.report)
         }
     }
 
@@ -104,17 +104,17 @@ impl Configure<'_> {
             return Ok(());
         }
         let shared = SharedConnections::to_jump_hosts(self.project, loaded.fleet.hosts.len());
-        let runner = self.runner(loaded, shared.as_ref());
-        let failures = toolset::update_servers(&runner, None)
+        let context = self.context(loaded, shared.as_ref());
+        let failures = toolset::update_servers(&context, None)
             .map_err(|error| error.further_hint("the steps are done; after that, run this again with --changed"))?;
         let hosts: Vec<&Host> = failures
             .iter()
             .filter_map(|it| loaded.fleet.hosts.get(it.host.as_str()))
             .collect();
         if let Some(step) = failures.first().map(|failure| failure.step.clone()) {
-            let mut ledger = Ledger::new(&runner, Journal::of_project(self.project, loaded)?)?;
-            ledger.survey(&hosts, TIME_TO_ANSWER)?;
-            ledger.withdraw(&hosts, &Progress::Failed { step })?;
+            let mut receipts = Receipts::new(&context, ReceiptCache::of_project(self.project, loaded)?)?;
+            receipts.probe(&hosts, TIME_TO_ANSWER)?;
+            receipts.withdraw(&hosts, &AttemptStatus::Failed { step })?;
         }
         results.extend(failures);
         Ok(())
@@ -123,7 +123,7 @@ impl Configure<'_> {
     /// Whether the run is meant for each selected host, whatever happens to the others. One that it never gets to
     /// is then unfinished.
     pub(super) fn takes_up_all(&self) -> bool {
-        self.scope == Scope::All && self.pace.is_all_at_once() && !self.choice.is_given() && !self.is_dry_run
+        self.scope == Scope::All && self.policy.is_all_at_once() && !self.choice.is_given() && !self.is_dry_run
     }
 
     pub(super) fn rerun<'a>(&'a self, workspace: &'a str, apply: Option<Apply<'a>>) -> Rerun<'a> {
@@ -142,7 +142,7 @@ impl Configure<'_> {
     pub(super) fn work_on(&self, subject: Subject, check: impl Fn() -> Result<()>) -> Result<Results> {
         let Subject {
             loaded,
-            mut journal,
+            mut cache,
             portion,
             ..
         } = subject;
@@ -153,12 +153,12 @@ impl Configure<'_> {
         let _deferred = DeferInterrupts::start()?;
         let shared = SharedConnections::open(self.project, selected.len());
         let sessions = Sessions::default();
-        let runner = Runner {
+        let context = StepContext {
             // A dry run neither undoes another run's work, nor is undone by it.
             sessions: (!self.is_dry_run).then_some(&sessions),
-            ..self.runner(loaded, shared.as_ref())
+            ..self.context(loaded, shared.as_ref())
         };
-        let course = Course::new(subject.chosen, &runner)?;
+        let course = Course::new(subject.chosen, &context)?;
         if portion.is_none() {
             self.keep_those_with_steps(&mut selected, &course)?;
         }
@@ -166,17 +166,17 @@ impl Configure<'_> {
             check()?;
         }
         let reader = InputReader::new(self.project, loaded, &subject.steps.configure)?;
-        journal.forget_departed(&loaded.fleet);
+        cache.forget_departed(&loaded.fleet);
         if self.takes_up_all() {
-            journal.take_up(&selected);
-            journal.save()?;
+            cache.take_up(&selected);
+            cache.save()?;
         }
 
-        let mut ledger = Ledger::new(&runner, journal)?;
+        let mut receipts = Receipts::new(&context, cache)?;
         let search = Search {
             scope: self.scope,
-            runner: &runner,
-            ledger: &ledger,
+            context: &context,
+            receipts: &receipts,
             reader: &reader,
             readiness: self.readiness,
             portion,
@@ -191,7 +191,7 @@ impl Configure<'_> {
             &hosts
         };
         let pass = Pass {
-            runner: &runner,
+            context: &context,
             course: &course,
             reader: &reader,
             arrivals: &subject.arrivals,
@@ -199,16 +199,16 @@ impl Configure<'_> {
         };
         let is_selection = self.target.is_some() || self.scope != Scope::All || portion.is_some();
         if self.is_dry_run {
-            pass.dry_run(&hosts, is_selection, &ledger, &mut results)?;
+            pass.dry_run(&hosts, is_selection, &receipts, &mut results)?;
             return Ok(results);
         }
-        tell_which_keep_no_receipt(&hosts, &ledger);
-        ledger.copy_answers(&selected);
-        ledger.journal.save()?;
-        self.roll_out(&pass, &hosts, is_selection, &mut ledger, &mut results)?;
+        tell_which_keep_no_receipt(&hosts, &receipts);
+        receipts.cache_answers(&selected);
+        receipts.cache.save()?;
+        self.roll_out(&pass, &hosts, is_selection, &mut receipts, &mut results)?;
         if !hosts.is_empty() && results.failed().next().is_none() && !process::interrupted() {
-            self.follow_exports(&pass, candidates, hosts.len(), portion, &mut ledger, &mut results)?;
-            tell_what_stays_outdated(&pass, &hosts, &ledger);
+            self.follow_exports(&pass, candidates, hosts.len(), portion, &mut receipts, &mut results)?;
+            tell_what_stays_outdated(&pass, &hosts, &receipts);
         }
         Ok(results)
     }
@@ -241,12 +241,12 @@ impl Configure<'_> {
         pass: &Pass,
         hosts: &[&Host],
         is_selection: bool,
-        ledger: &mut Ledger,
+        receipts: &mut Receipts,
         results: &mut Results,
     ) -> Result<()> {
-        self.pace.roll_out(pass.runner, hosts, results, |batch, results| {
+        self.policy.roll_out(pass.context, hosts, results, |batch, results| {
             // What a tool does beyond the fleet is done once, with the last batch.
-            pass.run(batch.hosts, is_selection || !batch.is_last, ledger, results)
+            pass.run(batch.hosts, is_selection || !batch.is_last, receipts, results)
         })
     }
 
@@ -257,18 +257,18 @@ impl Configure<'_> {
         candidates: &[&Host],
         worked_on: usize,
         portion: Option<&Portion>,
-        ledger: &mut Ledger,
+        receipts: &mut Receipts,
         results: &mut Results,
     ) -> Result<()> {
         if !pass.course.publishes() || self.choice.is_given() {
             return Ok(());
         }
-        let were_settled_together = self.pace.is_all_at_once() && worked_on == candidates.len();
+        let were_settled_together = self.policy.is_all_at_once() && worked_on == candidates.len();
         let exports = CurrentExports::read(pass.reader)?;
         let mut behind = candidates.to_vec();
         behind.retain(|host| {
-            let standing = ledger.standing(host, |then| {
-                let is_shown_the_same = then.parts.get(&Part::ShownExports) == exports.shown_to(host).as_ref();
+            let status = receipts.status(host, |then| {
+                let is_shown_the_same = then.parts.get(&InputKind::ShownExports) == exports.shown_to(host).as_ref();
                 if were_settled_together && is_shown_the_same {
                     return Vec::new();
                 }
@@ -277,7 +277,7 @@ impl Configure<'_> {
                 }
                 exports.known_changes(host, then)
             });
-            standing.state == State::Outdated
+            status.state == HostState::Outdated
         });
         if behind.is_empty() {
             return Ok(());
@@ -286,7 +286,7 @@ impl Configure<'_> {
             "this run changed the exports of other hosts, so it goes on to {}",
             first_few(&fleet::names(&behind))
         );
-        self.roll_out(pass, &behind, true, ledger, results)
+        self.roll_out(pass, &behind, true, receipts, results)
     }
 
     /// What would find all that a failure has left to do.
@@ -306,16 +306,16 @@ fn names_of(hosts: &[&Host]) -> BTreeSet<String> {
     hosts.iter().map(|host| host.name.to_string()).collect()
 }
 
-fn tell_which_keep_no_receipt(hosts: &[&Host], ledger: &Ledger) {
+fn tell_which_keep_no_receipt(hosts: &[&Host], receipts: &Receipts) {
     let mut closed = hosts.to_vec();
-    closed.retain(|host| ledger.has_no_place(host));
+    closed.retain(|host| receipts.has_no_place(host));
     if !closed.is_empty() {
         let names = first_few(&fleet::names(&closed));
         log::warn!("only this clone will know of this run on {names}: a receipt needs `sh` and a writable home");
     }
 }
 
-fn tell_what_stays_outdated(pass: &Pass, hosts: &[&Host], ledger: &Ledger) {
+fn tell_what_stays_outdated(pass: &Pass, hosts: &[&Host], receipts: &Receipts) {
     let changed = pass.reader.code_changed_since();
     if !changed.is_empty() {
         let files = first_few(&changed.iter().map(String::as_str).collect::<Vec<_>>());
@@ -326,7 +326,7 @@ fn tell_what_stays_outdated(pass: &Pass, hosts: &[&Host], ledger: &Ledger) {
         );
     }
     let mut partial = hosts.to_vec();
-    partial.retain(|host| pass.extent(host) != Extent::Whole && !ledger.recorded_state(host).is_up_to_date());
+    partial.retain(|host| pass.extent(host) != Extent::Whole && !receipts.recorded_state(host).is_up_to_date());
     if !partial.is_empty() {
         let names = first_few(&fleet::names(&partial));
         log::info!("this run did only part of the work, so it does not make {names} current");

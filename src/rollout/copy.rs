@@ -8,7 +8,7 @@ use tfleet_base::parallel::in_parallel;
 use tfleet_model::fleet::Host;
 use tfleet_process::Job;
 use tfleet_tools::ssh::{SSH_FAILED, has_changed_key};
-use tfleet_tools::tool::Runner;
+use tfleet_tools::tool::StepContext;
 use tfleet_tools::tool::events::Outcome;
 
 pub const STEP: &str = "cp";
@@ -47,14 +47,14 @@ impl Copy<'_> {
         Ok(())
     }
 
-    pub fn run(&self, runner: &Runner, hosts: &[&Host]) -> Vec<Outcome> {
-        in_parallel(hosts, runner.parallelism.hosts(), |host| {
-            runner.outcome(&host.name, STEP, self.on_host(runner, host))
+    pub fn run(&self, context: &StepContext, hosts: &[&Host]) -> Vec<Outcome> {
+        in_parallel(hosts, context.parallelism.hosts(), |host| {
+            context.outcome(&host.name, STEP, self.on_host(context, host))
         })
     }
 
-    fn on_host(&self, runner: &Runner, host: &Host) -> Result<String> {
-        let connector = runner.connector();
+    fn on_host(&self, context: &StepContext, host: &Host) -> Result<String> {
+        let connector = context.connector();
         let user = self.user.map(|user| format!("User={user}"));
         // With SFTP, no shell on the host reads the paths.
         let mut flags = vec!["-s"];
@@ -72,7 +72,7 @@ impl Copy<'_> {
                     .arg(to)
             }
         };
-        runner.report_running(host, STEP, "");
+        context.report_running(host, STEP, "");
         let mut finished = Job::new(scp).run()?;
         if finished.success() {
             return Ok("copied".to_owned());
@@ -87,7 +87,7 @@ impl Copy<'_> {
             .lines()
             .filter(|line| !is_ssh_failure || !line.ends_with(": Connection closed"));
         finished.stderr = said.collect::<Vec<_>>().join("; ");
-        bail!("{}", runner.failure_reason(&finished))
+        bail!("{}", context.failure_reason(&finished))
     }
 }
 

@@ -6,12 +6,12 @@ use tfleet_inventory::terraform::Goal;
 use tfleet_model::fleet::Host;
 use tfleet_tools::ssh::Connector;
 use tfleet_tools::tool::events::Results;
-use tfleet_tools::tool::{Consent, Runner};
+use tfleet_tools::tool::{Consent, StepContext};
 use tfleet_tools::toolset;
 
 use super::change::{Change, ChangeOptions};
 use super::drain::Drain;
-use super::journal::Journal;
+use super::receipt_cache::ReceiptCache;
 use super::step_targets;
 use super::steps::Steps;
 
@@ -20,13 +20,13 @@ pub fn down(options: &ChangeOptions, consent: Consent) -> Result<()> {
     let project = options.project;
     let steps = Steps::of(project)?;
     let change = Change::new(options, Goal::Destroy, &steps)?;
-    let forecast = change.forecast_of_destroy(&steps)?;
-    if let Some(before) = change.before.as_ref().filter(|_| !forecast.leaving().is_empty()) {
+    let diff = change.diff_of_destroy(&steps)?;
+    if let Some(before) = change.before.as_ref().filter(|_| !diff.leaving().is_empty()) {
         step_targets::refuse_unknown_groups(project, &steps.before_destroy, &[before])?;
     }
-    let drain = Drain::of_plan(options, &change, &forecast, &steps.before_destroy);
+    let drain = Drain::of_plan(options, &change, &diff, &steps.before_destroy);
     let drain = drain.map_err(|error| error.further_hint("nothing was applied"))?;
-    change.show(&forecast);
+    change.show(&diff);
     change.confirm()?;
     if let Some(drain) = drain {
         drain.run()?;
@@ -43,9 +43,9 @@ pub fn down(options: &ChangeOptions, consent: Consent) -> Result<()> {
     )?;
     let is_gone = |host: &&Host| !after.fleet.has_host(&host.name);
     let gone: Vec<&Host> = before.fleet.hosts.values().filter(is_gone).collect();
-    let mut journal = Journal::open(project, &change.workplace.state)?;
-    journal.forget_departed(&after.fleet);
-    journal.save()?;
+    let mut cache = ReceiptCache::open(project, &change.workplace.state)?;
+    cache.forget_departed(&after.fleet);
+    cache.save()?;
 
     let given_for = &gone.iter().map(|host| host.name.to_string()).collect();
     let updated = update_servers(options, before, &mut after, Consent { given_for, ..consent });
@@ -58,11 +58,11 @@ fn update_servers(options: &ChangeOptions, before: &Loaded, after: &mut Loaded, 
     if toolset::has_server(options.project, after) {
         toolset::prepare_to_connect(options.project, after, None)?;
     }
-    let runner = |loaded| Runner {
+    let context = |loaded| StepContext {
         consent,
-        ..Runner::new(options.project, loaded, options.parallelism, options.report)
+        ..StepContext::new(options.project, loaded, options.parallelism, options.report)
     };
-    let failures = toolset::update_servers(&runner(after), Some(&runner(before)))?;
+    let failures = toolset::update_servers(&context(after), Some(&context(before)))?;
     if failures.is_empty() {
         return Ok(());
     }

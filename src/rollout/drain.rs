@@ -12,14 +12,14 @@ use tfleet_model::fleet::Host;
 use tfleet_process as process;
 use tfleet_process::DeferInterrupts;
 use tfleet_tools::ssh::{Connector, SharedConnections};
+use tfleet_tools::tool::diff::FleetDiff;
 use tfleet_tools::tool::events::Results;
-use tfleet_tools::tool::forecast::Forecast;
-use tfleet_tools::tool::{Runner, Sessions};
+use tfleet_tools::tool::{Sessions, StepContext};
 
 use super::change::{Change, ChangeOptions};
-use super::journal::Journal;
 use super::pipeline::Pipeline;
-use super::receipt::{Ledger, Progress};
+use super::receipt::{AttemptStatus, Receipts};
+use super::receipt_cache::ReceiptCache;
 use super::steps::{Assignment, Step};
 use super::wait::Readiness;
 use super::{batches, preflight, wait};
@@ -42,10 +42,10 @@ impl<'a> Drain<'a> {
     pub fn of_plan(
         options: &'a ChangeOptions<'a>,
         change: &'a Change<'a>,
-        forecast: &Forecast,
+        diff: &FleetDiff,
         steps: &'a [Step],
     ) -> Result<Option<Self>> {
-        let leaving = forecast.leaving();
+        let leaving = diff.leaving();
         for name in BTreeSet::from_iter(options.dead) {
             if leaving.contains(name.as_str()) {
                 log::info!("{name} goes without any before-destroy step, since --dead names it");
@@ -72,7 +72,7 @@ impl<'a> Drain<'a> {
         let Some(before) = before else {
             let names = Vec::from_iter(leaving);
             bail!("the before-destroy steps cannot run on {}, since the fleet cannot be read", first_few(&names);
-                "mend the fleet first, or go without them: {}", dead_flag(&names));
+                "fix the fleet first, or go without them: {}", dead_flag(&names));
         };
         let steps = Assignment::of_each(steps, before)?;
         for step in &steps {
@@ -112,12 +112,12 @@ impl<'a> Drain<'a> {
 
     /// A host that answered and refused is not dead, and to skip its steps is what they are there to prevent.
     pub fn hint_for_silent_hosts(&self, results: &Results) -> Option<String> {
-        let is_silent = |name: &&str| results.of(name).is_some_and(|result| result.last.step == wait::STEP);
-        let silent: Vec<&str> = results.failed().filter(is_silent).collect();
-        if silent.is_empty() || process::interrupted() {
+        let is_unreachable = |name: &&str| results.of(name).is_some_and(|result| result.last.step == wait::STEP);
+        let unreachable: Vec<&str> = results.failed().filter(is_unreachable).collect();
+        if unreachable.is_empty() || process::interrupted() {
             return None;
         }
-        let flag = dead_flag(&[self.dead.as_slice(), &silent].concat());
+        let flag = dead_flag(&[self.dead.as_slice(), &unreachable].concat());
         Some(format!("if a machine is dead already, go without its steps: {flag}"))
     }
 
@@ -125,33 +125,33 @@ impl<'a> Drain<'a> {
         let project = self.options.project;
         Connector::new(project, &self.before.fleet).update_known_hosts()?;
         let shared = SharedConnections::open(project, self.hosts.len());
-        let runner = Runner {
+        let context = StepContext {
             shared: shared.as_ref(),
             sessions: Some(&Sessions::default()),
-            ..Runner::new(project, self.before, self.options.parallelism, self.options.report)
+            ..StepContext::new(project, self.before, self.options.parallelism, self.options.report)
         };
-        let mut ledger = Ledger::new(&runner, Journal::open(project, self.state)?)?;
+        let mut receipts = Receipts::new(&context, ReceiptCache::open(project, self.state)?)?;
         let readiness = Readiness {
             deadline: LONGEST_WAIT.min(self.options.wait),
             cloud_init: Some(false),
         };
-        let mut results = Results::from_iter(wait::wait(&runner, &self.hosts, readiness, Some(&ledger)));
+        let mut results = Results::from_iter(wait::wait(&context, &self.hosts, readiness, Some(&receipts)));
         // Nothing will be applied, so no other host should be taken out of service.
         if results.failed().next().is_some() {
-            batches::skip(&runner, &self.hosts, "another host did not answer", &mut results);
+            batches::skip(&context, &self.hosts, "another host did not answer", &mut results);
             return Ok(results);
         }
         let pipeline = Pipeline {
-            runner: &runner,
+            context: &context,
             hosts: &self.hosts,
             is_selection: true,
-            others: &ledger.others(&BTreeSet::new()),
+            others: &receipts.others(&BTreeSet::new()),
             is_dry_run: false,
         };
         // If the apply fails, a drained host is still there, and must be configured again.
         let mut touched = self.hosts.clone();
         touched.retain(|host| self.steps.iter().any(|step| step.runs_on(host, &self.before.fleet)));
-        results.extend(ledger.withdraw(&touched, &Progress::Drained)?);
+        results.extend(receipts.withdraw(&touched, &AttemptStatus::Drained)?);
         for step in &self.steps {
             pipeline.run(step, &mut results)?;
         }

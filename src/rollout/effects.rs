@@ -25,7 +25,7 @@ impl<'a> Effects<'a> {
     }
 
     /// A step that was a dry run, unless another did the same work, as where a check comes before the real run.
-    pub fn only_rehearsed(&self, host: &Host) -> Option<&'a Step> {
+    pub fn only_dry_run(&self, host: &Host) -> Option<&'a Step> {
         let does_work_of = |real: &Step, dry: &Step| {
             real.action.kind() == dry.action.kind() && real.action.words_of_work() == dry.action.words_of_work()
         };

@@ -39,7 +39,7 @@ pub fn load_applied_fleet(up: &Up, proposal: &Proposal) -> Result<Loaded> {
         .filter(|it| !earlier.contains(*it))
         .collect();
     let all: HashSet<&String> = objects.values().flatten().collect();
-    let arriving: HashSet<&str> = proposal.forecast.arriving().collect();
+    let arriving: HashSet<&str> = proposal.diff.arriving().collect();
 
     for host in loaded.fleet.hosts.values() {
         let machine = host.machine().fingerprints();

@@ -7,13 +7,13 @@ use tfleet_base::wording::first_few;
 use tfleet_model::fleet::Host;
 use tfleet_process as process;
 use tfleet_tools::tool::events::{Outcome, Results};
-use tfleet_tools::tool::{Others, Runner};
+use tfleet_tools::tool::{Others, StepContext};
 use tfleet_tools::toolset;
 
 use super::batches;
 use super::effects::Effects;
 use super::pipeline::Pipeline;
-use super::receipt::{CurrentExports, InputReader, Inputs, Ledger, Part, Progress, Verdict};
+use super::receipt::{AttemptStatus, CurrentExports, InputKind, InputReader, Inputs, Receipts, Verdict};
 use super::step_choice::{ChosenSteps, Extent};
 use super::steps::Assignment;
 
@@ -25,11 +25,11 @@ pub struct Course<'a> {
 }
 
 impl<'a> Course<'a> {
-    pub fn new(chosen: &'a ChosenSteps, runner: &Runner<'a>) -> Result<Self> {
+    pub fn new(chosen: &'a ChosenSteps, context: &StepContext<'a>) -> Result<Self> {
         Ok(Self {
-            steps: Assignment::of_each(&chosen.steps, runner.loaded)?,
-            left_out: Assignment::of_each(&chosen.left_out, runner.loaded)?,
-            altered: Assignment::of_each(&chosen.altered, runner.loaded)?,
+            steps: Assignment::of_each(&chosen.steps, context.loaded)?,
+            left_out: Assignment::of_each(&chosen.left_out, context.loaded)?,
+            altered: Assignment::of_each(&chosen.altered, context.loaded)?,
         })
     }
 
@@ -45,7 +45,7 @@ impl<'a> Course<'a> {
 }
 
 pub struct Pass<'a> {
-    pub runner: &'a Runner<'a>,
+    pub context: &'a StepContext<'a>,
     pub course: &'a Course<'a>,
     pub reader: &'a InputReader<'a>,
     /// The hosts that an apply has just made.
@@ -54,12 +54,18 @@ pub struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    pub fn dry_run(&self, hosts: &[&Host], is_selection: bool, ledger: &Ledger, results: &mut Results) -> Result<()> {
+    pub fn dry_run(
+        &self,
+        hosts: &[&Host],
+        is_selection: bool,
+        receipts: &Receipts,
+        results: &mut Results,
+    ) -> Result<()> {
         let pipeline = Pipeline {
-            runner: self.runner,
+            context: self.context,
             hosts,
             is_selection,
-            others: &self.others(ledger),
+            others: &self.others(receipts),
             is_dry_run: true,
         };
         for step in &self.course.steps {
@@ -68,31 +74,37 @@ impl Pass<'_> {
         Ok(())
     }
 
-    pub fn run(&self, batch: &[&Host], is_selection: bool, ledger: &mut Ledger, results: &mut Results) -> Result<()> {
+    pub fn run(
+        &self,
+        batch: &[&Host],
+        is_selection: bool,
+        receipts: &mut Receipts,
+        results: &mut Results,
+    ) -> Result<()> {
         let pipeline = Pipeline {
-            runner: self.runner,
+            context: self.context,
             hosts: batch,
             is_selection,
-            others: &self.others(ledger),
+            others: &self.others(receipts),
             is_dry_run: false,
         };
         let hosts = pipeline.passing(results);
         if process::interrupted() {
-            batches::skip(self.runner, &hosts, batches::INTERRUPTED, results);
+            batches::skip(self.context, &hosts, batches::INTERRUPTED, results);
             return Ok(());
         }
         let exports = CurrentExports::read(self.reader)?;
         let if_passed: Vec<Option<Verdict>> = hosts
             .iter()
-            .map(|host| self.verdict_of_part(host, ledger, &exports))
+            .map(|host| self.verdict_of_part(host, receipts, &exports))
             .collect();
-        let if_rehearsed: Vec<Verdict> = hosts.iter().map(|host| unfinished_verdict(host, ledger)).collect();
+        let if_dry_run: Vec<Verdict> = hosts.iter().map(|host| unfinished_verdict(host, receipts)).collect();
         let mut inputs: HashMap<&str, Inputs> = hosts.iter().map(|host| (&*host.name, self.reader.of(host))).collect();
 
-        results.extend(ledger.withdraw(&hosts, &Progress::Started)?);
+        results.extend(receipts.withdraw(&hosts, &AttemptStatus::Started)?);
 
         for server in toolset::servers() {
-            server.before_steps(self.runner, &hosts);
+            server.before_steps(self.context, &hosts);
         }
         let mut were_shown = HashSet::new();
         let mut effects = Effects::default();
@@ -106,7 +118,7 @@ impl Pass<'_> {
                 {
                     inputs
                         .entry(&host.name)
-                        .and_modify(|it| it.set(Part::ShownExports, exports.shown_to(host)));
+                        .and_modify(|it| it.set(InputKind::ShownExports, exports.shown_to(host)));
                 }
             }
             let earlier: Vec<usize> = hosts.iter().map(|host| steps_of(host, results).len()).collect();
@@ -122,8 +134,8 @@ impl Pass<'_> {
         }
 
         let mut verdicts = Vec::new();
-        let mut rehearsed: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-        for (host, (if_passed, if_rehearsed)) in hosts.into_iter().zip(if_passed.into_iter().zip(if_rehearsed)) {
+        let mut dry_runs: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        for (host, (if_passed, if_dry_run)) in hosts.into_iter().zip(if_passed.into_iter().zip(if_dry_run)) {
             let (Some(result), Some(mut inputs)) = (results.of(&host.name), inputs.remove(&*host.name)) else {
                 continue;
             };
@@ -132,43 +144,43 @@ impl Pass<'_> {
             }
             let step = result.last.step.clone();
             let verdict = if result.last.has_failed() {
-                Verdict::Stopped(Progress::Failed { step })
-            } else if let Some(dry) = effects.only_rehearsed(host) {
-                rehearsed.entry(&dry.place).or_default().push(&host.name);
-                if_rehearsed
+                Verdict::Stopped(AttemptStatus::Failed { step })
+            } else if let Some(dry) = effects.only_dry_run(host) {
+                dry_runs.entry(&dry.place).or_default().push(&host.name);
+                if_dry_run
             } else {
                 let is_unmanaged = effects.are_none(host);
                 if_passed.unwrap_or(Verdict::Configured { inputs, is_unmanaged })
             };
             verdicts.push((host, verdict));
         }
-        for (step, names) in rehearsed {
+        for (step, names) in dry_runs {
             log::warn!(
                 "{step} was a dry run, so it does not make {} current",
                 first_few(&names)
             );
         }
-        results.extend(ledger.record(verdicts)?);
+        results.extend(receipts.record(verdicts)?);
         // Such a connection would serve the next run too.
-        if self.runner.project.settings().ssh.reuse_seconds() > 0 {
-            self.runner.prepare_sessions(&pipeline.passing(results));
+        if self.context.project.settings().ssh.reuse_seconds() > 0 {
+            self.context.prepare_sessions(&pipeline.passing(results));
         }
         Ok(())
     }
 
     /// Only a step with exports asks.
-    fn others(&self, ledger: &Ledger) -> Others {
+    fn others(&self, receipts: &Receipts) -> Others {
         if !self.course.publishes() {
             return Others::default();
         }
         Others {
             within_reach: self.within_reach.clone(),
-            ..ledger.others(self.arrivals)
+            ..receipts.others(self.arrivals)
         }
     }
 
     pub fn extent(&self, host: &Host) -> Extent {
-        let has_any = |steps: &[Assignment]| steps.iter().any(|step| step.runs_on(host, &self.runner.loaded.fleet));
+        let has_any = |steps: &[Assignment]| steps.iter().any(|step| step.runs_on(host, &self.context.loaded.fleet));
         if has_any(&self.course.altered) {
             Extent::Altered
         } else if has_any(&self.course.left_out) {
@@ -179,27 +191,27 @@ impl Pass<'_> {
     }
 
     /// What a host will be once it has passed, if the run does only part of its work.
-    fn verdict_of_part(&self, host: &Host, ledger: &Ledger, exports: &CurrentExports) -> Option<Verdict> {
+    fn verdict_of_part(&self, host: &Host, receipts: &Receipts, exports: &CurrentExports) -> Option<Verdict> {
         let is_current = || {
-            ledger
-                .standing(host, |then| exports.changes(host, then))
+            receipts
+                .status(host, |then| exports.changes(host, then))
                 .state
                 .is_up_to_date()
         };
         match self.extent(host) {
             Extent::Whole => None,
             Extent::SomeSteps if is_current() => Some(Verdict::AsBefore),
-            _ => Some(unfinished_verdict(host, ledger)),
+            _ => Some(unfinished_verdict(host, receipts)),
         }
     }
 }
 
 /// For a host on which only part of the work was done.
-fn unfinished_verdict(host: &Host, ledger: &Ledger) -> Verdict {
-    if ledger.recorded_state(host).is_configured() {
-        Verdict::Stopped(Progress::Partial)
+fn unfinished_verdict(host: &Host, receipts: &Receipts) -> Verdict {
+    if receipts.recorded_state(host).is_configured() {
+        Verdict::Stopped(AttemptStatus::Partial)
     } else {
-        Verdict::Stopped(Progress::Incomplete)
+        Verdict::Stopped(AttemptStatus::Incomplete)
     }
 }
 

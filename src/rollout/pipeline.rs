@@ -10,13 +10,13 @@ use tfleet_model::fleet;
 use tfleet_model::fleet::Host;
 use tfleet_process as process;
 use tfleet_tools::tool::events::{Event, Outcome, Results};
-use tfleet_tools::tool::{Others, Runner, Work};
+use tfleet_tools::tool::{Others, StepContext, StepRequest};
 
 use super::retry;
 use super::steps::{Assignment, Step};
 
 pub struct Pipeline<'a> {
-    pub runner: &'a Runner<'a>,
+    pub context: &'a StepContext<'a>,
     /// Sorted by name.
     pub hosts: &'a [&'a Host],
     /// A target, a flag or a batch chose them.
@@ -44,14 +44,14 @@ impl<'a> Pipeline<'a> {
         let is_selection = self.is_selection || step.target.is_some();
         // A playbook may have plays for this computer and for a static inventory, even beside an empty fleet.
         let runs_without_hosts =
-            step.action.reaches_beyond_fleet() && !is_selection && self.runner.loaded.fleet.hosts.is_empty();
+            step.action.reaches_beyond_fleet() && !is_selection && self.context.loaded.fleet.hosts.is_empty();
         if hosts.is_empty() && !runs_without_hosts {
             return Ok(());
         }
-        let fleet = &self.runner.loaded.fleet;
+        let fleet = &self.context.loaded.fleet;
         let mut all_hosts = fleet.sorted();
         all_hosts.retain(|host| host.is_reachable() && assignment.runs_on(host, fleet));
-        let work = Work {
+        let request = StepRequest {
             step: &step.name,
             hosts: &hosts,
             all_hosts: &all_hosts,
@@ -61,18 +61,18 @@ impl<'a> Pipeline<'a> {
             is_dry_run: self.is_dry_run,
         };
         let outcomes = self
-            .start(step, &work)
-            .or_else(|error| self.runner.failure_of_each(&work, error))?;
-        self.record(&work, outcomes, results);
+            .start(step, &request)
+            .or_else(|error| self.context.failure_of_each(&request, error))?;
+        self.record(&request, outcomes, results);
         Ok(())
     }
 
     fn skip(&self, step: &Step, host: &Host) -> Option<Outcome> {
         if self.is_dry_run && !step.action.has_dry_run() {
-            return Some(self.runner.skipped(&host.name, &step.name, "it has no dry run"));
+            return Some(self.context.skipped(&host.name, &step.name, "it has no dry run"));
         }
         if step.action.needs_ssh() {
-            return self.runner.skipped_without_ssh(host, &step.name);
+            return self.context.skipped_without_ssh(host, &step.name);
         }
         None
     }
@@ -89,27 +89,31 @@ impl<'a> Pipeline<'a> {
         others
     }
 
-    fn start(&self, step: &Step, work: &Work) -> Result<Vec<Outcome>> {
+    fn start(&self, step: &Step, request: &StepRequest) -> Result<Vec<Outcome>> {
         process::stop_if_interrupted()?;
-        let _stage = Stage::start(format!("the {} step on {}", step.name, count(work.hosts.len(), "host")));
-        (self.runner.report)(Event::Step {
+        let _stage = Stage::start(format!(
+            "the {} step on {}",
+            step.name,
+            count(request.hosts.len(), "host")
+        ));
+        (self.context.report)(Event::Step {
             step: &step.name,
-            hosts: &fleet::names(work.hosts),
+            hosts: &fleet::names(request.hosts),
         });
-        self.runner.prepare_sessions(work.hosts);
+        self.context.prepare_sessions(request.hosts);
         match step.retry_for {
-            Some(limit) if !self.is_dry_run => retry::run(self.runner, &step.action, work, limit),
-            _ => step.action.run(self.runner, work),
+            Some(limit) if !self.is_dry_run => retry::run(self.context, &step.action, request, limit),
+            _ => step.action.run(self.context, request),
         }
     }
 
     /// Only an outcome of this very step lets a host pass it.
-    fn record(&self, work: &Work, outcomes: Vec<Outcome>, results: &mut Results) {
+    fn record(&self, request: &StepRequest, outcomes: Vec<Outcome>, results: &mut Results) {
         let judged: HashSet<String> = outcomes.iter().map(|outcome| outcome.host.clone()).collect();
         results.extend(outcomes);
-        for host in work.hosts.iter().filter(|host| !judged.contains(&*host.name)) {
+        for host in request.hosts.iter().filter(|host| !judged.contains(&*host.name)) {
             let silence = error!("the step gave no result for it");
-            results.add(self.runner.outcome(&host.name, work.step, Err(silence)));
+            results.add(self.context.outcome(&host.name, request.step, Err(silence)));
         }
     }
 }
@@ -122,25 +126,25 @@ mod tests {
     use tfleet_tools::tool::code::testing::project;
 
     use super::*;
-    use crate::rollout::steps::Action;
+    use crate::rollout::steps::StepAction;
 
     /// Runs `work` on the hosts `a`, `b` and `c`, which have answered. Returns the last outcome of each, in words.
-    fn outcomes_after(work: impl FnOnce(&Pipeline, &mut Results)) -> Vec<String> {
+    fn outcomes_after(request: impl FnOnce(&Pipeline, &mut Results)) -> Vec<String> {
         let (_dir, project) = project(&[
             ("tfleet.toml", "sources = ['fleet.yaml']"),
             ("fleet.yaml", "hosts: {a: {}, b: {}, c: {}}"),
         ]);
         let loaded = load::fleet(&project, Needs::default()).unwrap();
-        let runner = Runner::new(&project, &loaded, Parallelism::Flag(1), &|_| {});
+        let context = StepContext::new(&project, &loaded, Parallelism::Flag(1), &|_| {});
         let pipeline = Pipeline {
-            runner: &runner,
+            context: &context,
             hosts: &loaded.fleet.sorted(),
             is_selection: false,
             others: &Others::default(),
             is_dry_run: false,
         };
-        let mut results = Results::from_iter(runner.outcome_of_each(pipeline.hosts, "wait", &Ok("ready".into())));
-        work(&pipeline, &mut results);
+        let mut results = Results::from_iter(context.outcome_of_each(pipeline.hosts, "wait", &Ok("ready".into())));
+        request(&pipeline, &mut results);
         let lasts = results.into_sorted().into_iter().map(|result| result.last);
         lasts
             .map(|last| format!("{}: {:?}: {}", last.host, last.status, last.detail))
@@ -150,13 +154,13 @@ mod tests {
     #[test]
     fn a_host_that_a_step_says_nothing_of_has_failed_it_despite_an_earlier_pass() {
         let outcomes = outcomes_after(|pipeline, results| {
-            let work = Work::new("salt", pipeline.hosts);
-            let passed = pipeline.runner.outcome("a", "salt", Ok("done".into()));
-            let failed = pipeline.runner.outcome("b", "salt", Err(error!("broken")));
-            pipeline.record(&work, vec![passed, failed], results);
+            let request = StepRequest::new("salt", pipeline.hosts);
+            let passed = pipeline.context.outcome("a", "salt", Ok("done".into()));
+            let failed = pipeline.context.outcome("b", "salt", Err(error!("broken")));
+            pipeline.record(&request, vec![passed, failed], results);
         });
-        let silent = "c: Failed: the step gave no result for it";
-        assert_eq!(outcomes, ["a: Ok: done", "b: Failed: broken", silent]);
+        let unreachable = "c: Failed: the step gave no result for it";
+        assert_eq!(outcomes, ["a: Ok: done", "b: Failed: broken", unreachable]);
     }
 
     #[test]
@@ -164,9 +168,9 @@ mod tests {
         let outcomes = outcomes_after(|pipeline, results| {
             let steps = [Step {
                 target: Some("not c".to_owned()),
-                ..Step::new(Action::Command(vec!["missing".to_owned()]))
+                ..Step::new(StepAction::Command(vec!["missing".to_owned()]))
             }];
-            let assignments = Assignment::of_each(&steps, pipeline.runner.loaded).unwrap();
+            let assignments = Assignment::of_each(&steps, pipeline.context.loaded).unwrap();
             pipeline.run(&assignments[0], results).unwrap();
         });
         let failure = "Failed: cannot run `missing`: it is missing, or not executable; install it, or put it on PATH";

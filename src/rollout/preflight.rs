@@ -17,7 +17,7 @@ use tfleet_tools::tool::Preflight;
 use tfleet_tools::{ssh, toolset};
 
 use super::change::Change;
-use super::forecast::outline;
+use super::diff::outline;
 use super::steps::{Assignment, Step};
 
 pub fn check(
@@ -116,7 +116,7 @@ fn check_folders_own_settings(project: &Project, change: &Change, steps: &[Step]
 
 /// For a plan whose state no source is known to read.
 fn check_hosts_reach_the_fleet(project: &Project, change: &Change) -> Result<()> {
-    // The forecast is of the fleet, which lacks these very hosts.
+    // The diff is of the fleet, which lacks these very hosts.
     let outline = outline(project, change.plan())?;
     let made: Vec<&str> = outline.arriving().collect();
     if made.is_empty() {

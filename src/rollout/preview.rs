@@ -11,11 +11,11 @@ use tfleet_inventory::load::StateKey;
 use tfleet_inventory::terraform::saved_plan::PlanFile;
 use tfleet_inventory::terraform::{Goal, RootModule, arguments};
 use tfleet_model::plan::Plan;
-use tfleet_tools::tool::forecast::Forecast;
+use tfleet_tools::tool::diff::FleetDiff;
 
-use super::forecast::{EarlierCode, Fleets, Forecaster, Tools};
-use super::planner::Planner;
+use super::diff::{Differ, EarlierCode, Fleets, Tools};
 use super::steps::Steps;
+use super::terraform_cli::TerraformCli;
 use super::workplace::Workplace;
 use super::{change, staleness};
 
@@ -31,7 +31,7 @@ pub struct Preview<'a> {
 }
 
 impl Preview<'_> {
-    pub fn run(&self) -> Result<Forecast> {
+    pub fn run(&self) -> Result<FleetDiff> {
         let project = self.project;
         let steps = Steps::of(project)?;
         let earlier_code = self
@@ -50,7 +50,7 @@ impl Preview<'_> {
             Some(PlanFile::Saved(bytes)) => self.ask_terraform(Some(bytes), &mut notes)?,
             None => self.ask_terraform(None, &mut notes)?,
         };
-        let forecaster = Forecaster {
+        let differ = Differ {
             project,
             steps: &steps,
             plan: &plan,
@@ -58,14 +58,14 @@ impl Preview<'_> {
             tools: Tools::Required,
             earlier_code: earlier_code.as_ref().map(|code| code.dir.as_path()),
         };
-        let mut forecast = forecaster.run()?;
-        forecast.notes.extend(notes);
+        let mut diff = differ.run()?;
+        diff.notes.extend(notes);
         // Only a plan that could be shown can have been reviewed.
         if let Some(out) = self.out {
             files::write(out, &bytes, FileMode::Private)?;
             log::info!("saved the plan; `tfleet up --plan {}` applies it", out.display());
         }
-        Ok(forecast)
+        Ok(diff)
     }
 
     /// Reads the saved plan that is given, or else makes one.
@@ -82,19 +82,19 @@ impl Preview<'_> {
         }
         // Another run may be using the project's own folder for plans.
         let temporary = files::private_temp_dir(&std::env::temp_dir(), "tfleet-plan")?;
-        let planner = Planner {
+        let terraform_cli = TerraformCli {
             driver: &workplace.driver,
             folder: temporary.path().join("plan"),
         };
         let saved = match given.zip(self.plan_file) {
             Some((bytes, file)) => {
                 change::refuse_arguments_beside_plan(&workplace, self.terraform_arguments)?;
-                let saved = planner.read(bytes).at(file.display())?;
-                let fault = staleness::check(project, &workplace, &saved).err();
-                notes.extend(fault.map(|fault| format!("`up --plan` would refuse it: {}", fault.message)));
+                let saved = terraform_cli.read(bytes).at(file.display())?;
+                let error = staleness::check(project, &workplace, &saved).err();
+                notes.extend(error.map(|error| format!("`up --plan` would refuse it: {}", error.message)));
                 saved
             }
-            None => workplace.plan_to_present(project, &planner, Goal::Apply, self.terraform_arguments)?,
+            None => workplace.plan_to_present(project, &terraform_cli, Goal::Apply, self.terraform_arguments)?,
         };
         Ok((workplace.present(project, &saved.plan)?, saved.plan, saved.bytes))
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tfleet_base::error::Result;
 use tfleet_base::{bail, shell};
 use tfleet_model::fleet::Host;
-use tfleet_tools::tool::{Probe, Runner};
+use tfleet_tools::tool::{Probe, StepContext};
 
 use super::login;
 
@@ -39,8 +39,13 @@ pub fn leftovers(host: &Host, probe: &Probe) -> Option<Obstacle> {
     })
 }
 
-pub fn cloud_init(runner: &Runner, host: &Host, must_succeed: bool, timeout: Duration) -> Result<Option<Obstacle>> {
-    let connector = runner.connector();
+pub fn cloud_init(
+    context: &StepContext,
+    host: &Host,
+    must_succeed: bool,
+    timeout: Duration,
+) -> Result<Option<Obstacle>> {
+    let connector = context.connector();
     let finished = login::run(connector, host, &shell::script(CLOUD_INIT, &[])?, timeout)?;
     let hint = "see `cloud-init status --long` there, or set `cloud_init = false` under [ssh]";
     let reason = match finished.code() {

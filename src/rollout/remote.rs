@@ -7,56 +7,62 @@ use tfleet_model::fleet::Host;
 use tfleet_process::{Finished, Stream};
 use tfleet_tools::ssh::SSH_FAILED;
 use tfleet_tools::tool::events::Outcome;
-use tfleet_tools::tool::{Runner, Work};
+use tfleet_tools::tool::{StepContext, StepRequest};
 
 pub const STEP: &str = "run";
 
 /// `tfleet run` on one host. `on_text` gets the output as it comes, without its secrets.
-pub fn on_host(runner: &Runner, host: &Host, script: &str, work: &Work, on_text: impl FnMut(Stream, &str)) -> Outcome {
-    let result = run(runner, host, script, work, on_text).and_then(|finished| match finished.code() {
+pub fn on_host(
+    context: &StepContext,
+    host: &Host,
+    script: &str,
+    request: &StepRequest,
+    on_text: impl FnMut(Stream, &str),
+) -> Outcome {
+    let result = run(context, host, script, request, on_text).and_then(|finished| match finished.code() {
         Some(0) => Ok(finished.ending()),
         // The caller has the whole of stderr.
         _ => bail!("{}", finished.ending()),
     });
-    runner.outcome(&host.name, work.step, result)
+    context.outcome(&host.name, request.step, result)
 }
 
 /// The `run` step.
-pub fn step(runner: &Runner, script: &str, work: &Work) -> Vec<Outcome> {
-    in_parallel(work.hosts, runner.parallelism.hosts(), |host| {
-        let finished = runner
+pub fn step(context: &StepContext, script: &str, request: &StepRequest) -> Vec<Outcome> {
+    in_parallel(request.hosts, context.parallelism.hosts(), |host| {
+        let finished = context
             .marked(host, script)
-            .and_then(|script| run(runner, host, &script, work, |_, _| {}));
+            .and_then(|script| run(context, host, &script, request, |_, _| {}));
         let result = finished.and_then(|finished| match finished.code() {
             Some(0) => Ok(finished.ending()),
             _ if finished.timed_out() => {
-                runner.end_work(host);
-                Err(work.timed_out())
+                context.end_work(host);
+                Err(request.timed_out())
             }
-            _ => bail!("{}", runner.failure_reason(&finished)),
+            _ => bail!("{}", context.failure_reason(&finished)),
         });
-        runner.outcome(&host.name, work.step, result)
+        context.outcome(&host.name, request.step, result)
     })
 }
 
 /// A failure of SSH itself is an error.
 fn run(
-    runner: &Runner,
+    context: &StepContext,
     host: &Host,
     script: &str,
-    work: &Work,
+    request: &StepRequest,
     mut on_text: impl FnMut(Stream, &str),
 ) -> Result<Finished> {
-    runner.report_running(host, work.step, "");
-    let mut log = runner.log(work.step, Some(&host.name));
-    let finished = runner
+    context.report_running(host, request.step, "");
+    let mut log = context.log(request.step, Some(&host.name));
+    let finished = context
         .remote_job(host, script)?
-        .timeout(work.timeout)
+        .timeout(request.timeout)
         .watch(|stream, text| {
             on_text(stream, &log.write(stream, text));
         })?;
     if finished.code() == Some(SSH_FAILED) {
-        bail!("{}", runner.connector().explain_failure(host, &finished));
+        bail!("{}", context.connector().explain_failure(host, &finished));
     }
     Ok(finished)
 }

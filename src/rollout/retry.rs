@@ -7,9 +7,9 @@ use tfleet_base::error::Result;
 use tfleet_base::parallel::in_parallel;
 use tfleet_process as process;
 use tfleet_tools::tool::events::{Event, Outcome, Status};
-use tfleet_tools::tool::{Runner, Work};
+use tfleet_tools::tool::{StepContext, StepRequest};
 
-use super::steps::Action;
+use super::steps::StepAction;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -17,18 +17,23 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const SHORTEST_TRY: Duration = Duration::from_secs(5);
 
 /// No try starts later than `limit` after the first.
-pub fn run(runner: &Runner, action: &Action, work: &Work, limit: Duration) -> Result<Vec<Outcome>> {
-    if !matches!(action, Action::Remote(_)) {
-        return in_rounds(runner, action, work, limit);
+pub fn run(context: &StepContext, action: &StepAction, request: &StepRequest, limit: Duration) -> Result<Vec<Outcome>> {
+    if !matches!(action, StepAction::Remote(_)) {
+        return in_rounds(context, action, request, limit);
     }
     // Each host has its own command, and so its own clock.
-    let outcomes = in_parallel(work.hosts.chunks(1), runner.parallelism.hosts(), |hosts| {
-        in_rounds(runner, action, &Work { hosts, ..*work }, limit)
+    let outcomes = in_parallel(request.hosts.chunks(1), context.parallelism.hosts(), |hosts| {
+        in_rounds(context, action, &StepRequest { hosts, ..*request }, limit)
     });
     Ok(outcomes.into_iter().collect::<Result<Vec<_>>>()?.concat())
 }
 
-fn in_rounds(runner: &Runner, action: &Action, work: &Work, limit: Duration) -> Result<Vec<Outcome>> {
+fn in_rounds(
+    context: &StepContext,
+    action: &StepAction,
+    request: &StepRequest,
+    limit: Duration,
+) -> Result<Vec<Outcome>> {
     let report_all_but_failures = |event: Event| {
         if !matches!(
             event,
@@ -37,23 +42,23 @@ fn in_rounds(runner: &Runner, action: &Action, work: &Work, limit: Duration) -> 
                 ..
             }
         ) {
-            (runner.report)(event);
+            (context.report)(event);
         }
     };
-    let patient = Runner {
+    let patient = StepContext {
         report: &report_all_but_failures,
-        ..*runner
+        ..*context
     };
     let start = Instant::now();
     let mut pause = FIRST_PAUSE;
-    let mut hosts = work.hosts.to_vec();
+    let mut hosts = request.hosts.to_vec();
     let mut decided = Vec::new();
     loop {
-        let round = Work {
+        let round = StepRequest {
             hosts: &hosts,
-            is_selection: work.is_selection || hosts.len() < work.hosts.len(),
-            timeout: time_for_try(action, work, limit.saturating_sub(start.elapsed())),
-            ..*work
+            is_selection: request.is_selection || hosts.len() < request.hosts.len(),
+            timeout: time_for_try(action, request, limit.saturating_sub(start.elapsed())),
+            ..*request
         };
         let outcomes = action
             .run(&patient, &round)
@@ -70,13 +75,13 @@ fn in_rounds(runner: &Runner, action: &Action, work: &Work, limit: Duration) -> 
                 if waited >= limit {
                     outcome.detail = format!("still failing after {}: {}", in_seconds(limit), outcome.detail);
                 }
-                runner.report_outcome(&outcome);
+                context.report_outcome(&outcome);
                 decided.push(outcome);
             }
             return Ok(decided);
         }
         for outcome in &failed {
-            runner.report_waiting(&outcome.host, work.step, &outcome.detail, waited, limit);
+            context.report_waiting(&outcome.host, request.step, &outcome.detail, waited, limit);
         }
         process::sleep_until(Instant::now() + pause.min(limit - waited));
         pause = LONGEST_PAUSE.min(pause * 2);
@@ -84,11 +89,11 @@ fn in_rounds(runner: &Runner, action: &Action, work: &Work, limit: Duration) -> 
 }
 
 /// A health check that hangs must fail too. A tool's run may rightly take longer than the time for retries.
-fn time_for_try(action: &Action, work: &Work, left: Duration) -> Option<Duration> {
+fn time_for_try(action: &StepAction, request: &StepRequest, left: Duration) -> Option<Duration> {
     match action {
-        Action::Remote(_) => work
+        StepAction::Remote(_) => request
             .timeout
             .or(Some(Duration::from_secs(left.as_secs() + 1).max(SHORTEST_TRY))),
-        _ => work.timeout,
+        _ => request.timeout,
     }
 }

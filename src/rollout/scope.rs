@@ -7,10 +7,10 @@ use tfleet_base::error::Result;
 use tfleet_base::wording::{count, first_few};
 use tfleet_model::fleet;
 use tfleet_model::fleet::Host;
-use tfleet_tools::tool::Runner;
+use tfleet_tools::tool::StepContext;
 use tfleet_tools::tool::events::{Event, Results, Status};
 
-use super::receipt::{CurrentExports, InputReader, Ledger, Part, State};
+use super::receipt::{CurrentExports, HostState, InputKind, InputReader, Receipts};
 use super::wait;
 use super::wait::Readiness;
 
@@ -42,8 +42,8 @@ impl Portion {
 /// Finds the hosts that need work, and waits for them.
 pub struct Search<'a> {
     pub scope: Scope,
-    pub runner: &'a Runner<'a>,
-    pub ledger: &'a Ledger<'a>,
+    pub context: &'a StepContext<'a>,
+    pub receipts: &'a Receipts<'a>,
     pub reader: &'a InputReader<'a>,
     pub readiness: Readiness,
     pub portion: Option<&'a Portion>,
@@ -54,16 +54,16 @@ impl Search<'_> {
     pub fn hosts<'h>(&self, selected: &[&'h Host]) -> Result<(Vec<&'h Host>, Results)> {
         let mut hosts = selected.to_vec();
         if self.scope == Scope::All {
-            let outcomes = wait::wait(self.runner, &hosts, self.readiness, Some(self.ledger));
+            let outcomes = wait::wait(self.context, &hosts, self.readiness, Some(self.receipts));
             return Ok((hosts, Results::from_iter(outcomes)));
         }
         let exports = CurrentExports::read(self.reader)?;
-        let silent = self.ledger.survey(
+        let unreachable = self.receipts.probe(
             selected,
             TIME_TO_ANSWER.min(self.readiness.deadline.max(wait::SHORTEST_TRY)),
         )?;
-        hosts.retain(|host| match silent.get(&*host.name) {
-            Some(fault) => self.must_wait_for(host, fault),
+        hosts.retain(|host| match unreachable.get(&*host.name) {
+            Some(error) => self.must_wait_for(host, error),
             None => self.needs_work(host, &exports),
         });
 
@@ -73,28 +73,28 @@ impl Search<'_> {
                 host,
                 status: Status::Ok,
                 ..
-            } if silent.contains_key(host) => {}
-            _ => (self.runner.report)(event),
+            } if unreachable.contains_key(host) => {}
+            _ => (self.context.report)(event),
         };
-        let runner = Runner {
+        let context = StepContext {
             report: &report,
-            ..*self.runner
+            ..*self.context
         };
         let mut results = Results::default();
-        for outcome in wait::wait(&runner, &hosts, self.readiness, Some(self.ledger)) {
-            if outcome.status == Status::Ok && silent.contains_key(&outcome.host) {
-                if !self.needs_work(self.runner.loaded.fleet.host(&outcome.host)?, &exports) {
-                    self.runner
+        for outcome in wait::wait(&context, &hosts, self.readiness, Some(self.receipts)) {
+            if outcome.status == Status::Ok && unreachable.contains_key(&outcome.host) {
+                if !self.needs_work(self.context.loaded.fleet.host(&outcome.host)?, &exports) {
+                    self.context
                         .skipped(&outcome.host, wait::STEP, "it answered and needs no work");
                     continue;
                 }
-                self.runner.report_outcome(&outcome);
+                self.context.report_outcome(&outcome);
             }
             results.add(outcome);
         }
         hosts.retain(|host| results.of(&host.name).is_some());
         if self.portion.is_none() {
-            let answered = selected.iter().filter(|host| !silent.contains_key(&*host.name));
+            let answered = selected.iter().filter(|host| !unreachable.contains_key(&*host.name));
             self.tell_what_is_left_alone(&answered.copied().collect::<Vec<_>>(), &hosts);
         }
         Ok((hosts, results))
@@ -103,17 +103,17 @@ impl Search<'_> {
     fn needs_work(&self, host: &Host, exports: &CurrentExports) -> bool {
         if self.spares(host) {
             return self
-                .ledger
-                .standing(host, |then| exports.changes_by_others(host, then))
+                .receipts
+                .status(host, |then| exports.changes_by_others(host, then))
                 .state
-                == State::Outdated;
+                == HostState::Outdated;
         }
         match self.scope {
             Scope::All => true,
-            Scope::Changed => !self.ledger.recorded_state(host).is_configured(),
+            Scope::Changed => !self.receipts.recorded_state(host).is_configured(),
             Scope::Outdated => !self
-                .ledger
-                .standing(host, |then| exports.changes(host, then))
+                .receipts
+                .status(host, |then| exports.changes(host, then))
                 .state
                 .is_up_to_date(),
         }
@@ -124,10 +124,10 @@ impl Search<'_> {
     }
 
     /// An old machine that is down must not hold up the new ones.
-    fn must_wait_for(&self, host: &Host, fault: &str) -> bool {
-        if self.scope == Scope::Changed && self.ledger.recorded_state(host).is_configured() {
+    fn must_wait_for(&self, host: &Host, error: &str) -> bool {
+        if self.scope == Scope::Changed && self.receipts.recorded_state(host).is_configured() {
             log::warn!(
-                "{} does not answer, and is left alone since this clone has it as configured: {fault}",
+                "{} does not answer, and is left alone since this clone has it as configured: {error}",
                 host.name
             );
             return false;
@@ -160,13 +160,13 @@ impl Search<'_> {
 
     /// Without a look at the exports, which would take a compilation.
     fn is_plainly_outdated(&self, host: &Host) -> bool {
-        let standing = self.ledger.standing(host, |then| {
+        let status = self.receipts.status(host, |then| {
             let mut now = self.reader.of(host);
-            for part in [Part::ShownExports, Part::CollectedExports] {
+            for part in [InputKind::ShownExports, InputKind::CollectedExports] {
                 now.set(part, then.parts.get(&part).cloned());
             }
             then.changes(&now, &host.name)
         });
-        standing.state == State::Outdated
+        status.state == HostState::Outdated
     }
 }

@@ -16,7 +16,7 @@ use tfleet_inventory::terraform::saved_plan::{Basis, LOCK_FILE, StateVersion};
 use tfleet_model::state;
 use tfleet_model::state::{Content, State, dynamic};
 
-use super::planner::SavedPlan;
+use super::terraform_cli::SavedPlan;
 use super::workplace::Workplace;
 
 const PLAN_AGAIN: &str = "make a new one with `tfleet plan --out FILE`, and review that";

@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use tfleet_base::error::Result;
 use tfleet_model::fleet::Host;
-use tfleet_tools::tool::Runner;
+use tfleet_tools::tool::StepContext;
 
-use super::journal::Journal;
-use super::receipt::{CurrentExports, InputReader, Ledger, Standing, State, UNMANAGED};
+use super::receipt::{CurrentExports, HostState, HostStatus, InputReader, Receipts, UNMANAGED};
+use super::receipt_cache::ReceiptCache;
 use super::step_targets;
 use super::steps::{Assignment, Steps};
 
 /// By the host's name. `timeout` is for each host's answer.
-pub fn status(runner: &Runner, hosts: &[&Host], timeout: Duration) -> Result<BTreeMap<String, Standing>> {
-    let (project, loaded) = (runner.project, runner.loaded);
+pub fn status(context: &StepContext, hosts: &[&Host], timeout: Duration) -> Result<BTreeMap<String, HostStatus>> {
+    let (project, loaded) = (context.project, context.loaded);
     let steps = Steps::of(project)?;
     step_targets::refuse_unknown_groups(project, &steps.configure, &[loaded])?;
     let assignments = Assignment::of_each(&steps.configure, loaded)?;
@@ -23,24 +23,24 @@ pub fn status(runner: &Runner, hosts: &[&Host], timeout: Duration) -> Result<BTr
     }
     let reader = InputReader::new(project, loaded, &steps.configure)?;
     let exports = CurrentExports::read(&reader)?;
-    let ledger = Ledger::new(runner, Journal::of_project(project, loaded)?)?;
-    let faults = ledger.survey(hosts, timeout)?;
+    let receipts = Receipts::new(context, ReceiptCache::of_project(project, loaded)?)?;
+    let errors = receipts.probe(hosts, timeout)?;
 
-    let mut standings = BTreeMap::new();
+    let mut statuses = BTreeMap::new();
     for host in hosts {
-        let mut standing = match faults.get(&*host.name) {
-            Some(fault) => ledger
-                .standing(host, |_| Vec::new())
-                .overruled(State::Unreachable, fault),
-            None => ledger.standing(host, |then| exports.changes(host, then)),
+        let mut status = match errors.get(&*host.name) {
+            Some(error) => receipts
+                .status(host, |_| Vec::new())
+                .overruled(HostState::Unreachable, error),
+            None => receipts.status(host, |then| exports.changes(host, then)),
         };
         let has_no_step = !assignments
             .iter()
             .any(|assignment| assignment.runs_on(host, &loaded.fleet));
-        if has_no_step && standing.state != State::Unfinished {
-            standing = standing.overruled(State::Unmanaged, UNMANAGED);
+        if has_no_step && status.state != HostState::Unfinished {
+            status = status.overruled(HostState::Unmanaged, UNMANAGED);
         }
-        standings.insert(host.name.to_string(), standing);
+        statuses.insert(host.name.to_string(), status);
     }
-    Ok(standings)
+    Ok(statuses)
 }

@@ -4,7 +4,7 @@ use tfleet_base::bail;
 use tfleet_base::error::{Error, Result};
 use tfleet_config as config;
 
-use super::steps::{Action, Step, Steps};
+use super::steps::{Step, StepAction, Steps};
 
 #[derive(Clone, Default)]
 pub struct StepChoice {
@@ -44,7 +44,7 @@ impl StepChoice {
                 bail!("--{kind}-args has no use, since this run has no {kind} step"; "leave it out");
             }
             for step in steps.iter_mut().filter(|step| step.action.kind() == *kind) {
-                if let Action::Tool { tool, arguments } = &mut step.action {
+                if let StepAction::Tool { tool, arguments } = &mut step.action {
                     arguments.extend_from_slice(further);
                     if !tool.steps.does_whole_step_with(further) {
                         altered.push(step.clone());

@@ -9,11 +9,11 @@ use tfleet_config as config;
 use tfleet_config::Project;
 use tfleet_config::settings::{StepEntry, When};
 use tfleet_inventory::load::Loaded;
-use tfleet_inventory::load::planned::Doubts;
+use tfleet_inventory::load::planned::Unknowns;
 use tfleet_inventory::select::{Reading, Registry, Target};
 use tfleet_model::fleet::{Fleet, Host};
 use tfleet_tools::tool::events::Outcome;
-use tfleet_tools::tool::{Code, Collector, Preflight, Reach, Runner, Tool, Work};
+use tfleet_tools::tool::{Code, Collector, Preflight, Reach, StepContext, StepRequest, Tool};
 use tfleet_tools::toolset;
 
 use super::{command, remote, wait};
@@ -21,7 +21,7 @@ use super::{command, remote, wait};
 #[derive(Clone)]
 pub struct Step {
     pub name: String,
-    pub action: Action,
+    pub action: StepAction,
     pub target: Option<String>,
     pub timeout: Option<Duration>,
     pub retry_for: Option<Duration>,
@@ -33,7 +33,7 @@ pub struct Step {
 }
 
 #[derive(Clone)]
-pub enum Action {
+pub enum StepAction {
     Tool {
         tool: &'static Tool,
         arguments: Vec<String>,
@@ -44,7 +44,7 @@ pub enum Action {
     Remote(String),
 }
 
-impl Action {
+impl StepAction {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Tool { tool, .. } => tool.name,
@@ -108,17 +108,17 @@ impl Action {
         }
     }
 
-    pub fn run(&self, runner: &Runner, work: &Work) -> Result<Vec<Outcome>> {
+    pub fn run(&self, context: &StepContext, request: &StepRequest) -> Result<Vec<Outcome>> {
         match self {
-            Self::Tool { tool, arguments } => tool.steps.run_step(runner, arguments, work),
-            Self::Command(words) => command::run(runner, words, work),
-            Self::Remote(script) => Ok(remote::step(runner, script, work)),
+            Self::Tool { tool, arguments } => tool.steps.run_step(context, arguments, request),
+            Self::Command(words) => command::run(context, words, request),
+            Self::Remote(script) => Ok(remote::step(context, script, request)),
         }
     }
 }
 
 impl Step {
-    pub fn new(action: Action) -> Self {
+    pub fn new(action: StepAction) -> Self {
         Self {
             name: action.kind().to_owned(),
             place: format!("the {} step", action.kind()),
@@ -135,9 +135,9 @@ impl Step {
     pub fn find_code<'a>(&self, project: &'a Project, fleet: &Fleet) -> Code<'a> {
         let mut code = Code::new(project);
         match &self.action {
-            Action::Tool { tool, arguments } => tool.steps.find_code(&mut code, fleet, arguments),
-            Action::Command(words) => command::find_code(&mut code, words),
-            Action::Remote(_) => {}
+            StepAction::Tool { tool, arguments } => tool.steps.find_code(&mut code, fleet, arguments),
+            StepAction::Command(words) => command::find_code(&mut code, words),
+            StepAction::Remote(_) => {}
         }
         for path in &self.code {
             match path.strip_prefix('!') {
@@ -230,26 +230,26 @@ fn default_steps(project: &Project) -> Vec<Step> {
     let mut steps = Vec::new();
     for tool in toolset::wired(project) {
         if let Some(arguments) = tool.steps.default_arguments(project) {
-            steps.push(Step::new(Action::Tool { tool, arguments }));
+            steps.push(Step::new(StepAction::Tool { tool, arguments }));
         }
     }
     steps
 }
 
-fn action_of(entry: &StepEntry) -> Result<Action> {
+fn action_of(entry: &StepEntry) -> Result<StepAction> {
     let mut actions = Vec::new();
     for tool in toolset::TOOLS {
         if let Some(arguments) = tool.steps.step_arguments(entry) {
-            actions.push(Action::Tool { tool, arguments });
+            actions.push(StepAction::Tool { tool, arguments });
         }
     }
     if let Some(words) = &entry.command
         && !words.is_empty()
     {
-        actions.push(Action::Command(words.clone()));
+        actions.push(StepAction::Command(words.clone()));
     }
     if let Some(script) = &entry.run {
-        actions.push(Action::Remote(script.clone()));
+        actions.push(StepAction::Remote(script.clone()));
     }
     if actions.len() != 1 {
         let tools = toolset::TOOLS.map(|tool| tool.name).join("`, `");
@@ -302,8 +302,8 @@ impl<'a> Assignment<'a> {
     }
 
     /// Whether only an apply decides if it is for a host.
-    pub fn is_in_doubt(&self, doubts: &Doubts) -> bool {
-        self.targeted.is_some() && doubts.affect(&self.readings)
+    pub fn is_unknown(&self, unknowns: &Unknowns) -> bool {
+        self.targeted.is_some() && unknowns.affect(&self.readings)
     }
 
     /// A group may well be empty in one environment.

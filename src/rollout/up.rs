@@ -6,13 +6,13 @@ use tfleet_inventory::load::Loaded;
 use tfleet_inventory::select::Registry;
 use tfleet_inventory::terraform::Goal;
 use tfleet_tools::ssh::Connector;
-use tfleet_tools::tool::forecast::Forecast;
+use tfleet_tools::tool::diff::FleetDiff;
 
 use super::change::{Change, ChangeOptions};
 use super::configure::{Configure, Subject};
+use super::diff::{Fleets, Tools};
 use super::drain::Drain;
-use super::forecast::{Fleets, Tools};
-use super::journal::Journal;
+use super::receipt_cache::ReceiptCache;
 use super::rerun::{Apply, Remaining};
 use super::step_choice::ChosenSteps;
 use super::steps::Steps;
@@ -28,7 +28,7 @@ pub struct Up<'a> {
 pub(super) struct Proposal<'a> {
     pub change: &'a Change<'a>,
     pub fleets: Fleets,
-    pub forecast: Forecast,
+    pub diff: FleetDiff,
     pub drain: Option<Drain<'a>>,
     pub steps: &'a Steps,
     pub chosen: &'a ChosenSteps,
@@ -50,7 +50,7 @@ impl Up<'_> {
         let proposal = self.propose(&change, &steps, &chosen);
         let proposal = proposal.map_err(|error| error.further_hint("nothing was applied"))?;
         // Nothing is applied before the user has confirmed the end of these.
-        let leaving = proposal.forecast.leaving().into_iter().map(str::to_owned).collect();
+        let leaving = proposal.diff.leaving().into_iter().map(str::to_owned).collect();
         let mut up = Up {
             configure: configure.clone(),
             ..*self
@@ -73,12 +73,12 @@ impl Up<'_> {
             self.configure.target,
             &chosen.steps,
         )?;
-        let forecast = change.forecast(steps, &fleets, Tools::IfTheyWork)?;
+        let diff = change.diff(steps, &fleets, Tools::IfTheyWork)?;
         Ok(Proposal {
-            drain: Drain::of_plan(&self.options, change, &forecast, &steps.before_destroy)?,
+            drain: Drain::of_plan(&self.options, change, &diff, &steps.before_destroy)?,
             change,
             fleets,
-            forecast,
+            diff,
             steps,
             chosen,
         })
@@ -86,13 +86,13 @@ impl Up<'_> {
 
     fn apply_at_once(&self, proposal: &Proposal) -> Result<()> {
         let (configure, change) = (&self.configure, proposal.change);
-        change.show(&proposal.forecast);
+        change.show(&proposal.diff);
         change.confirm()?;
         if let Some(drain) = &proposal.drain {
             drain.run()?;
         }
         let planned = &proposal.fleets.after.loaded;
-        let journal = self.record_intent(change, planned)?;
+        let cache = self.record_intent(change, planned)?;
 
         // A saved plan is spent once it is applied, and its variables are not ours to repeat.
         let is_saved = self.options.plan_file.is_some();
@@ -120,8 +120,8 @@ impl Up<'_> {
             loaded: &loaded,
             steps: proposal.steps,
             chosen: proposal.chosen,
-            journal,
-            arrivals: proposal.forecast.arriving().map(str::to_owned).collect(),
+            cache,
+            arrivals: proposal.diff.arriving().map(str::to_owned).collect(),
             portion: None,
         };
         let mut results = configure.work_on(subject, || Ok(())).map_err(after_apply)?;
@@ -134,18 +134,18 @@ impl Up<'_> {
     }
 
     /// Notes which machines there are and which hosts this run is for, so that a kill from here on loses neither.
-    fn record_intent<'a>(&'a self, change: &Change, planned: &Loaded) -> Result<Journal<'a>> {
+    fn record_intent<'a>(&'a self, change: &Change, planned: &Loaded) -> Result<ReceiptCache<'a>> {
         let project = self.options.project;
-        let mut journal = Journal::open(project, &change.workplace.state)?;
+        let mut cache = ReceiptCache::open(project, &change.workplace.state)?;
         if let Some(before) = &change.before {
             Connector::new(project, &before.fleet).update_known_hosts()?;
         }
         if self.configure.takes_up_all() {
             for loaded in change.before.iter().chain([planned]) {
-                journal.take_up(&loaded.select(self.configure.target).unwrap_or_default());
+                cache.take_up(&loaded.select(self.configure.target).unwrap_or_default());
             }
         }
-        journal.save()?;
-        Ok(journal)
+        cache.save()?;
+        Ok(cache)
     }
 }

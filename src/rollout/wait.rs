@@ -18,7 +18,7 @@ use tfleet_process as process;
 use tfleet_process::Finished;
 use tfleet_tools::ssh;
 use tfleet_tools::tool::events::{Event, Outcome};
-use tfleet_tools::tool::{Probe, Runner};
+use tfleet_tools::tool::{Probe, StepContext};
 
 use super::login;
 use super::readiness::{
@@ -37,7 +37,7 @@ const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(6);
 pub use super::readiness::Readiness;
 
 /// What to ask a host once it lets us in, and who hears the answer.
-pub trait Inquiry: Sync {
+pub trait ReceiptProbe: Sync {
     fn question(&self, host: &Host) -> String;
     fn hear(&self, host: &Host, answer: &str);
     /// By its answer.
@@ -48,7 +48,7 @@ struct Waiting<'a> {
     host: &'a Host,
     first_try: Option<Instant>,
     pause: Duration,
-    last_fault: Option<String>,
+    last_error: Option<String>,
     was_refused: bool,
 }
 
@@ -56,9 +56,9 @@ struct Waiting<'a> {
 type Queue<'a> = BTreeMap<(Instant, usize), Waiting<'a>>;
 
 struct Wait<'a> {
-    runner: &'a Runner<'a>,
+    context: &'a StepContext<'a>,
     readiness: Readiness,
-    inquiry: Option<&'a dyn Inquiry>,
+    receipt_probe: Option<&'a dyn ReceiptProbe>,
     queue: Mutex<Queue<'a>>,
 }
 
@@ -68,12 +68,17 @@ enum LoginTry {
 }
 
 /// One outcome for each host.
-pub fn wait(runner: &Runner, hosts: &[&Host], readiness: Readiness, inquiry: Option<&dyn Inquiry>) -> Vec<Outcome> {
+pub fn wait(
+    context: &StepContext,
+    hosts: &[&Host],
+    readiness: Readiness,
+    receipt_probe: Option<&dyn ReceiptProbe>,
+) -> Vec<Outcome> {
     if hosts.is_empty() {
         return Vec::new();
     }
     let _stage = Stage::start(format!("waiting for {}", count(hosts.len(), "host")));
-    (runner.report)(Event::Step {
+    (context.report)(Event::Step {
         step: STEP,
         hosts: &fleet::names(hosts),
     });
@@ -81,7 +86,7 @@ pub fn wait(runner: &Runner, hosts: &[&Host], readiness: Readiness, inquiry: Opt
     let mut outcomes = Vec::new();
     let mut queue = Queue::new();
     for (position, &host) in hosts.iter().enumerate() {
-        if let Some(skipped) = runner.skipped_without_ssh(host, STEP) {
+        if let Some(skipped) = context.skipped_without_ssh(host, STEP) {
             outcomes.push(skipped);
             continue;
         }
@@ -89,18 +94,18 @@ pub fn wait(runner: &Runner, hosts: &[&Host], readiness: Readiness, inquiry: Opt
             host,
             first_try: None,
             pause: FIRST_PAUSE,
-            last_fault: None,
+            last_error: None,
             was_refused: false,
         };
         queue.insert((start, position), waiting);
     }
     let wait = Wait {
-        runner,
+        context,
         readiness,
-        inquiry,
+        receipt_probe,
         queue: Mutex::new(queue),
     };
-    let workers = runner.parallelism.hosts().min(hosts.len());
+    let workers = context.parallelism.hosts().min(hosts.len());
     outcomes.extend(in_parallel(0..workers, workers, |_| wait.work_off()).concat());
     outcomes
 }
@@ -114,7 +119,7 @@ impl Wait<'_> {
             };
             process::sleep_until(due);
             if waiting.first_try.is_none() {
-                self.runner.report_running(waiting.host, STEP, "");
+                self.context.report_running(waiting.host, STEP, "");
             }
             let result = match self.try_login(&mut waiting, due) {
                 Ok(LoginTry::Again(due)) => {
@@ -124,7 +129,7 @@ impl Wait<'_> {
                 Ok(LoginTry::Ready) => Ok("ready".to_owned()),
                 Err(error) => Err(error),
             };
-            outcomes.push(self.runner.outcome(&waiting.host.name, STEP, result));
+            outcomes.push(self.context.outcome(&waiting.host.name, STEP, result));
         }
     }
 
@@ -138,7 +143,7 @@ impl Wait<'_> {
         let started = Instant::now();
         let finished = self.log_in(host, allowed)?;
         let mut pause = waiting.pause;
-        let (reason, fault) = if finished.success() {
+        let (reason, error) = if finished.success() {
             let left = allowed.saturating_sub(started.elapsed()).max(SHORTEST_TRY);
             let Some(Obstacle { reason, hint }) = self.obstacle(host, &finished, left)? else {
                 return Ok(LoginTry::Ready);
@@ -155,17 +160,17 @@ impl Wait<'_> {
 
         let now = Instant::now();
         if now >= deadline {
-            return Err(fault);
+            return Err(error);
         }
-        self.runner
+        self.context
             .report_waiting(&host.name, STEP, &reason, now - first_try, limit);
         waiting.pause = LONGEST_PAUSE.min(waiting.pause * 2);
         Ok(LoginTry::Again(deadline.min(now + pause)))
     }
 
-    /// Why a login failed. An error is one that waiting cannot mend.
+    /// Why a login failed. An error is one that waiting cannot fix.
     fn explain(&self, waiting: &mut Waiting, finished: &Finished) -> Result<String> {
-        let reason = self.runner.connector().explain_failure(waiting.host, finished);
+        let reason = self.context.connector().explain_failure(waiting.host, finished);
         log::debug!("{} is not ready: {reason}", waiting.host.name);
         if ssh::has_changed_key(finished) {
             bail!("{reason}");
@@ -173,29 +178,29 @@ impl Wait<'_> {
         // The last try is often cut short, and a server that has refused us may go on to drop us without a word.
         let says_less = finished.timed_out() || waiting.was_refused && ssh::is_dropped(finished);
         waiting.was_refused |= ssh::is_refused(finished);
-        let reason = waiting.last_fault.take().filter(|_| says_less).unwrap_or(reason);
-        waiting.last_fault = Some(reason.clone());
+        let reason = waiting.last_error.take().filter(|_| says_less).unwrap_or(reason);
+        waiting.last_error = Some(reason.clone());
         Ok(reason)
     }
 
     fn log_in(&self, host: &Host, allowed: Duration) -> Result<Finished> {
         let mut question = Probe::script(host)?;
-        if let Some(inquiry) = self.inquiry {
-            question += &format!("; {}", inquiry.question(host));
+        if let Some(receipt_probe) = self.receipt_probe {
+            question += &format!("; {}", receipt_probe.question(host));
         }
-        login::ask(self.runner.connector(), host, &question, allowed)
+        login::ask(self.context.connector(), host, &question, allowed)
     }
 
     /// Takes in the answer of a host that has let us in.
     fn obstacle(&self, host: &Host, login: &Finished, allowed: Duration) -> Result<Option<Obstacle>> {
         let answer = String::from_utf8_lossy(&login.stdout);
-        if let Some(inquiry) = self.inquiry {
-            inquiry.hear(host, &answer);
+        if let Some(receipt_probe) = self.receipt_probe {
+            receipt_probe.hear(host, &answer);
         }
         let Some(probe) = Probe::parse(&answer) else {
             return Ok(None);
         };
-        if let Some(sessions) = self.runner.sessions {
+        if let Some(sessions) = self.context.sessions {
             sessions.note(host, &probe);
             if let Some(obstacle) = readiness::leftovers(host, &probe) {
                 return Ok(Some(obstacle));
@@ -204,13 +209,15 @@ impl Wait<'_> {
         if !probe.has_cloud_init || self.readiness.cloud_init == Some(false) {
             return Ok(None);
         }
-        self.runner
+        self.context
             .report_running(host, STEP, "logged in, and waiting for cloud-init");
-        let is_new = self.inquiry.is_some_and(|inquiry| !inquiry.was_ever_configured(host));
+        let is_new = self
+            .receipt_probe
+            .is_some_and(|receipt_probe| !receipt_probe.was_ever_configured(host));
         let must_succeed = self.readiness.cloud_init.unwrap_or(is_new);
-        let obstacle = readiness::cloud_init(self.runner, host, must_succeed, allowed)?;
+        let obstacle = readiness::cloud_init(self.context, host, must_succeed, allowed)?;
         // It may have added the user to a group since the login.
-        self.runner.close_if_stale(host);
+        self.context.close_if_stale(host);
         Ok(obstacle)
     }
 }

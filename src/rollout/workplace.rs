@@ -13,8 +13,8 @@ use tfleet_model::plan::Plan;
 use tfleet_provider as provider;
 use tfleet_tools::tool::events::Site;
 
-use super::forecast::Fleets;
-use super::planner::{PlanRequest, Planner, SavedPlan};
+use super::diff::Fleets;
+use super::terraform_cli::{PlanRequest, SavedPlan, TerraformCli};
 
 const FIRST_WITH_REMOTE_PLANS: Version = Version(1, 6, 0);
 const UNSAVED_STATE: &str = "errored.tfstate";
@@ -61,7 +61,7 @@ impl Workplace {
     }
 
     /// Keeps the secrets of the fleet as it is out of Terraform's output. A fleet that cannot be read must not stop
-    /// the command that would mend it.
+    /// the command that would fix it.
     pub fn learn_secrets(&self, project: &Project) {
         if let Ok(loaded) = load::quiet_fleet(project) {
             self.driver.redactor.learn_from(loaded.redactor());
@@ -72,7 +72,7 @@ impl Workplace {
     pub fn plan_to_present(
         &self,
         project: &Project,
-        planner: &Planner,
+        terraform_cli: &TerraformCli,
         goal: Goal,
         arguments: &[String],
     ) -> Result<SavedPlan> {
@@ -82,7 +82,7 @@ impl Workplace {
             variables: None,
             shown: Shown::OnlyProgress,
         };
-        planner.make(request).inspect_err(|_| self.print_failure(project))
+        terraform_cli.make(request).inspect_err(|_| self.print_failure(project))
     }
 
     /// Prints what Terraform said of a plan that cannot be read.

@@ -312,7 +312,7 @@ exit 0
 --- stdout
 default-1
 --- stderr
-warning: postgres://127.0.0.1:[PORT]/postgres odd "schema.states: it is unreachable: Connection refused (os error 111); using the last good copy, from [TIME]
+warning: postgres://127.0.0.1:[PORT]/postgres odd "schema.states: it is unreachable: Connection refused (os error 111); using the cached state, from [TIME]
 "#]])
         .never_says(PG_SECRET);
 }

@@ -389,7 +389,7 @@ exit 2
 --- stderr
 ...
 error: http://127.0.0.1:[PORT]/state/app: it is unreachable: it answered 503 Service Unavailable
- hint: this command does not work from the last good copy; run it again once the backend is up
+ hint: this command does not work from the cached state; run it again once the backend is up
 the plan is applied; after that, `tfleet up --changed` finishes the work
 "#]])
         .never_says("Summary");
@@ -402,7 +402,7 @@ fn terraform_is_never_run_offline() {
         sandbox.run(&format!("tfleet --offline {command}")).shows(str![[r#"
 exit 2
 --- stderr
-error: Terraform cannot work from the last good copy
+error: Terraform cannot work from the cached state
  hint: run this without --offline
 "#]]);
     }
@@ -423,7 +423,7 @@ fn a_stale_fleet_is_committed_only_on_request_and_retires_no_node() {
 exit 2
 --- stderr
 error: http://127.0.0.1:[PORT]/state/app: it is unreachable: it answered 503 Service Unavailable
- hint: the last good copy, which is [..] old, may name other machines; to act on it all the same, pass --offline or set TFLEET_OFFLINE=1
+ hint: the cached state, which is [..] old, may name other machines; to act on it all the same, pass --offline or set TFLEET_OFFLINE=1
 "#]]);
     sandbox.run("tfleet --offline puppet check --commit").ok();
     assert!(sandbox.run("sh -c 'cat .tfleet/puppet/*'").out.contains("newcomer"));

@@ -9,7 +9,7 @@ use tfleet_model::state::{Content, flat};
 use crate::support::sshd::Machines;
 use crate::support::{Sandbox, resource, state};
 
-/// What the last good copy would hold.
+/// What the cached state would hold.
 pub fn copy_of(state: &tfleet_model::state::State, table: &MachineTypes) -> String {
     String::from_utf8(extract::of(state, Some(table), &[]).unwrap()).unwrap()
 }

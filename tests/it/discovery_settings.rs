@@ -117,7 +117,7 @@ fn copied_attributes_keep_their_types_and_their_sensitivity_in_the_state_and_in_
 exit 2
 --- stderr
 ...
-error: http://127.0.0.1:[PORT]/state: the last good copy is from before tfleet.toml had the path `arn`
+error: http://127.0.0.1:[PORT]/state: the cached state is from before tfleet.toml had the path `arn`
  hint: take that setting out until the backend can be read
 "#]]);
     sandbox.write(

@@ -94,7 +94,7 @@ fn the_stated_limits_are_the_real_ones() {
         ("Bytes in a host's or group's name", limits::NAME_BYTES.to_string()),
         ("Depth of groups", limits::GROUP_DEPTH.to_string()),
         ("Depth of the folders", limits::FOLDER_DEPTH.to_string()),
-        ("Files in the repository", limits::SURVEYED_FILES.to_string()),
+        ("Files in the repository", limits::SEARCHED_FILES.to_string()),
         ("Bytes in a target", limits::TARGET_BYTES.to_string()),
         ("Terms in a target", limits::TARGET_TERMS.to_string()),
         ("Keys in one fact", limits::TARGET_KEYS.to_string()),

@@ -254,7 +254,7 @@ exit 1
 ok    terraform: [SANDBOX]/bin/terraform 1.[..]
 ...
 --- stderr
-error: found 1 fault
+error: found 1 error
 "#]]);
     sandbox.run("tofu apply -auto-approve").ok();
     sandbox.run("tfleet doctor").shows(str![[r#"

@@ -61,7 +61,7 @@ fn a_passphrase_opens_the_state_and_the_copy_stays_encrypted() {
         .shows(str![[r#"
 exit 2
 --- stderr
-note: http://127.0.0.1:[PORT]/state/app: using the copy from [TIME]
+note: http://127.0.0.1:[PORT]/state/app: using the cache from [TIME]
 error: http://127.0.0.1:[PORT]/state/app: the state is encrypted, and no configured passphrase opens it
  hint: check the passphrase and the name of key_provider.pbkdf2.old
 "#]])
@@ -72,7 +72,7 @@ error: http://127.0.0.1:[PORT]/state/app: the state is encrypted, and no configu
         .shows(str![[r#"
 exit 2
 --- stderr
-note: http://127.0.0.1:[PORT]/state/app: using the copy from [TIME]
+note: http://127.0.0.1:[PORT]/state/app: using the cache from [TIME]
 error: TF_ENCRYPTION: line 1 column 16: invalid HCL: invalid block body; expected `}`, newline or identifier
  hint: `terraform validate` says more
 "#]])
@@ -81,7 +81,7 @@ error: TF_ENCRYPTION: line 1 column 16: invalid HCL: invalid block body; expecte
     sandbox.run("tfleet hosts --offline").shows(str![[r#"
 exit 2
 --- stderr
-note: http://127.0.0.1:[PORT]/state/app: using the copy from [TIME]
+note: http://127.0.0.1:[PORT]/state/app: using the cache from [TIME]
 error: http://127.0.0.1:[PORT]/state/app: the state is encrypted (key_provider.pbkdf2.old)
  hint: set TF_ENCRYPTION, or read it from the folder that has the `encryption` block
 "#]]);

@@ -44,7 +44,7 @@ error: [..] it is unreachable: it answered 500 Internal Server Error
         sandbox.run("tfleet hosts --offline").shows(str![[r#"
 exit 2
 --- stderr
-error: [..] there is no copy to use offline
+error: [..] there is no cache to use offline
  hint: run once without --offline
 "#]]);
     }
@@ -63,7 +63,7 @@ exit 0
 --- stdout
 default-1
 --- stderr
-warning: [..] it is unreachable: [..] using the last good copy, from [TIME]
+warning: [..] it is unreachable: [..] using the cached state, from [TIME]
 "#]])
                 .never_says(TOKEN);
         }
@@ -114,8 +114,8 @@ exit 0
 --- stdout
 default-1
 --- stderr
-warning: [..] it is unreachable: no answer within 8s; using the last good copy, from [TIME]
-warning: [..] it is unreachable: no answer within 8s; using the last good copy, from [TIME]
+warning: [..] it is unreachable: no answer within 8s; using the cached state, from [TIME]
+warning: [..] it is unreachable: no answer within 8s; using the cached state, from [TIME]
 "#]]);
     drop(server);
     sandbox
@@ -125,14 +125,14 @@ exit 0
 --- stdout
 default-1
 --- stderr
-warning: [..] it is unreachable: Connection refused (os error 111); using the last good copy, from [TIME]
-warning: [..] it is unreachable: Connection refused (os error 111); using the last good copy, from [TIME]
+warning: [..] it is unreachable: Connection refused (os error 111); using the cached state, from [TIME]
+warning: [..] it is unreachable: Connection refused (os error 111); using the cached state, from [TIME]
 "#]])
         .never_says(MINIO_SECRET);
     sandbox.run("tfleet state list").shows(str![[r#"
 exit 2
 --- stderr
-warning: [..] it is unreachable: Connection refused (os error 111); using the last good copy, from [TIME]
+warning: [..] it is unreachable: Connection refused (os error 111); using the cached state, from [TIME]
 error: [..] it is unreachable: Connection refused (os error 111)
  hint: check the server and the network
 "#]]);
@@ -153,7 +153,7 @@ fn a_hung_or_killed_minio_is_answered_from_the_copy() {
     hang_and_then_kill(server, &sandbox);
 }
 
-/// A project whose backend is gone, and the path of its last good copy.
+/// A project whose backend is gone, and the path of its cached state.
 fn with_only_a_copy() -> (Sandbox, String) {
     let (sandbox, _server) = emulated(http_backend);
     assert_eq!(sandbox.hosts(""), "default-1");
@@ -217,7 +217,7 @@ fn a_damaged_copy_is_refused() {
     sandbox.run("tfleet hosts --offline").shows(str![[r#"
 exit 2
 --- stderr
-error: .tfleet/copies/[..]: the copy is damaged
+error: .tfleet/copies/[..]: the cache is damaged
  hint: a read while the backend is up replaces it
 "#]]);
 }
@@ -271,7 +271,7 @@ fn a_reader_killed_while_it_writes_leaves_a_whole_copy() {
 fn read_during_an_apply(mut sandbox: Sandbox, backend: &str) {
     // Large enough for Consul's chunks, which a writer replaces under the readers.
     sandbox.set("TF_VAR_padding", 3);
-    // No answer may come from the last good copy, which would be right whatever the reader did.
+    // No answer may come from the cached state, which would be right whatever the reader did.
     sandbox.write("tfleet.toml", "[backend]\nallow_stale = false\ntimeout = '60s'");
     applied(&sandbox, backend);
 

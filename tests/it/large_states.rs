@@ -6,7 +6,7 @@ use snapbox::str;
 use crate::support::{Sandbox, resource, state};
 
 const HOSTS: usize = 300;
-const FROM_COPY: &str = "has not changed, so it is read from the copy";
+const FROM_COPY: &str = "has not changed, so it is read from the cache";
 
 fn many(address: &str, attributes: impl Fn(usize) -> Value) -> Value {
     let mut block = resource(address, json!({}));
@@ -158,7 +158,7 @@ fn the_copy_never_stands_in_for_a_damaged_state_whose_fault_keeps_its_column() {
 exit 2
 --- stderr
 error: terraform.tfstate: invalid JSON: expected `:` at line [..] column 24
- hint: mend the file at that place, or restore it from a backup
+ hint: fix the file at that place, or restore it from a backup
 "#]]);
     }
 }

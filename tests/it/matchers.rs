@@ -137,7 +137,7 @@ fn a_salt_matcher_that_raises_is_an_error() {
 exit 2
 --- stderr
 error: matcher `py` (match.py): it failed with exit 1: ZeroDivisionError: division by zero
- hint: mend it; to match nothing, print []
+ hint: fix it; to match nothing, print []
 "#]]);
 }
 

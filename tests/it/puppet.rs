@@ -147,13 +147,13 @@ patient  0        1         late
 twin1    1        0
 twin2    1        0
 --- stderr
-fault: both: A duplicate resource was found while collecting exported resources, with the type and title Notify[same]
+error: both: A duplicate resource was found while collecting exported resources, with the type and title Notify[same]
   Notify[same] is exported by twin1 (manifests/site.pp:2)
   Notify[same] is exported by twin2 (manifests/site.pp:2)
-fault: broken: Evaluation Error: Error while evaluating a Function Call, no good (file: manifests/site.pp, line: 6, column: 25)
-fault: lacking: Could not find resource 'Service[absent]' in parameter 'before'
+error: broken: Evaluation Error: Error while evaluating a Function Call, no good (file: manifests/site.pp, line: 6, column: 25)
+error: lacking: Could not find resource 'Service[absent]' in parameter 'before'
   Thing[a] is exported by needy (manifests/site.pp:4)
-error: the check found 3 faults
+error: the check found 3 errors
 "#]]);
     assert!(!sandbox.exists(".tfleet/puppet/default.json"));
 }
@@ -175,10 +175,10 @@ ping  1        1         pong
 pong  0        0
 --- stderr
 warning: nobody collects To_pong[ball], exported by ping (manifests/site.pp:1)
-fault: no fixed point: after 25 rounds these exports still change:
+error: no fixed point: after 25 rounds these exports still change:
   To_ping[ball] of pong (manifests/site.pp:2)
   To_pong[ball] of ping (manifests/site.pp:1)
-error: the check found 1 fault
+error: the check found 1 error
 "#]]);
 }
 

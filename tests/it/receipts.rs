@@ -50,10 +50,10 @@ fn a_killed_run_leaves_its_host_unfinished_for_every_clone() {
     run.signal(Signal::KILL).finish();
     site.remove(&site.home(1, "slow"));
 
-    let standing = &site.status_in_clone()[0];
+    let status = &site.status_in_clone()[0];
     assert!(
-        standing.starts_with("web1: unfinished: a run that ") && standing.ends_with("has not finished"),
-        "{standing}"
+        status.starts_with("web1: unfinished: a run that ") && status.ends_with("has not finished"),
+        "{status}"
     );
     assert!(
         site.run("tfleet logs")

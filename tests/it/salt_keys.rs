@@ -41,7 +41,7 @@ note: accepted the key of a
 warning: another machine has asked to join as a, with a key that is not that host's; it is not accepted
 note: the Salt master on this computer is not running; its minions get their pillars when it starts
 error: the fleet is published, but 1 minion cannot use it:
-  b: the key that is offered in its name cannot be verified: exit 255: ssh: connect to host 127.0.0.1 port [..]: Connection refused; mend that, or declare its public key in the var `salt_minion_key`
+  b: the key that is offered in its name cannot be verified: exit 255: ssh: connect to host 127.0.0.1 port [..]: Connection refused; fix that, or declare its public key in the var `salt_minion_key`
 "#]]);
     assert_eq!(master.keys(), "minions/a minions_pre/b minions_pre/stranger");
     assert_eq!(

@@ -162,8 +162,8 @@ fn no_secret_shows_anywhere_that_a_person_or_another_user_looks() {
         .shows(str![[r#"
 exit 1
 --- stderr
-fault: a: Evaluation Error: Error while evaluating a Function Call, (sensitive) (file: manifests/site.pp, line: 1, column: 1)
-error: the check found 1 fault
+error: a: Evaluation Error: Error while evaluating a Function Call, (sensitive) (file: manifests/site.pp, line: 1, column: 1)
+error: the check found 1 error
 "#]])
         .never_says(MARKER);
 }

@@ -400,7 +400,7 @@ fn a_state_large_enough_to_be_read_in_parts_keeps_its_order_and_its_faults() {
 exit 2
 --- stderr
 error: terraform.tfstate: invalid JSON: key must be a string at line 2 column 1
- hint: mend the file at that place, or restore it from a backup
+ hint: fix the file at that place, or restore it from a backup
 "#]]);
 }
 

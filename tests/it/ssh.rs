@@ -332,7 +332,7 @@ FAULT addresses: duplicate address: a and twin share [127.0.0.2]:[PORT]
 FAULT login: a: exit 255: [..]@127.0.0.2: Permission denied (publickey,password,keyboard-interactive).
 ...
 --- stderr
-error: found [..] faults
+error: found [..] errors
 "#]]);
     sandbox.write("fleet.json", "").run("tfleet doctor").shows(str![[r#"
 exit 1
@@ -341,6 +341,6 @@ exit 1
 FAULT state: fleet.json: the file is empty
 ...
 --- stderr
-error: found [..] faults
+error: found [..] errors
 "#]]);
 }

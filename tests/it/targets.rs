@@ -1,4 +1,4 @@
-//! Targets, and the three faults of Salt that we do not copy.
+//! Targets, and the three errors of Salt that we do not copy.
 
 use serde_json::json;
 use snapbox::str;

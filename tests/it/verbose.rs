@@ -87,7 +87,7 @@ debug: fetching http://127.0.0.1:[PORT]/state/app took [TIME]
 debug: parsing http://127.0.0.1:[PORT]/state/app took [TIME]
 trace: http://127.0.0.1:[PORT]/state/app has 1 host declaration
 debug: finding the hosts in http://127.0.0.1:[PORT]/state/app took [TIME]
-trace: kept a copy in .tfleet/copies/[..]
+trace: kept a cache in .tfleet/copies/[..]
 debug: the fleet has 1 host and 0 groups
 debug: putting the fleet together took [TIME]
 debug: the whole command took [TIME]

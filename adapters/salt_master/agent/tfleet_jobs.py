@@ -103,28 +103,28 @@ class Minions:
 
         keywords: dict[str, Any] = {"destructive": True, "refresh_pillar": False}
         self.ask_each([([name], "grains.setvals", [grains], keywords) for name, grains in changes.items()])
-        faults = {}
+        failures = {}
         if manifest["modules_digest"]:
             # Without `base`, the master's own modules would be removed from the minions.
             keywords = {"saltenv": ["base", *manifest["environments"].values()], "refresh": False}
             synced = self.ask_each([(stale, "saltutil.sync_all", [], keywords)])
-            faults = {name: could_not_take("modules") for name in stale if name not in synced}
+            failures = {name: could_not_take("modules") for name in stale if name not in synced}
         refreshed = self.ask_each([(stale, "saltutil.refresh_pillar", [], {"wait": True, "clean_cache": True})])
         # Salt 3008 masks what `pillar.get` returns.
         errors = self.ask_each([(list(refreshed), "pillar.raw", ["_errors"], None)])
         for name in stale:
             if name not in errors:
-                faults[name] = could_not_take("pillar")
+                failures[name] = could_not_take("pillar")
             elif errors[name]:
-                faults[name] = "its pillar has errors: " + "; ".join(map(str, errors[name]))
+                failures[name] = "its pillar has errors: " + "; ".join(map(str, errors[name]))
         # A minion that cannot write its grains only logs that.
-        kept = self.wait_for(dict.fromkeys(set(changes) - set(faults), REFRESH_SECONDS))
-        for name in set(changes) - set(faults):
+        kept = self.wait_for(dict.fromkeys(set(changes) - set(failures), REFRESH_SECONDS))
+        for name in set(changes) - set(failures):
             if grain_changes(json.loads(entries[name][1]), kept.get(name)):
-                faults[name] = could_not_take("facts")
+                failures[name] = could_not_take("facts")
         with self.store.lock():
-            self.store.note_fetched(self.fleet, {name: None if name in faults else entries[name][0] for name in stale})
-        return faults
+            self.store.note_fetched(self.fleet, {name: None if name in failures else entries[name][0] for name in stale})
+        return failures
 
     def run(self, names: list[str], function: str, arguments: Any, keywords: Any, seconds: float | None) -> None:
         """Reports each return as it comes. Salt gives up on a minion that no longer says that it runs the job."""

@@ -22,7 +22,7 @@ def main() -> None:
     os.umask(0o077)
     request = read_request()
     request["config_dir"] = os.path.abspath(request["config_dir"])
-    commands = {it.__name__: it for it in [survey, is_running, wire, wire_ahead, publish, restart]}
+    commands = {it.__name__: it for it in [observe, is_running, wire, wire_ahead, publish, restart]}
     try:
         if request["command"] in commands:
             answer = commands[request["command"]](request)
@@ -33,7 +33,7 @@ def main() -> None:
     except Refusal as refusal:
         say("refusal", {"message": str(refusal), "hint": refusal.hint})
     except OSError as error:
-        say("refusal", {"message": str(error), "hint": "mend that on the master, and run this again"})
+        say("refusal", {"message": str(error), "hint": "fix that on the master, and run this again"})
     # Salt's clients would spend seconds on closing their connections.
     os._exit(0)
 
@@ -50,7 +50,7 @@ def enter(request: Any) -> tuple[Any, Store]:
     return settings, Store(request["config_dir"])
 
 
-def survey(request: Any) -> dict[str, Any]:
+def observe(request: Any) -> dict[str, Any]:
     """Changes nothing but a cache."""
     settings = tfleet_settings.load(request["config_dir"], request["wiring"])
     store = Store(request["config_dir"])

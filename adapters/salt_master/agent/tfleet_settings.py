@@ -59,7 +59,7 @@ def master_options(config_dir: str) -> Any:
         return salt.config.master_config(f"{config_dir}/master", exit_on_config_errors=True)
     except SystemExit:
         # Salt's own words quote the file, which may hold a password.
-        hint = f"mend `master` or the file in master.d that `salt-key -c {config_dir}` names"
+        hint = f"fix `master` or the file in master.d that `salt-key -c {config_dir}` names"
         raise Refusal(f"Salt cannot read the settings in {config_dir}", hint) from None
 
 

@@ -14,7 +14,7 @@ MARK = "tfleet: "
 
 
 class Refusal(Exception):
-    """A fault that the user can mend."""
+    """An error that the user can fix."""
 
     def __init__(self, message: str, hint: str) -> None:
         super().__init__(message)

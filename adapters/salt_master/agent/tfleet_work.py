@@ -36,11 +36,11 @@ def refresh(request: Any, store: Store) -> dict[str, Any]:
         return {}
     minions = Minions(request["config_dir"], store, request["fleet"])
     markers = minions.wait_for(patience)
-    faults = minions.refresh(markers)
+    failures = minions.refresh(markers)
     return {
-        "refreshed": sorted(set(markers) - set(faults)),
+        "refreshed": sorted(set(markers) - set(failures)),
         "silent": sorted(set(patience) - set(markers)),
-        "faults": faults,
+        "errors": failures,
     }
 
 
@@ -50,9 +50,9 @@ def run(request: Any, store: Store) -> None:
     say("silent", [name for name in request["patience"] if name not in markers])
     for name in minions.wait_until_idle(list(markers), request["busy_seconds"]):
         del markers[name]
-    faults = {} if request["is_dry_run"] else minions.refresh(markers)
-    say("not_refreshed", faults)
-    run_job(request, minions, sorted(set(markers) - set(faults)), store)
+    failures = {} if request["is_dry_run"] else minions.refresh(markers)
+    say("not_refreshed", failures)
+    run_job(request, minions, sorted(set(markers) - set(failures)), store)
 
 
 def preview(request: Any, store: Store) -> None:

@@ -237,18 +237,18 @@ fn log_origin(profile: &AwsProfile) {
     }
 }
 
-fn credentials_error(fault: CredentialsError) -> Error {
-    let error = match &fault {
+fn credentials_error(cause: CredentialsError) -> Error {
+    let error = match &cause {
         CredentialsError::CredentialsNotLoaded(_) => http::denied("no AWS credentials were found"),
         CredentialsError::ProviderTimedOut(_) => http::unreachable("the source of AWS credentials timed out"),
-        _ if is_network_failure(&fault) => return http::transport_error(fault),
-        _ => http::denied(describe_chain(&fault)),
+        _ if is_network_failure(&cause) => return http::transport_error(cause),
+        _ => http::denied(describe_chain(&cause)),
     };
-    error.caused_by(fault)
+    error.caused_by(cause)
 }
 
 /// A missing file or a failed `credential_process` is an I/O error too, but not one of a connection.
-fn is_network_failure(fault: &CredentialsError) -> bool {
-    causes(fault).any(|cause| cause.is::<aws_sdk_sts::error::ConnectorError>())
-        && causes(fault).any(|cause| cause.is::<io::Error>())
+fn is_network_failure(error: &CredentialsError) -> bool {
+    causes(error).any(|cause| cause.is::<aws_sdk_sts::error::ConnectorError>())
+        && causes(error).any(|cause| cause.is::<io::Error>())
 }

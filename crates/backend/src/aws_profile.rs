@@ -23,7 +23,7 @@ impl AwsProfile {
     pub fn new(settings: &BackendSettings) -> Self {
         let name = settings.text_or_env("profile", &["AWS_PROFILE", "AWS_DEFAULT_PROFILE"]);
         let files = shared_files(settings);
-        // It only reads files, so it is done at once. A fault in them is reported when they are used.
+        // It only reads files, so it is done at once. An error in them is reported when they are used.
         let (fs, env) = (Fs::real(), Env::real());
         let content = aws_config::profile::load(&fs, &env, &files, name.clone().map(Into::into)).now_or_never();
         Self {

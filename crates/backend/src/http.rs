@@ -80,30 +80,30 @@ pub fn unreachable(why: impl std::fmt::Display) -> Error {
 }
 
 /// A failed exchange. A certificate that does not verify is a refusal, not an outage.
-pub fn transport_error(fault: impl std::error::Error + Send + Sync + 'static) -> Error {
-    let root_cause = causes(&fault).last().map(ToString::to_string).unwrap_or_default();
-    let error = if causes(&fault).any(is_tls_error) {
+pub fn transport_error(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+    let root_cause = causes(&cause).last().map(ToString::to_string).unwrap_or_default();
+    let error = if causes(&cause).any(is_tls_error) {
         error!("TLS failed: {root_cause}"; "check the certificates; SSL_CERT_FILE can name a private CA")
     } else {
         unreachable(root_cause)
     };
-    error.caused_by(fault)
+    error.caused_by(cause)
 }
 
 /// An I/O error does not list the error that it wraps among its causes.
-fn is_tls_error(fault: &(dyn std::error::Error + 'static)) -> bool {
-    match fault.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
+fn is_tls_error(error: &(dyn std::error::Error + 'static)) -> bool {
+    match error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
         Some(wrapped) => is_tls_error(wrapped),
-        None => fault.is::<rustls::Error>(),
+        None => error.is::<rustls::Error>(),
     }
 }
 
-fn request_error(fault: reqwest::Error) -> Error {
-    let fault = fault.without_url();
-    if fault.is_builder() || fault.is_redirect() {
-        Error::from_cause(fault)
+fn request_error(error: reqwest::Error) -> Error {
+    let error = error.without_url();
+    if error.is_builder() || error.is_redirect() {
+        Error::from_cause(error)
     } else {
-        transport_error(fault)
+        transport_error(error)
     }
 }
 

@@ -67,7 +67,7 @@ impl<S: Service> Client for Objects<S> {
             ..GetOptions::default()
         };
         let object = match self.service.connect().await?.get_opts(&key, options).await {
-            Err(fault @ object_store::Error::NotFound { .. }) if !lacks_bucket(&fault) => return Ok(Reply::Missing),
+            Err(error @ object_store::Error::NotFound { .. }) if !lacks_bucket(&error) => return Ok(Reply::Missing),
             Err(object_store::Error::NotModified { .. }) => return Ok(Reply::Unchanged),
             object => object.map_err(storage_error)?,
         };

@@ -161,7 +161,7 @@ fn tls(settings: &BackendSettings, parameters: &Parameters) -> Result<(SslMode, 
         ("verify-full", Some(file)) => {
             match CertificateDer::pem_file_iter(settings.path(file)).and_then(Iterator::collect) {
                 Ok(roots) => Ok((SslMode::Require, Trust::Roots(roots))),
-                Err(fault) => Err(Unsupported::new(format!("`sslrootcert` is unreadable: {fault}"))),
+                Err(error) => Err(Unsupported::new(format!("`sslrootcert` is unreadable: {error}"))),
             }
         }
         _ => Err(Unsupported::not_honoured(format_args!(
@@ -233,7 +233,7 @@ impl Pg {
         tokio::spawn(connection);
         let parameters = parameters.iter().map(|text| (text, Type::TEXT));
         let rows = match client.query_typed_raw(sql, parameters).await {
-            Err(fault) if fault.code() == Some(&SqlState::UNDEFINED_TABLE) => return Ok(()),
+            Err(error) if error.code() == Some(&SqlState::UNDEFINED_TABLE) => return Ok(()),
             rows => rows.map_err(database_error)?,
         };
         let mut rows = std::pin::pin!(rows);
@@ -300,21 +300,21 @@ impl Client for Pg {
     }
 }
 
-fn database_error(fault: tokio_postgres::Error) -> Error {
-    let error = match fault.as_db_error() {
+fn database_error(cause: tokio_postgres::Error) -> Error {
+    let error = match cause.as_db_error() {
         Some(refusal) if is_outage(refusal.code()) => http::unreachable(refusal.message()),
         Some(refusal) if is_denial(refusal.code()) => http::denied(refusal.message()),
-        None if fault.is_closed() || causes(&fault).any(|cause| cause.is::<io::Error>()) => {
-            return http::transport_error(fault);
+        None if cause.is_closed() || causes(&cause).any(|cause| cause.is::<io::Error>()) => {
+            return http::transport_error(cause);
         }
         _ => {
-            error!("{}", describe_chain(&fault); "check `conn_str`; sslmode is `require` unless it says otherwise")
+            error!("{}", describe_chain(&cause); "check `conn_str`; sslmode is `require` unless it says otherwise")
         }
     };
-    error.caused_by(fault)
+    error.caused_by(cause)
 }
 
-/// The classes of connection faults, exhausted resources, and a server that is starting or stopping.
+/// The classes of connection errors, exhausted resources, and a server that is starting or stopping.
 fn is_outage(state: &SqlState) -> bool {
     ["08", "53", "57"].iter().any(|class| state.code().starts_with(class))
 }

@@ -181,7 +181,7 @@ impl S3 {
         let Some(given) = self.endpoint.clone().or_else(of_profile) else {
             let suffix = if region.starts_with("cn-") { ".cn" } else { "" };
             return Url::parse(&format!("https://s3.{region}.amazonaws.com{suffix}"))
-                .map_err(|fault| error!("`{region}` is not a region").caused_by(fault));
+                .map_err(|error| error!("`{region}` is not a region").caused_by(error));
         };
         let with_scheme = if given.contains("://") {
             given
@@ -189,7 +189,7 @@ impl S3 {
             format!("https://{given}")
         };
         Url::parse(&with_scheme)
-            .map_err(|fault| error!("the S3 endpoint is not a URL: {fault}"; "correct it").caused_by(fault))
+            .map_err(|error| error!("the S3 endpoint is not a URL: {error}"; "correct it").caused_by(error))
     }
 
     /// As in the AWS SDK, the bucket goes into the host name only where that can work.

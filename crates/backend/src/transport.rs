@@ -97,32 +97,32 @@ impl HttpService for Transport {
 }
 
 /// The stores answer 404 for this as for a missing object, and tell them apart in the body.
-pub fn lacks_bucket(fault: &object_store::Error) -> bool {
-    let said = describe_chain(fault);
+pub fn lacks_bucket(error: &object_store::Error) -> bool {
+    let said = describe_chain(error);
     ["NoSuchBucket", "ContainerNotFound"]
         .iter()
         .any(|code| said.contains(&format!("<Code>{code}</Code>")))
 }
 
-pub fn storage_error(fault: object_store::Error) -> Error {
+pub fn storage_error(cause: object_store::Error) -> Error {
     let lacks_credentials =
-        causes(&fault).any(|cause| matches!(cause.downcast_ref(), Some(Failure::NoMetadataService)));
-    let error = match &fault {
+        causes(&cause).any(|cause| matches!(cause.downcast_ref(), Some(Failure::NoMetadataService)));
+    let error = match &cause {
         object_store::Error::PermissionDenied { .. } => http::status_error(StatusCode::FORBIDDEN),
         object_store::Error::Unauthenticated { .. } => http::status_error(StatusCode::UNAUTHORIZED),
-        _ if lacks_bucket(&fault) => {
+        _ if lacks_bucket(&cause) => {
             error!("its bucket or container does not exist"; "check the name, the account and the endpoint")
         }
         _ if lacks_credentials => http::denied(Failure::NoMetadataService),
-        _ if causes(&fault).any(|cause| cause.is::<HttpError>()) => return http::transport_error(fault),
+        _ if causes(&cause).any(|cause| cause.is::<HttpError>()) => return http::transport_error(cause),
         _ => {
             // The XML body of a refusal can quote the signed request.
-            let message = describe_chain(&fault);
+            let message = describe_chain(&cause);
             let before_body = message.split('<').next().unwrap_or_default().trim_end();
             error!("{before_body}"; "check the backend's settings and credentials")
         }
     };
-    error.caused_by(fault)
+    error.caused_by(cause)
 }
 
 #[cfg(test)]

@@ -41,8 +41,8 @@ pub fn shown(text: &str) -> String {
 }
 
 fn read(text: &str) -> Result<BackendUrl> {
-    let url = Url::parse(text).map_err(|fault| {
-        error!("it is not a URL: {fault}"; "percent-encode any / ? # or @ in a password").caused_by(fault)
+    let url = Url::parse(text).map_err(|error| {
+        error!("it is not a URL: {error}"; "percent-encode any / ? # or @ in a password").caused_by(error)
     })?;
     let host = http::percent_decoded(url.host_str().unwrap_or_default());
     let path = http::percent_decoded(url.path().trim_start_matches('/'));

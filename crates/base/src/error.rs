@@ -17,9 +17,9 @@ pub enum ErrorKind {
     NoMatch,
     /// The work failed on some host.
     HostFailed,
-    /// A check ran, and found a fault.
+    /// A check ran, and found an error.
     CheckFailed,
-    /// A server gave no usable answer. Only this kind may be answered from the last good copy.
+    /// A server gave no usable answer. Only this kind may be answered from the cached state.
     Unreachable,
     /// A source holds no state, as before the first apply.
     NoState,

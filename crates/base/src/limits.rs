@@ -24,7 +24,7 @@ pub const GROUP_DEPTH: usize = 64;
 /// How far below a folder tfleet looks for Terragrunt units, inventories and code.
 pub const FOLDER_DEPTH: usize = 12;
 /// Files in the repository that `init` looks through.
-pub const SURVEYED_FILES: usize = 200_000;
+pub const SEARCHED_FILES: usize = 200_000;
 pub const TARGET_BYTES: usize = 64 * 1024;
 /// Terms in one target, once its nodegroups are expanded.
 pub const TARGET_TERMS: usize = 10_000;

@@ -7,7 +7,7 @@ use crate::error::Result;
 
 /// Quotes one word for a POSIX shell.
 pub fn quote(word: &str) -> Result<Cow<'_, str>> {
-    shlex::try_quote(word).map_err(|fault| error!("a command cannot hold a NUL character").caused_by(fault))
+    shlex::try_quote(word).map_err(|error| error!("a command cannot hold a NUL character").caused_by(error))
 }
 
 pub fn join<'a>(words: impl IntoIterator<Item = &'a str>) -> Result<String> {

@@ -9,11 +9,11 @@ use crate::error::{Error, Result};
 
 /// An error gives the line but does not quote it, since it may hold a password.
 pub fn parse<T: DeserializeOwned>(source: &str) -> Result<T> {
-    toml::from_str(source).map_err(|fault: toml::de::Error| {
-        let offset = fault.span().map_or(0, |span| span.start);
-        explain(fault.message().trim())
+    toml::from_str(source).map_err(|error: toml::de::Error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        explain(error.message().trim())
             .at(LineColumn::of(source, offset))
-            .caused_by(fault)
+            .caused_by(error)
     })
 }
 

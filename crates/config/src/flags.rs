@@ -41,11 +41,11 @@ pub struct Flags {
     #[arg(long, global = true, env = "TFLEET_DISCOVER", hide_env_values = true)]
     #[arg(value_parser = BoolishValueParser::new())]
     pub discover: bool,
-    /// Use the last good copy of each remote state
+    /// Use the cached state of each remote state
     #[arg(long, global = true, env = "TFLEET_OFFLINE", hide_env_values = true)]
     #[arg(value_parser = BoolishValueParser::new())]
     pub offline: bool,
-    /// Fail if a backend is down, instead of using the last good copy
+    /// Fail if a backend is down, instead of using the cached state
     #[arg(long, global = true, env = "TFLEET_FRESH", hide_env_values = true)]
     #[arg(value_parser = BoolishValueParser::new())]
     pub fresh: bool,
@@ -95,7 +95,7 @@ pub struct Overrides {
     pub ansible_arguments: Vec<String>,
     /// Even under `strict`, a host without a recorded key may show one.
     pub accepts_new_keys: bool,
-    /// The command wants a fresh read by itself, and `--offline` would give it the last good copy.
+    /// The command wants a fresh read by itself, and `--offline` would give it the cached state.
     pub could_go_offline: bool,
     pub hiera: Option<String>,
     pub pdbfile: Option<String>,

@@ -75,7 +75,7 @@ pub fn inventory_files(dir: &Path) -> Vec<PathBuf> {
     // One that cannot be examined stays in the list, so that reading it fails.
     let paths = entries.filter_map(|entry| match entry {
         Ok(entry) => (!entry.file_type().is_dir()).then(|| entry.into_path()),
-        Err(fault) => fault.path().map(Path::to_owned),
+        Err(error) => error.path().map(Path::to_owned),
     });
     paths.collect()
 }

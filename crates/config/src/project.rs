@@ -68,15 +68,15 @@ impl Project {
         Ok(project)
     }
 
-    /// For a command that runs Terraform, which must not act on a copy that stands in for a backend.
+    /// For a command that runs Terraform, which must not act on a cache that stands in for a backend.
     pub fn open_fresh(flags: Flags) -> Result<Self> {
         if flags.offline {
-            bail!("Terraform cannot work from the last good copy"; "run this without --offline");
+            bail!("Terraform cannot work from the cached state"; "run this without --offline");
         }
         Self::open(Flags { fresh: true, ..flags })
     }
 
-    /// For a command that judges or changes hosts. A copy stands in for the state only if the user asks for that.
+    /// For a command that judges or changes hosts. A cache stands in for the state only if the user asks for that.
     pub fn open_fresh_unless_offline(mut flags: Flags) -> Result<Self> {
         flags.overrides.could_go_offline = !flags.fresh;
         Self::open(Flags {

@@ -94,9 +94,9 @@ tables! {
     pub struct Backend {
         /// How long a backend may take to answer. Each MiB that arrives adds a second. Default: `8s`.
         pub timeout: Option<Span>,
-        /// Whether the last good copy answers for an unreachable backend. Default: true.
+        /// Whether the cached state answers for an unreachable backend. Default: true.
         pub allow_stale: Option<bool>,
-        /// The greatest age of a copy that answers for an unreachable backend. Default: any.
+        /// The greatest age of a cache that answers for an unreachable backend. Default: any.
         pub max_stale: Option<Span>,
         /// A file that gets the whole state after each read, such as `backups/{workspace}.tfstate`.
         pub backup: Option<String>,
@@ -334,8 +334,8 @@ impl Backend {
         self.timeout.map_or(Duration::from_secs(8), Duration::from)
     }
 
-    /// Whether a copy of this age may answer for an unreachable backend.
-    pub fn allows_copy(&self, age: Duration) -> bool {
+    /// Whether a cache of this age may answer for an unreachable backend.
+    pub fn allows_cache(&self, age: Duration) -> bool {
         self.allow_stale.unwrap_or(true) && self.max_stale.is_none_or(|most| age <= Duration::from(most))
     }
 }

@@ -196,7 +196,7 @@ impl Plan {
             bail!("the plan's `format_version` is neither 0.x nor 1.x"; "upgrade tfleet");
         }
         if plan.errored {
-            bail!("Terraform failed while it made this plan, so the plan is incomplete"; "mend that, and plan again");
+            bail!("Terraform failed while it made this plan, so the plan is incomplete"; "fix that, and plan again");
         }
         Ok(plan)
     }

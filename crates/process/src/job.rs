@@ -164,7 +164,7 @@ impl Job {
                 limits::STATE_BYTES / limits::MIB
             );
         }
-        // Its end is our doing, and no fault of its own that a caller should explain.
+        // Its end is our doing, and no error of its own that a caller should explain.
         if running.stopped_for == Some(StopReason::Interrupt) && !running.is_supervised {
             stop_if_interrupted()?;
         }

@@ -87,13 +87,13 @@ pub fn sleep_until(due: Instant) {
 pub fn spawn(command: &mut Command) -> Result<Child> {
     command
         .spawn()
-        .map_err(|fault| cannot_run(command.get_program(), &fault).caused_by(fault))
+        .map_err(|error| cannot_run(command.get_program(), &error).caused_by(error))
 }
 
 /// Where a program is, given its path or its name on `PATH`.
 pub fn find_program(program: impl AsRef<OsStr>) -> Result<PathBuf> {
     let program = program.as_ref();
-    which::which(program).map_err(|fault| cannot_run(program, "it is missing, or not executable").caused_by(fault))
+    which::which(program).map_err(|error| cannot_run(program, "it is missing, or not executable").caused_by(error))
 }
 
 pub fn cannot_run(program: &OsStr, reason: impl Display) -> Error {

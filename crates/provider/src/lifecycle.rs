@@ -69,22 +69,22 @@ fn attribute_schema(attribute: &Attribute) -> protocol::Attribute {
 /// Terraform asks again once unknown values are known.
 pub fn validate(request: ValidateRequest) -> ValidateResponse {
     ValidateResponse {
-        diagnostics: faults(&request).unwrap_or_else(|error| vec![Diagnostic::of(error, None)]),
+        diagnostics: errors(&request).unwrap_or_else(|error| vec![Diagnostic::of(error, None)]),
     }
 }
 
-fn faults(request: &ValidateRequest) -> Result<Vec<Diagnostic>> {
+fn errors(request: &ValidateRequest) -> Result<Vec<Diagnostic>> {
     let resource = resource_type(&request.type_name)?;
     let Some(config) = value::decode(request.config.as_ref())? else {
         return Ok(Vec::new());
     };
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     for attribute in resource.attributes() {
         if let Err(error) = check(resource, attribute, &config) {
-            faults.push(Diagnostic::of(error, Some(attribute.name)));
+            errors.push(Diagnostic::of(error, Some(attribute.name)));
         }
     }
-    Ok(faults)
+    Ok(errors)
 }
 
 fn check(resource: &ResourceType, attribute: &Attribute, config: &Object) -> Result<()> {

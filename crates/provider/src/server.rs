@@ -113,7 +113,7 @@ struct MutualTls {
 
 fn mutual_tls(client: &str) -> Result<MutualTls> {
     let client = CertificateDer::from_pem_slice(client.as_bytes())
-        .map_err(|fault| Error::from_cause(fault).at("PLUGIN_CLIENT_CERT"))?;
+        .map_err(|error| Error::from_cause(error).at("PLUGIN_CLIENT_CERT"))?;
     let own = rcgen::generate_simple_self_signed(["localhost".to_owned()]).map_err(Error::from_cause)?;
     let mut config = rustls::ServerConfig::builder_with_provider(tfleet_backend::tls::provider())
         .with_safe_default_protocol_versions()

@@ -18,7 +18,7 @@ pub fn decode(value: Option<&DynamicValue>) -> Result<Option<Object>> {
         return Ok(None);
     };
     let packed = rmpv::decode::read_value(&mut value.msgpack.as_slice())
-        .map_err(|fault| error!("Terraform sent an unreadable value: {fault}").caused_by(fault))?;
+        .map_err(|error| error!("Terraform sent an unreadable value: {error}").caused_by(error))?;
     let Packed::Map(pairs) = packed else { return Ok(None) };
     let mut attributes = BTreeMap::new();
     for (name, value) in pairs {

@@ -11,7 +11,7 @@ use tfleet_model::fleet::{Entry, Host, Login, Logins};
 
 use crate::ssh::Connector;
 use crate::tool::events::Outcome;
-use crate::tool::{Runner, Server, Tool};
+use crate::tool::{Server, StepContext, Tool};
 use crate::{ansible, puppet, salt};
 
 /// In the order in which their default steps run.
@@ -102,7 +102,7 @@ fn add_port(connector: Connector, hosts: &[&Host], port: &Entry, logins: &mut Ve
             proxy: connector.declared_proxy(host)?,
             options: Vec::new(),
             other_connection: connector.fleet.connection_without_ssh(host).map(str::to_owned),
-            fault: None,
+            error: None,
         });
     }
     for login in logins.iter_mut().filter(|login| login.host.port().is_none()) {
@@ -121,10 +121,10 @@ pub fn has_server(project: &Project, loaded: &Loaded) -> bool {
     servers().any(|server| server.host(project, &loaded.fleet).is_some())
 }
 
-pub fn update_servers(runner: &Runner, before_destroy: Option<&Runner>) -> Result<Vec<Outcome>> {
+pub fn update_servers(context: &StepContext, before_destroy: Option<&StepContext>) -> Result<Vec<Outcome>> {
     let mut failures = Vec::new();
     for server in servers() {
-        failures.extend(server.update(runner, before_destroy)?);
+        failures.extend(server.update(context, before_destroy)?);
     }
     Ok(failures)
 }

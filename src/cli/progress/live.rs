@@ -20,14 +20,14 @@ pub struct Live(Arc<Mutex<Board>>);
 
 #[derive(Default)]
 struct Board {
-    hosts: BTreeMap<String, Work>,
+    hosts: BTreeMap<String, Activity>,
     activity: Option<String>,
     /// A step may be prompting.
     is_lent: bool,
     frame: usize,
 }
 
-struct Work {
+struct Activity {
     step: String,
     start: Instant,
     detail: String,
@@ -61,7 +61,7 @@ impl Live {
                 detail,
                 waited,
             } => {
-                let work = board.hosts.entry(host.to_owned()).or_insert_with(|| Work {
+                let work = board.hosts.entry(host.to_owned()).or_insert_with(|| Activity {
                     step: step.to_owned(),
                     start: Instant::now(),
                     detail: String::new(),
@@ -117,7 +117,7 @@ impl Board {
     }
 }
 
-impl Work {
+impl Activity {
     /// The time comes first, since a narrow screen cuts the end.
     fn describe(&self, host: &str) -> String {
         let mut line = format!("{host}: {}, {}", self.step, in_seconds(self.start.elapsed()));

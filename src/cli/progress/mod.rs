@@ -20,7 +20,7 @@ use super::output;
 use super::output::Format;
 use crate::rollout::run_log::RunLog;
 
-pub enum Progress {
+pub enum ProgressView {
     Json,
     Text { text: Mutex<Text>, live: Option<Live> },
 }
@@ -32,7 +32,7 @@ struct Timed<'a> {
     time: Moment,
 }
 
-impl Progress {
+impl ProgressView {
     pub fn new(format: Format) -> Self {
         if format == Format::Json {
             return Self::Json;
@@ -63,7 +63,7 @@ impl Progress {
 
 /// Runs a command whose events are shown, and kept in a log under its name.
 pub fn logged(project: &Project, command: &str, format: Format, work: impl FnOnce(Report) -> Result<()>) -> Result<()> {
-    let progress = Progress::new(format);
+    let progress = ProgressView::new(format);
     let log = RunLog::new(project, command);
     let result = work(&|event| {
         log.record(&event);

@@ -9,7 +9,7 @@ use tfleet_base::wording::{count, first_few, one_line};
 use tfleet_tools::tool::events::{Event, HostResult, Outcome, Status, Waited};
 use tfleet_tools::tool::{LineKind, events};
 
-use crate::cli::forecast;
+use crate::cli::diff;
 use crate::cli::output::{safe, safe_with_colours, tell};
 use crate::rollout::wait;
 
@@ -35,8 +35,8 @@ impl Text {
 
     pub fn show(&mut self, event: &Event) {
         match *event {
-            Event::Plan { forecast, .. } => {
-                tell(forecast::text(forecast, console::colors_enabled_stderr()).join("\n"));
+            Event::Plan { diff, .. } => {
+                tell(diff::text(diff, console::colors_enabled_stderr()).join("\n"));
             }
             Event::Schedule { first, batches, last } => tell_schedule(first, batches, last),
             Event::Batch { number, batches, hosts } => {

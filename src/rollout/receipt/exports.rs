@@ -11,7 +11,7 @@ use tfleet_model::fleet::{Export, Host};
 use tfleet_tools::exports;
 use tfleet_tools::tool::Collection;
 
-use super::format::{Exporters, Inputs, Part};
+use super::format::{Exporters, InputKind, Inputs};
 use super::inputs::InputReader;
 use super::section::{Section, canonical};
 
@@ -47,7 +47,7 @@ impl<'a> CurrentExports<'a> {
 
     /// Notes what a step collected for the host.
     pub fn add_collection(&self, inputs: &mut Inputs, host: &Host, collection: &Collection) {
-        inputs.set(Part::CollectedExports, self.section_of(host, &collection.exports));
+        inputs.set(InputKind::CollectedExports, self.section_of(host, &collection.exports));
         let mut left_out = collection
             .left_out
             .iter()
@@ -74,16 +74,16 @@ impl<'a> CurrentExports<'a> {
         reasons
     }
 
-    /// The same without the doubts.
+    /// The same without what may have changed.
     pub fn known_changes(&self, host: &Host, then: &Inputs) -> Vec<String> {
         let mut now = self.reader.of(host);
-        now.set(Part::ShownExports, self.shown_to(host));
+        now.set(InputKind::ShownExports, self.shown_to(host));
         if then.exporters.is_some() {
             let collected = match self.collected().get(&*host.name) {
                 Some(exports) => self.section_of(host, exports),
-                None => then.parts.get(&Part::CollectedExports).cloned(),
+                None => then.parts.get(&InputKind::CollectedExports).cloned(),
             };
-            now.set(Part::CollectedExports, collected);
+            now.set(InputKind::CollectedExports, collected);
         }
         then.changes(&now, &host.name)
     }
@@ -92,12 +92,12 @@ impl<'a> CurrentExports<'a> {
     pub fn changes_by_others(&self, host: &Host, then: &Inputs) -> Vec<String> {
         let (mut then, now) = (then.clone(), self.reader.of(host));
         for part in [
-            Part::Vars,
-            Part::Facts,
-            Part::Groups,
-            Part::Steps,
-            Part::Code,
-            Part::OwnCode,
+            InputKind::Vars,
+            InputKind::Facts,
+            InputKind::Groups,
+            InputKind::Steps,
+            InputKind::Code,
+            InputKind::OwnCode,
         ] {
             then.set(part, now.parts.get(&part).cloned());
         }

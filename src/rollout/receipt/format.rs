@@ -41,7 +41,7 @@ impl Receipt {
 
     pub fn is_unfinished(&self) -> bool {
         match &self.attempt {
-            Some(attempt) => attempt.progress != Progress::Partial,
+            Some(attempt) => attempt.progress != AttemptStatus::Partial,
             None => self.configured.is_none(),
         }
     }
@@ -90,7 +90,7 @@ pub struct Attempt {
     pub by: String,
     /// Random, so that a run can tell whether another has taken the host up meanwhile.
     pub run: String,
-    pub progress: Progress,
+    pub progress: AttemptStatus,
     /// The handlers that still have to run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notified: Vec<Notification>,
@@ -98,7 +98,7 @@ pub struct Attempt {
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Progress {
+pub enum AttemptStatus {
     Started,
     Failed {
         step: String,
@@ -117,7 +117,7 @@ pub struct Inputs {
     /// Names the key of the other fingerprints.
     pub key: String,
     /// A part with nothing in it is left out.
-    pub parts: BTreeMap<Part, Arc<Section>>,
+    pub parts: BTreeMap<InputKind, Arc<Section>>,
     /// Set for a host that has a collector.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exporters: Option<Exporters>,
@@ -135,7 +135,7 @@ pub struct Exporters {
 /// In the order in which reasons are given.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Part {
+pub enum InputKind {
     Vars,
     Facts,
     Groups,
@@ -150,7 +150,7 @@ pub enum Part {
 }
 
 impl Inputs {
-    pub fn set(&mut self, part: Part, section: impl Into<Option<Arc<Section>>>) {
+    pub fn set(&mut self, part: InputKind, section: impl Into<Option<Arc<Section>>>) {
         match section.into() {
             Some(section) => self.parts.insert(part, section),
             None => self.parts.remove(&part),
@@ -162,7 +162,7 @@ impl Inputs {
         if self.key != now.key {
             return vec!["its receipt was made with another key, so it cannot be compared".to_owned()];
         }
-        let mut parts: Vec<Part> = self.parts.keys().chain(now.parts.keys()).copied().collect();
+        let mut parts: Vec<InputKind> = self.parts.keys().chain(now.parts.keys()).copied().collect();
         parts.sort_unstable();
         parts.dedup();
         let mut reasons = Vec::new();
@@ -183,14 +183,14 @@ impl Inputs {
             }
         }
         if reasons.is_empty() && has_unworded_change {
-            reasons.push(Part::PeerTraits.describe_whole().to_owned());
+            reasons.push(InputKind::PeerTraits.describe_whole().to_owned());
         }
         reasons.dedup();
         reasons
     }
 }
 
-impl Part {
+impl InputKind {
     /// `None` for what another part says already.
     fn describe(self, name: &str, difference: Difference, host: &str) -> Option<String> {
         let verb = match difference {

@@ -12,7 +12,7 @@ use tfleet_inventory::load::Loaded;
 use tfleet_model::fleet;
 use tfleet_model::fleet::{Entry, Field, Fleet, Host};
 
-use super::format::{Inputs, Part};
+use super::format::{InputKind, Inputs};
 use super::keys;
 use super::keys::InputKeys;
 use super::section::{Section, canonical};
@@ -80,13 +80,13 @@ impl<'a> InputReader<'a> {
         let key = key.derive(&host.name);
         let groups = self.groups_of(host);
         inputs.set(
-            Part::Vars,
+            InputKind::Vars,
             Section::of(&key, contents(vars_of(&self.loaded.fleet, host))),
         );
-        inputs.set(Part::Facts, Section::of(&key, contents(facts_of(host))));
-        inputs.set(Part::OwnCode, Section::of(&key, own_code(host, &groups, &steps)));
+        inputs.set(InputKind::Facts, Section::of(&key, contents(facts_of(host))));
+        inputs.set(InputKind::OwnCode, Section::of(&key, own_code(host, &groups, &steps)));
         inputs.set(
-            Part::Groups,
+            InputKind::Groups,
             Section::of(&key, groups.iter().map(|name| (name, String::new()))),
         );
         inputs
@@ -124,10 +124,10 @@ impl<'a> InputReader<'a> {
             parts: BTreeMap::new(),
             exporters: None,
         };
-        inputs.set(Part::Steps, section_of_steps(key, steps));
-        inputs.set(Part::Code, Section::of(key, code));
-        inputs.set(Part::PeerAddresses, Section::of(key, addresses));
-        inputs.set(Part::PeerTraits, Section::of(key, traits));
+        inputs.set(InputKind::Steps, section_of_steps(key, steps));
+        inputs.set(InputKind::Code, Section::of(key, code));
+        inputs.set(InputKind::PeerAddresses, Section::of(key, addresses));
+        inputs.set(InputKind::PeerTraits, Section::of(key, traits));
         inputs
     }
 

@@ -12,7 +12,7 @@ use tfleet_base::{bail, limits};
 use tfleet_model::fleet::Host;
 use tfleet_process::Finished;
 use tfleet_tools::ssh::SSH_FAILED;
-use tfleet_tools::tool::Runner;
+use tfleet_tools::tool::StepContext;
 
 use super::format::Receipt;
 
@@ -94,11 +94,11 @@ pub struct Delivery<'a> {
 
 impl Delivery<'_> {
     /// After an error the host may still have its old receipt.
-    pub fn write(&self, runner: &Runner) -> Result<Written> {
-        let mut finished = self.send(runner)?;
+    pub fn write(&self, context: &StepContext) -> Result<Written> {
+        let mut finished = self.send(context)?;
         // A step may have restarted sshd under the shared connection.
         if finished.code() == Some(SSH_FAILED) {
-            finished = self.send(&runner.sharing(None))?;
+            finished = self.send(&context.sharing(None))?;
         }
         match finished.code() {
             Some(0) => Ok(Written::Stored),
@@ -106,13 +106,13 @@ impl Delivery<'_> {
                 finished.stderr.lines().next().unwrap_or_default().to_owned(),
             )),
             Some(TAKEN_BY_ANOTHER) => Ok(Written::TakenByAnother),
-            _ => bail!("{}", runner.connector().explain_failure(self.host, &finished)),
+            _ => bail!("{}", context.connector().explain_failure(self.host, &finished)),
         }
     }
 
-    fn send(&self, runner: &Runner) -> Result<Finished> {
+    fn send(&self, context: &StepContext) -> Result<Finished> {
         let text = serde_json::to_string(&self.receipt.versioned())? + "\n";
-        let job = runner.remote_job(self.host, &self.script())?;
+        let job = context.remote_job(self.host, &self.script())?;
         job.input(text).timeout(self.timeout).run()
     }
 
@@ -134,7 +134,7 @@ mod tests {
     use tfleet_base::clock::Moment;
 
     use super::*;
-    use crate::rollout::receipt::format::{Attempt, Progress};
+    use crate::rollout::receipt::format::{Attempt, AttemptStatus};
 
     #[test]
     fn a_host_without_a_shell_has_no_place_and_a_receipt_of_a_later_format_is_unreadable() {
@@ -159,7 +159,7 @@ mod tests {
                 by: format!("{END}{START}"),
                 run: "ab".to_owned(),
                 notified: Vec::new(),
-                progress: Progress::Failed { step },
+                progress: AttemptStatus::Failed { step },
             };
             let receipt = Receipt { attempt: Some(attempt), ..Receipt::default() };
             let text = serde_json::to_string(&receipt.versioned()).unwrap();

@@ -12,7 +12,7 @@ use super::resources::Resource;
 use super::schedule::Schedule;
 use super::turns::Turn;
 
-const FAULTS_SHOWN: usize = 10;
+const ERRORS_SHOWN: usize = 10;
 
 /// What a plan is meant to apply.
 #[derive(Clone)]
@@ -25,9 +25,9 @@ pub enum Span {
 
 /// `subject` names the plan in the error.
 pub fn check(schedule: &Schedule, plan: &Plan, span: &Span, subject: &str) -> Result<()> {
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     for planned in plan.managed_changes().filter(|it| !it.is_empty()) {
-        faults.extend(fault_of(schedule, planned, span));
+        errors.extend(error_of(schedule, planned, span));
     }
     for action in &plan.action_invocations {
         if !schedule
@@ -36,23 +36,23 @@ pub fn check(schedule: &Schedule, plan: &Plan, span: &Span, subject: &str) -> Re
             .iter()
             .any(|it| it["address"] == action["address"])
         {
-            faults.push(format!(
+            errors.push(format!(
                 "invoke {}, which the whole plan does not",
                 json::unquoted(&action["address"])
             ));
         }
     }
-    if faults.is_empty() {
+    if errors.is_empty() {
         return Ok(());
     }
-    if faults.len() > FAULTS_SHOWN {
-        let more = faults.split_off(FAULTS_SHOWN).len();
-        faults.push(format!("do {more} more such things"));
+    if errors.len() > ERRORS_SHOWN {
+        let more = errors.split_off(ERRORS_SHOWN).len();
+        errors.push(format!("do {more} more such things"));
     }
-    bail!("{subject} would\n  {}", faults.join("\n  "))
+    bail!("{subject} would\n  {}", errors.join("\n  "))
 }
 
-fn fault_of(schedule: &Schedule, planned: &ResourceChange, span: &Span) -> Option<String> {
+fn error_of(schedule: &Schedule, planned: &ResourceChange, span: &Span) -> Option<String> {
     let deed = format!("{} {}", verb(planned), planned.address);
     let confirmed = schedule.resources.find(planned).filter(|it| holds(it.planned, planned));
     let Some((confirmed, turn)) = confirmed.and_then(|it| Some((it, schedule.turn_of(it)?))) else {

@@ -1,4 +1,4 @@
-//! Keeps the entries of the `tfleet` output right between two batches. [`HeldHosts`] says why they would not be.
+//! Keeps the entries of the `tfleet` output right between two batches. [`PinnedHosts`] says why they would not be.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -9,7 +9,7 @@ use tfleet_base::wording::first_few;
 use tfleet_config::Project;
 use tfleet_inventory::declare::{OUTPUT, identity};
 use tfleet_inventory::load;
-use tfleet_inventory::load::held::{HeldHost, HeldHosts};
+use tfleet_inventory::load::pinned::{PinnedHost, PinnedHosts};
 use tfleet_inventory::load::{Loaded, planned};
 use tfleet_model::fleet::Field;
 use tfleet_model::plan::ValueChange;
@@ -22,7 +22,7 @@ pub struct Holding<'a> {
     workplace: &'a Workplace,
     schedule: &'a Schedule<'a>,
     before: &'a Loaded,
-    held: HeldHosts,
+    pinned: PinnedHosts,
 }
 
 impl<'a> Holding<'a> {
@@ -32,10 +32,10 @@ impl<'a> Holding<'a> {
         schedule: &'a Schedule,
         before: &'a Loaded,
     ) -> Result<Self> {
-        let mut held = HeldHosts::of(project, &workplace.state)?;
+        let mut pinned = PinnedHosts::of(project, &workplace.state)?;
         let output = planned::output_before(schedule.plan).unwrap_or_default();
-        held.is_sensitive |= output["sensitive"] == true;
-        held.is_sensitive |= schedule
+        pinned.is_sensitive |= output["sensitive"] == true;
+        pinned.is_sensitive |= schedule
             .plan
             .output_changes
             .get(OUTPUT)
@@ -53,7 +53,10 @@ impl<'a> Holding<'a> {
                             .filter_map(|it| identity::of_attributes(&it.change().before)),
                     );
                 }
-                held.hosts.entry(name.to_owned()).or_insert(HeldHost { entry, machine });
+                pinned
+                    .hosts
+                    .entry(name.to_owned())
+                    .or_insert(PinnedHost { entry, machine });
             }
         }
         Ok(Self {
@@ -61,7 +64,7 @@ impl<'a> Holding<'a> {
             workplace,
             schedule,
             before,
-            held,
+            pinned,
         })
     }
 
@@ -71,10 +74,10 @@ impl<'a> Holding<'a> {
             return;
         };
         let misplaced = self
-            .held
+            .pinned
             .hosts
             .iter()
-            .filter(|(name, held)| is_dropped_or_moved(output, name, &held.entry));
+            .filter(|(name, pinned)| is_dropped_or_moved(output, name, &pinned.entry));
         let misplaced: Vec<&str> = misplaced.map(|(name, _)| name.as_str()).collect();
         if !misplaced.is_empty() && self.schedule.batch_count() > 1 {
             log::warn!(
@@ -87,13 +90,13 @@ impl<'a> Holding<'a> {
 
     /// Comes before the first apply.
     pub fn start(&self) -> Result<()> {
-        self.held.store(self.project, &self.workplace.state)
+        self.pinned.store(self.project, &self.workplace.state)
     }
 
     /// Follows the apply of a stage.
     pub fn advance(&mut self, stage: usize) -> Result<()> {
         let pending = self.schedule.hosts_after(stage);
-        self.held.hosts.retain(|name, _| pending.contains(name.as_str()));
+        self.pinned.hosts.retain(|name, _| pending.contains(name.as_str()));
         let is_written_last = self
             .schedule
             .resources
@@ -110,11 +113,11 @@ impl<'a> Holding<'a> {
         {
             self.anticipate(output, &pending, stage)?;
         }
-        self.held.store(self.project, &self.workplace.state)
+        self.pinned.store(self.project, &self.workplace.state)
     }
 
     pub fn end(&self) -> Result<()> {
-        HeldHosts::default().store(self.project, &self.workplace.state)
+        PinnedHosts::default().store(self.project, &self.workplace.state)
     }
 
     /// An output that depends on no resource is wholly known, so the plan says what its entries will be.
@@ -122,18 +125,18 @@ impl<'a> Holding<'a> {
         let (old, new) = (&output.before["hosts"], &output.after["hosts"]);
         let mut new_machines = self.new_machines(stage)?;
         for (name, _) in json::members(old).chain(json::members(new)) {
-            if pending.contains(name.as_str()) || self.held.hosts.contains_key(name) {
+            if pending.contains(name.as_str()) || self.pinned.hosts.contains_key(name) {
                 continue;
             }
             let Some(entry) = new.get(name).cloned() else {
-                self.held.gone.insert(name.clone());
+                self.pinned.gone.insert(name.clone());
                 continue;
             };
             if old.get(name) != Some(&entry) {
                 let machine = new_machines
                     .remove(name.as_str())
                     .unwrap_or_else(|| machine_in(self.before, name));
-                self.held.hosts.insert(name.clone(), HeldHost { entry, machine });
+                self.pinned.hosts.insert(name.clone(), PinnedHost { entry, machine });
             }
         }
         Ok(())

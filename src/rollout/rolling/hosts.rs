@@ -8,15 +8,15 @@ use tfleet_inventory::load::Loaded;
 use tfleet_model::fleet::{Fleet, Host};
 use tfleet_process as process;
 use tfleet_tools::ssh::{Connector, SharedConnections};
-use tfleet_tools::tool::Runner;
+use tfleet_tools::tool::StepContext;
 use tfleet_tools::tool::events::{Effect, Event, Outcome, Results, Status};
 
-use crate::rollout::batches::Pace;
+use crate::rollout::batches::RolloutPolicy;
 use crate::rollout::configure::{Configure, Subject};
 use crate::rollout::drain::Drain;
-use crate::rollout::journal::Journal;
 use crate::rollout::new_machines;
-use crate::rollout::receipt::{Ledger, State, vars_of};
+use crate::rollout::receipt::{HostState, Receipts, vars_of};
+use crate::rollout::receipt_cache::ReceiptCache;
 use crate::rollout::scope::{Portion, Scope, TIME_TO_ANSWER};
 use crate::rollout::up::{Proposal, Up};
 
@@ -25,11 +25,11 @@ const APPLY_STEP: &str = "apply";
 pub struct Hosts<'a> {
     up: &'a Up<'a>,
     proposal: &'a Proposal<'a>,
-    pace: &'a Pace,
+    policy: &'a RolloutPolicy,
     before: &'a Loaded,
     /// The fleet as the latest apply left it.
     reloaded: Option<Loaded>,
-    survey: &'a Survey<'a>,
+    probe: &'a HostSurvey<'a>,
     pub results: Results,
 }
 
@@ -41,58 +41,64 @@ pub struct Turnover {
 }
 
 /// How the hosts that go stood before the rollout.
-pub struct Survey<'a> {
-    pub states: HashMap<&'a str, State>,
+pub struct HostSurvey<'a> {
+    pub states: HashMap<&'a str, HostState>,
     /// Those that did not answer.
-    silent: BTreeSet<String>,
+    unreachable: BTreeSet<String>,
 }
 
-pub fn survey<'a>(up: &Up, proposal: &'a Proposal, before: &Loaded) -> Result<Survey<'a>> {
-    let (project, leaving) = (up.options.project, proposal.forecast.leaving());
+pub fn probe<'a>(up: &Up, proposal: &'a Proposal, before: &Loaded) -> Result<HostSurvey<'a>> {
+    let (project, leaving) = (up.options.project, proposal.diff.leaving());
     let hosts: Vec<&Host> = leaving
         .iter()
         .filter_map(|&name| before.fleet.hosts.get(name))
         .collect();
     Connector::new(project, &before.fleet).update_known_hosts()?;
     let shared = SharedConnections::to_jump_hosts(project, hosts.len());
-    let runner = Runner::new(project, before, up.options.parallelism, up.options.report).sharing(shared.as_ref());
-    let ledger = Ledger::new(&runner, Journal::open(project, &proposal.change.workplace.state)?)?;
-    let silent = ledger.survey(&hosts, TIME_TO_ANSWER)?;
+    let context = StepContext::new(project, before, up.options.parallelism, up.options.report).sharing(shared.as_ref());
+    let receipts = Receipts::new(&context, ReceiptCache::open(project, &proposal.change.workplace.state)?)?;
+    let unreachable = receipts.probe(&hosts, TIME_TO_ANSWER)?;
     let mut states = HashMap::new();
     for host in hosts {
-        let state = match ledger.recorded_state(host) {
-            State::Unfinished => State::Unfinished,
-            _ if silent.contains_key(&*host.name) => State::Unreachable,
+        let state = match receipts.recorded_state(host) {
+            HostState::Unfinished => HostState::Unfinished,
+            _ if unreachable.contains_key(&*host.name) => HostState::Unreachable,
             recorded => recorded,
         };
         states.extend(leaving.get(&*host.name).map(|&name| (name, state)));
     }
-    Ok(Survey {
+    Ok(HostSurvey {
         states,
-        silent: silent.into_keys().collect(),
+        unreachable: unreachable.into_keys().collect(),
     })
 }
 
 impl<'a> Hosts<'a> {
-    pub fn new(up: &'a Up, proposal: &'a Proposal, pace: &'a Pace, before: &'a Loaded, survey: &'a Survey) -> Self {
+    pub fn new(
+        up: &'a Up,
+        proposal: &'a Proposal,
+        policy: &'a RolloutPolicy,
+        before: &'a Loaded,
+        probe: &'a HostSurvey,
+    ) -> Self {
         Self {
             up,
             proposal,
-            pace,
+            policy,
             before,
             reloaded: None,
-            survey,
+            probe,
             results: Results::default(),
         }
     }
 
     /// Whether an earlier run drained a host that is still to go, or left it failing its checks.
     pub fn is_any_out_of_service(&self) -> bool {
-        self.survey.states.values().any(|state| *state == State::Unfinished)
+        self.probe.states.values().any(|state| *state == HostState::Unfinished)
     }
 
-    pub fn is_silent(&self, host: &str) -> bool {
-        self.survey.silent.contains(host)
+    pub fn is_unreachable(&self, host: &str) -> bool {
+        self.probe.unreachable.contains(host)
     }
 
     pub fn loaded(&self) -> &Loaded {
@@ -149,7 +155,7 @@ impl<'a> Hosts<'a> {
             hosts,
             spared: BTreeSet::new(),
         };
-        self.configure(Scope::All, &Pace::default(), &portion)
+        self.configure(Scope::All, &RolloutPolicy::default(), &portion)
     }
 
     pub fn finish_unfinished(&mut self, pending: &BTreeSet<&str>) -> Result<()> {
@@ -159,7 +165,7 @@ impl<'a> Hosts<'a> {
             hosts,
             spared: BTreeSet::new(),
         };
-        self.configure(Scope::Changed, self.pace, &portion)
+        self.configure(Scope::Changed, self.policy, &portion)
     }
 
     /// A `pending` host gets the new code with its new machine, unless it must follow another host sooner.
@@ -169,14 +175,14 @@ impl<'a> Hosts<'a> {
             hosts: self.names(),
             spared: spared.map(|&name| name.to_owned()).collect(),
         };
-        self.configure(Scope::Outdated, self.pace, &portion)
+        self.configure(Scope::Outdated, self.policy, &portion)
     }
 
     fn names(&self) -> BTreeSet<String> {
         self.loaded().fleet.host_names().map(str::to_owned).collect()
     }
 
-    fn configure(&mut self, scope: Scope, pace: &Pace, portion: &Portion) -> Result<()> {
+    fn configure(&mut self, scope: Scope, policy: &RolloutPolicy, portion: &Portion) -> Result<()> {
         let loaded = self.loaded();
         // The target was checked against the whole plan, and may match nothing until a later stage.
         let selected = match loaded.select(self.up.configure.target) {
@@ -194,7 +200,7 @@ impl<'a> Hosts<'a> {
         };
         let configure = Configure {
             scope,
-            pace: pace.clone(),
+            policy: policy.clone(),
             report: &report,
             ..self.up.configure.clone()
         };
@@ -202,7 +208,7 @@ impl<'a> Hosts<'a> {
             loaded,
             steps: self.proposal.steps,
             chosen: self.proposal.chosen,
-            journal: Journal::open(configure.project, &self.proposal.change.workplace.state)?,
+            cache: ReceiptCache::open(configure.project, &self.proposal.change.workplace.state)?,
             arrivals: if scope == Scope::All {
                 portion.hosts.clone()
             } else {

@@ -25,8 +25,8 @@ use tfleet_model::fleet::Host;
 use tfleet_model::graph::Graph;
 use tfleet_model::{BatchSize, Version};
 use tfleet_process::DeferInterrupts;
+use tfleet_tools::tool::diff::HostAction;
 use tfleet_tools::tool::events::Event;
-use tfleet_tools::tool::forecast::HostAction;
 
 use self::holding::Holding;
 use self::hosts::Hosts;
@@ -35,9 +35,9 @@ use self::resources::{Resource, Resources};
 use self::schedule::Schedule;
 use self::stages::{Progress, Stages};
 use self::units::Machines;
-use super::batches::Pace;
-use super::forecast::ObjectsByHost;
-use super::receipt::State;
+use super::batches::RolloutPolicy;
+use super::diff::ObjectsByHost;
+use super::receipt::HostState;
 use super::up::{Proposal, Up};
 
 const OLDEST_TERRAFORM: Version = Version(1, 0, 0);
@@ -59,8 +59,8 @@ pub fn run(up: &Up, proposal: &Proposal) -> Result<()> {
         bail!("--rolling needs Terraform {OLDEST_TERRAFORM} or later, and this is {}", program.version;
             "upgrade it, or leave --rolling out");
     }
-    let pace = pace_of(up);
-    let is_in_parts = plan.managed_changes().any(|it| it.change.deletes()) || !proposal.forecast.leaving().is_empty();
+    let policy = policy_of(up);
+    let is_in_parts = plan.managed_changes().any(|it| it.change.deletes()) || !proposal.diff.leaving().is_empty();
     let graph = if is_in_parts {
         change.workplace.driver.graph().map_err(untouched)?
     } else {
@@ -68,15 +68,15 @@ pub fn run(up: &Up, proposal: &Proposal) -> Result<()> {
     };
     let resources = Resources::of(plan, graph)?;
     let before = fleet_before(proposal).map_err(untouched)?;
-    let survey = hosts::survey(up, proposal, before).map_err(untouched)?;
-    let schedule = schedule(up, proposal, &resources, &survey.states, &pace).map_err(untouched)?;
+    let probe = hosts::probe(up, proposal, before).map_err(untouched)?;
+    let schedule = schedule(up, proposal, &resources, &probe.states, &policy).map_err(untouched)?;
     let parts = Parts {
         options: &up.options,
         change,
         schedule: &schedule,
     };
     let holding = Holding::new(up.options.project, &change.workplace, &schedule, before)?;
-    change.show(&proposal.forecast);
+    change.show(&proposal.diff);
     if is_in_parts {
         show(up, &schedule);
         rehearsal::rehearse(&parts).map_err(untouched)?;
@@ -87,7 +87,7 @@ pub fn run(up: &Up, proposal: &Proposal) -> Result<()> {
     let _deferred = DeferInterrupts::start()?;
     let mut stages = Stages {
         parts: &parts,
-        hosts: Hosts::new(up, proposal, &pace, before, &survey),
+        hosts: Hosts::new(up, proposal, &policy, before, &probe),
         holding,
         progress: Progress::Nothing,
     };
@@ -100,12 +100,12 @@ pub fn run(up: &Up, proposal: &Proposal) -> Result<()> {
 }
 
 /// One host at a time, unless the user says otherwise, and no failure is put up with.
-fn pace_of(up: &Up) -> Pace {
-    let mut batch = up.configure.pace.batch.clone();
+fn policy_of(up: &Up) -> RolloutPolicy {
+    let mut batch = up.configure.policy.batch.clone();
     if batch.is_empty() {
         batch.push(BatchSize::ONE);
     }
-    Pace {
+    RolloutPolicy {
         batch,
         max_failures: None,
     }
@@ -116,7 +116,7 @@ fn fleet_before<'a>(proposal: &Proposal<'a>) -> Result<&'a Loaded> {
         Some(before) => Ok(before),
         None => {
             bail!("--rolling needs the fleet as it is, and that cannot be read";
-                "mend the fleet first, with a plain `tfleet up`")
+                "fix the fleet first, with a plain `tfleet up`")
         }
     }
 }
@@ -125,22 +125,22 @@ fn schedule<'a>(
     up: &Up,
     proposal: &'a Proposal,
     resources: &'a Resources<'a>,
-    states: &HashMap<&str, State>,
-    pace: &Pace,
+    states: &HashMap<&str, HostState>,
+    policy: &RolloutPolicy,
 ) -> Result<Schedule<'a>> {
     let (project, plan, fleets) = (up.options.project, proposal.change.plan(), &proposal.fleets);
     refuse_unselected_replacements(up, proposal)?;
     let before = fleets.before.as_ref().map_err(Error::clone)?;
     refuse_hosts_of_data_sources(proposal, before)?;
     let objects = ObjectsByHost::of(project, plan, before, &fleets.after)?;
-    let machines = Machines::find(project, resources, &proposal.forecast, &objects)?;
-    Ok(Schedule::new(plan, resources, machines, states, pace))
+    let machines = Machines::find(project, resources, &proposal.diff, &objects)?;
+    Ok(Schedule::new(plan, resources, machines, states, policy))
 }
 
 /// Terraform reads a data source only once all that it depends on is applied, so between two batches the state would
 /// give a new machine's host the address of the old one.
 fn refuse_hosts_of_data_sources(proposal: &Proposal, before: &Loaded) -> Result<()> {
-    let mut replaced: Vec<&str> = proposal.forecast.with_action(HostAction::Replace).collect();
+    let mut replaced: Vec<&str> = proposal.diff.with_action(HostAction::Replace).collect();
     let is_of_inventory = |host: &Host| host.origins().any(|it| it.place().contains(ansible_inventory::TYPE));
     replaced.retain(|&name| before.fleet.hosts.get(name).is_some_and(is_of_inventory));
     if !replaced.is_empty() {
@@ -157,7 +157,7 @@ fn refuse_unselected_replacements(up: &Up, proposal: &Proposal) -> Result<()> {
         return Ok(());
     };
     let selected = proposal.fleets.after.loaded.select(Some(target)).unwrap_or_default();
-    let mut left_out: Vec<&str> = proposal.forecast.with_action(HostAction::Replace).collect();
+    let mut left_out: Vec<&str> = proposal.diff.with_action(HostAction::Replace).collect();
     left_out.retain(|&name| !selected.iter().any(|host| *host.name == *name));
     if !left_out.is_empty() {
         bail!("the plan replaces {}, which `{}` leaves out", first_few(&left_out), target.expression;

@@ -10,7 +10,7 @@ use super::check::{Span, check};
 use super::flags;
 use super::schedule::Schedule;
 use crate::rollout::change::{Change, ChangeOptions};
-use crate::rollout::planner::{PlanRequest, SavedPlan};
+use crate::rollout::terraform_cli::{PlanRequest, SavedPlan};
 
 const NARROWING_FLAGS: [&str; 4] = ["target", "target-file", "exclude", "exclude-file"];
 
@@ -73,7 +73,7 @@ impl Parts<'_> {
     pub fn apply(&self, saved: &SavedPlan) -> Result<()> {
         // Each partial apply warns at length that it is one.
         let arguments = [self.options.terraform_arguments, &["-compact-warnings".to_owned()]].concat();
-        self.change.planner().apply(saved, &arguments)
+        self.change.terraform_cli().apply(saved, &arguments)
     }
 
     /// Each `-replace` is left to the stage that it is for.
@@ -85,11 +85,11 @@ impl Parts<'_> {
 
     fn make(&self, own: Vec<String>, further: Vec<String>) -> Result<SavedPlan> {
         let variables = self.options.plan_file.map(|_| self.schedule.plan.variables());
-        self.change.planner().make(PlanRequest {
+        self.change.terraform_cli().make(PlanRequest {
             goal: Goal::Apply,
             arguments: &[own, further].concat(),
             variables: variables.as_ref(),
-            shown: Shown::OnlyFaults,
+            shown: Shown::OnlyErrors,
         })
     }
 }

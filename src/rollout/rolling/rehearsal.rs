@@ -25,11 +25,11 @@ pub fn rehearse(parts: &Parts) -> Result<()> {
         checked.map_err(|error| error.hint("check out the code that the plan was made from, or make a new plan"))?;
     }
     // A batch of the same blocks as an earlier one can be applied if that can.
-    let mut rehearsed = HashSet::new();
+    let mut dry_runs = HashSet::new();
     for stage in 0..=schedule.batch_count() {
         let own = schedule.starting_at(Some(stage));
         let shape: BTreeSet<(&str, bool)> = own.map(|it| (it.block.as_str(), it.change().creates())).collect();
-        if rehearsed.insert(shape) {
+        if dry_runs.insert(shape) {
             // The earlier stages are not applied yet, so the plan takes them in.
             let planned = parts.of_stages(0..=stage);
             planned.map_err(|error| error.further_hint(&format!("make that change apart, {AT_ONCE}")))?;

@@ -9,8 +9,8 @@ use super::resources::{Resource, Resources};
 use super::turns;
 use super::turns::Turn;
 use super::units::{Machines, Unit, objects_of};
-use crate::rollout::batches::Pace;
-use crate::rollout::receipt::State;
+use crate::rollout::batches::RolloutPolicy;
+use crate::rollout::receipt::HostState;
 
 pub struct Schedule<'a> {
     pub plan: &'a Plan,
@@ -32,12 +32,12 @@ impl<'a> Schedule<'a> {
         plan: &'a Plan,
         resources: &'a Resources<'a>,
         mut machines: Machines<'a>,
-        states: &HashMap<&str, State>,
-        pace: &Pace,
+        states: &HashMap<&str, HostState>,
+        policy: &RolloutPolicy,
     ) -> Self {
         put_in_order(&mut machines.units, resources, states);
         let mut stages = Vec::new();
-        for (size, stage) in pace.sizes(machines.units.len(), 1).into_iter().zip(1..) {
+        for (size, stage) in policy.sizes(machines.units.len(), 1).into_iter().zip(1..) {
             stages.extend(std::iter::repeat_n(stage, size));
         }
         let first_stage = machines.units.iter().any(|unit| unit.cannot_wait(resources)).into();
@@ -113,7 +113,7 @@ impl<'a> Schedule<'a> {
 
 /// A machine is replaced after those that it depends on, and destroyed before them. One that is out of service
 /// already comes before its peers, so that a second try does not take another out beside it.
-fn put_in_order(units: &mut [Unit], resources: &Resources, states: &HashMap<&str, State>) {
+fn put_in_order(units: &mut [Unit], resources: &Resources, states: &HashMap<&str, HostState>) {
     let blocks: BTreeSet<&str> = objects_of(units).map(|it| it.block.as_str()).collect();
     units.sort_by_cached_key(|unit| {
         let depth = blocks.iter().filter(|block| unit.depends_on(block, resources)).count();
@@ -128,10 +128,10 @@ fn put_in_order(units: &mut [Unit], resources: &Resources, states: &HashMap<&str
     });
 }
 
-fn soundness(state: Option<&State>) -> u8 {
+fn soundness(state: Option<&HostState>) -> u8 {
     match state {
-        Some(State::Unfinished | State::Unreachable) => 0,
-        Some(State::New) => 1,
+        Some(HostState::Unfinished | HostState::Unreachable) => 0,
+        Some(HostState::New) => 1,
         _ => 2,
     }
 }

@@ -11,7 +11,7 @@ use super::holding::Holding;
 use super::hosts::Hosts;
 use super::parts::Parts;
 use super::units::Unit;
-use crate::rollout::planner::SavedPlan;
+use crate::rollout::terraform_cli::SavedPlan;
 
 /// How much of the plan is applied.
 #[derive(Clone, Copy)]
@@ -46,7 +46,7 @@ impl Stages<'_> {
     pub fn run_at_once(&mut self) -> Result<()> {
         self.parts
             .change
-            .planner()
+            .terraform_cli()
             .apply(self.parts.change.saved(), self.parts.options.terraform_arguments)?;
         self.after_whole_plan()
     }
@@ -110,7 +110,7 @@ impl Stages<'_> {
             for &host in unit
                 .hosts
                 .iter()
-                .filter(|host| is_tainted && self.hosts.is_silent(host))
+                .filter(|host| is_tainted && self.hosts.is_unreachable(host))
             {
                 log::info!("{host} goes without any before-destroy step, since it is tainted and does not answer");
                 hosts.remove(host);

@@ -6,10 +6,10 @@ use tfleet_base::error::Result;
 use tfleet_config::Project;
 use tfleet_inventory::declare::cloud::MachineTypes;
 use tfleet_model::plan::ResourceChange;
-use tfleet_tools::tool::forecast::{Forecast, HostAction};
+use tfleet_tools::tool::diff::{FleetDiff, HostAction};
 
 use super::resources::{Resource, Resources};
-use crate::rollout::forecast::ObjectsByHost;
+use crate::rollout::diff::ObjectsByHost;
 
 #[derive(Default)]
 pub struct Unit<'a> {
@@ -77,7 +77,7 @@ impl<'a> Machines<'a> {
     pub fn find(
         project: &Project,
         resources: &'a Resources<'a>,
-        forecast: &'a Forecast,
+        diff: &'a FleetDiff,
         objects: &ObjectsByHost<'a>,
     ) -> Result<Self> {
         let all_objects = objects.all().flat_map(|(_, own)| own.machine.iter().copied());
@@ -95,14 +95,14 @@ impl<'a> Machines<'a> {
         machines.blocks.extend(of_known_type.map(|it| it.block.as_str()));
 
         let mut units = Vec::new();
-        for host in forecast.leaving() {
+        for host in diff.leaving() {
             let own = objects.of_host(host);
             let resolve = |planned: &ResourceChange| resources.of_confirmed(planned);
             let mut unit = Unit {
                 hosts: vec![host],
                 objects: own.lost().map(resolve).collect(),
                 declarations: own.declarations.iter().copied().map(resolve).collect(),
-                is_replaced: forecast.hosts[host].action == HostAction::Replace,
+                is_replaced: diff.hosts[host].action == HostAction::Replace,
             };
             if unit.objects.is_empty() {
                 unit.objects = unit

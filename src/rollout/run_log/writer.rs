@@ -111,7 +111,7 @@ impl<'a> RunLog<'a> {
             let path = self.project.private_for_writing(&file_name(id))?;
             match options.open(&path) {
                 // Another command has just started.
-                Err(fault) if fault.kind() == std::io::ErrorKind::AlreadyExists && id < u64::MAX => id += 1,
+                Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists && id < u64::MAX => id += 1,
                 opened => break opened.at(path.display())?,
             }
         };

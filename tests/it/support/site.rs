@@ -74,7 +74,7 @@ impl Sandbox {
     /// Each host's state and reasons, on a line.
     #[track_caller]
     pub fn status(&self) -> Vec<String> {
-        self.run("tfleet status --format json").standings()
+        self.run("tfleet status --format json").statuss()
     }
 
     /// Copies the project to `../clone`, without what git would ignore.
@@ -87,19 +87,19 @@ impl Sandbox {
     #[track_caller]
     pub fn status_in_clone(&self) -> Vec<String> {
         self.clone_project();
-        self.run("tfleet --dir ../clone status --format json").standings()
+        self.run("tfleet --dir ../clone status --format json").statuss()
     }
 }
 
 impl Run {
     #[track_caller]
-    fn standings(self) -> Vec<String> {
+    fn statuss(self) -> Vec<String> {
         let mut lines = Vec::new();
         let mut are_all_current = true;
-        for (name, standing) in self.json()["hosts"].as_object().unwrap() {
-            let mut words = vec![name.as_str(), standing["state"].as_str().unwrap()];
-            words.extend(standing["reasons"].as_array().unwrap().iter().filter_map(Value::as_str));
-            are_all_current &= standing["state"] == "current" || standing["state"] == "unmanaged";
+        for (name, status) in self.json()["hosts"].as_object().unwrap() {
+            let mut words = vec![name.as_str(), status["state"].as_str().unwrap()];
+            words.extend(status["reasons"].as_array().unwrap().iter().filter_map(Value::as_str));
+            are_all_current &= status["state"] == "current" || status["state"] == "unmanaged";
             lines.push(words.join(": "));
         }
         self.exits((!are_all_current).into());

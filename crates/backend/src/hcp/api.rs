@@ -35,7 +35,7 @@ impl<'a> Api<'a> {
     /// `known` is the API's address, if the host need not be asked for it.
     pub async fn connect(host: &str, known: Option<&str>, token: &'a SecretString) -> Result<Self> {
         let client = Tls::default().client("https://")?;
-        let invalid = |fault| error!("the address of {host} is invalid: {fault}"; "correct `hostname`");
+        let invalid = |error| error!("the address of {host} is invalid: {error}"; "correct `hostname`");
         let discovery = Url::parse(&format!("https://{host}/.well-known/terraform.json")).map_err(invalid)?;
         let api = match known {
             Some(api) => api.to_owned(),

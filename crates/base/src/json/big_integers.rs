@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Once;
 
 /// Fewer always fit.
-const DIGITS_IN_DOUBT: usize = 19;
+const DIGITS_THAT_MAY_OVERFLOW: usize = 19;
 
 /// The JSON with each such integer as a string.
 pub fn quoted(json: &str) -> Cow<'_, str> {
@@ -34,7 +34,7 @@ fn tokens(mut rest: &str) -> impl Iterator<Item = &str> {
 
 pub fn is_too_big(word: &str) -> bool {
     let digits = word.strip_prefix('-').unwrap_or(word);
-    let is_integer = digits.len() >= DIGITS_IN_DOUBT && digits.bytes().all(|byte| byte.is_ascii_digit());
+    let is_integer = digits.len() >= DIGITS_THAT_MAY_OVERFLOW && digits.bytes().all(|byte| byte.is_ascii_digit());
     is_integer && !digits.starts_with('0') && word.parse::<i64>().is_err() && word.parse::<u64>().is_err()
 }
 
@@ -48,11 +48,25 @@ fn warn() {
 pub fn has_many_digits(text: &str) -> bool {
     let bytes = text.as_bytes();
     let is_digit = |byte: &&u8| byte.is_ascii_digit();
-    (DIGITS_IN_DOUBT - 1..bytes.len()).step_by(DIGITS_IN_DOUBT).any(|at| {
-        let (before, from_here) = bytes.split_at(at);
-        let ahead = from_here.iter().take(DIGITS_IN_DOUBT).take_while(is_digit).count();
-        ahead > 0 && ahead + before.iter().rev().take(DIGITS_IN_DOUBT).take_while(is_digit).count() >= DIGITS_IN_DOUBT
-    })
+    (DIGITS_THAT_MAY_OVERFLOW - 1..bytes.len())
+        .step_by(DIGITS_THAT_MAY_OVERFLOW)
+        .any(|at| {
+            let (before, from_here) = bytes.split_at(at);
+            let ahead = from_here
+                .iter()
+                .take(DIGITS_THAT_MAY_OVERFLOW)
+                .take_while(is_digit)
+                .count();
+            ahead > 0
+                && ahead
+                    + before
+                        .iter()
+                        .rev()
+                        .take(DIGITS_THAT_MAY_OVERFLOW)
+                        .take_while(is_digit)
+                        .count()
+                    >= DIGITS_THAT_MAY_OVERFLOW
+        })
 }
 
 /// That of the string or the number at the start, or else of all before the next.

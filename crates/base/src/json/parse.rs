@@ -15,12 +15,12 @@ use crate::{bail, error, limits, secret};
 /// Reads JSON into a tree, which takes many times the room of its text.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     refuse_too_many_values(text)?;
-    serde_json::from_str(&big_integers::quoted(text)).map_err(|fault| {
+    serde_json::from_str(&big_integers::quoted(text)).map_err(|error| {
         // serde_json reports its limit on nesting as one more error of syntax.
-        if fault.classify() == Category::Syntax && reaches_nesting_limit(text) {
-            too_deep().caused_by(fault)
+        if error.classify() == Category::Syntax && reaches_nesting_limit(text) {
+            too_deep().caused_by(error)
         } else {
-            fault.into()
+            error.into()
         }
     })
 }
@@ -109,19 +109,19 @@ pub(super) fn cut_off(at: LineColumn) -> Error {
 }
 
 pub(super) fn invalid(what_and_where: &str) -> Error {
-    error!("invalid JSON: {what_and_where}"; "mend the file at that place, or restore it from a backup")
+    error!("invalid JSON: {what_and_where}"; "fix the file at that place, or restore it from a backup")
 }
 
 impl From<serde_json::Error> for Error {
-    fn from(fault: serde_json::Error) -> Self {
-        match fault.classify() {
-            Category::Io => io::Error::from(fault).into(),
+    fn from(error: serde_json::Error) -> Self {
+        match error.classify() {
+            Category::Io => io::Error::from(error).into(),
             Category::Eof => cut_off(LineColumn {
-                line: fault.line(),
-                column: fault.column(),
+                line: error.line(),
+                column: error.column(),
             })
-            .caused_by(fault),
-            Category::Syntax | Category::Data => invalid(&secret::without_values(&fault.to_string())).caused_by(fault),
+            .caused_by(error),
+            Category::Syntax | Category::Data => invalid(&secret::without_values(&error.to_string())).caused_by(error),
         }
     }
 }

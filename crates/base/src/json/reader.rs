@@ -40,7 +40,7 @@ impl<'a> JsonReader<'a> {
         } else {
             self.jiter.next_key()
         };
-        key.map_err(|fault| explain(text, fault))
+        key.map_err(|error| explain(text, error))
     }
 
     /// The next value must be a list. [`Self::has_item`] then goes through it.
@@ -110,7 +110,7 @@ impl<'a> JsonReader<'a> {
                 }
                 Ok(members.into())
             }
-            Peek::String => Ok(self.jiter.known_str().map_err(|fault| explain(text, fault))?.into()),
+            Peek::String => Ok(self.jiter.known_str().map_err(|error| explain(text, error))?.into()),
             Peek::Null => self.skip().map(|()| Value::Null),
             flag @ (Peek::True | Peek::False) => self.skip().map(|()| (flag == Peek::True).into()),
             _ => super::parse(self.raw()?),
@@ -151,10 +151,10 @@ impl<'a> JsonReader<'a> {
 
     /// Parses a member that [`Self::raw_members`] has just returned. A missing one is read as null.
     pub fn parse_member<T: Deserialize<'a>>(&self, name: &str, text: Option<&'a str>) -> Result<T> {
-        serde_json::from_str(text.unwrap_or("null")).map_err(|fault| match text {
+        serde_json::from_str(text.unwrap_or("null")).map_err(|error| match text {
             Some(_) => self
                 .error_here(&format!("`{name}` has a value of the wrong kind"))
-                .caused_by(fault),
+                .caused_by(error),
             None => self.missing(name),
         })
     }
@@ -184,23 +184,23 @@ impl<'a> JsonReader<'a> {
     }
 
     fn checked<T>(&self, result: Result<T, JiterError>) -> Result<T> {
-        result.map_err(|fault| explain(self.text, fault))
+        result.map_err(|error| explain(self.text, error))
     }
 }
 
 #[cold]
-fn explain(text: &str, fault: JiterError) -> Error {
+fn explain(text: &str, cause: JiterError) -> Error {
     use JsonErrorType::{
         EofWhileParsingList, EofWhileParsingObject, EofWhileParsingString, EofWhileParsingValue, RecursionLimitExceeded,
     };
-    let error = match &fault.error_type {
+    let error = match &cause.error_type {
         JiterErrorType::JsonError(
             EofWhileParsingList | EofWhileParsingObject | EofWhileParsingString | EofWhileParsingValue,
         ) => cut_off(LineColumn::of(text, text.len().saturating_sub(1))),
         JiterErrorType::JsonError(RecursionLimitExceeded) => too_deep(),
-        other => invalid(&format!("{other} at {}", LineColumn::of(text, fault.index))),
+        other => invalid(&format!("{other} at {}", LineColumn::of(text, cause.index))),
     };
-    error.caused_by(fault)
+    error.caused_by(cause)
 }
 
 #[cfg(test)]
@@ -232,7 +232,7 @@ mod tests {
     }
 
     #[test]
-    fn a_fault_in_a_skipped_value_is_found_and_placed() {
+    fn a_error_in_a_skipped_value_is_found_and_placed() {
         let error = members("{\"c\":\n [1 2]}").unwrap_err();
         assert_eq!(error.message, "invalid JSON: expected `,` or `]` at line 2 column 5");
     }

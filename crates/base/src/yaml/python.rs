@@ -33,7 +33,7 @@ pub fn parse(text: &str, reader: Reader) -> Result<Value> {
         root: None,
     };
     for parsed in Parser::new_from_str(text) {
-        let (event, span) = parsed.map_err(|fault| error!("invalid YAML: {fault}"; "mend the file at that place"))?;
+        let (event, span) = parsed.map_err(|error| error!("invalid YAML: {error}"; "fix the file at that place"))?;
         tree.take(event).at(format_args!("line {}", span.start.line()))?;
     }
     Ok(tree.root.unwrap_or_default())

@@ -10,7 +10,7 @@ use crate::{bail, error, limits, secret};
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     refuse_big_integers(text)?;
     let options = serde_saphyr::options! {
-        // A snippet would show the lines around the fault, and they may hold a password.
+        // A snippet would show the lines around the error, and they may hold a password.
         with_snippet: false,
         leading_zero_numbers_as_strings: true,
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: limits::DOCUMENT_VALUES },
@@ -24,14 +24,14 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
             enforce_alias_anchor_ratio: false,
         },
     };
-    serde_saphyr::from_str_with_options(text, options).map_err(|fault| {
-        let message = secret::without_values(&fault.render_with_formatter(&serde_saphyr::UserMessageFormatter));
-        let error = if is_past_a_limit(fault.original_error()) {
+    serde_saphyr::from_str_with_options(text, options).map_err(|cause| {
+        let message = secret::without_values(&cause.render_with_formatter(&serde_saphyr::UserMessageFormatter));
+        let error = if is_past_a_limit(cause.original_error()) {
             error!("the YAML is past a limit on nesting, size or alias expansion: {message}"; "flatten it or split it")
         } else {
-            error!("invalid YAML: {message}"; "mend the file at that place")
+            error!("invalid YAML: {message}"; "fix the file at that place")
         };
-        error.caused_by(fault)
+        error.caused_by(cause)
     })
 }
 
@@ -55,19 +55,19 @@ fn refuse_big_integers(text: &str) -> Result<()> {
     Ok(())
 }
 
-fn is_past_a_limit(fault: &serde_saphyr::Error) -> bool {
+fn is_past_a_limit(error: &serde_saphyr::Error) -> bool {
     use serde_saphyr::Error::{
         AliasExpansionLimitExceeded, AliasReplayLimitExceeded, AliasReplayStackDepthExceeded, Budget, ExternalMessage,
     };
     use serde_saphyr::ExternalMessageSource::Parser;
     use serde_saphyr::granit_parser::ErrorKind::RecursionLimitExceeded;
 
-    match fault {
+    match error {
         Budget { .. }
         | AliasReplayLimitExceeded { .. }
         | AliasExpansionLimitExceeded { .. }
         | AliasReplayStackDepthExceeded { .. } => true,
-        ExternalMessage { source, .. } => matches!(&**source, Parser(fault) if *fault.kind() == RecursionLimitExceeded),
+        ExternalMessage { source, .. } => matches!(&**source, Parser(error) if *error.kind() == RecursionLimitExceeded),
         _ => false,
     }
 }
@@ -105,7 +105,7 @@ mod tests {
     }
 
     #[test]
-    fn a_fault_that_only_mentions_a_limit_is_invalid_yaml() {
+    fn a_error_that_only_mentions_a_limit_is_invalid_yaml() {
         assert!(refusal("limit: 1\nlimit: 2").starts_with("invalid YAML"));
     }
 }

@@ -84,7 +84,7 @@ pub fn local_modules(dir: &Path) -> Vec<PathBuf> {
 }
 
 /// The content of the `terraform` blocks, from the files that open one of the blocks in `wanted`.
-/// The other files are not parsed, which is faster, and a fault in one of them does not hide the fleet.
+/// The other files are not parsed, which is faster, and an error in one of them does not hide the fleet.
 pub fn terraform_blocks(dir: &Path, wanted: &[&str], variables: &Context) -> Result<Vec<Value>> {
     let mut blocks = Vec::new();
     for file in module_files(dir)? {

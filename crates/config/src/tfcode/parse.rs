@@ -51,12 +51,12 @@ fn merge_listed_blocks(mut tree: Value) -> Value {
 
 /// An error gives the line but does not quote it, since it may hold a password.
 pub fn parse_hcl(source: &str) -> Result<hcl_edit::structure::Body> {
-    hcl_edit::parser::parse_body(source).map_err(|fault| {
+    hcl_edit::parser::parse_body(source).map_err(|error| {
         let at = LineColumn {
-            line: fault.location().line(),
-            column: fault.location().column(),
+            line: error.location().line(),
+            column: error.location().column(),
         };
-        error!("{at}: invalid HCL: {}", fault.message(); "`terraform validate` says more").caused_by(fault)
+        error!("{at}: invalid HCL: {}", error.message(); "`terraform validate` says more").caused_by(error)
     })
 }
 

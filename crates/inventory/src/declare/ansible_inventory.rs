@@ -13,7 +13,7 @@ use tfleet_model::fleet::{
 };
 use tfleet_model::state::{Marks, Mode, State};
 
-use super::draft::marked_entry;
+use super::builder::marked_entry;
 
 pub const TYPE: &str = "data.ansible_inventory";
 /// The attribute that holds the groups, at the top and in each group.

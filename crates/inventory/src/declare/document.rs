@@ -7,7 +7,7 @@ use tfleet_base::error::{At, Error, Result};
 use tfleet_base::{bail, wording, yaml};
 use tfleet_model::fleet::{Declaration, Declarations, Host, Members, Nodegroup, Origin, Sensitivity};
 
-use super::draft::Draft;
+use super::builder::Builder;
 use super::schema;
 use super::schema::{ResourceType, Type};
 
@@ -89,18 +89,18 @@ fn read_entry(
     sensitivity: Sensitivity,
 ) -> Result<Declaration> {
     let schema = section.resource_type();
-    let mut draft = Draft::new(schema, origin);
+    let mut builder = Builder::new(schema, origin);
     if let Some(name) = name {
-        draft.set_name(name);
+        builder.set_name(name);
     }
     for (key, value) in as_map(entry).at(origin)? {
         let Some(attribute) = schema.document_keys().find(|attribute| attribute.name == key) else {
             let known = schema.document_keys().map(|attribute| attribute.name);
             return Err(Error::unknown("key", &key, known).at(origin));
         };
-        draft.set(attribute, value, |_| sensitivity).at(&key).at(origin)?;
+        builder.set(attribute, value, |_| sensitivity).at(&key).at(origin)?;
     }
-    draft.finish().at(origin)
+    builder.finish().at(origin)
 }
 
 fn as_map(value: Value) -> Result<Map<String, Value>> {

@@ -1,4 +1,4 @@
-//! A state cut down to what the fleet needs, for its copy.
+//! A state cut down to what the fleet needs, for its cache.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -14,7 +14,7 @@ use tfleet_model::state::{Instance, Key, Mode, Resource, State};
 use super::cloud::{MachineTypes, Needed, missed};
 use super::{OUTPUT, ansible_inventory, outputs, schema};
 
-/// Raised whenever an extract gains a part, so that a copy which lacks it is fetched anew.
+/// Raised whenever an extract gains a part, so that a cache which lacks it is fetched anew.
 pub const EDITION: &str = "4";
 
 #[derive(Serialize)]
@@ -115,7 +115,7 @@ fn kept_instance<'a>(instance: &'a Instance, needed: Option<&Needed>) -> Result<
     })
 }
 
-/// Besides the machines, enough stays of what discovery misses that a read from the copy can give the same notes.
+/// Besides the machines, enough stays of what discovery misses that a read from the cache can give the same notes.
 fn needed_by_type(state: &State, table: Option<&MachineTypes>) -> Result<HashMap<String, Needed>> {
     let of_table = table.into_iter().flat_map(MachineTypes::needed);
     let mut needed: HashMap<String, Needed> = of_table.map(|(kind, it)| (kind.into(), it)).collect();
@@ -146,7 +146,7 @@ mod tests {
 
     use super::*;
 
-    /// When this fails, raise the edition too: users hold copies of the earlier shape, under an unchanged revision.
+    /// When this fails, raise the edition too: users hold caches of the earlier shape, under an unchanged revision.
     #[test]
     fn an_extract_has_the_parts_of_its_edition() {
         let host = json!({"mode": "managed", "type": "tfleet_host", "name": "web", "provider": "p",

@@ -119,7 +119,7 @@ fn recognise(text: &str, path: &str) -> Result<Content> {
     {
         return Ok(Content::Roster);
     }
-    // Only Ansible's reading finds the real fault in a file with its tags or templates.
+    // Only Ansible's reading finds the real error in a file with its tags or templates.
     if text.contains("hosts:") && (text.contains(" !") || roster::has_bare_jinja(text)) {
         as_ansible?;
     }

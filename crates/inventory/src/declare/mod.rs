@@ -1,11 +1,11 @@
 //! Turns resources, outputs and documents into declarations of hosts, groups and exports.
 
 pub mod ansible_inventory;
+mod builder;
 mod check;
 pub mod cloud;
 pub mod document;
 pub mod document_schema;
-mod draft;
 pub mod extract;
 pub mod file;
 pub mod identity;
@@ -23,7 +23,7 @@ use tfleet_base::parallel::map_batches;
 use tfleet_model::fleet::{Declaration, Declarations, Host, Origin, Sensitivity};
 use tfleet_model::state::{Instance, Mode, State, StateFormat, dynamic};
 
-use self::draft::Draft;
+use self::builder::Builder;
 use self::schema::{ResourceType, Type};
 
 /// The root output that may hold a fleet document.
@@ -101,15 +101,15 @@ fn of_instance(
 ) -> Result<Declaration> {
     let marks = instance.marks()?;
     let sensitivity = |path: &[&str]| Sensitivity::marked_if(marks.touches(path));
-    let mut draft = Draft::new(schema, origin);
+    let mut builder = Builder::new(schema, origin);
     let recognize = |name: &str| schema.attribute(name);
     json::each_member(&instance.json()?, recognize, |attribute, mut value| {
         if format != StateFormat::Show {
             value = unwrap(attribute.kind, value);
         }
-        draft.set(attribute, value, sensitivity).at(attribute.name)
+        builder.set(attribute, value, sensitivity).at(attribute.name)
     })?;
-    draft.finish()
+    builder.finish()
 }
 
 /// How the origins of the output's hosts name it, in the state of this label.

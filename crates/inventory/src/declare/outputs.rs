@@ -8,7 +8,7 @@ use tfleet_model::fleet::{DISCOVERED_PRIORITY, Layers, Origin, Sensitivity};
 use tfleet_model::state::State;
 
 use super::OUTPUT;
-use super::draft::marked_entry;
+use super::builder::marked_entry;
 
 /// How the origin of such a var starts.
 pub const PLACE: &str = "output.";

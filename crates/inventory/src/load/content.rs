@@ -18,7 +18,7 @@ pub enum Identify<'a> {
     No,
     FromState,
 
-    FromCopy(&'a RawValue),
+    FromCache(&'a RawValue),
 }
 
 impl Reader<'_> {
@@ -51,7 +51,7 @@ impl Reader<'_> {
 
                 identity::by_any_attribute(state, others).at(&self.label)?;
             }
-            Identify::FromCopy(identities) => identity::recall(identities, &mut declared.hosts)?,
+            Identify::FromCache(identities) => identity::recall(identities, &mut declared.hosts)?,
         }
         log::trace!("{} has {}", self.label, count(declared.hosts.len(), "host declaration"));
 
@@ -64,7 +64,7 @@ impl Reader<'_> {
             declarations.notes = missed::unlisted_groups(state, table, &machines);
             declarations
                 .notes
-                .extend(machines.iter().filter_map(|it| it.login_fault.clone()));
+                .extend(machines.iter().filter_map(|it| it.login_error.clone()));
             if machines.is_empty() {
                 declarations.notes_if_empty = missed::advice(state, table).at(&self.label)?;
             }

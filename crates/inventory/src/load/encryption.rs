@@ -90,7 +90,7 @@ impl Derivation {
 fn decode_base64(text: &str) -> Result<Vec<u8>> {
     BASE64_STANDARD
         .decode(text)
-        .map_err(|fault| error!("the encrypted state is damaged"; "restore it from a backup").caused_by(fault))
+        .map_err(|error| error!("the encrypted state is damaged"; "restore it from a backup").caused_by(error))
 }
 
 fn cipher(key_length: usize) -> Option<&'static aead::Algorithm> {

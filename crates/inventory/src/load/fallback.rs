@@ -1,4 +1,4 @@
-//! When the last good copy may answer for a backend.
+//! When the cached state may answer for a backend.
 
 use std::time::Duration;
 
@@ -7,74 +7,74 @@ use tfleet_base::{bail, digest};
 use tfleet_config as config;
 use tfleet_config::Project;
 
-use super::copy::{CopyFile, CopyHeader, StateCopy};
+use super::cache::{CacheFile, CacheHeader, CachedState};
 use super::source::OpenSource;
 
-/// The copy that answers under `--offline`.
-pub fn offline(file: &CopyFile, label: &str) -> Result<StateCopy> {
-    let Some(copy) = file.load()? else {
-        bail!("{label}: there is no copy to use offline"; "run once without --offline");
+/// The cache that answers under `--offline`.
+pub fn offline(file: &CacheFile, label: &str) -> Result<CachedState> {
+    let Some(cache) = file.load()? else {
+        bail!("{label}: there is no cache to use offline"; "run once without --offline");
     };
-    log::info!("{label}: using the copy from {} ago", spell_age(copy.age));
-    Ok(copy)
+    log::info!("{label}: using the cache from {} ago", spell_age(cache.age));
+    Ok(cache)
 }
 
-/// The copy that answers in place of a failed read. That is allowed only if the backend is unreachable.
-pub fn instead_of(failure: Error, project: &Project, copy: Option<StateCopy>) -> Result<StateCopy> {
+/// The cache that answers in place of a failed read. That is allowed only if the backend is unreachable.
+pub fn instead_of(failure: Error, project: &Project, cache: Option<CachedState>) -> Result<CachedState> {
     if failure.kind != ErrorKind::Unreachable {
         return Err(failure);
     }
-    let Some(copy) = copy else { return Err(failure) };
+    let Some(cache) = cache else { return Err(failure) };
     if project.flags().overrides.could_go_offline {
         let hint = format!(
-            "the last good copy, which is {} old, may name other machines; \
+            "the cached state, which is {} old, may name other machines; \
              to act on it all the same, pass --offline or set TFLEET_OFFLINE=1",
-            spell_age(copy.age)
+            spell_age(cache.age)
         );
         return Err(failure.hint(hint));
     }
     if project.flags().fresh {
-        let hint = "this command does not work from the last good copy; run it again once the backend is up";
+        let hint = "this command does not work from the cached state; run it again once the backend is up";
         return Err(failure.hint(hint));
     }
-    let age = spell_age(copy.age);
-    if !project.settings().backend.allows_copy(copy.age) {
+    let age = spell_age(cache.age);
+    if !project.settings().backend.allows_cache(cache.age) {
         let hint = format!(
-            "{} does not allow the copy from {age} ago; --offline uses it all the same",
+            "{} does not allow the cache from {age} ago; --offline uses it all the same",
             config::FILE
         );
         return Err(failure.hint(hint));
     }
-    log::warn!("{}; using the last good copy, from {age} ago", failure.message);
-    Ok(copy)
+    log::warn!("{}; using the cached state, from {age} ago", failure.message);
+    Ok(cache)
 }
 
 pub struct WorkspaceListing {
     pub names: Vec<String>,
-    /// Why the names came from the copy, so that no read waits for the backend again.
+    /// Why the names came from the cache, so that no read waits for the backend again.
     pub outage: Option<Error>,
 }
 
 pub fn workspaces(source: &OpenSource) -> Result<WorkspaceListing> {
-    let Some(file) = CopyFile::of_workspaces(source)? else {
+    let Some(file) = CacheFile::of_workspaces(source)? else {
         return Ok(WorkspaceListing {
             names: source.workspaces()?,
             outage: None,
         });
     };
-    let header = CopyHeader {
+    let header = CacheHeader {
         selection: digest::fingerprint(source.listing_filter()),
-        ..CopyHeader::default()
+        ..CacheHeader::default()
     };
-    let is_own = |copy: &StateCopy| copy.header.selection.is_empty() || copy.header.selection == header.selection;
+    let is_own = |cache: &CachedState| cache.header.selection.is_empty() || cache.header.selection == header.selection;
     if source.project.flags().offline {
-        let copy = offline(&file, &source.location())?;
-        if !is_own(&copy) {
-            bail!("{}: the copy lists the workspaces of other tags or another project", source.location();
+        let cache = offline(&file, &source.location())?;
+        if !is_own(&cache) {
+            bail!("{}: the cache lists the workspaces of other tags or another project", source.location();
                 "run once without --offline");
         }
         return Ok(WorkspaceListing {
-            names: serde_json::from_slice(&copy.content)?,
+            names: serde_json::from_slice(&cache.content)?,
             outage: None,
         });
     }
@@ -84,10 +84,10 @@ pub fn workspaces(source: &OpenSource) -> Result<WorkspaceListing> {
             Ok(WorkspaceListing { names, outage: None })
         }
         Err(failure) => {
-            let copy = file.load().unwrap_or_default().filter(is_own);
-            let copy = instead_of(failure.clone(), source.project, copy)?;
+            let cache = file.load().unwrap_or_default().filter(is_own);
+            let cache = instead_of(failure.clone(), source.project, cache)?;
             Ok(WorkspaceListing {
-                names: serde_json::from_slice(&copy.content)?,
+                names: serde_json::from_slice(&cache.content)?,
                 outage: Some(failure),
             })
         }
@@ -97,7 +97,7 @@ pub fn workspaces(source: &OpenSource) -> Result<WorkspaceListing> {
 /// A read-only checkout can still read its fleet.
 pub fn warn_if_not_kept(kept: Result<()>) {
     if let Err(error) = kept {
-        log::warn!("no copy of the state was kept: {}", error.message);
+        log::warn!("no cache of the state was kept: {}", error.message);
     }
 }
 

@@ -10,8 +10,8 @@ use tfleet_base::parallel::both;
 use tfleet_model::fleet::Declarations;
 use tfleet_model::state::{State, StateFormat};
 
+use super::cache::{CacheFile, CacheHeader, CachedState};
 use super::content::Identify;
-use super::copy::{CopyFile, CopyHeader, StateCopy};
 use super::open::Opened;
 use super::reader::Reader;
 use crate::declare::{extract, identity};
@@ -19,7 +19,7 @@ use crate::declare::{extract, identity};
 struct LargeState<'a> {
     reader: &'a Reader<'a>,
     file: LargeFile<'a>,
-    cache: CopyFile<'a>,
+    cache: CacheFile<'a>,
     selection: String,
     identify: Identify<'a>,
 }
@@ -29,7 +29,7 @@ pub fn declare(reader: &Reader, identify: Identify) -> Result<Option<Declaration
     let Some(path) = reader.source.local_file(&reader.workspace) else {
         return Ok(None);
     };
-    let cache = CopyFile::of_local_state(reader.project, &path);
+    let cache = CacheFile::of_local_state(reader.project, &path);
     // A backup needs every byte.
     let may_cache = reader.must_be_state() && reader.backup_path().is_none();
     let Some(file) = LargeFile::open(&path).filter(|_| may_cache) else {
@@ -46,7 +46,7 @@ pub fn declare(reader: &Reader, identify: Identify) -> Result<Option<Declaration
         identify,
     };
     if let Some(declarations) = large.declare_from_cache() {
-        log::debug!("{} has not changed, so it is read from the copy", reader.label);
+        log::debug!("{} has not changed, so it is read from the cache", reader.label);
         return Ok(Some(declarations));
     }
     let declared = large.declare_from_file();
@@ -67,7 +67,7 @@ impl LargeState<'_> {
         // The file is hashed while the cache is loaded and parsed.
         let is_unchanged = LazyLock::new(|| file.has(&revision).unwrap_or(false));
         let declare = || {
-            let StateCopy { header, content, .. } = self.cache.load().ok()??;
+            let CachedState { header, content, .. } = self.cache.load().ok()??;
             // Another tfleet may have replaced it meanwhile.
             if header.revision.as_ref() != Some(&revision) || header.selection != self.selection {
                 return None;
@@ -97,18 +97,18 @@ impl LargeState<'_> {
                 _ => self.cache.clear(),
             };
             if let Err(error) = kept {
-                log::debug!("the copy of {} was not updated: {error}", self.reader.label);
+                log::debug!("the cache of {} was not updated: {error}", self.reader.label);
             }
             Ok(declarations)
         })
     }
 
     fn keep(&self, state: &State, declarations: &Declarations, revision: String) -> Result<()> {
-        let header = CopyHeader {
+        let header = CacheHeader {
             revision: Some(revision),
             selection: self.selection.clone(),
             identities: Some(identity::remember(&declarations.hosts)?),
-            ..CopyHeader::default()
+            ..CacheHeader::default()
         };
         let has_discovered =
             self.reader.project.always_discovers() || declarations.hosts.iter().all(|host| host.discovered);

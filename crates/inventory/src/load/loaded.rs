@@ -12,7 +12,7 @@ use tfleet_model::HostName;
 use tfleet_model::fleet::{Fleet, Host, Logins};
 
 use super::StateKey;
-use super::reader::Part;
+use super::reader::LoadedSource;
 use crate::declare::OUTPUT;
 use crate::select::{Matches, Registry, RuleMatcher, Target};
 
@@ -26,14 +26,14 @@ pub struct Loaded {
     pub environment: Option<String>,
     /// Every state and document that was read.
     pub states: Vec<StateKey>,
-    /// False if a copy answered for any of them.
+    /// False if a cache answered for any of them.
     pub is_fresh: bool,
     /// False if the command added hosts of its own, or let a missing state pass for an empty one.
     pub is_as_declared: bool,
     /// The machines that `exclude` left out.
     pub excluded: HashSet<HostName>,
     /// What each state declared, if that was kept.
-    pub(super) parts: Vec<Part>,
+    pub(super) parts: Vec<LoadedSource>,
     pub(super) redactor: std::sync::OnceLock<Redactor>,
     pub(super) shows_sensitive: bool,
 }

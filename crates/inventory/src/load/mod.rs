@@ -1,17 +1,17 @@
-//! From a project's sources to its fleet. It writes nothing but the copies and backups of the states that it reads.
+//! From a project's sources to its fleet. It writes nothing but the caches and backups of the states that it reads.
 
+mod cache;
 mod content;
-mod copy;
 mod encryption;
 mod exclusion;
 mod fallback;
-pub mod held;
 pub mod keyed_groups;
 mod large_state;
 mod loaded;
 mod naming;
 mod open;
 mod passphrases;
+pub mod pinned;
 pub mod planned;
 mod pull;
 mod reader;
@@ -19,7 +19,7 @@ mod rules;
 mod source;
 mod state_key;
 mod states;
-mod through_copy;
+mod through_cache;
 
 use std::collections::BTreeSet;
 
@@ -35,7 +35,7 @@ use tfleet_model::fleet::{Declarations, Fleet, Origin};
 pub use self::loaded::Loaded;
 pub use self::passphrases::open_plan;
 use self::planned::PlannedState;
-use self::reader::Part;
+use self::reader::LoadedSource;
 pub use self::state_key::{StateKey, execution, is_workspace_new, locate, refuse_unknown_workspace};
 use self::states::{MissingState, each_state};
 pub use self::states::{WholeState, any_states, state_of, states, stored_state};
@@ -121,7 +121,7 @@ struct Notes {
 }
 
 impl Notes {
-    fn of(parts: &[Part]) -> Self {
+    fn of(parts: &[LoadedSource]) -> Self {
         let sources = || parts.iter().map(|part| &part.declarations);
         Self {
             always: sources().flat_map(|it| it.notes.clone()).collect(),
@@ -149,12 +149,12 @@ pub fn outline() -> Result<Fleet> {
 /// For each workspace that a glob matched, the fleet that `--workspace` would give.
 /// Empty unless [`Project::needs_each_workspace`].
 pub fn by_workspace(project: &Project, whole: &Loaded) -> Vec<Result<Loaded>> {
-    let is_globbed = |part: &Part| part.source(project).has_workspace_glob();
+    let is_globbed = |part: &LoadedSource| part.source(project).has_workspace_glob();
     let workspaces: BTreeSet<&str> = whole
         .parts
         .iter()
         .filter(|part| is_globbed(part))
-        .map(Part::workspace)
+        .map(LoadedSource::workspace)
         .collect();
     let mut fleets = Vec::new();
     for workspace in workspaces {
@@ -175,7 +175,7 @@ fn assemble(
     project: &Project,
     named: &[String],
     registry: Registry,
-    parts: Vec<Part>,
+    parts: Vec<LoadedSource>,
     workspace: String,
 ) -> Result<Loaded> {
     let _stage = Stage::start("putting the fleet together");
@@ -208,7 +208,7 @@ fn assemble(
 }
 
 /// What each source declares under its final names, and then what the project itself does.
-fn sources(project: &Project, named: &[String], parts: Vec<Part>) -> Result<Vec<Declarations>> {
+fn sources(project: &Project, named: &[String], parts: Vec<LoadedSource>) -> Result<Vec<Declarations>> {
     let mut sources = naming::rename(project, parts)?;
     let mut own = Declarations::default();
     document::nodegroups(project.settings().nodegroups.clone(), &config::FILE.into(), &mut own)?;
@@ -221,7 +221,7 @@ fn sources(project: &Project, named: &[String], parts: Vec<Part>) -> Result<Vec<
 }
 
 /// That of the first source that follows the user's choice of workspace, else that of the only state.
-fn common_workspace(project: &Project, parts: &[Part]) -> String {
+fn common_workspace(project: &Project, parts: &[LoadedSource]) -> String {
     let following = parts
         .iter()
         .find(|part| part.source(project).workspace.is_none() && part.key.is_in_backend);

@@ -8,11 +8,11 @@ use tfleet_config::{Naming, Project, for_workspace};
 use tfleet_model::fleet;
 use tfleet_model::fleet::{Declarations, Entry, Field, Host, Layers, Members, Origin};
 
-use super::reader::Part;
+use super::reader::LoadedSource;
 use crate::declare::cloud;
 
 /// Gives each source's hosts its prefix, groups and vars, and keeps discovered names unique across sources.
-pub fn rename(project: &Project, mut parts: Vec<Part>) -> Result<Vec<Declarations>> {
+pub fn rename(project: &Project, mut parts: Vec<LoadedSource>) -> Result<Vec<Declarations>> {
     drop_repeated_listings(&mut parts);
     let shared_names = shared_discovered_names(project, &parts);
     let origin = Origin::new(&config::FILE.into(), "sources".to_owned());
@@ -51,7 +51,7 @@ fn name_from_place(project: &Project, place: &str) -> String {
 }
 
 /// A machine that a data source lists is no further host if another state manages it, or lists it first.
-fn drop_repeated_listings(parts: &mut [Part]) {
+fn drop_repeated_listings(parts: &mut [LoadedSource]) {
     let hosts = || parts.iter().flat_map(|part| &part.declarations.hosts);
     if parts.len() < 2 || !hosts().any(|host| host.is_listed) {
         return;
@@ -68,12 +68,12 @@ fn drop_repeated_listings(parts: &mut [Part]) {
     }
 }
 
-fn prefix_of(project: &Project, part: &Part) -> String {
+fn prefix_of(project: &Project, part: &LoadedSource) -> String {
     for_workspace(&part.source(project).prefix, part.workspace())
 }
 
 /// The names, with their prefixes, that machines of several states would have.
-fn shared_discovered_names(project: &Project, parts: &[Part]) -> HashSet<String> {
+fn shared_discovered_names(project: &Project, parts: &[LoadedSource]) -> HashSet<String> {
     let mut shared = HashSet::new();
     if parts.len() < 2 {
         return shared;

@@ -11,8 +11,8 @@ use tfleet_base::{bail, error, files};
 use tfleet_config::{Project, Source, for_workspace};
 use tfleet_model::fleet::Declarations;
 
+use super::cache::CacheFile;
 use super::content::Identify;
-use super::copy::CopyFile;
 use super::open::Opened;
 use super::source::{LastRead, OpenSource, Storage};
 use super::{Needs, StateKey, WholeState, fallback, large_state};
@@ -21,15 +21,15 @@ use crate::declare::file;
 
 /// What one state or document gives to the fleet.
 #[derive(Clone)]
-pub struct Part {
+pub struct LoadedSource {
     pub declarations: Declarations,
     pub key: StateKey,
-    /// False if a copy answered that the backend has not just vouched for.
+    /// False if a cache answered that the backend has not just vouched for.
     pub is_fresh: bool,
     source_index: usize,
 }
 
-impl Part {
+impl LoadedSource {
     pub fn source<'a>(&self, project: &'a Project) -> &'a Source {
         &project.sources()[self.source_index]
     }
@@ -86,10 +86,10 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The bytes as the backend stores them. A copy is never an answer here, since it is only a part.
+    /// The bytes as the backend stores them. A cache is never an answer here, since it is only a part.
     pub fn stored(&self) -> Result<Vec<u8>> {
-        if self.project.flags().offline && self.source.copy_name()?.is_some() {
-            bail!("{}: this needs the whole state, and the copy holds only the fleet", self.label;
+        if self.project.flags().offline && self.source.cache_name()?.is_some() {
+            bail!("{}: this needs the whole state, and the cache holds only the fleet", self.label;
                 "run it without --offline");
         }
         match self.fetch(LastRead::default())? {
@@ -120,18 +120,18 @@ impl<'a> Reader<'a> {
         })
     }
 
-    pub fn part(&self, needs: Needs) -> Result<Part> {
+    pub fn part(&self, needs: Needs) -> Result<LoadedSource> {
         if let Some(planned) = needs.planned
             && let Some(declarations) = self.declare_planned(planned)?
         {
             return Ok(self.fresh_part(declarations));
         }
         let mut part = self.stored_part(needs)?;
-        self.restore_held_hosts(&mut part.declarations)?;
+        self.restore_pinned_hosts(&mut part.declarations)?;
         Ok(part)
     }
 
-    pub(super) fn stored_part(&self, needs: Needs) -> Result<Part> {
+    pub(super) fn stored_part(&self, needs: Needs) -> Result<LoadedSource> {
         if let Storage::Inventories(dir) = &self.source.storage {
             return Ok(self.fresh_part(file::read_folder(dir, &self.label)?));
         }
@@ -140,8 +140,8 @@ impl<'a> Reader<'a> {
         } else {
             Identify::No
         };
-        if let Some(file) = CopyFile::of_state(self.source, &self.workspace)? {
-            return self.part_through_copy(&file, identify);
+        if let Some(file) = CacheFile::of_state(self.source, &self.workspace)? {
+            return self.part_through_cache(&file, identify);
         }
         if let Some(declarations) = large_state::declare(self, identify)? {
             return Ok(self.fresh_part(declarations));
@@ -154,12 +154,12 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// The same from a copy or a local file alone, without running Terraform and without a backup.
-    pub fn passive_part(&self) -> Result<Part> {
+    /// The same from a cache or a local file alone, without running Terraform and without a backup.
+    pub fn passive_part(&self) -> Result<LoadedSource> {
         if let Storage::Inventories(_) = self.source.storage {
             return self.stored_part(Needs::default());
         }
-        let bytes = match CopyFile::of_state(self.source, &self.workspace)? {
+        let bytes = match CacheFile::of_state(self.source, &self.workspace)? {
             Some(file) => fallback::offline(&file, &self.label)?.content,
             None if self.source.is_decrypted_by_pull()? => bail!("{}: only OpenTofu can read it", self.label),
             None => self.stored()?,
@@ -171,11 +171,11 @@ impl<'a> Reader<'a> {
         StateKey::of(self.source, &self.workspace)
     }
 
-    pub(super) fn fresh_part(&self, declarations: Declarations) -> Part {
+    pub(super) fn fresh_part(&self, declarations: Declarations) -> LoadedSource {
         let mut key = self.key();
         key.lineage = declarations.lineage.clone();
         key.serial = declarations.serial;
-        Part {
+        LoadedSource {
             declarations,
             key,
             is_fresh: true,
@@ -183,8 +183,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub(super) fn stale_part(&self, declarations: Declarations) -> Part {
-        Part {
+    pub(super) fn stale_part(&self, declarations: Declarations) -> LoadedSource {
+        LoadedSource {
             is_fresh: false,
             ..self.fresh_part(declarations)
         }

@@ -169,9 +169,9 @@ impl<'a> OpenSource<'a> {
         }
     }
 
-    /// What tells this source's copies from all others, if it has copies.
+    /// What tells this source's caches from all others, if it has caches.
     /// A state that `state pull` decrypts has none, since that copy would be unencrypted.
-    pub fn copy_name(&self) -> Result<Option<String>> {
+    pub fn cache_name(&self) -> Result<Option<String>> {
         match &self.storage {
             Storage::Remote(remote) => Ok(Some(remote.location())),
             Storage::Terraform(pull) if !self.is_decrypted_by_pull()? => Ok(Some(format!(

@@ -28,12 +28,12 @@ struct BroadTerm {
 
 /// What a pattern says of the texts that it matches.
 #[derive(Clone, Copy)]
-pub enum Clue<'a> {
+pub enum IndexKey<'a> {
     Is(&'a str),
     StartsWith(&'a str),
 }
 
-impl<'a> Clue<'a> {
+impl<'a> IndexKey<'a> {
     pub fn of_glob(pattern: &'a str) -> Self {
         match Glob::plain_start(pattern) {
             start if start == pattern => Self::Is(pattern),
@@ -50,7 +50,7 @@ pub struct Term<'a> {
     /// `None` is the host's name.
     pub reading: Option<Reading>,
     /// A host can match only if one of its texts fits one of these.
-    pub clues: Vec<Clue<'a>>,
+    pub keys: Vec<IndexKey<'a>>,
 }
 
 impl Index {
@@ -68,8 +68,8 @@ impl Index {
         }
         let texts = self.texts(fleet, &term.reading, texts_of);
         let mut candidates = Selection::with_capacity(fleet.hosts.len());
-        for clue in term.clues {
-            candidates.extend(texts.hosts_with(clue));
+        for index_key in term.keys {
+            candidates.extend(texts.hosts_with(index_key));
         }
         let selection = filter(&candidates)?;
         if candidates.count_ones(..) > FEW_HOSTS {
@@ -108,12 +108,12 @@ impl Texts {
         Self(texts)
     }
 
-    fn hosts_with(&self, clue: Clue) -> impl Iterator<Item = usize> {
-        let (Clue::Is(start) | Clue::StartsWith(start)) = clue;
+    fn hosts_with(&self, index_key: IndexKey) -> impl Iterator<Item = usize> {
+        let (IndexKey::Is(start) | IndexKey::StartsWith(start)) = index_key;
         let first = self.0.partition_point(|(text, _)| text.as_str() < start);
-        let fits = move |text: &str| match clue {
-            Clue::Is(whole) => text == whole,
-            Clue::StartsWith(start) => text.starts_with(start),
+        let fits = move |text: &str| match index_key {
+            IndexKey::Is(whole) => text == whole,
+            IndexKey::StartsWith(start) => text.starts_with(start),
         };
         let fitting = self.0[first..].iter().take_while(move |(text, _)| fits(text));
         fitting.map(|(_, host)| *host)

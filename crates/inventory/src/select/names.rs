@@ -9,7 +9,7 @@ use tfleet_base::glob::Glob;
 use tfleet_base::{bail, json};
 use tfleet_model::fleet::{Entry, Field, Host, Secrets};
 
-use super::index::{Clue, Term};
+use super::index::{IndexKey, Term};
 use super::regex::Regex;
 use super::{Evaluation, Matcher, Reading, Selection, Target};
 
@@ -39,7 +39,7 @@ impl Matcher for ByGlob {
         let term = Term {
             target,
             reading: None,
-            clues: vec![Clue::of_glob(target.expression)],
+            keys: vec![IndexKey::of_glob(target.expression)],
         };
         let texts_of = |host: &Host| vec![host.name.to_string()];
         index.select(scope.fleet, term, texts_of, |hosts| scope.filter(hosts, test))

@@ -13,7 +13,7 @@ use tfleet_base::secret::MASK;
 use tfleet_base::{bail, limits};
 use tfleet_model::fleet::{Entry, Fleet, Host};
 
-use super::index::{Clue, Term};
+use super::index::{IndexKey, Term};
 use super::regex::Regex;
 use super::{Evaluation, Matcher, Reading, Selection, Target};
 
@@ -86,7 +86,7 @@ impl Matcher for Nested {
         let term = Term {
             target,
             reading: self.readings(target).pop(),
-            clues: tails.iter().map(|tail| clue_of(tail)).collect(),
+            keys: tails.iter().map(|tail| index_key_of(tail)).collect(),
         };
         let texts_of = |host: &Host| match self.data.get(scope.fleet, host, first.key) {
             Some(entry) => texts_in(&entry.value),
@@ -125,11 +125,11 @@ fn fold_case(text: &str) -> String {
 }
 
 /// A list or a map within a list is compared as the text that Python prints for it, which is not indexed.
-fn clue_of(tail: &str) -> Clue<'_> {
+fn index_key_of(tail: &str) -> IndexKey<'_> {
     if tail.starts_with('{') {
-        Clue::NONE
+        IndexKey::NONE
     } else {
-        Clue::of_glob(tail)
+        IndexKey::of_glob(tail)
     }
 }
 
@@ -179,7 +179,7 @@ struct NestedQuery<'a> {
 }
 
 struct Tail<'a> {
-    /// An invalid regex is a fault only if it is reached: `a:(?:x|y)` has the tail `x|y)`, which never is.
+    /// An invalid regex is an error only if it is reached: `a:(?:x|y)` has the tail `x|y)`, which never is.
     pattern: Result<Pattern>,
     /// Inside a map Salt splits on `:`, whatever the delimiter.
     steps: Vec<KeyStep<'a>>,

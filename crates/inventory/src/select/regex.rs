@@ -27,17 +27,17 @@ impl Regex {
     }
 
     pub fn matches(&self, text: &str) -> Result<bool> {
-        self.0.is_match(text).map_err(|fault| {
+        self.0.is_match(text).map_err(|error| {
             let limit = limits::REGEX_STEPS;
-            error!("the regex takes more than the limit of {limit} steps on one value"; "simplify it").caused_by(fault)
+            error!("the regex takes more than the limit of {limit} steps on one value"; "simplify it").caused_by(error)
         })
     }
 }
 
-fn invalid(fault: fancy_regex::Error) -> Error {
-    error!("the regex is invalid or past the limit on its size: {fault}";
+fn invalid(error: fancy_regex::Error) -> Error {
+    error!("the regex is invalid or past the limit on its size: {error}";
         "write a Python regular expression; `.*` stands for any text")
-    .caused_by(fault)
+    .caused_by(error)
 }
 
 /// Respells what Python reads differently: `\Z`, `\<`, `\>`, `{,n}`, and `[`, `&` and `~` inside a set.

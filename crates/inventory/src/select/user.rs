@@ -76,11 +76,11 @@ impl UserMatcher {
             .timeout(self.timeout)
             .run()?;
         if finished.timed_out() {
-            bail!("it timed out after {}", humantime::format_duration(self.timeout); "mend it, or raise its `timeout`");
+            bail!("it timed out after {}", humantime::format_duration(self.timeout); "fix it, or raise its `timeout`");
         }
         if !finished.success() {
             bail!("it failed with {}", fleet.redactor().text(&finished.failure_reason());
-                "mend it; to match nothing, print []");
+                "fix it; to match nothing, print []");
         }
         let Ok(names) = serde_json::from_slice::<Vec<String>>(&finished.stdout) else {
             bail!("it did not print a JSON list of names"; r#"print ["web1", "web2"], or [] for none"#);

@@ -138,7 +138,7 @@ impl Driver {
 
     /// Runs a command that changes no state, and returns what it printed.
     pub(super) fn ask(&self, call: Call, timeout: Option<Duration>) -> Result<Vec<u8>> {
-        let _turn = self.program.is_terragrunt().then(terragrunt::Turn::wait);
+        let _turn = self.program.is_terragrunt().then(terragrunt::Permit::wait);
         let finished = self.job(&call, true)?.timeout(timeout).run()?;
         process::stop_if_interrupted()?;
         if finished.success() {
@@ -175,7 +175,7 @@ impl Driver {
                 (Shown::OnlyProgress, _) => self.show_progress(text),
                 (_, Stream::Err) => tell(&stderr.piece(&self.redactor, text)),
                 (Shown::All, Stream::Out) => tell(&stdout.piece(&self.redactor, text)),
-                (Shown::OnlyFaults, Stream::Out) => {}
+                (Shown::OnlyErrors, Stream::Out) => {}
             })?;
         process::stop_if_interrupted()?;
         if finished.success() {

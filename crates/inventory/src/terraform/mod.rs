@@ -64,7 +64,7 @@ pub enum Shown {
     /// The rest waits for [`Driver::print_held`], since a plan's secrets are known only once it is read.
     OnlyProgress,
     /// An apply with nothing to do would print every output again.
-    OnlyFaults,
+    OnlyErrors,
 }
 
 /// A folder with the project's settings for it, and with the variables after `--` if it is the one that they are for.

@@ -165,17 +165,17 @@ mod tests {
 
     use super::*;
 
-    fn fault(text: &str) -> String {
+    fn error(text: &str) -> String {
         PlanFile::of(text.into()).err().unwrap().message
     }
 
     #[test]
     fn what_is_often_taken_for_a_plan_is_named() {
-        assert!(fault("Terraform will perform").contains("neither a saved plan nor JSON"));
-        assert!(fault("{\"@level\":\"info\"}\n{\"@level\":\"info\"}").contains("the log of"));
-        assert!(fault(r#"{"format_version":"1.0","values":{}}"#).contains("not a plan"));
-        assert!(fault(r#"{"format_version":"2.0","planned_values":{}}"#).contains("format_version"));
-        assert!(fault(r#"{"format_version":"1.2","planned_values":{},"errored":true}"#).contains("incomplete"));
+        assert!(error("Terraform will perform").contains("neither a saved plan nor JSON"));
+        assert!(error("{\"@level\":\"info\"}\n{\"@level\":\"info\"}").contains("the log of"));
+        assert!(error(r#"{"format_version":"1.0","values":{}}"#).contains("not a plan"));
+        assert!(error(r#"{"format_version":"2.0","planned_values":{}}"#).contains("format_version"));
+        assert!(error(r#"{"format_version":"1.2","planned_values":{},"errored":true}"#).contains("incomplete"));
     }
 
     proptest! {

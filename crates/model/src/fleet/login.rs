@@ -17,7 +17,7 @@ pub struct Login {
     /// The tool's own way in, if that is not SSH.
     pub other_connection: Option<String>,
     /// Why the tool could not say. Nothing is then guessed.
-    pub fault: Option<String>,
+    pub error: Option<String>,
 }
 
 /// What the tools have said of some hosts.

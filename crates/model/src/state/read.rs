@@ -42,12 +42,12 @@ pub fn read(text: &str) -> Result<Content<'_>> {
     }
     let file = match top_level(text) {
         Ok(file) => file,
-        Err(fault) => {
+        Err(error) => {
             // A newer format may well have another shape, and that is the better explanation.
             if let Ok(versions) = versions_only(text) {
                 versions.refuse_newer()?;
             }
-            return Err(fault);
+            return Err(error);
         }
     };
     file.refuse_newer()?;

@@ -11,7 +11,7 @@ use tfleet_base::{digest, files, json, limits};
 
 use super::config_dump::ConfigDump;
 use super::folder;
-use crate::tool::{Runner, Work, notifications};
+use crate::tool::{StepContext, StepRequest, notifications};
 
 const PLUGINS: [(&str, &str); 4] = [
     (
@@ -28,14 +28,14 @@ const PLUGINS: [(&str, &str); 4] = [
 
 /// `events` is the file in which the run is written down.
 pub fn install(
-    runner: &Runner,
-    work: &Work,
+    context: &StepContext,
+    request: &StepRequest,
     settings: &ConfigDump,
     scratch: &Scratch,
     events: &Path,
     command: &mut Command,
 ) -> Result<()> {
-    let project = runner.project;
+    let project = context.project;
 
     for (name, source) in PLUGINS {
         scratch.write(&format!("callbacks/tfleet_{name}.py"), source)?;
@@ -47,7 +47,7 @@ pub fn install(
     command.env("TFLEET_ANSIBLE_EVENTS", events);
 
     let mut notified = BTreeMap::new();
-    for host in work.hosts {
+    for host in request.hosts {
         notified.insert(&*host.name, notifications::file(project, host)?);
     }
     command.env(
@@ -56,12 +56,12 @@ pub fn install(
     );
 
     // A task may be delegated to a host that is not among the step's.
-    let hosts = runner.loaded.fleet.hosts.values();
+    let hosts = context.loaded.fleet.hosts.values();
     let marks: BTreeMap<&str, String> = hosts
-        .filter_map(|host| Some((&*host.name, runner.mark(host)?)))
+        .filter_map(|host| Some((&*host.name, context.mark(host)?)))
         .collect();
     let run = digest::random_token()?;
-    let given = json!({"marks": marks, "run": run, "await": runner.awaiting("MARK", &run)?});
+    let given = json!({"marks": marks, "run": run, "await": context.awaiting("MARK", &run)?});
     command.env("TFLEET_ANSIBLE_MARKS", scratch.write("marks", given.to_string())?);
     Ok(())
 }

@@ -48,7 +48,7 @@ impl ConfigDump {
         command.args(["dump", "--format", "json"]);
         let finished = Job::new(command).timeout(TIMEOUT).run()?;
         if !finished.success() {
-            bail!("`ansible-config dump` failed with {}", finished.failure_reason(); "mend ansible.cfg");
+            bail!("`ansible-config dump` failed with {}", finished.failure_reason(); "fix ansible.cfg");
         }
         let settings = json::parse(&console::strip_ansi_codes(&String::from_utf8_lossy(&finished.stdout)));
         Ok(Self(settings.at("`ansible-config dump`")?))

@@ -40,8 +40,8 @@ pub use self::logins::prepared_listing;
 use self::names::refuse_clashes;
 pub use self::names::warn_of_clashes;
 use crate::tool::events::Outcome;
-use crate::tool::survey::{Adoption, Survey};
-use crate::tool::{Code, Edits, Finding, Preflight, Reach, Runner, StepRunner, Tool, Wiring, Work};
+use crate::tool::repository::{Adoption, Repository};
+use crate::tool::{Code, Edits, Finding, Preflight, Reach, StepContext, StepRequest, StepRunner, Tool, Wiring};
 
 const NAME: &str = "ansible";
 const ANSIBLE_PLAYBOOK: Dependency = Dependency {
@@ -93,8 +93,8 @@ impl Wiring for Ansible {
         wiring::is_wired(project)
     }
 
-    fn adopt(&self, survey: &Survey, is_asked_for: bool) -> Result<Adoption> {
-        adoption::adopt(survey, is_asked_for)
+    fn adopt(&self, repository: &Repository, is_asked_for: bool) -> Result<Adoption> {
+        adoption::adopt(repository, is_asked_for)
     }
 
     fn wire(&self, edits: &mut Edits) -> Result<()> {
@@ -126,8 +126,8 @@ impl Wiring for Ansible {
         let fleet = &loaded.fleet;
         let mut findings = Vec::new();
         for checked in [refuse_clashes(fleet), host_keys::check_vars(fleet)] {
-            if let Err(fault) = checked {
-                findings.push(Finding::new("Ansible's inventory", Err(fault)));
+            if let Err(error) = checked {
+                findings.push(Finding::new("Ansible's inventory", Err(error)));
             }
         }
         findings
@@ -166,8 +166,12 @@ impl StepRunner for Ansible {
         step::check(preflight, &folder::arguments_from_folder(preflight.project, arguments))
     }
 
-    fn run_step(&self, runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
-        step::run(runner, &folder::arguments_from_folder(runner.project, arguments), work)
+    fn run_step(&self, context: &StepContext, arguments: &[String], request: &StepRequest) -> Result<Vec<Outcome>> {
+        step::run(
+            context,
+            &folder::arguments_from_folder(context.project, arguments),
+            request,
+        )
     }
 
     fn does_whole_step_with(&self, further_arguments: &[String]) -> bool {

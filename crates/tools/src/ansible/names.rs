@@ -14,7 +14,7 @@ pub fn refuse_clashes(fleet: &Fleet) -> Result<()> {
     clashes(fleet)
         .into_iter()
         .next()
-        .map_or(Ok(()), |(_, fault)| Err(fault))
+        .map_or(Ok(()), |(_, error)| Err(error))
 }
 
 /// The discovered hosts that Ansible must do without, each with why. Anyone who can tag a machine can name it, so such
@@ -22,7 +22,7 @@ pub fn refuse_clashes(fleet: &Fleet) -> Result<()> {
 pub fn left_out(fleet: &Fleet) -> Result<Vec<(&Host, Error)>> {
     let clashes = clashes(fleet);
     match clashes.iter().find(|(host, _)| !host.discovered) {
-        Some((_, fault)) => Err(fault.clone()),
+        Some((_, error)) => Err(error.clone()),
         None => Ok(clashes),
     }
 }
@@ -31,9 +31,9 @@ fn clashes(fleet: &Fleet) -> Vec<(&Host, Error)> {
     let mut clashes = Vec::new();
     for (name, meaning) in [(ALL, "its name for every host"), (UNGROUPED, "a group of its own")] {
         if let Some(host) = listed_host(fleet, name) {
-            let fault = error!("{}: Ansible cannot have a host named `{name}`, which is {meaning}", host.origin;
+            let error = error!("{}: Ansible cannot have a host named `{name}`, which is {meaning}", host.origin;
                 "rename the host");
-            clashes.push((host, fault));
+            clashes.push((host, error));
         }
     }
     for (name, group) in &fleet.groups {
@@ -44,9 +44,9 @@ fn clashes(fleet: &Fleet) -> Vec<(&Host, Error)> {
             } else {
                 "rename one of them"
             };
-            let fault = error!("{}: a host and a group are both named `{name}`, so Ansible would give the host's \
+            let error = error!("{}: a host and a group are both named `{name}`, so Ansible would give the host's \
                 address and vars to the group's hosts", host.origin; "{fix}");
-            clashes.push((host, fault));
+            clashes.push((host, error));
         }
     }
     clashes

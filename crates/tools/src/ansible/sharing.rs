@@ -7,24 +7,24 @@ use tfleet_model::fleet::Fleet;
 
 use super::wiring::SSH_ARGUMENT_KEYS;
 use super::{code, folder};
-use crate::tool::Runner;
+use crate::tool::StepContext;
 
 pub const SOCKET_FOLDER_VARIABLE: &str = "ANSIBLE_SSH_CONTROL_PATH_DIR";
 const PATH_VARIABLE: &str = "ANSIBLE_SSH_CONTROL_PATH";
 
 /// Ansible takes the offer only if its own settings share connections, as they do by default.
-pub fn offer_connections(runner: &Runner, arguments: &[String], command: &mut Command) {
-    runner.connector().offer_jump_connections(command);
-    let Some(shared) = runner.shared.filter(|shared| shared.keeps_hosts) else {
+pub fn offer_connections(context: &StepContext, arguments: &[String], command: &mut Command) {
+    context.connector().offer_jump_connections(command);
+    let Some(shared) = context.shared.filter(|shared| shared.keeps_hosts) else {
         return;
     };
-    let project = runner.project;
+    let project = context.project;
     let config = folder::config(project);
     let has_own_sockets = env::first(&[SOCKET_FOLDER_VARIABLE, PATH_VARIABLE]).is_some()
         || config.get("ssh_connection", "control_path").is_some()
         || config.get("ssh_connection", "control_path_dir").is_some();
     // A connection forwards the agent only if it was opened so, and ours are not.
-    if has_own_sockets || vars_forward_agent(&runner.loaded.fleet) || code::may_forward_agent(project, arguments) {
+    if has_own_sockets || vars_forward_agent(&context.loaded.fleet) || code::may_forward_agent(project, arguments) {
         return;
     }
     command.env(SOCKET_FOLDER_VARIABLE, shared.folder());

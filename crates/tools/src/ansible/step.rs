@@ -17,7 +17,7 @@ use super::screen::Screen;
 use super::vault::VaultValues;
 use super::{ANSIBLE_PLAYBOOK, callbacks, folder, limit, names, sharing};
 use crate::tool::events::{Effect, Outcome};
-use crate::tool::{Parallelism, Preflight, Runner, Work};
+use crate::tool::{Parallelism, Preflight, StepContext, StepRequest};
 
 /// Ansible's exit statuses for failed and for unreachable hosts.
 const HOSTS_FAILED: [i32; 2] = [2, 4];
@@ -65,49 +65,56 @@ fn refuse_unanswerable_prompt(arguments: &[String], settings: &ConfigDump) -> Re
     }
 }
 
-pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
-    let mut hosts = work.hosts.to_vec();
+pub fn run(context: &StepContext, arguments: &[String], request: &StepRequest) -> Result<Vec<Outcome>> {
+    let mut hosts = request.hosts.to_vec();
     let mut outcomes = Vec::new();
     // In a limit, such a name would stand for the group.
-    for (host, fault) in names::left_out(&runner.loaded.fleet)? {
+    for (host, error) in names::left_out(&context.loaded.fleet)? {
         if let Some(position) = hosts.iter().position(|own| own.name == host.name) {
-            outcomes.push(runner.outcome(&hosts.remove(position).name, work.step, Err(fault)));
+            outcomes.push(context.outcome(&hosts.remove(position).name, request.step, Err(error)));
         }
     }
     if outcomes.is_empty() || !hosts.is_empty() {
-        outcomes.extend(run_playbooks(runner, arguments, &Work { hosts: &hosts, ..*work })?);
+        outcomes.extend(run_playbooks(
+            context,
+            arguments,
+            &StepRequest {
+                hosts: &hosts,
+                ..*request
+            },
+        )?);
     }
     Ok(outcomes)
 }
 
-fn run_playbooks(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
+fn run_playbooks(context: &StepContext, arguments: &[String], request: &StepRequest) -> Result<Vec<Outcome>> {
     // The fleet's redactor also decides what an export may hold, which must not depend on the steps before.
-    let redactor = runner.redactor().copy();
-    let runner = &Runner {
+    let redactor = context.redactor().copy();
+    let context = &StepContext {
         own_redactor: Some(&redactor),
-        ..*runner
+        ..*context
     };
-    let project = runner.project;
+    let project = context.project;
     let settings = ConfigDump::read(project)?;
     refuse_unanswerable_prompt(arguments, &settings)?;
-    let scratch = runner.scratch()?;
+    let scratch = context.scratch()?;
     let events = scratch.write("events", "")?;
 
     let mut command = folder::command(project, ANSIBLE_PLAYBOOK.program)?;
-    callbacks::install(runner, work, &settings, &scratch, &events, &mut command)?;
-    if let Some(forks) = forks(runner.parallelism, &settings) {
+    callbacks::install(context, request, &settings, &scratch, &events, &mut command)?;
+    if let Some(forks) = forks(context.parallelism, &settings) {
         command.arg(format!("--forks={forks}"));
     }
     command.args(arguments);
-    if work.is_dry_run {
+    if request.is_dry_run {
         command.arg("--check");
     }
-    if runner.shows_diffs {
+    if context.shows_diffs {
         command.arg("--diff");
     }
-    sharing::offer_connections(runner, arguments, &mut command);
+    sharing::offer_connections(context, arguments, &mut command);
     let own_limit = limit::own_limit(arguments);
-    let patterns = limit_patterns(runner, work, own_limit);
+    let patterns = limit_patterns(context, request, own_limit);
     if !patterns.is_empty() {
         let file = scratch.write("limit", &(patterns.join("\n") + "\n"))?;
         command.arg(format!(
@@ -118,15 +125,17 @@ fn run_playbooks(runner: &Runner, arguments: &[String], work: &Work) -> Result<V
 
     let mut screen = Screen::default();
     let mut vault_values = VaultValues::follow(&scratch, &mut command)?;
-    let job = with_timeout(command, work).showing_prompts();
-    let finished = runner.run_here(job, work, |stream, line| {
+    let job = with_timeout(command, request).showing_prompts();
+    let finished = context.run_here(job, request, |stream, line| {
         vault_values.add_to(&redactor);
         screen.read(stream, line)
     })?;
     vault_values.add_to(&redactor);
     if finished.timed_out() {
-        in_parallel(work.hosts, runner.parallelism.hosts(), |host| runner.end_work(host));
-        return Err(work.timed_out());
+        in_parallel(request.hosts, context.parallelism.hosts(), |host| {
+            context.end_work(host)
+        });
+        return Err(request.timed_out());
     }
     if let Some(cause) = screen.unrecorded {
         bail!("cannot write {}: {cause}, so what Ansible did is unknown", events.display();
@@ -136,22 +145,22 @@ fn run_playbooks(runner: &Runner, arguments: &[String], work: &Work) -> Result<V
         if patterns.is_empty() || leaves_no_host(project, arguments)? {
             bail!("its --limit matches no host"; "check the limit in its arguments");
         }
-        let outcomes = runner.outcome_of_each(work.hosts, work.step, &Ok(LEFT_OUT.to_owned()));
+        let outcomes = context.outcome_of_each(request.hosts, request.step, &Ok(LEFT_OUT.to_owned()));
         return Ok(outcomes.into_iter().map(|it| it.with_effect(Effect::Nothing)).collect());
     }
     let results = Results::parse(&fs_err::read_to_string(events)?)?;
     for task in &results.tasks {
-        runner.report_task(task.time(), &task.host, work.step, &task.describe());
+        context.report_task(task.time(), &task.host, request.step, &task.describe());
     }
-    let mut late = work.hosts.to_vec();
+    let mut late = request.hosts.to_vec();
     late.retain(|host| results.task_at_timeout(&host.name).is_some());
-    in_parallel(late, runner.parallelism.hosts(), |host| runner.end_work(host));
+    in_parallel(late, context.parallelism.hosts(), |host| context.end_work(host));
     refuse_broken_run(&results, &finished)?;
 
     // A host that is missing from the inventory gets a better explanation.
-    let is_listed = work.hosts.iter().any(|host| results.is_in_inventory(&host.name));
+    let is_listed = request.hosts.iter().any(|host| results.is_in_inventory(&host.name));
     if let Some(hint) = results
-        .why_idle(work.all_hosts, &runner.loaded.fleet)
+        .why_idle(request.all_hosts, &context.loaded.fleet)
         .filter(|_| is_listed)
     {
         bail!("no play of {} has a task for any host", playbooks(arguments).join(", "); "{hint}");
@@ -160,9 +169,9 @@ fn run_playbooks(runner: &Runner, arguments: &[String], work: &Work) -> Result<V
     let cut_short = results.why_cut_short();
     let lost_handlers = callbacks::lost_handlers(&scratch)?;
     let mut outcomes = Vec::new();
-    for host in work.hosts {
+    for host in request.hosts {
         let result = match results.task_at_timeout(&host.name) {
-            Some(task) => Err(error!("{}, in the task `{task}`", work.timed_out())),
+            Some(task) => Err(error!("{}, in the task `{task}`", request.timed_out())),
             None => judge(host, &results, cut_short.as_deref(), own_limit),
         };
         let result = result.and_then(|detail| match lost_handlers.get(&*host.name) {
@@ -173,28 +182,28 @@ fn run_playbooks(runner: &Runner, arguments: &[String], work: &Work) -> Result<V
             None => Ok(detail),
         });
         outcomes.push(
-            runner
-                .outcome(&host.name, work.step, result)
+            context
+                .outcome(&host.name, request.step, result)
                 .with_effect(results.effect_on(&host.name)),
         );
     }
     for name in results
         .failed_hosts()
-        .filter(|name| !runner.loaded.fleet.has_host(name))
+        .filter(|name| !context.loaded.fleet.has_host(name))
     {
-        outcomes.push(runner.outcome(name, work.step, results.of_host(name)));
+        outcomes.push(context.outcome(name, request.step, results.of_host(name)));
     }
     Ok(outcomes)
 }
 
 /// The callback ends the task in which a host runs out of time, so that the others go on. The deadline of the whole
 /// program is for a hang outside any task. In the worst case the hosts use up their time one after another.
-fn with_timeout(mut command: Command, work: &Work) -> Job {
-    let Some(timeout) = work.timeout else {
+fn with_timeout(mut command: Command, request: &StepRequest) -> Job {
+    let Some(timeout) = request.timeout else {
         return Job::new(command);
     };
     command.env("TFLEET_ANSIBLE_TIMEOUT", timeout.as_secs_f64().to_string());
-    let turns = u32::try_from(work.hosts.len() + 1).unwrap_or(u32::MAX);
+    let turns = u32::try_from(request.hosts.len() + 1).unwrap_or(u32::MAX);
     Job::new(command).timeout(timeout.saturating_mul(turns).saturating_add(OWN_TIME))
 }
 
@@ -215,14 +224,14 @@ fn forks(parallelism: Parallelism, settings: &ConfigDump) -> Option<usize> {
     }
 }
 
-fn limit_patterns(runner: &Runner, work: &Work, own_limit: Option<&str>) -> Vec<String> {
-    let fleet = &runner.loaded.fleet;
+fn limit_patterns(context: &StepContext, request: &StepRequest, own_limit: Option<&str>) -> Vec<String> {
+    let fleet = &context.loaded.fleet;
     if own_limit.is_some() {
-        limit::without_others(fleet, work.hosts)
-    } else if work.is_selection {
-        limit::only(fleet, work.hosts)
+        limit::without_others(fleet, request.hosts)
+    } else if request.is_selection {
+        limit::only(fleet, request.hosts)
     } else {
-        limit::all_but_others(fleet, work.hosts)
+        limit::all_but_others(fleet, request.hosts)
     }
 }
 

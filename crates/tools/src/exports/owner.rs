@@ -11,13 +11,13 @@ pub struct Owner {
     pub workspace: String,
     /// Tells states apart. The project folder's own local state has none, and nor has a fleet with no backend.
     pub tag: Option<String>,
-    pub standing: Standing,
+    pub coverage: Coverage,
     /// Whether a store from before stores had tags may be this one's.
     pub may_inherit: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Standing {
+pub enum Coverage {
     /// The project's own fleet, whole.
     Own,
     /// Some of the project's hosts. It says nothing of the others.
@@ -30,7 +30,7 @@ impl Owner {
     /// `named` are the nodes that a flag added to the fleet.
     pub fn of(project: &Project, loaded: &Loaded, named: &[String]) -> Result<Self> {
         if project.flags().from.is_empty() {
-            return Self::own(project, loaded, Standing::Own);
+            return Self::own(project, loaded, Coverage::Own);
         }
         let own_project = Project::open(Flags {
             from: Vec::new(),
@@ -51,17 +51,17 @@ impl Owner {
             && is_part(loaded, own)
         {
             let is_whole = own.is_fresh && own.fleet.hosts.len() == loaded.fleet.hosts.len();
-            return Self::own(&own_project, own, if is_whole { Standing::Own } else { Standing::Part });
+            return Self::own(&own_project, own, if is_whole { Coverage::Own } else { Coverage::Part });
         }
         Ok(Self {
             workspace: loaded.workspace.clone(),
             tag: Some(StateKey::tag(&loaded.states)),
-            standing: Standing::Other,
+            coverage: Coverage::Other,
             may_inherit: own.is_ok_and(|own| own.states.is_empty()),
         })
     }
 
-    fn own(project: &Project, loaded: &Loaded, standing: Standing) -> Result<Self> {
+    fn own(project: &Project, loaded: &Loaded, coverage: Coverage) -> Result<Self> {
         let mut tag = None;
         if let Some(source) = main_source(project) {
             // A glob or a tree stays the same fleet when it gains a folder.
@@ -79,7 +79,7 @@ impl Owner {
         Ok(Self {
             workspace: loaded.workspace.clone(),
             tag,
-            standing,
+            coverage,
             may_inherit: true,
         })
     }

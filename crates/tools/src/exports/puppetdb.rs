@@ -17,7 +17,7 @@ use tfleet_inventory::load::Loaded;
 use tfleet_model::fleet::Export;
 use url::Url;
 
-use super::owner::{Owner, Standing};
+use super::owner::{Coverage, Owner};
 use super::{Commit, Publication, StoredNodes};
 
 const PAGE: usize = 500;
@@ -58,8 +58,8 @@ impl PuppetDb {
         if settings.cert.is_some() != settings.key.is_some() {
             bail!("a client certificate for PuppetDB needs its key"; "give both `cert` and `key`");
         }
-        let url = Url::parse(url).map_err(|fault| {
-            error!("the PuppetDB address is not a URL: {fault}"; "write it like https://puppetdb:8081").caused_by(fault)
+        let url = Url::parse(url).map_err(|error| {
+            error!("the PuppetDB address is not a URL: {error}"; "write it like https://puppetdb:8081").caused_by(error)
         })?;
         let folder = project.dir().file_name().unwrap_or_default().display();
         let untagged = format!("tfleet:{folder}:{}", owner.workspace);
@@ -76,7 +76,7 @@ impl PuppetDb {
                 Some(tag) => format!("{untagged}:{tag}"),
                 None => untagged.clone(),
             },
-            inherited_producer: if owner.standing == Standing::Other {
+            inherited_producer: if owner.coverage == Coverage::Other {
                 None
             } else {
                 Some(untagged)

@@ -11,7 +11,7 @@ use tfleet_config::{Project, for_workspace};
 use tfleet_inventory::load::Loaded;
 use tfleet_model::fleet::{Export, Fleet};
 
-use super::owner::{Owner, Standing};
+use super::owner::{Coverage, Owner};
 use super::puppetdb::PuppetDb;
 use super::{Facts, pdbfile};
 use crate::migration;
@@ -109,7 +109,7 @@ impl Store {
         };
         Ok(Self {
             medium,
-            absentees: absentees(project, loaded, owner.standing),
+            absentees: absentees(project, loaded, owner.coverage),
         })
     }
 
@@ -170,8 +170,8 @@ impl Store {
     }
 }
 
-fn absentees(project: &Project, loaded: &Loaded, standing: Standing) -> Absentees {
-    if !loaded.is_fresh || standing == Standing::Part {
+fn absentees(project: &Project, loaded: &Loaded, coverage: Coverage) -> Absentees {
+    if !loaded.is_fresh || coverage == Coverage::Part {
         return Absentees::Keep;
     }
     let settings = &project.settings().puppet;
@@ -179,7 +179,7 @@ fn absentees(project: &Project, loaded: &Loaded, standing: Standing) -> Absentee
     let Some(file) = settings.store.as_ref().or(settings.pdbfile.as_ref()) else {
         return Absentees::Retire;
     };
-    if standing == Standing::Other {
+    if coverage == Coverage::Other {
         return Absentees::Ignore;
     }
     let reads_one_of_several = project.flags().workspace.is_some() && project.has_workspace_glob();

@@ -11,7 +11,7 @@ use super::Intent;
 use super::agent_log::AgentLog;
 use super::bundle::Bundle;
 use crate::exports::Facts;
-use crate::tool::{Runner, Work};
+use crate::tool::{StepContext, StepRequest};
 
 /// Unpacks a bundle in the new folder `$1`, runs its script there, and removes it.
 const UNPACK_AND_RUN: &str = concat!(
@@ -21,25 +21,25 @@ const UNPACK_AND_RUN: &str = concat!(
 const COMMAND_NOT_FOUND: i32 = 127;
 
 pub struct Agents<'a> {
-    pub runner: &'a Runner<'a>,
-    pub work: &'a Work<'a>,
+    pub context: &'a StepContext<'a>,
+    pub request: &'a StepRequest<'a>,
     pub plugins: Bundle<'a>,
 }
 
 impl Agents<'_> {
     pub fn facts_of(&self, host: &Host) -> Result<Facts> {
-        let settings = &self.runner.project.settings().puppet;
+        let settings = &self.context.project.settings().puppet;
         let mut bundle = self.plugins.clone();
         let blocked = settings.block_facts();
         if !blocked.is_empty() {
             bundle.add("facter.conf", &json!({"facts": {"blocklist": blocked}}).to_string())?;
         }
         bundle.add("run.sh", include_str!("../../../../adapters/puppet/facts.sh"))?;
-        let step_timeout = self.work.timeout.filter(|&timeout| timeout < settings.timeout());
+        let step_timeout = self.request.timeout.filter(|&timeout| timeout < settings.timeout());
         let job = self.job(host, &bundle, &[&remote_dir()?])?;
         let finished = job.timeout(step_timeout.unwrap_or(settings.timeout())).run()?;
         if finished.timed_out() && step_timeout.is_some() {
-            bail!("{}, while its facts were gathered", self.work.timed_out());
+            bail!("{}, while its facts were gathered", self.request.timed_out());
         }
         if finished.timed_out() {
             bail!("Facter gave no answer within {}", humantime::format_duration(settings.timeout());
@@ -70,21 +70,21 @@ impl Agents<'_> {
         } else {
             "--no-noop"
         };
-        let diffs = if self.runner.shows_diffs {
+        let diffs = if self.context.shows_diffs {
             "--show_diff"
         } else {
             "--no-show_diff"
         };
         let job = self.job(host, &bundle, &[&dir, &lock_name, mode, diffs])?;
-        let mut shown = self.runner.log(self.work.step, Some(&host.name));
+        let mut shown = self.context.log(self.request.step, Some(&host.name));
         let mut log = AgentLog::new(intent == Intent::DryRun);
-        let finished = job.timeout(self.work.timeout).run_showing_stderr(|text| {
+        let finished = job.timeout(self.request.timeout).run_showing_stderr(|text| {
             for line in text.lines() {
                 shown.write_change(log.read(line).as_deref(), line);
             }
         })?;
         if finished.timed_out() {
-            return Err(self.work.timed_out());
+            return Err(self.request.timed_out());
         }
         self.refuse_failure(host, &finished)?;
         let summary = yaml::parse(&output_from(&finished, "---"))?;
@@ -96,17 +96,22 @@ impl Agents<'_> {
         if host.roster.get("sudo").is_some_and(|sudo| sudo.value == true) {
             words.extend(["sudo", "-n"]);
         }
-        let script = format!(": {}; {UNPACK_AND_RUN}", self.runner.mark(host).unwrap_or_default());
+        let script = format!(": {}; {UNPACK_AND_RUN}", self.context.mark(host).unwrap_or_default());
         words.extend(["sh", "-c", &script, "sh"]);
         words.extend(arguments);
-        Ok(Job::new(self.runner.connector().command(host, &shell::for_login_shell(words)?)?).input(bundle.gzipped()?))
+        Ok(Job::new(
+            self.context
+                .connector()
+                .command(host, &shell::for_login_shell(words)?)?,
+        )
+        .input(bundle.gzipped()?))
     }
 
     fn refuse_failure(&self, host: &Host, finished: &Finished) -> Result<()> {
         match finished.code() {
             Some(0) => Ok(()),
             Some(COMMAND_NOT_FOUND) => bail!("{}", finished.failure_reason(); "install Puppet's agent on the host"),
-            _ => bail!("{}", self.runner.connector().explain_failure(host, finished)),
+            _ => bail!("{}", self.context.connector().explain_failure(host, finished)),
         }
     }
 }

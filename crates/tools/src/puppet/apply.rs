@@ -17,32 +17,32 @@ use super::compiler::Compilers;
 use super::{Session, Settlement};
 use crate::exports::Facts;
 use crate::tool::events::{Effect, Outcome};
-use crate::tool::{Collection, Runner, Work};
+use crate::tool::{Collection, StepContext, StepRequest};
 
 /// The hosts that are unfinished publish nothing new, unless they are among those to apply.
 /// `command` is the one that a warning suggests for the hosts that are left out.
-pub fn apply(session: &Session, runner: &Runner, work: &Work, command: &str) -> Result<Vec<Outcome>> {
+pub fn apply(session: &Session, context: &StepContext, request: &StepRequest, command: &str) -> Result<Vec<Outcome>> {
     let compilers = Compilers::start(session.project, session.loaded.fleet.hosts.len())?;
     let run = PuppetRun {
         session,
-        runner,
+        context,
         agents: Agents {
-            runner,
-            work,
+            context,
+            request,
             plugins: Bundle::of_plugins(&compilers.modules)?,
         },
-        targets: work.hosts.iter().map(|host| host.name.to_string()).collect(),
+        targets: request.hosts.iter().map(|host| host.name.to_string()).collect(),
     };
     let mut held = run.held_nodes();
     let gathered = run.gather_facts(&held);
-    held.extend(gathered.faults.keys().cloned());
+    held.extend(gathered.errors.keys().cloned());
 
     let mut nodes = session.loaded.fleet.sorted();
     nodes.retain(|host| gathered.facts.contains_key(&*host.name) || session.stored_facts(host).is_some());
     let settlement = session.settle(&compilers, &nodes, &gathered.facts, &held)?;
-    runner.redactor().learn(&settlement.secrets);
-    if let Some(fault) = &settlement.unsettled {
-        return Err(error!("{}", session.redactor().text(fault); "nothing was applied").kind(ErrorKind::CheckFailed));
+    context.redactor().learn(&settlement.secrets);
+    if let Some(error) = &settlement.unsettled {
+        return Err(error!("{}", session.redactor().text(error); "nothing was applied").kind(ErrorKind::CheckFailed));
     }
     session.commit_if_intended(&settlement, &gathered.facts)?;
     run.warn_of_other_nodes(&settlement, command)?;
@@ -56,13 +56,13 @@ pub fn apply(session: &Session, runner: &Runner, work: &Work, command: &str) -> 
         Some(Ok(compiled)) => !compiled.has_resources() && compiled.exported.is_empty(),
         _ => false,
     };
-    if !work.all_hosts.is_empty() && work.all_hosts.iter().all(|host| is_idle(host)) {
+    if !request.all_hosts.is_empty() && request.all_hosts.iter().all(|host| is_idle(host)) {
         bail!("no host's catalog has a resource"; "give a `node` of the manifests a class or a resource");
     }
 
     let _stage = Stage::start("applying the catalogs");
-    Ok(in_parallel(work.hosts, runner.parallelism.hosts(), |host| {
-        let mut outcome = runner.outcome(&host.name, work.step, run.apply_to(host, &gathered, &settlement));
+    Ok(in_parallel(request.hosts, context.parallelism.hosts(), |host| {
+        let mut outcome = context.outcome(&host.name, request.step, run.apply_to(host, &gathered, &settlement));
         if is_idle(host) {
             outcome = outcome.with_effect(Effect::Nothing);
         }
@@ -80,7 +80,7 @@ pub fn apply(session: &Session, runner: &Runner, work: &Work, command: &str) -> 
 
 struct PuppetRun<'a> {
     session: &'a Session<'a>,
-    runner: &'a Runner<'a>,
+    context: &'a StepContext<'a>,
     agents: Agents<'a>,
     targets: BTreeSet<String>,
 }
@@ -88,7 +88,7 @@ struct PuppetRun<'a> {
 #[derive(Default)]
 struct Gathered {
     facts: BTreeMap<String, Facts>,
-    faults: BTreeMap<String, Error>,
+    errors: BTreeMap<String, Error>,
 }
 
 impl PuppetRun<'_> {
@@ -99,7 +99,7 @@ impl PuppetRun<'_> {
     /// A fresh clone has no stored exports to keep. A host that may be in service must not drop out of its
     /// collectors for that, so it is compiled after all.
     fn held_nodes(&self) -> BTreeSet<String> {
-        let others = self.agents.work.others;
+        let others = self.agents.request.others;
         let mut held: BTreeSet<String> = others.unfinished.difference(&self.targets).cloned().collect();
         for host in self.session.loaded.fleet.hosts.values() {
             if others.once_configured.contains(&*host.name) && self.session.stored_facts(host).is_none() {
@@ -118,10 +118,10 @@ impl PuppetRun<'_> {
             let can_be_asked = host.is_reachable() && self.session.loaded.fleet.uses_ssh(host);
             self.is_target(host) || (lacks_facts && can_be_asked && !held.contains(&*host.name))
         });
-        let answers = in_parallel(&asked, self.runner.parallelism.hosts(), |host| {
+        let answers = in_parallel(&asked, self.context.parallelism.hosts(), |host| {
             if self.is_target(host) {
-                self.runner
-                    .report_running(host, self.agents.work.step, "gathering facts");
+                self.context
+                    .report_running(host, self.agents.request.step, "gathering facts");
             }
             self.agents.facts_of(host)
         });
@@ -137,7 +137,7 @@ impl PuppetRun<'_> {
                         let error = self.session.redactor().text(&error.to_string());
                         log::warn!("{name} is not compiled, since its facts could not be gathered: {error}");
                     }
-                    gathered.faults.insert(name, error);
+                    gathered.errors.insert(name, error);
                 }
             }
         }
@@ -145,16 +145,16 @@ impl PuppetRun<'_> {
     }
 
     fn warn_of_other_nodes(&self, settlement: &Settlement, command: &str) -> Result<()> {
-        for (name, fault) in settlement.faults().filter(|(name, _)| !self.targets.contains(*name)) {
+        for (name, error) in settlement.errors().filter(|(name, _)| !self.targets.contains(*name)) {
             log::warn!(
                 "{name} keeps its stored exports. {}",
-                self.session.redactor().text(fault)
+                self.session.redactor().text(error)
             );
         }
         let left_behind: Vec<&str> = settlement
             .affected
             .difference(&self.targets)
-            .filter(|name| !self.agents.work.others.within_reach.contains(*name))
+            .filter(|name| !self.agents.request.others.within_reach.contains(*name))
             .map(String::as_str)
             .collect();
         if !left_behind.is_empty() {
@@ -168,7 +168,7 @@ impl PuppetRun<'_> {
     }
 
     fn warn_of_unknown_exports(&self, settlement: &Settlement) {
-        let others = self.agents.work.others;
+        let others = self.agents.request.others;
         let mut unknown = self.session.loaded.fleet.sorted();
         unknown.retain(|host| {
             let is_passed_over = others.unfinished.contains(&*host.name) && !others.within_reach.contains(&*host.name);
@@ -182,17 +182,17 @@ impl PuppetRun<'_> {
     }
 
     fn apply_to(&self, host: &Host, gathered: &Gathered, settlement: &Settlement) -> Result<String> {
-        if let Some(fault) = gathered.faults.get(&*host.name) {
-            return Err(fault.clone());
+        if let Some(error) = gathered.errors.get(&*host.name) {
+            return Err(error.clone());
         }
         match settlement.nodes.get(&*host.name) {
             Some(Ok(compiled)) => {
-                self.runner.report_running(host, self.agents.work.step, "applying");
+                self.context.report_running(host, self.agents.request.step, "applying");
                 let facts = self.session.facts(host, &gathered.facts);
                 self.agents
                     .apply(host, compiled.catalog.get(), &facts, self.session.intent)
             }
-            Some(Err(fault)) => bail!("{}", fault.trim_start_matches(&format!("{}: ", host.name))),
+            Some(Err(error)) => bail!("{}", error.trim_start_matches(&format!("{}: ", host.name))),
             None => bail!("it was not compiled"),
         }
     }

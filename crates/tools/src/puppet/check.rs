@@ -33,7 +33,7 @@ impl<'a> Check<'a> {
 
     pub fn warn_of_uncollected(&self) {
         // A node that failed may be the very collector.
-        if self.settlement.faults().next().is_some() {
+        if self.settlement.errors().next().is_some() {
             return;
         }
         for export in self.settlement.uncollected(&self.session.loaded.fleet.exports) {
@@ -42,22 +42,22 @@ impl<'a> Check<'a> {
         }
     }
 
-    /// The faults of `hosts` are shown and fail the check. Those of other nodes are only warnings.
-    pub fn judge(&self, hosts: &[&Host], show_fault: impl Fn(&str)) -> Result<()> {
+    /// The errors of `hosts` are shown and fail the check. Those of other nodes are only warnings.
+    pub fn judge(&self, hosts: &[&Host], show_error: impl Fn(&str)) -> Result<()> {
         let redactor = self.session.redactor();
-        let mut faults = Vec::from_iter(self.settlement.unsettled.as_deref());
-        for (name, fault) in self.settlement.faults() {
+        let mut errors = Vec::from_iter(self.settlement.unsettled.as_deref());
+        for (name, error) in self.settlement.errors() {
             if hosts.iter().any(|host| &*host.name == name) {
-                faults.push(fault);
+                errors.push(error);
             } else {
-                log::warn!("{}", redactor.text(fault));
+                log::warn!("{}", redactor.text(error));
             }
         }
-        for fault in &faults {
-            show_fault(&redactor.text(fault));
+        for error in &errors {
+            show_error(&redactor.text(error));
         }
-        if !faults.is_empty() {
-            return Err(error!("the check found {}", count(faults.len(), "fault")).kind(ErrorKind::CheckFailed));
+        if !errors.is_empty() {
+            return Err(error!("the check found {}", count(errors.len(), "fault")).kind(ErrorKind::CheckFailed));
         }
         Ok(())
     }

@@ -7,9 +7,9 @@ mod bundle;
 pub mod check;
 mod code;
 mod compiler;
+mod diff;
 pub mod enc;
-mod faults;
-mod forecast;
+mod errors;
 pub mod graph;
 mod session;
 mod settle;
@@ -28,9 +28,9 @@ pub use self::apply::apply;
 pub use self::compiler::{Collected, Compiled};
 pub use self::session::{Intent, Session};
 pub use self::settle::Settlement;
+use crate::tool::diff::{Comparison, ToolDiff};
 use crate::tool::events::Outcome;
-use crate::tool::forecast::{Comparison, ToolForecast};
-use crate::tool::{Code, Collector, Edits, Finding, Preflight, Runner, StepRunner, Tool, Wiring, Work};
+use crate::tool::{Code, Collector, Edits, Finding, Preflight, StepContext, StepRequest, StepRunner, Tool, Wiring};
 
 pub const NAME: &str = "puppet";
 
@@ -98,9 +98,18 @@ impl StepRunner for Puppet {
         Ok(())
     }
 
-    fn run_step(&self, runner: &Runner, _: &[String], work: &Work) -> Result<Vec<Outcome>> {
-        let intent = if work.is_dry_run { Intent::DryRun } else { Intent::Apply };
-        apply(&Session::open(runner.project, &[], intent)?, runner, work, "configure")
+    fn run_step(&self, context: &StepContext, _: &[String], request: &StepRequest) -> Result<Vec<Outcome>> {
+        let intent = if request.is_dry_run {
+            Intent::DryRun
+        } else {
+            Intent::Apply
+        };
+        apply(
+            &Session::open(context.project, &[], intent)?,
+            context,
+            request,
+            "configure",
+        )
     }
 
     fn find_code(&self, code: &mut Code, _: &Fleet, _: &[String]) {
@@ -113,7 +122,7 @@ impl Collector for Puppet {
         check::collected_exports(&Session::open(project, &[], Intent::Inspect)?, hosts)
     }
 
-    fn forecast(&self, comparison: &Comparison) -> Result<ToolForecast> {
-        forecast::compare(comparison)
+    fn diff(&self, comparison: &Comparison) -> Result<ToolDiff> {
+        diff::compare(comparison)
     }
 }

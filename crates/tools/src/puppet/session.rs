@@ -32,7 +32,7 @@ pub enum Intent {
 }
 
 impl Intent {
-    /// Whether a failed backend is an error, and the last good copy answers only to `--offline`.
+    /// Whether a failed backend is an error, and the cached state answers only to `--offline`.
     pub fn needs_fresh_state(self) -> bool {
         self != Self::Inspect
     }

@@ -14,16 +14,16 @@ use tfleet_base::wording::count;
 use tfleet_model::fleet::Export;
 
 use super::compiler::{Compilers, Node};
-use super::{Collected, Compiled, faults};
+use super::{Collected, Compiled, errors};
 use crate::exports::{Query, StoredNodes};
 
 type SharedExports = Vec<Arc<Export>>;
 
 #[derive(Default)]
 pub struct Settlement {
-    /// Each node's catalog, or its fault.
+    /// Each node's catalog, or its error.
     pub nodes: BTreeMap<String, Result<Compiled, String>>,
-    /// The fault, if the exports never stopped changing.
+    /// The error, if the exports never stopped changing.
     pub unsettled: Option<String>,
     /// The nodes that collect something other than what the store held.
     pub affected: BTreeSet<String>,
@@ -40,7 +40,7 @@ impl Settlement {
             .filter_map(|(name, outcome)| Some((name.as_str(), outcome.as_ref().ok()?)))
     }
 
-    pub fn faults(&self) -> impl Iterator<Item = (&str, &str)> {
+    pub fn errors(&self) -> impl Iterator<Item = (&str, &str)> {
         self.nodes
             .iter()
             .filter_map(|(name, outcome)| Some((name.as_str(), outcome.as_ref().err()?.as_str())))
@@ -82,7 +82,7 @@ pub fn settle(compilers: &Compilers, nodes: &[Node], stored: &StoredNodes, decla
                 .iter()
                 .rev()
                 .take(nodes.len().min(limits::PUPPET_ROUNDS / 2) + 1);
-            settlement.unsettled = Some(faults::no_fixed_point(last_rounds.flatten().map(Arc::as_ref)));
+            settlement.unsettled = Some(errors::no_fixed_point(last_rounds.flatten().map(Arc::as_ref)));
             break;
         }
         settlement.rounds += 1;
@@ -216,7 +216,7 @@ impl Attempt {
                 compiled.has_collectors = !searches.is_empty();
                 Ok(with_provenance(compiled, &node.name, &offered))
             }
-            Err(reason) => Err(faults::compile_error(&node.name, &reason, &offered)),
+            Err(reason) => Err(errors::compile_error(&node.name, &reason, &offered)),
         };
         Ok(Self { outcome, searches })
     }

@@ -98,7 +98,7 @@ impl Worker {
         let line = serde_json::to_string(message)? + "\n";
         self.input
             .write_all(line.as_bytes())
-            .map_err(|fault| self.stopped().caused_by(fault))
+            .map_err(|error| self.stopped().caused_by(error))
     }
 
     fn receive(&mut self) -> Result<Message> {

@@ -5,19 +5,19 @@ use tfleet_base::clock::Moment;
 use tfleet_base::{json, wording};
 use tfleet_model::fleet::Host;
 
-use crate::tool::{Runner, Work};
+use crate::tool::{StepContext, StepRequest};
 
 /// A dry run and `--diff` are there to show them. Otherwise they are for the log.
-pub fn report(runner: &Runner, work: &Work, host: &Host, returned: &Value) {
+pub fn report(context: &StepContext, request: &StepRequest, host: &Host, returned: &Value) {
     let mut returned = returned.clone();
     // The secrets go first, since one within JSON within JSON could no longer be found.
-    runner.redactor().value(&mut returned);
+    context.redactor().value(&mut returned);
     for state in eventful(&returned) {
-        if work.is_dry_run || runner.shows_diffs {
-            let mut log = runner.log(work.step, Some(&host.name));
+        if request.is_dry_run || context.shows_diffs {
+            let mut log = context.log(request.step, Some(&host.name));
             log.write_change(Some(&in_brief(state)), &in_full(state));
         } else {
-            runner.report_task(Moment::now(), &host.name, work.step, &in_brief(state));
+            context.report_task(Moment::now(), &host.name, request.step, &in_brief(state));
         }
     }
 }

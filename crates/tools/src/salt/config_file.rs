@@ -9,7 +9,7 @@ use tfleet_base::{bail, yaml};
 pub fn parse(source: &str) -> Result<Value> {
     match yaml::parse(source)? {
         map @ (Value::Null | Value::Object(_)) => Ok(map),
-        _ => bail!("it is not a YAML map"; "mend it, or remove the file"),
+        _ => bail!("it is not a YAML map"; "fix it, or remove the file"),
     }
 }
 

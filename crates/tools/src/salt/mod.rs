@@ -32,8 +32,8 @@ pub use self::master::sync_command;
 pub use self::pillar::pillar;
 pub use self::roster::{HostKeys, Roster};
 use crate::tool::events::{Effect, Outcome};
-use crate::tool::survey::{Adoption, Survey};
-use crate::tool::{Code, Edits, Finding, Preflight, Runner, Server, StepRunner, Tool, Wiring, Work};
+use crate::tool::repository::{Adoption, Repository};
+use crate::tool::{Code, Edits, Finding, Preflight, Server, StepContext, StepRequest, StepRunner, Tool, Wiring};
 
 const NAME: &str = "salt";
 const SALT_SSH: Dependency = Dependency {
@@ -69,8 +69,8 @@ impl Wiring for Salt {
         wiring::is_wired(project)
     }
 
-    fn adopt(&self, survey: &Survey, is_asked_for: bool) -> Result<Adoption> {
-        adoption::adopt(survey, is_asked_for)
+    fn adopt(&self, repository: &Repository, is_asked_for: bool) -> Result<Adoption> {
+        adoption::adopt(repository, is_asked_for)
     }
 
     fn wire(&self, edits: &mut Edits) -> Result<()> {
@@ -105,7 +105,7 @@ impl Wiring for Salt {
     }
 
     fn examine_fleet(&self, project: &Project, loaded: &Loaded) -> Vec<Finding> {
-        Vec::from_iter(pillar::examine_size(project, loaded).map(|doubt| Finding::note("Salt's pillar", doubt)))
+        Vec::from_iter(pillar::examine_size(project, loaded).map(|warning| Finding::note("Salt's pillar", warning)))
     }
 }
 
@@ -144,9 +144,9 @@ impl StepRunner for Salt {
         Ok(())
     }
 
-    fn run_step(&self, runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
-        let mut outcomes = run_on_hosts(runner, arguments, work)?;
-        reach::refuse_if_none(runner, arguments, work, &outcomes, run_on_hosts)?;
+    fn run_step(&self, context: &StepContext, arguments: &[String], request: &StepRequest) -> Result<Vec<Outcome>> {
+        let mut outcomes = run_on_hosts(context, arguments, request)?;
+        reach::refuse_if_none(context, arguments, request, &outcomes, run_on_hosts)?;
         if arguments::ask_for_dry_run(arguments) {
             for outcome in &mut outcomes {
                 outcome.effect = outcome.effect.min(Effect::DryRun);
@@ -174,43 +174,44 @@ impl Server for Salt {
         master::host_of(project, fleet).ok().flatten()
     }
 
-    fn before_steps(&self, runner: &Runner, hosts: &[&Host]) {
-        master::wire_ahead(runner, hosts);
+    fn before_steps(&self, context: &StepContext, hosts: &[&Host]) {
+        master::wire_ahead(context, hosts);
     }
 
-    fn update(&self, runner: &Runner, before_destroy: Option<&Runner>) -> Result<Vec<Outcome>> {
-        master::follow(runner, before_destroy)
+    fn update(&self, context: &StepContext, before_destroy: Option<&StepContext>) -> Result<Vec<Outcome>> {
+        master::follow(context, before_destroy)
     }
 
-    fn examine(&self, runner: &Runner) -> Vec<Finding> {
-        master::examine(runner)
+    fn examine(&self, context: &StepContext) -> Vec<Finding> {
+        master::examine(context)
     }
 }
 
 /// Through the master on its minions, and through salt-ssh on the other hosts.
-fn run_on_hosts(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
-    let Some(call) = master_call(runner.project, arguments)? else {
-        return step::run(runner, arguments, work);
+fn run_on_hosts(context: &StepContext, arguments: &[String], request: &StepRequest) -> Result<Vec<Outcome>> {
+    let Some(call) = master_call(context.project, arguments)? else {
+        return step::run(context, arguments, request);
     };
-    let master = Master::of(runner)?;
-    let (minions, others): (Vec<&Host>, Vec<&Host>) = work.hosts.iter().partition(|host| master.has_minion(&host.name));
+    let master = Master::of(context)?;
+    let (minions, others): (Vec<&Host>, Vec<&Host>) =
+        request.hosts.iter().partition(|host| master.has_minion(&host.name));
     let mut outcomes = Vec::new();
     // These go first, since the master itself may be among them.
     if !others.is_empty() {
-        let work = Work {
+        let request = StepRequest {
             hosts: &others,
-            ..*work
+            ..*request
         };
-        let by_ssh = SALT_SSH.find().and_then(|_| step::run(runner, arguments, &work));
-        outcomes = by_ssh.or_else(|error| runner.failure_of_each(&work, error))?;
+        let by_ssh = SALT_SSH.find().and_then(|_| step::run(context, arguments, &request));
+        outcomes = by_ssh.or_else(|error| context.failure_of_each(&request, error))?;
     }
     if !minions.is_empty() {
-        let work = Work {
+        let request = StepRequest {
             hosts: &minions,
-            ..*work
+            ..*request
         };
-        let by_master = master::step::run(&master, &call, &work);
-        outcomes.extend(by_master.or_else(|error| runner.failure_of_each(&work, error))?);
+        let by_master = master::step::run(&master, &call, &request);
+        outcomes.extend(by_master.or_else(|error| context.failure_of_each(&request, error))?);
     }
     Ok(outcomes)
 }

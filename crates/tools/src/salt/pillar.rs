@@ -76,18 +76,18 @@ fn own_pillar(loaded: &Loaded, host: &Host) -> Map<String, Value> {
 pub fn shared_pillar(project: &Project, loaded: &Loaded) -> Result<Box<RawValue>> {
     static WARNED: Once = Once::new();
     let shared = write_shared(project, loaded)?;
-    if let Some(doubt) = doubt_about_size(project, &shared) {
-        WARNED.call_once(|| log::warn!("{doubt}"));
+    if let Some(warning) = warning_about_size(project, &shared) {
+        WARNED.call_once(|| log::warn!("{warning}"));
     }
     Ok(shared)
 }
 
 /// For `doctor`.
 pub fn examine_size(project: &Project, loaded: &Loaded) -> Option<Error> {
-    doubt_about_size(project, &write_shared(project, loaded).ok()?)
+    warning_about_size(project, &write_shared(project, loaded).ok()?)
 }
 
-fn doubt_about_size(project: &Project, shared: &RawValue) -> Option<Error> {
+fn warning_about_size(project: &Project, shared: &RawValue) -> Option<Error> {
     if shared.get().len() < LARGE_BYTES || project.settings().salt.peers.is_some() {
         return None;
     }

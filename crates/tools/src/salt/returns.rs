@@ -7,14 +7,14 @@ use tfleet_base::wording::count;
 use tfleet_base::{json, wording};
 
 use super::changes;
-use crate::tool::Work;
+use crate::tool::StepRequest;
 use crate::tool::events::Effect;
 
 pub const NO_STATES: &str = "no state applies to it; see top.sls";
 /// A minion's whole result where its top file leads to no state.
 const NOTHING_TO_DO: &str = "No states found for this minion";
-/// How the top file that we publish tells of a fault.
-const FAULT_IN_TOP_FILE: &str = "No matching sls found for 'tfleet: ";
+/// How the top file that we publish tells of an error.
+const ERROR_IN_TOP_FILE: &str = "No matching sls found for 'tfleet: ";
 pub const DENIED: &str = "Permission denied (";
 const SSH_FAILURES: [&str; 3] = ["Permission denied", "ssh: ", "Host key verification failed"];
 
@@ -67,7 +67,7 @@ pub fn judge(returned: &Value, function: Function, redactor: &Redactor) -> Verdi
 pub fn judge_minion(returned: &Value, status: i64, function: Function, redactor: &Redactor) -> Verdict {
     if function == Function::Other {
         return match judge(returned, function, redactor) {
-            Verdict::Failed(fault) if status != 0 || !returned.is_string() => Verdict::Failed(fault),
+            Verdict::Failed(error) if status != 0 || !returned.is_string() => Verdict::Failed(error),
             _ if status != 0 => Verdict::Failed(format!("exit {status}: {}", one_line(returned, redactor))),
             _ => Verdict::Passed("done".to_owned()),
         };
@@ -75,12 +75,12 @@ pub fn judge_minion(returned: &Value, status: i64, function: Function, redactor:
     if returned["no_|-states_|-states_|-None"]["comment"] == NOTHING_TO_DO {
         return Verdict::NoStates;
     }
-    if let Some(fault) = returned[0].as_str().and_then(|it| it.strip_prefix(FAULT_IN_TOP_FILE)) {
-        let fault = fault.rsplit_once("' in env").map_or(fault, |(fault, _)| fault);
-        return Verdict::Failed(one_line(&fault.into(), redactor));
+    if let Some(error) = returned[0].as_str().and_then(|it| it.strip_prefix(ERROR_IN_TOP_FILE)) {
+        let error = error.rsplit_once("' in env").map_or(error, |(error, _)| error);
+        return Verdict::Failed(one_line(&error.into(), redactor));
     }
     match judge(returned, function, redactor) {
-        Verdict::Failed(fault) => Verdict::Failed(fault),
+        Verdict::Failed(error) => Verdict::Failed(error),
         _ if status != 0 => Verdict::Failed(format!("exit {status}: {}", one_line(returned, redactor))),
         Verdict::Unproved(_) => Verdict::Passed("done".to_owned()),
         verdict => verdict,
@@ -103,8 +103,8 @@ fn has_made_changes(state: &Value) -> bool {
 }
 
 /// Without any change, nothing in a return says that it is a dry run's.
-pub fn for_run(detail: String, work: &Work) -> String {
-    if work.is_dry_run {
+pub fn for_run(detail: String, request: &StepRequest) -> String {
+    if request.is_dry_run {
         detail.replace("states changed", "states would change")
     } else {
         detail

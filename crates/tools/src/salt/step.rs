@@ -16,65 +16,65 @@ use super::returns::{DENIED, Function, Verdict};
 use super::top_file::TopFileLog;
 use super::{SALT_SSH, arguments, changes, returns, wiring};
 use crate::tool::events::{Effect, Outcome};
-use crate::tool::{LineKind, Runner, Work};
+use crate::tool::{LineKind, StepContext, StepRequest};
 
-pub fn run(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
-    if work.timeout.is_none() {
-        return run_once(runner, arguments, work);
+pub fn run(context: &StepContext, arguments: &[String], request: &StepRequest) -> Result<Vec<Outcome>> {
+    if request.timeout.is_none() {
+        return run_once(context, arguments, request);
     }
     // salt-ssh queues the hosts past `--max-procs`, and the time in that queue must not count against them.
     let mut outcomes = Vec::new();
-    for hosts in work.hosts.chunks(runner.parallelism.hosts()) {
-        outcomes.extend(run_once(runner, arguments, &Work { hosts, ..*work })?);
+    for hosts in request.hosts.chunks(context.parallelism.hosts()) {
+        outcomes.extend(run_once(context, arguments, &StepRequest { hosts, ..*request })?);
     }
     Ok(outcomes)
 }
 
-fn run_once(runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>> {
-    let scratch = runner.scratch()?;
+fn run_once(context: &StepContext, arguments: &[String], request: &StepRequest) -> Result<Vec<Outcome>> {
+    let scratch = context.scratch()?;
     // Where a login is denied it offers to deploy its key, and with no answer it would abandon every host.
-    let job = Job::new(command(runner, arguments, work, &scratch)?)
-        .input("n\n".repeat(work.hosts.len()))
-        .timeout(work.timeout)
+    let job = Job::new(command(context, arguments, request, &scratch)?)
+        .input("n\n".repeat(request.hosts.len()))
+        .timeout(request.timeout)
         .longest_line(limits::DOCUMENT_BYTES);
     let is_state = arguments.iter().any(|word| word.starts_with("state."));
     let mut run = SaltRun {
-        runner,
-        work,
+        context,
+        request,
         function: if is_state { Function::State } else { Function::Other },
-        awaited: work.hosts.iter().map(|host| (&*host.name, *host)).collect(),
+        awaited: request.hosts.iter().map(|host| (&*host.name, *host)).collect(),
         outcomes: Vec::new(),
         undecided: Vec::new(),
         top_file: TopFileLog::default(),
     };
-    let finished = runner.run_here(job, work, |stream, line| run.read_line(stream, line))?;
+    let finished = context.run_here(job, request, |stream, line| run.read_line(stream, line))?;
     run.conclude(&finished)
 }
 
-fn command(runner: &Runner, arguments: &[String], work: &Work, scratch: &Scratch) -> Result<Command> {
-    let mut command = runner.project.command(SALT_SSH.program)?;
-    command.current_dir(wiring::dir(runner.project));
-    // A quieter level in the master's config would hide a fault in the top file.
+fn command(context: &StepContext, arguments: &[String], request: &StepRequest, scratch: &Scratch) -> Result<Command> {
+    let mut command = context.project.command(SALT_SSH.program)?;
+    command.current_dir(wiring::dir(context.project));
+    // A quieter level in the master's config would hide an error in the top file.
     command.args(["--out=json", "--out-indent=-1", "--log-level=warning"]);
-    command.arg(format!("--max-procs={}", runner.parallelism.hosts()));
-    if wiring::is_wired(runner.project) {
-        runner.connector().offer_jump_connections(&mut command);
+    command.arg(format!("--max-procs={}", context.parallelism.hosts()));
+    if wiring::is_wired(context.project) {
+        context.connector().offer_jump_connections(&mut command);
         command
             .args(["--roster=tfleet", STEPS_HOSTS])
-            .env(HOSTS_FILE_VARIABLE, scratch.write("hosts", work.names())?);
+            .env(HOSTS_FILE_VARIABLE, scratch.write("hosts", request.names())?);
     } else {
         // In a roster of the user's own, `*` would reach hosts that are not ours to touch.
-        command.args(["--list", &fleet::names(work.hosts).join(",")]);
+        command.args(["--list", &fleet::names(request.hosts).join(",")]);
     }
-    command.args(arguments::for_run(arguments, work.is_dry_run));
+    command.args(arguments::for_run(arguments, request.is_dry_run));
     // A return that Python still holds back would be lost when a timeout ends salt-ssh.
     command.env("PYTHONUNBUFFERED", "1");
     Ok(command)
 }
 
 struct SaltRun<'a> {
-    runner: &'a Runner<'a>,
-    work: &'a Work<'a>,
+    context: &'a StepContext<'a>,
+    request: &'a StepRequest<'a>,
     function: Function,
     /// The hosts that have not returned.
     awaited: HashMap<&'a str, &'a Host>,
@@ -98,12 +98,14 @@ impl SaltRun<'_> {
             let Some(host) = self.awaited.remove(name.as_str()) else {
                 continue;
             };
-            changes::report(self.runner, self.work, host, returned);
-            match returns::judge(returned, self.function, self.runner.redactor()) {
-                Verdict::Passed(detail) => {
-                    self.pass(host, returns::for_run(detail, self.work), returns::effect_of(returned))
-                }
-                Verdict::Failed(fault) => self.record(host, Err(with_advice(host, fault))),
+            changes::report(self.context, self.request, host, returned);
+            match returns::judge(returned, self.function, self.context.redactor()) {
+                Verdict::Passed(detail) => self.pass(
+                    host,
+                    returns::for_run(detail, self.request),
+                    returns::effect_of(returned),
+                ),
+                Verdict::Failed(error) => self.record(host, Err(with_advice(host, error))),
                 verdict => self.undecided.push((host, verdict)),
             }
         }
@@ -112,29 +114,29 @@ impl SaltRun<'_> {
 
     fn record(&mut self, host: &Host, result: Result<String>) {
         self.outcomes
-            .push(self.runner.outcome(&host.name, self.work.step, result));
+            .push(self.context.outcome(&host.name, self.request.step, result));
     }
 
     fn pass(&mut self, host: &Host, detail: String, effect: Effect) {
-        let outcome = self.runner.outcome(&host.name, self.work.step, Ok(detail));
+        let outcome = self.context.outcome(&host.name, self.request.step, Ok(detail));
         self.outcomes.push(outcome.with_effect(effect));
     }
 
     fn conclude(mut self, finished: &Finished) -> Result<Vec<Outcome>> {
         // With several environments, a host gets the states of the top files that did render.
-        if let Some(fault) = &self.top_file.fault
+        if let Some(error) = &self.top_file.error
             && !self.undecided.iter().any(|(_, verdict)| *verdict == Verdict::NoStates)
         {
-            bail!("{fault}");
+            bail!("{error}");
         }
         for (host, verdict) in std::mem::take(&mut self.undecided) {
-            let result = match (verdict, &self.top_file.fault) {
+            let result = match (verdict, &self.top_file.error) {
                 (Verdict::Unproved(_), _) if finished.success() => Ok("done".to_owned()),
                 (Verdict::Unproved(said), _) => Err(error!(
                     "salt-ssh failed with {}, without saying for which host; this one returned: {said}",
                     finished.ending()
                 )),
-                (_, Some(fault)) => Err(error!("{fault}")),
+                (_, Some(error)) => Err(error!("{error}")),
                 (_, None) => {
                     self.pass(host, returns::NO_STATES.to_owned(), Effect::Nothing);
                     continue;
@@ -145,25 +147,25 @@ impl SaltRun<'_> {
         let mut silent: Vec<&Host> = std::mem::take(&mut self.awaited).into_values().collect();
         silent.sort_by_key(|host| &host.name);
         for host in silent {
-            let fault = if finished.timed_out() {
-                self.work.timed_out()
+            let error = if finished.timed_out() {
+                self.request.timed_out()
             } else {
                 error!("salt-ssh gave no result ({})", finished.failure_reason())
             };
-            self.record(host, Err(fault));
+            self.record(host, Err(error));
         }
         Ok(self.outcomes)
     }
 }
 
 /// `wait` may get in with a key that salt-ssh never offers.
-fn with_advice(host: &Host, fault: String) -> Error {
+fn with_advice(host: &Host, error: String) -> Error {
     let logins = [Field::IdentityFile, Field::PrivateKey, Field::Password];
-    if fault.contains(DENIED) && logins.iter().all(|&field| host.field(field).is_none()) {
-        error!("{fault}"; "salt-ssh does not try the key files in ~/.ssh; set `priv` or `identity_file`")
-    } else if fault.starts_with("fish: ") {
-        error!("{fault}"; "salt-ssh cannot work through fish; give the user another login shell")
+    if error.contains(DENIED) && logins.iter().all(|&field| host.field(field).is_none()) {
+        error!("{error}"; "salt-ssh does not try the key files in ~/.ssh; set `priv` or `identity_file`")
+    } else if error.starts_with("fish: ") {
+        error!("{error}"; "salt-ssh cannot work through fish; give the user another login shell")
     } else {
-        Error::new(fault)
+        Error::new(error)
     }
 }

@@ -68,7 +68,7 @@ pub fn wire(edits: &mut Edits) -> Result<()> {
 fn wire_saltfile(saltfile: String) -> Result<String> {
     let old = parse(&saltfile)?["salt-ssh"].take();
     if !old.is_null() && !old.is_object() {
-        bail!("`salt-ssh` is not a map"; "mend it, or remove the file");
+        bail!("`salt-ssh` is not a map"; "fix it, or remove the file");
     }
     let mut options = old.clone();
     if !old["config_dir"].is_string() {

@@ -180,7 +180,7 @@ pub fn options_of_config(file: &Path, destination: &str, dir: &Path) -> Result<V
         command.arg("-TGF").arg(file).args(["--", destination]).current_dir(dir);
         let finished = Job::new(command).timeout(Duration::from_secs(30)).run()?;
         if !finished.success() {
-            bail!("ssh cannot use {} ({})", file.display(), finished.failure_reason(); "mend the file, or the `-F` that names it");
+            bail!("ssh cannot use {} ({})", file.display(), finished.failure_reason(); "fix the file, or the `-F` that names it");
         }
         Ok(String::from_utf8_lossy(&finished.stdout).into_owned())
     };

@@ -57,18 +57,18 @@ impl Connector<'_> {
             .iter()
             .find(|hop| stderr.contains(&format!(" for {} ", hop.key_name)))
         else {
-            return format!("its host key {}", self.key_fault(host, is_unknown));
+            return format!("its host key {}", self.key_error(host, is_unknown));
         };
         match hop.host {
             Some(jump) => format!(
                 "the host key of its jump host {} {}",
                 jump.name,
-                self.key_fault(jump, is_unknown)
+                self.key_error(jump, is_unknown)
             ),
             None if is_unknown => format!(
                 "the host key of its jump host {} {}",
                 hop.address,
-                self.key_fault(host, true)
+                self.key_error(host, true)
             ),
             None => format!(
                 "the host key of its jump host {} has changed; if you know why, run `ssh-keygen -R '{}' -f {}`",
@@ -79,7 +79,7 @@ impl Connector<'_> {
         }
     }
 
-    fn key_fault(&self, host: &Host, is_unknown: bool) -> String {
+    fn key_error(&self, host: &Host, is_unknown: bool) -> String {
         let tfleet = match self.project.environment() {
             Some(name) => format!("tfleet --env {name}"),
             None => "tfleet".to_owned(),

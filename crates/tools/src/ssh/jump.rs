@@ -235,7 +235,7 @@ impl Login {
     fn parse(text: &str) -> Result<Self> {
         let invalid = || error!("`{text}` is not a jump host"; "give a host's name, or user@address:port");
         let url = Url::parse(&format!("ssh://{}", text.trim_start_matches("ssh://")))
-            .map_err(|fault| invalid().caused_by(fault))?;
+            .map_err(|error| invalid().caused_by(error))?;
         let address = url.host_str().ok_or_else(invalid)?;
         if !url.path().is_empty() || url.password().is_some() {
             return Err(invalid());

@@ -77,8 +77,8 @@ impl Connector<'_> {
 
     pub(super) fn options_without_proxy(&self, host: &Host) -> Result<Vec<String>> {
         let login = self.fleet.login(host);
-        if let Some(fault) = login.and_then(|login| login.fault.as_ref()) {
-            bail!("{fault}");
+        if let Some(error) = login.and_then(|login| login.error.as_ref()) {
+            bail!("{error}");
         }
         let host = self.fleet.as_reached(host);
         let mut options = self.trust(host)?;

@@ -54,7 +54,7 @@ impl SharedConnections {
         let made = files::private_temp_dir(&parent, "tfleet-");
         Some(Self {
             folder: made
-                .inspect_err(|fault| log::debug!("no connection is shared: {fault}"))
+                .inspect_err(|error| log::debug!("no connection is shared: {error}"))
                 .ok()?,
             hosts,
             keeps_hosts: false,
@@ -107,8 +107,8 @@ impl Connector<'_> {
             ssh.args(["--", self.destination(host)?]);
             Job::new(ssh).timeout(Duration::from_secs(5)).run()
         };
-        if let Err(fault) = close() {
-            log::debug!("the connection to {} stays open: {fault}", host.name);
+        if let Err(error) = close() {
+            log::debug!("the connection to {} stays open: {error}", host.name);
         }
     }
 

@@ -11,7 +11,7 @@ use tfleet_base::wording::{count, first_few};
 use tfleet_process as process;
 
 use super::Collection;
-use super::forecast::{Forecast, HostAction};
+use super::diff::{FleetDiff, HostAction};
 
 pub type Report<'a> = &'a (dyn Fn(Event) + Sync);
 
@@ -24,7 +24,8 @@ pub enum Event<'a> {
         hosts: &'a [HostChange<'a>],
         #[serde(flatten)]
         site: &'a Site,
-        forecast: &'a Forecast,
+        #[serde(rename = "forecast")]
+        diff: &'a FleetDiff,
     },
     /// The order in which `--rolling` will apply the plan.
     Schedule {

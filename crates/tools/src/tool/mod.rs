@@ -2,13 +2,13 @@
 
 pub mod code;
 mod collection;
+mod context;
+pub mod diff;
 mod edits;
 pub mod events;
-pub mod forecast;
 pub mod notifications;
-mod runner;
+pub mod repository;
 mod sessions;
-pub mod survey;
 
 use std::collections::BTreeMap;
 
@@ -21,20 +21,20 @@ use tfleet_model::fleet::{Entry, Export, Fleet, Host, Login};
 
 pub use self::code::{Audience, Code};
 pub use self::collection::Collection;
+pub use self::context::{Consent, Others, Parallelism, Preflight, StepContext, StepRequest};
+use self::diff::{Comparison, ToolDiff};
 pub use self::edits::{Edits, check_adapters};
 pub use self::events::LineKind;
 use self::events::Outcome;
-use self::forecast::{Comparison, ToolForecast};
-pub use self::runner::{Consent, Others, Parallelism, Preflight, Runner, Work};
+use self::repository::{Adoption, Repository};
 pub use self::sessions::{Probe, Sessions};
-use self::survey::{Adoption, Survey};
 
 /// One line of `doctor`'s report.
 pub struct Finding {
     pub subject: &'static str,
-    /// What was found, or the fault with its fix.
+    /// What was found, or the error with its fix.
     pub result: Result<String>,
-    /// What looks like a fault may be meant, so it does not fail the command.
+    /// What looks like an error may be meant, so it does not fail the command.
     pub may_be_meant: bool,
 }
 
@@ -47,10 +47,10 @@ impl Finding {
         }
     }
 
-    pub fn note(subject: &'static str, doubt: Error) -> Self {
+    pub fn note(subject: &'static str, warning: Error) -> Self {
         Self {
             subject,
-            result: Err(doubt),
+            result: Err(warning),
             may_be_meant: true,
         }
     }
@@ -81,7 +81,7 @@ pub trait Wiring: Sync {
     fn is_wired(&self, project: &Project) -> bool;
 
     /// What a repository that is not wired yet has of this tool. `is_asked_for` if the user gave its flag.
-    fn adopt(&self, _survey: &Survey, _is_asked_for: bool) -> Result<Adoption> {
+    fn adopt(&self, _repository: &Repository, _is_asked_for: bool) -> Result<Adoption> {
         Ok(Adoption::default())
     }
 
@@ -140,7 +140,7 @@ pub trait StepRunner: Sync {
     fn check_step(&self, preflight: &Preflight, arguments: &[String]) -> Result<()>;
 
     /// Runs a step. An error fails every one of its hosts.
-    fn run_step(&self, runner: &Runner, arguments: &[String], work: &Work) -> Result<Vec<Outcome>>;
+    fn run_step(&self, context: &StepContext, arguments: &[String], request: &StepRequest) -> Result<Vec<Outcome>>;
 
     /// Whether a step with these arguments can show its changes without making them.
     fn has_dry_run(&self, _arguments: &[String]) -> bool {
@@ -170,14 +170,14 @@ pub trait Server: Sync {
     fn host<'a>(&self, project: &Project, fleet: &'a Fleet) -> Option<&'a Host>;
 
     /// Called before the first step on each batch of hosts, unless that is a dry run.
-    fn before_steps(&self, runner: &Runner, hosts: &[&Host]);
+    fn before_steps(&self, context: &StepContext, hosts: &[&Host]);
 
     /// Brings it up to date, after a run that did all of its work. After `down`, only the fleet as it was may still know
     /// the way there. Returns the failures of the hosts that cannot use what it serves.
-    fn update(&self, runner: &Runner, before_destroy: Option<&Runner>) -> Result<Vec<Outcome>>;
+    fn update(&self, context: &StepContext, before_destroy: Option<&StepContext>) -> Result<Vec<Outcome>>;
 
     /// For `doctor`.
-    fn examine(&self, runner: &Runner) -> Vec<Finding>;
+    fn examine(&self, context: &StepContext) -> Vec<Finding>;
 }
 
 /// A tool under which what one host gets depends on what the others export.
@@ -186,5 +186,5 @@ pub trait Collector: Sync {
     fn collected_exports(&self, project: &Project, hosts: &[&Host]) -> Result<BTreeMap<String, Vec<Export>>>;
 
     /// For `plan`: what it would do differently on each host, as far as that shows without contacting any.
-    fn forecast(&self, comparison: &Comparison) -> Result<ToolForecast>;
+    fn diff(&self, comparison: &Comparison) -> Result<ToolDiff>;
 }

@@ -12,7 +12,7 @@ use tfleet_base::parallel::{in_parallel, lock};
 use tfleet_base::{digest, shell};
 use tfleet_model::fleet::Host;
 
-use super::Runner;
+use super::StepContext;
 
 macro_rules! host_script {
     ($file:literal) => {
@@ -108,7 +108,7 @@ impl Sessions {
     }
 }
 
-impl Runner<'_> {
+impl StepContext<'_> {
     /// `None` for a host that is not known to have a POSIX shell.
     pub fn mark(&self, host: &Host) -> Option<String> {
         self.sessions?.login_of(host).map(|_| mark_of(host))
@@ -133,8 +133,8 @@ impl Runner<'_> {
             return;
         }
         let job = shell::script(END, &[&mark_pattern(host)]).and_then(|script| self.remote_job(host, &script));
-        if let Err(fault) = job.and_then(|job| job.timeout(TIME_TO_ANSWER).run()) {
-            log::debug!("the work on {} could not be ended: {fault}", host.name);
+        if let Err(error) = job.and_then(|job| job.timeout(TIME_TO_ANSWER).run()) {
+            log::debug!("the work on {} could not be ended: {error}", host.name);
         }
     }
 

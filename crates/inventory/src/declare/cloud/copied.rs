@@ -11,7 +11,7 @@ use tfleet_model::fleet::{Entry, Origin, Secrets, Sensitivity, unknown};
 use super::joins::{JoinIndex, Lookup};
 use super::object::Object;
 use super::path::{is_set, text};
-use crate::declare::draft::marked_entry;
+use crate::declare::builder::marked_entry;
 
 #[derive(Clone)]
 pub struct Copied {

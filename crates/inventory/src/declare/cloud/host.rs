@@ -30,7 +30,7 @@ fn host(machine: &Machine, name: &str, order: &[AddressKind], source: &Arc<str>)
     host.discovered = true;
     host.is_listed = machine.is_listed();
     host.objects.extend(machine.fingerprint.clone());
-    if let Some(address) = machine.addresses.best(order).filter(|_| machine.login_fault.is_none()) {
+    if let Some(address) = machine.addresses.best(order).filter(|_| machine.login_error.is_none()) {
         host.connection
             .push(Entry::new(Field::Address.name(), address, &origin, PRIORITY));
     }

@@ -37,7 +37,7 @@ pub struct Machine<'a> {
     /// Those that the project's settings lead to.
     pub(super) login: Vec<(Field, Copied)>,
     /// Why its tags or attributes give no login. It is then not reached, since the default would be another login.
-    pub login_fault: Option<String>,
+    pub login_error: Option<String>,
     /// Of two with one name, the later counts.
     pub(super) facts: Vec<(Cow<'static, str>, Copied)>,
     pub(super) vars: Vec<(String, Copied)>,
@@ -79,10 +79,10 @@ impl<'a> Machine<'a> {
         facts.extend(chosen_facts.map(|(key, it)| (key.into(), it)));
 
         let mut vars: Vec<(String, Copied)> = settings.vars.iter().chain(&entry.vars).filter_map(copy).collect();
-        let mut faults: Vec<Error> = vars.iter().filter_map(fault_in_var).collect();
-        vars.retain(|var| fault_in_var(var).is_none());
-        let login = chosen_login(settings, copier).unwrap_or_else(|fault| {
-            faults.push(fault);
+        let mut errors: Vec<Error> = vars.iter().filter_map(error_in_var).collect();
+        vars.retain(|var| error_in_var(var).is_none());
+        let login = chosen_login(settings, copier).unwrap_or_else(|error| {
+            errors.push(error);
             Vec::new()
         });
         Ok(Self {
@@ -95,9 +95,9 @@ impl<'a> Machine<'a> {
             zone: entry.zone.as_ref().and_then(|path| copier.masked.public_text(path)),
             suggested_login: suggested_login(entry, copier.masked),
             login,
-            login_fault: faults
+            login_error: errors
                 .first()
-                .map(|fault| format!("{resource_address} is left without an address: {fault}")),
+                .map(|error| format!("{resource_address} is left without an address: {error}")),
             facts,
             vars,
             also_listed_by: Vec::new(),
@@ -136,7 +136,7 @@ fn suggested_login(entry: &MachineType, lookup: Lookup) -> Vec<(Field, Value)> {
     login
 }
 
-fn fault_in_var((key, copied): &(String, Copied)) -> Option<Error> {
+fn error_in_var((key, copied): &(String, Copied)) -> Option<Error> {
     Field::from_ansible(key)?.read_var(&copied.value).at(key).err()
 }
 

@@ -81,7 +81,7 @@ impl DeclaredHost<'_> {
     }
 }
 
-/// The hosts' machines, as the JSON of [`Identities`], for a copy that will lack the resources to find them again.
+/// The hosts' machines, as the JSON of [`Identities`], for a cache that will lack the resources to find them again.
 pub fn remember(hosts: &[Box<Host>]) -> Result<Box<RawValue>> {
     let mut identities = Identities::<&str>::default();
     for host in hosts.iter().filter(|host| !host.discovered) {

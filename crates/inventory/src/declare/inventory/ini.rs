@@ -9,7 +9,7 @@ use tfleet_model::fleet::{Origin, UNGROUPED};
 use super::{Inventory, literal};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Part {
+enum SectionKind {
     Hosts,
     Children,
     Vars,
@@ -23,7 +23,7 @@ pub fn has_section(text: &str) -> bool {
 
 impl Inventory {
     pub fn read_ini(&mut self, text: &str) -> Result<()> {
-        let (mut group, mut part) = (UNGROUPED, Part::Hosts);
+        let (mut group, mut part) = (UNGROUPED, SectionKind::Hosts);
         // Groups that have vars or are children, and that have not had a section of hosts or children yet.
         let mut undefined: IndexMap<&str, Origin> = IndexMap::new();
         for (index, line) in text.lines().flat_map(|line| line.split('\r')).enumerate() {
@@ -34,7 +34,7 @@ impl Inventory {
             let origin = self.origin(format_args!("line {}", index + 1));
             if let Some(start) = section(line).at(&origin)? {
                 (group, part) = start;
-                if part != Part::Vars {
+                if part != SectionKind::Vars {
                     undefined.shift_remove(group);
                 } else if !self.has_group(group) {
                     undefined.insert(group, origin.clone());
@@ -43,12 +43,12 @@ impl Inventory {
                 continue;
             }
             match part {
-                Part::Hosts => self.read_host(line, group, &origin)?,
-                Part::Vars => {
+                SectionKind::Hosts => self.read_host(line, group, &origin)?,
+                SectionKind::Vars => {
                     let (key, value) = assignment(line).at(&origin)?;
                     self.set_group_var(group, key.trim(), &literal::value(value.trim()), &origin)?;
                 }
-                Part::Children => {
+                SectionKind::Children => {
                     let child = group_name(line).at(&origin)?;
                     if !self.has_group(child) {
                         undefined.entry(child).or_insert_with(|| origin.clone());
@@ -80,7 +80,7 @@ impl Inventory {
     }
 }
 
-fn section(line: &str) -> Result<Option<(&str, Part)>> {
+fn section(line: &str) -> Result<Option<(&str, SectionKind)>> {
     let Some((title, after)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) else {
         return Ok(None);
     };
@@ -88,9 +88,9 @@ fn section(line: &str) -> Result<Option<(&str, Part)>> {
     let is_whole_line = after.is_empty() || after.trim_start().starts_with('#');
     let is_well_formed = is_whole_line && !name.is_empty() && !title.contains(char::is_whitespace);
     match kind {
-        "hosts" if is_well_formed => Ok(Some((name, Part::Hosts))),
-        "children" if is_well_formed => Ok(Some((name, Part::Children))),
-        "vars" if is_well_formed => Ok(Some((name, Part::Vars))),
+        "hosts" if is_well_formed => Ok(Some((name, SectionKind::Hosts))),
+        "children" if is_well_formed => Ok(Some((name, SectionKind::Children))),
+        "vars" if is_well_formed => Ok(Some((name, SectionKind::Vars))),
         _ if is_well_formed || line.ends_with(']') => {
             bail!("this is no section"; "write `[NAME]`, `[NAME:children]` or `[NAME:vars]`, without spaces")
         }
@@ -114,7 +114,7 @@ fn group_name(line: &str) -> Result<&str> {
 
 /// Python's `shlex`. Unlike a shell, it starts a comment within a word too, and keeps the backslash of `"\$"`.
 fn split_as_python(line: &str) -> Result<Vec<String>> {
-    let unclosed = || error!("a quote is not closed, or the line ends in a backslash"; "mend the line");
+    let unclosed = || error!("a quote is not closed, or the line ends in a backslash"; "fix the line");
     let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
     let mut chars = line.chars();
     while let Some(c) = chars.next() {

@@ -21,7 +21,7 @@ use tfleet_model::fleet::{
 };
 
 pub use self::ini::has_section;
-use super::draft::is_secret_key;
+use super::builder::is_secret_key;
 
 pub struct Inventory {
     source: Arc<str>,

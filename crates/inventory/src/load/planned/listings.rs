@@ -26,7 +26,7 @@ pub fn give_hosts(project: &Project, plan: &Plan) -> Result<bool> {
 }
 
 /// The addresses of those that list machines, and that are read only during the apply. Which member of a group comes
-/// at which index is the cloud's choice, so one instance of a block with `count` puts the whole block in doubt.
+/// at which index is the cloud's choice, so one instance of a block with `count` makes the whole block unknown.
 pub fn deferred<'a>(project: &Project, plan: &'a Plan) -> Result<Vec<&'a str>> {
     let table = MachineTypes::new(&project.settings().discovery)?;
     let mut addresses = IndexSet::new();

@@ -1,8 +1,8 @@
 //! The fleet on either side of a plan. Both come from the plan itself wherever it has them, so they are right
 //! wherever it is read.
 
-mod doubts;
 mod listings;
+mod markers;
 mod snapshot;
 mod unknowns;
 
@@ -15,8 +15,8 @@ use tfleet_config::Project;
 use tfleet_model::fleet::{Declarations, Host, unknown};
 use tfleet_model::plan::Plan;
 
-pub use self::doubts::{Doubts, Keys};
 pub use self::snapshot::{before as state_before, output_before};
+pub use self::unknowns::{Keys, Unknowns};
 use super::content::Identify;
 use super::reader::Reader;
 use super::source::Storage;
@@ -33,13 +33,13 @@ pub struct Planned {
     /// The apply may change the fleet in a way that we cannot see, such as through a file that it writes.
     pub has_hidden_sources: bool,
     /// In the order of the fleet's hosts.
-    doubts: Vec<Doubts>,
+    unknowns: Vec<Unknowns>,
 }
 
 impl Planned {
-    pub fn doubts_of(&self, host: &Host) -> &Doubts {
+    pub fn unknowns_of(&self, host: &Host) -> &Unknowns {
         let index = self.loaded.fleet.hosts.get_index_of(&host.name);
-        &self.doubts[index.expect("the host is one of the fleet's")]
+        &self.unknowns[index.expect("the host is one of the fleet's")]
     }
 
     /// Whether there may be other hosts after the apply than the fleet has.
@@ -49,7 +49,7 @@ impl Planned {
 
     /// Whether the apply may change which hosts a target matches.
     pub fn leaves_open(&self, matched: &Matches) -> bool {
-        self.may_lack_hosts() || self.doubts.iter().any(|doubts| doubts.affect(&matched.readings))
+        self.may_lack_hosts() || self.unknowns.iter().any(|unknowns| unknowns.affect(&matched.readings))
     }
 }
 
@@ -89,7 +89,7 @@ pub fn fleet_after(project: &Project, state: &StateKey, plan: &Plan) -> Result<P
 
     let mut unknown_sources = Vec::new();
     if let Some(label) = &own_source
-        && unknowns::hides_hosts(plan)
+        && markers::hides_hosts(plan)
     {
         unknown_sources.push(super::output_label(label));
     }
@@ -98,10 +98,10 @@ pub fn fleet_after(project: &Project, state: &StateKey, plan: &Plan) -> Result<P
             unknown_sources.push(file.display().to_string());
         }
     }
-    let doubts = doubts::of_each_host(project, &loaded, &unknown_sources)?;
+    let unknowns = unknowns::of_each_host(project, &loaded, &unknown_sources)?;
     unknown_sources.extend(deferred.into_iter().map(str::to_owned));
     Ok(Planned {
-        doubts,
+        unknowns,
         has_hidden_sources: own_source.is_none() && !plan.is_empty(),
         loaded,
         own_source,
@@ -119,7 +119,7 @@ fn load(project: &Project, key: &StateKey, plan: &Plan, side: Side) -> Result<Lo
     super::fleet(project, needs)
 }
 
-/// The text that the apply will write to a file, if the plan leaves no doubt of it.
+/// The text that the apply will write to a file, if the plan knows it.
 fn written_content<'a>(plan: &'a Plan, file: &Path) -> Option<&'a str> {
     match plan.writers_of(file).collect::<Vec<_>>()[..] {
         [only] if file.ends_with(only["filename"].as_str()?.trim_start_matches("./")) => only["content"].as_str(),
@@ -156,7 +156,7 @@ impl Reader<'_> {
 
     fn declare_before(&self, plan: &Plan, identify: Identify) -> Result<Declarations> {
         let mut declarations = self.declare_text(&snapshot::before(plan)?, identify)?;
-        self.restore_held_hosts(&mut declarations)?;
+        self.restore_pinned_hosts(&mut declarations)?;
         Ok(declarations)
     }
 

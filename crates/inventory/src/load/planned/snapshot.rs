@@ -11,7 +11,7 @@ use tfleet_model::plan::{Plan, holds_unknown};
 use tfleet_model::state::address::Address;
 use tfleet_model::state::{Key, Mode};
 
-use super::unknowns;
+use super::markers;
 use crate::declare::{OUTPUT, schema};
 
 /// One resource instance.
@@ -73,9 +73,9 @@ pub fn after(plan: &Plan) -> Result<String> {
         let change = &resource.change;
         let mut values = Cow::Borrowed(&change.after);
         if holds_unknown(&change.after_unknown) {
-            unknowns::mark(values.to_mut(), &change.after_unknown, &mut markers);
+            markers::mark(values.to_mut(), &change.after_unknown, &mut markers);
             if let Some(schema) = schema::resource_type(&resource.kind).filter(|_| resource.mode == Mode::Managed) {
-                unknowns::shape_declaration(values.to_mut(), schema, &mut markers);
+                markers::shape_declaration(values.to_mut(), schema, &mut markers);
             }
         }
         let stays = values.is_object() && !change.is_only_forgotten();
@@ -109,9 +109,9 @@ fn output_after(plan: &Plan, name: &str, markers: &mut Markers) -> Option<Value>
     };
     let mut value = change.after.clone();
     if name == OUTPUT {
-        value = unknowns::document(plan, change, markers)?;
+        value = markers::document(plan, change, markers)?;
     } else {
-        unknowns::mark(&mut value, &change.after_unknown, markers);
+        markers::mark(&mut value, &change.after_unknown, markers);
     }
     (!value.is_null()).then(|| json!({"value": value, "sensitive": change.after_sensitive == true}))
 }
@@ -134,11 +134,11 @@ fn prior_objects(plan: &Plan) -> Objects<'_> {
 #[derive(Serialize)]
 struct Module<'a> {
     address: String,
-    resources: [Resource<'a>; 1],
+    resources: [SnapshotResource<'a>; 1],
 }
 
 #[derive(Serialize)]
-struct Resource<'a> {
+struct SnapshotResource<'a> {
     mode: Mode,
     #[serde(rename = "type")]
     kind: String,
@@ -157,7 +157,7 @@ fn as_state(objects: Objects, outputs: Map<String, Value>) -> Result<String> {
         let (Some(object), Some(part)) = (object, address.resource) else {
             continue;
         };
-        let resource = Resource {
+        let resource = SnapshotResource {
             mode: part.mode,
             kind: part.kind,
             name: part.instance.name,

@@ -71,12 +71,12 @@ fn has_run_command(program: &Path) -> Result<bool> {
 }
 
 /// The right to run Terragrunt. Each run keeps a core busy, so with more at once all would miss their deadlines.
-pub(super) struct Turn;
+pub(super) struct Permit;
 
 static RUNNING: Mutex<usize> = Mutex::new(0);
 static ONE_HAS_ENDED: Condvar = Condvar::new();
 
-impl Turn {
+impl Permit {
     pub fn wait() -> Self {
         let waited = ONE_HAS_ENDED.wait_while(lock(&RUNNING), |running| *running >= cores());
         *waited.unwrap_or_else(PoisonError::into_inner) += 1;
@@ -84,7 +84,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for Permit {
     fn drop(&mut self) {
         *lock(&RUNNING) -= 1;
         ONE_HAS_ENDED.notify_one();

@@ -12,7 +12,7 @@ pub fn json_with(key: &str, printed: &[u8]) -> Vec<u8> {
         let mut values = serde_json::Deserializer::from_slice(rest).into_iter::<IgnoredAny>();
         let length = match values.next() {
             Some(Ok(_)) => values.byte_offset(),
-            Some(Err(fault)) if fault.is_eof() => break,
+            Some(Err(error)) if error.is_eof() => break,
             _ => 1,
         };
         if has_key(&rest[..length]) {

@@ -13,7 +13,7 @@ use tfleet_config::{Project, tfcode};
 use tfleet_process as process;
 use tfleet_process::Job;
 
-use super::{PROGRAM, TIME_TO_INITIALISE, Turn, inputs};
+use super::{PROGRAM, Permit, TIME_TO_INITIALISE, inputs};
 
 /// Keys of `remote_state.config` that tell Terragrunt how to make the bucket, and that it does not pass on.
 const OWN_KEY_PREFIXES: [&str; 14] = [
@@ -170,7 +170,7 @@ impl Unit {
     fn ask(&self, arguments: &[&str]) -> Result<Option<Value>> {
         let mut command = super::command(Path::new(PROGRAM))?;
         command.args(arguments).current_dir(&self.dir);
-        let _turn = Turn::wait();
+        let _turn = Permit::wait();
         let finished = Job::new(command).timeout(TIME_TO_INITIALISE).run()?;
         process::stop_if_interrupted()?;
         let printed = String::from_utf8_lossy(&finished.stdout);

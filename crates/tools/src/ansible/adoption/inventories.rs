@@ -16,7 +16,9 @@ use crate::ansible::code::is_yaml;
 use crate::ansible::config_file::ConfigFile;
 use crate::ansible::folder::CONFIG_FILE;
 use crate::ansible::wiring::SCRIPT;
-use crate::tool::survey::{Adoption, FoundSource, Survey, as_setting, environment_of, folder_of, is_usual_environment};
+use crate::tool::repository::{
+    Adoption, FoundSource, Repository, as_setting, environment_of, folder_of, is_usual_environment,
+};
 
 pub const USUAL: [&str; 10] = [
     "inventory",
@@ -34,13 +36,13 @@ pub const USUAL: [&str; 10] = [
 const NO_INVENTORY: &str = "/dev/null";
 
 /// Turns the files of the cloud.terraform collection into sources and settings.
-pub fn adopt_plugins(survey: &Survey, dir: &Path, adoption: &mut Adoption) -> Result<()> {
-    let is_plugins = |file: &PathBuf| is_yaml(file) && cloud_terraform::is_its_file(&survey.root.join(file));
-    let mut found: Vec<PathBuf> = survey.given.iter().map(PathBuf::from).filter(is_plugins).collect();
+pub fn adopt_plugins(repository: &Repository, dir: &Path, adoption: &mut Adoption) -> Result<()> {
+    let is_plugins = |file: &PathBuf| is_yaml(file) && cloud_terraform::is_its_file(&repository.root.join(file));
+    let mut found: Vec<PathBuf> = repository.given.iter().map(PathBuf::from).filter(is_plugins).collect();
     adoption.taken = found.iter().map(|file| as_setting(file)).collect();
-    if survey.given.is_empty() {
-        let listed = listed(survey, dir)?;
-        found = survey
+    if repository.given.is_empty() {
+        let listed = listed(repository, dir)?;
+        found = repository
             .files
             .iter()
             .filter(|file| file.starts_with(dir) && is_plugins(file))
@@ -52,34 +54,35 @@ pub fn adopt_plugins(survey: &Survey, dir: &Path, adoption: &mut Adoption) -> Re
         {
             found.retain(|file| {
                 listed.iter().any(|entry| file.starts_with(entry))
-                    || environment_of(file, &survey.environments).is_some()
+                    || environment_of(file, &repository.environments).is_some()
             });
         } else if found
             .iter()
-            .any(|file| environment_of(file, &survey.environments).is_none())
+            .any(|file| environment_of(file, &repository.environments).is_none())
         {
-            found = Vec::from_iter(survey.choose("Which inventory of cloud.terraform is in use?", &found, "--from")?);
+            found =
+                Vec::from_iter(repository.choose("Which inventory of cloud.terraform is in use?", &found, "--from")?);
         }
     }
     for file in found {
-        survey.found("an inventory of cloud.terraform", &file);
-        cloud_terraform::carry_over(survey, dir, &file, adoption)?;
+        repository.found("an inventory of cloud.terraform", &file);
+        cloud_terraform::carry_over(repository, dir, &file, adoption)?;
         adoption.is_in_use = true;
     }
     Ok(())
 }
 
-pub fn adopt(survey: &Survey, dir: &Path, playbook: &str, adoption: &mut Adoption) -> Result<()> {
-    let listed = listed(survey, dir)?;
-    let mut entries: Vec<PathBuf> = listed.iter().flat_map(|entry| split(survey, entry)).collect();
-    let mut unlisted = usual(survey, dir);
+pub fn adopt(repository: &Repository, dir: &Path, playbook: &str, adoption: &mut Adoption) -> Result<()> {
+    let listed = listed(repository, dir)?;
+    let mut entries: Vec<PathBuf> = listed.iter().flat_map(|entry| split(repository, entry)).collect();
+    let mut unlisted = usual(repository, dir);
     unlisted.retain(|entry| {
         !entries
             .iter()
             .any(|known| entry.starts_with(known) || known.starts_with(entry))
     });
     for list in [&mut entries, &mut unlisted] {
-        for entry in list.extract_if(.., |entry| is_for_other_environment(survey, dir, entry)) {
+        for entry in list.extract_if(.., |entry| is_for_other_environment(repository, dir, entry)) {
             log::info!(
                 "{} is for an environment without Terraform code, and is left out",
                 entry.display()
@@ -88,25 +91,25 @@ pub fn adopt(survey: &Survey, dir: &Path, playbook: &str, adoption: &mut Adoptio
     }
     let (own, shared): (Vec<_>, Vec<_>) = unlisted
         .into_iter()
-        .partition(|it| environment(survey, dir, it).is_some());
+        .partition(|it| environment(repository, dir, it).is_some());
     entries.extend(own);
-    if listed.is_empty() || survey.chooser.answers.contains_key("--inventory") {
-        entries.extend(survey.choose("Which inventory lists further hosts?", &shared, "--inventory")?);
+    if listed.is_empty() || repository.chooser.answers.contains_key("--inventory") {
+        entries.extend(repository.choose("Which inventory lists further hosts?", &shared, "--inventory")?);
     }
     for entry in &entries {
-        for from in readable_parts(survey, entry) {
-            survey.found("an inventory", &from);
+        for from in readable_parts(repository, entry) {
+            repository.found("an inventory", &from);
             adoption.sources.push(FoundSource {
                 from: as_setting(&from),
-                environment: environment(survey, dir, entry).cloned(),
+                environment: environment(repository, dir, entry).cloned(),
                 is_state: false,
             });
         }
     }
-    let list = new_list(survey, dir, playbook, &entries, adoption);
-    let old_list: Vec<String> = listed.iter().map(|entry| from_dir(survey, dir, entry)).collect();
+    let list = new_list(repository, dir, playbook, &entries, adoption);
+    let old_list: Vec<String> = listed.iter().map(|entry| from_dir(repository, dir, entry)).collect();
     if list != old_list {
-        let (path, text) = config_text(survey, dir)?;
+        let (path, text) = config_text(repository, dir)?;
         let mut config = ConfigFile::new(text.replace("\r\n", "\n"));
         config.set("defaults", "inventory", &list.join(", "));
         adoption.files.push(NewContent::public(
@@ -117,15 +120,15 @@ pub fn adopt(survey: &Survey, dir: &Path, playbook: &str, adoption: &mut Adoptio
     Ok(())
 }
 
-fn config_text(survey: &Survey, dir: &Path) -> Result<(PathBuf, String)> {
-    let path = paths::way(Path::new("."), &survey.root.join(dir).join(CONFIG_FILE));
+fn config_text(repository: &Repository, dir: &Path) -> Result<(PathBuf, String)> {
+    let path = paths::way(Path::new("."), &repository.root.join(dir).join(CONFIG_FILE));
     let text = files::read_text_or_empty(&path, limits::CONFIG_BYTES)?;
     Ok((path, text))
 }
 
 /// Those that `ansible.cfg` names, from the root.
-fn listed(survey: &Survey, dir: &Path) -> Result<Vec<PathBuf>> {
-    let config = ConfigFile::new(config_text(survey, dir)?.1);
+fn listed(repository: &Repository, dir: &Path) -> Result<Vec<PathBuf>> {
+    let config = ConfigFile::new(config_text(repository, dir)?.1);
     let names = config
         .get("defaults", "inventory")
         .unwrap_or_default()
@@ -134,26 +137,29 @@ fn listed(survey: &Survey, dir: &Path) -> Result<Vec<PathBuf>> {
     let names = names.filter(|name| !name.is_empty() && !name.ends_with(SCRIPT) && *name != NO_INVENTORY);
     let from_root = |name: &str| match env::expand_home(Path::new(name)) {
         path if path.is_absolute() => PathBuf::from(name),
-        path => survey.way_to(&dir.join(path)),
+        path => repository.way_to(&dir.join(path)),
     };
     Ok(names.map(from_root).collect())
 }
 
-fn usual(survey: &Survey, dir: &Path) -> Vec<PathBuf> {
+fn usual(repository: &Repository, dir: &Path) -> Vec<PathBuf> {
     let is_usual = |name: &String| {
-        let is_an_environments = !name.contains('.') && environment_of(Path::new(name), &survey.environments).is_some();
+        let is_an_environments =
+            !name.contains('.') && environment_of(Path::new(name), &repository.environments).is_some();
         USUAL.contains(&name.as_str()) || is_an_environments
     };
-    let names = paths::names_in(&survey.root.join(dir)).into_iter().filter(is_usual);
-    let mut found: Vec<PathBuf> = names.flat_map(|name| split(survey, &dir.join(name))).collect();
-    found.retain(|entry| !survey.modules.iter().any(|module| module.starts_with(entry)));
-    found.retain(|entry| layout::is_inventory_folder(&survey.root.join(entry)) || survey.root.join(entry).is_file());
+    let names = paths::names_in(&repository.root.join(dir)).into_iter().filter(is_usual);
+    let mut found: Vec<PathBuf> = names.flat_map(|name| split(repository, &dir.join(name))).collect();
+    found.retain(|entry| !repository.modules.iter().any(|module| module.starts_with(entry)));
+    found.retain(|entry| {
+        layout::is_inventory_folder(&repository.root.join(entry)) || repository.root.join(entry).is_file()
+    });
     found
 }
 
 /// A folder that holds the inventories of several environments is not one inventory.
-fn split(survey: &Survey, entry: &Path) -> Vec<PathBuf> {
-    let folder = survey.root.join(entry);
+fn split(repository: &Repository, entry: &Path) -> Vec<PathBuf> {
+    let folder = repository.root.join(entry);
     let inside = layout::inventory_files(&folder).into_iter();
     let mut parts: Vec<PathBuf> = inside
         .filter_map(|file| Some(entry.join(file.strip_prefix(&folder).ok()?.iter().next()?)))
@@ -161,12 +167,12 @@ fn split(survey: &Survey, entry: &Path) -> Vec<PathBuf> {
     parts.dedup();
     let names_environment = |part: &PathBuf| {
         let name = Path::new(part.file_name().unwrap_or_default());
-        environment_of(name, &survey.environments).is_some()
+        environment_of(name, &repository.environments).is_some()
             || name
                 .file_stem()
                 .is_some_and(|stem| is_usual_environment(&stem.to_string_lossy()))
     };
-    let is_for_environments = !survey.environments.is_empty() || entry.ends_with("inventories");
+    let is_for_environments = !repository.environments.is_empty() || entry.ends_with("inventories");
     if folder.is_dir() && is_for_environments && parts.iter().any(names_environment) {
         parts
     } else {
@@ -174,20 +180,20 @@ fn split(survey: &Survey, entry: &Path) -> Vec<PathBuf> {
     }
 }
 
-fn environment<'a>(survey: &'a Survey, dir: &Path, entry: &Path) -> Option<&'a String> {
-    environment_of(entry.strip_prefix(dir).unwrap_or(entry), &survey.environments)
+fn environment<'a>(repository: &'a Repository, dir: &Path, entry: &Path) -> Option<&'a String> {
+    environment_of(entry.strip_prefix(dir).unwrap_or(entry), &repository.environments)
 }
 
 /// Taken for one that serves all, it would put its hosts into every environment.
-fn is_for_other_environment(survey: &Survey, dir: &Path, entry: &Path) -> bool {
+fn is_for_other_environment(repository: &Repository, dir: &Path, entry: &Path) -> bool {
     let path = entry.strip_prefix(dir).unwrap_or(entry).to_string_lossy();
     let names_one = path.split(['/', '.', '-', '_']).any(is_usual_environment);
-    names_one && !survey.environments.is_empty() && environment(survey, dir, entry).is_none()
+    names_one && !repository.environments.is_empty() && environment(repository, dir, entry).is_none()
 }
 
 /// The entry if tfleet can read all of it, and else those of its files that it can. Ansible still reads the others.
-fn readable_parts(survey: &Survey, entry: &Path) -> Vec<PathBuf> {
-    let path = survey.root.join(entry);
+fn readable_parts(repository: &Repository, entry: &Path) -> Vec<PathBuf> {
+    let path = repository.root.join(entry);
     if entry.is_absolute() || entry.starts_with("..") || !path.exists() {
         return Vec::new();
     }
@@ -205,7 +211,7 @@ fn readable_parts(survey: &Survey, entry: &Path) -> Vec<PathBuf> {
     }
     let mut readable = Vec::new();
     for path in files.iter().filter(|path| !cloud_terraform::is_its_file(path)) {
-        let name = survey.way_to(path);
+        let name = repository.way_to(path);
         let text = files::read_text(path, limits::DOCUMENT_BYTES);
         match text.and_then(|text| file::read(&text, &as_setting(&name).into())) {
             Ok(_) => readable.push(name),
@@ -216,13 +222,19 @@ fn readable_parts(survey: &Survey, entry: &Path) -> Vec<PathBuf> {
 }
 
 /// The list for `ansible.cfg`, in which no environment's inventory stands for all.
-fn new_list(survey: &Survey, dir: &Path, playbook: &str, entries: &[PathBuf], adoption: &mut Adoption) -> Vec<String> {
+fn new_list(
+    repository: &Repository,
+    dir: &Path,
+    playbook: &str,
+    entries: &[PathBuf],
+    adoption: &mut Adoption,
+) -> Vec<String> {
     let (mut shared, mut own) = (Vec::new(), Vec::new());
     for entry in entries {
-        let names = without_plugins(survey, entry)
+        let names = without_plugins(repository, entry)
             .into_iter()
-            .map(|part| from_dir(survey, dir, &part));
-        match environment(survey, dir, entry).filter(|_| survey.environments.len() > 1) {
+            .map(|part| from_dir(repository, dir, &part));
+        match environment(repository, dir, entry).filter(|_| repository.environments.len() > 1) {
             Some(environment) => own.extend(names.map(|name| (environment, name))),
             None => shared.extend(names),
         }
@@ -233,11 +245,11 @@ fn new_list(survey: &Survey, dir: &Path, playbook: &str, entries: &[PathBuf], ad
     let mut patterns: Vec<String> = own.iter().map(pattern).collect();
     patterns.sort();
     patterns.dedup();
-    if patterns.len() * survey.environments.len() == own.len() && patterns.iter().all(|it| it.contains('$')) {
+    if patterns.len() * repository.environments.len() == own.len() && patterns.iter().all(|it| it.contains('$')) {
         return [shared, patterns].concat();
     }
     log::warn!("the inventories are not named as the environments are, so {CONFIG_FILE} can list none of them");
-    for name in &survey.environments {
+    for name in &repository.environments {
         let of_environment = own
             .iter()
             .filter(|(owner, _)| *owner == name)
@@ -258,8 +270,8 @@ fn new_list(survey: &Survey, dir: &Path, playbook: &str, entries: &[PathBuf], ad
 }
 
 /// tfleet stands in for cloud.terraform, which would list each machine a second time.
-fn without_plugins(survey: &Survey, entry: &Path) -> Vec<PathBuf> {
-    let path = survey.root.join(entry);
+fn without_plugins(repository: &Repository, entry: &Path) -> Vec<PathBuf> {
+    let path = repository.root.join(entry);
     let mut files = if path.is_dir() {
         layout::inventory_files(&path)
     } else {
@@ -268,7 +280,7 @@ fn without_plugins(survey: &Survey, entry: &Path) -> Vec<PathBuf> {
     if !files.iter().any(|file| cloud_terraform::is_its_file(file)) {
         return vec![entry.to_owned()];
     }
-    let folder = survey.root.join(if survey.root.join(entry).is_dir() {
+    let folder = repository.root.join(if repository.root.join(entry).is_dir() {
         entry
     } else {
         folder_of(entry)
@@ -277,15 +289,15 @@ fn without_plugins(survey: &Survey, entry: &Path) -> Vec<PathBuf> {
     if files.is_empty() && folder.join("group_vars").exists() && !folder.join(CONFIG_FILE).exists() {
         log::warn!(
             "Ansible no longer finds {}; move it beside ansible.cfg",
-            survey.way_to(&folder.join("group_vars")).display()
+            repository.way_to(&folder.join("group_vars")).display()
         );
     }
-    files.iter().map(|file| survey.way_to(file)).collect()
+    files.iter().map(|file| repository.way_to(file)).collect()
 }
 
-fn from_dir(survey: &Survey, dir: &Path, entry: &Path) -> String {
+fn from_dir(repository: &Repository, dir: &Path, entry: &Path) -> String {
     if entry.is_absolute() || entry.starts_with("~") {
         return as_setting(entry);
     }
-    as_setting(&paths::way(&survey.root.join(dir), &survey.root.join(entry)))
+    as_setting(&paths::way(&repository.root.join(dir), &repository.root.join(entry)))
 }

@@ -42,7 +42,7 @@ pub struct HostAnswer {
     connection: String,
     options: BTreeMap<String, Setting>,
     /// By the var that has no value.
-    faults: BTreeMap<String, String>,
+    errors: BTreeMap<String, String>,
     /// By the var, the file that its value is from.
     files: BTreeMap<String, String>,
 }
@@ -64,21 +64,21 @@ fn is_needed(var: &str) -> bool {
 }
 
 impl Answer {
-    fn faults_of_vault(&self) -> impl Iterator<Item = (&String, &String, &String)> {
-        let faults = self
+    fn errors_of_vault(&self) -> impl Iterator<Item = (&String, &String, &String)> {
+        let errors = self
             .hosts
             .iter()
-            .flat_map(|(name, host)| host.faults.iter().map(move |(var, it)| (name, var, it)));
-        faults.filter(|(_, _, fault)| !self.locked.is_empty() || fault.to_lowercase().contains("decrypt"))
+            .flat_map(|(name, host)| host.errors.iter().map(move |(var, it)| (name, var, it)));
+        errors.filter(|(_, _, error)| !self.locked.is_empty() || error.to_lowercase().contains("decrypt"))
     }
 
     pub fn needs_vault(&self) -> bool {
-        !self.locked.is_empty() || self.faults_of_vault().next().is_some()
+        !self.locked.is_empty() || self.errors_of_vault().next().is_some()
     }
 
     /// The first host whose login needs what a shut vault may hold, and the var.
-    pub fn fault_of_vault(&self) -> Option<(&str, String)> {
-        let (host, var, _) = self.faults_of_vault().find(|(_, var, _)| is_needed(var))?;
+    pub fn error_of_vault(&self) -> Option<(&str, String)> {
+        let (host, var, _) = self.errors_of_vault().find(|(_, var, _)| is_needed(var))?;
         Some((host, format!("`{var}` has no value")))
     }
 }
@@ -90,10 +90,10 @@ impl HostAnswer {
             proxy: None,
             options: Vec::new(),
             other_connection: Some(self.connection.clone()).filter(|plugin| !fleet::may_be_ssh(plugin)),
-            fault: None,
+            error: None,
         };
         if let Err(error) = self.fill_in(&mut login, connector) {
-            login.fault = Some(error.to_string());
+            login.error = Some(error.to_string());
         }
 
         login
@@ -101,10 +101,10 @@ impl HostAnswer {
 
     fn fill_in(&self, login: &mut Login, connector: Connector) -> Result<()> {
         let (project, dir) = (connector.project, folder::dir(connector.project));
-        for (var, fault) in &self.faults {
+        for (var, error) in &self.errors {
             let origin = self.origin_of_var(project, var);
             if is_needed(var) {
-                bail!("{origin}: Ansible cannot evaluate it: {}", one_line(fault); "a login cannot depend on a play's vars or facts");
+                bail!("{origin}: Ansible cannot evaluate it: {}", one_line(error); "a login cannot depend on a play's vars or facts");
             }
             log::warn!(
                 "{origin}: Ansible cannot evaluate it for {}, so no password is tried",
@@ -162,7 +162,7 @@ impl HostAnswer {
             let Some(setting) = self.options.get(key) else { continue };
             let origin = self.origin_of(project, key);
             let options =
-                options_in(&setting.value).ok_or_else(|| error!("{origin}: a quote is not closed"; "mend it"))?;
+                options_in(&setting.value).ok_or_else(|| error!("{origin}: a quote is not closed"; "fix it"))?;
             let is_early = key == "ssh_args";
             given.extend(options.into_iter().map(|option| Given {
                 option,

@@ -44,13 +44,13 @@ pub fn of(project: &Project, loaded: &Loaded, hosts: &[&Host]) -> Result<Vec<Log
     }
     let locked: Vec<String> = answer.locked.iter().map(|file| answer::shown(project, file)).collect();
     let locked = first_few(&Vec::from_iter(locked.iter().map(String::as_str)));
-    if let Some((host, fault)) = answer.fault_of_vault() {
+    if let Some((host, error)) = answer.error_of_vault() {
         let cause = if locked.is_empty() {
             "a value in the vault".to_owned()
         } else {
             locked
         };
-        bail!("Ansible cannot open {cause}, and so cannot say how to reach {host}: {fault}"; "{OPEN_THE_VAULT}");
+        bail!("Ansible cannot open {cause}, and so cannot say how to reach {host}: {error}"; "{OPEN_THE_VAULT}");
     }
     if !locked.is_empty() {
         log::warn!("Ansible cannot open {locked}, so no connection setting in it is used; {OPEN_THE_VAULT}");

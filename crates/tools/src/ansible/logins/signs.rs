@@ -79,9 +79,9 @@ fn in_fleet(question: &Question) -> Option<String> {
     // Nearly always no declaration has such a value, which is quicker to see than what each host inherits.
     let declared = fleet.all_var_layers().flat_map(Layers::entries);
     let of_ansible = declared.filter(|var| var.key.starts_with("ansible_"));
-    let doubtful: HashSet<&str> = of_ansible.filter(needs_ansible).map(|var| &*var.key).collect();
+    let uncertain: HashSet<&str> = of_ansible.filter(needs_ansible).map(|var| &*var.key).collect();
     let mut names = var_names();
-    names.retain(|name| doubtful.contains(name.as_str()));
+    names.retain(|name| uncertain.contains(name.as_str()));
     for host in question.hosts {
         if let Some(var) = names
             .iter()

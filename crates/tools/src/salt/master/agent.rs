@@ -17,7 +17,7 @@ use tfleet_process::{Finished, Job, Stream};
 
 use crate::salt::wiring;
 use crate::ssh::SSH_FAILED;
-use crate::tool::Runner;
+use crate::tool::StepContext;
 
 macro_rules! source {
     ($path:literal) => {
@@ -125,7 +125,7 @@ impl Request<'_> {
     /// Python compiles all that it is sent, which would be most of a quick command's time.
     fn further_modules(&self) -> &'static [Module] {
         match self.command {
-            "survey" | "is_running" | "restart" => &[],
+            "observe" | "is_running" | "restart" => &[],
             "wire" | "wire_ahead" => &FOR_WIRING,
             "publish" if self.arguments["delete"] == json!([]) && self.arguments["accept"] == json!({}) => &[],
             "publish" => &FOR_KEYS,
@@ -140,7 +140,7 @@ pub struct Agent<'a> {
     pub project: &'a Project,
     pub settings: &'a SaltMaster,
     /// `None` for this computer.
-    pub remote: Option<(&'a Runner<'a>, &'a Host)>,
+    pub remote: Option<(&'a StepContext<'a>, &'a Host)>,
 }
 
 impl Agent<'_> {
@@ -176,7 +176,7 @@ impl Agent<'_> {
                     Ok(Reply::Done(raw)) => answer = Some(serde_json::from_str(raw.get()).map_err(unreadable)),
                     Ok(Reply::Refusal { message, hint }) => answer = Some(Err(Error::new(message).hint(hint))),
                     Ok(reply) => on_reply(reply),
-                    Err(fault) => log::warn!("{}", unreadable(fault).at(self.label())),
+                    Err(cause) => log::warn!("{}", unreadable(cause).at(self.label())),
                 }
             }
         })?;
@@ -189,8 +189,8 @@ impl Agent<'_> {
         let python = self.settings.python.as_deref().unwrap_or_default();
         let config_dir = self.config_dir();
         let arguments = ["-c", script, "sh", &config_dir, python, start];
-        if let Some((runner, host)) = self.remote {
-            return runner.remote_job(host, &shell::for_login_shell(["sh"].into_iter().chain(arguments))?);
+        if let Some((context, host)) = self.remote {
+            return context.remote_job(host, &shell::for_login_shell(["sh"].into_iter().chain(arguments))?);
         }
         let mut command = Command::new("sh");
         command.args(arguments);
@@ -223,8 +223,8 @@ impl Agent<'_> {
     fn explain_failure(&self, finished: &Finished) -> Error {
         let reason = finished.failure_reason();
         match self.remote {
-            Some((runner, host)) if finished.code() == Some(SSH_FAILED) => {
-                let reason = runner.connector().explain_failure(host, finished);
+            Some((context, host)) if finished.code() == Some(SSH_FAILED) => {
+                let reason = context.connector().explain_failure(host, finished);
                 error!("{reason}"; "`tfleet doctor` checks the way to it")
             }
             _ if finished
@@ -243,7 +243,7 @@ impl Agent<'_> {
 }
 
 /// The parser's own words could quote a pillar.
-fn unreadable(fault: serde_json::Error) -> Error {
+fn unreadable(error: serde_json::Error) -> Error {
     error!("it gave an answer that this tfleet cannot read"; "use the newest tfleet that has synced with it")
-        .caused_by(fault)
+        .caused_by(error)
 }

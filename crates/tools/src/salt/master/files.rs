@@ -85,8 +85,8 @@ impl ProjectFiles {
         {
             let entry = match entry {
                 // An editor's lock is a link to nowhere.
-                Err(fault)
-                    if fault
+                Err(error)
+                    if error
                         .path()
                         .and_then(Path::file_name)
                         .is_some_and(|it| is_leftover(&it.to_string_lossy())) =>

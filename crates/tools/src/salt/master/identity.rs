@@ -14,7 +14,7 @@ use tfleet_inventory::load::{Loaded, StateKey};
 use tfleet_inventory::terraform::RootModule;
 
 use super::Master;
-use super::survey::{Published, Survey};
+use super::observation::{Observation, Published};
 
 /// Where a published fleet comes from, in fingerprints.
 #[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
@@ -39,15 +39,18 @@ impl Identity {
         self.former_name.as_ref().unwrap_or(&self.name)
     }
 
-    pub fn others<'a>(&self, survey: &'a Survey) -> impl Iterator<Item = (&'a String, &'a Published)> {
-        survey.fleets.iter().filter(|(name, _)| *name != self.published_name())
+    pub fn others<'a>(&self, observation: &'a Observation) -> impl Iterator<Item = (&'a String, &'a Published)> {
+        observation
+            .fleets
+            .iter()
+            .filter(|(name, _)| *name != self.published_name())
     }
 }
 
 /// What is not published would lose its pillar and its key.
 pub fn refuse_stale_or_partial(project: &Project, loaded: &Loaded) -> Result<()> {
     if !loaded.is_fresh {
-        bail!("a copy stands in for the state, and a stale fleet is never published to a Salt master";
+        bail!("a cache stands in for the state, and a stale fleet is never published to a Salt master";
             "run this without --offline, once the backend answers");
     }
     refuse_partial(project)
@@ -67,13 +70,13 @@ pub fn refuse_partial(project: &Project) -> Result<()> {
 }
 
 impl Master<'_> {
-    pub(super) fn identify(&self, survey: &Survey) -> Result<Identity> {
-        let origin = origin_of(self.runner.project, self.runner.loaded);
-        let recognised = self.recognise(survey, &origin);
+    pub(super) fn identify(&self, observation: &Observation) -> Result<Identity> {
+        let origin = origin_of(self.context.project, self.context.loaded);
+        let recognised = self.recognise(observation, &origin);
         let identity = match (&self.settings.name, recognised) {
             (Some(chosen), _) => {
                 let name = self.with_suffix(chosen);
-                let former_name = recognised.filter(|_| !survey.fleets.contains_key(&name)).cloned();
+                let former_name = recognised.filter(|_| !observation.fleets.contains_key(&name)).cloned();
                 Identity {
                     name,
                     former_name,
@@ -81,13 +84,15 @@ impl Master<'_> {
                 }
             }
             (None, recognised) => Identity {
-                name: recognised.cloned().unwrap_or_else(|| self.new_name(survey, &origin)),
+                name: recognised
+                    .cloned()
+                    .unwrap_or_else(|| self.new_name(observation, &origin)),
                 former_name: None,
                 origin,
             },
         };
-        self.refuse_minions_of_others(survey, &identity)?;
-        if let Some(published) = survey.fleets.get(identity.published_name()) {
+        self.refuse_minions_of_others(observation, &identity)?;
+        if let Some(published) = observation.fleets.get(identity.published_name()) {
             self.refuse_losing_every_minion(published)?;
             self.refuse_lost_state(published, &identity.origin)?;
             self.refuse_older_state(&published.manifest.origin, &identity)?;
@@ -96,8 +101,8 @@ impl Master<'_> {
     }
 
     /// Two projects may read one state and take different minions from it, so a state alone is not enough.
-    fn recognise<'a>(&self, survey: &'a Survey, origin: &Origin) -> Option<&'a String> {
-        let fleets = || survey.fleets.iter();
+    fn recognise<'a>(&self, observation: &'a Observation, origin: &Origin) -> Option<&'a String> {
+        let fleets = || observation.fleets.iter();
         if let Some((name, _)) = fleets().find(|(_, fleet)| fleet.manifest.origin.clone == origin.clone) {
             return Some(name);
         }
@@ -119,11 +124,11 @@ impl Master<'_> {
         fleet.names.lines().filter(|name| self.has_minion(name)).collect()
     }
 
-    fn new_name(&self, survey: &Survey, origin: &Origin) -> String {
-        let folder = self.runner.project.dir().file_name().unwrap_or_default();
+    fn new_name(&self, observation: &Observation, origin: &Origin) -> String {
+        let folder = self.context.project.dir().file_name().unwrap_or_default();
         let folder = plain(&folder.to_string_lossy());
         let name = self.with_suffix(&folder);
-        if survey.fleets.contains_key(&name) {
+        if observation.fleets.contains_key(&name) {
             return self.with_suffix(&format!("{folder}-{}", &origin.clone[..6]));
         }
         name
@@ -135,7 +140,7 @@ impl Master<'_> {
 
     /// One project may have a fleet for each environment or workspace.
     fn suffix(&self) -> String {
-        let loaded = self.runner.loaded;
+        let loaded = self.context.loaded;
         match &loaded.environment {
             Some(environment) => format!("-{}", plain(environment)),
             None if loaded.workspace != DEFAULT_WORKSPACE => format!("-{}", plain(&loaded.workspace)),
@@ -143,8 +148,8 @@ impl Master<'_> {
         }
     }
 
-    fn refuse_minions_of_others(&self, survey: &Survey, identity: &Identity) -> Result<()> {
-        for (name, fleet) in identity.others(survey) {
+    fn refuse_minions_of_others(&self, observation: &Observation, identity: &Identity) -> Result<()> {
+        for (name, fleet) in identity.others(observation) {
             let claimed = self.minions_in(fleet);
             if claimed.is_empty() {
                 continue;
@@ -162,7 +167,7 @@ impl Master<'_> {
     /// A slip in the target would take the pillars from all of them.
     fn refuse_losing_every_minion(&self, published: &Published) -> Result<()> {
         let mut remaining: Vec<&str> = published.names.lines().collect();
-        remaining.retain(|name| self.minions.is_empty() && self.runner.loaded.fleet.has_host(name));
+        remaining.retain(|name| self.minions.is_empty() && self.context.loaded.fleet.has_host(name));
         if !remaining.is_empty() {
             bail!("{}: it matches no host, and the master serves {}", super::place("minions"), first_few(&remaining);
                 "correct it; `tfleet hosts TARGET` shows what a target matches");
@@ -172,7 +177,7 @@ impl Master<'_> {
 
     /// Among several units, one without a state passes for one that was never applied. The master knows better.
     fn refuse_lost_state(&self, published: &Published, now: &Origin) -> Result<()> {
-        let (project, loaded) = (self.runner.project, self.runner.loaded);
+        let (project, loaded) = (self.context.project, self.context.loaded);
         let lacks_state = loaded.states.len() < project.sources().len();
         let had_it = published
             .manifest
@@ -191,7 +196,7 @@ impl Master<'_> {
 
     /// A clone whose local state lags would take the newer hosts for destroyed.
     fn refuse_older_state(&self, published: &Origin, identity: &Identity) -> Result<()> {
-        for state in &self.runner.loaded.states {
+        for state in &self.context.loaded.states {
             let then = mark_of(state).and_then(|mark| published.serials.get(&mark));
             if let (Some(now), Some(&then)) = (state.serial, then)
                 && now < then

@@ -12,9 +12,9 @@ use tfleet_process as process;
 use super::identity::Identity;
 use super::keys::{Case, Decision, ManagedKey, ManagedKeys, Proof, PublicKey, Refusal};
 use super::minion::MinionKeys;
-use super::survey::Survey;
+use super::observation::Observation;
 use super::{Master, as_names, minion};
-use crate::tool::Work;
+use crate::tool::StepRequest;
 
 /// The var that declares a minion's public key.
 pub const DECLARED_KEY: &str = "salt_minion_key";
@@ -34,7 +34,7 @@ pub struct KeyPlan<'a> {
     pub withheld: Vec<&'a str>,
     /// The minions that have not asked to join.
     pub absent: Vec<&'a str>,
-    pub faults: BTreeMap<&'a str, Error>,
+    pub errors: BTreeMap<&'a str, Error>,
     pub warnings: Vec<String>,
     pub record: ManagedKeys,
     pub earlier_record: ManagedKeys,
@@ -47,8 +47,10 @@ impl KeyPlan<'_> {
     }
 
     /// Whether the key that the master has accepted for a minion is its own, and stays.
-    pub fn keeps_key_of(&self, name: &str, survey: &Survey) -> bool {
-        survey.keys.accepted.contains_key(name) && !self.replaced.contains(&name) && !self.faults.contains_key(name)
+    pub fn keeps_key_of(&self, name: &str, observation: &Observation) -> bool {
+        observation.keys.accepted.contains_key(name)
+            && !self.replaced.contains(&name)
+            && !self.errors.contains_key(name)
     }
 
     /// Leaves out all that needs the user's word, and gives `reason` to the hosts that cannot do without it.
@@ -57,7 +59,7 @@ impl KeyPlan<'_> {
         for name in self.replaced.drain(..).chain(forgetting) {
             self.accept.remove(name);
             self.restart.retain(|host| &*host.name != name);
-            self.faults.insert(name, reason.clone());
+            self.errors.insert(name, reason.clone());
             self.record.keys.remove(name);
         }
         if !self.destroyed.is_empty() {
@@ -67,7 +69,7 @@ impl KeyPlan<'_> {
             ));
         }
         for name in self
-            .faults
+            .errors
             .keys()
             .copied()
             .chain(self.destroyed.iter().map(String::as_str))
@@ -82,14 +84,21 @@ impl KeyPlan<'_> {
 
 impl<'a> Master<'a> {
     /// With `work`, only that step's hosts are asked for their keys, and those that have none yet are waited for.
-    pub(super) fn plan_keys(&self, survey: &Survey, identity: &Identity, work: Option<&Work>) -> Result<KeyPlan<'a>> {
-        let earlier = record_of(survey, identity.published_name())?;
+    pub(super) fn plan_keys(
+        &self,
+        observation: &Observation,
+        identity: &Identity,
+        work: Option<&StepRequest>,
+    ) -> Result<KeyPlan<'a>> {
+        let earlier = record_of(observation, identity.published_name())?;
         let needed: HashSet<&str> = work.iter().flat_map(|it| it.hosts).map(|host| &*host.name).collect();
         // Nothing makes the minions of a master that was replaced ask the new one.
         let is_new_master = self.host.is_some() && earlier.keys.is_empty();
         let mut cases = Vec::new();
         let mut to_visit = Vec::new();
-        for (host, case) in map_each(&self.minions, |&host| Ok((host, self.case_of(host, survey, &earlier)?)))? {
+        for (host, case) in map_each(&self.minions, |&host| {
+            Ok((host, self.case_of(host, observation, &earlier)?))
+        })? {
             let is_needed = needed.contains(&*host.name);
             // A key that someone else accepted is looked at before it gets a pillar.
             let is_due =
@@ -112,9 +121,9 @@ impl<'a> Master<'a> {
         };
         for (host, case) in &cases {
             let visit = visits.remove(&*host.name);
-            self.add_minion(&mut plan, host, case, visit, survey, needed.contains(&*host.name));
+            self.add_minion(&mut plan, host, case, visit, observation, needed.contains(&*host.name));
         }
-        self.add_destroyed(&mut plan, survey, identity)?;
+        self.add_destroyed(&mut plan, observation, identity)?;
         let is_foreign = |host: &&&Host| {
             plan.record
                 .keys
@@ -126,20 +135,20 @@ impl<'a> Master<'a> {
         Ok(plan)
     }
 
-    fn case_of<'c>(&self, host: &Host, survey: &'c Survey, record: &'c ManagedKeys) -> Result<Case<'c>> {
+    fn case_of<'c>(&self, host: &Host, observation: &'c Observation, record: &'c ManagedKeys) -> Result<Case<'c>> {
         let name = &*host.name;
         if name.contains(['/', '\\']) || name.starts_with('.') {
             return Err(error!("{}: Salt cannot have a minion named `{name}`", host.origin;
                 "rename the host, or leave it out of `minions` under [salt.master]"));
         }
-        let declared = match self.runner.loaded.fleet.var(host, DECLARED_KEY) {
+        let declared = match self.context.loaded.fleet.var(host, DECLARED_KEY) {
             Some(var) if !var.value.is_null() => {
                 let key = PublicKey::parse(&json::unquoted(&var.value));
                 Some(key.at(format_args!("{}: {DECLARED_KEY}", var.origin))?)
             }
             _ => None,
         };
-        let held = &survey.keys;
+        let held = &observation.keys;
         Ok(Case {
             accepted: held.accepted.get(name).map(String::as_str),
             pending: held.pending.get(name).map(String::as_str),
@@ -151,14 +160,14 @@ impl<'a> Master<'a> {
         })
     }
 
-    fn visit(&self, hosts: &[(&'a Host, Option<&Work>)]) -> Result<HashMap<&'a str, Result<MinionKeys>>> {
+    fn visit(&self, hosts: &[(&'a Host, Option<&StepRequest>)]) -> Result<HashMap<&'a str, Result<MinionKeys>>> {
         if !hosts.is_empty() {
-            self.runner.connector().update_known_hosts()?;
+            self.context.connector().update_known_hosts()?;
         }
-        let visits = in_parallel(hosts, self.runner.parallelism.hosts(), |&(host, waiting)| {
+        let visits = in_parallel(hosts, self.context.parallelism.hosts(), |&(host, waiting)| {
             let keys = match waiting {
-                Some(work) => minion::wait_for_keys(self.runner, host, work.step),
-                None => minion::read_keys(self.runner, host),
+                Some(work) => minion::wait_for_keys(self.context, host, work.step),
+                None => minion::read_keys(self.context, host),
             };
             (&*host.name, keys)
         });
@@ -172,7 +181,7 @@ impl<'a> Master<'a> {
         host: &'a Host,
         case: &Case,
         visit: Option<Result<MinionKeys>>,
-        survey: &Survey,
+        observation: &Observation,
         is_needed: bool,
     ) {
         let name = &*host.name;
@@ -213,14 +222,14 @@ impl<'a> Master<'a> {
                 let Some(own) = own else {
                     plan.record.keys.remove(name);
                     if is_needed || case.is_offered() {
-                        plan.faults
+                        plan.errors
                             .insert(name, self.explain(name, Refusal::Unproved, case, &why_unknown));
                     } else {
                         plan.absent.push(name);
                     }
                     return;
                 };
-                let is_this_masters = |key: &PublicKey| survey.own_key.as_ref().is_some_and(|it| key.is(it));
+                let is_this_masters = |key: &PublicKey| observation.own_key.as_ref().is_some_and(|it| key.is(it));
                 let trusts_other = shown.master.as_ref().is_some_and(|key| !is_this_masters(key));
                 let forgets = trusts_other && self.host.is_some() && case.record.is_none();
                 if forgets {
@@ -242,7 +251,7 @@ impl<'a> Master<'a> {
                         .keys
                         .insert(name.to_owned(), note(case.accepted.unwrap_or_default(), Proof::Foreign));
                 }
-                plan.faults
+                plan.errors
                     .insert(name, self.explain(name, refusal, case, &why_unknown));
             }
         }
@@ -260,7 +269,7 @@ impl<'a> Master<'a> {
             }
             Refusal::Unproved if case.is_offered() => {
                 error!("the key that is offered in its name cannot be verified: {why_unknown}";
-                    "mend that, or declare its public key in the var `{DECLARED_KEY}`")
+                    "fix that, or declare its public key in the var `{DECLARED_KEY}`")
             }
             Refusal::Unproved => error!("the master has no key for it: {why_unknown}";
                 "start its salt-minion, or leave it out of `minions` under [salt.master]"),
@@ -268,9 +277,9 @@ impl<'a> Master<'a> {
     }
 
     /// A host that is merely no minion any more, or is left out for now, keeps its key.
-    fn add_destroyed(&self, plan: &mut KeyPlan, survey: &Survey, identity: &Identity) -> Result<()> {
-        let loaded = self.runner.loaded;
-        let published = survey.fleets.get(identity.published_name());
+    fn add_destroyed(&self, plan: &mut KeyPlan, observation: &Observation, identity: &Identity) -> Result<()> {
+        let loaded = self.context.loaded;
+        let published = observation.fleets.get(identity.published_name());
         let once_ours = published.into_iter().flat_map(|fleet| fleet.names.lines());
         let once_ours = once_ours.chain(plan.record.keys.keys().map(String::as_str));
         let is_gone = |name: &&str| !loaded.fleet.has_host(name) && !loaded.excluded.contains(*name);
@@ -278,8 +287,11 @@ impl<'a> Master<'a> {
         if gone.is_empty() {
             return Ok(());
         }
-        let of_others: HashSet<&str> = identity.others(survey).flat_map(|(_, it)| it.names.lines()).collect();
-        let held = &survey.keys;
+        let of_others: HashSet<&str> = identity
+            .others(observation)
+            .flat_map(|(_, it)| it.names.lines())
+            .collect();
+        let held = &observation.keys;
         for name in gone {
             let record = plan.record.keys.remove(&name);
             let is_ours = match (held.accepted.get(&name), record) {
@@ -296,13 +308,13 @@ impl<'a> Master<'a> {
     }
 }
 
-fn record_of(survey: &Survey, fleet: &str) -> Result<ManagedKeys> {
-    let Some(text) = survey.managed_keys.get(fleet) else {
+fn record_of(observation: &Observation, fleet: &str) -> Result<ManagedKeys> {
+    let Some(text) = observation.managed_keys.get(fleet) else {
         return Ok(ManagedKeys::default());
     };
-    serde_json::from_str(text).map_err(|fault| {
+    serde_json::from_str(text).map_err(|error| {
         error!("the master's record of this fleet's keys is damaged";
             "remove tfleet/data/keys/{fleet} from its settings' folder; each accepted key is then verified anew")
-        .caused_by(fault)
+        .caused_by(error)
     })
 }

@@ -10,7 +10,7 @@ use tfleet_process as process;
 use super::agent::MINION_SCRIPT;
 use super::keys::PublicKey;
 use crate::ssh::SSH_FAILED;
-use crate::tool::Runner;
+use crate::tool::StepContext;
 
 const TIMEOUT: Duration = Duration::from_mins(2);
 const PAUSE: Duration = Duration::from_secs(2);
@@ -25,8 +25,8 @@ pub struct MinionKeys {
     pub master: Option<PublicKey>,
 }
 
-pub fn read_keys(runner: &Runner, host: &Host) -> Result<MinionKeys> {
-    let printed = run(runner, host, "keys")?;
+pub fn read_keys(context: &StepContext, host: &Host) -> Result<MinionKeys> {
+    let printed = run(context, host, "keys")?;
     let Some((own, master)) = printed
         .split_once("tfleet: minion.pub\n")
         .and_then(|(_, keys)| keys.split_once("tfleet: minion_master.pub\n"))
@@ -42,38 +42,38 @@ pub fn read_keys(runner: &Runner, host: &Host) -> Result<MinionKeys> {
 }
 
 /// The same once the minion has made its key, which it does when it first starts.
-pub fn wait_for_keys(runner: &Runner, host: &Host, step: &str) -> Result<MinionKeys> {
+pub fn wait_for_keys(context: &StepContext, host: &Host, step: &str) -> Result<MinionKeys> {
     let start = Instant::now();
     loop {
-        let keys = read_keys(runner, host)?;
-        if keys.own.is_some() || start.elapsed() >= runner.wait {
+        let keys = read_keys(context, host)?;
+        if keys.own.is_some() || start.elapsed() >= context.wait {
             return Ok(keys);
         }
-        runner.report_waiting(&host.name, step, NO_KEY, start.elapsed(), runner.wait);
+        context.report_waiting(&host.name, step, NO_KEY, start.elapsed(), context.wait);
         process::sleep_until(Instant::now() + PAUSE);
     }
 }
 
 /// The minion then takes the key of the master that its settings name, as it did when it was new.
-pub fn forget_master(runner: &Runner, host: &Host) -> Result<()> {
-    run(runner, host, "forget-master").map(drop)
+pub fn forget_master(context: &StepContext, host: &Host) -> Result<()> {
+    run(context, host, "forget-master").map(drop)
 }
 
-pub fn restart(runner: &Runner, host: &Host) -> Result<()> {
-    run(runner, host, "restart").map(drop)
+pub fn restart(context: &StepContext, host: &Host) -> Result<()> {
+    run(context, host, "restart").map(drop)
 }
 
-fn run(runner: &Runner, host: &Host, action: &str) -> Result<String> {
-    if let Some(plugin) = runner.loaded.fleet.connection_without_ssh(host) {
+fn run(context: &StepContext, host: &Host, action: &str) -> Result<String> {
+    if let Some(plugin) = context.loaded.fleet.connection_without_ssh(host) {
         bail!("its connection is {plugin}, not SSH");
     }
     let script = shell::script(MINION_SCRIPT, &[action])?;
-    let finished = runner.remote_job(host, &script)?.timeout(TIMEOUT).run()?;
+    let finished = context.remote_job(host, &script)?.timeout(TIMEOUT).run()?;
     if finished.code() == Some(SSH_FAILED) {
-        bail!("{}", runner.connector().explain_failure(host, &finished));
+        bail!("{}", context.connector().explain_failure(host, &finished));
     }
     if !finished.success() {
-        bail!("{}", runner.failure_reason(&finished));
+        bail!("{}", context.failure_reason(&finished));
     }
     Ok(String::from_utf8_lossy(&finished.stdout).into_owned())
 }

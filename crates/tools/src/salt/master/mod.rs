@@ -10,10 +10,10 @@ mod identity;
 mod key_plan;
 mod keys;
 mod minion;
+mod observation;
 mod pillars;
 mod release;
 pub mod step;
-mod survey;
 mod sync;
 
 use tfleet_base::error::{At, ErrorKind, Result};
@@ -27,32 +27,32 @@ use tfleet_model::fleet::{Fleet, Host};
 use self::agent::Agent;
 pub use self::doctor::examine;
 pub use self::sync::{follow, sync_command};
-use crate::tool::{Preflight, Runner};
+use crate::tool::{Preflight, StepContext};
 
 /// The project's master, and the hosts that are its minions.
 pub struct Master<'a> {
-    runner: &'a Runner<'a>,
+    context: &'a StepContext<'a>,
     settings: &'a SaltMaster,
     /// `None` for this computer.
     host: Option<&'a Host>,
     /// The runner whose fleet has `host`.
-    way: &'a Runner<'a>,
+    way: &'a StepContext<'a>,
     /// Sorted by name.
     minions: Vec<&'a Host>,
 }
 
 impl<'a> Master<'a> {
-    pub fn of(runner: &'a Runner<'a>) -> Result<Self> {
-        Self::reached_by(runner, runner)
+    pub fn of(context: &'a StepContext<'a>) -> Result<Self> {
+        Self::reached_by(context, context)
     }
 
     /// A master that the project's state only described, and whose machine `down` has therefore not destroyed.
-    fn outliving(runner: &'a Runner<'a>, before: &'a Runner<'a>) -> Result<Option<Self>> {
+    fn outliving(context: &'a StepContext<'a>, before: &'a StepContext<'a>) -> Result<Option<Self>> {
         let host = host_of(before.project, &before.loaded.fleet).unwrap_or_default();
         if host.is_none_or(|host| !host.machine().fingerprints().is_empty()) {
             return Ok(None);
         }
-        let master = Self::reached_by(runner, before)?;
+        let master = Self::reached_by(context, before)?;
         if let Err(error) = master.agent().is_running() {
             log::warn!(
                 "{}; if it still exists, it keeps the destroyed hosts' keys and pillars",
@@ -63,18 +63,18 @@ impl<'a> Master<'a> {
         Ok(Some(master))
     }
 
-    fn reached_by(runner: &'a Runner<'a>, way: &'a Runner<'a>) -> Result<Self> {
-        let settings = settings_of(runner.project)?;
-        check_settings(settings, &runner.loaded.registry)?;
-        let fleet = &runner.loaded.fleet;
+    fn reached_by(context: &'a StepContext<'a>, way: &'a StepContext<'a>) -> Result<Self> {
+        let settings = settings_of(context.project)?;
+        check_settings(settings, &context.loaded.registry)?;
+        let fleet = &context.loaded.fleet;
         let minions = match &settings.minions {
-            Some(target) => runner.loaded.evaluate_rule(target).at(place("minions"))?.sorted(fleet),
+            Some(target) => context.loaded.evaluate_rule(target).at(place("minions"))?.sorted(fleet),
             None => fleet.sorted(),
         };
         Ok(Self {
-            runner,
+            context,
             settings,
-            host: host_of(runner.project, &way.loaded.fleet)?,
+            host: host_of(context.project, &way.loaded.fleet)?,
             way,
             minions,
         })
@@ -86,7 +86,7 @@ impl<'a> Master<'a> {
 
     fn agent(&self) -> Agent<'a> {
         Agent {
-            project: self.runner.project,
+            project: self.context.project,
             settings: self.settings,
             remote: self.host.map(|host| (self.way, host)),
         }
@@ -106,12 +106,12 @@ impl<'a> Master<'a> {
 }
 
 /// Before steps that may install the master. What goes wrong here shows again when it is used.
-pub fn wire_ahead(runner: &Runner, hosts: &[&Host]) {
-    let Ok(Some(host)) = host_of(runner.project, &runner.loaded.fleet) else {
+pub fn wire_ahead(context: &StepContext, hosts: &[&Host]) {
+    let Ok(Some(host)) = host_of(context.project, &context.loaded.fleet) else {
         return;
     };
     if hosts.iter().any(|it| it.name == host.name)
-        && let Err(error) = Master::of(runner).and_then(|master| master.agent().wire("wire_ahead"))
+        && let Err(error) = Master::of(context).and_then(|master| master.agent().wire("wire_ahead"))
     {
         log::debug!("the master's settings wait for the first sync: {error}");
     }

@@ -33,7 +33,7 @@ pub struct Line<'a> {
 }
 
 /// One of the maps in `shared`.
-struct Part {
+struct Extent {
     start: usize,
     size: usize,
     digest: String,
@@ -51,9 +51,9 @@ struct OwnPart<'a> {
 }
 
 struct SharedParts {
-    peers: Part,
+    peers: Extent,
     /// One for each of the fleet's shared layers of vars. `None` for one that is empty, or that no minion has.
-    layers: Vec<Option<Part>>,
+    layers: Vec<Option<Extent>>,
 }
 
 impl<'a> Pillars<'a> {
@@ -68,7 +68,7 @@ impl<'a> Pillars<'a> {
         let fleet = &loaded.fleet;
         let mut shared = serde_json::to_vec(&shared_pillar(project, loaded)?)?;
         let mut parts = SharedParts {
-            peers: Part::since(&shared, 0),
+            peers: Extent::since(&shared, 0),
             layers: Vec::new(),
         };
         // The vars of hosts that are no minions have no business on the master.
@@ -84,7 +84,7 @@ impl<'a> Pillars<'a> {
     }
 }
 
-impl Part {
+impl Extent {
     fn since(shared: &[u8], start: usize) -> Self {
         Self {
             start,
@@ -94,13 +94,13 @@ impl Part {
     }
 }
 
-fn append(shared: &mut Vec<u8>, vars: &Layers, is_used: bool) -> Result<Option<Part>> {
+fn append(shared: &mut Vec<u8>, vars: &Layers, is_used: bool) -> Result<Option<Extent>> {
     if vars.is_empty() || !is_used {
         return Ok(None);
     }
     let start = shared.len();
     serde_json::to_writer(&mut *shared, &EntryMap(vars.winners().collect()))?;
-    Ok(Some(Part::since(shared, start)))
+    Ok(Some(Extent::since(shared, start)))
 }
 
 fn line<'a>(fleet: &Fleet, host: &'a Host, nodegroups: &[&str], parts: &SharedParts, files: &str) -> Result<Line<'a>> {

@@ -14,8 +14,8 @@ use tfleet_base::{digest, yaml};
 
 use super::files::ProjectFiles;
 use super::identity::{Identity, Origin};
+use super::observation::Observation;
 use super::pillars::{Line, Pillars};
-use super::survey::Survey;
 use super::{Master, agent, identity};
 use crate::salt::nodegroups;
 
@@ -84,7 +84,7 @@ pub struct Release<'a> {
 impl<'a> Content<'a> {
     pub fn of(master: &Master<'a>) -> Result<Self> {
         let _stage = Stage::start("working out the minions' pillars");
-        let (project, loaded) = (master.runner.project, master.runner.loaded);
+        let (project, loaded) = (master.context.project, master.context.loaded);
         identity::refuse_stale_or_partial(project, loaded)?;
         let files = if master.settings.publishes_files() {
             ProjectFiles::read(project)?
@@ -118,7 +118,7 @@ impl<'a> Content<'a> {
     pub fn release(
         &self,
         identity: &Identity,
-        survey: &Survey,
+        observation: &Observation,
         withheld: &[&str],
         purpose: Purpose,
     ) -> Result<Release<'_>> {
@@ -134,7 +134,7 @@ impl<'a> Content<'a> {
             let members: Vec<&str> = members.iter().copied().filter(|it| !withheld.contains(it)).collect();
             terms.insert(group, nodegroups::list_term(&members));
         }
-        let mut manifest = self.manifest(identity, survey, purpose);
+        let mut manifest = self.manifest(identity, observation, purpose);
         let names: Vec<&str> = lines.iter().map(|line| line.name).collect();
         let (nodegroups, top) = both(
             || nodegroups_file(&manifest, &identity.name, &terms),
@@ -168,11 +168,11 @@ impl<'a> Content<'a> {
     }
 
     /// A plain name stays with whoever has it, so that a second fleet never changes what a command means.
-    fn manifest(&self, identity: &Identity, survey: &Survey, purpose: Purpose) -> Manifest {
-        let others = || identity.others(survey).map(|(_, fleet)| &fleet.manifest);
+    fn manifest(&self, identity: &Identity, observation: &Observation, purpose: Purpose) -> Manifest {
+        let others = || identity.others(observation).map(|(_, fleet)| &fleet.manifest);
         let taken: HashSet<&String> = others()
             .flat_map(|it| &it.nodegroups)
-            .chain(&survey.own_nodegroups)
+            .chain(&observation.own_nodegroups)
             .collect();
         let groups: Vec<String> = self.groups.keys().map(|&name| name.to_owned()).collect();
         let prefix = if purpose == Purpose::Preview { "check." } else { "" };
@@ -198,7 +198,7 @@ impl<'a> Content<'a> {
             nodegroups: groups.iter().filter(|name| !taken.contains(name)).cloned().collect(),
             groups,
             salts_nodegroups: self.files.nodegroups.clone(),
-            masters_nodegroups: survey.own_nodegroups.clone(),
+            masters_nodegroups: observation.own_nodegroups.clone(),
             pillar_environments: self
                 .files
                 .pillar_environments()
@@ -213,10 +213,10 @@ impl<'a> Content<'a> {
 
 impl Release<'_> {
     /// The list of its files for the agent, and their content. Code that the master has is left out.
-    pub fn to_send(&self, survey: &Survey) -> (Value, Vec<&[u8]>) {
+    pub fn to_send(&self, observation: &Observation) -> (Value, Vec<&[u8]>) {
         let mut content: Vec<&[u8]> = Vec::new();
         let mut code_files = None;
-        if !survey.code.contains(&self.code_digest) {
+        if !observation.code.contains(&self.code_digest) {
             let mut listed = Vec::new();
             for (path, file) in &self.code.files {
                 listed.push(json!({"path": path, "size": file.content.len(), "is_program": file.is_program}));

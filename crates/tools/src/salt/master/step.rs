@@ -13,15 +13,15 @@ use tfleet_process as process;
 
 use super::agent::{Reply, Request};
 use super::keys::PublicKey;
+use super::observation::Observation;
 use super::release::{Manifest, Purpose};
-use super::survey::Survey;
 use super::sync::Occasion;
 use super::{Master, minion};
 use crate::salt::arguments::Call;
 use crate::salt::returns::Verdict;
 use crate::salt::{changes, returns};
 use crate::tool::events::{Effect, Outcome};
-use crate::tool::{Parallelism, Work};
+use crate::tool::{Parallelism, StepRequest};
 
 /// For a master that an earlier step has just started, and for a minion that has lost touch with one. Salt's defaults
 /// let that take ten seconds to reconnect, and twenty to sign in again.
@@ -44,7 +44,7 @@ struct Served<'a> {
 
 struct MinionRun<'a> {
     master: &'a Master<'a>,
-    work: &'a Work<'a>,
+    step_request: &'a StepRequest<'a>,
     call: &'a Call,
     /// The hosts that have no outcome yet, and how long each may take to answer.
     awaited: HashMap<&'a str, (&'a Host, Duration)>,
@@ -54,24 +54,32 @@ struct MinionRun<'a> {
     outcomes: Vec<Outcome>,
 }
 
-pub fn run(master: &Master, call: &Call, work: &Work) -> Result<Vec<Outcome>> {
-    let runner = master.runner;
-    for host in work.hosts {
-        runner.report_running(host, work.step, "");
+pub fn run(master: &Master, call: &Call, step_request: &StepRequest) -> Result<Vec<Outcome>> {
+    let context = master.context;
+    for host in step_request.hosts {
+        context.report_running(host, step_request.step, "");
     }
-    let usual = TIME_TO_RETURN.min(runner.wait);
+    let usual = TIME_TO_RETURN.min(context.wait);
     let mut run = MinionRun {
         master,
-        work,
+        step_request,
         call,
-        awaited: work.hosts.iter().map(|&host| (&*host.name, (host, usual))).collect(),
+        awaited: step_request
+            .hosts
+            .iter()
+            .map(|&host| (&*host.name, (host, usual)))
+            .collect(),
         silent: Vec::new(),
         job: None,
         outcomes: Vec::new(),
     };
-    let ended = run
-        .wait_for_master()
-        .and_then(|()| if work.is_dry_run { run.preview() } else { run.apply() });
+    let ended = run.wait_for_master().and_then(|()| {
+        if step_request.is_dry_run {
+            run.preview()
+        } else {
+            run.apply()
+        }
+    });
     if process::interrupted() && run.job.is_some() && !run.awaited.is_empty() {
         log::warn!("the minions go on with the job; {}", run.how_to_end_job());
     }
@@ -81,16 +89,16 @@ pub fn run(master: &Master, call: &Call, work: &Work) -> Result<Vec<Outcome>> {
 
 impl MinionRun<'_> {
     fn wait_for_master(&self) -> Result<()> {
-        let (start, limit) = (Instant::now(), TIME_TO_RETURN.min(self.master.runner.wait));
+        let (start, limit) = (Instant::now(), TIME_TO_RETURN.min(self.master.context.wait));
         while !self.master.agent().is_running()? {
             let reason = format!("{} is not running", self.master.label());
             if start.elapsed() >= limit {
                 bail!("{reason}"; "start salt-master there");
             }
-            for host in self.work.hosts {
+            for host in self.step_request.hosts {
                 self.master
-                    .runner
-                    .report_waiting(&host.name, self.work.step, &reason, start.elapsed(), limit);
+                    .context
+                    .report_waiting(&host.name, self.step_request.step, &reason, start.elapsed(), limit);
             }
             process::sleep_until(Instant::now() + Duration::from_secs(1));
         }
@@ -98,13 +106,13 @@ impl MinionRun<'_> {
     }
 
     fn apply(&mut self) -> Result<()> {
-        let mut synced = self.master.sync(Occasion::Step(self.work))?;
-        for (name, fault) in std::mem::take(&mut synced.keys.faults) {
-            self.record(name, Err(fault));
+        let mut synced = self.master.sync(Occasion::Step(self.step_request))?;
+        for (name, error) in std::mem::take(&mut synced.keys.errors) {
+            self.record(name, Err(error));
         }
         for name in synced.keys.accept.keys() {
             if let Some((_, patience)) = self.awaited.get_mut(name) {
-                *patience = self.master.runner.wait;
+                *patience = self.master.context.wait;
             }
         }
         let served = Served {
@@ -115,7 +123,7 @@ impl MinionRun<'_> {
         let Some(reason) = self.run_job(&served)? else {
             return Ok(());
         };
-        if !self.master.agent().restart(&served.fleet, self.master.runner.wait)? {
+        if !self.master.agent().restart(&served.fleet, self.master.context.wait)? {
             return Err(self.master.needs_restart(&reason));
         }
         log::info!("restarted {}, since {reason}", self.master.label());
@@ -125,30 +133,32 @@ impl MinionRun<'_> {
 
     /// Publishes nothing, and changes no key.
     fn preview(&mut self) -> Result<()> {
-        let (content, survey) = self.master.content_and_survey()?;
-        let identity = self.master.identify(&survey)?;
-        if !survey.has_loaded_wiring {
+        let (content, observation) = self.master.content_and_observation()?;
+        let identity = self.master.identify(&observation)?;
+        if !observation.has_loaded_wiring {
             bail!("{} does not serve this project yet", self.master.label(); "run `tfleet salt sync` first");
         }
-        let mut keys = self.master.plan_keys(&survey, &identity, Some(self.work))?;
+        let mut keys = self
+            .master
+            .plan_keys(&observation, &identity, Some(self.step_request))?;
         for name in keys.accept.keys().chain(&keys.replaced) {
             self.record(
                 name,
                 Err(error!("the master does not have its key yet"; "run `tfleet salt sync` first")),
             );
         }
-        for (name, fault) in std::mem::take(&mut keys.faults) {
-            self.record(name, Err(fault));
+        for (name, error) in std::mem::take(&mut keys.errors) {
+            self.record(name, Err(error));
         }
         let current = content
-            .release(&identity, &survey, &keys.withheld, Purpose::Publish)?
+            .release(&identity, &observation, &keys.withheld, Purpose::Publish)?
             .manifest;
-        let published = survey.manifest_of(&identity.name);
+        let published = observation.manifest_of(&identity.name);
         let is_published = published.is_some_and(|it| it.digest == current.digest);
         if published.and_then(|it| it.modules_digest.as_ref()) != current.modules_digest.as_ref() {
             log::warn!("the project's Salt modules have changed, and a dry run uses those that the minions have");
         }
-        if !is_published && survey.caches_pillars {
+        if !is_published && observation.caches_pillars {
             bail!("with `pillar_cache` on, a dry run can show only what is published"; "run `tfleet salt sync` first");
         }
         if is_published {
@@ -158,11 +168,11 @@ impl MinionRun<'_> {
                 preview: None,
             });
         }
-        let preview = content.release(&identity, &survey, &keys.withheld, Purpose::Preview)?;
+        let preview = content.release(&identity, &observation, &keys.withheld, Purpose::Preview)?;
         self.run_without_restart(&Served {
             fleet: identity.name,
             manifest: preview.manifest.clone(),
-            preview: Some(preview.to_send(&survey)),
+            preview: Some(preview.to_send(&observation)),
         })
     }
 
@@ -185,16 +195,16 @@ impl MinionRun<'_> {
             "fleet": served.fleet,
             "digest": served.manifest.digest,
             "preview": preview,
-            "is_dry_run": self.work.is_dry_run,
+            "is_dry_run": self.step_request.is_dry_run,
             "patience": BTreeMap::from_iter(patience),
             "function": self.call.function,
-            "arguments": self.call.arguments(self.work.is_dry_run),
+            "arguments": self.call.arguments(self.step_request.is_dry_run),
             "environments": environments.filter(|_| self.call.takes_environment()),
             "uses_masters_states": environments.is_none(),
-            "busy_seconds": self.master.runner.wait.as_secs_f64(),
-            "job_seconds": self.work.timeout.map(|timeout| timeout.as_secs_f64()),
+            "busy_seconds": self.master.context.wait.as_secs_f64(),
+            "job_seconds": self.step_request.timeout.map(|timeout| timeout.as_secs_f64()),
             // The default is meant for SSH. A master is there to reach all at once.
-            "at_once": match self.master.runner.parallelism {
+            "at_once": match self.master.context.parallelism {
                 Parallelism::Default(_) => None,
                 given => Some(given.hosts()),
             },
@@ -209,13 +219,13 @@ impl MinionRun<'_> {
     }
 
     fn hear(&mut self, reply: Reply) {
-        let runner = self.master.runner;
+        let context = self.master.context;
         match reply {
             Reply::Waiting { names, seconds } => {
                 for (host, limit) in names.iter().filter_map(|name| self.awaited.get(name.as_str())) {
-                    runner.report_waiting(
+                    context.report_waiting(
                         &host.name,
-                        self.work.step,
+                        self.step_request.step,
                         NO_ANSWER,
                         Duration::from_secs_f64(seconds),
                         *limit,
@@ -228,8 +238,8 @@ impl MinionRun<'_> {
                         format!("its minion still runs the job {job}"),
                         Duration::from_secs_f64(seconds),
                     );
-                    if waited < runner.wait {
-                        runner.report_waiting(&name, self.work.step, &reason, waited, runner.wait);
+                    if waited < context.wait {
+                        context.report_waiting(&name, self.step_request.step, &reason, waited, context.wait);
                     } else {
                         self.record(&name, Err(Error::new(reason).hint(self.how_to_end(&job))));
                     }
@@ -239,21 +249,21 @@ impl MinionRun<'_> {
                 let hosts = names.iter().filter_map(|name| self.awaited.get(name.as_str()));
                 self.silent.extend(hosts.map(|(host, _)| host));
             }
-            Reply::NotRefreshed(faults) => {
-                for (name, fault) in faults {
-                    self.record(&name, Err(Error::new(fault)));
+            Reply::NotRefreshed(errors) => {
+                for (name, error) in errors {
+                    self.record(&name, Err(Error::new(error)));
                 }
             }
             Reply::Job(id) => self.job = Some(id),
             Reply::TimedOut(names) => {
                 let hint = format!("the job may still be running; {}", self.how_to_end_job());
                 for name in names {
-                    self.record(&name, Err(self.work.timed_out().hint(&hint)));
+                    self.record(&name, Err(self.step_request.timed_out().hint(&hint)));
                 }
             }
             Reply::Return { name, value, status } => {
                 if let Some((host, _)) = self.awaited.get(name.as_str()) {
-                    changes::report(runner, self.work, host, &value);
+                    changes::report(context, self.step_request, host, &value);
                     let (result, effect) = self.judge(&value, status);
                     self.record_with_effect(&name, result, effect);
                 }
@@ -273,10 +283,13 @@ impl MinionRun<'_> {
     }
 
     fn judge(&self, value: &Value, status: i64) -> (Result<String>, Effect) {
-        match returns::judge_minion(value, status, self.call.kind(), self.master.runner.redactor()) {
-            Verdict::Passed(detail) => (Ok(returns::for_run(detail, self.work)), returns::effect_of(value)),
+        match returns::judge_minion(value, status, self.call.kind(), self.master.context.redactor()) {
+            Verdict::Passed(detail) => (
+                Ok(returns::for_run(detail, self.step_request)),
+                returns::effect_of(value),
+            ),
             Verdict::NoStates => (Ok(returns::NO_STATES.to_owned()), Effect::Nothing),
-            Verdict::Failed(fault) | Verdict::Unproved(fault) => (Err(Error::new(fault)), Effect::Done),
+            Verdict::Failed(error) | Verdict::Unproved(error) => (Err(Error::new(error)), Effect::Done),
         }
     }
 
@@ -286,54 +299,54 @@ impl MinionRun<'_> {
 
     fn record_with_effect(&mut self, name: &str, result: Result<String>, effect: Effect) {
         if self.awaited.remove(name).is_some() {
-            let outcome = self.master.runner.outcome(name, self.work.step, result);
+            let outcome = self.master.context.outcome(name, self.step_request.step, result);
             self.outcomes.push(outcome.with_effect(effect));
         }
     }
 
     fn conclude(mut self, ended: Result<()>) -> Result<Vec<Outcome>> {
         if !self.silent.is_empty() {
-            let survey = self.master.agent().survey().ok();
-            let faults = in_parallel(&self.silent, self.master.runner.parallelism.hosts(), |&host| {
-                (host, self.explain_silence(host, survey.as_ref()))
+            let observation = self.master.agent().observation().ok();
+            let errors = in_parallel(&self.silent, self.master.context.parallelism.hosts(), |&host| {
+                (host, self.explain_silence(host, observation.as_ref()))
             });
-            for (host, fault) in faults {
-                self.record(&host.name, Err(fault));
+            for (host, error) in errors {
+                self.record(&host.name, Err(error));
             }
         }
-        let fault = ended
+        let error = ended
             .err()
             .unwrap_or_else(|| error!("its minion took the job and did not return"; "see the minion's log"));
-        for host in self.work.hosts {
-            self.record(&host.name, Err(fault.clone()));
+        for host in self.step_request.hosts {
+            self.record(&host.name, Err(error.clone()));
         }
         Ok(self.outcomes)
     }
 
     /// The keys on its host often show why.
-    fn explain_silence(&self, host: &Host, survey: Option<&Survey>) -> Error {
+    fn explain_silence(&self, host: &Host, observation: Option<&Observation>) -> Error {
         let waited = self.awaited.get(&*host.name).map(|(_, time)| *time).unwrap_or_default();
         let silence = format!("its minion did not answer within {}", clock::in_seconds(waited));
-        let keys = minion::read_keys(self.master.runner, host).unwrap_or_default();
+        let keys = minion::read_keys(self.master.context, host).unwrap_or_default();
         let is_other = |own: &Option<PublicKey>, held: Option<&String>| {
             own.as_ref().zip(held).is_some_and(|(own, held)| !own.is(held))
         };
-        let Some(survey) = survey else {
+        let Some(observation) = observation else {
             return Error::new(silence);
         };
         let is_its_key = |key: &String| keys.own.as_ref().is_some_and(|own| own.is(key));
-        let held = survey.keys.pending.iter().chain(&survey.keys.accepted);
+        let held = observation.keys.pending.iter().chain(&observation.keys.accepted);
         if let Some((name, _)) = held
             .filter(|(name, _)| **name != *host.name)
             .find(|(_, key)| is_its_key(key))
         {
             return error!("{silence}, since it calls itself `{name}`"; "set `id: {}` in the minion's settings", host.name);
         }
-        if is_other(&keys.own, survey.keys.accepted.get(&*host.name)) {
+        if is_other(&keys.own, observation.keys.accepted.get(&*host.name)) {
             return error!("{silence}, since its key is not the one that the master has accepted";
                 "`tfleet salt sync` says what to do");
         }
-        if is_other(&keys.master, survey.own_key.as_ref()) {
+        if is_other(&keys.master, observation.own_key.as_ref()) {
             return error!("{silence}, since it trusts another master's key";
                 "if you know why, remove minion_master.pub from its pki folder, and restart it");
         }

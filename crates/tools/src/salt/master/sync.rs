@@ -1,4 +1,4 @@
-//! Brings the master up to date: one survey, one question if keys must go, and one change.
+//! Brings the master up to date: one observation, one question if keys must go, and one change.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,12 +16,12 @@ use tfleet_model::fleet;
 use super::agent::{Agent, Request};
 use super::identity::Identity;
 use super::key_plan::KeyPlan;
+use super::observation::Observation;
 use super::release::{Content, Manifest, Purpose};
-use super::survey::Survey;
 use super::{Master, as_names, identity, minion};
 use crate::ssh::SharedConnections;
 use crate::tool::events::Outcome;
-use crate::tool::{Runner, Work};
+use crate::tool::{StepContext, StepRequest};
 
 /// How often a sync starts over because another has changed the master meanwhile.
 const MOST_TRIES: usize = 5;
@@ -37,7 +37,7 @@ pub enum Occasion<'a> {
     Command,
     /// The end of `up`, `configure` or `down`.
     EndOfRun,
-    Step(&'a Work<'a>),
+    Step(&'a StepRequest<'a>),
 }
 
 pub struct Synced<'a> {
@@ -45,7 +45,7 @@ pub struct Synced<'a> {
     pub manifest: Manifest,
     pub keys: KeyPlan<'a>,
     /// The master as it was before.
-    pub survey: Survey,
+    pub observation: Observation,
     has_published: bool,
 }
 
@@ -62,13 +62,13 @@ struct Refreshed {
     #[serde(default)]
     silent: Vec<String>,
     #[serde(default)]
-    faults: BTreeMap<String, String>,
+    errors: BTreeMap<String, String>,
 }
 
 /// `tfleet salt sync`. `load` reads the fleet.
-pub fn sync_command<'a>(project: &'a Project, load: impl FnOnce() -> Result<Runner<'a>>) -> Result<()> {
+pub fn sync_command<'a>(project: &'a Project, load: impl FnOnce() -> Result<StepContext<'a>>) -> Result<()> {
     let settings = super::settings_of(project)?;
-    let (runner, early_survey) = if settings.host.is_none() {
+    let (context, early_observation) = if settings.host.is_none() {
         // The way to this computer does not depend on the fleet.
         let agent = Agent {
             project,
@@ -76,18 +76,18 @@ pub fn sync_command<'a>(project: &'a Project, load: impl FnOnce() -> Result<Runn
             remote: None,
         };
         agent
-            .survey_beside(load)
-            .map(|(runner, survey)| (runner, Some(survey)))?
+            .observation_beside(load)
+            .map(|(context, observation)| (context, Some(observation)))?
     } else {
         (load()?, None)
     };
-    let shared = SharedConnections::to_jump_hosts(project, runner.loaded.fleet.hosts.len());
-    let runner = runner.sharing(shared.as_ref());
-    let master = Master::of(&runner)?;
-    let synced = match early_survey {
-        Some(survey) => master.publish(&Content::of(&master)?, survey, Occasion::Command)?,
+    let shared = SharedConnections::to_jump_hosts(project, context.loaded.fleet.hosts.len());
+    let context = context.sharing(shared.as_ref());
+    let master = Master::of(&context)?;
+    let synced = match early_observation {
+        Some(observation) => master.publish(&Content::of(&master)?, observation, Occasion::Command)?,
         None => {
-            runner.connector().update_known_hosts()?;
+            context.connector().update_known_hosts()?;
             master.sync(Occasion::Command)?
         }
     };
@@ -97,40 +97,40 @@ pub fn sync_command<'a>(project: &'a Project, load: impl FnOnce() -> Result<Runn
     if !synced.keys.absent.is_empty() {
         log::info!("{} not asked to join yet", with_verb(&synced.keys.absent));
     }
-    let faults = master.refresh(&synced)?;
-    if faults.is_empty() {
+    let errors = master.refresh(&synced)?;
+    if errors.is_empty() {
         return Ok(());
     }
-    let minions = count(faults.len(), "minion");
-    let faults: Vec<String> = faults.iter().map(|(name, fault)| format!("{name}: {fault}")).collect();
+    let minions = count(errors.len(), "minion");
+    let errors: Vec<String> = errors.iter().map(|(name, cause)| format!("{name}: {cause}")).collect();
     let error = error!(
         "the fleet is published, but {minions} cannot use it:\n  {}",
-        faults.join("\n  ")
+        errors.join("\n  ")
     );
     Err(error.kind(ErrorKind::HostFailed))
 }
 
 /// After a run, since no step is for a host that is gone, and the others' pillars may have changed too.
-pub fn follow(runner: &Runner, before_destroy: Option<&Runner>) -> Result<Vec<Outcome>> {
-    let (project, loaded) = (runner.project, runner.loaded);
+pub fn follow(context: &StepContext, before_destroy: Option<&StepContext>) -> Result<Vec<Outcome>> {
+    let (project, loaded) = (context.project, context.loaded);
     if project.settings().salt.master.is_none() {
         return Ok(Vec::new());
     }
     let master = match before_destroy {
-        Some(before) if super::host_of(project, &loaded.fleet).is_err() => match Master::outliving(runner, before)? {
+        Some(before) if super::host_of(project, &loaded.fleet).is_err() => match Master::outliving(context, before)? {
             Some(master) => master,
             None => return Ok(Vec::new()),
         },
-        _ => Master::of(runner)?,
+        _ => Master::of(context)?,
     };
     if let Err(error) = identity::refuse_stale_or_partial(project, loaded) {
         log::warn!("{}", error.message);
         return Ok(Vec::new());
     }
     let synced = master.sync(Occasion::EndOfRun)?;
-    let faults = master.refresh(&synced)?.into_iter();
-    Ok(faults
-        .map(|(name, fault)| runner.outcome(&name, "salt sync", Err(Error::new(fault))))
+    let errors = master.refresh(&synced)?.into_iter();
+    Ok(errors
+        .map(|(name, cause)| context.outcome(&name, "salt sync", Err(Error::new(cause))))
         .collect())
 }
 
@@ -140,56 +140,61 @@ fn with_verb(names: &[&str]) -> String {
 
 impl<'a> Master<'a> {
     pub(super) fn sync(&self, occasion: Occasion) -> Result<Synced<'a>> {
-        let (content, survey) = self.content_and_survey()?;
-        self.publish(&content, survey, occasion)
+        let (content, observation) = self.content_and_observation()?;
+        self.publish(&content, observation, occasion)
     }
 
-    fn publish(&self, content: &Content, mut survey: Survey, occasion: Occasion) -> Result<Synced<'a>> {
+    fn publish(&self, content: &Content, mut observation: Observation, occasion: Occasion) -> Result<Synced<'a>> {
         for _ in 0..MOST_TRIES {
-            if let Some(synced) = self.try_to_publish(content, survey, occasion)? {
+            if let Some(synced) = self.try_to_publish(content, observation, occasion)? {
                 return Ok(synced);
             }
-            survey = self.agent().survey()?;
+            observation = self.agent().observation()?;
         }
         bail!("{}: other runs keep changing it", self.label(); "run this again when they are done")
     }
 
-    pub(super) fn content_and_survey(&self) -> Result<(Content<'a>, Survey)> {
-        self.agent().survey_beside(|| Content::of(self))
+    pub(super) fn content_and_observation(&self) -> Result<(Content<'a>, Observation)> {
+        self.agent().observation_beside(|| Content::of(self))
     }
 
-    /// `None` if another run has changed the master since the survey.
-    fn try_to_publish(&self, content: &Content, survey: Survey, occasion: Occasion) -> Result<Option<Synced<'a>>> {
+    /// `None` if another run has changed the master since it was observed.
+    fn try_to_publish(
+        &self,
+        content: &Content,
+        observation: Observation,
+        occasion: Occasion,
+    ) -> Result<Option<Synced<'a>>> {
         let _stage = Stage::start("publishing to the Salt master");
-        let identity = self.identify(&survey)?;
+        let identity = self.identify(&observation)?;
         let work = match occasion {
             Occasion::Step(work) => Some(work),
             _ => None,
         };
-        let mut keys = self.plan_keys(&survey, &identity, work)?;
+        let mut keys = self.plan_keys(&observation, &identity, work)?;
         if let Err(refusal) = self.ask_before_deleting(&keys) {
             if matches!(occasion, Occasion::Command) {
                 return Err(refusal);
             }
             keys.keep_old_keys(&error!("an earlier machine's key is in its way"; "run this again with --yes"));
         }
-        if !survey.is_wired {
+        if !observation.is_wired {
             self.agent().wire("wire")?;
         }
         for host in &keys.forget_master {
-            minion::forget_master(self.runner, host).map_err(|error| error.at(&host.name))?;
+            minion::forget_master(self.context, host).map_err(|error| error.at(&host.name))?;
         }
 
-        let release = content.release(&identity, &survey, &keys.withheld, Purpose::Publish)?;
-        let published = survey.manifest_of(&identity.name);
+        let release = content.release(&identity, &observation, &keys.withheld, Purpose::Publish)?;
+        let published = observation.manifest_of(&identity.name);
         let is_withdrawn = self.minions.is_empty() && keys.record.keys.is_empty();
         let has_published = !is_withdrawn && published != Some(&release.manifest);
         let (listing, files) = if has_published {
-            release.to_send(&survey)
+            release.to_send(&observation)
         } else {
             (Value::Null, Vec::new())
         };
-        if let Some(arguments) = change(&identity, &survey, &keys, listing, is_withdrawn)? {
+        if let Some(arguments) = change(&identity, &observation, &keys, listing, is_withdrawn)? {
             let request = Request {
                 files,
                 ..Request::new("publish", arguments)
@@ -207,7 +212,7 @@ impl<'a> Master<'a> {
             has_published: has_published && !published.is_some_and(|it| it.serves_same_as(&release.manifest)),
             manifest: release.manifest,
             keys,
-            survey,
+            observation,
         };
         self.tell_what_changed(&synced);
         self.restart_minions(&synced.keys);
@@ -238,14 +243,14 @@ impl<'a> Master<'a> {
             return Ok(());
         }
         let question = format!("For {}, this deletes\n{}\nDelete them?", self.label(), lines.join("\n"));
-        self.runner.confirm_deletion(&question, &hosts)
+        self.context.confirm_deletion(&question, &hosts)
     }
 
     fn restart_minions(&self, keys: &KeyPlan) {
         in_parallel(
             &keys.restart,
-            self.runner.parallelism.hosts(),
-            |host| match minion::restart(self.runner, host) {
+            self.context.parallelism.hosts(),
+            |host| match minion::restart(self.context, host) {
                 Ok(()) => log::info!(
                     "restarted the minion on {}, which the master had turned away",
                     host.name
@@ -260,7 +265,7 @@ impl<'a> Master<'a> {
 
     fn tell_what_changed(&self, synced: &Synced) {
         let keys = &synced.keys;
-        let earlier = synced.survey.manifest_of(&synced.fleet);
+        let earlier = synced.observation.manifest_of(&synced.fleet);
         if synced.has_published {
             let minions = count(self.minions.len() - keys.withheld.len(), "minion");
             log::info!(
@@ -289,23 +294,23 @@ impl<'a> Master<'a> {
     /// Has the minions whose pillars changed fetch them, and says if the master must be restarted. Returns what is
     /// wrong with each minion that could not join or fetch.
     fn refresh(&self, synced: &Synced) -> Result<Vec<(String, String)>> {
-        let of_keys = synced.keys.faults.iter();
-        let mut faults = Vec::from_iter(of_keys.map(|(name, fault)| ((*name).to_owned(), fault.to_string())));
-        if !synced.survey.is_running {
+        let of_keys = synced.keys.errors.iter();
+        let mut errors = Vec::from_iter(of_keys.map(|(name, error)| ((*name).to_owned(), error.to_string())));
+        if !synced.observation.is_running {
             log::info!(
                 "{} is not running; its minions get their pillars when it starts",
                 self.label()
             );
-            return Ok(faults);
+            return Ok(errors);
         }
         if self.minions.is_empty() {
-            return Ok(faults);
+            return Ok(errors);
         }
         let mut patience = BTreeMap::new();
         for host in self.minions.iter().filter(|host| synced.has_key(&host.name)) {
             let is_new = synced.keys.accept.contains_key(&*host.name);
             let time = if is_new { TIME_TO_JOIN } else { TIME_TO_ANSWER };
-            patience.insert(&*host.name, time.min(self.runner.wait).as_secs_f64());
+            patience.insert(&*host.name, time.min(self.context.wait).as_secs_f64());
         }
         let arguments = json!({"fleet": synced.fleet, "patience": patience, "uses_masters_states": true});
         let answer: Refreshed = self.agent().ask(Request::new("refresh", arguments))?;
@@ -321,8 +326,8 @@ impl<'a> Master<'a> {
         if let Some(reason) = answer.restart {
             log::warn!("{}", self.needs_restart(&reason));
         }
-        faults.extend(answer.faults);
-        Ok(faults)
+        errors.extend(answer.errors);
+        Ok(errors)
     }
 
     pub(super) fn needs_restart(&self, reason: &str) -> Error {
@@ -333,21 +338,21 @@ impl<'a> Master<'a> {
 impl Synced<'_> {
     /// Whether the master now has the minion's own key.
     pub fn has_key(&self, name: &str) -> bool {
-        let is_new = self.keys.accept.contains_key(name) && !self.keys.faults.contains_key(name);
-        is_new || self.keys.keeps_key_of(name, &self.survey)
+        let is_new = self.keys.accept.contains_key(name) && !self.keys.errors.contains_key(name);
+        is_new || self.keys.keeps_key_of(name, &self.observation)
     }
 }
 
 /// The agent's arguments, or `None` if the master is as it should be.
 fn change(
     identity: &Identity,
-    survey: &Survey,
+    observation: &Observation,
     keys: &KeyPlan,
     release: Value,
     is_withdrawn: bool,
 ) -> Result<Option<Value>> {
     let mut withdraw = Vec::from_iter(&identity.former_name);
-    if is_withdrawn && survey.fleets.contains_key(&identity.name) {
+    if is_withdrawn && observation.fleets.contains_key(&identity.name) {
         withdraw.push(&identity.name);
     }
     let has_new_record = !is_withdrawn && (keys.record != keys.earlier_record || identity.former_name.is_some());
@@ -358,7 +363,7 @@ fn change(
     let accept: BTreeMap<&str, &str> = keys.accept.iter().map(|(&name, key)| (name, &*key.text)).collect();
     Ok(Some(json!({
         "fleet": identity.name,
-        "revision": survey.revision,
+        "revision": observation.revision,
         "release": release,
         "managed_keys": has_new_record.then(|| serde_json::to_string(&keys.record)).transpose()?,
         "withdraw": withdraw,

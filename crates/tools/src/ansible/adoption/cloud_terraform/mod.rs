@@ -14,7 +14,7 @@ use tfleet_config::tfcode;
 use tfleet_config::tfcode::BackendBlock;
 use tfleet_inventory::declare::cloud::MachineTypes;
 
-use crate::tool::survey::{Adoption, FoundSource, Survey, as_setting, environment_of};
+use crate::tool::repository::{Adoption, FoundSource, Repository, as_setting, environment_of};
 
 const COLLECTION: &str = "cloud.terraform.";
 /// They change nothing that the hosts get, or are read with another key.
@@ -38,10 +38,10 @@ pub fn is_its_file(file: &Path) -> bool {
 }
 
 /// `dir` is where Ansible runs, which the file's own paths start from.
-pub fn carry_over(survey: &Survey, dir: &Path, file: &Path, adoption: &mut Adoption) -> Result<()> {
-    let config = read(&survey.root.join(file))?;
+pub fn carry_over(repository: &Repository, dir: &Path, file: &Path, adoption: &mut Adoption) -> Result<()> {
+    let config = read(&repository.root.join(file))?;
     let mut carrier = Carrier {
-        survey,
+        repository,
         dir,
         file,
         adoption,
@@ -59,7 +59,7 @@ pub fn carry_over(survey: &Survey, dir: &Path, file: &Path, adoption: &mut Adopt
 }
 
 struct Carrier<'a> {
-    survey: &'a Survey<'a>,
+    repository: &'a Repository<'a>,
     dir: &'a Path,
     file: &'a Path,
     adoption: &'a mut Adoption,
@@ -71,11 +71,12 @@ impl Carrier<'_> {
     }
 
     fn path(&self, text: &str) -> PathBuf {
-        self.survey.way_to(&self.dir.join(env::expand_home(Path::new(text))))
+        self.repository
+            .way_to(&self.dir.join(env::expand_home(Path::new(text))))
     }
 
     fn add_source(&mut self, from: String) {
-        let environments = &self.survey.environments;
+        let environments = &self.repository.environments;
         let environment =
             environment_of(self.file, environments).or_else(|| environment_of(Path::new(&from), environments));
         self.adoption.sources.push(FoundSource {
@@ -92,9 +93,9 @@ impl Carrier<'_> {
                 .as_str()
                 .filter(|file| !file.is_empty())
                 .unwrap_or("");
-            let from = self.survey.way_to(&self.path(project).join(state));
+            let from = self.repository.way_to(&self.path(project).join(state));
             // The folder's own state is better read through the folder, which `up` can then change.
-            let is_folders_own = state == "terraform.tfstate" && self.survey.modules.contains(&self.path(project));
+            let is_folders_own = state == "terraform.tfstate" && self.repository.modules.contains(&self.path(project));
             self.add_source(as_setting(&if is_folders_own { self.path(project) } else { from }));
         }
     }
@@ -103,7 +104,10 @@ impl Carrier<'_> {
         let kind = config["backend_type"].as_str().unwrap_or_default().to_lowercase();
         let mut settings = json!({});
         for file in json::strings_in(&config["backend_config_files"]) {
-            json::merge(&mut settings, tfcode::read(&self.survey.root.join(self.path(file)))?);
+            json::merge(
+                &mut settings,
+                tfcode::read(&self.repository.root.join(self.path(file)))?,
+            );
         }
         json::merge(
             &mut settings,
@@ -114,7 +118,7 @@ impl Carrier<'_> {
         if kind == "local" {
             let state = self.path(&block.text("path").unwrap_or_default());
             let folder = self
-                .survey
+                .repository
                 .modules
                 .iter()
                 .find(|module| module.join("terraform.tfstate") == state);
@@ -150,15 +154,15 @@ impl Carrier<'_> {
 
     /// The folder whose state that is. What its own block lacks becomes `backend_config`.
     fn module_with(&mut self, block: &BackendBlock) -> Option<PathBuf> {
-        let own_block = |module: &PathBuf| BackendBlock::written(&self.survey.root.join(module)).ok().flatten();
+        let own_block = |module: &PathBuf| BackendBlock::written(&self.repository.root.join(module)).ok().flatten();
         let modules = self
-            .survey
+            .repository
             .modules
             .iter()
             .filter_map(|module| Some((module, own_block(module)?)));
         let mut fitting: Vec<_> = modules.filter(|(_, own)| !own.contradicts(block)).collect();
-        if let Some(name) = environment_of(self.file, &self.survey.environments).filter(|_| fitting.len() > 1) {
-            fitting.retain(|(module, _)| environment_of(module, &self.survey.environments) == Some(name));
+        if let Some(name) = environment_of(self.file, &self.repository.environments).filter(|_| fitting.len() > 1) {
+            fitting.retain(|(module, _)| environment_of(module, &self.repository.environments) == Some(name));
         }
         let [(module, own)] = &fitting[..] else { return None };
         let lacking = block
@@ -168,7 +172,7 @@ impl Carrier<'_> {
         let lacking: Vec<String> = lacking
             .map(|(key, value)| format!("{key}={}", json::unquoted(value)))
             .collect();
-        if !lacking.is_empty() && self.survey.environments.is_empty() {
+        if !lacking.is_empty() && self.repository.environments.is_empty() {
             self.adoption.settings["terraform"]["backend_config"] = json!(lacking);
         }
         Some((*module).clone())

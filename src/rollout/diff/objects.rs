@@ -13,9 +13,9 @@ use tfleet_inventory::load::planned::Planned;
 use tfleet_model::ResourceAddress;
 use tfleet_model::fleet::{Field, Host};
 use tfleet_model::plan::{Cause, Plan, ResourceChange};
-use tfleet_tools::tool::forecast::{Difference, Effect, Kind};
+use tfleet_tools::tool::diff::{ChangeKind, Difference, Kind};
 
-use super::clues;
+use super::fallback;
 
 #[derive(Default)]
 pub struct HostObjects<'a> {
@@ -47,7 +47,7 @@ impl<'a> ObjectsByHost<'a> {
             objects.add_origins(host, own_source, &index.by_stored_address);
             if let Some(new) = after.loaded.fleet.hosts.get(&host.name) {
                 objects.stays = true;
-                let is_known = !after.doubts_of(new).fields.contains(Field::Address.name());
+                let is_known = !after.unknowns_of(new).fields.contains(Field::Address.name());
                 objects.has_same_address = is_known && host.endpoint() == new.endpoint();
                 objects.next_address = new.text(Field::Address).filter(|_| is_known);
             }
@@ -56,7 +56,7 @@ impl<'a> ObjectsByHost<'a> {
             }
             by_host.insert(&*host.name, objects);
         }
-        clues::add_missed_machines(&mut by_host, plan, &types)?;
+        fallback::add_missed_machines(&mut by_host, plan, &types)?;
         prefer_own_objects(&mut by_host);
         for host in after.loaded.fleet.hosts.values() {
             if !before.fleet.has_host(&host.name) {
@@ -207,28 +207,28 @@ impl<'a> HostObjects<'a> {
         let mut differences = Vec::new();
         for object in self.lost().chain(self.replaced_declarations()) {
             differences.push(if object.change.is_replacement() {
-                about(object, Effect::Changed).because(format!("is replaced, since {}", cause_of(object)))
+                about(object, ChangeKind::Changed).because(format!("is replaced, since {}", cause_of(object)))
             } else {
-                about(object, Effect::Removed).because("is destroyed")
+                about(object, ChangeKind::Removed).because("is destroyed")
             });
         }
         for object in self.vanished() {
-            differences.push(about(object, Effect::Changed).because("does not exist, and is made"));
+            differences.push(about(object, ChangeKind::Changed).because("does not exist, and is made"));
         }
         for object in self.known_machines.iter().filter(|it| it.change.updates()) {
             let reason = match quoted(object.change.changed_attributes()).as_str() {
                 "" => "is updated in place".to_owned(),
                 attributes => format!("is updated in place: {attributes}"),
             };
-            differences.push(about(object, Effect::Changed).because(reason));
+            differences.push(about(object, ChangeKind::Changed).because(reason));
         }
         for object in self.machine.iter().chain(&self.declarations).filter(|_| !self.stays) {
             if object.change.is_only_forgotten() {
-                differences.push(about(object, Effect::Removed).because("leaves the state, and is not destroyed"));
+                differences.push(about(object, ChangeKind::Removed).because("leaves the state, and is not destroyed"));
             } else if object.change.imports() {
-                differences.push(about(object, Effect::Added).because("is imported"));
+                differences.push(about(object, ChangeKind::Added).because("is imported"));
             } else if let Some(previous) = &object.previous_address {
-                differences.push(about(object, Effect::Changed).because(format!("is moved from {previous}")));
+                differences.push(about(object, ChangeKind::Changed).because(format!("is moved from {previous}")));
             }
         }
         differences

@@ -11,11 +11,11 @@ use tfleet_inventory::declare::cloud::MachineTypes;
 use tfleet_inventory::declare::schema::{Role, Subject};
 use tfleet_inventory::declare::{OUTPUT, cloud, schema};
 use tfleet_model::plan::{Plan, ResourceChange, ValueChange};
-use tfleet_tools::tool::forecast::{Forecast, HostAction, HostForecast};
+use tfleet_tools::tool::diff::{FleetDiff, HostAction, HostDiff};
 
 /// What a plan does to the declarations of one name, of which there may be several.
 #[derive(Default)]
-struct HostDiff {
+struct NameDiff {
     exists_before: bool,
     exists_after: bool,
     is_changed: bool,
@@ -24,7 +24,7 @@ struct HostDiff {
     is_forgotten: bool,
 }
 
-impl HostDiff {
+impl NameDiff {
     fn action(&self) -> Option<HostAction> {
         if !self.exists_before {
             Some(HostAction::Create)
@@ -40,15 +40,15 @@ impl HostDiff {
     }
 }
 
-type HostDiffs = BTreeMap<String, HostDiff>;
+type NameDiffs = BTreeMap<String, NameDiff>;
 
-pub fn outline(project: &Project, plan: &Plan) -> Result<Forecast> {
+pub fn outline(project: &Project, plan: &Plan) -> Result<FleetDiff> {
     let output = plan.output_changes.get(OUTPUT);
     let declares_hosts = output.is_some() || plan.managed_changes().any(declares_host);
     let discovers = project.always_discovers() || !declares_hosts;
     let table = MachineTypes::new(&project.settings().discovery)?;
 
-    let mut diffs = HostDiffs::new();
+    let mut diffs = NameDiffs::new();
     for resource in plan.managed_changes() {
         if declares_host(resource) || (discovers && table.types.contains_key(&resource.kind)) {
             add_resource(&mut diffs, resource, &table);
@@ -58,18 +58,18 @@ pub fn outline(project: &Project, plan: &Plan) -> Result<Forecast> {
         add_output(&mut diffs, output);
     }
 
-    let mut forecast = Forecast {
+    let mut outline = FleetDiff {
         terraform: super::totals(plan),
-        ..Forecast::default()
+        ..FleetDiff::default()
     };
     for (name, diff) in diffs {
         if let Some(action) = diff.action() {
-            let mut host = HostForecast::new(action);
+            let mut host = HostDiff::new(action);
             host.loses_machine &= !diff.is_forgotten;
-            forecast.hosts.insert(name, host);
+            outline.hosts.insert(name, host);
         }
     }
-    Ok(forecast)
+    Ok(outline)
 }
 
 fn declares_host(resource: &ResourceChange) -> bool {
@@ -77,7 +77,7 @@ fn declares_host(resource: &ResourceChange) -> bool {
 }
 
 /// A resource may give one name before the plan and another after it.
-fn add_resource(diffs: &mut HostDiffs, resource: &ResourceChange, table: &MachineTypes) {
+fn add_resource(diffs: &mut NameDiffs, resource: &ResourceChange, table: &MachineTypes) {
     let change = &resource.change;
     if !change.before.is_null() {
         let diff = diffs.entry(name_of(resource, &change.before, table)).or_default();
@@ -93,7 +93,7 @@ fn add_resource(diffs: &mut HostDiffs, resource: &ResourceChange, table: &Machin
     }
 }
 
-fn add_output(diffs: &mut HostDiffs, output: &ValueChange) {
+fn add_output(diffs: &mut NameDiffs, output: &ValueChange) {
     let old = &output.before["hosts"];
     let new = &output.after["hosts"];
     let unknown = &output.after_unknown["hosts"];
@@ -124,7 +124,7 @@ mod tests {
     use super::*;
 
     fn actions(output: Value) -> Vec<(String, Option<HostAction>)> {
-        let mut diffs = HostDiffs::new();
+        let mut diffs = NameDiffs::new();
         add_output(&mut diffs, &serde_json::from_value(output).unwrap());
         diffs.into_iter().map(|(name, diff)| (name, diff.action())).collect()
     }

@@ -18,20 +18,21 @@ use tfleet_model::fleet::{Export, Host, unknown};
 const TIME_FOR_A_DIFF: Duration = Duration::from_secs(2);
 
 #[derive(Default, Serialize)]
-pub struct Forecast {
+pub struct FleetDiff {
     /// Without those that nothing happens to.
-    pub hosts: BTreeMap<String, HostForecast>,
+    pub hosts: BTreeMap<String, HostDiff>,
     pub terraform: Totals,
-    /// What the forecast cannot show, and why.
+    /// What the diff cannot show, and why.
     pub notes: Vec<String>,
     /// What would make a step fail.
-    pub faults: Vec<String>,
+    #[serde(rename = "faults")]
+    pub errors: Vec<String>,
     /// The apply may bring or take hosts that are not named here. A note says why.
     #[serde(skip)]
     pub may_lack_hosts: bool,
 }
 
-impl Forecast {
+impl FleetDiff {
     pub fn with_action(&self, action: HostAction) -> impl Iterator<Item = &str> {
         let hosts = self.hosts.iter().filter(move |(_, host)| host.action == action);
         hosts.map(|(name, _)| name.as_str())
@@ -65,7 +66,7 @@ pub struct Totals {
 }
 
 #[derive(Serialize)]
-pub struct HostForecast {
+pub struct HostDiff {
     pub action: HostAction,
     pub changes: Vec<Difference>,
     pub before_destroy: Vec<String>,
@@ -78,7 +79,7 @@ pub struct HostForecast {
     pub loses_machine: bool,
 }
 
-impl HostForecast {
+impl HostDiff {
     pub fn new(action: HostAction) -> Self {
         Self {
             action,
@@ -128,7 +129,7 @@ pub struct Difference {
     pub kind: Kind,
     /// `None` for further ones of its kind, which only the apply can name.
     pub name: Option<String>,
-    pub change: Effect,
+    pub change: ChangeKind,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -169,7 +170,7 @@ pub enum Kind {
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Effect {
+pub enum ChangeKind {
     Added,
     Removed,
     Changed,
@@ -177,7 +178,7 @@ pub enum Effect {
     Unknown,
 }
 
-impl Effect {
+impl ChangeKind {
     /// `None` if the two are the same.
     pub fn between<T: PartialEq>(before: Option<T>, after: Option<T>) -> Option<Self> {
         match (before, after) {
@@ -189,7 +190,7 @@ impl Effect {
 }
 
 impl Difference {
-    pub fn new(kind: Kind, name: Option<&str>, change: Effect) -> Self {
+    pub fn new(kind: Kind, name: Option<&str>, change: ChangeKind) -> Self {
         Self {
             kind,
             name: name.map(str::to_owned),
@@ -260,17 +261,17 @@ pub struct Comparison<'a> {
     pub hosts_before: Vec<&'a Host>,
     pub hosts_after: Vec<&'a Host>,
     /// What the plan does to the hosts themselves.
-    pub forecast: &'a Forecast,
+    pub diff: &'a FleetDiff,
     /// A copy of the project folder with the code to take for the fleet as it is.
     pub earlier_code: Option<&'a Path>,
 }
 
 /// What a tool would do differently.
 #[derive(Default)]
-pub struct ToolForecast {
+pub struct ToolDiff {
     pub changes: BTreeMap<String, Vec<Difference>>,
     /// Those that come or go. One that changes is here in both forms.
     pub exports: Vec<Export>,
     pub notes: Vec<String>,
-    pub faults: Vec<String>,
+    pub errors: Vec<String>,
 }

@@ -19,7 +19,7 @@ pub struct SavedPlan {
     pub bytes: Vec<u8>,
 }
 
-pub struct Planner<'a> {
+pub struct TerraformCli<'a> {
     pub driver: &'a Driver,
     /// It is made for each call, and removed after it.
     pub folder: PathBuf,
@@ -33,7 +33,7 @@ pub struct PlanRequest<'a> {
     pub shown: Shown,
 }
 
-impl Planner<'_> {
+impl TerraformCli<'_> {
     pub fn make(&self, request: PlanRequest) -> Result<SavedPlan> {
         self.in_scratch(|scratch| {
             let mut arguments = request.arguments.to_vec();
@@ -66,7 +66,7 @@ impl Planner<'_> {
             return Ok(());
         }
         let shown = if saved.plan.is_empty() {
-            Shown::OnlyFaults
+            Shown::OnlyErrors
         } else {
             Shown::All
         };

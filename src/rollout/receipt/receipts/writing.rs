@@ -11,8 +11,8 @@ use tfleet_model::fleet::Host;
 use tfleet_tools::tool::events::Outcome;
 use tfleet_tools::tool::notifications;
 
-use super::Ledger;
-use crate::rollout::receipt::format::{Attempt, Configured, Inputs, Progress, Receipt};
+use super::Receipts;
+use crate::rollout::receipt::format::{Attempt, AttemptStatus, Configured, Inputs, Receipt};
 use crate::rollout::receipt::keys;
 use crate::rollout::receipt::on_host::{Delivery, Found, Written};
 
@@ -30,27 +30,27 @@ pub enum Verdict {
     },
     /// It was current, and some of its steps have run again.
     AsBefore,
-    Stopped(Progress),
+    Stopped(AttemptStatus),
 }
 
-impl Ledger<'_> {
+impl Receipts<'_> {
     /// Brings the local record up to what other clones have done.
-    pub fn copy_answers(&mut self, hosts: &[&Host]) {
+    pub fn cache_answers(&mut self, hosts: &[&Host]) {
         for host in hosts {
             let answer = self.answer(host);
             if let Found::Receipt(receipt) = &answer.found
                 && self.newest_receipt(host, &answer).as_ref() == Some(&**receipt)
                 && receipt.machine.difference(&self.machine(host, &answer)).is_none()
-                && self.journal.taken_up_at(host) <= receipt.time()
+                && self.cache.taken_up_at(host) <= receipt.time()
             {
-                self.journal.keep(host, Receipt::clone(receipt), true);
+                self.cache.keep(host, Receipt::clone(receipt), true);
             }
         }
     }
 
     /// Hands the tools the notifications that the last run left on each host, whichever clone that was.
     fn restore_notifications(&self, hosts: &[&Host]) -> Result<()> {
-        let project = self.runner.project;
+        let project = self.context.project;
         for host in hosts {
             let mut notified = Vec::new();
             if let Some(attempt) = self.receipt_of_this_machine(host).and_then(|receipt| receipt.attempt) {
@@ -65,7 +65,7 @@ impl Ledger<'_> {
     }
 
     /// Marks the hosts as unfinished before work on them starts. One whose old receipt stays in place fails.
-    pub fn withdraw(&mut self, hosts: &[&Host], progress: &Progress) -> Result<Vec<Outcome>> {
+    pub fn withdraw(&mut self, hosts: &[&Host], progress: &AttemptStatus) -> Result<Vec<Outcome>> {
         let _stage = Stage::start("withdrawing the receipts");
         self.restore_notifications(hosts)?;
         let marks: Vec<(&Host, Receipt)> = hosts
@@ -73,14 +73,14 @@ impl Ledger<'_> {
             .map(|&host| (host, self.stopped(host, progress.clone())))
             .collect();
         for (host, mark) in &marks {
-            self.journal.keep(host, mark.clone(), false);
+            self.cache.keep(host, mark.clone(), false);
         }
-        self.journal.save()?;
+        self.cache.save()?;
         let mut failures = Vec::new();
         for (host, written) in self.deliver(marks, false) {
-            if let Err(fault) = written {
-                let error = error!("its receipt could not be withdrawn, so no step ran: {fault}");
-                failures.push(self.runner.outcome(&host.name, STEP, Err(error)));
+            if let Err(cause) = written {
+                let error = error!("its receipt could not be withdrawn, so no step ran: {cause}");
+                failures.push(self.context.outcome(&host.name, STEP, Err(error)));
             }
         }
         Ok(failures)
@@ -96,13 +96,13 @@ impl Ledger<'_> {
         let mut overtaken = Vec::new();
         let mut failures = Vec::new();
         for (host, written) in self.deliver(receipts, true) {
-            let has_passed = !self.journal.is_unfinished(host);
-            let fault = match written {
+            let has_passed = !self.cache.is_unfinished(host);
+            let cause = match written {
                 Ok(Some(Written::TakenByAnother)) => {
-                    let progress = Progress::Failed { step: STEP.to_owned() };
+                    let progress = AttemptStatus::Failed { step: STEP.to_owned() };
                     overtaken.push((host, self.stopped(host, progress)));
                     let error = error!("another run worked on it at the same time"; "configure it once more");
-                    failures.push(self.runner.outcome(&host.name, STEP, Err(error)));
+                    failures.push(self.context.outcome(&host.name, STEP, Err(error)));
                     continue;
                 }
                 Ok(Some(Written::Removed(reason))) => reason,
@@ -110,15 +110,15 @@ impl Ledger<'_> {
                 Err(error) => error.to_string(),
             };
             if has_passed {
-                let fault = self.runner.redactor().text(&fault);
+                let cause = self.context.redactor().text(&cause);
                 log::warn!(
-                    "{} could not take its receipt, so only this clone knows that it is done: {fault}",
+                    "{} could not take its receipt, so only this clone knows that it is done: {cause}",
                     host.name
                 );
             }
         }
         self.deliver(overtaken, false);
-        self.journal.save()?;
+        self.cache.save()?;
         Ok(failures)
     }
 
@@ -128,20 +128,20 @@ impl Ledger<'_> {
         receipts: Vec<(&'h Host, Receipt)>,
         follows_own_mark: bool,
     ) -> Vec<(&'h Host, Result<Option<Written>>)> {
-        let written = in_parallel(&receipts, self.runner.parallelism.hosts(), |(host, receipt)| {
+        let written = in_parallel(&receipts, self.context.parallelism.hosts(), |(host, receipt)| {
             if self.answer(host).found == Found::NoPlace {
                 return Ok(None);
             }
             let has_failed = matches!(
                 &receipt.attempt,
                 Some(Attempt {
-                    progress: Progress::Failed { .. },
+                    progress: AttemptStatus::Failed { .. },
                     ..
                 })
             );
             let delivery = Delivery {
                 host,
-                name: keys::file_name(self.runner.loaded, host),
+                name: keys::file_name(self.context.loaded, host),
                 receipt: receipt.clone(),
                 run: &self.run,
                 follows_own_mark: follows_own_mark && !has_failed,
@@ -151,7 +151,7 @@ impl Ledger<'_> {
                     TIME_TO_WRITE
                 },
             };
-            delivery.write(self.runner).map(Some)
+            delivery.write(self.context).map(Some)
         });
         let mut delivered = Vec::new();
         for ((host, receipt), written) in receipts.into_iter().zip(written) {
@@ -159,7 +159,7 @@ impl Ledger<'_> {
             if is_on_host && let Some(answer) = lock(&self.answers).get_mut(&*host.name) {
                 answer.found = Found::Receipt(receipt.clone().into());
             }
-            self.journal.keep(host, receipt, is_on_host);
+            self.cache.keep(host, receipt, is_on_host);
             delivered.push((host, written));
         }
         delivered
@@ -183,7 +183,7 @@ impl Ledger<'_> {
         }
     }
 
-    fn stopped(&self, host: &Host, progress: Progress) -> Receipt {
+    fn stopped(&self, host: &Host, progress: AttemptStatus) -> Receipt {
         Receipt {
             machine: self.machine(host, &self.answer(host)),
             configured: self.last_configured(host),
@@ -192,7 +192,7 @@ impl Ledger<'_> {
                 by: self.operator.clone(),
                 run: self.run.clone(),
                 progress,
-                notified: notifications::read(self.runner.project, host),
+                notified: notifications::read(self.context.project, host),
             }),
         }
     }

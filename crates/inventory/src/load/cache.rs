@@ -1,4 +1,4 @@
-//! The last good copy of a remote state, or the copy of a large local one: a line with the checksum of the content and
+//! The cached state of a remote state, or the cache of a large local one: a line with the checksum of the content and
 //! a JSON header, then the content.
 //!
 //! The file's modification time is when the backend last vouched for it.
@@ -23,7 +23,7 @@ use super::source::OpenSource;
 use crate::load::encryption;
 
 #[derive(Default, Deserialize, Serialize)]
-pub struct CopyHeader {
+pub struct CacheHeader {
     pub revision: Option<String>,
     /// A fingerprint of the settings that chose what was kept, or which workspaces were listed.
     pub selection: String,
@@ -36,9 +36,9 @@ pub struct CopyHeader {
     pub size: usize,
 }
 
-impl Record for CopyHeader {}
+impl Record for CacheHeader {}
 
-impl CopyHeader {
+impl CacheHeader {
     fn first_line(&self, content: &[u8]) -> Result<String> {
         Ok(format!(
             "{} {}\n",
@@ -47,33 +47,33 @@ impl CopyHeader {
         ))
     }
 
-    /// A copy lacks the resources that would show each host's machine.
+    /// A cache lacks the resources that would show each host's machine.
     pub fn identify<'a>(&'a self, wanted: Identify<'a>) -> Identify<'a> {
         match (wanted, &self.identities) {
-            (Identify::FromState, Some(identities)) => Identify::FromCopy(identities),
+            (Identify::FromState, Some(identities)) => Identify::FromCache(identities),
             (wanted, _) => wanted,
         }
     }
 }
 
-pub struct StateCopy {
-    pub header: CopyHeader,
+pub struct CachedState {
+    pub header: CacheHeader,
     pub content: Vec<u8>,
     pub age: Duration,
 }
 
-/// Where one copy is kept.
-pub struct CopyFile<'a> {
+/// Where one cache is kept.
+pub struct CacheFile<'a> {
     project: &'a Project,
     name: String,
     /// A state that the service encrypts with the customer's key is encrypted with it here too.
     key: Option<&'a SecretSlice<u8>>,
 }
 
-impl<'a> CopyFile<'a> {
-    /// `None` if the source has no copies.
+impl<'a> CacheFile<'a> {
+    /// `None` if the source has no caches.
     pub fn of_state(source: &'a OpenSource, workspace: &str) -> Result<Option<Self>> {
-        let Some(location) = source.copy_name()? else {
+        let Some(location) = source.cache_name()? else {
             return Ok(None);
         };
         let name = format!("copies/{}", digest::fingerprint(format!("{location}\n{workspace}")));
@@ -94,7 +94,7 @@ impl<'a> CopyFile<'a> {
         }
     }
 
-    /// The copy of the list of workspaces, which is kept under the empty name and never encrypted.
+    /// The cache of the list of workspaces, which is kept under the empty name and never encrypted.
     pub fn of_workspaces(source: &'a OpenSource) -> Result<Option<Self>> {
         Ok(Self::of_state(source, "")?.map(|file| Self { key: None, ..file }))
     }
@@ -103,7 +103,7 @@ impl<'a> CopyFile<'a> {
         self.project.private(&self.name)
     }
 
-    /// From the start of the header alone, whose identities may be large. `None` if there is no copy, or it is damaged.
+    /// From the start of the header alone, whose identities may be large. `None` if there is no cache, or it is damaged.
     pub fn revision(&self) -> Option<String> {
         const START_BYTES: u64 = 1024;
         let mut start = Vec::new();
@@ -113,27 +113,27 @@ impl<'a> CopyFile<'a> {
         JsonReader::new(start.split_once(' ')?.1).find("revision").ok()
     }
 
-    pub fn load(&self) -> Result<Option<StateCopy>> {
+    pub fn load(&self) -> Result<Option<CachedState>> {
         let path = self.path();
         let Ok(modified) = path.metadata().and_then(|metadata| metadata.modified()) else {
             return Ok(None);
         };
         let bytes = files::read(&path, limits::STATE_BYTES)?;
         let (header, content) = self.parse(bytes).at(path.display())?;
-        Ok(Some(StateCopy {
+        Ok(Some(CachedState {
             header,
             content,
             age: modified.elapsed().unwrap_or_default(),
         }))
     }
 
-    fn parse(&self, mut bytes: Vec<u8>) -> Result<(CopyHeader, Vec<u8>)> {
+    fn parse(&self, mut bytes: Vec<u8>) -> Result<(CacheHeader, Vec<u8>)> {
         let end_of_line = memchr::memchr(b'\n', &bytes).ok_or_else(damaged)?;
         let line = Vec::from_iter(bytes.drain(..=end_of_line));
         let mut content = bytes;
-        let line = str::from_utf8(&line).map_err(|fault| damaged().caused_by(fault))?;
+        let line = str::from_utf8(&line).map_err(|error| damaged().caused_by(error))?;
         let (checksum, header) = line.split_once(' ').ok_or_else(damaged)?;
-        let header = CopyHeader::parse(header)?;
+        let header = CacheHeader::parse(header)?;
         if checksum != digest::fingerprint(&content) {
             return Err(damaged());
         }
@@ -143,7 +143,7 @@ impl<'a> CopyFile<'a> {
         Ok((header, content))
     }
 
-    pub fn save(&self, header: &CopyHeader, mut content: Vec<u8>) -> Result<()> {
+    pub fn save(&self, header: &CacheHeader, mut content: Vec<u8>) -> Result<()> {
         if let Some(key) = self.key {
             content = encryption::seal(key, content).ok_or_else(|| error!("the customer's key is not an AES key"))?;
         }
@@ -151,13 +151,13 @@ impl<'a> CopyFile<'a> {
         bytes.extend(content);
         let path = self.project.private_for_writing(&self.name)?;
         files::write(&path, &bytes, FileMode::Private)?;
-        log::trace!("kept a copy in {}", path.display());
+        log::trace!("kept a cache in {}", path.display());
         self.confirm()
     }
 
     /// The same for a cache that is only for speed, and so does not wait for the disk. The checksum shows a reader that
     /// it is half written.
-    pub fn save_expendable(&self, header: &CopyHeader, content: &[u8]) -> Result<()> {
+    pub fn save_expendable(&self, header: &CacheHeader, content: &[u8]) -> Result<()> {
         let path = self.project.private_for_writing(&self.name)?;
         self.clear()?;
         let mut file = File::options()
@@ -167,7 +167,7 @@ impl<'a> CopyFile<'a> {
             .open(&path)?;
         file.write_all(header.first_line(content)?.as_bytes())?;
         file.write_all(content)?;
-        log::trace!("kept a copy in {}", path.display());
+        log::trace!("kept a cache in {}", path.display());
         Ok(())
     }
 
@@ -195,5 +195,5 @@ impl<'a> CopyFile<'a> {
 }
 
 fn damaged() -> Error {
-    error!("the copy is damaged"; "a read while the backend is up replaces it")
+    error!("the cache is damaged"; "a read while the backend is up replaces it")
 }

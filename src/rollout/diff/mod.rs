@@ -1,7 +1,7 @@
 //! Compares the fleet as it is with the fleet as a plan will leave it. It contacts no host.
 
-mod clues;
 mod earlier_code;
+mod fallback;
 mod objects;
 mod outline;
 mod renames;
@@ -20,7 +20,7 @@ use tfleet_model::fleet::{Export, Host};
 use tfleet_model::plan::Plan;
 use tfleet_process as process;
 use tfleet_tools::tool::Tool;
-use tfleet_tools::tool::forecast::{Comparison, Difference, Effect, Forecast, HostAction, HostForecast, Kind, Totals};
+use tfleet_tools::tool::diff::{ChangeKind, Comparison, Difference, FleetDiff, HostAction, HostDiff, Kind, Totals};
 use tfleet_tools::toolset;
 
 pub use self::earlier_code::EarlierCode;
@@ -32,7 +32,7 @@ use super::steps::{Assignment, Steps};
 
 /// The fleet on either side of a plan.
 pub struct Fleets {
-    /// One that cannot be read must not stop the apply that would mend it.
+    /// One that cannot be read must not stop the apply that would fix it.
     pub before: Result<Loaded>,
     pub after: Planned,
 }
@@ -55,7 +55,7 @@ pub enum Tools {
     LeftOut,
 }
 
-pub struct Forecaster<'a> {
+pub struct Differ<'a> {
     pub project: &'a Project,
     pub steps: &'a Steps,
     pub plan: &'a Plan,
@@ -64,17 +64,17 @@ pub struct Forecaster<'a> {
     pub earlier_code: Option<&'a Path>,
 }
 
-impl Forecaster<'_> {
-    pub fn run(&self) -> Result<Forecast> {
+impl Differ<'_> {
+    pub fn run(&self) -> Result<FleetDiff> {
         let _stage = Stage::start("comparing the fleets");
         let after = &self.fleets.after;
         let before = match &self.fleets.before {
             Ok(before) => before,
             Err(error) => {
-                let mut forecast = outline(self.project, self.plan)?;
+                let mut diff = outline(self.project, self.plan)?;
                 let note = format!("only names are shown, since the fleet as it is cannot be read: {error}");
-                forecast.notes.push(note);
-                return Ok(forecast);
+                diff.notes.push(note);
+                return Ok(diff);
             }
         };
         let configure = if after.may_lack_hosts() {
@@ -84,27 +84,27 @@ impl Forecaster<'_> {
         };
         let targeted = self.steps.before_destroy.iter().chain(configure);
         step_targets::refuse_unknown_groups(self.project, targeted, &[before, &after.loaded])?;
-        let mut forecast = Forecast {
+        let mut diff = FleetDiff {
             terraform: totals(self.plan),
             notes: notes(after),
             may_lack_hosts: after.may_lack_hosts(),
-            ..Forecast::default()
+            ..FleetDiff::default()
         };
-        self.add_hosts(&mut forecast, before)?;
+        self.add_hosts(&mut diff, before)?;
         let steps = Assignment::of_each(&self.steps.configure, &after.loaded)?;
-        let changed_exports = self.ask_tools(&mut forecast, before, &steps)?;
-        ripple::add(&mut forecast, self.project, before, after, &steps, &changed_exports)?;
-        self.add_steps(&mut forecast, before, &steps)?;
+        let changed_exports = self.ask_tools(&mut diff, before, &steps)?;
+        ripple::add(&mut diff, self.project, before, after, &steps, &changed_exports)?;
+        self.add_steps(&mut diff, before, &steps)?;
         if let Some(earlier) = self.earlier_code {
             let notes = steps
                 .iter()
                 .filter_map(|it| earlier_code::note_on_edits(self.project, &after.loaded.fleet, it.step, earlier));
-            forecast.notes.extend(notes);
+            diff.notes.extend(notes);
         }
-        Ok(forecast)
+        Ok(diff)
     }
 
-    fn add_hosts(&self, forecast: &mut Forecast, before: &Loaded) -> Result<()> {
+    fn add_hosts(&self, diff: &mut FleetDiff, before: &Loaded) -> Result<()> {
         let after = &self.fleets.after;
         let objects = ObjectsByHost::of(self.project, self.plan, before, after)?;
         let comparer = values::Comparer::new(before, after);
@@ -121,7 +121,7 @@ impl Forecaster<'_> {
             let mut changes = own.differences();
             changes.extend(comparer.differences(old, new));
             let has_other_machine_id = changes.iter().any(|it| {
-                (it.kind, it.name.as_deref(), it.change) == (Kind::Field, Some("machine_id"), Effect::Changed)
+                (it.kind, it.name.as_deref(), it.change) == (Kind::Field, Some("machine_id"), ChangeKind::Changed)
             });
             let action = match (old, new) {
                 (None, _) => HostAction::Create,
@@ -130,7 +130,7 @@ impl Forecaster<'_> {
                 _ if changes.is_empty() => continue,
                 _ => HostAction::Change,
             };
-            let mut host = HostForecast::new(action);
+            let mut host = HostDiff::new(action);
             let gone = old.filter(|_| new.is_none());
             let new_name = gone.and_then(|it| new_names.of_machine(it, own));
             // A discovered machine may leave the fleet and keep running, as when `exclude` comes to match it.
@@ -144,17 +144,17 @@ impl Forecaster<'_> {
                 None => None,
             };
             if let (Some(gone), Some(reason)) = (gone, why_gone) {
-                let machine = Difference::new(Kind::Machine, Some(gone.origin.place()), Effect::Removed);
+                let machine = Difference::new(Kind::Machine, Some(gone.origin.place()), ChangeKind::Removed);
                 changes.insert(0, machine.because(reason));
             }
             host.changes = changes;
-            forecast.hosts.insert(name.to_owned(), host);
+            diff.hosts.insert(name.to_owned(), host);
         }
         Ok(())
     }
 
     /// Returns the exports that change.
-    fn ask_tools(&self, forecast: &mut Forecast, before: &Loaded, steps: &[Assignment]) -> Result<Vec<Export>> {
+    fn ask_tools(&self, diff: &mut FleetDiff, before: &Loaded, steps: &[Assignment]) -> Result<Vec<Export>> {
         let mut exports = Vec::new();
         if self.tools == Tools::LeftOut {
             return Ok(exports);
@@ -169,28 +169,27 @@ impl Forecaster<'_> {
                 after,
                 hosts_before: self.hosts_of(tool, before, &steps_before),
                 hosts_after: self.hosts_of(tool, &after.loaded, steps),
-                forecast,
+                diff,
                 earlier_code: self.earlier_code,
             };
-            let found = match collector.forecast(&comparison) {
+            let found = match collector.diff(&comparison) {
                 Err(error) if self.tools == Tools::IfTheyWork && !process::interrupted() => {
-                    forecast
-                        .notes
+                    diff.notes
                         .push(format!("what {} would do is not shown: {error}", tool.name));
                     continue;
                 }
                 found => found?,
             };
             for (name, changes) in found.changes {
-                let host = forecast
+                let host = diff
                     .hosts
                     .entry(name)
-                    .or_insert_with(|| HostForecast::new(HostAction::Reconfigure));
+                    .or_insert_with(|| HostDiff::new(HostAction::Reconfigure));
                 host.changes.extend(changes);
             }
             exports.extend(found.exports);
-            forecast.notes.extend(found.notes);
-            forecast.faults.extend(found.faults);
+            diff.notes.extend(found.notes);
+            diff.errors.extend(found.errors);
         }
         Ok(exports)
     }
@@ -204,10 +203,10 @@ impl Forecaster<'_> {
         hosts
     }
 
-    fn add_steps(&self, forecast: &mut Forecast, before: &Loaded, steps: &[Assignment]) -> Result<()> {
+    fn add_steps(&self, diff: &mut FleetDiff, before: &Loaded, steps: &[Assignment]) -> Result<()> {
         let after = &self.fleets.after;
         let drains = Assignment::of_each(&self.steps.before_destroy, before)?;
-        for (name, entry) in &mut forecast.hosts {
+        for (name, entry) in &mut diff.hosts {
             if let Some(host) = before.fleet.hosts.get(name.as_str()).filter(|_| entry.loses_machine) {
                 let own = drains.iter().filter(|drain| drain.runs_on(host, &before.fleet));
                 entry.before_destroy = own.map(|drain| drain.step.name.clone()).collect();
@@ -216,7 +215,7 @@ impl Forecaster<'_> {
                 continue;
             };
             for assignment in steps {
-                if assignment.is_in_doubt(after.doubts_of(host)) {
+                if assignment.is_unknown(after.unknowns_of(host)) {
                     entry.possible_steps.push(assignment.step.name.clone());
                 } else if assignment.runs_on(host, &after.loaded.fleet) {
                     entry.steps.push(assignment.step.name.clone());

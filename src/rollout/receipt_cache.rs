@@ -21,7 +21,7 @@ use super::receipt::Receipt;
 const FOLDER: &str = "up";
 
 #[derive(Default, Deserialize, Serialize)]
-struct JournalFile {
+struct ReceiptCacheFile {
     /// Only a migration adds to these, and each goes when its host gets a receipt.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     configured_without_receipt: BTreeMap<String, ConfiguredMachine>,
@@ -29,11 +29,11 @@ struct JournalFile {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     taken_up: BTreeMap<String, Moment>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    receipts: BTreeMap<String, LocalCopy>,
+    receipts: BTreeMap<String, CachedReceipt>,
 }
 
 #[derive(Deserialize, Serialize)]
-pub struct LocalCopy {
+pub struct CachedReceipt {
     pub receipt: Receipt,
     pub is_on_host: bool,
 }
@@ -44,18 +44,18 @@ struct ConfiguredMachine {
     fingerprints: Vec<String>,
 }
 
-impl Record for JournalFile {
+impl Record for ReceiptCacheFile {
     const MIGRATIONS: &[fn(Value) -> Value] = &[migration::receipt_cache_from_format_1];
 }
 
-pub struct Journal<'a> {
+pub struct ReceiptCache<'a> {
     project: &'a Project,
     name: String,
-    file: JournalFile,
+    file: ReceiptCacheFile,
     was_empty: bool,
 }
 
-impl<'a> Journal<'a> {
+impl<'a> ReceiptCache<'a> {
     pub fn open(project: &'a Project, state: &StateKey) -> Result<Self> {
         let name = format!("{FOLDER}/{}-{}.json", state.workspace, StateKey::tag([state]));
         let mut path = project.private(&name);
@@ -63,7 +63,7 @@ impl<'a> Journal<'a> {
         if !path.exists() {
             path = migration::untagged_record(project, FOLDER, &state.workspace);
         }
-        let file = JournalFile::load_or_start_anew(&path, "only the hosts' own receipts count")?;
+        let file = ReceiptCacheFile::load_or_start_anew(&path, "only the hosts' own receipts count")?;
         let was_empty =
             file.receipts.is_empty() && file.taken_up.is_empty() && file.configured_without_receipt.is_empty();
         Ok(Self {
@@ -90,7 +90,7 @@ impl<'a> Journal<'a> {
     }
 
     pub fn mentions(&self, host: &Host) -> bool {
-        self.copy_of(host).is_some()
+        self.receipt_of(host).is_some()
             || self.taken_up_at(host).is_some()
             || self.file.configured_without_receipt.contains_key(&*host.name)
     }
@@ -106,14 +106,14 @@ impl<'a> Journal<'a> {
     }
 
     pub fn is_unfinished(&self, host: &Host) -> bool {
-        self.taken_up_at(host).is_some() || self.copy_of(host).is_some_and(|copy| copy.receipt.is_unfinished())
+        self.taken_up_at(host).is_some() || self.receipt_of(host).is_some_and(|copy| copy.receipt.is_unfinished())
     }
 
     pub fn taken_up_at(&self, host: &Host) -> Option<Moment> {
         self.file.taken_up.get(&*host.name).copied()
     }
 
-    pub fn copy_of(&self, host: &Host) -> Option<&LocalCopy> {
+    pub fn receipt_of(&self, host: &Host) -> Option<&CachedReceipt> {
         self.file.receipts.get(&*host.name)
     }
 
@@ -135,7 +135,7 @@ impl<'a> Journal<'a> {
         }
         self.file
             .receipts
-            .insert(host.name.to_string(), LocalCopy { receipt, is_on_host });
+            .insert(host.name.to_string(), CachedReceipt { receipt, is_on_host });
     }
 
     pub fn forget_departed(&mut self, fleet: &Fleet) {
@@ -153,7 +153,7 @@ impl<'a> Journal<'a> {
 
 /// The hosts that a run took up and did not finish.
 pub fn unfinished_hosts(project: &Project, loaded: &Loaded) -> Result<BTreeSet<String>> {
-    let journal = Journal::of_project(project, loaded)?;
-    let unfinished = loaded.fleet.hosts.values().filter(|host| journal.is_unfinished(host));
+    let cache = ReceiptCache::of_project(project, loaded)?;
+    let unfinished = loaded.fleet.hosts.values().filter(|host| cache.is_unfinished(host));
     Ok(unfinished.map(|host| host.name.to_string()).collect())
 }

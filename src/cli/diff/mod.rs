@@ -1,4 +1,4 @@
-//! A forecast for people: as text, and as Markdown for a pull request.
+//! A fleet diff for people: as text, and as Markdown for a pull request.
 
 mod lines;
 mod markdown;
@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use console::style;
 use tfleet_base::wording::printable;
-use tfleet_tools::tool::forecast::{Difference, Forecast, HostAction, HostForecast, Kind};
+use tfleet_tools::tool::diff::{Difference, FleetDiff, HostAction, HostDiff, Kind};
 
 use self::lines::{Line, Mark};
 pub use self::markdown::markdown;
@@ -19,9 +19,9 @@ struct Block<'a> {
     lines: Vec<Line>,
 }
 
-fn blocks(forecast: &Forecast) -> Vec<Block<'_>> {
-    let mut alike: BTreeMap<_, Vec<(&str, &HostForecast)>> = BTreeMap::new();
-    for (name, host) in &forecast.hosts {
+fn blocks(diff: &FleetDiff) -> Vec<Block<'_>> {
+    let mut alike: BTreeMap<_, Vec<(&str, &HostDiff)>> = BTreeMap::new();
+    for (name, host) in &diff.hosts {
         let subjects: Vec<_> = host.changes.iter().map(subject_of).collect();
         let steps = [&host.before_destroy, &host.steps, &host.possible_steps];
         alike
@@ -41,7 +41,7 @@ fn subject_of(difference: &Difference) -> (Kind, Option<&str>) {
 }
 
 /// What is the same for all comes once, and the rest under each host.
-fn block<'a>(hosts: &[(&'a str, &HostForecast)]) -> Block<'a> {
+fn block<'a>(hosts: &[(&'a str, &HostDiff)]) -> Block<'a> {
     let (_, first) = hosts[0];
     let is_common = |&index: &usize| {
         hosts
@@ -75,9 +75,9 @@ fn block<'a>(hosts: &[(&'a str, &HostForecast)]) -> Block<'a> {
     }
 }
 
-/// For a forecast that names no host: its title, and the same as a sentence.
-fn no_change(forecast: &Forecast) -> (&'static str, &'static str) {
-    if forecast.may_lack_hosts {
+/// For a diff that names no host: its title, and the same as a sentence.
+fn no_change(diff: &FleetDiff) -> (&'static str, &'static str) {
+    if diff.may_lack_hosts {
         (
             "known only after the apply",
             "Only the apply can tell whether a host comes, changes or goes.",
@@ -88,16 +88,16 @@ fn no_change(forecast: &Forecast) -> (&'static str, &'static str) {
 }
 
 /// `2 to replace, 1 to reconfigure`.
-fn tally(forecast: &Forecast) -> String {
-    let counts = HostAction::ALL.map(|action| (forecast.with_action(action).count(), action.name()));
+fn tally(diff: &FleetDiff) -> String {
+    let counts = HostAction::ALL.map(|action| (diff.with_action(action).count(), action.name()));
     let counts = counts.iter().filter(|(count, _)| *count > 0);
     Vec::from_iter(counts.map(|(count, action)| format!("{count} to {action}"))).join(", ")
 }
 
-/// The faults and the notes, each under its label.
-fn remarks(forecast: &Forecast) -> Vec<Line> {
-    let faults = forecast.faults.iter().map(|fault| format!("fault: {fault}"));
-    let remarks = faults.chain(forecast.notes.iter().map(|note| format!("note: {note}")));
+/// The errors and the notes, each under its label.
+fn remarks(diff: &FleetDiff) -> Vec<Line> {
+    let errors = diff.errors.iter().map(|error| format!("fault: {error}"));
+    let remarks = errors.chain(diff.notes.iter().map(|note| format!("note: {note}")));
     let mut lines = Vec::new();
     for remark in remarks {
         lines.extend(
@@ -111,7 +111,7 @@ fn remarks(forecast: &Forecast) -> Vec<Line> {
 }
 
 /// `is_coloured` is for the stream that it will be written to.
-pub fn text(forecast: &Forecast, is_coloured: bool) -> Vec<String> {
+pub fn text(diff: &FleetDiff, is_coloured: bool) -> Vec<String> {
     let paint = |text: String, mark| {
         let plain = style(text).force_styling(is_coloured);
         match mark {
@@ -122,9 +122,9 @@ pub fn text(forecast: &Forecast, is_coloured: bool) -> Vec<String> {
             Mark::None => plain,
         }
     };
-    let (_, no_change) = no_change(forecast);
-    let mut text = vec![if forecast.hosts.is_empty() { no_change } else { "Hosts:" }.to_owned()];
-    for block in blocks(forecast) {
+    let (_, no_change) = no_change(diff);
+    let mut text = vec![if diff.hosts.is_empty() { no_change } else { "Hosts:" }.to_owned()];
+    for block in blocks(diff) {
         let (symbol, mark) = match block.action {
             HostAction::Create => ("+", Mark::Added),
             HostAction::Change => ("~", Mark::Changed),
@@ -143,11 +143,11 @@ pub fn text(forecast: &Forecast, is_coloured: bool) -> Vec<String> {
             );
         }
     }
-    if !forecast.hosts.is_empty() {
-        text.push(format!("Fleet: {}.", tally(forecast)));
+    if !diff.hosts.is_empty() {
+        text.push(format!("Fleet: {}.", tally(diff)));
     }
     text.extend(
-        remarks(forecast)
+        remarks(diff)
             .into_iter()
             .map(|line| "  ".repeat(line.depth) + &line.text),
     );

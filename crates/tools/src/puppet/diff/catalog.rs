@@ -24,11 +24,11 @@ pub struct Catalog(pub BTreeMap<String, Export>);
 
 #[derive(Deserialize)]
 struct Listing {
-    resources: Vec<Resource>,
+    resources: Vec<CatalogResource>,
 }
 
 #[derive(Deserialize)]
-struct Resource {
+struct CatalogResource {
     #[serde(rename = "type")]
     kind: String,
     title: String,

@@ -11,7 +11,7 @@ use tfleet_inventory::load::Loaded;
 use tfleet_inventory::load::planned::Planned;
 use tfleet_model::fleet::{Export, unknown};
 use tfleet_tools::exports;
-use tfleet_tools::tool::forecast::{Difference, Effect, Forecast, HostAction, HostForecast, Kind};
+use tfleet_tools::tool::diff::{ChangeKind, Difference, FleetDiff, HostAction, HostDiff, Kind};
 
 use super::objects::quoted;
 use crate::rollout::steps::{Assignment, Step};
@@ -28,12 +28,12 @@ enum Happening {
 }
 
 impl Happening {
-    fn effect(self) -> Effect {
+    fn effect(self) -> ChangeKind {
         match self {
-            Self::Comes => Effect::Added,
-            Self::Goes => Effect::Removed,
-            Self::Moves | Self::HasOtherTraits => Effect::Changed,
-            Self::MayMove | Self::MayHaveOtherTraits | Self::MayComeOrGo => Effect::Unknown,
+            Self::Comes => ChangeKind::Added,
+            Self::Goes => ChangeKind::Removed,
+            Self::Moves | Self::HasOtherTraits => ChangeKind::Changed,
+            Self::MayMove | Self::MayHaveOtherTraits | Self::MayComeOrGo => ChangeKind::Unknown,
         }
     }
 
@@ -55,7 +55,7 @@ impl Happening {
 type News<'a> = BTreeMap<Happening, BTreeSet<&'a str>>;
 
 pub fn add(
-    forecast: &mut Forecast,
+    diff: &mut FleetDiff,
     project: &Project,
     before: &Loaded,
     after: &Planned,
@@ -64,7 +64,7 @@ pub fn add(
 ) -> Result<()> {
     let mut news_by_step = Vec::new();
     for assignment in steps {
-        news_by_step.push(news_of(assignment.step, forecast, before, after)?);
+        news_by_step.push(news_of(assignment.step, diff, before, after)?);
     }
     let shared_exports = shared_exports(project, before, after, compiled_exports)?;
 
@@ -72,7 +72,7 @@ pub fn add(
     let mut by_steps: HashMap<Vec<usize>, Vec<Difference>> = HashMap::new();
     let fleet = &after.loaded.fleet;
     for host in fleet.hosts.values() {
-        let listed = forecast.hosts.get(&*host.name);
+        let listed = diff.hosts.get(&*host.name);
         if listed.is_some_and(|listed| listed.action != HostAction::Reconfigure) {
             continue;
         }
@@ -85,15 +85,15 @@ pub fn add(
             reasons
         });
         if !reasons.is_empty() {
-            let entry = forecast.hosts.entry(host.name.to_string());
-            let entry = entry.or_insert_with(|| HostForecast::new(HostAction::Reconfigure));
+            let entry = diff.hosts.entry(host.name.to_string());
+            let entry = entry.or_insert_with(|| HostDiff::new(HostAction::Reconfigure));
             entry.changes.splice(0..0, reasons.iter().cloned());
         }
     }
     Ok(())
 }
 
-fn news_of<'a>(step: &Step, forecast: &Forecast, before: &'a Loaded, after: &'a Planned) -> Result<News<'a>> {
+fn news_of<'a>(step: &Step, diff: &FleetDiff, before: &'a Loaded, after: &'a Planned) -> Result<News<'a>> {
     let mut news = News::new();
     let target = match &step.watch {
         Some(target) => target,
@@ -110,8 +110,8 @@ fn news_of<'a>(step: &Step, forecast: &Forecast, before: &'a Loaded, after: &'a 
         note(Happening::Goes, *name);
     }
     for (index, host) in after.loaded.fleet.hosts.values().enumerate() {
-        let (name, doubts) = (&*host.name, after.doubts_of(host));
-        if step.watch.is_some() && doubts.affect(&matched.readings) {
+        let (name, unknowns) = (&*host.name, after.unknowns_of(host));
+        if step.watch.is_some() && unknowns.affect(&matched.readings) {
             note(Happening::MayComeOrGo, name);
             continue;
         }
@@ -119,7 +119,7 @@ fn news_of<'a>(step: &Step, forecast: &Forecast, before: &'a Loaded, after: &'a 
             (None, true) => vec![Happening::Comes],
             (Some(_), false) => vec![Happening::Goes],
             (Some(was), true) => {
-                let own = forecast.hosts.get(name).map_or(&[][..], |listed| &listed.changes);
+                let own = diff.hosts.get(name).map_or(&[][..], |listed| &listed.changes);
                 happenings_in(own, was.endpoint() != host.endpoint())
             }
             (None, false) => Vec::new(),
@@ -135,7 +135,7 @@ fn news_of<'a>(step: &Step, forecast: &Forecast, before: &'a Loaded, after: &'a 
 fn happenings_in(changes: &[Difference], has_other_endpoint: bool) -> Vec<Happening> {
     let mut happenings = Vec::new();
     for difference in changes {
-        let is_known = difference.change != Effect::Unknown;
+        let is_known = difference.change != ChangeKind::Unknown;
         match (difference.kind, difference.name.as_deref()) {
             (Kind::Field, Some("address" | "port" | "name")) if !is_known => happenings.push(Happening::MayMove),
             (Kind::Field, Some("address" | "port")) if has_other_endpoint => happenings.push(Happening::Moves),
@@ -182,9 +182,9 @@ fn shared_exports(
     };
     let (old, new) = (listed(before)?, listed(&after.loaded)?);
     let (effect, verb) = if new.iter().any(|export| unknown::is_in_text(export)) {
-        (Effect::Unknown, "may change")
+        (ChangeKind::Unknown, "may change")
     } else if old != new || compiled.iter().any(|export| exports::is_shared(project, export)) {
-        (Effect::Changed, "change")
+        (ChangeKind::Changed, "change")
     } else {
         return Ok(None);
     };

@@ -10,7 +10,7 @@ use tfleet_model::fleet::{Entry, Export, Field, Host, unknown};
 use super::guesses::{Guess, StandIns};
 use crate::exports::{Facts, StoredNodes};
 use crate::puppet::compiler::{GROUPS_VAR, Node, with_declared};
-use crate::tool::forecast::{Comparison, HostAction};
+use crate::tool::diff::{Comparison, HostAction};
 
 /// The facts under a key that starts with one of these tell one machine from the next.
 const OF_ONE_MACHINE: [&str; 6] = ["ssh", "uuid", "serial", "mac", "instance-id", "instance_id"];
@@ -81,7 +81,7 @@ impl<'a> Guesser<'a> {
     fn node(&mut self, host: &Host, like_vars: &Examples, like_facts: &Examples) -> Node {
         let (before, after) = (&self.comparison.before.fleet, &self.comparison.after.loaded.fleet);
         let old = before.hosts.get(&host.name);
-        let doubts = self.comparison.after.doubts_of(host);
+        let unknowns = self.comparison.after.unknowns_of(host);
 
         let present = old.map(|old| Entry::to_map(before.vars(old))).unwrap_or_default();
         let planned = Entry::to_map(after.vars(host));
@@ -89,13 +89,13 @@ impl<'a> Guesser<'a> {
             &format!("{} vars", host.name),
             planned,
             &present,
-            &doubts.vars,
+            &unknowns.vars,
             like_vars,
         );
         let present = old.map(|old| before.group_names(old)).unwrap_or_default();
         vars.insert(
             GROUPS_VAR.to_owned(),
-            self.groups(after.group_names(host), &present, &doubts.groups),
+            self.groups(after.group_names(host), &present, &unknowns.groups),
         );
 
         let present = old.map(|old| old.facts_beside_a_tools_own()).unwrap_or_default();
@@ -104,7 +104,7 @@ impl<'a> Guesser<'a> {
             &subject,
             host.facts_beside_a_tools_own(),
             &present,
-            &doubts.facts,
+            &unknowns.facts,
             like_facts,
         );
         Node {
@@ -119,12 +119,12 @@ impl<'a> Guesser<'a> {
         subject: &str,
         mut values: Values,
         present: &Values,
-        in_doubt: &Keys,
+        unknown: &Keys,
         like: &Examples,
     ) -> Values {
         values.retain(|key, _| !unknown::is_in_text(key));
-        let keys = values.keys().chain(present.keys()).chain(&in_doubt.named);
-        let keys: BTreeSet<String> = keys.filter(|key| in_doubt.contains(key)).cloned().collect();
+        let keys = values.keys().chain(present.keys()).chain(&unknown.named);
+        let keys: BTreeSet<String> = keys.filter(|key| unknown.contains(key)).cloned().collect();
         for key in keys {
             let (present, like) = (present.get(&key), like.get(key.as_str()).copied());
             let value = match values.get(&key).filter(|planned| unknown::is_in(planned)) {
@@ -138,13 +138,13 @@ impl<'a> Guesser<'a> {
         values
     }
 
-    /// The other guess turns each doubtful membership round.
-    fn groups(&self, planned: Vec<&str>, present: &[&str], in_doubt: &Keys) -> Value {
-        let named = in_doubt.named.iter().map(String::as_str);
+    /// The other guess turns each unknown membership round.
+    fn groups(&self, planned: Vec<&str>, present: &[&str], unknown: &Keys) -> Value {
+        let named = unknown.named.iter().map(String::as_str);
         let mut groups: BTreeSet<&str> = planned.into_iter().filter(|name| !unknown::is_in_text(name)).collect();
         for name in named
             .chain(present.iter().copied())
-            .filter(|name| in_doubt.contains(name))
+            .filter(|name| unknown.contains(name))
         {
             if present.contains(&name) == (self.guess == Guess::Likely) {
                 groups.insert(name);
@@ -181,12 +181,7 @@ impl<'a> Guesser<'a> {
     /// Those of the present machine, or for a new host those of its nearest kin, as the next machine may have them.
     fn gathered_facts(&mut self, host: &Host) -> Option<Facts> {
         let before = &self.comparison.before.fleet;
-        let action = self
-            .comparison
-            .forecast
-            .hosts
-            .get(&*host.name)
-            .map(|listed| listed.action);
+        let action = self.comparison.diff.hosts.get(&*host.name).map(|listed| listed.action);
         let is_new_machine = matches!(action, Some(HostAction::Create | HostAction::Replace));
         let own = before
             .hosts

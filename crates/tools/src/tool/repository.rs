@@ -37,7 +37,7 @@ const ENVIRONMENT_NAMES: [&[&str]; 8] = [
 /// Puts a question with its options to the user, and gives the number of the answer.
 pub type Ask<'a> = &'a dyn Fn(&str, &[String]) -> Result<usize>;
 
-pub struct Survey<'a> {
+pub struct Repository<'a> {
     /// An absolute path.
     pub root: PathBuf,
     /// From the root, sorted.
@@ -65,7 +65,7 @@ pub struct Adoption {
     pub is_in_use: bool,
     pub settings: Value,
     pub sources: Vec<FoundSource>,
-    /// Those of [`Survey::given`] that are the tool's own files, and that `sources` stands for.
+    /// Those of [`Repository::given`] that are the tool's own files, and that `sources` stands for.
     pub taken: Vec<String>,
     /// Changes to the tool's files that go with the settings.
     pub files: Vec<NewContent>,
@@ -89,8 +89,8 @@ pub fn list_files(root: &Path) -> Result<Vec<PathBuf>> {
     let walk = walkdir::WalkDir::new(root).min_depth(1).max_depth(limits::FOLDER_DEPTH);
     let mut files = Vec::new();
     for entry in walk.sort_by_file_name().into_iter().filter_entry(is_searched).flatten() {
-        if files.len() >= limits::SURVEYED_FILES {
-            bail!("{} has more than the limit of {} files", root.display(), limits::SURVEYED_FILES;
+        if files.len() >= limits::SEARCHED_FILES {
+            bail!("{} has more than the limit of {} files", root.display(), limits::SEARCHED_FILES;
                 "run this in the folder that holds the Terraform code and its configuration");
         }
         if entry.path().is_file() {
@@ -135,7 +135,7 @@ pub fn folder_of(file: &Path) -> &Path {
     file.parent().unwrap_or(Path::new(""))
 }
 
-impl Survey<'_> {
+impl Repository<'_> {
     pub fn folders_with(&self, name: &str) -> Vec<PathBuf> {
         let named = self.files.iter().filter(|file| file.ends_with(name));
         named.map(|file| folder_of(file).to_owned()).collect()

@@ -10,7 +10,7 @@ use tfleet_model::fleet::{Declaration, Entry, Export, Field, Group, Host, Link, 
 
 use super::schema::{Attribute, ResourceType, Role, Subject};
 
-pub struct Draft<'a> {
+pub struct Builder<'a> {
     schema: &'a ResourceType,
     origin: &'a Origin,
     name: Option<String>,
@@ -27,7 +27,7 @@ pub struct Draft<'a> {
     export_host: Option<String>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> Builder<'a> {
     pub fn new(schema: &'a ResourceType, origin: &'a Origin) -> Self {
         Self {
             schema,

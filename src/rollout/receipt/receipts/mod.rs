@@ -13,29 +13,29 @@ use tfleet_base::{digest, error};
 use tfleet_model::fleet::Host;
 use tfleet_process as process;
 use tfleet_tools::tool::events::Event;
-use tfleet_tools::tool::{Others, Runner};
+use tfleet_tools::tool::{Others, StepContext};
 
 pub use self::writing::Verdict;
 use super::format::{Inputs, Machine, Receipt, operator};
 use super::on_host::{Answer, Found};
-use super::standing::{Standing, State};
+use super::status::{HostState, HostStatus};
 use super::{keys, on_host};
-use crate::rollout::journal::Journal;
 use crate::rollout::login;
-use crate::rollout::wait::Inquiry;
+use crate::rollout::receipt_cache::ReceiptCache;
+use crate::rollout::wait::ReceiptProbe;
 
-pub struct Ledger<'a> {
-    runner: &'a Runner<'a>,
-    pub journal: Journal<'a>,
+pub struct Receipts<'a> {
+    context: &'a StepContext<'a>,
+    pub cache: ReceiptCache<'a>,
     answers: Mutex<HashMap<String, Answer>>,
     /// Tells this run from every other.
     run: String,
     operator: String,
 }
 
-impl Inquiry for Ledger<'_> {
+impl ReceiptProbe for Receipts<'_> {
     fn question(&self, host: &Host) -> String {
-        on_host::question(&keys::file_name(self.runner.loaded, host))
+        on_host::question(&keys::file_name(self.context.loaded, host))
     }
 
     fn hear(&self, host: &Host, answer: &str) {
@@ -43,16 +43,16 @@ impl Inquiry for Ledger<'_> {
     }
 
     fn was_ever_configured(&self, host: &Host) -> bool {
-        let standing = self.standing(host, |_| Vec::new());
-        standing.configured_at.is_some() || standing.state.is_configured()
+        let status = self.status(host, |_| Vec::new());
+        status.configured_at.is_some() || status.state.is_configured()
     }
 }
 
-impl<'a> Ledger<'a> {
-    pub fn new(runner: &'a Runner<'a>, journal: Journal<'a>) -> Result<Self> {
+impl<'a> Receipts<'a> {
+    pub fn new(context: &'a StepContext<'a>, cache: ReceiptCache<'a>) -> Result<Self> {
         Ok(Self {
-            runner,
-            journal,
+            context,
+            cache,
             answers: Mutex::default(),
             run: digest::random_token()?,
             operator: operator(),
@@ -60,22 +60,25 @@ impl<'a> Ledger<'a> {
     }
 
     /// Asks each host once. Returns why those that gave no answer did not.
-    pub fn survey(&self, hosts: &[&Host], timeout: Duration) -> Result<BTreeMap<String, String>> {
+    pub fn probe(&self, hosts: &[&Host], timeout: Duration) -> Result<BTreeMap<String, String>> {
         let _stage = Stage::start("reading the receipts");
-        let runner = self.runner;
-        (runner.report)(Event::Activity(Some("reading the receipts")));
-        let with_ssh: Vec<&&Host> = hosts.iter().filter(|host| runner.loaded.fleet.uses_ssh(host)).collect();
-        let faults = in_parallel(with_ssh, runner.parallelism.hosts(), |host| {
-            let fault = self.ask(host, timeout).err()?;
-            Some((host.name.to_string(), runner.redactor().text(&fault.to_string())))
+        let context = self.context;
+        (context.report)(Event::Activity(Some("reading the receipts")));
+        let with_ssh: Vec<&&Host> = hosts
+            .iter()
+            .filter(|host| context.loaded.fleet.uses_ssh(host))
+            .collect();
+        let errors = in_parallel(with_ssh, context.parallelism.hosts(), |host| {
+            let error = self.ask(host, timeout).err()?;
+            Some((host.name.to_string(), context.redactor().text(&error.to_string())))
         });
-        (runner.report)(Event::Activity(None));
+        (context.report)(Event::Activity(None));
         process::stop_if_interrupted()?;
-        Ok(faults.into_iter().flatten().collect())
+        Ok(errors.into_iter().flatten().collect())
     }
 
     fn ask(&self, host: &Host, timeout: Duration) -> Result<()> {
-        let connector = self.runner.connector();
+        let connector = self.context.connector();
         let finished = login::ask(connector, host, &self.question(host), timeout)?;
         if !finished.success() {
             return Err(error!("{}", connector.explain_failure(host, &finished)));
@@ -85,60 +88,60 @@ impl<'a> Ledger<'a> {
     }
 
     /// For a host that has not answered, this is what the local record says.
-    pub fn standing(&self, host: &Host, changes: impl FnOnce(&Inputs) -> Vec<String>) -> Standing {
+    pub fn status(&self, host: &Host, changes: impl FnOnce(&Inputs) -> Vec<String>) -> HostStatus {
         let answer = self.answer(host);
         let Some(receipt) = self.newest_receipt(host, &answer) else {
-            return self.standing_without_receipt(host, &answer);
+            return self.status_without_receipt(host, &answer);
         };
         if let Some(reason) = receipt.machine.difference(&self.machine(host, &answer)) {
-            return Standing::new(State::New, reason);
+            return HostStatus::new(HostState::New, reason);
         }
-        if !receipt.is_unfinished() && self.journal.taken_up_at(host) > receipt.time() {
-            let standing = Standing::of(&receipt, |_| Vec::new());
-            return standing.overruled(State::Unfinished, "a run that was meant for it did not get to it");
+        if !receipt.is_unfinished() && self.cache.taken_up_at(host) > receipt.time() {
+            let status = HostStatus::of(&receipt, |_| Vec::new());
+            return status.overruled(HostState::Unfinished, "a run that was meant for it did not get to it");
         }
-        Standing::of(&receipt, changes)
+        HostStatus::of(&receipt, changes)
     }
 
     /// The state that the records give, whatever has changed since.
-    pub fn recorded_state(&self, host: &Host) -> State {
-        self.standing(host, |_| Vec::new()).state
+    pub fn recorded_state(&self, host: &Host) -> HostState {
+        self.status(host, |_| Vec::new()).state
     }
 
     /// Whether the host's receipt is one that it has just shown us, or the local record has any trace of it.
     fn knows(&self, host: &Host) -> bool {
-        lock(&self.answers).contains_key(&*host.name) || self.journal.mentions(host)
+        lock(&self.answers).contains_key(&*host.name) || self.cache.mentions(host)
     }
 
-    fn standing_without_receipt(&self, host: &Host, answer: &Answer) -> Standing {
+    fn status_without_receipt(&self, host: &Host, answer: &Answer) -> HostStatus {
         if answer.found == Found::Unreadable {
-            Standing::new(
-                State::Unfinished,
+            HostStatus::new(
+                HostState::Unfinished,
                 "its receipt is damaged, or was written by a later tfleet",
             )
-        } else if let Some(copy) = self.journal.copy_of(host) {
-            let difference = copy.receipt.machine.difference(&self.machine(host, answer));
-            Standing::new(State::New, difference.unwrap_or("its receipt is gone"))
-        } else if self.journal.is_configured_without_receipt(host) {
-            Standing::new(State::Outdated, "it was configured before tfleet kept receipts")
-        } else if self.journal.is_unfinished(host) {
-            Standing::new(State::Unfinished, "a run that was meant for it did not finish")
+        } else if let Some(cached) = self.cache.receipt_of(host) {
+            let difference = cached.receipt.machine.difference(&self.machine(host, answer));
+            HostStatus::new(HostState::New, difference.unwrap_or("its receipt is gone"))
+        } else if self.cache.is_configured_without_receipt(host) {
+            HostStatus::new(HostState::Outdated, "it was configured before tfleet kept receipts")
+        } else if self.cache.is_unfinished(host) {
+            HostStatus::new(HostState::Unfinished, "a run that was meant for it did not finish")
         } else if answer.found == Found::NoPlace {
-            Standing::new(
-                State::New,
+            HostStatus::new(
+                HostState::New,
                 "it cannot keep a receipt, and this clone has no record of it",
             )
         } else {
-            Standing::new(State::New, "it has no receipt")
+            HostStatus::new(HostState::New, "it has no receipt")
         }
     }
 
     /// A local copy of what the host once had counts only where the host cannot say.
     fn newest_receipt(&self, host: &Host, answer: &Answer) -> Option<Receipt> {
-        let copy = self.journal.copy_of(host);
-        let only_here = copy.filter(|copy| !copy.is_on_host).map(|copy| &copy.receipt);
+        let cached = self.cache.receipt_of(host);
+        let only_here = cached.filter(|cached| !cached.is_on_host).map(|cached| &cached.receipt);
         let newest = match &answer.found {
-            Found::NoPlace => copy.map(|copy| &copy.receipt),
+            Found::NoPlace => cached.map(|cached| &cached.receipt),
             Found::Nothing => only_here,
             Found::Unreadable => None,
             Found::Receipt(on_host) => only_here
@@ -153,7 +156,7 @@ impl<'a> Ledger<'a> {
     }
 
     fn machine(&self, host: &Host, answer: &Answer) -> Machine {
-        let key = keys::for_identity(self.runner.loaded, host);
+        let key = keys::for_identity(self.context.loaded, host);
         Machine {
             endpoint: host.endpoint().map(|endpoint| key.fingerprint(endpoint)),
             parts: host
@@ -170,13 +173,13 @@ impl<'a> Ledger<'a> {
     /// be new. A host that a fresh clone has not asked may well be configured.
     pub fn others(&self, arrivals: &BTreeSet<String>) -> Others {
         let mut others = Others::default();
-        for host in self.runner.loaded.fleet.hosts.values() {
-            let standing = self.standing(host, |_| Vec::new());
-            let can_tell = self.knows(host) || arrivals.contains(&*host.name) || !self.journal.was_empty();
-            if can_tell && !standing.state.is_configured() {
+        for host in self.context.loaded.fleet.hosts.values() {
+            let status = self.status(host, |_| Vec::new());
+            let can_tell = self.knows(host) || arrivals.contains(&*host.name) || !self.cache.was_empty();
+            if can_tell && !status.state.is_configured() {
                 others.unfinished.insert(host.name.to_string());
             }
-            if standing.configured_at.is_some() {
+            if status.configured_at.is_some() {
                 others.once_configured.insert(host.name.to_string());
             }
         }

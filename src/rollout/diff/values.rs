@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde_json::Value;
 use tfleet_base::redactor::Redactor;
 use tfleet_inventory::load::Loaded;
-use tfleet_inventory::load::planned::{Doubts, Keys, Planned};
+use tfleet_inventory::load::planned::{Keys, Planned, Unknowns};
 use tfleet_model::fleet::{Entry, Field, Host, UNGROUPED, unknown};
-use tfleet_tools::tool::forecast::{Difference, Effect, Kind};
+use tfleet_tools::tool::diff::{ChangeKind, Difference, Kind};
 
 pub struct Comparer<'a> {
     before: Side<'a>,
@@ -62,33 +62,33 @@ impl<'a> Comparer<'a> {
     }
 
     pub fn differences(&self, old: Option<&'a Host>, new: Option<&'a Host>) -> Vec<Difference> {
-        let no_doubts = Doubts::default();
-        let doubts = new.map_or(&no_doubts, |host| self.planned.doubts_of(host));
+        let no_unknowns = Unknowns::default();
+        let unknowns = new.map_or(&no_unknowns, |host| self.planned.unknowns_of(host));
         let mut differences = Vec::new();
-        if doubts.name {
+        if unknowns.name {
             let name = old.map(|host| Value::from(&*host.name));
-            let difference = Difference::new(Kind::Field, Some("name"), Effect::Unknown);
+            let difference = Difference::new(Kind::Field, Some("name"), ChangeKind::Unknown);
             differences.push(difference.showing(name.as_ref(), Some(&unknown::TEXT.into()), self.redactors));
         }
-        for (kind, in_doubt) in [
-            (Kind::Field, &doubts.fields),
-            (Kind::Roster, &doubts.roster),
-            (Kind::Var, &doubts.vars),
-            (Kind::Fact, &doubts.facts),
+        for (kind, unknown) in [
+            (Kind::Field, &unknowns.fields),
+            (Kind::Roster, &unknowns.roster),
+            (Kind::Var, &unknowns.vars),
+            (Kind::Fact, &unknowns.facts),
         ] {
             let (before, after) = (self.before.entries(old, kind), self.after.entries(new, kind));
-            for key in names_among(before.keys().chain(after.keys()), in_doubt) {
+            for key in names_among(before.keys().chain(after.keys()), unknown) {
                 let [before, after] = [&before, &after].map(|entries| entries.get(key).copied());
-                differences.extend(self.of_value(kind, key, before, after, in_doubt.contains(key)));
+                differences.extend(self.of_value(kind, key, before, after, unknown.contains(key)));
             }
             // A field that nobody can name yet would come from one of the further vars or roster fields.
-            if in_doubt.is_open() && kind != Kind::Field {
-                differences.push(Difference::new(kind, None, Effect::Unknown));
+            if unknown.is_open() && kind != Kind::Field {
+                differences.push(Difference::new(kind, None, ChangeKind::Unknown));
             }
         }
-        for (kind, in_doubt) in [(Kind::Group, &doubts.groups), (Kind::Nodegroup, &doubts.nodegroups)] {
+        for (kind, unknown) in [(Kind::Group, &unknowns.groups), (Kind::Nodegroup, &unknowns.nodegroups)] {
             let (before, after) = (self.before.memberships(old, kind), self.after.memberships(new, kind));
-            differences.extend(of_memberships(kind, &before, &after, in_doubt));
+            differences.extend(of_memberships(kind, &before, &after, unknown));
         }
         differences
     }
@@ -99,16 +99,16 @@ impl<'a> Comparer<'a> {
         key: &str,
         old: Option<&Entry>,
         new: Option<&Entry>,
-        is_in_doubt: bool,
+        is_unknown: bool,
     ) -> Option<Difference> {
         let before = old.map(|entry| &entry.value);
         let mut after = new.map(|entry| &entry.value);
         let wholly_unknown = unknown::TEXT.into();
-        let effect = if is_in_doubt {
+        let effect = if is_unknown {
             after = after.filter(|value| unknown::is_in(value)).or(Some(&wholly_unknown));
-            Effect::Unknown
+            ChangeKind::Unknown
         } else {
-            Effect::between(before, after)?
+            ChangeKind::between(before, after)?
         };
         let difference = Difference::new(kind, Some(key), effect);
         let is_sensitive = old.into_iter().chain(new).any(Entry::is_sensitive);
@@ -123,28 +123,28 @@ impl<'a> Comparer<'a> {
     }
 }
 
-fn of_memberships(kind: Kind, before: &BTreeSet<&str>, after: &BTreeSet<&str>, in_doubt: &Keys) -> Vec<Difference> {
+fn of_memberships(kind: Kind, before: &BTreeSet<&str>, after: &BTreeSet<&str>, unknown: &Keys) -> Vec<Difference> {
     let mut differences = Vec::new();
-    for name in names_among(before.union(after), in_doubt) {
-        let effect = if in_doubt.contains(name) {
-            Some(Effect::Unknown)
+    for name in names_among(before.union(after), unknown) {
+        let effect = if unknown.contains(name) {
+            Some(ChangeKind::Unknown)
         } else {
-            Effect::between(before.get(name), after.get(name))
+            ChangeKind::between(before.get(name), after.get(name))
         };
         if let Some(effect) = effect.filter(|_| name != UNGROUPED) {
             differences.push(Difference::new(kind, Some(name), effect));
         }
     }
-    if in_doubt.is_open() {
-        differences.push(Difference::new(kind, None, Effect::Unknown));
+    if unknown.is_open() {
+        differences.push(Difference::new(kind, None, ChangeKind::Unknown));
     }
     differences
 }
 
 /// Those that either side has, and those that the apply may add.
-fn names_among<'n>(present: impl Iterator<Item = &'n &'n str>, in_doubt: &'n Keys) -> BTreeSet<&'n str> {
+fn names_among<'n>(present: impl Iterator<Item = &'n &'n str>, unknown: &'n Keys) -> BTreeSet<&'n str> {
     present
         .copied()
-        .chain(in_doubt.named.iter().map(String::as_str))
+        .chain(unknown.named.iter().map(String::as_str))
         .collect()
 }

@@ -2,7 +2,7 @@
 
 use tfleet_base::limits;
 use tfleet_base::wording::{count, printable};
-use tfleet_tools::tool::forecast::{Forecast, HostAction, Totals};
+use tfleet_tools::tool::diff::{FleetDiff, HostAction, Totals};
 
 use super::lines::Line;
 use super::{Block, blocks, no_change, remarks, tally};
@@ -16,16 +16,16 @@ const FEWEST_BYTES_FOR_A_BLOCK: usize = 3_000;
 const BYTES_IN_RESERVE: usize = 200;
 const SEE_THE_REST: &str = "`tfleet plan` prints it all";
 
-pub fn markdown(forecast: &Forecast) -> String {
-    let mut page = summary(forecast);
-    let remarks = remarks(forecast);
+pub fn markdown(diff: &FleetDiff) -> String {
+    let mut page = summary(diff);
+    let remarks = remarks(diff);
     if !remarks.is_empty() {
         page += &format!(
             "\n{}",
             fenced("text", remarks.iter().map(|line| line.text.clone()), BYTES_FOR_REMARKS)
         );
     }
-    let blocks = blocks(forecast);
+    let blocks = blocks(diff);
     let whole: Vec<String> = blocks
         .iter()
         .map(|block| details(block, limits::MARKDOWN_BYTES))
@@ -60,15 +60,15 @@ fn fair_share(mut room: usize, blocks: &[String]) -> usize {
     usize::MAX
 }
 
-fn summary(forecast: &Forecast) -> String {
-    let mut page = if forecast.hosts.is_empty() {
-        let (title, sentence) = no_change(forecast);
+fn summary(diff: &FleetDiff) -> String {
+    let mut page = if diff.hosts.is_empty() {
+        let (title, sentence) = no_change(diff);
         format!("### Fleet: {title}\n\n{sentence}\n")
     } else {
-        format!("### Fleet: {}\n\n", tally(forecast))
+        format!("### Fleet: {}\n\n", tally(diff))
     };
     for action in HostAction::ALL {
-        let hosts: Vec<&str> = forecast.with_action(action).collect();
+        let hosts: Vec<&str> = diff.with_action(action).collect();
         if hosts.is_empty() {
             continue;
         }
@@ -81,13 +81,10 @@ fn summary(forecast: &Forecast) -> String {
     }
     let Totals {
         add, change, destroy, ..
-    } = forecast.terraform;
+    } = diff.terraform;
     page += &format!("\nTerraform: {add} to add, {change} to change, {destroy} to destroy.\n");
-    if !forecast.faults.is_empty() {
-        page += &format!(
-            "\n**{} would make a step fail.**\n",
-            count(forecast.faults.len(), "fault")
-        );
+    if !diff.errors.is_empty() {
+        page += &format!("\n**{} would make a step fail.**\n", count(diff.errors.len(), "fault"));
     }
     page
 }
@@ -156,27 +153,27 @@ mod tests {
     use proptest::prelude::*;
     use pulldown_cmark::{Event, Parser, Tag, TagEnd};
     use tfleet_base::redactor::Redactor;
-    use tfleet_tools::tool::forecast::{Difference, Effect, HostForecast, Kind};
+    use tfleet_tools::tool::diff::{ChangeKind, Difference, HostDiff, Kind};
 
     use super::*;
 
     /// Each holds `§`, which none of our own words does.
     const HOSTILE: &str = r"(§|`{1,5}|\n|\r|~~~|</details>|<img src=x>|\[a\]\(b\)|@all|\*\*|\||# |é){0,12}§";
 
-    fn forecast(texts: &[String], hosts: usize) -> Forecast {
+    fn diff(texts: &[String], hosts: usize) -> FleetDiff {
         let none = Redactor::default();
-        let mut forecast = Forecast::default();
+        let mut diff = FleetDiff::default();
         for (number, text) in texts.iter().cycle().take(hosts).enumerate() {
-            let mut host = HostForecast::new(HostAction::ALL[number % 5]);
+            let mut host = HostDiff::new(HostAction::ALL[number % 5]);
             let value = text.repeat(number % 40).into();
-            let difference = Difference::new(Kind::Var, Some(&format!("{text}{}", number % 97)), Effect::Added);
+            let difference = Difference::new(Kind::Var, Some(&format!("{text}{}", number % 97)), ChangeKind::Added);
             host.changes
                 .push(difference.showing(None, Some(&value), [&none, &none]));
             host.steps.push(text.clone());
-            forecast.hosts.insert(format!("{text}{number}"), host);
-            forecast.notes.push(text.clone());
+            diff.hosts.insert(format!("{text}{number}"), host);
+            diff.notes.push(text.clone());
         }
-        forecast
+        diff
     }
 
     proptest! {
@@ -187,7 +184,7 @@ mod tests {
             texts in vec(HOSTILE, 1..4),
             hosts in prop_oneof![9 => 0..12_usize, 1 => 300..600_usize],
         ) {
-            let page = markdown(&forecast(&texts, hosts));
+            let page = markdown(&diff(&texts, hosts));
             prop_assert!(page.len() < limits::MARKDOWN_BYTES);
             let (mut is_fenced, mut open_details) = (false, 0);
             for event in Parser::new(&page) {
@@ -209,7 +206,7 @@ mod tests {
 
     #[test]
     fn the_longest_names_leave_room_for_the_rest() {
-        let page = markdown(&forecast(&["`".repeat(300)], 500));
+        let page = markdown(&diff(&["`".repeat(300)], 500));
         assert!(page.len() < limits::MARKDOWN_BYTES && page.contains("<details>"));
     }
 }

@@ -3,13 +3,13 @@
 use serde::Serialize;
 use tfleet_base::clock::Moment;
 
-use super::format::{Attempt, Inputs, Progress, Receipt};
+use super::format::{Attempt, AttemptStatus, Inputs, Receipt};
 
 pub const UNMANAGED: &str = "no step has anything to do on it";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+pub enum HostState {
     Current,
     Unmanaged,
     Outdated,
@@ -18,7 +18,7 @@ pub enum State {
     Unreachable,
 }
 
-impl State {
+impl HostState {
     pub const ALL: [Self; 6] = [
         Self::Current,
         Self::Unmanaged,
@@ -51,15 +51,15 @@ impl State {
 }
 
 #[derive(Serialize)]
-pub struct Standing {
-    pub state: State,
+pub struct HostStatus {
+    pub state: HostState,
     pub reasons: Vec<String>,
     pub configured_at: Option<Moment>,
     pub configured_by: Option<String>,
 }
 
-impl Standing {
-    pub fn new(state: State, reason: impl Into<String>) -> Self {
+impl HostStatus {
+    pub fn new(state: HostState, reason: impl Into<String>) -> Self {
         Self {
             state,
             reasons: vec![reason.into()],
@@ -80,14 +80,14 @@ impl Standing {
             }
         }
         let state = if receipt.is_unfinished() {
-            State::Unfinished
+            HostState::Unfinished
         } else if reasons.is_empty() && configured.is_some_and(|configured| configured.unmanaged) {
             reasons.push(UNMANAGED.to_owned());
-            State::Unmanaged
+            HostState::Unmanaged
         } else if reasons.is_empty() {
-            State::Current
+            HostState::Current
         } else {
-            State::Outdated
+            HostState::Outdated
         };
         Self {
             state,
@@ -98,7 +98,7 @@ impl Standing {
     }
 
     /// The same host, with a verdict that does not come from its receipt.
-    pub fn overruled(self, state: State, reason: impl Into<String>) -> Self {
+    pub fn overruled(self, state: HostState, reason: impl Into<String>) -> Self {
         Self {
             state,
             reasons: vec![reason.into()],
@@ -109,10 +109,10 @@ impl Standing {
 
 fn describe(attempt: &Attempt) -> String {
     match &attempt.progress {
-        Progress::Started => format!("a run that {} started at {} has not finished", attempt.by, attempt.time),
-        Progress::Failed { step } => format!("step `{step}` failed"),
-        Progress::Drained => "its before-destroy steps were started, and it is still there".to_owned(),
-        Progress::Partial => "the last run did only part of the work".to_owned(),
-        Progress::Incomplete => "only part of its work has been done".to_owned(),
+        AttemptStatus::Started => format!("a run that {} started at {} has not finished", attempt.by, attempt.time),
+        AttemptStatus::Failed { step } => format!("step `{step}` failed"),
+        AttemptStatus::Drained => "its before-destroy steps were started, and it is still there".to_owned(),
+        AttemptStatus::Partial => "the last run did only part of the work".to_owned(),
+        AttemptStatus::Incomplete => "only part of its work has been done".to_owned(),
     }
 }

@@ -10,7 +10,7 @@ use tfleet_model::fleet::{Export, unknown};
 
 use super::catalog::{CONTENT, Catalog};
 use super::guesses::StandIns;
-use crate::tool::forecast::{Difference, Effect, Kind};
+use crate::tool::diff::{ChangeKind, Difference, Kind};
 
 pub struct Comparer<'a> {
     stand_ins: AhoCorasick,
@@ -50,7 +50,9 @@ impl<'a> Comparer<'a> {
             let sides = [old, likely, other].map(|catalog| catalog.0.get(reference));
             // A title that is unknown comes once for each guess.
             if let Some(difference) = self.of_resource(sides)
-                && (sides[0].is_some() || difference.change != Effect::Unknown || !differences.contains(&difference))
+                && (sides[0].is_some()
+                    || difference.change != ChangeKind::Unknown
+                    || !differences.contains(&difference))
             {
                 differences.push(difference);
             }
@@ -63,16 +65,19 @@ impl<'a> Comparer<'a> {
         let shown = other.or(likely).or(old)?;
         let mut parameters = Vec::new();
         let effect = match (likely, other) {
-            (None, None) => Effect::Removed,
-            (Some(_), None) | (None, Some(_)) => Effect::Unknown,
+            (None, None) => ChangeKind::Removed,
+            (Some(_), None) | (None, Some(_)) => ChangeKind::Unknown,
             (Some(_), Some(_)) => {
                 let all = sides.into_iter().flatten();
                 let names: BTreeSet<&String> = all.flat_map(|resource| resource.parameters.keys()).collect();
                 parameters.extend(names.into_iter().filter_map(|name| self.of_parameter(name, sides)));
                 if old.is_none() {
-                    Effect::Added
-                } else if parameters.iter().any(|parameter| parameter.change != Effect::Unknown) {
-                    Effect::Changed
+                    ChangeKind::Added
+                } else if parameters
+                    .iter()
+                    .any(|parameter| parameter.change != ChangeKind::Unknown)
+                {
+                    ChangeKind::Changed
                 } else {
                     parameters.first()?.change
                 }
@@ -93,10 +98,10 @@ impl<'a> Comparer<'a> {
     fn of_parameter(&self, name: &str, sides: [Option<&Export>; 3]) -> Option<Difference> {
         let [old, likely, other] = sides.map(|resource| resource.and_then(|it| it.parameters.get(name)));
         let (effect, after) = if likely == other {
-            (Effect::between(old, likely)?, likely.cloned())
+            (ChangeKind::between(old, likely)?, likely.cloned())
         } else {
             let [likely, other] = [likely, other].map(|value| value.unwrap_or(&Value::Null));
-            (Effect::Unknown, Some(self.common(likely, other)))
+            (ChangeKind::Unknown, Some(self.common(likely, other)))
         };
         let difference = Difference::new(Kind::Parameter, Some(name), effect);
         let is_sensitive = sides.into_iter().flatten().any(|resource| resource.is_sensitive(name));
@@ -107,7 +112,7 @@ impl<'a> Comparer<'a> {
         if name == CONTENT {
             difference.diff = difference.text_diff();
         }
-        // A file's whole text, twice, would be most of the forecast.
+        // A file's whole text, twice, would be most of the diff.
         if difference.diff.is_some() {
             (difference.before, difference.after) = (None, None);
         }
@@ -160,7 +165,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::puppet::forecast::guesses::Guess;
+    use crate::puppet::diff::guesses::Guess;
 
     fn catalog(resources: &[(&str, Value)]) -> Catalog {
         let resources = resources.iter().map(|(title, parameters)| {
@@ -190,10 +195,10 @@ mod tests {
             .map(|it| (it.name.as_deref().unwrap(), it.change))
             .collect();
         let expected = [
-            ("File[192.0.2.1]", Effect::Unknown),
-            ("File[(known after apply)]", Effect::Unknown),
-            ("File[a]", Effect::Unknown),
-            ("File[gone]", Effect::Removed),
+            ("File[192.0.2.1]", ChangeKind::Unknown),
+            ("File[(known after apply)]", ChangeKind::Unknown),
+            ("File[a]", ChangeKind::Unknown),
+            ("File[gone]", ChangeKind::Removed),
         ];
         assert_eq!(listed, expected);
         let diff = found[2].parameters[0].diff.as_deref().unwrap();

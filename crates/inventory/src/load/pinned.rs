@@ -20,24 +20,24 @@ use super::reader::Reader;
 use crate::declare::{OUTPUT, document, identity};
 
 #[derive(Default, Deserialize, Serialize)]
-pub struct HeldHosts {
+pub struct PinnedHosts {
     /// By their keys in the output.
-    pub hosts: BTreeMap<String, HeldHost>,
+    pub hosts: BTreeMap<String, PinnedHost>,
     /// Those that the output still has, and whose machines are destroyed.
     pub gone: BTreeSet<String>,
     pub is_sensitive: bool,
 }
 
 #[derive(Deserialize, Serialize)]
-pub struct HeldHost {
+pub struct PinnedHost {
     pub entry: Value,
     /// The fingerprints of its machine.
     pub machine: Vec<String>,
 }
 
-impl Record for HeldHosts {}
+impl Record for PinnedHosts {}
 
-impl HeldHosts {
+impl PinnedHosts {
     pub fn of(project: &Project, state: &StateKey) -> Result<Self> {
         let loss = "the hosts are taken as the state has them";
         Self::load_or_start_anew(&project.private(&file_name(state)), loss)
@@ -45,16 +45,17 @@ impl HeldHosts {
 
     /// Lets go of those that an earlier rollout left, and whose machines the plan no longer destroys.
     pub fn release_finished(project: &Project, state: &StateKey, plan: &Plan) -> Result<()> {
-        let mut held = Self::of(project, state)?;
+        let mut pinned = Self::of(project, state)?;
         let deleted = plan.current_changes().filter(|resource| resource.change.deletes());
         let deleted: Vec<String> = deleted
             .filter_map(|it| identity::of_attributes(&it.change.before))
             .collect();
-        held.hosts
+        pinned
+            .hosts
             .retain(|_, host| host.machine.iter().any(|part| deleted.contains(part)));
         let output = &plan.output_changes.get(OUTPUT).map_or(&Value::Null, |it| &it.after);
-        held.gone.retain(|name| output["hosts"].get(name).is_none());
-        held.store(project, state)
+        pinned.gone.retain(|name| output["hosts"].get(name).is_none());
+        pinned.store(project, state)
     }
 
     pub fn store(&self, project: &Project, state: &StateKey) -> Result<()> {
@@ -74,20 +75,20 @@ fn file_name(state: &StateKey) -> String {
 }
 
 impl Reader<'_> {
-    pub(super) fn restore_held_hosts(&self, declarations: &mut Declarations) -> Result<()> {
+    pub(super) fn restore_pinned_hosts(&self, declarations: &mut Declarations) -> Result<()> {
         if !self.project.flags().within_rollout {
             return Ok(());
         }
-        let held = HeldHosts::of(self.project, &self.key())?;
+        let pinned = PinnedHosts::of(self.project, &self.key())?;
         let source: Arc<str> = super::output_label(&self.label).into();
-        let sensitivity = if held.is_sensitive {
+        let sensitivity = if pinned.is_sensitive {
             Sensitivity::Possible
         } else {
             Sensitivity::Public
         };
-        let is_gone = |host: &Host| host.origin.source() == &*source && held.gone.contains(&*host.name);
+        let is_gone = |host: &Host| host.origin.source() == &*source && pinned.gone.contains(&*host.name);
         declarations.hosts.retain(|host| !is_gone(host));
-        for (name, HeldHost { entry, machine }) in held.hosts {
+        for (name, PinnedHost { entry, machine }) in pinned.hosts {
             let mut restored = Declarations::default();
             document::read(json!({"hosts": {name: entry}}), &source, sensitivity, &mut restored)?;
             for mut host in restored.hosts {

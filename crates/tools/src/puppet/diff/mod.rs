@@ -24,15 +24,15 @@ use self::resources::Comparer;
 use super::compiler::Compilers;
 use super::{Settlement, settle};
 use crate::exports::{Absentees, Store, StoredNodes};
-use crate::tool::forecast::{Comparison, Difference, Effect, HostAction, Kind, ToolForecast};
+use crate::tool::diff::{ChangeKind, Comparison, Difference, HostAction, Kind, ToolDiff};
 
-pub fn compare(comparison: &Comparison) -> Result<ToolForecast> {
+pub fn compare(comparison: &Comparison) -> Result<ToolDiff> {
     let Comparison {
         project, before, after, ..
     } = *comparison;
-    let has_news = !comparison.forecast.hosts.is_empty() || before.fleet.exports != after.loaded.fleet.exports;
+    let has_news = !comparison.diff.hosts.is_empty() || before.fleet.exports != after.loaded.fleet.exports;
     if comparison.hosts_after.is_empty() || (!has_news && comparison.earlier_code.is_none()) {
-        return Ok(ToolForecast::default());
+        return Ok(ToolDiff::default());
     }
     let _stage = Stage::start("comparing the catalogs");
     // Ctrl-C must not end tfleet before the workers and their files are gone.
@@ -96,7 +96,7 @@ impl<'a> World<'a> {
         Ok(Self { compilers, settlement })
     }
 
-    fn fault(&self, host: &Host) -> Option<&str> {
+    fn error(&self, host: &Host) -> Option<&str> {
         Some(self.settlement.nodes.get(&*host.name)?.as_ref().err()?)
     }
 
@@ -127,46 +127,46 @@ struct Worlds<'a> {
 }
 
 impl Worlds<'_> {
-    fn compare(&self, stand_ins: &StandIns) -> Result<ToolForecast> {
+    fn compare(&self, stand_ins: &StandIns) -> Result<ToolDiff> {
         let Comparison { before, after, .. } = *self.comparison;
         let redactors = [before.redactor(), after.loaded.redactor()];
         let comparer = Comparer::new(stand_ins, redactors);
-        let mut found = ToolForecast::default();
+        let mut found = ToolDiff::default();
         let uncompiled = self.uncompiled_exporters();
         for &host in &self.comparison.hosts_after {
             let mut changes = Vec::new();
-            if let Some(fault) = self.likely.fault(host).or(self.other.fault(host)) {
-                let fault = comparer.plain(fault);
+            if let Some(error) = self.likely.error(host).or(self.other.error(host)) {
+                let error = comparer.plain(error);
                 if self.is_sure_to_fail(host) {
-                    found.faults.push(fault);
-                } else if self.comparison.forecast.hosts.contains_key(&*host.name) || self.now.fault(host).is_none() {
+                    found.errors.push(error);
+                } else if self.comparison.diff.hosts.contains_key(&*host.name) || self.now.error(host).is_none() {
                     changes.push(unknown_catalog(format!(
-                        "its catalog cannot be compiled before the apply: {fault}"
+                        "its catalog cannot be compiled before the apply: {error}"
                     )));
                 } else {
                     found.notes.push(format!(
-                        "a catalog cannot be compared without its node's facts: {fault}"
+                        "a catalog cannot be compared without its node's facts: {error}"
                     ));
                 }
-            } else if let Some(fault) = self.now.fault(host) {
+            } else if let Some(error) = self.now.error(host) {
                 let reason = format!(
                     "its catalog compiles, which it did not before: {}",
-                    comparer.plain(fault)
+                    comparer.plain(error)
                 );
-                changes.push(Difference::new(Kind::Resource, None, Effect::Changed).because(reason));
+                changes.push(Difference::new(Kind::Resource, None, ChangeKind::Changed).because(reason));
             } else {
                 let old = self.now.catalog(host, &before.fleet, self.comparison)?;
                 let likely = self.likely.catalog(host, &after.loaded.fleet, self.comparison)?;
                 let other = self.other.catalog(host, &after.loaded.fleet, self.comparison)?;
                 changes = comparer.differences(&old, &likely, &other);
-                self.doubt_collections(host, &uncompiled, &mut changes);
+                self.mark_unknown_collections(host, &uncompiled, &mut changes);
             }
             if !changes.is_empty() {
                 found.changes.insert(host.name.to_string(), changes);
             }
         }
         found
-            .faults
+            .errors
             .extend(self.likely.settlement.unsettled.as_deref().map(|it| comparer.plain(it)));
         found.exports = self.changed_exports();
         found.notes.extend(self.note_on_facts());
@@ -182,25 +182,25 @@ impl Worlds<'_> {
 
     /// Otherwise a guess, or a fact that nobody has gathered yet, may be to blame.
     fn is_sure_to_fail(&self, host: &Host) -> bool {
-        let Some(fault) = self.likely.fault(host) else {
+        let Some(error) = self.likely.error(host) else {
             return false;
         };
         let was_compiled = self.now.settlement.nodes.get(&*host.name).is_some_and(Result::is_ok);
         let has_all_inputs = self.has_own_facts(host) || (was_compiled && self.comparison.earlier_code.is_none());
-        let is_blind_to_guesses = !self.has_unknowns || self.now.fault(host) == Some(fault);
-        fault.contains("Syntax error") || (has_all_inputs && is_blind_to_guesses)
+        let is_blind_to_guesses = !self.has_unknowns || self.now.error(host) == Some(error);
+        error.contains("Syntax error") || (has_all_inputs && is_blind_to_guesses)
     }
 
     /// Those that the plan touches. What they will export is unknown.
     fn uncompiled_exporters(&self) -> BTreeSet<&str> {
-        let failed = self.likely.settlement.faults().chain(self.other.settlement.faults());
+        let failed = self.likely.settlement.errors().chain(self.other.settlement.errors());
         let names = failed.map(|(name, _)| name);
         names
-            .filter(|name| self.comparison.forecast.hosts.contains_key(*name))
+            .filter(|name| self.comparison.diff.hosts.contains_key(*name))
             .collect()
     }
 
-    fn doubt_collections(&self, host: &Host, uncompiled: &BTreeSet<&str>, changes: &mut Vec<Difference>) {
+    fn mark_unknown_collections(&self, host: &Host, uncompiled: &BTreeSet<&str>, changes: &mut Vec<Difference>) {
         let node = self.likely.settlement.nodes.get(&*host.name);
         if !node.is_some_and(|node| node.as_ref().is_ok_and(|compiled| compiled.has_collectors)) {
             return;
@@ -221,9 +221,9 @@ impl Worlds<'_> {
         }) {
             for change in changes
                 .iter_mut()
-                .filter(|it| it.change == Effect::Removed && it.from.is_some())
+                .filter(|it| it.change == ChangeKind::Removed && it.from.is_some())
             {
-                change.change = Effect::Unknown;
+                change.change = ChangeKind::Unknown;
             }
             changes.push(unknown_catalog(
                 "collects exports, and the type or tags of some are not known yet".into(),
@@ -243,7 +243,7 @@ impl Worlds<'_> {
 
     fn note_on_facts(&self) -> Option<String> {
         let is_arriving = |host: &&&Host| {
-            let listed = self.comparison.forecast.hosts.get(&*host.name);
+            let listed = self.comparison.diff.hosts.get(&*host.name);
             listed.is_some_and(|it| matches!(it.action, HostAction::Create | HostAction::Replace))
         };
         let arriving: Vec<&str> = self
@@ -268,5 +268,5 @@ impl Worlds<'_> {
 }
 
 fn unknown_catalog(reason: String) -> Difference {
-    Difference::new(Kind::Resource, None, Effect::Unknown).because(reason)
+    Difference::new(Kind::Resource, None, ChangeKind::Unknown).because(reason)
 }

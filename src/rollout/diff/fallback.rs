@@ -26,17 +26,17 @@ pub fn add_missed_machines<'a>(
     if by_host.values().all(is_certain) {
         return Ok(());
     }
-    let clues = Clues::of(by_host, plan)?;
-    if clues.by_place.is_empty() {
+    let fallback = Candidates::of(by_host, plan)?;
+    if fallback.by_place.is_empty() {
         return Ok(());
     }
     for (name, own) in by_host.iter_mut().filter(|(_, own)| !is_certain(own)) {
         let mut found = if own.has_same_address {
-            clues.behind_reserved_address(name, own)
+            fallback.behind_reserved_address(name, own)
         } else if own.declarations.is_empty() {
-            clues.named_like(name)
+            fallback.named_like(name)
         } else {
-            clues.source_of_address(own)?
+            fallback.source_of_address(own)?
         };
         found.retain(|object| own.stays || object.change.deletes());
         // An address that is merely edited in the code comes from none of them.
@@ -49,7 +49,7 @@ pub fn add_missed_machines<'a>(
 }
 
 /// The objects that come or go, and that no host is known to be.
-struct Clues<'a> {
+struct Candidates<'a> {
     /// By their block and their keys.
     by_place: HashMap<(String, Vec<Key>), &'a ResourceChange>,
     /// By each text among their values.
@@ -60,7 +60,7 @@ struct Clues<'a> {
     dependencies: HashMap<&'a str, &'a Value>,
 }
 
-impl<'a> Clues<'a> {
+impl<'a> Candidates<'a> {
     fn of(by_host: &HashMap<&str, HostObjects<'a>>, plan: &'a Plan) -> Result<Self> {
         let claimed: HashSet<&str> = by_host
             .values()
@@ -72,7 +72,7 @@ impl<'a> Clues<'a> {
             .map(|address| block_of(address))
             .collect::<Result<HashSet<_>>>()?;
         let prior = plan.prior_resources().into_iter();
-        let mut clues = Self {
+        let mut fallback = Self {
             by_place: HashMap::new(),
             by_text: HashMap::new(),
             by_name: HashMap::new(),
@@ -96,15 +96,15 @@ impl<'a> Clues<'a> {
                 let mut names: HashSet<String> = address.keys().iter().map(Key::to_string).collect();
                 names.extend(texts.iter().map(|&text| text.to_owned()));
                 for name in names {
-                    clues.by_name.entry(name).or_default().push(object);
+                    fallback.by_name.entry(name).or_default().push(object);
                 }
             }
             for text in texts {
-                clues.by_text.entry(text).or_default().push(object);
+                fallback.by_text.entry(text).or_default().push(object);
             }
-            clues.by_place.insert((address.block(), address.keys()), object);
+            fallback.by_place.insert((address.block(), address.keys()), object);
         }
-        Ok(clues)
+        Ok(fallback)
     }
 
     /// Where a declaration depends on nothing that holds its address, it takes that from a dependency with its keys.

@@ -1,4 +1,4 @@
-//! Reads a remote state from its copy while it has not changed, and keeps that copy fresh.
+//! Reads a remote state from its cache while it has not changed, and keeps that copy fresh.
 
 use tfleet_backend::Reply;
 use tfleet_base::error::Result;
@@ -6,71 +6,73 @@ use tfleet_base::{bail, digest};
 use tfleet_config as config;
 use tfleet_model::fleet::Declarations;
 
+use super::cache::{CacheFile, CacheHeader, CachedState};
 use super::content::Identify;
-use super::copy::{CopyFile, CopyHeader, StateCopy};
 use super::fallback;
 use super::open::Opened;
-use super::reader::{Part, Reader};
+use super::reader::{LoadedSource, Reader};
 use super::source::LastRead;
 use crate::declare::cloud::MachineTypes;
 use crate::declare::{extract, identity};
 
 impl<'a> Reader<'a> {
-    pub(super) fn part_through_copy(&self, file: &CopyFile, identify: Identify) -> Result<Part> {
+    pub(super) fn part_through_cache(&self, file: &CacheFile, identify: Identify) -> Result<LoadedSource> {
         if self.project.flags().offline {
-            let copy = fallback::offline(file, &self.label)?;
-            return Ok(self.stale_part(self.declare_copy(&copy, identify)?));
+            let cache = fallback::offline(file, &self.label)?;
+            return Ok(self.stale_part(self.declare_cache(&cache, identify)?));
         }
         // A damaged copy is as good as none, and is replaced.
-        let copy = file.load().unwrap_or_default();
+        let cache = file.load().unwrap_or_default();
         let selection = self.selection();
         let needs_whole_state = self.backup_path().is_some_and(|path| !path.exists());
-        let revision = match &copy {
-            Some(copy) if copy.header.selection == selection && !needs_whole_state => copy.header.revision.as_deref(),
+        let revision = match &cache {
+            Some(cache) if cache.header.selection == selection && !needs_whole_state => {
+                cache.header.revision.as_deref()
+            }
             _ => None,
         };
-        let size = copy.as_ref().map_or(0, |copy| copy.header.size);
-        match (self.fetch(LastRead { revision, size }), copy) {
+        let size = cache.as_ref().map_or(0, |cache| cache.header.size);
+        match (self.fetch(LastRead { revision, size }), cache) {
             (Ok(Reply::State { bytes, revision }), _) => {
-                let header = CopyHeader {
+                let header = CacheHeader {
                     revision,
                     selection,
                     size: bytes.len(),
-                    ..CopyHeader::default()
+                    ..CacheHeader::default()
                 };
                 Ok(self.fresh_part(self.declare_and_keep(&bytes, file, header)?))
             }
-            (Ok(Reply::Unchanged), Some(copy)) => {
-                log::debug!("{} has not changed, so it is read from the copy", self.label);
+            (Ok(Reply::Unchanged), Some(cache)) => {
+                log::debug!("{} has not changed, so it is read from the cache", self.label);
                 fallback::warn_if_not_kept(file.confirm());
-                Ok(self.fresh_part(self.declare_copy(&copy, identify)?))
+                Ok(self.fresh_part(self.declare_cache(&cache, identify)?))
             }
             (Ok(_), _) => {
                 fallback::warn_if_not_kept(file.clear());
                 Err(self.source.missing(&self.workspace))
             }
-            (Err(failure), copy) => {
-                let copy = fallback::instead_of(failure, self.project, copy)?;
-                Ok(self.stale_part(self.declare_copy(&copy, identify)?))
+            (Err(failure), cache) => {
+                let cache = fallback::instead_of(failure, self.project, cache)?;
+                Ok(self.stale_part(self.declare_cache(&cache, identify)?))
             }
         }
     }
 
-    fn declare_copy(&self, copy: &StateCopy, identify: Identify) -> Result<Declarations> {
-        if let Some(kept) = &copy.header.extras
+    fn declare_cache(&self, cache: &CachedState, identify: Identify) -> Result<Declarations> {
+        if let Some(kept) = &cache.header.extras
             && let Some(lacking) = self.extras().into_iter().find(|extra| !kept.contains(extra))
         {
-            bail!("{}: the last good copy is from before {} had {lacking}", self.label, config::FILE;
+            bail!("{}: the cached state is from before {} had {lacking}", self.label, config::FILE;
                 "take that setting out until the backend can be read");
         }
-        let identify = copy.header.identify(identify);
-        self.open(&copy.content, |opened| self.declare(&opened, identify))
+        let identify = cache.header.identify(identify);
+        self.open(&cache.content, |opened| self.declare(&opened, identify))
     }
 
-    /// Declares a state that was just fetched. Only once that has worked are the copy and the backup replaced.
-    fn declare_and_keep(&self, bytes: &[u8], file: &CopyFile, mut header: CopyHeader) -> Result<Declarations> {
+    /// Declares a state that was just fetched. Only once that has worked are the cache and the backup replaced.
+    fn declare_and_keep(&self, bytes: &[u8], file: &CacheFile, mut header: CacheHeader) -> Result<Declarations> {
         self.open(bytes, |opened| {
-            // The copy will lack the resources that show each host's machine, and a later command may need that.
+            // The cache will lack the resources that show each host's machine, and a later command may need that.
             let declarations = self.declare(&opened, Identify::FromState)?;
             let content = match opened {
                 Opened::State {
@@ -90,20 +92,20 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// A fingerprint of whatever decides which attributes a copy holds.
+    /// A fingerprint of whatever decides which attributes a cache holds.
     pub(super) fn selection(&self) -> String {
         let built_in = [env!("CARGO_PKG_VERSION"), extract::EDITION, MachineTypes::BUILT_IN];
         digest::fingerprint(built_in.concat() + &self.extras().join("\n"))
     }
 
-    /// The settings for which a copy holds more than the built-in table needs, as a person would name them.
+    /// The settings for which a cache holds more than the built-in table needs, as a person would name them.
     fn extras(&self) -> Vec<String> {
         let mut extras = self.project.settings().discovery.extra_readings();
         extras.extend(self.outputs_to_keep().iter().map(|it| format!("the output `{it}`")));
         extras
     }
 
-    /// Those of every source, since two that name one state share its copy.
+    /// Those of every source, since two that name one state share its cache.
     pub(super) fn outputs_to_keep(&self) -> Vec<&'a String> {
         self.project
             .sources()

@@ -12,7 +12,7 @@ use super::agent::{Agent, Request};
 use super::release::{Manifest, VERSION};
 
 #[derive(Deserialize)]
-pub struct Survey {
+pub struct Observation {
     /// Salt's.
     pub version: String,
     /// `auto_accept` or `open_mode` is on.
@@ -38,7 +38,7 @@ pub struct Survey {
     pub keys: HeldKeys,
 }
 
-impl Survey {
+impl Observation {
     pub fn manifest_of(&self, fleet: &str) -> Option<&Manifest> {
         self.fleets.get(fleet).map(|published| &published.manifest)
     }
@@ -63,25 +63,25 @@ pub struct HeldKeys {
 }
 
 impl Agent<'_> {
-    pub fn survey(&self) -> Result<Survey> {
-        let survey: Survey = self.ask(Request::new("survey", json!({})))?;
-        for (name, fleet) in &survey.fleets {
+    pub fn observation(&self) -> Result<Observation> {
+        let observation: Observation = self.ask(Request::new("observe", json!({})))?;
+        for (name, fleet) in &observation.fleets {
             if fleet.manifest.version > VERSION {
                 bail!("{}: a newer tfleet has published the fleet `{name}`", self.label(); "upgrade tfleet");
             }
         }
-        Ok(survey)
+        Ok(observation)
     }
 
-    /// The master works on the survey while we work on something else.
-    pub fn survey_beside<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(T, Survey)> {
+    /// The master answers while we work on something else.
+    pub fn observation_beside<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(T, Observation)> {
         std::thread::scope(|scope| {
-            let surveying = scope.spawn(|| self.survey());
+            let observing = scope.spawn(|| self.observation());
             let result = work();
-            let survey = surveying
+            let observation = observing
                 .join()
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            Ok((result?, survey?))
+            Ok((result?, observation?))
         })
     }
 

@@ -77,7 +77,7 @@ pub struct Others {
 
 /// One step, on some of its hosts.
 #[derive(Clone, Copy)]
-pub struct Work<'a> {
+pub struct StepRequest<'a> {
     /// The step's name.
     pub step: &'a str,
     /// Sorted by name. Each has passed every earlier step.
@@ -92,7 +92,7 @@ pub struct Work<'a> {
     pub is_dry_run: bool,
 }
 
-impl<'a> Work<'a> {
+impl<'a> StepRequest<'a> {
     /// For a command that is one step on the hosts that it was given.
     pub fn new(step: &'a str, hosts: &'a [&'a Host]) -> Self {
         static NONE: LazyLock<Others> = LazyLock::new(Others::default);
@@ -112,7 +112,7 @@ impl<'a> Work<'a> {
         self.hosts.iter().flat_map(|host| [&host.name, "\n"]).collect()
     }
 
-    /// The fault of a host that used up its time.
+    /// The error of a host that used up its time.
     pub fn timed_out(&self) -> Error {
         error!(
             "timed out after {}",
@@ -138,7 +138,7 @@ impl<'a> Consent<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Runner<'a> {
+pub struct StepContext<'a> {
     pub project: &'a Project,
     pub loaded: &'a Loaded,
     pub parallelism: Parallelism,
@@ -155,7 +155,7 @@ pub struct Runner<'a> {
     pub own_redactor: Option<&'a Redactor>,
 }
 
-impl<'a> Runner<'a> {
+impl<'a> StepContext<'a> {
     pub fn new(project: &'a Project, loaded: &'a Loaded, parallelism: Parallelism, report: Report<'a>) -> Self {
         Self {
             project,
@@ -251,11 +251,11 @@ impl<'a> Runner<'a> {
     }
 
     /// A step that fails as a whole fails on each of its hosts. With no host, the error is the command's.
-    pub fn failure_of_each(&self, work: &Work, error: Error) -> Result<Vec<Outcome>> {
-        if work.hosts.is_empty() {
+    pub fn failure_of_each(&self, request: &StepRequest, error: Error) -> Result<Vec<Outcome>> {
+        if request.hosts.is_empty() {
             return Err(error);
         }
-        Ok(self.outcome_of_each(work.hosts, work.step, &Err(error)))
+        Ok(self.outcome_of_each(request.hosts, request.step, &Err(error)))
     }
 
     /// A private folder for the files of the step that is running.
@@ -311,7 +311,7 @@ impl<'a> Runner<'a> {
 
     pub fn log(&'a self, step: &'a str, host: Option<&'a str>) -> StepLog<'a> {
         StepLog {
-            runner: self,
+            context: self,
             step,
             host,
             held_stdout: String::new(),
@@ -320,20 +320,25 @@ impl<'a> Runner<'a> {
     }
 
     /// Runs a program on this computer on behalf of the step's hosts. `read` says what each of its lines is.
-    pub fn run_here(&self, job: Job, work: &Work, mut read: impl FnMut(Stream, &str) -> LineKind) -> Result<Finished> {
+    pub fn run_here(
+        &self,
+        job: Job,
+        request: &StepRequest,
+        mut read: impl FnMut(Stream, &str) -> LineKind,
+    ) -> Result<Finished> {
         let terminal = Terminal::in_foreground();
         (self.report)(Event::Terminal {
             is_lent: terminal.is_some() && job.may_prompt(),
         });
-        for host in work.hosts {
-            self.report_running(host, work.step, "");
+        for host in request.hosts {
+            self.report_running(host, request.step, "");
         }
         let supervision = Supervision {
             stop: Stop::TerminateGroup,
             lock: self.project.programs_lock(),
             scratch: Some(std::path::absolute(self.project.private(SCRATCH))?),
         };
-        let mut log = self.log(work.step, None);
+        let mut log = self.log(request.step, None);
         let job = job.hiding_arguments(|argument| self.redactor().finds_secret(argument));
         let finished = job.supervised(supervision, terminal).watch(|stream, text| {
             for line in text.split_inclusive('\n') {
@@ -351,7 +356,7 @@ impl<'a> Runner<'a> {
 
 /// Reports what a step's program prints, without the fleet's secrets.
 pub struct StepLog<'a> {
-    runner: &'a Runner<'a>,
+    context: &'a StepContext<'a>,
     step: &'a str,
     host: Option<&'a str>,
     held_stdout: String,
@@ -366,13 +371,13 @@ impl StepLog<'_> {
 
     /// Shows a change in full under `--diff`, and otherwise in brief. The log gets the brief form either way.
     pub fn write_change(&mut self, brief: Option<&str>, in_full: &str) {
-        if self.runner.shows_diffs {
+        if self.context.shows_diffs {
             self.write_as(LineKind::Contents, Stream::Out, &format!("{in_full}\n"));
         }
         match (brief, self.host) {
             (None, _) => {}
-            (Some(brief), Some(host)) if self.runner.shows_diffs => {
-                self.runner.report_task(Moment::now(), host, self.step, brief);
+            (Some(brief), Some(host)) if self.context.shows_diffs => {
+                self.context.report_task(Moment::now(), host, self.step, brief);
             }
             (Some(brief), _) => {
                 self.write(Stream::Out, &format!("{brief}\n"));
@@ -386,9 +391,9 @@ impl StepLog<'_> {
         } else {
             &mut self.held_stderr
         };
-        let shown = self.runner.redactor().piece(held, text);
+        let shown = self.context.redactor().piece(held, text);
         for line in shown.lines().map(str::trim_end).filter(|line| !line.is_empty()) {
-            (self.runner.report)(Event::Output {
+            (self.context.report)(Event::Output {
                 host: self.host,
                 step: self.step,
                 line,

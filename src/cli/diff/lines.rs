@@ -6,7 +6,7 @@ use serde_json::Value;
 use tfleet_base::secret::MASK;
 use tfleet_base::wording::printable;
 use tfleet_model::fleet::unknown;
-use tfleet_tools::tool::forecast::{Difference, Effect, Kind};
+use tfleet_tools::tool::diff::{ChangeKind, Difference, Kind};
 
 pub struct Line {
     pub depth: usize,
@@ -36,13 +36,13 @@ impl Mark {
     }
 }
 
-impl From<Effect> for Mark {
-    fn from(effect: Effect) -> Self {
+impl From<ChangeKind> for Mark {
+    fn from(effect: ChangeKind) -> Self {
         match effect {
-            Effect::Added => Self::Added,
-            Effect::Removed => Self::Removed,
-            Effect::Changed => Self::Changed,
-            Effect::Unknown => Self::Unknown,
+            ChangeKind::Added => Self::Added,
+            ChangeKind::Removed => Self::Removed,
+            ChangeKind::Changed => Self::Changed,
+            ChangeKind::Unknown => Self::Unknown,
         }
     }
 }
@@ -75,7 +75,7 @@ pub fn describe(difference: &Difference, depth: usize, lines: &mut Vec<Line>) {
         let reason = reason.split_whitespace().collect::<Vec<_>>().join(" ");
         lines.push(Line::new(depth, *change, subject + &reason));
     } else if difference.sensitive {
-        let unknown = if *change == Effect::Unknown {
+        let unknown = if *change == ChangeKind::Unknown {
             format!(" {}", unknown::TEXT)
         } else {
             String::new()
@@ -86,7 +86,7 @@ pub fn describe(difference: &Difference, depth: usize, lines: &mut Vec<Line>) {
         lines.extend(diff.lines().map(|line| diff_line(line, depth + 1)));
     } else if before.is_some() || after.is_some() {
         describe_values(&label, before.as_ref(), after.as_ref(), depth, lines);
-    } else if *change == Effect::Unknown && difference.parameters.is_empty() {
+    } else if *change == ChangeKind::Unknown && difference.parameters.is_empty() {
         lines.push(Line::new(depth, *change, format!("{label}: {}", unknown::TEXT)));
     } else {
         lines.push(Line::new(depth, *change, label));
@@ -140,9 +140,9 @@ fn describe_values(label: &str, before: Option<&Value>, after: Option<&Value>, d
     }
     let values: Vec<String> = before.into_iter().chain(after).map(spelled).collect();
     let effect = if after.is_some_and(|after| after.to_string().contains(unknown::TEXT)) {
-        Effect::Unknown
+        ChangeKind::Unknown
     } else {
-        Effect::between(before, after).unwrap_or(Effect::Changed)
+        ChangeKind::between(before, after).unwrap_or(ChangeKind::Changed)
     };
     lines.push(Line::new(depth, effect, format!("{label}: {}", values.join(" -> "))));
 }
