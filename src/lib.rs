@@ -3,6 +3,12 @@
 //! This library serves the binary and its tests, and may change in any release. `docs/architecture.md` is the map.
 
 pub mod cli;
+mod commands;
+mod diff;
 mod doctor;
 mod init;
-mod rollout;
+mod receipt;
+mod run_log;
+mod steps;
+mod terraform;
+mod world;

@@ -4,6 +4,7 @@ use tfleet_base::bail;
 use tfleet_base::error::Result;
 use tfleet_config::{Flags, Project};
 use tfleet_model::{Amount, BatchSize};
+use tfleet_rollout::{RolloutPolicy, Scope};
 use tfleet_tools::tool::Consent;
 use tfleet_tools::tool::events::Report;
 use tfleet_tools::{ansible, salt};
@@ -12,8 +13,9 @@ use super::output::Format;
 use super::selection::TargetArgs;
 use super::ssh::{ParallelFlag, WaitFlags};
 use super::{progress, question};
-use crate::rollout::batches::RolloutPolicy;
-use crate::rollout::{Configure, Scope, StepChoice};
+use crate::commands::Configure;
+use crate::steps::choice::StepChoice;
+use crate::world::HostOptions;
 
 #[derive(clap::Args)]
 pub struct PolicyFlags {
@@ -94,15 +96,19 @@ impl ConfigureFlags {
             _ => Scope::All,
         };
         Ok(Configure {
-            project,
-            target: self.selection.target()?,
+            hosts: HostOptions {
+                project,
+                target: self.selection.target()?,
+                parallelism: self.parallel.resolve(project),
+                readiness: self.wait_flags.resolve(project),
+                shows_diffs: self.diff,
+                report,
+                consent: Consent::by_asking(question::before_deleting(yes)),
+            },
             scope,
             choice: self.step_choice(is_dry_run)?,
             policy: self.policy.resolve(project),
             is_dry_run,
-            shows_diffs: self.diff,
-            parallelism: self.parallel.resolve(project),
-            readiness: self.wait_flags.resolve(project),
             own_arguments: [
                 self.step.iter().map(|name| format!("--step={name}")).collect(),
                 self.policy.as_typed(),
@@ -111,8 +117,6 @@ impl ConfigureFlags {
                 self.selection.as_typed()?,
             ]
             .concat(),
-            report,
-            consent: Consent::by_asking(question::before_deleting(yes)),
         })
     }
 

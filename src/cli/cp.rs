@@ -6,18 +6,18 @@ use tfleet_base::bail;
 use tfleet_base::error::Result;
 use tfleet_config::Project;
 use tfleet_inventory::load::Needs;
+use tfleet_model::outcome::Results;
 use tfleet_process::DeferInterrupts;
 use tfleet_tools::ssh::SharedConnections;
-use tfleet_tools::tool::events::Results;
-use tfleet_tools::tool::{Parallelism, StepContext};
+use tfleet_tools::tool::{Parallelism, StepContext, events};
 use tfleet_tools::toolset;
 
 use super::login::split_user;
 use super::output::Format;
 use super::progress;
 use super::selection::TargetKind;
-use crate::rollout::copy;
-use crate::rollout::copy::{Copy, Direction};
+use crate::commands::copy;
+use crate::commands::copy::{Copy, Direction};
 
 #[derive(clap::Args)]
 pub struct CpArgs {
@@ -60,11 +60,11 @@ impl CpArgs {
         toolset::prepare_to_connect(project, &mut loaded, target)?;
         let hosts = loaded.select_to_change(target)?;
         progress::logged(project, copy::STEP, self.format, |report| {
-            let shared = SharedConnections::to_jump_hosts(project, hosts.len());
-            let parallelism = Parallelism::new(project, self.parallel.map(usize::from));
+            let shared = SharedConnections::to_jump_hosts(&project.settings().ssh, hosts.len());
+            let parallelism = Parallelism::new(&project.settings().ssh, self.parallel.map(usize::from));
             let context = StepContext::new(project, &loaded, parallelism, report).sharing(shared.as_ref());
             let _deferred = DeferInterrupts::start()?;
-            Results::from_iter(copy.run(&context, &hosts)).conclude(report)
+            events::conclude(Results::from_iter(copy.run(&context, &hosts)), report)
         })
     }
 

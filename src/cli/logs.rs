@@ -8,13 +8,13 @@ use tfleet_base::error::{ErrorKind, Result, suggestion};
 use tfleet_base::wording::one_line;
 use tfleet_base::{error, limits};
 use tfleet_config::Project;
-use tfleet_tools::tool::events::Status;
+use tfleet_model::outcome::Status;
 
 use super::output;
 use super::output::{Format, safe, safe_with_colours};
 use super::selection::one_host;
-use crate::rollout::run_log;
-use crate::rollout::run_log::{Line, LineKind, LoggedRun};
+use crate::run_log;
+use crate::run_log::{Line, LineKind, LoggedRun};
 
 /// `--list` has them all.
 const EARLIER_RUNS_SHOWN: usize = 5;

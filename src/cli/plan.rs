@@ -9,7 +9,7 @@ use tfleet_base::wording::count;
 use tfleet_config::{Flags, Project};
 
 use super::{diff, output};
-use crate::rollout::Preview;
+use crate::commands::Preview;
 
 const DETAILED_FLAG: &str = "--detailed-exitcode";
 /// The statuses of Terraform's `-detailed-exitcode`.

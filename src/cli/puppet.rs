@@ -12,21 +12,21 @@ use tfleet_config::{Flags, Overrides, Project};
 use tfleet_inventory::load::Needs;
 use tfleet_model::fleet;
 use tfleet_model::fleet::Host;
+use tfleet_model::outcome::Results;
 use tfleet_process::DeferInterrupts;
 use tfleet_tools::puppet::check::Check;
 use tfleet_tools::puppet::graph::Graph;
 use tfleet_tools::puppet::view::ExportFilter;
 use tfleet_tools::puppet::{Compiled, Intent, Session, enc, view};
 use tfleet_tools::ssh::SharedConnections;
-use tfleet_tools::tool::events::Results;
-use tfleet_tools::tool::{Others, StepContext, StepRequest};
+use tfleet_tools::tool::{Others, StepContext, StepRequest, events};
 use tfleet_tools::{puppet, toolset};
 
 use super::output::{Format, safe, tell};
 use super::selection::{TargetArgs, one_host};
 use super::ssh::ParallelFlag;
 use super::{output, progress};
-use crate::rollout;
+use crate::receipt::unfinished_hosts;
 
 #[derive(clap::Args)]
 pub struct PuppetArgs {
@@ -197,7 +197,7 @@ impl PuppetArgs {
     fn check(&self, session: &Session, selection: &TargetArgs, format: Format) -> Result<()> {
         let hosts = self.targets(session, selection)?;
         let unfinished = match session.intent {
-            Intent::Commit => rollout::unfinished_hosts(session.project, &session.loaded)?,
+            Intent::Commit => unfinished_hosts(session.project, &session.loaded)?,
             _ => BTreeSet::new(),
         };
         let check = Check::run(session, &unfinished)?;
@@ -276,7 +276,7 @@ impl PuppetArgs {
         };
         progress::logged(project, command, format, |report| {
             let hosts = self.targets(session, selection)?;
-            let shared = SharedConnections::to_jump_hosts(project, hosts.len());
+            let shared = SharedConnections::to_jump_hosts(&project.settings().ssh, hosts.len());
             let context = StepContext {
                 shows_diffs,
                 shared: shared.as_ref(),
@@ -284,14 +284,17 @@ impl PuppetArgs {
             };
             let request = StepRequest {
                 others: &Others {
-                    unfinished: rollout::unfinished_hosts(project, &session.loaded)?,
+                    unfinished: unfinished_hosts(project, &session.loaded)?,
                     ..Others::default()
                 },
                 is_dry_run,
                 ..StepRequest::new(puppet::NAME, &hosts)
             };
             let _deferred = DeferInterrupts::start()?;
-            Results::from_iter(puppet::apply(session, &context, &request, "puppet apply")?).conclude(report)
+            events::conclude(
+                Results::from_iter(puppet::apply(session, &context, &request, "puppet apply")?),
+                report,
+            )
         })
     }
 

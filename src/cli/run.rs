@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tfleet_base::error::Result;
-use tfleet_base::parallel::in_parallel;
+use tfleet_base::parallel::{in_parallel, lock};
 use tfleet_config::{Project, parse_duration};
+use tfleet_inventory::load::Loaded;
 use tfleet_model::fleet::Host;
+use tfleet_model::outcome::{HostResult, Outcome, Results, Status};
 use tfleet_process::{DeferInterrupts, Stream};
-use tfleet_tools::ssh::SharedConnections;
-use tfleet_tools::tool::events::{Event, HostResult, Outcome, Results, Status};
+use tfleet_tools::tool::events::Event;
 use tfleet_tools::tool::{StepContext, StepRequest, events};
 use tfleet_tools::toolset;
 
@@ -22,8 +24,10 @@ use super::progress::batch_heading;
 use super::selection::TargetKind;
 use super::spool::{Spool, Spooled};
 use super::ssh::{ParallelFlag, script};
-use crate::rollout::remote;
-use crate::rollout::run_log::RunLog;
+use crate::commands;
+use crate::run_log::RunLog;
+use crate::steps::remote;
+use crate::world::HostOptions;
 
 #[derive(clap::Args)]
 pub struct RunArgs {
@@ -56,7 +60,8 @@ struct Captured {
 /// One command on its way to the hosts.
 struct Run<'a> {
     args: &'a RunArgs,
-    context: &'a StepContext<'a>,
+    options: HostOptions<'a>,
+    loaded: &'a Arc<Loaded>,
     /// Sorted by name.
     hosts: &'a [&'a Host],
     script: &'a str,
@@ -65,7 +70,7 @@ struct Run<'a> {
 impl RunArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
         let target = self.kind.of(Some(&self.target))?;
-        let loaded = toolset::load_fleet_to_connect(project, target)?.leak();
+        let loaded = &Arc::new(toolset::load_fleet_to_connect(project, target)?);
         let hosts = loaded.select_to_change(target)?;
         let log = RunLog::new(project, remote::STEP);
         let report = |event: Event| {
@@ -76,11 +81,15 @@ impl RunArgs {
                 _ => {}
             }
         };
-        let shared = SharedConnections::to_jump_hosts(project, hosts.len());
+
         let run = Run {
             args: self,
-            context: &StepContext::new(project, loaded, self.parallel.resolve(project), &report)
-                .sharing(shared.as_ref()),
+            options: HostOptions {
+                target,
+                parallelism: self.parallel.resolve(project),
+                ..HostOptions::new(project, &report)
+            },
+            loaded,
             hosts: &hosts,
             script: &script(&self.command)?,
         };
@@ -89,30 +98,29 @@ impl RunArgs {
             Format::Text => run.show_lines(),
             Format::Json => run.print_json(),
         };
-        let result = results.and_then(|results| results.conclude(&report));
+        let result = results.and_then(|results| events::conclude(results, &report));
         log.end(&result);
         result
     }
 }
 
 impl Run<'_> {
-    fn in_batches(&self, mut work: impl FnMut(&[&Host]) -> Result<Vec<Outcome>>) -> Result<Results> {
-        let mut results = Results::default();
-        let policy = self.args.policy.resolve(self.context.project);
-        policy.roll_out(self.context, self.hosts, &mut results, |batch, results| {
-            results.extend(work(batch.hosts)?);
-            Ok(())
-        })?;
-        Ok(results)
+    fn on_each(&self, on_host: impl Fn(&StepContext, &Host) -> Result<Outcome> + Sync) -> Result<Results> {
+        let policy = self.args.policy.resolve(self.options.project);
+        commands::run(self.options, self.loaded, policy, &|context, hosts| {
+            in_parallel(hosts, context.parallelism.hosts(), |host| on_host(context, host))
+                .into_iter()
+                .collect()
+        })
     }
 
-    fn on_host(&self, host: &Host, on_text: impl FnMut(Stream, &str)) -> Outcome {
+    fn on_host(&self, context: &StepContext, host: &Host, on_text: impl FnMut(Stream, &str)) -> Outcome {
         let hosts = [host];
-        let work = StepRequest {
+        let request = StepRequest {
             timeout: self.args.timeout,
             ..StepRequest::new(remote::STEP, &hosts)
         };
-        remote::on_host(self.context, host, self.script, &work, on_text)
+        remote::on_host(context, host, self.script, &request, on_text)
     }
 
     fn show_lines(&self) -> Result<Results> {
@@ -122,11 +130,9 @@ impl Run<'_> {
             .map(|host| host.name.chars().count())
             .max()
             .unwrap_or(0);
-        self.in_batches(|hosts| {
-            Ok(in_parallel(hosts, self.context.parallelism.hosts(), |host| {
-                let prefix = format!("{:width$} | ", host.name);
-                self.on_host(host, |stream, text| show_prefixed(stream, &prefix, text))
-            }))
+        self.on_each(|context, host| {
+            let prefix = format!("{:width$} | ", host.name);
+            Ok(self.on_host(context, host, |stream, text| show_prefixed(stream, &prefix, text)))
         })
     }
 
@@ -139,18 +145,13 @@ impl Run<'_> {
             stderr: &'a Spooled,
         }
         let spool = Spool::new()?;
-        let mut outputs = BTreeMap::new();
-        let results = self.in_batches(|hosts| {
-            let mut outcomes = Vec::new();
-            for captured in in_parallel(hosts, self.context.parallelism.hosts(), |host| {
-                self.capture(host, &spool)
-            }) {
-                let (outcome, output) = captured?;
-                outputs.insert(outcome.host.clone(), output);
-                outcomes.push(outcome);
-            }
-            Ok(outcomes)
+        let outputs = Mutex::new(BTreeMap::new());
+        let results = self.on_each(|context, host| {
+            let (outcome, output) = self.capture(context, host, &spool)?;
+            lock(&outputs).insert(host.name.clone(), output);
+            Ok(outcome)
         })?;
+        let outputs = lock(&outputs);
 
         let nothing = Captured {
             stdout: spool.writer().finish()?,
@@ -174,10 +175,10 @@ impl Run<'_> {
         Ok(results)
     }
 
-    fn capture(&self, host: &Host, spool: &Spool) -> Result<(Outcome, Captured)> {
+    fn capture(&self, context: &StepContext, host: &Host, spool: &Spool) -> Result<(Outcome, Captured)> {
         let mut stdout = spool.writer();
         let mut stderr = spool.writer();
-        let outcome = self.on_host(host, |stream, text| {
+        let outcome = self.on_host(context, host, |stream, text| {
             let writer = if stream == Stream::Out {
                 &mut stdout
             } else {
@@ -194,7 +195,7 @@ impl Run<'_> {
 }
 
 fn tell_summary(results: &[HostResult]) {
-    tell(format_args!("Summary: {}", events::tally(results)));
+    tell(format_args!("Summary: {}", tfleet_model::outcome::tally(results)));
     for HostResult { last, .. } in results.iter().filter(|result| result.last.status != Status::Ok) {
         tell(safe(&format!("  {}: {}", last.host, last.detail)));
     }

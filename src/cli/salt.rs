@@ -29,7 +29,12 @@ impl SaltCommand {
             loaded.add_logins(logins);
             Ok(StepContext {
                 consent: Consent::by_asking(question::before_deleting(*yes)),
-                ..StepContext::new(project, loaded, Parallelism::new(project, None), &|_| {})
+                ..StepContext::new(
+                    project,
+                    loaded,
+                    Parallelism::new(&project.settings().ssh, None),
+                    &|_| {},
+                )
             })
         })
     }

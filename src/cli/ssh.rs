@@ -6,19 +6,19 @@ use tfleet_base::error::Result;
 use tfleet_base::{shell, wording};
 use tfleet_config::{Flags, Project, parse_duration};
 use tfleet_inventory::load::Needs;
-use tfleet_model::fleet::Host;
+use tfleet_model::outcome::Results;
 use tfleet_process::DeferInterrupts;
 use tfleet_tools::ssh::{Connector, SharedConnections};
-use tfleet_tools::tool::events::{Event, Results};
-use tfleet_tools::tool::{Parallelism, StepContext};
+use tfleet_tools::tool::events::Event;
+use tfleet_tools::tool::{Parallelism, StepContext, events};
 use tfleet_tools::toolset;
 
 use super::manual::target_candidates;
 use super::output::{Format, tell};
 use super::progress::ProgressView;
 use super::selection::{TargetArgs, TargetKind};
-use crate::rollout::wait;
-use crate::rollout::wait::Readiness;
+use crate::world::wait;
+use crate::world::wait::Readiness;
 
 #[derive(clap::Args)]
 pub struct ParallelFlag {
@@ -29,7 +29,7 @@ pub struct ParallelFlag {
 
 impl ParallelFlag {
     pub fn resolve(&self, project: &Project) -> Parallelism {
-        Parallelism::new(project, self.parallel.map(usize::from))
+        Parallelism::new(&project.settings().ssh, self.parallel.map(usize::from))
     }
 
     pub fn as_typed(&self) -> Vec<String> {
@@ -89,35 +89,17 @@ impl WaitArgs {
     pub fn run(&self, mut flags: Flags) -> Result<()> {
         flags.overrides.accepts_new_keys = self.accept_new_keys;
         let project = &Project::open_fresh_unless_offline(flags)?;
-        ask_hosts(
-            project,
-            &self.selection,
-            &self.parallel,
-            self.format,
-            |context, hosts| {
-                let outcomes = wait::wait(context, hosts, self.wait_flags.resolve(project), None);
-                Results::from_iter(outcomes).conclude(context.report)
-            },
-        )
+        let loaded = toolset::load_fleet_to_connect(project, self.selection.target()?)?.leak();
+        let hosts = loaded.select(self.selection.target()?)?;
+        let progress = ProgressView::new(self.format);
+        let report = |event: Event| progress.report(event);
+        let shared = SharedConnections::to_jump_hosts(&project.settings().ssh, hosts.len());
+        let context =
+            StepContext::new(project, loaded, self.parallel.resolve(project), &report).sharing(shared.as_ref());
+        let _deferred = DeferInterrupts::start()?;
+        let outcomes = wait::wait(&context, &hosts, self.wait_flags.resolve(project), None);
+        events::conclude(Results::from_iter(outcomes), &report)
     }
-}
-
-/// For a command that logs in to the selected hosts and changes nothing, and so shows its progress and keeps no log.
-pub fn ask_hosts<T>(
-    project: &Project,
-    selection: &TargetArgs,
-    parallel: &ParallelFlag,
-    format: Format,
-    ask: impl FnOnce(&StepContext, &[&Host]) -> Result<T>,
-) -> Result<T> {
-    let loaded = toolset::load_fleet_to_connect(project, selection.target()?)?.leak();
-    let hosts = loaded.select(selection.target()?)?;
-    let progress = ProgressView::new(format);
-    let report = |event: Event| progress.report(event);
-    let shared = SharedConnections::to_jump_hosts(project, hosts.len());
-    let context = StepContext::new(project, loaded, parallel.resolve(project), &report).sharing(shared.as_ref());
-    let _deferred = DeferInterrupts::start()?;
-    ask(&context, &hosts)
 }
 
 /// One word is a shell command already, and several are quoted into one.

@@ -11,8 +11,8 @@ use tfleet_inventory::load;
 
 use super::output;
 use super::output::{Format, tell};
-use crate::rollout::state_edit;
-use crate::rollout::state_edit::Import;
+use crate::commands::state_edit;
+use crate::commands::state_edit::Import;
 
 #[derive(clap::Subcommand)]
 pub enum StateCommand {

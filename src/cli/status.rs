@@ -8,13 +8,17 @@ use tfleet_base::error;
 use tfleet_base::error::{ErrorKind, Result};
 use tfleet_base::wording::count;
 use tfleet_config::{Project, parse_duration};
+use tfleet_model::HostName;
+use tfleet_rollout::{HostState, HostStatus};
+use tfleet_tools::tool::events::Event;
 
 use super::output;
 use super::output::{Format, tell};
 use super::selection::TargetArgs;
-use super::ssh::{ParallelFlag, ask_hosts};
-use crate::rollout;
-use crate::rollout::{HostState, HostStatus};
+use super::ssh::ParallelFlag;
+use crate::cli::progress::ProgressView;
+use crate::commands;
+use crate::world::HostOptions;
 
 /// The JSON has them all.
 const REASONS_IN_TABLE: usize = 3;
@@ -35,13 +39,7 @@ pub struct StatusArgs {
 
 impl StatusArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
-        let statuses = ask_hosts(
-            project,
-            &self.selection,
-            &self.parallel,
-            Format::Text,
-            |context, hosts| rollout::status(context, hosts, self.timeout),
-        )?;
+        let statuses = self.ask(project)?;
         match self.format {
             Format::Json => output::json(&json!({"hosts": statuses}))?,
             Format::Text => {
@@ -52,7 +50,19 @@ impl StatusArgs {
         self.conclude(&statuses)
     }
 
-    fn conclude(&self, statuses: &BTreeMap<String, HostStatus>) -> Result<()> {
+    /// The live lines end before the table is printed.
+    fn ask(&self, project: &Project) -> Result<BTreeMap<HostName, HostStatus>> {
+        let progress = ProgressView::new(Format::Text);
+        let report = |event: Event| progress.report(event);
+        let options = HostOptions {
+            target: self.selection.target()?,
+            parallelism: self.parallel.resolve(project),
+            ..HostOptions::new(project, &report)
+        };
+        commands::status(options, self.timeout)
+    }
+
+    fn conclude(&self, statuses: &BTreeMap<HostName, HostStatus>) -> Result<()> {
         let with = |state| statuses.values().filter(|status| status.state == state).count();
         let hosts = count(statuses.len(), "host");
         let up_to_date = with(HostState::Current) + with(HostState::Unmanaged);

@@ -1,17 +1,21 @@
 //! `tfleet up` and `tfleet down`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use tfleet_base::error::Result;
 use tfleet_config::{Flags, Project};
+use tfleet_model::HostName;
+use tfleet_tools::tool::Consent;
 use tfleet_tools::tool::events::Site;
-use tfleet_tools::tool::{Consent, Parallelism};
 
 use super::configure::ConfigureFlags;
 use super::output::{Format, safe, tell};
 use super::{progress, question};
-use crate::rollout;
-use crate::rollout::{ChangeOptions, Up};
+use crate::commands;
+use crate::commands::Up;
+use crate::terraform::change::ChangeOptions;
+use crate::world::HostOptions;
 
 #[derive(clap::Args)]
 struct ChangeFlags {
@@ -53,6 +57,9 @@ pub struct DownArgs {
 }
 
 impl ChangeFlags {
+    fn dead(&self) -> BTreeSet<HostName> {
+        self.dead.iter().map(|name| name.as_str().into()).collect()
+    }
     fn confirm(&self, question: &str, site: &Site) -> Result<()> {
         if self.yes {
             return Ok(());
@@ -83,9 +90,7 @@ impl UpArgs {
                 plan_file: self.plan.as_deref(),
                 confirm: &|site| self.change.confirm("Apply this plan?", site),
                 report,
-                dead: &self.change.dead,
-                parallelism: configure.parallelism,
-                wait: configure.readiness.deadline,
+                dead: &self.change.dead(),
             };
             Up {
                 options,
@@ -107,11 +112,16 @@ impl DownArgs {
                 plan_file: None,
                 confirm: &|site| self.change.confirm("Destroy all of this?", site),
                 report,
-                dead: &self.change.dead,
-                parallelism: Parallelism::new(project, None),
-                wait: project.settings().ssh.wait(),
+                dead: &self.change.dead(),
             };
-            rollout::down(&options, Consent::by_asking(question::before_deleting(self.change.yes)))
+            let consent = Consent::by_asking(question::before_deleting(self.change.yes));
+            commands::down(
+                &options,
+                HostOptions {
+                    consent,
+                    ..HostOptions::new(project, report)
+                },
+            )
         })
     }
 }

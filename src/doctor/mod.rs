@@ -50,9 +50,14 @@ pub fn examine(project: &Project, logins: Logins, show: &dyn Fn(&Finding) -> Res
             }
             examine_fleet(project, &loaded, &tools, &mut report)?;
             if logins == Logins::Tried {
-                let shared = SharedConnections::to_jump_hosts(project, loaded.fleet.hosts.len());
-                let context = StepContext::new(project, &loaded, Parallelism::new(project, None), &|_| {})
-                    .sharing(shared.as_ref());
+                let shared = SharedConnections::to_jump_hosts(&project.settings().ssh, loaded.fleet.hosts.len());
+                let context = StepContext::new(
+                    project,
+                    &loaded,
+                    Parallelism::new(&project.settings().ssh, None),
+                    &|_| {},
+                )
+                .sharing(shared.as_ref());
                 examine_logins(context.connector(), &mut report)?;
                 for server in toolset::servers() {
                     report.add(server.examine(&context))?;

@@ -39,6 +39,14 @@ impl Keyed {
         shortened(self.sign(bytes))
     }
 
+    /// A shorter one, for a value that is only ever compared with the one that it should be.
+    pub fn number(&self, bytes: impl AsRef<[u8]>) -> u64 {
+        let [start, ..] = self.sign(bytes).as_chunks().0[..] else {
+            unreachable!("a hash has more than 8 bytes")
+        };
+        u64::from_be_bytes(start)
+    }
+
     fn sign(&self, bytes: impl AsRef<[u8]>) -> [u8; 32] {
         self.0.clone().chain_update(bytes).finalize().into_bytes().into()
     }

@@ -5,13 +5,13 @@ use std::fmt;
 use std::str::FromStr;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tfleet_base::json;
 
 /// A number of hosts, or a share of those in the run.
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
-#[serde(try_from = "Value")]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(try_from = "Value", into = "String")]
 pub enum Amount {
     Hosts(usize),
     Percent(usize),
@@ -47,6 +47,12 @@ impl TryFrom<Value> for Amount {
     }
 }
 
+impl From<Amount> for String {
+    fn from(amount: Amount) -> Self {
+        amount.to_string()
+    }
+}
+
 impl fmt::Display for Amount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -72,11 +78,17 @@ impl JsonSchema for Amount {
 }
 
 /// An amount that is not zero.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(try_from = "Amount")]
 pub struct BatchSize(Amount);
 
 impl BatchSize {
     pub const ONE: Self = Self(Amount::Hosts(1));
+
+    /// At least one.
+    pub fn hosts(hosts: usize) -> Self {
+        Self(Amount::Hosts(hosts.max(1)))
+    }
 
     /// At least one host, however small the share.
     pub fn of(self, total: usize) -> usize {

@@ -1,7 +1,8 @@
 //! Which blocks of the code depend on which. A plan's JSON cannot tell, since it leaves out the locals.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use serde::{Deserialize, Serialize};
 use tfleet_base::bail;
 use tfleet_base::error::Result;
 
@@ -11,11 +12,11 @@ use crate::state::address::Address;
 const OTHER_KINDS: [&str; 7] = ["var", "local", "output", "provider", "provisioner", "check", "meta"];
 
 /// Each block is named by its address without keys.
-#[derive(Default)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Graph {
     /// All the resources that each resource or root output depends on, however indirectly.
-    ancestors: HashMap<String, BTreeSet<String>>,
-    in_code: HashSet<String>,
+    ancestors: BTreeMap<String, BTreeSet<String>>,
+    in_code: BTreeSet<String>,
 }
 
 impl Graph {

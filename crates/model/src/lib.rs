@@ -4,6 +4,7 @@ mod amount;
 pub mod fleet;
 pub mod graph;
 mod names;
+pub mod outcome;
 pub mod plan;
 pub mod state;
 mod version;
@@ -11,3 +12,6 @@ mod version;
 pub use self::amount::{Amount, BatchSize, BatchSizes};
 pub use self::names::{HostName, ResourceAddress};
 pub use self::version::Version;
+
+/// The Terraform output that declares hosts.
+pub const OUTPUT: &str = "tfleet";

@@ -8,9 +8,9 @@ use tfleet_inventory::load;
 use tfleet_inventory::load::{Loaded, Needs};
 use tfleet_inventory::select::Target;
 use tfleet_model::fleet::{Entry, Host, Login, Logins};
+use tfleet_model::outcome::Outcome;
 
 use crate::ssh::Connector;
-use crate::tool::events::Outcome;
 use crate::tool::{Server, StepContext, Tool};
 use crate::{ansible, puppet, salt};
 

@@ -170,7 +170,7 @@ mod tests {
             host.changes
                 .push(difference.showing(None, Some(&value), [&none, &none]));
             host.steps.push(text.clone());
-            diff.hosts.insert(format!("{text}{number}"), host);
+            diff.hosts.insert(format!("{text}{number}").into(), host);
             diff.notes.push(text.clone());
         }
         diff

@@ -8,7 +8,8 @@ use console::style;
 use tfleet_base::clock::in_seconds;
 use tfleet_base::parallel::lock;
 use tfleet_base::wording::{count, one_line, printable};
-use tfleet_tools::tool::events::{Event, Status};
+use tfleet_model::outcome::Status;
+use tfleet_tools::tool::events::Event;
 
 use crate::cli::status_lines;
 

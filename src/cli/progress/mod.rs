@@ -18,7 +18,7 @@ use self::text::Text;
 pub use self::text::batch_heading;
 use super::output;
 use super::output::Format;
-use crate::rollout::run_log::RunLog;
+use crate::run_log::RunLog;
 
 pub enum ProgressView {
     Json,

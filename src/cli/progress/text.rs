@@ -6,12 +6,13 @@ use std::time::Duration;
 use console::style;
 use tfleet_base::clock::in_seconds;
 use tfleet_base::wording::{count, first_few, one_line};
-use tfleet_tools::tool::events::{Event, HostResult, Outcome, Status, Waited};
-use tfleet_tools::tool::{LineKind, events};
+use tfleet_model::outcome::{HostResult, Outcome, Status};
+use tfleet_tools::tool::LineKind;
+use tfleet_tools::tool::events::{Event, Waited};
 
 use crate::cli::diff;
 use crate::cli::output::{safe, safe_with_colours, tell};
-use crate::rollout::wait;
+use crate::steps::step::WAIT_STEP;
 
 /// Where there are no live lines, a host that waits for one and the same reason says so this often.
 const SECONDS_BETWEEN_REMINDERS: u64 = 30;
@@ -71,7 +72,7 @@ impl Text {
                 tell(format_args!("{speaker} {}", safe_with_colours(line)));
             }
             Event::Summary { hosts } => {
-                tell(format_args!("\nSummary: {}", events::tally(hosts)));
+                tell(format_args!("\nSummary: {}", tfleet_model::outcome::tally(hosts)));
                 for result in hosts {
                     tell(result_line(result));
                 }
@@ -143,7 +144,7 @@ fn result_line(result: &HostResult) -> String {
     if result.last.has_failed() {
         shown = vec![&result.last];
     } else if shown.len() > 1 {
-        shown.retain(|outcome| outcome.step != wait::STEP || outcome.status != Status::Ok);
+        shown.retain(|outcome| outcome.step != WAIT_STEP || outcome.status != Status::Ok);
     }
     let steps: Vec<String> = shown.into_iter().map(describe).collect();
     let text = format!("{}: {}", result.last.host, steps.join("; "));

@@ -1,22 +1,32 @@
 //! Real servers on loopback, each stopped when its value goes.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 
 use rustix::process::Signal;
 use serde_json::Value;
 
 use super::{Sandbox, eventually, repository, signal, tool};
 
-/// Below the range that the system hands out to clients, and apart for each test process.
+const FIRST_PORT: u16 = 10_000;
+const PORTS: u32 = 22_000;
+
+/// A port that no other test can take until this process ends. It is below the range that the system gives to clients.
 pub fn free_port() -> u16 {
-    use std::sync::atomic::{AtomicU32, Ordering};
-    static TAKEN: AtomicU32 = AtomicU32::new(0);
-    let next = || (10_000 + (std::process::id() * 200 + TAKEN.fetch_add(1, Ordering::SeqCst)) % 22_000) as u16;
-    std::iter::repeat_with(next)
-        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
-        .unwrap()
+    // The system refuses a second UDP socket on a port, whichever process asks, and that leaves TCP free for the server.
+    static CLAIMS: Mutex<Vec<UdpSocket>> = Mutex::new(Vec::new());
+    for offset in 0..PORTS {
+        let port = FIRST_PORT + ((std::process::id() * 61 + offset) % PORTS) as u16;
+        if let Ok(claim) = UdpSocket::bind(("127.0.0.254", port))
+            && TcpListener::bind(("127.0.0.1", port)).is_ok()
+        {
+            CLAIMS.lock().unwrap().push(claim);
+            return port;
+        }
+    }
+    panic!("every port is taken")
 }
 
 pub struct Server {

@@ -9,10 +9,11 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 use tfleet_base::error::Result;
 use tfleet_base::parallel::map_each;
+use tfleet_model::OUTPUT;
 use tfleet_model::state::{Instance, Key, Mode, Resource, State};
 
 use super::cloud::{MachineTypes, Needed, missed};
-use super::{OUTPUT, ansible_inventory, outputs, schema};
+use super::{ansible_inventory, outputs, schema};
 
 /// Raised whenever an extract gains a part, so that a cache which lacks it is fetched anew.
 pub const EDITION: &str = "4";

@@ -20,14 +20,12 @@ use serde_json::Value;
 use tfleet_base::error::{At, Result};
 use tfleet_base::json;
 use tfleet_base::parallel::map_batches;
+use tfleet_model::OUTPUT;
 use tfleet_model::fleet::{Declaration, Declarations, Host, Origin, Sensitivity};
 use tfleet_model::state::{Instance, Mode, State, StateFormat, dynamic};
 
 use self::builder::Builder;
 use self::schema::{ResourceType, Type};
-
-/// The root output that may hold a fleet document.
-pub const OUTPUT: &str = "tfleet";
 
 /// What a state declares.
 pub struct StateDeclarations<'a> {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use tfleet_base::error::{At, Result};
 use tfleet_base::glob::Glob;
+use tfleet_model::OUTPUT;
 use tfleet_model::fleet::{DISCOVERED_PRIORITY, Layers, Origin, Sensitivity};
 use tfleet_model::state::State;
 
-use super::OUTPUT;
 use super::builder::marked_entry;
 
 /// How the origin of such a var starts.

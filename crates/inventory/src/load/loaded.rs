@@ -8,12 +8,11 @@ use tfleet_base::files::FileMode;
 use tfleet_base::redactor::Redactor;
 use tfleet_base::wording::nearest;
 use tfleet_config::Project;
-use tfleet_model::HostName;
 use tfleet_model::fleet::{Fleet, Host, Logins};
+use tfleet_model::{HostName, OUTPUT};
 
 use super::StateKey;
 use super::reader::LoadedSource;
-use crate::declare::OUTPUT;
 use crate::select::{Matches, Registry, RuleMatcher, Target};
 
 const EXCLUDED: &str = "`exclude` under [discovery] leaves that machine out";

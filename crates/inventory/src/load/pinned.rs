@@ -12,12 +12,13 @@ use serde_json::{Value, json};
 use tfleet_base::error::Result;
 use tfleet_base::files::Record;
 use tfleet_config::Project;
+use tfleet_model::OUTPUT;
 use tfleet_model::fleet::{Declarations, Host, Sensitivity};
 use tfleet_model::plan::Plan;
 
 use super::StateKey;
 use super::reader::Reader;
-use crate::declare::{OUTPUT, document, identity};
+use crate::declare::{document, identity};
 
 #[derive(Default, Deserialize, Serialize)]
 pub struct PinnedHosts {

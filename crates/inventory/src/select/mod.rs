@@ -123,7 +123,7 @@ impl Registry {
     }
 }
 
-trait Matcher: Sync {
+trait Matcher: Send + Sync {
     /// The hosts that match. Only the flags of the hosts in `among` need be right.
     fn select(&self, target: Target, scope: &Evaluation, among: &Selection) -> Result<Selection>;
 

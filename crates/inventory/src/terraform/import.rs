@@ -55,7 +55,7 @@ impl Driver {
             .ask(Call::new(&["providers", "schema"]).args(["-json"]), None)
             .is_err()
         {
-            self.init()?;
+            self.init(false)?;
         }
         Ok(stub)
     }

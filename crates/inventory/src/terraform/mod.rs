@@ -19,6 +19,7 @@ use tfleet_base::error::Result;
 use tfleet_base::files::{
     FileMode, paths, {self},
 };
+use tfleet_base::parallel::lock;
 use tfleet_base::redactor::Redactor;
 use tfleet_base::stage::Stage;
 use tfleet_config::tfcode::{Assignment, BackendBlock, Folder};
@@ -26,6 +27,7 @@ use tfleet_config::{DEFAULT_WORKSPACE, Project, tfcode};
 use tfleet_model::Version;
 use tfleet_model::graph::Graph;
 use tfleet_model::plan::Plan;
+use tfleet_process as process;
 
 use self::call::Call;
 pub use self::program::{Program, likely_flavour};
@@ -45,6 +47,7 @@ pub struct Driver {
     pub redactor: Redactor,
     /// What [`Shown::OnlyProgress`] has held back.
     held: Mutex<String>,
+    is_validation_put_off: bool,
     workspace: Option<String>,
     programs_lock: PathBuf,
     /// The one that Terragrunt runs, if it gives that a `-var` and its value as two words.
@@ -55,6 +58,14 @@ pub struct Driver {
 pub enum Goal {
     Apply,
     Destroy,
+}
+
+/// When `validate` is asked whether the modules and the providers are there.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Validation {
+    Now,
+    /// A plan that passes has answered that. [`Driver::init_after_failure`] follows one that does not.
+    IfPlanFails,
 }
 
 /// How much of Terraform's output the user sees.
@@ -89,6 +100,7 @@ impl Driver {
             workspace,
             redactor: Redactor::default().showing_sensitive(project.flags().show_sensitive),
             held: Mutex::default(),
+            is_validation_put_off: false,
             program_behind_split_variables: None,
             programs_lock: project.programs_lock(),
         };
@@ -105,18 +117,24 @@ impl Driver {
     }
 
     /// Runs `init` unless the backend is recorded as the code gives it and the modules and providers are there.
-    pub fn init_if_needed(&mut self, project: &Project, is_workspace_new: impl Fn() -> bool) -> Result<()> {
+    pub fn init_if_needed(
+        &mut self,
+        project: &Project,
+        validation: Validation,
+        is_workspace_new: impl Fn() -> bool,
+    ) -> Result<()> {
         let _stage = Stage::start("initialising Terraform");
         self.refuse_missing_files()?;
         self.make_room(project)?;
         // Terragrunt sees to the backend itself.
         let has_backend = self.program.is_terragrunt() || BackendBlock::is_initialised(&self.folder)?;
-        if !(has_backend && self.succeeds(Call::new(&["validate"]))?) {
-            if is_workspace_new() {
-                self.init_in_default_workspace()?;
-            } else {
-                self.init()?;
-            }
+        // Under Terragrunt, `validate` also makes the folder that the code runs in.
+        self.is_validation_put_off = validation == Validation::IfPlanFails
+            && has_backend
+            && self.folder.data_dir.exists()
+            && !self.program.is_terragrunt();
+        if !(self.is_validation_put_off || has_backend && self.is_valid()?) {
+            self.init(is_workspace_new())?;
         }
         if self.program.is_terragrunt() {
             self.learn_version_under_terragrunt()?;
@@ -144,16 +162,24 @@ impl Driver {
         Ok(())
     }
 
-    /// `init` refuses a workspace that does not exist, though `plan` creates it.
-    fn init_in_default_workspace(&mut self) -> Result<()> {
-        let workspace = self.workspace.replace(DEFAULT_WORKSPACE.to_owned());
-        let initialised = self.init();
-        self.workspace = workspace;
-        initialised
+    /// Returns whether it ran `init`, so that the plan is worth another try.
+    pub fn init_after_failure(&self, is_workspace_new: impl Fn() -> bool) -> Result<bool> {
+        if !self.is_validation_put_off || process::interrupted() || self.is_valid()? {
+            return Ok(false);
+        }
+        lock(&self.held).clear();
+        self.init(is_workspace_new())?;
+        Ok(true)
     }
 
-    fn init(&self) -> Result<()> {
-        self.act(self.init_call())
+    fn is_valid(&self) -> Result<bool> {
+        self.succeeds(Call::new(&["validate"]))
+    }
+
+    /// `init` refuses a workspace that does not exist, though `plan` creates it.
+    fn init(&self, is_workspace_new: bool) -> Result<()> {
+        let in_default = is_workspace_new.then(|| ("TF_WORKSPACE", DEFAULT_WORKSPACE.into()));
+        self.act(self.init_call().with_environment(Vec::from_iter(in_default)))
     }
 
     /// The same for a command that only reads, and whose output is not Terraform's.

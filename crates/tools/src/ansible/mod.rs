@@ -33,13 +33,13 @@ use tfleet_config::Project;
 use tfleet_config::settings::StepEntry;
 use tfleet_inventory::load::Loaded;
 use tfleet_model::fleet::{Fleet, Host, Login};
+use tfleet_model::outcome::Outcome;
 use tfleet_process::Dependency;
 
 pub use self::inventory::Inventory;
 pub use self::logins::prepared_listing;
 use self::names::refuse_clashes;
 pub use self::names::warn_of_clashes;
-use crate::tool::events::Outcome;
 use crate::tool::repository::{Adoption, Repository};
 use crate::tool::{Code, Edits, Finding, Preflight, Reach, StepContext, StepRequest, StepRunner, Tool, Wiring};
 

@@ -9,9 +9,9 @@ use tfleet_base::clock::Moment;
 use tfleet_base::error::Result;
 use tfleet_base::wording::{count, first_few};
 use tfleet_model::fleet::{Fleet, Host};
+use tfleet_model::outcome::Effect;
 
 use super::limit::LOCALHOST;
-use crate::tool::events::Effect;
 
 #[derive(Deserialize)]
 #[serde(tag = "event", rename_all = "lowercase")]

@@ -8,6 +8,7 @@ use tfleet_base::parallel::in_parallel;
 use tfleet_base::{bail, error};
 use tfleet_config::Project;
 use tfleet_model::fleet::Host;
+use tfleet_model::outcome::{Effect, Outcome};
 use tfleet_process::{Finished, Job, Terminal};
 
 use super::arguments::{is_prompting_flag, playbooks};
@@ -16,7 +17,6 @@ use super::results::Results;
 use super::screen::Screen;
 use super::vault::VaultValues;
 use super::{ANSIBLE_PLAYBOOK, callbacks, folder, limit, names, sharing};
-use crate::tool::events::{Effect, Outcome};
 use crate::tool::{Parallelism, Preflight, StepContext, StepRequest};
 
 /// Ansible's exit statuses for failed and for unreachable hosts.

@@ -8,16 +8,16 @@ use tfleet_base::parallel::in_parallel;
 use tfleet_base::stage::Stage;
 use tfleet_base::wording::first_few;
 use tfleet_base::{bail, error, shell};
-use tfleet_model::fleet;
 use tfleet_model::fleet::Host;
+use tfleet_model::outcome::{Collection, Effect, Outcome};
+use tfleet_model::{HostName, fleet};
 
 use super::agent::Agents;
 use super::bundle::Bundle;
 use super::compiler::Compilers;
 use super::{Session, Settlement};
 use crate::exports::Facts;
-use crate::tool::events::{Effect, Outcome};
-use crate::tool::{Collection, StepContext, StepRequest};
+use crate::tool::{StepContext, StepRequest};
 
 /// The hosts that are unfinished publish nothing new, unless they are among those to apply.
 /// `command` is the one that a warning suggests for the hosts that are left out.
@@ -31,7 +31,7 @@ pub fn apply(session: &Session, context: &StepContext, request: &StepRequest, co
             request,
             plugins: Bundle::of_plugins(&compilers.modules)?,
         },
-        targets: request.hosts.iter().map(|host| host.name.to_string()).collect(),
+        targets: request.hosts.iter().map(|host| host.name.clone()).collect(),
     };
     let mut held = run.held_nodes();
     let gathered = run.gather_facts(&held);
@@ -49,7 +49,7 @@ pub fn apply(session: &Session, context: &StepContext, request: &StepRequest, co
 
     let is_compiled = |name: &&str| settlement.nodes.get(*name).is_some_and(Result::is_ok);
     let left_out = session.loaded.fleet.host_names().filter(|name| !is_compiled(name));
-    let left_out: Arc<BTreeSet<String>> = Arc::new(left_out.map(str::to_owned).collect());
+    let left_out: Arc<BTreeSet<HostName>> = Arc::new(left_out.map(HostName::from).collect());
 
     run.warn_of_unknown_exports(&settlement);
     let is_idle = |host: &Host| match settlement.nodes.get(&*host.name) {
@@ -82,13 +82,13 @@ struct PuppetRun<'a> {
     session: &'a Session<'a>,
     context: &'a StepContext<'a>,
     agents: Agents<'a>,
-    targets: BTreeSet<String>,
+    targets: BTreeSet<HostName>,
 }
 
 #[derive(Default)]
 struct Gathered {
     facts: BTreeMap<String, Facts>,
-    errors: BTreeMap<String, Error>,
+    errors: BTreeMap<HostName, Error>,
 }
 
 impl PuppetRun<'_> {
@@ -98,9 +98,9 @@ impl PuppetRun<'_> {
 
     /// A fresh clone has no stored exports to keep. A host that may be in service must not drop out of its
     /// collectors for that, so it is compiled after all.
-    fn held_nodes(&self) -> BTreeSet<String> {
+    fn held_nodes(&self) -> BTreeSet<HostName> {
         let others = self.agents.request.others;
-        let mut held: BTreeSet<String> = others.unfinished.difference(&self.targets).cloned().collect();
+        let mut held: BTreeSet<HostName> = others.unfinished.difference(&self.targets).cloned().collect();
         for host in self.session.loaded.fleet.hosts.values() {
             if others.once_configured.contains(&*host.name) && self.session.stored_facts(host).is_none() {
                 held.remove(&*host.name);
@@ -110,7 +110,7 @@ impl PuppetRun<'_> {
     }
 
     /// Another node's exports need its facts too, but those in the store will do.
-    fn gather_facts(&self, held: &BTreeSet<String>) -> Gathered {
+    fn gather_facts(&self, held: &BTreeSet<HostName>) -> Gathered {
         let _stage = Stage::start("gathering facts");
         let mut asked = self.session.loaded.fleet.sorted();
         asked.retain(|host| {
@@ -137,7 +137,7 @@ impl PuppetRun<'_> {
                         let error = self.session.redactor().text(&error.to_string());
                         log::warn!("{name} is not compiled, since its facts could not be gathered: {error}");
                     }
-                    gathered.errors.insert(name, error);
+                    gathered.errors.insert(host.name.clone(), error);
                 }
             }
         }
@@ -155,7 +155,7 @@ impl PuppetRun<'_> {
             .affected
             .difference(&self.targets)
             .filter(|name| !self.agents.request.others.within_reach.contains(*name))
-            .map(String::as_str)
+            .map(HostName::as_str)
             .collect();
         if !left_behind.is_empty() {
             log::warn!(

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tfleet_base::error::{ErrorKind, Result};
 use tfleet_base::wording::count;
 use tfleet_base::{bail, error};
+use tfleet_model::HostName;
 use tfleet_model::fleet::{Export, Host};
 use tfleet_process::DeferInterrupts;
 
@@ -19,7 +20,7 @@ pub struct Check<'a> {
 
 impl<'a> Check<'a> {
     /// `unfinished` are the hosts that `up` has not finished. They are left out, and keep their stored exports.
-    pub fn run(session: &'a Session, unfinished: &BTreeSet<String>) -> Result<Self> {
+    pub fn run(session: &'a Session, unfinished: &BTreeSet<HostName>) -> Result<Self> {
         let fleet = &session.loaded.fleet;
         for name in unfinished.iter().filter(|name| fleet.has_host(name)) {
             log::warn!("{name} is left out and keeps its stored exports, since `tfleet up` has not finished it");
@@ -76,7 +77,7 @@ pub fn learn_hiera_secrets(session: &Session) -> Result<()> {
 }
 
 /// What each of `hosts` would collect in a run that finds the facts as they are stored.
-pub fn collected_exports(session: &Session, hosts: &[&Host]) -> Result<BTreeMap<String, Vec<Export>>> {
+pub fn collected_exports(session: &Session, hosts: &[&Host]) -> Result<BTreeMap<HostName, Vec<Export>>> {
     if let Some(unknown) = hosts.iter().find(|host| session.stored_facts(host).is_none()) {
         bail!("the store has no facts of {}", unknown.name);
     }
@@ -87,6 +88,6 @@ pub fn collected_exports(session: &Session, hosts: &[&Host]) -> Result<BTreeMap<
     let settlement = session.settle(&compilers, &nodes, &BTreeMap::new(), &BTreeSet::new())?;
     let compiled = settlement.compiled();
     Ok(compiled
-        .map(|(name, node)| (name.to_owned(), node.collected_exports()))
+        .map(|(name, node)| (name.into(), node.collected_exports()))
         .collect())
 }

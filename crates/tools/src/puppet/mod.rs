@@ -22,14 +22,15 @@ use std::collections::BTreeMap;
 use tfleet_base::error::Result;
 use tfleet_config::Project;
 use tfleet_config::settings::StepEntry;
+use tfleet_model::HostName;
 use tfleet_model::fleet::{Export, Fleet, Host};
+use tfleet_model::outcome::Outcome;
 
 pub use self::apply::apply;
 pub use self::compiler::{Collected, Compiled};
 pub use self::session::{Intent, Session};
 pub use self::settle::Settlement;
 use crate::tool::diff::{Comparison, ToolDiff};
-use crate::tool::events::Outcome;
 use crate::tool::{Code, Collector, Edits, Finding, Preflight, StepContext, StepRequest, StepRunner, Tool, Wiring};
 
 pub const NAME: &str = "puppet";
@@ -118,7 +119,7 @@ impl StepRunner for Puppet {
 }
 
 impl Collector for Puppet {
-    fn collected_exports(&self, project: &Project, hosts: &[&Host]) -> Result<BTreeMap<String, Vec<Export>>> {
+    fn collected_exports(&self, project: &Project, hosts: &[&Host]) -> Result<BTreeMap<HostName, Vec<Export>>> {
         check::collected_exports(&Session::open(project, &[], Intent::Inspect)?, hosts)
     }
 

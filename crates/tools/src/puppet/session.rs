@@ -10,6 +10,7 @@ use tfleet_base::wording::nearest;
 use tfleet_config::{Project, tfcode};
 use tfleet_inventory::load;
 use tfleet_inventory::load::{Loaded, Needs};
+use tfleet_model::HostName;
 use tfleet_model::fleet::{Export, Fleet, Host};
 use tfleet_process::Lock;
 
@@ -125,7 +126,7 @@ impl<'a> Session<'a> {
         compilers: &Compilers,
         hosts: &[&Host],
         gathered: &BTreeMap<String, Facts>,
-        held: &BTreeSet<String>,
+        held: &BTreeSet<HostName>,
     ) -> Result<Settlement> {
         let _stage = Stage::start("compiling the catalogs");
         let fleet = &self.loaded.fleet;
@@ -133,7 +134,8 @@ impl<'a> Session<'a> {
         for host in hosts.iter().filter(|host| !held.contains(&*host.name)) {
             nodes.push(Node::of(fleet, host, self.last_gathered(host, gathered)));
         }
-        let is_held_from_the_start = |name: &String| held.contains(name) && !self.stored.nodes.contains_key(name);
+        let is_held_from_the_start =
+            |name: &String| held.contains(name.as_str()) && !self.stored.nodes.contains_key(name);
         let mut declared = fleet.exports.clone();
         declared.retain(|export| !export.from.as_ref().is_some_and(is_held_from_the_start));
 

@@ -11,6 +11,7 @@ use tfleet_base::error::Result;
 use tfleet_base::limits;
 use tfleet_base::parallel::in_parallel;
 use tfleet_base::wording::count;
+use tfleet_model::HostName;
 use tfleet_model::fleet::Export;
 
 use super::compiler::{Compilers, Node};
@@ -26,7 +27,7 @@ pub struct Settlement {
     /// The error, if the exports never stopped changing.
     pub unsettled: Option<String>,
     /// The nodes that collect something other than what the store held.
-    pub affected: BTreeSet<String>,
+    pub affected: BTreeSet<HostName>,
     /// What Hiera's backends gave, other than those for plain data.
     pub secrets: BTreeSet<String>,
     pub rounds: usize,
@@ -99,7 +100,7 @@ pub fn settle(compilers: &Compilers, nodes: &[Node], stored: &StoredNodes, decla
             }
             let is_recompiled = attempts.insert(&node.name, attempt).is_some();
             if is_recompiled {
-                settlement.affected.insert(node.name.clone());
+                settlement.affected.insert(node.name.as_str().into());
             }
         }
         changes_by_round.push(changes);

@@ -24,6 +24,7 @@ use tfleet_config::{Project, Settings};
 use tfleet_inventory::load::Loaded;
 use tfleet_inventory::select::{Registry, Target};
 use tfleet_model::fleet::{Entry, Fleet, Host};
+use tfleet_model::outcome::{Effect, Outcome};
 use tfleet_process::Dependency;
 
 use self::arguments::Call;
@@ -31,7 +32,6 @@ use self::master::Master;
 pub use self::master::sync_command;
 pub use self::pillar::pillar;
 pub use self::roster::{HostKeys, Roster};
-use crate::tool::events::{Effect, Outcome};
 use crate::tool::repository::{Adoption, Repository};
 use crate::tool::{Code, Edits, Finding, Preflight, Server, StepContext, StepRequest, StepRunner, Tool, Wiring};
 

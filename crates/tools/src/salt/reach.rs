@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use tfleet_base::bail;
 use tfleet_base::error::Result;
+use tfleet_model::outcome::{Effect, Outcome};
 
 use super::arguments;
-use crate::tool::events::{Effect, Outcome};
 use crate::tool::{StepContext, StepRequest};
 
 const TIME_TO_JOIN: Duration = Duration::from_secs(5);

@@ -5,10 +5,10 @@ use serde_json::Value;
 use tfleet_base::redactor::Redactor;
 use tfleet_base::wording::count;
 use tfleet_base::{json, wording};
+use tfleet_model::outcome::Effect;
 
 use super::changes;
 use crate::tool::StepRequest;
-use crate::tool::events::Effect;
 
 pub const NO_STATES: &str = "no state applies to it; see top.sls";
 /// A minion's whole result where its top file leads to no state.

@@ -9,13 +9,13 @@ use tfleet_base::files::Scratch;
 use tfleet_base::{bail, error, limits};
 use tfleet_model::fleet;
 use tfleet_model::fleet::{Field, Host};
+use tfleet_model::outcome::{Effect, Outcome};
 use tfleet_process::{Finished, Job, Stream};
 
 use super::adapter::{HOSTS_FILE_VARIABLE, STEPS_HOSTS};
 use super::returns::{DENIED, Function, Verdict};
 use super::top_file::TopFileLog;
 use super::{SALT_SSH, arguments, changes, returns, wiring};
-use crate::tool::events::{Effect, Outcome};
 use crate::tool::{LineKind, StepContext, StepRequest};
 
 pub fn run(context: &StepContext, arguments: &[String], request: &StepRequest) -> Result<Vec<Outcome>> {

@@ -6,6 +6,7 @@ mod jump;
 mod jump_sharing;
 mod keys_file;
 mod known_hosts;
+pub mod login;
 mod options;
 mod sharing;
 mod trust;

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use tfleet_base::error::Result;
 use tfleet_base::parallel::{cores, in_parallel};
 use tfleet_base::{digest, files};
-use tfleet_config::Project;
+use tfleet_config::settings::Ssh;
 use tfleet_model::fleet::{Field, Host};
 use tfleet_process::Job;
 
@@ -35,15 +35,14 @@ pub struct SharedConnections {
 
 impl SharedConnections {
     /// Keeps those to the hosts too, unless the settings say how they are shared or there are too many.
-    pub fn open(project: &Project, hosts: usize) -> Option<Self> {
-        let mut shared = Self::to_jump_hosts(project, hosts)?;
-        shared.keeps_hosts = project.settings().ssh.reuse.is_none() && hosts <= MOST_HOSTS;
+    pub fn open(settings: &Ssh, hosts: usize) -> Option<Self> {
+        let mut shared = Self::to_jump_hosts(settings, hosts)?;
+        shared.keeps_hosts = settings.reuse.is_none() && hosts <= MOST_HOSTS;
         Some(shared)
     }
 
     /// For a command that logs in to each host once. `None` if the settings say to share nothing.
-    pub fn to_jump_hosts(project: &Project, hosts: usize) -> Option<Self> {
-        let settings = &project.settings().ssh;
+    pub fn to_jump_hosts(settings: &Ssh, hosts: usize) -> Option<Self> {
         if settings.reuse.is_some() && settings.reuse_seconds() == 0 {
             return None;
         }

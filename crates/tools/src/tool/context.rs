@@ -11,15 +11,18 @@ use tfleet_base::error::{Error, Result};
 use tfleet_base::files::Scratch;
 use tfleet_base::redactor::Redactor;
 use tfleet_config::Project;
+use tfleet_config::settings::Ssh;
 use tfleet_inventory::load::Loaded;
+use tfleet_model::HostName;
 use tfleet_model::fleet::{Fleet, Host};
+use tfleet_model::outcome::{Outcome, Status};
 use tfleet_model::plan::Plan;
 use tfleet_process as process;
 use tfleet_process::supervisor::{Stop, Supervision};
 use tfleet_process::{Finished, Job, Stream, Terminal};
 
 use super::Sessions;
-use super::events::{Effect, Event, LineKind, Outcome, Report, Status, Waited};
+use super::events::{Event, LineKind, Report, Waited};
 use crate::ssh::{Connector, SharedConnections};
 
 const SCRATCH: &str = "step";
@@ -39,8 +42,7 @@ impl Parallelism {
         }
     }
 
-    pub fn new(project: &Project, flag: Option<usize>) -> Self {
-        let settings = &project.settings().ssh;
+    pub fn new(settings: &Ssh, flag: Option<usize>) -> Self {
         match flag {
             Some(hosts) => Self::Flag(hosts),
             None if settings.parallel.is_some() => Self::Setting(settings.parallel()),
@@ -68,11 +70,11 @@ impl Preflight<'_> {
 #[derive(Clone, Default)]
 pub struct Others {
     /// They have failed, in this run or an earlier one, or were never configured.
-    pub unfinished: BTreeSet<String>,
+    pub unfinished: BTreeSet<HostName>,
     /// They have passed every step at some time, and so may be in service.
-    pub once_configured: BTreeSet<String>,
+    pub once_configured: BTreeSet<HostName>,
     /// The run will still get to them, or return to them if what they collect changes.
-    pub within_reach: BTreeSet<String>,
+    pub within_reach: BTreeSet<HostName>,
 }
 
 /// One step, on some of its hosts.
@@ -125,14 +127,17 @@ impl<'a> StepRequest<'a> {
 #[derive(Clone, Copy)]
 pub struct Consent<'a> {
     /// The hosts that a plan destroys or replaces, which the user has confirmed.
-    pub given_for: &'a BTreeSet<String>,
+    pub given_for: &'a BTreeSet<HostName>,
     /// Fails unless the answer to a question is yes.
     pub ask: &'a (dyn Fn(&str) -> Result<()> + Sync),
 }
 
 impl<'a> Consent<'a> {
+    pub fn never_given() -> Self {
+        Self::by_asking(&|_| Err(error!("this command deletes nothing")))
+    }
     pub fn by_asking(ask: &'a (dyn Fn(&str) -> Result<()> + Sync)) -> Self {
-        static NONE: BTreeSet<String> = BTreeSet::new();
+        static NONE: BTreeSet<HostName> = BTreeSet::new();
         Self { given_for: &NONE, ask }
     }
 }
@@ -167,7 +172,7 @@ impl<'a> StepContext<'a> {
             shows_diffs: false,
             own_redactor: None,
             wait: project.settings().ssh.wait(),
-            consent: Consent::by_asking(&|_| Err(error!("this command deletes nothing"))),
+            consent: Consent::never_given(),
         }
     }
 
@@ -273,7 +278,9 @@ impl<'a> StepContext<'a> {
 
     /// The same for a step that does not run on a host.
     pub fn skipped(&self, host: &str, step: &str, reason: &str) -> Outcome {
-        self.new_outcome(host, step, Status::Skipped, &format!("skipped, since {reason}"))
+        let outcome = Outcome::skipped(host, step, &self.redactor().text(reason));
+        self.report_outcome(&outcome);
+        outcome
     }
 
     /// The same for a step that needs SSH, if the host has none.
@@ -283,30 +290,13 @@ impl<'a> StepContext<'a> {
     }
 
     fn new_outcome(&self, host: &str, step: &str, status: Status, detail: &str) -> Outcome {
-        let outcome = Outcome {
-            host: host.to_owned(),
-            step: step.to_owned(),
-            status,
-            detail: self.redactor().text(detail),
-            collection: None,
-            effect: if status == Status::Skipped {
-                Effect::Nothing
-            } else {
-                Effect::Done
-            },
-        };
+        let outcome = Outcome::new(host, step, status, self.redactor().text(detail));
         self.report_outcome(&outcome);
         outcome
     }
 
     pub fn report_outcome(&self, outcome: &Outcome) {
-        (self.report)(Event::Host {
-            host: &outcome.host,
-            step: &outcome.step,
-            status: outcome.status,
-            detail: &outcome.detail,
-            waited: None,
-        });
+        (self.report)(Event::of_outcome(outcome));
     }
 
     pub fn log(&'a self, step: &'a str, host: Option<&'a str>) -> StepLog<'a> {

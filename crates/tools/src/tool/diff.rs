@@ -12,6 +12,7 @@ use tfleet_base::secret::MASK;
 use tfleet_config::Project;
 use tfleet_inventory::load::Loaded;
 use tfleet_inventory::load::planned::Planned;
+use tfleet_model::HostName;
 use tfleet_model::fleet::{Export, Host, unknown};
 
 /// After this, a diff is still right, but may be longer than it need be.
@@ -20,7 +21,7 @@ const TIME_FOR_A_DIFF: Duration = Duration::from_secs(2);
 #[derive(Default, Serialize)]
 pub struct FleetDiff {
     /// Without those that nothing happens to.
-    pub hosts: BTreeMap<String, HostDiff>,
+    pub hosts: BTreeMap<HostName, HostDiff>,
     pub terraform: Totals,
     /// What the diff cannot show, and why.
     pub notes: Vec<String>,
@@ -269,7 +270,7 @@ pub struct Comparison<'a> {
 /// What a tool would do differently.
 #[derive(Default)]
 pub struct ToolDiff {
-    pub changes: BTreeMap<String, Vec<Difference>>,
+    pub changes: BTreeMap<HostName, Vec<Difference>>,
     /// Those that come or go. One that changes is here in both forms.
     pub exports: Vec<Export>,
     pub notes: Vec<String>,

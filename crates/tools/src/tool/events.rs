@@ -1,16 +1,16 @@
 //! What long commands report as they go. The screen, `--format json` and the run's log are views of these.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tfleet_base::clock::Moment;
 use tfleet_base::error;
 use tfleet_base::error::{ErrorKind, Result};
 use tfleet_base::wording::{count, first_few};
+use tfleet_model::HostName;
+use tfleet_model::outcome::{HostResult, Outcome, Results, Status};
 use tfleet_process as process;
 
-use super::Collection;
 use super::diff::{FleetDiff, HostAction};
 
 pub type Report<'a> = &'a (dyn Fn(Event) + Sync);
@@ -89,7 +89,16 @@ pub enum Event<'a> {
     },
 }
 
-impl Event<'_> {
+impl<'a> Event<'a> {
+    pub fn of_outcome(outcome: &'a Outcome) -> Self {
+        Self::Host {
+            host: &outcome.host,
+            step: &outcome.step,
+            status: outcome.status,
+            detail: &outcome.detail,
+            waited: None,
+        }
+    }
     /// Whether `--format json` prints it.
     pub fn is_public(&self) -> bool {
         !matches!(
@@ -135,174 +144,23 @@ impl fmt::Display for Site {
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    Running,
-    Ok,
-    Failed,
-    Skipped,
-}
-
 #[derive(Serialize)]
 pub struct HostChange<'a> {
     pub host: &'a str,
     pub action: HostAction,
 }
 
-/// What a step that passed has done to a host.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd)]
-#[serde(rename_all = "snake_case")]
-pub enum Effect {
-    /// It has no work for this host.
-    Nothing,
-    /// It only showed what it would do.
-    DryRun,
-    /// It did its work, whether or not that changed anything.
-    Done,
-}
-
-/// How one step ended on one host.
-#[derive(Clone, Serialize)]
-pub struct Outcome {
-    pub host: String,
-    pub step: String,
-    pub status: Status,
-    pub detail: String,
-    /// Set if the host has a collector of exports.
-    #[serde(skip)]
-    pub collection: Option<Collection>,
-    #[serde(skip)]
-    pub effect: Effect,
-}
-
-impl Outcome {
-    /// A step that failed may have done anything.
-    pub fn with_effect(self, effect: Effect) -> Self {
-        if self.has_failed() {
-            self
-        } else {
-            Self { effect, ..self }
-        }
+/// Reports the summary. An interrupt or a failed host makes the command fail.
+pub fn conclude(results: Results, report: Report) -> Result<()> {
+    let failed = Vec::from_iter(results.failed().map(HostName::as_str));
+    let (failures, names) = (failed.len(), first_few(&failed));
+    let hosts = results.into_sorted();
+    report(Event::Summary { hosts: &hosts });
+    process::stop_if_interrupted()?;
+    if failures == 0 {
+        return Ok(());
     }
-
-    pub fn has_failed(&self) -> bool {
-        self.status == Status::Failed
-    }
-}
-
-/// How a whole run ended on one host.
-#[derive(Serialize)]
-pub struct HostResult {
-    /// That of the last step that ran, or else of the last that was skipped.
-    #[serde(flatten)]
-    pub last: Outcome,
-    pub steps: Vec<Outcome>,
-}
-
-impl HostResult {
-    pub fn add(&mut self, outcome: Outcome) {
-        let is_decided = self.last.has_failed();
-        if !is_decided && (outcome.status != Status::Skipped || self.last.status == Status::Skipped) {
-            self.last = outcome.clone();
-        }
-        self.steps.push(outcome);
-    }
-}
-
-impl From<Outcome> for HostResult {
-    fn from(outcome: Outcome) -> Self {
-        Self {
-            last: outcome.clone(),
-            steps: vec![outcome],
-        }
-    }
-}
-
-/// What has become of each host so far.
-#[derive(Default)]
-pub struct Results(BTreeMap<String, HostResult>);
-
-impl Results {
-    pub fn add(&mut self, outcome: Outcome) {
-        match self.0.get_mut(&outcome.host) {
-            Some(result) => result.add(outcome),
-            None => self.replace(outcome),
-        }
-    }
-
-    /// Drops the host's earlier outcomes.
-    pub fn replace(&mut self, outcome: Outcome) {
-        self.0.insert(outcome.host.clone(), outcome.into());
-    }
-
-    /// Adds those of a later run. Of a step that both ran, only the later outcome is kept.
-    pub fn absorb(&mut self, later: Self) {
-        for (host, result) in later.0 {
-            if let Some(earlier) = self.0.get_mut(&host) {
-                earlier
-                    .steps
-                    .retain(|old| result.steps.iter().all(|new| new.step != old.step));
-            }
-            self.extend(result.steps);
-        }
-    }
-
-    pub fn of(&self, host: &str) -> Option<&HostResult> {
-        self.0.get(host)
-    }
-
-    pub fn has_failed(&self, host: &str) -> bool {
-        self.of(host).is_some_and(|result| result.last.has_failed())
-    }
-
-    pub fn failed(&self) -> impl Iterator<Item = &str> {
-        let failed = self.0.values().filter(|result| result.last.has_failed());
-        failed.map(|result| result.last.host.as_str())
-    }
-
-    pub fn into_sorted(self) -> Vec<HostResult> {
-        self.0.into_values().collect()
-    }
-
-    /// Reports the summary. An interrupt or a failed host makes the command fail.
-    pub fn conclude(self, report: Report) -> Result<()> {
-        let failed = self.failed().collect::<Vec<_>>();
-        let (failures, names) = (failed.len(), first_few(&failed));
-        let hosts = self.into_sorted();
-        report(Event::Summary { hosts: &hosts });
-        process::stop_if_interrupted()?;
-        if failures == 0 {
-            return Ok(());
-        }
-        Err(error!("{failures} of {} failed: {names}", count(hosts.len(), "host")).kind(ErrorKind::HostFailed))
-    }
-}
-
-impl Extend<Outcome> for Results {
-    fn extend<T: IntoIterator<Item = Outcome>>(&mut self, outcomes: T) {
-        for outcome in outcomes {
-            self.add(outcome);
-        }
-    }
-}
-
-impl FromIterator<Outcome> for Results {
-    fn from_iter<T: IntoIterator<Item = Outcome>>(outcomes: T) -> Self {
-        let mut results = Self::default();
-        results.extend(outcomes);
-        results
-    }
-}
-
-/// `2 ok, 1 failed`, and how many were skipped if any was.
-pub fn tally(results: &[HostResult]) -> String {
-    let with = |status| results.iter().filter(|host| host.last.status == status).count();
-    let tally = format!("{} ok, {} failed", with(Status::Ok), with(Status::Failed));
-    match with(Status::Skipped) {
-        0 => tally,
-        skipped => format!("{tally}, {skipped} skipped"),
-    }
+    Err(error!("{failures} of {} failed: {names}", count(hosts.len(), "host")).kind(ErrorKind::HostFailed))
 }
 
 #[cfg(test)]
@@ -310,36 +168,15 @@ mod tests {
     use super::*;
 
     fn outcome(host: &str, status: Status) -> Outcome {
-        Outcome {
-            host: host.to_owned(),
-            step: "run".to_owned(),
-            status,
-            detail: String::new(),
-            collection: None,
-            effect: Effect::Done,
-        }
+        Outcome::new(host, "run", status, "")
     }
 
     #[test]
     fn one_failed_host_fails_the_command_with_status_1() {
-        assert!(Results::from_iter([outcome("a", Status::Ok)]).conclude(&|_| {}).is_ok());
+        assert!(conclude(Results::from_iter([outcome("a", Status::Ok)]), &|_| {}).is_ok());
         let results = Results::from_iter([outcome("a", Status::Ok), outcome("b", Status::Failed)]);
-        let error = results.conclude(&|_| {}).unwrap_err();
+        let error = conclude(results, &|_| {}).unwrap_err();
         assert_eq!(error.message, "1 of 2 hosts failed: b");
         assert_eq!(error.exit_status(), 1);
-    }
-
-    #[test]
-    fn a_skipped_step_hides_no_result_and_nothing_hides_a_failure() {
-        let mut result = HostResult::from(outcome("a", Status::Skipped));
-        for (next, expected) in [
-            (Status::Ok, Status::Ok),
-            (Status::Skipped, Status::Ok),
-            (Status::Failed, Status::Failed),
-            (Status::Ok, Status::Failed),
-        ] {
-            result.add(outcome("a", next));
-            assert_eq!(result.last.status, expected);
-        }
     }
 }

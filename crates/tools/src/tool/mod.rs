@@ -1,7 +1,7 @@
 //! What tfleet needs of a configuration tool. The commands know a tool only through the traits of a [`Tool`].
 
 pub mod code;
-mod collection;
+
 mod context;
 pub mod diff;
 mod edits;
@@ -17,15 +17,15 @@ use tfleet_config::settings::StepEntry;
 use tfleet_config::{Project, Settings};
 use tfleet_inventory::load::Loaded;
 use tfleet_inventory::select::Registry;
+use tfleet_model::HostName;
 use tfleet_model::fleet::{Entry, Export, Fleet, Host, Login};
+use tfleet_model::outcome::Outcome;
 
 pub use self::code::{Audience, Code};
-pub use self::collection::Collection;
 pub use self::context::{Consent, Others, Parallelism, Preflight, StepContext, StepRequest};
 use self::diff::{Comparison, ToolDiff};
 pub use self::edits::{Edits, check_adapters};
 pub use self::events::LineKind;
-use self::events::Outcome;
 use self::repository::{Adoption, Repository};
 pub use self::sessions::{Probe, Sessions};
 
@@ -183,7 +183,7 @@ pub trait Server: Sync {
 /// A tool under which what one host gets depends on what the others export.
 pub trait Collector: Sync {
     /// What each of `hosts` would collect now. An error means that it cannot be known without contacting them.
-    fn collected_exports(&self, project: &Project, hosts: &[&Host]) -> Result<BTreeMap<String, Vec<Export>>>;
+    fn collected_exports(&self, project: &Project, hosts: &[&Host]) -> Result<BTreeMap<HostName, Vec<Export>>>;
 
     /// For `plan`: what it would do differently on each host, as far as that shows without contacting any.
     fn diff(&self, comparison: &Comparison) -> Result<ToolDiff>;

@@ -10,6 +10,7 @@ use std::time::Duration;
 use tfleet_base::error::Result;
 use tfleet_base::parallel::{in_parallel, lock};
 use tfleet_base::{digest, shell};
+use tfleet_model::HostName;
 use tfleet_model::fleet::Host;
 
 use super::StepContext;
@@ -85,15 +86,31 @@ struct Session {
 
 /// The hosts that have answered a probe, by name.
 #[derive(Default)]
-pub struct Sessions(Mutex<HashMap<String, Session>>);
+pub struct Sessions(Mutex<HashMap<HostName, Session>>);
 
 impl Sessions {
+    /// A host that has had a step keeps its session, so that the next step finds out whether that is stale.
     pub fn note(&self, host: &Host, probe: &Probe) {
-        let session = Session {
-            login: probe.login.clone(),
-            has_had_a_step: false,
-        };
-        lock(&self.0).insert(host.name.to_string(), session);
+        let mut sessions = lock(&self.0);
+        if sessions.get(&host.name).is_none_or(|session| !session.has_had_a_step) {
+            sessions.insert(
+                host.name.clone(),
+                Session {
+                    login: probe.login.clone(),
+                    has_had_a_step: false,
+                },
+            );
+        }
+    }
+
+    fn renew(&self, host: &Host, probe: Probe) {
+        lock(&self.0).insert(
+            host.name.clone(),
+            Session {
+                login: probe.login,
+                has_had_a_step: true,
+            },
+        );
     }
 
     /// Returns whether a step has run on the host before this one.
@@ -160,8 +177,7 @@ impl StepContext<'_> {
             self.connector().close(host);
         }
         if let Some(probe) = probe {
-            sessions.note(host, &probe);
-            sessions.begin_step(host);
+            sessions.renew(host, probe);
         }
     }
 

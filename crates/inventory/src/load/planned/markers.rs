@@ -2,13 +2,14 @@
 
 use serde_json::{Map, Value, json};
 use tfleet_base::json;
+use tfleet_model::OUTPUT;
 use tfleet_model::fleet::unknown::{Markers, is_marker};
 use tfleet_model::plan::{Plan, ValueChange, holds_unknown};
 
 use super::snapshot::output_before;
+use crate::declare::document;
 use crate::declare::document::Section;
 use crate::declare::schema::{ResourceType, Role, Type};
-use crate::declare::{OUTPUT, document};
 
 /// What an entry of the output is taken to have, besides its present keys, when none of it is known.
 const LIKELY_KEYS: [&str; 6] = ["address", "groups", "facts", "vars", "roster", "children"];

@@ -6,13 +6,14 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tfleet_base::error::Result;
+use tfleet_model::OUTPUT;
 use tfleet_model::fleet::unknown::Markers;
 use tfleet_model::plan::{Plan, holds_unknown};
 use tfleet_model::state::address::Address;
 use tfleet_model::state::{Key, Mode};
 
 use super::markers;
-use crate::declare::{OUTPUT, schema};
+use crate::declare::schema;
 
 /// One resource instance.
 #[derive(Serialize)]

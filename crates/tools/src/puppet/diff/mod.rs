@@ -162,7 +162,7 @@ impl Worlds<'_> {
                 self.mark_unknown_collections(host, &uncompiled, &mut changes);
             }
             if !changes.is_empty() {
-                found.changes.insert(host.name.to_string(), changes);
+                found.changes.insert(host.name.clone(), changes);
             }
         }
         found

@@ -9,6 +9,7 @@ use tfleet_base::error::{Error, Result};
 use tfleet_base::parallel::in_parallel;
 use tfleet_base::{bail, clock, error};
 use tfleet_model::fleet::Host;
+use tfleet_model::outcome::{Effect, Outcome};
 use tfleet_process as process;
 
 use super::agent::{Reply, Request};
@@ -20,7 +21,6 @@ use super::{Master, minion};
 use crate::salt::arguments::Call;
 use crate::salt::returns::Verdict;
 use crate::salt::{changes, returns};
-use crate::tool::events::{Effect, Outcome};
 use crate::tool::{Parallelism, StepRequest};
 
 /// For a master that an earlier step has just started, and for a minion that has lost touch with one. Salt's defaults

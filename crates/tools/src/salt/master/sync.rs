@@ -12,6 +12,7 @@ use tfleet_base::wording::{count, first_few};
 use tfleet_base::{bail, error};
 use tfleet_config::Project;
 use tfleet_model::fleet;
+use tfleet_model::outcome::Outcome;
 
 use super::agent::{Agent, Request};
 use super::identity::Identity;
@@ -20,7 +21,6 @@ use super::observation::Observation;
 use super::release::{Content, Manifest, Purpose};
 use super::{Master, as_names, identity, minion};
 use crate::ssh::SharedConnections;
-use crate::tool::events::Outcome;
 use crate::tool::{StepContext, StepRequest};
 
 /// How often a sync starts over because another has changed the master meanwhile.
@@ -81,7 +81,7 @@ pub fn sync_command<'a>(project: &'a Project, load: impl FnOnce() -> Result<Step
     } else {
         (load()?, None)
     };
-    let shared = SharedConnections::to_jump_hosts(project, context.loaded.fleet.hosts.len());
+    let shared = SharedConnections::to_jump_hosts(&project.settings().ssh, context.loaded.fleet.hosts.len());
     let context = context.sharing(shared.as_ref());
     let master = Master::of(&context)?;
     let synced = match early_observation {

@@ -1,0 +1,259 @@
+//! Decides when each change of the plan is applied, by which machines it belongs to.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use tfleet_model::{OUTPUT, ResourceAddress};
+
+use super::resources::{PlannedResource, Resources};
+use super::units::Machines;
+use crate::staging::{Timing, UnitId};
+
+pub struct Timings {
+    /// By the resource's id. One that has none comes last.
+    by_resource: Vec<Option<Timing>>,
+    /// The machines that only come, each with the units that it waits for. They are the units after those that go.
+    pub new_machines: Vec<(ResourceAddress, Vec<UnitId>)>,
+}
+
+impl Timings {
+    pub fn take(&mut self, resource: &PlannedResource) -> Timing {
+        self.by_resource[resource.id].take().unwrap_or(Timing::Last)
+    }
+}
+
+pub fn assign(resources: &Resources, machines: &Machines) -> Timings {
+    let mut assigner = Assigner {
+        resources,
+        machines,
+        owners: vec![None; resources.all.len()],
+        timings: Timings {
+            by_resource: vec![None; resources.all.len()],
+            new_machines: Vec::new(),
+        },
+    };
+    for (id, unit) in machines.units.iter().enumerate() {
+        for resource in unit.objects.iter().chain(&unit.declarations) {
+            assigner.give(resource, id);
+        }
+    }
+    assigner.place_new_machines();
+    assigner.place_dependents();
+    assigner.place_own_prerequisites();
+    assigner.place_what_the_fleet_gains();
+    assigner.place_shared_prerequisites();
+    assigner.place_deposed();
+    assigner.timings
+}
+
+struct Assigner<'a> {
+    resources: &'a Resources<'a>,
+    machines: &'a Machines<'a>,
+    /// By its id, the unit of each resource that is one's alone.
+    owners: Vec<Option<UnitId>>,
+    timings: Timings,
+}
+
+/// The machines that have a unit so far.
+struct Placed<'a> {
+    owners: Vec<Option<UnitId>>,
+    blocks: HashSet<&'a str>,
+}
+
+impl<'a> Assigner<'a> {
+    fn give(&mut self, resource: &PlannedResource, unit: UnitId) {
+        self.owners[resource.id] = Some(unit);
+        // A declaration may name other machines too, and costs nothing to apply again.
+        let timing = if resource.is_declaration {
+            Timing::From {
+                any: vec![unit],
+                all: Vec::new(),
+            }
+        } else {
+            Timing::With(vec![unit])
+        };
+        self.place(resource, timing);
+    }
+
+    fn place(&mut self, resource: &PlannedResource, timing: Timing) {
+        self.timings.by_resource[resource.id] = Some(timing);
+    }
+
+    fn timing_of(&self, resource: &PlannedResource) -> Option<&Timing> {
+        self.timings.by_resource[resource.id].as_ref()
+    }
+
+    fn unplaced(&self) -> Vec<&'a PlannedResource<'a>> {
+        self.resources
+            .changing()
+            .filter(|it| self.timing_of(it).is_none())
+            .collect()
+    }
+
+    fn owned(&self) -> impl Iterator<Item = &'a PlannedResource<'a>> {
+        self.resources.all.iter().filter(|it| self.owners[it.id].is_some())
+    }
+
+    fn placed_machines(&self) -> Placed<'a> {
+        let mut placed = Placed {
+            owners: vec![None; self.owners.len()],
+            blocks: HashSet::new(),
+        };
+        for machine in self.owned().filter(|it| !it.is_declaration) {
+            placed.owners[machine.id] = self.owners[machine.id];
+            placed.blocks.insert(&machine.block);
+        }
+        placed
+    }
+
+    /// Each comes as soon as the machines that it depends on are replaced, and has dependents as any unit does.
+    fn place_new_machines(&mut self) {
+        let placed = self.placed_machines();
+        for resource in self.unplaced() {
+            if resource.change().only_arrives() && self.machines.blocks.contains(&*resource.block) {
+                let awaited = self.units_above(resource, &placed);
+                self.give(resource, self.machines.units.len() + self.timings.new_machines.len());
+                self.timings
+                    .new_machines
+                    .push((resource.planned.address.clone(), awaited));
+            }
+        }
+    }
+
+    /// What depends on one machine goes with it. What depends on several follows each of them.
+    fn place_dependents(&mut self) {
+        let placed = self.placed_machines();
+        let mut followers = Vec::new();
+        let mut late_arrivals: HashMap<&str, BTreeSet<UnitId>> = HashMap::new();
+        for resource in self.unplaced() {
+            let units = self.units_above(resource, &placed);
+            match units[..] {
+                [] => {}
+                [unit] => self.give(resource, unit),
+                _ if resource.change().only_leaves() => self.place(resource, Timing::Last),
+                // Made any earlier, it might have to be replaced, which the plan does not hold.
+                _ if resource.change().only_arrives() => {
+                    late_arrivals.entry(&resource.block).or_default().extend(&units);
+                    self.place(resource, Timing::With(units));
+                }
+                _ => followers.push((resource, units)),
+            }
+        }
+        for (resource, any) in followers {
+            let ancestors = self.resources.graph.ancestors(&resource.block);
+            let all = ancestors
+                .filter_map(|block| late_arrivals.get(block))
+                .flatten()
+                .copied()
+                .collect();
+            self.place(resource, Timing::From { any, all });
+        }
+    }
+
+    /// A backend's volume goes with that backend, though it also depends on the database that the backend does.
+    fn units_above(&self, resource: &PlannedResource, placed: &Placed) -> Vec<UnitId> {
+        let graph = &self.resources.graph;
+        let units_in = |blocks: &[&str]| {
+            let machines = blocks
+                .iter()
+                .flat_map(|block| self.resources.counterparts(resource, block));
+            Vec::from_iter(BTreeSet::from_iter(machines.filter_map(|it| placed.owners[it.id])))
+        };
+        let above: Vec<&str> = graph
+            .ancestors(&resource.block)
+            .filter(|block| placed.blocks.contains(block))
+            .collect();
+        let mut nearest = above.clone();
+        nearest.retain(|block| !above.iter().any(|other| graph.depends_on(other, block)));
+        match units_in(&nearest) {
+            one if one.len() == 1 && !resource.is_declaration => one,
+            _ => units_in(&above),
+        }
+    }
+
+    /// A disk or an interface that is replaced with its machine must not go while that machine is in service.
+    fn place_own_prerequisites(&mut self) {
+        let owners = self.owners.clone();
+        let (declarations, attached): (Vec<_>, Vec<_>) = self.owned().partition(|it| it.is_declaration);
+        // What depends on a machine depends on all that the machine does, and says nothing more about it.
+        let tiers = [self.machines.objects().collect(), attached, declarations].map(|it| self.by_ancestor(it));
+        for resource in self.unplaced() {
+            if resource.change().only_arrives() || self.machines.of_hosts.contains(&resource.id) {
+                continue;
+            }
+            let mut users = tiers.iter().map(|tier| {
+                let blocks = tier.get(resource.block.as_str()).into_iter().flatten();
+                Vec::from_iter(blocks.flat_map(|block| self.resources.counterparts(resource, block)))
+            });
+            let users = users.find(|users| !users.is_empty()).unwrap_or_default();
+            let units: BTreeSet<Option<UnitId>> = users.iter().map(|it| owners[it.id]).collect();
+            if let [Some(unit)] = Vec::from_iter(units)[..] {
+                self.give(resource, unit);
+            }
+        }
+    }
+
+    /// The blocks of some resources, by each block that they depend on.
+    fn by_ancestor(&self, resources: Vec<&'a PlannedResource<'a>>) -> HashMap<&'a str, Vec<&'a str>> {
+        let mut by_ancestor: HashMap<&str, Vec<&str>> = HashMap::new();
+        for block in BTreeSet::from_iter(resources.into_iter().map(|it| it.block.as_str())) {
+            for ancestor in self.resources.graph.ancestors(block) {
+                by_ancestor.entry(ancestor).or_default().push(block);
+            }
+        }
+        by_ancestor
+    }
+
+    /// Each new machine is configured with the declarations as they will be, and those may name new resources.
+    fn place_what_the_fleet_gains(&mut self) {
+        let graph = &self.resources.graph;
+        let of_declarations = self.by_ancestor(self.resources.changing().filter(|it| it.is_declaration).collect());
+        let wanted: HashSet<&str> = of_declarations
+            .into_keys()
+            .chain(graph.ancestors_of_output(OUTPUT))
+            .collect();
+        let is_machine_block = |block: &str| self.machines.blocks.contains(block);
+        for resource in self.unplaced() {
+            let block = resource.block.as_str();
+            let is_for_a_machine =
+                wanted.contains(block) || is_machine_block(block) || graph.ancestors(block).any(is_machine_block);
+            // Terraform makes no partial plan that leaves a move out.
+            let is_first = resource.planned.previous_address.is_some()
+                || (resource.is_declaration && !resource.change().only_leaves())
+                || (resource.change().only_arrives() && is_for_a_machine);
+            if is_first {
+                self.timings.by_resource[resource.id] = Some(Timing::FIRST);
+            }
+        }
+    }
+
+    fn place_shared_prerequisites(&mut self) {
+        let is_staged = |it: &&PlannedResource| self.timing_of(it).is_some_and(|timing| *timing != Timing::Last);
+        let needed = self.by_ancestor(
+            self.resources
+                .all
+                .iter()
+                .filter(|it| is_staged(it) && !it.is_declaration)
+                .collect(),
+        );
+        for resource in self.unplaced() {
+            // A change in place may restart a host that stays.
+            let can_wait = resource.change().only_leaves() || self.machines.of_hosts.contains(&resource.id);
+            if needed.contains_key(resource.block.as_str()) && !can_wait {
+                self.place(resource, Timing::FIRST);
+            }
+        }
+    }
+
+    /// What a failed `create_before_destroy` left behind has the address of its successor, so no target parts them.
+    fn place_deposed(&mut self) {
+        for deposed in self.resources.changing().filter(|it| it.planned.deposed.is_some()) {
+            let timing = match self.resources.current_at(deposed.name()) {
+                Some(successor) if !successor.planned.is_empty() => {
+                    self.timing_of(successor).cloned().unwrap_or(Timing::Last)
+                }
+                _ => Timing::FIRST,
+            };
+            self.place(deposed, timing);
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! A confirmed plan that is applied in stages: what it changes, and what each change has to wait for.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use tfleet_model::ResourceAddress;
+use tfleet_model::graph::Graph;
+
+use crate::changes::Change;
+
+/// A unit's place in its rollout.
+pub type UnitId = usize;
+
+#[derive(Deserialize, Serialize)]
+pub struct Staging {
+    pub(crate) changes: Vec<ApprovedChange>,
+    /// The Terraform actions that the plan invokes.
+    pub(crate) invocations: BTreeSet<String>,
+    pub(crate) graph: Graph,
+    /// The instances that the plan leaves alone, by their block.
+    pub(crate) unchanged: BTreeMap<String, Vec<ResourceAddress>>,
+    /// The instances of the data sources that the `tfleet` output depends on, by their block.
+    pub(crate) data_of_output: BTreeMap<String, Vec<ResourceAddress>>,
+    pub(crate) changes_output: bool,
+    /// 1 where a unit cannot wait, so that nothing may be applied before its batch. Otherwise 0.
+    pub(crate) first_stage: usize,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct ApprovedChange {
+    pub change: Change,
+    pub block: String,
+    pub role: Role,
+    pub timing: Timing,
+    /// `-replace` or `replace_triggered_by` replaces it, which a partial plan would forget.
+    pub is_forced: bool,
+}
+
+#[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
+pub enum Role {
+    /// One of a leaving unit's objects.
+    Machine,
+    /// A logical resource, such as a host.
+    Declaration,
+    Other,
+}
+
+/// When a change is applied. It names units and no batch, since batches are chosen as the rollout goes.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub enum Timing {
+    /// Once, with the last of these units. With none, before any batch.
+    With(Vec<UnitId>),
+    /// In every stage from the one by which the first of `any` and the last of `all` are applied, since later batches
+    /// change it again.
+    From { any: Vec<UnitId>, all: Vec<UnitId> },
+    /// After the last batch.
+    Last,
+}
+
+impl Timing {
+    pub const FIRST: Self = Self::With(Vec::new());
+}

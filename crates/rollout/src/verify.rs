@@ -1,0 +1,148 @@
+//! Whether a partial plan stays within the confirmed one, and within its stage.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use tfleet_base::bail;
+use tfleet_base::error::Result;
+use tfleet_base::wording::first_few;
+use tfleet_model::ResourceAddress;
+
+use crate::changes::{Change, Changes};
+use crate::staging::{ApprovedChange, Role};
+use crate::timeline::{Due, Stage, Timeline};
+
+const VIOLATIONS_SHOWN: usize = 10;
+
+#[derive(Debug, PartialEq)]
+pub enum Violation {
+    NotConfirmed {
+        verb: &'static str,
+        address: ResourceAddress,
+    },
+    OutOfTurn {
+        verb: &'static str,
+        address: ResourceAddress,
+        /// What the stage applies that has brought it along.
+        dependents: Vec<ResourceAddress>,
+    },
+    OtherValues {
+        verb: &'static str,
+        address: ResourceAddress,
+        attributes: Vec<String>,
+    },
+    /// Of a Terraform action.
+    Invocation(String),
+}
+
+pub fn verify(timeline: &Timeline, stage: Stage, partial: &Changes) -> Vec<Violation> {
+    let by_object: HashMap<_, _> = timeline
+        .changes()
+        .map(|it| ((&it.0.change.address, &it.0.change.deposed), it))
+        .collect();
+    let is_last = timeline.ends_with(stage);
+    let mut violations = Vec::new();
+    for change in &partial.resources {
+        let (verb, address) = (change.verb(), change.address.clone());
+        let confirmed = by_object.get(&(&change.address, &change.deposed));
+        let Some(&(approved, due)) = confirmed.filter(|(approved, _)| approved.change.covers(change)) else {
+            violations.push(Violation::NotConfirmed { verb, address });
+            continue;
+        };
+        if is_out_of_turn(change, approved.role, due, stage) {
+            let dependents = dependents(timeline, stage, approved);
+            violations.push(Violation::OutOfTurn {
+                verb,
+                address,
+                dependents,
+            });
+            continue;
+        }
+        // What follows the machines has values of its own between two batches.
+        let is_final = is_last || approved.role == Role::Machine || (approved.role == Role::Other && due == Due::At(0));
+        let attributes = approved.change.contradicted_by(change);
+        if is_final && !attributes.is_empty() {
+            violations.push(Violation::OtherValues {
+                verb,
+                address,
+                attributes,
+            });
+        }
+    }
+    let invoked = partial.invocations.difference(&timeline.staging.invocations);
+    violations.extend(invoked.cloned().map(Violation::Invocation));
+    violations
+}
+
+fn is_out_of_turn(change: &Change, role: Role, due: Due, stage: Stage) -> bool {
+    if !change.deletes() {
+        return false;
+    }
+    match (stage.numbers(), due) {
+        (None, _) => stage == Stage::Rest && role == Role::Machine,
+        (Some(_), Due::Last) => false,
+        (Some(stages), Due::At(own)) => own > *stages.end() || (role == Role::Machine && own < *stages.start()),
+        (Some(stages), Due::From(own)) => own > *stages.end(),
+    }
+}
+
+fn dependents(timeline: &Timeline, stage: Stage, of: &ApprovedChange) -> Vec<ResourceAddress> {
+    let Some(stages) = stage.numbers() else {
+        return Vec::new();
+    };
+    let mut dependents = Vec::new();
+    for (approved, due) in timeline.changes() {
+        if due.is_in(&stages) && timeline.staging.graph.depends_on(&approved.block, &of.block) {
+            dependents.push(approved.change.address.clone());
+        }
+    }
+    dependents
+}
+
+/// `subject` names the plan.
+pub(crate) fn refuse_any(violations: &[Violation], subject: &str) -> Result<()> {
+    if violations.is_empty() {
+        return Ok(());
+    }
+    let mut lines: Vec<String> = violations
+        .iter()
+        .take(VIOLATIONS_SHOWN)
+        .map(Violation::to_string)
+        .collect();
+    if violations.len() > VIOLATIONS_SHOWN {
+        lines.push(format!("do {} more such things", violations.len() - VIOLATIONS_SHOWN));
+    }
+    bail!("{subject} would\n  {}", lines.join("\n  "))
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotConfirmed { verb, address } => write!(f, "{verb} {address}, which the whole plan does not"),
+            Self::OutOfTurn {
+                verb,
+                address,
+                dependents,
+            } => {
+                write!(f, "{verb} {address} out of its turn")?;
+                match Vec::from_iter(dependents.iter().map(ResourceAddress::as_str))[..] {
+                    [] => Ok(()),
+                    [only] => write!(f, ", since {only} depends on it"),
+                    ref several => write!(f, ", since {} depend on it", first_few(several)),
+                }
+            }
+            Self::OtherValues {
+                verb,
+                address,
+                attributes,
+            } => {
+                let attributes = attributes.join("`, `");
+                write!(
+                    f,
+                    "{verb} {address} with another `{attributes}` than the whole plan has"
+                )
+            }
+            Self::Invocation(action) => write!(f, "invoke {action}, which the whole plan does not"),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Waits for the hosts and runs the steps. `up` is an apply and then this.
+
+use std::sync::Arc;
+
+use tfleet_base::error::Result;
+use tfleet_base::wording::count;
+use tfleet_process::DeferInterrupts;
+use tfleet_rollout::{
+    ConfirmedPlan, Ending, Failure, Observation, PlanningInput, Rollout, RolloutPolicy, Scope, Work, World,
+};
+use tfleet_tools::tool::events::{self, Event};
+use tfleet_tools::toolset;
+
+use super::ending;
+use super::rerun::{Apply, Remaining, Rerun};
+use crate::receipt::ReceiptCache;
+use crate::steps::choice::{ChosenSteps, StepChoice};
+use crate::steps::step::Steps;
+use crate::steps::targets;
+use crate::terraform::change;
+use crate::world::{CloneRecords, Console, HostOptions, RealHosts, Reload, Task};
+
+pub struct Configure<'a> {
+    pub hosts: HostOptions<'a>,
+    pub scope: Scope,
+    pub choice: StepChoice,
+    pub policy: RolloutPolicy,
+    pub is_dry_run: bool,
+    /// The target and the flags that a second try needs too, as the user would type them.
+    pub own_arguments: Vec<String>,
+}
+
+impl Configure<'_> {
+    pub fn run(&self) -> Result<()> {
+        let HostOptions {
+            project,
+            target,
+            report,
+            ..
+        } = self.hosts;
+        let steps = Steps::of(project)?;
+        let chosen = self.choice.choose(&steps)?;
+        let _lock = change::lock(project)?;
+        let loaded = Arc::new(toolset::load_fleet_to_connect(project, target)?);
+        loaded.select_to_change(target)?;
+        targets::refuse_unknown_groups(project, &steps.configure, &[&loaded])?;
+        report(Event::Started);
+
+        let cache = &ReceiptCache::of_project(project, &loaded)?;
+        let task = if self.is_dry_run {
+            Task::DryRun(&chosen)
+        } else {
+            Task::Steps(&chosen)
+        };
+        let _deferred = DeferInterrupts::start()?;
+        let mut hosts = RealHosts::new(self.hosts, &steps, task, Reload::Never, cache, Some(&loaded))?;
+        if self.scope == Scope::All {
+            hosts.check_steps()?;
+        }
+        let seen = Observation::default();
+        let rollout = self.plan(self.work(), &chosen, &seen, None)?;
+        let world = World {
+            infrastructure: None,
+            hosts: &mut hosts,
+            records: &mut CloneRecords { cache, pins: None },
+            operator: &Console(report),
+        };
+        let ended = tfleet_rollout::execute(&rollout, seen, world);
+        self.conclude(&rollout, ended, &hosts, &self.rerun(&rollout, &loaded.workspace, None))
+    }
+
+    pub(super) fn work(&self) -> Work {
+        if self.is_dry_run {
+            Work::DryRun(self.scope)
+        } else if self.choice.is_given() {
+            Work::SomeSteps(self.scope)
+        } else {
+            Work::Steps(self.scope)
+        }
+    }
+
+    pub(super) fn plan(
+        &self,
+        work: Work,
+        chosen: &ChosenSteps,
+        seen: &Observation,
+        confirmed: Option<ConfirmedPlan>,
+    ) -> Result<Rollout> {
+        tfleet_rollout::plan(PlanningInput {
+            work,
+            policy: self.policy.clone(),
+            parallelism: self.hosts.parallelism.hosts(),
+            has_collectors: chosen.steps.iter().any(|step| step.action.collector().is_some()),
+            seen,
+            confirmed,
+        })
+    }
+
+    pub(super) fn rerun<'a>(&'a self, rollout: &Rollout, workspace: &'a str, apply: Option<Apply<'a>>) -> Rerun<'a> {
+        Rerun {
+            flags: self.hosts.project.flags(),
+            workspace,
+            own_arguments: &self.own_arguments,
+            scope: self.scope,
+            needs_all_hosts: self.scope == Scope::All && !rollout.takes_up_all(),
+            further_arguments: !self.choice.further_arguments.is_empty(),
+            apply,
+        }
+    }
+
+    /// For a rollout that has come to its steps. An error before the servers leaves no summary.
+    pub(super) fn conclude(&self, rollout: &Rollout, ended: Ending, hosts: &RealHosts, rerun: &Rerun) -> Result<()> {
+        let of_servers = ending::error_of_servers(&ended);
+        match &ended.failure {
+            Some(Failure::Error(error)) if of_servers.is_none() => return Err(error.clone()),
+            Some(Failure::Stopped(_)) => {}
+            _ => self.tell_what_is_left(&ended, hosts)?,
+        }
+        let remaining = self.remaining_work(rollout, &ended);
+        match events::conclude(ended.results, self.hosts.report) {
+            Err(error) if !self.is_dry_run => Err(error.hint(rerun.hint(remaining))),
+            concluded => concluded.and(of_servers.map_or(Ok(()), Err)),
+        }
+    }
+
+    fn tell_what_is_left(&self, ended: &Ending, hosts: &RealHosts) -> Result<()> {
+        let (selected, is_idle) = (&ended.seen.selected, ended.results.hosts().next().is_none());
+        let mut left_alone = Vec::new();
+        match self.scope {
+            Scope::Outdated if is_idle && !selected.is_empty() => {
+                log::info!(
+                    "nothing to do: every host is current ({})",
+                    count(selected.len(), "host")
+                );
+            }
+            Scope::Changed => {
+                if is_idle {
+                    log::info!("nothing to do: no host is new or unfinished");
+                }
+                left_alone.clone_from(selected);
+                left_alone.retain(|host| ended.results.of(host).is_none() && !ended.seen.is_unreachable(host));
+            }
+            Scope::All | Scope::Outdated => {}
+        }
+        hosts.remind_of_outdated(&ended.results, &left_alone)
+    }
+
+    /// What would find all that a failure has left to do.
+    fn remaining_work(&self, rollout: &Rollout, ended: &Ending) -> Remaining {
+        let has_failed_beyond_fleet = ended.results.failed().any(|name| !ended.seen.hosts.contains_key(name));
+        // A host that failed has published nothing, and its collectors must run again once it has.
+        if has_failed_beyond_fleet || (self.scope == Scope::All && rollout.has_collectors) {
+            Remaining::Everything
+        } else {
+            Remaining::Unfinished
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Asks each host what it was built from, and compares. It changes nothing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tfleet_base::error::Result;
+use tfleet_model::HostName;
+use tfleet_process::DeferInterrupts;
+use tfleet_rollout::{Basis, HostObservation, HostState, HostStatus, Hosts, Observation};
+use tfleet_tools::toolset;
+
+use crate::receipt::{ReceiptCache, UNMANAGED};
+use crate::steps::step::{Assignment, Steps};
+use crate::steps::targets;
+use crate::world::{HostOptions, RealHosts, Reload, Task};
+
+/// `timeout` is for each host's answer.
+pub fn status(options: HostOptions, timeout: Duration) -> Result<BTreeMap<HostName, HostStatus>> {
+    let project = options.project;
+    let loaded = Arc::new(toolset::load_fleet_to_connect(project, options.target)?);
+    let steps = Steps::of(project)?;
+    targets::refuse_unknown_groups(project, &steps.configure, &[&loaded])?;
+    let assignments = Assignment::of_each(&steps.configure, &loaded)?;
+    for assignment in &assignments {
+        assignment.warn_if_idle();
+    }
+    let cache = &ReceiptCache::of_project(project, &loaded)?;
+    let _deferred = DeferInterrupts::start()?;
+    let mut hosts = RealHosts::new(
+        options,
+        &steps,
+        Task::Status(timeout),
+        Reload::Never,
+        cache,
+        Some(&loaded),
+    )?;
+    let mut seen = Observation::of(hosts.read_fleet()?);
+    let wanted = Vec::from_iter(seen.selected.iter().map(|host| (host.clone(), Basis::Inputs)));
+    tfleet_rollout::observe(&mut hosts, &wanted, &mut seen)?;
+
+    let mut statuses = BTreeMap::new();
+    for (
+        name,
+        HostObservation {
+            status, unreachable, ..
+        },
+    ) in seen.hosts
+    {
+        let Some(mut status) = status else { continue };
+        if let Some(reason) = unreachable {
+            status = status.overruled(HostState::Unreachable, reason);
+        }
+        let host = loaded.fleet.host(&name)?;
+        let has_step = assignments.iter().any(|it| it.runs_on(host, &loaded.fleet));
+        if !has_step && status.state != HostState::Unfinished {
+            status = status.overruled(HostState::Unmanaged, UNMANAGED);
+        }
+        statuses.insert(name, status);
+    }
+    Ok(statuses)
+}

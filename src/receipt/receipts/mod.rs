@@ -1,0 +1,212 @@
+//! What the hosts' receipts and the local record say together.
+
+mod writing;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use tfleet_base::error::Result;
+use tfleet_base::parallel::{in_parallel, lock};
+use tfleet_base::stage::Stage;
+use tfleet_base::{digest, error};
+use tfleet_model::HostName;
+use tfleet_model::fleet::Host;
+use tfleet_process as process;
+use tfleet_rollout::{HostState, HostStatus};
+use tfleet_tools::ssh::login;
+use tfleet_tools::tool::events::Event;
+use tfleet_tools::tool::{Others, StepContext};
+
+pub use self::writing::Verdict;
+use super::cache::CachedReceipt;
+use super::format::{Inputs, Machine, Receipt, operator};
+use super::on_host::{Answer, Found};
+use super::{keys, on_host, status};
+use crate::receipt::cache::ReceiptCache;
+
+pub struct Receipts<'a> {
+    context: &'a StepContext<'a>,
+    cache: &'a ReceiptCache<'a>,
+    answers: &'a Answers,
+}
+
+/// What the hosts of one read of the fleet have said of their receipts.
+pub struct Answers {
+    by_host: Mutex<HashMap<HostName, Answer>>,
+    /// Tells this run from every other.
+    run: String,
+    operator: String,
+}
+
+impl Answers {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            by_host: Mutex::default(),
+            run: digest::random_token()?,
+            operator: operator(),
+        })
+    }
+}
+
+impl<'a> Receipts<'a> {
+    pub fn new(context: &'a StepContext<'a>, cache: &'a ReceiptCache<'a>, answers: &'a Answers) -> Self {
+        Self {
+            context,
+            cache,
+            answers,
+        }
+    }
+
+    /// What to ask a host once it lets us in.
+    pub fn question(&self, host: &Host) -> String {
+        on_host::question(&keys::file_name(self.context.loaded, host))
+    }
+
+    pub fn hear(&self, host: &Host, answer: &str) {
+        lock(&self.answers.by_host).insert(host.name.clone(), on_host::parse(answer));
+    }
+
+    /// By its answer.
+    pub fn was_ever_configured(&self, host: &Host) -> bool {
+        let status = self.status(host, |_| Vec::new());
+        status.configured_at.is_some() || status.state.is_configured()
+    }
+
+    /// Asks each host once. Returns why those that gave no answer did not.
+    pub fn probe(&self, hosts: &[&Host], timeout: Duration) -> Result<BTreeMap<HostName, String>> {
+        let _stage = Stage::start("reading the receipts");
+        let context = self.context;
+        (context.report)(Event::Activity(Some("reading the receipts")));
+        let with_ssh: Vec<&&Host> = hosts
+            .iter()
+            .filter(|host| context.loaded.fleet.uses_ssh(host))
+            .collect();
+        let errors = in_parallel(with_ssh, context.parallelism.hosts(), |host| {
+            let error = self.ask(host, timeout).err()?;
+            Some((host.name.clone(), context.redactor().text(&error.to_string())))
+        });
+        (context.report)(Event::Activity(None));
+        process::stop_if_interrupted()?;
+        Ok(errors.into_iter().flatten().collect())
+    }
+
+    fn ask(&self, host: &Host, timeout: Duration) -> Result<()> {
+        let connector = self.context.connector();
+        let finished = login::ask(connector, host, &self.question(host), timeout)?;
+        if !finished.success() {
+            return Err(error!("{}", connector.explain_failure(host, &finished)));
+        }
+        self.hear(host, &String::from_utf8_lossy(&finished.stdout));
+        Ok(())
+    }
+
+    /// For a host that has not answered, this is what the local record says.
+    pub fn status(&self, host: &Host, changes: impl FnOnce(&Inputs) -> Vec<String>) -> HostStatus {
+        let answer = self.answer(host);
+        let Some(receipt) = self.newest_receipt(host, &answer) else {
+            return self.status_without_receipt(host, &answer);
+        };
+        if let Some(reason) = receipt.machine.difference(&self.machine(host, &answer)) {
+            return HostStatus::new(HostState::New, reason);
+        }
+        if !receipt.is_unfinished() && self.cache.taken_up_at(host) > receipt.time() {
+            let status = status::of(&receipt, |_| Vec::new());
+            return status.overruled(HostState::Unfinished, "a run that was meant for it did not get to it");
+        }
+        status::of(&receipt, changes)
+    }
+
+    /// The state that the records give, whatever has changed since.
+    pub fn recorded_state(&self, host: &Host) -> HostState {
+        self.status(host, |_| Vec::new()).state
+    }
+
+    /// Whether the host's receipt is one that it has just shown us, or the local record has any trace of it.
+    fn knows(&self, host: &Host) -> bool {
+        lock(&self.answers.by_host).contains_key(&*host.name) || self.cache.mentions(host)
+    }
+
+    fn status_without_receipt(&self, host: &Host, answer: &Answer) -> HostStatus {
+        if answer.found == Found::Unreadable {
+            HostStatus::new(
+                HostState::Unfinished,
+                "its receipt is damaged, or was written by a later tfleet",
+            )
+        } else if let Some(cached) = self.cache.receipt_of(host) {
+            let difference = cached.receipt.machine.difference(&self.machine(host, answer));
+            HostStatus::new(HostState::New, difference.unwrap_or("its receipt is gone"))
+        } else if self.cache.is_configured_without_receipt(host) {
+            HostStatus::new(HostState::Outdated, "it was configured before tfleet kept receipts")
+        } else if self.cache.is_unfinished(host) {
+            HostStatus::new(HostState::Unfinished, "a run that was meant for it did not finish")
+        } else if answer.found == Found::NoPlace {
+            HostStatus::new(
+                HostState::New,
+                "it cannot keep a receipt, and this clone has no record of it",
+            )
+        } else {
+            HostStatus::new(HostState::New, "it has no receipt")
+        }
+    }
+
+    /// A local copy of what the host once had counts only where the host cannot say.
+    fn newest_receipt(&self, host: &Host, answer: &Answer) -> Option<Receipt> {
+        let cached = self.cache.receipt_of(host);
+        let only_here = |cached: Option<CachedReceipt>| cached.filter(|it| !it.is_on_host).map(|it| it.receipt);
+        match &answer.found {
+            Found::NoPlace => cached.map(|it| it.receipt),
+            Found::Nothing => only_here(cached),
+            Found::Unreadable => None,
+            Found::Receipt(on_host) => {
+                let newer = only_here(cached).filter(|local| local.time() > on_host.time());
+                newer.or_else(|| Some(Receipt::clone(on_host)))
+            }
+        }
+    }
+
+    fn answer(&self, host: &Host) -> Answer {
+        lock(&self.answers.by_host)
+            .get(&*host.name)
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    fn machine(&self, host: &Host, answer: &Answer) -> Machine {
+        let key = keys::for_identity(self.context.loaded, host);
+        Machine {
+            endpoint: host.endpoint().map(|endpoint| key.fingerprint(endpoint)),
+            parts: host
+                .machine()
+                .fingerprints()
+                .iter()
+                .map(|part| key.fingerprint(part))
+                .collect(),
+            system: answer.system.as_ref().map(|id| key.fingerprint(id)),
+        }
+    }
+
+    /// Which hosts must publish no exports, since what they would announce may not run. `arrivals` are known to
+    /// be new. A host that a fresh clone has not asked may well be configured.
+    pub fn others(&self, arrivals: &BTreeSet<HostName>) -> Others {
+        let mut others = Others::default();
+        for host in self.context.loaded.fleet.hosts.values() {
+            let status = self.status(host, |_| Vec::new());
+            let can_tell = self.knows(host) || arrivals.contains(&*host.name) || !self.cache.was_empty();
+            if can_tell && !status.state.is_configured() {
+                others.unfinished.insert(host.name.clone());
+            }
+            if status.configured_at.is_some() {
+                others.once_configured.insert(host.name.clone());
+            }
+        }
+        others
+    }
+
+    /// Whether the host has answered, and has nowhere to keep a receipt.
+    pub fn has_no_place(&self, host: &Host) -> bool {
+        lock(&self.answers.by_host)
+            .get(&*host.name)
+            .is_some_and(|answer| answer.found == Found::NoPlace)
+    }
+}

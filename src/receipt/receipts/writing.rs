@@ -1,0 +1,211 @@
+//! Withdraws and writes receipts, on the hosts and in the local record.
+
+use std::time::Duration;
+
+use tfleet_base::clock::Moment;
+use tfleet_base::error;
+use tfleet_base::error::Result;
+use tfleet_base::parallel::{in_parallel, lock};
+use tfleet_base::stage::Stage;
+use tfleet_model::fleet::Host;
+use tfleet_model::outcome::Outcome;
+use tfleet_tools::tool::notifications;
+
+use super::Receipts;
+use crate::receipt::format::{Attempt, AttemptStatus, Configured, Inputs, Receipt};
+use crate::receipt::keys;
+use crate::receipt::on_host::{Delivery, Found, Written};
+
+/// What a failure to keep a receipt is reported under.
+const STEP: &str = "receipt";
+const TIME_TO_WRITE: Duration = Duration::from_secs(60);
+/// A host that failed may hang, and it counts as unfinished anyway.
+const TIME_TO_NOTE_FAILURE: Duration = Duration::from_secs(10);
+
+/// What a run has made of a host.
+pub enum Verdict {
+    Configured {
+        inputs: Inputs,
+        is_unmanaged: bool,
+    },
+    /// It was current, and some of its steps have run again.
+    AsBefore,
+    Stopped(AttemptStatus),
+}
+
+impl Receipts<'_> {
+    /// Brings the local record up to what other clones have done.
+    pub fn cache_answers(&self, hosts: &[&Host]) {
+        for host in hosts {
+            let answer = self.answer(host);
+            if let Found::Receipt(receipt) = &answer.found
+                && self.newest_receipt(host, &answer).as_ref() == Some(&**receipt)
+                && receipt.machine.difference(&self.machine(host, &answer)).is_none()
+                && self.cache.taken_up_at(host) <= receipt.time()
+            {
+                self.cache.keep(host, Receipt::clone(receipt), true);
+            }
+        }
+    }
+
+    /// Hands the tools the notifications that the last run left on each host, whichever clone that was.
+    fn restore_notifications(&self, hosts: &[&Host]) -> Result<()> {
+        let project = self.context.project;
+        for host in hosts {
+            let mut notified = Vec::new();
+            if let Some(attempt) = self.receipt_of_this_machine(host).and_then(|receipt| receipt.attempt) {
+                // A run that was killed left its own only in its clone.
+                notified = notifications::read(project, host);
+                notified.retain(|own| !attempt.notified.contains(own));
+                notified.extend(attempt.notified);
+            }
+            notifications::write(project, host, &notified)?;
+        }
+        Ok(())
+    }
+
+    /// Marks the hosts as unfinished before work on them starts. One whose old receipt stays in place fails.
+    pub fn withdraw(&self, hosts: &[&Host], progress: &AttemptStatus) -> Result<Vec<Outcome>> {
+        let _stage = Stage::start("withdrawing the receipts");
+        self.restore_notifications(hosts)?;
+        let marks: Vec<(&Host, Receipt)> = hosts
+            .iter()
+            .map(|&host| (host, self.stopped(host, progress.clone())))
+            .collect();
+        for (host, mark) in &marks {
+            self.cache.keep(host, mark.clone(), false);
+        }
+        self.cache.save()?;
+        let mut failures = Vec::new();
+        for (host, written) in self.deliver(marks, false) {
+            if let Err(cause) = written {
+                let error = error!("its receipt could not be withdrawn, so no step ran: {cause}");
+                failures.push(self.context.outcome(&host.name, STEP, Err(error)));
+            }
+        }
+        Ok(failures)
+    }
+
+    /// Records how the run ended on hosts whose receipts it withdrew. One that another run has touched fails.
+    pub fn record(&self, verdicts: Vec<(&Host, Verdict)>) -> Result<Vec<Outcome>> {
+        let _stage = Stage::start("writing the receipts");
+        let receipts = verdicts
+            .into_iter()
+            .map(|(host, verdict)| (host, self.receipt_after(host, verdict)))
+            .collect();
+        let mut overtaken = Vec::new();
+        let mut failures = Vec::new();
+        for (host, written) in self.deliver(receipts, true) {
+            let has_passed = !self.cache.is_unfinished(host);
+            let cause = match written {
+                Ok(Some(Written::TakenByAnother)) => {
+                    let progress = AttemptStatus::Failed { step: STEP.to_owned() };
+                    overtaken.push((host, self.stopped(host, progress)));
+                    let error = error!("another run worked on it at the same time"; "configure it once more");
+                    failures.push(self.context.outcome(&host.name, STEP, Err(error)));
+                    continue;
+                }
+                Ok(Some(Written::Removed(reason))) => reason,
+                Ok(_) => continue,
+                Err(error) => error.to_string(),
+            };
+            if has_passed {
+                let cause = self.context.redactor().text(&cause);
+                log::warn!(
+                    "{} could not take its receipt, so only this clone knows that it is done: {cause}",
+                    host.name
+                );
+            }
+        }
+        self.deliver(overtaken, false);
+        self.cache.save()?;
+        Ok(failures)
+    }
+
+    /// Gives each receipt to the local record, and to its host if that has a place for it.
+    fn deliver<'h>(
+        &self,
+        receipts: Vec<(&'h Host, Receipt)>,
+        follows_own_mark: bool,
+    ) -> Vec<(&'h Host, Result<Option<Written>>)> {
+        let written = in_parallel(&receipts, self.context.parallelism.hosts(), |(host, receipt)| {
+            if self.answer(host).found == Found::NoPlace {
+                return Ok(None);
+            }
+            let has_failed = matches!(
+                &receipt.attempt,
+                Some(Attempt {
+                    progress: AttemptStatus::Failed { .. },
+                    ..
+                })
+            );
+            let delivery = Delivery {
+                host,
+                name: keys::file_name(self.context.loaded, host),
+                receipt: receipt.clone(),
+                run: &self.answers.run,
+                follows_own_mark: follows_own_mark && !has_failed,
+                timeout: if has_failed {
+                    TIME_TO_NOTE_FAILURE
+                } else {
+                    TIME_TO_WRITE
+                },
+            };
+            delivery.write(self.context).map(Some)
+        });
+        let mut delivered = Vec::new();
+        for ((host, receipt), written) in receipts.into_iter().zip(written) {
+            let is_on_host = matches!(written, Ok(Some(Written::Stored)));
+            if is_on_host && let Some(answer) = lock(&self.answers.by_host).get_mut(&*host.name) {
+                answer.found = Found::Receipt(receipt.clone().into());
+            }
+            self.cache.keep(host, receipt, is_on_host);
+            delivered.push((host, written));
+        }
+        delivered
+    }
+
+    fn receipt_after(&self, host: &Host, verdict: Verdict) -> Receipt {
+        let configured = match verdict {
+            Verdict::Stopped(progress) => return self.stopped(host, progress),
+            Verdict::AsBefore => self.last_configured(host),
+            Verdict::Configured { inputs, is_unmanaged } => Some(Configured {
+                time: Moment::now(),
+                by: self.answers.operator.clone(),
+                inputs: Some(inputs),
+                unmanaged: is_unmanaged,
+            }),
+        };
+        Receipt {
+            machine: self.machine(host, &self.answer(host)),
+            configured,
+            attempt: None,
+        }
+    }
+
+    fn stopped(&self, host: &Host, progress: AttemptStatus) -> Receipt {
+        Receipt {
+            machine: self.machine(host, &self.answer(host)),
+            configured: self.last_configured(host),
+            attempt: Some(Attempt {
+                time: Moment::now(),
+                by: self.answers.operator.clone(),
+                run: self.answers.run.clone(),
+                progress,
+                notified: notifications::read(self.context.project, host),
+            }),
+        }
+    }
+
+    fn last_configured(&self, host: &Host) -> Option<Configured> {
+        self.receipt_of_this_machine(host)?.configured
+    }
+
+    /// The host's newest, unless that is of a machine that has since been replaced.
+    fn receipt_of_this_machine(&self, host: &Host) -> Option<Receipt> {
+        let answer = self.answer(host);
+        let receipt = self.newest_receipt(host, &answer)?;
+        let is_same_machine = receipt.machine.difference(&self.machine(host, &answer)).is_none();
+        is_same_machine.then_some(receipt)
+    }
+}

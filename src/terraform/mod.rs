@@ -1,0 +1,6 @@
+//! Plans and applies in the folder that the project changes.
+
+pub mod change;
+pub mod cli;
+pub mod staleness;
+pub mod workplace;

@@ -1,0 +1,134 @@
+//! The folder, workspace and backend that a command is about to change.
+
+use tfleet_backend::Execution;
+use tfleet_base::bail;
+use tfleet_base::error::{Error, Result};
+use tfleet_config::Project;
+use tfleet_config::tfcode::BackendBlock;
+use tfleet_inventory::load;
+use tfleet_inventory::load::StateKey;
+use tfleet_inventory::terraform::{Driver, Goal, RootModule, Shown, Validation};
+use tfleet_model::Version;
+use tfleet_model::plan::Plan;
+use tfleet_provider as provider;
+use tfleet_tools::tool::events::Site;
+
+use crate::diff::Fleets;
+use crate::terraform::cli::{PlanCall, SavedPlan, TerraformCli};
+
+const FIRST_WITH_REMOTE_PLANS: Version = Version(1, 6, 0);
+const UNSAVED_STATE: &str = "errored.tfstate";
+
+/// Terraform, initialised in the folder that the project allows us to change.
+pub struct Workplace {
+    pub root: RootModule,
+    pub driver: Driver,
+    pub state: StateKey,
+    pub site: Site,
+}
+
+impl Workplace {
+    /// Says where the change will happen.
+    pub fn prepare(project: &Project, root: RootModule, validation: Validation) -> Result<Self> {
+        let mut driver = Driver::new(project, &root.dir, root.workspace.clone())?;
+        let is_workspace_new = || load::is_workspace_new(project, &root.source());
+        // Only once `init` has recorded the backend is it certain which one Terraform will use.
+        driver
+            .init_if_needed(project, validation, is_workspace_new)
+            .map_err(|error| explain_init(&root, error))?;
+        let located = load::locate(project, &root.source())?;
+        let site = Site {
+            folder: fs_err::canonicalize(&root.dir)?.display().to_string(),
+            workspace: located.key.workspace.clone(),
+            backend: located.backend,
+        };
+        log::info!("acting on {site}");
+        if root.dir.join(UNSAVED_STATE).exists() {
+            log::warn!(
+                "{} holds a state that Terraform could not save, so the backend's may lack resources; \
+                run `{} state push {UNSAVED_STATE}` there, and delete the file",
+                root.dir.join(UNSAVED_STATE).display(),
+                driver.program.name
+            );
+        }
+        Ok(Self {
+            root,
+            driver,
+            state: located.key,
+            site,
+        })
+    }
+
+    /// Keeps the secrets of the fleet as it is out of Terraform's output. A fleet that cannot be read must not stop
+    /// the command that would fix it.
+    pub fn learn_secrets(&self, project: &Project) {
+        if let Ok(loaded) = load::quiet_fleet(project) {
+            self.driver.redactor.learn_from(loaded.redactor());
+        }
+    }
+
+    /// Makes a plan whose text waits for [`Self::present`].
+    pub fn plan_to_present(
+        &self,
+        project: &Project,
+        terraform_cli: &TerraformCli,
+        goal: Goal,
+        arguments: &[String],
+    ) -> Result<SavedPlan> {
+        let request = PlanCall {
+            goal,
+            arguments,
+            variables: None,
+            shown: Shown::OnlyProgress,
+        };
+        let mut made = terraform_cli.make(request);
+        let is_workspace_new = || load::is_workspace_new(project, &self.root.source());
+        if made.is_err()
+            && self
+                .driver
+                .init_after_failure(is_workspace_new)
+                .map_err(|error| explain_init(&self.root, error))?
+        {
+            made = terraform_cli.make(request);
+        }
+        made.inspect_err(|_| self.print_failure(project))
+    }
+
+    /// Prints what Terraform said of a plan that cannot be read.
+    pub fn print_failure(&self, project: &Project) {
+        self.learn_secrets(project);
+        self.driver.print_held();
+    }
+
+    /// Reads the fleet on either side of a plan, and then prints the plan's text without their secrets.
+    pub fn present(&self, project: &Project, plan: &Plan) -> Result<Fleets> {
+        let fleets = Fleets::of(project, &self.state, plan).inspect_err(|_| self.print_failure(project))?;
+        for loaded in fleets.before.iter().chain([&fleets.after.loaded]) {
+            self.driver.redactor.learn_from(loaded.redactor());
+        }
+        self.driver.print_held();
+        Ok(fleets)
+    }
+
+    /// tfleet applies only a plan that it has read, so it needs a backend that can save one.
+    pub fn require_saved_plans(&self, project: &Project) -> Result<()> {
+        let (backend, program) = (BackendBlock::of_folder(&self.driver.working)?, &self.driver.program);
+        if !backend.is_hcp() {
+            return Ok(());
+        }
+        let way_round = match load::execution(project, &self.root.source())? {
+            Execution::Local => return Ok(()),
+            Execution::FromVcs => bail!("this workspace is connected to a VCS, so HCP Terraform saves no plan for it";
+                "let it apply your commit, and then run `tfleet configure`; or change it to the CLI-driven workflow"),
+            Execution::Remote if backend.kind == "remote" => "change to a `cloud` block",
+            Execution::Remote if program.version < FIRST_WITH_REMOTE_PLANS => "change to Terraform 1.6 or later",
+            Execution::Remote => return Ok(()),
+        };
+        bail!("this workspace runs remotely, where its backend cannot save a plan";
+            "run `{} apply` yourself and then `tfleet configure`; or {way_round}, or to local execution", program.name)
+    }
+}
+
+fn explain_init(root: &RootModule, error: Error) -> Error {
+    provider::refuse_unrequired(&root.dir).err().unwrap_or(error)
+}

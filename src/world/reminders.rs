@@ -1,0 +1,61 @@
+//! What a user must hear although the run passes: which hosts it leaves outdated, or leaves no receipt on.
+
+use tfleet_base::wording::first_few;
+use tfleet_config as config;
+use tfleet_model::fleet::{self, Host};
+use tfleet_rollout::HostState;
+
+use super::course::Course;
+use crate::receipt::{InputKind, InputReader, Receipts};
+use crate::steps::choice::Extent;
+
+pub fn of_hosts_without_receipts(receipts: &Receipts, hosts: &[&Host]) {
+    if let Some(names) = names_where(hosts, |host| receipts.has_no_place(host)) {
+        log::warn!("only this clone will know of this run on {names}: a receipt needs `sh` and a writable home");
+    }
+}
+
+/// For `--changed`. It does not look at the exports, which would take a compilation.
+pub fn of_hosts_left_alone(reader: &InputReader, receipts: &Receipts, hosts: &[&Host]) {
+    let is_outdated = |host: &Host| {
+        let status = receipts.status(host, |then| {
+            let mut now = reader.of(host);
+            for kind in [InputKind::ShownExports, InputKind::CollectedExports] {
+                now.set(kind, then.parts.get(&kind).cloned());
+            }
+            then.changes(&now, &host.name)
+        });
+        status.state == HostState::Outdated
+    };
+    if let Some(names) = names_where(hosts, is_outdated) {
+        log::warn!(
+            "--changed leaves outdated hosts alone: {names}. `tfleet status` says why, and --outdated takes them"
+        );
+    }
+}
+
+pub fn of_hosts_worked_on(reader: &InputReader, course: &Course, receipts: &Receipts, hosts: &[&Host]) {
+    if hosts.is_empty() {
+        return;
+    }
+    let changed = reader.code_changed_since();
+    if !changed.is_empty() {
+        let files = first_few(&changed.iter().map(String::as_str).collect::<Vec<_>>());
+        log::warn!(
+            "{files} changed during the run, so hosts are outdated again; \
+             if a step writes there, leave that out with `code = [\"!PATH\"]` on the step in {}",
+            config::FILE
+        );
+    }
+    let is_partly_done = |host: &Host| {
+        course.extent(host, &reader.loaded.fleet) != Extent::Whole && !receipts.recorded_state(host).is_up_to_date()
+    };
+    if let Some(names) = names_where(hosts, is_partly_done) {
+        log::info!("this run did only part of the work, so it does not make {names} current");
+    }
+}
+
+fn names_where(hosts: &[&Host], is_wanted: impl Fn(&Host) -> bool) -> Option<String> {
+    let wanted = Vec::from_iter(hosts.iter().copied().filter(|host| is_wanted(host)));
+    (!wanted.is_empty()).then(|| first_few(&fleet::names(&wanted)))
+}
