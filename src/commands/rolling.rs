@@ -72,7 +72,7 @@ pub fn plan(
     let declaration_types = Vec::from_iter(schema::RESOURCE_TYPES.iter().map(|kind| kind.name));
     confirmed.staging = graph.as_ref().map(|graph| StagingInput {
         graph,
-        objects_of_hosts: objects.all().flat_map(|own| own.machine.iter().copied()).collect(),
+        objects_of_hosts: objects.machines(),
         machine_types: &machine_types,
         declaration_types: &declaration_types,
         key,

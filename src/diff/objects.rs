@@ -71,6 +71,16 @@ impl<'a> ObjectsByHost<'a> {
         self.by_host.values()
     }
 
+    /// Each host with each object of its machine.
+    pub fn machines(&self) -> Vec<(HostName, &'a ResourceChange)> {
+        let mut machines = Vec::new();
+        for (&name, own) in &self.by_host {
+            machines.extend(own.machine.iter().map(|&object| (name.into(), object)));
+        }
+        machines.sort_by(|one, other| one.0.cmp(&other.0));
+        machines
+    }
+
     /// The objects whose end is that of the machine, for a host that is known to lose it.
     pub fn machine_of_leaving(&self, name: &str) -> Vec<&'a ResourceChange> {
         let own = self.of_host(name);

@@ -37,7 +37,7 @@ impl<'a> Pins<'a> {
             .current_changes()
             .map(|it| (&it.address, &it.change.before))
             .collect();
-        for unit in &rollout.units {
+        for unit in rollout.leaving_units() {
             for name in &unit.hosts {
                 let Some(entry) = output["value"]["hosts"].get(name.as_str()).cloned() else {
                     continue;

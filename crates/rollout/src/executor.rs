@@ -171,7 +171,7 @@ impl Executor<'_, '_> {
         if let Stage::Batch(number) = stage {
             self.world.operator.report(Event::Batch {
                 number,
-                batches: rollout.policy.batch_count(rollout.leaving_units().len()),
+                batches: schedule.clone().continued(rollout, &self.seen).batches.len(),
                 names: &rollout.names_of(units),
             });
         }

@@ -187,8 +187,14 @@ impl Situation<'_> {
 
     fn candidates(&self, pass: Pass) -> Vec<(HostName, Option<Basis>)> {
         let (stage, waiting) = (&self.progress.stage, self.waiting_hosts());
+        let without_machines = self.progress.schedule.hosts_without_machines(self.rollout);
         let mut candidates = Vec::new();
-        for host in &self.seen.selected {
+        for host in self
+            .seen
+            .selected
+            .iter()
+            .filter(|host| !without_machines.contains(host))
+        {
             let basis = match pass {
                 Pass::Arrivals if !stage.arrivals.contains(host) => continue,
                 Pass::Arrivals | Pass::Selected(Scope::All) => None,

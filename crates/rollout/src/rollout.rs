@@ -90,9 +90,14 @@ impl Rollout {
     }
 
     /// The units that are taken in batches.
-    pub(crate) fn leaving_units(&self) -> &[Unit] {
+    pub fn leaving_units(&self) -> &[Unit] {
         let leaves = |unit: &Unit| !matches!(unit.disruption, Disruption::Create { .. });
         &self.units[..self.units.partition_point(leaves)]
+    }
+
+    /// Those that a new machine waits for.
+    pub(crate) fn awaited_units(&self) -> BTreeSet<UnitId> {
+        self.units.iter().flat_map(Unit::awaited).copied().collect()
     }
 
     /// Whether the run is meant for each selected host, whatever happens to the others. One that it never gets to is
@@ -114,6 +119,12 @@ impl Rollout {
 }
 
 impl Unit {
+    pub(crate) fn awaited(&self) -> &[UnitId] {
+        match &self.disruption {
+            Disruption::Create { after } => after,
+            Disruption::Replace | Disruption::Destroy => &[],
+        }
+    }
     pub fn names(&self) -> Vec<&str> {
         if self.hosts.is_empty() {
             return self.objects.iter().map(ResourceAddress::as_str).collect();

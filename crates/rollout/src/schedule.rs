@@ -1,5 +1,7 @@
 //! Which machines go in which batch.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use tfleet_model::HostName;
 
@@ -16,22 +18,39 @@ pub struct Schedule {
 impl Schedule {
     /// The one that the rollout follows if the hosts stay as they are.
     pub fn expected(rollout: &Rollout, seen: &Observation) -> Self {
-        let mut schedule = Self::default();
-        let order = schedule.waiting_in_order(rollout, seen);
+        Self::default().continued(rollout, seen)
+    }
+
+    /// These batches, and the ones that follow if the hosts stay as they are.
+    pub(crate) fn continued(mut self, rollout: &Rollout, seen: &Observation) -> Self {
+        let (order, awaited) = (self.waiting_in_order(rollout, seen), rollout.awaited_units());
         let mut rest = order.as_slice();
         while !rest.is_empty() {
-            let (batch, later) = rest.split_at(schedule.next_size(rollout).min(rest.len()));
-            schedule.batches.push(batch.to_vec());
+            let (batch, later) = rest.split_at(self.next_size(rollout, rest, &awaited));
+            self.batches.push(batch.to_vec());
             rest = later;
         }
-        schedule
+        self
     }
 
     /// Empty once every unit has had its batch.
     pub(crate) fn next_batch(&self, rollout: &Rollout, seen: &Observation) -> Vec<UnitId> {
         let mut batch = self.waiting_in_order(rollout, seen);
-        batch.truncate(self.next_size(rollout));
+        batch.truncate(self.next_size(rollout, &batch, &rollout.awaited_units()));
         batch
+    }
+
+    /// The hosts whose new machines wait for a batch that has not begun. One may be in the fleet already, if its old
+    /// machine is gone.
+    pub(crate) fn hosts_without_machines<'a>(&self, rollout: &'a Rollout) -> BTreeSet<&'a HostName> {
+        let begun: BTreeSet<&UnitId> = self.batches.iter().flatten().collect();
+        let mut hosts = BTreeSet::new();
+        for unit in &rollout.units {
+            if unit.awaited().iter().any(|id| !begun.contains(id)) {
+                hosts.extend(&unit.hosts);
+            }
+        }
+        hosts
     }
 
     /// The units that are in none of the batches up to this one, which count from 1.
@@ -49,10 +68,17 @@ impl Schedule {
         units.flat_map(|unit| &rollout.units[unit].hosts)
     }
 
-    fn next_size(&self, rollout: &Rollout) -> usize {
-        rollout
+    /// A batch ends with the tier that a new machine waits for. That machine may be one that a killed run destroyed, and
+    /// none of its peers may go while it is missing.
+    fn next_size(&self, rollout: &Rollout, waiting: &[UnitId], awaited: &BTreeSet<UnitId>) -> usize {
+        let most = rollout
             .policy
-            .batch_size(self.batches.len(), rollout.leaving_units().len())
+            .batch_size(self.batches.len(), rollout.leaving_units().len());
+        let batch = &waiting[..most.min(waiting.len())];
+        match batch.iter().find(|id| awaited.contains(id)) {
+            Some(&first) => batch.partition_point(|&id| rollout.units[id].tier <= rollout.units[first].tier),
+            None => batch.len(),
+        }
     }
 
     fn waiting_in_order(&self, rollout: &Rollout, seen: &Observation) -> Vec<UnitId> {

@@ -1,6 +1,6 @@
 //! Whether a partial plan stays within the confirmed one, and within its stage.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use tfleet_base::bail;
@@ -40,7 +40,7 @@ pub fn verify(timeline: &Timeline, stage: Stage, partial: &Changes) -> Vec<Viola
         .changes()
         .map(|it| ((&it.0.change.address, &it.0.change.deposed), it))
         .collect();
-    let is_last = timeline.ends_with(stage);
+    let unsettled = unsettled_blocks(timeline, stage);
     let mut violations = Vec::new();
     for change in &partial.resources {
         let (verb, address) = (change.verb(), change.address.clone());
@@ -58,8 +58,14 @@ pub fn verify(timeline: &Timeline, stage: Stage, partial: &Changes) -> Vec<Viola
             });
             continue;
         }
-        // What follows the machines has values of its own between two batches.
-        let is_final = is_last || approved.role == Role::Machine || (approved.role == Role::Other && due == Due::At(0));
+        // What depends on a later change has values of its own between two batches.
+        let is_final = approved.role == Role::Machine
+            || (approved.role == Role::Other && due == Due::At(0))
+            || !timeline
+                .staging
+                .graph
+                .ancestors(&approved.block)
+                .any(|it| unsettled.contains(it));
         let attributes = approved.change.contradicted_by(change);
         if is_final && !attributes.is_empty() {
             violations.push(Violation::OtherValues {
@@ -72,6 +78,17 @@ pub fn verify(timeline: &Timeline, stage: Stage, partial: &Changes) -> Vec<Viola
     let invoked = partial.invocations.difference(&timeline.staging.invocations);
     violations.extend(invoked.cloned().map(Violation::Invocation));
     violations
+}
+
+/// Those that a later stage may change.
+fn unsettled_blocks<'a>(timeline: &Timeline<'a>, stage: Stage) -> HashSet<&'a str> {
+    let Some(stages) = stage.numbers().filter(|_| !timeline.ends_with(stage)) else {
+        return HashSet::new();
+    };
+    let later = timeline
+        .changes()
+        .filter(|(_, due)| !matches!(due, Due::At(own) if own <= stages.end()));
+    later.map(|(approved, _)| approved.block.as_str()).collect()
 }
 
 fn is_out_of_turn(change: &Change, role: Role, due: Due, stage: Stage) -> bool {

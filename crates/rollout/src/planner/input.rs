@@ -47,8 +47,8 @@ pub struct LeavingHost<'a> {
 
 pub struct StagingInput<'a> {
     pub graph: &'a Graph,
-    /// The objects that hosts are, whether or not they change.
-    pub objects_of_hosts: Vec<&'a ResourceChange>,
+    /// The objects that each host is, whether or not they change.
+    pub objects_of_hosts: Vec<(HostName, &'a ResourceChange)>,
     /// The resource types that are known to be machines.
     pub machine_types: &'a [&'a str],
     /// Those of the logical resources, which only declare something of the fleet.

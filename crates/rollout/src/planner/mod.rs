@@ -6,12 +6,12 @@ mod resources;
 mod timing;
 mod units;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use tfleet_base::error::Result;
 use tfleet_model::plan::{Cause, Plan};
 use tfleet_model::state::address::Address;
-use tfleet_model::{BatchSize, OUTPUT, ResourceAddress};
+use tfleet_model::{BatchSize, HostName, OUTPUT, ResourceAddress};
 
 pub use self::input::{ConfirmedPlan, LeavingHost, PlanningInput, StagingInput};
 use self::resources::Resources;
@@ -49,9 +49,13 @@ pub fn plan(input: PlanningInput) -> Result<Rollout> {
     let machines = Machines::find(&resources, &confirmed.leaving, &staging);
     let timings = timing::assign(&resources, &machines);
     rollout.units = machines.to_units(&resources);
+    let mut hosts_by_object: HashMap<&ResourceAddress, Vec<HostName>> = HashMap::new();
+    for (host, object) in &staging.objects_of_hosts {
+        hosts_by_object.entry(&object.address).or_default().push(host.clone());
+    }
     for (object, after) in &timings.new_machines {
         rollout.units.push(Unit {
-            hosts: Vec::new(),
+            hosts: hosts_by_object.remove(object).unwrap_or_default(),
             objects: vec![object.clone()],
             declarations: Vec::new(),
             disruption: Disruption::Create { after: after.clone() },

@@ -110,7 +110,9 @@ impl<'a> Assigner<'a> {
         let placed = self.placed_machines();
         for resource in self.unplaced() {
             if resource.change().only_arrives() && self.machines.blocks.contains(&*resource.block) {
-                let awaited = self.units_above(resource, &placed);
+                let mut awaited = self.units_above(resource, &placed);
+                // What is only destroyed goes last, and a fleet must not shrink before it grows.
+                awaited.retain(|&unit| self.machines.units[unit].is_replaced);
                 self.give(resource, self.machines.units.len() + self.timings.new_machines.len());
                 self.timings
                     .new_machines

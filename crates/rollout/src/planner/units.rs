@@ -14,7 +14,7 @@ pub struct LeavingMachine<'a> {
     hosts: Vec<HostName>,
     pub objects: Vec<&'a PlannedResource<'a>>,
     pub declarations: Vec<&'a PlannedResource<'a>>,
-    is_replaced: bool,
+    pub is_replaced: bool,
 }
 
 /// The machines of a plan, whether they go or not.
@@ -114,7 +114,7 @@ impl<'a> LeavingMachine<'a> {
 impl<'a> Machines<'a> {
     pub fn find(resources: &'a Resources<'a>, leaving: &[LeavingHost], input: &StagingInput) -> Self {
         let resolve = |changes: &[&ResourceChange]| Vec::from_iter(changes.iter().map(|it| resources.of_confirmed(it)));
-        let of_hosts = resolve(&input.objects_of_hosts);
+        let of_hosts = Vec::from_iter(input.objects_of_hosts.iter().map(|(_, it)| resources.of_confirmed(it)));
         let of_known_type = resources
             .all
             .iter()

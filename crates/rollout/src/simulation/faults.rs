@@ -1,0 +1,47 @@
+//! What goes wrong in a run, apart from a kill.
+
+use std::collections::BTreeSet;
+
+use fastrand::Rng;
+use tfleet_model::HostName;
+
+use super::terraform::Id;
+use super::world::Fleet;
+
+/// Effects and Terraform's operations count from 1, each through the whole run.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Faults {
+    /// From this effect on, this machine does not answer.
+    pub dies: Option<(usize, Id)>,
+    pub steps_fail_on: BTreeSet<HostName>,
+    pub drain_fails_on: Option<HostName>,
+    /// If that operation creates, it leaves a tainted object.
+    pub apply_fails_at: Option<usize>,
+    /// The effect ends in an error, as with a backend or a disk that is down.
+    pub error_at: Option<usize>,
+    pub interrupt_at: Option<usize>,
+    /// Somebody gives the network another version in the code, which the confirmed plan does not hold.
+    pub edit_at: Option<usize>,
+}
+
+impl Faults {
+    pub fn random(rng: &mut Rng, fleet: &Fleet) -> Self {
+        let mut faults = Self::default();
+        for _ in 0..rng.usize(0..=2) {
+            let latest = if rng.bool() { 25 } else { 150 };
+            let effect = rng.usize(1..=latest);
+            let (host, machine) = rng.choice(fleet.clone()).unzip();
+            match rng.usize(0..8) {
+                0 => faults.dies = machine.map(|machine| (0, machine)),
+                1 => faults.dies = machine.map(|machine| (effect, machine)),
+                2 => faults.steps_fail_on.extend(host),
+                3 => faults.drain_fails_on = host,
+                4 => faults.apply_fails_at = Some(rng.usize(1..=12)),
+                5 => faults.error_at = Some(effect),
+                6 => faults.interrupt_at = Some(effect),
+                _ => faults.edit_at = Some(effect),
+            }
+        }
+        faults
+    }
+}
