@@ -37,7 +37,7 @@ fn describe(
             let label = if *may_be_meant {
                 style("note ").yellow()
             } else {
-                style("FAULT").red().bold()
+                style("ERROR").red().bold()
             };
             let mut text = format!("{label} {subject}: {}", safe(&error.message));
             if let Some(hint) = &error.hint {

@@ -71,7 +71,7 @@ impl PlanArgs {
             PlanFormat::Json => output::json(&diff)?,
         }
         if !diff.errors.is_empty() {
-            let error = error!("{} would make a step fail", count(diff.errors.len(), "fault"));
+            let error = error!("{} would make a step fail", count(diff.errors.len(), "error"));
             return Err(error.kind(ErrorKind::CheckFailed));
         }
         Ok(if self.detailed_exitcode && diff.has_changes() {

@@ -323,7 +323,7 @@ fn graph(session: &Session, notation: Notation) -> Result<()> {
 }
 
 fn show_error(error: &str) {
-    tell(format_args!("{} {}", style("fault:").red().for_stderr(), safe(error)));
+    tell(format_args!("{} {}", style("error:").red().for_stderr(), safe(error)));
 }
 
 fn node_row(name: &str, compiled: &Compiled) -> [String; 4] {

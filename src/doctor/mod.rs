@@ -67,7 +67,7 @@ pub fn examine(project: &Project, logins: Logins, show: &dyn Fn(&Finding) -> Res
         Err(error) => report.add([Finding::new("state", Err(error))])?,
     }
     if report.errors > 0 {
-        return Err(error!("found {}", count(report.errors, "fault")).kind(ErrorKind::CheckFailed));
+        return Err(error!("found {}", count(report.errors, "error")).kind(ErrorKind::CheckFailed));
     }
     Ok(())
 }

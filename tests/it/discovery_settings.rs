@@ -580,7 +580,7 @@ fn doctor_reports_what_matches_nothing_and_the_machines_that_declarations_hide()
         .write("tfleet.toml", for_several)
         .run("tfleet doctor")
         .ok()
-        .never_says("FAULT");
+        .never_says("ERROR");
     cases.add("none", sandbox.write("tfleet.toml", "").run("tfleet doctor").ok());
     for (case, target) in [
         ("idle", "G@tags:Hostnme:h"),

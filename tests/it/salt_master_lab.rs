@@ -134,7 +134,7 @@ fn a_dry_run_publishes_nothing(lab: &Lab) {
 
     let doctor = lab.run("tfleet doctor").exits(1);
     assert!(
-        doctor.out.contains("FAULT published fleet") && doctor.out.contains("2 minions answered"),
+        doctor.out.contains("ERROR published fleet") && doctor.out.contains("2 minions answered"),
         "{doctor}"
     );
     assert!(doctor.out.contains("chmod o= /var/cache/salt/master/jobs"), "{doctor}");

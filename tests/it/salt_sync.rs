@@ -455,7 +455,7 @@ fn a_running_master_is_told_to_restart_only_when_it_must() {
             .run("tfleet doctor")
             .exits(1)
             .out
-            .contains("FAULT running master")
+            .contains("ERROR running master")
     );
     drop(running);
 

@@ -311,7 +311,7 @@ ok    salt-ssh: salt-ssh 3[..]
 ...
 ok    login: 1 of 1 host
 "#]])
-        .never_says("FAULT");
+        .never_says("ERROR");
 
     machines.declare(json!({"a": machines.host(2), "twin": machines.host(2)}));
     sandbox.append("ext/roster/tfleet.py", "#").remove("terraform.d");
@@ -326,10 +326,10 @@ exit 1
 ...
       fix: run `tfleet init --salt`
 ...
-FAULT addresses: duplicate address: a and twin share [127.0.0.2]:[PORT]
+ERROR addresses: duplicate address: a and twin share [127.0.0.2]:[PORT]
 ...
       fix: chmod 600 [SANDBOX]/id
-FAULT login: a: exit 255: [..]@127.0.0.2: Permission denied (publickey,password,keyboard-interactive).
+ERROR login: a: exit 255: [..]@127.0.0.2: Permission denied (publickey,password,keyboard-interactive).
 ...
 --- stderr
 error: found [..] errors
@@ -338,7 +338,7 @@ error: found [..] errors
 exit 1
 --- stdout
 ...
-FAULT state: fleet.json: the file is empty
+ERROR state: fleet.json: the file is empty
 ...
 --- stderr
 error: found [..] errors

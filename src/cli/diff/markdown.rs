@@ -84,7 +84,7 @@ fn summary(diff: &FleetDiff) -> String {
     } = diff.terraform;
     page += &format!("\nTerraform: {add} to add, {change} to change, {destroy} to destroy.\n");
     if !diff.errors.is_empty() {
-        page += &format!("\n**{} would make a step fail.**\n", count(diff.errors.len(), "fault"));
+        page += &format!("\n**{} would make a step fail.**\n", count(diff.errors.len(), "error"));
     }
     page
 }

@@ -96,7 +96,7 @@ fn tally(diff: &FleetDiff) -> String {
 
 /// The errors and the notes, each under its label.
 fn remarks(diff: &FleetDiff) -> Vec<Line> {
-    let errors = diff.errors.iter().map(|error| format!("fault: {error}"));
+    let errors = diff.errors.iter().map(|error| format!("error: {error}"));
     let remarks = errors.chain(diff.notes.iter().map(|note| format!("note: {note}")));
     let mut lines = Vec::new();
     for remark in remarks {

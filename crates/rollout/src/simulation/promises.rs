@@ -64,7 +64,9 @@ impl Run<'_> {
         });
 
         let machines = Vec::from_iter(hosts.iter().filter_map(|it| self.world.machines.get(&self.fleet[it])));
-        let serving = machines.iter().filter(|it| it.may_serve).count();
+        // New hosts are not held back.
+let old_hosts = self.scenario.start.fleet();
+let serving = machines.iter().filter(|it| it.may_serve && old_hosts.contains_key(&it.host)).count();
         self.require(serving <= self.largest_batch(), || {
             format!("{hosts:?} were taken in one batch")
         });
@@ -92,7 +94,8 @@ impl Run<'_> {
         });
         if let Some(confirmed) = &self.confirmed {
             let left = Plan::new(&confirmed.code, &world.state, &BTreeSet::new()).operations();
-            self.require(left.is_empty(), || format!("it exited 0 with {left:?} still to apply"));
+            let left = Vec::from_iter(left.into_iter().map(|(verb, it)| format!("{verb:?} of {}", world.code.address(it))));
+self.require(left.is_empty(), || format!("it exited 0, and has not applied {}", left.join(", ")));
         }
         let fleet = world.fleet();
         if matches!(command.work, Work::Steps(_) | Work::Rolling) || command.terraform == Terraform::Destroy {

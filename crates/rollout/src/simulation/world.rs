@@ -103,10 +103,12 @@ impl FakeWorld {
         let (verb, instance) = operation;
         let old = self.state.id_of(instance);
         self.state.perform(code, operation);
-        if code.blocks[instance.0].kind != Kind::Machine {
-            return;
-        }
-        let host = self.host_of(instance);
+        let (block, host) = (&code.blocks[instance.0], self.host_of(instance));
+let leaves_fleet = !block.versions.contains_key(&instance.1);
+if block.kind != Kind::Other && leaves_fleet {
+self.out_of_service.remove(&host);
+}
+if block.kind != Kind::Machine { return; }
         if verb == Verb::Create {
             let machine = Machine {
                 host,
@@ -117,9 +119,7 @@ impl FakeWorld {
             self.machines.insert(self.state.id_of(instance).unwrap(), machine);
         } else if verb == Verb::Delete {
             let machine = self.machines.remove(&old.unwrap()).unwrap();
-            if !code.blocks[instance.0].versions.contains_key(&instance.1) {
-                self.out_of_service.remove(&host);
-            } else if machine.may_serve {
+            if machine.may_serve && !leaves_fleet {
                 self.out_of_service.insert(host);
             }
         }

@@ -58,7 +58,7 @@ impl<'a> Check<'a> {
             show_error(&redactor.text(error));
         }
         if !errors.is_empty() {
-            return Err(error!("the check found {}", count(errors.len(), "fault")).kind(ErrorKind::CheckFailed));
+            return Err(error!("the check found {}", count(errors.len(), "error")).kind(ErrorKind::CheckFailed));
         }
         Ok(())
     }
