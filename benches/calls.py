@@ -11,15 +11,13 @@ PULL = "terraform state pull"
 # The script that `init` writes, as Ansible runs it.
 ANSIBLE: Command = ["./tfleet-inventory", "--list"]
 SALT: Command = ["sh", "-c", "exec tfleet salt-adapter <request.json"]
-SALT_OF_OLD_ADAPTER: Command = ["sh", "-c", "exec tfleet salt-adapter <old-request.json"]
 
 
 def wire(folder: Path) -> None:
     """Wires both tools, and writes what the roster adapter sends for `salt-ssh '*'`."""
     run(folder, ["tfleet", "init", "--salt", "--ansible", "--no-provider"])
-    old = {"target": "*", "type": "glob", "delimiter": ":", "nodegroups": {}, "defaults": {}, "ssh_options": []}
-    (folder / "old-request.json").write_text(json.dumps(old))
-    (folder / "request.json").write_text(json.dumps({**old, "login": {}, "takes_layers": True}))
+    request = {"target": "*", "type": "glob", "delimiter": ":", "nodegroups": {}, "defaults": {}, "ssh_options": []}
+    (folder / "request.json").write_text(json.dumps({**request, "login": {}, "takes_layers": True}))
 
 
 def change_in_place(state: Path) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from big_state import Attributes, Machine
-from calls import ANSIBLE, SALT, SALT_OF_OLD_ADAPTER, wire
+from calls import ANSIBLE, SALT, wire
 from measure import Command, Cost, duration, race, table
 
 SIZES = [1000, 10_000]
@@ -88,7 +88,6 @@ SHAPES: dict[str, tuple[Callable[[int], Fleet], Command]] = {
     "All hosts on one address, with machines of a known type": (one_address("aws_instance"), ANSIBLE),
     "All hosts on one address, with machines of an unknown type": (one_address("example_vm"), ANSIBLE),
     "30 KB of vars on `all`, in Salt's call": (large_group_vars, SALT),
-    "The same, through the adapter of 0.2.0": (large_group_vars, SALT_OF_OLD_ADAPTER),
 }
 
 

@@ -4,6 +4,7 @@ use console::style;
 use serde_json::json;
 use tfleet_base::error::Result;
 use tfleet_config::Project;
+use tfleet_inventory::inspect::machine::ShownMachine;
 use tfleet_inventory::inspect::provenance::{Histories, History, Provenance};
 use tfleet_inventory::load::Needs;
 use tfleet_inventory::select::Explanation;
@@ -26,9 +27,22 @@ pub struct ExplainArgs {
     kind: TargetKind,
 }
 
+#[derive(serde::Serialize)]
+struct Explained<'a> {
+    #[serde(flatten)]
+    provenance: Provenance<'a>,
+    machine: ShownMachine,
+}
+
 impl ExplainArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
-        let mut loaded = toolset::load_fleet(project, Needs::default())?;
+        let mut loaded = toolset::load_fleet(
+            project,
+            Needs {
+                identities: self.target.is_none(),
+                ..Needs::default()
+            },
+        )?;
         if self.target.is_none() {
             match toolset::logins(project, &loaded, &[loaded.host(&self.host)?]) {
                 Ok(logins) => loaded.add_logins(logins),
@@ -47,15 +61,22 @@ impl ExplainArgs {
             log::warn!("{error}");
         }
         let provenance = Provenance::of(&loaded.fleet, host, output::secrets(project.flags()));
+        let machine = ShownMachine::of(project, host)?;
         match self.format {
-            Format::Json => output::json(&provenance),
-            Format::Text => output::table(["KIND", "NAME", "VALUE", "ORIGIN"], rows(&provenance)),
+            Format::Json => output::json(&Explained { provenance, machine }),
+            Format::Text => output::table(["KIND", "NAME", "VALUE", "ORIGIN"], rows(&provenance, &machine)),
         }
     }
 }
 
-fn rows(provenance: &Provenance) -> Vec<[String; 4]> {
+fn rows(provenance: &Provenance, machine: &ShownMachine) -> Vec<[String; 4]> {
     let mut rows = history_rows("connection", &provenance.connection);
+    // A `machine_id` has its row already.
+    if let ShownMachine::Resources { resources } = machine {
+        for address in resources {
+            rows.push(["machine", "resource", address, ""].map(str::to_owned));
+        }
+    }
     rows.extend(history_rows("roster", &provenance.roster));
     for (&name, membership) in &provenance.groups {
         let through = membership

@@ -2,17 +2,14 @@
 
 use std::path::PathBuf;
 
-use clap::CommandFactory;
+use clap_complete::CompleteEnv;
 use clap_complete::env::Shells;
-use clap_complete::{CompleteEnv, CompletionCandidate};
 use tfleet_base::error;
 use tfleet_base::error::Result;
 use tfleet_config::Settings;
 use tfleet_inventory::declare::document_schema;
-use tfleet_inventory::load;
-use tfleet_model::fleet::Fleet;
 
-use super::{Cli, output};
+use super::output;
 
 const COMPLETE_VARIABLE: &str = "TFLEET_COMPLETE";
 
@@ -55,47 +52,8 @@ impl CompletionsArgs {
 }
 
 /// The shell's script calls us back at each Tab, and this answers and exits.
-pub fn complete_if_asked() {
-    CompleteEnv::with_factory(Cli::command)
-        .var(COMPLETE_VARIABLE)
-        .complete();
-}
-
-/// A Tab must not print a warning.
-fn fleet_for_completion() -> Option<Fleet> {
-    log::set_max_level(log::LevelFilter::Off);
-    load::outline().ok()
-}
-
-pub fn host_candidates() -> Vec<CompletionCandidate> {
-    fleet_for_completion().as_ref().map(hosts_of).unwrap_or_default()
-}
-
-fn hosts_of(fleet: &Fleet) -> Vec<CompletionCandidate> {
-    fleet
-        .sorted()
-        .iter()
-        .map(|host| CompletionCandidate::new(&*host.name))
-        .collect()
-}
-
-/// Hosts, and groups both bare, for `-N` and `--pattern`, and as `N@name`.
-pub fn target_candidates() -> Vec<CompletionCandidate> {
-    let Some(fleet) = fleet_for_completion() else {
-        return Vec::new();
-    };
-    let mut candidates = hosts_of(&fleet);
-    for name in fleet
-        .groups
-        .keys()
-        .map(|name| &**name)
-        .chain(fleet.nodegroups.keys().map(String::as_str))
-    {
-        for spelling in [name.to_owned(), format!("N@{name}")] {
-            candidates.push(CompletionCandidate::new(spelling).help(Some("group".into())));
-        }
-    }
-    candidates
+pub fn complete_if_asked(command: fn() -> clap::Command) {
+    CompleteEnv::with_factory(command).var(COMPLETE_VARIABLE).complete();
 }
 
 #[derive(clap::Args)]
@@ -104,10 +62,10 @@ pub struct ManArgs {
 }
 
 impl ManArgs {
-    pub fn run(&self) -> Result<()> {
+    pub fn run(&self, command: clap::Command) -> Result<()> {
         fs_err::create_dir_all(&self.folder)?;
         Ok(clap_mangen::generate_to(
-            Cli::command().disable_help_subcommand(true),
+            command.disable_help_subcommand(true),
             &self.folder,
         )?)
     }

@@ -1,5 +1,6 @@
 //! The command line: flags, one file for each command, and all printing.
 
+mod candidates;
 mod configure;
 mod cp;
 mod diff;
@@ -142,7 +143,7 @@ fn failure(status: u8) -> ExitCode {
 }
 
 fn run() -> Result<ExitCode> {
-    manual::complete_if_asked();
+    manual::complete_if_asked(Cli::command);
     let Cli {
         command,
         list,
@@ -207,7 +208,7 @@ fn run() -> Result<ExitCode> {
         Command::Doctor(args) => args.run(&Project::open(Flags { fresh: true, ..flags })?),
         Command::Schema(args) => args.run(),
         Command::Completions(args) => args.run(),
-        Command::Man(args) => args.run(),
+        Command::Man(args) => args.run(Cli::command()),
         Command::SaltAdapter => tools::salt_adapter(&for_hosts()?),
     };
     ended.map(|()| ExitCode::SUCCESS)

@@ -16,8 +16,8 @@ use tfleet_tools::tool::events::Event;
 use tfleet_tools::tool::{StepContext, StepRequest, events};
 use tfleet_tools::toolset;
 
+use super::candidates::target_candidates;
 use super::configure::PolicyFlags;
-use super::manual::target_candidates;
 use super::output;
 use super::output::{Format, safe, tell};
 use super::progress::batch_heading;

@@ -5,7 +5,7 @@ use tfleet_base::bail;
 use tfleet_base::error::Result;
 use tfleet_inventory::select::Target;
 
-use super::manual::{host_candidates, target_candidates};
+use super::candidates::{host_candidates, target_candidates};
 
 #[derive(clap::Args)]
 pub struct TargetArgs {

@@ -13,7 +13,7 @@ use tfleet_tools::tool::events::Event;
 use tfleet_tools::tool::{Parallelism, StepContext, events};
 use tfleet_tools::toolset;
 
-use super::manual::target_candidates;
+use super::candidates::target_candidates;
 use super::output::{Format, tell};
 use super::progress::ProgressView;
 use super::selection::{TargetArgs, TargetKind};

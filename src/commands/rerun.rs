@@ -2,7 +2,7 @@
 
 use tfleet_base::redactor::Redactor;
 use tfleet_base::secret::{is_named_like_a_secret, without_credentials};
-use tfleet_base::shell;
+use tfleet_base::{env, shell};
 use tfleet_config::{DEFAULT_WORKSPACE, Flags};
 use tfleet_inventory::terraform::arguments;
 use tfleet_inventory::terraform::arguments::Argument;
@@ -83,7 +83,7 @@ impl Rerun<'_> {
             conditions.push("the same arguments for the tools".to_owned());
         }
         for prefix in ["TF_VAR_", "TF_CLI_ARGS"] {
-            if self.apply.is_some() && std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with(prefix)) {
+            if self.apply.is_some() && env::all().any(|(name, _)| name.starts_with(prefix)) {
                 conditions.push(format!("the same {prefix} variables"));
             }
         }

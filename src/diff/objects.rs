@@ -8,9 +8,9 @@ use tfleet_inventory::declare::cloud::MachineTypes;
 use tfleet_inventory::declare::{identity, schema};
 use tfleet_inventory::load::Loaded;
 use tfleet_inventory::load::planned::Planned;
-use tfleet_model::ResourceAddress;
 use tfleet_model::fleet::{Field, Host};
 use tfleet_model::plan::{Plan, ResourceChange};
+use tfleet_model::{HostName, ResourceAddress};
 
 use super::fallback;
 use super::fallback::Deleted;
@@ -67,13 +67,9 @@ impl<'a> ObjectsByHost<'a> {
         self.by_host.get(name).unwrap_or(&self.none)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &HostObjects<'a>> {
-        self.by_host.values()
-    }
-
     /// Each host with each object of its machine.
     pub fn machines(&self) -> Vec<(HostName, &'a ResourceChange)> {
-        let mut machines = Vec::new();
+        let mut machines: Vec<(HostName, _)> = Vec::new();
         for (&name, own) in &self.by_host {
             machines.extend(own.machine.iter().map(|&object| (name.into(), object)));
         }

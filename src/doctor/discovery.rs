@@ -15,7 +15,7 @@ use tfleet_inventory::load::{Loaded, WholeState};
 use tfleet_model::fleet::Fleet;
 use tfleet_tools::tool::Finding;
 
-use super::unmatched;
+use super::rules::unmatched;
 
 const SUBJECT: &str = "discovery";
 

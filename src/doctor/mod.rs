@@ -6,7 +6,7 @@ mod rules;
 
 use std::path::Path;
 
-use tfleet_base::error::{Error, ErrorKind, Result};
+use tfleet_base::error::{ErrorKind, Result};
 use tfleet_base::wording::count;
 use tfleet_base::{env, error};
 use tfleet_config::{Project, tfcode};
@@ -105,15 +105,6 @@ fn own_version() -> Result<String> {
         fix: "put tfleet on PATH, or set TFLEET_BIN",
     }
     .version()
-}
-
-/// A setting that matches nothing is an error, unless it may be there for another environment.
-fn unmatched(project: &Project, subject: &'static str, error: Error) -> Finding {
-    if project.settings().environments.is_empty() {
-        Finding::new(subject, Err(error))
-    } else {
-        Finding::note(subject, error)
-    }
 }
 
 fn examine_fleet(project: &Project, loaded: &Loaded, tools: &[&Tool], report: &mut Examination) -> Result<()> {

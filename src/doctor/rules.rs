@@ -1,6 +1,7 @@
 //! The rules in the settings that reach no host.
 
 use tfleet_base::error;
+use tfleet_base::error::Error;
 use tfleet_config as config;
 use tfleet_config::Project;
 use tfleet_inventory::declare::outputs;
@@ -8,8 +9,6 @@ use tfleet_inventory::load::{Loaded, keyed_groups};
 use tfleet_inventory::select::{Reading, Target};
 use tfleet_model::fleet::Fleet;
 use tfleet_tools::tool::Finding;
-
-use super::unmatched;
 
 const SUBJECT: &str = "settings";
 
@@ -103,4 +102,13 @@ fn idle_targets(project: &Project, loaded: &Loaded) -> Vec<Finding> {
         }
     }
     notes
+}
+
+/// A setting that matches nothing is an error, unless it may be there for another environment.
+pub(super) fn unmatched(project: &Project, subject: &'static str, error: Error) -> Finding {
+    if project.settings().environments.is_empty() {
+        Finding::new(subject, Err(error))
+    } else {
+        Finding::note(subject, error)
+    }
 }

@@ -5,6 +5,7 @@
 mod modules;
 mod place;
 mod providers;
+mod request;
 mod settings_file;
 mod sources;
 mod variants;
@@ -16,25 +17,16 @@ use tfleet_base::error::{At, Result};
 use tfleet_base::files::NewContent;
 use tfleet_base::{files, json, limits};
 use tfleet_config as config;
-use tfleet_config::{Flags, Naming, Project};
+use tfleet_config::{Naming, Project};
 use tfleet_tools::ssh::KNOWN_HOSTS;
-use tfleet_tools::tool::repository::{Adoption, Chooser, Repository, list_files};
+use tfleet_tools::tool::repository::{Adoption, Repository, list_files};
 use tfleet_tools::tool::{Edits, Tool};
 use tfleet_tools::toolset::TOOLS;
 
 use self::providers::Providers;
+pub use self::request::Init;
+use self::request::project_of;
 use self::sources::Sources;
-
-pub struct Init<'a> {
-    pub flags: Flags,
-    /// Those that a flag names. With none, it is those that the repository has.
-    pub tools: Vec<&'static Tool>,
-    /// To require whether or not the code uses them. `None` leaves the Terraform code alone.
-    pub providers: Option<Vec<&'static str>>,
-    /// Each var file stands for a workspace of its name.
-    pub has_workspaces: bool,
-    pub chooser: &'a Chooser<'a>,
-}
 
 /// All that `init` would do.
 pub struct Wiring {
@@ -115,18 +107,6 @@ impl Init<'_> {
         let adoption = tool.wiring.adopt(repository, is_asked_for)?;
         Ok((is_asked_for || adoption.is_in_use).then_some(adoption))
     }
-}
-
-fn project_of(dir: &Path, settings: &str) -> Result<Project> {
-    project_in(dir, settings, None)
-}
-
-fn project_in(dir: &Path, settings: &str, environment: Option<String>) -> Result<Project> {
-    let flags = Flags {
-        env: environment,
-        ..Flags::default()
-    };
-    Project::with_settings(dir.to_owned(), tfleet_base::toml::parse(settings)?, flags)
 }
 
 impl Wiring {

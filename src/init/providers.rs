@@ -10,7 +10,7 @@ use tfleet_provider as provider;
 use tfleet_provider::{OLDEST_TERRAFORM, install};
 use tfleet_tools::tool::Edits;
 
-use super::{Init, project_in};
+use super::request::{Init, project_in};
 
 /// The folders whose code has come to require one of ours, each with what can install it there.
 #[derive(Default)]

@@ -12,8 +12,9 @@ use tfleet_config as config;
 use tfleet_config::{Flags, Project, Source, layout};
 use tfleet_tools::tool::repository::{Adoption, Repository, as_setting};
 
+use super::modules;
+use super::request::Init;
 use super::variants::Variants;
-use super::{Init, modules};
 
 const FLEET_DOCUMENTS: [&str; 3] = ["fleet.yaml", "fleet.yml", "fleet.json"];
 

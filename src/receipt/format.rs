@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tfleet_base::clock::Moment;
+use tfleet_base::env;
 use tfleet_base::files::Record;
 use tfleet_model::fleet;
 use tfleet_tools::tool::notifications::Notification;
@@ -234,7 +235,7 @@ impl InputKind {
 
 /// Who runs this command.
 pub fn operator() -> String {
-    let mut actors = CI_ACTORS.iter().filter_map(|name| std::env::var(name).ok());
+    let mut actors = CI_ACTORS.iter().filter_map(|name| env::var(name));
     if let Some(actor) = actors.find(|actor| !actor.is_empty()) {
         return format!("{actor} (CI)");
     }

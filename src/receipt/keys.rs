@@ -4,7 +4,7 @@ use secrecy::ExposeSecret;
 use tfleet_base::digest::Keyed;
 use tfleet_base::error::Result;
 use tfleet_base::files::FileMode;
-use tfleet_base::{digest, files, limits};
+use tfleet_base::{digest, env, files, limits};
 use tfleet_config::Project;
 use tfleet_inventory::load::{Loaded, StateKey};
 use tfleet_model::fleet::{Fleet, Host};
@@ -43,7 +43,7 @@ impl InputKeys {
             .rollout
             .receipt_key
             .clone()
-            .or(std::env::var(VARIABLE).ok());
+            .or_else(|| env::var(VARIABLE));
         let fallback = match (loaded.states.iter().find_map(lineage), given) {
             (Some(lineage), _) => Keyed::new(lineage),
             (None, Some(key)) if !key.is_empty() => Keyed::new(key),

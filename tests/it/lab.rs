@@ -107,8 +107,12 @@ fn up_finishes_after_being_stopped_in_each_phase() {
     for phase in PHASES {
         let how = [Signal::INT, Signal::TERM, Signal::KILL, Signal::KILL][random.next_u32() as usize % 4];
         // The run before may have been stopped too late to keep Terraform from making the machine.
-let anew = if phase.starts_with("Provisioning") { r#"-- '-replace=terraform_data.machine["web"]'"# } else { "" };
-let mut up = lab.start(&format!("tfleet up --yes --changed {anew}"));
+        let anew = if phase.starts_with("Provisioning") {
+            r#"-- '-replace=terraform_data.machine["web"]'"#
+        } else {
+            ""
+        };
+        let mut up = lab.start(&format!("tfleet up --yes --changed {anew}"));
         up.wait_for(phase);
         std::thread::sleep(std::time::Duration::from_millis(random.next_u64() % 100));
         let stopped = up.signal(how).finish();

@@ -58,6 +58,7 @@ mod salt_sync;
 mod saved_plans;
 mod screen;
 mod secrets;
+mod simulation_contract;
 mod sources;
 mod ssh;
 mod status;

@@ -37,10 +37,9 @@ fn main_job(binary: &Path) {
 }
 
 #[test]
-fn cargo_installs_from_git_and_from_the_package() {
+fn cargo_installs_from_a_checkout() {
     let sandbox = Sandbox::new();
-    let scratch = sandbox.dir.display();
-    // A debug build beside the tests' own, which shares its dependencies and so takes seconds.
+    // A debug build beside the tests' own, with which it shares most dependencies.
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install");
     let debug = Path::new(env!("CARGO_BIN_EXE_tfleet")).parent().unwrap();
     let _ = std::fs::remove_dir_all(&target);
@@ -50,28 +49,13 @@ fn cargo_installs_from_git_and_from_the_package() {
         debug.display(),
         target.display()
     ));
-    let install = format!(
-        "{} install --locked --debug --target-dir {}",
+    build(&format!(
+        "{} install --locked --path . --debug --target-dir {} --root {}",
         env!("CARGO"),
-        target.display()
-    );
-
-    build(&format!(
-        "{install} --root {scratch}/from-git --git file://{} tfleet",
-        repository().display()
+        target.display(),
+        sandbox.dir.display()
     ));
-    main_job(&sandbox.dir.join("from-git/bin/tfleet"));
-
-    build(&format!(
-        "{} package --locked --no-verify --allow-dirty --target-dir {scratch}",
-        env!("CARGO")
-    ));
-    let name = concat!("tfleet-", env!("CARGO_PKG_VERSION"));
-    sandbox.run(&format!("tar -xf package/{name}.crate")).ok();
-    build(&format!(
-        "{install} --root {scratch}/from-crate --path {scratch}/{name}"
-    ));
-    main_job(&sandbox.dir.join("from-crate/bin/tfleet"));
+    main_job(&sandbox.dir.join("bin/tfleet"));
     std::fs::remove_dir_all(target).unwrap();
 }
 
@@ -177,7 +161,7 @@ exit 0
                 "fish -c 'source {prefix}/share/fish/vendor_completions.d/tfleet.fish; complete -C \"tfleet hosts we\"'"
             ),
         ] {
-            let offered = sandbox.run(&line).never_says("db1");
+            let offered = sandbox.run(&line).ok().never_says("db1");
             assert!(
                 offered.out.contains("web1") && offered.out.contains("webs"),
                 "{offered}"

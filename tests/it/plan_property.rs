@@ -193,7 +193,7 @@ fn compare(stated: &Value, old: Option<&Traits>, new: Option<&Traits>) -> Result
 fn plans_come_true(program: &str, changes: usize) {
     let sandbox = Sandbox::with(program);
     let program = program.rsplit('/').next().unwrap();
-    let changes = std::env::var("PLAN_CHANGES").map_or(changes, |it| it.parse().unwrap());
+    let changes = tfleet_base::env::var("PLAN_CHANGES").map_or(changes, |it| it.parse().unwrap());
     let mut choices = samples(vec(any::<u8>(), CHOICES), 1).remove(0);
     sandbox
         .write("tfleet.toml", "[[steps]]\nrun = 'true'\nwatch = 'h0'")

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::farm::{BY_COUNT, BY_KEY, Farm, LOGGED, ONE_BY_ONE, TO_V2};
-use crate::support::{Run, TERRAFORM, TOFU};
+use crate::support::{Run, TERRAFORM, TOFU, tool};
 
 fn events(run: &Run, kind: &str) -> Vec<Value> {
     let all = run.out.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
@@ -316,4 +316,46 @@ fn discovered_machines_go_one_by_one_too() {
         "drain web1, end web1, make web1, check web1, drain web2, end web2, make web2, check web2"
     );
     farm.assert_finished("-var image=v2");
+}
+
+#[test]
+fn four_batches_start_terraform_at_most_21_times() {
+    let farm = Farm::new(TOFU, &[("main.tf", BY_KEY), ("terraform.tfvars", "size = 4")]);
+    let (counting, starts) = (farm.outside("counting/tofu"), farm.outside("starts"));
+    let script = format!(
+        "echo \"$*\" >>{}\nexec {} \"$@\"",
+        starts.display(),
+        tool(TOFU).display()
+    );
+    farm.script("../counting/tofu", &script);
+    farm.run(&format!("env TFLEET_TERRAFORM={} {TO_V2}", counting.display()))
+        .ok();
+
+    let starts = farm.read("../starts");
+    assert_eq!(
+        starts.lines().filter(|line| line.contains("apply ")).count(),
+        4,
+        "{starts}"
+    );
+    assert!(starts.lines().count() <= 21, "{starts}");
+    println!("{starts}");
+    farm.assert_finished("-var image=v2");
+}
+
+#[test]
+fn explain_names_the_machine_that_a_rollout_would_replace() {
+    let farm = Farm::new(TOFU, &[("main.tf", BY_COUNT)]);
+    let machine_of = |host| farm.run(&format!("tfleet explain {host} --format json")).ok().json()["machine"].take();
+    let resources = machine_of("web2")["resources"].take();
+    assert!(
+        resources.as_array().unwrap().contains(&json!("terraform_data.web[1]")),
+        "{resources}"
+    );
+    assert!(!resources.to_string().contains("[0]"), "{resources}");
+    assert!(
+        farm.run("tfleet explain web2")
+            .ok()
+            .words()
+            .contains("machine resource terraform_data.web[1]")
+    );
 }

@@ -69,11 +69,16 @@ fn a_failed_apply_or_a_kill_is_resumed_with_no_second_host_out_of_service() {
     rollout.finish();
     farm.run(TO_V2).ok();
     let log = farm.log();
-    let at = |line| log.rfind(line).unwrap();
-    assert!(
-        at("check web1") < at("drain web2") && at("check web2") < at("drain web3"),
-        "{log}"
-    );
+    let mut out_of_service = "web1";
+    for (event, host) in log.split(", ").filter_map(|line| line.split_once(' ')) {
+        match event {
+            "check" if host == out_of_service => out_of_service = "",
+            "drain" if out_of_service.is_empty() => out_of_service = host,
+            "drain" | "end" => assert_eq!(host, out_of_service, "{log}"),
+            _ => {}
+        }
+    }
+    assert!(log.contains("drain web3") && out_of_service.is_empty(), "{log}");
     farm.assert_finished("-var image=v2");
 }
 

@@ -139,7 +139,8 @@ fn a_dry_run_publishes_nothing(lab: &Lab) {
     );
     assert!(doctor.out.contains("chmod o= /var/cache/salt/master/jobs"), "{doctor}");
     on_master(lab, "chmod o= /var/cache/salt/master").ok();
-    lab.run("tfleet doctor").never_says("job cache");
+    let doctor = lab.run("tfleet doctor").exits(1).never_says("job cache");
+    assert!(doctor.out.contains("2 minions answered"), "{doctor}");
     lab.run("tfleet salt sync").shows(str![[r#"
 exit 0
 --- stderr

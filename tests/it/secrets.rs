@@ -115,7 +115,8 @@ fn no_secret_shows_anywhere_that_a_person_or_another_user_looks() {
             .never_says(MARKER)
             .never_says(TOKEN);
     }
-    sandbox.run("tfleet -vv doctor").never_says(MARKER);
+    let doctor = sandbox.run("tfleet -vv doctor").exits(1).never_says(MARKER);
+    assert!(doctor.out.contains("ok    state: "), "{doctor}");
     let arguments = sandbox.read("../arguments");
     assert!(arguments.contains("BatchMode") || arguments.contains("NumberOfPasswordPrompts"));
     assert!(!arguments.contains(MARKER) && !arguments.contains(TOKEN));

@@ -21,7 +21,8 @@ use tfleet_config::parse_duration;
 
 use super::aws_profile::AwsProfile;
 use super::settings::{log_credentials, refuse_variables};
-use super::{BackendSettings, Unsupported, aws_http};
+use super::{BackendSettings, aws_http};
+use crate::client::Unsupported;
 use crate::http;
 use crate::http::Tls;
 
@@ -119,7 +120,7 @@ impl AwsLogin {
         let provider = config
             .credentials_provider()
             .ok_or_else(|| http::denied("no AWS credentials were found"))?;
-        Ok(provider.provide_credentials().await.map_err(credentials_error)?)
+        provider.provide_credentials().await.map_err(credentials_error)
     }
 }
 

@@ -9,7 +9,8 @@ use super::azure_login::AzureLogin;
 use super::objects::{Objects, Service};
 use super::settings::refuse_variables;
 use super::transport::{Transport, no_retries};
-use super::{BackendSettings, ClientResult, Unsupported, objects};
+use super::{BackendSettings, objects};
+use crate::client::{ClientResult, Unsupported};
 use crate::http::Tls;
 use crate::transport::storage_error;
 

@@ -11,8 +11,9 @@ use tfleet_base::error::{Error, Result};
 use tfleet_base::json;
 use tfleet_process::Job;
 
+use super::BackendSettings;
 use super::settings::{log_credentials, refuse_variables};
-use super::{BackendSettings, Unsupported};
+use crate::client::Unsupported;
 use crate::http;
 
 const UNHONOURED: [&str; 5] = [

@@ -13,8 +13,9 @@ use tfleet_base::{digest, env, error, files, limits};
 use tfleet_config::DEFAULT_WORKSPACE;
 use url::Url;
 
+use super::BackendSettings;
 use super::settings::{is_false, is_true, log_credentials, refuse_variables};
-use super::{BackendSettings, Client, ClientResult, Reply, Unsupported, with_default};
+use crate::client::{Client, ClientResult, Reply, Unsupported, with_default};
 use crate::http;
 use crate::http::{Download, Tls};
 

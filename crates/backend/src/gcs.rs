@@ -12,7 +12,8 @@ use tfleet_base::{error, files, json, limits};
 use super::objects::{Objects, Service};
 use super::settings::{log_credentials, refuse_variables};
 use super::transport::{Transport, no_retries};
-use super::{BackendSettings, ClientResult, Unsupported, objects};
+use super::{BackendSettings, objects};
+use crate::client::{ClientResult, Unsupported};
 use crate::http::Tls;
 use crate::transport::storage_error;
 

@@ -148,7 +148,7 @@ impl Tls {
             let pem = format!("{}\n{certificate}", key.expose_secret());
             builder = builder.identity(Identity::from_pem(pem.as_bytes()).map_err(request_error)?);
         }
-        Ok(builder.build().map_err(request_error)?)
+        builder.build().map_err(request_error)
     }
 }
 

@@ -5,6 +5,7 @@ mod aws_login;
 mod aws_profile;
 mod azure;
 mod azure_login;
+mod client;
 mod consul;
 mod gcs;
 mod hcp;
@@ -20,83 +21,16 @@ pub mod tls;
 mod transport;
 pub mod url;
 
-use std::collections::BTreeSet;
-use std::fmt::Display;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use secrecy::{SecretSlice, SecretString};
 use tfleet_base::error::Result;
 use tfleet_base::secret::scrub;
-use tfleet_config::DEFAULT_WORKSPACE;
 
+use self::client::Client;
+pub use self::client::{Execution, Reply, Unsupported};
 pub use self::large_file::LargeFile;
 pub use self::settings::{BackendSettings, is_credential};
-
-/// Where Terraform plans and applies.
-pub enum Execution {
-    Local,
-    Remote,
-    /// Remotely, and only what is pushed to a repository.
-    FromVcs,
-}
-
-pub enum Reply {
-    State {
-        bytes: Vec<u8>,
-        /// Whatever lets the backend say, next time, that nothing changed.
-        revision: Option<String>,
-    },
-    Unchanged,
-    Missing,
-}
-
-#[async_trait(?Send)]
-trait Client: Sync + Send {
-    /// The place as a URL without credentials. Two places that can hold different states differ in it.
-    fn location(&self) -> String;
-
-    /// The same as it goes into the names of stored records, which must not change.
-    fn recorded_location(&self) -> String {
-        self.location()
-    }
-
-    /// Whatever else decides which workspaces are listed.
-    fn listing_filter(&self) -> String {
-        String::new()
-    }
-
-    async fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply>;
-
-    async fn workspaces(&self) -> Result<Vec<String>>;
-
-    async fn execution(&self, _workspace: &str) -> Result<Execution> {
-        Ok(Execution::Local)
-    }
-
-    /// The customer's own key, if the service encrypts with one.
-    fn customer_key(&self) -> Option<&SecretSlice<u8>> {
-        None
-    }
-}
-
-/// Why Terraform itself must read a backend.
-pub struct Unsupported {
-    pub reason: String,
-}
-
-impl Unsupported {
-    fn new(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into() }
-    }
-
-    fn not_honoured(what: impl Display) -> Self {
-        Self::new(format!("tfleet does not honour {what}"))
-    }
-}
-
-/// Building a client opens no connection, so that it works offline.
-type ClientResult = Result<Box<dyn Client>, Unsupported>;
 
 /// A backend on the network, with bounded time and retries.
 pub struct Remote {
@@ -163,13 +97,4 @@ impl Remote {
             error
         })
     }
-}
-
-/// `default`, which always exists, and then the others in order.
-fn with_default(names: impl IntoIterator<Item = String>) -> Vec<String> {
-    let mut others = BTreeSet::from_iter(names);
-    others.remove(DEFAULT_WORKSPACE);
-    let mut workspaces = vec![DEFAULT_WORKSPACE.to_owned()];
-    workspaces.extend(others);
-    workspaces
 }

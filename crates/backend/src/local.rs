@@ -8,7 +8,8 @@ use tfleet_base::error::Result;
 use tfleet_base::{files, limits};
 use tfleet_config::DEFAULT_WORKSPACE;
 
-use super::{BackendSettings, Unsupported, with_default};
+use super::BackendSettings;
+use crate::client::{Unsupported, with_default};
 
 const STATE_FILE: &str = "terraform.tfstate";
 const WAIT_FOR_WRITER: ConstantBuilder = ConstantBuilder::new()

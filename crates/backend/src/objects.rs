@@ -10,7 +10,7 @@ use tfleet_base::error::{Error, Result};
 use tfleet_config::DEFAULT_WORKSPACE;
 
 use super::transport::lacks_bucket;
-use super::{Client, Reply, Unsupported, with_default};
+use crate::client::{Client, Reply, Unsupported, with_default};
 use crate::http::Download;
 use crate::transport::storage_error;
 

@@ -16,8 +16,9 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Config, Row};
 
+use super::BackendSettings;
 use super::settings::refuse_variables;
-use super::{BackendSettings, Client, ClientResult, Reply, Unsupported, with_default};
+use crate::client::{Client, ClientResult, Reply, Unsupported, with_default};
 use crate::http;
 use crate::http::Download;
 use crate::tls::Peer;

@@ -13,8 +13,9 @@ use tfleet_base::{bail, digest, json};
 use tfleet_config::DEFAULT_WORKSPACE;
 use url::{Position, Url};
 
+use super::BackendSettings;
 use super::settings::log_credentials;
-use super::{BackendSettings, Client, ClientResult, Reply, with_default};
+use crate::client::{Client, ClientResult, Reply, with_default};
 use crate::http;
 use crate::http::Tls;
 

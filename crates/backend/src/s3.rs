@@ -17,7 +17,8 @@ use super::aws_profile::AwsProfile;
 use super::objects::{Objects, Service};
 use super::settings::{is_true, refuse_variables};
 use super::transport::{Transport, no_retries};
-use super::{BackendSettings, ClientResult, Unsupported, objects};
+use super::{BackendSettings, objects};
+use crate::client::{ClientResult, Unsupported};
 use crate::http::Tls;
 use crate::transport::storage_error;
 

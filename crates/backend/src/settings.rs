@@ -9,7 +9,7 @@ use serde_json::Value;
 use tfleet_base::{env, files, limits};
 use tfleet_config::tfcode::{BackendBlock, Flavour};
 
-use super::Unsupported;
+use crate::client::Unsupported;
 
 /// Variables that the AWS library reads for itself.
 const AMBIENT_CREDENTIALS: [&str; 2] = ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];

@@ -83,21 +83,21 @@ impl Schedule {
 
     fn waiting_in_order(&self, rollout: &Rollout, seen: &Observation) -> Vec<UnitId> {
         let mut waiting = self.units_after(rollout, self.batches.len());
-        waiting.sort_by_cached_key(|&id| (rollout.units[id].tier, Service::of(&rollout.units[id], seen)));
+        waiting.sort_by_cached_key(|&id| (rollout.units[id].tier, Urgency::of(&rollout.units[id], seen)));
         waiting
     }
 }
 
 /// In the order in which the machines of one tier go, so that a second try takes no other out beside the first.
 #[derive(Eq, Ord, PartialEq, PartialOrd)]
-enum Service {
+enum Urgency {
     OutOfService,
     NeverConfigured,
     InService,
     NoHost,
 }
 
-impl Service {
+impl Urgency {
     fn of(unit: &Unit, seen: &Observation) -> Self {
         let of_host = |host| match seen.state_of(host) {
             _ if seen.is_unreachable(host) => Self::OutOfService,
@@ -106,5 +106,72 @@ impl Service {
             _ => Self::InService,
         };
         unit.hosts.iter().map(of_host).min().unwrap_or(Self::NoHost)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::observation::{HostObservation, HostStatus};
+    use crate::planner::{PlanningInput, plan};
+    use crate::rollout::{Disruption, Work};
+
+    /// Each word is a host and its tier. After that, `!` is one that does not answer, `-` one that is drained, `+` one that
+    /// was never configured, and `<` one that a new machine waits for.
+    fn batches(hosts: &str, sizes: &str) -> String {
+        let mut seen = Observation::default();
+        let mut rollout = plan(PlanningInput::of(Work::Rolling, &seen)).unwrap();
+        rollout.policy.batch = sizes.split(',').map(|size| size.parse().unwrap()).collect();
+        let unit = |hosts, disruption, tier| Unit {
+            hosts,
+            objects: Vec::new(),
+            declarations: Vec::new(),
+            disruption,
+            tier,
+            is_tainted: false,
+        };
+        let mut after = Vec::new();
+        for word in hosts.split(' ') {
+            let (name, tier, mark) = (HostName::from(&word[..1]), word[1..2].parse().unwrap(), &word[2..]);
+            let state = match mark {
+                "-" => HostState::Unfinished,
+                "+" => HostState::New,
+                _ => HostState::Current,
+            };
+            let host = HostObservation {
+                has_drain: true,
+                unreachable: (mark == "!").then(String::new),
+                status: Some(HostStatus::new(state, "")),
+            };
+            seen.hosts.insert(name.clone(), host);
+            after.extend((mark == "<").then_some(rollout.units.len()));
+            rollout.units.push(unit(vec![name], Disruption::Replace, tier));
+        }
+        rollout.units.push(unit(Vec::new(), Disruption::Create { after }, 0));
+
+        let expected = Schedule::expected(&rollout, &seen);
+        let mut followed = Schedule::default();
+        for batch in &expected.batches {
+            assert_eq!(followed.next_batch(&rollout, &seen), *batch);
+            followed.batches.push(batch.clone());
+        }
+        Vec::from_iter(expected.batches.iter().map(|it| rollout.names_of(it).concat())).join(" ")
+    }
+
+    #[test]
+    fn machines_go_by_tier_and_those_out_of_service_first_within_it() {
+        for (hosts, sizes, expected) in [
+            ("a0 b0 c0", "1", "a b c"),
+            ("a0 b0 c0 d0 e0", "1,50%", "a bc de"),
+            ("a0 b0- c0", "1", "b a c"),
+            ("a0 b0+ c0!", "1", "c b a"),
+            ("a0- b0- c0-", "2", "ab c"),
+            ("a0 b1 c1-", "1", "a c b"),
+            ("a0 b1 c1", "2", "ab c"),
+            ("a0< b1 c1", "2", "a bc"),
+            ("a0< b0 c1", "100%", "ab c"),
+        ] {
+            assert_eq!(batches(hosts, sizes), expected, "{hosts} in batches of {sizes}");
+        }
     }
 }

@@ -14,7 +14,8 @@ use tfleet_config::{DEFAULT_WORKSPACE, tfcode};
 use tfleet_model::state::dynamic;
 
 use self::api::{Api, Query};
-use super::{BackendSettings, Client, ClientResult, Execution, Reply, Unsupported};
+use super::BackendSettings;
+use crate::client::{Client, ClientResult, Execution, Reply, Unsupported};
 use crate::http;
 
 const SETTINGS: &[&str] = &[

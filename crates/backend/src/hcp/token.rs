@@ -2,16 +2,17 @@
 
 use secrecy::SecretString;
 use serde_json::Value;
-use tfleet_base::json;
+use tfleet_base::{env, json};
 use tfleet_config::tfcode::single;
 use url::{Position, Url};
 
-use crate::{BackendSettings, Unsupported};
+use crate::BackendSettings;
+use crate::client::Unsupported;
 
 const VARIABLE_PREFIX: &str = "TF_TOKEN_";
 
 pub fn find(settings: &BackendSettings, host: &str, cli_config: &Value) -> Result<SecretString, Unsupported> {
-    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let names = env::all().map(|(name, _)| name);
     let variables: Vec<String> = names.filter(|name| is_variable_for(name, host)).collect();
     if let Some(token) = settings.credential("token", &Vec::from_iter(variables.iter().rev().map(String::as_str))) {
         return Ok(token);

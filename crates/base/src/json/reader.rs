@@ -6,7 +6,7 @@ use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::parse::{cut_off, invalid, too_deep};
+use super::errors::{cut_off, invalid, too_deep};
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::wording::LineColumn;

@@ -3,11 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use tfleet_base::error::Result;
-use tfleet_base::files::paths;
 use tfleet_base::{env, files, limits};
-
-use super::BackendBlock;
-use crate::Project;
 
 #[derive(Clone)]
 pub struct Folder {
@@ -53,29 +49,6 @@ impl Folder {
             given: Vec::new(),
             backend_config: Vec::new(),
         }
-    }
-
-    /// The settings apply to the project's Terraform folder alone.
-    pub fn of(project: &Project, dir: &Path) -> Result<Self> {
-        let mut folder = Self::plain(dir);
-        let settings = &project.settings().terraform;
-        if !project.is_terraform_dir(dir) {
-            return Ok(folder);
-        }
-        let file = |name: &String| paths::resolved(&dir.join(env::expand_home(Path::new(name))));
-        folder.var_files = settings.var_files.iter().map(file).collect();
-        let backend_config = settings.backend_config.iter();
-        folder.backend_config = backend_config
-            .map(|entry| Assignment::value(entry).unwrap_or_else(|| Assignment::File(file(entry))))
-            .collect();
-        // `init` records one backend. Switching the user's own record would redirect their next `terraform apply`.
-        if !project.neighbouring_environments().is_empty()
-            && (!folder.backend_config.is_empty() || BackendBlock::depends_on_variables(dir)?)
-        {
-            folder.data_dir = std::path::absolute(project.private(Self::OWN_DATA_DIR))?;
-            folder.has_own_data_dir = true;
-        }
-        Ok(folder)
     }
 
     /// The workspace that `workspace select` chose, if any.

@@ -3,6 +3,7 @@
 mod backend_block;
 mod cli_config;
 mod folder;
+mod folder_settings;
 mod parse;
 mod variables;
 

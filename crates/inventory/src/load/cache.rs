@@ -18,7 +18,7 @@ use tfleet_base::json::JsonReader;
 use tfleet_base::{digest, error, files, limits};
 use tfleet_config::Project;
 
-use super::content::Identify;
+use super::needs::Identify;
 use super::source::OpenSource;
 use crate::load::encryption;
 

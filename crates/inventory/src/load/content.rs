@@ -1,25 +1,16 @@
 //! What an opened source declares, and which machine each of its hosts is.
 
-use serde_json::value::RawValue;
 use tfleet_base::error::{At, Result};
 use tfleet_base::stage::Stage;
 use tfleet_base::wording::count;
 use tfleet_model::fleet::Declarations;
 use tfleet_model::state::State;
 
+use super::needs::Identify;
 use super::open::Opened;
 use super::reader::Reader;
 use crate::declare::cloud::{AddressHolder, missed};
 use crate::declare::{StateDeclarations, cloud, file, identity, outputs};
-
-/// Whether and how each declared host is told which machine it is.
-#[derive(Clone, Copy)]
-pub enum Identify<'a> {
-    No,
-    FromState,
-
-    FromCache(&'a RawValue),
-}
 
 impl Reader<'_> {
     pub(super) fn declare(&self, opened: &Opened, identify: Identify) -> Result<Declarations> {

@@ -11,7 +11,7 @@ use tfleet_model::fleet::Declarations;
 use tfleet_model::state::{State, StateFormat};
 
 use super::cache::{CacheFile, CacheHeader, CachedState};
-use super::content::Identify;
+use super::needs::Identify;
 use super::open::Opened;
 use super::reader::Reader;
 use crate::declare::{extract, identity};

@@ -12,7 +12,7 @@ use tfleet_model::fleet::{Fleet, Host, Logins};
 use tfleet_model::{HostName, OUTPUT};
 
 use super::StateKey;
-use super::reader::LoadedSource;
+use super::loaded_source::LoadedSource;
 use crate::select::{Matches, Registry, RuleMatcher, Target};
 
 const EXCLUDED: &str = "`exclude` under [discovery] leaves that machine out";

@@ -8,13 +8,16 @@ mod fallback;
 pub mod keyed_groups;
 mod large_state;
 mod loaded;
+mod loaded_source;
 mod naming;
+mod needs;
 mod open;
 mod passphrases;
 pub mod pinned;
 pub mod planned;
 mod pull;
 mod reader;
+mod retrieval;
 mod rules;
 mod source;
 mod state_key;
@@ -33,37 +36,15 @@ use tfleet_config::{DEFAULT_WORKSPACE, Flags, Project};
 use tfleet_model::fleet::{Declarations, Fleet, Origin};
 
 pub use self::loaded::Loaded;
+use self::loaded_source::LoadedSource;
+pub use self::needs::Needs;
 pub use self::passphrases::open_plan;
-use self::planned::PlannedState;
-use self::reader::LoadedSource;
+pub use self::reader::WholeState;
 pub use self::state_key::{StateKey, execution, is_workspace_new, locate, refuse_unknown_workspace};
 use self::states::{MissingState, each_state};
-pub use self::states::{WholeState, any_states, state_of, states, stored_state};
+pub use self::states::{any_states, state_of, states, stored_state};
 use crate::declare::{document, output_label};
 use crate::select::Registry;
-
-/// What a command needs beyond the fleet itself.
-#[derive(Clone, Copy, Default)]
-pub struct Needs<'a> {
-    /// Which machine each host is. It costs a parse of every resource.
-    pub identities: bool,
-    /// A source with no state yet is an empty one, as it is before the first `up`.
-    pub may_be_new: bool,
-    /// Hosts that are in the fleet whether or not a source declares them.
-    pub named: &'a [String],
-    /// Read a plan's outcome in place of its state.
-    pub planned: Option<&'a PlannedState<'a>>,
-}
-
-impl Needs<'_> {
-    /// For a command that connects to hosts.
-    pub const SSH: Self = Self {
-        identities: true,
-        may_be_new: false,
-        named: &[],
-        planned: None,
-    };
-}
 
 pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
     let registry = Registry::of(project)?;

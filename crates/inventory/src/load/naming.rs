@@ -8,7 +8,7 @@ use tfleet_config::{Naming, Project, for_workspace};
 use tfleet_model::fleet;
 use tfleet_model::fleet::{Declarations, Entry, Field, Host, Layers, Members, Origin};
 
-use super::reader::LoadedSource;
+use super::loaded_source::LoadedSource;
 use crate::declare::cloud;
 
 /// Gives each source's hosts its prefix, groups and vars, and keeps discovered names unique across sources.

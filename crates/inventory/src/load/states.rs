@@ -6,22 +6,13 @@ use tfleet_base::error::{At, ErrorKind, Result};
 use tfleet_base::glob::Glob;
 use tfleet_base::parallel::in_parallel;
 use tfleet_config::{Project, Source};
-use tfleet_model::state::State;
 
 use super::fallback;
-use super::reader::Reader;
+use super::reader::{Reader, WholeState};
 use super::source::{OpenSource, unknown_workspace};
 
 /// Fetches wait on the network, so many may run at once.
 const FETCHES_AT_ONCE: usize = 64;
-
-/// One state of the project: whole, decrypted, and straight from its backend.
-pub struct WholeState<'a> {
-    pub state: &'a State<'a>,
-    pub json: &'a str,
-    /// How messages name it.
-    pub label: &'a str,
-}
 
 /// What it means that a source has no state at all.
 #[derive(Clone, Copy, PartialEq)]

@@ -7,10 +7,11 @@ use tfleet_config as config;
 use tfleet_model::fleet::Declarations;
 
 use super::cache::{CacheFile, CacheHeader, CachedState};
-use super::content::Identify;
 use super::fallback;
+use super::loaded_source::LoadedSource;
+use super::needs::Identify;
 use super::open::Opened;
-use super::reader::{LoadedSource, Reader};
+use super::reader::Reader;
 use super::source::LastRead;
 use crate::declare::cloud::MachineTypes;
 use crate::declare::{extract, identity};

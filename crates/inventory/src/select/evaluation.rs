@@ -3,14 +3,16 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
+use indexmap::IndexMap;
 use tfleet_base::error::Result;
 use tfleet_base::glob::Glob;
 use tfleet_base::{bail, limits};
 use tfleet_model::fleet::{Fleet, Host};
 
+use super::Reading;
 use super::index::Index;
-use super::{Explanation, Matches, Reading, Registry, Target, compound};
-use crate::select::Selection;
+use super::target::{Explanation, Matches, Selection, Target};
+use super::token::looks_compound;
 
 /// Brackets and nodegroups each nest up to their own limit, and each level of either takes a few of these.
 const MOST_DEPTH: usize = 4 * limits::GROUP_DEPTH;
@@ -67,7 +69,7 @@ impl<'a> Evaluation<'a> {
     /// A host's whole name selects it, even one such as `Prod and Test` or `a,b` that would be read as several terms.
     fn as_name<'t>(&self, target: Target<'t>) -> Target<'t> {
         let is_split = match target.matcher {
-            "compound" => target.expression.contains(' ') || compound::looks_compound(target.expression),
+            "compound" => target.expression.contains(' ') || looks_compound(target.expression),
             "list" => target.expression.contains(','),
             _ => false,
         };
@@ -142,4 +144,32 @@ impl<'a> Evaluation<'a> {
             terms: matcher.terms(target, self, host)?,
         })
     }
+}
+
+pub(super) trait Matcher: Send + Sync {
+    /// The hosts that match. Only the flags of the hosts in `among` need be right.
+    fn select(&self, target: Target, scope: &Evaluation, among: &Selection) -> Result<Selection>;
+
+    /// What its answer depends on, apart from the terms that it hands to other matchers.
+    fn readings(&self, _target: Target) -> Vec<Reading> {
+        Vec::new()
+    }
+
+    /// What the matcher looks at in a host, with sensitive values masked.
+    fn compared(&self, _target: Target, _scope: &Evaluation, _host: &Host) -> Option<String> {
+        None
+    }
+
+    /// The explanations of the terms that a target is made of.
+    fn terms(&self, _target: Target, _scope: &Evaluation, _host: usize) -> Result<Vec<Explanation>> {
+        Ok(Vec::new())
+    }
+}
+
+pub struct Registry(pub(super) IndexMap<String, Registered>);
+
+pub struct Registered {
+    pub letter: Option<char>,
+    pub origin: String,
+    pub(super) matcher: Box<dyn Matcher>,
 }

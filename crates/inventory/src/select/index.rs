@@ -8,7 +8,8 @@ use tfleet_base::error::Result;
 use tfleet_base::glob::Glob;
 use tfleet_model::fleet::{Fleet, Host};
 
-use super::{Reading, Selection, Target};
+use super::Reading;
+use super::target::{Selection, Target};
 
 /// A term that had to test more hosts than this is remembered, since rules often share a broad one.
 const FEW_HOSTS: usize = 256;

@@ -9,9 +9,11 @@ use tfleet_base::glob::Glob;
 use tfleet_base::{bail, json};
 use tfleet_model::fleet::{Entry, Field, Host, Secrets};
 
+use super::evaluation::Matcher;
 use super::index::{IndexKey, Term};
 use super::regex::Regex;
-use super::{Evaluation, Matcher, Reading, Selection, Target};
+use super::target::{Selection, Target};
+use super::{Evaluation, Reading};
 
 pub struct ByGlob;
 pub struct ByRegex;

@@ -13,9 +13,11 @@ use tfleet_base::secret::MASK;
 use tfleet_base::{bail, limits};
 use tfleet_model::fleet::{Entry, Fleet, Host};
 
+use super::evaluation::Matcher;
 use super::index::{IndexKey, Term};
 use super::regex::Regex;
-use super::{Evaluation, Matcher, Reading, Selection, Target};
+use super::target::{Selection, Target};
+use super::{Evaluation, Reading};
 
 pub struct Nested {
     pub data: Data,

@@ -5,8 +5,10 @@ use tfleet_base::glob::Glob;
 use tfleet_base::{bail, limits};
 use tfleet_model::fleet::{ALL, Host, Members, Nodegroup, UNGROUPED};
 
-use super::compound::looks_compound;
-use super::{Evaluation, Explanation, Matcher, Reading, Selection, Target};
+use super::evaluation::Matcher;
+use super::target::{Explanation, Selection, Target};
+use super::token::looks_compound;
+use super::{Evaluation, Reading};
 
 /// As many of the longest names, with their commas, as one target can hold.
 const NAMES_IN_ONE_LIST: usize = limits::TARGET_BYTES / (limits::NAME_BYTES + 1);

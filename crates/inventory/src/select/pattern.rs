@@ -9,10 +9,12 @@ use tfleet_base::glob::Glob;
 use tfleet_base::wording::count;
 use tfleet_model::fleet::{ALL, Fleet, Host, UNGROUPED};
 
+use super::evaluation::Matcher;
 use super::nested::python_index;
 use super::regex::Regex;
+use super::target::{Explanation, Selection, Target};
 use super::token::Token;
-use super::{Evaluation, Explanation, Matcher, Reading, Selection, Target};
+use super::{Evaluation, Reading};
 
 pub struct ByPattern;
 

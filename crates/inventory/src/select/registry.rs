@@ -8,19 +8,12 @@ use tfleet_config::Project;
 use tfleet_config::settings::MatcherEntry;
 
 use super::compound::Compound;
+use super::evaluation::{Matcher, Registered, Registry};
 use super::names::{ByGlob, ByList, ByRegex, BySubnet};
 use super::nested::{Comparison, Data, Nested};
 use super::nodegroup::ByNodegroup;
 use super::pattern::ByPattern;
-use super::{Matcher, user};
-
-pub struct Registry(IndexMap<String, Registered>);
-
-pub struct Registered {
-    pub letter: Option<char>,
-    pub origin: String,
-    matcher: Box<dyn Matcher>,
-}
+use super::user;
 
 impl Registry {
     pub fn built_in() -> Self {

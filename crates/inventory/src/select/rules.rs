@@ -4,7 +4,8 @@ use tfleet_base::error::Result;
 use tfleet_model::fleet::Fleet;
 
 use super::index::Index;
-use super::{Evaluation, Matches, Registry, Target};
+use super::target::{Matches, Target};
+use super::{Evaluation, Registry};
 
 /// Building an index costs about as much as this many rules that look at every host.
 const RULES_WITHOUT_INDEX: usize = 8;

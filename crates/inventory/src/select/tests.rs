@@ -1,6 +1,7 @@
 //! The edges of each kind of target, on one small fleet.
 
 use serde_json::json;
+use tfleet_model::fleet;
 use tfleet_model::fleet::testing::{group, host, layers, merge};
 
 use super::*;

@@ -13,7 +13,9 @@ use tfleet_config::{Project, settings};
 use tfleet_model::fleet::{Secrets, describe};
 use tfleet_process::Job;
 
-use super::{Evaluation, Matcher, Reading, Selection, Target};
+use super::evaluation::Matcher;
+use super::target::{Selection, Target};
+use super::{Evaluation, Reading};
 use crate::select::user::settings::MatcherEntry;
 
 const SALT_ADAPTER: &str = include_str!("../../../../adapters/salt_matcher.py");

@@ -14,10 +14,11 @@ use tfleet_process as process;
 use tfleet_process::supervisor::{Stop, Supervision};
 use tfleet_process::{Finished, Job, Stream};
 
+use super::driver::{Driver, Shown};
 use super::output::{
     Mask, {self},
 };
-use super::{Driver, Shown, terragrunt};
+use super::terragrunt;
 
 pub(super) struct Call<'a> {
     subcommand: &'a [&'a str],

@@ -12,7 +12,8 @@ use tfleet_model::state::{Key, Mode};
 use tfleet_process::DeferInterrupts;
 
 use super::call::Call;
-use super::{Driver, LOCK_TIMEOUT, NO_INPUT};
+use super::driver::Driver;
+use super::{LOCK_TIMEOUT, NO_INPUT};
 
 const STUB_PREFIX: &str = "tfleet-import-";
 

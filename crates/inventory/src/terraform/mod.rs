@@ -2,6 +2,7 @@
 
 pub mod arguments;
 mod call;
+mod driver;
 mod import;
 mod output;
 mod program;
@@ -9,7 +10,7 @@ mod root;
 pub mod saved_plan;
 pub mod terragrunt;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -30,6 +31,7 @@ use tfleet_model::plan::Plan;
 use tfleet_process as process;
 
 use self::call::Call;
+pub use self::driver::{Driver, Goal, Shown, Validation};
 pub use self::program::{Program, likely_flavour};
 pub use self::root::RootModule;
 
@@ -37,46 +39,6 @@ pub use self::root::RootModule;
 const LOCK_TIMEOUT: &str = "-lock-timeout=5s";
 const NO_INPUT: &str = "-input=false";
 const FIRST_WITH_REFRESH_ONLY: Version = Version(0, 15, 4);
-
-pub struct Driver {
-    pub program: Program,
-    pub folder: Folder,
-    /// Where the code is when it runs. Terragrunt runs a copy.
-    pub working: Folder,
-    /// Masks all that Terraform prints. Whoever reads a fleet teaches it that fleet's secrets.
-    pub redactor: Redactor,
-    /// What [`Shown::OnlyProgress`] has held back.
-    held: Mutex<String>,
-    is_validation_put_off: bool,
-    workspace: Option<String>,
-    programs_lock: PathBuf,
-    /// The one that Terragrunt runs, if it gives that a `-var` and its value as two words.
-    program_behind_split_variables: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Goal {
-    Apply,
-    Destroy,
-}
-
-/// When `validate` is asked whether the modules and the providers are there.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Validation {
-    Now,
-    /// A plan that passes has answered that. [`Driver::init_after_failure`] follows one that does not.
-    IfPlanFails,
-}
-
-/// How much of Terraform's output the user sees.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Shown {
-    All,
-    /// The rest waits for [`Driver::print_held`], since a plan's secrets are known only once it is read.
-    OnlyProgress,
-    /// An apply with nothing to do would print every output again.
-    OnlyErrors,
-}
 
 /// A folder with the project's settings for it, and with the variables after `--` if it is the one that they are for.
 pub fn folder(project: &Project, dir: &Path) -> Result<Folder> {

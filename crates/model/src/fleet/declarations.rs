@@ -2,6 +2,7 @@
 
 use secrecy::SecretString;
 
+use super::layers::Targeted;
 use super::{Export, Group, Host, Layers, Origin};
 
 /// A name may occur many times.
@@ -52,15 +53,5 @@ pub enum Members {
 #[derive(Clone)]
 pub struct Nodegroup {
     pub members: Members,
-    pub origin: Origin,
-}
-
-/// Vars for every host that a target matches.
-#[derive(Clone)]
-pub struct Targeted {
-    pub target: String,
-    /// It is one of the project's `[[defaults]]`, which lose to a group's vars.
-    pub is_default: bool,
-    pub vars: Layers,
     pub origin: Origin,
 }

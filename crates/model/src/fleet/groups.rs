@@ -5,53 +5,15 @@ use std::sync::Arc;
 
 use tfleet_base::error::{Error, Result};
 use tfleet_base::maps::QuickMap;
-use tfleet_base::{bail, error, json, limits};
+use tfleet_base::{bail, error, limits};
 
-use super::{ALL, Host, Layers, Link, UNGROUPED};
+use super::Host;
+use super::group::{ALL, Group, UNGROUPED};
 use crate::HostName;
 
 type Groups = QuickMap<Arc<str>, Group>;
 
 const INDEX_OF_ALL: usize = 0;
-
-#[derive(Clone, Debug)]
-pub struct Group {
-    pub name: Arc<str>,
-    pub children: Vec<Link>,
-    pub vars: Layers,
-    /// Indexes of the hosts that name this group themselves.
-    pub members: Vec<usize>,
-}
-
-impl Group {
-    pub fn new(name: &str) -> Self {
-        Self {
-            name: name.into(),
-            children: Vec::new(),
-            vars: Layers::default(),
-            members: Vec::new(),
-        }
-    }
-
-    pub fn absorb(&mut self, other: Self) {
-        self.children.extend(other.children);
-        self.vars.absorb(other.vars);
-    }
-
-    /// The names of the children, each once, in the order of declaration.
-    pub fn child_names(&self) -> indexmap::IndexSet<&str> {
-        self.children.iter().map(|child| &*child.group).collect()
-    }
-
-    /// Among groups of one depth, Ansible applies the vars of the higher priority later.
-    fn priority(&self) -> i64 {
-        const ANSIBLE_DEFAULT: i64 = 1;
-        let Some(entry) = self.vars.get("ansible_group_priority") else {
-            return ANSIBLE_DEFAULT;
-        };
-        json::unquoted(&entry.value).parse().unwrap_or(ANSIBLE_DEFAULT)
-    }
-}
 
 fn index_or_create(groups: &mut Groups, name: &Arc<str>) -> usize {
     if let Some(index) = groups.get_index_of(name) {

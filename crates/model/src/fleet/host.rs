@@ -9,21 +9,10 @@ use tfleet_base::error::{At, Result};
 use tfleet_base::maps::QuickMap;
 use tfleet_base::secret::MASK;
 
+use super::group::{ALL, Link, UNGROUPED};
+use super::layers::{DISCOVERED_PRIORITY, INHERITED_PRIORITY};
 use super::{Entry, Field, Group, Layers, Origin, Sensitivity, Targeted, check_address, unknown};
 use crate::HostName;
-
-/// Connection fields from groups and targets rank below everything declared for the host, and never conflict.
-pub const INHERITED_PRIORITY: i32 = i32::MIN + 1;
-
-/// Below a declaration, so that a declared host of the same name wins.
-pub const DISCOVERED_PRIORITY: i32 = 20;
-
-/// A group that a host is in, or that a group holds.
-#[derive(Clone, Debug)]
-pub struct Link {
-    pub group: Arc<str>,
-    pub origin: Origin,
-}
 
 #[derive(Clone, Debug)]
 pub struct Host {
@@ -124,7 +113,7 @@ impl Host {
         self.groups
             .iter()
             .map(|link| &link.group)
-            .filter(|name| !matches!(&***name, super::ALL | super::UNGROUPED))
+            .filter(|name| !matches!(&***name, ALL | UNGROUPED))
     }
 
     pub fn is_ungrouped(&self) -> bool {

@@ -217,3 +217,19 @@ impl From<Vec<Entry>> for Layers {
         layers
     }
 }
+
+/// Connection fields from groups and targets rank below everything declared for the host, and never conflict.
+pub const INHERITED_PRIORITY: i32 = i32::MIN + 1;
+
+/// Below a declaration, so that a declared host of the same name wins.
+pub const DISCOVERED_PRIORITY: i32 = 20;
+
+/// Vars for every host that a target matches.
+#[derive(Clone)]
+pub struct Targeted {
+    pub target: String,
+    /// It is one of the project's `[[defaults]]`, which lose to a group's vars.
+    pub is_default: bool,
+    pub vars: Layers,
+    pub origin: Origin,
+}

@@ -5,6 +5,7 @@ mod declarations;
 pub mod describe;
 mod endpoint;
 mod export;
+mod group;
 mod groups;
 mod host;
 mod layers;
@@ -29,19 +30,18 @@ use tfleet_base::parallel::map_each;
 use tfleet_base::{bail, limits};
 
 pub use self::connection::{AGENT_FORWARDING, Field, check_address, may_be_ssh};
-pub use self::declarations::{Declaration, Declarations, Members, Nodegroup, Targeted};
+pub use self::declarations::{Declaration, Declarations, Members, Nodegroup};
 pub use self::endpoint::key_name;
 pub use self::export::{Export, type_name};
-pub use self::groups::Group;
-pub use self::host::{DISCOVERED_PRIORITY, Host, INHERITED_PRIORITY, Link};
-pub use self::layers::{DEFAULT_PRIORITY, Entry, Layers, Origin, Secrets, Sensitivity};
+pub use self::group::{ALL, Group, Link, UNGROUPED};
+pub use self::host::Host;
+pub use self::layers::{
+    DEFAULT_PRIORITY, DISCOVERED_PRIORITY, Entry, INHERITED_PRIORITY, Layers, Origin, Secrets, Sensitivity, Targeted,
+};
 pub use self::login::{Login, Logins, Proxy};
 pub use self::machine::{MachineIdentity, is_replaced};
 pub use self::names::{check_name, plain_name};
 use crate::HostName;
-
-pub const ALL: &str = "all";
-pub const UNGROUPED: &str = "ungrouped";
 
 #[derive(Default)]
 pub struct Fleet {

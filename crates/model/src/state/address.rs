@@ -8,8 +8,6 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use tfleet_base::error;
 use tfleet_base::error::{Error, Result};
 
-use super::{Mode, Resource};
-
 /// An instance's `count` index or `for_each` key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(untagged)]
@@ -90,7 +88,7 @@ pub struct Segment {
 }
 
 impl Segment {
-    fn covers(&self, name: &str, key: Option<&Key>) -> bool {
+    pub(super) fn covers(&self, name: &str, key: Option<&Key>) -> bool {
         self.name == name && self.key.as_ref().is_none_or(|own| Some(own) == key)
     }
 
@@ -147,25 +145,6 @@ impl Address {
         let own = self.resource.iter().map(|resource| &resource.instance);
         let segments = self.modules.iter().chain(own);
         segments.filter_map(|segment| segment.key.clone()).collect()
-    }
-
-    /// Whether this address names the instance, or a resource or module that holds it.
-    pub fn covers(&self, resource: &Resource, key: Option<&Key>) -> bool {
-        let modules = module_segments(&resource.module);
-        if let Some(own) = &self.resource {
-            return self.modules == modules
-                && own.mode == resource.mode
-                && own.kind == resource.kind
-                && own.instance.covers(&resource.name, key);
-        }
-        // Only the last module may stand for all of its instances.
-        let Some((last, outer)) = self.modules.split_last() else {
-            return true;
-        };
-        let Some(counterpart) = modules.get(outer.len()) else {
-            return false;
-        };
-        modules.starts_with(outer) && last.covers(&counterpart.name, counterpart.key.as_ref())
     }
 }
 
@@ -297,9 +276,30 @@ pub fn module_order(module: &str) -> impl Ord + use<> {
     (segments.len(), segments)
 }
 
+/// In the order of `terraform state list`.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, PartialEq, Eq, PartialOrd, Ord)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    Data,
+    #[default]
+    Managed,
+    Ephemeral,
+}
+
+impl Mode {
+    pub(super) fn prefix(self) -> &'static str {
+        match self {
+            Self::Data => "data.",
+            Self::Managed => "",
+            Self::Ephemeral => "ephemeral.",
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::state::Resource;
 
     fn covers(address: &str, module: &str, key: Option<Key>) -> bool {
         let resource = Resource {

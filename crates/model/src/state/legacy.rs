@@ -4,9 +4,10 @@ use indexmap::IndexMap;
 use tfleet_base::bail;
 use tfleet_base::error::Result;
 
+use super::address::Mode;
 use super::instance::StoredAttributes;
 use super::scan::Scan;
-use super::{Instance, Key, Mode, Output, Resource, State, StateFormat};
+use super::{Instance, Key, Output, Resource, State, StateFormat};
 
 pub struct LegacyModule<'a> {
     /// From `root` down.

@@ -16,12 +16,12 @@ mod show;
 mod v4;
 
 use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tfleet_base::error::Result;
 use tfleet_base::json;
 
-pub use self::address::Key;
+use self::address::{Address, module_segments};
+pub use self::address::{Key, Mode};
 pub use self::instance::Instance;
 pub use self::marks::Marks;
 pub use self::masking::mask_secrets;
@@ -58,16 +58,6 @@ pub struct Resource<'a> {
     /// The provider's configuration, alias and all, as unparsed JSON. Only format 4 records it.
     pub provider: Option<&'a str>,
     pub instances: Vec<Instance<'a>>,
-}
-
-/// In the order of `terraform state list`.
-#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, PartialEq, Eq, PartialOrd, Ord)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    Data,
-    #[default]
-    Managed,
-    Ephemeral,
 }
 
 #[derive(Clone)]
@@ -148,16 +138,6 @@ impl<'a> Resource<'a> {
     }
 }
 
-impl Mode {
-    fn prefix(self) -> &'static str {
-        match self {
-            Self::Data => "data.",
-            Self::Managed => "",
-            Self::Ephemeral => "ephemeral.",
-        }
-    }
-}
-
 impl Output<'_> {
     pub fn json(&self) -> &str {
         self.json.unwrap_or("null")
@@ -165,5 +145,26 @@ impl Output<'_> {
 
     pub fn value(&self) -> Result<Value> {
         json::parse(self.json())
+    }
+}
+
+impl Address {
+    /// Whether this address names the instance, or a resource or module that holds it.
+    pub fn covers(&self, resource: &Resource, key: Option<&Key>) -> bool {
+        let modules = module_segments(&resource.module);
+        if let Some(own) = &self.resource {
+            return self.modules == modules
+                && own.mode == resource.mode
+                && own.kind == resource.kind
+                && own.instance.covers(&resource.name, key);
+        }
+        // Only the last module may stand for all of its instances.
+        let Some((last, outer)) = self.modules.split_last() else {
+            return true;
+        };
+        let Some(counterpart) = modules.get(outer.len()) else {
+            return false;
+        };
+        modules.starts_with(outer) && last.covers(&counterpart.name, counterpart.key.as_ref())
     }
 }

@@ -3,9 +3,10 @@
 use tfleet_base::error::Result;
 use tfleet_base::{json, limits};
 
+use super::address::Mode;
 use super::instance::{StoredAttributes, StoredMarks};
 use super::scan::Scan;
-use super::{Instance, Mode, Resource, State, StateFormat};
+use super::{Instance, Resource, State, StateFormat};
 
 /// Each module is two levels of JSON: an object, in its parent's list.
 const MOST_MODULE_DEPTH: usize = limits::NESTING / 2;

@@ -1,8 +1,8 @@
 //! Decides when each change of the plan is applied, by which machines it belongs to.
 
-use tfleet_model::plan::Cause;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use tfleet_model::plan::Cause;
 use tfleet_model::{OUTPUT, ResourceAddress};
 
 use super::resources::{PlannedResource, Resources};
@@ -40,7 +40,7 @@ pub fn assign(resources: &Resources, machines: &Machines) -> Timings {
     assigner.place_new_machines();
     assigner.place_dependents();
     assigner.place_own_prerequisites();
-assigner.hold_new_machines_for_prerequisites();
+    assigner.hold_new_machines_for_prerequisites();
     assigner.place_what_the_fleet_gains();
     assigner.place_shared_prerequisites();
     assigner.place_deposed();
@@ -112,8 +112,8 @@ impl<'a> Assigner<'a> {
         let placed = self.placed_machines();
         for resource in self.unplaced() {
             // A tainted one that is no unit's was to be a new host's, and Terraform failed to make it.
-let is_new = resource.change().only_arrives() || resource.planned.cause() == Cause::Tainted;
-if is_new && self.machines.blocks.contains(&*resource.block) {
+            let is_new = resource.change().only_arrives() || resource.planned.cause() == Cause::Tainted;
+            if is_new && self.machines.blocks.contains(&*resource.block) {
                 let mut awaited = self.units_above(resource, &placed);
                 // What is only destroyed goes last, and a fleet must not shrink before it grows.
                 awaited.retain(|&unit| self.machines.units[unit].is_replaced);
@@ -134,9 +134,15 @@ if is_new && self.machines.blocks.contains(&*resource.block) {
             let units = self.units_above(resource, &placed);
             match units[..] {
                 [] => {}
-_ if self.is_behind_its_own_machine(resource) => {
-self.place(resource, Timing::From { any: Vec::new(), all: Vec::new() });
-}
+                _ if self.is_behind_its_own_machine(resource) => {
+                    self.place(
+                        resource,
+                        Timing::From {
+                            any: Vec::new(),
+                            all: Vec::new(),
+                        },
+                    );
+                }
                 [unit] => self.give(resource, unit),
                 _ if resource.change().only_leaves() => self.place(resource, Timing::Last),
                 // Made any earlier, it might have to be replaced, which the plan does not hold.
@@ -159,28 +165,30 @@ self.place(resource, Timing::From { any: Vec::new(), all: Vec::new() });
     }
 
     /// A kill can leave a declaration with the address of a machine that has been replaced already. Its host cannot be
-/// reached until that is applied, so it must not wait for the machines that its own depends on.
-fn is_behind_its_own_machine(&self, resource: &PlannedResource) -> bool {
-if !resource.is_declaration || !resource.change().updates() {
-return false;
-}
-let nearest = self.nearest(self.blocks_above(resource, &self.machines.blocks));
-let mut machines = nearest.into_iter().flat_map(|block| self.resources.counterparts(resource, block));
-machines.all(|it| self.owners[it.id].is_none())
-}
+    /// reached until that is applied, so it must not wait for the machines that its own depends on.
+    fn is_behind_its_own_machine(&self, resource: &PlannedResource) -> bool {
+        if !resource.is_declaration || !resource.change().updates() {
+            return false;
+        }
+        let nearest = self.nearest(self.blocks_above(resource, &self.machines.blocks));
+        let mut machines = nearest
+            .into_iter()
+            .flat_map(|block| self.resources.counterparts(resource, block));
+        machines.all(|it| self.owners[it.id].is_none())
+    }
 
-fn blocks_above(&self, resource: &PlannedResource, among: &HashSet<&str>) -> Vec<&'a str> {
-let ancestors = self.resources.graph.ancestors(&resource.block);
-ancestors.filter(|block| among.contains(block)).collect()
-}
+    fn blocks_above(&self, resource: &PlannedResource, among: &HashSet<&str>) -> Vec<&'a str> {
+        let ancestors = self.resources.graph.ancestors(&resource.block);
+        ancestors.filter(|block| among.contains(block)).collect()
+    }
 
-/// Those that none of the others depends on.
-fn nearest(&self, blocks: Vec<&'a str>) -> Vec<&'a str> {
-let is_nearest = |block: &&str| !blocks.iter().any(|other| self.resources.graph.depends_on(other, block));
-blocks.iter().copied().filter(is_nearest).collect()
-}
+    /// Those that none of the others depends on.
+    fn nearest(&self, blocks: Vec<&'a str>) -> Vec<&'a str> {
+        let is_nearest = |block: &&str| !blocks.iter().any(|other| self.resources.graph.depends_on(other, block));
+        blocks.iter().copied().filter(is_nearest).collect()
+    }
 
-/// A backend's volume goes with that backend, though it also depends on the database that the backend does.
+    /// A backend's volume goes with that backend, though it also depends on the database that the backend does.
     fn units_above(&self, resource: &PlannedResource, placed: &Placed) -> Vec<UnitId> {
         let units_in = |blocks: &[&str]| {
             let machines = blocks
@@ -189,7 +197,7 @@ blocks.iter().copied().filter(is_nearest).collect()
             Vec::from_iter(BTreeSet::from_iter(machines.filter_map(|it| placed.owners[it.id])))
         };
         let above = self.blocks_above(resource, &placed.blocks);
-match units_in(&self.nearest(above.clone())) {
+        match units_in(&self.nearest(above.clone())) {
             one if one.len() == 1 && !resource.is_declaration => one,
             _ => units_in(&above),
         }
@@ -218,20 +226,22 @@ match units_in(&self.nearest(above.clone())) {
     }
 
     /// An image that only one machine has so far goes with that machine. A new one would otherwise get the old image.
-fn hold_new_machines_for_prerequisites(&mut self) {
-let (resources, leaving) = (self.resources, &self.machines.units);
-for (address, awaited) in &mut self.timings.new_machines {
-let Some(machine) = resources.current_at(address) else { continue };
-let blocks = resources.graph.ancestors(&machine.block);
-let prerequisites = blocks.flat_map(|block| resources.counterparts(machine, block));
-let owners = prerequisites.filter_map(|it| self.owners[it.id]);
-awaited.extend(owners.filter(|&unit| leaving.get(unit).is_some_and(|it| it.is_replaced)));
-awaited.sort_unstable();
-awaited.dedup();
-}
-}
+    fn hold_new_machines_for_prerequisites(&mut self) {
+        let (resources, leaving) = (self.resources, &self.machines.units);
+        for (address, awaited) in &mut self.timings.new_machines {
+            let Some(machine) = resources.current_at(address) else {
+                continue;
+            };
+            let blocks = resources.graph.ancestors(&machine.block);
+            let prerequisites = blocks.flat_map(|block| resources.counterparts(machine, block));
+            let owners = prerequisites.filter_map(|it| self.owners[it.id]);
+            awaited.extend(owners.filter(|&unit| leaving.get(unit).is_some_and(|it| it.is_replaced)));
+            awaited.sort_unstable();
+            awaited.dedup();
+        }
+    }
 
-/// The blocks of some resources, by each block that they depend on.
+    /// The blocks of some resources, by each block that they depend on.
     fn by_ancestor(&self, resources: Vec<&'a PlannedResource<'a>>) -> HashMap<&'a str, Vec<&'a str>> {
         let mut by_ancestor: HashMap<&str, Vec<&str>> = HashMap::new();
         for block in BTreeSet::from_iter(resources.into_iter().map(|it| it.block.as_str())) {

@@ -65,8 +65,11 @@ impl Run<'_> {
 
         let machines = Vec::from_iter(hosts.iter().filter_map(|it| self.world.machines.get(&self.fleet[it])));
         // New hosts are not held back.
-let old_hosts = self.scenario.start.fleet();
-let serving = machines.iter().filter(|it| it.may_serve && old_hosts.contains_key(&it.host)).count();
+        let old_hosts = self.scenario.start.fleet();
+        let serving = machines
+            .iter()
+            .filter(|it| it.may_serve && old_hosts.contains_key(&it.host))
+            .count();
         self.require(serving <= self.largest_batch(), || {
             format!("{hosts:?} were taken in one batch")
         });
@@ -94,8 +97,13 @@ let serving = machines.iter().filter(|it| it.may_serve && old_hosts.contains_key
         });
         if let Some(confirmed) = &self.confirmed {
             let left = Plan::new(&confirmed.code, &world.state, &BTreeSet::new()).operations();
-            let left = Vec::from_iter(left.into_iter().map(|(verb, it)| format!("{verb:?} of {}", world.code.address(it))));
-self.require(left.is_empty(), || format!("it exited 0, and has not applied {}", left.join(", ")));
+            let left = Vec::from_iter(
+                left.into_iter()
+                    .map(|(verb, it)| format!("{verb:?} of {}", world.code.address(it))),
+            );
+            self.require(left.is_empty(), || {
+                format!("it exited 0, and has not applied {}", left.join(", "))
+            });
         }
         let fleet = world.fleet();
         if matches!(command.work, Work::Steps(_) | Work::Rolling) || command.terraform == Terraform::Destroy {

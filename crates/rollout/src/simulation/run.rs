@@ -44,8 +44,8 @@ pub struct Run<'a> {
 
 impl<'a> Run<'a> {
     /// An edit that was made during an earlier run has been taken back.
-pub fn new(scenario: &'a Scenario, mut world: FakeWorld, faults: &'a Faults, name: String) -> Self {
-world.code.clone_from(&scenario.start.code);
+    pub fn new(scenario: &'a Scenario, mut world: FakeWorld, faults: &'a Faults, name: String) -> Self {
+        world.code.clone_from(&scenario.start.code);
         Self {
             scenario,
             name,

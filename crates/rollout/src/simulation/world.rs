@@ -104,11 +104,13 @@ impl FakeWorld {
         let old = self.state.id_of(instance);
         self.state.perform(code, operation);
         let (block, host) = (&code.blocks[instance.0], self.host_of(instance));
-let leaves_fleet = !block.versions.contains_key(&instance.1);
-if block.kind != Kind::Other && leaves_fleet {
-self.out_of_service.remove(&host);
-}
-if block.kind != Kind::Machine { return; }
+        let leaves_fleet = !block.versions.contains_key(&instance.1);
+        if block.kind != Kind::Other && leaves_fleet {
+            self.out_of_service.remove(&host);
+        }
+        if block.kind != Kind::Machine {
+            return;
+        }
         if verb == Verb::Create {
             let machine = Machine {
                 host,

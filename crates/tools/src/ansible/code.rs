@@ -11,8 +11,9 @@ use tfleet_model::fleet::Fleet;
 
 use super::arguments::TAG_VARIABLES;
 use super::config_file::ConfigFile;
+use super::folder;
+use super::folder::SCRIPT;
 use super::references::paths_named_in;
-use super::{folder, wiring};
 use crate::tool::code::read;
 use crate::tool::{Audience, Code};
 
@@ -138,7 +139,7 @@ impl Search {
     }
 
     fn add_inventory(&mut self, code: &mut Code, inventory: &Path) {
-        if inventory.file_name().is_none_or(|name| name == wiring::SCRIPT) {
+        if inventory.file_name().is_none_or(|name| name == SCRIPT) {
             return;
         }
         // It may put the fleet's hosts into further groups.

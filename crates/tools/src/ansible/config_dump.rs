@@ -11,6 +11,7 @@ use tfleet_config::Project;
 use tfleet_process::Job;
 
 use super::folder;
+use super::folder::ANSIBLE_PLAYBOOK;
 use crate::tool::code::read;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -36,7 +37,7 @@ impl ConfigDump {
     }
 
     fn ask(project: &Project) -> Result<Self> {
-        let playbook = super::ANSIBLE_PLAYBOOK.find()?;
+        let playbook = ANSIBLE_PLAYBOOK.find()?;
         // The one that belongs to the same installation, which may not be on PATH itself.
         let beside = fs_err::canonicalize(playbook)?.with_file_name("ansible-config");
         let program = if beside.exists() {

@@ -7,9 +7,11 @@ use tfleet_base::error::Result;
 use tfleet_base::files::paths;
 use tfleet_base::{bail, env};
 use tfleet_config::{ENVIRONMENT_VARIABLE, Project};
+use tfleet_process::Dependency;
 
 use super::arguments::playbooks;
 use super::config_file::ConfigFile;
+use crate::ansible::folder;
 use crate::tool::code::read;
 
 pub const CONFIG_FILE: &str = "ansible.cfg";
@@ -99,3 +101,34 @@ pub fn arguments_from_folder(project: &Project, arguments: &[String]) -> Vec<Str
 pub fn way_to(project: &Project, path: &Path) -> String {
     paths::way(&dir(project), path).display().to_string()
 }
+
+pub(super) const NAME: &str = "ansible";
+
+pub(super) const ANSIBLE_PLAYBOOK: Dependency = Dependency {
+    program: "ansible-playbook",
+    version_flag: "--version",
+    fix: "install Ansible: pip install ansible-core",
+};
+
+pub(super) const USUAL_PLAYBOOKS: [&str; 4] = ["site.yml", "site.yaml", "playbook.yml", "playbook.yaml"];
+
+/// That of a project which lists no steps.
+pub(super) fn usual_playbook(project: &Project) -> Option<String> {
+    let found = || {
+        USUAL_PLAYBOOKS
+            .into_iter()
+            .find(|name| folder::path(project, name).exists())
+    };
+    project
+        .settings()
+        .ansible
+        .playbook
+        .clone()
+        .or_else(|| found().map(str::to_owned))
+}
+
+/// It stands in Ansible's folder, so that Ansible finds the `group_vars` and `host_vars` there.
+pub const SCRIPT: &str = "tfleet-inventory";
+
+/// A var `ansible_ssh_common_args`, as in `group_vars`, replaces the first. The others then still name our host keys.
+pub const SSH_ARGUMENT_KEYS: [&str; 4] = ["ssh_common_args", "ssh_extra_args", "sftp_extra_args", "scp_extra_args"];

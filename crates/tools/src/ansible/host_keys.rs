@@ -8,8 +8,8 @@ use tfleet_model::fleet::Fleet;
 
 use super::config_file::ConfigFile;
 use super::folder;
+use super::folder::SSH_ARGUMENT_KEYS;
 use super::sharing::SOCKET_FOLDER_VARIABLE;
-use super::wiring::SSH_ARGUMENT_KEYS;
 use crate::ssh;
 use crate::ssh::{KEEPALIVE, KNOWN_HOSTS};
 

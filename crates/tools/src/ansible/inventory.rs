@@ -16,8 +16,8 @@ use tfleet_inventory::load::Loaded;
 use tfleet_model::fleet::{AGENT_FORWARDING, ALL, Entry, Field, Group, Host};
 
 use super::config_file::ConfigFile;
+use super::folder::SSH_ARGUMENT_KEYS;
 use super::templates::{holds_template, mark_templates, marked_text};
-use super::wiring::SSH_ARGUMENT_KEYS;
 use super::{folder, host_keys, names, wiring};
 use crate::ssh::Connector;
 use crate::{exports, ssh};

@@ -34,37 +34,14 @@ use tfleet_config::settings::StepEntry;
 use tfleet_inventory::load::Loaded;
 use tfleet_model::fleet::{Fleet, Host, Login};
 use tfleet_model::outcome::Outcome;
-use tfleet_process::Dependency;
 
+use self::folder::{ANSIBLE_PLAYBOOK, NAME, USUAL_PLAYBOOKS, usual_playbook};
 pub use self::inventory::Inventory;
 pub use self::logins::prepared_listing;
 use self::names::refuse_clashes;
 pub use self::names::warn_of_clashes;
 use crate::tool::repository::{Adoption, Repository};
 use crate::tool::{Code, Edits, Finding, Preflight, Reach, StepContext, StepRequest, StepRunner, Tool, Wiring};
-
-const NAME: &str = "ansible";
-const ANSIBLE_PLAYBOOK: Dependency = Dependency {
-    program: "ansible-playbook",
-    version_flag: "--version",
-    fix: "install Ansible: pip install ansible-core",
-};
-const USUAL_PLAYBOOKS: [&str; 4] = ["site.yml", "site.yaml", "playbook.yml", "playbook.yaml"];
-
-/// That of a project which lists no steps.
-fn usual_playbook(project: &Project) -> Option<String> {
-    let found = || {
-        USUAL_PLAYBOOKS
-            .into_iter()
-            .find(|name| folder::path(project, name).exists())
-    };
-    project
-        .settings()
-        .ansible
-        .playbook
-        .clone()
-        .or_else(|| found().map(str::to_owned))
-}
 
 pub static TOOL: Tool = Tool {
     name: NAME,

@@ -5,7 +5,7 @@ use std::process::Command;
 use tfleet_base::env;
 use tfleet_model::fleet::Fleet;
 
-use super::wiring::SSH_ARGUMENT_KEYS;
+use super::folder::SSH_ARGUMENT_KEYS;
 use super::{code, folder};
 use crate::tool::StepContext;
 

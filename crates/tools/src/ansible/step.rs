@@ -13,10 +13,11 @@ use tfleet_process::{Finished, Job, Terminal};
 
 use super::arguments::{is_prompting_flag, playbooks};
 use super::config_dump::ConfigDump;
+use super::folder::ANSIBLE_PLAYBOOK;
 use super::results::Results;
 use super::screen::Screen;
 use super::vault::VaultValues;
-use super::{ANSIBLE_PLAYBOOK, callbacks, folder, limit, names, sharing};
+use super::{callbacks, folder, limit, names, sharing};
 use crate::tool::{Parallelism, Preflight, StepContext, StepRequest};
 
 /// Ansible's exit statuses for failed and for unreachable hosts.

@@ -7,15 +7,11 @@ use tfleet_config::Project;
 use tfleet_config::settings::StepEntry;
 
 use super::config_file::ConfigFile;
-use super::{NAME, folder, host_keys};
+use super::folder::{NAME, SCRIPT, SSH_ARGUMENT_KEYS};
+use super::{folder, host_keys};
 use crate::tool::{Edits, check_adapters};
 
-/// It stands in Ansible's folder, so that Ansible finds the `group_vars` and `host_vars` there.
-pub const SCRIPT: &str = "tfleet-inventory";
 const OWN_FOLDER: &str = r#""$(dirname "$0")""#;
-
-/// A var `ansible_ssh_common_args`, as in `group_vars`, replaces the first. The others then still name our host keys.
-pub const SSH_ARGUMENT_KEYS: [&str; 4] = ["ssh_common_args", "ssh_extra_args", "sftp_extra_args", "scp_extra_args"];
 
 pub fn is_wired(project: &Project) -> bool {
     folder::dir(project).join(SCRIPT).exists()

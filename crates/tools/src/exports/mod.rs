@@ -1,5 +1,6 @@
 //! The store of exported resources, the queries on it, and what of it Salt and Ansible may see.
 
+mod nodes;
 mod owner;
 mod pdbfile;
 mod puppetdb;
@@ -9,9 +10,10 @@ mod store;
 
 use serde_json::{Map, Value};
 
+pub use self::nodes::{Commit, Publication, StoredNodes};
 pub use self::query::Query;
 pub use self::share::{is_shared, shared};
-pub use self::store::{Absentees, Commit, Publication, Store, StoredNodes};
+pub use self::store::{Absentees, Store};
 
 /// What Facter says of a node.
 pub type Facts = Map<String, Value>;

@@ -1,68 +1,19 @@
 //! Where facts and exports are kept between runs.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
 use tfleet_base::bail;
 use tfleet_base::error::{ErrorKind, Result};
 use tfleet_base::files::Record;
 use tfleet_config::{Project, for_workspace};
 use tfleet_inventory::load::Loaded;
-use tfleet_model::fleet::{Export, Fleet};
+use tfleet_model::fleet::Fleet;
 
+use super::nodes::{Commit, StoredNodes};
 use super::owner::{Coverage, Owner};
+use super::pdbfile;
 use super::puppetdb::PuppetDb;
-use super::{Facts, pdbfile};
 use crate::migration;
-
-/// What a store holds. It is also the format of our own file.
-#[derive(Clone, Default, Deserialize, Serialize)]
-pub struct StoredNodes {
-    pub nodes: BTreeMap<String, StoredNode>,
-}
-
-#[derive(Clone, Default, Deserialize, Serialize)]
-pub struct StoredNode {
-    /// As last gathered.
-    pub facts: Option<Facts>,
-    pub exports: Vec<Export>,
-    /// Someone else put it there, by hand or from a Puppet server, so it is not ours to remove.
-    #[serde(skip)]
-    pub is_foreign: bool,
-}
-
-impl Record for StoredNodes {}
-
-impl StoredNodes {
-    pub fn exports(&self) -> impl Iterator<Item = &Export> {
-        self.nodes.values().flat_map(|node| &node.exports)
-    }
-
-    /// Removes the nodes that we stored and that are no longer in the fleet, and returns their names.
-    pub fn drop_departed(&mut self, fleet: &Fleet) -> Vec<String> {
-        let departed = self
-            .nodes
-            .extract_if(.., |name, node| !node.is_foreign && !fleet.has_host(name.as_str()));
-        departed.map(|(name, _)| name).collect()
-    }
-}
-
-/// What one run has to store.
-pub struct Commit<'a> {
-    pub compiled: BTreeMap<&'a str, Publication<'a>>,
-    pub facts: &'a BTreeMap<String, Facts>,
-    pub departed: &'a [String],
-    /// It knows the secrets that must not leave this computer.
-    pub loaded: &'a Loaded,
-}
-
-/// What one node's compilation made.
-pub struct Publication<'a> {
-    /// Puppet's JSON.
-    pub catalog: &'a str,
-    pub exported: &'a [Export],
-}
 
 pub struct Store {
     medium: Medium,

@@ -4,22 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tfleet_base::error::{At, Result};
 use tfleet_base::files::FileMode;
 use tfleet_base::parallel::{in_parallel, lock};
 use tfleet_base::stage::Stage;
-use tfleet_base::{env, error, files, json};
+use tfleet_base::{env, error, files};
 use tfleet_config::Project;
-use tfleet_model::fleet::{Entry, Export, Fleet, Host};
 use tfleet_process as process;
 
+use super::node::{Compiled, Node};
 use super::wiring;
 use super::worker::Worker;
-use crate::exports::{Facts, Query};
+use crate::exports::Query;
 
 /// Where Puppet's and Debian's packages put modules.
 const SYSTEM_MODULES: [&str; 4] = [
@@ -30,75 +28,6 @@ const SYSTEM_MODULES: [&str; 4] = [
 ];
 /// In the global layer, so that the fleet's vars win over the project's own data.
 const HIERA: &str = "version: 5\nhierarchy:\n  - {name: tfleet, lookup_key: 'tfleet::vars'}\n";
-
-pub const GROUPS_VAR: &str = "tfleet_groups";
-
-#[derive(PartialEq, Serialize)]
-pub struct Node {
-    #[serde(rename = "node")]
-    pub name: String,
-    pub facts: Facts,
-    pub vars: Map<String, Value>,
-}
-
-impl Node {
-    pub fn of(fleet: &Fleet, host: &Host, gathered: Option<&Facts>) -> Self {
-        let mut vars = Entry::to_map(fleet.vars(host));
-        vars.insert(GROUPS_VAR.to_owned(), fleet.group_names(host).into());
-        Self {
-            name: host.name.to_string(),
-            facts: with_declared(gathered, host.facts_beside_a_tools_own()),
-            vars,
-        }
-    }
-}
-
-/// The gathered facts, with the declared ones laid over them.
-pub fn with_declared(gathered: Option<&Facts>, declared: Map<String, Value>) -> Facts {
-    let mut facts = gathered.cloned().unwrap_or_default();
-    for (name, value) in declared {
-        json::merge(facts.entry(name).or_insert(Value::Null), value);
-    }
-    facts
-}
-
-#[derive(Deserialize)]
-pub struct Compiled {
-    /// Puppet's JSON, without virtual resources.
-    pub catalog: Box<RawValue>,
-    pub exported: Vec<Export>,
-    pub collected: Vec<Collected>,
-    /// Whether it asked for exports, even if there were none.
-    #[serde(skip)]
-    pub has_collectors: bool,
-}
-
-impl Compiled {
-    /// Whether the catalog manages anything. Stages, classes and the like only hold other resources.
-    pub fn has_resources(&self) -> bool {
-        let catalog: Value = serde_json::from_str(self.catalog.get()).unwrap_or_default();
-        let mut resources = catalog["resources"].as_array().into_iter().flatten();
-        resources.any(|it| {
-            !["Stage", "Class", "Node"]
-                .iter()
-                .any(|container| it["type"] == *container)
-        })
-    }
-
-    /// Without the node's own.
-    pub fn collected_exports(&self) -> Vec<Export> {
-        let of_others = self.collected.iter().filter(|collected| collected.export_id.is_some());
-        of_others.map(|collected| collected.resource.clone()).collect()
-    }
-}
-
-/// A collected resource as it stands in the catalog. The worker sends the two fields as a list.
-#[derive(Deserialize)]
-pub struct Collected {
-    /// The id of the export that it came from. A node's own export has none.
-    pub export_id: Option<usize>,
-    pub resource: Export,
-}
 
 pub struct Compilers {
     idle: Mutex<Vec<Worker>>,

@@ -11,6 +11,7 @@ mod diff;
 pub mod enc;
 mod errors;
 pub mod graph;
+mod node;
 mod session;
 mod settle;
 pub mod view;
@@ -27,7 +28,7 @@ use tfleet_model::fleet::{Export, Fleet, Host};
 use tfleet_model::outcome::Outcome;
 
 pub use self::apply::apply;
-pub use self::compiler::{Collected, Compiled};
+pub use self::node::{Collected, Compiled};
 pub use self::session::{Intent, Session};
 pub use self::settle::Settlement;
 use crate::tool::diff::{Comparison, ToolDiff};

@@ -15,7 +15,8 @@ use tfleet_model::fleet::{Export, Fleet, Host};
 use tfleet_process::Lock;
 
 use super::Settlement;
-use super::compiler::{Compilers, Node, with_declared};
+use super::compiler::Compilers;
+use super::node::{Node, with_declared};
 use crate::exports::{Absentees, Commit, Facts, Publication, Store, StoredNodes};
 
 /// What a run is for.

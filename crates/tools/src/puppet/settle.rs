@@ -14,7 +14,8 @@ use tfleet_base::wording::count;
 use tfleet_model::HostName;
 use tfleet_model::fleet::Export;
 
-use super::compiler::{Compilers, Node};
+use super::compiler::Compilers;
+use super::node::Node;
 use super::{Collected, Compiled, errors};
 use crate::exports::{Query, StoredNodes};
 

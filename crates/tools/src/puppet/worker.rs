@@ -17,7 +17,7 @@ use tfleet_process as process;
 use tfleet_process::Job;
 
 use super::Compiled;
-use super::compiler::Node;
+use super::node::Node;
 use crate::exports::Query;
 
 const INSTALL_PUPPET: &str = "install Puppet 7 or later, or OpenVox";

@@ -9,7 +9,7 @@ use tfleet_base::{env, files, limits};
 use tfleet_inventory::declare::roster;
 
 use super::config_file;
-use super::wiring::{SALTFILE, USUAL_CONFIG_DIR};
+use super::folder::{SALTFILE, USUAL_CONFIG_DIR};
 use crate::tool::repository::{Adoption, FoundSource, Repository, as_setting, environment_of, folder_of};
 
 pub fn adopt(repository: &Repository, is_asked_for: bool) -> Result<Adoption> {

@@ -6,15 +6,15 @@ use serde_json::Value;
 use tfleet_base::{env, json};
 use tfleet_config::Project;
 
-use super::wiring::SALTFILE;
-use super::{config_file, own_config, wiring};
+use super::folder::{SALTFILE, dir};
+use super::{config_file, own_config};
 use crate::tool::Code;
 use crate::tool::code::read;
 
 pub fn find(code: &mut Code) {
     let project = code.project;
     code.settings = format!("peers={:?}", project.settings().salt.peers);
-    let dir = wiring::dir(project);
+    let dir = dir(project);
     code.add(dir.join(SALTFILE));
     let saltfile = read_config(project, &dir.join(SALTFILE));
     let config_dir = own_config::config_dir(project, &saltfile);

@@ -6,6 +6,7 @@ mod arguments;
 mod changes;
 mod code;
 mod config_file;
+mod folder;
 mod master;
 mod nodegroups;
 mod own_config;
@@ -25,22 +26,15 @@ use tfleet_inventory::load::Loaded;
 use tfleet_inventory::select::{Registry, Target};
 use tfleet_model::fleet::{Entry, Fleet, Host};
 use tfleet_model::outcome::{Effect, Outcome};
-use tfleet_process::Dependency;
 
 use self::arguments::Call;
+use self::folder::{NAME, SALT_SSH, SALTFILE};
 use self::master::Master;
 pub use self::master::sync_command;
 pub use self::pillar::pillar;
 pub use self::roster::{HostKeys, Roster};
 use crate::tool::repository::{Adoption, Repository};
 use crate::tool::{Code, Edits, Finding, Preflight, Server, StepContext, StepRequest, StepRunner, Tool, Wiring};
-
-const NAME: &str = "salt";
-const SALT_SSH: Dependency = Dependency {
-    program: "salt-ssh",
-    version_flag: "--version",
-    fix: "install Salt: pip install salt",
-};
 
 pub static TOOL: Tool = Tool {
     name: NAME,
@@ -54,7 +48,7 @@ struct Salt;
 
 impl Wiring for Salt {
     fn settings_file(&self) -> &'static str {
-        wiring::SALTFILE
+        SALTFILE
     }
 
     fn provider(&self) -> Option<&'static str> {

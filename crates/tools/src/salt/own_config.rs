@@ -9,19 +9,19 @@ use tfleet_base::{files, json, limits};
 use tfleet_config::Project;
 use tfleet_model::fleet::{Entry, Field, Origin};
 
-use super::wiring::{SALTFILE, USUAL_CONFIG_DIR};
-use super::{config_file, wiring};
+use super::config_file;
+use super::folder::{SALTFILE, USUAL_CONFIG_DIR, dir};
 
 const USUAL_STATE_ROOTS: [&str; 6] = ["srv/salt", "salt", "states", ".", "salt/states", "salt/roots"];
 const USUAL_PILLAR_ROOTS: [&str; 3] = ["srv/pillar", "pillar", "salt/pillar"];
 
 pub fn config_dir(project: &Project, saltfile: &Value) -> PathBuf {
-    wiring::dir(project).join(saltfile["salt-ssh"]["config_dir"].as_str().unwrap_or(USUAL_CONFIG_DIR))
+    dir(project).join(saltfile["salt-ssh"]["config_dir"].as_str().unwrap_or(USUAL_CONFIG_DIR))
 }
 
 /// All of its files in one map, with the roots that `init` would write where it names none.
 pub fn read(project: &Project) -> Result<Value> {
-    let folder = config_dir(project, &read_file(project, &wiring::dir(project).join(SALTFILE))?);
+    let folder = config_dir(project, &read_file(project, &dir(project).join(SALTFILE))?);
     let mut drop_ins = json!({});
     for file in paths::matching(&folder.join("master.d/*.conf")) {
         json::merge(&mut drop_ins, read_file(project, &file)?);
@@ -59,7 +59,7 @@ fn read_file(project: &Project, file: &Path) -> Result<Value> {
 /// For each kind, the first of the usual folders that has a top file, else the first of them all.
 pub fn usual_roots(project: &Project) -> [(&'static str, Value); 2] {
     let roots = |usual: &[&str]| {
-        let has_top = |root: &&&str| wiring::dir(project).join(root).join("top.sls").exists();
+        let has_top = |root: &&&str| dir(project).join(root).join("top.sls").exists();
         json!({"base": [usual.iter().find(has_top).unwrap_or(&usual[0])]})
     };
     [

@@ -13,9 +13,10 @@ use tfleet_model::outcome::{Effect, Outcome};
 use tfleet_process::{Finished, Job, Stream};
 
 use super::adapter::{HOSTS_FILE_VARIABLE, STEPS_HOSTS};
+use super::folder::{SALT_SSH, dir};
 use super::returns::{DENIED, Function, Verdict};
 use super::top_file::TopFileLog;
-use super::{SALT_SSH, arguments, changes, returns, wiring};
+use super::{arguments, changes, returns, wiring};
 use crate::tool::{LineKind, StepContext, StepRequest};
 
 pub fn run(context: &StepContext, arguments: &[String], request: &StepRequest) -> Result<Vec<Outcome>> {
@@ -53,7 +54,7 @@ fn run_once(context: &StepContext, arguments: &[String], request: &StepRequest) 
 
 fn command(context: &StepContext, arguments: &[String], request: &StepRequest, scratch: &Scratch) -> Result<Command> {
     let mut command = context.project.command(SALT_SSH.program)?;
-    command.current_dir(wiring::dir(context.project));
+    command.current_dir(dir(context.project));
     // A quieter level in the master's config would hide an error in the top file.
     command.args(["--out=json", "--out-indent=-1", "--log-level=warning"]);
     command.arg(format!("--max-procs={}", context.parallelism.hosts()));

@@ -9,20 +9,14 @@ use tfleet_base::{bail, env, json};
 use tfleet_config::{PRIVATE_DIR, Project};
 
 use super::config_file::{parse, set};
-use super::{NAME, own_config};
+use super::folder::{NAME, SALTFILE, USUAL_CONFIG_DIR, dir};
+use super::own_config;
 use crate::tool;
 use crate::tool::Edits;
 
 const ROSTER: &str = "ext/roster/tfleet.py";
-pub const SALTFILE: &str = "Saltfile";
-pub const USUAL_CONFIG_DIR: &str = "etc/salt";
 /// salt-ssh looks for this file when a target resolves in DNS, and for `-H`.
 const EMPTY_ROSTER: &str = "# tfleet serves the roster. salt-ssh only needs this file to exist.\n{}\n";
-
-/// The folder that salt-ssh runs in, as an absolute path.
-pub fn dir(project: &Project) -> PathBuf {
-    project.absolute(project.settings().salt.dir())
-}
 
 fn adapters(project: &Project) -> [NewContent; 2] {
     [

@@ -10,7 +10,6 @@ use tfleet_model::fleet::Proxy;
 use tfleet_process::Job;
 
 use super::OPENSSH;
-use super::options::quote;
 
 pub const FLAGS: &str = "46AaCfGgKkMNnqsTtXxYy";
 pub const FLAGS_WITH_VALUE: &str = "BbcDEeFIiJLlmOopQRSWw";
@@ -192,6 +191,23 @@ pub fn options_of_config(file: &Path, destination: &str, dir: &Path) -> Result<V
         .filter_map(SshOption::parse)
         .filter(SshOption::says_how_to_get_in)
         .collect())
+}
+
+/// One argument in ssh_config's syntax, which `-o` uses too.
+pub(super) fn quote(value: &str) -> String {
+    if value.contains(|c: char| c.is_whitespace() || "\"'\\#=".contains(c)) {
+        format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\""))
+    } else {
+        value.to_owned()
+    }
+}
+
+/// The same for a path, in which ssh expands `%` and `${…}`.
+pub fn quote_path(path: &Path) -> Result<String> {
+    match path.to_str() {
+        Some(text) if !text.contains("${") && !text.contains(char::is_control) => Ok(quote(&text.replace('%', "%%"))),
+        _ => bail!("ssh cannot be given the path {path:?}"; "rename it, without `${{` or control characters"),
+    }
 }
 
 #[cfg(test)]

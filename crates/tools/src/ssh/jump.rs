@@ -9,8 +9,9 @@ use tfleet_model::fleet;
 use tfleet_model::fleet::{Field, Host, Proxy};
 use url::Url;
 
+use super::arguments::quote_path;
 use super::jump_sharing::{JumpLogin, Route};
-use super::options::{quote_path, user_option};
+use super::options::user_option;
 use super::{CONNECT_TIMEOUT, Connector, KNOWN_HOSTS, arguments, as_arguments, key_checking};
 
 /// A jump host.

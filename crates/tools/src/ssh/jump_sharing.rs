@@ -13,7 +13,6 @@ use tfleet_base::{digest, env, shell};
 use tfleet_model::fleet::Host;
 use tfleet_process::Job;
 
-use super::sharing::IDLE_SECONDS;
 use super::{CONNECT_TIMEOUT, Connector, KEEPALIVE, arguments};
 
 /// Names the folder of the sockets for the tfleet that a step's tool runs to learn the fleet.
@@ -169,6 +168,9 @@ impl Connector<'_> {
         shell::join(["ssh", "-W", "[%h]:%p"].into_iter().chain(earlier).chain([&*last])).ok()
     }
 }
+
+/// This ends the connections of a run that was killed.
+pub(super) const IDLE_SECONDS: u64 = 60;
 
 #[cfg(test)]
 mod tests {

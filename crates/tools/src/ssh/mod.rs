@@ -19,8 +19,9 @@ use tfleet_config::Project;
 use tfleet_model::fleet::{Field, Fleet, Host};
 use tfleet_process::Dependency;
 
+pub use self::arguments::quote_path;
 pub use self::failure::{SSH_FAILED, has_changed_key, is_dropped, is_refused};
-pub use self::options::{in_order_of_strength, quote_path};
+pub use self::options::in_order_of_strength;
 pub use self::sharing::{SharedConnections, socket_behind_jump};
 pub use self::trust::{key_checking, known_hosts_file};
 

@@ -10,6 +10,7 @@ use tfleet_base::{bail, digest, env, files};
 use tfleet_model::fleet;
 use tfleet_model::fleet::{Field, Host};
 
+use super::arguments::{quote, quote_path};
 use super::{Connector, arguments};
 
 /// In ssh the first value of an option wins. That is the user's own, unless it could undo a declared host key.
@@ -113,23 +114,6 @@ pub(super) fn user_option(user: &str) -> String {
         return format!("User={}", quote(&user.replace('%', "%%")));
     }
     format!("User={}", quote(user))
-}
-
-/// One argument in ssh_config's syntax, which `-o` uses too.
-pub(super) fn quote(value: &str) -> String {
-    if value.contains(|c: char| c.is_whitespace() || "\"'\\#=".contains(c)) {
-        format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\""))
-    } else {
-        value.to_owned()
-    }
-}
-
-/// The same for a path, in which ssh expands `%` and `${…}`.
-pub fn quote_path(path: &Path) -> Result<String> {
-    match path.to_str() {
-        Some(text) if !text.contains("${") && !text.contains(char::is_control) => Ok(quote(&text.replace('%', "%%"))),
-        _ => bail!("ssh cannot be given the path {path:?}"; "rename it, without `${{` or control characters"),
-    }
 }
 
 #[cfg(test)]

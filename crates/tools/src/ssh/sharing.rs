@@ -12,14 +12,12 @@ use tfleet_config::settings::Ssh;
 use tfleet_model::fleet::{Field, Host};
 use tfleet_process::Job;
 
-use super::jump_sharing::Jumps;
-use super::options::quote_path;
+use super::arguments::quote_path;
+use super::jump_sharing::{IDLE_SECONDS, Jumps};
 use super::{Connector, OPENSSH};
 
 /// Each open connection is a process on this computer.
 const MOST_HOSTS: usize = 250;
-/// This ends the connections of a run that was killed.
-pub(super) const IDLE_SECONDS: u64 = 60;
 /// A socket's path holds about 100 bytes, of which its own name and ssh's suffix take 58.
 const LONGEST_PARENT: usize = 24;
 

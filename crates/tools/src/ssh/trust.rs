@@ -7,7 +7,7 @@ use tfleet_base::error::Result;
 use tfleet_config::Project;
 use tfleet_model::fleet::{Field, Host};
 
-use super::options::quote_path;
+use super::arguments::quote_path;
 use super::{Connector, KNOWN_HOSTS};
 
 /// The file that `[ssh] known_hosts` names, or else the private one.

@@ -1,6 +1,7 @@
 //! What tfleet needs of a configuration tool. The commands know a tool only through the traits of a [`Tool`].
 
 pub mod code;
+mod leftovers;
 
 mod context;
 pub mod diff;

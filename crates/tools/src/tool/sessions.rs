@@ -5,15 +5,12 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
-use std::time::Duration;
 
 use tfleet_base::error::Result;
-use tfleet_base::parallel::{in_parallel, lock};
+use tfleet_base::parallel::lock;
 use tfleet_base::{digest, shell};
 use tfleet_model::HostName;
 use tfleet_model::fleet::Host;
-
-use super::StepContext;
 
 macro_rules! host_script {
     ($file:literal) => {
@@ -25,17 +22,12 @@ macro_rules! host_script {
 }
 
 const PROBE: &str = host_script!("probe.sh");
-const AWAIT: &str = host_script!("await.sh");
-const END: &str = host_script!("end.sh");
-/// `exit` keeps `sh` from handing its process over to the command, and the mark with it.
-const IN_LOGIN_SHELL: &str = r#""${SHELL:-sh}" -c "$2"; exit"#;
-const TIME_TO_ANSWER: Duration = Duration::from_secs(10);
 
 /// What a host with a POSIX shell says of itself.
 #[derive(Debug, PartialEq)]
 pub struct Probe {
     /// A checksum of all that takes effect only at a login, such as the user's groups.
-    login: String,
+    pub(super) login: String,
     pub has_cloud_init: bool,
     /// The ids of the processes that an earlier run's steps left.
     pub leftovers: Vec<u32>,
@@ -59,7 +51,7 @@ impl Probe {
 }
 
 /// Two hosts may be one machine.
-fn mark_of(host: &Host) -> String {
+pub(super) fn mark_of(host: &Host) -> String {
     format!(
         "tfleet-work-{}",
         digest::fingerprint(format!("{} {:?}", host.name, host.endpoint()))
@@ -67,7 +59,7 @@ fn mark_of(host: &Host) -> String {
 }
 
 /// The brackets keep the pattern from matching the script that holds it.
-fn mark_pattern(host: &Host) -> String {
+pub(super) fn mark_pattern(host: &Host) -> String {
     mark_of(host).replacen('t', "[t]", 1)
 }
 
@@ -103,7 +95,7 @@ impl Sessions {
         }
     }
 
-    fn renew(&self, host: &Host, probe: Probe) {
+    pub(super) fn renew(&self, host: &Host, probe: Probe) {
         lock(&self.0).insert(
             host.name.clone(),
             Session {
@@ -114,79 +106,20 @@ impl Sessions {
     }
 
     /// Returns whether a step has run on the host before this one.
-    fn begin_step(&self, host: &Host) -> bool {
+    pub(super) fn begin_step(&self, host: &Host) -> bool {
         let mut sessions = lock(&self.0);
         let session = sessions.get_mut(&*host.name);
         session.is_some_and(|session| std::mem::replace(&mut session.has_had_a_step, true))
     }
 
-    fn login_of(&self, host: &Host) -> Option<String> {
+    pub(super) fn login_of(&self, host: &Host) -> Option<String> {
         Some(lock(&self.0).get(&*host.name)?.login.clone())
     }
 }
 
-impl StepContext<'_> {
-    /// `None` for a host that is not known to have a POSIX shell.
-    pub fn mark(&self, host: &Host) -> Option<String> {
-        self.sessions?.login_of(host).map(|_| mark_of(host))
-    }
+pub(super) const AWAIT: &str = host_script!("await.sh");
 
-    /// The command that waits until no process matches `pattern`, other than those with `own` in their arguments.
-    pub fn awaiting(&self, pattern: &str, own: &str) -> Result<String> {
-        shell::script(AWAIT, &[pattern, own, &self.wait.as_secs().to_string()])
-    }
-
-    /// A command for the host's login shell, with the mark.
-    pub fn marked(&self, host: &Host, command: &str) -> Result<String> {
-        match self.mark(host) {
-            Some(mark) => shell::for_login_shell(["sh", "-c", IN_LOGIN_SHELL, "sh", &mark, command]),
-            None => Ok(command.to_owned()),
-        }
-    }
-
-    /// Ends what is marked on a host that has used up its time. The next run waits for whatever survives this.
-    pub fn end_work(&self, host: &Host) {
-        if self.mark(host).is_none() {
-            return;
-        }
-        let job = shell::script(END, &[&mark_pattern(host)]).and_then(|script| self.remote_job(host, &script));
-        if let Err(error) = job.and_then(|job| job.timeout(TIME_TO_ANSWER).run()) {
-            log::debug!("the work on {} could not be ended: {error}", host.name);
-        }
-    }
-
-    /// Gives a step what a new login would: it closes the connections that an earlier step has made stale.
-    pub fn prepare_sessions(&self, hosts: &[&Host]) {
-        let Some(sessions) = self.sessions else { return };
-        in_parallel(hosts, self.parallelism.hosts(), |host| {
-            self.connector().open_jump_connections(host);
-            if sessions.begin_step(host) {
-                self.close_if_stale(host);
-            }
-        });
-    }
-
-    pub fn close_if_stale(&self, host: &Host) {
-        let Some(sessions) = self.sessions.filter(|_| self.connector().shares_connections()) else {
-            return;
-        };
-        let Some(before) = sessions.login_of(host) else { return };
-        let probe = self.probe(host);
-        if probe.as_ref().is_none_or(|probe| probe.login != before) {
-            log::debug!("the next command on {} logs in anew", host.name);
-            self.connector().close(host);
-        }
-        if let Some(probe) = probe {
-            sessions.renew(host, probe);
-        }
-    }
-
-    fn probe(&self, host: &Host) -> Option<Probe> {
-        let job = self.remote_job(host, &Probe::script(host).ok()?).ok()?;
-        let finished = job.timeout(TIME_TO_ANSWER).run().ok()?;
-        Probe::parse(&String::from_utf8_lossy(&finished.stdout))
-    }
-}
+pub(super) const END: &str = host_script!("end.sh");
 
 #[cfg(test)]
 mod tests {

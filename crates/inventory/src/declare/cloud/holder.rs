@@ -8,8 +8,8 @@ use tfleet_model::state::{Instance, Resource, State};
 
 use super::addresses::Addresses;
 use super::joins::Lookup;
-use super::search::each_machine;
-use super::{Machine, MachineTypes, machines};
+use super::search::{each_machine, machines};
+use super::{Machine, MachineTypes};
 use crate::declare::identity;
 
 pub struct AddressHolder<'a> {

@@ -11,7 +11,8 @@ use tfleet_config::settings::{AddressKind, Discovery};
 use tfleet_model::fleet::{DISCOVERED_PRIORITY as PRIORITY, Entry, Field, Host, Origin};
 use tfleet_model::state::address;
 
-use super::{Machine, names};
+use super::Machine;
+use super::clashes::settle;
 
 /// A login that the cloud suggests also ranks below the defaults in `tfleet.toml`.
 const LOGIN_PRIORITY: i32 = i32::MIN;
@@ -19,7 +20,7 @@ const LONGEST_GROUP_NAME: usize = 120;
 
 pub fn hosts(machines: &[Machine], settings: &Discovery, source: &Arc<str>) -> Result<Vec<Host>> {
     map_each(
-        machines.iter().zip(names::settle(machines, settings.name.as_ref())),
+        machines.iter().zip(settle(machines, settings.name.as_ref())),
         |(machine, name)| Ok(host(machine, name, settings.address_order(), source)),
     )
 }

@@ -9,7 +9,8 @@ use tfleet_base::json;
 use tfleet_config as config;
 use tfleet_model::state::{Mode, Resource, State};
 
-use super::{Machine, MachineTypes, provider_of};
+use super::listed::provider_of;
+use super::{Machine, MachineTypes};
 use crate::declare::schema;
 
 /// The resources that make machines which the state does not hold, each with a data source that lists those.

@@ -1,7 +1,9 @@
 //! Discovery: hosts from the cloud resources of a state, by a table of machine types.
 
 mod addresses;
+mod clashes;
 mod copied;
+mod duplicates;
 mod holder;
 mod host;
 mod joins;
@@ -30,15 +32,8 @@ pub use self::listed::cloud_id;
 pub use self::machine::Machine;
 pub use self::needed::Needed;
 use self::search::each_machine;
+pub use self::search::machines;
 pub use self::table::MachineTypes;
-
-/// Every machine in a state, once: the managed ones in the state's order, and then those that data sources list.
-pub fn machines<'a>(state: &'a State<'a>, table: &MachineTypes) -> Result<Vec<Machine<'a>>> {
-    let found = each_machine(state, table, |entry, object, index| {
-        Machine::read(object, entry, table, index)
-    })?;
-    Ok(listed::once_each(found))
-}
 
 /// Which of `paths` lead to a value in some machine. Each comes with the type that it is for, or `None` for all.
 pub fn paths_with_values(
@@ -75,8 +70,4 @@ pub fn likely_name(table: &MachineTypes, resource_address: &str, attributes: &Va
     let lookup = Lookup::detached(&no_joins, attributes);
     let wished = names::wished(table.settings.name.as_ref(), entry, &place, lookup);
     wished.into_iter().next()
-}
-
-fn provider_of(kind: &str) -> &str {
-    kind.split_once('_').map_or(kind, |(provider, _)| provider)
 }

@@ -7,7 +7,9 @@ use tfleet_base::parallel::{joined, map_batches, map_each};
 use tfleet_config::MachineType;
 use tfleet_model::state::{Instance, Mode, Resource, State};
 
+use super::duplicates::once_each;
 use super::joins::JoinIndex;
+use super::machine::Machine;
 use super::object::Object;
 use super::{MachineTypes, Needed, addresses};
 
@@ -102,4 +104,12 @@ fn refuse_too_many(machines: usize) -> Result<()> {
         return Err(limits::too_many_hosts());
     }
     Ok(())
+}
+
+/// Every machine in a state, once: the managed ones in the state's order, and then those that data sources list.
+pub fn machines<'a>(state: &'a State<'a>, table: &MachineTypes) -> Result<Vec<Machine<'a>>> {
+    let found = each_machine(state, table, |entry, object, index| {
+        Machine::read(object, entry, table, index)
+    })?;
+    Ok(once_each(found))
 }

@@ -9,7 +9,7 @@ use tfleet_base::parallel::map_each;
 use tfleet_model::fleet::Host;
 use tfleet_model::state::{Instance, Key, State};
 
-use super::{address_of, of_attributes};
+use super::attributes::{address_of, of_attributes};
 use crate::declare::schema;
 
 /// A resource that may be a machine of a type that we do not know.

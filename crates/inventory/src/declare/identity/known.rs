@@ -7,7 +7,7 @@ use tfleet_base::error::Result;
 use tfleet_model::fleet::Host;
 use tfleet_model::state::{Instance, Key};
 
-use super::address_of;
+use super::attributes::address_of;
 use crate::declare::cloud::AddressHolder;
 
 /// A host that could be any of more machines than this is taken for none of them.

@@ -3,34 +3,30 @@
 //! A logical resource is updated in place when the machine behind it is replaced, so the machine must be
 //! found: it is the resource that holds the host's address.
 
+mod attributes;
 mod candidates;
 mod known;
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
 use serde_json::value::RawValue;
+use tfleet_base::digest;
 use tfleet_base::error::{At, Result};
 use tfleet_base::maps::QuickMap;
 use tfleet_base::parallel::map_each;
-use tfleet_base::{digest, json};
 use tfleet_model::ResourceAddress;
-use tfleet_model::fleet::{Field, Host};
+use tfleet_model::fleet::Host;
 use tfleet_model::state::State;
 
+use self::attributes::address_of;
+pub use self::attributes::of_attributes;
 use self::candidates::Candidates;
 use self::known::KnownMachines;
 use super::DeclaredHost;
-use super::cloud::{AddressHolder, path};
+use super::cloud::AddressHolder;
 
 /// Fingerprints by the host's name.
 type Identities<Text> = QuickMap<Text, Vec<Text>>;
-
-/// The fingerprint of an object's id. An id can be a secret, as a `random_string`'s is.
-pub fn of_attributes(attributes: &Value) -> Option<String> {
-    let id = path::text(json::member(attributes, "id")?)?;
-    Some(digest::fingerprint(&*id))
-}
 
 /// That of each managed object of a state, by its address.
 pub fn of_each_object(state: &State) -> Result<BTreeMap<ResourceAddress, Option<String>>> {
@@ -104,18 +100,6 @@ pub fn recall(remembered: &RawValue, hosts: &mut [DeclaredHost]) -> Result<()> {
         host.objects = identities.get_mut(&*host.name).map(std::mem::take).unwrap_or_default();
     }
     Ok(())
-}
-
-/// The address that one declaration gives, before hosts are merged.
-fn address_of(host: &Host) -> &str {
-    if let Some(address) = host.text(Field::Address) {
-        return address;
-    }
-    let from_var = Field::Address
-        .ansible_names()
-        .iter()
-        .find_map(|name| host.vars.get(name)?.value.as_str());
-    from_var.unwrap_or(&host.name)
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use tfleet_model::OUTPUT;
 use tfleet_model::fleet::unknown::{Markers, is_marker};
 use tfleet_model::plan::{Plan, ValueChange, holds_unknown};
 
-use super::snapshot::output_before;
+use super::output::output_before;
 use crate::declare::document;
 use crate::declare::document::Section;
 use crate::declare::schema::{ResourceType, Role, Type};

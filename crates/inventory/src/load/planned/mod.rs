@@ -3,7 +3,9 @@
 
 mod listings;
 mod markers;
+mod output;
 mod snapshot;
+mod state;
 mod unknowns;
 
 use std::collections::HashMap;
@@ -15,12 +17,15 @@ use tfleet_config::Project;
 use tfleet_model::fleet::{Declarations, Host, unknown};
 use tfleet_model::plan::Plan;
 
-pub use self::snapshot::{before as state_before, output_before};
+pub use self::output::output_before;
+pub use self::snapshot::before as state_before;
+pub use self::state::PlannedState;
+use self::state::Side;
 pub use self::unknowns::{Keys, Unknowns};
-use super::content::Identify;
+use super::needs::{Identify, Needs};
 use super::reader::Reader;
 use super::source::Storage;
-use super::{Loaded, Needs, StateKey};
+use super::{Loaded, StateKey};
 use crate::select::Matches;
 
 /// The fleet as a plan will leave it. A marker stands for each value that only the apply decides.
@@ -51,22 +56,6 @@ impl Planned {
     pub fn leaves_open(&self, matched: &Matches) -> bool {
         self.may_lack_hosts() || self.unknowns.iter().any(|unknowns| unknowns.affect(&matched.readings))
     }
-}
-
-/// What stands in for a state, and for the files that the apply will write.
-pub struct PlannedState<'a> {
-    key: &'a StateKey,
-    plan: &'a Plan,
-    side: Side<'a>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Side<'a> {
-    Before,
-    /// The same where only the state itself has the present fleet.
-    AsStored,
-    /// With the data sources that list machines, and that are read only during the apply.
-    After(&'a [&'a str]),
 }
 
 /// The fleet as it was when the plan was made. `state` is the one that it was made for.

@@ -13,6 +13,7 @@ use tfleet_model::state::address::Address;
 use tfleet_model::state::{Key, Mode};
 
 use super::markers;
+use super::output::stored_output;
 use crate::declare::schema;
 
 /// One resource instance.
@@ -89,19 +90,6 @@ pub fn after(plan: &Plan) -> Result<String> {
         .output_names()
         .filter_map(|name| Some((name.clone(), output_after(plan, name, &mut markers)?)));
     as_state(objects, outputs.collect())
-}
-
-/// The `tfleet` output as it is stored: its `value`, and whether it is `sensitive`.
-pub fn output_before(plan: &Plan) -> Option<Value> {
-    stored_output(plan, OUTPUT)
-}
-
-fn stored_output(plan: &Plan, name: &str) -> Option<Value> {
-    match plan.output_changes.get(name) {
-        Some(change) if change.before.is_null() => None,
-        Some(change) => Some(json!({"value": change.before, "sensitive": change.before_sensitive == true})),
-        None => plan.prior_output(name).cloned(),
-    }
 }
 
 fn output_after(plan: &Plan, name: &str, markers: &mut Markers) -> Option<Value> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use tfleet_base::files::paths;
-use tfleet_base::{digest, files, limits};
+use tfleet_base::{digest, env, files, limits};
 
 const SETTINGS_ENDINGS: [&str; 5] = [".hcl", ".json", ".yaml", ".yml", ".tfvars"];
 /// What Terragrunt itself reads, and what decides whose account `get_aws_account_id()` gives.
@@ -38,9 +38,7 @@ pub fn fingerprint(unit: &Path) -> Option<String> {
         }
     }
     let counts = |name: &str| variables.contains(&name) || VARIABLE_PREFIXES.iter().any(|it| name.starts_with(it));
-    let environment: BTreeMap<_, _> = std::env::vars_os()
-        .filter(|(name, _)| counts(&name.to_string_lossy()))
-        .collect();
+    let environment = BTreeMap::from_iter(env::all().filter(|(name, _)| counts(name)));
     Some(digest::fingerprint(format!("{unit:?} {texts:?} {environment:?}")))
 }
 

@@ -16,7 +16,7 @@ use tfleet_process::Terminal;
 
 pub use self::question::prepared_listing;
 use self::question::{Prompts, Question};
-use super::ANSIBLE_PLAYBOOK;
+use super::folder::ANSIBLE_PLAYBOOK;
 use crate::ssh::Connector;
 
 const OPEN_THE_VAULT: &str =

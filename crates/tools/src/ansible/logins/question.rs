@@ -16,7 +16,8 @@ use tfleet_process::{DeferInterrupts, Job, Terminal};
 
 use super::answer::Answer;
 use crate::ansible::arguments::{is_prompting_flag, login_options, playbooks};
-use crate::ansible::{ANSIBLE_PLAYBOOK, Inventory, folder, usual_playbook};
+use crate::ansible::folder::{ANSIBLE_PLAYBOOK, usual_playbook};
+use crate::ansible::{Inventory, folder};
 
 const PLUGIN: &str = include_str!("../../../../../adapters/ansible/tfleet_logins.py");
 const PLAYBOOK: &str = "- hosts: all:localhost\n  gather_facts: false\n  strategy: linear\n";

@@ -10,7 +10,8 @@ use walkdir::WalkDir;
 
 use super::answer::shown;
 use super::question::Question;
-use crate::ansible::{folder, wiring};
+use crate::ansible::folder;
+use crate::ansible::folder::SCRIPT;
 use crate::ssh::arguments::options_in;
 use crate::tool::code::read;
 
@@ -119,7 +120,7 @@ fn in_files(question: &Question) -> Option<String> {
         .flatten();
     let mut files = files
         .map(|entry| entry.into_path())
-        .filter(|file| file.is_file() && !file.ends_with(wiring::SCRIPT));
+        .filter(|file| file.is_file() && !file.ends_with(SCRIPT));
     let found = files.find(|file| !is_source(file) && may_hold_one(file))?;
     Some(shown(project, &found.to_string_lossy()))
 }

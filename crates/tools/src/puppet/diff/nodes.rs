@@ -9,7 +9,7 @@ use tfleet_model::fleet::{Entry, Export, Field, Host, unknown};
 
 use super::guesses::{Guess, StandIns};
 use crate::exports::{Facts, StoredNodes};
-use crate::puppet::compiler::{GROUPS_VAR, Node, with_declared};
+use crate::puppet::node::{GROUPS_VAR, Node, with_declared};
 use crate::tool::diff::{Comparison, HostAction};
 
 /// The facts under a key that starts with one of these tell one machine from the next.

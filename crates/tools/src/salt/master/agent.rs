@@ -15,7 +15,7 @@ use tfleet_config::settings::SaltMaster;
 use tfleet_model::fleet::Host;
 use tfleet_process::{Finished, Job, Stream};
 
-use crate::salt::wiring;
+use crate::salt::folder::dir;
 use crate::ssh::SSH_FAILED;
 use crate::tool::StepContext;
 
@@ -195,8 +195,8 @@ impl Agent<'_> {
         let mut command = Command::new("sh");
         command.args(arguments);
         // Salt takes the relative paths in its settings from where it runs.
-        if wiring::dir(self.project).is_dir() {
-            command.current_dir(wiring::dir(self.project));
+        if dir(self.project).is_dir() {
+            command.current_dir(dir(self.project));
         }
         Ok(Job::new(command).hiding_arguments(|argument| argument.contains('\n')))
     }

@@ -9,10 +9,10 @@ use tfleet_base::wording::{count, first_few};
 use tfleet_base::{bail, error};
 
 use super::agent::Request;
+use super::connection::{Master, as_names};
 use super::key_plan::KeyPlan;
 use super::observation::Observation;
 use super::release::Purpose;
-use super::{Master, as_names};
 use crate::tool::{Finding, StepContext};
 
 const SYNC: &str = "run `tfleet salt sync`";

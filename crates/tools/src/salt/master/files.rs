@@ -11,7 +11,8 @@ use tfleet_base::{bail, digest, env, files, json, limits};
 use tfleet_config::Project;
 use walkdir::WalkDir;
 
-use crate::salt::{own_config, wiring};
+use crate::salt::folder::dir;
+use crate::salt::own_config;
 use crate::tool::code::is_leftover;
 
 /// Those of the project's settings that decide how its pillar files are merged.
@@ -173,12 +174,12 @@ fn is_module(path: &str) -> bool {
 fn roots(project: &Project, setting: &Value) -> Result<Vec<(String, PathBuf)>> {
     let mut roots = Vec::new();
     for (environment, listed) in json::members(setting) {
-        if super::identity::plain(environment) != *environment || environment == "__env__" {
+        if super::manifest::plain(environment) != *environment || environment == "__env__" {
             bail!("tfleet cannot publish the Salt environment `{environment}`";
                 "name each one with letters, digits, `-` and `_`, or set `files = false` under [salt.master]");
         }
         for root in json::one_or_many(listed).iter().filter_map(Value::as_str) {
-            let pattern = wiring::dir(project).join(env::expand_home(Path::new(root)));
+            let pattern = dir(project).join(env::expand_home(Path::new(root)));
             let folders = paths::matching(&pattern).into_iter().filter(|it| it.is_dir());
             roots.extend(folders.map(|folder| (environment.clone(), paths::resolved(&folder))));
         }

@@ -1,9 +1,6 @@
 //! Tells which of the fleets on a master is this one, from any clone, and refuses what must not be published.
 
-use std::collections::BTreeMap;
-
 use secrecy::ExposeSecret;
-use serde::{Deserialize, Serialize};
 use tfleet_base::error::Result;
 use tfleet_base::wording::first_few;
 use tfleet_base::{bail, digest};
@@ -13,19 +10,9 @@ use tfleet_inventory::load;
 use tfleet_inventory::load::{Loaded, StateKey};
 use tfleet_inventory::terraform::RootModule;
 
-use super::Master;
+use super::connection::{Master, place};
+use super::manifest::{Origin, plain};
 use super::observation::{Observation, Published};
-
-/// Where a published fleet comes from, in fingerprints.
-#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
-pub struct Origin {
-    /// Its main state, which is the same in every clone. A fleet of documents has none.
-    state: Option<String>,
-    /// The folder that published it, with the place of that state. It outlives a state that is made anew.
-    clone: String,
-    /// How far each of its states had got.
-    serials: BTreeMap<String, u64>,
-}
 
 pub struct Identity {
     pub name: String,
@@ -169,7 +156,7 @@ impl Master<'_> {
         let mut remaining: Vec<&str> = published.names.lines().collect();
         remaining.retain(|name| self.minions.is_empty() && self.context.loaded.fleet.has_host(name));
         if !remaining.is_empty() {
-            bail!("{}: it matches no host, and the master serves {}", super::place("minions"), first_few(&remaining);
+            bail!("{}: it matches no host, and the master serves {}", place("minions"), first_few(&remaining);
                 "correct it; `tfleet hosts TARGET` shows what a target matches");
         }
         Ok(())
@@ -231,10 +218,4 @@ fn origin_of(project: &Project, loaded: &Loaded) -> Origin {
 fn mark_of(state: &StateKey) -> Option<String> {
     let lineage = state.lineage.as_ref()?.expose_secret();
     Some(digest::fingerprint(format!("{lineage}\n{}", StateKey::tag([state]))))
-}
-
-/// The text in characters that a file's name, a Salt environment and a nodegroup can all hold.
-pub fn plain(text: &str) -> String {
-    let name = tfleet_model::fleet::plain_name(text).replace('.', "-");
-    if name.is_empty() { "fleet".to_owned() } else { name }
 }

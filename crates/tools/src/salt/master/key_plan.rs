@@ -9,11 +9,12 @@ use tfleet_base::{error, json, shell};
 use tfleet_model::fleet::Host;
 use tfleet_process as process;
 
+use super::connection::{Master, as_names};
 use super::identity::Identity;
 use super::keys::{Case, Decision, ManagedKey, ManagedKeys, Proof, PublicKey, Refusal};
+use super::minion;
 use super::minion::MinionKeys;
 use super::observation::Observation;
-use super::{Master, as_names, minion};
 use crate::tool::StepRequest;
 
 /// The var that declares a minion's public key.

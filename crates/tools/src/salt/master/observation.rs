@@ -9,7 +9,7 @@ use tfleet_base::bail;
 use tfleet_base::error::Result;
 
 use super::agent::{Agent, Request};
-use super::release::{Manifest, VERSION};
+use super::manifest::{Manifest, VERSION};
 
 #[derive(Deserialize)]
 pub struct Observation {

@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 
 use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tfleet_base::error::{At, Result};
 use tfleet_base::maps::QuickMap;
@@ -12,52 +11,14 @@ use tfleet_base::parallel::both;
 use tfleet_base::stage::Stage;
 use tfleet_base::{digest, yaml};
 
+use super::connection::Master;
 use super::files::ProjectFiles;
-use super::identity::{Identity, Origin};
+use super::identity::Identity;
+use super::manifest::{Manifest, VERSION};
 use super::observation::Observation;
 use super::pillars::{Line, Pillars};
-use super::{Master, agent, identity};
+use super::{agent, identity};
 use crate::salt::nodegroups;
-
-/// That of all which tfleet keeps on a master.
-pub const VERSION: u64 = 1;
-
-#[derive(Clone, Deserialize, PartialEq, Serialize)]
-pub struct Manifest {
-    pub version: u64,
-    /// That of all which a minion may get.
-    pub digest: String,
-    pub origin: Origin,
-    /// The name that each of the project's Salt environments has on the master.
-    pub environments: IndexMap<String, String>,
-    /// The environments that it serves under their plain names too, having been the first to ask.
-    pub aliases: Vec<String>,
-    /// The same for nodegroups.
-    pub nodegroups: Vec<String>,
-    /// All of its groups and nodegroups.
-    pub groups: Vec<String>,
-    /// Those of the project's own Salt settings.
-    salts_nodegroups: Map<String, Value>,
-    /// The others that a running master has are from when it started, and may be out of date.
-    masters_nodegroups: Vec<String>,
-    pillar_environments: Vec<String>,
-    pillar_settings: Map<String, Value>,
-    /// That of the files in folders such as `_modules`, if there are any.
-    pub modules_digest: Option<String>,
-}
-
-impl Manifest {
-    pub fn serves_same_as(&self, other: &Self) -> bool {
-        self.digest == other.digest && self.nodegroups == other.nodegroups && self.aliases == other.aliases
-    }
-
-    /// The groups whose plain names are another's on the master.
-    pub fn taken_nodegroups(&self) -> Vec<&str> {
-        let own: HashSet<&String> = self.nodegroups.iter().collect();
-        let taken = self.groups.iter().filter(|name| !own.contains(name));
-        taken.map(String::as_str).collect()
-    }
-}
 
 /// What there is to publish, as far as it does not depend on what the master has.
 pub struct Content<'a> {

@@ -13,11 +13,13 @@ use tfleet_model::outcome::{Effect, Outcome};
 use tfleet_process as process;
 
 use super::agent::{Reply, Request};
+use super::connection::Master;
 use super::keys::PublicKey;
+use super::manifest::Manifest;
+use super::minion;
 use super::observation::Observation;
-use super::release::{Manifest, Purpose};
+use super::release::Purpose;
 use super::sync::Occasion;
-use super::{Master, minion};
 use crate::salt::arguments::Call;
 use crate::salt::returns::Verdict;
 use crate::salt::{changes, returns};

@@ -15,11 +15,13 @@ use tfleet_model::fleet;
 use tfleet_model::outcome::Outcome;
 
 use super::agent::{Agent, Request};
+use super::connection::{Master, as_names, host_of, settings_of};
 use super::identity::Identity;
 use super::key_plan::KeyPlan;
+use super::manifest::Manifest;
 use super::observation::Observation;
-use super::release::{Content, Manifest, Purpose};
-use super::{Master, as_names, identity, minion};
+use super::release::{Content, Purpose};
+use super::{identity, minion};
 use crate::ssh::SharedConnections;
 use crate::tool::{StepContext, StepRequest};
 
@@ -67,7 +69,7 @@ struct Refreshed {
 
 /// `tfleet salt sync`. `load` reads the fleet.
 pub fn sync_command<'a>(project: &'a Project, load: impl FnOnce() -> Result<StepContext<'a>>) -> Result<()> {
-    let settings = super::settings_of(project)?;
+    let settings = settings_of(project)?;
     let (context, early_observation) = if settings.host.is_none() {
         // The way to this computer does not depend on the fleet.
         let agent = Agent {
@@ -117,7 +119,7 @@ pub fn follow(context: &StepContext, before_destroy: Option<&StepContext>) -> Re
         return Ok(Vec::new());
     }
     let master = match before_destroy {
-        Some(before) if super::host_of(project, &loaded.fleet).is_err() => match Master::outliving(context, before)? {
+        Some(before) if host_of(project, &loaded.fleet).is_err() => match Master::outliving(context, before)? {
             Some(master) => master,
             None => return Ok(Vec::new()),
         },

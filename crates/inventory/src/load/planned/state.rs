@@ -1,0 +1,21 @@
+//! A plan that stands in for one state.
+
+use tfleet_model::plan::Plan;
+
+use crate::load::StateKey;
+
+/// What stands in for a state, and for the files that the apply will write.
+pub struct PlannedState<'a> {
+    pub(super) key: &'a StateKey,
+    pub(super) plan: &'a Plan,
+    pub(super) side: Side<'a>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Side<'a> {
+    Before,
+    /// The same where only the state itself has the present fleet.
+    AsStored,
+    /// With the data sources that list machines, and that are read only during the apply.
+    After(&'a [&'a str]),
+}
