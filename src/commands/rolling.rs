@@ -152,7 +152,7 @@ pub fn conclude(
 fn way_on(configure: &Configure, proposal: &Proposal, rollout: &Rollout, ended: &Ending) -> String {
     let (change, progress) = (proposal.change, &ended.progress);
     if change.options.plan_file.is_some() {
-        return "`tfleet plan --out FILE` and then `tfleet up --rolling --plan FILE` finish the work".to_owned();
+        return "make a new plan with the same arguments as this one, such as its `-var`, and give it to `tfleet up --rolling --plan`".to_owned();
     }
     // A `-replace` that is done would be done again.
     let timeline = Timeline::new(rollout, &progress.schedule).filter(|_| progress.applied.is_some());

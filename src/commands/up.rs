@@ -121,7 +121,7 @@ impl Up<'_> {
         let way_on = if ended.progress.is_wholly_applied {
             format!("the plan is applied; after that, {}", rerun.hint(Remaining::Unfinished))
         } else if is_saved {
-            "the plan may be partly applied; make a new one with `tfleet plan --out FILE`, and apply that".to_owned()
+            "the plan may be partly applied; make a new one with `tfleet plan --out FILE` and the same arguments, and apply that".to_owned()
         } else {
             format!("the plan may be partly applied; {}", rerun.hint(Remaining::Plan))
         };

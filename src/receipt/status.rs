@@ -32,6 +32,7 @@ pub fn of(receipt: &Receipt, changes: impl FnOnce(&Inputs) -> Vec<String>) -> Ho
         reasons,
         configured_at: configured.map(|configured| configured.time),
         configured_by: configured.map(|configured| configured.by.clone()),
+        has_failed_drain: false,
     }
 }
 

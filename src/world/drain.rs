@@ -10,9 +10,10 @@ use tfleet_inventory::load::Loaded;
 use tfleet_model::HostName;
 use tfleet_model::fleet::Host;
 use tfleet_model::outcome::Results;
+use tfleet_process as process;
 use tfleet_tools::tool::StepContext;
 
-use crate::receipt::{AttemptStatus, Receipts};
+use crate::receipt::{AttemptStatus, Receipts, Verdict};
 use crate::steps::pipeline::Pipeline;
 use crate::steps::preflight;
 use crate::steps::step::{Assignment, Step};
@@ -67,6 +68,17 @@ pub(super) fn run(context: &StepContext, receipts: &Receipts, steps: &[Step], ho
     let mut results = Results::from_iter(receipts.withdraw(&touched, &AttemptStatus::Drained)?);
     for step in &steps {
         pipeline.run(step, &mut results)?;
+    }
+    // A later rolling update must tell the hosts that may still serve from those that are out of service.
+    let mut failures = Vec::new();
+    for &host in &touched {
+        if let Some(result) = results.of(&host.name).filter(|it| it.last.has_failed()) {
+            let step = result.last.step.clone();
+            failures.push((host, Verdict::Stopped(AttemptStatus::Failed { step })));
+        }
+    }
+    if !failures.is_empty() && !process::interrupted() {
+        results.extend(receipts.record(failures)?);
     }
     Ok(results)
 }

@@ -10,7 +10,7 @@ use tfleet_inventory::load::{Loaded, Needs};
 use tfleet_model::HostName;
 use tfleet_model::fleet::{Fleet, Host};
 use tfleet_model::outcome::{Outcome, Results};
-use tfleet_rollout::{Basis, BatchRequest, Enrollment, FleetHost, HostStatus, Hosts, Observation, Patience};
+use tfleet_rollout::{Basis, BatchRequest, Enrollment, FleetHost, HostState, HostStatus, Hosts, Observation, Patience};
 use tfleet_tools::ssh::SharedConnections;
 use tfleet_tools::tool::{Consent, StepContext};
 use tfleet_tools::toolset;
@@ -273,10 +273,16 @@ impl Hosts for RealHosts<'_> {
         let mut statuses = Vec::new();
         for (name, basis) in hosts {
             let host = fleet.loaded.fleet.host(name)?;
-            statuses.push(receipts.status(host, |then| match &exports {
+            let mut status = receipts.status(host, |then| match &exports {
                 Some(exports) => exports.changes_by(*basis, host, then),
                 None => Vec::new(),
-            }));
+            });
+            if status.state == HostState::Unfinished
+                && let Some(failed) = receipts.failed_step(host)
+            {
+                status.has_failed_drain = self.steps.before_destroy.iter().any(|step| step.name == failed);
+            }
+            statuses.push(status);
         }
         Ok(statuses)
     }

@@ -90,10 +90,14 @@ fn a_damaged_record_of_machines_is_started_anew() {
     let first = sandbox.run("./tfleet-inventory --list").shows(str![[r#"
 exit 0
 --- stdout
-{"all": {"hosts":["a"]},
-"_meta": {"hostvars": {
-"a": {"ansible_host":"192.0.2.1"}
-}}}
+{
+  "all": {"hosts":["a"]},
+  "_meta": {
+    "hostvars": {
+      "a": {"ansible_host":"192.0.2.1"}
+    }
+  }
+}
 --- stderr
 warning: .tfleet/machines.json: the JSON is cut off at line 1 column 21. It is started anew, so a machine that was replaced meanwhile needs `tfleet forget`
 "#]]);

@@ -15,6 +15,11 @@ fn follow(sandbox: &Sandbox, name: &str) {
         }
         for example in format!("\n{}", block.body.trim_end()).split("\n$ ").skip(1) {
             let (command, shown) = example.split_once('\n').unwrap_or((example, ""));
+            assert_ne!(
+                shown.trim(),
+                "…",
+                "{name}: `{command}` shows nothing that could be wrong"
+            );
             // A reader sees both streams on one terminal.
             let script = format!("exec 2>&1; {command}");
             let printed = sandbox

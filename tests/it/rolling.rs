@@ -327,7 +327,7 @@ fn four_batches_start_terraform_at_most_21_times() {
         starts.display(),
         tool(TOFU).display()
     );
-    farm.script("../counting/tofu", &script);
+    farm.write("../counting/tofu", "").script("../counting/tofu", &script);
     farm.run(&format!("env TFLEET_TERRAFORM={} {TO_V2}", counting.display()))
         .ok();
 

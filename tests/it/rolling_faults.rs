@@ -256,3 +256,25 @@ fn what_a_failed_create_before_destroy_left_behind_goes_with_its_batch() {
     );
     farm.assert_finished("-var image=v2");
 }
+
+#[test]
+fn a_host_whose_drain_failed_goes_after_those_that_are_drained() {
+    let farm = Farm::new(TOFU, &[("main.tf", BY_COUNT)]);
+    let settings = farm.read("tfleet.toml");
+    farm.append(
+        "tfleet.toml",
+        "[[steps]]\nname = 'refuse'\nwhen = 'before-destroy'\ntarget = 'web1'\nrun = 'false'\n",
+    );
+    farm.run("tfleet up --yes -- -var image=v2").exits(1);
+    farm.log();
+    farm.write(
+        "tfleet.toml",
+        settings + "[[steps]]\nname = 'refuse'\nwhen = 'before-destroy'\ntarget = 'web1'\nrun = 'true'\n",
+    );
+    farm.run("rm -r .tfleet/up").ok();
+
+    farm.run(TO_V2).ok();
+    let log = farm.log();
+    let ends = Vec::from_iter(log.split(", ").filter(|line| line.starts_with("end ")));
+    assert_eq!(ends, ["end web2", "end web3", "end web1"]);
+}

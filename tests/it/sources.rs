@@ -313,9 +313,12 @@ fn a_state_without_hosts_is_an_empty_fleet_with_a_note() {
     let run = Sandbox::with_state(Vec::new()).run("tfleet --list").shows(str![[r#"
 exit 0
 --- stdout
-{"all": {"hosts":[]},
-"_meta": {"hostvars": {
-}}}
+{
+  "all": {"hosts":[]},
+  "_meta": {
+    "hostvars": {}
+  }
+}
 --- stderr
 note: the fleet is empty: no source declares a host or holds a machine that tfleet knows
 "#]]);

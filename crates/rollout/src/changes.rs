@@ -29,6 +29,8 @@ pub struct Change {
     after: BTreeMap<String, Fingerprint>,
     /// Those that get another value. `None` for a new object, all of whose attributes do.
     changed: Option<BTreeSet<String>>,
+    /// Those that it is replaced for.
+    forcing: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
@@ -87,7 +89,17 @@ impl Change {
                 .collect(),
             after: after.map(|(name, value)| (name.clone(), value)).collect(),
             changed: (!change.creates()).then(|| change.changed_attributes().map(str::to_owned).collect()),
+            forcing: change
+                .replace_paths
+                .iter()
+                .filter_map(|path| path[0].as_str())
+                .map(str::to_owned)
+                .collect(),
         }
+    }
+
+    pub(crate) fn is_forced_by(&self, attribute: &str) -> bool {
+        self.forcing.contains(attribute)
     }
 
     pub fn creates(&self) -> bool {

@@ -334,7 +334,14 @@ impl Executor<'_, '_> {
                 &pass.hosts
             },
         })?;
-        Ok(self.absorb(results))
+        if !pass.follows_exports {
+            return Ok(self.absorb(results));
+        }
+        // What a step changed in the host's first turn stays in the summary.
+        let failed = results.failed().cloned().collect();
+        self.results
+            .extend(results.into_sorted().into_iter().flat_map(|it| it.steps));
+        Ok(ActionResult::HostsFailed(failed))
     }
 
     fn absorb(&mut self, results: Results) -> ActionResult {

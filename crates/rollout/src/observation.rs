@@ -41,6 +41,9 @@ pub struct HostStatus {
     pub reasons: Vec<String>,
     pub configured_at: Option<Moment>,
     pub configured_by: Option<String>,
+    /// It is unfinished because a `before-destroy` step failed, so it may well be in service.
+    #[serde(skip)]
+    pub has_failed_drain: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -97,8 +100,12 @@ impl Observation {
         arrivals
     }
 
+    pub(crate) fn status_of(&self, host: &HostName) -> Option<&HostStatus> {
+        self.hosts.get(host)?.status.as_ref()
+    }
+
     pub(crate) fn state_of(&self, host: &HostName) -> Option<HostState> {
-        Some(self.hosts.get(host)?.status.as_ref()?.state)
+        Some(self.status_of(host)?.state)
     }
 
     pub fn is_unreachable(&self, host: &HostName) -> bool {
@@ -113,6 +120,7 @@ impl HostStatus {
             reasons: vec![reason.into()],
             configured_at: None,
             configured_by: None,
+            has_failed_drain: false,
         }
     }
 

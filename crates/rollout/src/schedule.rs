@@ -93,6 +93,7 @@ impl Schedule {
 enum Urgency {
     OutOfService,
     NeverConfigured,
+    PartlyDrained,
     InService,
     NoHost,
 }
@@ -101,11 +102,18 @@ impl Urgency {
     fn of(unit: &Unit, seen: &Observation) -> Self {
         let of_host = |host| match seen.state_of(host) {
             _ if seen.is_unreachable(host) => Self::OutOfService,
+            _ if seen.status_of(host).is_some_and(|it| it.has_failed_drain) => Self::PartlyDrained,
             Some(HostState::Unfinished) => Self::OutOfService,
             Some(HostState::New) => Self::NeverConfigured,
             _ => Self::InService,
         };
-        unit.hosts.iter().map(of_host).min().unwrap_or(Self::NoHost)
+        // A new host whose machine Terraform failed to make is in no fleet yet.
+        let without_host = if unit.is_tainted {
+            Self::OutOfService
+        } else {
+            Self::NoHost
+        };
+        unit.hosts.iter().map(of_host).min().unwrap_or(without_host)
     }
 }
 
@@ -116,8 +124,8 @@ mod tests {
     use crate::planner::{PlanningInput, plan};
     use crate::rollout::{Disruption, Work};
 
-    /// Each word is a host and its tier. After that, `!` is one that does not answer, `-` one that is drained, `+` one that
-    /// was never configured, and `<` one that a new machine waits for.
+    /// Each word is a host and its tier. After that, `!` is one that does not answer, `-` one that is drained, `?` one
+    /// whose drain failed, `+` one that was never configured, and `<` one that a new machine waits for.
     fn batches(hosts: &str, sizes: &str) -> String {
         let mut seen = Observation::default();
         let mut rollout = plan(PlanningInput::of(Work::Rolling, &seen)).unwrap();
@@ -134,14 +142,17 @@ mod tests {
         for word in hosts.split(' ') {
             let (name, tier, mark) = (HostName::from(&word[..1]), word[1..2].parse().unwrap(), &word[2..]);
             let state = match mark {
-                "-" => HostState::Unfinished,
+                "-" | "?" => HostState::Unfinished,
                 "+" => HostState::New,
                 _ => HostState::Current,
             };
             let host = HostObservation {
                 has_drain: true,
                 unreachable: (mark == "!").then(String::new),
-                status: Some(HostStatus::new(state, "")),
+                status: Some(HostStatus {
+                    has_failed_drain: mark == "?",
+                    ..HostStatus::new(state, "")
+                }),
             };
             seen.hosts.insert(name.clone(), host);
             after.extend((mark == "<").then_some(rollout.units.len()));
@@ -166,6 +177,7 @@ mod tests {
             ("a0 b0- c0", "1", "b a c"),
             ("a0 b0+ c0!", "1", "c b a"),
             ("a0- b0- c0-", "2", "ab c"),
+            ("a0 b0? c0- d0-", "1", "c d b a"),
             ("a0 b1 c1-", "1", "a c b"),
             ("a0 b1 c1", "2", "ab c"),
             ("a0< b1 c1", "2", "a bc"),

@@ -59,4 +59,8 @@ pub enum Timing {
 
 impl Timing {
     pub const FIRST: Self = Self::With(Vec::new());
+    pub const THROUGHOUT: Self = Self::From {
+        any: Vec::new(),
+        all: Vec::new(),
+    };
 }

@@ -40,7 +40,14 @@ pub fn verify(timeline: &Timeline, stage: Stage, partial: &Changes) -> Vec<Viola
         .changes()
         .map(|it| ((&it.0.change.address, &it.0.change.deposed), it))
         .collect();
-    let unsettled = unsettled_blocks(timeline, stage);
+    let later = later_changes(timeline, stage);
+    let unsettled: HashSet<&str> = later.iter().map(|it| it.block.as_str()).collect();
+    let departing = later
+        .iter()
+        .filter(|it| it.role == Role::Machine && !it.change.creates());
+    let shrinking: HashSet<&str> = departing.map(|it| it.block.as_str()).collect();
+    let depends_on =
+        |block: &str, blocks: &HashSet<&str>| timeline.staging.graph.ancestors(block).any(|it| blocks.contains(it));
     let mut violations = Vec::new();
     for change in &partial.resources {
         let (verb, address) = (change.verb(), change.address.clone());
@@ -61,12 +68,12 @@ pub fn verify(timeline: &Timeline, stage: Stage, partial: &Changes) -> Vec<Viola
         // What depends on a later change has values of its own between two batches.
         let is_final = approved.role == Role::Machine
             || (approved.role == Role::Other && due == Due::At(0))
-            || !timeline
-                .staging
-                .graph
-                .ancestors(&approved.block)
-                .any(|it| unsettled.contains(it));
-        let attributes = approved.change.contradicted_by(change);
+            || !depends_on(&approved.block, &unsettled);
+        let mut attributes = approved.change.contradicted_by(change);
+        // A list of machines has those that go last until they do. Their stage then updates it, if that can be done in place.
+        if depends_on(&approved.block, &shrinking) {
+            attributes.retain(|it| approved.change.is_forced_by(it) || change.is_forced_by(it));
+        }
         if is_final && !attributes.is_empty() {
             violations.push(Violation::OtherValues {
                 verb,
@@ -80,15 +87,15 @@ pub fn verify(timeline: &Timeline, stage: Stage, partial: &Changes) -> Vec<Viola
     violations
 }
 
-/// Those that a later stage may change.
-fn unsettled_blocks<'a>(timeline: &Timeline<'a>, stage: Stage) -> HashSet<&'a str> {
+/// Those that a later stage applies, or applies again.
+fn later_changes<'a>(timeline: &Timeline<'a>, stage: Stage) -> Vec<&'a ApprovedChange> {
     let Some(stages) = stage.numbers().filter(|_| !timeline.ends_with(stage)) else {
-        return HashSet::new();
+        return Vec::new();
     };
     let later = timeline
         .changes()
         .filter(|(_, due)| !matches!(due, Due::At(own) if own <= stages.end()));
-    later.map(|(approved, _)| approved.block.as_str()).collect()
+    later.map(|(approved, _)| approved).collect()
 }
 
 fn is_out_of_turn(change: &Change, role: Role, due: Due, stage: Stage) -> bool {

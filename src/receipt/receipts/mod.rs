@@ -20,7 +20,7 @@ use tfleet_tools::tool::{Others, StepContext};
 
 pub use self::writing::Verdict;
 use super::cache::CachedReceipt;
-use super::format::{Inputs, Machine, Receipt, operator};
+use super::format::{AttemptStatus, Inputs, Machine, Receipt, operator};
 use super::on_host::{Answer, Found};
 use super::{keys, on_host, status};
 use crate::receipt::cache::ReceiptCache;
@@ -115,6 +115,14 @@ impl<'a> Receipts<'a> {
             return status.overruled(HostState::Unfinished, "a run that was meant for it did not get to it");
         }
         status::of(&receipt, changes)
+    }
+
+    /// The step that the last run on the host failed at.
+    pub fn failed_step(&self, host: &Host) -> Option<String> {
+        match self.receipt_of_this_machine(host)?.attempt?.progress {
+            AttemptStatus::Failed { step } => Some(step),
+            _ => None,
+        }
     }
 
     /// The state that the records give, whatever has changed since.

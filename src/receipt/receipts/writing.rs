@@ -202,7 +202,7 @@ impl Receipts<'_> {
     }
 
     /// The host's newest, unless that is of a machine that has since been replaced.
-    fn receipt_of_this_machine(&self, host: &Host) -> Option<Receipt> {
+    pub(super) fn receipt_of_this_machine(&self, host: &Host) -> Option<Receipt> {
         let answer = self.answer(host);
         let receipt = self.newest_receipt(host, &answer)?;
         let is_same_machine = receipt.machine.difference(&self.machine(host, &answer)).is_none();

@@ -31,16 +31,26 @@ pub const TOFU: &str = "opentofu/bin/tofu";
 pub const TERRAGRUNT: &str = "terragrunt/bin/terragrunt";
 pub const TERRAFORM_0_12: &str = "terraform-0.12/bin/terraform";
 
+/// The folders that `scripts/install-tools test` makes.
+const QUICK_TOOLS: [&str; 6] = ["terraform", "opentofu", "terragrunt", "servers", "salt", "ansible"];
+
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
 /// A program or folder that `scripts/install-tools` installs. A missing one fails the test.
 pub fn tool(name: &str) -> PathBuf {
+    if tfleet_base::env::var("TFLEET_TESTS_ARE_QUICK").is_some() {
+        let is_quick = QUICK_TOOLS.iter().any(|folder| Path::new(name).starts_with(folder));
+        assert!(
+            is_quick,
+            "this test needs {name}, so list it as slow in .config/nextest.toml"
+        );
+    }
     let path = repository().join(".tools").join(name);
     assert!(
         path.exists(),
-        "{} is missing: run scripts/install-tools test",
+        "{} is missing: run scripts/install-tools slow",
         path.display()
     );
     path

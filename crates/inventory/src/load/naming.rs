@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use tfleet_base::error::{At, Result};
 use tfleet_config as config;
-use tfleet_config::{Naming, Project, for_workspace};
+use tfleet_config::{Naming, Project, for_workspace, settings};
 use tfleet_model::fleet;
 use tfleet_model::fleet::{Declarations, Entry, Field, Host, Layers, Members, Origin};
 
@@ -21,7 +21,7 @@ pub fn rename(project: &Project, mut parts: Vec<LoadedSource>) -> Result<Vec<Dec
         let prefix = prefix_of(project, &part);
         for host in &mut part.declarations.hosts {
             if host.discovered && shared_names.contains(&format!("{prefix}{}", host.name)) {
-                host.name = name_from_place(project, host.origin.place()).into();
+                host.name = name_from_place(&project.settings().discovery, host.origin.place()).into();
             }
             if !part.declarations.common_vars.is_empty() {
                 host.vars.absorb(part.declarations.common_vars.clone());
@@ -43,8 +43,8 @@ pub fn rename(project: &Project, mut parts: Vec<LoadedSource>) -> Result<Vec<Dec
 }
 
 /// A project with templates never gets a name that some format refuses.
-fn name_from_place(project: &Project, place: &str) -> String {
-    match project.settings().discovery.name {
+fn name_from_place(settings: &settings::Discovery, place: &str) -> String {
+    match settings.name {
         Some(Naming::Templates(_)) => fleet::plain_name(place),
         _ => place.to_owned(),
     }

@@ -10,7 +10,7 @@ use tfleet_base::error::{ErrorKind, Result};
 use tfleet_base::{bail, env, error};
 use tfleet_config as config;
 use tfleet_config::tfcode::{Flavour, Folder};
-use tfleet_config::{Project, layout, tfcode};
+use tfleet_config::{Project, layout, settings, tfcode};
 use tfleet_model::Version;
 use tfleet_process::Job;
 
@@ -28,7 +28,7 @@ pub struct Program {
 
 /// Which program a folder is for, as far as that shows without running one.
 pub fn likely_flavour(project: &Project, dir: &Path) -> Flavour {
-    let is_tofu = match named_program(project) {
+    let is_tofu = match named_program(&project.settings().terraform) {
         Some(named) => named.rsplit('/').next().is_some_and(|name| name.contains("tofu")),
         None if LastRun::in_folder(dir).is_ok_and(|run| run.was_tofu) => true,
         None => which::which("terraform").is_err() && which::which("tofu").is_ok(),
@@ -36,8 +36,8 @@ pub fn likely_flavour(project: &Project, dir: &Path) -> Flavour {
     if is_tofu { Flavour::OpenTofu } else { Flavour::Terraform }
 }
 
-fn named_program(project: &Project) -> Option<String> {
-    let setting = project.settings().terraform.program.clone();
+fn named_program(settings: &settings::Terraform) -> Option<String> {
+    let setting = settings.program.clone();
     setting.or_else(|| env::var("TFLEET_TERRAFORM"))
 }
 
@@ -47,7 +47,7 @@ impl Program {
         if layout::is_unit(dir) {
             return Self::at(terragrunt::PROGRAM.into());
         }
-        if let Some(named) = named_program(project) {
+        if let Some(named) = named_program(&project.settings().terraform) {
             return Self::at(project.program(&named));
         }
         let last_run = LastRun::in_folder(dir)?;

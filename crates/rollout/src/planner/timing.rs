@@ -110,13 +110,17 @@ impl<'a> Assigner<'a> {
     /// Each comes as soon as the machines that it depends on are replaced, and has dependents as any unit does.
     fn place_new_machines(&mut self) {
         let placed = self.placed_machines();
+        let replaced = self.machines.objects().filter(|it| it.change().creates());
+        let blocks_with_replacements: HashSet<&str> = replaced.map(|it| it.block.as_str()).collect();
         for resource in self.unplaced() {
             // A tainted one that is no unit's was to be a new host's, and Terraform failed to make it.
             let is_new = resource.change().only_arrives() || resource.planned.cause() == Cause::Tainted;
             if is_new && self.machines.blocks.contains(&*resource.block) {
                 let mut awaited = self.units_above(resource, &placed);
-                // What is only destroyed goes last, and a fleet must not shrink before it grows.
-                awaited.retain(|&unit| self.machines.units[unit].is_replaced);
+                // It may stand for one that a killed run destroyed, so it must not wait until after its peers' turns.
+                if blocks_with_replacements.contains(&*resource.block) {
+                    awaited.retain(|&unit| self.machines.units[unit].is_replaced);
+                }
                 self.give(resource, self.machines.units.len() + self.timings.new_machines.len());
                 self.timings
                     .new_machines
@@ -134,15 +138,7 @@ impl<'a> Assigner<'a> {
             let units = self.units_above(resource, &placed);
             match units[..] {
                 [] => {}
-                _ if self.is_behind_its_own_machine(resource) => {
-                    self.place(
-                        resource,
-                        Timing::From {
-                            any: Vec::new(),
-                            all: Vec::new(),
-                        },
-                    );
-                }
+                _ if self.is_behind_its_own_machine(resource, &placed) => self.place(resource, Timing::THROUGHOUT),
                 [unit] => self.give(resource, unit),
                 _ if resource.change().only_leaves() => self.place(resource, Timing::Last),
                 // Made any earlier, it might have to be replaced, which the plan does not hold.
@@ -166,7 +162,7 @@ impl<'a> Assigner<'a> {
 
     /// A kill can leave a declaration with the address of a machine that has been replaced already. Its host cannot be
     /// reached until that is applied, so it must not wait for the machines that its own depends on.
-    fn is_behind_its_own_machine(&self, resource: &PlannedResource) -> bool {
+    fn is_behind_its_own_machine(&self, resource: &PlannedResource, placed: &Placed) -> bool {
         if !resource.is_declaration || !resource.change().updates() {
             return false;
         }
@@ -174,7 +170,7 @@ impl<'a> Assigner<'a> {
         let mut machines = nearest
             .into_iter()
             .flat_map(|block| self.resources.counterparts(resource, block));
-        machines.all(|it| self.owners[it.id].is_none())
+        machines.all(|it| placed.owners[it.id].is_none())
     }
 
     fn blocks_above(&self, resource: &PlannedResource, among: &HashSet<&str>) -> Vec<&'a str> {

@@ -37,13 +37,17 @@ impl Run<'_> {
         }
     }
 
-    /// A rolling update has no more hosts out of service than a batch holds, however often it is killed.
+    /// A rolling update has no more hosts of a block out of service than a batch holds, however often it is killed.
     pub fn check_hosts_out_of_service(&self) {
-        let (out, most) = (&self.world.out_of_service, self.largest_batch());
-        let is_within = self.scenario.command.work != Work::Rolling || out.len() <= most;
-        self.require(is_within, || {
-            format!("{out:?} are out of service at once, and a batch is {most}")
-        });
+        if self.scenario.command.work != Work::Rolling {
+            return;
+        }
+        let (out, most) = (Vec::from_iter(&self.world.out_of_service), self.largest_batch());
+        for peers in out.chunk_by(|one, other| one.split('-').next() == other.split('-').next()) {
+            self.require(peers.len() <= most, || {
+                format!("{peers:?} are out of service at once, and a batch is {most}")
+            });
+        }
     }
 
     /// A host gets the work in its turn, and not before.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use tfleet_base::{json, yaml};
-use tfleet_config::Project;
+use tfleet_config::{Project, settings};
 
 use crate::tool::Code;
 use crate::tool::code::read;
@@ -33,16 +33,17 @@ pub fn find(code: &mut Code) {
             }
         }
     }
-    add_hiera(code, hiera_file(project));
+    add_hiera(code, hiera_file(&project.settings().puppet));
 }
 
-fn hiera_file(project: &Project) -> &Path {
-    Path::new(project.settings().puppet.hiera.as_deref().unwrap_or("hiera.yaml"))
+fn hiera_file(settings: &settings::Puppet) -> &Path {
+    Path::new(settings.hiera.as_deref().unwrap_or("hiera.yaml"))
 }
 
 /// Whether the project's Hiera names a backend other than those for plain data.
 pub fn has_secret_backend(project: &Project) -> bool {
-    let hiera: serde_json::Value = yaml::parse(&read(project, hiera_file(project))).unwrap_or_default();
+    let hiera: serde_json::Value =
+        yaml::parse(&read(project, hiera_file(&project.settings().puppet))).unwrap_or_default();
     let levels = json::items(&hiera["hierarchy"]).iter().chain([&hiera["defaults"]]);
     let mut backends = levels.flat_map(|level| BACKEND_KEYS.iter().filter_map(|key| level[key].as_str()));
     backends.any(|backend| !PLAIN_BACKENDS.contains(&backend))

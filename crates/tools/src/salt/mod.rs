@@ -21,7 +21,7 @@ mod wiring;
 use tfleet_base::error::{At, Result};
 use tfleet_config as config;
 use tfleet_config::settings::StepEntry;
-use tfleet_config::{Project, Settings};
+use tfleet_config::{Project, Settings, settings};
 use tfleet_inventory::load::Loaded;
 use tfleet_inventory::select::{Registry, Target};
 use tfleet_model::fleet::{Entry, Fleet, Host};
@@ -126,7 +126,7 @@ impl StepRunner for Salt {
 
     fn check_step(&self, preflight: &Preflight, arguments: &[String]) -> Result<()> {
         let project = preflight.project;
-        if master_call(project, arguments)?.is_some() {
+        if master_call(&project.settings().salt, arguments)?.is_some() {
             return master::check_step(preflight);
         }
         SALT_SSH.find()?;
@@ -183,7 +183,7 @@ impl Server for Salt {
 
 /// Through the master on its minions, and through salt-ssh on the other hosts.
 fn run_on_hosts(context: &StepContext, arguments: &[String], request: &StepRequest) -> Result<Vec<Outcome>> {
-    let Some(call) = master_call(context.project, arguments)? else {
+    let Some(call) = master_call(&context.project.settings().salt, arguments)? else {
         return step::run(context, arguments, request);
     };
     let master = Master::of(context)?;
@@ -211,8 +211,8 @@ fn run_on_hosts(context: &StepContext, arguments: &[String], request: &StepReque
 }
 
 /// What a step asks of the master, if the project has one and the step may use it.
-fn master_call(project: &Project, arguments: &[String]) -> Result<Option<Call>> {
-    if project.settings().salt.master.is_none() {
+fn master_call(settings: &settings::Salt, arguments: &[String]) -> Result<Option<Call>> {
+    if settings.master.is_none() {
         return Ok(None);
     }
     Call::of(arguments)

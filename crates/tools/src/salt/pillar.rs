@@ -10,7 +10,7 @@ use tfleet_base::error::{At, Error, Result};
 use tfleet_base::json::RawMap;
 use tfleet_base::{error, json, limits};
 use tfleet_config as config;
-use tfleet_config::Project;
+use tfleet_config::{Project, settings};
 use tfleet_inventory::load::Loaded;
 use tfleet_model::fleet::{ALL, Entry, Fleet, Host};
 
@@ -76,7 +76,7 @@ fn own_pillar(loaded: &Loaded, host: &Host) -> Map<String, Value> {
 pub fn shared_pillar(project: &Project, loaded: &Loaded) -> Result<Box<RawValue>> {
     static WARNED: Once = Once::new();
     let shared = write_shared(project, loaded)?;
-    if let Some(warning) = warning_about_size(project, &shared) {
+    if let Some(warning) = warning_about_size(&project.settings().salt, &shared) {
         WARNED.call_once(|| log::warn!("{warning}"));
     }
     Ok(shared)
@@ -84,11 +84,11 @@ pub fn shared_pillar(project: &Project, loaded: &Loaded) -> Result<Box<RawValue>
 
 /// For `doctor`.
 pub fn examine_size(project: &Project, loaded: &Loaded) -> Option<Error> {
-    warning_about_size(project, &write_shared(project, loaded).ok()?)
+    warning_about_size(&project.settings().salt, &write_shared(project, loaded).ok()?)
 }
 
-fn warning_about_size(project: &Project, shared: &RawValue) -> Option<Error> {
-    if shared.get().len() < LARGE_BYTES || project.settings().salt.peers.is_some() {
+fn warning_about_size(settings: &settings::Salt, shared: &RawValue) -> Option<Error> {
+    if shared.get().len() < LARGE_BYTES || settings.peers.is_some() {
         return None;
     }
     let megabytes = shared.get().len() as f64 / 1e6;

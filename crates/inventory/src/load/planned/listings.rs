@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
 use tfleet_base::error::Result;
-use tfleet_config::Project;
+use tfleet_config::{Project, settings};
 use tfleet_model::fleet::{Declarations, Host};
 use tfleet_model::plan::Plan;
 use tfleet_model::state::Mode;
@@ -14,8 +14,8 @@ use crate::declare::ansible_inventory;
 use crate::declare::cloud::{MachineTypes, group_name};
 
 /// Then only the state itself has the present fleet.
-pub fn give_hosts(project: &Project, plan: &Plan) -> Result<bool> {
-    let table = MachineTypes::new(&project.settings().discovery)?;
+pub fn give_hosts(settings: &settings::Discovery, plan: &Plan) -> Result<bool> {
+    let table = MachineTypes::new(&settings)?;
     let read = plan.prior_resources().into_iter().filter(|it| it["mode"] == "data");
     let deferred = plan.resource_changes.iter().filter(|it| it.mode == Mode::Data);
     let kinds = read

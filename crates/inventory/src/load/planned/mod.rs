@@ -61,7 +61,7 @@ impl Planned {
 /// The fleet as it was when the plan was made. `state` is the one that it was made for.
 pub fn fleet_before(project: &Project, state: &StateKey, plan: &Plan) -> Result<Loaded> {
     let _stage = Stage::start("the fleet before the plan");
-    let side = if plan.has_stored_outputs() && !listings::give_hosts(project, plan)? {
+    let side = if plan.has_stored_outputs() && !listings::give_hosts(&project.settings().discovery, plan)? {
         Side::Before
     } else {
         Side::AsStored

@@ -64,7 +64,7 @@ impl Plan {
         let mut instances: BTreeMap<Instance, Planned> = BTreeMap::new();
         for instance in targeted(code, state, targets) {
             let before = state.objects.get(&instance).cloned();
-            let mut after = desired(code, instance, |other| match instances.get(&other) {
+            let mut after = desired(code, state, instance, |other| match instances.get(&other) {
                 Some(planned) => Some(planned.after.as_ref()?.id),
                 None => Some(state.objects.get(&other)?.id),
             });
@@ -105,7 +105,7 @@ impl State {
             self.objects.remove(&instance);
             return;
         }
-        let mut object = desired(code, instance, |other| Some(self.objects.get(&other)?.id)).unwrap();
+        let mut object = desired(code, self, instance, |other| Some(self.objects.get(&other)?.id)).unwrap();
         object.id = self.id_of(instance).or_else(|| {
             self.last_id += 1;
             Some(self.last_id)
@@ -128,15 +128,19 @@ fn targeted(code: &Code, state: &State, targets: &BTreeSet<String>) -> BTreeSet<
         for reference in &block.references {
             is_needed[reference.block] = true;
         }
-        let stored = state.objects.keys().copied().filter(|(own, _)| *own == number);
-        let all = block.versions.keys().map(|&key| (number, key)).chain(stored);
+        let all = instances_of(code, state, number).into_iter();
         instances.extend(all.filter(|&instance| !is_named || targets.contains(&code.address(instance))));
     }
     instances
 }
 
 /// `None` if the code no longer has the instance. `id_of` gives `None` for one that does not exist.
-fn desired(code: &Code, (number, key): Instance, id_of: impl Fn(Instance) -> Option<Option<Id>>) -> Option<Object> {
+fn desired(
+    code: &Code,
+    state: &State,
+    (number, key): Instance,
+    id_of: impl Fn(Instance) -> Option<Option<Id>>,
+) -> Option<Object> {
     let block = &code.blocks[number];
     let mut object = Object {
         id: None,
@@ -146,14 +150,27 @@ fn desired(code: &Code, (number, key): Instance, id_of: impl Fn(Instance) -> Opt
         is_tainted: false,
     };
     for reference in &block.references {
-        let keys = code.blocks[reference.block].versions.keys();
-        let keys = keys.filter(|&&other| reference.instances == Instances::All || other == key);
+        // An instance that the code has lost is still listed until a plan takes it in.
+        let keys = instances_of(code, state, reference.block)
+            .into_iter()
+            .map(|(_, key)| key);
+        let keys = keys.filter(|&other| reference.instances == Instances::All || other == key);
         let ids = if reference.replaces {
             &mut object.triggers
         } else {
             &mut object.input
         };
-        ids.extend(keys.filter_map(|&other| id_of((reference.block, other))));
+        ids.extend(keys.filter_map(|other| id_of((reference.block, other))));
     }
     Some(object)
+}
+
+fn instances_of(code: &Code, state: &State, block: usize) -> BTreeSet<Instance> {
+    let stored = state.objects.keys().copied().filter(|(own, _)| *own == block);
+    code.blocks[block]
+        .versions
+        .keys()
+        .map(|&key| (block, key))
+        .chain(stored)
+        .collect()
 }

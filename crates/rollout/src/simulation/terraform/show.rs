@@ -19,6 +19,9 @@ impl Plan {
             shown.resource_changes.push(serde_json::from_value(change).unwrap());
 
             let change = &mut shown.resource_changes.last_mut().unwrap().change;
+            if change.is_replacement() {
+                change.replace_paths.push(json!(["triggers_replace"]));
+            }
             let text = |id: Option<Id>| id.map(|id| format!("id-{id}")).into();
             if let Some(before) = &planned.before {
                 change.before = attributes(before, before.version.into(), text);
