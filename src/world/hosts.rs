@@ -121,10 +121,13 @@ impl<'a> RealHosts<'a> {
         let receipts = self.receipts(&context)?;
         reminders::of_hosts_left_alone(self.inputs()?, &receipts, &fleet.hosts(left_alone)?);
         if let Task::Steps(_) = self.task {
-            let worked_on = results
-                .hosts()
-                .filter_map(|it| fleet.loaded.fleet.hosts.get(&it.last.host));
-            reminders::of_hosts_worked_on(self.inputs()?, &fleet.course, &receipts, &Vec::from_iter(worked_on));
+            let mut worked_on = Vec::from_iter(
+                results
+                    .hosts()
+                    .filter_map(|it| fleet.loaded.fleet.hosts.get(&it.last.host)),
+            );
+            worked_on.sort_unstable_by_key(|host| &host.name);
+            reminders::of_hosts_worked_on(self.inputs()?, &fleet.course, &receipts, &worked_on);
         }
         Ok(())
     }

@@ -1,9 +1,10 @@
 //! What a step did to each host, and what a whole run has made of it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tfleet_base::maps::QuickMap;
 
 use crate::HostName;
 use crate::fleet::Export;
@@ -107,7 +108,7 @@ impl From<Outcome> for HostResult {
 
 /// What has become of each host so far.
 #[derive(Default)]
-pub struct Results(BTreeMap<HostName, HostResult>);
+pub struct Results(QuickMap<HostName, HostResult>);
 
 impl Results {
     pub fn add(&mut self, outcome: Outcome) {
@@ -135,7 +136,7 @@ impl Results {
     }
 
     pub fn remove(&mut self, host: &str) -> Option<HostResult> {
-        self.0.remove(host)
+        self.0.swap_remove(host)
     }
 
     pub fn of(&self, host: &str) -> Option<&HostResult> {
@@ -146,16 +147,19 @@ impl Results {
         self.of(host).is_some_and(|result| result.last.has_failed())
     }
 
+    /// Sorted.
     pub fn failed(&self) -> impl Iterator<Item = &HostName> {
-        let failed = self.0.values().filter(|result| result.last.has_failed());
-        failed.map(|result| &result.last.host)
+        let failed = self.hosts().filter(|result| result.last.has_failed());
+        BTreeSet::from_iter(failed.map(|result| &result.last.host)).into_iter()
     }
 
+    /// In no particular order.
     pub fn hosts(&self) -> impl Iterator<Item = &HostResult> {
         self.0.values()
     }
 
-    pub fn into_sorted(self) -> Vec<HostResult> {
+    pub fn into_sorted(mut self) -> Vec<HostResult> {
+        self.0.sort_unstable_keys();
         self.0.into_values().collect()
     }
 }

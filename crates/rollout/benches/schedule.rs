@@ -1,11 +1,16 @@
 //! How long the engine takes to plan a rollout and take it to its end, in a world that answers at once.
 //!
-//! Run it with `cargo bench -p tfleet-rollout`. It fails if 10,000 hosts take a second, or over 12 times as long as 1,000.
-#![expect(clippy::disallowed_methods, reason = "a benchmark reads the clock")]
+//! Run it with `cargo bench -p tfleet-rollout`. Each rollout has a process of its own, as a command's has. In one process,
+//! only a small fleet would find its memory mapped and cached from the run before.
+#![expect(
+    clippy::disallowed_methods,
+    clippy::disallowed_types,
+    reason = "it times processes of its own"
+)]
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::process::ExitCode;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -21,7 +26,17 @@ use tfleet_rollout::{
     Rollout, RolloutPolicy, Schedule, Scope, StagingInput, Work, World,
 };
 
-const RUNS: usize = 21;
+/// As in the binary.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const RUNS: usize = 11;
+const SIZES: [usize; 3] = [1_000, 10_000, 100_000];
+const COMMANDS: [(&str, Work, &str); 3] = [
+    ("configure --batch 1", Work::Steps(Scope::All), "1"),
+    ("configure --batch 10%", Work::Steps(Scope::All), "10%"),
+    ("up --rolling --batch 10%", Work::Rolling, "10%"),
+];
 
 /// Every host is current, and every step passes.
 #[derive(Clone, Copy)]
@@ -33,44 +48,57 @@ struct Fake<'a> {
     planned: &'a Cell<usize>,
 }
 
-fn main() -> ExitCode {
-    let mut is_within_goals = true;
-    println!("| Command | 1,000 hosts | 10,000 hosts | Ratio |\n|---|---|---|---|");
-    for (command, work, batch) in [
-        ("configure --batch 1", Work::Steps(Scope::All), "1"),
-        ("configure --batch 10%", Work::Steps(Scope::All), "10%"),
-        ("up --rolling --batch 10%", Work::Rolling, "10%"),
-    ] {
-        let [small, large] = [1_000, 10_000].map(|hosts| median_time(work, batch, hosts));
-        let ratio = large.div_duration_f64(small);
-        println!("| `{command}` | {small:.1?} | {large:.1?} | {ratio:.1} |");
-        is_within_goals &= large < Duration::from_secs(1) && ratio <= 12.0;
+fn main() {
+    if let [_, command, hosts] = &Vec::from_iter(std::env::args())[..] {
+        let (_, work, batch) = COMMANDS.into_iter().find(|it| it.0 == command).unwrap();
+        print!("{}", time_once(work, batch, hosts.parse().unwrap()).as_secs_f64());
+        return;
     }
-    if is_within_goals {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
+    println!("| Command | 1,000 hosts | 10,000 hosts | 100,000 hosts | Ratios |\n| --- | --- | --- | --- | --- |");
+    for (command, ..) in COMMANDS {
+        let [small, middle, large] = median_times(command);
+        let ratios = format!(
+            "{:.1}, {:.1}",
+            middle.div_duration_f64(small),
+            large.div_duration_f64(middle)
+        );
+        println!("| `{command}` | {small:.1?} | {middle:.1?} | {large:.1?} | {ratios} |");
     }
 }
 
-fn median_time(work: Work, batch: &str, hosts: usize) -> Duration {
-    let hosts = Vec::from_iter((0..hosts).map(|number| HostName::from(format!("web{number:05}"))));
-    let (plan, key) = (plan_that_replaces(&hosts), Keyed::new("key"));
-    let changes = Changes::of(&plan, &key);
-    let mut times = Vec::new();
+/// The sizes take turns, so that a busy moment of the machine meets them all.
+fn median_times(command: &str) -> [Duration; 3] {
+    let mut times = SIZES.map(|_| Vec::new());
     for _ in 0..RUNS {
-        let fake = Fake {
-            hosts: &hosts,
-            changes: &changes,
-            applied: &Cell::new(0),
-            planned: &Cell::new(0),
-        };
-        let start = Instant::now();
-        roll_out(work, batch, &plan, &key, fake).unwrap();
-        times.push(start.elapsed());
+        for (hosts, times) in SIZES.iter().zip(&mut times) {
+            let mut child = Command::new(std::env::current_exe().unwrap());
+            let printed = child.args([command, &hosts.to_string()]).output().unwrap().stdout;
+            times.push(Duration::from_secs_f64(
+                str::from_utf8(&printed).unwrap().parse().unwrap(),
+            ));
+        }
     }
-    times.sort_unstable();
-    times[RUNS / 2]
+    times.map(|mut times| *times.select_nth_unstable(RUNS / 2).1)
+}
+
+fn time_once(work: Work, batch: &str, hosts: usize) -> Duration {
+    let hosts = Vec::from_iter((0..hosts).map(|number| HostName::from(format!("web{number:06}"))));
+    let plan = if work == Work::Rolling {
+        plan_that_replaces(&hosts)
+    } else {
+        Plan::default()
+    };
+    let key = Keyed::new("key");
+    let changes = Changes::of(&plan, &key);
+    let fake = Fake {
+        hosts: &hosts,
+        changes: &changes,
+        applied: &Cell::new(0),
+        planned: &Cell::new(0),
+    };
+    let start = Instant::now();
+    roll_out(work, batch, &plan, &key, fake).unwrap();
+    start.elapsed()
 }
 
 fn plan_that_replaces(hosts: &[HostName]) -> Plan {

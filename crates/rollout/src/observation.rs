@@ -1,15 +1,16 @@
 //! What is known of the hosts just now. Decisions are made from this, and never from what was true at the start.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use tfleet_base::clock::Moment;
+use tfleet_base::maps::QuickMap;
 use tfleet_model::HostName;
 
 #[derive(Clone, Default)]
 pub struct Observation {
     /// The fleet as it was last read.
-    pub hosts: BTreeMap<HostName, HostObservation>,
+    pub hosts: QuickMap<HostName, HostObservation>,
     /// Those that the command is for, sorted.
     pub selected: Vec<HostName>,
     pub is_interrupted: bool,
@@ -84,9 +85,10 @@ impl Observation {
     pub(crate) fn update_fleet(&mut self, fleet: Vec<FleetHost>) -> BTreeSet<HostName> {
         let mut earlier = std::mem::take(&mut self.hosts);
         let mut arrivals = BTreeSet::new();
+        self.hosts.reserve(fleet.len());
         self.selected.clear();
         for host in fleet {
-            let mut known = earlier.remove(&host.name).unwrap_or_else(|| {
+            let mut known = earlier.swap_remove(&host.name).unwrap_or_else(|| {
                 arrivals.insert(host.name.clone());
                 HostObservation::default()
             });

@@ -19,7 +19,7 @@ use super::{ansible_inventory, outputs, schema};
 pub const EDITION: &str = "4";
 
 #[derive(Serialize)]
-struct Extract<'a> {
+pub struct Extract<'a> {
     version: u64,
     lineage: Option<&'a str>,
     serial: Option<u64>,
@@ -52,12 +52,12 @@ struct KeptInstance<'a> {
     status: Option<&'static str>,
     attributes: Cow<'a, RawValue>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    sensitive_attributes: Option<Value>,
+    sensitive_attributes: Option<Box<Value>>,
 }
 
 /// A format 4 state with the logical resources, the `tfleet` output, and the outputs that `wanted_outputs` match. With a
 /// `table`, it also has the attributes that discovery reads.
-pub fn of(state: &State, table: Option<&MachineTypes>, wanted_outputs: &[&String]) -> Result<Vec<u8>> {
+pub fn of<'a>(state: &'a State, table: Option<&MachineTypes>, wanted_outputs: &[&String]) -> Result<Extract<'a>> {
     let mut extract = Extract {
         version: 4,
         lineage: state.lineage.as_deref(),
@@ -92,7 +92,7 @@ pub fn of(state: &State, table: Option<&MachineTypes>, wanted_outputs: &[&String
             });
         }
     }
-    Ok(serde_json::to_vec(&extract)?)
+    Ok(extract)
 }
 
 /// Without `needed`, every attribute is kept.
@@ -112,7 +112,7 @@ fn kept_instance<'a>(instance: &'a Instance, needed: Option<&Needed>) -> Result<
         index_key: instance.key.as_ref(),
         status: instance.is_tainted.then_some("tainted"),
         attributes,
-        sensitive_attributes: (!marks.is_empty()).then(|| marks.to_paths()),
+        sensitive_attributes: (!marks.is_empty()).then(|| marks.to_paths().into()),
     })
 }
 
@@ -160,7 +160,7 @@ mod tests {
         };
         let table = MachineTypes::new(&Discovery::default()).unwrap();
         let kept = of(&state, Some(&table), &[]).unwrap();
-        let kept: Value = serde_json::from_slice(&kept).unwrap();
+        let kept: Value = serde_json::to_value(&kept).unwrap();
 
         let instance = json!({"index_key": null, "attributes": {"name": "web", "port": null}});
         let host = json!({"module": "", "mode": "managed", "type": "tfleet_host", "name": "web", "provider": "p",

@@ -4,7 +4,7 @@
 //! The file's modification time is when the backend last vouched for it.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -21,6 +21,8 @@ use tfleet_config::Project;
 use super::needs::Identify;
 use super::source::OpenSource;
 use crate::load::encryption;
+
+const BUFFER_BYTES: usize = 128 << 10;
 
 #[derive(Default, Deserialize, Serialize)]
 pub struct CacheHeader {
@@ -156,17 +158,25 @@ impl<'a> CacheFile<'a> {
     }
 
     /// The same for a cache that is only for speed, and so does not wait for the disk. The checksum shows a reader that
-    /// it is half written.
-    pub fn save_expendable(&self, header: &CacheHeader, content: &[u8]) -> Result<()> {
+    /// it is half written. The content is never in memory whole, since the state that it comes from still is.
+    pub fn save_expendable(&self, header: &CacheHeader, content: &impl Serialize) -> Result<()> {
         let path = self.project.private_for_writing(&self.name)?;
         self.clear()?;
-        let mut file = File::options()
+        let file = File::options()
+            .read(true)
             .write(true)
             .create_new(true)
             .mode(FileMode::Private as u32)
             .open(&path)?;
-        file.write_all(header.first_line(content)?.as_bytes())?;
-        file.write_all(content)?;
+        let first_line = header.first_line(&[])?;
+        let mut writer = BufWriter::with_capacity(BUFFER_BYTES, file);
+        writer.write_all(first_line.as_bytes())?;
+        serde_json::to_writer(&mut writer, content)?;
+        writer.seek(SeekFrom::Start(first_line.len() as u64))?;
+        let checksum = digest::of_stream(BufReader::with_capacity(BUFFER_BYTES, writer.get_ref()))?;
+        writer.rewind()?;
+        writer.write_all(checksum.as_bytes())?;
+        writer.flush()?;
         log::trace!("kept a cache in {}", path.display());
         Ok(())
     }

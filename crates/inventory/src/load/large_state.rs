@@ -83,8 +83,9 @@ impl LargeState<'_> {
 
     fn declare_from_file(&self) -> Result<Declarations> {
         let bytes = self.reader.stored()?;
-        let revision = LargeFile::revision_of(&bytes);
-        self.reader.open(&bytes, |opened| {
+        // The file is hashed while it is parsed.
+        let revision = LazyLock::new(|| LargeFile::revision_of(&bytes));
+        let declare = |opened: Opened| {
             let declarations = self.reader.declare(&opened, self.identify)?;
             let kept = match opened {
                 // A command that only lists the hosts writes nothing.
@@ -93,14 +94,15 @@ impl LargeState<'_> {
                     state,
                     was_encrypted: false,
                     ..
-                } if state.format != StateFormat::Show => self.keep(state, &declarations, revision),
+                } if state.format != StateFormat::Show => self.keep(state, &declarations, revision.clone()),
                 _ => self.cache.clear(),
             };
             if let Err(error) = kept {
                 log::debug!("the cache of {} was not updated: {error}", self.reader.label);
             }
             Ok(declarations)
-        })
+        };
+        both(|| LazyLock::force(&revision), || self.reader.open(&bytes, declare)).1
     }
 
     fn keep(&self, state: &State, declarations: &Declarations, revision: String) -> Result<()> {

@@ -83,7 +83,11 @@ impl<'a> Reader<'a> {
                 } => {
                     header.extras = Some(self.extras());
                     header.identities = Some(identity::remember(&declarations.hosts)?);
-                    extract::of(state, Some(self.machine_types()?), &self.outputs_to_keep())?
+                    serde_json::to_vec(&extract::of(
+                        state,
+                        Some(self.machine_types()?),
+                        &self.outputs_to_keep(),
+                    )?)?
                 }
                 _ => bytes.to_vec(),
             };
