@@ -15,7 +15,7 @@ use crate::declare::cloud::{MachineTypes, group_name};
 
 /// Then only the state itself has the present fleet.
 pub fn give_hosts(settings: &settings::Discovery, plan: &Plan) -> Result<bool> {
-    let table = MachineTypes::new(&settings)?;
+    let table = MachineTypes::new(settings)?;
     let read = plan.prior_resources().into_iter().filter(|it| it["mode"] == "data");
     let deferred = plan.resource_changes.iter().filter(|it| it.mode == Mode::Data);
     let kinds = read
