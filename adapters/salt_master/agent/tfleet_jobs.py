@@ -123,7 +123,9 @@ class Minions:
             if grain_changes(json.loads(entries[name][1]), kept.get(name)):
                 failures[name] = could_not_take("facts")
         with self.store.lock():
-            self.store.note_fetched(self.fleet, {name: None if name in failures else entries[name][0] for name in stale})
+            self.store.note_fetched(
+                self.fleet, {name: None if name in failures else entries[name][0] for name in stale}
+            )
         return failures
 
     def run(self, names: list[str], function: str, arguments: Any, keywords: Any, seconds: float | None) -> None:
