@@ -61,7 +61,7 @@ impl ExplainArgs {
             log::warn!("{error}");
         }
         let provenance = Provenance::of(&loaded.fleet, host, output::secrets(project.flags()));
-        let machine = ShownMachine::of(project, host)?;
+        let machine = ShownMachine::of(project, &loaded, host);
         match self.format {
             Format::Json => output::json(&Explained { provenance, machine }),
             Format::Text => output::table(["KIND", "NAME", "VALUE", "ORIGIN"], rows(&provenance, &machine)),
@@ -73,7 +73,7 @@ fn rows(provenance: &Provenance, machine: &ShownMachine) -> Vec<[String; 4]> {
     let mut rows = history_rows("connection", &provenance.connection);
     // A `machine_id` has its row already.
     if let ShownMachine::Resources { resources } = machine {
-        for address in resources {
+        for address in resources.iter().flatten() {
             rows.push(["machine", "resource", address, ""].map(str::to_owned));
         }
     }

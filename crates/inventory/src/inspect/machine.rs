@@ -7,31 +7,42 @@ use tfleet_model::ResourceAddress;
 use tfleet_model::fleet::{Host, MachineIdentity};
 
 use crate::declare::identity;
-use crate::load;
+use crate::load::{self, Loaded};
 
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case", tag = "known_by")]
 pub enum ShownMachine {
     MachineId,
-    Resources { resources: Vec<ResourceAddress> },
+    /// `None` if the states cannot be read a second time, as from a pipe or in an outage.
+    Resources {
+        resources: Option<Vec<ResourceAddress>>,
+    },
     Nothing,
 }
 
 impl ShownMachine {
-    /// A fleet keeps only the fingerprints of the resources, so this reads the states again.
-    pub fn of(project: &Project, host: &Host) -> Result<Self> {
-        let fingerprints = match host.machine() {
-            MachineIdentity::Declared(_) => return Ok(Self::MachineId),
-            MachineIdentity::Objects(fingerprints) => fingerprints,
-            MachineIdentity::Unknown => return Ok(Self::Nothing),
-        };
-        let mut resources = Vec::new();
-        for objects in load::any_states(project, |whole| identity::of_each_object(whole.state))? {
-            let own = objects
-                .into_iter()
-                .filter(|(_, it)| it.as_ref().is_some_and(|it| fingerprints.contains(it)));
-            resources.extend(own.map(|(address, _)| address));
+    pub fn of(project: &Project, loaded: &Loaded, host: &Host) -> Self {
+        match host.machine() {
+            MachineIdentity::Declared(_) => Self::MachineId,
+            MachineIdentity::Objects(fingerprints) => Self::Resources {
+                resources: loaded
+                    .is_fresh
+                    .then(|| addresses_of(project, fingerprints).ok())
+                    .flatten(),
+            },
+            MachineIdentity::Unknown => Self::Nothing,
         }
-        Ok(Self::Resources { resources })
     }
+}
+
+/// A fleet keeps only the fingerprints of its machines' resources, so this reads the states again.
+fn addresses_of(project: &Project, fingerprints: &[String]) -> Result<Vec<ResourceAddress>> {
+    let mut addresses = Vec::new();
+    for objects in load::any_states(project, |whole| identity::of_each_object(whole.state))? {
+        let own = objects
+            .into_iter()
+            .filter(|(_, it)| it.as_ref().is_some_and(|it| fingerprints.contains(it)));
+        addresses.extend(own.map(|(address, _)| address));
+    }
+    Ok(addresses)
 }
