@@ -151,7 +151,7 @@ Fleet: 3 to reconfigure.
     sandbox.append("manifests/site.pp", "file { ");
     let broken = sandbox.run("tfleet plan --against HEAD --out ../plan").exits(1);
     assert!(
-        broken.out.contains("fault: ") && broken.out.contains("Syntax error"),
+        broken.out.contains("error: lb: ") && broken.out.contains("Syntax error"),
         "{broken}"
     );
 }
