@@ -338,7 +338,6 @@ fn four_batches_start_terraform_at_most_21_times() {
         "{starts}"
     );
     assert!(starts.lines().count() <= 21, "{starts}");
-    println!("{starts}");
     farm.assert_finished("-var image=v2");
 }
 
