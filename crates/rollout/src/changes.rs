@@ -31,6 +31,8 @@ pub struct Change {
     changed: Option<BTreeSet<String>>,
     /// Those that it is replaced for.
     forcing: BTreeSet<String>,
+    /// Those that have the same value before and after.
+    kept: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
@@ -89,6 +91,10 @@ impl Change {
                 .collect(),
             after: after.map(|(name, value)| (name.clone(), value)).collect(),
             changed: (!change.creates()).then(|| change.changed_attributes().map(str::to_owned).collect()),
+            kept: json::members(&change.before)
+                .filter(|(name, value)| change.after[name] == **value && !holds_unknown(&change.after_unknown[name]))
+                .map(|(name, _)| name.clone())
+                .collect(),
             forcing: change
                 .replace_paths
                 .iter()
@@ -98,8 +104,10 @@ impl Change {
         }
     }
 
-    pub(crate) fn is_forced_by(&self, attribute: &str) -> bool {
-        self.forcing.contains(attribute)
+    /// Whether `part` may leave an attribute for a later stage to update. That takes one which this change alters, and
+    /// which can be altered in place.
+    pub(crate) fn may_defer(&self, part: &Self, attribute: &str) -> bool {
+        !self.kept.contains(attribute) && !self.forcing.contains(attribute) && !part.forcing.contains(attribute)
     }
 
     pub fn creates(&self) -> bool {
@@ -247,6 +255,18 @@ mod tests {
         let update = |after| change(json!({"actions": ["update"], "before": {"a": 1, "b": 1}, "after": after}));
         let whole = update(json!({"a": 2, "b": 2}));
         assert_eq!(whole.contradicted_by(&update(json!({"a": 1, "b": 3}))), ["b"]);
+    }
+
+    #[test]
+    fn only_what_the_whole_plan_alters_in_place_may_be_left_for_later() {
+        let whole = change(json!({
+        "actions": ["delete", "create"],
+        "before": {"image": "v1", "size": 1, "disk": null, "peers": ["a", "b"]},
+        "after": {"image": "v2", "size": 1, "disk": null, "peers": ["a"]},
+        "replace_paths": [["image"]],
+        }));
+        let deferred = ["image", "size", "disk", "peers"].map(|attribute| whole.may_defer(&whole, attribute));
+        assert_eq!(deferred, [false, false, false, true]);
     }
 
     #[test]

@@ -72,7 +72,7 @@ pub fn verify(timeline: &Timeline, stage: Stage, partial: &Changes) -> Vec<Viola
         let mut attributes = approved.change.contradicted_by(change);
         // A list of machines has those that go last until they do. Their stage then updates it, if that can be done in place.
         if depends_on(&approved.block, &shrinking) {
-            attributes.retain(|it| approved.change.is_forced_by(it) || change.is_forced_by(it));
+            attributes.retain(|it| !approved.change.may_defer(change, it));
         }
         if is_final && !attributes.is_empty() {
             violations.push(Violation::OtherValues {
