@@ -67,6 +67,10 @@ impl Infrastructure for Terraform<'_> {
         Ok(changes)
     }
 
+    fn preview(&mut self, request: &PlanRequest) -> Result<Changes> {
+        Ok(Changes::of(&self.make(request)?.plan, &self.key))
+    }
+
     fn apply(&mut self) -> Result<()> {
         let given = self.change.options.terraform_arguments;
         let Some((_, saved)) = std::mem::take(&mut self.unapplied).pop() else {

@@ -278,3 +278,24 @@ fn a_host_whose_drain_failed_goes_after_those_that_are_drained() {
     let ends = Vec::from_iter(log.split(", ").filter(|line| line.starts_with("end ")));
     assert_eq!(ends, ["end web2", "end web3", "end web1"]);
 }
+
+#[test]
+fn an_edit_is_told_from_the_values_that_a_list_of_machines_has_between_batches() {
+    let list = r#"
+        variable "port" { default = 80 }
+        resource "terraform_data" "list" {
+          input = [var.port, [for web in terraform_data.web : web.input.address]]
+        }"#;
+    let farm = Farm::new(TOFU, &[("main.tf", BY_KEY), ("list.tf", list)]);
+    farm.run("tfleet up --rolling --yes -- -var image=v2").ok();
+    farm.log();
+
+    farm.append(
+        "tfleet.toml",
+        "[[steps]]\ntarget = 'web1'\ncommand = ['sh', '-c', 'echo port = 81 >terraform.tfvars']",
+    );
+    let stopped = farm.run("tfleet up --rolling --yes").exits(2);
+    let refusal = "change terraform_data.list with another `input` than the whole plan has";
+    assert!(stopped.err.contains(refusal), "{stopped}");
+    assert_eq!(farm.log(), "drain web1, end web1, make web1, check web1");
+}

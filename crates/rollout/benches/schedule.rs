@@ -185,6 +185,10 @@ impl Infrastructure for Fake<'_> {
         })
     }
 
+    fn preview(&mut self, _: &PlanRequest) -> Result<Changes> {
+        unreachable!("no value is an interim one")
+    }
+
     fn apply(&mut self) -> Result<()> {
         self.applied.set(self.applied.get() + self.planned.get());
         Ok(())

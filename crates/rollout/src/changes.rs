@@ -158,10 +158,12 @@ impl Change {
             Some(changed) => changed.iter().collect(),
             None => self.after.keys().chain(part.after.keys()).collect(),
         };
-        let differing = names
-            .into_iter()
-            .filter(|&name| differ(self.after.get(name), part.after.get(name)));
+        let differing = names.into_iter().filter(|name| self.ends_otherwise_than(part, name));
         differing.cloned().collect()
+    }
+
+    pub(crate) fn ends_otherwise_than(&self, other: &Self, attribute: &str) -> bool {
+        differ(self.after.get(attribute), other.after.get(attribute))
     }
 
     fn removes(&self) -> bool {

@@ -25,6 +25,9 @@ pub struct World<'a> {
 pub trait Infrastructure {
     fn plan(&mut self, request: &PlanRequest) -> Result<Changes>;
 
+    /// The same for a plan that is never applied.
+    fn preview(&mut self, request: &PlanRequest) -> Result<Changes>;
+
     /// Applies the plan that was asked for last, or else the confirmed one.
     fn apply(&mut self) -> Result<()>;
 }

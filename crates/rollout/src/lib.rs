@@ -39,4 +39,4 @@ pub use self::rollout::{Apply, Disruption, Rollout, Scope, Unit, Work};
 pub use self::schedule::Schedule;
 pub use self::staging::UnitId;
 pub use self::timeline::{Stage, Timeline};
-pub use self::verify::{Violation, verify};
+pub use self::verify::{Verdict, Violation, verify};

@@ -12,7 +12,7 @@ use crate::rollout::Rollout;
 use crate::schedule::Schedule;
 use crate::staging::Role;
 use crate::timeline::{Due, Stage, Timeline};
-use crate::verify::{refuse_any, verify};
+use crate::verify::{refuse_any, verify, verify_final_values};
 
 pub(crate) const AT_ONCE: &str = "or apply it at once, without --rolling";
 
@@ -39,7 +39,13 @@ pub(crate) fn plan_stage(
         }
         Stage::Rest => "the plan for the rest".to_owned(),
     };
-    refuse_any(&verify(timeline, stage, &changes), &subject)?;
+    let verdict = verify(timeline, stage, &changes);
+    refuse_any(&verdict.violations, &subject)?;
+    if verdict.interim.is_empty() || matches!(stage, Stage::Through(_)) {
+        return Ok(changes);
+    }
+    let whole = infrastructure.preview(&PlanRequest::ALL_THAT_IS_LEFT)?;
+    refuse_any(&verify_final_values(timeline, verdict.interim, &whole), &subject)?;
     Ok(changes)
 }
 

@@ -21,6 +21,10 @@ pub struct PlanRequest {
 }
 
 impl PlanRequest {
+    pub(crate) const ALL_THAT_IS_LEFT: Self = Self {
+        targets: BTreeSet::new(),
+        replace: Vec::new(),
+    };
     /// `None` if the stage has nothing to apply.
     pub(crate) fn of(timeline: &Timeline, stage: Stage) -> Option<Self> {
         let targets = match stage.numbers() {

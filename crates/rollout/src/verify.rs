@@ -35,7 +35,15 @@ pub enum Violation {
     Invocation(String),
 }
 
-pub fn verify(timeline: &Timeline, stage: Stage, partial: &Changes) -> Vec<Violation> {
+#[derive(Default)]
+pub struct Verdict {
+    pub violations: Vec<Violation>,
+    /// The attributes that have other values than the confirmed ones, as they may between two batches. An edit to the
+    /// code would look the same, and only [`verify_final_values`] tells.
+    pub interim: Vec<(ResourceAddress, Vec<String>)>,
+}
+
+pub fn verify(timeline: &Timeline, stage: Stage, partial: &Changes) -> Verdict {
     let by_object: HashMap<_, _> = timeline
         .changes()
         .map(|it| ((&it.0.change.address, &it.0.change.deposed), it))
@@ -48,7 +56,10 @@ pub fn verify(timeline: &Timeline, stage: Stage, partial: &Changes) -> Vec<Viola
     let shrinking: HashSet<&str> = departing.map(|it| it.block.as_str()).collect();
     let depends_on =
         |block: &str, blocks: &HashSet<&str>| timeline.staging.graph.ancestors(block).any(|it| blocks.contains(it));
-    let mut violations = Vec::new();
+    let Verdict {
+        mut violations,
+        mut interim,
+    } = Verdict::default();
     for change in &partial.resources {
         let (verb, address) = (change.verb(), change.address.clone());
         let confirmed = by_object.get(&(&change.address, &change.deposed));
@@ -69,22 +80,54 @@ pub fn verify(timeline: &Timeline, stage: Stage, partial: &Changes) -> Vec<Viola
         let is_final = approved.role == Role::Machine
             || (approved.role == Role::Other && due == Due::At(0))
             || !depends_on(&approved.block, &unsettled);
-        let mut attributes = approved.change.contradicted_by(change);
         // A list of machines has those that go last until they do. Their stage then updates it, if that can be done in place.
-        if depends_on(&approved.block, &shrinking) {
-            attributes.retain(|it| !approved.change.may_defer(change, it));
-        }
-        if is_final && !attributes.is_empty() {
+        let lists_departing = depends_on(&approved.block, &shrinking);
+        let may_differ = |it: &String| !is_final || (lists_departing && approved.change.may_defer(change, it));
+        let attributes = approved.change.contradicted_by(change);
+        if !attributes.iter().all(may_differ) {
+            let attributes = attributes.into_iter().filter(|it| !may_differ(it)).collect();
             violations.push(Violation::OtherValues {
                 verb,
                 address,
                 attributes,
             });
+        } else if !attributes.is_empty() {
+            interim.push((address, attributes));
         }
     }
     let invoked = partial.invocations.difference(&timeline.staging.invocations);
     violations.extend(invoked.cloned().map(Violation::Invocation));
+    Verdict { violations, interim }
+}
+
+/// Whether a plan of all that is left still ends in the confirmed values, for the attributes of [`Verdict::interim`].
+pub(crate) fn verify_final_values(
+    timeline: &Timeline,
+    interim: Vec<(ResourceAddress, Vec<String>)>,
+    whole: &Changes,
+) -> Vec<Violation> {
+    let confirmed = by_address(timeline.staging.changes.iter().map(|it| &it.change));
+    let now = by_address(&whole.resources);
+    let mut violations = Vec::new();
+    for (address, mut attributes) in interim {
+        let Some((confirmed, now)) = confirmed.get(&address).zip(now.get(&address)) else {
+            continue;
+        };
+        attributes.retain(|it| confirmed.ends_otherwise_than(now, it));
+        if !attributes.is_empty() {
+            violations.push(Violation::OtherValues {
+                verb: now.verb(),
+                address,
+                attributes,
+            });
+        }
+    }
     violations
+}
+
+fn by_address<'a>(changes: impl IntoIterator<Item = &'a Change>) -> HashMap<&'a ResourceAddress, &'a Change> {
+    let current = changes.into_iter().filter(|it| it.deposed.is_none());
+    current.map(|it| (&it.address, it)).collect()
 }
 
 /// Those that a later stage applies, or applies again.

@@ -35,6 +35,13 @@ impl Infrastructure for Effects<'_, '_> {
         })
     }
 
+    fn preview(&mut self, request: &PlanRequest) -> Result<Changes> {
+        self.0.borrow_mut().effect(|run| {
+            let plan = Plan::new(&run.world.code, &run.world.state, &request.targets);
+            Ok(Changes::of(&plan.shown(), &run.key))
+        })
+    }
+
     fn apply(&mut self) -> Result<()> {
         self.0.borrow_mut().effect(|run| {
             let plan = run.latest.take().expect("a plan is applied only once");
