@@ -2,7 +2,7 @@
 
 use tfleet_base::bail;
 use tfleet_base::error::Result;
-use tfleet_config::{Flags, Project};
+use tfleet_config::{Flags, Project, Settings};
 use tfleet_model::{Amount, BatchSize};
 use tfleet_rollout::{RolloutPolicy, Scope};
 use tfleet_tools::tool::Consent;
@@ -28,8 +28,8 @@ pub struct PolicyFlags {
 }
 
 impl PolicyFlags {
-    pub fn resolve(&self, project: &Project) -> RolloutPolicy {
-        let settings = &project.settings().rollout;
+    pub fn resolve(&self, settings: &Settings) -> RolloutPolicy {
+        let settings = &settings.rollout;
         RolloutPolicy {
             batch: if self.batch.is_empty() {
                 &settings.batch.0
@@ -99,15 +99,15 @@ impl ConfigureFlags {
             hosts: HostOptions {
                 project,
                 target: self.selection.target()?,
-                parallelism: self.parallel.resolve(project),
-                readiness: self.wait_flags.resolve(project),
+                parallelism: self.parallel.resolve(project.settings()),
+                readiness: self.wait_flags.resolve(project.settings()),
                 shows_diffs: self.diff,
                 report,
                 consent: Consent::by_asking(question::before_deleting(yes)),
             },
             scope,
             choice: self.step_choice(is_dry_run)?,
-            policy: self.policy.resolve(project),
+            policy: self.policy.resolve(project.settings()),
             is_dry_run,
             own_arguments: [
                 self.step.iter().map(|name| format!("--step={name}")).collect(),

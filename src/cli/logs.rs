@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tfleet_base::error::{ErrorKind, Result, suggestion};
 use tfleet_base::wording::one_line;
 use tfleet_base::{error, limits};
-use tfleet_config::Project;
+use tfleet_config::ProjectDir;
 use tfleet_model::outcome::Status;
 
 use super::output;
@@ -36,7 +36,7 @@ pub struct LogsArgs {
 }
 
 impl LogsArgs {
-    pub fn run(&self, project: &Project) -> Result<()> {
+    pub fn run(&self, project: &ProjectDir) -> Result<()> {
         let most = if self.list { usize::MAX } else { 1 + EARLIER_RUNS_SHOWN };
         let runs = self.read(project, most)?;
         match (self.list, self.format) {
@@ -58,7 +58,7 @@ impl LogsArgs {
     }
 
     /// At least one run, newest first.
-    fn read(&self, project: &Project, most: usize) -> Result<Vec<LoggedRun>> {
+    fn read(&self, project: &ProjectDir, most: usize) -> Result<Vec<LoggedRun>> {
         let mut ids = run_log::ids(project)?;
         if let Some(id) = self.run {
             if !ids.contains(&id) {

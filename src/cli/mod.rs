@@ -188,7 +188,7 @@ fn run() -> Result<ExitCode> {
         Command::Up(args) => args.run(flags),
         Command::Configure(args) => args.run(flags),
         Command::Status(args) => args.run(&for_hosts()?),
-        Command::Logs(args) => args.run(&project()?),
+        Command::Logs(args) => args.run(&*project()?),
         Command::Down(args) => args.run(flags),
         Command::Wait(args) => args.run(flags),
         Command::Run(args) => args.run(&for_hosts()?),

@@ -280,7 +280,7 @@ impl PuppetArgs {
             let context = StepContext {
                 shows_diffs,
                 shared: shared.as_ref(),
-                ..StepContext::new(project, &session.loaded, parallel.resolve(project), report)
+                ..StepContext::new(project, &session.loaded, parallel.resolve(project.settings()), report)
             };
             let request = StepRequest {
                 others: &Others {

@@ -67,7 +67,7 @@ impl RenderArgs {
             return output::print(text);
         };
         let mode = match self.format {
-            RenderFormat::Ini | RenderFormat::Yaml | RenderFormat::Bolt => loaded.mode_for_vars(project),
+            RenderFormat::Ini | RenderFormat::Yaml | RenderFormat::Bolt => loaded.mode_for_vars(project.settings()),
             RenderFormat::SshConfig | RenderFormat::Hosts | RenderFormat::Prometheus => FileMode::Public,
         };
         files::write(file, text.as_bytes(), mode)?;

@@ -86,7 +86,7 @@ impl RunArgs {
             args: self,
             options: HostOptions {
                 target,
-                parallelism: self.parallel.resolve(project),
+                parallelism: self.parallel.resolve(project.settings()),
                 ..HostOptions::new(project, &report)
             },
             loaded,
@@ -106,7 +106,7 @@ impl RunArgs {
 
 impl Run<'_> {
     fn on_each(&self, on_host: impl Fn(&StepContext, &Host) -> Result<Outcome> + Sync) -> Result<Results> {
-        let policy = self.args.policy.resolve(self.options.project);
+        let policy = self.args.policy.resolve(self.options.project.settings());
         commands::run(self.options, self.loaded, policy, &|context, hosts| {
             in_parallel(hosts, context.parallelism.hosts(), |host| on_host(context, host))
                 .into_iter()

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tfleet_base::error::Result;
 use tfleet_base::{shell, wording};
-use tfleet_config::{Flags, Project, parse_duration};
+use tfleet_config::{Flags, Project, Settings, parse_duration};
 use tfleet_inventory::load::Needs;
 use tfleet_model::outcome::Results;
 use tfleet_process::DeferInterrupts;
@@ -28,8 +28,8 @@ pub struct ParallelFlag {
 }
 
 impl ParallelFlag {
-    pub fn resolve(&self, project: &Project) -> Parallelism {
-        Parallelism::new(&project.settings().ssh, self.parallel.map(usize::from))
+    pub fn resolve(&self, settings: &Settings) -> Parallelism {
+        Parallelism::new(&settings.ssh, self.parallel.map(usize::from))
     }
 
     pub fn as_typed(&self) -> Vec<String> {
@@ -51,8 +51,8 @@ pub struct WaitFlags {
 }
 
 impl WaitFlags {
-    pub fn resolve(&self, project: &Project) -> Readiness {
-        let settings = &project.settings().ssh;
+    pub fn resolve(&self, settings: &Settings) -> Readiness {
+        let settings = &settings.ssh;
         Readiness {
             deadline: self.timeout.unwrap_or(settings.wait()),
             cloud_init: self.cloud_init.then_some(true).or(settings.cloud_init),
@@ -94,10 +94,10 @@ impl WaitArgs {
         let progress = ProgressView::new(self.format);
         let report = |event: Event| progress.report(event);
         let shared = SharedConnections::to_jump_hosts(&project.settings().ssh, hosts.len());
-        let context =
-            StepContext::new(project, loaded, self.parallel.resolve(project), &report).sharing(shared.as_ref());
+        let context = StepContext::new(project, loaded, self.parallel.resolve(project.settings()), &report)
+            .sharing(shared.as_ref());
         let _deferred = DeferInterrupts::start()?;
-        let outcomes = wait::wait(&context, &hosts, self.wait_flags.resolve(project), None);
+        let outcomes = wait::wait(&context, &hosts, self.wait_flags.resolve(project.settings()), None);
         events::conclude(Results::from_iter(outcomes), &report)
     }
 }

@@ -56,7 +56,7 @@ impl StatusArgs {
         let report = |event: Event| progress.report(event);
         let options = HostOptions {
             target: self.selection.target()?,
-            parallelism: self.parallel.resolve(project),
+            parallelism: self.parallel.resolve(project.settings()),
             ..HostOptions::new(project, &report)
         };
         commands::status(options, self.timeout)

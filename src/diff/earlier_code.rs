@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use tfleet_base::error::Result;
 use tfleet_base::wording::first_few;
 use tfleet_base::{bail, files};
-use tfleet_config::Project;
+use tfleet_config::{Project, ProjectDir};
 use tfleet_model::fleet::Fleet;
 use tfleet_process::Job;
 
@@ -25,7 +25,7 @@ pub struct EarlierCode {
 }
 
 impl EarlierCode {
-    pub fn check_out(project: &Project, reference: &str) -> Result<Self> {
+    pub fn check_out(project: &ProjectDir, reference: &str) -> Result<Self> {
         let top = git(project.dir(), None, &["rev-parse", "--show-toplevel"])?;
         let top = fs_err::canonicalize(OsStr::from_bytes(top.trim_ascii_end()))?;
         let commit = format!("{reference}^{{commit}}");

@@ -183,7 +183,11 @@ fn shared_exports(
     let (old, new) = (listed(before)?, listed(&after.loaded)?);
     let (effect, verb) = if new.iter().any(|export| unknown::is_in_text(export)) {
         (ChangeKind::Unknown, "may change")
-    } else if old != new || compiled.iter().any(|export| exports::is_shared(project, export)) {
+    } else if old != new
+        || compiled
+            .iter()
+            .any(|export| exports::is_shared(project.settings(), export))
+    {
         (ChangeKind::Changed, "change")
     } else {
         return Ok(None);

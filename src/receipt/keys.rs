@@ -5,7 +5,7 @@ use tfleet_base::digest::Keyed;
 use tfleet_base::error::Result;
 use tfleet_base::files::FileMode;
 use tfleet_base::{digest, env, files, limits};
-use tfleet_config::Project;
+use tfleet_config::{Project, ProjectDir};
 use tfleet_inventory::load::{Loaded, StateKey};
 use tfleet_model::fleet::{Fleet, Host};
 
@@ -83,7 +83,7 @@ fn has_secret_inputs(fleet: &Fleet) -> bool {
         || exports.any(|export| export.has_sensitive_title || !export.sensitive.is_empty())
 }
 
-fn clones_own_key(project: &Project) -> Result<String> {
+fn clones_own_key(project: &ProjectDir) -> Result<String> {
     let path = project.private(CLONES_OWN);
     if path.exists() {
         return files::read_text(&path, limits::CONFIG_BYTES);

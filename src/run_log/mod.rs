@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tfleet_base::clock::Moment;
 use tfleet_base::error::{At, Result};
 use tfleet_base::{bail, files, limits};
-use tfleet_config::Project;
+use tfleet_config::ProjectDir;
 use tfleet_model::outcome::Status;
 
 pub use self::writer::RunLog;
@@ -59,7 +59,7 @@ fn file_name(id: u64) -> String {
 }
 
 /// Those of the runs that have a log, oldest first.
-pub fn ids(project: &Project) -> Result<Vec<u64>> {
+pub fn ids(project: &ProjectDir) -> Result<Vec<u64>> {
     let folder = project.private(FOLDER);
     if !folder.exists() {
         return Ok(Vec::new());
@@ -83,7 +83,7 @@ pub struct LoggedRun {
 }
 
 impl LoggedRun {
-    pub fn read(project: &Project, id: u64) -> Result<Self> {
+    pub fn read(project: &ProjectDir, id: u64) -> Result<Self> {
         let path = project.private(&file_name(id));
         let bytes = files::read(&path, limits::STATE_BYTES)?;
         Self::parse(id, &String::from_utf8_lossy(&bytes)).at(path.display())

@@ -6,7 +6,7 @@ use tfleet_base::error::{At, Result};
 use tfleet_base::wording::count;
 use tfleet_base::{error, wording};
 use tfleet_config as config;
-use tfleet_config::Project;
+use tfleet_config::{Project, ProjectDir};
 use tfleet_inventory::load::Loaded;
 use tfleet_inventory::load::planned::Planned;
 use tfleet_inventory::select::{Reading, Target};
@@ -99,7 +99,7 @@ fn check_wiring(project: &Project, loaded: &Loaded) -> Result<()> {
 }
 
 /// `--from` takes a folder's code and state, and not the steps in its settings.
-fn check_folders_own_settings(project: &Project, change: &Change, steps: &[Step]) -> Result<()> {
+fn check_folders_own_settings(project: &ProjectDir, change: &Change, steps: &[Step]) -> Result<()> {
     let folder = &change.workplace.root.dir;
     let file = folder.join(config::FILE);
     if !file.exists() || fs_err::canonicalize(folder)? == project.dir() {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tfleet_base::bail;
 use tfleet_base::error::{At, Result};
 use tfleet_config as config;
-use tfleet_config::Project;
 use tfleet_config::settings::{StepEntry, When};
+use tfleet_config::{Project, ProjectDir};
 use tfleet_inventory::load::Loaded;
 use tfleet_inventory::load::planned::Unknowns;
 use tfleet_inventory::select::{Reading, Registry, Target};
@@ -154,7 +154,7 @@ impl Step {
         code
     }
 
-    pub fn warn_of_missing_code(&self, project: &Project) {
+    pub fn warn_of_missing_code(&self, project: &ProjectDir) {
         let is_missing = |path: &&String| !path.starts_with('!') && !project.absolute(path).exists();
         for path in self.code.iter().filter(is_missing) {
             log::warn!(

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tfleet_base::bail;
 use tfleet_base::error::{At, ErrorKind, Result};
 use tfleet_base::files::Scratch;
-use tfleet_config::{Project, tfcode};
+use tfleet_config::{Project, ProjectDir, tfcode};
 use tfleet_inventory::load;
 use tfleet_inventory::load::pinned::PinnedHosts;
 use tfleet_inventory::load::{Loaded, Needs};
@@ -165,7 +165,7 @@ impl<'a> Change<'a> {
     }
 }
 
-pub fn lock(project: &Project) -> Result<Lock> {
+pub fn lock(project: &ProjectDir) -> Result<Lock> {
     let lock = Lock::take(
         &project.private_for_writing("up.lock")?,
         "`tfleet up`, `configure` or `down`",
@@ -186,7 +186,7 @@ fn check_workspace(project: &Project, root: &RootModule, goal: Goal) -> Result<(
     }
 }
 
-fn terraform_cli<'a>(project: &Project, workplace: &'a Workplace) -> TerraformCli<'a> {
+fn terraform_cli<'a>(project: &ProjectDir, workplace: &'a Workplace) -> TerraformCli<'a> {
     TerraformCli {
         driver: &workplace.driver,
         folder: project.private(PLAN_FOLDER),

@@ -1,34 +1,42 @@
 //! One project: its folder, its settings and its sources.
 
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tfleet_base::error::{At, Result};
-use tfleet_base::files::{FileMode, paths};
+use tfleet_base::files::paths;
 use tfleet_base::{bail, env, files, limits, shell};
 
 use super::environment::Chosen;
-use super::{ENVIRONMENT_VARIABLE, FILE, Flags, PRIVATE_DIR, Settings, Source, expansion};
+use super::project_dir::{ProjectDir, shortest_path};
+use super::{ENVIRONMENT_VARIABLE, FILE, Flags, Settings, Source, expansion};
 
 /// Hands what stood after `--` to the tfleet that a step runs, which may need a passphrase among the variables.
 const TERRAFORM_ARGUMENTS_VARIABLE: &str = "TFLEET_TERRAFORM_ARGUMENTS";
 
+/// It can stand wherever its [`ProjectDir`] is asked for.
 #[derive(Clone)]
 pub struct Project {
-    dir: PathBuf,
+    paths: ProjectDir,
     settings: Settings,
     flags: Flags,
-    environment: Option<Chosen>,
+    chosen: Option<Chosen>,
     sources: Vec<Source>,
-    current_dir: PathBuf,
+}
+
+impl std::ops::Deref for Project {
+    type Target = ProjectDir;
+
+    fn deref(&self) -> &ProjectDir {
+        &self.paths
+    }
 }
 
 impl Project {
     pub fn open(flags: Flags) -> Result<Self> {
         let project = Self::open_whole(flags)?;
         let has_environments = !project.settings.environments.is_empty();
-        if has_environments && project.environment.is_none() && project.flags.from.is_empty() {
+        if has_environments && project.chosen.is_none() && project.flags.from.is_empty() {
             return Err(project.settings.no_environment());
         }
         Ok(project)
@@ -57,12 +65,15 @@ impl Project {
         }
         flags.overrides.apply_to(&mut settings)?;
         let mut project = Self {
-            dir,
+            paths: ProjectDir {
+                dir,
+                current_dir: std::env::current_dir().at("the current folder")?,
+                environment: environment.as_ref().map(|chosen| chosen.name.clone()),
+            },
             settings,
             flags,
-            environment,
+            chosen: environment,
             sources: Vec::new(),
-            current_dir: std::env::current_dir().at("the current folder")?,
         };
         project.sources = project.resolve_sources();
         Ok(project)
@@ -87,10 +98,8 @@ impl Project {
 
     /// The same settings for a copy of the project's folder.
     pub fn in_folder(&self, dir: &Path) -> Self {
-        let mut project = Self {
-            dir: dir.to_owned(),
-            ..self.clone()
-        };
+        let mut project = self.clone();
+        project.paths.dir = dir.to_owned();
         project.sources = project.resolve_sources();
         project
     }
@@ -134,21 +143,12 @@ impl Project {
         vec![source]
     }
 
-    /// An absolute path.
-    pub fn dir(&self) -> &Path {
-        &self.dir
-    }
-
     pub fn settings(&self) -> &Settings {
         &self.settings
     }
 
     pub fn flags(&self) -> &Flags {
         &self.flags
-    }
-
-    pub fn environment(&self) -> Option<&str> {
-        self.environment.as_ref().map(|chosen| chosen.name.as_str())
     }
 
     /// Whether it is the folder that the settings for Terraform are for.
@@ -167,24 +167,22 @@ impl Project {
 
     /// The other environments with the same Terraform folder.
     pub fn neighbouring_environments(&self) -> &[String] {
-        self.environment.as_ref().map_or(&[], |chosen| &chosen.neighbours)
+        self.chosen.as_ref().map_or(&[], |chosen| &chosen.neighbours)
     }
 
     /// The environment, if its host keys are in one file with those of the others.
     pub fn environment_in_shared_known_hosts(&self) -> Option<&str> {
-        let chosen = self.environment.as_ref().filter(|chosen| chosen.shares_known_hosts)?;
+        let chosen = self.chosen.as_ref().filter(|chosen| chosen.shares_known_hosts)?;
         Some(&chosen.name)
     }
 
     pub fn environment_names_workspace(&self) -> bool {
-        self.environment
-            .as_ref()
-            .is_some_and(|chosen| chosen.workspace.is_some())
+        self.chosen.as_ref().is_some_and(|chosen| chosen.workspace.is_some())
     }
 
     /// That of the environment, or else `--workspace`.
     pub fn named_workspace(&self) -> Option<String> {
-        let of_environment = self.environment.as_ref().and_then(|chosen| chosen.workspace.clone());
+        let of_environment = self.chosen.as_ref().and_then(|chosen| chosen.workspace.clone());
         of_environment.or_else(|| self.flags.workspace.clone())
     }
 
@@ -210,53 +208,6 @@ impl Project {
 
     pub fn has_workspace_glob(&self) -> bool {
         self.sources.iter().any(Source::has_workspace_glob)
-    }
-
-    /// A path in the project, as short as it can be said from the current folder.
-    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
-        shortest_path(self.absolute(relative), &self.current_dir)
-    }
-
-    /// A path that a setting or a host gives: absolute, under `~`, or from the project folder.
-    pub fn absolute(&self, relative: impl AsRef<Path>) -> PathBuf {
-        self.dir
-            .join(env::expand_home(relative.as_ref()))
-            .components()
-            .collect()
-    }
-
-    /// The path of one of tfleet's own files, which may not exist. Each environment has its own.
-    pub fn private(&self, name: &str) -> PathBuf {
-        self.path(self.private_dir().join(name))
-    }
-
-    fn private_dir(&self) -> PathBuf {
-        match self.environment() {
-            Some(name) => self.dir.join(PRIVATE_DIR).join("environments").join(name),
-            None => self.dir.join(PRIVATE_DIR),
-        }
-    }
-
-    /// The same, ready to be written: its folders exist and only their owner can enter them.
-    pub fn private_for_writing(&self, name: &str) -> Result<PathBuf> {
-        let path = self.private(name);
-        let folder = path.parent().expect("it is inside the private folder");
-        std::fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(folder)
-            .at(folder.display())?;
-        let is_first_use = files::write(&self.path(PRIVATE_DIR).join(".gitignore"), b"*\n", FileMode::Public)?;
-        if is_first_use {
-            // In a fresh clone Salt may have made the folder first, open to all.
-            fs_err::set_permissions(self.path(PRIVATE_DIR), PermissionsExt::from_mode(0o700))?;
-        }
-        Ok(path)
-    }
-
-    /// Locked for as long as any Terraform or step runs, even one whose tfleet was killed.
-    pub fn programs_lock(&self) -> PathBuf {
-        self.private_dir().join("programs.lock")
     }
 
     /// A command that runs in the project folder, and whose own calls of tfleet see the same fleet.
@@ -304,15 +255,6 @@ impl Project {
         }
         sources
     }
-
-    /// A program that a setting names: a path from the project folder, or a name to look for on `PATH`.
-    pub fn program(&self, name: &str) -> PathBuf {
-        if name.contains('/') {
-            self.absolute(name)
-        } else {
-            name.into()
-        }
-    }
 }
 
 /// A step may ask about another project or environment, and the variables are not for that one.
@@ -347,12 +289,4 @@ fn read_settings(file: &Path) -> Result<Settings> {
     }
     log::debug!("settings: {}", absolute.display());
     tfleet_base::toml::parse(&files::read_text(file, limits::CONFIG_BYTES)?).at(file.display())
-}
-
-fn shortest_path(absolute: PathBuf, current_dir: &Path) -> PathBuf {
-    match absolute.strip_prefix(current_dir) {
-        Ok(short) if short.as_os_str().is_empty() => ".".into(),
-        Ok(short) => short.to_owned(),
-        Err(_) => absolute,
-    }
 }

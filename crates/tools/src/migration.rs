@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use serde_json::{Map, Value, json};
 use tfleet_base::clock::Moment;
 use tfleet_base::json;
-use tfleet_config::Project;
+use tfleet_config::ProjectDir;
 
 /// Release 0.2.0 named a record by its workspace alone, where today's name has the state's tag too.
-pub fn untagged_record(project: &Project, folder: &str, workspace: &str) -> PathBuf {
+pub fn untagged_record(project: &ProjectDir, folder: &str, workspace: &str) -> PathBuf {
     project.private(&format!("{folder}/{workspace}.json"))
 }
 

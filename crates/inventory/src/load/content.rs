@@ -1,18 +1,47 @@
 //! What an opened source declares, and which machine each of its hosts is.
 
-use tfleet_base::error::{At, Result};
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use tfleet_base::error::{At, Error, Result};
 use tfleet_base::stage::Stage;
 use tfleet_base::wording::count;
+use tfleet_config::settings::Discovery;
+use tfleet_config::{Project, Source};
 use tfleet_model::fleet::Declarations;
 use tfleet_model::state::State;
 
 use super::needs::Identify;
 use super::open::Opened;
-use super::reader::Reader;
-use crate::declare::cloud::{AddressHolder, missed};
+use crate::declare::cloud::{AddressHolder, MachineTypes, missed};
 use crate::declare::{StateDeclarations, cloud, file, identity, outputs};
 
-impl Reader<'_> {
+pub struct Declarer<'a> {
+    label: Arc<str>,
+    discovery: &'a Discovery,
+    always_discovers: bool,
+    /// Those that the source takes as vars.
+    outputs: &'a [String],
+    machine_types: OnceCell<Result<MachineTypes>>,
+}
+
+impl<'a> Declarer<'a> {
+    pub fn new(project: &'a Project, source: &'a Source, label: Arc<str>) -> Self {
+        Self {
+            label,
+            discovery: &project.settings().discovery,
+            always_discovers: project.always_discovers(),
+            outputs: &source.outputs,
+            machine_types: OnceCell::new(),
+        }
+    }
+
+    /// Built on first use, since a read that discovers nothing needs none.
+    pub fn machine_types(&self) -> Result<&MachineTypes> {
+        let types = self.machine_types.get_or_init(|| MachineTypes::new(self.discovery));
+        types.as_ref().map_err(Error::clone)
+    }
+
     pub(super) fn declare(&self, opened: &Opened, identify: Identify) -> Result<Declarations> {
         let _stage = Stage::start(format!("finding the hosts in {}", self.label));
         match opened {
@@ -23,7 +52,7 @@ impl Reader<'_> {
 
     fn declare_state(&self, state: &State, identify: Identify) -> Result<Declarations> {
         let mut declared = StateDeclarations::read(state, &self.label)?;
-        let discovers = self.project.always_discovers() || declared.hosts.is_empty();
+        let discovers = self.always_discovers || declared.hosts.is_empty();
         let machines = if discovers {
             cloud::machines(state, self.machine_types()?).at(&self.label)?
         } else {
@@ -49,7 +78,7 @@ impl Reader<'_> {
         let mut declarations = declared.into_declarations();
         declarations.lineage = state.lineage.as_deref().filter(|id| !id.is_empty()).map(Into::into);
         declarations.serial = state.serial;
-        declarations.common_vars = outputs::as_vars(state, &self.settings().outputs, &self.label)?;
+        declarations.common_vars = outputs::as_vars(state, self.outputs, &self.label)?;
         if discovers {
             let table = self.machine_types()?;
             declarations.notes = missed::unlisted_groups(state, table, &machines);
@@ -60,7 +89,7 @@ impl Reader<'_> {
                 declarations.notes_if_empty = missed::advice(state, table).at(&self.label)?;
             }
             log::debug!("discovery found {} in {}", count(machines.len(), "machine"), self.label);
-            let discovered = cloud::hosts(&machines, &self.project.settings().discovery, &self.label)?;
+            let discovered = cloud::hosts(&machines, self.discovery, &self.label)?;
             declarations.hosts.extend(discovered.into_iter().map(Box::new));
         }
         Ok(declarations)

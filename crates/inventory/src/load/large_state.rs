@@ -31,7 +31,7 @@ pub fn declare(reader: &Reader, identify: Identify) -> Result<Option<Declaration
     };
     let cache = CacheFile::of_local_state(reader.project, &path);
     // A backup needs every byte.
-    let may_cache = reader.must_be_state() && reader.backup_path().is_none();
+    let may_cache = reader.opener().must_be_state() && reader.backup_path().is_none();
     let Some(file) = LargeFile::open(&path).filter(|_| may_cache) else {
         // A state that was destroyed or deleted must not leave its secrets in the cache.
         let _ = cache.clear();
@@ -42,7 +42,11 @@ pub fn declare(reader: &Reader, identify: Identify) -> Result<Option<Declaration
         file,
         cache,
         // Where hosts are declared, the cache lacks the machines that `--discover` would need.
-        selection: format!("{} {}", reader.selection(), reader.project.always_discovers()),
+        selection: format!(
+            "{} {}",
+            super::through_cache::selection(reader),
+            reader.project.always_discovers()
+        ),
         identify,
     };
     if let Some(declarations) = large.declare_from_cache() {
@@ -72,9 +76,10 @@ impl LargeState<'_> {
             if header.revision.as_ref() != Some(&revision) || header.selection != self.selection {
                 return None;
             }
-            let declare = |opened: Opened| self.reader.declare(&opened, header.identify(self.identify));
+            let declare = |opened: Opened| self.reader.declarer.declare(&opened, header.identify(self.identify));
             let declared = self
                 .reader
+                .opener()
                 .open(&content, |opened| is_unchanged.then(|| declare(opened)).transpose());
             declared.ok()?
         };
@@ -86,7 +91,7 @@ impl LargeState<'_> {
         // The file is hashed while it is parsed.
         let revision = LazyLock::new(|| LargeFile::revision_of(&bytes));
         let declare = |opened: Opened| {
-            let declarations = self.reader.declare(&opened, self.identify)?;
+            let declarations = self.reader.declarer.declare(&opened, self.identify)?;
             let kept = match opened {
                 // A command that only lists the hosts writes nothing.
                 _ if matches!(self.identify, Identify::No) => self.cache.clear_unless(&revision),
@@ -102,7 +107,11 @@ impl LargeState<'_> {
             }
             Ok(declarations)
         };
-        both(|| LazyLock::force(&revision), || self.reader.open(&bytes, declare)).1
+        both(
+            || LazyLock::force(&revision),
+            || self.reader.opener().open(&bytes, declare),
+        )
+        .1
     }
 
     fn keep(&self, state: &State, declarations: &Declarations, revision: String) -> Result<()> {
@@ -114,8 +123,8 @@ impl LargeState<'_> {
         };
         let has_discovered =
             self.reader.project.always_discovers() || declarations.hosts.iter().all(|host| host.discovered);
-        let table = Some(self.reader.machine_types()?).filter(|_| has_discovered);
-        let content = extract::of(state, table, &self.reader.outputs_to_keep())?;
+        let table = Some(self.reader.declarer.machine_types()?).filter(|_| has_discovered);
+        let content = extract::of(state, table, &super::through_cache::outputs_to_keep(self.reader))?;
         self.cache.save_expendable(&header, &content)
     }
 }

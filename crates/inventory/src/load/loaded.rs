@@ -7,7 +7,7 @@ use tfleet_base::error::{ErrorKind, Result};
 use tfleet_base::files::FileMode;
 use tfleet_base::redactor::Redactor;
 use tfleet_base::wording::nearest;
-use tfleet_config::Project;
+use tfleet_config::Settings;
 use tfleet_model::fleet::{Fleet, Host, Logins};
 use tfleet_model::{HostName, OUTPUT};
 
@@ -153,8 +153,8 @@ impl Loaded {
     }
 
     /// Who may read a file that holds the hosts' vars and the shared exports.
-    pub fn mode_for_vars(&self, project: &Project) -> FileMode {
-        let shares_secrets = project.settings().share.iter().any(|rule| rule.sensitive);
+    pub fn mode_for_vars(&self, settings: &Settings) -> FileMode {
+        let shares_secrets = settings.share.iter().any(|rule| rule.sensitive);
         if shares_secrets || self.fleet.has_secrets() {
             FileMode::Private
         } else {

@@ -39,6 +39,7 @@ pub use self::loaded::Loaded;
 use self::loaded_source::LoadedSource;
 pub use self::needs::Needs;
 pub use self::passphrases::open_plan;
+use self::reader::Reader;
 pub use self::reader::WholeState;
 pub use self::state_key::{StateKey, execution, is_workspace_new, locate, refuse_unknown_workspace};
 use self::states::{MissingState, each_state};
@@ -53,7 +54,7 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
     } else {
         MissingState::IsError
     };
-    let parts = each_state(project, missing, |reader| reader.part(needs))?;
+    let parts = each_state(project, missing, |reader| read_part(reader, needs))?;
     let kept_parts = if project.needs_each_workspace() {
         parts.clone()
     } else {
@@ -90,7 +91,9 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
 
 /// The fleet with no note or warning about its hosts, for a command that only needs to know its secrets.
 pub fn quiet_fleet(project: &Project) -> Result<Loaded> {
-    let parts = each_state(project, MissingState::IsEmpty, |reader| reader.part(Needs::default()))?;
+    let parts = each_state(project, MissingState::IsEmpty, |reader| {
+        read_part(reader, Needs::default())
+    })?;
     let workspace = common_workspace(project, &parts);
     assemble(project, &[], Registry::of(project)?, parts, workspace)
 }
@@ -118,7 +121,7 @@ pub fn outline() -> Result<Fleet> {
         offline: true,
         ..Flags::default()
     })?;
-    let parts = each_state(&project, MissingState::IsError, |reader| reader.passive_part())?;
+    let parts = each_state(&project, MissingState::IsError, retrieval::passive_part)?;
     let mut fleet = Fleet::merge(sources(&project, &[], parts)?)?;
     keyed_groups::add(&project.settings().keyed_groups, &mut fleet)?;
     for name in project.settings().groups.keys() {
@@ -212,4 +215,16 @@ fn common_workspace(project: &Project, parts: &[LoadedSource]) -> String {
             .named_workspace()
             .unwrap_or_else(|| DEFAULT_WORKSPACE.to_owned()),
     }
+}
+
+/// What one state declares, or would declare under a plan.
+fn read_part(reader: &Reader, needs: Needs) -> Result<LoadedSource> {
+    if let Some(planned) = needs.planned
+        && let Some(declarations) = planned::declare_planned(reader, planned)?
+    {
+        return Ok(reader.fresh_part(declarations));
+    }
+    let mut part = retrieval::stored_part(reader, needs)?;
+    pinned::restore_pinned_hosts(reader, &mut part.declarations)?;
+    Ok(part)
 }

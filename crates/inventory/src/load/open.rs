@@ -12,8 +12,7 @@ use tfleet_model::state::{Content, State};
 
 use super::passphrases::{Passphrases, requires_encryption};
 use super::pull::Pull;
-use super::reader::Reader;
-use super::source::Storage;
+use super::source::{OpenSource, Storage};
 use crate::declare::file::{is_named_like_yaml, starts_like_json};
 use crate::load::encryption::EncryptedState;
 use crate::terraform::terragrunt::Unit;
@@ -30,7 +29,13 @@ pub enum Opened<'a> {
     Document(&'a str),
 }
 
-impl Reader<'_> {
+pub struct Opener<'a> {
+    pub source: &'a OpenSource<'a>,
+    pub workspace: &'a str,
+    pub label: &'a str,
+}
+
+impl Opener<'_> {
     /// A state borrows from its text, so it is lent to `then` and not returned.
     pub(super) fn open<T>(&self, bytes: &[u8], then: impl FnOnce(Opened) -> Result<T>) -> Result<T> {
         self.open_trusted(bytes, |opened| {
@@ -46,7 +51,7 @@ impl Reader<'_> {
 
     /// The same for what comes from a plan, which Terraform has checked and decrypted.
     pub(super) fn open_trusted<T>(&self, bytes: &[u8], then: impl FnOnce(Opened) -> Result<T>) -> Result<T> {
-        let text = decode(bytes).at(&self.label)?;
+        let text = decode(bytes).at(self.label)?;
         if !self.must_be_state() && !self.may_be_state(&text) {
             return then(Opened::Document(&text));
         }
@@ -61,8 +66,8 @@ impl Reader<'_> {
             }
             Content::Other => then(Opened::Document(&text)),
             Content::Encrypted => {
-                let plain = self.decrypt(&json::parse(&text).at(&self.label)?)?;
-                let json = decode(&plain).at(&self.label)?;
+                let plain = self.decrypt(&json::parse(&text).at(self.label)?)?;
+                let json = decode(&plain).at(self.label)?;
                 let Content::State(state) = self.parse(&json)? else {
                     bail!("{}: what it holds encrypted is not a state", self.label; "restore the state from a backup")
                 };
@@ -77,7 +82,7 @@ impl Reader<'_> {
 
     fn parse<'b>(&self, text: &'b str) -> Result<Content<'b>> {
         let _stage = Stage::start(format!("parsing {}", self.label));
-        state::read(text).at(&self.label)
+        state::read(text).at(self.label)
     }
 
     pub(super) fn must_be_state(&self) -> bool {
@@ -87,12 +92,18 @@ impl Reader<'_> {
     fn may_be_state(&self, text: &str) -> bool {
         let looks_like_json =
             starts_like_json(text) || text.trim().is_empty() || self.label.to_lowercase().ends_with(".json");
-        looks_like_json && !is_named_like_yaml(&self.label)
+        looks_like_json && !is_named_like_yaml(self.label)
     }
 
     /// Encryption also proves who wrote a state. Else whoever can write to the backend could replace the fleet.
     fn refuse_if_it_should_be_encrypted(&self) -> Result<()> {
-        let is_another_folders = || self.project.sources().iter().any(|it| it.terraform_folder().is_some());
+        let is_another_folders = || {
+            self.source
+                .project
+                .sources()
+                .iter()
+                .any(|it| it.terraform_folder().is_some())
+        };
         let is_configured_here = match &self.source.storage {
             Storage::Local(_) => true,
             Storage::Remote(_) => self.source.dir.is_some() || !is_another_folders(),
@@ -109,7 +120,7 @@ impl Reader<'_> {
                 "find out who wrote it; to encrypt a plain state, give `state` a `fallback` with an `unencrypted` method");
         }
         // Terragrunt may write the block only when it runs.
-        if self.source.unit.as_ref().is_some_and(Unit::is_encrypted) && !self.project.flags().offline {
+        if self.source.unit.as_ref().is_some_and(Unit::is_encrypted) && !self.source.project.flags().offline {
             self.pull_with_tofu("only OpenTofu can tell whether its state may be plain".to_owned())?;
         }
         Ok(())
@@ -119,11 +130,11 @@ impl Reader<'_> {
         let _stage = Stage::start(format!("decrypting {}", self.label));
         let passphrases = Passphrases::of(&self.folder_with_code()?)?;
         for passphrase in &passphrases.known {
-            if let Some(plain) = encrypted.open(passphrase).at(&self.label)? {
+            if let Some(plain) = encrypted.open(passphrase).at(self.label)? {
                 return Ok(plain);
             }
         }
-        let label = &self.label;
+        let label = self.label;
         let providers = encrypted.key_providers().collect::<Vec<_>>().join(", ");
         // Terragrunt may give OpenTofu the block or its variables.
         if passphrases.needs_tofu || self.source.unit.is_some() {
@@ -154,11 +165,11 @@ impl Reader<'_> {
             }
             _ => None,
         };
-        Folder::of(self.project, beside.unwrap_or(self.project.dir()))
+        Folder::of(self.source.project, beside.unwrap_or(self.source.project.dir()))
     }
 
     fn decrypt_with_tofu(&self, providers: &str) -> Result<Vec<u8>> {
-        if self.source.dir.is_none() || self.project.flags().offline {
+        if self.source.dir.is_none() || self.source.project.flags().offline {
             bail!("{}: the state is encrypted with keys that only OpenTofu can get ({providers})", self.label;
                 "name its folder as the source, without --offline");
         }
@@ -166,10 +177,10 @@ impl Reader<'_> {
     }
 
     fn pull_with_tofu(&self, reason: String) -> Result<Vec<u8>> {
-        let pull = Pull::new(self.source.dir.unwrap_or(self.project.dir()), reason);
-        match pull.fetch(self.project, self.source.unit.as_ref(), &self.workspace, 0)? {
+        let pull = Pull::new(self.source.dir.unwrap_or(self.source.project.dir()), reason);
+        match pull.fetch(self.source.project, self.source.unit.as_ref(), self.workspace, 0)? {
             Reply::State { bytes, .. } => Ok(bytes),
-            Reply::Missing | Reply::Unchanged => Err(self.source.missing(&self.workspace)),
+            Reply::Missing | Reply::Unchanged => Err(self.source.missing(self.workspace)),
         }
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tfleet_base::error::Result;
 use tfleet_base::files::Record;
-use tfleet_config::Project;
+use tfleet_config::ProjectDir;
 use tfleet_model::OUTPUT;
 use tfleet_model::fleet::{Declarations, Host, Sensitivity};
 use tfleet_model::plan::Plan;
@@ -39,13 +39,13 @@ pub struct PinnedHost {
 impl Record for PinnedHosts {}
 
 impl PinnedHosts {
-    pub fn of(project: &Project, state: &StateKey) -> Result<Self> {
+    pub fn of(project: &ProjectDir, state: &StateKey) -> Result<Self> {
         let loss = "the hosts are taken as the state has them";
         Self::load_or_start_anew(&project.private(&file_name(state)), loss)
     }
 
     /// Lets go of those that an earlier rollout left, and whose machines the plan no longer destroys.
-    pub fn release_finished(project: &Project, state: &StateKey, plan: &Plan) -> Result<()> {
+    pub fn release_finished(project: &ProjectDir, state: &StateKey, plan: &Plan) -> Result<()> {
         let mut pinned = Self::of(project, state)?;
         let deleted = plan.current_changes().filter(|resource| resource.change.deletes());
         let deleted: Vec<String> = deleted
@@ -59,7 +59,7 @@ impl PinnedHosts {
         pinned.store(project, state)
     }
 
-    pub fn store(&self, project: &Project, state: &StateKey) -> Result<()> {
+    pub fn store(&self, project: &ProjectDir, state: &StateKey) -> Result<()> {
         if !self.hosts.is_empty() || !self.gone.is_empty() {
             return self.save(&project.private_for_writing(&file_name(state))?);
         }
@@ -75,35 +75,33 @@ fn file_name(state: &StateKey) -> String {
     format!("rolling/{}.json", StateKey::tag([state]))
 }
 
-impl Reader<'_> {
-    pub(super) fn restore_pinned_hosts(&self, declarations: &mut Declarations) -> Result<()> {
-        if !self.project.flags().within_rollout {
-            return Ok(());
-        }
-        let pinned = PinnedHosts::of(self.project, &self.key())?;
-        let source: Arc<str> = super::output_label(&self.label).into();
-        let sensitivity = if pinned.is_sensitive {
-            Sensitivity::Possible
-        } else {
-            Sensitivity::Public
-        };
-        let is_gone = |host: &Host| host.origin.source() == &*source && pinned.gone.contains(&*host.name);
-        declarations.hosts.retain(|host| !is_gone(host));
-        for (name, PinnedHost { entry, machine }) in pinned.hosts {
-            let mut restored = Declarations::default();
-            document::read(json!({"hosts": {name: entry}}), &source, sensitivity, &mut restored)?;
-            for mut host in restored.hosts {
-                host.objects = machine.clone();
-                match declarations
-                    .hosts
-                    .iter_mut()
-                    .find(|stored| stored.origin == host.origin)
-                {
-                    Some(stored) => *stored = host,
-                    None => declarations.hosts.push(host),
-                }
+pub(super) fn restore_pinned_hosts(reader: &Reader, declarations: &mut Declarations) -> Result<()> {
+    if !reader.project.flags().within_rollout {
+        return Ok(());
+    }
+    let pinned = PinnedHosts::of(reader.project, &reader.key())?;
+    let source: Arc<str> = super::output_label(&reader.label).into();
+    let sensitivity = if pinned.is_sensitive {
+        Sensitivity::Possible
+    } else {
+        Sensitivity::Public
+    };
+    let is_gone = |host: &Host| host.origin.source() == &*source && pinned.gone.contains(&*host.name);
+    declarations.hosts.retain(|host| !is_gone(host));
+    for (name, PinnedHost { entry, machine }) in pinned.hosts {
+        let mut restored = Declarations::default();
+        document::read(json!({"hosts": {name: entry}}), &source, sensitivity, &mut restored)?;
+        for mut host in restored.hosts {
+            host.objects = machine.clone();
+            match declarations
+                .hosts
+                .iter_mut()
+                .find(|stored| stored.origin == host.origin)
+            {
+                Some(stored) => *stored = host,
+                None => declarations.hosts.push(host),
             }
         }
-        Ok(())
     }
+    Ok(())
 }

@@ -9,7 +9,7 @@ use tfleet_backend::{Reply, http};
 use tfleet_base::error::{Error, Result};
 use tfleet_base::secret::scrub;
 use tfleet_config::tfcode::BackendBlock;
-use tfleet_config::{DEFAULT_WORKSPACE, Project, layout};
+use tfleet_config::{DEFAULT_WORKSPACE, Project, Settings, layout};
 
 use crate::terraform::Driver;
 use crate::terraform::terragrunt::{TIME_TO_INITIALISE, Unit};
@@ -56,7 +56,7 @@ impl Pull {
     pub fn workspaces(&self, project: &Project, unit: Option<&Unit>) -> Result<Vec<String>> {
         let listed = self
             .driver(project, None)
-            .and_then(|driver| driver.workspaces(timeout(project, unit)));
+            .and_then(|driver| driver.workspaces(timeout(project.settings(), unit)));
         listed.map_err(|error| self.explain(error))
     }
 
@@ -81,7 +81,7 @@ impl Pull {
         let extra = Duration::from_secs(http::time_for_bytes(expected_size).as_secs());
         let pulled = self
             .driver(project, named)
-            .and_then(|driver| driver.pull(timeout(project, unit) + extra));
+            .and_then(|driver| driver.pull(timeout(project.settings(), unit) + extra));
         let bytes = pulled.map_err(|error| self.explain(error))?;
         if stands_for_no_state(&bytes) {
             return Ok(Reply::Missing);
@@ -113,8 +113,8 @@ impl Pull {
     }
 }
 
-fn timeout(project: &Project, unit: Option<&Unit>) -> Duration {
-    let timeout = project.settings().backend.timeout();
+fn timeout(settings: &Settings, unit: Option<&Unit>) -> Duration {
+    let timeout = settings.backend.timeout();
     if unit.is_some_and(|unit| !unit.is_initialised()) {
         return timeout + TIME_TO_INITIALISE;
     }

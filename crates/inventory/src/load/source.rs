@@ -12,7 +12,7 @@ use tfleet_base::glob::Glob;
 use tfleet_base::stage::Stage;
 use tfleet_base::{bail, error, files, limits};
 use tfleet_config::tfcode::{BackendBlock, Flavour, Folder};
-use tfleet_config::{DEFAULT_WORKSPACE, Project, Source, layout};
+use tfleet_config::{DEFAULT_WORKSPACE, Project, Settings, Source, layout};
 
 use super::passphrases::Passphrases;
 use super::pull::Pull;
@@ -65,14 +65,14 @@ impl<'a> OpenSource<'a> {
                 log::debug!("source: the Terragrunt unit {}", dir.display());
                 let unit = Unit::of(project, dir)?;
                 opened.dir = Some(dir);
-                opened.storage = storage_of_unit(project, dir, &unit)?;
+                opened.storage = storage_of_unit(project.settings(), dir, &unit)?;
                 opened.unit = Some(unit);
             }
             Some(dir) if dir.is_dir() => {
                 log::debug!("source: the Terraform folder {}", dir.display());
                 opened.dir = Some(dir);
                 let block = BackendBlock::of_folder(&Folder::of(project, dir)?)?;
-                opened.storage = storage_of_backend(project, dir, &block);
+                opened.storage = storage_of_backend(project.settings(), dir, &block);
             }
             Some(file) => {
                 log::debug!("source: the file {}", file.display());
@@ -280,35 +280,35 @@ impl<'a> OpenSource<'a> {
     }
 }
 
-fn storage_of_unit(project: &Project, dir: &Path, unit: &Unit) -> Result<Storage> {
+fn storage_of_unit(settings: &Settings, dir: &Path, unit: &Unit) -> Result<Storage> {
     Ok(match unit.backend()? {
-        Ok(block) => storage_of_backend(project, dir, &block),
+        Ok(block) => storage_of_backend(settings, dir, &block),
         Err(why) => Storage::Terraform(Pull::new(dir, format!("Terragrunt must read this unit, because {why}"))),
     })
 }
 
-fn settings_of<'a>(project: &Project, dir: &Path, block: &'a BackendBlock) -> BackendSettings<'a> {
+fn settings_of<'a>(settings: &Settings, dir: &Path, block: &'a BackendBlock) -> BackendSettings<'a> {
     // It takes a few reads to tell, and only these backends look at the CLI config.
     let flavour = match block.kind.as_str() {
-        "cloud" | "remote" => terraform::likely_flavour(project, dir),
+        "cloud" | "remote" => terraform::likely_flavour(settings, dir),
         _ => Flavour::Terraform,
     };
     BackendSettings::new(block, flavour)
 }
 
-fn storage_of_backend(project: &Project, dir: &Path, block: &BackendBlock) -> Storage {
+fn storage_of_backend(settings: &Settings, dir: &Path, block: &BackendBlock) -> Storage {
     log::debug!("backend: {}", block.summary());
-    let settings = settings_of(project, dir, block);
+    let of_block = settings_of(settings, dir, block);
     let storage = match block.kind.as_str() {
-        "local" => Local::open(&settings).map(Storage::Local),
-        _ => Remote::open(&settings, project.settings().backend.timeout()).map(Storage::Remote),
+        "local" => Local::open(&of_block).map(Storage::Local),
+        _ => Remote::open(&of_block, settings.backend.timeout()).map(Storage::Remote),
     };
     storage.unwrap_or_else(|unsupported| {
         Storage::Terraform(Pull::of_backend(
             dir,
             block,
             &unsupported.reason,
-            settings.likely_credentials(),
+            of_block.likely_credentials(),
         ))
     })
 }
@@ -316,7 +316,7 @@ fn storage_of_backend(project: &Project, dir: &Path, block: &BackendBlock) -> St
 fn remote_of_url(project: &Project, block: &BackendBlock) -> Result<Remote> {
     log::debug!("backend: {}", block.kind);
     Remote::open(
-        &settings_of(project, project.dir(), block),
+        &settings_of(project.settings(), project.dir(), block),
         project.settings().backend.timeout(),
     )
     .map_err(|unsupported| {

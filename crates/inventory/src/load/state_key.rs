@@ -7,7 +7,7 @@ use tfleet_backend::Execution;
 use tfleet_base::digest;
 use tfleet_base::error::{At, Result};
 use tfleet_base::files::paths;
-use tfleet_config::{DEFAULT_WORKSPACE, Project, Source};
+use tfleet_config::{DEFAULT_WORKSPACE, Project, ProjectDir, Source};
 
 use super::pull::UNITS_BACKEND;
 use super::source::{OpenSource, Storage, unknown_workspace};
@@ -138,6 +138,6 @@ impl StateKey {
     }
 }
 
-fn from_project(project: &Project, path: &Path) -> String {
+fn from_project(project: &ProjectDir, path: &Path) -> String {
     paths::way(project.dir(), path).display().to_string()
 }

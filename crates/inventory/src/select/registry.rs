@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 use tfleet_base::bail;
 use tfleet_base::error::{At, Error, Result};
 use tfleet_config as config;
-use tfleet_config::Project;
 use tfleet_config::settings::MatcherEntry;
+use tfleet_config::{Project, ProjectDir};
 
 use super::compound::Compound;
 use super::evaluation::{Matcher, Registered, Registry};
@@ -54,7 +54,7 @@ impl Registry {
         Ok(registry)
     }
 
-    fn add_own(&mut self, project: &Project, name: &str, settings: &MatcherEntry) -> Result<()> {
+    fn add_own(&mut self, project: &ProjectDir, name: &str, settings: &MatcherEntry) -> Result<()> {
         let built_in = self.0.shift_remove(name);
         let letter = settings.letter.or(built_in.as_ref().and_then(|entry| entry.letter));
         let only_sets_letter = settings.python.is_none() && settings.command.is_empty();

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::json;
 use tfleet_base::bail;
 use tfleet_base::error::{At, Error, Result};
-use tfleet_config::{Project, settings};
+use tfleet_config::{ProjectDir, settings};
 use tfleet_model::fleet::{Secrets, describe};
 use tfleet_process::Job;
 
@@ -32,7 +32,7 @@ pub struct UserMatcher {
 }
 
 impl UserMatcher {
-    pub fn new(project: &Project, name: &str, settings: &MatcherEntry) -> Result<Self> {
+    pub fn new(project: &ProjectDir, name: &str, settings: &MatcherEntry) -> Result<Self> {
         let mut matcher = Self {
             name: name.to_owned(),
             shown: String::new(),

@@ -24,7 +24,7 @@ use tfleet_base::parallel::lock;
 use tfleet_base::redactor::Redactor;
 use tfleet_base::stage::Stage;
 use tfleet_config::tfcode::{Assignment, BackendBlock, Folder};
-use tfleet_config::{DEFAULT_WORKSPACE, Project, tfcode};
+use tfleet_config::{DEFAULT_WORKSPACE, Project, ProjectDir, tfcode};
 use tfleet_model::Version;
 use tfleet_model::graph::Graph;
 use tfleet_model::plan::Plan;
@@ -110,7 +110,7 @@ impl Driver {
     }
 
     /// What `init` records may hold credentials, so a data folder of ours is private like the rest.
-    fn make_room(&self, project: &Project) -> Result<()> {
+    fn make_room(&self, project: &ProjectDir) -> Result<()> {
         if self.folder.has_own_data_dir {
             project.private_for_writing(Folder::OWN_DATA_DIR)?;
         }
@@ -145,7 +145,7 @@ impl Driver {
     }
 
     /// The same for a command that only reads, and whose output is not Terraform's.
-    pub fn init_quietly(&self, project: &Project, timeout: Duration) -> Result<()> {
+    pub fn init_quietly(&self, project: &ProjectDir, timeout: Duration) -> Result<()> {
         self.make_room(project)?;
         self.ask(self.init_call(), Some(timeout))?;
         Ok(())

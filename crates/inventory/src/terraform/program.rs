@@ -10,7 +10,7 @@ use tfleet_base::error::{ErrorKind, Result};
 use tfleet_base::{bail, env, error};
 use tfleet_config as config;
 use tfleet_config::tfcode::{Flavour, Folder};
-use tfleet_config::{Project, layout, settings, tfcode};
+use tfleet_config::{Project, Settings, layout, settings, tfcode};
 use tfleet_model::Version;
 use tfleet_process::Job;
 
@@ -27,8 +27,8 @@ pub struct Program {
 }
 
 /// Which program a folder is for, as far as that shows without running one.
-pub fn likely_flavour(project: &Project, dir: &Path) -> Flavour {
-    let is_tofu = match named_program(&project.settings().terraform) {
+pub fn likely_flavour(settings: &Settings, dir: &Path) -> Flavour {
+    let is_tofu = match named_program(&settings.terraform) {
         Some(named) => named.rsplit('/').next().is_some_and(|name| name.contains("tofu")),
         None if LastRun::in_folder(dir).is_ok_and(|run| run.was_tofu) => true,
         None => which::which("terraform").is_err() && which::which("tofu").is_ok(),

@@ -9,7 +9,7 @@ use tfleet_base::wording::{count, first_few};
 use tfleet_base::{bail, env};
 use tfleet_config as config;
 use tfleet_config::tfcode::{BackendBlock, Folder};
-use tfleet_config::{DEFAULT_WORKSPACE, ENVIRONMENT_VARIABLE, Project, Source, layout, tfcode};
+use tfleet_config::{DEFAULT_WORKSPACE, ENVIRONMENT_VARIABLE, Project, ProjectDir, Source, layout, tfcode};
 
 pub struct RootModule {
     pub dir: PathBuf,
@@ -112,7 +112,7 @@ fn refuse_tree(folders: &[PathBuf]) -> Result<()> {
 }
 
 /// Someone who runs `down` in the folder `stage` does not mean to destroy `prod`.
-fn refuse_other_module(project: &Project, chosen: &Path, here: &Path) -> Result<()> {
+fn refuse_other_module(project: &ProjectDir, chosen: &Path, here: &Path) -> Result<()> {
     if is_same(here, chosen) || is_same(here, project.dir()) || !tfcode::has_code(here)? {
         return Ok(());
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tfleet_base::env;
 use tfleet_base::files::paths;
-use tfleet_config::Project;
+use tfleet_config::{Project, ProjectDir};
 use tfleet_model::fleet::Fleet;
 
 use super::arguments::TAG_VARIABLES;
@@ -215,7 +215,7 @@ pub fn is_yaml(file: &Path) -> bool {
 }
 
 /// The paths that exist and that a pattern matches, each `*` within one folder.
-fn expand(project: &Project, pattern: &Path) -> Vec<PathBuf> {
+fn expand(project: &ProjectDir, pattern: &Path) -> Vec<PathBuf> {
     let mut found = paths::matching(&project.absolute(pattern));
     found.retain(|path| !path.to_string_lossy().contains(".tfstate"));
     found

@@ -3,7 +3,7 @@
 use tfleet_base::error::Result;
 use tfleet_base::files::paths;
 use tfleet_base::{bail, env, files, limits, shell};
-use tfleet_config::{PRIVATE_DIR, Project};
+use tfleet_config::{PRIVATE_DIR, Project, Settings};
 use tfleet_model::fleet::Fleet;
 
 use super::config_file::ConfigFile;
@@ -20,8 +20,7 @@ const ANSIBLE_TRUE: [&str; 6] = ["true", "yes", "on", "1", "y", "t"];
 const SSH_FALSE: [&str; 3] = ["no", "off", "false"];
 
 /// Whether the same options serve every run, so that `ansible.cfg` can hold them.
-pub fn fit_in_config(project: &Project) -> bool {
-    let settings = project.settings();
+pub fn fit_in_config(settings: &Settings) -> bool {
     settings.environments.is_empty() && settings.ssh.known_hosts.is_none() && !settings.ssh.strict
 }
 
@@ -37,7 +36,7 @@ pub fn for_config(project: &Project) -> String {
 
 /// The vars for `all` that replace those options where they are wrong. Each is a template.
 pub fn for_inventory(project: &Project) -> Result<Vec<(String, String)>> {
-    if fit_in_config(project) && paths::is_same(&folder::dir(project), ".".as_ref()) {
+    if fit_in_config(project.settings()) && paths::is_same(&folder::dir(project), ".".as_ref()) {
         return Ok(Vec::new());
     }
     let mut options = ssh::key_checking(project, !project.settings().ssh.strict)?;
@@ -106,7 +105,10 @@ pub fn check_text(project: &Project, text: String) -> Result<String> {
                 file.display(); "remove that option, and run `tfleet init --ansible`");
         }
     }
-    for key in SSH_ARGUMENT_KEYS.into_iter().filter(|_| fit_in_config(project)) {
+    for key in SSH_ARGUMENT_KEYS
+        .into_iter()
+        .filter(|_| fit_in_config(project.settings()))
+    {
         if !config
             .get("ssh_connection", key)
             .is_some_and(|value| value.contains("UserKnownHostsFile"))

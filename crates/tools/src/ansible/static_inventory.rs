@@ -39,7 +39,7 @@ fn write(project: &Project, loaded: &Loaded) -> Result<()> {
         project.settings().ansible.static_inventory_path(),
         &loaded.workspace,
     ));
-    if files::write(&path, ini.as_bytes(), loaded.mode_for_vars(project))? {
+    if files::write(&path, ini.as_bytes(), loaded.mode_for_vars(project.settings()))? {
         log::debug!("updated the static inventory {}", path.display());
     }
     Ok(())

@@ -3,8 +3,8 @@
 use tfleet_base::error::Result;
 use tfleet_base::files::{FileMode, NewContent, paths};
 use tfleet_base::shell;
-use tfleet_config::Project;
 use tfleet_config::settings::StepEntry;
+use tfleet_config::{Project, Settings};
 
 use super::config_file::ConfigFile;
 use super::folder::{NAME, SCRIPT, SSH_ARGUMENT_KEYS};
@@ -41,8 +41,8 @@ pub fn wire(edits: &mut Edits) -> Result<()> {
     let project = edits.project;
     edits.put(script(project));
     edits.edit(folder::path(project, folder::CONFIG_FILE), |text| {
-        let trust = host_keys::fit_in_config(project).then(|| host_keys::for_config(project));
-        let text = if is_named_by_each_environment(project) {
+        let trust = host_keys::fit_in_config(project.settings()).then(|| host_keys::for_config(project));
+        let text = if is_named_by_each_environment(project.settings()) {
             text
         } else {
             list_script(text)
@@ -56,9 +56,9 @@ pub fn wire(edits: &mut Edits) -> Result<()> {
 }
 
 /// Then `ansible.cfg` must not list it. A run without `-i` would reach the hosts, and miss their `group_vars`.
-fn is_named_by_each_environment(project: &Project) -> bool {
+fn is_named_by_each_environment(settings: &Settings) -> bool {
     let names_script = |step: &StepEntry| step.ansible.iter().flatten().any(|word| word == SCRIPT);
-    let environments = &project.settings().environments;
+    let environments = &settings.environments;
     !environments.is_empty() && environments.values().all(|it| it.steps.iter().any(names_script))
 }
 

@@ -12,7 +12,7 @@ use tfleet_base::error::{At, Result};
 use tfleet_base::redactor::Redactor;
 use tfleet_base::secret::without_credentials;
 use tfleet_base::{bail, error, files, json, limits};
-use tfleet_config::Project;
+use tfleet_config::{Project, ProjectDir};
 use tfleet_inventory::load::Loaded;
 use tfleet_model::fleet::Export;
 use url::Url;
@@ -240,7 +240,7 @@ fn outcome_of_command(body: &[u8]) -> Result<Value> {
     }
 }
 
-fn read_pem(project: &Project, file: &Option<String>) -> Result<Option<String>> {
+fn read_pem(project: &ProjectDir, file: &Option<String>) -> Result<Option<String>> {
     let Some(file) = file else { return Ok(None) };
     log::debug!("credentials for PuppetDB: {file}");
     Ok(Some(files::read_text(&project.path(file), limits::CONFIG_BYTES)?))

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 use tfleet_base::error::Result;
 use tfleet_base::glob::Glob;
-use tfleet_config::Project;
 use tfleet_config::settings::Share;
+use tfleet_config::{Project, Settings};
 use tfleet_inventory::load::Loaded;
 use tfleet_model::fleet::Export;
 
@@ -37,8 +37,8 @@ pub fn shared(project: &Project, loaded: &Loaded) -> Result<Option<Value>> {
     Ok(Some(shared.into()))
 }
 
-pub fn is_shared(project: &Project, export: &Export) -> bool {
-    project.settings().share.iter().any(|rule| allows(rule, export))
+pub fn is_shared(settings: &Settings, export: &Export) -> bool {
+    settings.share.iter().any(|rule| allows(rule, export))
 }
 
 /// `None` if its very title is a secret.

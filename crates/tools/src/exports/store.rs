@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use tfleet_base::bail;
 use tfleet_base::error::{ErrorKind, Result};
 use tfleet_base::files::Record;
-use tfleet_config::{Project, for_workspace};
+use tfleet_config::{Project, ProjectDir, for_workspace};
 use tfleet_inventory::load::Loaded;
 use tfleet_model::fleet::Fleet;
 
@@ -141,7 +141,7 @@ fn absentees(project: &Project, loaded: &Loaded, coverage: Coverage) -> Absentee
     }
 }
 
-fn default_medium(project: &Project, owner: &Owner, fleet: &Fleet) -> Result<Medium> {
+fn default_medium(project: &ProjectDir, owner: &Owner, fleet: &Fleet) -> Result<Medium> {
     let untagged = migration::untagged_record(project, "puppet", &owner.workspace);
     let Some(tag) = &owner.tag else {
         return Ok(Medium::Json {

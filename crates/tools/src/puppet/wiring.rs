@@ -2,7 +2,7 @@
 
 use tfleet_base::bail;
 use tfleet_base::error::Result;
-use tfleet_config::Project;
+use tfleet_config::ProjectDir;
 
 use crate::tool::Edits;
 
@@ -19,7 +19,7 @@ hierarchy:
   - {name: common, path: common.yaml}
 ";
 
-pub fn is_wired(project: &Project) -> bool {
+pub fn is_wired(project: &ProjectDir) -> bool {
     let Ok(manifests) = std::fs::read_dir(project.dir().join("manifests")) else {
         return false;
     };
@@ -35,7 +35,7 @@ pub fn wire(edits: &mut Edits) {
     edits.create("hiera.yaml", HIERA);
 }
 
-pub fn refuse_without_manifests(project: &Project) -> Result<()> {
+pub fn refuse_without_manifests(project: &ProjectDir) -> Result<()> {
     if !["manifests", "environment.conf"]
         .iter()
         .any(|part| project.dir().join(part).exists())

@@ -165,7 +165,7 @@ impl StepRunner for Salt {
 
 impl Server for Salt {
     fn host<'a>(&self, project: &Project, fleet: &'a Fleet) -> Option<&'a Host> {
-        master::host_of(project, fleet).ok().flatten()
+        master::host_of(project.settings(), fleet).ok().flatten()
     }
 
     fn before_steps(&self, context: &StepContext, hosts: &[&Host]) {

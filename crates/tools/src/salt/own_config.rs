@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tfleet_base::error::{At, Result};
 use tfleet_base::files::paths;
 use tfleet_base::{files, json, limits};
-use tfleet_config::Project;
+use tfleet_config::{Project, ProjectDir};
 use tfleet_model::fleet::{Entry, Field, Origin};
 
 use super::config_file;
@@ -50,7 +50,7 @@ pub fn default_port(project: &Project) -> Result<Option<Entry>> {
     Ok(port.map(|port| Entry::new(Field::Port.name(), port, &origin, i32::MIN)))
 }
 
-fn read_file(project: &Project, file: &Path) -> Result<Value> {
+fn read_file(project: &ProjectDir, file: &Path) -> Result<Value> {
     let file = project.path(file);
     let config = config_file::parse(&files::read_text_or_empty(&file, limits::CONFIG_BYTES)?).at(file.display())?;
     Ok(if config.is_null() { json!({}) } else { config })

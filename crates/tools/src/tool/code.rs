@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use tfleet_base::glob::Glob;
 use tfleet_base::{files, limits};
 use tfleet_config as config;
-use tfleet_config::Project;
+use tfleet_config::{Project, ProjectDir};
 use walkdir::WalkDir;
 
 /// What programs and editors leave beside the code.
@@ -121,7 +121,7 @@ impl<'a> Code<'a> {
 
 /// The text of a file that may name further code. The tool itself reports one that is broken, and its repair changes
 /// its fingerprint, so here it counts as empty.
-pub fn read(project: &Project, file: &Path) -> String {
+pub fn read(project: &ProjectDir, file: &Path) -> String {
     files::read_text(&project.absolute(file), limits::CONFIG_BYTES).unwrap_or_default()
 }
 

@@ -11,7 +11,7 @@ use tfleet_base::files::{
     FileMode, {self},
 };
 use tfleet_base::{digest, limits};
-use tfleet_config::Project;
+use tfleet_config::ProjectDir;
 use tfleet_model::fleet::Host;
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -27,16 +27,16 @@ fn name_of(host: &Host) -> String {
 }
 
 /// Its folder exists.
-pub fn file(project: &Project, host: &Host) -> Result<PathBuf> {
+pub fn file(project: &ProjectDir, host: &Host) -> Result<PathBuf> {
     Ok(std::path::absolute(project.private_for_writing(&name_of(host))?)?)
 }
 
-pub fn read(project: &Project, host: &Host) -> Vec<Notification> {
+pub fn read(project: &ProjectDir, host: &Host) -> Vec<Notification> {
     let text = files::read_text_or_empty(&project.private(&name_of(host)), limits::RECEIPT_BYTES);
     serde_json::from_str(&text.unwrap_or_default()).unwrap_or_default()
 }
 
-pub fn write(project: &Project, host: &Host, notifications: &[Notification]) -> Result<()> {
+pub fn write(project: &ProjectDir, host: &Host, notifications: &[Notification]) -> Result<()> {
     if read(project, host) != notifications {
         files::write(
             &file(project, host)?,

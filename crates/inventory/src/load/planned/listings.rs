@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
 use tfleet_base::error::Result;
-use tfleet_config::{Project, settings};
+use tfleet_config::{Settings, settings};
 use tfleet_model::fleet::{Declarations, Host};
 use tfleet_model::plan::Plan;
 use tfleet_model::state::Mode;
@@ -27,8 +27,8 @@ pub fn give_hosts(settings: &settings::Discovery, plan: &Plan) -> Result<bool> {
 
 /// The addresses of those that list machines, and that are read only during the apply. Which member of a group comes
 /// at which index is the cloud's choice, so one instance of a block with `count` makes the whole block unknown.
-pub fn deferred<'a>(project: &Project, plan: &'a Plan) -> Result<Vec<&'a str>> {
-    let table = MachineTypes::new(&project.settings().discovery)?;
+pub fn deferred<'a>(settings: &Settings, plan: &'a Plan) -> Result<Vec<&'a str>> {
+    let table = MachineTypes::new(&settings.discovery)?;
     let mut addresses = IndexSet::new();
     for resource in &plan.resource_changes {
         let is_deferred = resource.mode == Mode::Data && !resource.change.after.is_null();

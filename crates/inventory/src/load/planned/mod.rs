@@ -25,7 +25,7 @@ pub use self::unknowns::{Keys, Unknowns};
 use super::needs::{Identify, Needs};
 use super::reader::Reader;
 use super::source::Storage;
-use super::{Loaded, StateKey};
+use super::{Loaded, StateKey, pinned, retrieval};
 use crate::select::Matches;
 
 /// The fleet as a plan will leave it. A marker stands for each value that only the apply decides.
@@ -71,7 +71,7 @@ pub fn fleet_before(project: &Project, state: &StateKey, plan: &Plan) -> Result<
 
 pub fn fleet_after(project: &Project, state: &StateKey, plan: &Plan) -> Result<Planned> {
     let _stage = Stage::start("the fleet after the plan");
-    let deferred = listings::deferred(project, plan)?;
+    let deferred = listings::deferred(project.settings(), plan)?;
     let loaded = load(project, state, plan, Side::After(&deferred))?;
     let own = loaded.states.iter().find(|read| read.is_same_state(state));
     let own_source = own.map(|read| read.label.clone());
@@ -87,7 +87,7 @@ pub fn fleet_after(project: &Project, state: &StateKey, plan: &Plan) -> Result<P
             unknown_sources.push(file.display().to_string());
         }
     }
-    let unknowns = unknowns::of_each_host(project, &loaded, &unknown_sources)?;
+    let unknowns = unknowns::of_each_host(project.settings(), &loaded, &unknown_sources)?;
     unknown_sources.extend(deferred.into_iter().map(str::to_owned));
     Ok(Planned {
         unknowns,
@@ -116,57 +116,57 @@ fn written_content<'a>(plan: &'a Plan, file: &Path) -> Option<&'a str> {
     }
 }
 
-impl Reader<'_> {
-    /// `None` for a source that the plan leaves alone, or that must be taken as it is.
-    pub(super) fn declare_planned(&self, planned: &PlannedState) -> Result<Option<Declarations>> {
-        let plan = planned.plan;
-        if planned.key.is_same_state(&self.key()) {
-            return match planned.side {
-                Side::AsStored => Ok(None),
-                Side::Before => self.declare_before(plan, Identify::FromState).map(Some),
-                Side::After(deferred) => self.declare_after(plan, deferred).map(Some),
-            };
-        }
-        let Storage::File(file) = &self.source.storage else {
-            return Ok(None);
+/// `None` for a source that the plan leaves alone, or that must be taken as it is.
+pub(super) fn declare_planned(reader: &Reader, planned: &PlannedState) -> Result<Option<Declarations>> {
+    let plan = planned.plan;
+    if planned.key.is_same_state(&reader.key()) {
+        return match planned.side {
+            Side::AsStored => Ok(None),
+            Side::Before => declare_before(reader, plan, Identify::FromState).map(Some),
+            Side::After(deferred) => declare_after(reader, plan, deferred).map(Some),
         };
-        match written_content(plan, file) {
-            Some(content) if matches!(planned.side, Side::After(_)) => {
-                self.declare_text(content, Identify::No).map(Some)
-            }
-            _ if plan.writes_file(file) && !file.exists() => Ok(Some(Declarations::default())),
-            _ => Ok(None),
+    }
+    let Storage::File(file) = &reader.source.storage else {
+        return Ok(None);
+    };
+    match written_content(plan, file) {
+        Some(content) if matches!(planned.side, Side::After(_)) => {
+            declare_text(reader, content, Identify::No).map(Some)
         }
+        _ if plan.writes_file(file) && !file.exists() => Ok(Some(Declarations::default())),
+        _ => Ok(None),
     }
+}
 
-    fn declare_text(&self, text: &str, identify: Identify) -> Result<Declarations> {
-        self.open_trusted(text.as_bytes(), |opened| self.declare(&opened, identify))
-    }
+fn declare_text(reader: &Reader, text: &str, identify: Identify) -> Result<Declarations> {
+    reader
+        .opener()
+        .open_trusted(text.as_bytes(), |opened| reader.declarer.declare(&opened, identify))
+}
 
-    fn declare_before(&self, plan: &Plan, identify: Identify) -> Result<Declarations> {
-        let mut declarations = self.declare_text(&snapshot::before(plan)?, identify)?;
-        self.restore_pinned_hosts(&mut declarations)?;
-        Ok(declarations)
-    }
+fn declare_before(reader: &Reader, plan: &Plan, identify: Identify) -> Result<Declarations> {
+    let mut declarations = declare_text(reader, &snapshot::before(plan)?, identify)?;
+    pinned::restore_pinned_hosts(reader, &mut declarations)?;
+    Ok(declarations)
+}
 
-    fn declare_after(&self, plan: &Plan, deferred: &[&str]) -> Result<Declarations> {
-        let mut declarations = self.declare_text(&snapshot::after(plan)?, Identify::No)?;
-        // The output's own is only there so that discovery does not take over.
-        let hosts = &mut declarations.hosts;
-        hosts.retain(|host| !unknown::is_in_text(host.origin.place()));
-        if hosts.iter().any(|host| unknown::is_in_text(&host.name)) {
-            let before = self.declare_before(plan, Identify::No).unwrap_or_default();
-            name_the_unnamed(hosts, &before, plan);
-        }
-        if !deferred.is_empty() {
-            let stored = match self.stored_part(Needs::default()) {
-                Err(error) if error.kind == ErrorKind::NoState => Declarations::default(),
-                part => part?.declarations,
-            };
-            listings::keep_as_stored(&mut declarations, stored, deferred);
-        }
-        Ok(declarations)
+fn declare_after(reader: &Reader, plan: &Plan, deferred: &[&str]) -> Result<Declarations> {
+    let mut declarations = declare_text(reader, &snapshot::after(plan)?, Identify::No)?;
+    // The output's own is only there so that discovery does not take over.
+    let hosts = &mut declarations.hosts;
+    hosts.retain(|host| !unknown::is_in_text(host.origin.place()));
+    if hosts.iter().any(|host| unknown::is_in_text(&host.name)) {
+        let before = declare_before(reader, plan, Identify::No).unwrap_or_default();
+        name_the_unnamed(hosts, &before, plan);
     }
+    if !deferred.is_empty() {
+        let stored = match retrieval::stored_part(reader, Needs::default()) {
+            Err(error) if error.kind == ErrorKind::NoState => Declarations::default(),
+            part => part?.declarations,
+        };
+        listings::keep_as_stored(&mut declarations, stored, deferred);
+    }
+    Ok(declarations)
 }
 
 /// A host whose name only the apply decides must not look like one that goes and another that comes.

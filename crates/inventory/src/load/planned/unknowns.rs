@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use tfleet_base::error::Result;
 use tfleet_config as config;
-use tfleet_config::Project;
+use tfleet_config::Settings;
 use tfleet_config::settings::Defaults;
 use tfleet_model::fleet::{ALL, Field, Fleet, Host, INHERITED_PRIORITY, Layers, Members, UNGROUPED, unknown};
 
@@ -101,8 +101,8 @@ impl Unknowns {
 }
 
 /// `unknown_sources` are those of which the fleet has only the present content.
-pub fn of_each_host(project: &Project, loaded: &Loaded, unknown_sources: &[String]) -> Result<Vec<Unknowns>> {
-    let rules = Rules::new(project, loaded)?;
+pub fn of_each_host(settings: &Settings, loaded: &Loaded, unknown_sources: &[String]) -> Result<Vec<Unknowns>> {
+    let rules = Rules::new(settings, loaded)?;
     let mut all = Vec::new();
     for host in loaded.fleet.hosts.values() {
         let is_unknown = |source: &str| unknown_sources.iter().any(|unknown| unknown == source);
@@ -147,7 +147,7 @@ struct Undecided<'a> {
 }
 
 impl<'a> Rules<'a> {
-    fn new(project: &'a Project, loaded: &'a Loaded) -> Result<Self> {
+    fn new(settings: &'a Settings, loaded: &'a Loaded) -> Result<Self> {
         let fleet = &loaded.fleet;
         let mut rules = Self {
             fleet,
@@ -156,7 +156,7 @@ impl<'a> Rules<'a> {
             groups: Vec::new(),
             nodegroups: Vec::new(),
             targeted: Vec::new(),
-            defaults: &project.settings().defaults,
+            defaults: &settings.defaults,
         };
         for group in fleet.groups.values() {
             for child in group.child_names() {
@@ -167,7 +167,7 @@ impl<'a> Rules<'a> {
             }
         }
         let mut matcher = RuleMatcher::new(&loaded.registry);
-        for (name, target) in &project.settings().groups {
+        for (name, target) in &settings.groups {
             let matched = matcher.evaluate(fleet, Target::guess(target))?;
             rules.groups.push((name, Some(matched.readings)));
         }

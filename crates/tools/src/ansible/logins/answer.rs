@@ -8,7 +8,7 @@ use tfleet_base::error::{At, Result};
 use tfleet_base::files::paths;
 use tfleet_base::wording::one_line;
 use tfleet_base::{bail, env, error, json};
-use tfleet_config::Project;
+use tfleet_config::ProjectDir;
 use tfleet_model::fleet;
 use tfleet_model::fleet::{Entry, Field, Host, Login, Origin, Sensitivity};
 
@@ -54,7 +54,7 @@ struct Setting {
     origin: String,
 }
 
-pub fn shown(project: &Project, file: &str) -> String {
+pub fn shown(project: &ProjectDir, file: &str) -> String {
     project.path(paths::resolved(Path::new(file))).display().to_string()
 }
 
@@ -156,7 +156,7 @@ impl HostAnswer {
     }
 
     /// In the order of Ansible's command line.
-    fn arguments(&self, project: &Project) -> Result<Vec<Given>> {
+    fn arguments(&self, project: &ProjectDir) -> Result<Vec<Given>> {
         let mut given = Vec::new();
         for key in ["ssh_args", "ssh_common_args", "ssh_extra_args"] {
             let Some(setting) = self.options.get(key) else { continue };
@@ -205,7 +205,7 @@ impl HostAnswer {
         Ok(())
     }
 
-    fn origin_of(&self, project: &Project, option: &str) -> Origin {
+    fn origin_of(&self, project: &ProjectDir, option: &str) -> Origin {
         let origin = &self.options[option].origin;
         match origin.split_once(": ") {
             Some(("var", name)) => self.origin_of_var(project, name),
@@ -215,7 +215,7 @@ impl HostAnswer {
         }
     }
 
-    fn origin_of_var(&self, project: &Project, name: &str) -> Origin {
+    fn origin_of_var(&self, project: &ProjectDir, name: &str) -> Origin {
         let file = self.files.get(name).map(|file| shown(project, file));
         Origin::new(&file.as_deref().unwrap_or(OF_INVENTORY).into(), name.to_owned())
     }

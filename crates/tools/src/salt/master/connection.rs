@@ -3,7 +3,7 @@
 use tfleet_base::error::{At, ErrorKind, Result};
 use tfleet_base::{bail, error};
 use tfleet_config as config;
-use tfleet_config::Project;
+use tfleet_config::Settings;
 use tfleet_config::settings::SaltMaster;
 use tfleet_inventory::select::{Registry, Target};
 use tfleet_model::fleet::{Fleet, Host};
@@ -31,7 +31,7 @@ impl<'a> Master<'a> {
 
     /// A master that the project's state only described, and whose machine `down` has therefore not destroyed.
     pub(super) fn outliving(context: &'a StepContext<'a>, before: &'a StepContext<'a>) -> Result<Option<Self>> {
-        let host = host_of(before.project, &before.loaded.fleet).unwrap_or_default();
+        let host = host_of(before.project.settings(), &before.loaded.fleet).unwrap_or_default();
         if host.is_none_or(|host| !host.machine().fingerprints().is_empty()) {
             return Ok(None);
         }
@@ -47,7 +47,7 @@ impl<'a> Master<'a> {
     }
 
     fn reached_by(context: &'a StepContext<'a>, way: &'a StepContext<'a>) -> Result<Self> {
-        let settings = settings_of(context.project)?;
+        let settings = settings_of(context.project.settings())?;
         check_settings(settings, &context.loaded.registry)?;
         let fleet = &context.loaded.fleet;
         let minions = match &settings.minions {
@@ -57,7 +57,7 @@ impl<'a> Master<'a> {
         Ok(Self {
             context,
             settings,
-            host: host_of(context.project, &way.loaded.fleet)?,
+            host: host_of(context.project.settings(), &way.loaded.fleet)?,
             way,
             minions,
         })
@@ -88,14 +88,14 @@ impl<'a> Master<'a> {
     }
 }
 
-pub(super) fn settings_of(project: &Project) -> Result<&SaltMaster> {
-    let settings = project.settings().salt.master.as_ref();
+pub(super) fn settings_of(settings: &Settings) -> Result<&SaltMaster> {
+    let settings = settings.salt.master.as_ref();
     settings.ok_or_else(|| error!("this project has no Salt master"; "add [salt.master] to {}", config::FILE))
 }
 
 /// The host of the fleet that the master runs on.
-pub fn host_of<'a>(project: &Project, fleet: &'a Fleet) -> Result<Option<&'a Host>> {
-    let settings = project.settings().salt.master.as_ref();
+pub fn host_of<'a>(settings: &Settings, fleet: &'a Fleet) -> Result<Option<&'a Host>> {
+    let settings = settings.salt.master.as_ref();
     match settings.and_then(|master| master.host.as_ref()) {
         Some(name) => {
             let host = fleet.host(name).map_err(|error| error.kind(ErrorKind::Other));

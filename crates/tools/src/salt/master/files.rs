@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use tfleet_base::error::{At, Error, Result};
 use tfleet_base::files::paths;
 use tfleet_base::{bail, digest, env, files, json, limits};
-use tfleet_config::Project;
+use tfleet_config::{Project, ProjectDir};
 use walkdir::WalkDir;
 
 use crate::salt::folder::dir;
@@ -73,7 +73,7 @@ impl ProjectFiles {
     }
 
     /// Of two roots with one file, the first wins, as in Salt.
-    fn add_root(&mut self, project: &Project, prefix: &str, root: &Path, left_out: &[&Path]) -> Result<()> {
+    fn add_root(&mut self, project: &ProjectDir, prefix: &str, root: &Path, left_out: &[&Path]) -> Result<()> {
         let is_wanted = |entry: &walkdir::DirEntry| {
             let is_left_out = entry.file_type().is_dir() && left_out.contains(&&*paths::resolved(entry.path()));
             !is_left_out && !is_leftover(&entry.file_name().to_string_lossy())

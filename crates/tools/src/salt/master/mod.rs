@@ -29,7 +29,7 @@ use crate::tool::{Preflight, StepContext};
 
 /// Before steps that may install the master. What goes wrong here shows again when it is used.
 pub fn wire_ahead(context: &StepContext, hosts: &[&Host]) {
-    let Ok(Some(host)) = host_of(context.project, &context.loaded.fleet) else {
+    let Ok(Some(host)) = host_of(context.project.settings(), &context.loaded.fleet) else {
         return;
     };
     if hosts.iter().any(|it| it.name == host.name)
@@ -44,7 +44,7 @@ pub fn check_step(preflight: &Preflight) -> Result<()> {
     let project = preflight.project;
     // The apply may yet decide a host's name.
     if !preflight.fleet.hosts.values().any(|host| host.has_unknown_name) {
-        host_of(project, preflight.fleet)?;
+        host_of(project.settings(), preflight.fleet)?;
     }
     identity::refuse_partial(project)?;
     if project

@@ -69,7 +69,7 @@ struct Refreshed {
 
 /// `tfleet salt sync`. `load` reads the fleet.
 pub fn sync_command<'a>(project: &'a Project, load: impl FnOnce() -> Result<StepContext<'a>>) -> Result<()> {
-    let settings = settings_of(project)?;
+    let settings = settings_of(project.settings())?;
     let (context, early_observation) = if settings.host.is_none() {
         // The way to this computer does not depend on the fleet.
         let agent = Agent {
@@ -119,10 +119,12 @@ pub fn follow(context: &StepContext, before_destroy: Option<&StepContext>) -> Re
         return Ok(Vec::new());
     }
     let master = match before_destroy {
-        Some(before) if host_of(project, &loaded.fleet).is_err() => match Master::outliving(context, before)? {
-            Some(master) => master,
-            None => return Ok(Vec::new()),
-        },
+        Some(before) if host_of(project.settings(), &loaded.fleet).is_err() => {
+            match Master::outliving(context, before)? {
+                Some(master) => master,
+                None => return Ok(Vec::new()),
+            }
+        }
         _ => Master::of(context)?,
     };
     if let Err(error) = identity::refuse_stale_or_partial(project, loaded) {
