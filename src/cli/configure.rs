@@ -1,8 +1,10 @@
 //! `tfleet configure`, and the flags that it shares with `up` and `run`.
 
+use std::time::Duration;
+
 use tfleet_base::bail;
 use tfleet_base::error::Result;
-use tfleet_config::{Flags, Project, Settings};
+use tfleet_config::{Flags, Project};
 use tfleet_model::{Amount, BatchSize};
 use tfleet_rollout::{RolloutPolicy, Scope};
 use tfleet_tools::tool::Consent;
@@ -17,19 +19,37 @@ use crate::commands::Configure;
 use crate::steps::choice::StepChoice;
 use crate::world::HostOptions;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct PolicyFlags {
-    /// Work in batches of these sizes, in name order; the last size repeats: 1,25%
+    /// Work in batches of these sizes; the last size repeats: 1,25% [default: as the budgets allow]
     #[arg(long, value_delimiter = ',', value_name = "SIZES")]
     batch: Vec<BatchSize>,
     /// How many hosts may fail before the rest are left alone: 2 or 10% [default: with batches, 0]
     #[arg(long, value_name = "N")]
     max_failures: Option<Amount>,
+    #[command(flatten)]
+    budgets: BudgetFlag,
+}
+
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct BudgetFlag {
+    /// For an emergency: take hosts out even if their budgets cannot spare them
+    #[arg(long)]
+    ignore_budgets: bool,
+}
+
+impl From<BudgetFlag> for PolicyFlags {
+    fn from(budgets: BudgetFlag) -> Self {
+        Self {
+            budgets,
+            ..Self::default()
+        }
+    }
 }
 
 impl PolicyFlags {
-    pub fn resolve(&self, settings: &Settings) -> RolloutPolicy {
-        let settings = &settings.rollout;
+    pub fn resolve(&self, options: &HostOptions) -> RolloutPolicy {
+        let settings = &options.project.settings().rollout;
         RolloutPolicy {
             batch: if self.batch.is_empty() {
                 &settings.batch.0
@@ -38,6 +58,11 @@ impl PolicyFlags {
             }
             .clone(),
             max_failures: self.max_failures.or(settings.max_failures),
+            is_rolling: options.project.settings().says_how_to_roll(),
+            ignores_budgets: self.budgets.ignore_budgets,
+            soak: settings.soak.map_or(Duration::ZERO, Duration::from),
+            timeout: options.readiness.deadline,
+            parallelism: options.parallelism.hosts(),
         }
     }
 
@@ -48,13 +73,14 @@ impl PolicyFlags {
             words.push(format!("--batch={}", sizes.join(",")));
         }
         words.extend(self.max_failures.map(|most| format!("--max-failures={most}")));
+        words.extend(self.budgets.ignore_budgets.then(|| "--ignore-budgets".to_owned()));
         words
     }
 }
 
 #[derive(clap::Args)]
 pub struct ConfigureFlags {
-    /// Only the hosts that are new, replaced or left unfinished
+    /// Only the hosts that are new, replaced or left unfinished, and those that watch them
     #[arg(long, conflicts_with = "outdated")]
     changed: bool,
     /// Only the hosts that are not current
@@ -95,19 +121,21 @@ impl ConfigureFlags {
             (_, true) => Scope::Outdated,
             _ => Scope::All,
         };
+        let hosts = HostOptions {
+            project,
+            target: self.selection.target()?,
+            parallelism: self.parallel.resolve(project.settings()),
+            readiness: self.wait_flags.resolve(project.settings()),
+            shows_diffs: self.diff,
+            report,
+            consent: Consent::by_asking(question::before_deleting(yes)),
+        };
         Ok(Configure {
-            hosts: HostOptions {
-                project,
-                target: self.selection.target()?,
-                parallelism: self.parallel.resolve(project.settings()),
-                readiness: self.wait_flags.resolve(project.settings()),
-                shows_diffs: self.diff,
-                report,
-                consent: Consent::by_asking(question::before_deleting(yes)),
-            },
+            hosts,
+            is_rolling_asked_for: false,
             scope,
             choice: self.step_choice(is_dry_run)?,
-            policy: self.policy.resolve(project.settings()),
+            policy: self.policy.resolve(&hosts),
             is_dry_run,
             own_arguments: [
                 self.step.iter().map(|name| format!("--step={name}")).collect(),

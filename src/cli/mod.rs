@@ -18,6 +18,7 @@ mod progress;
 mod provider;
 mod puppet;
 mod question;
+mod reboot;
 mod render;
 mod roles;
 mod run;
@@ -81,6 +82,8 @@ enum Command {
     Wait(ssh::WaitArgs),
     /// Run a command on hosts
     Run(run::RunArgs),
+    /// Reboot hosts, each in its turn
+    Reboot(reboot::RebootArgs),
     /// Log in to a host
     Ssh(login::LoginArgs),
     /// Copy files to or from hosts
@@ -192,6 +195,7 @@ fn run() -> Result<ExitCode> {
         Command::Down(args) => args.run(flags),
         Command::Wait(args) => args.run(flags),
         Command::Run(args) => args.run(&for_hosts()?),
+        Command::Reboot(args) => args.run(&for_hosts()?),
         Command::Ssh(args) => args.run(&for_hosts()?),
         Command::Cp(args) => args.run(&for_hosts()?),
         Command::Forget(args) => args.run(&for_hosts()?),

@@ -8,8 +8,10 @@ use tfleet_base::error::{ErrorKind, Result};
 use tfleet_base::wording::count;
 use tfleet_config::{Flags, Project};
 
+use super::configure::PolicyFlags;
 use super::{diff, output};
 use crate::commands::Preview;
+use crate::world::HostOptions;
 
 const DETAILED_FLAG: &str = "--detailed-exitcode";
 /// The statuses of Terraform's `-detailed-exitcode`.
@@ -63,6 +65,7 @@ impl PlanArgs {
             plan_file: self.plan.as_deref(),
             out: self.out.as_deref(),
             against: self.against.as_deref(),
+            policy: PolicyFlags::default().resolve(&HostOptions::new(project, &|_| {})),
         };
         let diff = preview.run()?;
         match self.format {

@@ -1,6 +1,7 @@
 //! `tfleet puppet`.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
 
 use console::style;
 use serde_json::{Value, json};
@@ -22,11 +23,14 @@ use tfleet_tools::ssh::SharedConnections;
 use tfleet_tools::tool::{Others, StepContext, StepRequest, events};
 use tfleet_tools::{puppet, toolset};
 
+use super::configure::PolicyFlags;
 use super::output::{Format, safe, tell};
 use super::selection::{TargetArgs, one_host};
 use super::ssh::ParallelFlag;
 use super::{output, progress};
+use crate::commands::{self, InTurn};
 use crate::receipt::unfinished_hosts;
+use crate::world::{CommandInTurn, HostOptions};
 
 #[derive(clap::Args)]
 pub struct PuppetArgs {
@@ -291,10 +295,29 @@ impl PuppetArgs {
                 ..StepRequest::new(puppet::NAME, &hosts)
             };
             let _deferred = DeferInterrupts::start()?;
-            events::conclude(
-                Results::from_iter(puppet::apply(session, &context, &request, "puppet apply")?),
-                report,
-            )
+            let apply = |context: &StepContext, hosts: &[&Host]| {
+                puppet::apply(session, context, &StepRequest { hosts, ..request }, "puppet apply")
+            };
+            if is_dry_run || !project.settings().says_how_to_roll() {
+                return events::conclude(Results::from_iter(apply(&context, &hosts)?), report);
+            }
+            let options = HostOptions {
+                parallelism: context.parallelism,
+                shows_diffs,
+                ..HostOptions::new(project, report)
+            };
+            let in_turn = InTurn {
+                options,
+                loaded: &Arc::new(toolset::load_fleet_to_connect(project, None)?),
+                policy: PolicyFlags::default().resolve(&options),
+                command: CommandInTurn {
+                    on_batch: &apply,
+                    restarts: false,
+                },
+                narrow: Some(&|_| Ok(hosts.iter().map(|host| host.name.clone()).collect())),
+                has_collectors: true,
+            };
+            commands::conclude(in_turn.run()?, report)
         })
     }
 

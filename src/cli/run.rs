@@ -10,24 +10,26 @@ use tfleet_base::parallel::{in_parallel, lock};
 use tfleet_config::{Project, parse_duration};
 use tfleet_inventory::load::Loaded;
 use tfleet_model::fleet::Host;
-use tfleet_model::outcome::{HostResult, Outcome, Results, Status};
+use tfleet_model::outcome::{HostResult, Outcome, Status};
 use tfleet_process::{DeferInterrupts, Stream};
+use tfleet_rollout::{Ending, ROLLOUT_STEP};
 use tfleet_tools::tool::events::Event;
-use tfleet_tools::tool::{StepContext, StepRequest, events};
+use tfleet_tools::tool::{StepContext, StepRequest};
 use tfleet_tools::toolset;
 
 use super::candidates::target_candidates;
 use super::configure::PolicyFlags;
 use super::output;
 use super::output::{Format, safe, tell};
-use super::progress::batch_heading;
+use super::progress::{batch_heading, step_heading};
 use super::selection::TargetKind;
 use super::spool::{Spool, Spooled};
 use super::ssh::{ParallelFlag, script};
 use crate::commands;
+use crate::commands::InTurn;
 use crate::run_log::RunLog;
 use crate::steps::remote;
-use crate::world::HostOptions;
+use crate::world::{CommandInTurn, HostOptions};
 
 #[derive(clap::Args)]
 pub struct RunArgs {
@@ -37,6 +39,9 @@ pub struct RunArgs {
     /// One word is a shell command. Several are a program and its arguments, passed as they are
     #[arg(last = true, required = true)]
     command: Vec<String>,
+    /// Take each host in its turn: drain it, run the command, check its health, and undrain it
+    #[arg(long)]
+    drain: bool,
     /// How long the command may take on each host
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     timeout: Option<Duration>,
@@ -70,13 +75,14 @@ struct Run<'a> {
 impl RunArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
         let target = self.kind.of(Some(&self.target))?;
-        let loaded = &Arc::new(toolset::load_fleet_to_connect(project, target)?);
+        let loaded = &Arc::new(toolset::load_fleet_to_connect(project, target.filter(|_| !self.drain))?);
         let hosts = loaded.select_to_change(target)?;
         let log = RunLog::new(project, remote::STEP);
         let report = |event: Event| {
             log.record(&event);
             match event {
                 Event::Batch { number, batches, hosts } => tell(batch_heading(number, batches, hosts)),
+                Event::Step { step, hosts } => tell(step_heading(step, hosts)),
                 Event::Summary { hosts } => tell_summary(hosts),
                 _ => {}
             }
@@ -94,24 +100,40 @@ impl RunArgs {
             script: &script(&self.command)?,
         };
         let _deferred = DeferInterrupts::start()?;
-        let results = match self.format {
+        let ended = match self.format {
             Format::Text => run.show_lines(),
             Format::Json => run.print_json(),
         };
-        let result = results.and_then(|results| events::conclude(results, &report));
+        let result = ended.and_then(|ended| commands::conclude(ended, &report));
         log.end(&result);
         result
     }
 }
 
 impl Run<'_> {
-    fn on_each(&self, on_host: impl Fn(&StepContext, &Host) -> Result<Outcome> + Sync) -> Result<Results> {
-        let policy = self.args.policy.resolve(self.options.project.settings());
-        commands::run(self.options, self.loaded, policy, &|context, hosts| {
+    fn on_each(&self, on_host: impl Fn(&StepContext, &Host) -> Result<Outcome> + Sync) -> Result<Ending> {
+        let (options, loaded, policy) = (self.options, self.loaded, self.args.policy.resolve(&self.options));
+        let on_batch = &|context: &StepContext, hosts: &[&Host]| {
             in_parallel(hosts, context.parallelism.hosts(), |host| on_host(context, host))
                 .into_iter()
                 .collect()
-        })
+        };
+        if !self.args.drain {
+            return commands::run(options, loaded, policy, on_batch);
+        }
+        let command = CommandInTurn {
+            on_batch,
+            restarts: false,
+        };
+        InTurn {
+            options,
+            loaded,
+            policy,
+            command,
+            narrow: None,
+            has_collectors: false,
+        }
+        .run()
     }
 
     fn on_host(&self, context: &StepContext, host: &Host, on_text: impl FnMut(Stream, &str)) -> Outcome {
@@ -123,7 +145,7 @@ impl Run<'_> {
         remote::on_host(context, host, self.script, &request, on_text)
     }
 
-    fn show_lines(&self) -> Result<Results> {
+    fn show_lines(&self) -> Result<Ending> {
         let width = self
             .hosts
             .iter()
@@ -136,7 +158,7 @@ impl Run<'_> {
         })
     }
 
-    fn print_json(&self) -> Result<Results> {
+    fn print_json(&self) -> Result<Ending> {
         #[derive(serde::Serialize)]
         struct ShownResult<'a> {
             status: Status,
@@ -146,7 +168,7 @@ impl Run<'_> {
         }
         let spool = Spool::new()?;
         let outputs = Mutex::new(BTreeMap::new());
-        let results = self.on_each(|context, host| {
+        let ended = self.on_each(|context, host| {
             let (outcome, output) = self.capture(context, host, &spool)?;
             lock(&outputs).insert(host.name.clone(), output);
             Ok(outcome)
@@ -158,7 +180,7 @@ impl Run<'_> {
             stderr: spool.writer().finish()?,
         };
         let mut shown = BTreeMap::new();
-        for HostResult { last, .. } in self.hosts.iter().filter_map(|host| results.of(&host.name)) {
+        for HostResult { last, .. } in self.hosts.iter().filter_map(|host| ended.results.of(&host.name)) {
             let Captured { stdout, stderr } = outputs.get(&last.host).unwrap_or(&nothing);
             let (status, detail) = (last.status, &last.detail);
             shown.insert(
@@ -172,7 +194,7 @@ impl Run<'_> {
             );
         }
         output::json(&shown)?;
-        Ok(results)
+        Ok(ended)
     }
 
     fn capture(&self, context: &StepContext, host: &Host, spool: &Spool) -> Result<(Outcome, Captured)> {
@@ -197,7 +219,10 @@ impl Run<'_> {
 fn tell_summary(results: &[HostResult]) {
     tell(format_args!("Summary: {}", tfleet_model::outcome::tally(results)));
     for HostResult { last, .. } in results.iter().filter(|result| result.last.status != Status::Ok) {
-        tell(safe(&format!("  {}: {}", last.host, last.detail)));
+        tell(safe(&match last.step.as_str() {
+            remote::STEP | ROLLOUT_STEP => format!("  {}: {}", last.host, last.detail),
+            step => format!("  {}: {step}: {}", last.host, last.detail),
+        }));
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 use tfleet_base::error;
 use tfleet_base::error::{ErrorKind, Result};
-use tfleet_base::wording::count;
+use tfleet_base::wording::{count, first_few};
 use tfleet_config::{Project, parse_duration};
 use tfleet_model::HostName;
 use tfleet_rollout::{HostState, HostStatus};
@@ -25,6 +25,9 @@ const REASONS_IN_TABLE: usize = 3;
 
 #[derive(clap::Args)]
 pub struct StatusArgs {
+    /// Also run the health checks
+    #[arg(long)]
+    health: bool,
     /// How long each host may take to answer
     #[arg(long, value_parser = parse_duration, value_name = "TIME", default_value = "15s")]
     timeout: Duration,
@@ -44,7 +47,7 @@ impl StatusArgs {
             Format::Json => output::json(&json!({"hosts": statuses}))?,
             Format::Text => {
                 let rows = statuses.iter().map(|(name, status)| row(name, status));
-                output::table(["HOST", "STATE", "CONFIGURED", "BY", "WHY"], rows)?;
+                output::table(["HOST", "STATE", "HEALTH", "CONFIGURED", "BY", "WHY"], rows)?;
             }
         }
         self.conclude(&statuses)
@@ -59,10 +62,17 @@ impl StatusArgs {
             parallelism: self.parallel.resolve(project.settings()),
             ..HostOptions::new(project, &report)
         };
-        commands::status(options, self.timeout)
+        commands::status(options, self.timeout, self.health)
     }
 
     fn conclude(&self, statuses: &BTreeMap<HostName, HostStatus>) -> Result<()> {
+        let unhealthy = statuses.iter().filter(|(_, status)| status.healthy == Some(false));
+        let unhealthy = Vec::from_iter(unhealthy.map(|(name, _)| name.as_str()));
+        if !unhealthy.is_empty() {
+            let error =
+                error!("not every host is healthy: {}", first_few(&unhealthy); "each host's first reason says why");
+            return Err(error.kind(ErrorKind::CheckFailed));
+        }
         let with = |state| statuses.values().filter(|status| status.state == state).count();
         let hosts = count(statuses.len(), "host");
         let up_to_date = with(HostState::Current) + with(HostState::Unmanaged);
@@ -91,7 +101,7 @@ impl StatusArgs {
     }
 }
 
-fn row(name: &str, status: &HostStatus) -> [String; 5] {
+fn row(name: &str, status: &HostStatus) -> [String; 6] {
     let (shown, others) = status.reasons.split_at(status.reasons.len().min(REASONS_IN_TABLE));
     let mut reasons = shown.join("; ");
     if !others.is_empty() {
@@ -100,6 +110,10 @@ fn row(name: &str, status: &HostStatus) -> [String; 5] {
     [
         name.to_owned(),
         status.state.name().to_owned(),
+        status
+            .healthy
+            .map_or("", |is_healthy| if is_healthy { "healthy" } else { "unhealthy" })
+            .to_owned(),
         status.configured_at.map(|time| time.to_string()).unwrap_or_default(),
         status.configured_by.clone().unwrap_or_default(),
         reasons,

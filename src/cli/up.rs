@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use tfleet_base::error::Result;
+use tfleet_base::wording::first_few;
 use tfleet_config::{Flags, Project};
 use tfleet_model::HostName;
+use tfleet_rollout::RolloutPolicy;
 use tfleet_tools::tool::Consent;
 use tfleet_tools::tool::events::Site;
 
-use super::configure::ConfigureFlags;
+use super::configure::{BudgetFlag, ConfigureFlags, PolicyFlags};
 use super::output::{Format, safe, tell};
 use super::{progress, question};
 use crate::commands;
@@ -25,7 +27,7 @@ struct ChangeFlags {
     /// `json` prints one event a line
     #[arg(long, default_value = "text")]
     format: Format,
-    /// Hosts whose machines are dead already, and go without their before-destroy steps
+    /// Hosts whose machines are dead already, and go without their drain and before-destroy steps
     #[arg(long, value_delimiter = ',', value_name = "HOSTS")]
     dead: Vec<String>,
 }
@@ -37,7 +39,7 @@ pub struct UpArgs {
     /// Apply the plan that `plan --out` saved
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
-    /// Replace and destroy machines a batch at a time [default batch: 1]
+    /// Replace, restart and destroy one machine at a time, and configure only the hosts that are not current
     #[arg(long, conflicts_with_all = ["changed", "step", "ansible_args", "salt_args", "max_failures"])]
     rolling: bool,
     #[command(flatten)]
@@ -51,6 +53,8 @@ pub struct UpArgs {
 pub struct DownArgs {
     #[command(flatten)]
     change: ChangeFlags,
+    #[command(flatten)]
+    budgets: BudgetFlag,
     /// Further arguments for `terraform plan`
     #[arg(last = true)]
     terraform: Vec<String>,
@@ -60,8 +64,18 @@ impl ChangeFlags {
     fn dead(&self) -> BTreeSet<HostName> {
         self.dead.iter().map(|name| name.as_str().into()).collect()
     }
-    fn confirm(&self, question: &str, site: &Site) -> Result<()> {
+    fn confirm(&self, question: &str, site: &Site, down_at_once: &[&str]) -> Result<()> {
+        let outage = match down_at_once {
+            [] => None,
+            [only] => Some(format!("1 host goes down: {only}")),
+            several => Some(format!(
+                "{} hosts go down at once: {}",
+                several.len(),
+                first_few(several)
+            )),
+        };
         if self.yes {
+            outage.inspect(|outage| log::info!("{outage}"));
             return Ok(());
         }
         tell("");
@@ -72,7 +86,7 @@ impl ChangeFlags {
         ] {
             tell(format_args!("{label:10} {}", safe(value)));
         }
-        question::ask(question)
+        question::ask(&outage.map_or_else(|| question.to_owned(), |outage| format!("{outage}. {question}")))
     }
 }
 
@@ -81,23 +95,20 @@ impl UpArgs {
         let project = &Project::open_fresh(Flags {
             within_rollout: self.rolling,
             ..self.configure.added_to(flags).with_terraform_arguments(&self.terraform)
-        })?;
+        })?
+        .ready_to_roll();
         progress::logged(project, "up", self.change.format, |report| {
             let configure = self.configure.resolve(project, false, self.change.yes, report)?;
             let options = ChangeOptions {
                 project,
                 terraform_arguments: &self.terraform,
                 plan_file: self.plan.as_deref(),
-                confirm: &|site| self.change.confirm("Apply this plan?", site),
+                confirm: &|site, hosts| self.change.confirm("Apply this plan?", site, hosts),
                 report,
                 dead: &self.change.dead(),
             };
-            Up {
-                options,
-                configure,
-                is_rolling: self.rolling,
-            }
-            .run()
+            let configure = if self.rolling { configure.rolling() } else { configure };
+            Up { options, configure }.run()
         })
     }
 }
@@ -110,18 +121,21 @@ impl DownArgs {
                 project,
                 terraform_arguments: &self.terraform,
                 plan_file: None,
-                confirm: &|site| self.change.confirm("Destroy all of this?", site),
+                confirm: &|site, hosts| self.change.confirm("Destroy all of this?", site, hosts),
                 report,
                 dead: &self.change.dead(),
             };
             let consent = Consent::by_asking(question::before_deleting(self.change.yes));
-            commands::down(
-                &options,
-                HostOptions {
-                    consent,
-                    ..HostOptions::new(project, report)
-                },
-            )
+            let hosts = HostOptions {
+                consent,
+                ..HostOptions::new(project, report)
+            };
+            // Terraform destroys all in one apply, so there are no batches.
+            let policy = RolloutPolicy {
+                batch: Vec::new(),
+                ..PolicyFlags::from(self.budgets).resolve(&hosts)
+            };
+            commands::down(&options, hosts, policy)
         })
     }
 }

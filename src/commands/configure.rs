@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use tfleet_base::error::Result;
 use tfleet_base::wording::count;
+use tfleet_model::BatchSize;
 use tfleet_process::DeferInterrupts;
-use tfleet_rollout::{
-    ConfirmedPlan, Ending, Failure, Observation, PlanningInput, Rollout, RolloutPolicy, Scope, Work, World,
-};
-use tfleet_tools::tool::events::{self, Event};
+use tfleet_rollout::{ConfirmedPlan, Ending, Failure, Observation, PlanningInput, Rollout, RolloutPolicy, Scope, Work};
+use tfleet_tools::tool::events::Event;
 use tfleet_tools::toolset;
 
 use super::ending;
@@ -18,7 +17,8 @@ use crate::steps::choice::{ChosenSteps, StepChoice};
 use crate::steps::step::Steps;
 use crate::steps::targets;
 use crate::terraform::change;
-use crate::world::{CloneRecords, Console, HostOptions, RealHosts, Reload, Task};
+use crate::world;
+use crate::world::{CloneRecords, HostOptions, RealHosts, Reload, Task};
 
 pub struct Configure<'a> {
     pub hosts: HostOptions<'a>,
@@ -26,6 +26,8 @@ pub struct Configure<'a> {
     pub choice: StepChoice,
     pub policy: RolloutPolicy,
     pub is_dry_run: bool,
+    /// `up --rolling`.
+    pub is_rolling_asked_for: bool,
     /// The target and the flags that a second try needs too, as the user would type them.
     pub own_arguments: Vec<String>,
 }
@@ -41,9 +43,11 @@ impl Configure<'_> {
         let steps = Steps::of(project)?;
         let chosen = self.choice.choose(&steps)?;
         let _lock = change::lock(project)?;
-        let loaded = Arc::new(toolset::load_fleet_to_connect(project, target)?);
+        // The hosts that stay in service are checked too.
+        let to_reach = target.filter(|_| !self.policy.is_rolling);
+        let loaded = Arc::new(toolset::load_fleet_to_connect(project, to_reach)?);
         loaded.select_to_change(target)?;
-        targets::refuse_unknown_groups(project, &steps.configure, &[&loaded])?;
+        targets::refuse_unknown_groups(project, steps.configure.iter().chain(steps.of_service()), &[&loaded])?;
         report(Event::Started);
 
         let cache = &ReceiptCache::of_project(project, &loaded)?;
@@ -53,23 +57,31 @@ impl Configure<'_> {
             Task::Steps(&chosen)
         };
         let _deferred = DeferInterrupts::start()?;
-        let mut hosts = RealHosts::new(self.hosts, &steps, task, Reload::Never, cache, Some(&loaded))?;
+        let hosts = RealHosts::new(self.hosts, &steps, task, Reload::Never, cache, Some(&loaded))?;
         if self.scope == Scope::All {
             hosts.check_steps()?;
         }
         let seen = Observation::default();
-        let rollout = self.plan(self.work(), &chosen, &seen, None)?;
-        let world = World {
-            infrastructure: None,
-            hosts: &mut hosts,
-            records: &mut CloneRecords { cache, pins: None },
-            operator: &Console(report),
-        };
-        let ended = tfleet_rollout::execute(&rollout, seen, world);
+        let rollout = self.plan(&chosen, &seen, None)?;
+        let ended = world::execute(&rollout, seen, &hosts, None, &mut CloneRecords { cache, pins: None });
         self.conclude(&rollout, ended, &hosts, &self.rerun(&rollout, &loaded.workspace, None))
     }
 
-    pub(super) fn work(&self) -> Work {
+    /// As `--rolling` has it: one machine at a time, and then whatever is not current.
+    pub fn rolling(mut self) -> Self {
+        if self.policy.batch.is_empty() {
+            self.policy.batch.push(BatchSize::ONE);
+        }
+        self.policy.max_failures = None;
+        self.policy.is_rolling = true;
+        Self {
+            scope: Scope::Outdated,
+            is_rolling_asked_for: true,
+            ..self
+        }
+    }
+
+    fn work(&self) -> Work {
         if self.is_dry_run {
             Work::DryRun(self.scope)
         } else if self.choice.is_given() {
@@ -81,15 +93,13 @@ impl Configure<'_> {
 
     pub(super) fn plan(
         &self,
-        work: Work,
         chosen: &ChosenSteps,
         seen: &Observation,
         confirmed: Option<ConfirmedPlan>,
     ) -> Result<Rollout> {
         tfleet_rollout::plan(PlanningInput {
-            work,
+            work: self.work(),
             policy: self.policy.clone(),
-            parallelism: self.hosts.parallelism.hosts(),
             has_collectors: chosen.steps.iter().any(|step| step.action.collector().is_some()),
             seen,
             confirmed,
@@ -117,8 +127,8 @@ impl Configure<'_> {
             _ => self.tell_what_is_left(&ended, hosts)?,
         }
         let remaining = self.remaining_work(rollout, &ended);
-        match events::conclude(ended.results, self.hosts.report) {
-            Err(error) if !self.is_dry_run => Err(error.hint(rerun.hint(remaining))),
+        match ending::conclude(ended, self.hosts.report) {
+            Err(error) if !self.is_dry_run => Err(error.further_hint(&rerun.hint(remaining))),
             concluded => concluded.and(of_servers.map_or(Ok(()), Err)),
         }
     }

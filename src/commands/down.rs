@@ -4,33 +4,33 @@ use tfleet_base::error::{Error, Result};
 use tfleet_inventory::terraform::Goal;
 use tfleet_model::fleet::Host;
 use tfleet_process::DeferInterrupts;
-use tfleet_rollout::{Ending, Failure, PlanningInput, Rollout, Work, World};
+use tfleet_rollout::{ConfirmedPlan, Ending, Failure, Observation, PlanningInput, Rollout, RolloutPolicy, Work};
 use tfleet_tools::ssh::Connector;
 use tfleet_tools::tool::events;
 
-use super::ending;
-use super::proposal::at_once;
+use super::{drains, ending, schedule};
+use crate::diff::Disruptions;
 use crate::receipt::ReceiptCache;
 use crate::steps::step::Steps;
 use crate::steps::targets;
 use crate::terraform::change::{Change, ChangeOptions};
-use crate::world::{CloneRecords, Console, HostOptions, RealHosts, Reload, Task, Terraform, drain};
+use crate::world;
+use crate::world::{CloneRecords, HostOptions, RealHosts, Reload, Task, Terraform};
 
 /// Destroys, and forgets the keys and the receipts of the hosts that are gone.
-pub fn down(options: &ChangeOptions, host_options: HostOptions) -> Result<()> {
+pub fn down(options: &ChangeOptions, host_options: HostOptions, policy: RolloutPolicy) -> Result<()> {
     let project = options.project;
     let steps = Steps::of(project)?;
     let change = Change::new(options, Goal::Destroy, &steps)?;
     let diff = change.diff_of_destroy(&steps)?;
-    let (before, leaving) = (change.before.as_deref(), diff.leaving());
-    if let Some(before) = before.filter(|_| !leaving.is_empty()) {
-        targets::refuse_unknown_groups(project, &steps.before_destroy, &[before])?;
+    let (before, disruptions) = (change.before.as_deref(), Disruptions::by_name(&diff));
+    if let Some(before) = before.filter(|_| !disruptions.hosts.is_empty()) {
+        targets::refuse_unknown_groups(project, steps.of_destruction().chain(&steps.drain), &[before])?;
     }
-    drain::check(project, before, &steps.before_destroy, &leaving, options.dead)
-        .map_err(|error| error.further_hint("nothing was applied"))?;
+    drains::check(&change, &steps, &disruptions).map_err(|error| error.further_hint("nothing was applied"))?;
 
     let cache = &ReceiptCache::open(project, &change.workplace.state)?;
-    let mut hosts = RealHosts::new(
+    let hosts = RealHosts::new(
         host_options,
         &steps,
         Task::Nothing,
@@ -38,23 +38,36 @@ pub fn down(options: &ChangeOptions, host_options: HostOptions) -> Result<()> {
         cache,
         change.before.as_ref(),
     )?;
-    let seen = hosts.first_observation()?;
+    let mut view = schedule::first_view(project.settings(), &steps, before, None)?;
+    // A pool that ends as a whole has nothing left to protect.
+    let leaving = diff.leaving();
+    view.budgets
+        .retain(|it| it.can_block() && it.hosts.iter().any(|host| !leaving.contains(host.as_str())));
+    let seen = Observation::of(view);
+    let confirmed = ConfirmedPlan {
+        plan: change.plan(),
+        disrupted: disruptions.hosts.clone(),
+        dead: options.dead.clone(),
+        selected: Vec::new(),
+        staging: None,
+    };
     let rollout = tfleet_rollout::plan(PlanningInput {
-        confirmed: Some(at_once(&change, &diff)),
+        policy,
+        confirmed: Some(confirmed),
         ..PlanningInput::of(Work::Nothing, &seen)
     })?;
     change.show(&diff);
-    change.confirm()?;
+    change.confirm(&disruptions.names())?;
 
     let _deferred = DeferInterrupts::start()?;
-    let world = World {
-        infrastructure: Some(&mut Terraform::new(&change)?),
-        hosts: &mut hosts,
-        records: &mut CloneRecords { cache, pins: None },
-        operator: &Console(options.report),
-    };
-    let ended = tfleet_rollout::execute(&rollout, seen, world);
-    hosts.disconnect();
+    let mut terraform = Terraform::new(&change)?;
+    let ended = world::execute(
+        &rollout,
+        seen,
+        &hosts,
+        Some(&mut terraform),
+        &mut CloneRecords { cache, pins: None },
+    );
     // Only now, since a server that has left the fleet is known by its host key.
     if let Some((before, after)) = before.zip(hosts.loaded()) {
         let gone: Vec<&Host> = before

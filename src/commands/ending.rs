@@ -1,11 +1,45 @@
 //! What several commands say of a rollout that did not finish.
 
-use tfleet_base::error::{Error, Result};
+use tfleet_base::error::{Error, ErrorKind, Result};
 use tfleet_model::HostName;
-use tfleet_rollout::{Action, Ending, Failure, Rollout, StopReason};
+use tfleet_rollout::{Action, Ending, Failure, Observation, Phase, Rollout, Shortage, StopReason};
 use tfleet_tools::tool::events::{self, Report};
 
-use crate::world::drain::dead_flag;
+use super::drains::dead_flag;
+
+/// Reports the summary. A failed host, an interrupt or a budget that has stopped the run makes the command fail.
+pub fn conclude(ended: Ending, report: Report) -> Result<()> {
+    let concluded = events::conclude(ended.results, report);
+    match &ended.failure {
+        Some(Failure::Stopped(StopReason::Blocked(shortage))) => Err(blocked(shortage, &ended.seen)),
+        _ => concluded,
+    }
+}
+
+fn blocked(shortage: &Shortage, seen: &Observation) -> Error {
+    let mut lines = vec![format!("the budget is {}", shortage.budget)];
+    if let Some((name, host)) = shortage
+        .missing
+        .first()
+        .and_then(|(name, _)| seen.hosts.get_key_value(name))
+    {
+        let of_receipt = host.status.as_ref().and_then(|it| it.reasons.first());
+        lines.extend(
+            host.unhealthy
+                .as_ref()
+                .or(host.unreachable.as_ref())
+                .or(of_receipt)
+                .map(|why| format!("{name}: {why}")),
+        );
+        lines.push(format!(
+            "bring {name} back into service first; in an emergency, add --ignore-budgets"
+        ));
+    } else {
+        lines.push("add hosts, or widen the budget; in an emergency, add --ignore-budgets".to_owned());
+    }
+    let error = Error::new(shortage.to_string()).kind(ErrorKind::CheckFailed);
+    lines.iter().fold(error, |error, line| error.further_hint(line))
+}
 
 /// The steps have all passed, and a tool's server could not be brought up to date.
 pub fn error_of_servers(ended: &Ending) -> Option<Error> {
@@ -28,14 +62,25 @@ pub fn before_apply(rollout: &Rollout, ended: Ending, report: Report) -> Result<
     if let Some(Failure::Error(error)) = ended.failure {
         return Err(error.further_hint("nothing was applied"));
     }
-    let way_on = hint_for_dead_machines(rollout, &ended)
-        .unwrap_or_else(|| "run this again, or bring the hosts back with `tfleet configure --changed`".to_owned());
-    events::conclude(ended.results, report).map_err(|error| error.hint(format!("nothing was applied; {way_on}")))
+    let way_on = hint_for_dead_machines(rollout, &ended).unwrap_or_else(|| match ended.progress.phase {
+        Phase::ReadyToApply => "run this again, or bring the hosts back with `tfleet configure --changed`".to_owned(),
+        _ => "run this again".to_owned(),
+    });
+    conclude(ended, report).map_err(|error| error.further_hint(&format!("nothing was applied; {way_on}")))
 }
 
-/// A host that answered and refused is not dead, and to skip its steps is what they are there to prevent.
+/// A host that is healthy and has refused is not dead, and to skip its steps is what they are there to prevent.
 pub fn hint_for_dead_machines(rollout: &Rollout, ended: &Ending) -> Option<String> {
-    if !matches!(ended.failure, Some(Failure::Stopped(StopReason::Unreachable))) {
+    let is_sick = |name| ended.seen.hosts.get(name).is_some_and(|host| host.unhealthy.is_some());
+    let may_be_dead = match ended.failure {
+        Some(Failure::Stopped(StopReason::Unreachable)) => true,
+        Some(Failure::Stopped(StopReason::HostsFailed { .. })) => {
+            matches!(ended.progress.phase, Phase::Drained | Phase::ReadyToApply)
+                && ended.progress.failed.iter().all(is_sick)
+        }
+        _ => false,
+    };
+    if !may_be_dead {
         return None;
     }
     let named = rollout.dead.iter().filter(|name| ended.seen.hosts.contains_key(*name));

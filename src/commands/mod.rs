@@ -3,19 +3,25 @@
 mod configure;
 pub mod copy;
 mod down;
+mod drains;
 mod ending;
 mod plan;
 mod proposal;
+mod reboot;
 mod rerun;
 mod rolling;
 mod run;
+mod schedule;
 pub mod state_edit;
 mod status;
 mod up;
+mod up_ending;
 
 pub use self::configure::Configure;
 pub use self::down::down;
+pub use self::ending::conclude;
 pub use self::plan::Preview;
-pub use self::run::run;
+pub use self::reboot::Reboot;
+pub use self::run::{InTurn, run};
 pub use self::status::status;
 pub use self::up::Up;

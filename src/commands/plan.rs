@@ -1,23 +1,31 @@
 //! The command `plan`: what a Terraform plan would do to the fleet. It changes nothing and contacts no host.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use tfleet_base::digest::Keyed;
 use tfleet_base::error::{At, Result};
 use tfleet_base::files::FileMode;
+use tfleet_base::wording::one_line;
 use tfleet_base::{bail, files};
 use tfleet_config::Project;
 use tfleet_inventory::load;
 use tfleet_inventory::load::StateKey;
 use tfleet_inventory::terraform::saved_plan::PlanFile;
-use tfleet_inventory::terraform::{Goal, RootModule, arguments};
+use tfleet_inventory::terraform::{Driver, Goal, RootModule, arguments};
+use tfleet_model::graph::Graph;
 use tfleet_model::plan::Plan;
+use tfleet_rollout::{ConfirmedPlan, Observation, PlanningInput, RolloutPolicy, Scope, Work};
 use tfleet_tools::tool::diff::FleetDiff;
+use tfleet_tools::tool::schedule::Schedule;
 
-use crate::diff::{Differ, EarlierCode, Fleets, Tools};
+use super::rolling::RollingPlan;
+use super::schedule;
+use crate::diff::{Differ, Disruptions, EarlierCode, Fleets, Tools, check_fleets_between};
 use crate::steps::step::Steps;
 use crate::terraform::cli::TerraformCli;
 use crate::terraform::workplace::Workplace;
-use crate::terraform::{change, staleness};
+use crate::terraform::{change, staleness, unsaved_state};
 
 pub struct Preview<'a> {
     pub project: &'a Project,
@@ -28,6 +36,18 @@ pub struct Preview<'a> {
     pub out: Option<&'a Path>,
     /// The commit whose code stands for the fleet as it is.
     pub against: Option<&'a str>,
+    /// That of an `up` with no flags.
+    pub policy: RolloutPolicy,
+}
+
+/// A plan, wherever it has come from.
+struct ReadPlan {
+    plan: Plan,
+    fleets: Fleets,
+    state: StateKey,
+    /// Both are absent for a plan's JSON.
+    bytes: Vec<u8>,
+    driver: Option<Driver>,
 }
 
 impl Preview<'_> {
@@ -39,13 +59,19 @@ impl Preview<'_> {
             .map(|commit| EarlierCode::check_out(project, commit))
             .transpose()?;
         let mut notes = Vec::new();
-        let (fleets, plan, bytes) = match self.plan_file.map(PlanFile::read).transpose()? {
+        let read = match self.plan_file.map(PlanFile::read).transpose()? {
             Some(PlanFile::Shown(_)) if !self.terraform_arguments.is_empty() => {
                 bail!("a plan's JSON is read without Terraform, so it takes nothing after `--`"; "leave that out")
             }
             Some(PlanFile::Shown(plan)) => {
-                let fleets = Fleets::of(project, &self.state_without_terraform()?, &plan)?;
-                (fleets, *plan, Vec::new())
+                let state = self.state_without_terraform()?;
+                ReadPlan {
+                    fleets: Fleets::of(project, &state, &plan)?,
+                    plan: *plan,
+                    state,
+                    bytes: Vec::new(),
+                    driver: None,
+                }
             }
             Some(PlanFile::Saved(bytes)) => self.ask_terraform(Some(bytes), &mut notes)?,
             None => self.ask_terraform(None, &mut notes)?,
@@ -53,28 +79,78 @@ impl Preview<'_> {
         let differ = Differ {
             project,
             steps: &steps,
-            plan: &plan,
-            fleets: &fleets,
+            plan: &read.plan,
+            fleets: &read.fleets,
             tools: Tools::Required,
             earlier_code: earlier_code.as_ref().map(|code| code.dir.as_path()),
         };
         let mut diff = differ.run()?;
         diff.notes.extend(notes);
+        if self.policy.is_rolling {
+            diff.schedule = self.schedule(&read, &steps, &diff).unwrap_or_else(|refusal| {
+                Some(Schedule {
+                    blocked: vec![format!("`up` would refuse it: {}", one_line(&refusal.to_string()))],
+                    ..Schedule::default()
+                })
+            });
+        }
         // Only a plan that could be shown can have been reviewed.
         if let Some(out) = self.out {
-            files::write(out, &bytes, FileMode::Private)?;
+            files::write(out, &read.bytes, FileMode::Private)?;
             log::info!("saved the plan; `tfleet up --plan {}` applies it", out.display());
         }
         Ok(diff)
     }
 
+    /// As it is if every host is in service, since none is asked. `None` if the plan takes no host out.
+    fn schedule(&self, read: &ReadPlan, steps: &Steps, diff: &FleetDiff) -> Result<Option<Schedule>> {
+        let (settings, ReadPlan { plan, fleets, .. }) = (self.project.settings(), read);
+        let (before, after) = (fleets.before.as_ref().ok(), &fleets.after.loaded);
+        let disruptions = &Disruptions::of(&settings.discovery, plan, fleets, diff)?;
+        let seen = Observation::of(schedule::first_view(settings, steps, before, Some(after))?);
+        let rolling = RollingPlan {
+            plan,
+            fleets,
+            disruptions,
+            policy: &self.policy,
+            is_asked_for: false,
+        };
+        let graph = match (rolling.needs_stages(&seen)?, &read.driver) {
+            (false, _) => None,
+            (true, Some(driver)) => Some(driver.graph()?),
+            // The plan has the dependencies that the state remembers.
+            (true, None) => Some(Graph::default()),
+        };
+        let key = Keyed::new("");
+        let confirmed = ConfirmedPlan {
+            plan,
+            disrupted: disruptions.hosts.clone(),
+            dead: BTreeSet::new(),
+            selected: Vec::new(),
+            staging: graph.as_ref().map(|graph| disruptions.to_stage(graph, &key)),
+        };
+        let input = PlanningInput::of(Work::Steps(Scope::Outdated), &seen);
+        let rollout = tfleet_rollout::plan(PlanningInput {
+            policy: self.policy.clone(),
+            confirmed: Some(confirmed),
+            ..input
+        })?;
+        let expected = tfleet_rollout::Schedule::expected(&rollout, &seen);
+        if let Some(before) = before {
+            check_fleets_between(self.project, &read.state, plan, [before, after], &rollout, &expected)?;
+        }
+        let schedule = schedule::describe(&rollout, &expected, &schedule::outdated_by(diff), &seen);
+        Ok((!schedule.disruptions.is_empty()).then_some(schedule))
+    }
+
     /// Reads the saved plan that is given, or else makes one.
-    fn ask_terraform(&self, given: Option<Vec<u8>>, notes: &mut Vec<String>) -> Result<(Fleets, Plan, Vec<u8>)> {
+    fn ask_terraform(&self, given: Option<Vec<u8>>, notes: &mut Vec<String>) -> Result<ReadPlan> {
         let project = self.project;
         arguments::refuse_redirection(self.terraform_arguments)?;
         let root = RootModule::choose_to_change(project)?;
         root.require_code()?;
         let workplace = Workplace::prepare(project, root, change::validation_for(self.plan_file))?;
+        unsaved_state::refuse(project, &workplace)?;
         workplace.require_saved_plans(project)?;
         // Terraform would create a misspelt one. That of an environment is meant to exist.
         if !project.environment_names_workspace() {
@@ -96,7 +172,14 @@ impl Preview<'_> {
             }
             None => workplace.plan_to_present(project, &terraform_cli, Goal::Apply, self.terraform_arguments)?,
         };
-        Ok((workplace.present(project, &saved.plan)?, saved.plan, saved.bytes))
+        let fleets = workplace.present(project, &saved.plan)?;
+        Ok(ReadPlan {
+            plan: saved.plan,
+            fleets,
+            state: workplace.state,
+            bytes: saved.bytes,
+            driver: Some(workplace.driver),
+        })
     }
 
     /// A plan's JSON may be all that a CI job has, so without Terraform code it stands for the only source.

@@ -1,41 +1,100 @@
-//! One command on the selected hosts, a batch at a time.
+//! One command on the selected hosts: a batch at a time, or on each in its turn.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tfleet_base::error::Result;
 use tfleet_inventory::load::Loaded;
-use tfleet_model::outcome::Results;
-use tfleet_rollout::{Failure, Observation, PlanningInput, RolloutPolicy, Work, World};
+use tfleet_model::HostName;
+use tfleet_rollout::{Ending, Failure, Observation, PlanningInput, RolloutPolicy, Work};
 
 use crate::receipt::ReceiptCache;
 use crate::steps::step::Steps;
-use crate::world::{CloneRecords, Console, HostOptions, OnBatch, RealHosts, Reload, Task};
+use crate::steps::targets;
+use crate::terraform::change;
+use crate::world::{self, CloneRecords, CommandInTurn, HostOptions, OnBatch, OnHosts, RealHosts, Reload, Task};
+
+/// Chooses among the selected hosts before any is drained. An error refuses the command.
+pub type Narrow<'a> = &'a dyn Fn(OnHosts) -> Result<BTreeSet<HostName>>;
+
+pub struct InTurn<'a> {
+    pub options: HostOptions<'a>,
+    /// Every host's login is prepared, since the hosts that stay are checked too.
+    pub loaded: &'a Arc<Loaded>,
+    pub policy: RolloutPolicy,
+    pub command: CommandInTurn<'a>,
+    pub narrow: Option<Narrow<'a>>,
+    /// Whether what the command does on one host depends on what it has done on others.
+    pub has_collectors: bool,
+}
 
 /// It needs no step and no record, so it works when those are what is broken.
-pub fn run(options: HostOptions, loaded: &Arc<Loaded>, policy: RolloutPolicy, on_batch: OnBatch) -> Result<Results> {
+pub fn run(options: HostOptions, loaded: &Arc<Loaded>, policy: RolloutPolicy, on_batch: OnBatch) -> Result<Ending> {
     let (steps, cache) = (&Steps::default(), &ReceiptCache::unread(options.project));
+    let hosts = RealHosts::new(
+        options,
+        steps,
+        Task::Command(on_batch),
+        Reload::Never,
+        cache,
+        Some(loaded),
+    )?;
     let seen = Observation::default();
-    let rollout = tfleet_rollout::plan(PlanningInput {
-        policy,
-        parallelism: options.parallelism.hosts(),
-        ..PlanningInput::of(Work::Command, &seen)
-    })?;
-    let world = World {
-        infrastructure: None,
-        hosts: &mut RealHosts::new(
-            options,
+    let policy = RolloutPolicy {
+        is_rolling: false,
+        ..policy
+    };
+    execute(
+        PlanningInput {
+            policy,
+            ..PlanningInput::of(Work::Command, &seen)
+        },
+        &hosts,
+        cache,
+    )
+}
+
+impl InTurn<'_> {
+    pub fn run(self) -> Result<Ending> {
+        let (project, loaded) = (self.options.project, self.loaded);
+        let steps = &Steps::of(project)?;
+        targets::refuse_unknown_groups(project, steps.of_service().chain(&steps.checks), &[loaded])?;
+        let _lock = change::lock(project)?;
+        let cache = &ReceiptCache::of_project(project, loaded)?;
+        let mut hosts = RealHosts::new(
+            self.options,
             steps,
-            Task::Command(on_batch),
+            Task::InTurn(self.command),
             Reload::Never,
             cache,
             Some(loaded),
-        )?,
-        records: &mut CloneRecords { cache, pins: None },
-        operator: &Console(options.report),
-    };
-    let ended = tfleet_rollout::execute(&rollout, seen, world);
+        )?;
+        hosts.check_steps()?;
+        hosts.only = self.narrow.map(|narrow| hosts.on_hosts(narrow)).transpose()?;
+        let seen = Observation::default();
+        let input = PlanningInput {
+            policy: RolloutPolicy {
+                is_rolling: true,
+                ..self.policy
+            },
+            has_collectors: self.has_collectors,
+            ..PlanningInput::of(Work::CommandInTurn, &seen)
+        };
+        execute(input, &hosts, cache)
+    }
+}
+
+fn execute(input: PlanningInput, hosts: &RealHosts, cache: &ReceiptCache) -> Result<Ending> {
+    let rollout = tfleet_rollout::plan(input)?;
+    let ended = world::execute(
+        &rollout,
+        Observation::default(),
+        hosts,
+        None,
+        &mut CloneRecords { cache, pins: None },
+    );
     match ended.failure {
         Some(Failure::Error(error)) => Err(error),
-        _ => Ok(ended.results),
+        _ => Ok(ended),
     }
 }

@@ -11,6 +11,7 @@ use tfleet_inventory::load;
 use tfleet_inventory::terraform::{RootModule, Validation, arguments};
 use tfleet_model::state::address::Address;
 
+use crate::terraform::unsaved_state;
 use crate::terraform::workplace::Workplace;
 
 pub fn refresh(project: &Project, terraform_arguments: &[String]) -> Result<()> {
@@ -46,6 +47,7 @@ impl Import<'_> {
 fn prepare(project: &Project, terraform_arguments: &[String]) -> Result<Workplace> {
     arguments::refuse_redirection(terraform_arguments)?;
     let workplace = Workplace::prepare(project, RootModule::choose_to_change(project)?, Validation::Now)?;
+    unsaved_state::refuse(project, &workplace)?;
     workplace.learn_secrets(project);
     Ok(workplace)
 }

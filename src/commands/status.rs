@@ -13,21 +13,21 @@ use tfleet_tools::toolset;
 use crate::receipt::{ReceiptCache, UNMANAGED};
 use crate::steps::step::{Assignment, Steps};
 use crate::steps::targets;
-use crate::world::{HostOptions, RealHosts, Reload, Task};
+use crate::world::{HostOptions, RealHosts, Reload, Task, failed_checks};
 
 /// `timeout` is for each host's answer.
-pub fn status(options: HostOptions, timeout: Duration) -> Result<BTreeMap<HostName, HostStatus>> {
+pub fn status(options: HostOptions, timeout: Duration, checks_health: bool) -> Result<BTreeMap<HostName, HostStatus>> {
     let project = options.project;
     let loaded = Arc::new(toolset::load_fleet_to_connect(project, options.target)?);
     let steps = Steps::of(project)?;
-    targets::refuse_unknown_groups(project, &steps.configure, &[&loaded])?;
+    targets::refuse_unknown_groups(project, steps.configure.iter().chain(&steps.health), &[&loaded])?;
     let assignments = Assignment::of_each(&steps.configure, &loaded)?;
     for assignment in &assignments {
         assignment.warn_if_idle();
     }
     let cache = &ReceiptCache::of_project(project, &loaded)?;
     let _deferred = DeferInterrupts::start()?;
-    let mut hosts = RealHosts::new(
+    let hosts = RealHosts::new(
         options,
         &steps,
         Task::Status(timeout),
@@ -37,17 +37,32 @@ pub fn status(options: HostOptions, timeout: Duration) -> Result<BTreeMap<HostNa
     )?;
     let mut seen = Observation::of(hosts.read_fleet()?);
     let wanted = Vec::from_iter(seen.selected.iter().map(|host| (host.clone(), Basis::Inputs)));
-    tfleet_rollout::observe(&mut hosts, &wanted, &mut seen)?;
+    tfleet_rollout::observe(&hosts, wanted, &mut seen)?;
+    let mut unhealthy = BTreeMap::new();
+    if checks_health {
+        let unreachable = seen
+            .hosts
+            .iter()
+            .filter_map(|(name, host)| Some((name.clone(), host.unreachable.clone()?)));
+        unhealthy = hosts.on_hosts(|on| failed_checks(on, &on.fleet.hosts(&seen.selected)?, &unreachable.collect()))?;
+    }
 
     let mut statuses = BTreeMap::new();
     for (
         name,
         HostObservation {
-            status, unreachable, ..
+            status,
+            unreachable,
+            steps,
+            ..
         },
     ) in seen.hosts
     {
         let Some(mut status) = status else { continue };
+        let failed_check = unhealthy.remove(&name);
+        status.healthy =
+            checks_health.then_some(failed_check.is_none() && (steps.has_health_check || unreachable.is_none()));
+        let failed_check = failed_check.filter(|reason| Some(reason) != unreachable.as_ref());
         if let Some(reason) = unreachable {
             status = status.overruled(HostState::Unreachable, reason);
         }
@@ -56,6 +71,7 @@ pub fn status(options: HostOptions, timeout: Duration) -> Result<BTreeMap<HostNa
         if !has_step && status.state != HostState::Unfinished {
             status = status.overruled(HostState::Unmanaged, UNMANAGED);
         }
+        status.reasons.splice(0..0, failed_check);
         statuses.insert(name, status);
     }
     Ok(statuses)

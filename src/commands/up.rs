@@ -5,23 +5,34 @@ use tfleet_inventory::select::Registry;
 use tfleet_inventory::terraform::Goal;
 use tfleet_model::HostName;
 use tfleet_process::DeferInterrupts;
-use tfleet_rollout::{ConfirmedPlan, Ending, Failure, Rollout, World};
+use tfleet_rollout::{ConfirmedPlan, Observation, Rollout, Schedule, Scope, Timeline};
 use tfleet_tools::ssh::Connector;
 use tfleet_tools::tool::Consent;
+use tfleet_tools::tool::events::Event;
 
 use super::configure::Configure;
-use super::proposal::{Proposal, at_once};
-use super::rerun::{Apply, Remaining};
-use super::{ending, rolling};
+use super::proposal::Proposal;
+use super::rolling::RollingPlan;
+use super::up_ending::UpEnding;
+use super::{drains, rolling, schedule};
+use crate::diff::{Disruptions, check_fleets_between};
 use crate::receipt::ReceiptCache;
+use crate::steps::choice::ChosenSteps;
 use crate::steps::step::Steps;
 use crate::terraform::change::{Change, ChangeOptions};
-use crate::world::{AppliedPlan, CloneRecords, Console, HostOptions, RealHosts, Reload, Task, Terraform};
+use crate::world::{self, AppliedPlan, CloneRecords, HostOptions, Pins, RealHosts, Reload, Task, Terraform};
 
 pub struct Up<'a> {
     pub options: ChangeOptions<'a>,
     pub configure: Configure<'a>,
-    pub is_rolling: bool,
+}
+
+/// All that is worked out between Terraform's plan and the question.
+struct Preparation<'a> {
+    configure: &'a Configure<'a>,
+    proposal: &'a Proposal<'a>,
+    disruptions: &'a Disruptions<'a>,
+    chosen: &'a ChosenSteps,
 }
 
 impl Up<'_> {
@@ -29,20 +40,25 @@ impl Up<'_> {
         let (project, configure) = (self.options.project, &self.configure);
         let target = configure.hosts.target;
         let steps = Steps::of(project)?;
-        let chosen = configure.choice.choose(&steps)?;
+        let chosen = &configure.choice.choose(&steps)?;
         // A malformed target needs no plan to be found out.
         if let Some(target) = target {
             Registry::of(project)?.check(target)?;
         }
-        if self.is_rolling {
+        if configure.is_rolling_asked_for {
             rolling::check_arguments(self.options.terraform_arguments)?;
         }
+
         let untouched = |error: Error| error.further_hint("nothing was applied");
         let change = &Change::new(&self.options, Goal::Apply, &steps)?;
-        let proposal = Proposal::check(change, target, &steps, &chosen).map_err(untouched)?;
+        let proposal = &Proposal::check(change, target, &steps, chosen).map_err(untouched)?;
+        let (fleets, diff) = (&proposal.fleets, &proposal.diff);
+        let disruptions =
+            &Disruptions::of(&project.settings().discovery, change.plan(), fleets, diff).map_err(untouched)?;
+        drains::check(change, &steps, disruptions).map_err(untouched)?;
 
         // Nothing is applied before the user has confirmed the end of these.
-        let given_for = &proposal.diff.leaving().into_iter().map(HostName::from).collect();
+        let given_for = &diff.leaving().into_iter().map(HostName::from).collect();
         let options = HostOptions {
             consent: Consent {
                 given_for,
@@ -50,81 +66,164 @@ impl Up<'_> {
             },
             ..configure.hosts
         };
-        let reload = Reload::AfterApply(AppliedPlan {
-            change,
-            diff: &proposal.diff,
-        });
+        let applied = AppliedPlan::new(change, diff, &disruptions.hosts);
+        let reload = Reload::AfterApply(&applied);
         let cache = &ReceiptCache::open(project, &change.workplace.state)?;
         let mut hosts = RealHosts::new(
             options,
             &steps,
-            Task::Steps(&chosen),
+            Task::Steps(chosen),
             reload,
             cache,
             change.before.as_ref(),
         )?;
         let mut terraform = Terraform::new(change)?;
-        let mut records = CloneRecords { cache, pins: None };
-        let mut seen = hosts.first_observation().map_err(untouched)?;
+        let (before, after) = (change.before.as_deref(), &fleets.after.loaded);
+        let mut seen =
+            Observation::of(schedule::first_view(project.settings(), &steps, before, Some(after)).map_err(untouched)?);
 
-        let rollout = if self.is_rolling {
-            rolling::plan(configure, &proposal, &chosen, &terraform.key, &mut hosts, &mut seen).map_err(untouched)?
-        } else {
-            let confirmed = ConfirmedPlan {
-                selected: proposal.selected(target),
-                ..at_once(change, &proposal.diff)
-            };
-            configure.plan(configure.work(), &chosen, &seen, Some(confirmed))?
+        change.show(diff);
+        let preparation = Preparation {
+            configure,
+            proposal,
+            disruptions,
+            chosen,
         };
-        change.show(&proposal.diff);
-        if self.is_rolling {
-            records.pins = Some(rolling::preflight(&proposal, &rollout, &seen, &mut terraform).map_err(untouched)?);
+        let rollout = preparation
+            .prepare(&hosts, &mut terraform, &mut seen)
+            .map_err(untouched)?;
+        let pins = configure
+            .policy
+            .is_rolling
+            .then(|| Pins::new(change, &rollout))
+            .transpose()?;
+        if let Some(pins) = pins.as_ref().filter(|_| rollout.disrupted_units().len() > 1) {
+            pins.warn_of_what_the_state_gets_wrong();
         }
-        change.confirm()?;
+        change.confirm(&if rollout.is_in_stages() {
+            Vec::new()
+        } else {
+            disruptions.names()
+        })?;
 
         // A kill from here on must not lose which machines there were.
-        if let Some(before) = &change.before {
+        if let Some(before) = before {
             Connector::new(project, &before.fleet).update_known_hosts()?;
         }
         let _deferred = DeferInterrupts::start()?;
-        let world = World {
-            infrastructure: Some(&mut terraform),
-            hosts: &mut hosts,
-            records: &mut records,
-            operator: &Console(self.options.report),
-        };
-        let ended = tfleet_rollout::execute(&rollout, seen, world);
-        hosts.disconnect();
-        if self.is_rolling {
-            rolling::conclude(configure, &proposal, &rollout, ended, &hosts)
-        } else {
-            self.conclude(&proposal, &rollout, ended, &hosts)
+        hosts.is_in_stages = rollout.is_in_stages();
+        let ended = world::execute(
+            &rollout,
+            seen,
+            &hosts,
+            Some(&mut terraform),
+            &mut CloneRecords { cache, pins },
+        );
+        UpEnding {
+            configure,
+            proposal,
+            rollout: &rollout,
+            hosts: &hosts,
         }
+        .conclude(ended)
+    }
+}
+
+impl Preparation<'_> {
+    fn prepare(&self, hosts: &RealHosts, terraform: &mut Terraform, seen: &mut Observation) -> Result<Rollout> {
+        let Self {
+            configure,
+            proposal,
+            disruptions,
+            chosen,
+        } = *self;
+        let (change, target) = (proposal.change, configure.hosts.target);
+        let mut confirmed = ConfirmedPlan {
+            plan: change.plan(),
+            disrupted: disruptions.hosts.clone(),
+            dead: change.options.dead.clone(),
+            selected: proposal.selected(target),
+            staging: None,
+        };
+        if !configure.policy.is_rolling || change.plan().is_empty() {
+            return configure.plan(chosen, seen, Some(confirmed));
+        }
+
+        let rolling = RollingPlan {
+            plan: change.plan(),
+            fleets: &proposal.fleets,
+            disruptions,
+            policy: &configure.policy,
+            is_asked_for: configure.is_rolling_asked_for,
+        };
+        rolling.refuse_hosts_left_out(target, chosen)?;
+        let mut graph = None;
+        if rolling.needs_stages(seen)? {
+            rolling::check_arguments(change.options.terraform_arguments)?;
+            rolling::check_version(change.workplace.driver.program.version)?;
+            graph = Some(change.workplace.driver.graph()?);
+        }
+        let reconfigured = self.reconfigured(&confirmed.selected);
+        self.observe(hosts, &reconfigured, seen)?;
+
+        let key = terraform.key.clone();
+        confirmed.staging = graph.as_ref().map(|graph| disruptions.to_stage(graph, &key));
+        let rollout = configure.plan(chosen, seen, Some(confirmed))?;
+        let expected = Schedule::expected(&rollout, seen);
+        let schedule = schedule::describe(&rollout, &expected, &reconfigured, seen);
+        if rollout.is_in_stages() || !schedule.disruptions.is_empty() {
+            (change.options.report)(Event::Schedule(&schedule));
+        }
+        self.try_out(&rollout, &expected, terraform)?;
+        Ok(rollout)
     }
 
-    fn conclude(&self, proposal: &Proposal, rollout: &Rollout, ended: Ending, hosts: &RealHosts) -> Result<()> {
-        if !ending::has_apply_begun(&ended) {
-            return ending::before_apply(rollout, ended, self.options.report);
+    /// Those that are known to be due for their steps.
+    fn reconfigured(&self, selected: &[HostName]) -> Vec<HostName> {
+        if self.configure.scope == Scope::All {
+            return selected.to_vec();
         }
-        // A saved plan is spent once it is applied, and its variables are not ours to repeat.
-        let is_saved = self.options.plan_file.is_some();
-        let apply = Apply {
-            arguments: self.options.terraform_arguments,
-            plan: proposal.change.plan(),
-            redactor: proposal.fleets.after.loaded.redactor(),
+        let mut outdated = schedule::outdated_by(&self.proposal.diff);
+        outdated.retain(|host| selected.binary_search(host).is_ok());
+        outdated
+    }
+
+    /// A host that is out of service goes first. No connection stays open, since Ctrl-C at the question would leave it so.
+    fn observe(&self, hosts: &RealHosts, reconfigured: &[HostName], seen: &mut Observation) -> Result<()> {
+        let _deferred = DeferInterrupts::start()?;
+        let with_budgets = Vec::from_iter(
+            reconfigured
+                .iter()
+                .filter(|host| seen.budgets_of(host).iter().any(|&id| seen.budgets[id].can_block())),
+        );
+        let disrupted = self.disruptions.hosts.iter().map(|host| &host.name);
+        let observed = tfleet_rollout::observe_units(hosts, disrupted.chain(with_budgets), seen);
+        hosts.disconnect();
+        observed
+    }
+
+    /// Finds out whether Terraform can keep to the schedule, and whether the fleet stays whole meanwhile.
+    fn try_out(&self, rollout: &Rollout, expected: &Schedule, terraform: &mut Terraform) -> Result<()> {
+        let (change, fleets) = (self.proposal.change, &self.proposal.fleets);
+        let (Some(timeline), Ok(before)) = (Timeline::new(rollout, expected), &fleets.before) else {
+            return Ok(());
         };
-        let workspace = &proposal.change.workplace.state.workspace;
-        let rerun = self.configure.rerun(rollout, workspace, (!is_saved).then_some(apply));
-        let (Some(Failure::Error(error)), None) = (&ended.failure, ending::error_of_servers(&ended)) else {
-            return self.configure.conclude(rollout, ended, hosts, &rerun);
-        };
-        let way_on = if ended.progress.is_wholly_applied {
-            format!("the plan is applied; after that, {}", rerun.hint(Remaining::Unfinished))
-        } else if is_saved {
-            "the plan may be partly applied; make a new one with `tfleet plan --out FILE` and the same arguments, and apply that".to_owned()
-        } else {
-            format!("the plan may be partly applied; {}", rerun.hint(Remaining::Plan))
-        };
-        Err(error.clone().further_hint(&way_on))
+        let ends = [before, &fleets.after.loaded];
+        check_fleets_between(
+            change.options.project,
+            &change.workplace.state,
+            change.plan(),
+            ends,
+            rollout,
+            expected,
+        )?;
+        if change.options.plan_file.is_some() {
+            tfleet_rollout::check_code_against_plan(rollout, expected, terraform)?;
+        }
+        tfleet_rollout::try_stages(rollout, expected, terraform)?;
+        for risk in tfleet_rollout::risks(rollout, &timeline) {
+            log::warn!("{risk}");
+        }
+        Ok(())
     }
 }

@@ -1,12 +1,16 @@
 //! Compares the fleet as it is with the fleet as a plan will leave it. It contacts no host.
 
+mod between;
+mod disruptions;
 mod earlier_code;
 mod fallback;
+mod fleets;
 mod host_objects;
 mod objects;
 mod outline;
 mod renames;
 mod ripple;
+mod untied;
 mod values;
 
 use std::collections::BTreeSet;
@@ -15,8 +19,8 @@ use std::path::Path;
 use tfleet_base::error::Result;
 use tfleet_base::stage::Stage;
 use tfleet_config::Project;
+use tfleet_inventory::load::Loaded;
 use tfleet_inventory::load::planned::Planned;
-use tfleet_inventory::load::{Loaded, StateKey, planned};
 use tfleet_model::fleet::{Export, Host};
 use tfleet_model::plan::Plan;
 use tfleet_process as process;
@@ -24,28 +28,16 @@ use tfleet_tools::tool::Tool;
 use tfleet_tools::tool::diff::{ChangeKind, Comparison, Difference, FleetDiff, HostAction, HostDiff, Kind, Totals};
 use tfleet_tools::toolset;
 
+pub use self::between::check_fleets_between;
+pub use self::disruptions::Disruptions;
 pub use self::earlier_code::EarlierCode;
-pub use self::objects::ObjectsByHost;
+pub use self::fleets::Fleets;
+use self::objects::ObjectsByHost;
 pub use self::outline::outline;
 use self::renames::NewNames;
+pub use self::untied::refuse_untied_machines;
 use crate::steps::step::{Assignment, Steps};
 use crate::steps::targets;
-
-/// The fleet on either side of a plan.
-pub struct Fleets {
-    /// One that cannot be read must not stop the apply that would fix it.
-    pub before: Result<Loaded>,
-    pub after: Planned,
-}
-
-impl Fleets {
-    pub fn of(project: &Project, state: &StateKey, plan: &Plan) -> Result<Self> {
-        Ok(Self {
-            after: planned::fleet_after(project, state, plan)?,
-            before: planned::fleet_before(project, state, plan),
-        })
-    }
-}
 
 /// Whether the tools are asked what they would do.
 #[derive(Clone, Copy, PartialEq)]
@@ -83,7 +75,8 @@ impl Differ<'_> {
         } else {
             &self.steps.configure
         };
-        let targeted = self.steps.before_destroy.iter().chain(configure);
+        let of_service = self.steps.of_service().filter(|_| !after.may_lack_hosts());
+        let targeted = self.steps.of_destruction().chain(of_service).chain(configure);
         targets::refuse_unknown_groups(self.project, targeted, &[before, &after.loaded])?;
         let mut diff = FleetDiff {
             terraform: totals(self.plan),

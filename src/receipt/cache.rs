@@ -30,8 +30,24 @@ struct ReceiptCacheFile {
     /// When a run was started for hosts that it has not got to.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     taken_up: BTreeMap<HostName, Moment>,
+    /// The same for a run in batches, which leaves those hosts as they are.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    queued: BTreeMap<HostName, Moment>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    departures: BTreeMap<HostName, Departure>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     receipts: BTreeMap<HostName, CachedReceipt>,
+}
+
+/// A machine that an apply was about to destroy, and whose `after-destroy` steps have not passed.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Departure {
+    /// The fingerprints of the objects that end with it.
+    pub objects: Vec<String>,
+    /// Those that its host had.
+    pub machine: Vec<String>,
+    /// Those of the steps that its host matched. By then there is no host to match.
+    pub targets: Vec<String>,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -122,6 +138,11 @@ impl<'a> ReceiptCache<'a> {
         self.taken_up_at(host).is_some() || self.receipt_of(host).is_some_and(|copy| copy.receipt.is_unfinished())
     }
 
+    /// A run was meant for it, and no run has got as far as to write it a receipt.
+    pub fn is_only_taken_up(&self, host: &Host) -> bool {
+        self.taken_up_at(host).is_some() && self.receipt_of(host).is_none()
+    }
+
     pub fn taken_up_at(&self, host: &Host) -> Option<Moment> {
         lock(&self.file).taken_up.get(&*host.name).copied()
     }
@@ -139,7 +160,34 @@ impl<'a> ReceiptCache<'a> {
         }
     }
 
+    pub fn queue(&self, hosts: &[HostName]) {
+        let now = Moment::now();
+        lock(&self.file)
+            .queued
+            .extend(hosts.iter().map(|host| (host.clone(), now)));
+    }
+
+    pub fn is_queued(&self, host: &Host) -> bool {
+        lock(&self.file).queued.contains_key(&host.name)
+    }
+
+    pub fn departures(&self) -> BTreeMap<HostName, Departure> {
+        lock(&self.file).departures.clone()
+    }
+
+    pub fn set_departure(&self, host: &HostName, departure: Option<Departure>) {
+        let departures = &mut lock(&self.file).departures;
+        match departure {
+            Some(departure) => departures.insert(host.clone(), departure),
+            None => departures.remove(host),
+        };
+    }
+
     pub fn keep(&self, host: &Host, mut receipt: Receipt, is_on_host: bool) {
+        let configured_at = receipt.configured.as_ref().map(|it| it.time);
+        if lock(&self.file).queued.get(&host.name).copied() <= configured_at {
+            lock(&self.file).queued.remove(&host.name);
+        }
         lock(&self.file).configured_without_receipt.remove(&*host.name);
         lock(&self.file).taken_up.remove(&*host.name);
         // The inputs are most of a receipt's size.
@@ -155,6 +203,7 @@ impl<'a> ReceiptCache<'a> {
         lock(&self.file)
             .configured_without_receipt
             .retain(|name, _| fleet.has_host(name));
+        lock(&self.file).queued.retain(|name, _| fleet.has_host(name));
         lock(&self.file).taken_up.retain(|name, _| fleet.has_host(name));
         lock(&self.file).receipts.retain(|name, _| fleet.has_host(name));
     }

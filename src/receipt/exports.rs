@@ -65,6 +65,12 @@ impl<'a> CurrentExports<'a> {
         let is_shown_the_same = || then.parts.get(&InputKind::ShownExports) == self.shown_to(host).as_ref();
         match basis {
             Basis::Receipt => Vec::new(),
+            Basis::Watched
+                if then.has_other_peers(&self.reader.of(host), |peer| self.reader.is_watching(host, peer)) =>
+            {
+                vec!["a host that it watches has changed".to_owned()]
+            }
+            Basis::Watched => Vec::new(),
             Basis::Peers => self.changes_by_others(host, then),
             Basis::Exports {
                 were_compiled_together: true,

@@ -29,6 +29,16 @@ pub struct Receipt {
     /// A later run, which withdrew that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempt: Option<Attempt>,
+    /// Set from before its drain until after its undrain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain: Option<DrainMark>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub struct DrainMark {
+    pub time: Moment,
+    /// False while it is being taken out or put back, when it may or may not be serving.
+    pub is_complete: bool,
 }
 
 impl Record for Receipt {}
@@ -37,14 +47,18 @@ impl Receipt {
     /// When it last changed.
     pub fn time(&self) -> Option<Moment> {
         let attempted = self.attempt.as_ref().map(|attempt| attempt.time);
-        attempted.or(self.configured.as_ref().map(|configured| configured.time))
+        let worked_on = attempted.or(self.configured.as_ref().map(|configured| configured.time));
+        worked_on.max(self.drain.map(|mark| mark.time))
     }
 
     pub fn is_unfinished(&self) -> bool {
-        match &self.attempt {
-            Some(attempt) => attempt.progress != AttemptStatus::Partial,
-            None => self.configured.is_none(),
-        }
+        self.drain.is_some() || self.has_unfinished_steps()
+    }
+
+    pub fn has_unfinished_steps(&self) -> bool {
+        self.attempt
+            .as_ref()
+            .is_some_and(|attempt| attempt.progress != AttemptStatus::Partial)
     }
 }
 
@@ -104,7 +118,7 @@ pub enum AttemptStatus {
     Failed {
         step: String,
     },
-    /// It started the steps that take the host out of service.
+    /// It started the `before-destroy` steps.
     Drained,
     /// It did part of the work, on a host that was configured.
     Partial,
@@ -156,6 +170,17 @@ impl Inputs {
             Some(section) => self.parts.insert(part, section),
             None => self.parts.remove(&part),
         };
+    }
+
+    /// Whether the address or the traits of any of some peers differ in `now`. Among very many peers, any counts.
+    pub fn has_other_peers(&self, now: &Self, is_watched: impl Fn(&str) -> bool) -> bool {
+        [InputKind::PeerAddresses, InputKind::PeerTraits].iter().any(|part| {
+            let differences = Section::compare(
+                self.parts.get(part).map(Arc::as_ref),
+                now.parts.get(part).map(Arc::as_ref),
+            );
+            differences.is_some_and(|it| it.is_empty() || it.iter().any(|(name, _)| is_watched(name)))
+        })
     }
 
     /// In words, what differs in `now`.

@@ -1,12 +1,12 @@
 //! What each host would be built from now.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 use tfleet_base::digest::Keyed;
 use tfleet_base::error::{At, Result};
+use tfleet_base::parallel::lock;
 use tfleet_config::Project;
 use tfleet_inventory::load::Loaded;
 use tfleet_model::fleet::{Entry, Host};
@@ -29,7 +29,7 @@ pub struct InputReader<'a> {
     /// Those that each host is in.
     nodegroups: HashMap<HostName, Vec<String>>,
     /// By the name of a key and the numbers of a host's steps.
-    shared: RefCell<HashMap<(String, Vec<usize>), Inputs>>,
+    shared: Mutex<HashMap<(String, Vec<usize>), Inputs>>,
 }
 
 struct StepInputs<'a> {
@@ -57,7 +57,7 @@ impl<'a> InputReader<'a> {
             steps: inputs,
             nodegroups: loaded.nodegroups_by_host().into_iter().map(owned).collect(),
             loaded,
-            shared: RefCell::default(),
+            shared: Mutex::default(),
         })
     }
 
@@ -75,9 +75,11 @@ impl<'a> InputReader<'a> {
         let key = self.key_of(host);
         let numbers = self.step_numbers(host);
         let steps: Vec<&StepInputs> = numbers.iter().map(|&number| &self.steps[number]).collect();
-        let mut shared = self.shared.borrow_mut();
-        let alike = shared.entry((keys::name_of(&key), numbers));
-        let mut inputs = alike.or_insert_with(|| self.shared_inputs(&key, &steps)).clone();
+        let alike = (keys::name_of(&key), numbers);
+        let mut inputs = lock(&self.shared)
+            .entry(alike)
+            .or_insert_with(|| self.shared_inputs(&key, &steps))
+            .clone();
 
         // Two hosts must not learn from their receipts that they have the same secret.
         let key = key.derive(&host.name);
@@ -93,6 +95,13 @@ impl<'a> InputReader<'a> {
             Section::of(&key, groups.iter().map(|name| (name, String::new()))),
         );
         inputs
+    }
+
+    /// Whether a `watch` on one of the host's steps names a peer, or may have until that left the fleet.
+    pub fn is_watching(&self, host: &Host, peer: &str) -> bool {
+        let peer = self.loaded.fleet.hosts.get_index_of(peer);
+        let mut own = self.step_numbers(host).into_iter().map(|number| &self.steps[number]);
+        own.any(|it| it.assignment.step.watch.is_some() && peer.is_none_or(|peer| it.peers.contains(&peer)))
     }
 
     /// The files that are no longer as they were read.

@@ -12,11 +12,10 @@ mod status;
 mod step_code;
 mod values;
 
-pub use self::cache::{ReceiptCache, unfinished_hosts};
+pub use self::cache::{Departure, ReceiptCache, unfinished_hosts};
 pub use self::exports::CurrentExports;
 pub use self::format::{AttemptStatus, InputKind, Inputs, Receipt, operator};
 pub use self::inputs::InputReader;
 pub use self::receipts::{Answers, Receipts, Verdict};
 pub use self::status::UNMANAGED;
 pub use self::step_code::code_fingerprint;
-pub use self::values::vars_of;

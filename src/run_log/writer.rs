@@ -142,8 +142,8 @@ impl Writer {
                 }
                 lines
             }
-            Event::Schedule { batches, .. } => {
-                let lines = batches.iter().zip(1..);
+            Event::Schedule(schedule) => {
+                let lines = schedule.batches.iter().zip(1..);
                 lines
                     .map(|(hosts, number)| note(None, format!("batch {number} will be {}", hosts.join(", "))))
                     .collect()

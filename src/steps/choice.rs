@@ -33,6 +33,13 @@ pub struct ChosenSteps {
     pub is_by_name: bool,
 }
 
+impl ChosenSteps {
+    /// Whether some host is left with less than its whole configuration.
+    pub fn is_partial(&self) -> bool {
+        !self.left_out.is_empty() || !self.altered.is_empty()
+    }
+}
+
 impl StepChoice {
     pub fn choose(&self, all: &Steps) -> Result<ChosenSteps> {
         for name in &self.names {
@@ -74,6 +81,10 @@ fn check_name(name: &str, all: &Steps) -> Result<()> {
     if all.before_destroy.iter().any(|step| step.name == name) {
         bail!("the step `{name}` runs only before a host is destroyed";
             "choose one without `when = \"before-destroy\"` in {}", config::FILE);
+    }
+    if all.of_service().chain(&all.after_destroy).any(|step| step.name == name) {
+        bail!("the step `{name}` runs only at its place in a host's turn";
+            "choose one without `when` in {}; `tfleet status --health` runs the health checks", config::FILE);
     }
     Err(Error::unknown(
         "step",

@@ -1,5 +1,6 @@
 //! The steps of a project: which there are, which hosts each is for, and how one is run.
 
+pub mod budgets;
 pub mod choice;
 mod command;
 pub mod effects;
@@ -7,5 +8,6 @@ pub mod pipeline;
 pub mod preflight;
 pub mod remote;
 mod retry;
+pub mod service;
 pub mod step;
 pub mod targets;

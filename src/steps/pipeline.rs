@@ -1,9 +1,10 @@
 //! Takes hosts through steps. A host that fails one is left out of the rest.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use tfleet_base::error;
 use tfleet_base::error::Result;
+use tfleet_base::parallel::in_parallel;
 use tfleet_base::stage::Stage;
 use tfleet_base::wording::count;
 use tfleet_model::fleet::Host;
@@ -43,9 +44,8 @@ impl<'a> Pipeline<'a> {
             }
         }
         let is_selection = self.is_selection || step.target.is_some();
-        // A playbook may have plays for this computer and for a static inventory, even beside an empty fleet.
-        let runs_without_hosts =
-            step.action.reaches_beyond_fleet() && !is_selection && self.context.loaded.fleet.hosts.is_empty();
+        // A playbook may have plays for this computer and for a static inventory, even with no host of the fleet to do.
+        let runs_without_hosts = step.action.reaches_beyond_fleet() && !is_selection && self.hosts.is_empty();
         if hosts.is_empty() && !runs_without_hosts {
             return Ok(());
         }
@@ -65,6 +65,23 @@ impl<'a> Pipeline<'a> {
             .start(step, &request)
             .or_else(|error| self.context.failure_of_each(&request, error))?;
         self.record(&request, outcomes, results);
+        Ok(())
+    }
+
+    /// Runs steps in their order for each host. Those that share no host do not wait for each other.
+    pub fn run_side_by_side(&self, steps: &[Assignment], results: &mut Results) -> Result<()> {
+        let hosts = self.passing(results);
+        let groups = groups_that_share_hosts(steps, &hosts);
+        let ended = in_parallel(&groups, self.context.parallelism.hosts(), |group| -> Result<Results> {
+            let mut results = Results::default();
+            for &number in group {
+                Pipeline { hosts: &hosts, ..*self }.run(&steps[number], &mut results)?;
+            }
+            Ok(results)
+        });
+        for of_group in ended {
+            results.extend(of_group?.into_sorted().into_iter().flat_map(|it| it.steps));
+        }
         Ok(())
     }
 
@@ -117,6 +134,18 @@ impl<'a> Pipeline<'a> {
             results.add(self.context.outcome(&host.name, request.step, Err(silence)));
         }
     }
+}
+
+/// The numbers of the steps, in order within each group.
+fn groups_that_share_hosts(steps: &[Assignment], hosts: &[&Host]) -> Vec<BTreeSet<usize>> {
+    let of_host = |host: &&Host| BTreeSet::from_iter((0..steps.len()).filter(|&number| steps[number].is_for(host)));
+    let mut groups: Vec<BTreeSet<usize>> = Vec::new();
+    for mut shared in BTreeSet::from_iter(hosts.iter().map(of_host)) {
+        let joined = Vec::from_iter(groups.extract_if(.., |group| !group.is_disjoint(&shared)));
+        shared.extend(joined.into_iter().flatten());
+        groups.push(shared);
+    }
+    groups
 }
 
 #[cfg(test)]

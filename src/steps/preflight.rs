@@ -17,7 +17,8 @@ use tfleet_tools::tool::Preflight;
 use tfleet_tools::{ssh, toolset};
 
 use crate::diff::outline;
-use crate::steps::step::{Assignment, Step};
+use crate::steps::budgets;
+use crate::steps::step::{Assignment, Step, Steps};
 use crate::terraform::change::Change;
 
 pub fn check(
@@ -25,6 +26,7 @@ pub fn check(
     change: &Change,
     planned: &Planned,
     target: Option<Target>,
+    all: &Steps,
     steps: &[Step],
 ) -> Result<()> {
     let fleet = &planned.loaded.fleet;
@@ -44,7 +46,8 @@ pub fn check(
         fleet,
         plan: change.plan(),
     };
-    for step in steps {
+    budgets::check(&project.settings().budgets, &planned.loaded)?;
+    for step in steps.iter().chain(all.of_service()) {
         if may_have_hosts(planned, step).at(&step.place)? {
             step.action.check(&preflight).at(&step.place)?;
         }
@@ -66,10 +69,18 @@ fn check_logins(project: &Project, planned: &Planned, target: Option<Target>) ->
 }
 
 /// The same for `configure`, whose fleet is as it is.
-pub fn check_without_plan(project: &Project, loaded: &Loaded, steps: &[Step]) -> Result<()> {
+pub fn check_without_plan(project: &Project, loaded: &Loaded, all: &Steps, steps: &[Step]) -> Result<()> {
     check_wiring(project, loaded)?;
-    let fleet = &loaded.fleet;
-    check_steps(project, fleet, &Assignment::of_each(steps, loaded)?, &fleet.sorted())
+    budgets::check(&project.settings().budgets, loaded)?;
+    for steps in [steps, &all.drain, &all.health, &all.undrain] {
+        check_steps(
+            project,
+            &loaded.fleet,
+            &Assignment::of_each(steps, loaded)?,
+            &loaded.fleet.sorted(),
+        )?;
+    }
+    Ok(())
 }
 
 /// Checks the steps that will run on any of `hosts`, with no apply before them.

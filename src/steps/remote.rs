@@ -19,7 +19,10 @@ pub fn on_host(
     request: &StepRequest,
     on_text: impl FnMut(Stream, &str),
 ) -> Outcome {
-    let result = run(context, host, script, request, on_text).and_then(|finished| match finished.code() {
+    let finished = context
+        .marked(host, script)
+        .and_then(|script| run(context, host, &script, request, on_text));
+    let result = finished.and_then(|finished| match finished.code() {
         Some(0) => Ok(finished.ending()),
         // The caller has the whole of stderr.
         _ => bail!("{}", finished.ending()),

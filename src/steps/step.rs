@@ -99,6 +99,11 @@ impl StepAction {
         }
     }
 
+    /// Whether it works on the host itself, by whatever connection.
+    pub fn logs_in(&self) -> bool {
+        !matches!(self, Self::Command(_))
+    }
+
     pub fn has_dry_run(&self) -> bool {
         matches!(self, Self::Tool { tool, arguments } if tool.steps.has_dry_run(arguments))
     }
@@ -168,8 +173,14 @@ impl Step {
 /// A project's steps, in order.
 #[derive(Default)]
 pub struct Steps {
-    pub configure: Vec<Step>,
+    pub drain: Vec<Step>,
     pub before_destroy: Vec<Step>,
+    pub after_destroy: Vec<Step>,
+    pub configure: Vec<Step>,
+    pub health: Vec<Step>,
+    pub undrain: Vec<Step>,
+    /// Those of `health`, and those of `configure` that are health checks too.
+    pub checks: Vec<Step>,
 }
 
 impl Steps {
@@ -184,16 +195,41 @@ impl Steps {
                 check_name(name, &mut names).at(&place)?;
             }
             let step = listed_step(entry, &registry, &place).at(&place)?;
-            match entry.when {
-                When::Configure => steps.configure.push(step),
+            steps.checks.extend(entry.is_health_check().then(|| step.clone()));
+            match entry.when() {
+                When::Drain => steps.drain.push(step),
                 When::BeforeDestroy => steps.before_destroy.push(step),
+                When::AfterDestroy => steps.after_destroy.push(step),
+                When::Configure => steps.configure.push(step),
+                When::Health => steps.health.push(step),
+                When::Undrain => steps.undrain.push(step),
             }
         }
         if steps.configure.is_empty() {
             steps.configure = default_steps(project);
         }
+        for (number, budget) in project.settings().budgets.iter().enumerate() {
+            if let Some(target) = &budget.target {
+                registry.check(Target::guess(target)).at(budget_place(number))?;
+            }
+        }
         Ok(steps)
     }
+
+    /// Those that take a host out of service, check it, or put it back.
+    pub fn of_service(&self) -> impl Iterator<Item = &Step> {
+        self.drain.iter().chain(&self.health).chain(&self.undrain)
+    }
+
+    /// Those that only a machine which ends gets.
+    pub fn of_destruction(&self) -> impl Iterator<Item = &Step> {
+        self.before_destroy.iter().chain(&self.after_destroy)
+    }
+}
+
+/// How an error names one of the `[[budgets]]`.
+pub fn budget_place(number: usize) -> String {
+    format!("{}: budgets[{number}]", config::FILE)
 }
 
 fn check_name<'a>(name: &'a str, taken: &mut HashSet<&'a str>) -> Result<()> {
@@ -218,8 +254,16 @@ fn listed_step(entry: &StepEntry, registry: &Registry, place: &str) -> Result<St
         bail!("`salt_ssh` has no use on a step without `salt`"; "add the arguments, as in `salt = [\"state.apply\"]`");
     }
     let action = action_of(entry)?;
+    if entry.when() == When::AfterDestroy && !matches!(action, StepAction::Command(_)) {
+        bail!("an `after-destroy` step cannot run on its host, which is gone by then";
+            "make it a `command`, which gets the host's name in TFLEET_HOSTS");
+    }
+    let usual_name = match entry.when() {
+        When::Configure | When::BeforeDestroy => action.kind(),
+        when => when.name(),
+    };
     Ok(Step {
-        name: entry.name.clone().unwrap_or_else(|| action.kind().to_owned()),
+        name: entry.name.clone().unwrap_or_else(|| usual_name.to_owned()),
         action,
         target: entry.target.clone(),
         timeout,
@@ -294,6 +338,24 @@ impl<'a> Assignment<'a> {
             });
         }
         Ok(assignments)
+    }
+
+    /// Whatever its target says.
+    pub fn to_all(step: &'a Step) -> Self {
+        Self {
+            step,
+            targeted: None,
+            readings: BTreeSet::new(),
+        }
+    }
+
+    /// The same hosts for another form of the step.
+    pub fn with_step<'s>(&self, step: &'s Step) -> Assignment<'s> {
+        Assignment {
+            step,
+            targeted: self.targeted.clone(),
+            readings: self.readings.clone(),
+        }
     }
 
     pub fn is_for(&self, host: &Host) -> bool {

@@ -15,22 +15,24 @@ use tfleet_inventory::declare::cloud::group_name_in_any_script;
 use tfleet_inventory::load::Loaded;
 use walkdir::WalkDir;
 
-use crate::steps::step::Step;
+use crate::steps::step::{Step, budget_place};
 
 /// Those of the files that can declare a group.
 const EXTENSIONS: [&str; 8] = ["tf", "tofu", "tfvars", "hcl", "json", "yaml", "yml", "ini"];
 /// How discovery starts the names of its groups.
 const PREFIXES: [&str; 3] = ["tag", "type", "module"];
 
-/// Refuses a target with a group that none of `fleets` has, and that nothing in the project could define.
+/// Refuses a step's or a budget's target with a group that none of `fleets` has, and that nothing in the project could define.
 pub fn refuse_unknown_groups<'a>(
     project: &Project,
     steps: impl IntoIterator<Item = &'a Step>,
     fleets: &[&Loaded],
 ) -> Result<()> {
+    let of_steps = steps.into_iter().map(|step| (step.place.clone(), &step.target));
+    let budgets = project.settings().budgets.iter().enumerate();
     let mut names = None;
-    for step in steps {
-        for group in absent_groups(step, fleets).at(&step.place)? {
+    for (place, target) in of_steps.chain(budgets.map(|(number, budget)| (budget_place(number), &budget.target))) {
+        for group in absent_groups(target.as_deref(), fleets).at(&place)? {
             if !names.get_or_insert_with(|| Names::in_project(project)).can_make(&group) {
                 let known: BTreeSet<&str> = fleets
                     .iter()
@@ -38,15 +40,15 @@ pub fn refuse_unknown_groups<'a>(
                     .collect();
                 let error = error!("nothing defines a group `{group}`"; "{} (if it is only empty here, define it \
                     under [groups] in {})", suggestion(&group, known), config::FILE);
-                return Err(error.at(&step.place));
+                return Err(error.at(&place));
             }
         }
     }
     Ok(())
 }
 
-fn absent_groups(step: &Step, fleets: &[&Loaded]) -> Result<Vec<String>> {
-    let (Some(target), Some((first, others))) = (&step.target, fleets.split_first()) else {
+fn absent_groups(target: Option<&str>, fleets: &[&Loaded]) -> Result<Vec<String>> {
+    let (Some(target), Some((first, others))) = (target, fleets.split_first()) else {
         return Ok(Vec::new());
     };
     let mut absent = first.evaluate_rule(target)?.absent_groups;

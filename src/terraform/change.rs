@@ -16,6 +16,7 @@ use tfleet_inventory::terraform::{Goal, RootModule, Validation, arguments};
 use tfleet_model::HostName;
 use tfleet_model::plan::Plan;
 use tfleet_process::Lock;
+use tfleet_tools::tool::SCRATCH;
 use tfleet_tools::tool::diff::{FleetDiff, HostAction};
 use tfleet_tools::tool::events::{Event, HostChange, Report, Site};
 use tfleet_tools::toolset;
@@ -23,8 +24,8 @@ use tfleet_tools::toolset;
 use crate::diff::{Differ, Fleets, Tools, outline};
 use crate::steps::step::Steps;
 use crate::terraform::cli::{SavedPlan, TerraformCli};
-use crate::terraform::staleness;
 use crate::terraform::workplace::Workplace;
+use crate::terraform::{staleness, unsaved_state};
 
 const PLAN_FOLDER: &str = "plan";
 
@@ -35,14 +36,14 @@ pub struct ChangeOptions<'a> {
     pub terraform_arguments: &'a [String],
     /// The saved plan to apply, instead of making one.
     pub plan_file: Option<&'a Path>,
-    /// Asks the user whether to go on.
-    pub confirm: &'a dyn Fn(&Site) -> Result<()>,
+    /// Asks the user whether to go on. It is also given the hosts that go down at once.
+    pub confirm: &'a dyn Fn(&Site, &[&str]) -> Result<()>,
     pub report: Report<'a>,
-    /// The hosts that go without their `before-destroy` steps.
+    /// The hosts that go without their drain and `before-destroy` steps.
     pub dead: &'a BTreeSet<HostName>,
 }
 
-/// A plan that has not been applied yet. No other `up`, `configure` or `down` can start while it lives.
+/// A plan that has not been applied yet. No other command that changes hosts can start while it lives.
 pub struct Change<'a> {
     pub options: &'a ChangeOptions<'a>,
     pub workplace: Workplace,
@@ -65,6 +66,7 @@ impl<'a> Change<'a> {
         let lock = lock(project)?;
         (options.report)(Event::Started);
         let workplace = Workplace::prepare(project, root, validation_for(options.plan_file))?;
+        unsaved_state::refuse(project, &workplace)?;
         workplace.require_saved_plans(project)?;
         check_workspace(project, &workplace.root, goal)?;
         let terraform_cli = terraform_cli(project, &workplace);
@@ -84,7 +86,8 @@ impl<'a> Change<'a> {
             PinnedHosts::release_finished(project, &workplace.state, &saved.plan)?;
         }
         let mut before = fleet_before(project)?;
-        let may_drain = !saved.plan.is_empty() && !steps.before_destroy.is_empty();
+        let may_drain =
+            !saved.plan.is_empty() && (!steps.before_destroy.is_empty() || project.settings().says_how_to_roll());
         let tells_server = goal == Goal::Destroy && before.as_ref().is_some_and(|it| toolset::has_server(project, it));
         let connects = project.flags().within_rollout || may_drain || tells_server;
         if let Some(before) = before.as_mut().filter(|_| connects) {
@@ -157,21 +160,22 @@ impl<'a> Change<'a> {
     }
 
     /// Asks, unless the plan does nothing at all.
-    pub fn confirm(&self) -> Result<()> {
+    pub fn confirm(&self, down_at_once: &[&str]) -> Result<()> {
         if self.plan().is_empty() {
             return Ok(());
         }
-        (self.options.confirm)(&self.workplace.site)
+        (self.options.confirm)(&self.workplace.site, down_at_once)
     }
 }
 
 pub fn lock(project: &ProjectDir) -> Result<Lock> {
     let lock = Lock::take(
         &project.private_for_writing("up.lock")?,
-        "`tfleet up`, `configure` or `down`",
+        "tfleet command that changes hosts",
     )?;
     Lock::wait(&project.programs_lock(), "a program that an earlier run started")?;
     Scratch::remove(&project.private(PLAN_FOLDER))?;
+    Scratch::remove(&project.private(SCRATCH))?;
     Ok(lock)
 }
 

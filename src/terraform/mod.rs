@@ -3,4 +3,5 @@
 pub mod change;
 pub mod cli;
 pub mod staleness;
+pub mod unsaved_state;
 pub mod workplace;

@@ -17,7 +17,6 @@ use crate::diff::Fleets;
 use crate::terraform::cli::{PlanCall, SavedPlan, TerraformCli};
 
 const FIRST_WITH_REMOTE_PLANS: Version = Version(1, 6, 0);
-const UNSAVED_STATE: &str = "errored.tfstate";
 
 /// Terraform, initialised in the folder that the project allows us to change.
 pub struct Workplace {
@@ -43,14 +42,6 @@ impl Workplace {
             backend: located.backend,
         };
         log::info!("acting on {site}");
-        if root.dir.join(UNSAVED_STATE).exists() {
-            log::warn!(
-                "{} holds a state that Terraform could not save, so the backend's may lack resources; \
-                run `{} state push {UNSAVED_STATE}` there, and delete the file",
-                root.dir.join(UNSAVED_STATE).display(),
-                driver.program.name
-            );
-        }
         Ok(Self {
             root,
             driver,

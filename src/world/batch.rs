@@ -7,23 +7,22 @@ use tfleet_base::wording::first_few;
 use tfleet_model::fleet::Host;
 use tfleet_model::outcome::{Outcome, Results};
 use tfleet_process as process;
-use tfleet_rollout::BatchRequest;
-use tfleet_tools::tool::{Others, StepContext};
+use tfleet_rollout::Batch as BatchRequest;
+use tfleet_tools::tool::Others;
 use tfleet_tools::toolset;
 
-use super::course::Course;
-use crate::receipt::{AttemptStatus, CurrentExports, InputKind, InputReader, Inputs, Receipts, Verdict};
+use super::fleet::OnHosts;
+use super::service;
+use crate::receipt::{AttemptStatus, CurrentExports, InputKind, InputReader, Inputs, Receipt, Verdict};
 use crate::steps::choice::Extent;
 use crate::steps::effects::Effects;
 use crate::steps::pipeline::Pipeline;
 use crate::steps::step::Assignment;
 
 pub struct Batch<'a> {
-    pub context: &'a StepContext<'a>,
-    pub course: &'a Course<'a>,
+    pub on: OnHosts<'a>,
     pub reader: &'a InputReader<'a>,
-    pub receipts: &'a Receipts<'a>,
-    pub request: &'a BatchRequest<'a>,
+    pub request: &'a BatchRequest,
     pub hosts: &'a [&'a Host],
     pub is_selection: bool,
 }
@@ -42,7 +41,7 @@ impl<'a> Batch<'a> {
     pub fn dry_run(&self) -> Result<Results> {
         let others = self.others();
         let mut results = Results::default();
-        for step in &self.course.steps {
+        for step in &self.on.fleet.course.steps {
             self.pipeline(&others, true).run(step, &mut results)?;
         }
         Ok(results)
@@ -53,12 +52,18 @@ impl<'a> Batch<'a> {
         let pipeline = self.pipeline(&others, false);
         let exports = CurrentExports::read(self.reader)?;
         let mut pending = Vec::from_iter(self.hosts.iter().map(|host| self.pending(host, &exports)));
-        let mut results = Results::from_iter(self.receipts.withdraw(self.hosts, &AttemptStatus::Started)?);
+        let mut new_with_undrain =
+            self.on
+                .passing_with(&self.on.fleet.service.undrain, self.hosts, &Results::default());
+        new_with_undrain.retain(|host| self.on.receipts.receipt_of(host) == Receipt::default());
+        let mut results = Results::from_iter(self.on.receipts.withdraw(self.hosts, &AttemptStatus::Started)?);
+        // A new host is out of service until it is undrained, as one that was drained is.
+        results.extend(self.on.receipts.mark_drain(&new_with_undrain, Some(true))?);
         for server in toolset::servers() {
-            server.before_steps(self.context, self.hosts);
+            server.before_steps(self.on.context, self.hosts);
         }
         let mut effects = Effects::default();
-        for assignment in &self.course.steps {
+        for assignment in &self.on.fleet.course.steps {
             self.note_shown_exports(assignment, &mut pending)?;
             let earlier: Vec<usize> = self.hosts.iter().map(|host| steps_of(host, &results).len()).collect();
             pipeline.run(assignment, &mut results)?;
@@ -68,21 +73,28 @@ impl<'a> Batch<'a> {
                 }
             }
         }
+        service::end_turn(
+            self.on,
+            &self.on.fleet.service.health,
+            self.hosts,
+            &self.request.restarted,
+            &mut results,
+        )?;
         if process::interrupted() {
             return Ok(results);
         }
         let verdicts = verdicts(pending, &results, &effects, &exports);
-        results.extend(self.receipts.record(verdicts)?);
+        results.extend(self.on.receipts.record(verdicts)?);
         // Such a connection would serve the next run too.
-        if self.context.project.settings().ssh.reuse_seconds() > 0 {
-            self.context.prepare_sessions(&pipeline.passing(&results));
+        if self.on.context.project.settings().ssh.reuse_seconds() > 0 {
+            self.on.context.prepare_sessions(&pipeline.passing(&results));
         }
         Ok(results)
     }
 
     fn pipeline<'p>(&'p self, others: &'p Others, is_dry_run: bool) -> Pipeline<'p> {
         Pipeline {
-            context: self.context,
+            context: self.on.context,
             hosts: self.hosts,
             is_selection: self.is_selection,
             others,
@@ -92,29 +104,38 @@ impl<'a> Batch<'a> {
 
     /// Only a step with exports asks.
     fn others(&self) -> Others {
-        if self.course.steps.iter().all(|it| it.step.action.collector().is_none()) {
+        if self
+            .on
+            .fleet
+            .course
+            .steps
+            .iter()
+            .all(|it| it.step.action.collector().is_none())
+        {
             return Others::default();
         }
-        let (mut others, failed) = (self.receipts.others(self.request.arrivals), self.request.failed);
-        others.unfinished.extend(failed.iter().cloned());
-        others.within_reach = self
-            .request
+        let exporters = &self.request.exporters;
+        let mut others = self.on.receipts.others(&exporters.arrivals);
+        others.unfinished.extend(exporters.failed.iter().cloned());
+        others.within_reach = exporters
             .within_reach
             .iter()
-            .filter(|it| !failed.contains(*it))
+            .filter(|it| !exporters.failed.contains(it))
             .cloned()
             .collect();
         others
     }
 
     fn pending(&self, host: &'a Host, exports: &CurrentExports) -> Pending<'a> {
-        let is_current = || {
-            self.receipts
-                .status(host, |then| exports.changes(host, then))
-                .state
-                .is_up_to_date()
-        };
-        let unfinished = if self.receipts.recorded_state(host).is_configured() {
+        // Its drain for this very turn says nothing of its configuration.
+        let status = self.on.receipts.status_apart_from_drain(host, |then| {
+            match self.on.fleet.course.extent(host, &self.on.context.loaded.fleet) {
+                Extent::SomeSteps => exports.changes(host, then),
+                _ => Vec::new(),
+            }
+        });
+        let is_current = || status.state.is_up_to_date();
+        let unfinished = if status.state.is_configured() {
             AttemptStatus::Partial
         } else {
             AttemptStatus::Incomplete
@@ -122,7 +143,7 @@ impl<'a> Batch<'a> {
         Pending {
             host,
             inputs: self.reader.of(host),
-            if_passed: match self.course.extent(host, &self.context.loaded.fleet) {
+            if_passed: match self.on.fleet.course.extent(host, &self.on.context.loaded.fleet) {
                 Extent::Whole => None,
                 Extent::SomeSteps if is_current() => Some(Verdict::AsBefore),
                 _ => Some(Verdict::Stopped(unfinished.clone())),

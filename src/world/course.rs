@@ -27,8 +27,7 @@ impl<'a> Course<'a> {
         })
     }
 
-    /// A run of some steps by their names leaves alone the hosts that those are not for.
-    pub fn keep_those_with_steps<'h>(&self, mut hosts: Vec<&'h Host>) -> Result<Vec<&'h Host>> {
+    pub fn warn_of_idle_steps(&self) {
         if self.steps.is_empty() {
             let file = config::FILE;
             log::warn!(
@@ -39,6 +38,10 @@ impl<'a> Course<'a> {
         for assignment in &self.steps {
             assignment.warn_if_idle();
         }
+    }
+
+    /// A run of some steps by their names leaves alone the hosts that those are not for.
+    pub fn keep_those_with_steps<'h>(&self, mut hosts: Vec<&'h Host>) -> Result<Vec<&'h Host>> {
         if !self.is_by_name || hosts.is_empty() {
             return Ok(hosts);
         }

@@ -2,13 +2,16 @@
 
 use tfleet_base::digest::{self, Keyed};
 use tfleet_base::error::Result;
+use tfleet_inventory::declare::identity;
+use tfleet_inventory::load;
 use tfleet_inventory::terraform::saved_plan::is_remote_run;
 use tfleet_inventory::terraform::{Goal, Shown, arguments};
+use tfleet_model::ResourceAddress;
 use tfleet_rollout::{Changes, Infrastructure, PlanRequest};
 
 use crate::terraform::change::Change;
 use crate::terraform::cli::{PlanCall, SavedPlan};
-use crate::terraform::staleness;
+use crate::terraform::{staleness, unsaved_state};
 
 const NARROWING_FLAGS: [&str; 4] = ["target", "target-file", "exclude", "exclude-file"];
 
@@ -69,6 +72,22 @@ impl Infrastructure for Terraform<'_> {
 
     fn preview(&mut self, request: &PlanRequest) -> Result<Changes> {
         Ok(Changes::of(&self.make(request)?.plan, &self.key))
+    }
+
+    fn still_has(&mut self, objects: &[ResourceAddress]) -> bool {
+        let (project, workplace) = (self.change.options.project, &self.change.workplace);
+        let ids = load::state_of(project, &workplace.root.source(), |whole| {
+            identity::of_each_object(whole.state)
+        });
+        let Ok(ids) = unsaved_state::refuse(project, workplace).and(ids) else {
+            return false;
+        };
+        let mut own = self
+            .change
+            .plan()
+            .current_changes()
+            .filter(|it| objects.contains(&it.address));
+        !objects.is_empty() && own.all(|it| ids.get(&it.address) == Some(&identity::of_attributes(&it.change.before)))
     }
 
     fn apply(&mut self) -> Result<()> {

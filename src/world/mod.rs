@@ -2,8 +2,9 @@
 
 mod batch;
 mod course;
-pub mod drain;
+mod destroy;
 mod fleet;
+mod health;
 mod hosts;
 mod infrastructure;
 mod new_machines;
@@ -12,12 +13,18 @@ mod pinned;
 mod readiness;
 mod records;
 mod reminders;
+mod service;
+mod task;
+mod threads;
+pub mod view;
 pub mod wait;
 
-pub use self::fleet::HostOptions;
-pub use self::hosts::{OnBatch, RealHosts, Reload, Task};
+pub use self::fleet::{HostOptions, OnHosts};
+pub use self::health::failures as failed_checks;
+pub use self::hosts::RealHosts;
 pub use self::infrastructure::Terraform;
 pub use self::new_machines::AppliedPlan;
-pub use self::operator::Console;
 pub use self::pinned::Pins;
 pub use self::records::CloneRecords;
+pub use self::task::{CommandInTurn, OnBatch, Reload, Task};
+pub use self::threads::execute;

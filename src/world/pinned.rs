@@ -19,13 +19,13 @@ use crate::terraform::change::Change;
 
 pub struct Pins<'a> {
     change: &'a Change<'a>,
-    before: &'a Loaded,
+    before: Option<&'a Loaded>,
     pinned: PinnedHosts,
 }
 
 impl<'a> Pins<'a> {
-    pub fn new(change: &'a Change, rollout: &Rollout, before: &'a Loaded) -> Result<Self> {
-        let plan = change.plan();
+    pub fn new(change: &'a Change, rollout: &Rollout) -> Result<Self> {
+        let (plan, before) = (change.plan(), change.before.as_deref());
         let mut pinned = PinnedHosts::of(change.options.project, &change.workplace.state)?;
         let output = planned::output_before(plan).unwrap_or_default();
         pinned.is_sensitive |= output["sensitive"] == true;
@@ -37,7 +37,7 @@ impl<'a> Pins<'a> {
             .current_changes()
             .map(|it| (&it.address, &it.change.before))
             .collect();
-        for unit in rollout.leaving_units() {
+        for unit in rollout.disrupted_units().iter().filter(|_| rollout.is_in_stages()) {
             for name in &unit.hosts {
                 let Some(entry) = output["value"]["hosts"].get(name.as_str()).cloned() else {
                     continue;
@@ -146,11 +146,9 @@ impl<'a> Pins<'a> {
     }
 }
 
-fn machine_in(loaded: &Loaded, name: &str) -> Vec<String> {
+fn machine_in(loaded: Option<&Loaded>, name: &str) -> Vec<String> {
     loaded
-        .fleet
-        .hosts
-        .get(name)
+        .and_then(|it| it.fleet.hosts.get(name))
         .map(|host| host.objects.clone())
         .unwrap_or_default()
 }

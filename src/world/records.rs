@@ -9,13 +9,18 @@ use crate::receipt::ReceiptCache;
 
 pub struct CloneRecords<'a> {
     pub cache: &'a ReceiptCache<'a>,
-    /// Set for a rolling update.
+    /// Set for an `up` that rolls.
     pub pins: Option<Pins<'a>>,
 }
 
 impl RecordStore for CloneRecords<'_> {
     fn take_up(&mut self, hosts: &[HostName]) -> Result<()> {
         self.cache.take_up(hosts);
+        self.cache.save()
+    }
+
+    fn queue(&mut self, hosts: &[HostName]) -> Result<()> {
+        self.cache.queue(hosts);
         self.cache.save()
     }
 

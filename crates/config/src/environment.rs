@@ -143,7 +143,7 @@ impl Settings {
         self.terraform.backend_config.extend(environment.backend_config);
         self.defaults.extend(environment.defaults);
         self.steps
-            .retain(|step| environment.steps.iter().all(|own| own.when != step.when));
+            .retain(|step| environment.steps.iter().all(|own| own.when() != step.when()));
         self.steps.extend(environment.steps);
     }
 

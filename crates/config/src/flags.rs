@@ -55,7 +55,7 @@ pub struct Flags {
     /// Say what is read and run, and how long it takes; twice for more [env: TFLEET_VERBOSE, as 1 or 2]
     #[arg(long, short, global = true, action = clap::ArgAction::Count)]
     pub verbose: u8,
-    /// Set by `up --rolling` for itself and its steps
+    /// Set by an `up` that rolls, for itself and its steps
     #[arg(long, global = true, env = "TFLEET_WITHIN_ROLLOUT", hide = true)]
     #[arg(value_parser = BoolishValueParser::new())]
     pub within_rollout: bool,

@@ -96,6 +96,12 @@ impl Project {
         })
     }
 
+    /// For an `up`, which may have to apply its plan in stages even without `--rolling`.
+    pub fn ready_to_roll(mut self) -> Self {
+        self.flags.within_rollout |= self.settings.says_how_to_roll();
+        self
+    }
+
     /// The same settings for a copy of the project's folder.
     pub fn in_folder(&self, dir: &Path) -> Self {
         let mut project = self.clone();

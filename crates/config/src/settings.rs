@@ -57,8 +57,10 @@ tables! {
         pub share: Vec<Share>,
         /// Reaching the hosts.
         pub ssh: Ssh,
-        /// What `up` and `configure` run once the hosts answer, in order. Default: each tool that `init` wired.
+        /// What configures, drains and checks the hosts, in order. Default: each tool that `init` wired.
         pub steps: Vec<StepEntry>,
+        /// How many hosts may be out of service at once. Default: of those with the same checks, one and then a quarter.
+        pub budgets: Vec<Budget>,
         /// How `up`, `configure` and `run` spread a change over the hosts.
         pub rollout: Rollout,
     }
@@ -251,12 +253,25 @@ tables! {
     }
 
     pub struct Rollout {
-        /// The sizes of the batches, such as `[1, "25%"]`. The last one repeats. Default: all hosts at once.
+        /// The sizes of the batches, such as `[1, "25%"]`. The last one repeats. Default: as the budgets allow.
         pub batch: BatchSizes,
         /// How many hosts may fail before the rest are left alone, such as `2` or `"10%"`. Default: with batches, 0.
         pub max_failures: Option<Amount>,
+        /// How long each batch must stay healthy before the next starts. Default: it is checked once.
+        pub soak: Option<Span>,
         /// Random text that keys the fingerprints in receipts, if no source is a state. Default: `TFLEET_RECEIPT_KEY`.
         pub receipt_key: Option<String>,
+    }
+
+    pub struct Budget {
+        /// The hosts that it holds. Default: all.
+        pub target: Option<String>,
+        /// How many of them may be out at once, such as `2` or `"25%"`. Default: without `min_available`, a quarter.
+        pub max_unavailable: Option<Amount>,
+        /// How many of them must stay in service.
+        pub min_available: Option<Amount>,
+        /// A fact, such as `zone`. Hosts with different values are never out together.
+        pub by: Option<String>,
     }
 
     /// One of `salt`, `ansible`, `puppet`, `command` and `run`.
@@ -276,13 +291,13 @@ tables! {
         pub run: Option<String>,
         /// Only for the hosts that this target matches.
         pub target: Option<String>,
-        /// Its name in the output and for `--step`. Default: its kind, such as `ansible`.
+        /// Its name in the output and for `--step`. Default: its kind, such as `ansible`, or `drain` and the like.
         pub name: Option<String>,
         /// When it runs. Default: `configure`.
-        pub when: When,
+        pub when: Option<When>,
         /// How long it may take on one host, each time that it is tried. Default: for ever, or a `run`'s `retry_for`.
         pub timeout: Option<Span>,
-        /// Try a host that fails again, for this long. That makes the step a health check.
+        /// Try a host that fails again, for this long. A `run` step with this and no `when` is a health check too.
         pub retry_for: Option<Span>,
         /// A target for the peers whose changes outdate its hosts. Default: all for Salt and Ansible, else none.
         pub watch: Option<String>,
@@ -308,9 +323,50 @@ pub struct KeyedGroups {
 #[derive(Clone, Copy, Default, Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "kebab-case")]
 pub enum When {
+    Drain,
+    BeforeDestroy,
+    AfterDestroy,
     #[default]
     Configure,
-    BeforeDestroy,
+    Health,
+    Undrain,
+}
+
+impl When {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Drain => "drain",
+            Self::BeforeDestroy => "before-destroy",
+            Self::AfterDestroy => "after-destroy",
+            Self::Configure => "configure",
+            Self::Health => "health",
+            Self::Undrain => "undrain",
+        }
+    }
+}
+
+impl Settings {
+    /// Whether the project has a health check, a drain or a budget. Every command that changes hosts then rolls.
+    pub fn says_how_to_roll(&self) -> bool {
+        !self.budgets.is_empty()
+            || self
+                .steps
+                .iter()
+                .any(|it| it.is_health_check() || it.when() == When::Drain)
+    }
+}
+
+impl StepEntry {
+    pub fn when(&self) -> When {
+        self.when.unwrap_or_default()
+    }
+
+    pub fn is_health_check(&self) -> bool {
+        match self.when {
+            Some(when) => when == When::Health,
+            None => self.run.is_some() && self.retry_for.is_some(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema, PartialEq)]

@@ -25,6 +25,21 @@ impl Amount {
             Self::Percent(percent) => total * percent / 100,
         }
     }
+
+    /// A share that is not zero is worth a host, however few there are.
+    pub fn of_but_one_at_least(self, total: usize) -> usize {
+        match self {
+            Self::Percent(1..) => self.of(total).max(1),
+            _ => self.of(total),
+        }
+    }
+
+    pub fn of_rounded_up(self, total: usize) -> usize {
+        match self {
+            Self::Hosts(hosts) => hosts,
+            Self::Percent(percent) => (total * percent).div_ceil(100),
+        }
+    }
 }
 
 impl FromStr for Amount {
@@ -84,6 +99,8 @@ pub struct BatchSize(Amount);
 
 impl BatchSize {
     pub const ONE: Self = Self(Amount::Hosts(1));
+
+    pub const ALL: Self = Self(Amount::Percent(100));
 
     /// At least one.
     pub fn hosts(hosts: usize) -> Self {

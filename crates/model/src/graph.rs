@@ -63,7 +63,7 @@ impl Graph {
 
 /// The nodes that each one points at. With an edge missed, a rollout would take dependent hosts for independent ones.
 fn edges(dot: &str) -> Result<HashMap<&str, Vec<&str>>> {
-    const HINT: &str = "upgrade tfleet, or go without --rolling";
+    const HINT: &str = "upgrade tfleet";
     let mut edges: HashMap<&str, Vec<&str>> = HashMap::new();
     // Terragrunt's hooks may print before and after it.
     let lines = dot.lines().skip_while(|line| !line.contains("digraph"));

@@ -3,6 +3,7 @@
 mod amount;
 pub mod fleet;
 pub mod graph;
+mod interruption;
 mod names;
 pub mod outcome;
 pub mod plan;

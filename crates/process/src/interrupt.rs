@@ -52,3 +52,10 @@ pub fn stop_if_interrupted() -> Result<()> {
         Ok(())
     }
 }
+
+/// Lets some work start programs although Ctrl-C has come. Another Ctrl-C ends that work too.
+pub fn despite_interrupt(work: impl FnOnce()) {
+    let was_interrupted = INTERRUPTED.swap(false, Ordering::SeqCst);
+    work();
+    INTERRUPTED.fetch_or(was_interrupted, Ordering::SeqCst);
+}

@@ -20,7 +20,7 @@ use tfleet_base::error;
 use tfleet_base::error::{Error, Result};
 
 pub use self::dependency::Dependency;
-pub use self::interrupt::{DeferInterrupts, interrupted, stop_if_interrupted};
+pub use self::interrupt::{DeferInterrupts, despite_interrupt, interrupted, stop_if_interrupted};
 pub use self::job::Job;
 pub use self::lock::Lock;
 pub use self::logging::log_start;

@@ -16,14 +16,15 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use tfleet_base::digest::Keyed;
 use tfleet_base::error::Result;
-use tfleet_model::HostName;
 use tfleet_model::graph::Graph;
 use tfleet_model::outcome::{Outcome, Results, Status};
 use tfleet_model::plan::Plan;
+use tfleet_model::{HostName, ResourceAddress};
 use tfleet_rollout::{
-    Basis, BatchRequest, Changes, ConfirmedPlan, Enrollment, Event, FleetHost, HostState, HostStatus, Hosts,
-    Infrastructure, LeavingHost, Observation, Operator, Patience, PlanRequest, PlanningInput, Progress, RecordStore,
-    Rollout, RolloutPolicy, Schedule, Scope, StagingInput, Work, World,
+    Basis, Budget, Changes, Clock, ConfirmedPlan, DisruptedHost, Disruption, Enrollment, Event, FleetHost, FleetView,
+    HostCheck, HostState, HostStatus, HostSteps, Hosts, Infrastructure, Job, JobResult, Limit, Observation, Operator,
+    PlanRequest, PlanningInput, Progress, RecordStore, ResourceTypes, Rollout, RolloutPolicy, Schedule, Scope,
+    StagingInput, Work, Workers, World,
 };
 
 /// As in the binary.
@@ -32,15 +33,52 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const RUNS: usize = 11;
 const SIZES: [usize; 3] = [1_000, 10_000, 100_000];
-const COMMANDS: [(&str, Work, &str); 3] = [
-    ("configure --batch 1", Work::Steps(Scope::All), "1"),
-    ("configure --batch 10%", Work::Steps(Scope::All), "10%"),
-    ("up --rolling --batch 10%", Work::Rolling, "10%"),
+const CASES: [Case; 5] = [
+    Case {
+        name: "`configure --batch 1`",
+        batch: "1",
+        has_checks: false,
+        replaces: false,
+    },
+    Case {
+        name: "`configure --batch 10%`",
+        batch: "10%",
+        has_checks: false,
+        replaces: false,
+    },
+    Case {
+        name: "`configure`, with health checks",
+        batch: "",
+        has_checks: true,
+        replaces: false,
+    },
+    Case {
+        name: "`up --rolling --batch 10%`",
+        batch: "10%",
+        has_checks: false,
+        replaces: true,
+    },
+    Case {
+        name: "`up`, with health checks",
+        batch: "",
+        has_checks: true,
+        replaces: true,
+    },
 ];
+
+#[derive(Clone, Copy)]
+struct Case {
+    name: &'static str,
+    batch: &'static str,
+    has_checks: bool,
+    /// Whether Terraform replaces every machine.
+    replaces: bool,
+}
 
 /// Every host is current, and every step passes.
 #[derive(Clone, Copy)]
 struct Fake<'a> {
+    case: Case,
     hosts: &'a [HostName],
     changes: &'a Changes,
     /// How many of the changes are applied. They are in the order of their batches.
@@ -50,19 +88,19 @@ struct Fake<'a> {
 
 fn main() {
     if let [_, command, hosts] = &Vec::from_iter(std::env::args())[..] {
-        let (_, work, batch) = COMMANDS.into_iter().find(|it| it.0 == command).unwrap();
-        print!("{}", time_once(work, batch, hosts.parse().unwrap()).as_secs_f64());
+        let case = CASES.into_iter().find(|it| it.name == command).unwrap();
+        print!("{}", time_once(case, hosts.parse().unwrap()).as_secs_f64());
         return;
     }
     println!("| Command | 1,000 hosts | 10,000 hosts | 100,000 hosts | Ratios |\n| --- | --- | --- | --- | --- |");
-    for (command, ..) in COMMANDS {
+    for Case { name: command, .. } in CASES {
         let [small, middle, large] = median_times(command);
         let ratios = format!(
             "{:.1}, {:.1}",
             middle.div_duration_f64(small),
             large.div_duration_f64(middle)
         );
-        println!("| `{command}` | {small:.1?} | {middle:.1?} | {large:.1?} | {ratios} |");
+        println!("| {command} | {small:.1?} | {middle:.1?} | {large:.1?} | {ratios} |");
     }
 }
 
@@ -81,9 +119,9 @@ fn median_times(command: &str) -> [Duration; 3] {
     times.map(|mut times| *times.select_nth_unstable(RUNS / 2).1)
 }
 
-fn time_once(work: Work, batch: &str, hosts: usize) -> Duration {
+fn time_once(case: Case, hosts: usize) -> Duration {
     let hosts = Vec::from_iter((0..hosts).map(|number| HostName::from(format!("web{number:06}"))));
-    let plan = if work == Work::Rolling {
+    let plan = if case.replaces {
         plan_that_replaces(&hosts)
     } else {
         Plan::default()
@@ -91,13 +129,14 @@ fn time_once(work: Work, batch: &str, hosts: usize) -> Duration {
     let key = Keyed::new("key");
     let changes = Changes::of(&plan, &key);
     let fake = Fake {
+        case,
         hosts: &hosts,
         changes: &changes,
         applied: &Cell::new(0),
         planned: &Cell::new(0),
     };
     let start = Instant::now();
-    roll_out(work, batch, &plan, &key, fake).unwrap();
+    roll_out(&plan, &key, fake).unwrap();
     start.elapsed()
 }
 
@@ -116,41 +155,43 @@ fn plan_that_replaces(hosts: &[HostName]) -> Plan {
     serde_json::from_value(json!({"resource_changes": Vec::from_iter(hosts.iter().map(replacement))})).unwrap()
 }
 
-fn roll_out(work: Work, batch: &str, plan: &Plan, key: &Keyed, mut fake: Fake) -> Result<()> {
+fn roll_out(plan: &Plan, key: &Keyed, mut fake: Fake) -> Result<()> {
     let graph = Graph::parse("digraph {\n\"[root] aws_instance.web\" -> \"[root] provider.aws\"\n}")?;
+    let types = ResourceTypes::default();
     let seen = Observation::of(fake.read_fleet()?);
     let machines = fake.hosts.iter().cloned().zip(&plan.resource_changes);
-    let leaving = |(name, object)| LeavingHost {
-        name,
+    let replaced = |(name, object)| DisruptedHost {
         objects: vec![object],
-        declarations: Vec::new(),
-        is_replaced: true,
+        ..DisruptedHost::new(name, Disruption::Replace)
     };
-    let confirmed = (work == Work::Rolling).then(|| ConfirmedPlan {
+    let confirmed = fake.case.replaces.then(|| ConfirmedPlan {
         plan,
-        leaving: machines.clone().map(leaving).collect(),
+        disrupted: machines.clone().map(replaced).collect(),
         dead: Default::default(),
         selected: Vec::new(),
         staging: Some(StagingInput {
             graph: &graph,
             objects_of_hosts: machines.collect(),
-            machine_types: &[],
-            declaration_types: &[],
+            types: &types,
             key,
         }),
     });
     let rollout = tfleet_rollout::plan(PlanningInput {
         policy: RolloutPolicy {
-            batch: vec![batch.parse().unwrap()],
-            max_failures: None,
+            batch: fake.case.batch.parse().into_iter().collect(),
+            is_rolling: fake.case.has_checks || fake.case.replaces,
+            ..RolloutPolicy::default()
         },
         confirmed,
-        ..PlanningInput::of(work, &seen)
+        ..PlanningInput::of(Work::Steps(Scope::All), &seen)
     })?;
     tfleet_rollout::try_stages(&rollout, &Schedule::expected(&rollout, &seen), &mut fake)?;
     let world = World {
         infrastructure: Some(&mut { fake }),
-        hosts: &mut { fake },
+        hosts: &fake,
+        workers: &mut OneByOne { fake, jobs: Vec::new() },
+        enrollment: &fake,
+        clock: &fake,
         records: &mut { fake },
         operator: &fake,
     };
@@ -163,11 +204,11 @@ fn roll_out(work: Work, batch: &str, plan: &Plan, key: &Keyed, mut fake: Fake) -
     Ok(())
 }
 
-fn passed(hosts: &[HostName], step: &str) -> Result<Results> {
-    Ok(hosts
+fn passed(hosts: &[HostName], step: &str) -> Results {
+    hosts
         .iter()
         .map(|host| Outcome::new(host.clone(), step, Status::Ok, ""))
-        .collect())
+        .collect()
 }
 
 impl Infrastructure for Fake<'_> {
@@ -189,56 +230,116 @@ impl Infrastructure for Fake<'_> {
         unreachable!("no value is an interim one")
     }
 
+    fn still_has(&mut self, _: &[ResourceAddress]) -> bool {
+        unreachable!("no apply fails")
+    }
+
     fn apply(&mut self) -> Result<()> {
         self.applied.set(self.applied.get() + self.planned.get());
         Ok(())
     }
 }
 
+fn current() -> HostStatus {
+    HostStatus {
+        reasons: Vec::new(),
+        ..HostStatus::new(HostState::Current, "")
+    }
+}
+
 impl Hosts for Fake<'_> {
-    fn read_fleet(&mut self) -> Result<Vec<FleetHost>> {
+    fn read_fleet(&self) -> Result<FleetView> {
+        let has_checks = self.case.has_checks;
+        let steps = HostSteps {
+            has_drain: has_checks || self.case.replaces,
+            has_health_check: has_checks,
+            ..HostSteps::default()
+        };
         let describe = |name| FleetHost {
             name,
             is_selected: true,
-            has_drain: true,
-            has_other_vars: false,
+            steps,
+            is_on_old_machine: true,
         };
-        Ok(self.hosts.iter().cloned().map(describe).collect())
+        let budget = || Budget {
+            name: String::new(),
+            hosts: self.hosts.to_vec(),
+            limit: Limit::SameChecks,
+            by: None,
+        };
+        Ok(FleetView {
+            hosts: self.hosts.iter().cloned().map(describe).collect(),
+            budgets: has_checks.then(budget).into_iter().collect(),
+            watches: Vec::new(),
+        })
     }
 
-    fn probe(&mut self, _: &[HostName]) -> Result<BTreeMap<HostName, String>> {
+    fn probe(&self, _: &[HostName]) -> Result<BTreeMap<HostName, String>> {
         Ok(BTreeMap::new())
     }
 
-    fn statuses(&mut self, hosts: &[(HostName, Basis)]) -> Result<Vec<HostStatus>> {
-        let current = HostStatus {
-            reasons: Vec::new(),
-            ..HostStatus::new(HostState::Current, "")
+    fn statuses(&self, hosts: &[(HostName, Basis)]) -> Result<Vec<HostStatus>> {
+        Ok(vec![current(); hosts.len()])
+    }
+
+    fn expect_departure(&self, _: &[HostName]) -> Result<()> {
+        Ok(())
+    }
+
+    fn work(&self, job: &Job) -> Result<JobResult> {
+        let healthy = |host| HostCheck {
+            host,
+            unreachable: None,
+            unhealthy: None,
+            status: current(),
         };
-        Ok(vec![current; hosts.len()])
+        Ok(match job {
+            Job::Wait(hosts, _) => passed(hosts, "wait").into(),
+            Job::Drain { hosts, .. } => passed(hosts, "drain").into(),
+            Job::Run(batch) => passed(&batch.hosts, "step").into(),
+            Job::Check(hosts) => JobResult {
+                checks: hosts.iter().cloned().map(healthy).collect(),
+                ..JobResult::default()
+            },
+            _ => JobResult::default(),
+        })
+    }
+}
+
+struct OneByOne<'a> {
+    fake: Fake<'a>,
+    jobs: Vec<(usize, Job)>,
+}
+
+impl Workers for OneByOne<'_> {
+    fn start(&mut self, lane: usize, job: Job) {
+        self.jobs.push((lane, job));
     }
 
-    fn wait(&mut self, hosts: &[HostName], _: Patience) -> Result<Results> {
-        passed(hosts, "wait")
+    fn next_to_end(&mut self) -> (usize, Result<JobResult>) {
+        let (lane, job) = self.jobs.pop().unwrap();
+        (lane, self.fake.work(&job))
     }
+}
 
-    fn drain(&mut self, hosts: &[HostName]) -> Result<Results> {
-        passed(hosts, "drain")
-    }
-
-    fn run(&mut self, batch: &BatchRequest) -> Result<Results> {
-        passed(batch.hosts, "step")
+impl Clock for Fake<'_> {
+    fn elapsed(&self) -> Duration {
+        Duration::ZERO
     }
 }
 
 impl Enrollment for Fake<'_> {
-    fn update_servers(&mut self) -> Result<Vec<Outcome>> {
+    fn update_servers(&self) -> Result<Vec<Outcome>> {
         Ok(Vec::new())
     }
 }
 
 impl RecordStore for Fake<'_> {
     fn take_up(&mut self, _: &[HostName]) -> Result<()> {
+        Ok(())
+    }
+
+    fn queue(&mut self, _: &[HostName]) -> Result<()> {
         Ok(())
     }
 
@@ -250,6 +351,10 @@ impl RecordStore for Fake<'_> {
 impl Operator for Fake<'_> {
     fn has_interrupted(&self) -> bool {
         false
+    }
+
+    fn despite_interrupt(&self, work: &mut dyn FnMut()) {
+        work();
     }
 
     fn report(&self, _: Event) {}

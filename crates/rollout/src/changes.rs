@@ -24,6 +24,8 @@ pub struct Change {
     /// Set for an old object that `create_before_destroy` left behind.
     pub deposed: Option<String>,
     pub previous_address: Option<ResourceAddress>,
+    /// It ends the object, or changes more of it than is known to be harmless.
+    pub may_interrupt: bool,
     actions: Vec<ResourceAction>,
     /// The attributes that it will have, less those that are null.
     after: BTreeMap<String, Fingerprint>,
@@ -85,6 +87,7 @@ impl Change {
             address: planned.address.clone(),
             deposed: planned.deposed.clone(),
             previous_address: planned.previous_address.clone(),
+            may_interrupt: planned.may_interrupt(),
             actions: actions
                 .into_iter()
                 .filter_map(|(does, action)| does.then_some(action))
@@ -122,6 +125,11 @@ impl Change {
         self.creates() && self.removes()
     }
 
+    /// Whether it is destroyed or forgotten, with nothing in its place.
+    pub(crate) fn only_leaves(&self) -> bool {
+        self.removes() && !self.creates()
+    }
+
     pub fn verb(&self) -> &'static str {
         if self.is_replacement() {
             return "replace";
@@ -144,14 +152,14 @@ impl Change {
     pub(crate) fn covers(&self, part: &Self) -> bool {
         let allows =
             |&action: &ResourceAction| self.does(action) || (action == ResourceAction::Update && self.creates());
-        let loses_replacement = part.removes() && !part.creates() && self.creates();
+        let loses_replacement = part.only_leaves() && self.creates();
         let is_same_move = part.previous_address.is_none() || part.previous_address == self.previous_address;
         part.actions.iter().all(allows) && !loses_replacement && is_same_move
     }
 
     /// The attributes that `part` would give a value that this change is known not to give them.
     pub(crate) fn contradicted_by(&self, part: &Self) -> Vec<String> {
-        if part.removes() && !part.creates() {
+        if part.only_leaves() {
             return Vec::new();
         }
         let names: BTreeSet<&String> = match &part.changed {

@@ -1,24 +1,31 @@
 //! All that the engine does to the outside. The binary implements these traits with real programs, and the simulation
 //! with a model of them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tfleet_base::error::Result;
-use tfleet_model::HostName;
-use tfleet_model::outcome::{Outcome, Results};
+use tfleet_model::outcome::Outcome;
+use tfleet_model::{HostName, ResourceAddress};
 
+use crate::budget::Shortage;
 use crate::changes::Changes;
-use crate::observation::{Basis, FleetHost, HostStatus};
+use crate::job::{Job, JobResult};
+use crate::observation::FleetView;
 use crate::progress::Progress;
 use crate::request::PlanRequest;
 use crate::rollout::Rollout;
+use crate::status::{Basis, HostStatus};
 
 pub struct World<'a> {
     /// `None` for a rollout that applies nothing.
     pub infrastructure: Option<&'a mut dyn Infrastructure>,
-    pub hosts: &'a mut dyn Enrollment,
+    pub hosts: &'a dyn Hosts,
+    pub workers: &'a mut dyn Workers,
+    pub enrollment: &'a dyn Enrollment,
     pub records: &'a mut dyn RecordStore,
     pub operator: &'a dyn Operator,
+    pub clock: &'a dyn Clock,
 }
 
 /// Terraform, in the folder that the confirmed plan was made in.
@@ -30,39 +37,50 @@ pub trait Infrastructure {
 
     /// Applies the plan that was asked for last, or else the confirmed one.
     fn apply(&mut self) -> Result<()>;
+
+    /// Whether the state certainly still has these objects as the confirmed plan found them, after an apply has failed.
+    fn still_has(&mut self, objects: &[ResourceAddress]) -> bool;
 }
 
 /// An error of these is the command's own. What fails on one host is that host's outcome.
 pub trait Hosts {
     /// The fleet as it is now. The other methods are given hosts of the latest read.
-    fn read_fleet(&mut self) -> Result<Vec<FleetHost>>;
+    fn read_fleet(&self) -> Result<FleetView>;
 
     /// Asks each host once for its receipt. Returns why those that did not answer did not.
-    fn probe(&mut self, hosts: &[HostName]) -> Result<BTreeMap<HostName, String>>;
+    fn probe(&self, hosts: &[HostName]) -> Result<BTreeMap<HostName, String>>;
 
     /// One for each host, from the receipt that it last showed, or else from this clone's record. It contacts none.
-    fn statuses(&mut self, hosts: &[(HostName, Basis)]) -> Result<Vec<HostStatus>>;
+    fn statuses(&self, hosts: &[(HostName, Basis)]) -> Result<Vec<HostStatus>>;
 
-    /// Waits until each host accepts a login, and reads its receipt.
-    fn wait(&mut self, hosts: &[HostName], patience: Patience) -> Result<Results>;
+    /// Notes that these hosts' machines are about to go, so that no kill loses their `after-destroy` steps.
+    fn expect_departure(&self, hosts: &[HostName]) -> Result<()>;
 
-    /// Withdraws the receipts, and runs the `before-destroy` steps.
-    fn drain(&mut self, hosts: &[HostName]) -> Result<Results>;
+    fn work(&self, job: &Job) -> Result<JobResult>;
+}
 
-    /// Gives one batch the rollout's work.
-    fn run(&mut self, batch: &BatchRequest) -> Result<Results>;
+/// Does [`Hosts::work`] for several lanes at once.
+pub trait Workers {
+    /// The lane has no other job.
+    fn start(&mut self, lane: usize, job: Job);
+
+    /// Waits until any job that was started has ended, and returns its lane.
+    fn next_to_end(&mut self) -> (usize, Result<JobResult>);
 }
 
 /// Hosts that a server keeps a list of, as a Salt master does of their keys.
-pub trait Enrollment: Hosts {
+pub trait Enrollment {
     /// Lets the new machines join and removes the old. Returns the failures of hosts that cannot use the server.
-    fn update_servers(&mut self) -> Result<Vec<Outcome>>;
+    fn update_servers(&self) -> Result<Vec<Outcome>>;
 }
 
 /// What a later run needs, should this one be killed.
 pub trait RecordStore {
     /// The hosts are unfinished until they get a receipt.
     fn take_up(&mut self, hosts: &[HostName]) -> Result<()>;
+
+    /// The hosts keep their state, and `--changed` takes them until they get a receipt.
+    fn queue(&mut self, hosts: &[HostName]) -> Result<()>;
 
     /// Called before and after each action.
     fn save(&mut self, rollout: &Rollout, progress: &Progress) -> Result<()>;
@@ -72,28 +90,15 @@ pub trait RecordStore {
 pub trait Operator {
     fn has_interrupted(&self) -> bool;
 
+    /// Does work that an interrupt so far must not keep from being done. Another interrupt ends that too.
+    fn despite_interrupt(&self, work: &mut dyn FnMut());
+
     fn report(&self, event: Event);
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Patience {
-    /// The machine may be booting.
-    UntilBooted,
-    /// It has been running, so if it does not answer soon it is not going to.
-    Brief,
-}
-
-pub struct BatchRequest<'a> {
-    /// Sorted. None of them has failed.
-    pub hosts: &'a [HostName],
-    /// It ends a pass over all the selected hosts, so what a tool does beyond the fleet is done with it.
-    pub is_last_of_all: bool,
-    /// The hosts that have failed so far.
-    pub failed: &'a BTreeSet<HostName>,
-    /// Those that the last apply has given a machine.
-    pub arrivals: &'a BTreeSet<HostName>,
-    /// Those that the run will still get to, or return to if what they collect changes.
-    pub within_reach: &'a [HostName],
+pub trait Clock {
+    /// Since the rollout began.
+    fn elapsed(&self) -> Duration;
 }
 
 pub enum Event<'a> {
@@ -104,6 +109,11 @@ pub enum Event<'a> {
     },
     /// The whole plan is.
     Applied,
+    Waiting {
+        shortage: &'a Shortage,
+        waited: Duration,
+        limit: Duration,
+    },
     Skipped(&'a Outcome),
     Note(String),
     Warning(String),

@@ -4,9 +4,11 @@
 //! partial Terraform plan to the confirmed one. All three take values and return values. [`execute`] is the loop that
 //! does what `next` says, through the traits of a [`World`].
 
+mod budget;
 mod changes;
 mod effects;
 mod executor;
+mod job;
 mod next;
 mod observation;
 mod pass;
@@ -14,29 +16,36 @@ mod planner;
 mod policy;
 mod preflight;
 mod progress;
+mod queue;
 mod request;
 mod rollout;
 mod schedule;
+pub use self::queue::foreseen_shortage;
+
 #[cfg(any(test, feature = "testing"))]
 pub mod simulation;
 mod staging;
+mod status;
 mod timeline;
 mod verify;
+mod watch;
 
+pub use self::budget::{Availability, Budget, Limit, Shortage, Zones};
 pub use self::changes::{Change, Changes};
-pub use self::effects::{
-    BatchRequest, Enrollment, Event, Hosts, Infrastructure, Operator, Patience, RecordStore, World,
-};
-pub use self::executor::{APPLY_STEP, Ending, Failure, ROLLOUT_STEP, execute, observe};
+pub use self::effects::{Clock, Enrollment, Event, Hosts, Infrastructure, Operator, RecordStore, Workers, World};
+pub use self::executor::{APPLY_STEP, Ending, Failure, ROLLOUT_STEP, execute, observe, observe_units};
+pub use self::job::{Batch, Exporters, Job, JobResult, Patience};
 pub use self::next::{Decision, StopReason, next};
-pub use self::observation::{Basis, FleetHost, HostObservation, HostState, HostStatus, Observation};
-pub use self::planner::{ConfirmedPlan, LeavingHost, PlanningInput, StagingInput, needs_stages, plan};
+pub use self::observation::{FleetHost, FleetView, HostCheck, HostObservation, HostSteps, Observation};
+pub use self::planner::{ConfirmedPlan, DisruptedHost, PlanningInput, ResourceTypes, StagingInput, add_restarts, plan};
 pub use self::policy::RolloutPolicy;
-pub use self::preflight::{check_code_against_plan, risks, try_stages};
+pub use self::preflight::{AT_ONCE, check_code_against_plan, risks, try_stages};
 pub use self::progress::{Action, Phase, Progress};
 pub use self::request::PlanRequest;
 pub use self::rollout::{Apply, Disruption, Rollout, Scope, Unit, Work};
 pub use self::schedule::Schedule;
 pub use self::staging::UnitId;
+pub use self::status::{Basis, HostState, HostStatus};
 pub use self::timeline::{Stage, Timeline};
 pub use self::verify::{Verdict, Violation, verify};
+pub use self::watch::Watch;

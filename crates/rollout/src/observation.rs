@@ -1,11 +1,13 @@
 //! What is known of the hosts just now. Decisions are made from this, and never from what was true at the start.
 
-use std::collections::BTreeSet;
+use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use tfleet_base::clock::Moment;
-use tfleet_base::maps::QuickMap;
+use tfleet_base::maps::{QuickMap, QuickSet};
 use tfleet_model::HostName;
+
+use crate::budget::{Allowance, Availability, Budget, Member, Pace};
+use crate::status::{HostState, HostStatus};
+use crate::watch::Watch;
 
 #[derive(Clone, Default)]
 pub struct Observation {
@@ -13,168 +15,205 @@ pub struct Observation {
     pub hosts: QuickMap<HostName, HostObservation>,
     /// Those that the command is for, sorted.
     pub selected: Vec<HostName>,
+    pub budgets: Vec<Budget>,
+    pub watches: Vec<Watch>,
+    /// Since the rollout began.
+    pub now: Duration,
     pub is_interrupted: bool,
 }
 
 #[derive(Clone, Default)]
 pub struct HostObservation {
-    pub has_drain: bool,
+    pub steps: HostSteps,
+    /// Indexes into the observation's budgets.
+    pub budgets: Vec<usize>,
     /// Why it did not answer when it was last asked.
     pub unreachable: Option<String>,
+    /// How it failed its last health check.
+    pub unhealthy: Option<String>,
     /// `None` until it has been asked.
     pub status: Option<HostStatus>,
+    pub is_on_new_machine: bool,
+    /// It has passed its turn in this run, on this machine.
+    pub has_had_turn: bool,
 }
 
-/// A host in a read of the fleet.
+/// One read of the fleet.
+#[derive(Default)]
+pub struct FleetView {
+    pub hosts: Vec<FleetHost>,
+    pub budgets: Vec<Budget>,
+    pub watches: Vec<Watch>,
+}
+
 pub struct FleetHost {
     pub name: HostName,
     pub is_selected: bool,
-    /// Whether any `before-destroy` step is for it.
+    pub steps: HostSteps,
+    /// Its machine was there before the command, so it may be serving even if it is new to the fleet.
+    pub is_on_old_machine: bool,
+}
+
+/// What the steps of a host do, as far as that decides its turn.
+#[derive(Clone, Copy, Default)]
+pub struct HostSteps {
     pub has_drain: bool,
-    /// Whether its vars differ from those of the read before.
-    pub has_other_vars: bool,
+    /// Its drain runs on the host itself, and not only on this computer.
+    pub drains_on_host: bool,
+    pub has_before_destroy: bool,
+    pub has_health_check: bool,
+
+    /// They are shown other hosts or their exports, with or without a `watch`.
+    pub read_peers: bool,
 }
 
-/// Whether a host is current, and if not, why.
-#[derive(Clone, Serialize)]
-pub struct HostStatus {
-    pub state: HostState,
-    pub reasons: Vec<String>,
-    pub configured_at: Option<Moment>,
-    pub configured_by: Option<String>,
-    /// It is unfinished because a `before-destroy` step failed, so it may well be in service.
-    #[serde(skip)]
-    pub has_failed_drain: bool,
+/// What a host's health checks and its receipt say.
+pub struct HostCheck {
+    pub host: HostName,
+    pub unreachable: Option<String>,
+    pub unhealthy: Option<String>,
+    pub status: HostStatus,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum HostState {
-    Current,
-    Unmanaged,
-    Outdated,
-    Unfinished,
-    New,
-    Unreachable,
-}
-
-/// What a host's receipt is compared with. Each costs more than the one before, and exports take a compilation.
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
-pub enum Basis {
-    /// Nothing. It only says whether every step has passed on this very machine.
-    Receipt,
-    /// What comes from other hosts: their addresses, traits and exports.
-    Peers,
-    /// The exports that the run has just published.
-    Exports {
-        /// One compilation served all the hosts, so what they collect is settled.
-        were_compiled_together: bool,
-    },
-    /// All that the host would be built from now.
-    Inputs,
+impl HostSteps {
+    pub(crate) fn has_any_before_apply(self) -> bool {
+        self.has_drain || self.has_before_destroy
+    }
 }
 
 impl Observation {
-    pub fn of(fleet: Vec<FleetHost>) -> Self {
+    pub fn of(fleet: FleetView) -> Self {
         let mut seen = Self::default();
         seen.update_fleet(fleet);
         seen
     }
 
-    /// Keeps what is known of the hosts that stay, and returns those that are new to the fleet.
-    pub(crate) fn update_fleet(&mut self, fleet: Vec<FleetHost>) -> BTreeSet<HostName> {
-        let mut earlier = std::mem::take(&mut self.hosts);
-        let mut arrivals = BTreeSet::new();
-        self.hosts.reserve(fleet.len());
+    /// Keeps what is known of the hosts that stay, and returns those that have come with a new machine.
+    pub(crate) fn update_fleet(&mut self, fleet: FleetView) -> QuickSet<HostName> {
+        let mut arrivals = QuickSet::default();
+        let mut is_still_there = vec![false; self.hosts.len()];
+        self.hosts.reserve(fleet.hosts.len().saturating_sub(self.hosts.len()));
         self.selected.clear();
-        for host in fleet {
-            let mut known = earlier.swap_remove(&host.name).unwrap_or_else(|| {
-                arrivals.insert(host.name.clone());
-                HostObservation::default()
-            });
-            known.has_drain = host.has_drain;
-            if host.is_selected {
-                self.selected.push(host.name.clone());
+        for (position, host) in fleet.hosts.into_iter().enumerate() {
+            // One read mostly has the order of the one before.
+            let is_in_place = self
+                .hosts
+                .get_index(position)
+                .is_some_and(|(name, _)| *name == host.name);
+            let index = if is_in_place {
+                position
+            } else {
+                self.hosts.entry(host.name.clone()).index()
+            };
+            if index == self.hosts.len() {
+                self.hosts.insert(host.name.clone(), HostObservation::default());
+                is_still_there.push(true);
             }
-            self.hosts.insert(host.name, known);
+            is_still_there[index] = true;
+            let known = &mut self.hosts[index];
+            if !host.is_on_old_machine && !known.is_on_new_machine {
+                *known = HostObservation {
+                    is_on_new_machine: true,
+                    ..HostObservation::default()
+                };
+                arrivals.insert(host.name.clone());
+            }
+            known.steps = host.steps;
+            known.budgets.clear();
+            self.selected.extend(host.is_selected.then_some(host.name));
         }
+        let mut is_still_there = is_still_there.into_iter();
+        self.hosts.retain(|_, _| is_still_there.next() == Some(true));
         self.selected.sort_unstable();
+
+        for (id, budget) in fleet.budgets.iter().enumerate() {
+            for host in &budget.hosts {
+                if let Some(known) = self.hosts.get_mut(host) {
+                    known.budgets.push(id);
+                }
+            }
+        }
+        (self.budgets, self.watches) = (fleet.budgets, fleet.watches);
         arrivals
     }
 
-    pub(crate) fn status_of(&self, host: &HostName) -> Option<&HostStatus> {
-        self.hosts.get(host)?.status.as_ref()
-    }
-
-    pub(crate) fn state_of(&self, host: &HostName) -> Option<HostState> {
-        Some(self.status_of(host)?.state)
+    pub fn note(&mut self, checks: Vec<HostCheck>) {
+        for check in checks {
+            let known = self.hosts.entry(check.host).or_default();
+            (known.unreachable, known.unhealthy) = (check.unreachable, check.unhealthy);
+            known.status = Some(check.status);
+        }
     }
 
     pub fn is_unreachable(&self, host: &HostName) -> bool {
         self.hosts.get(host).is_some_and(|it| it.unreachable.is_some())
     }
+
+    /// The hosts whose health decides whether these can be spared, sorted. They are among them.
+    pub fn hosts_to_check<'a>(&self, hosts: impl IntoIterator<Item = &'a HostName>) -> Vec<HostName> {
+        if self.budgets.is_empty() {
+            return Vec::new();
+        }
+        let ids: QuickSet<usize> = hosts
+            .into_iter()
+            .flat_map(|host| self.budgets_of(host))
+            .copied()
+            .collect();
+        let budgets = ids.into_iter().map(|id| &self.budgets[id]).filter(|it| it.can_block());
+        let mut members = Vec::from_iter(
+            budgets
+                .flat_map(|it| &it.hosts)
+                .filter(|it| self.hosts.contains_key(*it))
+                .cloned(),
+        );
+        members.sort_unstable();
+        members.dedup();
+        members
+    }
+
+    pub fn budgets_of(&self, host: &HostName) -> &[usize] {
+        self.hosts.get(host).map_or(&[], |it| &it.budgets)
+    }
+
+    pub(crate) fn state_of(&self, host: &HostName) -> Option<HostState> {
+        Some(self.hosts.get(host)?.status.as_ref()?.state)
+    }
+
+    pub(crate) fn steps_of(&self, host: &HostName) -> HostSteps {
+        self.hosts.get(host).map(|it| it.steps).unwrap_or_default()
+    }
+
+    pub(crate) fn availability_of(&self, host: &HostName) -> Availability {
+        self.hosts
+            .get(host)
+            .map_or(Availability::InService, HostObservation::availability)
+    }
+
+    pub(crate) fn allowance<'a>(&'a self, pace: Pace) -> Allowance<'a, impl Fn(&HostName) -> Option<Member<'a>>> {
+        Allowance::new(
+            &self.budgets,
+            |host: &HostName| Some(self.hosts.get(host)?.as_member()),
+            pace,
+        )
+    }
 }
 
-impl HostStatus {
-    pub fn new(state: HostState, reason: impl Into<String>) -> Self {
-        Self {
-            state,
-            reasons: vec![reason.into()],
-            configured_at: None,
-            configured_by: None,
-            has_failed_drain: false,
+impl HostObservation {
+    pub(crate) fn availability(&self) -> Availability {
+        if self.unhealthy.is_some() || (self.unreachable.is_some() && !self.steps.has_health_check) {
+            return Availability::Down;
+        }
+        match &self.status {
+            Some(status) if !self.has_had_turn => status.availability,
+            _ => Availability::InService,
         }
     }
 
-    /// The same host, with a verdict that does not come from its receipt.
-    pub fn overruled(self, state: HostState, reason: impl Into<String>) -> Self {
-        Self {
-            state,
-            reasons: vec![reason.into()],
-            ..self
+    fn as_member(&self) -> Member<'_> {
+        Member {
+            budgets: &self.budgets,
+            availability: self.availability(),
+            has_had_turn: self.has_had_turn,
         }
-    }
-}
-
-impl Basis {
-    /// Whether a host that is in this state by this basis needs the steps.
-    pub(crate) fn calls_for_steps(self, state: HostState) -> bool {
-        match self {
-            Self::Receipt => !state.is_configured(),
-            Self::Peers | Self::Exports { .. } => state == HostState::Outdated,
-            Self::Inputs => !state.is_up_to_date(),
-        }
-    }
-}
-
-impl HostState {
-    pub const ALL: [Self; 6] = [
-        Self::Current,
-        Self::Unmanaged,
-        Self::Outdated,
-        Self::Unfinished,
-        Self::New,
-        Self::Unreachable,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Current => "current",
-            Self::Unmanaged => "unmanaged",
-            Self::Outdated => "outdated",
-            Self::Unfinished => "unfinished",
-            Self::New => "new",
-            Self::Unreachable => "unreachable",
-        }
-    }
-
-    /// Whether every step has passed on this very machine, and no run has left it half done since.
-    pub fn is_configured(self) -> bool {
-        self.is_up_to_date() || self == Self::Outdated
-    }
-
-    /// Whether a run would have nothing new to do.
-    pub fn is_up_to_date(self) -> bool {
-        matches!(self, Self::Current | Self::Unmanaged)
     }
 }

@@ -1,69 +1,70 @@
-//! The passes over the hosts that follow an apply, and which hosts each is for.
-
-use std::collections::{BTreeSet, VecDeque};
+//! The passes over the hosts that follow an apply, and what makes a host need the steps in one.
 
 use serde::{Deserialize, Serialize};
 use tfleet_model::HostName;
 
-use crate::Scope;
-use crate::observation::Basis;
-use crate::policy::RolloutPolicy;
-use crate::rollout::{Rollout, Work};
+use crate::observation::HostObservation;
+use crate::queue::Queue;
+use crate::rollout::Scope;
+use crate::status::Basis;
 
+/// Each stage of a plan that is applied in stages has the first three, and its last stage has all.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub enum Pass {
-    /// The hosts that the apply has given a machine. They serve nobody yet, so all are taken at once.
+    /// The hosts that the apply has made or restarted. They serve nobody, so they are not held back.
     Arrivals,
+    /// Those that should be well before the next machine goes. Any that cannot be spared is left for later.
+    Repairs,
+    /// Those that must keep up with the hosts that the apply has changed.
+    Watchers,
     Selected(Scope),
 }
+
+/// When a host gets the steps.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub enum Need {
+    Always,
+    /// Unless it answers, and is up to date by this basis.
+    UnlessCurrent(Basis),
+    /// If it is new or unfinished, or has changes. For one that does not answer, this clone's record decides.
+    UnlessFinished(Basis),
+    /// Only if it answers, and has changes. So an old machine that is down does not hold up the new ones.
+    IfChanged(Basis),
+}
+
+pub type Candidate = (HostName, Need);
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct PassProgress {
     pub pass: Pass,
-    /// The hosts that it may work on, sorted, each with what decides whether it does. `None` decides for it.
-    pub candidates: Vec<(HostName, Option<Basis>)>,
+    /// The hosts that it may work on, sorted.
+    pub candidates: Vec<Candidate>,
     /// Those that it works on, once that is known.
     pub hosts: Vec<HostName>,
+    /// The same, or else those that follow the exports.
+    pub due: Vec<HostName>,
     /// It has come to the hosts that must follow the exports that it published.
     pub follows_exports: bool,
     pub queue: Queue,
 }
 
-/// The hosts of a pass whose batches are still to come.
-#[derive(Clone, Default, Deserialize, Serialize)]
-pub struct Queue {
-    pub hosts: VecDeque<HostName>,
-    /// How many it began with.
-    pub total: usize,
-    pub batches_done: usize,
-    /// Those of them that never answered. Each counts as failed once its batch has come.
-    pub failed_ahead: BTreeSet<HostName>,
-}
-
-impl Pass {
-    pub fn is_all_at_once(self, rollout: &Rollout) -> bool {
-        self == Self::Arrivals || rollout.policy.is_all_at_once()
-    }
-
-    pub fn policy(self, rollout: &Rollout) -> &RolloutPolicy {
-        static AT_ONCE: RolloutPolicy = RolloutPolicy {
-            batch: Vec::new(),
-            max_failures: None,
-        };
-        if self == Self::Arrivals {
-            &AT_ONCE
-        } else {
-            &rollout.policy
+impl Need {
+    pub(crate) fn basis(self) -> Option<Basis> {
+        match self {
+            Self::Always => None,
+            Self::UnlessCurrent(basis) | Self::UnlessFinished(basis) | Self::IfChanged(basis) => Some(basis),
         }
     }
 
-    /// Whether each of its hosts is unfinished from the start, so that a kill loses none.
-    pub fn takes_up_hosts(self, rollout: &Rollout) -> bool {
-        self == Self::Arrivals || rollout.takes_up_all()
-    }
-
-    /// Whether it is the one pass of a run that is for every selected host.
-    pub fn is_for_all(self, rollout: &Rollout) -> bool {
-        self == Self::Selected(Scope::All) && rollout.work != Work::Rolling
+    pub(crate) fn holds_for(self, host: &HostObservation) -> bool {
+        let Some(status) = &host.status else { return true };
+        let answers = host.unreachable.is_none();
+        match self {
+            Self::Always => true,
+            Self::UnlessCurrent(Basis::Inputs) => !answers || !status.state.is_up_to_date(),
+            Self::UnlessCurrent(_) => !answers || !status.state.is_configured() || status.has_changes,
+            Self::UnlessFinished(_) => !status.state.is_configured() || status.is_queued || status.has_changes,
+            Self::IfChanged(_) => answers && status.has_changes,
+        }
     }
 }

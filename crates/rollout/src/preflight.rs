@@ -14,7 +14,8 @@ use crate::staging::Role;
 use crate::timeline::{Due, Stage, Timeline};
 use crate::verify::{refuse_any, verify, verify_final_values};
 
-pub(crate) const AT_ONCE: &str = "or apply it at once, without --rolling";
+/// The end of each hint for a plan that cannot be applied in stages.
+pub const AT_ONCE: &str = "or apply it at once, with `--batch 100%` and without --rolling";
 
 /// Plans a stage, and lets no plan out unverified.
 pub(crate) fn plan_stage(
@@ -88,7 +89,7 @@ pub fn try_stages(rollout: &Rollout, schedule: &Schedule, infrastructure: &mut d
 /// What the user should know before they confirm, in words.
 pub fn risks(rollout: &Rollout, timeline: &Timeline) -> Vec<String> {
     let mut risks = replacements_under_old_machines(timeline);
-    let hostless = rollout.leaving_units().iter().filter(|unit| unit.hosts.is_empty());
+    let hostless = rollout.disrupted_units().iter().filter(|unit| unit.hosts.is_empty());
     let hostless: Vec<&str> = hostless.flat_map(|unit| unit.names()).collect();
     if !hostless.is_empty() {
         risks.push(format!(

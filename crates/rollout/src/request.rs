@@ -28,7 +28,7 @@ impl PlanRequest {
     /// `None` if the stage has nothing to apply.
     pub(crate) fn of(timeline: &Timeline, stage: Stage) -> Option<Self> {
         let targets = match stage.numbers() {
-            Some(stages) if !timeline.ends_with(stage) => targets(timeline, &stages)?,
+            Some(stages) if !timeline.ends_with(stage) => targets(timeline, stage, &stages)?,
             _ => BTreeSet::new(),
         };
         let starts_now = |due: Due| match (stage.numbers(), due.start()) {
@@ -43,9 +43,9 @@ impl PlanRequest {
 }
 
 /// For these stages and no later one. The `tfleet` output is brought up to date as well.
-fn targets(timeline: &Timeline, stages: &RangeInclusive<usize>) -> Option<BTreeSet<String>> {
+fn targets(timeline: &Timeline, stage: Stage, stages: &RangeInclusive<usize>) -> Option<BTreeSet<String>> {
     let staging = timeline.staging;
-    let is_later = |due: Due| due.start().is_none_or(|start| start > *stages.end());
+    let is_later = |due: Due| due.is_after(*stages.end());
     let mut targets = BTreeSet::new();
     let (mut due_blocks, mut later_blocks) = (HashSet::new(), HashSet::new());
     for (approved, due) in timeline.changes() {
@@ -58,6 +58,11 @@ fn targets(timeline: &Timeline, stages: &RangeInclusive<usize>) -> Option<BTreeS
         } else if is_later(due) && approved.change.deposed.is_none() {
             later_blocks.insert(approved.block.as_str());
         }
+    }
+    // A target takes in what it depends on, and never what depends on it.
+    for read in timeline.reads_in(stage) {
+        targets.insert(read.address.to_string());
+        due_blocks.insert(&read.block);
     }
     if *stages.end() < staging.first_stage || (targets.is_empty() && !staging.changes_output) {
         return None;

@@ -21,6 +21,8 @@ pub struct Staging {
     pub(crate) unchanged: BTreeMap<String, Vec<ResourceAddress>>,
     /// The instances of the data sources that the `tfleet` output depends on, by their block.
     pub(crate) data_of_output: BTreeMap<String, Vec<ResourceAddress>>,
+    /// The data sources that may give a host its address, and that only the apply can read.
+    pub(crate) reads: Vec<Read>,
     pub(crate) changes_output: bool,
     /// 1 where a unit cannot wait, so that nothing may be applied before its batch. Otherwise 0.
     pub(crate) first_stage: usize,
@@ -36,10 +38,18 @@ pub struct ApprovedChange {
     pub is_forced: bool,
 }
 
+#[derive(Deserialize, Serialize)]
+pub struct Read {
+    pub address: ResourceAddress,
+    pub block: String,
+    pub timing: Timing,
+}
+
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
 pub enum Role {
-    /// One of a leaving unit's objects.
+    /// One of a disrupted unit's objects, or a part that it is restarted for.
     Machine,
+    NewMachine,
     /// A logical resource, such as a host.
     Declaration,
     Other,
@@ -53,6 +63,8 @@ pub enum Timing {
     /// In every stage from the one by which the first of `any` and the last of `all` are applied, since later batches
     /// change it again.
     From { any: Vec<UnitId>, all: Vec<UnitId> },
+    /// With each of two units, and in no stage between them.
+    Twice(UnitId, UnitId),
     /// After the last batch.
     Last,
 }

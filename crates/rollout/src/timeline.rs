@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::rollout::{Disruption, Rollout};
 use crate::schedule::Schedule;
-use crate::staging::{ApprovedChange, Staging, Timing, UnitId};
+use crate::staging::{ApprovedChange, Read, Staging, Timing, UnitId};
 
 /// The stage of a unit that is in no batch yet.
 const LATER: usize = usize::MAX;
@@ -30,6 +30,7 @@ pub(crate) enum Due {
     At(usize),
     /// At this stage and each later one.
     From(usize),
+    Twice(usize, usize),
     Last,
 }
 
@@ -37,6 +38,8 @@ pub struct Timeline<'a> {
     pub(crate) staging: &'a Staging,
     /// One for each of the staging's changes.
     due: Vec<Due>,
+    /// The same for its reads.
+    reads_due: Vec<Due>,
     /// That of the last unit.
     last_stage: usize,
 }
@@ -56,7 +59,7 @@ impl Due {
     /// `None` after the last batch.
     pub fn start(self) -> Option<usize> {
         match self {
-            Self::At(stage) | Self::From(stage) => Some(stage),
+            Self::At(stage) | Self::From(stage) | Self::Twice(stage, _) => Some(stage),
             Self::Last => None,
         }
     }
@@ -65,7 +68,16 @@ impl Due {
         match self {
             Self::At(stage) => stages.contains(&stage),
             Self::From(stage) => stage <= *stages.end(),
+            Self::Twice(first, second) => stages.contains(&first) || stages.contains(&second),
             Self::Last => false,
+        }
+    }
+
+    /// Whether it has a stage after this one to wait for.
+    pub fn is_after(self, stage: usize) -> bool {
+        match self {
+            Self::At(own) | Self::From(own) | Self::Twice(_, own) => own > stage,
+            Self::Last => true,
         }
     }
 }
@@ -77,14 +89,16 @@ impl<'a> Timeline<'a> {
         let stages = stages_of_units(rollout, schedule);
         let last_of = |units: &[UnitId]| units.iter().map(|&it| stages[it]).fold(staging.first_stage, usize::max);
         let first_of = |units: &[UnitId]| units.iter().map(|&it| stages[it]).min().unwrap_or_default();
-        let due = |approved: &ApprovedChange| match &approved.timing {
+        let due = |timing: &Timing| match timing {
+            Timing::Twice(first, second) => Due::Twice(last_of(&[*first]), stages[*second]),
             Timing::With(units) => Due::At(last_of(units)),
             Timing::From { any, all } => Due::From(first_of(any).max(last_of(all))),
             Timing::Last => Due::Last,
         };
         Some(Self {
             staging,
-            due: staging.changes.iter().map(due).collect(),
+            due: staging.changes.iter().map(|it| due(&it.timing)).collect(),
+            reads_due: staging.reads.iter().map(|it| due(&it.timing)).collect(),
             last_stage: stages.iter().copied().max().unwrap_or_default(),
         })
     }
@@ -114,6 +128,12 @@ impl<'a> Timeline<'a> {
 
     pub(crate) fn changes(&self) -> impl Iterator<Item = (&'a ApprovedChange, Due)> {
         self.staging.changes.iter().zip(self.due.iter().copied())
+    }
+
+    pub(crate) fn reads_in(&self, stage: Stage) -> impl Iterator<Item = &'a Read> {
+        let is_due = move |due: &Due| stage.numbers().is_some_and(|stages| due.is_in(&stages));
+        let reads = self.staging.reads.iter().zip(&self.reads_due);
+        reads.filter_map(move |(read, due)| is_due(due).then_some(read))
     }
 
     fn addresses(&self, is_wanted: impl Fn(Due) -> bool) -> Vec<&'a str> {

@@ -5,6 +5,7 @@ use std::fmt;
 
 use tfleet_base::bail;
 use tfleet_base::error::Result;
+use tfleet_base::maps::QuickMap;
 use tfleet_base::wording::first_few;
 use tfleet_model::ResourceAddress;
 
@@ -44,7 +45,7 @@ pub struct Verdict {
 }
 
 pub fn verify(timeline: &Timeline, stage: Stage, partial: &Changes) -> Verdict {
-    let by_object: HashMap<_, _> = timeline
+    let by_object: QuickMap<_, _> = timeline
         .changes()
         .map(|it| ((&it.0.change.address, &it.0.change.deposed), it))
         .collect();
@@ -52,7 +53,7 @@ pub fn verify(timeline: &Timeline, stage: Stage, partial: &Changes) -> Verdict {
     let unsettled: HashSet<&str> = later.iter().map(|it| it.block.as_str()).collect();
     let departing = later
         .iter()
-        .filter(|it| it.role == Role::Machine && !it.change.creates());
+        .filter(|it| it.role == Role::Machine && it.change.only_leaves());
     let shrinking: HashSet<&str> = departing.map(|it| it.block.as_str()).collect();
     let depends_on =
         |block: &str, blocks: &HashSet<&str>| timeline.staging.graph.ancestors(block).any(|it| blocks.contains(it));
@@ -78,7 +79,7 @@ pub fn verify(timeline: &Timeline, stage: Stage, partial: &Changes) -> Verdict {
         }
         // What depends on a later change has values of its own between two batches.
         let is_final = approved.role == Role::Machine
-            || (approved.role == Role::Other && due == Due::At(0))
+            || (approved.role != Role::Declaration && due == Due::At(0))
             || !depends_on(&approved.block, &unsettled);
         // A list of machines has those that go last until they do. Their stage then updates it, if that can be done in place.
         let lists_departing = depends_on(&approved.block, &shrinking);
@@ -137,19 +138,21 @@ fn later_changes<'a>(timeline: &Timeline<'a>, stage: Stage) -> Vec<&'a ApprovedC
     };
     let later = timeline
         .changes()
-        .filter(|(_, due)| !matches!(due, Due::At(own) if own <= stages.end()));
+        .filter(|(_, due)| matches!(due, Due::From(_)) || due.is_after(*stages.end()));
     later.map(|(approved, _)| approved).collect()
 }
 
 fn is_out_of_turn(change: &Change, role: Role, due: Due, stage: Stage) -> bool {
-    if !change.deletes() {
+    let is_machine = matches!(role, Role::Machine | Role::NewMachine);
+    let is_disruptive = change.deletes() || (is_machine && change.may_interrupt);
+    if !is_disruptive {
         return false;
     }
     match (stage.numbers(), due) {
-        (None, _) => stage == Stage::Rest && role == Role::Machine,
+        (None, _) => stage == Stage::Rest && is_machine,
         (Some(_), Due::Last) => false,
-        (Some(stages), Due::At(own)) => own > *stages.end() || (role == Role::Machine && own < *stages.start()),
-        (Some(stages), Due::From(own)) => own > *stages.end(),
+        (Some(stages), _) if is_machine => !due.is_in(&stages),
+        (Some(stages), _) => due.is_after(*stages.end()),
     }
 }
 

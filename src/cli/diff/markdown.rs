@@ -25,6 +25,16 @@ pub fn markdown(diff: &FleetDiff) -> String {
             fenced("text", remarks.iter().map(|line| line.text.clone()), BYTES_FOR_REMARKS)
         );
     }
+    if let Some(schedule) = &diff.schedule {
+        page += &format!(
+            "\n{}",
+            fenced(
+                "text",
+                super::schedule::schedule(schedule).into_iter(),
+                BYTES_FOR_REMARKS
+            )
+        );
+    }
     let blocks = blocks(diff);
     let whole: Vec<String> = blocks
         .iter()

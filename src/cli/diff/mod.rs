@@ -2,6 +2,7 @@
 
 mod lines;
 mod markdown;
+mod schedule;
 
 use std::collections::BTreeMap;
 
@@ -11,6 +12,7 @@ use tfleet_tools::tool::diff::{Difference, FleetDiff, HostAction, HostDiff, Kind
 
 use self::lines::{Line, Mark};
 pub use self::markdown::markdown;
+pub use self::schedule::schedule;
 
 /// Hosts that undergo the same change, though perhaps to different values.
 struct Block<'a> {
@@ -146,6 +148,7 @@ pub fn text(diff: &FleetDiff, is_coloured: bool) -> Vec<String> {
     if !diff.hosts.is_empty() {
         text.push(format!("Fleet: {}.", tally(diff)));
     }
+    text.extend(diff.schedule.iter().flat_map(schedule));
     text.extend(
         remarks(diff)
             .into_iter()

@@ -79,7 +79,13 @@ impl Live {
             Event::Host { host, .. } => {
                 board.hosts.remove(host);
             }
-            Event::Step { .. } | Event::Summary { .. } => board.hosts.clear(),
+            // Other hosts may be in a step of their own.
+            Event::Step { hosts, .. } => {
+                for &host in hosts {
+                    board.hosts.remove(host);
+                }
+            }
+            Event::Summary { .. } => board.hosts.clear(),
             _ => return,
         }
         // Terraform or a prompt may write next, and cannot take the lines back.

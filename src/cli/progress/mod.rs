@@ -15,7 +15,7 @@ use tfleet_tools::tool::events::{Event, Report};
 
 use self::live::Live;
 use self::text::Text;
-pub use self::text::batch_heading;
+pub use self::text::{batch_heading, step_heading};
 use super::output;
 use super::output::Format;
 use crate::run_log::RunLog;

@@ -39,7 +39,7 @@ impl Text {
             Event::Plan { diff, .. } => {
                 tell(diff::text(diff, console::colors_enabled_stderr()).join("\n"));
             }
-            Event::Schedule { first, batches, last } => tell_schedule(first, batches, last),
+            Event::Schedule(schedule) => tell(diff::schedule(schedule).join("\n")),
             Event::Batch { number, batches, hosts } => {
                 self.tell_dropped();
                 tell(format_args!("\n{}", batch_heading(number, batches, hosts)));
@@ -117,7 +117,7 @@ pub fn batch_heading(number: usize, batches: usize, hosts: &[&str]) -> String {
     style(heading).bold().for_stderr().to_string()
 }
 
-fn step_heading(step: &str, hosts: &[&str]) -> String {
+pub fn step_heading(step: &str, hosts: &[&str]) -> String {
     let subject = match hosts {
         [host] => (*host).to_owned(),
         _ => count(hosts.len(), "host"),
@@ -155,17 +155,5 @@ fn describe(outcome: &Outcome) -> String {
     match one_line(&outcome.detail).as_str() {
         "" => outcome.step.clone(),
         detail => format!("{}: {detail}", outcome.step),
-    }
-}
-
-fn tell_schedule(first: &[&str], batches: &[Vec<&str>], last: &[&str]) {
-    let mut stages = vec![("first".to_owned(), first_few(first))];
-    for (index, hosts) in batches.iter().enumerate() {
-        stages.push((format!("batch {}", index + 1), hosts.join(", ")));
-    }
-    stages.push(("last".to_owned(), first_few(last)));
-    tell("Rollout:");
-    for (stage, subject) in stages.iter().filter(|(_, subject)| !subject.is_empty()) {
-        tell(format_args!("  {stage}: {}", safe(subject)));
     }
 }

@@ -69,8 +69,7 @@ impl<'a> Receipts<'a> {
 
     /// By its answer.
     pub fn was_ever_configured(&self, host: &Host) -> bool {
-        let status = self.status(host, |_| Vec::new());
-        status.configured_at.is_some() || status.state.is_configured()
+        self.status(host, |_| Vec::new()).was_ever_configured()
     }
 
     /// Asks each host once. Returns why those that gave no answer did not.
@@ -115,6 +114,23 @@ impl<'a> Receipts<'a> {
             return status.overruled(HostState::Unfinished, "a run that was meant for it did not get to it");
         }
         status::of(&receipt, changes)
+    }
+
+    /// The same as if it were in service.
+    pub fn status_apart_from_drain(&self, host: &Host, changes: impl FnOnce(&Inputs) -> Vec<String>) -> HostStatus {
+        match self.receipt_of_this_machine(host) {
+            Some(receipt) if receipt.drain.is_some() => status::of(&Receipt { drain: None, ..receipt }, changes),
+            _ => self.status(host, changes),
+        }
+    }
+
+    /// What its receipt says of runs on this very machine.
+    pub fn receipt_of(&self, host: &Host) -> Receipt {
+        self.receipt_of_this_machine(host).unwrap_or_default()
+    }
+
+    pub fn is_queued(&self, host: &Host) -> bool {
+        self.cache.is_queued(host)
     }
 
     /// The step that the last run on the host failed at.
@@ -196,11 +212,12 @@ impl<'a> Receipts<'a> {
 
     /// Which hosts must publish no exports, since what they would announce may not run. `arrivals` are known to
     /// be new. A host that a fresh clone has not asked may well be configured.
-    pub fn others(&self, arrivals: &BTreeSet<HostName>) -> Others {
+    pub fn others(&self, arrivals: &[HostName]) -> Others {
+        let arrivals = BTreeSet::from_iter(arrivals);
         let mut others = Others::default();
         for host in self.context.loaded.fleet.hosts.values() {
-            let status = self.status(host, |_| Vec::new());
-            let can_tell = self.knows(host) || arrivals.contains(&*host.name) || !self.cache.was_empty();
+            let status = self.status_apart_from_drain(host, |_| Vec::new());
+            let can_tell = self.knows(host) || arrivals.contains(&host.name) || !self.cache.was_empty();
             if can_tell && !status.state.is_configured() {
                 others.unfinished.insert(host.name.clone());
             }

@@ -12,7 +12,7 @@ use tfleet_model::outcome::Outcome;
 use tfleet_tools::tool::notifications;
 
 use super::Receipts;
-use crate::receipt::format::{Attempt, AttemptStatus, Configured, Inputs, Receipt};
+use crate::receipt::format::{Attempt, AttemptStatus, Configured, DrainMark, Inputs, Receipt};
 use crate::receipt::keys;
 use crate::receipt::on_host::{Delivery, Found, Written};
 
@@ -68,10 +68,33 @@ impl Receipts<'_> {
     pub fn withdraw(&self, hosts: &[&Host], progress: &AttemptStatus) -> Result<Vec<Outcome>> {
         let _stage = Stage::start("withdrawing the receipts");
         self.restore_notifications(hosts)?;
-        let marks: Vec<(&Host, Receipt)> = hosts
-            .iter()
-            .map(|&host| (host, self.stopped(host, progress.clone())))
-            .collect();
+        self.rewrite(
+            hosts
+                .iter()
+                .map(|&host| (host, self.stopped(host, progress.clone())))
+                .collect(),
+        )
+    }
+
+    /// Notes on each host how far its drain or undrain has come. `None` is for one that is back in service.
+    pub fn mark_drain(&self, hosts: &[&Host], is_complete: Option<bool>) -> Result<Vec<Outcome>> {
+        let drain = is_complete.map(|is_complete| DrainMark {
+            time: Moment::now(),
+            is_complete,
+        });
+        let marked = |host| Receipt {
+            machine: self.machine(host, &self.answer(host)),
+            drain,
+            ..self.receipt_of(host)
+        };
+        self.rewrite(hosts.iter().map(|&host| (host, marked(host))).collect())
+    }
+
+    /// Returns the failures of the hosts whose old receipts stay in place.
+    pub fn rewrite(&self, marks: Vec<(&Host, Receipt)>) -> Result<Vec<Outcome>> {
+        if marks.is_empty() {
+            return Ok(Vec::new());
+        }
         for (host, mark) in &marks {
             self.cache.keep(host, mark.clone(), false);
         }
@@ -167,7 +190,14 @@ impl Receipts<'_> {
 
     fn receipt_after(&self, host: &Host, verdict: Verdict) -> Receipt {
         let configured = match verdict {
-            Verdict::Stopped(progress) => return self.stopped(host, progress),
+            Verdict::Stopped(progress @ AttemptStatus::Failed { .. }) => return self.stopped(host, progress),
+            // It has passed what it was given, and its undrain with that.
+            Verdict::Stopped(progress) => {
+                return Receipt {
+                    drain: None,
+                    ..self.stopped(host, progress)
+                };
+            }
             Verdict::AsBefore => self.last_configured(host),
             Verdict::Configured { inputs, is_unmanaged } => Some(Configured {
                 time: Moment::now(),
@@ -180,6 +210,7 @@ impl Receipts<'_> {
             machine: self.machine(host, &self.answer(host)),
             configured,
             attempt: None,
+            drain: None,
         }
     }
 
@@ -187,6 +218,7 @@ impl Receipts<'_> {
         Receipt {
             machine: self.machine(host, &self.answer(host)),
             configured: self.last_configured(host),
+            drain: self.receipt_of(host).drain,
             attempt: Some(Attempt {
                 time: Moment::now(),
                 by: self.answers.operator.clone(),

@@ -29,6 +29,17 @@ impl Scratch {
         Ok(Self(path))
     }
 
+    /// One of several in a folder, for pieces of work that run side by side.
+    pub fn create_in(parent: &Path) -> Result<Self> {
+        let parent = std::path::absolute(parent)?;
+        std::fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&parent)
+            .at(parent.display())?;
+        Ok(Self(private_temp_dir(&parent, "")?.keep()))
+    }
+
     /// Removes what a killed run left.
     pub fn remove(path: &Path) -> Result<()> {
         match fs_err::remove_dir_all(path) {

@@ -41,6 +41,15 @@ pub fn add(rules: &[KeyedGroups], fleet: &mut Fleet) -> Result<()> {
     fleet.settle()
 }
 
+/// The value of a fact, with `:` between its keys.
+pub fn fact_of(host: &Host, path: &str) -> Option<Value> {
+    let mut values = host
+        .facts
+        .winners()
+        .filter_map(|fact| within(&fact.key, &fact.value, path));
+    values.find(|value| !value.is_null())
+}
+
 /// A sensitive fact gives none, since the names of groups are shown everywhere.
 pub fn groups_of(host: &Host, rule: &KeyedGroups) -> Vec<String> {
     let mut values = Vec::new();

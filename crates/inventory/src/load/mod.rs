@@ -35,6 +35,7 @@ use tfleet_config as config;
 use tfleet_config::{DEFAULT_WORKSPACE, Flags, Project};
 use tfleet_model::fleet::{Declarations, Fleet, Origin};
 
+pub use self::keyed_groups::fact_of;
 pub use self::loaded::Loaded;
 use self::loaded_source::LoadedSource;
 pub use self::needs::Needs;

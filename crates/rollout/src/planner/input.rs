@@ -1,6 +1,6 @@
 //! All that a rollout is planned from.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use tfleet_base::digest::Keyed;
 use tfleet_model::HostName;
@@ -9,14 +9,13 @@ use tfleet_model::plan::{Plan, ResourceChange};
 
 use crate::observation::Observation;
 use crate::policy::RolloutPolicy;
-use crate::rollout::Work;
+use crate::rollout::{Disruption, Work};
 
 pub struct PlanningInput<'a> {
     pub work: Work,
     /// As the flags and the settings give it.
     pub policy: RolloutPolicy,
-    /// How many hosts are worked on at once.
-    pub parallelism: usize,
+
     pub has_collectors: bool,
     pub seen: &'a Observation,
     /// `None` for a command that does not run Terraform.
@@ -26,7 +25,7 @@ pub struct PlanningInput<'a> {
 /// The plan that the user is asked about, and what it means for the hosts.
 pub struct ConfirmedPlan<'a> {
     pub plan: &'a Plan,
-    pub leaving: Vec<LeavingHost<'a>>,
+    pub disrupted: Vec<DisruptedHost<'a>>,
     /// Those that go without a drain.
     pub dead: BTreeSet<HostName>,
     /// The hosts that the command is for, before the apply or after it.
@@ -35,26 +34,47 @@ pub struct ConfirmedPlan<'a> {
     pub staging: Option<StagingInput<'a>>,
 }
 
-/// A host whose machine the plan destroys or replaces.
-pub struct LeavingHost<'a> {
+/// A host whose machine the plan destroys, replaces or restarts.
+#[derive(Clone)]
+pub struct DisruptedHost<'a> {
     pub name: HostName,
-    /// Those whose end is that of its machine.
+    pub disruption: Disruption,
+    /// Those that are its machine. For one that ends, those whose end is that of the machine.
     pub objects: Vec<&'a ResourceChange>,
+    /// What the machine holds and the plan changes.
+    pub parts: Vec<&'a ResourceChange>,
     pub declarations: Vec<&'a ResourceChange>,
-    /// False if it leaves the fleet.
-    pub is_replaced: bool,
 }
 
 pub struct StagingInput<'a> {
     pub graph: &'a Graph,
     /// The objects that each host is, whether or not they change.
     pub objects_of_hosts: Vec<(HostName, &'a ResourceChange)>,
-    /// The resource types that are known to be machines.
-    pub machine_types: &'a [&'a str],
-    /// Those of the logical resources, which only declare something of the fleet.
-    pub declaration_types: &'a [&'a str],
+    pub types: &'a ResourceTypes,
     /// For the fingerprints of the plan's values.
     pub key: &'a Keyed,
+}
+
+#[derive(Default)]
+pub struct ResourceTypes {
+    /// Those that are known to be machines.
+    pub machines: HashSet<String>,
+    /// Those of the logical resources, which only declare something of the fleet.
+    pub declarations: HashSet<String>,
+    /// Those of the data sources that discovery takes a machine's values from.
+    pub data_sources: HashSet<String>,
+}
+
+impl DisruptedHost<'_> {
+    pub fn new(name: HostName, disruption: Disruption) -> Self {
+        Self {
+            name,
+            disruption,
+            objects: Vec::new(),
+            parts: Vec::new(),
+            declarations: Vec::new(),
+        }
+    }
 }
 
 impl<'a> PlanningInput<'a> {
@@ -63,7 +83,7 @@ impl<'a> PlanningInput<'a> {
         Self {
             work,
             policy: RolloutPolicy::default(),
-            parallelism: 1,
+
             has_collectors: false,
             seen,
             confirmed: None,

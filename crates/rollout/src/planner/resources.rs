@@ -10,8 +10,10 @@ use tfleet_base::json;
 use tfleet_base::maps::{QuickMap, QuickSet};
 use tfleet_model::graph::Graph;
 use tfleet_model::plan::{Plan, ResourceChange, ValueChange};
-use tfleet_model::state::Key;
 use tfleet_model::state::address::Address;
+use tfleet_model::state::{Key, Mode};
+
+use super::input::ResourceTypes;
 
 pub struct PlannedResource<'a> {
     /// Its place in [`Resources::all`].
@@ -54,6 +56,20 @@ impl<'a> PlannedResource<'a> {
         &self.planned.change
     }
 
+    /// Those of its modules count too.
+    pub fn key_count(&self) -> usize {
+        self.keys.len()
+    }
+
+    /// Whether it is a data source that only the apply can read.
+    pub fn is_read(&self) -> bool {
+        self.planned.mode == Mode::Data
+    }
+
+    fn own_id(&self) -> Option<&'a str> {
+        self.change().before["id"].as_str().filter(|id| !id.is_empty())
+    }
+
     /// How many of its keys are those of modules that `other` is in too.
     fn shared_keys(&self, other: &Self) -> usize {
         let modules = self.address.modules.iter().zip(&other.address.modules);
@@ -63,7 +79,7 @@ impl<'a> PlannedResource<'a> {
 }
 
 impl<'a> Resources<'a> {
-    pub fn of(plan: &'a Plan, mut graph: Graph, declaration_types: &[&str]) -> Result<Self> {
+    pub fn of(plan: &'a Plan, mut graph: Graph, types: &ResourceTypes) -> Result<Self> {
         for stored in plan.prior_resources() {
             let block = stored["address"]
                 .as_str()
@@ -78,13 +94,13 @@ impl<'a> Resources<'a> {
             by_address: QuickMap::default(),
             by_block: QuickMap::default(),
         };
-        for (id, planned) in plan.managed_changes().enumerate() {
+        for (id, planned) in plan.resource_changes.iter().enumerate() {
             let address: Address = planned.address.parse()?;
             resources.add(PlannedResource {
                 id,
                 planned,
                 block: address.block(),
-                is_declaration: declaration_types.contains(&planned.kind.as_str()),
+                is_declaration: types.declarations.contains(&planned.kind),
                 keys: address.keys(),
                 address,
                 texts: json::strings_in(&planned.change.before).collect(),
@@ -119,7 +135,7 @@ impl<'a> Resources<'a> {
         for instances in self.by_block.values_mut() {
             for &id in &instances.ids {
                 let resource = &mut self.all[id];
-                let own_id = resource.change().before["id"].as_str().filter(|id| !id.is_empty());
+                let own_id = resource.own_id();
                 let addresses = resource
                     .texts
                     .iter()
@@ -144,7 +160,37 @@ impl<'a> Resources<'a> {
     }
 
     pub fn changing(&self) -> impl Iterator<Item = &PlannedResource<'a>> {
-        self.all.iter().filter(|it| !it.planned.is_empty())
+        self.managed().filter(|it| !it.planned.is_empty())
+    }
+
+    pub fn managed(&self) -> impl Iterator<Item = &PlannedResource<'a>> {
+        self.all.iter().filter(|it| !it.is_read())
+    }
+
+    /// Whether `user` depends on `block`, and not merely through the machines of another block.
+    pub fn uses_itself<'b>(&self, user: &str, block: &str, mut machine_blocks: impl Iterator<Item = &'b str>) -> bool {
+        let is_between = |other| self.graph.depends_on(user, other) && self.graph.depends_on(other, block);
+        self.graph.depends_on(user, block) && !machine_blocks.any(is_between)
+    }
+
+    /// The instances of a block whose ids `resource` holds.
+    pub fn named_by_id(&self, resource: &PlannedResource, block: &str) -> Vec<&PlannedResource<'a>> {
+        let Some(instances) = self.by_block.get(block) else {
+            return Vec::new();
+        };
+        let named =
+            |&text: &&str| Some(&self.all[*instances.by_mark.get(text)?]).filter(|it| it.own_id() == Some(text));
+        resource.texts.iter().filter_map(named).collect()
+    }
+
+    /// The resources that depend on it, and hold its id.
+    pub fn naming_by_id(&self, resource: &PlannedResource) -> impl Iterator<Item = &PlannedResource<'a>> {
+        let users = self
+            .by_block
+            .iter()
+            .filter(|(block, _)| self.graph.depends_on(block, &resource.block));
+        let holders = users.filter_map(|(_, instances)| instances.by_text.get(resource.own_id()?));
+        holders.flatten().map(|&id| &self.all[id])
     }
 
     /// The instances of a block that `resource` goes with. Where nothing tells, that is all of them in its own instance

@@ -5,8 +5,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use tfleet_model::plan::Cause;
 use tfleet_model::{OUTPUT, ResourceAddress};
 
+use super::input::ResourceTypes;
 use super::resources::{PlannedResource, Resources};
 use super::units::Machines;
+use crate::rollout::Disruption;
 use crate::staging::{Timing, UnitId};
 
 pub struct Timings {
@@ -17,12 +19,16 @@ pub struct Timings {
 }
 
 impl Timings {
+    pub fn has(&self, resource: &PlannedResource) -> bool {
+        self.by_resource[resource.id].is_some()
+    }
     pub fn take(&mut self, resource: &PlannedResource) -> Timing {
         self.by_resource[resource.id].take().unwrap_or(Timing::Last)
     }
 }
 
-pub fn assign(resources: &Resources, machines: &Machines) -> Timings {
+/// `triggers` are the resources that invoke a Terraform action.
+pub fn assign(resources: &Resources, machines: &Machines, types: &ResourceTypes, triggers: &HashSet<&str>) -> Timings {
     let mut assigner = Assigner {
         resources,
         machines,
@@ -33,17 +39,19 @@ pub fn assign(resources: &Resources, machines: &Machines) -> Timings {
         },
     };
     for (id, unit) in machines.units.iter().enumerate() {
-        for resource in unit.objects.iter().chain(&unit.declarations) {
+        for resource in unit.objects.iter().chain(&unit.parts).chain(&unit.declarations) {
             assigner.give(resource, id);
         }
     }
     assigner.place_new_machines();
-    assigner.place_dependents();
+    assigner.place_dependents(triggers);
+    assigner.place_reads(types);
     assigner.place_own_prerequisites();
     assigner.hold_new_machines_for_prerequisites();
     assigner.place_what_the_fleet_gains();
     assigner.place_shared_prerequisites();
     assigner.place_deposed();
+    assigner.place_second_restarts();
     assigner.timings
 }
 
@@ -109,19 +117,28 @@ impl<'a> Assigner<'a> {
 
     /// Each comes as soon as the machines that it depends on are replaced, and has dependents as any unit does.
     fn place_new_machines(&mut self) {
-        let placed = self.placed_machines();
-        let replaced = self.machines.objects().filter(|it| it.change().creates());
-        let blocks_with_replacements: HashSet<&str> = replaced.map(|it| it.block.as_str()).collect();
+        let mut units_by_block: HashMap<&str, Vec<UnitId>> = HashMap::new();
+        let mut changed_blocks: HashSet<&str> = HashSet::new();
+        for (id, unit) in self.machines.units.iter().enumerate() {
+            for object in &unit.objects {
+                changed_blocks.extend((unit.disruption != Disruption::Destroy).then_some(&*object.block));
+                units_by_block.entry(&object.block).or_default().push(id);
+            }
+        }
         for resource in self.unplaced() {
             // A tainted one that is no unit's was to be a new host's, and Terraform failed to make it.
             let is_new = resource.change().only_arrives() || resource.planned.cause() == Cause::Tainted;
             if is_new && self.machines.blocks.contains(&*resource.block) {
-                let mut awaited = self.units_above(resource, &placed);
+                // It may list all of a block, and would be restarted for each that changes later.
+                let ancestors = self.resources.graph.ancestors(&resource.block);
+                let mut awaited = Vec::from_iter(ancestors.filter_map(|it| units_by_block.get(it)).flatten().copied());
                 // It may stand for one that a killed run destroyed, so it must not wait until after its peers' turns.
-                if blocks_with_replacements.contains(&*resource.block) {
-                    awaited.retain(|&unit| self.machines.units[unit].is_replaced);
+                let is_needed_by =
+                    |block: &&str| *block == resource.block || self.resources.graph.depends_on(block, &resource.block);
+                if changed_blocks.iter().any(is_needed_by) {
+                    awaited.retain(|&unit| self.machines.units[unit].disruption != Disruption::Destroy);
                 }
-                self.give(resource, self.machines.units.len() + self.timings.new_machines.len());
+                self.give(resource, self.machines.count() + self.timings.new_machines.len());
                 self.timings
                     .new_machines
                     .push((resource.planned.address.clone(), awaited));
@@ -130,7 +147,7 @@ impl<'a> Assigner<'a> {
     }
 
     /// What depends on one machine goes with it. What depends on several follows each of them.
-    fn place_dependents(&mut self) {
+    fn place_dependents(&mut self, triggers: &HashSet<&str>) {
         let placed = self.placed_machines();
         let mut followers = Vec::new();
         let mut late_arrivals: HashMap<&str, BTreeSet<UnitId>> = HashMap::new();
@@ -141,8 +158,9 @@ impl<'a> Assigner<'a> {
                 _ if self.is_behind_its_own_machine(resource, &placed) => self.place(resource, Timing::THROUGHOUT),
                 [unit] => self.give(resource, unit),
                 _ if resource.change().only_leaves() => self.place(resource, Timing::Last),
-                // Made any earlier, it might have to be replaced, which the plan does not hold.
-                _ if resource.change().only_arrives() => {
+                // Made any earlier, it might have to be replaced, which the plan does not hold. Nor does that hold an
+                // action for each batch.
+                _ if resource.change().only_arrives() || (triggers.contains(resource.name()) && is_inert(resource)) => {
                     late_arrivals.entry(&resource.block).or_default().extend(&units);
                     self.place(resource, Timing::With(units));
                 }
@@ -157,6 +175,32 @@ impl<'a> Assigner<'a> {
                 .copied()
                 .collect();
             self.place(resource, Timing::From { any, all });
+        }
+    }
+
+    /// A data source that holds a machine's address is read again with that machine.
+    fn place_reads(&mut self, types: &ResourceTypes) {
+        let (placed, graph) = (self.placed_machines(), &self.resources.graph);
+        let of_output: HashSet<&str> = graph.ancestors_of_output(OUTPUT).collect();
+        for read in self.resources.all.iter().filter(|it| it.is_read()) {
+            let is_for_fleet = types.data_sources.contains(&read.planned.kind) || of_output.contains(&*read.block);
+            if is_for_fleet && !self.blocks_above(read, &self.machines.blocks).is_empty() {
+                let timing = match self.units_above(read, &placed) {
+                    any if any.len() > 1 => Timing::From { any, all: Vec::new() },
+                    one_or_none => Timing::With(one_or_none),
+                };
+                self.place(read, timing);
+            }
+        }
+    }
+
+    fn place_second_restarts(&mut self) {
+        for (number, machine) in self.machines.restarted_again.iter().enumerate() {
+            for object in &machine.objects {
+                if let Some(first) = self.owners[object.id] {
+                    self.place(object, Timing::Twice(first, self.machines.units.len() + number));
+                }
+            }
         }
     }
 
@@ -206,11 +250,14 @@ impl<'a> Assigner<'a> {
         // What depends on a machine depends on all that the machine does, and says nothing more about it.
         let tiers = [self.machines.objects().collect(), attached, declarations].map(|it| self.by_ancestor(it));
         for resource in self.unplaced() {
-            if resource.change().only_arrives() || self.machines.of_hosts.contains(&resource.id) {
+            if resource.change().only_arrives() || self.machines.of_hosts.contains_key(&resource.id) {
                 continue;
             }
             let mut users = tiers.iter().map(|tier| {
+                let machine_blocks = || self.machines.blocks.iter().copied();
                 let blocks = tier.get(resource.block.as_str()).into_iter().flatten();
+                let blocks =
+                    blocks.filter(|block| self.resources.uses_itself(block, &resource.block, machine_blocks()));
                 Vec::from_iter(blocks.flat_map(|block| self.resources.counterparts(resource, block)))
             });
             let users = users.find(|users| !users.is_empty()).unwrap_or_default();
@@ -231,7 +278,9 @@ impl<'a> Assigner<'a> {
             let blocks = resources.graph.ancestors(&machine.block);
             let prerequisites = blocks.flat_map(|block| resources.counterparts(machine, block));
             let owners = prerequisites.filter_map(|it| self.owners[it.id]);
-            awaited.extend(owners.filter(|&unit| leaving.get(unit).is_some_and(|it| it.is_replaced)));
+            awaited.extend(
+                owners.filter(|&unit| leaving.get(unit).is_some_and(|it| it.disruption != Disruption::Destroy)),
+            );
             awaited.sort_unstable();
             awaited.dedup();
         }
@@ -275,14 +324,13 @@ impl<'a> Assigner<'a> {
         let is_staged = |it: &&PlannedResource| self.timing_of(it).is_some_and(|timing| *timing != Timing::Last);
         let needed = self.by_ancestor(
             self.resources
-                .all
-                .iter()
+                .managed()
                 .filter(|it| is_staged(it) && !it.is_declaration)
                 .collect(),
         );
         for resource in self.unplaced() {
             // A change in place may restart a host that stays.
-            let can_wait = resource.change().only_leaves() || self.machines.of_hosts.contains(&resource.id);
+            let can_wait = resource.change().only_leaves() || self.machines.of_hosts.contains_key(&resource.id);
             if needed.contains_key(resource.block.as_str()) && !can_wait {
                 self.place(resource, Timing::FIRST);
             }
@@ -301,4 +349,9 @@ impl<'a> Assigner<'a> {
             self.place(deposed, timing);
         }
     }
+}
+
+/// Whether it stands for nothing outside the state, so that it need not keep up with the machines.
+fn is_inert(resource: &PlannedResource) -> bool {
+    matches!(resource.planned.kind.as_str(), "terraform_data" | "null_resource")
 }

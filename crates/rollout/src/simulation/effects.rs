@@ -2,22 +2,25 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tfleet_base::bail;
 use tfleet_base::error::Result;
-use tfleet_model::HostName;
-use tfleet_model::outcome::{Outcome, Results, Status};
+use tfleet_model::outcome::Outcome;
+use tfleet_model::{HostName, ResourceAddress};
 
+use super::hosts;
 use super::run::Run;
 use super::terraform::{Plan, Verb};
 use super::transcript::PlanCall;
-use super::world::Receipt;
 use crate::changes::Changes;
-use crate::effects::{BatchRequest, Enrollment, Event, Hosts, Infrastructure, Operator, Patience, RecordStore};
-use crate::observation::{Basis, FleetHost, HostState, HostStatus};
+use crate::effects::{Clock, Enrollment, Event, Hosts, Infrastructure, Operator, RecordStore, Workers};
+use crate::job::{Job, JobResult};
+use crate::observation::FleetView;
 use crate::progress::Progress;
 use crate::request::PlanRequest;
-use crate::rollout::{Rollout, Work};
+use crate::rollout::Rollout;
+use crate::status::{Basis, HostStatus};
 
 #[derive(Clone, Copy)]
 pub struct Effects<'a, 'r>(pub &'a RefCell<Run<'r>>);
@@ -31,6 +34,7 @@ impl Infrastructure for Effects<'_, '_> {
                 run.plan_calls.push(PlanCall::new(request, &changes));
             }
             run.latest = Some(plan);
+            run.turn_has_ended(&Vec::from_iter(run.fleet.keys().cloned()));
             Ok(changes)
         })
     }
@@ -48,11 +52,23 @@ impl Infrastructure for Effects<'_, '_> {
             if let Some(call) = run.plan_calls.last_mut() {
                 call.is_applied = true;
             }
+            run.check_apply(&plan.operations());
+            run.restarted = plan
+                .operations()
+                .into_iter()
+                .filter_map(|it| run.world.disrupted_by(it))
+                .collect();
             for operation in plan.operations() {
-                run.check_operation(operation);
                 run.operations += 1;
                 let fails = run.faults.apply_fails_at == Some(run.operations);
                 if !fails || operation.0 == Verb::Create {
+                    let gone = run
+                        .world
+                        .disrupted_by(operation)
+                        .filter(|_| operation.0 == Verb::Delete);
+                    run.world
+                        .not_cleaned_up
+                        .extend(gone.filter(|id| run.fleet.values().any(|it| it == id)));
                     run.world.perform(&plan.code, operation);
                 }
                 if fails {
@@ -64,69 +80,79 @@ impl Infrastructure for Effects<'_, '_> {
                 run.check_hosts_out_of_service();
                 run.may_be_killed();
             }
+            run.only_drained.clear();
             Ok(())
+        })
+    }
+
+    fn still_has(&mut self, objects: &[ResourceAddress]) -> bool {
+        let run = self.0.borrow();
+        let mut instances = run.confirmed.iter().flat_map(|plan| &plan.instances);
+        instances.all(|(&instance, planned)| {
+            !objects.contains(&run.world.code.address(instance).into())
+                || run.world.state.id_of(instance) == planned.before.as_ref().and_then(|it| it.id)
         })
     }
 }
 
 impl Hosts for Effects<'_, '_> {
-    fn read_fleet(&mut self) -> Result<Vec<FleetHost>> {
+    fn read_fleet(&self) -> Result<FleetView> {
         self.0.borrow_mut().effect(|run| {
             run.fleet = run.world.fleet();
             Ok(run.describe_fleet())
         })
     }
 
-    fn probe(&mut self, hosts: &[HostName]) -> Result<BTreeMap<HostName, String>> {
+    fn probe(&self, hosts: &[HostName]) -> Result<BTreeMap<HostName, String>> {
         self.0.borrow_mut().effect(|run| {
-            let silent = hosts.iter().filter(|host| !run.read_receipt(host));
+            let silent = hosts.iter().filter(|host| !hosts::read_receipt(run, host));
             Ok(silent.map(|host| (host.clone(), "no answer".to_owned())).collect())
         })
     }
 
-    fn statuses(&mut self, hosts: &[(HostName, Basis)]) -> Result<Vec<HostStatus>> {
-        self.0.borrow_mut().effect(|run| {
-            let states = hosts.iter().map(|(host, basis)| run.state_of(host, *basis));
-            Ok(states.map(|state| HostStatus::new(state, "")).collect())
-        })
-    }
-
-    fn wait(&mut self, hosts: &[HostName], _: Patience) -> Result<Results> {
-        self.0.borrow_mut().effect(|run| {
+    fn statuses(&self, hosts: &[(HostName, Basis)]) -> Result<Vec<HostStatus>> {
+        let statuses = |run: &mut Run| {
             Ok(hosts
                 .iter()
-                .map(|host| outcome(host, "wait", run.read_receipt(host)))
+                .map(|(host, basis)| hosts::status_of(run, host, *basis))
                 .collect())
+        };
+        self.0.borrow_mut().effect(statuses)
+    }
+
+    fn expect_departure(&self, hosts: &[HostName]) -> Result<()> {
+        self.0.borrow_mut().effect(|run| {
+            run.world
+                .clone
+                .departures
+                .extend(hosts.iter().map(|host| run.fleet[host]));
+            Ok(())
         })
     }
 
-    fn drain(&mut self, hosts: &[HostName]) -> Result<Results> {
-        self.0.borrow_mut().effect(|run| {
-            run.withdraw_receipts(hosts);
-            Ok(hosts
-                .iter()
-                .map(|host| outcome(host, "drain", run.drain(host)))
-                .collect())
-        })
+    fn work(&self, job: &Job) -> Result<JobResult> {
+        self.0.borrow().check_job(job);
+        self.0.borrow_mut().effect(|run| Ok(hosts::work(run, job)))
+    }
+}
+
+/// The jobs that are under way end in an order that the seed decides.
+impl Workers for Effects<'_, '_> {
+    fn start(&mut self, lane: usize, job: Job) {
+        let mut run = self.0.borrow_mut();
+        run.check_job(&job);
+        run.jobs.push((lane, job));
     }
 
-    fn run(&mut self, batch: &BatchRequest) -> Result<Results> {
-        self.0.borrow_mut().effect(|run| {
-            run.check_batch(batch.hosts);
-            if run.writes_receipts() {
-                run.withdraw_receipts(batch.hosts);
-            }
-            Ok(batch
-                .hosts
-                .iter()
-                .map(|host| outcome(host, "step", run.work_on(host)))
-                .collect())
-        })
+    fn next_to_end(&mut self) -> (usize, Result<JobResult>) {
+        let run = &mut *self.0.borrow_mut();
+        let (lane, job) = run.jobs.swap_remove(run.rng.usize(..run.jobs.len()));
+        (lane, run.effect(|run| Ok(hosts::work(run, &job))))
     }
 }
 
 impl Enrollment for Effects<'_, '_> {
-    fn update_servers(&mut self) -> Result<Vec<Outcome>> {
+    fn update_servers(&self) -> Result<Vec<Outcome>> {
         self.0.borrow_mut().effect(|run| {
             run.world.enrolled = run.fleet.clone();
             Ok(Vec::new())
@@ -138,6 +164,13 @@ impl RecordStore for Effects<'_, '_> {
     fn take_up(&mut self, hosts: &[HostName]) -> Result<()> {
         self.0.borrow_mut().effect(|run| {
             run.world.clone.taken_up.extend(hosts.iter().cloned());
+            Ok(())
+        })
+    }
+
+    fn queue(&mut self, hosts: &[HostName]) -> Result<()> {
+        self.0.borrow_mut().effect(|run| {
+            run.world.clone.queued.extend(hosts.iter().cloned());
             Ok(())
         })
     }
@@ -155,101 +188,16 @@ impl Operator for Effects<'_, '_> {
         self.0.borrow().is_interrupted()
     }
 
+    fn despite_interrupt(&self, work: &mut dyn FnMut()) {
+        work();
+    }
+
     fn report(&self, _: Event) {}
 }
 
-impl Run<'_> {
-    pub fn describe_fleet(&self) -> Vec<FleetHost> {
-        let command = &self.scenario.command;
-        let describe = |host: &HostName| FleetHost {
-            name: host.clone(),
-            is_selected: command.selects(host),
-            has_drain: command.has_drain(host),
-            has_other_vars: false,
-        };
-        self.fleet.keys().map(describe).collect()
+/// Only a pause takes time.
+impl Clock for Effects<'_, '_> {
+    fn elapsed(&self) -> Duration {
+        Duration::from_secs(self.0.borrow().pauses)
     }
-
-    fn writes_receipts(&self) -> bool {
-        matches!(self.scenario.command.work, Work::Steps(_) | Work::Rolling)
-    }
-
-    /// Into the clone's record. Returns whether the host has answered.
-    fn read_receipt(&mut self, host: &HostName) -> bool {
-        let id = self.fleet[host];
-        if self.answers(id) {
-            self.world
-                .clone
-                .receipts
-                .insert(id, self.world.machines[&id].receipt.clone());
-        }
-        self.answers(id)
-    }
-
-    fn state_of(&self, host: &HostName, basis: Basis) -> HostState {
-        let record = &self.world.clone;
-        let (release, peers) = match record.receipts.get(&self.fleet[host]) {
-            None | Some(Receipt::None) => return HostState::New,
-            Some(Receipt::Configured { release, peers }) if !record.taken_up.contains(host) => (release, peers),
-            Some(_) => return HostState::Unfinished,
-        };
-        let has_other_peers = *peers != self.world.peers(host, &self.fleet);
-        let is_outdated = match basis {
-            Basis::Receipt => false,
-            Basis::Peers => has_other_peers,
-            Basis::Exports { .. } => has_other_peers && self.world.exports.is_some(),
-            Basis::Inputs => has_other_peers || *release != self.world.release,
-        };
-        if is_outdated {
-            HostState::Outdated
-        } else {
-            HostState::Current
-        }
-    }
-
-    fn withdraw_receipts(&mut self, hosts: &[HostName]) {
-        for host in hosts {
-            if self.answers(self.fleet[host]) {
-                self.world.write_receipt(self.fleet[host], Receipt::Withdrawn);
-            }
-        }
-        self.may_be_killed();
-    }
-
-    /// Returns whether it has passed.
-    fn drain(&mut self, host: &HostName) -> bool {
-        let id = self.fleet[host];
-        if !self.answers(id) || self.faults.drain_fails_on.as_ref() == Some(host) {
-            return false;
-        }
-        if std::mem::take(&mut self.world.machines.get_mut(&id).unwrap().may_serve) {
-            self.world.out_of_service.insert(host.clone());
-        }
-        self.check_hosts_out_of_service();
-        self.may_be_killed();
-        true
-    }
-
-    /// Returns whether it has passed.
-    fn work_on(&mut self, host: &HostName) -> bool {
-        *self.turns.entry(host.clone()).or_default() += 1;
-        if !self.answers(self.fleet[host]) || self.faults.steps_fail_on.contains(host) {
-            self.failed.insert(host.clone());
-            return false;
-        }
-        if self.writes_receipts() {
-            self.world.configure(host, &self.fleet);
-            self.may_be_killed();
-        }
-        true
-    }
-}
-
-fn outcome(host: &HostName, step: &str, has_passed: bool) -> Outcome {
-    Outcome::new(
-        host.clone(),
-        step,
-        if has_passed { Status::Ok } else { Status::Failed },
-        "",
-    )
 }

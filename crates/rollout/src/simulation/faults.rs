@@ -13,8 +13,14 @@ use super::world::Fleet;
 pub struct Faults {
     /// From this effect on, this machine does not answer.
     pub dies: Option<(usize, Id)>,
+    /// From this effect on, this machine fails its health checks.
+    pub sickens: Option<(usize, Id)>,
+    /// Whether the steps make it well again.
+    pub is_curable: bool,
     pub steps_fail_on: BTreeSet<HostName>,
     pub drain_fails_on: Option<HostName>,
+    /// Its `before-destroy` step fails.
+    pub guard_refuses: Option<HostName>,
     /// If that operation creates, it leaves a tainted object.
     pub apply_fails_at: Option<usize>,
     /// The effect ends in an error, as with a backend or a disk that is down.
@@ -31,7 +37,8 @@ impl Faults {
             let latest = if rng.bool() { 25 } else { 150 };
             let effect = rng.usize(1..=latest);
             let (host, machine) = rng.choice(fleet.clone()).unzip();
-            match rng.usize(0..8) {
+            faults.is_curable = rng.bool();
+            match rng.usize(0..12) {
                 0 => faults.dies = machine.map(|machine| (0, machine)),
                 1 => faults.dies = machine.map(|machine| (effect, machine)),
                 2 => faults.steps_fail_on.extend(host),
@@ -39,7 +46,10 @@ impl Faults {
                 4 => faults.apply_fails_at = Some(rng.usize(1..=12)),
                 5 => faults.error_at = Some(effect),
                 6 => faults.interrupt_at = Some(effect),
-                _ => faults.edit_at = Some(effect),
+                7 => faults.edit_at = Some(effect),
+                8 => faults.guard_refuses = host,
+                9 => faults.sickens = machine.map(|machine| (effect, machine)),
+                _ => faults.sickens = machine.map(|machine| (0, machine)),
             }
         }
         faults

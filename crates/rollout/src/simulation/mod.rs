@@ -7,6 +7,8 @@
 mod command;
 mod effects;
 mod faults;
+mod hosts;
+mod project;
 mod promises;
 mod run;
 mod scenario;
@@ -20,6 +22,7 @@ use self::faults::Faults;
 use self::run::Run;
 pub use self::scenario::Scenario;
 pub use self::transcript::{PlanCall, Transcript};
+use crate::rollout::{Scope, Work};
 
 impl Scenario {
     /// Returns how many runs it has resumed after a kill. It panics at the first promise that is broken.
@@ -37,6 +40,16 @@ impl Scenario {
                 command::run(Run::new(self, world, &Faults::default(), name)).require_success();
                 resumed += 1;
             }
+            // The manual says that this finishes the work too.
+            if self.command.work == Work::Steps(Scope::All) && !left.clone.queued.is_empty() && !first.applies_in_stages
+            {
+                let name = format!("`--changed` after a kill at effect {effects}");
+                let faults = Faults::default();
+                let mut run = Run::new(self, left.clone(), &faults, name);
+                run.work = Work::Steps(Scope::Changed);
+                command::run(run).require_success();
+                resumed += 1;
+            }
         }
 
         let name = "a second try with the same faults".to_owned();
@@ -52,7 +65,7 @@ impl Scenario {
         let run =
             command::run(Run::new(self, self.start.clone(), &faults, "the only run".to_owned()).keeping_history());
         run.require_success();
-        (!run.plan_calls.is_empty()).then(|| Transcript {
+        (!run.plan_calls.is_empty() && run.failure.is_none()).then(|| Transcript {
             earlier_code: self.earlier_code.to_hcl(),
             code: self.start.code.to_hcl(),
             graph: self.start.code.graph(),

@@ -2,22 +2,32 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use fastrand::Rng;
 use tfleet_base::bail;
 use tfleet_base::digest::Keyed;
 use tfleet_base::error::Result;
 use tfleet_model::HostName;
 
 use super::faults::Faults;
+use super::project::{BALANCERS, Terraform};
 use super::scenario::{NETWORK, Scenario};
 use super::terraform::{Id, Plan};
 use super::transcript::PlanCall;
-use super::world::{FakeWorld, Fleet};
+use super::world::{FakeWorld, Fleet, Receipt};
+use crate::budget::Shortage;
+use crate::job::Job;
+use crate::observation::{FleetHost, FleetView, HostSteps};
 use crate::progress::Action;
+use crate::rollout::Work;
+use crate::watch::Watch;
 
 pub struct Run<'a> {
     pub scenario: &'a Scenario,
     pub name: String,
     pub faults: &'a Faults,
+    pub work: Work,
+    /// For the order in which lanes end their jobs.
+    pub rng: Rng,
     pub world: FakeWorld,
     /// The fleet as the run last read it.
     pub fleet: Fleet,
@@ -27,6 +37,23 @@ pub struct Run<'a> {
     pub latest: Option<Plan>,
     /// The hosts that `--dead` names.
     pub dead: BTreeSet<HostName>,
+    pub applies_in_stages: bool,
+    /// The machines that there were when it began.
+    old_machines: BTreeSet<Id>,
+    /// The lanes' jobs that have started and not ended.
+    pub jobs: Vec<(usize, Job)>,
+    pub pauses: u64,
+    /// The machines that the last apply has stopped, and whose turn is not over.
+    pub restarted: BTreeSet<Id>,
+    /// By the host, the last effect that any check of it must have come after.
+    checks_due_after: BTreeMap<HostName, usize>,
+    /// The machines that the steps have run on.
+    pub cured: BTreeSet<Id>,
+    /// The hosts that it has drained while they served, and has not touched since.
+    pub only_drained: BTreeSet<HostName>,
+    pub soaked: BTreeSet<HostName>,
+    /// It stopped for a budget, and nothing that the command does could have made room.
+    pub is_rightly_blocked: bool,
     pub effects: usize,
     pub operations: usize,
     /// How often each host was given the work.
@@ -50,7 +77,19 @@ impl<'a> Run<'a> {
             scenario,
             name,
             faults,
+            work: scenario.command.work,
+            rng: Rng::with_seed(scenario.seed),
             fleet: world.fleet(),
+            old_machines: world.machines.keys().copied().collect(),
+            applies_in_stages: false,
+            jobs: Vec::new(),
+            pauses: 0,
+            restarted: BTreeSet::new(),
+            checks_due_after: BTreeMap::new(),
+            cured: BTreeSet::new(),
+            only_drained: BTreeSet::new(),
+            soaked: BTreeSet::new(),
+            is_rightly_blocked: false,
             world,
             key: Keyed::new("key"),
             confirmed: None,
@@ -103,12 +142,122 @@ impl<'a> Run<'a> {
         self.faults.interrupt_at.is_some_and(|effect| effect <= self.effects)
     }
 
+    pub fn has_faults(&self) -> bool {
+        *self.faults != Faults::default()
+    }
+
+    pub fn has_budgets(&self) -> bool {
+        match self.work {
+            Work::Command | Work::DryRun(_) => false,
+            Work::CommandInTurn => true,
+            _ => self.scenario.settings.says_how_to_roll(),
+        }
+    }
+
+    pub fn steps_of(&self, host: &HostName) -> HostSteps {
+        self.scenario.settings.steps_of(host)
+    }
+
+    pub fn describe_fleet(&self) -> FleetView {
+        let Scenario { command, settings, .. } = self.scenario;
+        let describe = |host: &HostName| FleetHost {
+            name: host.clone(),
+            is_selected: command.selects(host),
+            steps: settings.steps_of(host),
+            is_on_old_machine: !self.has_new_machine(host),
+        };
+        let (watchers, watched) = self.fleet.keys().cloned().partition(|host| host.starts_with(BALANCERS));
+        let has_budgets = self.has_budgets() && command.terraform != Terraform::Destroy;
+        FleetView {
+            hosts: self.fleet.keys().map(describe).collect(),
+            budgets: if has_budgets {
+                settings.budgets(self.fleet.keys())
+            } else {
+                Vec::new()
+            },
+            watches: Vec::from_iter(
+                (settings.has_watch && self.work != Work::Command).then_some(Watch { watchers, watched }),
+            ),
+        }
+    }
+
+    pub fn has_new_machine(&self, host: &HostName) -> bool {
+        let id = self.fleet[host];
+        self.world.machines.contains_key(&id) && !self.old_machines.contains(&id)
+    }
+
     pub fn answers(&self, id: Id) -> bool {
+        self.answered_at(id, self.effects)
+    }
+
+    pub fn is_healthy(&self, host: &HostName) -> bool {
+        self.was_healthy_at(host, self.effects)
+    }
+
+    pub fn serves(&self, host: &HostName) -> bool {
+        self.is_healthy(host)
+            && self.world.machines[&self.fleet[host]].is_in_pool
+            && !self.restarted.contains(&self.fleet[host])
+    }
+
+    /// The same turned round, less what no run could know: what has just happened, and what has left no trace.
+    pub fn is_known_to_be_out(&self, host: &HostName) -> bool {
+        let (id, then) = (self.fleet[host], self.checks_due_after.get(host).copied().unwrap_or(0));
+        let steps = self.steps_of(host);
+        if !self.answered_at(id, then) || (steps.has_health_check && !self.was_healthy_at(host, then)) {
+            return true;
+        }
+        let machine = &self.world.machines[&id];
+        !machine.is_in_pool && (machine.receipt != Receipt::default() || self.world.clone.taken_up.contains(host))
+    }
+
+    /// What the hosts' peers have shown until now is too old to take another host by.
+    pub fn turn_has_ended(&mut self, hosts: &[HostName]) {
+        for budget in self.scenario.settings.budgets(self.fleet.keys()) {
+            if budget.hosts.iter().any(|it| hosts.contains(it)) {
+                self.checks_due_after
+                    .extend(budget.hosts.into_iter().map(|it| (it, self.effects)));
+            }
+        }
+    }
+
+    /// Whether its budget has no room at all, or lacks a host that the command does not get to, or that must wait for
+    /// the machines of another block.
+    pub fn cannot_end(&self, shortage: &Shortage) -> bool {
+        let is_beyond_reach = |host| !self.scenario.command.selects(host) || self.work == Work::CommandInTurn;
+        let left = Plan::new(&self.world.code, &self.world.state, &BTreeSet::new()).operations();
+        let has_turn_later = |host: &HostName| {
+            let is_next = host[..2] == shortage.host[..2] && !host.starts_with(BALANCERS);
+            !is_next
+                && left.iter().any(|&it| {
+                    self.world.disrupted_by(it) == Some(self.fleet[host]) || self.world.host_of(it.1) == *host
+                })
+        };
+        shortage.missing.is_empty()
+            || shortage
+                .missing
+                .iter()
+                .any(|(host, _)| is_beyond_reach(host) || has_turn_later(host))
+    }
+
+    fn answered_at(&self, id: Id, effect: usize) -> bool {
         let has_died = self
             .faults
             .dies
-            .is_some_and(|(effect, dying)| dying == id && effect <= self.effects);
+            .is_some_and(|(since, dying)| dying == id && since <= effect);
         !has_died && self.world.machines.get(&id).is_some_and(|it| it.has_booted)
+    }
+
+    fn was_healthy_at(&self, host: &HostName, effect: usize) -> bool {
+        let Some(&id) = self.fleet.get(host) else { return false };
+        let has_sickened = self
+            .faults
+            .sickens
+            .is_some_and(|(since, sick)| sick == id && since <= effect);
+        let is_sick = has_sickened && !(self.faults.is_curable && self.cured.contains(&id));
+        self.answered_at(id, effect)
+            && self.world.machines[&id].is_installed
+            && !(is_sick && self.steps_of(host).has_health_check)
     }
 
     /// `broken` says what has happened instead.
@@ -120,13 +269,14 @@ impl<'a> Run<'a> {
         let Scenario {
             seed,
             command,
+            settings,
             faults,
             earlier_code,
             ..
         } = self.scenario;
         let actions = Vec::from_iter(self.actions.iter().map(|action| format!("{action:?}")));
         panic!(
-            "seed {seed}: in {}, {}\n\n{command:?}\n{faults:?}\n\n{}\n\nBefore:\n{}\nAfter:\n{}",
+            "seed {seed}: in {}, {}\n\n{command:?}\n{settings:?}\n{faults:?}\n\n{}\n\nBefore:\n{}\nAfter:\n{}",
             self.name,
             broken(),
             actions.join("\n"),
@@ -138,7 +288,7 @@ impl<'a> Run<'a> {
     #[track_caller]
     pub fn require_success(&self) {
         let failure = self.failure.as_deref();
-        self.require(failure.is_none(), || {
+        self.require(failure.is_none() || self.is_rightly_blocked, || {
             format!("the work was not finished: {}", failure.unwrap())
         });
     }

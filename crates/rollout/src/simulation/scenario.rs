@@ -3,44 +3,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use tfleet_model::HostName;
 
 use super::faults::Faults;
+use super::project::{BALANCERS, Command, DATABASES, Settings, Terraform, WEB_SERVERS, pick};
 use super::terraform::{Block, Code, Instances, Kind, Plan, Reference};
-use super::world::{BALANCERS, FakeWorld, Fleet};
-use crate::rollout::{Scope, Work};
+use super::world::{FakeWorld, Fleet};
+use crate::rollout::Work;
 
 /// The first block of all code.
 pub const NETWORK: usize = 0;
-const DATABASES: &str = "db";
-const WEB_SERVERS: &str = "web";
 
 pub struct Scenario {
     pub(super) seed: u64,
     pub(super) command: Command,
+    pub(super) settings: Settings,
     /// What the state was applied from.
     pub(super) earlier_code: Code,
     pub(super) start: FakeWorld,
     pub(super) faults: Faults,
-}
-
-#[derive(Debug)]
-pub struct Command {
-    pub terraform: Terraform,
-    pub work: Work,
-    pub batch: Vec<usize>,
-    pub max_failures: Option<usize>,
-    /// How the names of the selected hosts start.
-    pub target: &'static str,
-    /// The same for the hosts that have a drain. `None` without any.
-    pub drains: Option<&'static str>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Terraform {
-    NotRun,
-    Apply,
-    Destroy,
 }
 
 /// The machines of one block, and the blocks that have an instance for each of them.
@@ -52,7 +32,7 @@ struct Pool {
 impl Scenario {
     pub fn new(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
-        let command = Command::random(rng);
+        let (command, settings) = (Command::random(rng), Settings::random(rng));
         let (earlier_code, pools) = random_code(rng);
         let mut start = FakeWorld {
             code: earlier_code.clone(),
@@ -61,7 +41,7 @@ impl Scenario {
         };
         // One in ten is a first `up`.
         if command.terraform != Terraform::Apply || rng.usize(0..10) > 0 {
-            build(&mut start, rng);
+            build(&mut start, command.work, rng);
         }
         start.release += u32::from(rng.bool());
         match command.terraform {
@@ -73,6 +53,7 @@ impl Scenario {
         Self {
             seed,
             command,
+            settings,
             earlier_code,
             start,
             faults,
@@ -80,50 +61,12 @@ impl Scenario {
     }
 }
 
-impl Command {
-    fn random(rng: &mut Rng) -> Self {
-        let scope = pick(rng, [Scope::All, Scope::Changed, Scope::Outdated]);
-        let (terraform, work) = match rng.usize(0..12) {
-            0 => (Terraform::Destroy, Work::Nothing),
-            1 => (Terraform::NotRun, pick(rng, [Work::Command, Work::DryRun(scope)])),
-            2..=4 => (Terraform::NotRun, Work::Steps(scope)),
-            5..=6 => (Terraform::Apply, Work::Steps(scope)),
-            _ => (Terraform::Apply, Work::Rolling),
-        };
-        let may_have_target = terraform == Terraform::NotRun;
-        Self {
-            terraform,
-            work,
-            batch: pick(rng, [vec![], vec![1], vec![2], vec![1, 3]]),
-            max_failures: pick(rng, [None, None, Some(0), Some(1)]),
-            target: if may_have_target {
-                pick(rng, ["", "", WEB_SERVERS])
-            } else {
-                ""
-            },
-            drains: pick(rng, [None, Some(WEB_SERVERS), Some(""), Some("")]),
-        }
-    }
-
-    pub fn selects(&self, host: &HostName) -> bool {
-        host.starts_with(self.target)
-    }
-
-    pub fn has_drain(&self, host: &HostName) -> bool {
-        self.drains.is_some_and(|start| host.starts_with(start))
-    }
-}
-
-fn pick<T, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
-    rng.choice(choices).unwrap()
-}
-
 fn random_code(rng: &mut Rng) -> (Code, Vec<Pool>) {
     let mut code = Code::default();
     add_block(&mut code, "network", Kind::Other, 1, Vec::new());
     let declares_hosts = rng.bool();
     let mut pools: Vec<Pool> = Vec::new();
-    for (name, most) in [(DATABASES, 2), (WEB_SERVERS, 4), (BALANCERS, 2)] {
+    for (name, most) in [(DATABASES, 2), (WEB_SERVERS, 5), (BALANCERS, 2)] {
         if name != WEB_SERVERS && rng.bool() {
             continue;
         }
@@ -134,7 +77,7 @@ fn random_code(rng: &mut Rng) -> (Code, Vec<Pool>) {
         let size = rng.usize(1..=most);
         let mut keys_in = Vec::new();
         if rng.bool() {
-            let disks = add_block(&mut code, &format!("{name}_disk"), Kind::Other, size, Vec::new());
+            let disks = add_block(&mut code, &format!("{name}_disk"), Kind::Disk, size, Vec::new());
             references.push(to_own(disks, true));
             keys_in.push(disks);
         }
@@ -181,6 +124,7 @@ fn add_block(code: &mut Code, name: &str, kind: Kind, size: usize, references: V
         name: name.to_owned(),
         kind,
         versions,
+        size: 1,
         references,
     });
     code.blocks.len() - 1
@@ -202,8 +146,8 @@ fn to_own(block: usize, replaces: bool) -> Reference {
     }
 }
 
-/// Applies the code, and configures most of the hosts.
-fn build(world: &mut FakeWorld, rng: &mut Rng) {
+/// Applies the code, and configures most of the hosts. Some others were set up before tfleet came, and have no receipt.
+fn build(world: &mut FakeWorld, work: Work, rng: &mut Rng) {
     let plan = Plan::new(&world.code, &world.state, &BTreeSet::new());
     for operation in plan.operations() {
         world.perform(&plan.code, operation);
@@ -211,21 +155,29 @@ fn build(world: &mut FakeWorld, rng: &mut Rng) {
     let fleet = world.fleet();
     let (balancers, others): (Vec<_>, Vec<_>) = fleet.keys().partition(|host| host.starts_with(BALANCERS));
     for host in others.into_iter().chain(balancers) {
-        if rng.usize(0..10) > 0 {
-            world.configure(host, &fleet);
+        let chance = rng.usize(0..15);
+        if chance == 0 && work != Work::CommandInTurn {
+            continue;
+        }
+        let configured = world.configure(host, &fleet);
+        world.set_in_pool(fleet[host], true);
+        if chance > 1 {
+            world.edit_receipt(fleet[host], |it| it.configured = Some(configured));
         }
     }
     world.enrolled = fleet;
 }
 
-/// Replaces some machines or their disks, adds and removes others, and changes what has nothing to do with them.
+/// Replaces or resizes some machines or their disks, adds and removes others, and changes what has nothing to do with them.
 fn change(code: &mut Code, pools: &[Pool], rng: &mut Rng) {
     for pool in pools {
         let changed = pick(rng, [pool.keys_in[0], pool.machines]);
-        let percent = pick(rng, [0, 50, 100, 100]);
+        let percent = pick(rng, [0, 0, 50, 100, 100]);
         for version in code.blocks[changed].versions.values_mut() {
             *version += u32::from(rng.usize(0..100) < percent);
         }
+        let resized = pick(rng, [pool.keys_in[0], pool.machines]);
+        code.blocks[resized].size += u32::from(rng.usize(0..4) == 0);
         let (removes, adds) = (rng.usize(0..4) == 0, rng.usize(0..4) == 0);
         for &block in &pool.keys_in {
             let versions = &mut code.blocks[block].versions;

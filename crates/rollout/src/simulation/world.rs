@@ -4,10 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tfleet_model::HostName;
 
+use super::project::BALANCERS;
 use super::terraform::{Code, Id, Instance, Kind, Operation, State, Verb};
-
-/// The hosts of this block are configured with the machines of all the others.
-pub const BALANCERS: &str = "lb";
 
 #[derive(Clone, Default, PartialEq)]
 pub struct FakeWorld {
@@ -20,8 +18,10 @@ pub struct FakeWorld {
     pub exports: Option<Fleet>,
     /// The machines that a tool's server knows.
     pub enrolled: Fleet,
-    /// The hosts that were drained or destroyed while they served, and have not been configured since.
+    /// The hosts that were taken out or destroyed while they served, and have not been put back since.
     pub out_of_service: BTreeSet<HostName>,
+    /// The machines that are destroyed, and whose `after-destroy` steps have not run.
+    pub not_cleaned_up: BTreeSet<Id>,
     pub clone: CloneRecord,
 }
 
@@ -33,28 +33,41 @@ pub struct Machine {
     pub host: HostName,
     /// False if Terraform failed while it made it.
     pub has_booted: bool,
-    /// From the first step until a drain has passed.
-    pub may_serve: bool,
+    /// It passes its checks, unless a fault has made it sick.
+    pub is_installed: bool,
+    /// Whether it is sent requests.
+    pub is_in_pool: bool,
     pub receipt: Receipt,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Receipt {
-    None,
-    Withdrawn,
-    Configured { release: u32, peers: Vec<Id> },
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Receipt {
+    /// The release, and the machines of its peers.
+    pub configured: Option<(u32, Vec<Id>)>,
+    pub is_withdrawn: bool,
+    pub mark: Option<Mark>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mark {
+    Changing,
+    Drained,
 }
 
 #[derive(Clone, Default, PartialEq)]
 pub struct CloneRecord {
     pub taken_up: BTreeSet<HostName>,
+    pub queued: BTreeSet<HostName>,
+    pub departures: BTreeSet<Id>,
     pub receipts: BTreeMap<Id, Receipt>,
 }
 
 impl FakeWorld {
+    /// Only the clone that destroyed a machine knows that it is still to be cleaned up.
     pub fn in_fresh_clone(&self) -> Self {
         Self {
             clone: CloneRecord::default(),
+            not_cleaned_up: BTreeSet::new(),
             ..self.clone()
         }
     }
@@ -99,13 +112,23 @@ impl FakeWorld {
         others.map(|(_, &id)| id).collect()
     }
 
+    /// The machine that an operation stops or destroys.
+    pub fn disrupted_by(&self, (verb, (block, key)): Operation) -> Option<Id> {
+        match self.code.blocks[block].kind {
+            Kind::Machine if verb != Verb::Create => self.state.id_of((block, key)),
+            // A disk's machine is in the block after it.
+            Kind::Disk if verb != Verb::Create => self.state.id_of((block + 1, key)),
+            _ => None,
+        }
+    }
+
     pub fn perform(&mut self, code: &Code, operation: Operation) {
         let (verb, instance) = operation;
         let old = self.state.id_of(instance);
         self.state.perform(code, operation);
         let (block, host) = (&code.blocks[instance.0], self.host_of(instance));
         let leaves_fleet = !block.versions.contains_key(&instance.1);
-        if block.kind != Kind::Other && leaves_fleet {
+        if matches!(block.kind, Kind::Machine | Kind::Declaration) && leaves_fleet {
             self.out_of_service.remove(&host);
         }
         if block.kind != Kind::Machine {
@@ -115,13 +138,15 @@ impl FakeWorld {
             let machine = Machine {
                 host,
                 has_booted: true,
-                may_serve: false,
-                receipt: Receipt::None,
+                is_installed: false,
+                is_in_pool: false,
+                receipt: Receipt::default(),
             };
             self.machines.insert(self.state.id_of(instance).unwrap(), machine);
         } else if verb == Verb::Delete {
             let machine = self.machines.remove(&old.unwrap()).unwrap();
-            if machine.may_serve && !leaves_fleet {
+
+            if machine.is_in_pool && !leaves_fleet {
                 self.out_of_service.insert(host);
             }
         }
@@ -136,27 +161,29 @@ impl FakeWorld {
         }
     }
 
-    pub fn write_receipt(&mut self, id: Id, receipt: Receipt) {
-        let machine = self.machines.get_mut(&id).unwrap();
-        self.clone.taken_up.remove(&machine.host);
+    pub fn edit_receipt(&mut self, id: Id, edit: impl FnOnce(&mut Receipt)) {
+        let receipt = &mut self.machines.get_mut(&id).unwrap().receipt;
+        edit(receipt);
         self.clone.receipts.insert(id, receipt.clone());
-        machine.receipt = receipt;
     }
 
-    /// The steps have passed on it.
-    pub fn configure(&mut self, host: &HostName, fleet: &Fleet) {
-        let (id, peers) = (fleet[host], self.peers(host, fleet));
-        self.machines.get_mut(&id).unwrap().may_serve = true;
-        self.out_of_service.remove(host);
-        if let Some(exports) = &mut self.exports {
-            exports.insert(host.clone(), id);
+    pub fn set_in_pool(&mut self, id: Id, is_in_pool: bool) {
+        let machine = self.machines.get_mut(&id).unwrap();
+        if is_in_pool {
+            self.out_of_service.remove(&machine.host);
+        } else if machine.is_in_pool {
+            self.out_of_service.insert(machine.host.clone());
         }
-        self.write_receipt(
-            id,
-            Receipt::Configured {
-                release: self.release,
-                peers,
-            },
-        );
+        machine.is_in_pool = is_in_pool;
+    }
+
+    /// The steps have passed on it. Returns what it is built from now.
+    pub fn configure(&mut self, host: &HostName, fleet: &Fleet) -> (u32, Vec<Id>) {
+        let peers = self.peers(host, fleet);
+        self.machines.get_mut(&fleet[host]).unwrap().is_installed = true;
+        if let Some(exports) = &mut self.exports {
+            exports.insert(host.clone(), fleet[host]);
+        }
+        (self.release, peers)
     }
 }

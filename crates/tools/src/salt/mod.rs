@@ -18,7 +18,10 @@ mod step;
 mod top_file;
 mod wiring;
 
+use std::sync::Mutex;
+
 use tfleet_base::error::{At, Result};
+use tfleet_base::parallel::lock;
 use tfleet_config as config;
 use tfleet_config::settings::StepEntry;
 use tfleet_config::{Project, Settings, settings};
@@ -139,6 +142,9 @@ impl StepRunner for Salt {
     }
 
     fn run_step(&self, context: &StepContext, arguments: &[String], request: &StepRequest) -> Result<Vec<Outcome>> {
+        // Two runs would share the master's release, and salt-ssh's cache.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = lock(&TURN);
         let mut outcomes = run_on_hosts(context, arguments, request)?;
         reach::refuse_if_none(context, arguments, request, &outcomes, run_on_hosts)?;
         if arguments::ask_for_dry_run(arguments) {

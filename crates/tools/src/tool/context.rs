@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use tfleet_base::clock::Moment;
 use tfleet_base::error;
 use tfleet_base::error::{Error, Result};
 use tfleet_base::files::Scratch;
+use tfleet_base::parallel::lock;
 use tfleet_base::redactor::Redactor;
 use tfleet_config::Project;
 use tfleet_config::settings::Ssh;
@@ -25,7 +26,11 @@ use super::Sessions;
 use super::events::{Event, LineKind, Report, Waited};
 use crate::ssh::{Connector, SharedConnections};
 
-const SCRATCH: &str = "step";
+/// The private folder that holds those of the steps.
+pub const SCRATCH: &str = "step";
+
+/// Steps that run side by side take turns at the terminal.
+static TERMINAL: Mutex<()> = Mutex::new(());
 
 /// How many hosts are worked on at once, and who said so.
 #[derive(Clone, Copy)]
@@ -185,6 +190,7 @@ impl<'a> StepContext<'a> {
         if hosts.iter().all(|&host| self.consent.given_for.contains(host)) {
             return Ok(());
         }
+        let _turn = lock(&TERMINAL);
         (self.report)(Event::Terminal { is_lent: true });
         let answer = (self.consent.ask)(question);
         (self.report)(Event::Terminal { is_lent: false });
@@ -265,7 +271,7 @@ impl<'a> StepContext<'a> {
 
     /// A private folder for the files of the step that is running.
     pub fn scratch(&self) -> Result<Scratch> {
-        Scratch::create(self.project.private_for_writing(SCRATCH)?)
+        Scratch::create_in(&self.project.private_for_writing(SCRATCH)?)
     }
 
     /// Makes an outcome of a result, without its secrets, and reports it.
@@ -316,7 +322,9 @@ impl<'a> StepContext<'a> {
         request: &StepRequest,
         mut read: impl FnMut(Stream, &str) -> LineKind,
     ) -> Result<Finished> {
+        let turn = lock(&TERMINAL);
         let terminal = Terminal::in_foreground();
+        let _turn = terminal.is_some().then_some(turn);
         (self.report)(Event::Terminal {
             is_lent: terminal.is_some() && job.may_prompt(),
         });

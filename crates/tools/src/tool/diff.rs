@@ -15,6 +15,8 @@ use tfleet_inventory::load::planned::Planned;
 use tfleet_model::HostName;
 use tfleet_model::fleet::{Export, Host, unknown};
 
+use super::schedule::Schedule;
+
 /// After this, a diff is still right, but may be longer than it need be.
 const TIME_FOR_A_DIFF: Duration = Duration::from_secs(2);
 
@@ -23,6 +25,9 @@ pub struct FleetDiff {
     /// Without those that nothing happens to.
     pub hosts: BTreeMap<HostName, HostDiff>,
     pub terraform: Totals,
+    /// Only from `plan`, in a project that says how to roll.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Schedule>,
     /// What the diff cannot show, and why.
     pub notes: Vec<String>,
     /// What would make a step fail.
@@ -45,7 +50,7 @@ impl FleetDiff {
             .chain(self.with_action(HostAction::Replace))
     }
 
-    /// Those that the `before-destroy` steps are for.
+    /// Those whose machines are destroyed or replaced.
     pub fn leaving(&self) -> BTreeSet<&str> {
         let hosts = self.hosts.iter().filter(|(_, host)| host.loses_machine);
         hosts.map(|(name, _)| name.as_str()).collect()

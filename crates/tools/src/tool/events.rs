@@ -12,6 +12,7 @@ use tfleet_model::outcome::{HostResult, Outcome, Results, Status};
 use tfleet_process as process;
 
 use super::diff::{FleetDiff, HostAction};
+use super::schedule::Schedule;
 
 pub type Report<'a> = &'a (dyn Fn(Event) + Sync);
 
@@ -27,15 +28,8 @@ pub enum Event<'a> {
         #[serde(rename = "forecast")]
         diff: &'a FleetDiff,
     },
-    /// The order in which `--rolling` will apply the plan.
-    Schedule {
-        /// The resources that are applied before any batch.
-        first: &'a [&'a str],
-        /// The hosts of each batch.
-        batches: &'a [Vec<&'a str>],
-        /// The resources that are applied after the last batch.
-        last: &'a [&'a str],
-    },
+    /// The order in which a plan that rolls will be applied.
+    Schedule(&'a Schedule),
     Applied,
     Batch {
         number: usize,

@@ -9,6 +9,7 @@ mod edits;
 pub mod events;
 pub mod notifications;
 pub mod repository;
+pub mod schedule;
 mod sessions;
 
 use std::collections::BTreeMap;
@@ -23,7 +24,7 @@ use tfleet_model::fleet::{Entry, Export, Fleet, Host, Login};
 use tfleet_model::outcome::Outcome;
 
 pub use self::code::{Audience, Code};
-pub use self::context::{Consent, Others, Parallelism, Preflight, StepContext, StepRequest};
+pub use self::context::{Consent, Others, Parallelism, Preflight, SCRATCH, StepContext, StepRequest};
 use self::diff::{Comparison, ToolDiff};
 pub use self::edits::{Edits, check_adapters};
 pub use self::events::LineKind;

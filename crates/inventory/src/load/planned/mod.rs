@@ -8,7 +8,7 @@ mod snapshot;
 mod state;
 mod unknowns;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use tfleet_base::error::{ErrorKind, Result};
@@ -98,6 +98,11 @@ pub fn fleet_after(project: &Project, state: &StateKey, plan: &Plan) -> Result<P
     })
 }
 
+/// The fleet once a rollout has applied the changes to some resources, and no others.
+pub fn fleet_between(project: &Project, state: &StateKey, plan: &Plan, applied: &HashSet<&str>) -> Result<Loaded> {
+    load(project, state, plan, Side::Between(applied))
+}
+
 fn load(project: &Project, key: &StateKey, plan: &Plan, side: Side) -> Result<Loaded> {
     let needs = Needs {
         identities: side == Side::AsStored,
@@ -122,6 +127,7 @@ pub(super) fn declare_planned(reader: &Reader, planned: &PlannedState) -> Result
     if planned.key.is_same_state(&reader.key()) {
         return match planned.side {
             Side::AsStored => Ok(None),
+            Side::Between(applied) => declare_text(reader, &snapshot::between(plan, applied)?, Identify::No).map(Some),
             Side::Before => declare_before(reader, plan, Identify::FromState).map(Some),
             Side::After(deferred) => declare_after(reader, plan, deferred).map(Some),
         };

@@ -1,6 +1,7 @@
 //! The state before and after a plan, each in the form that `show -json` gives a state.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -70,14 +71,35 @@ pub fn before(plan: &Plan) -> Result<String> {
 /// A plan with `-target` has changes for only some resources, so the prior state gives the rest.
 pub fn after(plan: &Plan) -> Result<String> {
     let mut markers = Markers::default();
+    let objects = objects_after(plan, |_| true, &mut markers);
+    let outputs = plan
+        .output_names()
+        .filter_map(|name| Some((name.clone(), output_after(plan, name, &mut markers)?)));
+    as_state(objects, outputs.collect())
+}
+
+/// Between two stages of a rollout, which keeps the hosts of the output right by itself.
+pub fn between(plan: &Plan, applied: &HashSet<&str>) -> Result<String> {
+    let objects = objects_after(plan, |address| applied.contains(address), &mut Markers::default());
+    let outputs = plan
+        .output_names()
+        .filter_map(|name| Some((name.clone(), stored_output(plan, name)?)));
+    as_state(objects, outputs.collect())
+}
+
+fn objects_after<'a>(plan: &'a Plan, is_applied: impl Fn(&str) -> bool, markers: &mut Markers) -> Objects<'a> {
     let mut objects = prior_objects(plan);
-    for resource in plan.resource_changes.iter().filter(|it| it.deposed.is_none()) {
+    for resource in plan
+        .resource_changes
+        .iter()
+        .filter(|it| it.deposed.is_none() && is_applied(&it.address))
+    {
         let change = &resource.change;
         let mut values = Cow::Borrowed(&change.after);
         if holds_unknown(&change.after_unknown) {
-            markers::mark(values.to_mut(), &change.after_unknown, &mut markers);
+            markers::mark(values.to_mut(), &change.after_unknown, markers);
             if let Some(schema) = schema::resource_type(&resource.kind).filter(|_| resource.mode == Mode::Managed) {
-                markers::shape_declaration(values.to_mut(), schema, &mut markers);
+                markers::shape_declaration(values.to_mut(), schema, markers);
             }
         }
         let stays = values.is_object() && !change.is_only_forgotten();
@@ -86,10 +108,7 @@ pub fn after(plan: &Plan) -> Result<String> {
             stays.then(|| Object::new(values, &change.after_sensitive)),
         );
     }
-    let outputs = plan
-        .output_names()
-        .filter_map(|name| Some((name.clone(), output_after(plan, name, &mut markers)?)));
-    as_state(objects, outputs.collect())
+    objects
 }
 
 fn output_after(plan: &Plan, name: &str, markers: &mut Markers) -> Option<Value> {

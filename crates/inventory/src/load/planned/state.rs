@@ -1,5 +1,7 @@
 //! A plan that stands in for one state.
 
+use std::collections::HashSet;
+
 use tfleet_model::plan::Plan;
 
 use crate::load::StateKey;
@@ -18,4 +20,6 @@ pub(super) enum Side<'a> {
     AsStored,
     /// With the data sources that list machines, and that are read only during the apply.
     After(&'a [&'a str]),
+    /// With only the changes to these resources applied.
+    Between(&'a HashSet<&'a str>),
 }

@@ -20,6 +20,8 @@ pub struct Block {
     pub kind: Kind,
     /// By key. Another version replaces the instance.
     pub versions: BTreeMap<char, u32>,
+    /// Another one updates each instance in place.
+    pub size: u32,
     pub references: Vec<Reference>,
 }
 
@@ -28,6 +30,7 @@ pub enum Kind {
     Machine,
     /// It stands for a `tfleet_host`, and its input is its machine's id.
     Declaration,
+    Disk,
     Other,
 }
 
@@ -52,6 +55,7 @@ impl Kind {
         match self {
             Self::Machine => "machine",
             Self::Declaration => "declaration",
+            Self::Disk => "disk",
             Self::Other => "other",
         }
     }
@@ -95,7 +99,7 @@ impl Code {
             writeln!(hcl, "resource \"terraform_data\" \"{}\" {{", block.name).unwrap();
             writeln!(hcl, "  for_each = {{ {} }}", Vec::from_iter(versions).join(", ")).unwrap();
             writeln!(hcl, "  triggers_replace = [each.value, {}]", self.ids(block, true)).unwrap();
-            writeln!(hcl, "  input = [{}]\n}}", self.ids(block, false)).unwrap();
+            writeln!(hcl, "  input = [{}, {}]\n}}", block.size, self.ids(block, false)).unwrap();
         }
         hcl
     }

@@ -20,6 +20,7 @@ pub struct Object {
     /// `None` in a plan that creates it.
     pub id: Option<Id>,
     pub version: u32,
+    pub size: u32,
     pub triggers: Ids,
     pub input: Ids,
     pub is_tainted: bool,
@@ -145,6 +146,7 @@ fn desired(
     let mut object = Object {
         id: None,
         version: *block.versions.get(&key)?,
+        size: block.size,
         triggers: Vec::new(),
         input: Vec::new(),
         is_tainted: false,
