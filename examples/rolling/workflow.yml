@@ -57,4 +57,4 @@ jobs:
         run: |
           tfleet provider install
           openssl enc -d -aes-256-cbc -pbkdf2 -pass env:PLAN_PASSPHRASE -in plan.enc -out "$RUNNER_TEMP/plan"
-          tfleet up --rolling --yes --plan "$RUNNER_TEMP/plan"
+          tfleet up --outdated --yes --plan "$RUNNER_TEMP/plan"

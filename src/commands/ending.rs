@@ -17,7 +17,7 @@ pub fn conclude(ended: Ending, report: Report) -> Result<()> {
 }
 
 fn blocked(shortage: &Shortage, seen: &Observation) -> Error {
-    let mut lines = vec![format!("the budget is {}", shortage.budget)];
+    let mut lines = vec![format!("the budget is for {}", shortage.budget)];
     if let Some((name, host)) = shortage
         .missing
         .first()

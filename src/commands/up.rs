@@ -51,6 +51,9 @@ impl Up<'_> {
 
         let untouched = |error: Error| error.further_hint("nothing was applied");
         let change = &Change::new(&self.options, Goal::Apply, &steps)?;
+        if configure.is_rolling_asked_for {
+            rolling::check_version(change.workplace.driver.program.version).map_err(untouched)?;
+        }
         let proposal = &Proposal::check(change, target, &steps, chosen).map_err(untouched)?;
         let (fleets, diff) = (&proposal.fleets, &proposal.diff);
         let disruptions =

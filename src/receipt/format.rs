@@ -270,3 +270,15 @@ pub fn operator() -> String {
         Err(_) => user,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_mark_of_a_drain_in_format_1_opens() {
+        let stored = r#"{"version": 1, "machine": {"parts": []}, "drain": {"time": "2026-12-31T12:00:00Z", "is_complete": true}}"#;
+        let receipt = Receipt::parse(stored).unwrap();
+        assert_eq!(receipt.drain.map(|mark| mark.is_complete), Some(true));
+    }
+}

@@ -616,15 +616,17 @@ error: `terraform apply` failed with exit 1
 }
 
 #[test]
-fn a_state_that_terraform_could_not_save_is_pointed_out() {
+fn a_state_that_terraform_could_not_save_must_be_pushed_before_any_other_change() {
     let sandbox = unapplied(TERRAFORM, "");
-    sandbox.write("errored.tfstate", "{}").run("tfleet up").shows(str![[r#"
-exit 2
---- stderr
-...
-warning: ./errored.tfstate holds a state that Terraform could not save, so the backend's may lack resources; run `terraform state push errored.tfstate` there, and delete the file
-...
-error: nobody answered, so nothing was changed
- hint: pass --yes where there is no terminal
-"#]]);
+    sandbox.write("errored.tfstate", "{}");
+    for command in ["up --yes", "down --yes", "plan", "state refresh"] {
+        let refusal = sandbox.run(&format!("tfleet {command}")).exits(2);
+        assert!(
+            refusal
+                .err
+                .contains("hint: run `terraform state push errored.tfstate` in that folder"),
+            "{refusal}"
+        );
+    }
+    assert!(!sandbox.exists("terraform.tfstate"));
 }

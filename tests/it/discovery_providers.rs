@@ -8,27 +8,13 @@ use tfleet_base::json::members;
 use tfleet_config::Alternative;
 use tfleet_inventory::declare::cloud::MachineTypes;
 
+use crate::support::clouds::CLOUD_PROVIDERS;
 use crate::support::servers::Server;
-use crate::support::{Sandbox, TERRAFORM, snapshot, tool};
+use crate::support::{Sandbox, TERRAFORM, snapshot};
 
-/// Those that have machines, and that conda-forge has.
-const PROVIDERS: [&str; 7] = ["aws", "azurerm", "digitalocean", "docker", "google", "oci", "openstack"];
-
-/// Terraform runs the providers where they are, since `init` would hash gigabytes.
 fn sandbox_with_providers() -> Sandbox {
-    let mut overrides = String::new();
-    for name in PROVIDERS {
-        let files = walkdir::WalkDir::new(tool("clouds")).into_iter().flatten();
-        let is_program = |file: &str| file.starts_with(&format!("terraform-provider-{name}_v"));
-        let mut programs = files.filter(|it| it.file_type().is_file() && is_program(&it.file_name().to_string_lossy()));
-        let program = programs.next().unwrap_or_else(|| panic!("{name} is missing"));
-        overrides += &format!("\"hashicorp/{name}\" = {:?}\n", program.path().parent().unwrap());
-    }
     let sandbox = Sandbox::with(TERRAFORM);
-    let config = format!(
-        "provider_installation {{\n dev_overrides {{\n {overrides} }}\n filesystem_mirror {{ path = \"/none\" }}\n}}"
-    );
-    sandbox.write("../home/.terraformrc", config);
+    sandbox.use_cloud_providers();
     sandbox
 }
 
@@ -98,16 +84,16 @@ impl Schemas {
 #[test]
 fn every_path_is_in_its_providers_schema_unless_it_is_for_another_release() {
     let sandbox = sandbox_with_providers();
-    let required: Value = PROVIDERS.iter().map(|name| (*name, json!({}))).collect();
+    let required: Value = CLOUD_PROVIDERS.iter().map(|name| (*name, json!({}))).collect();
     sandbox.write("main.tf.json", json!({"provider": required}).to_string());
     let schemas = Schemas(sandbox.run("terraform providers schema -json").ok().json());
-    assert_eq!(members(&schemas.0["provider_schemas"]).count(), PROVIDERS.len());
+    assert_eq!(members(&schemas.0["provider_schemas"]).count(), CLOUD_PROVIDERS.len());
 
     let table = MachineTypes::new(&serde_json::from_value(json!({"data_sources": true})).unwrap()).unwrap();
     let mut absent = BTreeSet::new();
     for (kind, entry) in &table.types {
         let provider = kind.trim_start_matches("data.").split('_').next().unwrap();
-        if !PROVIDERS.contains(&provider) {
+        if !CLOUD_PROVIDERS.contains(&provider) {
             continue;
         }
         let machine = schemas.of_member(kind, entry.members.as_deref().unwrap_or_default());

@@ -18,7 +18,7 @@ fn anchor_of(heading: &str) -> String {
     heading
         .trim_start_matches(['#', ' '])
         .to_lowercase()
-        .replace(['`', '.', '[', ']'], "")
+        .replace(['`', '.', '[', ']', '\''], "")
         .replace(' ', "-")
 }
 

@@ -306,7 +306,7 @@ fn a_second_up_names_the_one_that_is_running() {
     let second = sandbox.run("tfleet up --yes").shows(str![[r#"
 exit 2
 --- stderr
-error: another `tfleet up`, `configure` or `down` is running in this project (process [..])
+error: another tfleet command that changes hosts is running in this project (process [..])
  hint: wait for it to end, then run this again
 "#]]);
     assert!(second.err.contains(&format!("process {})", up.id())), "{second}");

@@ -123,9 +123,10 @@ fn up_finishes_after_being_stopped_in_each_phase() {
 
     lab.run("tfleet up --yes --changed").ok();
     assert!(is_configured(&lab, "web"));
-    for leftover in [".tfleet/plan", ".tfleet/step", ".terraform.tfstate.lock.info"] {
+    for leftover in [".tfleet/plan", ".terraform.tfstate.lock.info"] {
         assert!(!lab.exists(leftover), "{leftover}");
     }
+    assert_eq!(lab.run("find .tfleet -path '*/step/*'").ok().out, "");
     assert_eq!(lab.on("web", "find /tmp -name 'tfleet-*'").ok().out, "");
     lab.run("tfleet up --changed").shows(str![[r#"
 exit 0

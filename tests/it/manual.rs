@@ -176,8 +176,13 @@ fn puppet() {
 }
 
 #[test]
-fn up() {
-    follow_in_the_loopback_example("docs/up.md");
+fn rollouts() {
+    follow_in_the_loopback_example("docs/rollouts.md");
+}
+
+#[test]
+fn terraform() {
+    follow_in_the_loopback_example("docs/terraform.md");
 }
 
 #[test]

@@ -323,7 +323,7 @@ fn an_address_that_is_edited_replaces_no_machine_whatever_else_the_host_depends_
 #[test]
 fn the_oldest_terraform_shows_a_change_of_the_output() {
     let code = "variable \"port\" { default = 22 }\n\
-        output \"tfleet\" { value = { hosts = { web = { address = \"192.0.2.1\", port = var.port } } } }";
+        output \"tfleet\" { value = { hosts = { web = { address = \"127.0.0.1\", port = var.port } } } }";
     let sandbox = Sandbox::with(TERRAFORM_0_12);
     sandbox.write("main.tf", code).run("terraform apply -auto-approve").ok();
     assert_eq!(sandbox.plan(""), "No host comes, changes or goes.\n");

@@ -108,16 +108,8 @@ error: 1 of 2 hosts failed: web
     assert!(!sandbox.exists("backend"));
 
     sandbox.remove("../machine3/broken");
-    sandbox.run("tfleet up --changed").shows(str![[r#"
-exit 0
---- stderr
-...
-warning: exports have changed for collectors that this run leaves out; apply them too: `tfleet configure -L lb`
-...
-Summary: 1 ok, 0 failed
-ok     web: run: exit 0; puppet: 0 resources changed
-"#]]);
-    sandbox.run("tfleet up").ok().never_says("apply them too");
+    let finished = sandbox.run("tfleet up --changed").ok().never_says("apply them too");
+    assert_eq!(finished.summary()[0], "ok lb: run: exit 0; puppet: 1 resource changed");
     assert!(sandbox.exists("backend"));
 }
 

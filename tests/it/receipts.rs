@@ -77,7 +77,7 @@ fn two_runs_on_one_host_at_once_leave_it_unfinished() {
     site.run("tfleet configure").shows(str![[r#"
 exit 2
 --- stderr
-error: another `tfleet up`, `configure` or `down` is running in this project (process [..])
+error: another tfleet command that changes hosts is running in this project (process [..])
  hint: wait for it to end, then run this again
 "#]]);
     site.run("tfleet --dir ../clone configure").ok();

@@ -121,7 +121,7 @@ fn what_cannot_be_done_in_parts_is_refused_before_anything_is_touched() {
         farm.refuses(TO_V2),
         str![[r#"
 error: terraform_data.web["web1"] is replaced by a `replace_triggered_by` that fires once for several machines: terraform_data.image
- hint: give each machine a trigger of its own, with the same `count` or `for_each`, or apply it at once, without --rolling
+ hint: give each machine a trigger of its own, with the same `count` or `for_each`, or apply it at once, with `--batch 100%` and without --rolling
 nothing was applied
 
 "#]]

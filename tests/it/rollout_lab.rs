@@ -1,11 +1,9 @@
 //! Day two on separate hosts. These tests need root.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use serde_json::json;
 
 use crate::support::eventually;
-use crate::support::lab::{Lab, PASSWORD};
+use crate::support::lab::{Lab, PASSWORD, answers_during};
 
 #[test]
 fn each_tool_shows_its_change_dry_and_then_makes_it_on_the_outdated_hosts() {
@@ -151,32 +149,6 @@ fn declare_release(lab: &Lab, release: &str) {
     lab.write("fleet.json", json!({"hosts": hosts}).to_string());
 }
 
-/// Every answer that a client got while `work` ran. A failed request gives curl's own message.
-fn answers_during(lab: &Lab, balancer: &str, work: impl FnOnce()) -> Vec<String> {
-    struct StopOnDrop<'a>(&'a AtomicBool);
-    impl Drop for StopOnDrop<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Ordering::Relaxed);
-        }
-    }
-    let is_over = AtomicBool::new(false);
-    std::thread::scope(|scope| {
-        let client = scope.spawn(|| {
-            let mut answers = Vec::new();
-            while !is_over.load(Ordering::Relaxed) {
-                let asked = lab.run(&format!("curl -fsS --max-time 30 {balancer}:8000/app"));
-                answers.push((asked.out + &asked.err).trim().to_owned());
-                std::thread::sleep(std::time::Duration::from_millis(30));
-            }
-            answers
-        });
-        let stop = StopOnDrop(&is_over);
-        work();
-        drop(stop);
-        client.join().unwrap()
-    })
-}
-
 #[test]
 fn a_bad_release_stops_at_the_canary_and_no_client_sees_an_error() {
     let lab = Lab::open();
@@ -202,21 +174,27 @@ fn a_bad_release_stops_at_the_canary_and_no_client_sees_an_error() {
     });
 
     declare_release(&lab, "bad");
-    let answers = answers_during(&lab, "198.18.0.1", || {
-        let summary = lab.run("tfleet configure --outdated").exits(1).summary();
-        assert!(
-            summary[0].starts_with("FAILED web1: healthy: ") && summary[0].contains("404"),
-            "{summary:?}"
-        );
-        assert!(summary[1..].iter().all(|line| line.starts_with("skip ")), "{summary:?}");
-    });
+    let (_, answers) = answers_during(
+        || lab.ask("198.18.0.1"),
+        || {
+            let summary = lab.run("tfleet configure --outdated").exits(1).summary();
+            assert!(
+                summary[0].starts_with("FAILED web1: healthy: ") && summary[0].contains("404"),
+                "{summary:?}"
+            );
+            assert!(summary[1..].iter().all(|line| line.starts_with("skip ")), "{summary:?}");
+        },
+    );
     assert!(
         answers.len() > 10 && answers.iter().all(|answer| answer == "v1"),
         "{answers:?}"
     );
 
     declare_release(&lab, "v2");
-    let answers = answers_during(&lab, "198.18.0.1", || drop(lab.run("tfleet configure --outdated").ok()));
+    let (_, answers) = answers_during(
+        || lab.ask("198.18.0.1"),
+        || drop(lab.run("tfleet configure --outdated").ok()),
+    );
     assert!(
         answers.iter().all(|answer| answer == "v1" || answer == "v2"),
         "{answers:?}"
@@ -226,52 +204,12 @@ fn a_bad_release_stops_at_the_canary_and_no_client_sees_an_error() {
 
     // The client does see the same release where nothing protects it.
     declare_release(&lab, "bad");
-    let answers = answers_during(&lab, "198.18.0.1", || {
-        lab.run("tfleet configure --step ansible --batch 100%").ok();
-        std::thread::sleep(std::time::Duration::from_secs(1));
-    });
-    assert!(answers.last().unwrap().contains("404"), "{answers:?}");
-}
-
-#[test]
-fn the_rolling_example_moves_to_a_new_image_and_survives_a_broken_one_with_no_failed_request() {
-    let lab = Lab::open();
-    lab.run("sh -c 'mkdir ../lab && mv lab ../lab && rm -r main.tf site.yml srv manifests environment.conf'")
-        .ok();
-    lab.copy_example("rolling").run("tfleet init --ansible").ok();
-    lab.run("tfleet up --yes").ok();
-    let host_keys = || {
-        let key_of = |number| {
-            lab.run(&format!("../lab/lab exec web{number} cat /run/host_key.pub"))
-                .ok()
-                .out
-        };
-        [1, 2, 3].map(key_of)
-    };
-    let roll_out = |image: &str, status| {
-        let line = format!("tfleet up --rolling --yes -- -var image={image}");
-        let mut answers = answers_during(&lab, "198.18.0.10", || drop(lab.run(&line).exits(status)));
-        assert!(answers.len() > 10);
-        answers.sort();
-        answers.dedup();
-        answers
-    };
-
-    let first_keys = host_keys();
-    assert_eq!(roll_out("v2", 0), ["v1", "v2"]);
-    let second_keys = host_keys();
-    assert!(second_keys.iter().all(|key| !first_keys.contains(key)));
-    lab.run("terraform plan -detailed-exitcode -var image=v2").ok();
-    assert_eq!(
-        lab.status_in_clone(),
-        ["lb: current", "web1: current", "web2: current", "web3: current"]
+    let (_, answers) = answers_during(
+        || lab.ask("198.18.0.1"),
+        || {
+            lab.run("tfleet configure --step ansible --batch 100%").ok();
+            std::thread::sleep(std::time::Duration::from_secs(1));
+        },
     );
-
-    assert_eq!(roll_out("broken", 1), ["v2"]);
-    assert_eq!(host_keys()[1..], second_keys[1..]);
-    assert_eq!(lab.status()[1], "web1: unfinished: step `healthy` failed");
-
-    assert_eq!(roll_out("v2", 0), ["v2"]);
-    assert_eq!(host_keys()[1..], second_keys[1..]);
-    lab.run("tfleet status").ok();
+    assert!(answers.last().unwrap().contains("404"), "{answers:?}");
 }

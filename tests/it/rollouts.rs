@@ -254,7 +254,7 @@ fn a_malformed_step_or_size_is_refused_before_any_host_is_touched() {
         str![[r#"
 error: tfleet.toml: steps[1]: another step is named `x`
  hint: give each step a name of its own
-error: tfleet.toml: line 3 column 8: unknown variant `before_destroy`, expected `configure` or `before-destroy`
+error: tfleet.toml: line 3 column 8: unknown variant `before_destroy`, expected one of `drain`, `before-destroy`, `after-destroy`, `configure`, `health`, `undrain`
  hint: `tfleet schema settings` describes every setting
 error: tfleet.toml: steps[0]: the target ends after `and`
   web and

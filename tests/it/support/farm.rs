@@ -97,7 +97,12 @@ impl std::ops::Deref for Farm {
 impl Farm {
     /// Applied and configured, with an empty log.
     pub fn new(program: &'static str, files: &[(&str, &str)]) -> Self {
+        Self::with_steps(program, STEPS, files)
+    }
+
+    pub fn with_steps(program: &'static str, steps: &str, files: &[(&str, &str)]) -> Self {
         let sandbox = Sandbox::with(program);
+        sandbox.install_ansible();
         let machines = Machines::new(&sandbox);
         let servers = [2, 11, 12, 13, 14, 21, 22, 23, 24]
             .map(|number| machines.start(number))
@@ -105,7 +110,7 @@ impl Farm {
         let Machines { port, user, key, .. } = machines;
         let login = format!("[[defaults]]\ntarget = '*'\nport = {port}\nuser = '{user}'\nidentity_file = {key:?}\n");
         sandbox
-            .write("tfleet.toml", login + STEPS)
+            .write("tfleet.toml", login + steps)
             .write("variables.tf", VARIABLES);
         let farm = Self {
             sandbox,
@@ -115,7 +120,12 @@ impl Farm {
         for (name, code) in files {
             farm.write(name, code.replace("LOGGED", LOGGED));
         }
-        farm.run("tfleet init").ok();
+        farm.run(if farm.exists("site.yml") {
+            "tfleet init --ansible"
+        } else {
+            "tfleet init"
+        })
+        .ok();
         farm.run("tfleet up --rolling --yes").ok();
         farm.log();
         farm

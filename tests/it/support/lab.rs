@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::ops::Deref;
 use std::process::{Child, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{Run, Sandbox, TERRAFORM, repository, tool};
 
@@ -55,6 +56,19 @@ impl Lab {
         lab
     }
 
+    /// A copy of an example whose machines need only the key `id`.
+    pub fn of_example(name: &str) -> Self {
+        let sandbox = Sandbox::with(TERRAFORM);
+        sandbox
+            .run(&format!("cp -R {}/examples/lab ..", repository().display()))
+            .ok();
+        sandbox
+            .copy_example(name)
+            .run("ssh-keygen -q -t ed25519 -N '' -f id")
+            .ok();
+        Self::enter(sandbox, "../lab/lab")
+    }
+
     fn enter(mut sandbox: Sandbox, script: &'static str) -> Self {
         sandbox.install("salt/bin/salt-ssh").install_ansible();
         sandbox.run(&format!("{script} check")).ok();
@@ -81,6 +95,11 @@ impl Lab {
         }
     }
 
+    /// One request to the web tier behind a balancer.
+    pub fn ask(&self, balancer: &str) -> Run {
+        self.run(&format!("curl -fsS --max-time 30 {balancer}:8000/app"))
+    }
+
     /// Runs a command on a machine as root, without SSH.
     pub fn on(&self, machine: &str, command: &str) -> Run {
         self.run(&format!("{} exec {machine} {command}", self.script))
@@ -100,4 +119,31 @@ impl Drop for Lab {
         drop(self.holder.stdin.take());
         self.holder.wait().unwrap();
     }
+}
+
+/// Does `work`, and returns with it all that a client printed which kept asking meanwhile.
+pub fn answers_during<T>(ask: impl Fn() -> Run + Sync, work: impl FnOnce() -> T) -> (T, Vec<String>) {
+    struct StopOnDrop<'a>(&'a AtomicBool);
+    impl Drop for StopOnDrop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let client = scope.spawn(|| {
+            let mut answers = Vec::new();
+            while !is_over.load(Ordering::Relaxed) {
+                let asked = ask();
+                answers.push((asked.out + &asked.err).trim().to_owned());
+                std::thread::sleep(std::time::Duration::from_millis(60));
+            }
+            answers
+        });
+        let stop = StopOnDrop(&is_over);
+        let done = work();
+        drop(stop);
+        (done, client.join().unwrap())
+    })
 }

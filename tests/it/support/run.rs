@@ -89,6 +89,15 @@ impl Run {
         host_lines.map(with_single_spaces).collect()
     }
 
+    /// The hosts of each batch that the log announces.
+    pub fn batches(&self) -> Vec<String> {
+        let announced = self
+            .err
+            .lines()
+            .filter_map(|line| line.strip_prefix("Batch ")?.split_once(": "));
+        announced.map(|(_, hosts)| hosts.to_owned()).collect()
+    }
+
     pub fn words(&self) -> String {
         with_single_spaces(&self.out)
     }
@@ -101,9 +110,11 @@ fn with_single_spaces(text: &str) -> String {
 impl fmt::Display for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { line, code, out, err } = self;
+        // The cause of a failure stands at the end.
+        let err = &err[err.ceil_char_boundary(err.len().saturating_sub(5000))..];
         write!(
             f,
-            "`{line:.300}`, exit {code:?}\n--- stdout\n{out:.5000}\n--- stderr\n{err:.5000}"
+            "`{line:.300}`, exit {code:?}\n--- stdout\n{out:.5000}\n--- stderr\n{err}"
         )
     }
 }
