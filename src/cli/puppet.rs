@@ -317,7 +317,7 @@ impl PuppetArgs {
                 narrow: Some(&|_| Ok(hosts.iter().map(|host| host.name.clone()).collect())),
                 has_collectors: true,
             };
-            commands::conclude(in_turn.run()?, report)
+            commands::conclude_turns(in_turn.run()?, report)
         })
     }
 

@@ -104,7 +104,12 @@ impl RunArgs {
             Format::Text => run.show_lines(),
             Format::Json => run.print_json(),
         };
-        let result = ended.and_then(|ended| commands::conclude(ended, &report));
+        let conclude = if self.drain {
+            commands::conclude_turns
+        } else {
+            commands::conclude
+        };
+        let result = ended.and_then(|ended| conclude(ended, &report));
         log.end(&result);
         result
     }

@@ -1,5 +1,6 @@
 //! What several commands say of a rollout that did not finish.
 
+use tfleet_base::error;
 use tfleet_base::error::{Error, ErrorKind, Result};
 use tfleet_model::HostName;
 use tfleet_rollout::{Action, Ending, Failure, Observation, Phase, Rollout, Shortage, StopReason};
@@ -12,11 +13,22 @@ pub fn conclude(ended: Ending, report: Report) -> Result<()> {
     let concluded = events::conclude(ended.results, report);
     match &ended.failure {
         Some(Failure::Stopped(StopReason::Blocked(shortage))) => Err(blocked(shortage, &ended.seen)),
+        Some(Failure::Stopped(reason @ StopReason::WatcherBehind(host))) => {
+            let error = error!("{reason}, so none of them can be spared";
+                "run `tfleet configure --changed` for {host} first; in an emergency, add --ignore-budgets");
+            Err(error.kind(ErrorKind::CheckFailed))
+        }
         _ => concluded,
     }
 }
 
-fn blocked(shortage: &Shortage, seen: &Observation) -> Error {
+/// The same for a command that hosts are drained for.
+pub fn conclude_turns(ended: Ending, report: Report) -> Result<()> {
+    let hint = "once the cause is fixed, run this again; the hosts that are drained go first";
+    conclude(ended, report).map_err(|error| error.further_hint(hint))
+}
+
+pub fn blocked(shortage: &Shortage, seen: &Observation) -> Error {
     let mut lines = vec![format!("the budget is for {}", shortage.budget)];
     if let Some((name, host)) = shortage
         .missing

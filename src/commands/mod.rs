@@ -19,7 +19,7 @@ mod up_ending;
 
 pub use self::configure::Configure;
 pub use self::down::down;
-pub use self::ending::conclude;
+pub use self::ending::{conclude, conclude_turns};
 pub use self::plan::Preview;
 pub use self::reboot::Reboot;
 pub use self::run::{InTurn, run};

@@ -22,6 +22,7 @@ use tfleet_tools::tool::schedule::Schedule;
 use super::rolling::RollingPlan;
 use super::schedule;
 use crate::diff::{Differ, Disruptions, EarlierCode, Fleets, Tools, check_fleets_between};
+use crate::steps::budgets;
 use crate::steps::step::Steps;
 use crate::terraform::cli::TerraformCli;
 use crate::terraform::workplace::Workplace;
@@ -106,6 +107,7 @@ impl Preview<'_> {
     fn schedule(&self, read: &ReadPlan, steps: &Steps, diff: &FleetDiff) -> Result<Option<Schedule>> {
         let (settings, ReadPlan { plan, fleets, .. }) = (self.project.settings(), read);
         let (before, after) = (fleets.before.as_ref().ok(), &fleets.after.loaded);
+        budgets::check(&settings.budgets, after)?;
         let disruptions = &Disruptions::of(&settings.discovery, plan, fleets, diff)?;
         let seen = Observation::of(schedule::first_view(settings, steps, before, Some(after))?);
         let rolling = RollingPlan {

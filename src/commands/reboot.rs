@@ -77,7 +77,7 @@ impl Reboot<'_> {
                 count(selected.len(), "host")
             );
         }
-        ending::conclude(ended, report)
+        ending::conclude_turns(ended, report)
     }
 
     /// What would fail on a host that is drained is refused now. One that does not answer fails in its own time.

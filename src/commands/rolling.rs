@@ -11,6 +11,7 @@ use tfleet_model::fleet::Host;
 use tfleet_model::plan::{Plan, ResourceChange};
 use tfleet_model::{BatchSize, Version};
 use tfleet_rollout::{AT_ONCE, Disruption, Observation, RolloutPolicy};
+use tfleet_tools::tool::diff::{FleetDiff, Kind};
 
 use crate::diff::{Disruptions, Fleets, refuse_untied_machines};
 use crate::steps::choice::ChosenSteps;
@@ -73,6 +74,34 @@ impl RollingPlan<'_> {
                 bail!("the plan {verb} {}, which `{}` leaves out", first_few(&names), target.expression;
                     "widen the target, or narrow the plan with `-- -target=ADDRESS`");
             }
+        }
+        Ok(())
+    }
+
+    /// A balancer would keep the addresses of the old machines, and lose one backend with each batch.
+    pub fn refuse_watchers_left_out(&self, target: Option<Target>, diff: &FleetDiff) -> Result<()> {
+        let replaces = self
+            .disruptions
+            .hosts
+            .iter()
+            .any(|host| host.disruption == Disruption::Replace);
+        let Some(target) = target.filter(|_| replaces) else {
+            return Ok(());
+        };
+        let selected = self.fleets.after.loaded.select(Some(target)).unwrap_or_default();
+        let mut left_out = Vec::new();
+        for (name, host) in &diff.hosts {
+            let must_follow = host
+                .changes
+                .iter()
+                .any(|it| matches!(it.kind, Kind::Peer | Kind::Export));
+            if must_follow && selected.binary_search_by(|it| it.name.cmp(name)).is_err() {
+                left_out.push(name.as_str());
+            }
+        }
+        if !left_out.is_empty() {
+            bail!("{} must follow the machines that the plan replaces, and `{}` leaves that out", first_few(&left_out), target.expression;
+                "widen the target, or give a step that does not read those hosts a `watch` without them");
         }
         Ok(())
     }

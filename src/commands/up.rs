@@ -14,7 +14,7 @@ use super::configure::Configure;
 use super::proposal::Proposal;
 use super::rolling::RollingPlan;
 use super::up_ending::UpEnding;
-use super::{drains, rolling, schedule};
+use super::{drains, ending, rolling, schedule};
 use crate::diff::{Disruptions, check_fleets_between};
 use crate::receipt::ReceiptCache;
 use crate::steps::choice::ChosenSteps;
@@ -160,6 +160,7 @@ impl Preparation<'_> {
             is_asked_for: configure.is_rolling_asked_for,
         };
         rolling.refuse_hosts_left_out(target, chosen)?;
+        rolling.refuse_watchers_left_out(target, &proposal.diff)?;
         let mut graph = None;
         if rolling.needs_stages(seen)? {
             rolling::check_arguments(change.options.terraform_arguments)?;
@@ -176,6 +177,10 @@ impl Preparation<'_> {
         let schedule = schedule::describe(&rollout, &expected, &reconfigured, seen);
         if rollout.is_in_stages() || !schedule.disruptions.is_empty() {
             (change.options.report)(Event::Schedule(&schedule));
+        }
+        // No wait would end it, and the batches before it would be done for nothing.
+        if let Some(shortage) = expected.shortage.as_ref().filter(|it| it.missing.is_empty()) {
+            return Err(ending::blocked(shortage, seen));
         }
         self.try_out(&rollout, &expected, terraform)?;
         Ok(rollout)

@@ -44,11 +44,10 @@ pub struct DrainMark {
 impl Record for Receipt {}
 
 impl Receipt {
-    /// When it last changed.
+    /// When steps last began or ended on its host.
     pub fn time(&self) -> Option<Moment> {
         let attempted = self.attempt.as_ref().map(|attempt| attempt.time);
-        let worked_on = attempted.or(self.configured.as_ref().map(|configured| configured.time));
-        worked_on.max(self.drain.map(|mark| mark.time))
+        attempted.or(self.configured.as_ref().map(|configured| configured.time))
     }
 
     pub fn is_unfinished(&self) -> bool {

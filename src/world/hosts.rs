@@ -115,6 +115,16 @@ impl<'a> RealHosts<'a> {
         })
     }
 
+    /// For a run that has stopped. It contacts no host.
+    pub(super) fn remind_of_drained(&self) {
+        let reminded = self.on_hosts(|on| {
+            reminders::of_drained_hosts(on.receipts, &on.fleet.loaded.fleet.sorted());
+            Ok(())
+        });
+        // The run's own failure is what the user must hear of.
+        drop(reminded);
+    }
+
     /// Does some work with the latest read of the fleet, and its connections.
     pub fn on_hosts<T>(&self, work: impl FnOnce(OnHosts) -> Result<T>) -> Result<T> {
         let fleet = self.fleet.read().unwrap_or_else(PoisonError::into_inner);
@@ -210,19 +220,29 @@ impl<'a> RealHosts<'a> {
         }
     }
 
-    /// The release is what a host fails its soak with, so that host is not current.
+    /// A host is not current until its release has passed the soak, so that a run which is stopped leaves that to the next.
     fn soak(&self, on: OnHosts, hosts: &[&Host], time: Duration) -> Result<Results> {
-        let results = health::soak(on, hosts, time)?;
-        if let Task::Steps(_) = self.task {
-            let mut verdicts = Vec::new();
-            for &host in hosts {
-                if let Some(result) = results.of(&host.name).filter(|it| it.last.has_failed()) {
-                    let step = result.last.step.clone();
-                    verdicts.push((host, Verdict::Stopped(AttemptStatus::Failed { step })));
-                }
+        let Task::Steps(_) = self.task else {
+            return health::soak(on, hosts, time);
+        };
+        let earlier = Vec::from_iter(hosts.iter().map(|&host| (host, on.receipts.receipt_of(host))));
+        let mut results = Results::from_iter(on.receipts.withdraw(hosts, &AttemptStatus::Started)?);
+        results.absorb(health::soak(on, hosts, time)?);
+
+        let (mut passed, mut failed) = (Vec::new(), Vec::new());
+        for (host, receipt) in earlier {
+            match results.of(&host.name).filter(|it| it.last.has_failed()) {
+                Some(result) => failed.push((
+                    host,
+                    Verdict::Stopped(AttemptStatus::Failed {
+                        step: result.last.step.clone(),
+                    }),
+                )),
+                None => passed.push((host, receipt)),
             }
-            on.receipts.record(verdicts)?;
         }
+        results.extend(on.receipts.rewrite(passed)?);
+        results.extend(on.receipts.record(failed)?);
         Ok(results)
     }
 }
@@ -240,7 +260,9 @@ impl Hosts for RealHosts<'_> {
         }
         let selected = self.select(&loaded, &fleet.course)?;
         fleet.hosts = selected.len();
-        if matches!(self.task, Task::Status(_) | Task::DryRun(_) | Task::Steps(_)) {
+        let checks_watchers =
+            matches!(self.task, Task::InTurn(_)) && self.steps.configure.iter().any(|it| it.watch.is_some());
+        if checks_watchers || matches!(self.task, Task::Status(_) | Task::DryRun(_) | Task::Steps(_)) {
             fleet.inputs = Some(InputReader::new(project, Arc::clone(&loaded), &self.steps.configure)?);
         }
         if matches!(self.task, Task::Nothing | Task::Steps(_)) {

@@ -1,4 +1,4 @@
-//! What a user must hear although the run passes: which hosts it leaves outdated, or leaves no receipt on.
+//! What the summary does not say: which hosts a run leaves drained, outdated or without a receipt.
 
 use tfleet_base::wording::first_few;
 use tfleet_config as config;
@@ -8,6 +8,12 @@ use tfleet_rollout::HostState;
 use super::course::Course;
 use crate::receipt::{InputKind, InputReader, Receipts};
 use crate::steps::choice::Extent;
+
+pub fn of_drained_hosts(receipts: &Receipts, hosts: &[&Host]) {
+    if let Some(names) = names_where(hosts, |host| receipts.receipt_of(host).drain.is_some()) {
+        log::warn!("out of service until a run gives them their turn: {names}");
+    }
+}
 
 pub fn of_hosts_without_receipts(receipts: &Receipts, hosts: &[&Host]) {
     if let Some(names) = names_where(hosts, |host| receipts.has_no_place(host)) {

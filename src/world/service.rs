@@ -152,7 +152,9 @@ fn undrain(on: OnHosts, hosts: &[&Host], results: &mut Results) -> Result<()> {
 }
 
 fn remove_marks(on: OnHosts, hosts: &[&Host], results: &mut Results) -> Result<()> {
-    process::stop_if_interrupted()?;
+    if process::interrupted() {
+        return Ok(());
+    }
     let mut back = hosts.to_vec();
     back.retain(|host| !results.has_failed(&host.name) && on.receipts.receipt_of(host).drain.is_some());
     results.extend(on.receipts.mark_drain(&back, None)?);

@@ -48,6 +48,9 @@ pub fn execute(
         };
         tfleet_rollout::execute(rollout, seen, world)
     });
+    if ended.failure.is_some() && rollout.policy.is_rolling {
+        hosts.remind_of_drained();
+    }
     hosts.disconnect();
     ended
 }

@@ -241,3 +241,39 @@ fn a_run_step_with_retries_is_a_health_check_unless_it_says_when() {
         .ok();
     assert_eq!(log(&site), "web1 web2");
 }
+
+#[test]
+fn a_host_that_another_clone_has_put_back_is_no_longer_taken_for_drained() {
+    let sandbox = Sandbox::new();
+    let site = site(&sandbox, 2, "");
+    let failed = site.run("tfleet run --drain web1 -- false").exits(1);
+    assert!(
+        failed
+            .err
+            .contains("out of service until a run gives them their turn: web1"),
+        "{failed}"
+    );
+    site.clone_project();
+    site.run("tfleet --dir ../clone run --drain web1 -- true").ok();
+    assert_eq!(site.status(), ["web1: current", "web2: current"]);
+    log(&site);
+    site.write("../sick-web2", "")
+        .run("tfleet configure web1 --timeout 1s")
+        .exits(1);
+    assert_eq!(log(&site), "");
+}
+
+#[test]
+fn a_soak_that_is_cut_short_is_done_again_before_the_next_batch() {
+    let sandbox = Sandbox::new();
+    let site = site(&sandbox, 2, "[rollout]\nsoak = '10m'\n");
+    site.start("tfleet configure")
+        .wait_for("==> soak")
+        .signal(Signal::KILL)
+        .finish();
+    site.write("tfleet.toml", site.read("tfleet.toml").replace("10m", "1s"));
+    log(&site);
+    site.run("tfleet configure --changed").ok();
+    assert_eq!(log(&site), turns(&["web1", "web2"]));
+    assert_eq!(site.status_in_clone(), ["web1: current", "web2: current"]);
+}

@@ -139,7 +139,7 @@ fn a_broken_image_stops_at_one_zone_and_patching_reboots_only_the_hosts_that_nee
     assert!(summary[0].ends_with("it has not rebooted"), "{summary:?}");
 
     // The client does see a failure where nothing protects it.
-    let unprotected = || lab.run("tfleet run N@web -- 'sudo restart-app; sleep 1'").ok();
+    let unprotected = || lab.run("tfleet run N@web -- 'rm /var/www/app; sleep 3'").ok();
     let (_, answers) = answers_during(|| lab.ask(BALANCER), unprotected);
     assert!(answers.iter().any(|it| it.starts_with("curl: ")), "{answers:?}");
 }

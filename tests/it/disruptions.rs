@@ -131,12 +131,15 @@ fn machines_that_no_host_is_tied_to_are_refused_until_machine_id_ties_them() {
           # machine_id = terraform_data.web[count.index].id
         }"#;
     let farm = farm(TERRAFORM, code);
-    snapshot::assert_matches(&farm.refuses(TO_V2), str![[r#"
+    snapshot::assert_matches(
+        &farm.refuses(TO_V2),
+        str![[r#"
 error: the plan disrupts terraform_data.web[0], terraform_data.web[1], and tfleet cannot tell whether that is the machine of web1, web2
  hint: set each such host's `machine_id` to its machine's `id`, or to any fixed text if Terraform does not make it, and apply that alone first
 nothing was applied
 
-"#]]);
+"#]],
+    );
     farm.write("main.tf", farm.read("main.tf").replace("# ", ""))
         .run("tfleet up --yes")
         .ok();
@@ -165,7 +168,15 @@ fn a_name_that_leaves_the_middle_of_a_count_is_refused_before_anything_is_applie
         }"#;
     let farm = farm(TERRAFORM, code);
     let refusal = farm.refuses(r#"tfleet up --yes -- -var 'names=["web1","web3"]'"#);
-    snapshot::assert_matches(&refusal, str![]);
+    snapshot::assert_matches(
+        &refusal,
+        str![[r#"
+error: after batch 1, the fleet would be broken: the host `web3` would be declared by both tfleet_host.web[1] and tfleet_host.web[2]
+ hint: give the hosts `for_each` and `moved` blocks, so that each keeps its resources, or make the change in two applies, or apply it at once, with `--batch 100%` and without --rolling
+nothing was applied
+
+"#]],
+    );
 }
 
 /// Only a data source knows a machine's address.
@@ -279,4 +290,59 @@ fn an_action_that_follows_the_machines_is_invoked_once() {
         farm.log(),
         replacements(&["web1", "web2"]).replace("make web2", "make web2, purge")
     );
+}
+
+const BALANCER: &str = r#"
+[[steps]]
+name = 'balance'
+target = 'lb'
+watch = 'web*'
+command = ['sh', '-c', 'test ! -e ../stuck && echo balance >>../log']
+"#;
+
+#[test]
+fn no_host_is_taken_out_while_its_balancer_lacks_the_others() {
+    let farm = Farm::with_steps(
+        TERRAFORM,
+        &format!("{STEPS}{BALANCER}"),
+        &[("main.tf", BY_COUNT), ("terraform.tfvars", "size = 1")],
+    );
+    farm.write("terraform.tfvars", "size = 2").run("tfleet up --yes").ok();
+    let scale_out = "make web2, release web2, undrain web2, balance, drain web1, release web1, undrain web1";
+    assert_eq!(farm.log(), scale_out);
+
+    let refusal = farm.refuses("tfleet up --yes 'web*' -- -var image=v2");
+    assert!(
+        refusal.contains("lb must follow the machines that the plan replaces"),
+        "{refusal}"
+    );
+
+    farm.write("../stuck", "").run(TO_V2).exits(1);
+    farm.remove("../stuck");
+    farm.log();
+    for command in ["run --drain 'web*' -- true", "configure 'web*'"] {
+        let stopped = farm.run(&format!("tfleet {command}")).exits(1);
+        assert!(
+            stopped
+                .err
+                .contains("error: lb has not followed the hosts that it watches"),
+            "{stopped}"
+        );
+    }
+    farm.run("tfleet configure").ok();
+    assert!(farm.log().starts_with("balance, drain web1"));
+}
+
+#[test]
+fn a_plan_that_its_budget_can_never_allow_is_refused_as_a_whole() {
+    let farm = Farm::with_steps(TERRAFORM, STEPS, &[("main.tf", BY_KEY)]);
+    farm.append("tfleet.toml", "[[budgets]]\nmin_available = 2\n");
+    let refusal = farm.run("tfleet up --yes --changed -- -var size=1").exits(1);
+    assert!(
+        refusal
+            .err
+            .contains("error: its budget has no room, so web3 cannot be spared"),
+        "{refusal}"
+    );
+    assert_eq!(farm.log(), "");
 }

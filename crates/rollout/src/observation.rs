@@ -34,6 +34,8 @@ pub struct HostObservation {
     /// `None` until it has been asked.
     pub status: Option<HostStatus>,
     pub is_on_new_machine: bool,
+    /// When the last pass began, it had not followed the hosts that its `watch` names.
+    pub is_behind: bool,
     /// It has passed its turn in this run, on this machine.
     pub has_had_turn: bool,
 }

@@ -12,6 +12,13 @@ pub struct Watch {
     pub watched: QuickSet<HostName>,
 }
 
+impl Watch {
+    /// The watchers that it does not watch too, as a balancer is none of its backends.
+    pub(crate) fn followers(&self) -> impl Iterator<Item = &HostName> {
+        self.watchers.iter().filter(|host| !self.watched.contains(*host))
+    }
+}
+
 /// For each watch, whether a host is among its watchers, and whether it is watched.
 type Roles = Vec<(bool, bool)>;
 

@@ -8,4 +8,4 @@ pkill -f '^python3 -m http.server' && sleep 0.5
 setsid python3 -m http.server --directory /var/empty 8080 >/dev/null 2>&1 &
 END
 chmod +x /usr/local/bin/restart-app
-restart-app
+/usr/local/bin/restart-app

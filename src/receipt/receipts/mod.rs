@@ -174,17 +174,21 @@ impl<'a> Receipts<'a> {
         }
     }
 
-    /// A local copy of what the host once had counts only where the host cannot say.
+    /// A local copy of what the host once had counts only where the host cannot say. No host that can keep a receipt is
+    /// drained before that says so, and another clone may have put it back, so its own mark is the one that counts.
     fn newest_receipt(&self, host: &Host, answer: &Answer) -> Option<Receipt> {
         let cached = self.cache.receipt_of(host);
         let only_here = |cached: Option<CachedReceipt>| cached.filter(|it| !it.is_on_host).map(|it| it.receipt);
         match &answer.found {
             Found::NoPlace => cached.map(|it| it.receipt),
-            Found::Nothing => only_here(cached),
+            Found::Nothing => only_here(cached).map(|local| Receipt { drain: None, ..local }),
             Found::Unreadable => None,
             Found::Receipt(on_host) => {
                 let newer = only_here(cached).filter(|local| local.time() > on_host.time());
-                newer.or_else(|| Some(Receipt::clone(on_host)))
+                Some(Receipt {
+                    drain: on_host.drain,
+                    ..newer.unwrap_or_else(|| Receipt::clone(on_host))
+                })
             }
         }
     }

@@ -106,6 +106,7 @@ impl Receipts<'_> {
                 failures.push(self.context.outcome(&host.name, STEP, Err(error)));
             }
         }
+        self.cache.save()?;
         Ok(failures)
     }
 

@@ -45,7 +45,7 @@ pub use self::reader::WholeState;
 pub use self::state_key::{StateKey, execution, is_workspace_new, locate, refuse_unknown_workspace};
 use self::states::{MissingState, each_state};
 pub use self::states::{any_states, state_of, states, stored_state};
-use crate::declare::{document, output_label};
+use crate::declare::document;
 use crate::select::Registry;
 
 pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {

@@ -18,7 +18,7 @@ use tfleet_model::plan::Plan;
 
 use super::StateKey;
 use super::reader::Reader;
-use crate::declare::{document, identity};
+use crate::declare::{document, identity, output_label};
 
 #[derive(Default, Deserialize, Serialize)]
 pub struct PinnedHosts {
@@ -80,7 +80,7 @@ pub(super) fn restore_pinned_hosts(reader: &Reader, declarations: &mut Declarati
         return Ok(());
     }
     let pinned = PinnedHosts::of(reader.project, &reader.key())?;
-    let source: Arc<str> = super::output_label(&reader.label).into();
+    let source: Arc<str> = output_label(&reader.label).into();
     let sensitivity = if pinned.is_sensitive {
         Sensitivity::Possible
     } else {

@@ -1,17 +1,21 @@
 //! The actions of a pass over the hosts, apart from its jobs.
 
+use std::collections::BTreeSet;
+
 use tfleet_base::error::Result;
 use tfleet_model::HostName;
 use tfleet_model::outcome::{Outcome, Results};
 
 use super::observe::{compare, observe};
 use super::state::{Execution, few};
+use crate::budget::Availability;
 use crate::effects::Event;
 use crate::pass::{Candidate, Need, Pass};
 use crate::progress::ActionResult;
 use crate::queue::Queue;
 use crate::rollout::Work;
-use crate::status::Basis;
+use crate::status::{Basis, HostStatus};
+use crate::watch::Watch;
 
 pub fn begin(run: &mut Execution, pass: Pass, candidates: &[Candidate]) -> Result<ActionResult> {
     let certain = candidates.iter().filter(|(_, need)| *need == Need::Always);
@@ -20,6 +24,9 @@ pub fn begin(run: &mut Execution, pass: Pass, candidates: &[Candidate]) -> Resul
         run.world.records.take_up(&certain)?;
     } else {
         record_as_due(run, &certain)?;
+    }
+    if matches!(pass, Pass::Selected(_)) && run.rollout.policy.is_rolling {
+        find_watchers_behind(run)?;
     }
     observe(run.world.hosts, with_basis(candidates), &mut run.seen)?;
     for (host, need) in candidates
@@ -34,6 +41,22 @@ pub fn begin(run: &mut Execution, pass: Pass, candidates: &[Candidate]) -> Resul
         }
     }
     Ok(ActionResult::Done)
+}
+
+/// A balancer that is behind may send nothing to the very hosts that a budget counts on.
+fn find_watchers_behind(run: &mut Execution) -> Result<()> {
+    let followers = BTreeSet::from_iter(run.seen.watches.iter().flat_map(Watch::followers).cloned());
+    observe(
+        run.world.hosts,
+        followers.iter().map(|host| (host.clone(), Basis::Watched)).collect(),
+        &mut run.seen,
+    )?;
+    for name in &followers {
+        let host = &mut run.seen.hosts[name];
+        let is_behind = |it: &HostStatus| it.has_changes || it.availability == Availability::Unfinished;
+        host.is_behind = host.unreachable.is_none() && host.status.as_ref().is_some_and(is_behind);
+    }
+    Ok(())
 }
 
 /// So that `--changed` finishes the work after a kill.

@@ -31,6 +31,8 @@ pub enum StopReason {
         tolerated: usize,
     },
     Blocked(Shortage),
+    /// The run does not configure this watcher, which has not followed the hosts that it watches.
+    WatcherBehind(HostName),
 }
 
 /// It completes "skipped, since …".
@@ -43,6 +45,7 @@ impl fmt::Display for StopReason {
                 write!(f, "{} failed, and the limit is {tolerated}", count(*failed, "host"))
             }
             Self::Blocked(shortage) => shortage.fmt(f),
+            Self::WatcherBehind(host) => write!(f, "{host} has not followed the hosts that it watches"),
         }
     }
 }

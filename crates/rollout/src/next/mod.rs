@@ -82,7 +82,13 @@ fn decide(now: &Situation) -> Decision {
         },
         Phase::Waited => Decision::Do(Action::Select(now.hosts_in_need())),
         Phase::Selected => work(Job::Check(waves::hosts_to_check(now)), Phase::ReadyToEnqueue),
-        Phase::ReadyToEnqueue => Decision::Do(waves::enqueue(now)),
+        Phase::ReadyToEnqueue => match waves::watcher_left_behind(now) {
+            Some(watcher) => Decision::Stop {
+                reason: StopReason::WatcherBehind(watcher.clone()),
+                skipped: progress.pass().due.clone(),
+            },
+            None => Decision::Do(waves::enqueue(now)),
+        },
         Phase::Working => unreachable!("the lanes decide"),
         Phase::Soaked | Phase::FailedSoak => after_stage(now),
         Phase::Enrolled => Decision::Done,

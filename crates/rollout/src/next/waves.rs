@@ -1,5 +1,6 @@
 //! Sorts the hosts of a pass into waves: the new ones, then the others, and last those that watch them.
 
+use tfleet_base::maps::QuickSet;
 use tfleet_model::HostName;
 
 use super::situation::Situation;
@@ -43,6 +44,51 @@ pub fn enqueue(now: &Situation) -> Action {
     Action::Enqueue(queue)
 }
 
+/// One that the hosts in turn would have to wait for, and that the run does not give its steps.
+pub fn watcher_left_behind<'a>(now: &Situation<'a>) -> Option<&'a HostName> {
+    let due = &now.progress.pass().due;
+    let is_left = |host: &&HostName| !now.rollout.work.has_steps() || due.binary_search(host).is_err();
+    watchers_to_go_first(now)
+        .into_iter()
+        .find(is_left)
+        .filter(|_| !now.rollout.policy.ignores_budgets)
+}
+
+/// Those that are behind the hosts that they watch, where one of those is about to be taken out of service. Until they
+/// have followed, the hosts that stay may be getting no requests.
+fn watchers_to_go_first<'a>(now: &Situation<'a>) -> QuickSet<&'a HostName> {
+    let (seen, pass) = (now.seen, now.progress.pass());
+    let mut watchers = QuickSet::default();
+    if !matches!(pass.pass, Pass::Selected(_)) || pass.follows_exports || !now.rollout.policy.is_rolling {
+        return watchers;
+    }
+    let is_taken_out = |host: &HostName| {
+        let is_held = seen.budgets_of(host).iter().any(|&id| seen.budgets[id].can_block());
+        is_held && !is_new(now, host) && !seen.availability_of(host).is_out()
+    };
+    for watch in &seen.watches {
+        let watched = || pass.due.iter().filter(|host| watch.watched.contains(*host));
+        if watched().any(is_taken_out) {
+            // One without a receipt has nothing to compare.
+            let has_arrivals = watched().any(|host| has_arrived(now, host));
+            let is_behind = |host: &&HostName| {
+                seen.hosts[*host].is_behind || (has_arrivals && pass.due.binary_search(host).is_ok())
+            };
+            watchers.extend(watch.followers().filter(is_behind));
+        }
+    }
+    watchers
+}
+
+/// Hosts that have never worked may need each other to become healthy, as the members of a quorum do.
+fn is_new(now: &Situation, name: &HostName) -> bool {
+    let host = &now.seen.hosts[name];
+    let was_never_configured = host.status.as_ref().is_some_and(|it| !it.was_ever_configured());
+    let has_never_served =
+        was_never_configured && host.unhealthy.is_some() && host.unreachable.is_none() && !host.has_had_turn;
+    has_arrived(now, name) || (now.rollout.work.has_steps() && has_never_served)
+}
+
 fn has_arrived(now: &Situation, host: &HostName) -> bool {
     now.progress.stage.arrivals.contains(host) && !now.seen.hosts[host].has_had_turn
 }
@@ -58,24 +104,33 @@ fn of_arrivals(now: &Situation, hosts: Vec<HostName>) -> Waves {
 
 fn rolling(now: &Situation, hosts: Vec<HostName>) -> Waves {
     let seen = now.seen;
-    // Hosts that have never worked may need each other to become healthy, as the members of a quorum do.
-    let has_never_served = |name: &HostName| {
-        let host = &seen.hosts[name];
-        let is_new = host.status.as_ref().is_some_and(|it| !it.was_ever_configured());
-        is_new && host.unhealthy.is_some() && host.unreachable.is_none() && !host.has_had_turn
-    };
-    let may_be_new = now.rollout.work.has_steps();
-    let is_new = |host: &HostName| has_arrived(now, host) || (may_be_new && has_never_served(host));
-    let (new, mut others): (Vec<_>, Vec<_>) = hosts.into_iter().partition(is_new);
+    let (new, mut others): (Vec<_>, Vec<_>) = hosts.into_iter().partition(|host| is_new(now, host));
     // One that does not answer has failed, and holds the others up only as far as their budgets say.
     others.retain(|host| !now.progress.failed.contains(host));
-    let (mut broken, others): (Vec<_>, Vec<_>) = others
+    let behind = watchers_to_go_first(now);
+    let (behind, others): (Vec<_>, Vec<_>) = others.into_iter().partition(|host| behind.contains(host));
+    let (broken, others): (Vec<_>, Vec<_>) = others
         .into_iter()
         .partition(|host| seen.availability_of(host).is_missed());
     let mut waves = in_waves(others, &seen.watches);
-    broken.sort_by_cached_key(|host| seen.availability_of(host));
-    waves[0].sort_by_cached_key(|host| seen.availability_of(host));
-    waves[0].splice(0..0, broken);
+    if behind.is_empty() {
+        waves[0].splice(0..0, broken);
+    } else {
+        // A host that only may be out must not go before the others get requests, unless it shares a watcher's budget.
+        let is_with_watcher = |host: &HostName| {
+            behind
+                .iter()
+                .any(|it| seen.budgets_of(it).iter().any(|id| seen.budgets_of(host).contains(id)))
+        };
+        let (first, later): (Vec<_>, Vec<_>) = broken
+            .into_iter()
+            .partition(|host| seen.availability_of(host).is_out() || is_with_watcher(host));
+        waves[0].splice(0..0, later);
+        waves.splice(0..0, [first, behind]);
+    }
+    for wave in &mut waves {
+        wave.sort_by_cached_key(|host| seen.availability_of(host));
+    }
 
     let lanes = |wave| {
         Vec::from_iter(

@@ -234,11 +234,13 @@ fn put_back(run: &mut Run, host: &HostName) -> bool {
 
 fn soak(run: &mut Run, host: &HostName) -> bool {
     run.soaked.insert(host.clone());
-    if passes_checks(run, host) {
-        return true;
-    }
-    if run.answers(run.fleet[host]) && run.work != Work::CommandInTurn {
+    let is_withdrawn = run.answers(run.fleet[host]) && run.work != Work::CommandInTurn;
+    if is_withdrawn {
         edit_receipt(run, host, |it| it.is_withdrawn = true);
+    }
+    if passes_checks(run, host) {
+        edit_receipt(run, host, |it| it.is_withdrawn &= !is_withdrawn);
+        return true;
     }
     run.failed.insert(host.clone());
     false

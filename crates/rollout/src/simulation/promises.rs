@@ -19,7 +19,10 @@ pub const PARALLELISM: usize = 2;
 impl Run<'_> {
     pub fn check_job(&self, job: &Job) {
         match job {
-            Job::Drain { hosts, .. } | Job::BeforeDestroy(hosts) => self.check_budgets(hosts),
+            Job::Drain { hosts, .. } | Job::BeforeDestroy(hosts) => {
+                self.check_budgets(hosts);
+                self.check_balancers(hosts);
+            }
             Job::Run(batch) if !matches!(self.work, Work::DryRun(_)) => {
                 self.check_budgets(&batch.hosts);
                 self.check_batch(&batch.hosts);
@@ -85,6 +88,36 @@ impl Run<'_> {
             let is_one_zone = budget.by.is_none() || out.iter().all(|it| zone_of(it) == zone_of(lost));
             self.require(is_one_zone, || {
                 format!("{lost} was taken, so {out:?} of two zones are out")
+            });
+        }
+    }
+
+    /// A new machine stands in for another only once the balancers that watch it know of it.
+    fn check_balancers(&self, taken: &[HostName]) {
+        let reads_fleet = self.scenario.settings.has_watch && self.world.exports.is_none();
+        let is_own_turn = !self.applies_in_stages && self.has_budgets() && self.work.has_steps();
+        let is_lost =
+            |host: &&HostName| !host.starts_with(BALANCERS) && self.steps_of(host).has_drain && self.serves(host);
+        let Some(lost) = taken
+            .iter()
+            .find(is_lost)
+            .filter(|_| reads_fleet && is_own_turn && !self.has_faults())
+        else {
+            return;
+        };
+        for (host, id) in self
+            .fleet
+            .iter()
+            .filter(|(host, _)| host.starts_with(BALANCERS) && self.serves(host))
+        {
+            let known = self.world.machines[id]
+                .receipt
+                .configured
+                .as_ref()
+                .map(|(_, peers)| peers);
+            let is_behind = known.is_some_and(|it| *it != self.world.peers(host, &self.fleet));
+            self.require(!is_behind, || {
+                format!("{lost} was taken while {host} had other machines than the fleet")
             });
         }
     }
