@@ -96,8 +96,14 @@ impl Run<'_> {
     fn check_balancers(&self, taken: &[HostName]) {
         let reads_fleet = self.scenario.settings.has_watch && self.world.exports.is_none();
         let is_own_turn = !self.applies_in_stages && self.has_budgets() && self.work.has_steps();
-        let is_lost =
-            |host: &&HostName| !host.starts_with(BALANCERS) && self.steps_of(host).has_drain && self.serves(host);
+        // One that a run has left half done uses up the budget that its balancer may need.
+        let is_finished = |host: &HostName| {
+            let receipt = &self.world.machines[&self.fleet[host]].receipt;
+            !receipt.is_withdrawn && receipt.mark.is_none()
+        };
+        let is_lost = |&host: &&HostName| {
+            !host.starts_with(BALANCERS) && self.steps_of(host).has_drain && self.serves(host) && is_finished(host)
+        };
         let Some(lost) = taken
             .iter()
             .find(is_lost)
