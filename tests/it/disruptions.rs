@@ -234,6 +234,13 @@ fn a_step_that_sees_every_host_runs_once_on_each_and_not_before_its_turn() {
     let in_turn = "end web1, make web1, web1, end web2, make web2, web2, end web3, make web3, web3";
     // Then the first two learn the addresses that came after their turns.
     assert_eq!(farm.log(), format!("{in_turn}, web1, web2"));
+
+    // With the same addresses, no host is left for the end.
+    let anew = ["web1", "web2", "web3"].map(|it| format!("'-replace=terraform_data.web[\"{it}\"]'"));
+    farm.run(&format!("{TO_V2} {}", anew.join(" ")))
+        .ok()
+        .never_says("ERROR");
+    assert_eq!(farm.log(), in_turn);
 }
 
 #[test]

@@ -59,6 +59,16 @@ impl Scenario {
         resumed
     }
 
+    /// With its faults, and no kill.
+    pub fn run_once(&self) {
+        command::run(Run::new(
+            self,
+            self.start.clone(),
+            &self.faults,
+            "the only run".to_owned(),
+        ));
+    }
+
     /// Of a run without faults. `None` unless it applies a change to an existing fleet in stages.
     pub fn transcript(&self) -> Option<Transcript> {
         let faults = Faults::default();

@@ -18,7 +18,7 @@ use super::results::Results;
 use super::screen::Screen;
 use super::vault::VaultValues;
 use super::{callbacks, folder, limit, names, sharing};
-use crate::tool::{Parallelism, Preflight, StepContext, StepRequest};
+use crate::tool::{LineKind, Parallelism, Preflight, StepContext, StepRequest};
 
 /// Ansible's exit statuses for failed and for unreachable hosts.
 const HOSTS_FAILED: [i32; 2] = [2, 4];
@@ -129,6 +129,9 @@ fn run_playbooks(context: &StepContext, arguments: &[String], request: &StepRequ
     let job = with_timeout(command, request).showing_prompts();
     let finished = context.run_here(job, request, |stream, line| {
         vault_values.add_to(&redactor);
+        if request.hosts.is_empty() && line.contains(NO_HOST_LEFT) {
+            return LineKind::Taken;
+        }
         screen.read(stream, line)
     })?;
     vault_values.add_to(&redactor);
@@ -148,6 +151,10 @@ fn run_playbooks(context: &StepContext, arguments: &[String], request: &StepRequ
         }
         let outcomes = context.outcome_of_each(request.hosts, request.step, &Ok(LEFT_OUT.to_owned()));
         return Ok(outcomes.into_iter().map(|it| it.with_effect(Effect::Nothing)).collect());
+    }
+    // The run was only for the hosts of other inventories, and there are none.
+    if request.hosts.is_empty() && finished.stderr.contains(NO_HOST_LEFT) {
+        return Ok(Vec::new());
     }
     let results = Results::parse(&fs_err::read_to_string(events)?)?;
     for task in &results.tasks {
