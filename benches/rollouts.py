@@ -80,4 +80,4 @@ def step_counts(folder: Path) -> None:
                 run(folder, ["tfleet", "up", "--yes", "--", f"-var=hosts={size}", f"-var=image={image}"])
             lines = (folder / "counted").read_text().split()
             rows.append([str(size), str(lines.count("play")), str(lines.count("check"))])
-    table(["Hosts", "Plays on a host", "Checks of a host"], rows)
+    table(["Hosts", "Plays, on all hosts together", "Health checks"], rows)
