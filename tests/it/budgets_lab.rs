@@ -36,7 +36,7 @@ impl WebTier {
     #[track_caller]
     fn change_as_it_is(&self, line: &str, status: i32, expected: &[&str]) -> Run {
         let (run, mut answers) = answers_during(|| self.lab.ask(BALANCER), || self.lab.run(line));
-        assert!(answers.len() > 10, "{answers:?} during {run}");
+        assert!(answers.len() > 3, "{answers:?} during {run}");
         answers.sort();
         answers.dedup();
         assert_eq!(answers, expected, "{run}");

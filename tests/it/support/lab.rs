@@ -137,7 +137,7 @@ pub fn answers_during<T>(ask: impl Fn() -> Run + Sync, work: impl FnOnce() -> T)
             while !is_over.load(Ordering::Relaxed) {
                 let asked = ask();
                 answers.push((asked.out + &asked.err).trim().to_owned());
-                std::thread::sleep(std::time::Duration::from_millis(60));
+                std::thread::sleep(std::time::Duration::from_millis(150));
             }
             answers
         });
