@@ -221,14 +221,20 @@ resource "aws_instance" "lb" {
   subnet_id     = aws_subnet.lab.id
   tags          = { Name = "lb" }
 }
-resource "aws_instance" "web" {
-  count         = 2
+resource "aws_instance" "ended_first" {
   ami           = "ami-0000000${substr(var.image, 1, 1)}"
   instance_type = var.size
   subnet_id     = aws_subnet.lab.id
   user_data     = file("images/${var.image}.sh")
-  tags          = { Name = "web${count.index + 1}" }
-  lifecycle { create_before_destroy = false }
+  tags          = { Name = "web1" }
+}
+resource "aws_instance" "made_first" {
+  ami           = "ami-0000000${substr(var.image, 1, 1)}"
+  instance_type = var.size
+  subnet_id     = aws_subnet.lab.id
+  user_data     = file("images/${var.image}.sh")
+  tags          = { Name = "web2" }
+  lifecycle { create_before_destroy = true }
 }
 "#;
 
@@ -241,7 +247,7 @@ fn the_real_aws_provider_replaces_and_resizes_discovered_machines_with_no_failed
         cloud.has_ended() || lab.run("curl -s 127.0.0.1:5000").code == Some(0)
     });
     let settings = lab.read("tfleet.toml").split("[[budgets]]").next().unwrap().to_owned();
-    let login = "[[defaults]]\ntarget = '*'\nuser = 'deploy'\nidentity_file = 'id'\n";
+    let login = "[groups]\nweb = 'web*'\n[[defaults]]\ntarget = '*'\nuser = 'deploy'\nidentity_file = 'id'\n";
     lab.use_cloud_providers()
         .write("main.tf", ON_AWS)
         .write("tfleet.toml", settings + login);
@@ -259,15 +265,10 @@ fn the_real_aws_provider_replaces_and_resizes_discovered_machines_with_no_failed
     };
     change("-var image=v2", &["r1 on v1", "r1 on v2"]);
     change("-var image=v2 -var size=t3.large", &["r1 on v2"]);
-    lab.write("main.tf", ON_AWS.replace("destroy = false", "destroy = true"));
-    change("-var size=t3.large", &["r1 on v1", "r1 on v2"]);
+
     lab.run("tfleet status --health").ok();
 
     let events = cloud.signal(rustix::process::Signal::KILL).finish().words();
-    let [replaced, resized, made_first] =
-        ["terminated running", "stopped running", "running terminated"].map(|it| format!("{it} {it}"));
-    assert_eq!(
-        events,
-        format!("running running running {replaced} {resized} {made_first}")
-    );
+    let (made, replaced) = ("running running running", "terminated running running terminated");
+    assert_eq!(events, format!("{made} {replaced} stopped running stopped running"));
 }

@@ -353,3 +353,32 @@ fn a_plan_that_its_budget_can_never_allow_is_refused_as_a_whole() {
     );
     assert_eq!(farm.log(), "");
 }
+
+#[test]
+fn a_balancer_with_no_watch_hears_of_a_new_machine_before_its_peer_is_drained() {
+    let steps = "[[steps]]\nansible = ['site.yml']\n\
+        [[steps]]\nwhen = 'drain'\ntarget = 'web*'\ncommand = ['sh', '-c', 'echo drain $TFLEET_HOSTS >>../log']\n";
+    let play = "- hosts: all\n  gather_facts: false\n  tasks:\n    - local_action: raw echo {{ inventory_hostname }} >>../log\n";
+    let code = BY_COUNT.replace(
+        "triggers_replace = var.image",
+        "triggers_replace = local.addresses[\"web${count.index + 1}\"]",
+    );
+    let files = [
+        ("main.tf", &*code),
+        ("site.yml", play),
+        ("terraform.tfvars", "size = 1"),
+    ];
+    let farm = Farm::with_steps(TERRAFORM, steps, &files);
+    farm.write("terraform.tfvars", "size = 2").run("tfleet up --yes").ok();
+    assert_eq!(farm.log(), "make web2, web2, lb, drain web1, web1");
+
+    farm.write(
+        "variables.tf",
+        farm.read("variables.tf").replace("${substr(var.image, 1, 1)}", "${n}"),
+    );
+    farm.run("tfleet up --yes --outdated").ok();
+    assert_eq!(
+        farm.log(),
+        "drain web2, end web2, make web2, web2, lb, drain web1, web1"
+    );
+}

@@ -54,28 +54,48 @@ pub fn watcher_left_behind<'a>(now: &Situation<'a>) -> Option<&'a HostName> {
         .filter(|_| !now.rollout.policy.ignores_budgets)
 }
 
-/// Those that are behind the hosts that they watch, where one of those is about to be taken out of service. Until they
-/// have followed, the hosts that stay may be getting no requests.
+/// Those that must hear of new machines before a peer of those is taken out of service. Until they have, the hosts
+/// that stay may be getting no requests.
 fn watchers_to_go_first<'a>(now: &Situation<'a>) -> QuickSet<&'a HostName> {
     let (seen, pass) = (now.seen, now.progress.pass());
     let mut watchers = QuickSet::default();
-    if !matches!(pass.pass, Pass::Selected(_)) || pass.follows_exports || !now.rollout.policy.is_rolling {
+    let is_for_watchers = pass.pass == Pass::Watchers;
+    let is_for_all = matches!(pass.pass, Pass::Selected(_));
+    if !(is_for_watchers || is_for_all) || pass.follows_exports || !now.rollout.policy.is_rolling {
         return watchers;
     }
-    let is_taken_out = |host: &HostName| {
-        let is_held = seen.budgets_of(host).iter().any(|&id| seen.budgets[id].can_block());
-        is_held && !is_new(now, host) && !seen.availability_of(host).is_out()
+    let arrivals = now.progress.stage.arrivals.iter();
+    let arrivals = Vec::from_iter(arrivals.filter(|host| is_for_watchers || has_arrived(now, host)));
+    let is_due = |host: &HostName| pass.due.binary_search(host).is_ok();
+    let blocking = |host: &HostName| seen.budgets_of(host).iter().filter(|&&id| seen.budgets[id].can_block());
+    let is_taken_out = |host: &&HostName| {
+        blocking(host).next().is_some() && !is_new(now, host) && !seen.availability_of(host).is_out()
     };
-    for watch in &seen.watches {
-        let watched = || pass.due.iter().filter(|host| watch.watched.contains(*host));
-        if watched().any(is_taken_out) {
-            // One without a receipt has nothing to compare.
-            let has_arrivals = watched().any(|host| has_arrived(now, host));
-            let is_behind = |host: &&HostName| {
-                seen.hosts[*host].is_behind || (has_arrivals && pass.due.binary_search(host).is_ok())
-            };
-            watchers.extend(watch.followers().filter(is_behind));
-        }
+    let taken_out = Vec::from_iter(pass.due.iter().filter(is_taken_out));
+
+    for watch in seen
+        .watches
+        .iter()
+        .filter(|it| taken_out.iter().any(|&host| it.watched.contains(host)))
+    {
+        // One without a receipt has nothing to compare.
+        let has_arrivals = arrivals.iter().any(|&host| watch.watched.contains(host));
+        watchers.extend(
+            watch
+                .followers()
+                .filter(|&host| seen.hosts[host].is_behind || (has_arrivals && is_due(host))),
+        );
+    }
+
+    // With no `watch`, any host outside the new machines' budgets may be their balancer.
+    let renewed = QuickSet::from_iter(arrivals.iter().flat_map(|host| blocking(host)));
+    let is_peer = |host: &HostName| blocking(host).any(|id| renewed.contains(id));
+    if taken_out.iter().any(|host| is_peer(host)) {
+        watchers.extend(
+            pass.due
+                .iter()
+                .filter(|host| seen.steps_of(host).read_peers && !is_peer(host)),
+        );
     }
     watchers
 }
