@@ -86,8 +86,7 @@ pub fn describe(
         .flat_map(|unit| unit.hosts.iter().map(|host| (host, kind_of(&unit.disruption))));
     let others = reconfigured.iter().filter(|host| seen.hosts.contains_key(*host));
     for (host, action) in of_machines.chain(others.map(|host| (host, DisruptionKind::Reconfigure))) {
-        let holding = seen.budgets_of(host).iter().filter(|&&id| seen.budgets[id].can_block());
-        let budgets = holding.map(|&id| budgets[id].clone()).collect();
+        let budgets = seen.blocking_budgets_of(host).map(|id| budgets[id].clone()).collect();
         schedule
             .disruptions
             .entry(host.to_string())

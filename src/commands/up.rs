@@ -202,7 +202,7 @@ impl Preparation<'_> {
         let with_budgets = Vec::from_iter(
             reconfigured
                 .iter()
-                .filter(|host| seen.budgets_of(host).iter().any(|&id| seen.budgets[id].can_block())),
+                .filter(|host| seen.blocking_budgets_of(host).next().is_some()),
         );
         let disrupted = self.disruptions.hosts.iter().map(|host| &host.name);
         let observed = tfleet_rollout::observe_units(hosts, disrupted.chain(with_budgets), seen);

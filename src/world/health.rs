@@ -27,7 +27,7 @@ const SHORTEST_TRY: Duration = Duration::from_secs(5);
 pub const BETWEEN_CHECKS: Duration = Duration::from_secs(2);
 const SOAK_STEP: &str = "soak";
 
-/// Reads each host's receipt anew, and tries its checks once.
+/// Reads each host's receipt anew, and tries its checks once. The answers are in the order of the hosts.
 pub fn check(on: OnHosts, hosts: &[&Host], time_to_answer: Duration) -> Result<Vec<HostCheck>> {
     let mut unreachable = on.receipts.probe(hosts, time_to_answer)?;
     let mut unhealthy = failures(on, hosts, &unreachable)?;
@@ -109,19 +109,15 @@ pub fn soak(on: OnHosts, hosts: &[&Host], time: Duration) -> Result<Results> {
     loop {
         process::sleep_until((Instant::now() + BETWEEN_CHECKS.min(time / 4)).min(start + time));
         let is_last = start.elapsed() >= time;
-        let failed = Vec::from_iter(check(on, hosts, TIME_TO_ANSWER)?.into_iter().filter_map(|it| {
-            let has_checks = on
-                .fleet
-                .service
-                .checks
-                .iter()
-                .any(|check| hosts.iter().any(|host| host.name == it.host && check.is_for(host)));
-            Some((it.host, it.unhealthy.or(it.unreachable.filter(|_| !has_checks))?))
-        }));
+        let mut failed = BTreeMap::new();
+        for (host, seen) in hosts.iter().zip(check(on, hosts, TIME_TO_ANSWER)?) {
+            let has_checks = on.fleet.service.checks.iter().any(|check| check.is_for(host));
+            if let Some(reason) = seen.unhealthy.or(seen.unreachable.filter(|_| !has_checks)) {
+                failed.insert(seen.host, reason);
+            }
+        }
         if is_last || !failed.is_empty() {
-            return Ok(
-                soak_outcomes(context, hosts, &failed.into_iter().collect(), start.elapsed().min(time)).collect(),
-            );
+            return Ok(soak_outcomes(context, hosts, &failed, start.elapsed().min(time)).collect());
         }
     }
 }

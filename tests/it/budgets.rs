@@ -47,13 +47,6 @@ fn site<'a>(sandbox: &'a Sandbox, hosts: u8, settings: &str) -> Site<'a> {
     site
 }
 
-/// What has happened since the last call.
-fn log(site: &Site) -> String {
-    let log = site.read("../log");
-    site.write("../log", "");
-    Vec::from_iter(log.lines()).join(", ")
-}
-
 fn turns(batches: &[&str]) -> String {
     Vec::from_iter(
         batches
@@ -69,11 +62,11 @@ fn a_canary_goes_first_and_then_a_quarter_at_a_time_unless_a_batch_is_given() {
     let site = site(&sandbox, 8, "");
     site.run("tfleet configure").ok();
     assert_eq!(
-        log(&site),
+        site.log(),
         turns(&["web1", "web2 web3", "web4 web5", "web6 web7", "web8"])
     );
     site.run("tfleet configure 'web[1-3]' --batch 100%").ok();
-    assert_eq!(log(&site), turns(&["web1 web2 web3"]));
+    assert_eq!(site.log(), turns(&["web1 web2 web3"]));
 }
 
 #[test]
@@ -85,9 +78,9 @@ fn no_batch_exceeds_a_given_budget_or_has_two_zones() {
         "[[budgets]]\ntarget = 'web*'\nmin_available = 3\nby = 'zone'\n",
     );
     site.run("tfleet configure --batch 100%").ok();
-    assert_eq!(log(&site), turns(&["web1 web3", "web2 web4", "web5"]));
+    assert_eq!(site.log(), turns(&["web1 web3", "web2 web4", "web5"]));
     site.run("tfleet configure --batch 100% --ignore-budgets").ok();
-    assert_eq!(log(&site), turns(&["web1 web2 web3 web4 web5"]));
+    assert_eq!(site.log(), turns(&["web1 web2 web3 web4 web5"]));
 
     site.write("tfleet.toml", site.read("tfleet.toml").replace("'zone'", "'zoen'"));
     site.run("tfleet configure").shows(str![[r#"
@@ -96,7 +89,7 @@ exit 2
 error: tfleet.toml: budgets[0]: web1 has no fact `zoen`, so the budget cannot tell which hosts may go with it
  hint: give it that fact, or correct `by`; `tfleet explain web1` lists its facts
 "#]]);
-    assert_eq!(log(&site), "");
+    assert_eq!(site.log(), "");
 }
 
 #[test]
@@ -125,9 +118,9 @@ web3: health: `sh` failed with exit 1
 bring web3 back into service first; in an emergency, add --ignore-budgets
 `tfleet configure web1` finishes the work
 "#]]);
-    assert_eq!(log(&site), "");
+    assert_eq!(site.log(), "");
     site.run("tfleet configure").ok();
-    assert_eq!(log(&site), turns(&["web3", "web1", "web2"]));
+    assert_eq!(site.log(), turns(&["web3", "web1", "web2"]));
 }
 
 #[test]
@@ -136,10 +129,10 @@ fn a_run_waits_for_the_host_that_is_down_and_goes_on_once_that_is_back() {
     let site = site(&sandbox, 2, "");
     let mut run = site.write("../sick-web2", "").start("tfleet configure web1");
     run.wait_for("web2 is down, so web1 cannot be spared");
-    assert_eq!(log(&site), "");
+    assert_eq!(site.log(), "");
     site.remove("../sick-web2");
     run.finish().ok();
-    assert_eq!(log(&site), turns(&["web1"]));
+    assert_eq!(site.log(), turns(&["web1"]));
 }
 
 #[test]
@@ -147,7 +140,7 @@ fn the_host_that_a_bad_release_left_drained_gets_the_revert_first_from_any_clone
     let sandbox = Sandbox::new();
     let site = site(&sandbox, 3, "");
     site.write("../bad-web2", "").run("tfleet configure").exits(1);
-    assert_eq!(log(&site), turns(&["web1"]) + ", drain web2, release web2");
+    assert_eq!(site.log(), turns(&["web1"]) + ", drain web2, release web2");
 
     // It is healthy again, and still serves nobody.
     site.run("rm ../bad-web2 ../sick-web2").ok();
@@ -159,9 +152,9 @@ fn the_host_that_a_bad_release_left_drained_gets_the_revert_first_from_any_clone
     );
     let patched = site.run("tfleet --dir ../clone run --drain web2 -- true").exits(1);
     assert!(patched.err.contains("it stays drained"), "{patched}");
-    log(&site);
+    site.log();
     site.run("tfleet --dir ../clone configure").ok();
-    assert_eq!(log(&site), turns(&["web2", "web1", "web3"]));
+    assert_eq!(site.log(), turns(&["web2", "web1", "web3"]));
 }
 
 #[test]
@@ -176,7 +169,7 @@ fn a_host_that_turns_sick_in_its_soak_is_drained_and_stops_the_run() {
         summary[1],
         "skip web2: rollout: skipped, since 1 host failed, and the limit is 0"
     );
-    assert_eq!(log(&site), turns(&["web1"]) + ", drain web1");
+    assert_eq!(site.log(), turns(&["web1"]) + ", drain web1");
     assert_eq!(
         site.status(),
         ["web1: unfinished: step `soak` failed: it is drained", "web2: current"]
@@ -191,9 +184,9 @@ fn a_killed_run_is_finished_by_changed_though_its_later_hosts_were_never_touched
     eventually("the second release", || site.read("../log").contains("release web2"));
     run.signal(Signal::KILL).finish();
     site.remove("../slow-web2");
-    log(&site);
+    site.log();
     site.run("tfleet configure --changed").ok();
-    assert_eq!(log(&site), turns(&["web2", "web3"]));
+    assert_eq!(site.log(), turns(&["web2", "web3"]));
 }
 
 #[test]
@@ -218,12 +211,12 @@ fn a_command_between_drain_and_undrain_leaves_its_hosts_current_and_a_plain_one_
     let sandbox = Sandbox::new();
     let site = site(&sandbox, 2, "");
     site.run("tfleet run --drain '*' -- true").ok();
-    assert_eq!(log(&site), "drain web1, undrain web1, drain web2, undrain web2");
+    assert_eq!(site.log(), "drain web1, undrain web1, drain web2, undrain web2");
     site.run("tfleet run '*' -- true").ok();
     assert_eq!(site.status_in_clone(), ["web1: current", "web2: current"]);
 
     site.run("tfleet run --drain '*' -- false").exits(1);
-    assert_eq!(log(&site), "drain web1");
+    assert_eq!(site.log(), "drain web1");
     site.run("tfleet run --drain '*' -- true").ok();
     assert_eq!(site.status_in_clone(), ["web1: current", "web2: current"]);
 }
@@ -235,11 +228,11 @@ fn a_run_step_with_retries_is_a_health_check_unless_it_says_when() {
         "[[steps]]\ncommand = ['sh', '-c', 'echo $TFLEET_HOSTS >>../log']\n[[steps]]\nrun = 'true'\nretry_for = '1s'\n";
     let site = Site::start(&sandbox, 2, steps);
     site.run("tfleet configure").ok();
-    assert_eq!(log(&site), "web1, web2");
+    assert_eq!(site.log(), "web1, web2");
     site.append("tfleet.toml", "when = 'configure'")
         .run("tfleet configure")
         .ok();
-    assert_eq!(log(&site), "web1 web2");
+    assert_eq!(site.log(), "web1 web2");
 }
 
 #[test]
@@ -256,11 +249,11 @@ fn a_host_that_another_clone_has_put_back_is_no_longer_taken_for_drained() {
     site.clone_project();
     site.run("tfleet --dir ../clone run --drain web1 -- true").ok();
     assert_eq!(site.status(), ["web1: current", "web2: current"]);
-    log(&site);
+    site.log();
     site.write("../sick-web2", "")
         .run("tfleet configure web1 --timeout 1s")
         .exits(1);
-    assert_eq!(log(&site), "");
+    assert_eq!(site.log(), "");
 }
 
 #[test]
@@ -272,8 +265,8 @@ fn a_soak_that_is_cut_short_is_done_again_before_the_next_batch() {
         .signal(Signal::KILL)
         .finish();
     site.write("tfleet.toml", site.read("tfleet.toml").replace("10m", "1s"));
-    log(&site);
+    site.log();
     site.run("tfleet configure --changed").ok();
-    assert_eq!(log(&site), turns(&["web1", "web2"]));
+    assert_eq!(site.log(), turns(&["web1", "web2"]));
     assert_eq!(site.status_in_clone(), ["web1: current", "web2: current"]);
 }

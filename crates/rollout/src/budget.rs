@@ -166,7 +166,7 @@ impl Budget {
 
 impl Limit {
     fn most_out(self, members: usize, batch: Option<BatchSize>) -> usize {
-        let quarter = QUARTER.of(members).max(1);
+        let quarter = QUARTER.of_but_one_at_least(members);
         match self {
             Self::Given {
                 max_unavailable: None,

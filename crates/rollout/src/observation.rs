@@ -158,10 +158,9 @@ impl Observation {
         }
         let ids: QuickSet<usize> = hosts
             .into_iter()
-            .flat_map(|host| self.budgets_of(host))
-            .copied()
+            .flat_map(|host| self.blocking_budgets_of(host))
             .collect();
-        let budgets = ids.into_iter().map(|id| &self.budgets[id]).filter(|it| it.can_block());
+        let budgets = ids.into_iter().map(|id| &self.budgets[id]);
         let mut members = Vec::from_iter(
             budgets
                 .flat_map(|it| &it.hosts)
@@ -175,6 +174,14 @@ impl Observation {
 
     pub fn budgets_of(&self, host: &HostName) -> &[usize] {
         self.hosts.get(host).map_or(&[], |it| &it.budgets)
+    }
+
+    /// Those of its budgets in which another host's health can hold it up.
+    pub fn blocking_budgets_of<'a>(&'a self, host: &HostName) -> impl Iterator<Item = usize> + use<'a> {
+        self.budgets_of(host)
+            .iter()
+            .copied()
+            .filter(|&id| self.budgets[id].can_block())
     }
 
     pub(crate) fn state_of(&self, host: &HostName) -> Option<HostState> {

@@ -131,13 +131,6 @@ impl Farm {
         farm
     }
 
-    /// What has happened since the last call.
-    pub fn log(&self) -> String {
-        let log = self.run("cat ../log").out;
-        self.write("../log", "");
-        log.lines().collect::<Vec<_>>().join(", ")
-    }
-
     #[track_caller]
     pub fn assert_finished(&self, variables: &str) {
         self.run(&format!("{} plan -detailed-exitcode {variables}", self.program))

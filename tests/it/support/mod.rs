@@ -176,6 +176,13 @@ impl Sandbox {
         std::fs::read_to_string(self.dir.join(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
     }
 
+    /// The lines that steps and provisioners have added to `../log` since the last call.
+    pub fn log(&self) -> String {
+        let log = self.run("cat ../log").out;
+        self.write("../log", "");
+        log.lines().collect::<Vec<_>>().join(", ")
+    }
+
     pub fn exists(&self, name: &str) -> bool {
         self.dir.join(name).exists()
     }

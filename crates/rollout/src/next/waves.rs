@@ -67,9 +67,9 @@ fn watchers_to_go_first<'a>(now: &Situation<'a>) -> QuickSet<&'a HostName> {
     let arrivals = now.progress.stage.arrivals.iter();
     let arrivals = Vec::from_iter(arrivals.filter(|host| is_for_watchers || has_arrived(now, host)));
     let is_due = |host: &HostName| pass.due.binary_search(host).is_ok();
-    let blocking = |host: &HostName| seen.budgets_of(host).iter().filter(|&&id| seen.budgets[id].can_block());
+
     let is_taken_out = |host: &&HostName| {
-        blocking(host).next().is_some() && !is_new(now, host) && !seen.availability_of(host).is_out()
+        seen.blocking_budgets_of(host).next().is_some() && !is_new(now, host) && !seen.availability_of(host).is_out()
     };
     let taken_out = Vec::from_iter(pass.due.iter().filter(is_taken_out));
 
@@ -88,8 +88,8 @@ fn watchers_to_go_first<'a>(now: &Situation<'a>) -> QuickSet<&'a HostName> {
     }
 
     // With no `watch`, any host outside the new machines' budgets may be their balancer.
-    let renewed = QuickSet::from_iter(arrivals.iter().flat_map(|host| blocking(host)));
-    let is_peer = |host: &HostName| blocking(host).any(|id| renewed.contains(id));
+    let renewed = QuickSet::from_iter(arrivals.iter().flat_map(|host| seen.blocking_budgets_of(host)));
+    let is_peer = |host: &HostName| seen.blocking_budgets_of(host).any(|id| renewed.contains(&id));
     if taken_out.iter().any(|host| is_peer(host)) {
         watchers.extend(
             pass.due
