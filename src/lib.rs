@@ -10,5 +10,6 @@ mod init;
 mod receipt;
 mod run_log;
 mod steps;
+mod team;
 mod terraform;
 mod world;

@@ -8,15 +8,16 @@ use tfleet_config::{Flags, Project};
 use tfleet_model::{Amount, BatchSize};
 use tfleet_rollout::{RolloutPolicy, Scope};
 use tfleet_tools::tool::Consent;
-use tfleet_tools::tool::events::Report;
 use tfleet_tools::{ansible, salt};
 
 use super::output::Format;
+use super::question;
 use super::selection::TargetArgs;
 use super::ssh::{ParallelFlag, WaitFlags};
-use super::{progress, question};
+use super::team::{self, DeployFlags};
 use crate::commands::Configure;
 use crate::steps::choice::StepChoice;
+use crate::team::TeamRun;
 use crate::world::HostOptions;
 
 #[derive(clap::Args, Default)]
@@ -105,6 +106,8 @@ pub struct ConfigureFlags {
     #[command(flatten)]
     parallel: ParallelFlag,
     #[command(flatten)]
+    pub deploy: DeployFlags,
+    #[command(flatten)]
     selection: TargetArgs,
 }
 
@@ -112,9 +115,9 @@ impl ConfigureFlags {
     pub fn resolve<'a>(
         &'a self,
         project: &'a Project,
+        run: &'a TeamRun<'a>,
         is_dry_run: bool,
         yes: bool,
-        report: Report<'a>,
     ) -> Result<Configure<'a>> {
         let scope = match (self.changed, self.outdated) {
             (true, _) => Scope::Changed,
@@ -122,16 +125,16 @@ impl ConfigureFlags {
             _ => Scope::All,
         };
         let hosts = HostOptions {
-            project,
             target: self.selection.target()?,
             parallelism: self.parallel.resolve(project.settings()),
             readiness: self.wait_flags.resolve(project.settings()),
             shows_diffs: self.diff,
-            report,
             consent: Consent::by_asking(question::before_deleting(yes)),
+            ..HostOptions::new(project, &|_| {})
         };
         Ok(Configure {
             hosts,
+            run,
             is_rolling_asked_for: false,
             scope,
             choice: self.step_choice(is_dry_run)?,
@@ -200,8 +203,12 @@ impl ConfigureArgs {
     pub fn run(&self, flags: Flags) -> Result<()> {
         let project = &Project::open_fresh_unless_offline(self.flags.added_to(flags))?;
         let command = if self.check { "configure --check" } else { "configure" };
-        progress::logged(project, command, self.format, |report| {
-            self.flags.resolve(project, self.check, self.yes, report)?.run()
+        self.flags.deploy.run(project, |run| {
+            let configure = self.flags.resolve(project, run, self.check, self.yes)?;
+            let ended = team::logged(project, run, command, self.format, |report| {
+                configure.reporting_to(report).run()
+            });
+            super::rollback::if_called_for(ended, &configure, self.format)
         })
     }
 }

@@ -112,6 +112,11 @@ impl InitArgs {
             tell(format_args!("wrote {}", path.display()));
         }
         warn_unless_on_path();
+        if let Err(error) = tfleet_inventory::load::team::TeamRecord::of(&wiring.project)
+            && error.kind == tfleet_base::error::ErrorKind::NoState
+        {
+            log::warn!("no command can change hosts yet, since {error}");
+        }
         tell(what_comes_next(&wiring));
         Ok(())
     }

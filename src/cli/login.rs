@@ -35,7 +35,7 @@ impl LoginArgs {
         let logins = toolset::logins(project, &loaded, &[loaded.host(name)?])?;
         loaded.add_logins(logins);
         let connector = Connector::new(project, &loaded.fleet);
-        connector.update_known_hosts()?;
+        connector.update_known_hosts(&loaded.team)?;
 
         let mut flags = self.ssh_flags.0.clone();
         flags.extend(user.into_iter().flat_map(|user| ["-l", user]).map(str::to_owned));

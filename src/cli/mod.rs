@@ -6,6 +6,7 @@ mod cp;
 mod diff;
 mod doctor;
 mod explain;
+mod history;
 mod hosts;
 mod init;
 mod logger;
@@ -21,6 +22,7 @@ mod question;
 mod reboot;
 mod render;
 mod roles;
+mod rollback;
 mod run;
 mod salt;
 mod selection;
@@ -29,6 +31,7 @@ mod ssh;
 mod state;
 mod status;
 mod status_lines;
+mod team;
 mod tools;
 mod up;
 
@@ -76,6 +79,12 @@ enum Command {
     Status(status::StatusArgs),
     /// Show what earlier runs printed and how they ended
     Logs(logs::LogsArgs),
+    /// Show who has changed which hosts, and with which commit
+    History(history::HistoryArgs),
+    /// Roll an earlier revision out again
+    Rollback(rollback::RollbackArgs),
+    /// End the lock of a run that is dead
+    Unlock(team::UnlockArgs),
     /// Destroy what Terraform made
     Down(up::DownArgs),
     /// Wait until hosts accept a login
@@ -192,6 +201,9 @@ fn run() -> Result<ExitCode> {
         Command::Configure(args) => args.run(flags),
         Command::Status(args) => args.run(&for_hosts()?),
         Command::Logs(args) => args.run(&*project()?),
+        Command::History(args) => args.run(&project()?),
+        Command::Rollback(args) => args.run(flags),
+        Command::Unlock(args) => args.run(&project()?),
         Command::Down(args) => args.run(flags),
         Command::Wait(args) => args.run(flags),
         Command::Run(args) => args.run(&for_hosts()?),

@@ -24,12 +24,14 @@ use tfleet_tools::tool::{Others, StepContext, StepRequest, events};
 use tfleet_tools::{puppet, toolset};
 
 use super::configure::PolicyFlags;
+use super::output;
 use super::output::{Format, safe, tell};
 use super::selection::{TargetArgs, one_host};
 use super::ssh::ParallelFlag;
-use super::{output, progress};
+use super::team::{self, DeployFlags};
 use crate::commands::{self, InTurn};
 use crate::receipt::unfinished_hosts;
+use crate::team::TeamRun;
 use crate::world::{CommandInTurn, HostOptions};
 
 #[derive(clap::Args)]
@@ -73,6 +75,8 @@ enum PuppetCommand {
         /// Save the exports to the store, if there is no error
         #[arg(long)]
         commit: bool,
+        #[command(flatten)]
+        deploy: DeployFlags,
         #[arg(long, default_value = "text")]
         format: Format,
         #[command(flatten)]
@@ -103,6 +107,8 @@ enum PuppetCommand {
         /// Submit to PuppetDB too. A file store is always saved
         #[arg(long)]
         commit: bool,
+        #[command(flatten)]
+        deploy: DeployFlags,
         /// `json` prints one event a line
         #[arg(long, default_value = "text")]
         format: Format,
@@ -169,7 +175,16 @@ impl PuppetArgs {
             Project::open(flags)?
         };
         match &self.command {
-            PuppetCommand::Check { format, selection, .. } => self.check(&self.open(&project)?, selection, *format),
+            PuppetCommand::Check {
+                format,
+                selection,
+                deploy,
+                ..
+            } => deploy.run(&project, |run| {
+                let session = self.open_in(run, &project)?;
+                run.begin()?;
+                self.check(&session, selection, *format)
+            }),
             PuppetCommand::Catalog { node, filter } => self.catalog(&self.open(&project)?, node, filter),
             PuppetCommand::Exports(filter) => self.exports(&self.open(&project)?, filter),
             PuppetCommand::Graph { format } => graph(&self.open(&project)?, *format),
@@ -178,8 +193,11 @@ impl PuppetArgs {
                 parallel,
                 selection,
                 diff,
+                deploy,
                 ..
-            } => self.apply(self.open(&project)?, selection, parallel, *format, *diff),
+            } => deploy.run(&project, |run| {
+                self.apply(self.open_in(run, &project)?, run, selection, parallel, *format, *diff)
+            }),
             PuppetCommand::Enc { node } => self.classify(&project, node),
         }
     }
@@ -188,6 +206,17 @@ impl PuppetArgs {
         let session = Session::open(project, &self.options.nodes, self.command.intent())?;
         toolset::after_read(project, &session.loaded);
         Ok(session)
+    }
+
+    /// The same for a command that may change hosts or the store. Only one that does takes a lock, and is recorded.
+    fn open_in<'a>(&self, run: &TeamRun, project: &'a Project) -> Result<Session<'a>> {
+        match self.command.intent() {
+            Intent::Inspect | Intent::DryRun => return self.open(project),
+            Intent::Apply | Intent::ApplyAndSubmit if project.settings().says_how_to_roll() => run.lock()?,
+            _ => run.locks.take_lease()?,
+        }
+        run.refuse_older_code()?;
+        self.open(project)
     }
 
     fn targets<'a>(&self, session: &'a Session, selection: &TargetArgs) -> Result<Vec<&'a Host>> {
@@ -264,6 +293,7 @@ impl PuppetArgs {
     fn apply(
         &self,
         mut session: Session,
+        run: &TeamRun,
         selection: &TargetArgs,
         parallel: &ParallelFlag,
         format: Format,
@@ -278,8 +308,9 @@ impl PuppetArgs {
         } else {
             "puppet apply"
         };
-        progress::logged(project, command, format, |report| {
+        team::logged(project, run, command, format, |report| {
             let hosts = self.targets(session, selection)?;
+            run.begin_deployment(hosts.len() == session.loaded.fleet.hosts.len())?;
             let shared = SharedConnections::to_jump_hosts(&project.settings().ssh, hosts.len());
             let context = StepContext {
                 shows_diffs,
@@ -299,7 +330,11 @@ impl PuppetArgs {
                 puppet::apply(session, context, &StepRequest { hosts, ..request }, "puppet apply")
             };
             if is_dry_run || !project.settings().says_how_to_roll() {
-                return events::conclude(Results::from_iter(apply(&context, &hosts)?), report);
+                let results = Results::from_iter(apply(&context, &hosts)?);
+                if !is_dry_run && !tfleet_process::interrupted() {
+                    context.connector().share_keys(&session.loaded.team)?;
+                }
+                return events::conclude(results, report);
             }
             let options = HostOptions {
                 parallelism: context.parallelism,
@@ -308,6 +343,7 @@ impl PuppetArgs {
             };
             let in_turn = InTurn {
                 options,
+                run,
                 loaded: &Arc::new(toolset::load_fleet_to_connect(project, None)?),
                 policy: PolicyFlags::default().resolve(&options),
                 command: CommandInTurn {

@@ -5,9 +5,9 @@ use tfleet_config::Project;
 
 use super::configure::PolicyFlags;
 use super::output::Format;
-use super::progress;
 use super::selection::TargetArgs;
 use super::ssh::{ParallelFlag, WaitFlags};
+use super::team::{self, DeployFlags, LockFlag};
 use crate::commands::Reboot;
 use crate::world::HostOptions;
 
@@ -18,6 +18,8 @@ pub struct RebootArgs {
     if_needed: bool,
     #[command(flatten)]
     policy: PolicyFlags,
+    #[command(flatten)]
+    lock: LockFlag,
     #[command(flatten)]
     wait_flags: WaitFlags,
     #[command(flatten)]
@@ -31,19 +33,22 @@ pub struct RebootArgs {
 
 impl RebootArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
-        progress::logged(project, "reboot", self.format, |report| {
-            let options = HostOptions {
-                target: self.selection.target()?,
-                parallelism: self.parallel.resolve(project.settings()),
-                readiness: self.wait_flags.resolve(project.settings()),
-                ..HostOptions::new(project, report)
-            };
-            Reboot {
-                options,
-                policy: self.policy.resolve(&options),
-                is_only_if_needed: self.if_needed,
-            }
-            .run()
+        DeployFlags::from(self.lock).run(project, |run| {
+            team::logged(project, run, "reboot", self.format, |report| {
+                let options = HostOptions {
+                    target: self.selection.target()?,
+                    parallelism: self.parallel.resolve(project.settings()),
+                    readiness: self.wait_flags.resolve(project.settings()),
+                    ..HostOptions::new(project, report)
+                };
+                Reboot {
+                    options,
+                    run,
+                    policy: self.policy.resolve(&options),
+                    is_only_if_needed: self.if_needed,
+                }
+                .run()
+            })
         })
     }
 }

@@ -25,10 +25,12 @@ use super::progress::{batch_heading, step_heading};
 use super::selection::TargetKind;
 use super::spool::{Spool, Spooled};
 use super::ssh::{ParallelFlag, script};
+use super::team::{DeployFlags, LockFlag};
 use crate::commands;
 use crate::commands::InTurn;
 use crate::run_log::RunLog;
 use crate::steps::remote;
+use crate::team::TeamRun;
 use crate::world::{CommandInTurn, HostOptions};
 
 #[derive(clap::Args)]
@@ -48,6 +50,8 @@ pub struct RunArgs {
     #[command(flatten)]
     policy: PolicyFlags,
     #[command(flatten)]
+    lock: LockFlag,
+    #[command(flatten)]
     parallel: ParallelFlag,
     /// `json` prints each host's output and result at the end
     #[arg(long, default_value = "text")]
@@ -65,6 +69,8 @@ struct Captured {
 /// One command on its way to the hosts.
 struct Run<'a> {
     args: &'a RunArgs,
+    /// Set under `--drain`.
+    team: Option<&'a TeamRun<'a>>,
     options: HostOptions<'a>,
     loaded: &'a Arc<Loaded>,
     /// Sorted by name.
@@ -73,13 +79,27 @@ struct Run<'a> {
 }
 
 impl RunArgs {
+    /// Like `ssh`, a plain `run` takes no lock: it must work during a rollout, and when the record is what is broken.
     pub fn run(&self, project: &Project) -> Result<()> {
+        if !self.drain {
+            return self.run_as(project, None);
+        }
+        DeployFlags::from(self.lock).run(project, |run| {
+            run.lock()?;
+            self.run_as(project, Some(run))
+        })
+    }
+
+    fn run_as(&self, project: &Project, team: Option<&TeamRun>) -> Result<()> {
         let target = self.kind.of(Some(&self.target))?;
         let loaded = &Arc::new(toolset::load_fleet_to_connect(project, target.filter(|_| !self.drain))?);
         let hosts = loaded.select_to_change(target)?;
         let log = RunLog::new(project, remote::STEP);
         let report = |event: Event| {
             log.record(&event);
+            if let Some(run) = team {
+                run.hear(&event);
+            }
             match event {
                 Event::Batch { number, batches, hosts } => tell(batch_heading(number, batches, hosts)),
                 Event::Step { step, hosts } => tell(step_heading(step, hosts)),
@@ -90,6 +110,7 @@ impl RunArgs {
 
         let run = Run {
             args: self,
+            team,
             options: HostOptions {
                 target,
                 parallelism: self.parallel.resolve(project.settings()),
@@ -123,15 +144,16 @@ impl Run<'_> {
                 .into_iter()
                 .collect()
         };
-        if !self.args.drain {
+        let Some(run) = self.team else {
             return commands::run(options, loaded, policy, on_batch);
-        }
+        };
         let command = CommandInTurn {
             on_batch,
             restarts: false,
         };
         InTurn {
             options,
+            run,
             loaded,
             policy,
             command,

@@ -7,6 +7,7 @@ use tfleet_tools::tool::{Consent, Parallelism, StepContext};
 use tfleet_tools::{salt, toolset};
 
 use super::question;
+use super::team::DeployFlags;
 
 #[derive(clap::Subcommand)]
 pub enum SaltCommand {
@@ -15,27 +16,38 @@ pub enum SaltCommand {
         /// Do not ask before deleting keys
         #[arg(long, short)]
         yes: bool,
+        #[command(flatten)]
+        deploy: DeployFlags,
     },
 }
 
 impl SaltCommand {
     pub fn run(&self, flags: Flags) -> Result<()> {
-        let Self::Sync { yes } = self;
+        let Self::Sync { yes, deploy } = self;
         let project = &Project::open_fresh_unless_offline(flags)?;
-        salt::sync_command(project, || {
-            let loaded = toolset::load_fleet(project, Needs::SSH)?.leak();
-            let hosts = Vec::from_iter(loaded.fleet.hosts.values());
-            let logins = toolset::logins(project, loaded, &hosts)?;
-            loaded.add_logins(logins);
-            Ok(StepContext {
-                consent: Consent::by_asking(question::before_deleting(*yes)),
-                ..StepContext::new(
-                    project,
-                    loaded,
-                    Parallelism::new(&project.settings().ssh, None),
-                    &|_| {},
-                )
-            })
+        deploy.run(project, |run| {
+            run.locks.take_lease()?;
+            run.refuse_older_code()?;
+            sync(project, run, *yes)
         })
     }
+}
+
+fn sync(project: &Project, run: &crate::team::TeamRun, yes: bool) -> Result<()> {
+    salt::sync_command(project, || {
+        let loaded = toolset::load_fleet(project, Needs::SSH)?.leak();
+        let hosts = Vec::from_iter(loaded.fleet.hosts.values());
+        let logins = toolset::logins(project, loaded, &hosts)?;
+        loaded.add_logins(logins);
+        run.begin_deployment(false)?;
+        Ok(StepContext {
+            consent: Consent::by_asking(question::before_deleting(yes)),
+            ..StepContext::new(
+                project,
+                loaded,
+                Parallelism::new(&project.settings().ssh, None),
+                &|_| {},
+            )
+        })
+    })
 }

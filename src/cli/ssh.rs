@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tfleet_base::error::Result;
+use tfleet_base::error::{Error, Result};
 use tfleet_base::{shell, wording};
 use tfleet_config::{Flags, Project, Settings, parse_duration};
 use tfleet_inventory::load::Needs;
@@ -98,6 +98,9 @@ impl WaitArgs {
             .sharing(shared.as_ref());
         let _deferred = DeferInterrupts::start()?;
         let outcomes = wait::wait(&context, &hosts, self.wait_flags.resolve(project.settings()), None);
+        if self.accept_new_keys {
+            context.connector().share_keys(&loaded.team)?;
+        }
         events::conclude(Results::from_iter(outcomes), &report)
     }
 }
@@ -116,7 +119,7 @@ pub fn script(words: &[String]) -> Result<String> {
 
 #[derive(clap::Args)]
 pub struct ForgetArgs {
-    /// A glob, or a compound expression
+    /// A glob or a compound expression, or the address of a jump host that is not in the fleet
     #[arg(add = clap_complete::ArgValueCandidates::new(target_candidates))]
     target: String,
     #[command(flatten)]
@@ -127,14 +130,33 @@ impl ForgetArgs {
     pub fn run(&self, project: &Project) -> Result<()> {
         let loaded = toolset::load_fleet(project, Needs::default())?.leak();
         let target = self.kind.of(Some(&self.target))?;
+        if let Err(no_match) = loaded.select(target) {
+            return self.forget_jump_host(project, loaded, no_match);
+        }
         let logins = toolset::logins(project, loaded, &loaded.select(target)?)?;
         loaded.add_logins(logins);
         let hosts = loaded.select(target)?;
-        Connector::new(project, &loaded.fleet).forget(&hosts)?;
+        Connector::new(project, &loaded.fleet).forget(&hosts, &loaded.team)?;
         tell(format_args!(
             "dropped the recorded keys of {}",
             wording::count(hosts.len(), "host")
         ));
+        Ok(())
+    }
+
+    fn forget_jump_host(
+        &self,
+        project: &Project,
+        loaded: &mut tfleet_inventory::load::Loaded,
+        no_match: Error,
+    ) -> Result<()> {
+        toolset::prepare_to_connect(project, loaded, None)?;
+        let connector = Connector::new(project, &loaded.fleet);
+        if !connector.outside_key_names().contains(&self.target) {
+            return Err(no_match);
+        }
+        connector.forget_names(std::slice::from_ref(&self.target), &loaded.team)?;
+        tell("dropped the recorded keys of 1 jump host");
         Ok(())
     }
 }

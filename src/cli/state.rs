@@ -11,6 +11,7 @@ use tfleet_inventory::load;
 
 use super::output;
 use super::output::{Format, tell};
+use super::team::{self, DeployFlags, LockFlag};
 use crate::commands::state_edit;
 use crate::commands::state_edit::Import;
 
@@ -24,12 +25,16 @@ pub enum StateCommand {
     Pull,
     /// Update the state from the real resources
     Refresh {
+        #[command(flatten)]
+        lock: LockFlag,
         /// Further arguments for Terraform
         #[arg(last = true)]
         terraform: Vec<String>,
     },
     /// Make Terraform forget resources, without destroying them
     Rm {
+        #[command(flatten)]
+        lock: LockFlag,
         #[arg(required = true, value_name = "ADDRESS")]
         addresses: Vec<String>,
     },
@@ -37,6 +42,8 @@ pub enum StateCommand {
     Import {
         address: String,
         id: String,
+        #[command(flatten)]
+        lock: LockFlag,
         /// Further arguments for Terraform
         #[arg(last = true)]
         terraform: Vec<String>,
@@ -77,17 +84,36 @@ impl StateCommand {
                 let states = load::states(&Project::open(flags)?, |whole| Ok(whole.json.trim_end().to_owned()))?;
                 output::lines(states)
             }
-            Self::Refresh { terraform } => state_edit::refresh(
-                &Project::open_fresh(flags.with_terraform_arguments(terraform))?,
-                terraform,
-            ),
-            Self::Rm { addresses } => state_edit::remove(&Project::open_fresh(flags)?, addresses, tell),
-            Self::Import { address, id, terraform } => Import {
+            Self::Refresh { lock, terraform } => {
+                let project = &Project::open_fresh(flags.with_terraform_arguments(terraform))?;
+                DeployFlags::from(*lock).run(project, |run| state_edit::refresh(project, run, terraform))
+            }
+            Self::Rm { lock, addresses } => {
+                let project = &Project::open_fresh(flags)?;
+                DeployFlags::from(*lock).run(project, |run| state_edit::remove(project, run, addresses, tell))
+            }
+            Self::Import {
                 address,
                 id,
-                terraform_arguments: terraform,
+                lock,
+                terraform,
+            } => {
+                let project = &Project::open_fresh(flags.with_terraform_arguments(terraform))?;
+                let import = Import {
+                    address,
+                    id,
+                    terraform_arguments: terraform,
+                };
+                // The id of a `random_password` is the password.
+                let words = team::typed_words().into_iter().map(|word| {
+                    if word == *id {
+                        crate::team::HIDDEN.to_owned()
+                    } else {
+                        word
+                    }
+                });
+                DeployFlags::from(*lock).run_as(project, words.collect(), |run| import.run(project, run, tell))
             }
-            .run(&Project::open_fresh(flags.with_terraform_arguments(terraform))?, tell),
         }
     }
 }

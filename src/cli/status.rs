@@ -47,10 +47,10 @@ impl StatusArgs {
             Format::Json => output::json(&json!({"hosts": statuses}))?,
             Format::Text => {
                 let rows = statuses.iter().map(|(name, status)| row(name, status));
-                output::table(["HOST", "STATE", "HEALTH", "CONFIGURED", "BY", "WHY"], rows)?;
+                output::table(["HOST", "STATE", "HEALTH", "CONFIGURED", "COMMIT", "BY", "WHY"], rows)?;
             }
         }
-        self.conclude(&statuses)
+        self.conclude(project, &statuses)
     }
 
     /// The live lines end before the table is printed.
@@ -65,7 +65,7 @@ impl StatusArgs {
         commands::status(options, self.timeout, self.health)
     }
 
-    fn conclude(&self, statuses: &BTreeMap<HostName, HostStatus>) -> Result<()> {
+    fn conclude(&self, project: &Project, statuses: &BTreeMap<HostName, HostStatus>) -> Result<()> {
         let unhealthy = statuses.iter().filter(|(_, status)| status.healthy == Some(false));
         let unhealthy = Vec::from_iter(unhealthy.map(|(name, _)| name.as_str()));
         if !unhealthy.is_empty() {
@@ -92,16 +92,18 @@ impl StatusArgs {
             .map(|state| format!("{} {}", with(state), state.name()))
             .collect();
         let hint = if up_to_date + with(HostState::Unreachable) == statuses.len() {
-            "fix what keeps tfleet from them, which each host's reason names, and ask again"
+            "fix what keeps tfleet from them, which each host's reason names, and ask again".to_owned()
+        } else if let Some(deployed) = commands::lacked_commit(project) {
+            format!("this clone lacks the commit {deployed}; pull or merge that, and ask again")
         } else {
-            "`tfleet configure --outdated` brings them up to date, and with --check it shows how"
+            "`tfleet configure --outdated` brings them up to date, and with --check it shows how".to_owned()
         };
         let error = error!("not every host is current: {}", tally.join(", ")).hint(hint);
         Err(error.kind(ErrorKind::CheckFailed))
     }
 }
 
-fn row(name: &str, status: &HostStatus) -> [String; 6] {
+fn row(name: &str, status: &HostStatus) -> [String; 7] {
     let (shown, others) = status.reasons.split_at(status.reasons.len().min(REASONS_IN_TABLE));
     let mut reasons = shown.join("; ");
     if !others.is_empty() {
@@ -115,6 +117,7 @@ fn row(name: &str, status: &HostStatus) -> [String; 6] {
             .map_or("", |is_healthy| if is_healthy { "healthy" } else { "unhealthy" })
             .to_owned(),
         status.configured_at.map(|time| time.to_string()).unwrap_or_default(),
+        crate::team::history::short_commit(status.commit.as_deref(), status.dirty),
         status.configured_by.clone().unwrap_or_default(),
         reasons,
     ]

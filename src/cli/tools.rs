@@ -91,7 +91,7 @@ impl InventoryArgs {
             }
         }
         ansible::warn_of_clashes(&loaded.fleet);
-        let update_keys = || Connector::new(project, &loaded.fleet).update_known_hosts();
+        let update_keys = || Connector::new(project, &loaded.fleet).update_known_hosts(&loaded.team);
         if let Some(name) = &self.host {
             if self.known_hosts {
                 update_keys()?;

@@ -13,20 +13,21 @@ use tfleet_tools::tool::events::Site;
 
 use super::configure::{BudgetFlag, ConfigureFlags, PolicyFlags};
 use super::output::{Format, safe, tell};
-use super::{progress, question};
+use super::question;
+use super::team::{self, DeployFlags, LockFlag};
 use crate::commands;
 use crate::commands::Up;
 use crate::terraform::change::ChangeOptions;
 use crate::world::HostOptions;
 
 #[derive(clap::Args)]
-struct ChangeFlags {
+pub struct ChangeFlags {
     /// Do not ask before applying the plan, or before deleting keys from a Salt master
     #[arg(long, short)]
-    yes: bool,
+    pub yes: bool,
     /// `json` prints one event a line
     #[arg(long, default_value = "text")]
-    format: Format,
+    pub format: Format,
     /// Hosts whose machines are dead already, and go without their drain and before-destroy steps
     #[arg(long, value_delimiter = ',', value_name = "HOSTS")]
     dead: Vec<String>,
@@ -55,16 +56,18 @@ pub struct DownArgs {
     change: ChangeFlags,
     #[command(flatten)]
     budgets: BudgetFlag,
+    #[command(flatten)]
+    lock: LockFlag,
     /// Further arguments for `terraform plan`
     #[arg(last = true)]
     terraform: Vec<String>,
 }
 
 impl ChangeFlags {
-    fn dead(&self) -> BTreeSet<HostName> {
+    pub fn dead(&self) -> BTreeSet<HostName> {
         self.dead.iter().map(|name| name.as_str().into()).collect()
     }
-    fn confirm(&self, question: &str, site: &Site, down_at_once: &[&str]) -> Result<()> {
+    pub fn confirm(&self, question: &str, site: Option<&Site>, down_at_once: &[&str]) -> Result<()> {
         let outage = match down_at_once {
             [] => None,
             [only] => Some(format!("1 host goes down: {only}")),
@@ -79,11 +82,14 @@ impl ChangeFlags {
             return Ok(());
         }
         tell("");
-        for (label, value) in [
-            ("Folder:", &site.folder),
-            ("Workspace:", &site.workspace),
-            ("Backend:", &site.backend),
-        ] {
+        let lines = site.map(|it| {
+            [
+                ("Folder:", &it.folder),
+                ("Workspace:", &it.workspace),
+                ("Backend:", &it.backend),
+            ]
+        });
+        for (label, value) in lines.into_iter().flatten() {
             tell(format_args!("{label:10} {}", safe(value)));
         }
         question::ask(&outage.map_or_else(|| question.to_owned(), |outage| format!("{outage}. {question}")))
@@ -92,23 +98,29 @@ impl ChangeFlags {
 
 impl UpArgs {
     pub fn run(&self, flags: Flags) -> Result<()> {
-        let project = &Project::open_fresh(Flags {
-            within_rollout: self.rolling,
-            ..self.configure.added_to(flags).with_terraform_arguments(&self.terraform)
-        })?
-        .ready_to_roll();
-        progress::logged(project, "up", self.change.format, |report| {
-            let configure = self.configure.resolve(project, false, self.change.yes, report)?;
-            let options = ChangeOptions {
-                project,
-                terraform_arguments: &self.terraform,
-                plan_file: self.plan.as_deref(),
-                confirm: &|site, hosts| self.change.confirm("Apply this plan?", site, hosts),
-                report,
-                dead: &self.change.dead(),
-            };
+        let mut flags = self.configure.added_to(flags).with_terraform_arguments(&self.terraform);
+        flags.overrides.rolls = self.rolling;
+        let project = &Project::open_fresh(flags)?.ready_to_roll();
+        self.configure.deploy.run(project, |run| {
+            let configure = self.configure.resolve(project, run, false, self.change.yes)?;
             let configure = if self.rolling { configure.rolling() } else { configure };
-            Up { options, configure }.run()
+            let ended = team::logged(project, run, "up", self.change.format, |report| {
+                let options = ChangeOptions {
+                    project,
+                    run,
+                    terraform_arguments: &self.terraform,
+                    plan_file: self.plan.as_deref(),
+                    confirm: &|site, hosts| self.change.confirm("Apply this plan?", Some(site), hosts),
+                    report,
+                    dead: &self.change.dead(),
+                };
+                Up {
+                    options,
+                    configure: configure.reporting_to(report),
+                }
+                .run()
+            });
+            super::rollback::if_called_for(ended, &configure, self.change.format)
         })
     }
 }
@@ -116,26 +128,38 @@ impl UpArgs {
 impl DownArgs {
     pub fn run(&self, flags: Flags) -> Result<()> {
         let project = &Project::open_fresh(flags.with_terraform_arguments(&self.terraform))?;
-        progress::logged(project, "down", self.change.format, |report| {
-            let options = ChangeOptions {
-                project,
-                terraform_arguments: &self.terraform,
-                plan_file: None,
-                confirm: &|site, hosts| self.change.confirm("Destroy all of this?", site, hosts),
-                report,
-                dead: &self.change.dead(),
-            };
-            let consent = Consent::by_asking(question::before_deleting(self.change.yes));
-            let hosts = HostOptions {
-                consent,
-                ..HostOptions::new(project, report)
-            };
-            // Terraform destroys all in one apply, so there are no batches.
-            let policy = RolloutPolicy {
-                batch: Vec::new(),
-                ..PolicyFlags::from(self.budgets).resolve(&hosts)
-            };
-            commands::down(&options, hosts, policy)
+        DeployFlags::from(self.lock).run(project, |run| {
+            team::logged(project, run, "down", self.change.format, |report| {
+                self.destroy(project, run, report)
+            })
         })
+    }
+
+    fn destroy(
+        &self,
+        project: &Project,
+        run: &crate::team::TeamRun,
+        report: tfleet_tools::tool::events::Report,
+    ) -> Result<()> {
+        let options = ChangeOptions {
+            project,
+            run,
+            terraform_arguments: &self.terraform,
+            plan_file: None,
+            confirm: &|site, hosts| self.change.confirm("Destroy all of this?", Some(site), hosts),
+            report,
+            dead: &self.change.dead(),
+        };
+        let consent = Consent::by_asking(question::before_deleting(self.change.yes));
+        let hosts = HostOptions {
+            consent,
+            ..HostOptions::new(project, report)
+        };
+        // Terraform destroys all in one apply, so there are no batches.
+        let policy = RolloutPolicy {
+            batch: Vec::new(),
+            ..PolicyFlags::from(self.budgets).resolve(&hosts)
+        };
+        commands::down(&options, hosts, policy)
     }
 }

@@ -12,16 +12,18 @@ use tfleet_tools::toolset;
 
 use super::ending;
 use super::rerun::{Apply, Remaining, Rerun};
-use crate::receipt::ReceiptCache;
+use crate::receipt::RecordedReceipts;
 use crate::steps::choice::{ChosenSteps, StepChoice};
 use crate::steps::step::Steps;
 use crate::steps::targets;
-use crate::terraform::change;
+use crate::team::TeamRun;
 use crate::world;
-use crate::world::{CloneRecords, HostOptions, RealHosts, Reload, Task};
+use crate::world::{HostOptions, RealHosts, Reload, Task, TeamRecords};
 
+#[derive(Clone)]
 pub struct Configure<'a> {
     pub hosts: HostOptions<'a>,
+    pub run: &'a TeamRun<'a>,
     pub scope: Scope,
     pub choice: StepChoice,
     pub policy: RolloutPolicy,
@@ -32,7 +34,14 @@ pub struct Configure<'a> {
     pub own_arguments: Vec<String>,
 }
 
-impl Configure<'_> {
+impl<'c> Configure<'c> {
+    pub fn reporting_to(&self, report: tfleet_tools::tool::events::Report<'c>) -> Self {
+        Self {
+            hosts: HostOptions { report, ..self.hosts },
+            ..self.clone()
+        }
+    }
+
     pub fn run(&self) -> Result<()> {
         let HostOptions {
             project,
@@ -42,7 +51,11 @@ impl Configure<'_> {
         } = self.hosts;
         let steps = Steps::of(project)?;
         let chosen = self.choice.choose(&steps)?;
-        let _lock = change::lock(project)?;
+        self.run.locks.lock_clone()?;
+        if !self.is_dry_run {
+            self.run.locks.take_lease()?;
+            self.run.refuse_older_code()?;
+        }
         // The hosts that stay in service are checked too.
         let to_reach = target.filter(|_| !self.policy.is_rolling);
         let loaded = Arc::new(toolset::load_fleet_to_connect(project, to_reach)?);
@@ -50,20 +63,21 @@ impl Configure<'_> {
         targets::refuse_unknown_groups(project, steps.configure.iter().chain(steps.of_service()), &[&loaded])?;
         report(Event::Started);
 
-        let cache = &ReceiptCache::of_project(project, &loaded)?;
+        let recorded = &RecordedReceipts::of_project(project, &loaded, Some(self.run))?;
         let task = if self.is_dry_run {
             Task::DryRun(&chosen)
         } else {
             Task::Steps(&chosen)
         };
         let _deferred = DeferInterrupts::start()?;
-        let hosts = RealHosts::new(self.hosts, &steps, task, Reload::Never, cache, Some(&loaded))?;
+        let hosts = RealHosts::new(self.hosts, &steps, task, Reload::Never, recorded, Some(&loaded))?;
         if self.scope == Scope::All {
             hosts.check_steps()?;
         }
         let seen = Observation::default();
         let rollout = self.plan(&chosen, &seen, None)?;
-        let ended = world::execute(&rollout, seen, &hosts, None, &mut CloneRecords { cache, pins: None });
+        self.run.begin_deployment(self.is_for_all())?;
+        let ended = world::execute(&rollout, seen, &hosts, None, &mut TeamRecords { recorded, pins: None });
         self.conclude(&rollout, ended, &hosts, &self.rerun(&rollout, &loaded.workspace, None))
     }
 
@@ -79,6 +93,11 @@ impl Configure<'_> {
             is_rolling_asked_for: true,
             ..self
         }
+    }
+
+    /// Whether the run is for every host and every step.
+    pub(super) fn is_for_all(&self) -> bool {
+        self.hosts.target.is_none() && !self.choice.is_given()
     }
 
     fn work(&self) -> Work {
@@ -111,6 +130,7 @@ impl Configure<'_> {
             flags: self.hosts.project.flags(),
             workspace,
             own_arguments: &self.own_arguments,
+            goes_back_to: self.run.goes_back_to(),
             scope: self.scope,
             needs_all_hosts: self.scope == Scope::All && !rollout.takes_up_all(),
             further_arguments: !self.choice.further_arguments.is_empty(),

@@ -10,12 +10,12 @@ use tfleet_tools::tool::events;
 
 use super::{drains, ending, schedule};
 use crate::diff::Disruptions;
-use crate::receipt::ReceiptCache;
+use crate::receipt::RecordedReceipts;
 use crate::steps::step::Steps;
 use crate::steps::targets;
 use crate::terraform::change::{Change, ChangeOptions};
 use crate::world;
-use crate::world::{CloneRecords, HostOptions, RealHosts, Reload, Task, Terraform};
+use crate::world::{HostOptions, Pins, RealHosts, Reload, Task, TeamRecords, Terraform};
 
 /// Destroys, and forgets the keys and the receipts of the hosts that are gone.
 pub fn down(options: &ChangeOptions, host_options: HostOptions, policy: RolloutPolicy) -> Result<()> {
@@ -29,13 +29,13 @@ pub fn down(options: &ChangeOptions, host_options: HostOptions, policy: RolloutP
     }
     drains::check(&change, &steps, &disruptions).map_err(|error| error.further_hint("nothing was applied"))?;
 
-    let cache = &ReceiptCache::open(project, &change.workplace.state)?;
+    let recorded = &RecordedReceipts::open(project, &change.workplace.state, Some(options.run))?;
     let hosts = RealHosts::new(
         host_options,
         &steps,
         Task::Nothing,
         Reload::AfterDestroy,
-        cache,
+        recorded,
         change.before.as_ref(),
     )?;
     let mut view = schedule::first_view(project.settings(), &steps, before, None)?;
@@ -59,6 +59,8 @@ pub fn down(options: &ChangeOptions, host_options: HostOptions, policy: RolloutP
     change.show(&diff);
     change.confirm(&disruptions.names())?;
 
+    options.run.begin()?;
+    let pins = Some(Pins::new(&change, &rollout)?);
     let _deferred = DeferInterrupts::start()?;
     let mut terraform = Terraform::new(&change)?;
     let ended = world::execute(
@@ -66,8 +68,11 @@ pub fn down(options: &ChangeOptions, host_options: HostOptions, policy: RolloutP
         seen,
         &hosts,
         Some(&mut terraform),
-        &mut CloneRecords { cache, pins: None },
+        &mut TeamRecords { recorded, pins },
     );
+    if ended.progress.is_wholly_applied && !change.is_narrowed() {
+        options.run.forget_deployment();
+    }
     // Only now, since a server that has left the fleet is known by its host key.
     if let Some((before, after)) = before.zip(hosts.loaded()) {
         let gone: Vec<&Host> = before
@@ -76,7 +81,7 @@ pub fn down(options: &ChangeOptions, host_options: HostOptions, policy: RolloutP
             .values()
             .filter(|host| !after.fleet.has_host(&host.name))
             .collect();
-        Connector::new(project, &before.fleet).forget(&gone)?;
+        Connector::new(project, &before.fleet).forget(&gone, &before.team)?;
     }
     conclude(options, &rollout, ended)
 }

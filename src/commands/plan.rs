@@ -83,7 +83,7 @@ impl Preview<'_> {
             plan: &read.plan,
             fleets: &read.fleets,
             tools: Tools::Required,
-            earlier_code: earlier_code.as_ref().map(|code| code.dir.as_path()),
+            earlier_code: earlier_code.as_ref().map(|code| code.checkout.dir.as_path()),
         };
         let mut diff = differ.run()?;
         diff.notes.extend(notes);
@@ -172,7 +172,7 @@ impl Preview<'_> {
                 notes.extend(error.map(|error| format!("`up --plan` would refuse it: {}", error.message)));
                 saved
             }
-            None => workplace.plan_to_present(project, &terraform_cli, Goal::Apply, self.terraform_arguments)?,
+            None => workplace.plan_to_present(project, &terraform_cli, Goal::Apply, self.terraform_arguments, None)?,
         };
         let fleets = workplace.present(project, &saved.plan)?;
         Ok(ReadPlan {

@@ -22,6 +22,7 @@ use tfleet_tools::toolset;
 
 use super::ending;
 use super::run::InTurn;
+use crate::team::TeamRun;
 use crate::world::{CommandInTurn, HostOptions, OnHosts, wait};
 
 const STEP: &str = "reboot";
@@ -34,6 +35,7 @@ const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
 pub struct Reboot<'a> {
     pub options: HostOptions<'a>,
+    pub run: &'a TeamRun<'a>,
     pub policy: RolloutPolicy,
     pub is_only_if_needed: bool,
 }
@@ -55,12 +57,14 @@ impl Reboot<'_> {
             report,
             ..
         } = self.options;
+        self.run.lock()?;
         let loaded = &Arc::new(toolset::load_fleet_to_connect(project, None)?);
         let selected = loaded.select_to_change(target)?;
         report(Event::Started);
         let _deferred = DeferInterrupts::start()?;
         let in_turn = InTurn {
             options: self.options,
+            run: self.run,
             loaded,
             policy: self.policy.clone(),
             command: CommandInTurn {

@@ -1,7 +1,7 @@
 //! The command that finishes what a failed run left, with the arguments that matter and none of their secrets.
 
 use tfleet_base::redactor::Redactor;
-use tfleet_base::secret::{is_named_like_a_secret, without_credentials};
+use tfleet_base::secret::without_credentials;
 use tfleet_base::{env, shell};
 use tfleet_config::{DEFAULT_WORKSPACE, Flags};
 use tfleet_inventory::terraform::arguments;
@@ -19,6 +19,8 @@ pub struct Rerun<'a> {
     pub needs_all_hosts: bool,
     /// Whether a tool was given some. Any of them may be a secret.
     pub further_arguments: bool,
+    /// Set for a rollback, whose flags are those of its checkout.
+    pub goes_back_to: Option<u64>,
     /// Set for `up`.
     pub apply: Option<Apply<'a>>,
 }
@@ -42,6 +44,9 @@ pub enum Remaining {
 
 impl Rerun<'_> {
     pub fn hint(&self, remaining: Remaining) -> String {
+        if let Some(run) = self.goes_back_to {
+            return format!("`tfleet rollback --to {run}` finishes the work");
+        }
         let mut words = vec!["tfleet".to_owned()];
         words.extend(self.global_flags());
         words.push(if self.apply.is_some() { "up" } else { "configure" }.to_owned());
@@ -137,12 +142,7 @@ impl Apply<'_> {
 
     fn secret_variable<'a>(&self, argument: &Argument<'a>) -> Option<&'a str> {
         let (name, value) = argument.value.filter(|_| argument.name == "var")?.split_once('=')?;
-        let is_secret = self.plan.hides_variable(name)
-            || is_named_like_a_secret(name)
-            || self.redactor.finds_secret(value)
-            || self.redactor.is_part_of_secret(value)
-            || without_credentials(value) != value;
-        is_secret.then_some(name)
+        crate::team::variables::is_secret(self.plan, self.redactor, name, value).then_some(name)
     }
 }
 

@@ -11,20 +11,22 @@ use tfleet_inventory::load;
 use tfleet_inventory::terraform::{RootModule, Validation, arguments};
 use tfleet_model::state::address::Address;
 
+use crate::team::TeamRun;
 use crate::terraform::unsaved_state;
 use crate::terraform::workplace::Workplace;
 
-pub fn refresh(project: &Project, terraform_arguments: &[String]) -> Result<()> {
-    prepare(project, terraform_arguments)?
-        .driver
-        .refresh(terraform_arguments)
+pub fn refresh(project: &Project, run: &TeamRun, terraform_arguments: &[String]) -> Result<()> {
+    let workplace = prepare(project, run, terraform_arguments)?;
+    run.begin()?;
+    workplace.driver.refresh(terraform_arguments)
 }
 
 /// `tell` gets a line about the backup.
-pub fn remove(project: &Project, addresses: &[String], tell: impl Fn(String)) -> Result<()> {
-    let workplace = prepare(project, &[])?;
+pub fn remove(project: &Project, run: &TeamRun, addresses: &[String], tell: impl Fn(String)) -> Result<()> {
+    let workplace = prepare(project, run, &[])?;
     refuse_absent(project, &workplace.root, addresses)?;
     tell(back_up(project, &workplace.root)?);
+    run.begin()?;
     workplace.driver.remove(addresses)
 }
 
@@ -36,17 +38,19 @@ pub struct Import<'a> {
 
 impl Import<'_> {
     /// `tell` gets a line about the backup.
-    pub fn run(&self, project: &Project, tell: impl Fn(String)) -> Result<()> {
+    pub fn run(&self, project: &Project, run: &TeamRun, tell: impl Fn(String)) -> Result<()> {
         self.address.parse::<Address>()?;
-        let workplace = prepare(project, self.terraform_arguments)?;
+        let workplace = prepare(project, run, self.terraform_arguments)?;
         tell(back_up(project, &workplace.root)?);
+        run.begin()?;
         workplace.driver.import(self.address, self.id, self.terraform_arguments)
     }
 }
 
-fn prepare(project: &Project, terraform_arguments: &[String]) -> Result<Workplace> {
+fn prepare(project: &Project, run: &TeamRun, terraform_arguments: &[String]) -> Result<Workplace> {
     arguments::refuse_redirection(terraform_arguments)?;
     let workplace = Workplace::prepare(project, RootModule::choose_to_change(project)?, Validation::Now)?;
+    run.locks.take_lease()?;
     unsaved_state::refuse(project, &workplace)?;
     workplace.learn_secrets(project);
     Ok(workplace)

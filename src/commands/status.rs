@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tfleet_base::error::Result;
+use tfleet_inventory::load::team::TeamRecord;
 use tfleet_model::HostName;
 use tfleet_process::DeferInterrupts;
 use tfleet_rollout::{Basis, HostObservation, HostState, HostStatus, Hosts, Observation};
 use tfleet_tools::toolset;
 
-use crate::receipt::{ReceiptCache, UNMANAGED};
+use crate::receipt::{RecordedReceipts, UNMANAGED};
 use crate::steps::step::{Assignment, Steps};
 use crate::steps::targets;
+use crate::team::{self, Head};
 use crate::world::{HostOptions, RealHosts, Reload, Task, failed_checks};
 
 /// `timeout` is for each host's answer.
@@ -25,14 +27,14 @@ pub fn status(options: HostOptions, timeout: Duration, checks_health: bool) -> R
     for assignment in &assignments {
         assignment.warn_if_idle();
     }
-    let cache = &ReceiptCache::of_project(project, &loaded)?;
+    let recorded = &RecordedReceipts::of_project(project, &loaded, None)?;
     let _deferred = DeferInterrupts::start()?;
     let hosts = RealHosts::new(
         options,
         &steps,
         Task::Status(timeout),
         Reload::Never,
-        cache,
+        recorded,
         Some(&loaded),
     )?;
     let mut seen = Observation::of(hosts.read_fleet()?);
@@ -75,4 +77,22 @@ pub fn status(options: HostOptions, timeout: Duration, checks_health: bool) -> R
         statuses.insert(name, status);
     }
     Ok(statuses)
+}
+
+/// The deployed commit, if this clone lacks it. Hosts then look outdated that are ahead of it.
+pub fn lacked_commit(project: &tfleet_config::Project) -> Option<String> {
+    let deployed = TeamRecord::of(project)
+        .ok()?
+        .read::<Head>(Head::NAME)
+        .ok()?
+        .0
+        .deployed?;
+    team::is_behind(project, &deployed).then(|| {
+        format!(
+            "{}, which {} deployed in run {}",
+            deployed.short_commit(),
+            deployed.by,
+            deployed.id
+        )
+    })
 }

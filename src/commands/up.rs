@@ -16,11 +16,11 @@ use super::rolling::RollingPlan;
 use super::up_ending::UpEnding;
 use super::{drains, ending, rolling, schedule};
 use crate::diff::{Disruptions, check_fleets_between};
-use crate::receipt::ReceiptCache;
+use crate::receipt::RecordedReceipts;
 use crate::steps::choice::ChosenSteps;
 use crate::steps::step::Steps;
 use crate::terraform::change::{Change, ChangeOptions};
-use crate::world::{self, AppliedPlan, CloneRecords, HostOptions, Pins, RealHosts, Reload, Task, Terraform};
+use crate::world::{self, AppliedPlan, HostOptions, Pins, RealHosts, Reload, Task, TeamRecords, Terraform};
 
 pub struct Up<'a> {
     pub options: ChangeOptions<'a>,
@@ -71,13 +71,13 @@ impl Up<'_> {
         };
         let applied = AppliedPlan::new(change, diff, &disruptions.hosts);
         let reload = Reload::AfterApply(&applied);
-        let cache = &ReceiptCache::open(project, &change.workplace.state)?;
+        let recorded = &RecordedReceipts::open(project, &change.workplace.state, Some(self.options.run))?;
         let mut hosts = RealHosts::new(
             options,
             &steps,
             Task::Steps(chosen),
             reload,
-            cache,
+            recorded,
             change.before.as_ref(),
         )?;
         let mut terraform = Terraform::new(change)?;
@@ -95,23 +95,19 @@ impl Up<'_> {
         let rollout = preparation
             .prepare(&hosts, &mut terraform, &mut seen)
             .map_err(untouched)?;
-        let pins = configure
-            .policy
-            .is_rolling
-            .then(|| Pins::new(change, &rollout))
-            .transpose()?;
-        if let Some(pins) = pins.as_ref().filter(|_| rollout.disrupted_units().len() > 1) {
-            pins.warn_of_what_the_state_gets_wrong();
-        }
+        let pins = Some(Pins::new(change, &rollout)?);
         change.confirm(&if rollout.is_in_stages() {
             Vec::new()
         } else {
             disruptions.names()
         })?;
 
-        // A kill from here on must not lose which machines there were.
+        change.begin(configure.is_for_all())?;
+        // A kill from here on must not lose which machines there were, or which keys they had.
         if let Some(before) = before {
-            Connector::new(project, &before.fleet).update_known_hosts()?;
+            let connector = Connector::new(project, &before.fleet);
+            connector.update_known_hosts(&before.team)?;
+            connector.share_keys(&before.team)?;
         }
         let _deferred = DeferInterrupts::start()?;
         hosts.is_in_stages = rollout.is_in_stages();
@@ -120,7 +116,7 @@ impl Up<'_> {
             seen,
             &hosts,
             Some(&mut terraform),
-            &mut CloneRecords { cache, pins },
+            &mut TeamRecords { recorded, pins },
         );
         UpEnding {
             configure,

@@ -41,7 +41,10 @@ impl UpEnding<'_> {
         let way_on = if ended.progress.is_wholly_applied {
             format!("the plan is applied; after that, {}", rerun.hint(Remaining::Unfinished))
         } else if is_saved {
-            "the plan may be partly applied; make a new one with `tfleet plan --out FILE` and the same arguments, and apply that".to_owned()
+            format!(
+                "the plan may be partly applied; {}",
+                self.with_same_plan(&self.own_arguments(self.rollout.dead.iter()))
+            )
         } else {
             let own_arguments = &self.own_arguments(self.rollout.dead.iter());
             format!(
@@ -85,12 +88,7 @@ impl UpEnding<'_> {
         let waiting = Vec::from_iter(progress.schedule.hosts_after(self.rollout, progress.batches_applied()));
         let own_arguments = &self.own_arguments(self.rollout.dead.iter().filter(|host| waiting.contains(host)));
         if options.plan_file.is_some() {
-            let command = [&["tfleet up".to_owned()], &own_arguments[..], &["--plan".to_owned()]]
-                .concat()
-                .join(" ");
-            return format!(
-                "make a new plan with the same arguments as this one, such as its `-var`, and give it to `{command}`"
-            );
+            return self.with_same_plan(own_arguments);
         }
         // A `-replace` that is done would be done again.
         let timeline = Timeline::new(self.rollout, &progress.schedule).filter(|_| progress.applied.is_some());
@@ -105,12 +103,35 @@ impl UpEnding<'_> {
         });
         let rerun = Rerun {
             own_arguments,
-            needs_all_hosts: self.configure.is_rolling_asked_for || self.configure.scope == Scope::All,
+            needs_all_hosts: self.needs_all_hosts(),
             ..self
                 .configure
                 .rerun(self.rollout, self.workspace(), Some(self.apply_with(&arguments)))
         };
         rerun.hint(Remaining::Plan)
+    }
+
+    /// The team's record knows how far a saved plan has come.
+    fn with_same_plan(&self, own_arguments: &[String]) -> String {
+        let file = self
+            .proposal
+            .change
+            .options
+            .plan_file
+            .map(|it| it.display().to_string())
+            .unwrap_or_default();
+        let own_arguments = &[&["--plan".to_owned(), file], own_arguments].concat();
+        let apply = Some(self.apply_with(self.proposal.change.options.terraform_arguments));
+        Rerun {
+            own_arguments,
+            needs_all_hosts: self.needs_all_hosts(),
+            ..self.configure.rerun(self.rollout, self.workspace(), apply)
+        }
+        .hint(Remaining::Plan)
+    }
+
+    fn needs_all_hosts(&self) -> bool {
+        self.configure.is_rolling_asked_for || self.configure.scope == Scope::All
     }
 
     /// `dead` are those that `--dead` must name again.

@@ -3,6 +3,7 @@
 mod discovery;
 mod hosts;
 mod rules;
+mod team;
 
 use std::path::Path;
 
@@ -58,7 +59,7 @@ pub fn examine(project: &Project, logins: Logins, show: &dyn Fn(&Finding) -> Res
                     &|_| {},
                 )
                 .sharing(shared.as_ref());
-                examine_logins(context.connector(), &mut report)?;
+                examine_logins(context.connector(), &loaded, &mut report)?;
                 for server in toolset::servers() {
                     report.add(server.examine(&context))?;
                 }
@@ -111,6 +112,7 @@ fn examine_fleet(project: &Project, loaded: &Loaded, tools: &[&Tool], report: &m
     let fleet = &loaded.fleet;
     let connector = Connector::new(project, fleet);
     report.add([Finding::new("state", Ok(count(fleet.hosts.len(), "host")))])?;
+    report.add([team::examine(project)])?;
     report.add(discovery::examine(project, loaded))?;
     report.add(rules::examine(project, loaded))?;
     report.add([Finding::new("addresses", hosts::addresses(connector))])?;
@@ -121,8 +123,8 @@ fn examine_fleet(project: &Project, loaded: &Loaded, tools: &[&Tool], report: &m
     Ok(())
 }
 
-fn examine_logins(connector: Connector, report: &mut Examination) -> Result<()> {
+fn examine_logins(connector: Connector, loaded: &Loaded, report: &mut Examination) -> Result<()> {
     report.add(hosts::key_files(connector))?;
-    connector.update_known_hosts()?;
+    connector.update_known_hosts(&loaded.team)?;
     report.add(hosts::logins(connector))
 }

@@ -32,6 +32,9 @@ pub struct Receipt {
     /// Set from before its drain until after its undrain.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drain: Option<DrainMark>,
+    /// It rises with each receipt of the host, under any login. Releases up to 0.5.0 wrote none.
+    #[serde(default)]
+    pub generation: u64,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
@@ -44,8 +47,19 @@ pub struct DrainMark {
 impl Record for Receipt {}
 
 impl Receipt {
+    /// Clocks differ, so they decide only between receipts that have no generation.
+    pub fn is_later_than(&self, other: &Self) -> bool {
+        self.generation > other.generation
+            || (self.generation == 0 && other.generation == 0 && self.time() > other.time())
+    }
+
+    /// The run in the team's history that last configured its host.
+    pub fn run(&self) -> Option<u64> {
+        self.configured.as_ref()?.run
+    }
+
     /// When steps last began or ended on its host.
-    pub fn time(&self) -> Option<Moment> {
+    fn time(&self) -> Option<Moment> {
         let attempted = self.attempt.as_ref().map(|attempt| attempt.time);
         attempted.or(self.configured.as_ref().map(|configured| configured.time))
     }
@@ -90,7 +104,13 @@ impl Machine {
 pub struct Configured {
     pub time: Moment,
     pub by: String,
-    /// Left out of the local copy of a receipt that the host has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dirty: bool,
+    /// Releases up to 0.5.0 left it out of a clone's copy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inputs: Option<Inputs>,
     /// No step had anything to do.

@@ -18,7 +18,7 @@ const CLONES_OWN: &str = "receipt.key";
 pub fn for_identity(loaded: &Loaded, host: &Host) -> Keyed {
     let state = loaded.state_of(host);
     let lineage = state.and_then(lineage).unwrap_or_default();
-    let key = Keyed::new(lineage).derive(&format!("identity {} {}", StateKey::tag(state), host.name));
+    let key = Keyed::new(lineage).derive(&format!("identity {} {}", StateKey::tag_in_receipts(state), host.name));
     // Several environments may list the same inventory, or another team's state.
     match &loaded.environment {
         Some(environment) if state.is_none_or(|state| !state.is_environments_own) => key.derive(environment),

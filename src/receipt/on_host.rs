@@ -28,6 +28,8 @@ const TAKEN_BY_ANOTHER: i32 = 4;
 pub struct Answer {
     /// The text of its `/etc/machine-id`.
     pub system: Option<String>,
+    /// That of the login, where its receipts are.
+    pub home: String,
     pub found: Found,
 }
 
@@ -52,7 +54,7 @@ pub fn question(name: &str) -> String {
     let kind = r#"k=closed; if [ -d "$p" ] && [ -w "$p" ]; then k=absent; if [ -e "$f" ]; then k=found; fi; fi"#;
     let most = limits::RECEIPT_BYTES;
     let answer = format!(
-        r#"printf %s "{START}$k:$(dd if=/etc/machine-id bs=64 count=1):"; dd if="$f" bs={most} count=1; echo {END}"#
+        r#"printf %s "{START}$k:$(dd if=/etc/machine-id bs=64 count=1):$HOME:"; dd if="$f" bs={most} count=1; echo {END}"#
     );
     script(name, &format!("exec 2>/dev/null; {nearest}; {kind}; {answer}"))
 }
@@ -62,10 +64,11 @@ pub fn parse(output: &str) -> Answer {
         return Answer::default();
     };
     let answer = answer.rsplit_once(END).map_or(answer, |(inside, _)| inside);
-    let mut fields = answer.splitn(3, ':');
-    let (kind, system, text) = (fields.next(), fields.next(), fields.next());
+    let mut fields = answer.splitn(4, ':');
+    let (kind, system, home, text) = (fields.next(), fields.next(), fields.next(), fields.next());
     Answer {
         system: system.filter(|id| !id.is_empty()).map(str::to_owned),
+        home: home.unwrap_or_default().to_owned(),
         found: match kind {
             Some("closed") => Found::NoPlace,
             Some("absent") => Found::Nothing,
@@ -142,7 +145,7 @@ mod tests {
         assert_eq!(parse("tfleet-receipt:absent:::tfleet-end\n").found, Found::Nothing);
         for text in ["", "{", r#"{"version": 2, "machine": {"parts": []}}"#] {
             assert_eq!(
-                parse(&format!("{START}found::{text}{END}")).found,
+                parse(&format!("{START}found::/:{text}{END}")).found,
                 Found::Unreadable,
                 "{text}"
             );
@@ -163,8 +166,8 @@ mod tests {
             };
             let receipt = Receipt { attempt: Some(attempt), ..Receipt::default() };
             let text = serde_json::to_string(&receipt.versioned()).unwrap();
-            let answer = parse(&format!("{before}{START}found:f00d:{text}\n{END}\n{after}"));
-            prop_assert_eq!(answer, Answer { system: Some("f00d".to_owned()), found: Found::Receipt(receipt.into()) });
+            let answer = parse(&format!("{before}{START}found:f00d:/root:{text}\n{END}\n{after}"));
+            prop_assert_eq!(answer, Answer { system: Some("f00d".to_owned()), home: "/root".to_owned(), found: Found::Receipt(receipt.into()) });
         }
     }
 }

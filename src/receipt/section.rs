@@ -58,6 +58,11 @@ impl Section {
         &self.whole
     }
 
+    /// `None` if there were too many to name.
+    pub fn names(&self) -> Option<impl Iterator<Item = &str>> {
+        self.depth.is_none().then(|| self.items.keys().map(String::as_str))
+    }
+
     /// `None` if the two are the same. Otherwise the items that are known to differ, which may be none.
     pub fn compare<'a>(old: Option<&'a Self>, new: Option<&'a Self>) -> Option<Vec<(&'a str, Difference)>> {
         static EMPTY: Section = Section {

@@ -44,6 +44,8 @@ pub fn of(receipt: &Receipt, changes: impl FnOnce(&Inputs) -> Vec<String>) -> Ho
         reasons,
         configured_at: configured.map(|configured| configured.time),
         configured_by: configured.map(|configured| configured.by.clone()),
+        commit: configured.and_then(|configured| configured.commit.clone()),
+        dirty: configured.is_some_and(|configured| configured.dirty),
         healthy: None,
         availability: match receipt.drain {
             Some(mark) if mark.is_complete => Availability::Drained,

@@ -4,35 +4,37 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use tfleet_base::bail;
 use tfleet_base::error::{At, ErrorKind, Result};
-use tfleet_base::files::Scratch;
+use tfleet_base::{bail, digest};
 use tfleet_config::{Project, ProjectDir, tfcode};
 use tfleet_inventory::load;
-use tfleet_inventory::load::pinned::PinnedHosts;
+use tfleet_inventory::load::team::TeamRecord;
 use tfleet_inventory::load::{Loaded, Needs};
 use tfleet_inventory::terraform::saved_plan::PlanFile;
 use tfleet_inventory::terraform::{Goal, RootModule, Validation, arguments};
 use tfleet_model::HostName;
 use tfleet_model::plan::Plan;
-use tfleet_process::Lock;
-use tfleet_tools::tool::SCRATCH;
 use tfleet_tools::tool::diff::{FleetDiff, HostAction};
 use tfleet_tools::tool::events::{Event, HostChange, Report, Site};
 use tfleet_tools::toolset;
 
 use crate::diff::{Differ, Fleets, Tools, outline};
 use crate::steps::step::Steps;
+use crate::team::TeamRun;
+use crate::team::variables::Variables;
 use crate::terraform::cli::{SavedPlan, TerraformCli};
+use crate::terraform::resume::Resume;
 use crate::terraform::workplace::Workplace;
 use crate::terraform::{staleness, unsaved_state};
 
-const PLAN_FOLDER: &str = "plan";
+pub const PLAN_FOLDER: &str = "plan";
+pub const NARROWING_FLAGS: [&str; 4] = ["target", "target-file", "exclude", "exclude-file"];
 
 /// What `up` and `down` are both given.
 #[derive(Clone, Copy)]
 pub struct ChangeOptions<'a> {
     pub project: &'a Project,
+    pub run: &'a TeamRun<'a>,
     pub terraform_arguments: &'a [String],
     /// The saved plan to apply, instead of making one.
     pub plan_file: Option<&'a Path>,
@@ -43,14 +45,18 @@ pub struct ChangeOptions<'a> {
     pub dead: &'a BTreeSet<HostName>,
 }
 
-/// A plan that has not been applied yet. No other command that changes hosts can start while it lives.
+/// A plan that has not been applied yet. It is made under the team's lock.
 pub struct Change<'a> {
     pub options: &'a ChangeOptions<'a>,
     pub workplace: Workplace,
     saved: SavedPlan,
     /// The fleet as it is, if it can be read.
     pub before: Option<Arc<Loaded>>,
-    _lock: Lock,
+    /// Those that the plan is made with, which for one that goes on with another are not those that were given.
+    pub arguments: Vec<String>,
+    pub resume: Resume,
+    /// A fingerprint of the saved plan that was given.
+    given: Option<String>,
 }
 
 impl<'a> Change<'a> {
@@ -63,34 +69,34 @@ impl<'a> Change<'a> {
         if goal == Goal::Apply {
             root.require_code()?;
         }
-        let lock = lock(project)?;
+        options.run.locks.lock_clone()?;
         (options.report)(Event::Started);
         let workplace = Workplace::prepare(project, root, validation_for(options.plan_file))?;
+        // Only `init` makes certain which state it is, and so whose lock to take.
+        options.run.locks.take_lease()?;
+        if goal == Goal::Apply {
+            options.run.refuse_older_code()?;
+        }
         unsaved_state::refuse(project, &workplace)?;
         workplace.require_saved_plans(project)?;
         check_workspace(project, &workplace.root, goal)?;
-        let terraform_cli = terraform_cli(project, &workplace);
+        let resume = Resume::new(project, &workplace, options.run.open_rollout())?;
+        let mut arguments = resume.arguments(options.terraform_arguments);
+        let fingerprint = given.as_ref().map(digest::fingerprint);
         let saved = match given.zip(options.plan_file) {
             Some((bytes, file)) => {
                 refuse_arguments_beside_plan(&workplace, options.terraform_arguments)?;
-                let saved = terraform_cli.read(bytes).at(file.display())?;
-                staleness::check(project, &workplace, &saved).at(file.display())?;
-                terraform_cli
-                    .describe(&saved)
-                    .inspect_err(|_| workplace.print_failure(project))?;
-                saved
+                take_up_saved(project, &workplace, bytes, &resume, &mut arguments).at(file.display())?
             }
-            None => workplace.plan_to_present(project, &terraform_cli, goal, options.terraform_arguments)?,
+            None => workplace.plan_to_present(project, &terraform_cli(project, &workplace), goal, &arguments, None)?,
         };
-        if project.flags().within_rollout {
-            PinnedHosts::release_finished(project, &workplace.state, &saved.plan)?;
-        }
         let mut before = fleet_before(project)?;
         let may_drain =
             !saved.plan.is_empty() && (!steps.before_destroy.is_empty() || project.settings().says_how_to_roll());
         let tells_server = goal == Goal::Destroy && before.as_ref().is_some_and(|it| toolset::has_server(project, it));
-        let connects = project.flags().within_rollout || may_drain || tells_server;
+        let connects = project.flags().overrides.rolls || may_drain || tells_server;
         if let Some(before) = before.as_mut().filter(|_| connects) {
+            before.fleet.note_new_machines(&resume.made());
             toolset::prepare_to_connect(project, before, None)?;
         }
         Ok(Self {
@@ -98,12 +104,40 @@ impl<'a> Change<'a> {
             workplace,
             saved,
             before: before.map(Arc::new),
-            _lock: lock,
+            arguments,
+            resume,
+            given: fingerprint,
         })
     }
 
     pub fn plan(&self) -> &Plan {
         &self.saved.plan
+    }
+
+    pub fn record(&self) -> Result<&TeamRecord> {
+        self.options
+            .run
+            .locks
+            .record()
+            .map(|record| &**record)
+            .ok_or_else(|| tfleet_base::error!("the lease is not taken"))
+    }
+
+    /// Whether the plan leaves out some of what the code asks for.
+    pub fn is_narrowed(&self) -> bool {
+        arguments::parse(&self.arguments)
+            .iter()
+            .any(|it| NARROWING_FLAGS.contains(&it.name))
+    }
+
+    /// Tells the team that the apply begins. `is_for_all` if every host is to get every step.
+    pub fn begin(&self, is_for_all: bool) -> Result<()> {
+        let (plan, options) = (self.plan(), self.options);
+        let open = self.resume.with(options.project, plan, self.given.clone());
+        let variables = Variables::of(plan, &self.workplace.driver)?;
+        options
+            .run
+            .begin_apply(open, variables, plan.variables(), is_for_all && !self.is_narrowed())
     }
 
     pub fn saved(&self) -> &SavedPlan {
@@ -159,24 +193,46 @@ impl<'a> Change<'a> {
         });
     }
 
-    /// Asks, unless the plan does nothing at all.
+    /// Asks, unless the plan does nothing at all. A rollback's steps are as much of a decision as its plan.
     pub fn confirm(&self, down_at_once: &[&str]) -> Result<()> {
-        if self.plan().is_empty() {
+        if self.plan().is_empty() && self.options.run.goes_back_to().is_none() {
             return Ok(());
         }
         (self.options.confirm)(&self.workplace.site, down_at_once)
     }
 }
 
-pub fn lock(project: &ProjectDir) -> Result<Lock> {
-    let lock = Lock::take(
-        &project.private_for_writing("up.lock")?,
-        "tfleet command that changes hosts",
+/// The saved plan itself. If the open rollout has applied part of it, a plan for the rest, which `arguments` then make.
+fn take_up_saved(
+    project: &Project,
+    workplace: &Workplace,
+    bytes: Vec<u8>,
+    resume: &Resume,
+    arguments: &mut Vec<String>,
+) -> Result<SavedPlan> {
+    let terraform_cli = terraform_cli(project, workplace);
+    let saved = terraform_cli.read(bytes)?;
+    match staleness::check(project, workplace, &saved) {
+        Err(_) if resume.began_with(&saved.bytes) => {}
+        checked => {
+            checked?;
+            terraform_cli
+                .describe(&saved)
+                .inspect_err(|_| workplace.print_failure(project))?;
+            return Ok(saved);
+        }
+    }
+    log::info!("an earlier run has begun this plan, so what is left of it is planned anew");
+    arguments.extend(resume.arguments_for_rest(workplace, &saved)?);
+    let rest = workplace.plan_to_present(
+        project,
+        &terraform_cli,
+        Goal::Apply,
+        arguments,
+        Some(&saved.plan.variables()),
     )?;
-    Lock::wait(&project.programs_lock(), "a program that an earlier run started")?;
-    Scratch::remove(&project.private(PLAN_FOLDER))?;
-    Scratch::remove(&project.private(SCRATCH))?;
-    Ok(lock)
+    tfleet_rollout::verify_rest(&saved.plan, &rest.plan).map_err(|error| error.hint(staleness::PLAN_AGAIN))?;
+    Ok(rest)
 }
 
 /// Terraform creates whatever workspace it is given, so a misspelt `down` would succeed and destroy nothing.

@@ -2,6 +2,7 @@
 
 pub mod change;
 pub mod cli;
+pub mod resume;
 pub mod staleness;
 pub mod unsaved_state;
 pub mod workplace;

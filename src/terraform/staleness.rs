@@ -19,7 +19,7 @@ use tfleet_model::state::{Content, State, dynamic};
 use crate::terraform::cli::SavedPlan;
 use crate::terraform::workplace::Workplace;
 
-const PLAN_AGAIN: &str = "make a new one with `tfleet plan --out FILE`, and review that";
+pub const PLAN_AGAIN: &str = "make a new one with `tfleet plan --out FILE`, and review that";
 
 pub fn check(project: &Project, workplace: &Workplace, saved: &SavedPlan) -> Result<()> {
     let opened = load::open_plan(&workplace.driver.folder, &saved.bytes);

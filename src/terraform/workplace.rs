@@ -1,5 +1,6 @@
 //! The folder, workspace and backend that a command is about to change.
 
+use serde_json::Value;
 use tfleet_backend::Execution;
 use tfleet_base::bail;
 use tfleet_base::error::{Error, Result};
@@ -65,11 +66,12 @@ impl Workplace {
         terraform_cli: &TerraformCli,
         goal: Goal,
         arguments: &[String],
+        variables: Option<&serde_json::Map<String, Value>>,
     ) -> Result<SavedPlan> {
         let request = PlanCall {
             goal,
             arguments,
-            variables: None,
+            variables,
             shown: Shown::OnlyProgress,
         };
         let mut made = terraform_cli.make(request);

@@ -66,14 +66,14 @@ pub fn expect(on: OnHosts, hosts: &[&Host], objects_of: impl Fn(&Host) -> Vec<St
             machine: host.machine().fingerprints(),
             targets: targets.collect(),
         };
-        on.cache.set_departure(&host.name, Some(departure));
+        on.recorded.set_departure(&host.name, Some(departure));
     }
-    on.cache.save()
+    on.recorded.save()
 }
 
 /// For the hosts that this run's applies have `destroyed`, and for any that an earlier run left without these steps.
 pub fn after(on: OnHosts, destroyed: &BTreeSet<HostName>) -> Result<Results> {
-    let mut departures = on.cache.departures();
+    let mut departures = on.recorded.departures();
     let mut results = Results::default();
     if departures.is_empty() {
         return Ok(results);
@@ -98,9 +98,9 @@ pub fn after(on: OnHosts, destroyed: &BTreeSet<HostName>) -> Result<Results> {
         )?;
     }
     for host in gone.iter().filter(|host| !results.has_failed(&host.name)) {
-        on.cache.set_departure(&host.name, None);
+        on.recorded.set_departure(&host.name, None);
     }
-    on.cache.save()?;
+    on.recorded.save()?;
     Ok(results)
 }
 
@@ -117,7 +117,7 @@ fn has_gone(on: OnHosts, name: &HostName, departure: &Departure, present: &HashS
         objects => objects.iter().any(|it| !present.contains(it)),
     };
     if !has_gone && host.is_some() {
-        on.cache.set_departure(name, None);
+        on.recorded.set_departure(name, None);
     }
     has_gone
 }

@@ -16,10 +16,11 @@ use tfleet_tools::tool::{Consent, Others, Parallelism, Sessions, StepContext};
 
 use super::course::Course;
 use super::readiness::Readiness;
-use crate::receipt::{Answers, InputReader, ReceiptCache, Receipts};
+use crate::receipt::{Answers, InputReader, Receipts, RecordedReceipts};
 use crate::steps::pipeline::Pipeline;
 use crate::steps::service::ServiceSteps;
 use crate::steps::step::{Assignment, Steps};
+use crate::team::Undone;
 
 /// How a command works on hosts.
 #[derive(Clone, Copy)]
@@ -31,6 +32,7 @@ pub struct HostOptions<'a> {
     pub shows_diffs: bool,
     pub report: Report<'a>,
     pub consent: Consent<'a>,
+    pub undone: Undone<'a>,
 }
 
 pub struct ConnectedFleet<'a> {
@@ -57,6 +59,7 @@ impl<'a> HostOptions<'a> {
             shows_diffs: false,
             report,
             consent: Consent::never_given(),
+            undone: Undone::default(),
         }
     }
 
@@ -102,7 +105,7 @@ pub struct OnHosts<'a> {
     pub fleet: &'a ConnectedFleet<'a>,
     pub context: &'a StepContext<'a>,
     pub receipts: &'a Receipts<'a>,
-    pub cache: &'a ReceiptCache<'a>,
+    pub recorded: &'a RecordedReceipts<'a>,
 }
 
 impl OnHosts<'_> {

@@ -25,7 +25,7 @@ pub const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
 const TIME_FOR_CHECK: Duration = Duration::from_secs(60);
 const SHORTEST_TRY: Duration = Duration::from_secs(5);
 pub const BETWEEN_CHECKS: Duration = Duration::from_secs(2);
-const SOAK_STEP: &str = "soak";
+pub const SOAK_STEP: &str = "soak";
 
 /// Reads each host's receipt anew, and tries its checks once. The answers are in the order of the hosts.
 pub fn check(on: OnHosts, hosts: &[&Host], time_to_answer: Duration) -> Result<Vec<HostCheck>> {
@@ -53,7 +53,7 @@ pub fn with_steps(on: OnHosts, host: &Host, mut status: HostStatus) -> HostStatu
         .is_some_and(|failed| service.before_destroy.iter().any(|it| it.step.name == failed))
     {
         status.availability = Availability::PartlyDrained;
-    } else if on.cache.is_only_taken_up(host) {
+    } else if on.recorded.is_only_taken_up(host) {
         // A run made its machine, and never got as far as to let it in.
         status.availability = Availability::Drained;
     }

@@ -25,7 +25,7 @@ use super::health::TIME_TO_ANSWER;
 use super::readiness::Readiness;
 use super::task::{Reload, Task};
 use super::{destroy, health, reminders, service, view, wait};
-use crate::receipt::{AttemptStatus, CurrentExports, InputReader, ReceiptCache, Receipts, Verdict};
+use crate::receipt::{AttemptStatus, CurrentExports, InputReader, Receipts, RecordedReceipts, Verdict};
 use crate::steps::preflight;
 use crate::steps::step::Steps;
 
@@ -38,7 +38,7 @@ pub struct RealHosts<'a> {
     steps: &'a Steps,
     task: Task<'a>,
     reload: Reload<'a>,
-    cache: &'a ReceiptCache<'a>,
+    recorded: &'a RecordedReceipts<'a>,
     /// The fleet as the command found it. An apply may be what makes it readable.
     first: Option<Arc<Loaded>>,
     fleet: RwLock<Option<ConnectedFleet<'a>>>,
@@ -54,7 +54,7 @@ impl<'a> RealHosts<'a> {
         steps: &'a Steps,
         task: Task<'a>,
         reload: Reload<'a>,
-        cache: &'a ReceiptCache<'a>,
+        recorded: &'a RecordedReceipts<'a>,
         first: Option<&Arc<Loaded>>,
     ) -> Result<Self> {
         Ok(Self {
@@ -65,7 +65,7 @@ impl<'a> RealHosts<'a> {
             task,
             are_steps_checked: AtomicBool::new(!matches!(reload, Reload::Never)),
             reload,
-            cache,
+            recorded,
             first: first.cloned(),
             fleet: RwLock::new(first.map(|loaded| ConnectedFleet::new(loaded, steps)).transpose()?),
             departing: Mutex::default(),
@@ -138,12 +138,12 @@ impl<'a> RealHosts<'a> {
             sessions: self.task.takes_turns().then_some(&fleet.sessions),
             ..self.options.context(&fleet.loaded, shared.as_ref())
         };
-        let receipts = &Receipts::new(context, self.cache, &fleet.answers);
+        let receipts = &Receipts::new(context, self.recorded, &fleet.answers);
         work(OnHosts {
             fleet,
             context,
             receipts,
-            cache: self.cache,
+            recorded: self.recorded,
         })
     }
 
@@ -173,11 +173,14 @@ impl<'a> RealHosts<'a> {
         }
     }
 
-    /// Brings this clone's record up to what other clones have done.
-    fn cache_answers(&self, on: OnHosts, hosts: &[&Host]) -> Result<()> {
+    /// Gives the record what the hosts have shown: their keys, before they are sent any secret, and their receipts.
+    fn record_answers(&self, on: OnHosts, hosts: &[&Host]) -> Result<()> {
+        if self.task.takes_turns() && self.recorded.has_begun() {
+            on.context.connector().share_keys(&on.fleet.loaded.team)?;
+        }
         if let Task::Steps(_) = self.task {
-            on.receipts.cache_answers(hosts);
-            self.cache.save()?;
+            on.receipts.record_answers(hosts);
+            self.recorded.save()?;
         }
         Ok(())
     }
@@ -188,10 +191,8 @@ impl<'a> RealHosts<'a> {
             Patience::Brief => Readiness::of_running_machine(self.options.readiness.deadline),
         };
         let outcomes = wait::wait(on.context, hosts, readiness, Some(on.receipts));
-        self.cache_answers(on, hosts)?;
-        if patience == Patience::UntilBooted && matches!(self.task, Task::Steps(_)) {
-            reminders::of_hosts_without_receipts(on.receipts, hosts);
-        }
+        self.record_answers(on, hosts)?;
+
         Ok(Results::from_iter(outcomes))
     }
 
@@ -265,9 +266,9 @@ impl Hosts for RealHosts<'_> {
         if checks_watchers || matches!(self.task, Task::Status(_) | Task::DryRun(_) | Task::Steps(_)) {
             fleet.inputs = Some(InputReader::new(project, Arc::clone(&loaded), &self.steps.configure)?);
         }
-        if matches!(self.task, Task::Nothing | Task::Steps(_)) {
-            self.cache.forget_departed(&loaded.fleet);
-            self.cache.save()?;
+        if matches!(self.task, Task::Nothing | Task::Steps(_)) && project.reads_whole_fleet() && loaded.is_fresh {
+            self.recorded.forget_departed(&loaded.fleet);
+            self.recorded.save()?;
         }
 
         let mut view = view::of(&loaded, &fleet.service, self.task.budgets(project.settings()))?;
@@ -283,7 +284,7 @@ impl Hosts for RealHosts<'_> {
         self.on_hosts(|on| {
             let hosts = on.fleet.hosts(hosts)?;
             let unreachable = on.receipts.probe(&hosts, self.time_to_answer())?;
-            self.cache_answers(on, &hosts)?;
+            self.record_answers(on, &hosts)?;
             Ok(unreachable)
         })
     }
@@ -294,7 +295,13 @@ impl Hosts for RealHosts<'_> {
             let mut statuses = Vec::new();
             for (name, basis) in hosts {
                 let host = on.fleet.loaded.fleet.host(name)?;
+                let is_undone = *basis == Basis::Inputs
+                    && self
+                        .options
+                        .undone
+                        .has_reached(host, on.receipts.receipt_of(host).run());
                 let status = on.receipts.status(host, |then| match &exports {
+                    _ if is_undone => vec!["a later revision has run on it".to_owned()],
                     Some(exports) => exports.changes_by(*basis, host, then),
                     None => Vec::new(),
                 });

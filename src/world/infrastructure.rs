@@ -9,11 +9,9 @@ use tfleet_inventory::terraform::{Goal, Shown, arguments};
 use tfleet_model::ResourceAddress;
 use tfleet_rollout::{Changes, Infrastructure, PlanRequest};
 
-use crate::terraform::change::Change;
+use crate::terraform::change::{Change, NARROWING_FLAGS};
 use crate::terraform::cli::{PlanCall, SavedPlan};
 use crate::terraform::{staleness, unsaved_state};
-
-const NARROWING_FLAGS: [&str; 4] = ["target", "target-file", "exclude", "exclude-file"];
 
 pub struct Terraform<'a> {
     change: &'a Change<'a>,
@@ -45,7 +43,7 @@ impl<'a> Terraform<'a> {
     fn make(&self, request: &PlanRequest) -> Result<SavedPlan> {
         let options = self.change.options;
         // Each `-replace` is left to the stage that it is for.
-        let mut arguments = arguments::without(options.terraform_arguments, |it| {
+        let mut arguments = arguments::without(&self.change.arguments, |it| {
             it.name == "replace" || (!request.targets.is_empty() && NARROWING_FLAGS.contains(&it.name))
         });
         arguments.extend(request.targets.iter().map(|address| format!("-target={address}")));

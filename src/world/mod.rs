@@ -20,11 +20,11 @@ pub mod view;
 pub mod wait;
 
 pub use self::fleet::{HostOptions, OnHosts};
-pub use self::health::failures as failed_checks;
+pub use self::health::{SOAK_STEP, failures as failed_checks};
 pub use self::hosts::RealHosts;
 pub use self::infrastructure::Terraform;
 pub use self::new_machines::AppliedPlan;
 pub use self::pinned::Pins;
-pub use self::records::CloneRecords;
+pub use self::records::TeamRecords;
 pub use self::task::{CommandInTurn, OnBatch, Reload, Task};
 pub use self::threads::execute;

@@ -23,6 +23,8 @@ pub struct AppliedPlan<'a> {
     source: Source,
     /// The fingerprints of the objects that there were before it.
     earlier: HashSet<String>,
+    /// Those of them that the rollout which this one goes on with has made.
+    made_before: HashSet<String>,
     /// Those of the objects that end with each host's machine.
     pub ending: HashMap<HostName, Vec<String>>,
 }
@@ -46,6 +48,7 @@ impl<'a> AppliedPlan<'a> {
             diff,
             source: change.workplace.root.source(),
             earlier: objects.filter_map(id_of).collect(),
+            made_before: change.resume.made(),
             ending,
         }
     }
@@ -60,11 +63,12 @@ impl<'a> AppliedPlan<'a> {
     /// The fleet after the apply, or after one stage of it.
     pub fn load_fleet(&self, project: &Project, target: Option<Target>) -> Result<Loaded> {
         // A rollout also drains and checks hosts that the target leaves out.
-        let target = target.filter(|_| !project.flags().within_rollout);
+        let target = target.filter(|_| !project.flags().overrides.rolls);
         let mut loaded = toolset::load_fleet_to_connect(project, target)?;
         if !project.settings().ssh.strict {
             return Ok(loaded);
         }
+        loaded.fleet.note_new_machines(&self.made_before);
         let (plan, earlier) = (self.plan, &self.earlier);
         let objects = load::state_of(project, &self.source, |whole| identity::of_each_object(whole.state))?;
         // To declare a host is not to make its machine.

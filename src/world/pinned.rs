@@ -5,12 +5,11 @@ use std::collections::{BTreeSet, HashMap};
 use serde_json::Value;
 use tfleet_base::error::Result;
 use tfleet_base::json;
-use tfleet_base::wording::first_few;
 use tfleet_inventory::declare::identity;
 use tfleet_inventory::load;
-use tfleet_inventory::load::pinned::{PinnedHost, PinnedHosts};
-use tfleet_inventory::load::{Loaded, planned};
-use tfleet_model::fleet::Field;
+use tfleet_inventory::load::pinned::{LateOutput, PinnedHost, PinnedHosts};
+use tfleet_inventory::load::team::{SharedFleet, TeamRecord};
+use tfleet_inventory::load::{Loaded, StateKey, planned};
 use tfleet_model::plan::ValueChange;
 use tfleet_model::{HostName, OUTPUT};
 use tfleet_rollout::{Progress, Rollout};
@@ -20,13 +19,30 @@ use crate::terraform::change::Change;
 pub struct Pins<'a> {
     change: &'a Change<'a>,
     before: Option<&'a Loaded>,
+    record: &'a TeamRecord,
+    /// With the name that the team has for it.
+    state: StateKey,
     pinned: PinnedHosts,
+    /// Whether the record may have any.
+    are_stored: bool,
 }
 
 impl<'a> Pins<'a> {
     pub fn new(change: &'a Change, rollout: &Rollout) -> Result<Self> {
         let (plan, before) = (change.plan(), change.before.as_deref());
-        let mut pinned = PinnedHosts::of(change.options.project, &change.workplace.state)?;
+        let record = change.record()?;
+        let (shared, mut state) = (
+            record.read::<SharedFleet>(SharedFleet::NAME)?.0,
+            change.workplace.state.clone(),
+        );
+        record.rename(&shared, &mut state);
+        let mut pinned = PinnedHosts::of(change.options.project, &shared, &change.workplace.root.source(), &state)?;
+        let after = plan
+            .output_changes
+            .get(OUTPUT)
+            .map_or(&Value::Null, |it| &it.after["hosts"]);
+        pinned.gone.retain(|name| after.get(name).is_none());
+        pinned.late_output = (!rollout.stages_write_output()).then(|| LateOutput::new(after.clone()));
         let output = planned::output_before(plan).unwrap_or_default();
         pinned.is_sensitive |= output["sensitive"] == true;
         pinned.is_sensitive |= plan
@@ -50,43 +66,45 @@ impl<'a> Pins<'a> {
                             .filter_map(|it| identity::of_attributes(by_address.get(it)?)),
                     );
                 }
+                let stays = !unit.disruption.ends_machine();
                 pinned
                     .hosts
                     .entry(name.to_string())
-                    .or_insert(PinnedHost { entry, machine });
+                    .or_insert(PinnedHost { entry, machine, stays })
+                    .stays = stays;
+                pinned.objects.insert(name.to_string(), unit.objects.clone());
             }
         }
-        Ok(Self { change, before, pinned })
+        Ok(Self {
+            change,
+            before,
+            record,
+            state,
+            pinned,
+            are_stored: true,
+        })
     }
 
-    /// What this clone holds is in no other.
-    pub fn warn_of_what_the_state_gets_wrong(&self) {
-        let Some(output) = self.change.plan().output_changes.get(OUTPUT) else {
-            return;
-        };
-        let misplaced = self
-            .pinned
-            .hosts
-            .iter()
-            .filter(|(name, pinned)| is_dropped_or_moved(output, name, &pinned.entry));
-        let misplaced: Vec<&str> = misplaced.map(|(name, _)| name.as_str()).collect();
-        if !misplaced.is_empty() {
-            log::warn!(
-                "Terraform writes the `{OUTPUT}` output as a whole, so between batches only this clone knows where to \
-                find {}. If the rollout stops, resume it here; `tfleet_host` resources have no such limit",
-                first_few(&misplaced)
-            );
+    pub fn store(&mut self) -> Result<()> {
+        let project = self.change.options.project;
+        if !self.pinned.is_empty() {
+            load::state_of(project, &self.change.workplace.root.source(), |whole| {
+                self.pinned.hold_against(whole.state)
+            })?;
         }
-    }
-
-    pub fn store(&self) -> Result<()> {
-        self.pinned
-            .store(self.change.options.project, &self.change.workplace.state)
+        if std::mem::replace(&mut self.are_stored, !self.pinned.is_empty()) || self.are_stored {
+            self.pinned.store(project, self.record, &self.state)?;
+        }
+        Ok(())
     }
 
     /// Follows the apply of a stage.
     pub fn advance(&mut self, rollout: &Rollout, progress: &Progress) -> Result<()> {
         if progress.is_wholly_applied {
+            // Those of an earlier rollout that this plan has left out are still needed. Each read sorts them out.
+            if self.change.is_narrowed() && !rollout.is_in_stages() {
+                return Ok(());
+            }
             self.pinned = PinnedHosts::default();
             return self.store();
         }
@@ -126,7 +144,14 @@ impl<'a> Pins<'a> {
                 let machine = new_machines
                     .remove(name.as_str())
                     .unwrap_or_else(|| machine_in(self.before, name));
-                self.pinned.hosts.insert(name.clone(), PinnedHost { entry, machine });
+                self.pinned.hosts.insert(
+                    name.clone(),
+                    PinnedHost {
+                        entry,
+                        machine,
+                        stays: false,
+                    },
+                );
             }
         }
     }
@@ -151,12 +176,4 @@ fn machine_in(loaded: Option<&Loaded>, name: &str) -> Vec<String> {
         .and_then(|it| it.fleet.hosts.get(name))
         .map(|host| host.objects.clone())
         .unwrap_or_default()
-}
-
-fn is_dropped_or_moved(output: &ValueChange, name: &str, entry: &Value) -> bool {
-    let (after, address) = (&output.after["hosts"][name], Field::Address.name());
-    let unknown = &output.after_unknown;
-    let is_unknown = *unknown == true || unknown["hosts"] == true || !unknown["hosts"][name].is_null();
-    let is_moved = !after[address].is_null() && after[address] != entry[address];
-    is_moved || (after.is_null() && !is_unknown)
 }

@@ -1,27 +1,31 @@
-//! What this clone keeps of a rollout, for the run after it.
+//! What the team's record keeps of a rollout, for the run after it.
 
 use tfleet_base::error::Result;
 use tfleet_model::HostName;
 use tfleet_rollout::{Action, Phase, Progress, RecordStore, Rollout};
 
 use super::pinned::Pins;
-use crate::receipt::ReceiptCache;
+use crate::receipt::RecordedReceipts;
 
-pub struct CloneRecords<'a> {
-    pub cache: &'a ReceiptCache<'a>,
-    /// Set for an `up` that rolls.
+pub struct TeamRecords<'a> {
+    pub recorded: &'a RecordedReceipts<'a>,
+    /// Set for a command that applies a plan.
     pub pins: Option<Pins<'a>>,
 }
 
-impl RecordStore for CloneRecords<'_> {
+impl RecordStore for TeamRecords<'_> {
+    fn confirm_lease(&mut self) -> Result<()> {
+        tfleet_process::lease::confirm()
+    }
+
     fn take_up(&mut self, hosts: &[HostName]) -> Result<()> {
-        self.cache.take_up(hosts);
-        self.cache.save()
+        self.recorded.take_up(hosts);
+        self.recorded.save()
     }
 
     fn queue(&mut self, hosts: &[HostName]) -> Result<()> {
-        self.cache.queue(hosts);
-        self.cache.save()
+        self.recorded.queue(hosts);
+        self.recorded.save()
     }
 
     fn save(&mut self, rollout: &Rollout, progress: &Progress) -> Result<()> {

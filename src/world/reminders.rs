@@ -15,12 +15,6 @@ pub fn of_drained_hosts(receipts: &Receipts, hosts: &[&Host]) {
     }
 }
 
-pub fn of_hosts_without_receipts(receipts: &Receipts, hosts: &[&Host]) {
-    if let Some(names) = names_where(hosts, |host| receipts.has_no_place(host)) {
-        log::warn!("only this clone will know of this run on {names}: a receipt needs `sh` and a writable home");
-    }
-}
-
 /// For `--changed`. It does not look at the exports, which would take a compilation.
 pub fn of_hosts_left_alone(reader: &InputReader, receipts: &Receipts, hosts: &[&Host]) {
     let is_outdated = |host: &Host| {

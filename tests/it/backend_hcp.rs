@@ -235,7 +235,7 @@ fn remote_runs_are_refused_first_or_applied_only_if_they_change_something() {
     let (sandbox, server) = service();
     sandbox
         .install(TERRAFORM)
-        .write("tfleet.toml", "[[steps]]\ncommand = ['true']");
+        .write("tfleet.toml", "team.store = 'clone'\n[[steps]]\ncommand = ['true']");
     let only = |backend: String| format!("terraform {{\n {backend}\n}}");
     add_workspaces(&sandbox, &["a"]);
     server.fault(&sandbox, "remote");

@@ -66,6 +66,9 @@ error: .: there is no workspace `stage`
  hint: the workspaces are: default, prod
 "#]]);
     assert_eq!(sandbox.read(".terraform/environment"), "prod");
+    if !backend.contains("hostname") {
+        crate::team_stores::record_beside_state(sandbox);
+    }
 
     terraform(sandbox, "apply -auto-approve -var generation=2");
     assert_eq!(sandbox.hosts(""), "prod-2");

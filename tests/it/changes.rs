@@ -374,7 +374,10 @@ fn up_fails_if_the_backend_is_down_after_the_apply() {
     let mut sandbox = Sandbox::new();
     let server = Server::emulator(&mut sandbox);
     applied(&sandbox, &http_backend(&server));
-    assert_eq!(sandbox.hosts(""), "default-1");
+    assert_eq!(
+        sandbox.write("tfleet.toml", "team.store = '../record'").hosts(""),
+        "default-1"
+    );
     let fail_after_apply = format!(
         "{} \"$@\" || exit\ntest $1 != apply || curl -sf http://127.0.0.1:{}/fault/503 >/dev/null",
         tool(TERRAFORM).display(),
@@ -414,7 +417,9 @@ fn a_stale_fleet_is_committed_only_on_request_and_retires_no_node() {
     let mut sandbox = Sandbox::new();
     let server = Server::emulator(&mut sandbox);
     applied(&sandbox, &http_backend(&server));
-    sandbox.write("manifests/site.pp", "@@notify { $trusted['certname']: }");
+    sandbox
+        .write("tfleet.toml", "team.store = 'clone'")
+        .write("manifests/site.pp", "@@notify { $trusted['certname']: }");
     // A colleague's newer state has a host that our copy lacks.
     sandbox.run("tfleet puppet check --commit --nodes newcomer").ok();
 

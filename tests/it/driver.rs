@@ -306,8 +306,8 @@ fn a_second_up_names_the_one_that_is_running() {
     let second = sandbox.run("tfleet up --yes").shows(str![[r#"
 exit 2
 --- stderr
-error: another tfleet command that changes hosts is running in this project (process [..])
- hint: wait for it to end, then run this again
+error: [..] holds the lock for `tfleet up --yes`, since [..], from [..] (process [..])
+ hint: wait for it with --lock-timeout. [..]
 "#]]);
     assert!(second.err.contains(&format!("process {})", up.id())), "{second}");
 }
@@ -315,6 +315,8 @@ error: another tfleet command that changes hosts is running in this project (pro
 #[test]
 fn a_locked_state_is_reported_with_its_holder() {
     let (sandbox, _up) = applying();
+    // As if a plain `terraform apply` held it, which knows nothing of the team's lock.
+    sandbox.write("tfleet.toml", "team.store = 'clone'");
     let refresh = sandbox.run("tfleet state refresh").shows(str![[r#"
 exit 2
 --- stderr

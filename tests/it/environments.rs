@@ -303,8 +303,9 @@ error: unknown environment `prod`
 #[test]
 fn the_units_and_inventories_of_another_environment_are_refused_too() {
     let sandbox = Sandbox::with(TERRAFORM);
-    sandbox.install_ansible();
-    let mut settings = "default_environment = 'prod'\nsteps = [{ ansible = ['site.yml'] }]\n".to_owned();
+    sandbox.install_ansible().install(crate::support::TERRAGRUNT);
+    let mut settings =
+        "team.store = 'clone'\ndefault_environment = 'prod'\nsteps = [{ ansible = ['site.yml'] }]\n".to_owned();
     for name in ["stage", "prod"] {
         sandbox
             .write(&format!("live/{name}/net/terragrunt.hcl"), "")

@@ -55,9 +55,9 @@ No changes. Your infrastructure matches the configuration.
 Summary: 0 ok, 0 failed
 "#]]);
     assert_ne!(sandbox.read(".tfleet/known_hosts"), "");
-    // The record is migrated once, and says the same in its new format.
-    let migrated = sandbox.run("sh -c 'cat .tfleet/up/default-*.json'").ok().json();
-    assert_eq!((&migrated["version"], migrated.get("hosts")), (&json!(2), None));
+    // The team's record takes the clone's file over, and says the same.
+    assert_eq!(sandbox.run("ls .tfleet/up").words(), "default.json");
+    sandbox.remove(".tfleet/up");
     assert_eq!(sandbox.run("tfleet up --changed").ok().summary(), [""; 0]);
 }
 
@@ -129,8 +129,19 @@ Ended: 1 of 2 hosts failed: broken
 fn a_host_that_a_stopped_rollout_held_in_format_1_is_still_held() {
     let sandbox = project_with_receipts();
     copy_fixture("1-rolling/private", &sandbox, ".tfleet");
+    // It counts for as long as the state has its machine.
     assert_eq!(sandbox.hosts(""), "broken here");
-    let held = sandbox.run("tfleet --within-rollout inventory --host d").ok();
+    let machine = crate::support::resource(
+        "terraform_data.d",
+        json!({"id": "d8668c56-fcb0-72b0-976f-4bb84d703a2b"}),
+    );
+    let state = sandbox
+        .read("terraform.tfstate")
+        .replace("\"resources\": []", &format!("\"resources\": [{machine}]"));
+    let held = sandbox
+        .write("terraform.tfstate", state)
+        .run("tfleet inventory --host d")
+        .ok();
     assert_eq!((held.json(), &*held.err), (json!({"ansible_connection": "local"}), ""));
 }
 

@@ -64,22 +64,16 @@ fn a_killed_run_leaves_its_host_unfinished_for_every_clone() {
 }
 
 #[test]
-fn two_runs_on_one_host_at_once_leave_it_unfinished() {
+fn two_runs_with_records_of_their_own_on_one_host_at_once_leave_it_unfinished() {
     let sandbox = Sandbox::new();
     let site = Site::start(&sandbox, 1, STEP);
     // A command on the host itself would keep the second run waiting.
     let step = "cd ../machine2; touch started; while test -e slow; do sleep 0.1; done";
     site.write("tfleet.toml", format!("[[steps]]\ncommand = ['sh', '-c', '{step}']"));
     site.write(&site.home(1, "slow"), "").clone_project();
-    site.write("../clone/tfleet.toml", "[[steps]]\nrun = 'true'");
+    site.write("../clone/tfleet.toml", "team.store = 'clone'\n[[steps]]\nrun = 'true'");
     let mut first = site.start("tfleet configure");
     eventually("the step", || site.exists(&site.home(1, "started")));
-    site.run("tfleet configure").shows(str![[r#"
-exit 2
---- stderr
-error: another tfleet command that changes hosts is running in this project (process [..])
- hint: wait for it to end, then run this again
-"#]]);
     site.run("tfleet --dir ../clone configure").ok();
     site.remove(&site.home(1, "slow"));
 
@@ -107,7 +101,7 @@ fn a_replaced_machine_is_new_even_with_the_old_ones_disk_and_so_is_a_copy_of_a_p
 }
 
 #[test]
-fn a_receipt_that_is_gone_or_damaged_proves_nothing_whatever_the_local_record_says() {
+fn a_receipt_that_is_gone_or_damaged_proves_nothing_whatever_the_teams_record_says() {
     let sandbox = Sandbox::new();
     let site = Site::start(&sandbox, 2, STEP);
     site.run("tfleet configure").ok();
@@ -125,7 +119,7 @@ fn a_receipt_that_is_gone_or_damaged_proves_nothing_whatever_the_local_record_sa
 }
 
 #[test]
-fn a_host_with_no_place_for_a_receipt_falls_back_on_the_local_record() {
+fn a_host_with_no_place_for_a_receipt_falls_back_on_the_teams_record() {
     let sandbox = Sandbox::new();
     let mut site = Site::start(&sandbox, 2, STEP);
     site.write(&site.home(1, ".tfleet"), "a file is in the way");
@@ -133,11 +127,7 @@ fn a_host_with_no_place_for_a_receipt_falls_back_on_the_local_record() {
     site.script(&site.home(2, "bin/sh"), "exit 127");
     site.run("tfleet configure").ok();
     assert_eq!(site.status(), ["web1: current", "web2: current"]);
-    assert!(
-        site.status_in_clone()
-            .iter()
-            .all(|line| line.contains("new: it cannot keep a receipt"))
-    );
+    assert_eq!(site.status_in_clone(), ["web1: current", "web2: current"]);
 
     site.hosts["web2"]["vars"]["app_version"] = json!(2);
     site.save();
@@ -145,7 +135,7 @@ fn a_host_with_no_place_for_a_receipt_falls_back_on_the_local_record() {
 }
 
 #[test]
-fn a_receipt_that_cannot_be_replaced_is_removed_and_the_clone_remembers() {
+fn a_receipt_that_cannot_be_replaced_is_removed_and_the_record_remembers() {
     let sandbox = Sandbox::new();
     let site = Site::start(&sandbox, 1, STEP);
     site.run("tfleet configure").ok();
@@ -158,13 +148,12 @@ exit 0
 --- stderr
 ==> wait (web1)
 ==> deploy (web1)
-warning: web1 could not take its receipt, so only this clone knows that it is done: mv: No space left on device
+warning: web1 could not take its receipt, so only the record says that it is done: mv: No space left on device
 
 Summary: 1 ok, 0 failed
 ok     web1: deploy: exit 0
 "#]]);
-    assert_eq!(site.status(), ["web1: current"]);
-    assert_eq!(site.status_in_clone(), ["web1: new: it has no receipt"]);
+    assert_eq!(site.status_in_clone(), ["web1: current"]);
 }
 
 #[test]
@@ -179,6 +168,7 @@ fn a_silent_host_is_unreachable_and_fails_any_run_that_cannot_tell_that_it_is_do
 
     let left_alone = site.run("tfleet configure --changed").ok();
     assert!(left_alone.err.contains("warning: web2 does not answer"), "{left_alone}");
+    site.remove("../clone/.terraform.tfstate.tfleet");
     for command in ["configure --outdated", "--dir ../clone configure --changed"] {
         let run = with_enough_time(1, "Summary: 0 ok, 1 failed", |seconds| {
             site.run(&format!("tfleet {command} --timeout {seconds}s"))

@@ -32,6 +32,11 @@ debug: workspace: prod, from TF_WORKSPACE
 debug: fetching infra/terraform.tfstate.d/prod/terraform.tfstate took [TIME]
 debug: parsing infra/terraform.tfstate.d/prod/terraform.tfstate took [TIME]
 debug: finding the hosts in infra/terraform.tfstate.d/prod/terraform.tfstate took [TIME]
+debug: source: the Terraform folder infra
+debug: backend: local
+debug: workspace: prod, from TF_WORKSPACE
+debug: the team's record: [SANDBOX]/project/infra/.terraform.tfstate.d.tfleet
+debug: reading the team's record took [TIME]
 debug: the fleet has 1 host and 0 groups
 debug: putting the fleet together took [TIME]
 debug: the whole command took [TIME]
@@ -55,6 +60,11 @@ debug: fetching infra/terraform.tfstate.d/prod/terraform.tfstate took [TIME]
 debug: parsing infra/terraform.tfstate.d/prod/terraform.tfstate took [TIME]
 trace: infra/terraform.tfstate.d/prod/terraform.tfstate has 1 host declaration
 debug: finding the hosts in infra/terraform.tfstate.d/prod/terraform.tfstate took [TIME]
+debug: source: the Terraform folder infra
+debug: backend: local
+debug: workspace: prod, from --workspace or TFLEET_WORKSPACE
+debug: the team's record: [SANDBOX]/project/infra/.terraform.tfstate.d.tfleet
+debug: reading the team's record took [TIME]
 debug: the fleet has 1 host and 0 groups
 debug: putting the fleet together took [TIME]
 debug: the whole command took [TIME]
@@ -88,6 +98,13 @@ debug: parsing http://127.0.0.1:[PORT]/state/app took [TIME]
 trace: http://127.0.0.1:[PORT]/state/app has 1 host declaration
 debug: finding the hosts in http://127.0.0.1:[PORT]/state/app took [TIME]
 trace: kept a cache in .tfleet/copies/[..]
+debug: source: the Terraform folder .
+debug: `init` has recorded the backend in ./.terraform
+debug: backend: http (address = http://127.0.0.1:[PORT]/state/app)
+debug: credentials: TF_HTTP_PASSWORD
+debug: proxy: HTTPS_PROXY is set, and serves each host that NO_PROXY does not list
+debug: workspace: default, since no other is named or selected
+debug: reading the team's record took [TIME]
 debug: the fleet has 1 host and 0 groups
 debug: putting the fleet together took [TIME]
 debug: the whole command took [TIME]
@@ -105,7 +122,7 @@ fn v_shows_each_command_without_the_values_of_variables() {
     let commands: Vec<&str> = run
         .err
         .lines()
-        .filter(|line| line.starts_with("debug: running"))
+        .filter(|line| line.starts_with("debug: running") && !line.contains(": git "))
         .collect();
     crate::support::snapshot::assert_matches(
         &commands.join("\n"),

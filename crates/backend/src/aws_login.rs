@@ -25,8 +25,12 @@ use super::{BackendSettings, aws_http};
 use crate::client::Unsupported;
 use crate::http;
 use crate::http::Tls;
+use crate::recent_logins::RecentLogins;
+
+static RECENT: RecentLogins<Credentials> = RecentLogins::new();
 
 pub struct AwsLogin {
+    settings: String,
     region: Option<String>,
     keys: Option<Credentials>,
     profile: AwsProfile,
@@ -52,6 +56,7 @@ impl AwsLogin {
             log_origin(&profile);
         }
         Ok(Self {
+            settings: settings.fingerprint(),
             region: settings.text("region"),
             keys,
             profile,
@@ -114,6 +119,17 @@ impl AwsLogin {
     }
 
     pub async fn credentials(&self, config: &SdkConfig) -> Result<Credentials> {
+        let is_valid = |it: &Credentials| {
+            it.expiry()
+                .is_none_or(|end| end > std::time::SystemTime::now() + Duration::from_mins(1))
+        };
+        match RECENT.get(&self.settings).filter(is_valid) {
+            Some(credentials) => Ok(credentials),
+            None => Ok(RECENT.keep(&self.settings, self.log_in(config).await?)),
+        }
+    }
+
+    async fn log_in(&self, config: &SdkConfig) -> Result<Credentials> {
         if let Some(role) = &self.role {
             return role.assume(config).await;
         }

@@ -6,7 +6,7 @@ use object_store::azure::MicrosoftAzureBuilder;
 use tfleet_base::error::Result;
 
 use super::azure_login::AzureLogin;
-use super::objects::{Objects, Service};
+use super::objects::{Access, Objects, Service};
 use super::settings::refuse_variables;
 use super::transport::{Transport, no_retries};
 use super::{BackendSettings, objects};
@@ -75,6 +75,7 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
             login: AzureLogin::new(settings)?,
         },
         location: format!("{endpoint}/{container}/{key}"),
+        bucket: format!("{endpoint}/{container}"),
         key_prefix: format!("{key}env:"),
         key_suffix: String::new(),
         default_key: key,
@@ -84,7 +85,9 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
 
 #[async_trait(?Send)]
 impl Service for Azure {
-    async fn connect(&self) -> Result<Box<dyn ObjectStore>> {
+    const PERMISSIONS: &str = "the role Storage Blob Data Contributor";
+
+    async fn connect(&self, _: Access) -> Result<Box<dyn ObjectStore>> {
         let builder = self.login.apply(self.builder.clone())?;
         let transport = Transport::new(&Tls::default(), "https://")?;
         Ok(Box::new(

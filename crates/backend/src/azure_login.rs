@@ -1,13 +1,12 @@
 //! Finds the login to Azure Storage as Terraform's azurerm backend does.
 
 use std::process::Command;
-use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
-use tfleet_base::error::{Error, Result};
+use tfleet_base::error::Result;
 use tfleet_base::json;
 use tfleet_process::Job;
 
@@ -15,6 +14,7 @@ use super::BackendSettings;
 use super::settings::{log_credentials, refuse_variables};
 use crate::client::Unsupported;
 use crate::http;
+use crate::recent_logins::RecentLogins;
 
 const UNHONOURED: [&str; 5] = [
     "ARM_USE_OIDC",
@@ -40,7 +40,6 @@ pub enum AzureLogin {
     /// The library's own call of `az` takes no tenant, and would get a token for the default one.
     Cli {
         account: Vec<String>,
-        token: OnceLock<Result<SecretString>>,
     },
 }
 
@@ -83,10 +82,7 @@ impl AzureLogin {
             (None, Some(subscription)) => vec!["--subscription".to_owned(), subscription],
             (None, None) => Vec::new(),
         };
-        Ok(Self::Cli {
-            account,
-            token: OnceLock::new(),
-        })
+        Ok(Self::Cli { account })
     }
 
     pub fn apply(&self, mut builder: MicrosoftAzureBuilder) -> Result<MicrosoftAzureBuilder> {
@@ -105,12 +101,7 @@ impl AzureLogin {
                 }
                 builder
             }
-            Self::Cli { account, token } => {
-                let started = Instant::now();
-                let token = token.get_or_init(|| token_from_az(account));
-                http::extend_deadline(started.elapsed());
-                builder.with_bearer_token_authorization(token.as_ref().map_err(Error::clone)?.expose_secret())
-            }
+            Self::Cli { account } => builder.with_bearer_token_authorization(recent_token(account)?.expose_secret()),
         })
     }
 }
@@ -126,6 +117,19 @@ fn client_id(settings: &BackendSettings) -> Result<Option<String>, Unsupported> 
         ));
     }
     Ok(Some(content.trim().to_owned()))
+}
+
+fn recent_token(account: &[String]) -> Result<SecretString> {
+    static RECENT: RecentLogins<Result<SecretString>> = RecentLogins::new();
+    // Workspaces are read side by side, and one start of `az` serves them all.
+    static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let (started, name) = (Instant::now(), account.join(" "));
+    let _turn = tfleet_base::parallel::lock(&TURN);
+    let token = RECENT
+        .get(&name)
+        .unwrap_or_else(|| RECENT.keep(&name, token_from_az(account)));
+    http::extend_deadline(started.elapsed());
+    token
 }
 
 fn token_from_az(account: &[String]) -> Result<SecretString> {

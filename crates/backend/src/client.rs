@@ -8,6 +8,8 @@ use secrecy::SecretSlice;
 use tfleet_base::error::Result;
 use tfleet_config::DEFAULT_WORKSPACE;
 
+use crate::documents::DocumentClient;
+
 /// Where Terraform plans and applies.
 pub enum Execution {
     Local,
@@ -24,6 +26,15 @@ pub enum Reply {
     },
     Unchanged,
     Missing,
+}
+
+impl Reply {
+    pub fn into_bytes(self) -> Option<Vec<u8>> {
+        match self {
+            Self::State { bytes, .. } => Some(bytes),
+            Self::Unchanged | Self::Missing => None,
+        }
+    }
 }
 
 #[async_trait(?Send)]
@@ -47,6 +58,10 @@ pub(super) trait Client: Sync + Send {
 
     async fn execution(&self, _workspace: &str) -> Result<Execution> {
         Ok(Execution::Local)
+    }
+
+    fn documents(&self) -> Result<&dyn DocumentClient, Unsupported> {
+        Err(Unsupported::new("that service keeps nothing but states"))
     }
 
     /// The customer's own key, if the service encrypts with one.

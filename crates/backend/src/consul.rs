@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use backon::{ConstantBuilder, Retryable};
 use md5::{Digest, Md5};
-use reqwest::RequestBuilder;
+use reqwest::{Method, RequestBuilder};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use tfleet_base::error::{At, Error, ErrorKind, Result};
@@ -16,6 +16,7 @@ use url::Url;
 use super::BackendSettings;
 use super::settings::{is_false, is_true, log_credentials, refuse_variables};
 use crate::client::{Client, ClientResult, Reply, Unsupported, with_default};
+use crate::documents::DocumentClient;
 use crate::http;
 use crate::http::{Download, Tls};
 
@@ -41,7 +42,7 @@ const GZIP_FIRST_BYTE: u8 = 0x1f;
 /// Deflate shrinks nothing by more than 1,032 to 1. A larger stated size comes from a damaged or cut-off file.
 const GREATEST_GZIP_RATIO: usize = 1100;
 
-struct Consul {
+pub struct Consul {
     /// With the datacenter, namespace and partition as its query.
     store: Url,
     path: String,
@@ -52,11 +53,11 @@ struct Consul {
 }
 
 /// What stands at the path of a state that is too large for one value.
-#[derive(Deserialize)]
-struct Chunked {
+#[derive(Deserialize, serde::Serialize)]
+pub struct Chunked {
     #[serde(rename = "current-hash")]
-    hash: String,
-    chunks: Vec<String>,
+    pub hash: String,
+    pub chunks: Vec<String>,
 }
 
 pub fn open(settings: &BackendSettings) -> ClientResult {
@@ -129,10 +130,32 @@ fn token(settings: &BackendSettings) -> Result<Option<SecretString>, Unsupported
 }
 
 impl Consul {
-    fn request(&self, client: &reqwest::Client, key: &str, mode: &str) -> RequestBuilder {
+    pub fn client(&self) -> Result<reqwest::Client> {
+        self.tls.client(self.store.as_str())
+    }
+
+    pub fn key_of(&self, workspace: &str) -> String {
+        match workspace {
+            DEFAULT_WORKSPACE => self.path.clone(),
+            _ => format!("{}-env:{workspace}", self.path),
+        }
+    }
+
+    pub fn location_of(&self, key: &str) -> String {
+        let host = self.store.host_str().unwrap_or_default();
+        let port = self.store.port_or_known_default().unwrap_or_default();
+        let mut location = format!("consul://{host}:{port}/{key}");
+        if let Some(query) = self.store.query() {
+            location += &format!(" in {query}");
+        }
+        location
+    }
+
+    pub fn request(&self, client: &reqwest::Client, method: Method, key: &str, query: &str) -> RequestBuilder {
         let mut url = http::under(&self.store, key.trim_start_matches('/').split('/'));
-        url.query_pairs_mut().append_key_only(mode);
-        let mut request = client.get(url);
+        url.query_pairs_mut()
+            .extend_pairs(url::form_urlencoded::parse(query.as_bytes()));
+        let mut request = client.request(method, url);
         if let Some(token) = &self.token {
             request = request.header("X-Consul-Token", token.expose_secret());
         }
@@ -145,7 +168,7 @@ impl Consul {
     }
 
     async fn value(&self, client: &reqwest::Client, key: &str) -> Result<Option<Vec<u8>>> {
-        match http::send(self.request(client, key, "raw")).await? {
+        match http::send(self.request(client, Method::GET, key, "raw")).await? {
             Some(response) => http::body(response).await.map(Some),
             None => Ok(None),
         }
@@ -164,43 +187,12 @@ impl Consul {
         let is_whole = hex::encode(Md5::digest(&state)) == chunked.hash;
         Ok(if is_whole { Some(state) } else { None })
     }
-}
 
-fn unpack(value: Vec<u8>) -> Result<Vec<u8>> {
-    if value.first() != Some(&GZIP_FIRST_BYTE) {
-        return Ok(value);
-    }
-    // Check gzip's size field first, to refuse an oversized state before unpacking it.
-    let stated_size = value.last_chunk().map_or(0, |field| u32::from_le_bytes(*field)) as usize;
-    let is_believable = stated_size / GREATEST_GZIP_RATIO <= value.len();
-    if is_believable && stated_size > limits::STATE_BYTES {
-        return Err(limits::too_large(limits::STATE_BYTES).at("the gzipped state"));
-    }
-    let unpacked = flate2::read::MultiGzDecoder::new(value.as_slice());
-    files::read_stream(unpacked, limits::STATE_BYTES).at("the gzipped state")
-}
-
-#[async_trait(?Send)]
-impl Client for Consul {
-    fn location(&self) -> String {
-        let host = self.store.host_str().unwrap_or_default();
-        let port = self.store.port_or_known_default().unwrap_or_default();
-        let mut location = format!("consul://{host}:{port}/{}", self.path);
-        if let Some(query) = self.store.query() {
-            location += &format!(" in {query}");
-        }
-        location
-    }
-
-    async fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply> {
-        let key = if workspace == DEFAULT_WORKSPACE {
-            self.path.clone()
-        } else {
-            format!("{}-env:{workspace}", self.path)
-        };
-        let client = self.tls.client(self.store.as_str())?;
+    /// A whole value, with its chunks joined.
+    pub async fn get(&self, key: &str, known_revision: Option<&str>) -> Result<Reply> {
+        let client = self.client()?;
         let read = || async {
-            let Some(value) = self.value(&client, &key).await?.filter(|value| !value.is_empty()) else {
+            let Some(value) = self.value(&client, key).await?.filter(|value| !value.is_empty()) else {
                 return Ok(Reply::Missing);
             };
             // Consul has no conditional read, and its indexes start over in a rebuilt cluster.
@@ -222,10 +214,39 @@ impl Client for Consul {
             .when(|error: &Error| error.kind == ErrorKind::Damaged)
             .await
     }
+}
+
+fn unpack(value: Vec<u8>) -> Result<Vec<u8>> {
+    if value.first() != Some(&GZIP_FIRST_BYTE) {
+        return Ok(value);
+    }
+    // Check gzip's size field first, to refuse an oversized state before unpacking it.
+    let stated_size = value.last_chunk().map_or(0, |field| u32::from_le_bytes(*field)) as usize;
+    let is_believable = stated_size / GREATEST_GZIP_RATIO <= value.len();
+    if is_believable && stated_size > limits::STATE_BYTES {
+        return Err(limits::too_large(limits::STATE_BYTES).at("the gzipped state"));
+    }
+    let unpacked = flate2::read::MultiGzDecoder::new(value.as_slice());
+    files::read_stream(unpacked, limits::STATE_BYTES).at("the gzipped state")
+}
+
+#[async_trait(?Send)]
+impl Client for Consul {
+    fn location(&self) -> String {
+        self.location_of(&self.path)
+    }
+
+    fn documents(&self) -> Result<&dyn DocumentClient, Unsupported> {
+        Ok(self)
+    }
+
+    async fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply> {
+        self.get(&self.key_of(workspace), known_revision).await
+    }
 
     async fn workspaces(&self) -> Result<Vec<String>> {
         let prefix = format!("{}-env:", self.path.trim_start_matches('/'));
-        let request = self.request(&self.tls.client(self.store.as_str())?, &prefix, "keys");
+        let request = self.request(&self.client()?, Method::GET, &prefix, "keys");
         let keys: Vec<String> = http::json(request).await?.unwrap_or_default();
         let names = keys
             .iter()

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tfleet_base::error::Result;
 use tfleet_base::{error, files, json, limits};
 
-use super::objects::{Objects, Service};
+use super::objects::{Access, Objects, Service};
 use super::settings::{log_credentials, refuse_variables};
 use super::transport::{Transport, no_retries};
 use super::{BackendSettings, objects};
@@ -36,6 +36,7 @@ const UNHONOURED: [&str; 5] = [
 ];
 
 struct Gcs {
+    kms_key: Option<String>,
     builder: GoogleCloudStorageBuilder,
     customer_key: Option<SecretSlice<u8>>,
 }
@@ -70,7 +71,9 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
         )?);
     }
     Ok(Box::new(Objects {
+        bucket: format!("gs://{bucket}"),
         service: Gcs {
+            kms_key: settings.text_or_env("kms_encryption_key", &["GOOGLE_KMS_ENCRYPTION_KEY"]),
             builder,
             customer_key: customer_key.clone(),
         },
@@ -148,8 +151,14 @@ fn refuse_other_login_of_gcloud(settings: &BackendSettings) -> Result<(), Unsupp
 
 #[async_trait(?Send)]
 impl Service for Gcs {
-    async fn connect(&self) -> Result<Box<dyn ObjectStore>> {
+    const PERMISSIONS: &str = "storage.objects.get, create and delete";
+
+    async fn connect(&self, access: Access) -> Result<Box<dyn ObjectStore>> {
         let mut transport = Transport::new(&Tls::default(), "https://")?;
+        if let Some(name) = self.kms_key.as_ref().filter(|_| access == Access::Write) {
+            let name = name.parse().map_err(|_| error!("`kms_encryption_key` is unusable"))?;
+            transport.store_headers.insert("x-goog-encryption-kms-key-name", name);
+        }
         if let Some(key) = &self.customer_key {
             let key = key.expose_secret();
             let hash = BASE64_STANDARD.encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, key));
@@ -159,7 +168,7 @@ impl Service for Gcs {
                 ("x-goog-encryption-key-sha256", &hash),
             ] {
                 transport
-                    .read_headers
+                    .store_headers
                     .insert(name, value.parse().map_err(|_| error!("`encryption_key` is unusable"))?);
             }
         }

@@ -2,9 +2,10 @@
 
 use std::cell::Cell;
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use backon::{ExponentialBuilder, Retryable};
+use reqwest::header::{DATE, HeaderMap};
 use reqwest::{Certificate, Identity, RequestBuilder, Response, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use tfleet_base::error::{Error, ErrorKind, Result, causes};
@@ -20,11 +21,14 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
 thread_local! {
     /// What the request on this thread has added to its deadline.
     static EARNED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    /// What the server's clock said in the last answer to that request.
+    static SERVER_TIME: Cell<Option<SystemTime>> = const { Cell::new(None) };
 }
 
 /// Runs a request, again while the server seems down, within one deadline. Each MiB that arrives adds a second to it.
 pub fn with_retries<T>(timeout: Duration, request: impl AsyncFn() -> Result<T>) -> Result<T> {
     EARNED.set(Duration::ZERO);
+    SERVER_TIME.set(None);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let answer = runtime.block_on(async {
         tokio::select! {
@@ -68,6 +72,14 @@ async fn deadline(timeout: Duration) {
 /// For time that is not the server's to answer for.
 pub fn extend_deadline(by: Duration) {
     EARNED.set(EARNED.get() + by);
+}
+
+pub fn note_server_time(time: SystemTime) {
+    SERVER_TIME.set(Some(time));
+}
+
+pub fn server_time() -> Option<SystemTime> {
+    SERVER_TIME.get()
 }
 
 /// A second for each MiB.
@@ -120,7 +132,7 @@ pub fn status_error(status: StatusCode) -> Error {
 }
 
 pub fn denied(why: impl std::fmt::Display) -> Error {
-    error!("access was denied: {why}"; "check the credentials and what they may read")
+    error!("access was denied: {why}"; "check the credentials and what they may read").kind(ErrorKind::Denied)
 }
 
 /// PEM texts.
@@ -169,7 +181,7 @@ pub async fn exchange(request: RequestBuilder) -> Result<Response> {
             response.url().origin().ascii_serialization()
         );
     }
-    log_answer(response.url().as_str(), response.status());
+    note_answer(response.url().as_str(), response.status(), response.headers());
     Ok(response)
 }
 
@@ -197,8 +209,13 @@ pub fn log_proxies() {
     }
 }
 
-/// For `-vv`. Only the server is named, since a signed download address has its secret in the path.
-pub fn log_answer(url: &str, status: StatusCode) {
+/// The log names only the server, since a signed download address has its secret in the path.
+pub fn note_answer(url: &str, status: StatusCode, headers: &HeaderMap) {
+    SERVER_TIME.set(
+        headers
+            .get(DATE)
+            .and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok()),
+    );
     if let Ok(url) = url::Url::parse(url) {
         log::trace!("{} answered {status}", url.origin().ascii_serialization());
     }

@@ -1,4 +1,4 @@
-//! Where a state is kept. A backend only moves bytes: it never writes, and takes no lock.
+//! Where a state is kept, and the documents beside it. A backend only moves bytes, and never writes or locks the state.
 
 mod aws_http;
 mod aws_login;
@@ -7,6 +7,7 @@ mod azure;
 mod azure_login;
 mod client;
 mod consul;
+mod documents;
 mod gcs;
 mod hcp;
 pub mod http;
@@ -14,6 +15,7 @@ mod large_file;
 pub mod local;
 mod objects;
 mod pg;
+mod recent_logins;
 mod rest;
 mod s3;
 mod settings;
@@ -29,6 +31,7 @@ use tfleet_base::secret::scrub;
 
 use self::client::Client;
 pub use self::client::{Execution, Reply, Unsupported};
+pub use self::documents::Documents;
 pub use self::large_file::LargeFile;
 pub use self::settings::{BackendSettings, is_credential};
 
@@ -62,6 +65,23 @@ impl Remote {
         })
     }
 
+    /// For a URL that is to hold documents. A second address on the server of an `http` backend has that one's login
+    /// and its kind of lock.
+    pub fn open_for_documents(
+        settings: &BackendSettings,
+        of_state: Option<&BackendSettings>,
+        timeout: Duration,
+    ) -> Result<Self, Unsupported> {
+        let Some(of_state) = of_state.filter(|it| rest::is_same_server(it, settings)) else {
+            return Self::open(settings, timeout);
+        };
+        Ok(Self {
+            client: rest::open_at(of_state, settings.required("address", &[])?)?,
+            timeout,
+            credentials: of_state.credentials(),
+        })
+    }
+
     pub fn location(&self) -> String {
         self.client.location()
     }
@@ -91,7 +111,7 @@ impl Remote {
     }
 
     fn request<T>(&self, request: impl AsyncFn() -> Result<T>) -> Result<T> {
-        http::with_retries(self.timeout, request).map_err(|mut error| {
+        tfleet_process::lease::without_confirming(|| http::with_retries(self.timeout, request)).map_err(|mut error| {
             // A server or a library may repeat a credential in its message.
             error.message = scrub(&error.message, &self.credentials);
             error

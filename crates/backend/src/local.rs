@@ -38,6 +38,15 @@ impl Local {
         }
     }
 
+    /// What a workspace's documents go beside. A folder among the workspaces would be one itself.
+    pub fn top_path(&self, workspace: &str) -> &Path {
+        if workspace == DEFAULT_WORKSPACE {
+            &self.default_file
+        } else {
+            &self.workspace_dir
+        }
+    }
+
     pub fn workspaces(&self) -> Result<Vec<String>> {
         let mut names = Vec::new();
         if self.workspace_dir.is_dir() {

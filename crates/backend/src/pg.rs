@@ -19,6 +19,7 @@ use tokio_postgres::{Config, Row};
 use super::BackendSettings;
 use super::settings::refuse_variables;
 use crate::client::{Client, ClientResult, Reply, Unsupported, with_default};
+use crate::documents::DocumentClient;
 use crate::http;
 use crate::http::Download;
 use crate::tls::Peer;
@@ -47,11 +48,11 @@ const PARAMETERS: [(&str, &str); 9] = [
 
 const PIECE_BYTES: usize = 256 * 1024;
 
-struct Pg {
+pub struct Pg {
     config: Config,
-    location: String,
-    /// Quoted, with its schema.
-    table: String,
+    pub location: String,
+    pub schema: String,
+    pub table: String,
     trust: Trust,
 }
 
@@ -132,7 +133,8 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
     Ok(Box::new(Pg {
         config,
         location: format!("postgres://{host}:{port}/{database} {schema}.{table}"),
-        table: format!("{}.{}", quote_identifier(&schema), quote_identifier(&table)),
+        schema,
+        table,
         trust,
     }))
 }
@@ -171,7 +173,7 @@ fn tls(settings: &BackendSettings, parameters: &Parameters) -> Result<(SslMode, 
     }
 }
 
-fn quote_identifier(name: &str) -> String {
+pub fn quote_identifier(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
@@ -203,6 +205,10 @@ fn parse_parameters(connection: &str) -> Option<BTreeMap<String, String>> {
 }
 
 impl Pg {
+    fn states_table(&self) -> String {
+        format!("{}.{}", quote_identifier(&self.schema), quote_identifier(&self.table))
+    }
+
     fn tls_config(&self) -> Result<rustls::ClientConfig> {
         let builder = rustls::ClientConfig::builder_with_provider(crate::tls::provider())
             .with_safe_default_protocol_versions()
@@ -223,7 +229,7 @@ impl Pg {
     }
 
     /// Hands each row to `take` as it arrives.
-    async fn query(
+    pub async fn query(
         &self,
         sql: &str,
         parameters: &[Option<&str>],
@@ -247,12 +253,16 @@ impl Pg {
 
 #[async_trait(?Send)]
 impl Client for Pg {
+    fn documents(&self) -> Result<&dyn DocumentClient, Unsupported> {
+        Ok(self)
+    }
+
     fn location(&self) -> String {
         self.location.clone()
     }
 
     async fn fetch(&self, workspace: &str, known_revision: Option<&str>) -> Result<Reply> {
-        let table = &self.table;
+        let table = self.states_table();
         let limit = limits::STATE_BYTES;
         // The server sends the state only if it has changed and fits, and in pieces, each of which earns more time.
         // `OFFSET 0` makes it decode and hash the data just once.
@@ -295,13 +305,13 @@ impl Client for Pg {
             names.push(row.try_get(0).map_err(database_error)?);
             Ok(())
         };
-        self.query(&format!("SELECT name FROM {}", self.table), &[], take)
+        self.query(&format!("SELECT name FROM {}", self.states_table()), &[], take)
             .await?;
         Ok(with_default(names))
     }
 }
 
-fn database_error(cause: tokio_postgres::Error) -> Error {
+pub fn database_error(cause: tokio_postgres::Error) -> Error {
     let error = match cause.as_db_error() {
         Some(refusal) if is_outage(refusal.code()) => http::unreachable(refusal.message()),
         Some(refusal) if is_denial(refusal.code()) => http::denied(refusal.message()),

@@ -3,8 +3,8 @@
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use md5::{Digest, Md5};
-use reqwest::StatusCode;
 use reqwest::header::{ETAG, IF_NONE_MATCH};
+use reqwest::{Method, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use tfleet_base::error::Result;
@@ -15,7 +15,8 @@ use url::{Position, Url};
 
 use super::BackendSettings;
 use super::settings::log_credentials;
-use crate::client::{Client, ClientResult, Reply, with_default};
+use crate::client::{Client, ClientResult, Reply, Unsupported, with_default};
+use crate::documents::{DocumentClient, Locking};
 use crate::http;
 use crate::http::Tls;
 
@@ -38,17 +39,38 @@ const SETTINGS: &[&str] = &[
     "retry_wait_max",
 ];
 
-struct Rest {
+pub struct Rest {
     /// Its login and its query may be credentials.
-    address: SecretString,
+    pub address: SecretString,
+    pub update_method: String,
+    pub locking: Locking,
     user: Option<String>,
     password: Option<SecretString>,
     headers: Vec<(String, SecretString)>,
     tls: Tls,
 }
 
+fn address_of(settings: &BackendSettings) -> Result<String, Unsupported> {
+    settings.required("address", &["TF_HTTP_ADDRESS"])
+}
+
+pub fn is_same_server(one: &BackendSettings, other: &BackendSettings) -> bool {
+    let server = |it: &BackendSettings| {
+        Some(
+            Url::parse(&address_of(it).ok().filter(|_| it.kind() == "http")?)
+                .ok()?
+                .origin(),
+        )
+    };
+    server(one).is_some_and(|own| Some(own) == server(other))
+}
+
 pub fn open(settings: &BackendSettings) -> ClientResult {
     settings.refuse_other_settings(SETTINGS)?;
+    open_at(settings, address_of(settings)?)
+}
+
+pub fn open_at(settings: &BackendSettings, address: String) -> ClientResult {
     let mut headers = Vec::new();
     for (name, value) in json::members(settings.value("headers").unwrap_or(&Value::Null)) {
         if let Some(value) = value.as_str() {
@@ -56,7 +78,7 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
             headers.push((name.clone(), settings.note_credential(value, origin)));
         }
     }
-    let address = settings.required("address", &["TF_HTTP_ADDRESS"])?;
+
     let user = settings.text_or_env("username", &["TF_HTTP_USERNAME"]);
     let mut password = None;
     if user.is_some() {
@@ -68,6 +90,10 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
     }
     Ok(Box::new(Rest {
         password,
+        locking: Locking::of(settings, &address_of(settings)?),
+        update_method: settings
+            .text_or_env("update_method", &["TF_HTTP_UPDATE_METHOD"])
+            .unwrap_or("POST".to_owned()),
         address: address.into(),
         user,
         headers,
@@ -81,7 +107,7 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
 }
 
 impl Rest {
-    fn request(&self, known_revision: Option<&str>) -> Result<reqwest::RequestBuilder> {
+    pub fn request(&self, method: Method, address: &str) -> Result<reqwest::RequestBuilder> {
         // A redirect may lead from HTTP to HTTPS, so the system's roots are always loaded.
         let client = self.tls.client("https://")?;
         let has_other_login = self.user.is_some()
@@ -89,13 +115,13 @@ impl Rest {
                 .headers
                 .iter()
                 .any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
-        let mut request = match Url::parse(self.address.expose_secret()) {
+        let mut request = match Url::parse(address) {
             // The address's own login would be sent beside it.
             Ok(mut url) if has_other_login => {
                 let _ = (url.set_username(""), url.set_password(None));
-                client.get(url)
+                client.request(method, url)
             }
-            _ => client.get(self.address.expose_secret()),
+            _ => client.request(method, address),
         };
         if let Some(user) = &self.user {
             request = request.basic_auth(user, self.password.as_ref().map(ExposeSecret::expose_secret));
@@ -103,9 +129,7 @@ impl Rest {
         for (name, value) in &self.headers {
             request = request.header(name, value.expose_secret());
         }
-        if let Some(revision) = known_revision {
-            request = request.header(IF_NONE_MATCH, revision);
-        }
+
         Ok(request)
     }
 }
@@ -125,6 +149,10 @@ fn contradicts(content_md5: &str, body: &[u8]) -> bool {
 
 #[async_trait(?Send)]
 impl Client for Rest {
+    fn documents(&self) -> Result<&dyn DocumentClient, Unsupported> {
+        Ok(self)
+    }
+
     fn location(&self) -> String {
         // All before an `@` is hidden, since it may be a login with an unescaped `/`. It tells two states apart too.
         match Url::parse(self.address.expose_secret()) {
@@ -156,7 +184,11 @@ impl Client for Rest {
         if workspace != DEFAULT_WORKSPACE {
             return Ok(Reply::Missing);
         }
-        let Some(response) = http::send(self.request(known_revision)?).await? else {
+        let mut request = self.request(Method::GET, self.address.expose_secret())?;
+        if let Some(revision) = known_revision {
+            request = request.header(IF_NONE_MATCH, revision);
+        }
+        let Some(response) = http::send(request).await? else {
             return Ok(Reply::Missing);
         };
         if response.status() == StatusCode::NOT_MODIFIED {

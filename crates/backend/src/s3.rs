@@ -3,8 +3,9 @@
 use async_trait::async_trait;
 use aws_config::{Region, SdkConfig};
 use aws_types::service_config::ServiceConfigKey;
-use object_store::ObjectStore;
 use object_store::aws::AmazonS3Builder;
+use object_store::{ClientOptions, ObjectStore};
+use reqwest::header::HeaderMap;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use tfleet_base::error::Result;
@@ -14,7 +15,7 @@ use url::Url;
 
 use super::aws_login::AwsLogin;
 use super::aws_profile::AwsProfile;
-use super::objects::{Objects, Service};
+use super::objects::{Access, Objects, Service};
 use super::settings::{is_true, refuse_variables};
 use super::transport::{Transport, no_retries};
 use super::{BackendSettings, objects};
@@ -45,6 +46,8 @@ const SETTINGS: &[&str] = &[
     "custom_ca_bundle",
     "insecure",
     "encrypt",
+    "acl",
+    "kms_key_id",
     "skip_metadata_api_check",
     "role_arn",
     "session_name",
@@ -57,10 +60,8 @@ const SETTINGS: &[&str] = &[
     "assume_role.policy",
     "assume_role.duration",
 ];
-/// These bear only on writing, locking, or checks that we do not make.
+/// These bear only on Terraform's own tags and locks, or on checks that we do not make.
 const HARMLESS: &[&str] = &[
-    "acl",
-    "kms_key_id",
     "state_tags",
     "lock_tags",
     "dynamodb_table",
@@ -88,6 +89,8 @@ struct S3 {
     tls: Tls,
     /// In base64.
     customer_key: Option<SecretString>,
+    /// The encryption and the ACL that Terraform gives the state.
+    write_headers: HeaderMap,
     login: AwsLogin,
 }
 
@@ -114,6 +117,7 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
         customer_key: settings
             .credential("sse_customer_key", &["AWS_SSE_CUSTOMER_KEY"])
             .filter(|_| is_encrypted),
+        write_headers: write_headers(settings)?,
         login: AwsLogin::new(settings, profile)?,
     };
     let customer_key = match &s3.customer_key {
@@ -137,6 +141,7 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
         location += &format!(" under {prefix}/");
     }
     Ok(Box::new(Objects {
+        bucket: format!("s3://{}", s3.bucket),
         service: s3,
         location,
         key_prefix: if prefix.is_empty() {
@@ -148,6 +153,34 @@ pub fn open(settings: &BackendSettings) -> ClientResult {
         default_key: key,
         customer_key,
     }))
+}
+
+fn write_headers(settings: &BackendSettings) -> Result<HeaderMap, Unsupported> {
+    let has_customer_key = settings
+        .text_or_env("sse_customer_key", &["AWS_SSE_CUSTOMER_KEY"])
+        .is_some();
+    let is_encrypted = settings.flag("encrypt", &[]) && !has_customer_key;
+    let kms_key = settings.text("kms_key_id").filter(|_| is_encrypted);
+    let algorithm = if kms_key.is_some() { "aws:kms" } else { "AES256" };
+    let mut headers = HeaderMap::new();
+    for (name, value) in [
+        (
+            "x-amz-server-side-encryption",
+            is_encrypted.then(|| algorithm.to_owned()),
+        ),
+        ("x-amz-server-side-encryption-aws-kms-key-id", kms_key),
+        ("x-amz-acl", settings.text("acl")),
+    ] {
+        if let Some(value) = value {
+            headers.insert(
+                name,
+                value
+                    .parse()
+                    .map_err(|_| Unsupported::not_honoured("this `acl` or `kms_key_id`"))?,
+            );
+        }
+    }
+    Ok(headers)
 }
 
 /// The switch for ignoring endpoints bears only on those that Terraform leaves to the AWS library.
@@ -225,7 +258,9 @@ fn endpoint_of_profile(config: &SdkConfig) -> Option<String> {
 
 #[async_trait(?Send)]
 impl Service for S3 {
-    async fn connect(&self) -> Result<Box<dyn ObjectStore>> {
+    const PERMISSIONS: &str = "s3:ListBucket, s3:GetObject and s3:PutObject";
+
+    async fn connect(&self, access: Access) -> Result<Box<dyn ObjectStore>> {
         let config = self.login.sdk_config(&self.tls).await?;
         let credentials = self.login.credentials(&config).await?;
         let region = config.region().map_or("", Region::as_ref);
@@ -243,6 +278,10 @@ impl Service for S3 {
             .with_secret_access_key(credentials.secret_access_key())
             .with_retry(no_retries())
             .with_http_connector(Transport::new(&self.tls, endpoint.as_str())?);
+        if access == Access::Write {
+            builder =
+                builder.with_client_options(ClientOptions::new().with_default_headers(self.write_headers.clone()));
+        }
         if let Some(token) = credentials.session_token() {
             builder = builder.with_token(token);
         }

@@ -48,6 +48,10 @@ impl<'a> BackendSettings<'a> {
         self.block.dir.is_none()
     }
 
+    pub fn fingerprint(&self) -> String {
+        self.block.fingerprint()
+    }
+
     pub fn kind(&self) -> &str {
         &self.block.kind
     }

@@ -29,15 +29,15 @@ const METADATA_SERVICES: [&str; 2] = ["169.254.169.254", "metadata.google.intern
 #[derive(Clone, Debug)]
 pub struct Transport {
     client: reqwest::Client,
-    /// For reads from the store, and not for the requests that fetch a token.
-    pub read_headers: HeaderMap,
+    /// For the store, and not for the requests that fetch a token.
+    pub store_headers: HeaderMap,
 }
 
 impl Transport {
     pub fn new(tls: &Tls, endpoint: &str) -> Result<Self> {
         Ok(Self {
             client: tls.client(endpoint)?,
-            read_headers: HeaderMap::new(),
+            store_headers: HeaderMap::new(),
         })
     }
 }
@@ -75,8 +75,8 @@ impl From<Failure> for HttpError {
 #[async_trait]
 impl HttpService for Transport {
     async fn call(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        if request.method() == Method::GET && request.headers().contains_key(AUTHORIZATION) {
-            request.headers_mut().extend(self.read_headers.clone());
+        if matches!(*request.method(), Method::GET | Method::PUT) && request.headers().contains_key(AUTHORIZATION) {
+            request.headers_mut().extend(self.store_headers.clone());
         }
         let url = request.uri().to_string();
         let asks_for_metadata = request
@@ -88,7 +88,7 @@ impl HttpService for Transport {
             return Err(Failure::NoMetadataService.into());
         }
         let response = response?;
-        http::log_answer(&url, response.status());
+        http::note_answer(&url, response.status(), response.headers());
         if http::is_outage(response.status()) {
             return Err(Failure::Outage(response.status()).into());
         }
@@ -142,7 +142,7 @@ mod tests {
     fn a_silent_metadata_service_means_no_credentials_and_no_outage() {
         let error = error_for(Failure::NoMetadataService);
         assert_eq!(error.message, "access was denied: no credentials were found");
-        assert_eq!(error.kind, ErrorKind::Other);
+        assert_eq!(error.kind, ErrorKind::Denied);
     }
 
     #[test]

@@ -12,12 +12,17 @@ pub struct Moment(SystemTime);
 
 impl Moment {
     pub fn now() -> Self {
-        Self::from_unix(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+        SystemTime::now().into()
     }
 
     /// Cut to what is stored, so that a moment equals its own copy.
     pub fn from_unix(since_epoch: Duration) -> Self {
         Self(SystemTime::UNIX_EPOCH + Duration::from_millis(since_epoch.as_millis() as u64))
+    }
+
+    /// Zero if `earlier` is not.
+    pub fn since(self, earlier: Self) -> Duration {
+        self.0.duration_since(earlier.0).unwrap_or_default()
     }
 
     /// `21:04:58`.
@@ -35,6 +40,12 @@ impl fmt::Display for Moment {
             &String::from(*self)[.."2000-01-01".len()],
             self.time_of_day()
         )
+    }
+}
+
+impl From<SystemTime> for Moment {
+    fn from(time: SystemTime) -> Self {
+        Self::from_unix(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
     }
 }
 

@@ -21,6 +21,8 @@ pub enum ErrorKind {
     CheckFailed,
     /// A server gave no usable answer. Only this kind may be answered from the cached state.
     Unreachable,
+    /// A server or a file system has refused the credentials, or what they asked for.
+    Denied,
     /// A source holds no state, as before the first apply.
     NoState,
     /// Terraform is older than the oldest that we drive.
@@ -123,6 +125,7 @@ impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         let kind = match error.kind() {
             io::ErrorKind::BrokenPipe => ErrorKind::ClosedPipe,
+            io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => ErrorKind::Denied,
             _ => ErrorKind::Other,
         };
         Self::from_cause(error).kind(kind)

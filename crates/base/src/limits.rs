@@ -46,6 +46,8 @@ pub const RECEIPT_BYTES: usize = MIB;
 pub const PUBLISHED_BYTES: usize = 256 * MIB;
 /// The runs whose logs are kept.
 pub const LOGGED_RUNS: usize = 50;
+/// The runs that the team's history keeps, at least.
+pub const RECORDED_RUNS: usize = 1_000;
 /// What programs print in one run, as far as its log keeps it.
 pub const LOGGED_OUTPUT_BYTES: usize = 16 * MIB;
 /// What `plan --format markdown` prints. GitHub takes 65,536 characters for a comment.

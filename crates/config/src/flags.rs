@@ -55,10 +55,7 @@ pub struct Flags {
     /// Say what is read and run, and how long it takes; twice for more [env: TFLEET_VERBOSE, as 1 or 2]
     #[arg(long, short, global = true, action = clap::ArgAction::Count)]
     pub verbose: u8,
-    /// Set by an `up` that rolls, for itself and its steps
-    #[arg(long, global = true, env = "TFLEET_WITHIN_ROLLOUT", hide = true)]
-    #[arg(value_parser = BoolishValueParser::new())]
-    pub within_rollout: bool,
+
     #[arg(skip)]
     pub overrides: Overrides,
 }
@@ -95,6 +92,8 @@ pub struct Overrides {
     pub ansible_arguments: Vec<String>,
     /// Even under `strict`, a host without a recorded key may show one.
     pub accepts_new_keys: bool,
+    /// The command may apply its plan in stages, and so reaches hosts that its target leaves out.
+    pub rolls: bool,
     /// The command wants a fresh read by itself, and `--offline` would give it the cached state.
     pub could_go_offline: bool,
     pub hiera: Option<String>,

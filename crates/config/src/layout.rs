@@ -26,6 +26,11 @@ pub fn is_terraform_folder(dir: &Path) -> bool {
     names_in(dir).iter().any(is_terraforms)
 }
 
+/// Whether a state belongs to it, or will.
+pub fn has_state(dir: &Path) -> bool {
+    is_terraform_folder(dir) || unit_file(dir).is_some()
+}
+
 pub fn unit_file(dir: &Path) -> Option<PathBuf> {
     UNIT_FILES.iter().map(|name| dir.join(name)).find(|file| file.is_file())
 }

@@ -20,7 +20,7 @@ pub use self::flags::{Flags, Overrides};
 pub use self::machine_type::{MachineType, Windows};
 pub use self::naming::{NamePart, Naming};
 pub use self::project::{Project, find_dir as find_project_dir};
-pub use self::project_dir::ProjectDir;
+pub use self::project_dir::{ProjectDir, in_clone};
 pub use self::settings::Settings;
 pub use self::source::{Source, for_workspace};
 pub use self::value_path::{Alternative, Join, ValuePath};
@@ -28,4 +28,6 @@ pub use self::value_path::{Alternative, Join, ValuePath};
 pub const FILE: &str = "tfleet.toml";
 /// What tfleet keeps for a project. It ignores itself, so that it stays out of version control.
 pub const PRIVATE_DIR: &str = ".tfleet";
+/// The private folder in which an earlier commit is checked out, below the absolute path that the repository has.
+pub const CHECKOUT_DIR: &str = ".tfleet-checkout";
 pub const DEFAULT_WORKSPACE: &str = "default";

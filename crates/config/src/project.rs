@@ -9,7 +9,7 @@ use tfleet_base::{bail, env, files, limits, shell};
 
 use super::environment::Chosen;
 use super::project_dir::{ProjectDir, shortest_path};
-use super::{ENVIRONMENT_VARIABLE, FILE, Flags, Settings, Source, expansion};
+use super::{ENVIRONMENT_VARIABLE, FILE, Flags, Settings, Source, expansion, in_clone};
 
 /// Hands what stood after `--` to the tfleet that a step runs, which may need a passphrase among the variables.
 const TERRAFORM_ARGUMENTS_VARIABLE: &str = "TFLEET_TERRAFORM_ARGUMENTS";
@@ -60,6 +60,11 @@ impl Project {
             flags.overrides.terraform_arguments = inherited_terraform_arguments(&dir, &flags);
         }
         let environment = settings.choose_environment(&flags, &dir)?;
+        if in_clone(&dir) != dir {
+            let mut today = read_settings(&in_clone(&dir).join(FILE))?;
+            today.choose_environment(&flags, &in_clone(&dir))?;
+            settings.keep_safeguards_of(today);
+        }
         if let Some(chosen) = &environment {
             log::debug!("environment: {}", chosen.name);
         }
@@ -98,7 +103,7 @@ impl Project {
 
     /// For an `up`, which may have to apply its plan in stages even without `--rolling`.
     pub fn ready_to_roll(mut self) -> Self {
-        self.flags.within_rollout |= self.settings.says_how_to_roll();
+        self.flags.overrides.rolls |= self.settings.says_how_to_roll();
         self
     }
 
@@ -106,6 +111,14 @@ impl Project {
     pub fn in_folder(&self, dir: &Path) -> Self {
         let mut project = self.clone();
         project.paths.dir = dir.to_owned();
+        project.sources = project.resolve_sources();
+        project
+    }
+
+    /// The project with its own sources, whatever `--from` names.
+    pub fn without_from(&self) -> Self {
+        let mut project = self.clone();
+        project.flags.from.clear();
         project.sources = project.resolve_sources();
         project
     }
@@ -212,6 +225,11 @@ impl Project {
         self.settings.ansible.keeps_inventory_per_workspace() && self.has_workspace_glob()
     }
 
+    /// Whether no flag narrows the sources, so that a host which they lack has left the fleet.
+    pub fn reads_whole_fleet(&self) -> bool {
+        self.flags.from.is_empty() && !(self.has_workspace_glob() && self.named_workspace().is_some())
+    }
+
     pub fn has_workspace_glob(&self) -> bool {
         self.sources.iter().any(Source::has_workspace_glob)
     }
@@ -241,7 +259,6 @@ impl Project {
             ("TFLEET_DISCOVER", self.flags.discover),
             ("TFLEET_OFFLINE", self.flags.offline),
             ("TFLEET_FRESH", self.flags.fresh),
-            ("TFLEET_WITHIN_ROLLOUT", self.flags.within_rollout),
         ] {
             if is_on {
                 command.env(variable, "1");

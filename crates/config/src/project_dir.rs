@@ -7,7 +7,7 @@ use tfleet_base::error::{At, Result};
 use tfleet_base::files::FileMode;
 use tfleet_base::{env, files};
 
-use super::PRIVATE_DIR;
+use super::{CHECKOUT_DIR, PRIVATE_DIR};
 
 #[derive(Clone)]
 pub struct ProjectDir {
@@ -45,10 +45,15 @@ impl ProjectDir {
         self.path(self.private_dir().join(name))
     }
 
+    /// A checkout of an earlier commit shares that of its clone.
+    fn top_private_dir(&self) -> PathBuf {
+        in_clone(&self.dir).join(PRIVATE_DIR)
+    }
+
     fn private_dir(&self) -> PathBuf {
         match self.environment() {
-            Some(name) => self.dir.join(PRIVATE_DIR).join("environments").join(name),
-            None => self.dir.join(PRIVATE_DIR),
+            Some(name) => self.top_private_dir().join("environments").join(name),
+            None => self.top_private_dir(),
         }
     }
 
@@ -61,10 +66,14 @@ impl ProjectDir {
             .mode(0o700)
             .create(folder)
             .at(folder.display())?;
-        let is_first_use = files::write(&self.path(PRIVATE_DIR).join(".gitignore"), b"*\n", FileMode::Public)?;
+        let is_first_use = files::write(
+            &self.path(self.top_private_dir()).join(".gitignore"),
+            b"*\n",
+            FileMode::Public,
+        )?;
         if is_first_use {
             // In a fresh clone Salt may have made the folder first, open to all.
-            fs_err::set_permissions(self.path(PRIVATE_DIR), PermissionsExt::from_mode(0o700))?;
+            fs_err::set_permissions(self.top_private_dir(), PermissionsExt::from_mode(0o700))?;
         }
         Ok(path)
     }
@@ -89,5 +98,14 @@ pub(super) fn shortest_path(absolute: PathBuf, current_dir: &Path) -> PathBuf {
         Ok(short) if short.as_os_str().is_empty() => ".".into(),
         Ok(short) => short.to_owned(),
         Err(_) => absolute,
+    }
+}
+
+/// For an absolute path in a checkout of an earlier commit, the same path in the clone. Any other stays as it is.
+pub fn in_clone(path: &Path) -> PathBuf {
+    let checkout = path.ancestors().find(|folder| folder.ends_with(CHECKOUT_DIR));
+    match checkout.and_then(|checkout| path.strip_prefix(checkout).ok()) {
+        Some(rest) => Path::new("/").join(rest),
+        None => path.to_owned(),
     }
 }

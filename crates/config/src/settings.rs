@@ -63,6 +63,8 @@ tables! {
         pub budgets: Vec<Budget>,
         /// How `up`, `configure` and `run` spread a change over the hosts.
         pub rollout: Rollout,
+        /// What the clones of the project share: the lock, the history, the receipts, host keys and exports.
+        pub team: Team,
     }
 
     pub struct Terraform {
@@ -261,6 +263,13 @@ tables! {
         pub soak: Option<Span>,
         /// Random text that keys the fingerprints in receipts, if no source is a state. Default: `TFLEET_RECEIPT_KEY`.
         pub receipt_key: Option<String>,
+        /// What follows a failed health check or soak: `stop`, or `rollback` to the last revision that passed. Default: `stop`.
+        pub on_failure: OnFailure,
+    }
+
+    pub struct Team {
+        /// Where the team's record is: a backend's URL, a folder, or `clone` for one who works alone. Default: beside the state.
+        pub store: Option<String>,
     }
 
     pub struct Budget {
@@ -332,6 +341,14 @@ pub enum When {
     Undrain,
 }
 
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum OnFailure {
+    #[default]
+    Stop,
+    Rollback,
+}
+
 impl When {
     pub fn name(self) -> &'static str {
         match self {
@@ -346,6 +363,18 @@ impl When {
 }
 
 impl Settings {
+    /// For the settings of an earlier commit. Its rollback uses today's record, and is no less careful than today's.
+    pub(super) fn keep_safeguards_of(&mut self, today: Self) {
+        self.team = today.team;
+        if self.budgets.is_empty() {
+            self.budgets = today.budgets;
+        }
+        let own = Vec::from_iter(self.steps.iter().map(StepEntry::when));
+        let is_lacking = |when| matches!(when, When::Drain | When::Health | When::Undrain) && !own.contains(&when);
+        self.steps
+            .extend(today.steps.into_iter().filter(|step| is_lacking(step.when())));
+    }
+
     /// Whether the project has a health check, a drain or a budget. Every command that changes hosts then rolls.
     pub fn says_how_to_roll(&self) -> bool {
         !self.budgets.is_empty()

@@ -288,6 +288,25 @@ impl Plan {
         secrets
     }
 
+    /// Null if it has none.
+    pub fn default_of(&self, variable: &str) -> &Value {
+        &self.configuration["root_module"]["variables"][variable]["default"]
+    }
+
+    /// Those that a `provider` block names.
+    pub fn variables_of_providers(&self) -> std::collections::BTreeSet<&str> {
+        let (mut names, mut pending) = (
+            std::collections::BTreeSet::new(),
+            vec![&self.configuration["provider_config"]],
+        );
+        while let Some(value) = pending.pop() {
+            let references = json::items(&value["references"]).iter().filter_map(Value::as_str);
+            names.extend(references.filter_map(|it| it.strip_prefix("var.")?.split(['.', '[']).next()));
+            pending.extend(json::members(value).map(|(_, member)| member).chain(json::items(value)));
+        }
+        names
+    }
+
     /// Whether a variable is sensitive or ephemeral. A plan leaves the latter out.
     pub fn hides_variable(&self, name: &str) -> bool {
         let declaration = &self.configuration["root_module"]["variables"][name];

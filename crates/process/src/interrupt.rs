@@ -45,6 +45,11 @@ pub fn interrupted() -> bool {
     INTERRUPTED.load(Ordering::SeqCst)
 }
 
+/// Ends the work as Ctrl-C would.
+pub fn interrupt() {
+    INTERRUPTED.store(true, Ordering::SeqCst);
+}
+
 pub fn stop_if_interrupted() -> Result<()> {
     if interrupted() {
         Err(error!("interrupted"))

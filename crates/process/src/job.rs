@@ -113,8 +113,9 @@ impl Job {
         self.execute(None, &mut on_text)
     }
 
-    fn execute(self, kept_stdout: Option<Vec<u8>>, on_text: &mut dyn FnMut(Stream, &str)) -> Result<Finished> {
+    fn execute(mut self, kept_stdout: Option<Vec<u8>>, on_text: &mut dyn FnMut(Stream, &str)) -> Result<Finished> {
         let _deferred = DeferInterrupts::start()?;
+        super::lease::admit(&mut self.command)?;
         stop_if_interrupted()?;
         log_start(&self.command, &self.secret_arguments);
         let started = Instant::now();

@@ -3,6 +3,7 @@
 mod dependency;
 mod interrupt;
 mod job;
+pub mod lease;
 mod lines;
 mod lock;
 mod logging;
@@ -20,12 +21,12 @@ use tfleet_base::error;
 use tfleet_base::error::{Error, Result};
 
 pub use self::dependency::Dependency;
-pub use self::interrupt::{DeferInterrupts, despite_interrupt, interrupted, stop_if_interrupted};
+pub use self::interrupt::{DeferInterrupts, despite_interrupt, interrupt, interrupted, stop_if_interrupted};
 pub use self::job::Job;
 pub use self::lock::Lock;
 pub use self::logging::log_start;
 pub use self::pipes::TICK;
-pub use self::terminal::Terminal;
+pub use self::terminal::{Terminal, without_echo};
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Stream {

@@ -13,7 +13,7 @@ pub struct Lock(fs_err::File);
 
 impl Lock {
     /// `None` if another process holds it.
-    fn try_take(path: &Path) -> Result<Option<Self>> {
+    pub fn try_take(path: &Path) -> Result<Option<Self>> {
         let file = fs_err::OpenOptions::new()
             .create(true)
             .write(true)

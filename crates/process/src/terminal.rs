@@ -37,3 +37,18 @@ impl Terminal {
         }
     }
 }
+
+/// Does some work during which a terminal on stdin does not show what is typed.
+pub fn without_echo<T>(work: impl FnOnce() -> T) -> T {
+    use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
+
+    let Ok(usual) = tcgetattr(std::io::stdin()) else {
+        return work();
+    };
+    let mut quiet = usual.clone();
+    quiet.local_modes = (usual.local_modes - LocalModes::ECHO) | LocalModes::ECHONL;
+    let _ = tcsetattr(std::io::stdin(), OptionalActions::Now, &quiet);
+    let done = work();
+    let _ = tcsetattr(std::io::stdin(), OptionalActions::Now, &usual);
+    done
+}

@@ -335,6 +335,10 @@ impl Enrollment for Fake<'_> {
 }
 
 impl RecordStore for Fake<'_> {
+    fn confirm_lease(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     fn take_up(&mut self, _: &[HostName]) -> Result<()> {
         Ok(())
     }

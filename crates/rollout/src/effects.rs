@@ -50,7 +50,7 @@ pub trait Hosts {
     /// Asks each host once for its receipt. Returns why those that did not answer did not.
     fn probe(&self, hosts: &[HostName]) -> Result<BTreeMap<HostName, String>>;
 
-    /// One for each host, from the receipt that it last showed, or else from this clone's record. It contacts none.
+    /// One for each host, from the receipt that it last showed, or else from the record. It contacts none.
     fn statuses(&self, hosts: &[(HostName, Basis)]) -> Result<Vec<HostStatus>>;
 
     /// Notes that these hosts' machines are about to go, so that no kill loses their `after-destroy` steps.
@@ -74,8 +74,11 @@ pub trait Enrollment {
     fn update_servers(&self) -> Result<Vec<Outcome>>;
 }
 
-/// What a later run needs, should this one be killed.
+/// The team's record: the lease, and what a later run needs, should this one be killed.
 pub trait RecordStore {
+    /// Fails once the lease is lost. Another run may then be at work, so nothing more may start.
+    fn confirm_lease(&mut self) -> Result<()>;
+
     /// The hosts are unfinished until they get a receipt.
     fn take_up(&mut self, hosts: &[HostName]) -> Result<()>;
 

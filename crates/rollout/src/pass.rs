@@ -26,7 +26,7 @@ pub enum Need {
     Always,
     /// Unless it answers, and is up to date by this basis.
     UnlessCurrent(Basis),
-    /// If it is new or unfinished, or has changes. For one that does not answer, this clone's record decides.
+    /// If it is new or unfinished, or has changes. For one that does not answer, the record decides.
     UnlessFinished(Basis),
     /// Only if it answers, and has changes. So an old machine that is down does not hold up the new ones.
     IfChanged(Basis),

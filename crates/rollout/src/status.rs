@@ -12,6 +12,10 @@ pub struct HostStatus {
     pub reasons: Vec<String>,
     pub configured_at: Option<Moment>,
     pub configured_by: Option<String>,
+    /// That of the code which it was last configured with.
+    pub commit: Option<String>,
+    /// Whether that code differed from the commit.
+    pub dirty: bool,
     /// Set once its health checks have run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub healthy: Option<bool>,
@@ -62,6 +66,8 @@ impl HostStatus {
             reasons: vec![reason.into()],
             configured_at: None,
             configured_by: None,
+            commit: None,
+            dirty: false,
             healthy: None,
             availability: match state {
                 HostState::New => Availability::NeverConfigured,

@@ -4,10 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use tfleet_base::bail;
+use tfleet_base::digest::Keyed;
 use tfleet_base::error::Result;
 use tfleet_base::maps::QuickMap;
 use tfleet_base::wording::first_few;
 use tfleet_model::ResourceAddress;
+use tfleet_model::plan::{Cause, Plan};
 
 use crate::changes::{Change, Changes};
 use crate::staging::{ApprovedChange, Role};
@@ -99,6 +101,48 @@ pub fn verify(timeline: &Timeline, stage: Stage, partial: &Changes) -> Verdict {
     let invoked = partial.invocations.difference(&timeline.staging.invocations);
     violations.extend(invoked.cloned().map(Violation::Invocation));
     Verdict { violations, interim }
+}
+
+/// Refuses a new plan for what is left of a confirmed one, if it would do anything else.
+pub fn verify_rest(confirmed: &Plan, rest: &Plan) -> Result<()> {
+    let key = Keyed::new("");
+    let (confirmed, invoked) = (Changes::of(confirmed, &key), crate::changes::invocations(rest));
+    let by_address = by_address(&confirmed.resources);
+    let mut violations = Vec::from_iter(
+        invoked
+            .difference(&confirmed.invocations)
+            .cloned()
+            .map(Violation::Invocation),
+    );
+    for planned in rest.managed_changes().filter(|it| !it.is_empty()) {
+        let change = Change::of(planned, &key);
+        let (verb, address) = (change.verb(), change.address.clone());
+        // An apply that stops may leave a new object tainted, or an old one deposed.
+        let is_left_over = planned.deposed.is_some() || planned.cause() == Cause::Tainted;
+        let was_deposed = || {
+            planned.deposed.is_some()
+                && confirmed
+                    .resources
+                    .iter()
+                    .any(|it| it.address == address && it.deposed == planned.deposed)
+        };
+        match by_address
+            .get(&address)
+            .filter(|it| it.covers(&change) || (is_left_over && it.creates()))
+        {
+            None if was_deposed() => {}
+            None => violations.push(Violation::NotConfirmed { verb, address }),
+            Some(confirmed) => {
+                let attributes = confirmed.contradicted_by(&change);
+                violations.extend((!attributes.is_empty()).then_some(Violation::OtherValues {
+                    verb,
+                    address,
+                    attributes,
+                }));
+            }
+        }
+    }
+    refuse_any(&violations, "what is left of the plan")
 }
 
 /// Whether a plan of all that is left still ends in the confirmed values, for the attributes of [`Verdict::interim`].

@@ -35,7 +35,7 @@ pub fn load_fleet(project: &Project, needs: Needs) -> Result<Loaded> {
 /// The same for a tool that is about to connect by its own settings. The project's host keys are brought up to date.
 pub fn load_fleet_for_tool(project: &Project) -> Result<Loaded> {
     let loaded = load_fleet(project, Needs::SSH)?;
-    Connector::new(project, &loaded.fleet).update_known_hosts()?;
+    Connector::new(project, &loaded.fleet).update_known_hosts(&loaded.team)?;
     Ok(loaded)
 }
 
@@ -52,7 +52,7 @@ pub fn prepare_to_connect(project: &Project, loaded: &mut Loaded, target: Option
     hosts.extend(servers().filter_map(|server| server.host(project, &loaded.fleet)));
     let logins = logins(project, loaded, &hosts)?;
     loaded.add_logins(logins);
-    Connector::new(project, &loaded.fleet).update_known_hosts()
+    Connector::new(project, &loaded.fleet).update_known_hosts(&loaded.team)
 }
 
 /// Asks the wired tools how they log in to some hosts, and to the jump hosts on the way.

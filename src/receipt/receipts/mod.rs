@@ -1,4 +1,4 @@
-//! What the hosts' receipts and the local record say together.
+//! What the hosts' receipts and the team's record say together.
 
 mod writing;
 
@@ -19,15 +19,14 @@ use tfleet_tools::tool::events::Event;
 use tfleet_tools::tool::{Others, StepContext};
 
 pub use self::writing::Verdict;
-use super::cache::CachedReceipt;
 use super::format::{AttemptStatus, Inputs, Machine, Receipt, operator};
 use super::on_host::{Answer, Found};
 use super::{keys, on_host, status};
-use crate::receipt::cache::ReceiptCache;
+use crate::receipt::recorded::RecordedReceipts;
 
 pub struct Receipts<'a> {
     context: &'a StepContext<'a>,
-    cache: &'a ReceiptCache<'a>,
+    recorded: &'a RecordedReceipts<'a>,
     answers: &'a Answers,
 }
 
@@ -50,10 +49,10 @@ impl Answers {
 }
 
 impl<'a> Receipts<'a> {
-    pub fn new(context: &'a StepContext<'a>, cache: &'a ReceiptCache<'a>, answers: &'a Answers) -> Self {
+    pub fn new(context: &'a StepContext<'a>, recorded: &'a RecordedReceipts<'a>, answers: &'a Answers) -> Self {
         Self {
             context,
-            cache,
+            recorded,
             answers,
         }
     }
@@ -100,7 +99,7 @@ impl<'a> Receipts<'a> {
         Ok(())
     }
 
-    /// For a host that has not answered, this is what the local record says.
+    /// For a host that has not answered, this is what the team's record says.
     pub fn status(&self, host: &Host, changes: impl FnOnce(&Inputs) -> Vec<String>) -> HostStatus {
         let answer = self.answer(host);
         let Some(receipt) = self.newest_receipt(host, &answer) else {
@@ -109,7 +108,8 @@ impl<'a> Receipts<'a> {
         if let Some(reason) = receipt.machine.difference(&self.machine(host, &answer)) {
             return HostStatus::new(HostState::New, reason);
         }
-        if !receipt.is_unfinished() && self.cache.taken_up_at(host) > receipt.time() {
+        if !receipt.is_unfinished() && self.recorded.is_taken_up(host) && !self.was_configured_unrecorded(host, &answer)
+        {
             let status = status::of(&receipt, |_| Vec::new());
             return status.overruled(HostState::Unfinished, "a run that was meant for it did not get to it");
         }
@@ -130,7 +130,7 @@ impl<'a> Receipts<'a> {
     }
 
     pub fn is_queued(&self, host: &Host) -> bool {
-        self.cache.is_queued(host)
+        self.recorded.is_queued(host)
     }
 
     /// The step that the last run on the host failed at.
@@ -146,9 +146,9 @@ impl<'a> Receipts<'a> {
         self.status(host, |_| Vec::new()).state
     }
 
-    /// Whether the host's receipt is one that it has just shown us, or the local record has any trace of it.
+    /// Whether the host's receipt is one that it has just shown us, or the team's record has any trace of it.
     fn knows(&self, host: &Host) -> bool {
-        lock(&self.answers.by_host).contains_key(&*host.name) || self.cache.mentions(host)
+        lock(&self.answers.by_host).contains_key(&*host.name) || self.recorded.mentions(host)
     }
 
     fn status_without_receipt(&self, host: &Host, answer: &Answer) -> HostStatus {
@@ -157,40 +157,49 @@ impl<'a> Receipts<'a> {
                 HostState::Unfinished,
                 "its receipt is damaged, or was written by a later tfleet",
             )
-        } else if let Some(cached) = self.cache.receipt_of(host) {
+        } else if let Some(cached) = self.recorded.receipt_of(host) {
             let difference = cached.receipt.machine.difference(&self.machine(host, answer));
             HostStatus::new(HostState::New, difference.unwrap_or("its receipt is gone"))
-        } else if self.cache.is_configured_without_receipt(host) {
+        } else if self.recorded.is_configured_without_receipt(host) {
             HostStatus::new(HostState::Outdated, "it was configured before tfleet kept receipts")
-        } else if self.cache.is_unfinished(host) {
+        } else if self.recorded.is_unfinished(host) {
             HostStatus::new(HostState::Unfinished, "a run that was meant for it did not finish")
         } else if answer.found == Found::NoPlace {
             HostStatus::new(
                 HostState::New,
-                "it cannot keep a receipt, and this clone has no record of it",
+                "it cannot keep a receipt, and the record has none of it",
             )
         } else {
             HostStatus::new(HostState::New, "it has no receipt")
         }
     }
 
-    /// A local copy of what the host once had counts only where the host cannot say. No host that can keep a receipt is
-    /// drained before that says so, and another clone may have put it back, so its own mark is the one that counts.
+    /// What the host has in the very home that the record's receipt was written to counts, even if that is nothing.
     fn newest_receipt(&self, host: &Host, answer: &Answer) -> Option<Receipt> {
-        let cached = self.cache.receipt_of(host);
-        let only_here = |cached: Option<CachedReceipt>| cached.filter(|it| !it.is_on_host).map(|it| it.receipt);
+        let recorded = self.recorded.receipt_of(host);
+        let was_here = recorded.as_ref().is_some_and(|it| it.was_in(&self.home(host, answer)));
+        let recorded = recorded.map(|it| it.receipt);
         match &answer.found {
-            Found::NoPlace => cached.map(|it| it.receipt),
-            Found::Nothing => only_here(cached).map(|local| Receipt { drain: None, ..local }),
+            Found::NoPlace => recorded,
+            Found::Nothing => recorded.filter(|_| !was_here),
             Found::Unreadable => None,
             Found::Receipt(on_host) => {
-                let newer = only_here(cached).filter(|local| local.time() > on_host.time());
-                Some(Receipt {
-                    drain: on_host.drain,
-                    ..newer.unwrap_or_else(|| Receipt::clone(on_host))
-                })
+                let later = recorded.filter(|it| !was_here && it.is_later_than(on_host));
+                Some(later.unwrap_or_else(|| Receipt::clone(on_host)))
             }
         }
+    }
+
+    /// As a clone does that has a record of its own.
+    fn was_configured_unrecorded(&self, host: &Host, answer: &Answer) -> bool {
+        let (Found::Receipt(on_host), Some(recorded)) = (&answer.found, self.recorded.receipt_of(host)) else {
+            return false;
+        };
+        !on_host.is_unfinished() && on_host.is_later_than(&recorded.receipt)
+    }
+
+    fn home(&self, host: &Host, answer: &Answer) -> String {
+        keys::for_identity(self.context.loaded, host).fingerprint(&answer.home)
     }
 
     fn answer(&self, host: &Host) -> Answer {
@@ -215,15 +224,20 @@ impl<'a> Receipts<'a> {
     }
 
     /// Which hosts must publish no exports, since what they would announce may not run. `arrivals` are known to
-    /// be new. A host that a fresh clone has not asked may well be configured.
+    /// be new. Before the first run, a host that was not asked may well be configured.
     pub fn others(&self, arrivals: &[HostName]) -> Others {
         let arrivals = BTreeSet::from_iter(arrivals);
         let mut others = Others::default();
         for host in self.context.loaded.fleet.hosts.values() {
             let status = self.status_apart_from_drain(host, |_| Vec::new());
-            let can_tell = self.knows(host) || arrivals.contains(&host.name) || !self.cache.was_empty();
+            let can_tell = self.knows(host) || arrivals.contains(&host.name) || !self.recorded.was_empty();
             if can_tell && !status.state.is_configured() {
                 others.unfinished.insert(host.name.clone());
+            }
+            if let Some(exporters) = self.receipt_of(host).configured.and_then(|it| it.inputs) {
+                others
+                    .collected_from
+                    .insert(host.name.clone(), self.exporters_in(&exporters));
             }
             if status.configured_at.is_some() {
                 others.once_configured.insert(host.name.clone());
@@ -232,10 +246,16 @@ impl<'a> Receipts<'a> {
         others
     }
 
-    /// Whether the host has answered, and has nowhere to keep a receipt.
-    pub fn has_no_place(&self, host: &Host) -> bool {
-        lock(&self.answers.by_host)
-            .get(&*host.name)
-            .is_some_and(|answer| answer.found == Found::NoPlace)
+    /// A receipt names none if there are very many.
+    fn exporters_in(&self, inputs: &Inputs) -> BTreeSet<HostName> {
+        match inputs
+            .parts
+            .get(&super::InputKind::CollectedExports)
+            .map(|section| section.names())
+        {
+            Some(Some(names)) => names.map(HostName::from).collect(),
+            Some(None) => self.context.loaded.fleet.hosts.keys().cloned().collect(),
+            None => BTreeSet::new(),
+        }
     }
 }

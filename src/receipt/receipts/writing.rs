@@ -1,4 +1,4 @@
-//! Withdraws and writes receipts, on the hosts and in the local record.
+//! Withdraws and writes receipts, on the hosts and in the team's record.
 
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use tfleet_model::outcome::Outcome;
 use tfleet_tools::tool::notifications;
 
 use super::Receipts;
+use crate::receipt::document::RecordedReceipt;
 use crate::receipt::format::{Attempt, AttemptStatus, Configured, DrainMark, Inputs, Receipt};
 use crate::receipt::keys;
 use crate::receipt::on_host::{Delivery, Found, Written};
@@ -34,16 +35,19 @@ pub enum Verdict {
 }
 
 impl Receipts<'_> {
-    /// Brings the local record up to what other clones have done.
-    pub fn cache_answers(&self, hosts: &[&Host]) {
+    /// Gives the record the receipts that were written without it.
+    pub fn record_answers(&self, hosts: &[&Host]) {
         for host in hosts {
             let answer = self.answer(host);
             if let Found::Receipt(receipt) = &answer.found
                 && self.newest_receipt(host, &answer).as_ref() == Some(&**receipt)
                 && receipt.machine.difference(&self.machine(host, &answer)).is_none()
-                && self.cache.taken_up_at(host) <= receipt.time()
             {
-                self.cache.keep(host, Receipt::clone(receipt), true);
+                if self.was_configured_unrecorded(host, &answer) {
+                    self.recorded.note_as_done(host);
+                }
+                let (receipt, home) = (Receipt::clone(receipt), Some(self.home(host, &answer)));
+                self.recorded.keep_copy(host, RecordedReceipt { receipt, home });
             }
         }
     }
@@ -54,7 +58,7 @@ impl Receipts<'_> {
         for host in hosts {
             let mut notified = Vec::new();
             if let Some(attempt) = self.receipt_of_this_machine(host).and_then(|receipt| receipt.attempt) {
-                // A run that was killed left its own only in its clone.
+                // A run that was killed could not put its own into the receipt.
                 notified = notifications::read(project, host);
                 notified.retain(|own| !attempt.notified.contains(own));
                 notified.extend(attempt.notified);
@@ -96,9 +100,9 @@ impl Receipts<'_> {
             return Ok(Vec::new());
         }
         for (host, mark) in &marks {
-            self.cache.keep(host, mark.clone(), false);
+            self.recorded.keep(host, self.as_next(host, mark.clone()), None);
         }
-        self.cache.save()?;
+        self.recorded.save()?;
         let mut failures = Vec::new();
         for (host, written) in self.deliver(marks, false) {
             if let Err(cause) = written {
@@ -106,7 +110,7 @@ impl Receipts<'_> {
                 failures.push(self.context.outcome(&host.name, STEP, Err(error)));
             }
         }
-        self.cache.save()?;
+        self.recorded.save()?;
         Ok(failures)
     }
 
@@ -120,7 +124,7 @@ impl Receipts<'_> {
         let mut overtaken = Vec::new();
         let mut failures = Vec::new();
         for (host, written) in self.deliver(receipts, true) {
-            let has_passed = !self.cache.is_unfinished(host);
+            let has_passed = !self.recorded.is_unfinished(host);
             let cause = match written {
                 Ok(Some(Written::TakenByAnother)) => {
                     let progress = AttemptStatus::Failed { step: STEP.to_owned() };
@@ -136,22 +140,23 @@ impl Receipts<'_> {
             if has_passed {
                 let cause = self.context.redactor().text(&cause);
                 log::warn!(
-                    "{} could not take its receipt, so only this clone knows that it is done: {cause}",
+                    "{} could not take its receipt, so only the record says that it is done: {cause}",
                     host.name
                 );
             }
         }
         self.deliver(overtaken, false);
-        self.cache.save()?;
+        self.recorded.save()?;
         Ok(failures)
     }
 
-    /// Gives each receipt to the local record, and to its host if that has a place for it.
+    /// Gives each receipt to the team's record, and to its host if that has a place for it.
     fn deliver<'h>(
         &self,
         receipts: Vec<(&'h Host, Receipt)>,
         follows_own_mark: bool,
     ) -> Vec<(&'h Host, Result<Option<Written>>)> {
+        let receipts = Vec::from_iter(receipts.into_iter().map(|(host, it)| (host, self.as_next(host, it))));
         let written = in_parallel(&receipts, self.context.parallelism.hosts(), |(host, receipt)| {
             if self.answer(host).found == Found::NoPlace {
                 return Ok(None);
@@ -183,13 +188,27 @@ impl Receipts<'_> {
             if is_on_host && let Some(answer) = lock(&self.answers.by_host).get_mut(&*host.name) {
                 answer.found = Found::Receipt(receipt.clone().into());
             }
-            self.cache.keep(host, receipt, is_on_host);
+            self.recorded
+                .keep(host, receipt, is_on_host.then(|| self.home(host, &self.answer(host))));
             delivered.push((host, written));
         }
         delivered
     }
 
+    fn as_next(&self, host: &Host, receipt: Receipt) -> Receipt {
+        let recorded = self.recorded.receipt_of(host).map_or(0, |it| it.receipt.generation);
+        let on_host = match self.answer(host).found {
+            Found::Receipt(receipt) => receipt.generation,
+            _ => 0,
+        };
+        Receipt {
+            generation: recorded.max(on_host) + 1,
+            ..receipt
+        }
+    }
+
     fn receipt_after(&self, host: &Host, verdict: Verdict) -> Receipt {
+        let (commit, dirty) = self.recorded.run.map(|run| run.commit()).unwrap_or_default();
         let configured = match verdict {
             Verdict::Stopped(progress @ AttemptStatus::Failed { .. }) => return self.stopped(host, progress),
             // It has passed what it was given, and its undrain with that.
@@ -203,6 +222,9 @@ impl Receipts<'_> {
             Verdict::Configured { inputs, is_unmanaged } => Some(Configured {
                 time: Moment::now(),
                 by: self.answers.operator.clone(),
+                run: self.recorded.run.and_then(|run| run.id()),
+                commit,
+                dirty,
                 inputs: Some(inputs),
                 unmanaged: is_unmanaged,
             }),
@@ -210,8 +232,7 @@ impl Receipts<'_> {
         Receipt {
             machine: self.machine(host, &self.answer(host)),
             configured,
-            attempt: None,
-            drain: None,
+            ..Receipt::default()
         }
     }
 
@@ -227,6 +248,7 @@ impl Receipts<'_> {
                 progress,
                 notified: notifications::read(self.context.project, host),
             }),
+            ..Receipt::default()
         }
     }
 

@@ -12,6 +12,7 @@ import select
 import socket
 import ssl
 import sys
+import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -21,6 +22,7 @@ TLS.load_cert_chain(f"{sys.argv[2]}/server.pem", f"{sys.argv[2]}/server.key")
 TOKEN = "emulator-secret-token"
 DATE = "Mon, 01 Jan 2024 00:00:00 GMT"
 objects, metadata, workspaces, runs, requests = {}, {}, {}, {}, []
+generations, locks, writing = {}, {}, threading.Lock()
 fault, azurite_port = "none", None
 
 
@@ -103,7 +105,7 @@ class Handler(BaseHTTPRequestHandler):
         service = {"storage": self.gcs, "hcp": self.hcp}.get(host.split(".")[0], self.gitlab)
         service()
 
-    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = serve
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_LOCK = do_UNLOCK = serve
 
     def download(self, key, headers=None):
         if key not in objects or fault == "missing":
@@ -126,8 +128,26 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(401)
         if self.command == "GET":
             return self.download(self.route, {"Content-MD5": fault[4:]} if fault.startswith("md5-") else {})
-        objects[self.route] = self.body
+        state = self.route.removesuffix("/lock")
+        with writing:
+            if self.command in ("UNLOCK", "DELETE"):
+                locks.pop(state, None)
+            elif state in locks and self.query.get("ID") != locks[state]["ID"]:
+                return self.reply(409, locks[state])
+            elif self.command == "LOCK" or state != self.route:
+                locks[state] = json.loads(self.body)
+            else:
+                objects[state] = self.body
         self.reply(200)
+
+    def put_object(self, key):
+        with writing:
+            generation = generations.get(key, 0)
+            if int(self.headers["x-goog-if-generation-match"]) != generation and fault != "unconditional":
+                return self.reply(412)
+            objects[key], generations[key] = self.body, generation + 1
+            metadata[key] = self.headers["x-goog-encryption-key-sha256"]
+        self.reply(200, headers={"ETag": etag(self.body), "x-goog-generation": generation + 1})
 
     def gcs(self):
         if not self.headers.get("Authorization", "").startswith("Bearer "):
@@ -147,6 +167,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(200, f"<ListBucketResult>{items}</ListBucketResult>".encode())
         name = self.route.removeprefix("/storage/v1/b/states/o/").removeprefix("/states/")
         key = f"gcs/{name}"
+        if self.command == "PUT":
+            return self.put_object(key)
         if self.command == "DELETE":
             objects.pop(key, None)
             return self.reply(204)
@@ -154,7 +176,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(200, {"name": name, "bucket": "states", "generation": "1"})
         if key in objects and metadata[key] != self.headers["x-goog-encryption-key-sha256"]:
             return self.reply(400)
-        self.download(key)
+        with writing:
+            self.download(key, {"x-goog-generation": generations.get(key, 1)})
 
     def hcp(self):
         def answer(status, data, **more):

@@ -1,6 +1,7 @@
 //! A folder with its own home and environment, so that no test sees the developer's credentials or config.
 
 mod background;
+mod clones;
 pub mod clouds;
 pub mod farm;
 pub mod lab;

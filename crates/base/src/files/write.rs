@@ -15,6 +15,8 @@ use crate::error::{At, Result};
 #[derive(Clone, Copy, PartialEq)]
 pub enum FileMode {
     Private = 0o600,
+    /// Its owner and its group.
+    Group = 0o660,
     Public = 0o666,
     Executable = 0o777,
 }
@@ -24,6 +26,7 @@ impl FileMode {
     fn allows(self, permissions: u32) -> bool {
         match self {
             Self::Private => permissions & 0o077 == 0,
+            Self::Group => permissions & 0o007 == 0,
             Self::Public => true,
             Self::Executable => permissions & 0o100 != 0,
         }

@@ -86,6 +86,15 @@ impl<'a> CacheFile<'a> {
         }))
     }
 
+    /// The copy of a document of the team's record.
+    pub fn of_document(project: &'a Project, location: &str, key: Option<&'a SecretSlice<u8>>) -> Self {
+        Self {
+            project,
+            name: format!("copies/{}", digest::fingerprint(location)),
+            key,
+        }
+    }
+
     pub fn of_local_state(project: &'a Project, path: &Path) -> Self {
         let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         let path = files::paths::way(project.dir(), &path);

@@ -6,12 +6,12 @@ use std::num::NonZeroU32;
 use aws_lc_rs::{aead, pbkdf2};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use secrecy::{ExposeSecret, SecretSlice, SecretString};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tfleet_base::error::Result;
 use tfleet_base::{bail, error, files, json, limits};
 
 /// An encrypted state.
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 pub struct EncryptedState {
     encryption_version: String,
     encrypted_data: String,
@@ -27,7 +27,7 @@ pub struct Passphrase {
     pub additional_data: Vec<u8>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 struct Derivation {
     salt: String,
     iterations: NonZeroU32,
@@ -36,6 +36,30 @@ struct Derivation {
 }
 
 impl EncryptedState {
+    /// As OpenTofu encrypts with its default settings.
+    pub fn new(plain: Vec<u8>, passphrase: &Passphrase) -> Result<Self> {
+        let derivation = Derivation {
+            salt: BASE64_STANDARD.encode(random_bytes(32)?),
+            iterations: NonZeroU32::new(600_000).expect("it is not zero"),
+            hash_function: "sha512".to_owned(),
+            key_length: 32,
+        };
+        let sealed = seal_with(
+            &derivation.derive(&passphrase.secret)?,
+            &passphrase.additional_data,
+            plain,
+        );
+        Ok(Self {
+            encryption_version: "v0".to_owned(),
+            encrypted_data: BASE64_STANDARD.encode(sealed.ok_or_else(|| error!("it could not be encrypted"))?),
+            meta: [(
+                passphrase.meta_key.clone(),
+                BASE64_STANDARD.encode(serde_json::to_vec(&derivation)?),
+            )]
+            .into(),
+        })
+    }
+
     /// The key providers that the state names.
     pub fn key_providers(&self) -> impl Iterator<Item = &str> {
         self.meta.keys().map(String::as_str)
@@ -118,12 +142,22 @@ pub fn open(key: &SecretSlice<u8>, additional_data: &[u8], mut sealed: Vec<u8>) 
 }
 
 /// The reverse of [`open`], with no additional data.
-pub fn seal(key: &SecretSlice<u8>, mut plain: Vec<u8>) -> Option<Vec<u8>> {
+pub fn seal(key: &SecretSlice<u8>, plain: Vec<u8>) -> Option<Vec<u8>> {
+    seal_with(key, &[], plain)
+}
+
+pub fn random_bytes(count: usize) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; count];
+    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| error!("the system gave no random numbers"))?;
+    Ok(bytes)
+}
+
+fn seal_with(key: &SecretSlice<u8>, additional_data: &[u8], mut plain: Vec<u8>) -> Option<Vec<u8>> {
     let mut nonce = [0; aead::NONCE_LEN];
     aws_lc_rs::rand::fill(&mut nonce).ok()?;
     let unique = aead::Nonce::assume_unique_for_key(nonce);
     aes_key(key)?
-        .seal_in_place_append_tag(unique, aead::Aad::empty(), &mut plain)
+        .seal_in_place_append_tag(unique, aead::Aad::from(additional_data), &mut plain)
         .ok()?;
     Some([&nonce[..], &plain].concat())
 }

@@ -13,6 +13,7 @@ use tfleet_model::{HostName, OUTPUT};
 
 use super::StateKey;
 use super::loaded_source::LoadedSource;
+use super::team::TeamView;
 use crate::select::{Matches, Registry, RuleMatcher, Target};
 
 const EXCLUDED: &str = "`exclude` under [discovery] leaves that machine out";
@@ -31,6 +32,7 @@ pub struct Loaded {
     pub is_as_declared: bool,
     /// The machines that `exclude` left out.
     pub excluded: HashSet<HostName>,
+    pub team: TeamView,
     /// What each state declared, if that was kept.
     pub(super) parts: Vec<LoadedSource>,
     pub(super) redactor: std::sync::OnceLock<Redactor>,

@@ -12,6 +12,8 @@ pub struct LoadedSource {
     pub key: StateKey,
     /// False if a cache answered that the backend has not just vouched for.
     pub is_fresh: bool,
+    /// It is what a plan will make of the state.
+    pub(super) is_ahead: bool,
     pub(super) source_index: usize,
 }
 

@@ -22,6 +22,7 @@ mod rules;
 mod source;
 mod state_key;
 mod states;
+pub mod team;
 mod through_cache;
 
 use std::collections::BTreeSet;
@@ -55,7 +56,16 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
     } else {
         MissingState::IsError
     };
-    let parts = each_state(project, missing, |reader| read_part(reader, needs))?;
+    let mut parts = each_state(project, missing, |reader| read_part(reader, needs))?;
+    let team = team::read_beside(project, parts.iter().all(|part| part.is_fresh))?;
+    for part in &mut parts {
+        if let Some(record) = &team.record {
+            record.rename(&team.shared, &mut part.key);
+        }
+        if !part.is_ahead {
+            pinned::restore_pinned_hosts(project, &team.shared, part)?;
+        }
+    }
     let kept_parts = if project.needs_each_workspace() {
         parts.clone()
     } else {
@@ -65,6 +75,7 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
     let notes = Notes::of(&parts);
     let mut loaded = assemble(project, needs.named, registry, parts, workspace)?;
     loaded.parts = kept_parts;
+    loaded.team = team;
     loaded.is_as_declared = needs.named.is_empty() && !needs.may_be_new;
 
     let is_empty = loaded.fleet.hosts.is_empty() && !needs.may_be_new;
@@ -149,7 +160,12 @@ pub fn by_workspace(project: &Project, whole: &Loaded) -> Vec<Result<Loaded>> {
             .filter(|part| !is_globbed(part) || part.workspace() == workspace);
         let parts = parts.cloned().collect();
         fleets.push(
-            Registry::of(project).and_then(|registry| assemble(project, &[], registry, parts, workspace.to_owned())),
+            Registry::of(project)
+                .and_then(|registry| assemble(project, &[], registry, parts, workspace.to_owned()))
+                .map(|loaded| Loaded {
+                    team: whole.team.clone(),
+                    ..loaded
+                }),
         );
     }
     fleets
@@ -186,6 +202,7 @@ fn assemble(
         is_fresh,
         is_as_declared: true,
         excluded,
+        team: Default::default(),
         parts: Vec::new(),
         redactor: Default::default(),
         shows_sensitive: project.flags().show_sensitive,
@@ -223,9 +240,10 @@ fn read_part(reader: &Reader, needs: Needs) -> Result<LoadedSource> {
     if let Some(planned) = needs.planned
         && let Some(declarations) = planned::declare_planned(reader, planned)?
     {
-        return Ok(reader.fresh_part(declarations));
+        return Ok(LoadedSource {
+            is_ahead: planned.is_ahead(),
+            ..reader.fresh_part(declarations)
+        });
     }
-    let mut part = retrieval::stored_part(reader, needs)?;
-    pinned::restore_pinned_hosts(reader, &mut part.declarations)?;
-    Ok(part)
+    retrieval::stored_part(reader, needs)
 }

@@ -6,13 +6,12 @@ use tfleet_backend::Reply;
 use tfleet_base::error::{At, Result};
 use tfleet_base::stage::Stage;
 use tfleet_base::{bail, files, json};
-use tfleet_config::tfcode::Folder;
 use tfleet_model::state;
 use tfleet_model::state::{Content, State};
 
 use super::passphrases::{Passphrases, requires_encryption};
 use super::pull::Pull;
-use super::source::{OpenSource, Storage};
+use super::source::OpenSource;
 use crate::declare::file::{is_named_like_yaml, starts_like_json};
 use crate::load::encryption::EncryptedState;
 use crate::terraform::terragrunt::Unit;
@@ -97,24 +96,10 @@ impl Opener<'_> {
 
     /// Encryption also proves who wrote a state. Else whoever can write to the backend could replace the fleet.
     fn refuse_if_it_should_be_encrypted(&self) -> Result<()> {
-        let is_another_folders = || {
-            self.source
-                .project
-                .sources()
-                .iter()
-                .any(|it| it.terraform_folder().is_some())
-        };
-        let is_configured_here = match &self.source.storage {
-            Storage::Local(_) => true,
-            Storage::Remote(_) => self.source.dir.is_some() || !is_another_folders(),
-            // Under any other name it is a copy that someone has decrypted on purpose.
-            Storage::File(file) => file.ends_with("terraform.tfstate"),
-            Storage::Stdin | Storage::Inventories(_) | Storage::Terraform(_) => false,
-        };
-        if !is_configured_here {
+        if !self.source.is_encrypted_as_configured_here() {
             return Ok(());
         }
-        let dir = self.folder_with_code()?.dir;
+        let dir = self.source.folder_with_code()?.dir;
         if dir.is_dir() && requires_encryption(&dir)? {
             bail!("{}: the state is not encrypted, though OpenTofu's `encryption` settings require that", self.label;
                 "find out who wrote it; to encrypt a plain state, give `state` a `fallback` with an `unencrypted` method");
@@ -128,7 +113,7 @@ impl Opener<'_> {
 
     fn decrypt(&self, encrypted: &EncryptedState) -> Result<Vec<u8>> {
         let _stage = Stage::start(format!("decrypting {}", self.label));
-        let passphrases = Passphrases::of(&self.folder_with_code()?)?;
+        let passphrases = Passphrases::of(&self.source.folder_with_code()?)?;
         for passphrase in &passphrases.known {
             if let Some(plain) = encrypted.open(passphrase).at(self.label)? {
                 return Ok(plain);
@@ -151,21 +136,6 @@ impl Opener<'_> {
         };
         bail!("{label}: the state is encrypted{keys}";
             "set TF_ENCRYPTION, or read it from the folder that has the `encryption` block")
-    }
-
-    /// Where to look for an `encryption` block.
-    fn folder_with_code(&self) -> Result<Folder> {
-        if let Some(folder) = self.source.working_folder()? {
-            return Ok(folder);
-        }
-        let beside = match &self.source.storage {
-            Storage::File(file) => {
-                let workspaces = file.ancestors().nth(2).filter(|it| it.ends_with("terraform.tfstate.d"));
-                workspaces.unwrap_or(file).parent().filter(|folder| folder.is_dir())
-            }
-            _ => None,
-        };
-        Folder::of(self.source.project, beside.unwrap_or(self.source.project.dir()))
     }
 
     fn decrypt_with_tofu(&self, providers: &str) -> Result<Vec<u8>> {

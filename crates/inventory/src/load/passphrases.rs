@@ -17,12 +17,23 @@ pub struct Passphrases {
     pub known: Vec<Passphrase>,
     /// Some method needs OpenTofu itself: another key provider, a chain, or a value that we cannot evaluate.
     pub needs_tofu: bool,
+    /// Whether the main method encrypts.
+    pub encrypts: bool,
+    is_main_known: bool,
+    /// All of them, as one text that changes with any.
+    pub settings: secrecy::SecretString,
 }
 
 impl Passphrases {
     pub fn of(folder: &Folder) -> Result<Self> {
         let config = encryption_config(&folder.dir, &tfcode::variables(folder)?)?;
-        let mut passphrases = Self::default();
+        let main = methods_for("state", &config).next().unwrap_or_default();
+        let mut passphrases = Self {
+            encrypts: main.get(1).is_some_and(|kind| *kind != "unencrypted"),
+            is_main_known: passphrase(&config, &main).is_some(),
+            settings: config.to_string().into(),
+            ..Self::default()
+        };
         for method in methods_for("state", &config) {
             if let Some(passphrase) = passphrase(&config, &method) {
                 passphrases.known.push(passphrase);
@@ -31,6 +42,11 @@ impl Passphrases {
             }
         }
         Ok(passphrases)
+    }
+
+    /// The one that a state is written with.
+    pub fn main(&self) -> Option<&Passphrase> {
+        self.known.first().filter(|_| self.is_main_known)
     }
 
     pub fn is_configured(&self) -> bool {

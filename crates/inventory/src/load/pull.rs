@@ -19,7 +19,7 @@ pub const UNITS_BACKEND: &str = "that of terragrunt.hcl";
 
 pub struct Pull {
     pub dir: PathBuf,
-    reason: String,
+    pub reason: String,
     /// Tells this backend's caches from those of one that the folder had before.
     pub settings: String,
     /// Where the state is, without credentials.

@@ -107,6 +107,7 @@ impl<'a> Reader<'a> {
             declarations,
             key,
             is_fresh: true,
+            is_ahead: false,
             source_index: self.source_index,
         }
     }

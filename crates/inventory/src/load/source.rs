@@ -206,6 +206,33 @@ impl<'a> OpenSource<'a> {
         Ok(self.unit.as_ref().is_some_and(Unit::is_encrypted) || Passphrases::of(&folder)?.is_configured())
     }
 
+    /// Whether the `encryption` settings in [`Self::folder_with_code`] are certainly those of this state.
+    pub fn is_encrypted_as_configured_here(&self) -> bool {
+        let is_another_folders = || self.project.sources().iter().any(|it| it.terraform_folder().is_some());
+        match &self.storage {
+            Storage::Local(_) => true,
+            Storage::Remote(_) => self.dir.is_some() || !is_another_folders(),
+            // Under any other name it is a copy that someone has decrypted on purpose.
+            Storage::File(file) => file.ends_with("terraform.tfstate"),
+            Storage::Stdin | Storage::Inventories(_) | Storage::Terraform(_) => false,
+        }
+    }
+
+    /// Where to look for an `encryption` block.
+    pub fn folder_with_code(&self) -> Result<Folder> {
+        if let Some(folder) = self.working_folder()? {
+            return Ok(folder);
+        }
+        let beside = match &self.storage {
+            Storage::File(file) => {
+                let workspaces = file.ancestors().nth(2).filter(|it| it.ends_with("terraform.tfstate.d"));
+                workspaces.unwrap_or(file).parent().filter(|folder| folder.is_dir())
+            }
+            _ => None,
+        };
+        Folder::of(self.project, beside.unwrap_or(self.project.dir()))
+    }
+
     pub fn listing_filter(&self) -> String {
         match &self.storage {
             Storage::Remote(remote) => remote.listing_filter(),

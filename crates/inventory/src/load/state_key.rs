@@ -7,7 +7,7 @@ use tfleet_backend::Execution;
 use tfleet_base::digest;
 use tfleet_base::error::{At, Result};
 use tfleet_base::files::paths;
-use tfleet_config::{DEFAULT_WORKSPACE, Project, ProjectDir, Source};
+use tfleet_config::{DEFAULT_WORKSPACE, Project, ProjectDir, Source, in_clone};
 
 use super::pull::UNITS_BACKEND;
 use super::source::{OpenSource, Storage, unknown_workspace};
@@ -17,7 +17,9 @@ pub struct StateKey {
     /// A URL without credentials, or a path from the project folder, so that it is the same in every clone.
     location: String,
     /// The same as it goes into the names of records.
-    recorded_location: String,
+    pub(super) recorded_location: String,
+    /// What the team's record calls it, which then counts in place of that.
+    pub(super) name_in_receipts: Option<String>,
     pub workspace: String,
     /// How messages and the origins of its hosts name it.
     pub label: String,
@@ -35,6 +37,8 @@ pub struct StateKey {
 pub struct Located {
     pub key: StateKey,
     pub backend: String,
+    /// Set if it is on this computer.
+    pub file: Option<std::path::PathBuf>,
 }
 
 pub fn locate(project: &Project, source: &Source) -> Result<Located> {
@@ -48,6 +52,7 @@ pub fn locate(project: &Project, source: &Source) -> Result<Located> {
     };
     Ok(Located {
         key: StateKey::of(&source, &workspace),
+        file: source.local_file(&workspace),
         backend,
     })
 }
@@ -116,6 +121,7 @@ impl StateKey {
             is_in_backend: source.has_backend(),
             is_environments_own: project.environment().is_some()
                 && source.dir.is_some_and(|dir| project.is_terraform_dir(dir)),
+            name_in_receipts: None,
             lineage: None,
             serial: None,
         }
@@ -130,14 +136,25 @@ impl StateKey {
         self.location == "terraform.tfstate" || self.location.starts_with("terraform.tfstate.d/")
     }
 
+    /// The same as [`Self::tag`], and in every clone.
+    pub fn tag_in_receipts(state: Option<&Self>) -> String {
+        short_name(state.map_or("", |it| it.name_in_receipts.as_ref().unwrap_or(&it.recorded_location)))
+    }
+
     /// A short name for some states together, whatever their order.
     pub fn tag<'a>(keys: impl IntoIterator<Item = &'a Self>) -> String {
         let mut locations: Vec<&str> = keys.into_iter().map(|key| key.recorded_location.as_str()).collect();
         locations.sort_unstable();
-        digest::fingerprint(locations.join("\n"))[..12].to_owned()
+        short_name(&locations.join("\n"))
     }
 }
 
+fn short_name(locations: &str) -> String {
+    digest::fingerprint(locations)[..12].to_owned()
+}
+
 fn from_project(project: &ProjectDir, path: &Path) -> String {
-    paths::way(project.dir(), path).display().to_string()
+    paths::way(&in_clone(project.dir()), &in_clone(&paths::resolved(path)))
+        .display()
+        .to_string()
 }

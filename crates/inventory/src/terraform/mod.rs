@@ -3,6 +3,7 @@
 pub mod arguments;
 mod call;
 mod driver;
+mod encrypter;
 mod import;
 mod output;
 mod program;
@@ -32,6 +33,7 @@ use tfleet_process as process;
 
 use self::call::Call;
 pub use self::driver::{Driver, Goal, Shown, Validation};
+pub use self::encrypter::Encrypter;
 pub use self::program::{Program, likely_flavour};
 pub use self::root::RootModule;
 
@@ -54,8 +56,15 @@ impl Driver {
     pub fn new(project: &Project, dir: &Path, workspace: Option<String>) -> Result<Self> {
         let program = Program::find(project, dir)?;
         log::debug!("Terraform: {} {}", program.path.display(), program.version);
-        let folder = folder(project, dir)?;
-        let mut driver = Self {
+        let mut driver = Self::of(project, program, folder(project, dir)?, workspace);
+        if driver.program.is_terragrunt() && !driver.folder.assignments().is_empty() {
+            driver.learn_version_under_terragrunt()?;
+        }
+        Ok(driver)
+    }
+
+    fn of(project: &Project, program: Program, folder: Folder, workspace: Option<String>) -> Self {
+        Self {
             program,
             working: folder.clone(),
             folder,
@@ -65,11 +74,7 @@ impl Driver {
             is_validation_put_off: false,
             program_behind_split_variables: None,
             programs_lock: project.programs_lock(),
-        };
-        if driver.program.is_terragrunt() && !driver.folder.assignments().is_empty() {
-            driver.learn_version_under_terragrunt()?;
         }
-        Ok(driver)
     }
 
     fn learn_version_under_terragrunt(&mut self) -> Result<()> {

@@ -74,6 +74,12 @@ impl Program {
         first
     }
 
+    /// For what only OpenTofu can do.
+    pub(super) fn tofu(project: &Project) -> Result<Self> {
+        let named = named_program(&project.settings().terraform).filter(|it| !it.ends_with(terragrunt::PROGRAM));
+        Self::at(project.program(named.as_deref().unwrap_or("tofu")))
+    }
+
     fn at(path: PathBuf) -> Result<Self> {
         let name = path.file_name().unwrap_or_default().display().to_string();
         let mut program = Self {

@@ -175,13 +175,12 @@ fn choose_folder(project: &Project) -> Result<PathBuf> {
 
 /// Each once, however it is spelled.
 fn source_folders(project: &Project) -> Vec<PathBuf> {
-    let mut folders: Vec<PathBuf> = Vec::new();
-    for path in project.sources().iter().filter_map(Source::terraform_folder) {
-        if !folders.iter().any(|known| is_same(known, path)) {
-            folders.push(path.to_owned());
-        }
-    }
+    let mut seen = std::collections::HashSet::new();
+    let folders = project.sources().iter().filter_map(Source::terraform_folder);
     folders
+        .filter(|path| seen.insert(resolved(path)))
+        .map(Path::to_owned)
+        .collect()
 }
 
 /// The workspace must be one that the sources read from this folder, or the apply and the fleet would differ.

@@ -75,6 +75,8 @@ pub struct Basis {
     pub lock_file: Option<String>,
     /// The ephemeral ones that Terraform's plan was given.
     pub variables_to_repeat: Vec<String>,
+    /// What `-target` named.
+    pub targets: Vec<String>,
 }
 
 /// Both are empty before the first apply.
@@ -88,6 +90,8 @@ pub struct StateVersion {
 /// The little that we read of the entry `tfplan`.
 #[derive(Message)]
 struct PlanMessage {
+    #[prost(string, repeated, tag = "5")]
+    targets: Vec<String>,
     #[prost(message, tag = "13")]
     backend: Option<BackendMessage>,
 }
@@ -132,6 +136,7 @@ impl Basis {
         Ok(Some(Self {
             state,
             workspace: backend.workspace,
+            targets: message.targets,
             lock_file: entry(LOCK_FILE)
                 .ok()
                 .map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),

@@ -34,6 +34,15 @@ impl MachineIdentity<'_> {
     }
 }
 
+impl super::Fleet {
+    /// `made` are the fingerprints of the objects that a rollout has made.
+    pub fn note_new_machines(&mut self, made: &std::collections::HashSet<String>) {
+        let is_new = |host: &&Host| host.machine().fingerprints().iter().any(|part| made.contains(part));
+        self.new_machines
+            .extend(self.hosts.values().filter(is_new).map(|host| host.name.clone()));
+    }
+}
+
 /// Whether something that a host was is gone, and something else stands in its place.
 pub fn is_replaced(before: &[String], now: &[String]) -> bool {
     before.iter().any(|old| !now.contains(old)) && now.iter().any(|new| !before.contains(new))

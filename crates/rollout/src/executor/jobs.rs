@@ -68,6 +68,13 @@ pub fn wind_up(run: &mut Execution) {
     if hosts.is_empty() {
         return;
     }
+    // The run that has the lease now may have taken them for its own turn.
+    if run.world.records.confirm_lease().is_err() {
+        return run.warn(format!(
+            "{} may still be drained, since this run has lost its lock",
+            few(&hosts)
+        ));
+    }
     let mut ended = Ok(JobResult::default());
     let job = Job::PutBack(hosts.clone());
     run.world

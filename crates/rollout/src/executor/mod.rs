@@ -60,6 +60,7 @@ fn run_to_end(run: &mut Execution) -> Result<Option<StopReason>> {
         run.seen.is_interrupted = run.world.operator.has_interrupted();
         match next(run.rollout, &run.progress, &run.seen) {
             Decision::Do(action) => {
+                run.world.records.confirm_lease()?;
                 run.progress.begin(&action, run.seen.now);
                 run.world.records.save(run.rollout, &run.progress)?;
                 let result = perform(run, &action)?;

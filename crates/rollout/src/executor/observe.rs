@@ -48,7 +48,7 @@ pub fn compare(hosts: &dyn Hosts, mut wanted: Vec<(HostName, Basis)>, seen: &mut
     if wanted.is_empty() {
         return Ok(());
     }
-    // This clone's record has no inputs to compare.
+    // A host that does not answer may have changed in any way.
     for (_, basis) in wanted.iter_mut().filter(|(name, _)| seen.is_unreachable(name)) {
         *basis = Basis::Receipt;
     }

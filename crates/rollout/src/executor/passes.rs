@@ -36,7 +36,7 @@ pub fn begin(run: &mut Execution, pass: Pass, candidates: &[Candidate]) -> Resul
         let known = &run.seen.hosts[host];
         if let Some(reason) = known.unreachable.as_ref().filter(|_| !need.holds_for(known)) {
             run.warn(format!(
-                "{host} does not answer, and is left alone since this clone has it as configured: {reason}"
+                "{host} does not answer, and is left alone since the record has it as configured: {reason}"
             ));
         }
     }

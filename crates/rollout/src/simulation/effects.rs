@@ -121,12 +121,11 @@ impl Hosts for Effects<'_, '_> {
     }
 
     fn expect_departure(&self, hosts: &[HostName]) -> Result<()> {
-        self.0.borrow_mut().effect(|run| {
+        self.0.borrow_mut().record(|run| {
             run.world
-                .clone
+                .record
                 .departures
-                .extend(hosts.iter().map(|host| run.fleet[host]));
-            Ok(())
+                .extend(hosts.iter().map(|host| run.fleet[host]))
         })
     }
 
@@ -161,18 +160,20 @@ impl Enrollment for Effects<'_, '_> {
 }
 
 impl RecordStore for Effects<'_, '_> {
+    fn confirm_lease(&mut self) -> Result<()> {
+        self.0.borrow_mut().lease.confirm()
+    }
+
     fn take_up(&mut self, hosts: &[HostName]) -> Result<()> {
-        self.0.borrow_mut().effect(|run| {
-            run.world.clone.taken_up.extend(hosts.iter().cloned());
-            Ok(())
-        })
+        self.0
+            .borrow_mut()
+            .record(|run| run.world.record.taken_up.extend(hosts.iter().cloned()))
     }
 
     fn queue(&mut self, hosts: &[HostName]) -> Result<()> {
-        self.0.borrow_mut().effect(|run| {
-            run.world.clone.queued.extend(hosts.iter().cloned());
-            Ok(())
-        })
+        self.0
+            .borrow_mut()
+            .record(|run| run.world.record.queued.extend(hosts.iter().cloned()))
     }
 
     fn save(&mut self, _: &Rollout, progress: &Progress) -> Result<()> {

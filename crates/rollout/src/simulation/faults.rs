@@ -1,6 +1,7 @@
 //! What goes wrong in a run, apart from a kill.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use fastrand::Rng;
 use tfleet_model::HostName;
@@ -28,6 +29,12 @@ pub struct Faults {
     pub interrupt_at: Option<usize>,
     /// Somebody gives the network another version in the code, which the confirmed plan does not hold.
     pub edit_at: Option<usize>,
+    /// After this effect, the store of the team's record does not answer for so long.
+    pub store_is_down: Option<(usize, Duration)>,
+    /// After this effect, the computer sleeps for so long.
+    pub sleeps: Option<(usize, Duration)>,
+    /// After this effect, somebody runs `unlock`.
+    pub unlocked_at: Option<usize>,
 }
 
 impl Faults {
@@ -51,6 +58,15 @@ impl Faults {
                 9 => faults.sickens = machine.map(|machine| (effect, machine)),
                 _ => faults.sickens = machine.map(|machine| (0, machine)),
             }
+        }
+        let (effect, length) = (rng.usize(1..=60), Duration::from_secs(rng.u64(1..=150)));
+        match rng.usize(0..8) {
+            0 => faults.store_is_down = Some((effect, length)),
+            1 => faults.sleeps = Some((effect, length)),
+            2 => faults.unlocked_at = Some(effect),
+            // It wakes up without a network.
+            3 => (faults.sleeps, faults.store_is_down) = (Some((effect, length)), Some((effect, length / 2))),
+            _ => {}
         }
         faults
     }

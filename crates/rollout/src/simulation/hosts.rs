@@ -30,7 +30,7 @@ pub fn work(run: &mut Run, job: &Job) -> JobResult {
         Job::AfterDestroy => {
             let world = &mut run.world;
             for gone in world
-                .clone
+                .record
                 .departures
                 .extract_if(.., |id| !world.machines.contains_key(id))
             {
@@ -53,7 +53,7 @@ pub fn work(run: &mut Run, job: &Job) -> JobResult {
     results.into()
 }
 
-/// Into the clone's record. Returns whether the host has answered.
+/// Into the record. Returns whether the host has answered.
 pub fn read_receipt(run: &mut Run, host: &HostName) -> bool {
     let id = run.fleet[host];
     if run.answers(id) {
@@ -63,7 +63,7 @@ pub fn read_receipt(run: &mut Run, host: &HostName) -> bool {
 }
 
 pub fn status_of(run: &Run, host: &HostName, basis: Basis) -> HostStatus {
-    let record = &run.world.clone;
+    let record = &run.world.record;
     let Receipt {
         configured,
         is_withdrawn,
@@ -187,8 +187,8 @@ fn work_on(run: &mut Run, host: &HostName) -> bool {
 fn configure(run: &mut Run, host: &HostName) -> bool {
     let has_drain = run.steps_of(host).has_drain;
     let is_new = run.world.machines[&run.fleet[host]].receipt == Receipt::default();
-    run.world.clone.taken_up.remove(host);
-    run.world.clone.queued.remove(host);
+    run.world.record.taken_up.remove(host);
+    run.world.record.queued.remove(host);
     edit_receipt(run, host, |it| {
         it.is_withdrawn = true;
         it.mark = it.mark.or((is_new && has_drain).then_some(Mark::Drained));

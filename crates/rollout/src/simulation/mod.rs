@@ -2,12 +2,13 @@
 //!
 //! A seed makes a [`Scenario`]: a fleet, a change, a command and some faults. The run keeps a copy of the world before
 //! and after each effect, and between the parts of one. Each copy is what a kill at that moment would leave, and the
-//! same command is run again from it, in the same clone and in a fresh one.
+//! same command is run again from it, with the team's record and without it.
 
 mod command;
 mod effects;
 mod faults;
 mod hosts;
+mod lease;
 mod project;
 mod promises;
 mod run;
@@ -35,13 +36,15 @@ impl Scenario {
 
         let mut resumed = 0;
         for (effects, left) in &first.history {
-            for (clone, world) in [("the same", left.clone()), ("a fresh", left.in_fresh_clone())] {
-                let name = format!("the run in {clone} clone after a kill at effect {effects}");
+            for (record, world) in [("with", left.clone()), ("without", left.without_record())] {
+                let name = format!("the run {record} the record after a kill at effect {effects}");
                 command::run(Run::new(self, world, &Faults::default(), name)).require_success();
                 resumed += 1;
             }
             // The manual says that this finishes the work too.
-            if self.command.work == Work::Steps(Scope::All) && !left.clone.queued.is_empty() && !first.applies_in_stages
+            if self.command.work == Work::Steps(Scope::All)
+                && !left.record.queued.is_empty()
+                && !first.applies_in_stages
             {
                 let name = format!("`--changed` after a kill at effect {effects}");
                 let faults = Faults::default();

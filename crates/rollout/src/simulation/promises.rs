@@ -19,6 +19,8 @@ pub const PARALLELISM: usize = 2;
 impl Run<'_> {
     pub fn check_job(&self, job: &Job) {
         match job {
+            // It is not going to start.
+            _ if self.lease.was_taken_over => {}
             Job::Drain { hosts, .. } | Job::BeforeDestroy(hosts) => {
                 self.check_budgets(hosts);
                 self.check_balancers(hosts);
@@ -229,7 +231,7 @@ impl Run<'_> {
         let left_out = Vec::from_iter(self.only_drained.iter().filter(is_left_out));
         let may_have_failed =
             self.faults.error_at.is_some() || self.faults.interrupt_at.is_some() && self.operations > 0;
-        self.require(left_out.is_empty() || may_have_failed, || {
+        self.require(left_out.is_empty() || may_have_failed || self.lease.is_lost, || {
             format!("{left_out:?} were drained, and left so")
         });
     }

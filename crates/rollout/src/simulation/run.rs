@@ -9,6 +9,7 @@ use tfleet_base::error::Result;
 use tfleet_model::HostName;
 
 use super::faults::Faults;
+use super::lease::FakeLease;
 use super::project::{BALANCERS, Terraform};
 use super::scenario::{NETWORK, Scenario};
 use super::terraform::{Id, Plan};
@@ -29,6 +30,7 @@ pub struct Run<'a> {
     /// For the order in which lanes end their jobs.
     pub rng: Rng,
     pub world: FakeWorld,
+    pub lease: FakeLease,
     /// The fleet as the run last read it.
     pub fleet: Fleet,
     pub key: Keyed,
@@ -91,6 +93,7 @@ impl<'a> Run<'a> {
             soaked: BTreeSet::new(),
             is_rightly_blocked: false,
             world,
+            lease: FakeLease::taken(),
             key: Keyed::new("key"),
             confirmed: None,
             latest: None,
@@ -114,8 +117,12 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Does one effect, with a kill before it and a kill after it.
+    /// Does one effect, with a kill before it and a kill after it. As in the binary, none starts once the lease is lost.
     pub fn effect<T>(&mut self, effect: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.lease.confirm()?;
+        self.require(!self.lease.was_taken_over, || {
+            "it went on after a second clone had the lease".to_owned()
+        });
         self.effects += 1;
         if self.faults.edit_at == Some(self.effects) {
             for version in self.world.code.blocks[NETWORK].versions.values_mut() {
@@ -128,7 +135,17 @@ impl<'a> Run<'a> {
         }
         let result = effect(self);
         self.may_be_killed();
+        self.let_time_pass();
         result
+    }
+
+    /// The same for a write to the team's record.
+    pub fn record(&mut self, write: impl FnOnce(&mut Self)) -> Result<()> {
+        self.lease.await_store()?;
+        self.effect(|run| {
+            write(run);
+            Ok(())
+        })
     }
 
     /// Two kills that leave the same world are one case.
@@ -208,7 +225,7 @@ impl<'a> Run<'a> {
             return true;
         }
         let machine = &self.world.machines[&id];
-        !machine.is_in_pool && (machine.receipt != Receipt::default() || self.world.clone.taken_up.contains(host))
+        !machine.is_in_pool && (machine.receipt != Receipt::default() || self.world.record.taken_up.contains(host))
     }
 
     /// What the hosts' peers have shown until now is too old to take another host by.

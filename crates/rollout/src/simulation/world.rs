@@ -1,4 +1,4 @@
-//! All that outlasts a run: the code, the state, the machines and what the clone has recorded.
+//! All that outlasts a run: the code, the state, the machines and the team's record.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,7 +22,7 @@ pub struct FakeWorld {
     pub out_of_service: BTreeSet<HostName>,
     /// The machines that are destroyed, and whose `after-destroy` steps have not run.
     pub not_cleaned_up: BTreeSet<Id>,
-    pub clone: CloneRecord,
+    pub record: TeamRecord,
 }
 
 /// Each host's machine, which may be gone.
@@ -55,7 +55,7 @@ pub enum Mark {
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub struct CloneRecord {
+pub struct TeamRecord {
     pub taken_up: BTreeSet<HostName>,
     pub queued: BTreeSet<HostName>,
     pub departures: BTreeSet<Id>,
@@ -63,10 +63,10 @@ pub struct CloneRecord {
 }
 
 impl FakeWorld {
-    /// Only the clone that destroyed a machine knows that it is still to be cleaned up.
-    pub fn in_fresh_clone(&self) -> Self {
+    /// As another clone finds it under `store = "clone"`. Only the record knows which machines are still to be cleaned up.
+    pub fn without_record(&self) -> Self {
         Self {
-            clone: CloneRecord::default(),
+            record: TeamRecord::default(),
             not_cleaned_up: BTreeSet::new(),
             ..self.clone()
         }
@@ -164,7 +164,7 @@ impl FakeWorld {
     pub fn edit_receipt(&mut self, id: Id, edit: impl FnOnce(&mut Receipt)) {
         let receipt = &mut self.machines.get_mut(&id).unwrap().receipt;
         edit(receipt);
-        self.clone.receipts.insert(id, receipt.clone());
+        self.record.receipts.insert(id, receipt.clone());
     }
 
     pub fn set_in_pool(&mut self, id: Id, is_in_pool: bool) {

@@ -7,6 +7,7 @@ mod puppetdb;
 mod query;
 mod share;
 mod store;
+mod team;
 
 use serde_json::{Map, Value};
 
@@ -14,6 +15,7 @@ pub use self::nodes::{Commit, Publication, StoredNodes};
 pub use self::query::Query;
 pub use self::share::{is_shared, shared};
 pub use self::store::{Absentees, Store};
+pub use self::team::FACTS as FACTS_DOCUMENT;
 
 /// What Facter says of a node.
 pub type Facts = Map<String, Value>;

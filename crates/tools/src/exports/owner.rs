@@ -3,6 +3,7 @@
 use tfleet_base::error::Result;
 use tfleet_config::{DEFAULT_WORKSPACE, Flags, Project, Source};
 use tfleet_inventory::load;
+use tfleet_inventory::load::team::TeamView;
 use tfleet_inventory::load::{Loaded, Needs, StateKey};
 use tfleet_inventory::terraform::RootModule;
 use tfleet_model::fleet::{Field, Fleet, Host};
@@ -14,6 +15,8 @@ pub struct Owner {
     pub coverage: Coverage,
     /// Whether a store from before stores had tags may be this one's.
     pub may_inherit: bool,
+    /// Another fleet has no part in it.
+    pub team: TeamView,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,6 +60,7 @@ impl Owner {
             workspace: loaded.workspace.clone(),
             tag: Some(StateKey::tag(&loaded.states)),
             coverage: Coverage::Other,
+            team: TeamView::default(),
             may_inherit: own.is_ok_and(|own| own.states.is_empty()),
         })
     }
@@ -81,6 +85,7 @@ impl Owner {
             tag,
             coverage,
             may_inherit: true,
+            team: loaded.team.clone(),
         })
     }
 }

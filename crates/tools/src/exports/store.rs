@@ -13,6 +13,7 @@ use super::nodes::{Commit, StoredNodes};
 use super::owner::{Coverage, Owner};
 use super::pdbfile;
 use super::puppetdb::PuppetDb;
+use super::team::TeamStore;
 use crate::migration;
 
 pub struct Store {
@@ -26,6 +27,7 @@ enum Medium {
         path: PathBuf,
         inherited: Option<PathBuf>,
     },
+    Team(TeamStore),
     /// language-puppet's YAML.
     PdbFile(PathBuf),
     PuppetDb(PuppetDb),
@@ -49,7 +51,7 @@ impl Store {
         let owner = Owner::of(project, loaded, named)?;
         let path = |template: &str| project.path(for_workspace(template, &owner.workspace));
         let medium = match (&settings.store, &settings.pdbfile, &settings.pdburl) {
-            (None, None, None) => default_medium(project, &owner, &loaded.fleet)?,
+            (None, None, None) => in_teams_record(default_file(project, &owner, &loaded.fleet)?, &owner),
             (Some(file), None, None) => Medium::Json {
                 path: path(file),
                 inherited: None,
@@ -58,17 +60,31 @@ impl Store {
             (None, None, Some(url)) => Medium::PuppetDb(PuppetDb::new(project, url, &owner)?),
             _ => bail!("more than one store is set"; "keep one of `store`, `pdbfile` and `pdburl`"),
         };
-        Ok(Self {
-            medium,
-            absentees: absentees(project, loaded, owner.coverage),
-        })
+        let mut absentees = absentees(project, loaded, owner.coverage);
+        // One workspace of several may have the record that all of them have together.
+        let is_one_of_several = project.has_workspace_glob() && project.named_workspace().is_some();
+        if matches!(medium, Medium::Team(_)) && is_one_of_several && absentees == Absentees::Retire {
+            absentees = Absentees::Ignore;
+        }
+        Ok(Self { medium, absentees })
     }
 
-    pub fn is_file(&self) -> bool {
+    /// Whether nobody but tfleet writes it.
+    pub fn is_own(&self) -> bool {
         !matches!(self.medium, Medium::PuppetDb(_))
     }
 
-    /// Facts may be left out unless `with_facts`.
+    /// For a command that changes nothing, and so goes on where the team's record cannot be read.
+    pub fn load_if_possible(&self) -> Result<StoredNodes> {
+        match (&self.medium, self.load()) {
+            (Medium::Team(team), Err(error)) if tfleet_process::lease::token().is_none() => {
+                log::warn!("{}; going on without its facts and exports", error.message);
+                load_json(&team.earlier_file)
+            }
+            (_, loaded) => loaded,
+        }
+    }
+
     pub fn load(&self) -> Result<StoredNodes> {
         log::debug!("store of exports: {}", self.location());
         match &self.medium {
@@ -77,6 +93,7 @@ impl Store {
                 inherited: Some(inherited),
             } if !path.exists() => load_json(inherited),
             Medium::Json { path, .. } => load_json(path),
+            Medium::Team(team) => team.load(load_json(&team.earlier_file)?, true),
             Medium::PdbFile(path) => pdbfile::load(path),
             Medium::PuppetDb(db) => db.load(),
         }
@@ -85,6 +102,7 @@ impl Store {
     /// The same without the facts, where those cost a query of their own.
     pub fn load_exports(&self) -> Result<StoredNodes> {
         match &self.medium {
+            Medium::Team(team) => team.load(load_json(&team.earlier_file)?, false),
             Medium::PuppetDb(db) => db.load_without_facts(),
             _ => self.load(),
         }
@@ -93,6 +111,7 @@ impl Store {
     fn location(&self) -> String {
         match &self.medium {
             Medium::Json { path, .. } | Medium::PdbFile(path) => path.display().to_string(),
+            Medium::Team(team) => team.record.place(),
             Medium::PuppetDb(db) => db.location(),
         }
     }
@@ -115,6 +134,7 @@ impl Store {
                 }
                 Ok(())
             }
+            Medium::Team(team) => team.commit(&load_json(&team.earlier_file)?, commit),
             Medium::PdbFile(path) => pdbfile::commit(path, commit),
             Medium::PuppetDb(db) => db.commit(commit),
         }
@@ -141,7 +161,18 @@ fn absentees(project: &Project, loaded: &Loaded, coverage: Coverage) -> Absentee
     }
 }
 
-fn default_medium(project: &ProjectDir, owner: &Owner, fleet: &Fleet) -> Result<Medium> {
+fn in_teams_record(of_clone: Medium, owner: &Owner) -> Medium {
+    match (owner.team.record.clone().filter(|it| !it.is_in_clone), of_clone) {
+        (Some(record), Medium::Json { path, inherited }) => Medium::Team(TeamStore {
+            record,
+            view: owner.team.clone(),
+            earlier_file: inherited.unwrap_or(path),
+        }),
+        (_, of_clone) => of_clone,
+    }
+}
+
+fn default_file(project: &ProjectDir, owner: &Owner, fleet: &Fleet) -> Result<Medium> {
     let untagged = migration::untagged_record(project, "puppet", &owner.workspace);
     let Some(tag) = &owner.tag else {
         return Ok(Medium::Json {

@@ -181,12 +181,39 @@ impl PuppetRun<'_> {
         }
     }
 
+    /// Exports that are merely unknown would be taken for withdrawn, and their host would drop out of its pool.
+    fn refuse_to_purge(&self, collector: &Host, gathered: &Gathered, settlement: &Settlement) -> Result<()> {
+        let exporters: Vec<&HostName> = match self.agents.request.others.collected_from.get(&collector.name) {
+            Some(exporters) => exporters.iter().collect(),
+            None => gathered
+                .errors
+                .keys()
+                .filter(|name| !self.targets.contains(*name))
+                .collect(),
+        };
+        let is_unknown = |name: &&str| {
+            self.session.loaded.fleet.has_host(name)
+                && !self.session.stored.nodes.contains_key(*name)
+                && !settlement.nodes.get(*name).is_some_and(Result::is_ok)
+        };
+        let unknown = Vec::from_iter(exporters.into_iter().map(HostName::as_str).filter(is_unknown));
+        if !unknown.is_empty() {
+            let names = first_few(&unknown);
+            bail!("it would lose what it collects from {names}, whose exports are not stored and could not be compiled";
+                "run this again once that can be configured");
+        }
+        Ok(())
+    }
+
     fn apply_to(&self, host: &Host, gathered: &Gathered, settlement: &Settlement) -> Result<String> {
         if let Some(error) = gathered.errors.get(&*host.name) {
             return Err(error.clone());
         }
         match settlement.nodes.get(&*host.name) {
             Some(Ok(compiled)) => {
+                if compiled.has_collectors {
+                    self.refuse_to_purge(host, gathered, settlement)?;
+                }
                 self.context.report_running(host, self.agents.request.step, "applying");
                 let facts = self.session.facts(host, &gathered.facts);
                 self.agents

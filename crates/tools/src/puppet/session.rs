@@ -43,7 +43,7 @@ impl Intent {
     fn commits_to(self, store: &Store) -> bool {
         match self {
             Self::Inspect | Self::DryRun => false,
-            Self::Apply => store.is_file(),
+            Self::Apply => store.is_own(),
             Self::Commit | Self::ApplyAndSubmit => true,
         }
     }
@@ -82,7 +82,10 @@ impl<'a> Session<'a> {
         };
         let mut loaded = load::fleet(project, needs)?;
         let store = Store::of(project, &loaded, nodes)?;
-        let mut stored = store.load()?;
+        let mut stored = match intent {
+            Intent::Inspect | Intent::DryRun => store.load_if_possible()?,
+            _ => store.load()?,
+        };
 
         // Only a list of the whole fleet can say that a node has left it.
         let is_whole_fleet = has_sources || (nodes.is_empty() && !loaded.fleet.hosts.is_empty());

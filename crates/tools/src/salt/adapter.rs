@@ -97,7 +97,7 @@ pub fn answer<'a>(
 
     let connector = Connector::new(project, fleet);
     let (updated, (shared, nodegroups)) = both(
-        || connector.update_known_hosts(),
+        || connector.update_known_hosts(&loaded.team),
         || {
             (
                 pillar::shared_pillar(project, loaded),

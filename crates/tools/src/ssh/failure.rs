@@ -71,19 +71,23 @@ impl Connector<'_> {
                 self.key_error(host, true)
             ),
             None => format!(
-                "the host key of its jump host {} has changed; if you know why, run `ssh-keygen -R '{}' -f {}`",
+                "the host key of its jump host {} has changed; if you know why, run `{} forget {}`",
                 hop.address,
-                hop.key_name,
-                known_hosts_file(self.project).display()
+                self.own_command(),
+                tfleet_base::shell::quote_for_reading(&hop.key_name)
             ),
         }
     }
 
-    fn key_error(&self, host: &Host, is_unknown: bool) -> String {
-        let tfleet = match self.project.environment() {
+    fn own_command(&self) -> String {
+        match self.project.environment() {
             Some(name) => format!("tfleet --env {name}"),
             None => "tfleet".to_owned(),
-        };
+        }
+    }
+
+    fn key_error(&self, host: &Host, is_unknown: bool) -> String {
+        let tfleet = self.own_command();
         let accept = format!("`{tfleet} wait --accept-new-keys {}`", host.name);
         match host.field(Field::HostKey) {
             _ if is_unknown => format!(

@@ -82,6 +82,29 @@ impl KeysFile {
         }
     }
 
+    pub fn lines_of(&self, name: &str) -> impl Iterator<Item = &String> {
+        self.by_name
+            .get(name)
+            .into_iter()
+            .flatten()
+            .filter_map(|&index| self.lines[index].as_ref())
+    }
+
+    pub fn add_lines_of_new_names(&mut self, lines: &[String]) {
+        let is_new = |line: &&String| self.lines_of(first_name(line)).next().is_none();
+        for line in Vec::from_iter(lines.iter().filter(is_new)) {
+            self.push(line.clone());
+        }
+    }
+
+    pub fn remove_lines(&mut self, lines: &[String]) {
+        for line in lines {
+            for &index in self.by_name.get(first_name(line)).into_iter().flatten() {
+                self.lines[index].take_if(|own| own == line);
+            }
+        }
+    }
+
     /// Removes a name's lines, and returns their keys.
     pub fn take(&mut self, name: &str) -> Vec<String> {
         let mut keys = Vec::new();
@@ -130,4 +153,8 @@ impl KeysFile {
         }
         Ok(())
     }
+}
+
+fn first_name(line: &str) -> &str {
+    line.split([' ', '\t', ',']).next().unwrap_or_default()
 }

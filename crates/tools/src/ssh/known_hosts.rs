@@ -10,11 +10,13 @@ use tfleet_base::files::{FileMode, Record};
 use tfleet_base::maps::QuickMap;
 use tfleet_base::stage::Stage;
 use tfleet_config::PRIVATE_DIR;
+use tfleet_inventory::load::team::{HostKeys, SharedFleet, TeamView};
 use tfleet_model::fleet;
 use tfleet_model::fleet::{Field, Fleet, Host};
 use tfleet_process::Lock;
 
 use super::keys_file::{KeysFile, Machines, address_with_port};
+use super::shared_keys::{self, KeysByName};
 use super::{Connector, known_hosts_file};
 
 const MACHINES: &str = "machines.json";
@@ -49,7 +51,7 @@ struct SetAside {
 impl Record for SeenMachines {}
 
 impl Connector<'_> {
-    pub fn update_known_hosts(&self) -> Result<()> {
+    pub fn update_known_hosts(&self, team: &TeamView) -> Result<()> {
         let _stage = Stage::start("updating the host keys");
         // In a read-only folder there is no lock to be had, and none is needed unless a key must change.
         let lock = self.lock_known_hosts();
@@ -63,7 +65,7 @@ impl Connector<'_> {
         if self.is_committed() {
             update.machines.endpoints = update.keys.machines();
         }
-        update.follow(self);
+        update.follow(self, &team.shared.host_keys);
         if update.has_changed_machines {
             update.machines.endpoints.sort_unstable_keys();
         }
@@ -81,17 +83,90 @@ impl Connector<'_> {
         Ok(())
     }
 
-    /// Drops the recorded keys of some hosts, so that the next contact records new ones.
-    pub fn forget(&self, hosts: &[&Host]) -> Result<()> {
+    /// Gives the team the keys that this clone has of the fleet's machines, and of the jump hosts on the way.
+    pub fn share_keys(&self, team: &TeamView) -> Result<()> {
+        // The cached state may have machines that have since been replaced.
+        let Some(record) = team
+            .record
+            .as_ref()
+            .filter(|it| !it.is_in_clone && !self.project.flags().offline)
+        else {
+            return Ok(());
+        };
+        let own = self.own_keys()?;
+        let parts: HashSet<String> = self
+            .fleet
+            .hosts
+            .values()
+            .flat_map(|host| host.machine().fingerprints())
+            .collect();
+        let change = |keys: &mut KeysByName| {
+            let has_departures = self.project.reads_whole_fleet() && shared_keys::drop_departed(keys, &parts);
+            shared_keys::contribute(keys, &own) || has_departures
+        };
+        if team.failure.is_some() || change(&mut team.shared.host_keys.clone()) {
+            record.update_shared(|shared| Ok(change(&mut shared.host_keys)))?;
+        }
+        Ok(())
+    }
+
+    fn own_keys(&self) -> Result<KeysByName> {
+        let keys = self.read_keys()?;
+        let seen = SeenMachines::load_or_start_anew(&self.project.private(MACHINES), LOSS)?;
+        let ports = OtherPorts::new(self, &keys, &seen);
+        let mut own = KeysByName::new();
+        for host in self.fleet.hosts.values().filter(|host| !host.has_pinned_key()) {
+            if let Some(name) = seen.key_name(self, host) {
+                own.entry(name)
+                    .or_default()
+                    .machine
+                    .extend(host.machine().fingerprints());
+            }
+        }
+        for name in self.outside_key_names() {
+            own.entry(name).or_default();
+        }
+        for (name, HostKeys { lines, .. }) in &mut own {
+            let names = ports.other_names(name).chain([name]);
+            lines.extend(names.flat_map(|name| keys.lines_of(name)).cloned());
+        }
+        own.retain(|_, keys| !keys.lines.is_empty());
+        Ok(own)
+    }
+
+    /// Those of the jump hosts that are not in the fleet.
+    pub fn outside_key_names(&self) -> std::collections::BTreeSet<String> {
+        let asked = self
+            .fleet
+            .hosts
+            .values()
+            .filter(|host| self.fleet.asked_about.contains(&host.name));
+        let hops = asked.flat_map(|host| self.hops(host).unwrap_or_default());
+        hops.filter(|hop| hop.host.is_none()).map(|hop| hop.key_name).collect()
+    }
+
+    /// Drops the recorded keys of some hosts, in every clone, so that the next contact records new ones.
+    pub fn forget(&self, hosts: &[&Host], team: &TeamView) -> Result<()> {
+        let seen = SeenMachines::load_or_start_anew(&self.project.private(MACHINES), LOSS)?;
+        self.forget_names(
+            &Vec::from_iter(hosts.iter().filter_map(|host| seen.key_name(self, host))),
+            team,
+        )
+    }
+
+    pub fn forget_names(&self, names: &[String], team: &TeamView) -> Result<()> {
+        if let Some(record) = &team.record {
+            record.update_shared(|shared: &mut SharedFleet| Ok(shared_keys::forget(shared, names)))?;
+        }
         let _lock = self.lock_known_hosts()?;
         let mut keys = self.read_keys()?;
         let mut noted = keys.machines();
         let seen = SeenMachines::load_or_start_anew(&self.project.private(MACHINES), LOSS)?;
         let ports = OtherPorts::new(self, &keys, &seen);
-        for name in hosts.iter().filter_map(|host| seen.key_name(self, host)) {
-            ports.drop_keys(&name, &mut keys);
-            keys.take(&name);
-            noted.shift_remove(&name);
+        for name in names {
+            ports.drop_keys(name, &mut keys);
+            keys.take(name);
+            noted.shift_remove(name);
         }
         keys.set_machines(&noted);
         keys.save(&known_hosts_file(self.project))
@@ -116,7 +191,9 @@ impl Connector<'_> {
         // ssh records keys only in a folder that exists.
         fs_err::create_dir_all(std::path::absolute(known_hosts_file(self.project))?.with_file_name(""))?;
         Lock::wait(
-            &self.project.path(PRIVATE_DIR).join("known_hosts.lock"),
+            &tfleet_config::in_clone(self.project.dir())
+                .join(PRIVATE_DIR)
+                .join("known_hosts.lock"),
             "another tfleet",
         )
     }
@@ -175,18 +252,15 @@ impl OtherPorts {
         ports
     }
 
+    fn other_names(&self, name: &str) -> impl Iterator<Item = &String> {
+        let others = self.unclaimed.get(name).filter(|_| self.portless.contains(name));
+        // A pattern stands in the line of the name itself.
+        others.into_iter().flatten().filter(|other| !other.ends_with('*'))
+    }
+
     fn drop_keys(&self, name: &str, keys: &mut KeysFile) {
-        for other in self
-            .unclaimed
-            .get(name)
-            .filter(|_| self.portless.contains(name))
-            .into_iter()
-            .flatten()
-        {
-            // A pattern stands in the line of the name itself.
-            if !other.ends_with('*') {
-                keys.take(other);
-            }
+        for other in self.other_names(name) {
+            keys.take(other);
         }
     }
 
@@ -206,7 +280,7 @@ struct Reconciliation {
 }
 
 impl Reconciliation {
-    fn follow(&mut self, connector: &Connector) {
+    fn follow(&mut self, connector: &Connector, of_team: &KeysByName) {
         let fleet = connector.fleet;
         if connector.project.environment_in_shared_known_hosts().is_none() {
             self.move_keys_to_their_routes(fleet);
@@ -233,8 +307,11 @@ impl Reconciliation {
         }
         // Hosts with one address and port have one key.
         let mut machines = Machines::default();
-        for (name, host) in named.into_iter().filter(|(name, _)| with_news.contains(name)) {
-            machines.entry(name).or_default().extend(host.machine().fingerprints());
+        for (name, host) in named.iter().filter(|(name, _)| with_news.contains(name)) {
+            machines
+                .entry(name.clone())
+                .or_default()
+                .extend(host.machine().fingerprints());
         }
         let ports = OtherPorts::new(connector, &self.keys, &self.machines);
         for (name, machine) in machines {
@@ -243,6 +320,17 @@ impl Reconciliation {
             }
             self.see_machine(name, machine);
         }
+        if !of_team.is_empty() {
+            let names: tfleet_base::maps::QuickSet<&str> = named.iter().map(|(name, _)| name.as_str()).collect();
+            shared_keys::adopt(of_team, &mut self.keys, |name| {
+                names.contains(name).then(|| self.machines.last_seen(name))
+            });
+        }
+        let ports = if pinned.is_empty() {
+            ports
+        } else {
+            OtherPorts::new(connector, &self.keys, &self.machines)
+        };
         for (name, keys) in pinned {
             ports.drop_keys(&name, &mut self.keys);
             self.keys.take(&name);

@@ -8,6 +8,7 @@ mod keys_file;
 mod known_hosts;
 pub mod login;
 mod options;
+mod shared_keys;
 mod sharing;
 mod trust;
 

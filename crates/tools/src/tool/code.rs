@@ -13,7 +13,7 @@ use walkdir::WalkDir;
 /// What programs and editors leave beside the code.
 const LEFTOVERS: [&str; 12] = [
     ".git",
-    ".tfleet",
+    "*.tfleet",
     ".terraform*",
     ".terragrunt-cache",
     "*.tfstate*",

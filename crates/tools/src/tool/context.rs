@@ -80,6 +80,8 @@ pub struct Others {
     pub once_configured: BTreeSet<HostName>,
     /// The run will still get to them, or return to them if what they collect changes.
     pub within_reach: BTreeSet<HostName>,
+    /// By the collector, the hosts whose exports its receipt says that it has.
+    pub collected_from: std::collections::BTreeMap<HostName, BTreeSet<HostName>>,
 }
 
 /// One step, on some of its hosts.

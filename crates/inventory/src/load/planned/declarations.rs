@@ -11,8 +11,8 @@ use super::state::{PlannedState, Side};
 use super::{listings, snapshot};
 use crate::load::needs::{Identify, Needs};
 use crate::load::reader::Reader;
+use crate::load::retrieval;
 use crate::load::source::Storage;
-use crate::load::{pinned, retrieval};
 
 /// `None` for a source that the plan leaves alone, or that must be taken as it is.
 pub fn declare_planned(reader: &Reader, planned: &PlannedState) -> Result<Option<Declarations>> {
@@ -52,9 +52,7 @@ fn declare_text(reader: &Reader, text: &str, identify: Identify) -> Result<Decla
 }
 
 fn declare_before(reader: &Reader, plan: &Plan, identify: Identify) -> Result<Declarations> {
-    let mut declarations = declare_text(reader, &snapshot::before(plan)?, identify)?;
-    pinned::restore_pinned_hosts(reader, &mut declarations)?;
-    Ok(declarations)
+    declare_text(reader, &snapshot::before(plan)?, identify)
 }
 
 fn declare_after(reader: &Reader, plan: &Plan, deferred: &[&str]) -> Result<Declarations> {

@@ -23,3 +23,10 @@ pub(super) enum Side<'a> {
     /// With only the changes to these resources applied.
     Between(&'a HashSet<&'a str>),
 }
+
+impl PlannedState<'_> {
+    /// Whether some or all of the plan counts as applied.
+    pub fn is_ahead(&self) -> bool {
+        matches!(self.side, Side::After(_) | Side::Between(_))
+    }
+}

@@ -163,7 +163,7 @@ impl<'a> Master<'a> {
 
     fn visit(&self, hosts: &[(&'a Host, Option<&StepRequest>)]) -> Result<HashMap<&'a str, Result<MinionKeys>>> {
         if !hosts.is_empty() {
-            self.context.connector().update_known_hosts()?;
+            self.context.connector().update_known_hosts(&self.context.loaded.team)?;
         }
         let visits = in_parallel(hosts, self.context.parallelism.hosts(), |&(host, waiting)| {
             let keys = match waiting {

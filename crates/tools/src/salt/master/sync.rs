@@ -89,7 +89,7 @@ pub fn sync_command<'a>(project: &'a Project, load: impl FnOnce() -> Result<Step
     let synced = match early_observation {
         Some(observation) => master.publish(&Content::of(&master)?, observation, Occasion::Command)?,
         None => {
-            context.connector().update_known_hosts()?;
+            context.connector().update_known_hosts(&context.loaded.team)?;
             master.sync(Occasion::Command)?
         }
     };
