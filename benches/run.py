@@ -14,8 +14,10 @@ from calls import calls
 from growth import growth
 from loopback import loopback_hosts
 from measure import RELEASE, TOOLS, Command, Cost, against, duration, free_port, race, run, server, table
+from record import record
 from rollouts import step_counts, tiers
 from salt_master import salt_pillar, salt_steps, salt_sync
+from stores import minio, s3_backend
 from tenfold import tenfold
 
 INVENTORY, FLOOR, PULL = "tfleet inventory --list", "Bare JSON scan in Rust", "terraform state pull"
@@ -76,36 +78,19 @@ def plot(costs: Mapping[int, Mapping[str, Cost]], file: Path) -> None:
 def remote(folder: Path) -> None:
     """1,000 machines in Consul and in S3, with the state unchanged since the last read and with no copy at all."""
     write_state(1000, folder / "big.json")
-    consul, minio = free_port(), free_port()
+    consul = free_port()
     ports = f"ports={{http={consul},server={free_port()},serf_lan={free_port()},serf_wan=-1,dns=-1,grpc=-1}}"
-    login = ["MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_ROOT_USER=bench", "MINIO_ROOT_PASSWORD=benchmark"]
-    put, signed = ["curl", "-sf", "-X", "PUT"], ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", "bench:benchmark"]
-    skips = ["skip_credentials_validation", "skip_requesting_account_id", "skip_metadata_api_check", "use_path_style"]
-    s3: dict[str, object] = {
-        "bucket": "states",
-        "key": "a",
-        "region": "us-east-1",
-        "access_key": "bench",
-        "secret_key": "benchmark",
-    }
-    backends: dict[str, object] = {
-        "consul": {"address": f"127.0.0.1:{consul}", "path": "a", "gzip": True},
-        "s3": {**s3, "endpoints": {"s3": f"http://127.0.0.1:{minio}"}, **{skip: True for skip in skips}},
-    }
     with (
         server(
             folder,
             ["consul", "agent", "-dev", "-bind", "127.0.0.1", "-hcl", f"disable_update_check=true {ports}"],
-            [*put, f"http://127.0.0.1:{consul}/v1/kv/ready"],
+            ["curl", "-sf", "-X", "PUT", f"http://127.0.0.1:{consul}/v1/kv/ready"],
         ),
-        server(
-            folder,
-            ["env", *login, "minio", "server", "--address", f"127.0.0.1:{minio}", "data"],
-            [*put, *signed, f"http://127.0.0.1:{minio}/states"],
-        ),
+        minio(folder) as s3,
     ):
-        for kind, settings in backends.items():
-            (folder / "main.tf.json").write_text(json.dumps({"terraform": {"backend": {kind: settings}}}))
+        in_consul = {"backend": {"consul": {"address": f"127.0.0.1:{consul}", "path": "a", "gzip": True}}}
+        for kind, block in {"consul": in_consul, "s3": s3_backend(s3, "a")}.items():
+            (folder / "main.tf.json").write_text(json.dumps({"terraform": block}))
             run(folder, ["terraform", "init", "-reconfigure"])
             run(folder, ["terraform", "state", "push", "big.json"])
             commands = {f"{kind}: {INVENTORY}{case}": INVENTORY.split() for case in [", first read", ", unchanged"]}
@@ -262,7 +247,7 @@ def targets(_: Path) -> None:
 PARTS: dict[str, Callable[[Path], None]] = {
     part.__name__: part
     for part in [calls, growth, tenfold, reading, remote, terragrunt, provider, plan, puppet, ssh, day_two]
-    + [tiers, step_counts, targets, salt_steps, salt_sync, salt_pillar]
+    + [record, tiers, step_counts, targets, salt_steps, salt_sync, salt_pillar]
 }
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"from {', '.join(PARTS)}; default: all")

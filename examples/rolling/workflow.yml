@@ -14,7 +14,9 @@ permissions:
 env:
   GH_TOKEN: ${{ github.token }}
   PULL: ${{ github.event.number }}
-  PLAN: plan-${{ github.event.pull_request.head.sha }}
+  BRANCH: ${{ github.head_ref }}
+  COMMIT: ${{ github.event.pull_request.head.sha }}
+  PLAN: plan-${{ github.event.number }}
   # A saved plan holds every secret of the state, and whoever can read the repository can fetch its artifacts.
   PLAN_PASSPHRASE: ${{ secrets.PLAN_PASSPHRASE }}
 
@@ -39,22 +41,27 @@ jobs:
         with:
           name: ${{ env.PLAN }}
           path: plan.enc
+          overwrite: true
 
   apply:
     if: github.event.pull_request.merged
     runs-on: self-hosted
-    concurrency: fleet
     steps:
       - uses: actions/checkout@v4
         with:
           ref: ${{ github.event.pull_request.merge_commit_sha }}
+      # Any run may upload an artifact of this name, so only this workflow's run for the merged commit counts.
       - name: Fetch the plan that was reviewed
         run: |
-          run=$(gh api "repos/$GITHUB_REPOSITORY/actions/artifacts?name=$PLAN" --jq '.artifacts[0].workflow_run.id')
-          gh run download "$run" --name "$PLAN"
-      # If another change was applied meanwhile, the plan is stale, and this stops with nothing touched.
+          workflow=$(basename "${GITHUB_WORKFLOW_REF%%@*}")
+          run=$(gh api --method GET "repos/$GITHUB_REPOSITORY/actions/workflows/$workflow/runs" \
+            -f event=pull_request -f status=success -f branch="$BRANCH" -f head_sha="$COMMIT" \
+            --jq 'first(.workflow_runs[] | select(.head_repository.id == .repository.id) | .id)')
+          gh run download "${run:?no run has planned this commit}" --name "$PLAN"
+      # It waits for tfleet's lock, since GitHub's `concurrency` would cancel a waiting merge when another arrives.
+      # A stale plan stops it with nothing touched. If it stops half way, running the job again finishes the work.
       - name: Roll out
         run: |
           tfleet provider install
           openssl enc -d -aes-256-cbc -pbkdf2 -pass env:PLAN_PASSPHRASE -in plan.enc -out "$RUNNER_TEMP/plan"
-          tfleet up --outdated --yes --plan "$RUNNER_TEMP/plan"
+          tfleet up --outdated --yes --lock-timeout 2h --plan "$RUNNER_TEMP/plan"

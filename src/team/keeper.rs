@@ -1,5 +1,6 @@
 //! Holds the lease: takes it, renews it on a thread of its own, and stops the run once it is lost.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -29,6 +30,8 @@ struct Held {
     notified: NotifiedFiles,
     /// As it is to be stored. It has a lock of its own, so that a note of progress never waits for the store.
     head: Mutex<Head>,
+    /// Whether `head` has changed since it was last stored.
+    has_news: AtomicBool,
     contact: Mutex<Contact>,
 }
 
@@ -103,6 +106,7 @@ impl Keeper {
                 token: own.lease.token.clone(),
                 notified: notified.clone(),
                 head: head.into(),
+                has_news: false.into(),
                 contact: contact.into(),
             }))))
         })
@@ -129,9 +133,10 @@ impl Keeper {
         read(&lock(&self.held.head))
     }
 
-    /// The change is stored with the next renewal.
+    /// The change is stored within a second, so that a run which is killed still shows the hosts that it has touched.
     pub fn note(&self, change: impl FnOnce(&mut Head)) {
         change(&mut lock(&self.held.head));
+        self.held.has_news.store(true, Ordering::SeqCst);
     }
 
     pub fn store(&self) -> Result<()> {
@@ -170,8 +175,8 @@ impl Held {
     /// A killed run's handlers are due in whichever clone goes on, so they are stored as soon as they are notified.
     fn keep(&self) -> Result<()> {
         let notified = self.notified.all();
-        let has_news = std::mem::replace(&mut lock(&self.head).notified, notified.clone()) != notified;
-        self.do_duty(has_news)
+        let has_notified = std::mem::replace(&mut lock(&self.head).notified, notified.clone()) != notified;
+        self.do_duty(has_notified || self.has_news.load(Ordering::SeqCst))
     }
 
     fn do_duty(&self, has_news: bool) -> Result<()> {
@@ -217,6 +222,7 @@ impl Held {
             if std::mem::replace(&mut needs_check, true) {
                 self.check(contact)?;
             }
+            self.has_news.store(false, Ordering::SeqCst);
             let mut head = lock(&self.head).clone();
             if let Some(holder) = &mut head.holder {
                 holder.lease.renewed_at = self.record.now()?;

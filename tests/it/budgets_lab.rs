@@ -1,5 +1,7 @@
 //! Every kind of change to a fleet that is under load, on separate hosts. These tests need root.
 
+use rustix::process::Signal;
+
 use crate::support::lab::{Lab, answers_during};
 use crate::support::{Run, eventually, repository, tool};
 
@@ -20,6 +22,28 @@ impl WebTier {
         Self { lab, is_bad_day }
     }
 
+    /// In git, with its state outside the clone.
+    fn of_team() -> Self {
+        let lab = Lab::of_example("rolling");
+        lab.write(
+            "backend.tf",
+            "terraform {\n  backend \"local\" { path = \"../terraform.tfstate\" }\n}\n",
+        );
+        lab.append("tfleet.toml", "[rollout]\non_failure = 'rollback'\n");
+        lab.run("tfleet init --ansible").ok();
+        lab.commit();
+        lab.run("tfleet up --yes").ok();
+        Self { lab, is_bad_day: false }
+    }
+
+    /// Commits, and makes a fresh clone for each job.
+    fn merge(&self, jobs: &[&str]) {
+        self.lab.commit();
+        for job in jobs {
+            self.lab.check_out(job).run(&format!("cp -p id ../{job}")).ok();
+        }
+    }
+
     /// Runs a command under load, and asserts which answers the clients got. A failed request would be one of them.
     #[track_caller]
     fn change(&self, line: &str, status: i32, answers: &[&str]) -> Run {
@@ -35,12 +59,17 @@ impl WebTier {
 
     #[track_caller]
     fn change_as_it_is(&self, line: &str, status: i32, expected: &[&str]) -> Run {
-        let (run, mut answers) = answers_during(|| self.lab.ask(BALANCER), || self.lab.run(line));
+        self.under_load(expected, || self.lab.run(line)).exits(status)
+    }
+
+    #[track_caller]
+    fn under_load(&self, expected: &[&str], work: impl FnOnce() -> Run) -> Run {
+        let (run, mut answers) = answers_during(|| self.lab.ask(BALANCER), work);
         assert!(answers.len() > 3, "{answers:?} during {run}");
         answers.sort();
         answers.dedup();
         assert_eq!(answers, expected, "{run}");
-        run.exits(status)
+        run
     }
 
     fn edit_playbook(&self, old: &str, new: &str) {
@@ -142,6 +171,54 @@ fn a_broken_image_stops_at_one_zone_and_patching_reboots_only_the_hosts_that_nee
     let unprotected = || lab.run("tfleet run N@web -- 'rm /var/www/app; sleep 3'").ok();
     let (_, answers) = answers_during(|| lab.ask(BALANCER), unprotected);
     assert!(answers.iter().any(|it| it.starts_with("curl: ")), "{answers:?}");
+}
+
+#[test]
+fn no_request_fails_through_two_rollouts_at_once_a_killed_job_and_a_release_that_rolls_back() {
+    let tier = WebTier::of_team();
+    let lab = &tier.lab;
+    tier.edit_playbook("r1", "r2");
+    tier.merge(&["one", "two"]);
+    tier.under_load(&["r1 on v1", "r2 on v1"], || {
+        let mut jobs = ["one", "two"].map(|job| {
+            lab.start(&format!(
+                "tfleet --dir ../{job} configure --outdated --lock-timeout 10m"
+            ))
+        });
+        let [one, two] = jobs.each_mut().map(|job| job.finish().ok());
+        let waiting = if one.err.contains("waiting for up to") {
+            one
+        } else {
+            two
+        };
+        assert!(
+            waiting.err.contains("holds the lock") && waiting.err.contains("nothing to do"),
+            "{waiting}"
+        );
+        waiting
+    });
+
+    lab.write("image.auto.tfvars", "image = \"v2\"");
+    tier.merge(&["one", "two"]);
+    tier.under_load(&["r2 on v1", "r2 on v2"], || {
+        let mut killed = lab.start("tfleet --dir ../one up --yes --outdated");
+        killed.wait_for("Apply complete!").signal(Signal::KILL).finish();
+        lab.run_in_clone("two", "up --yes --outdated --lock-timeout 2m").ok()
+    });
+    assert!(
+        lab.history("")[1].contains(" killed web1=unfinished web3=unfinished"),
+        "{:?}",
+        lab.history("")
+    );
+
+    tier.edit_playbook("sudo restart-app", "sudo restart-app; rm /var/www/app");
+    tier.merge(&["one"]);
+    let bad = tier
+        .under_load(&["r2 on v2"], || lab.run_in_clone("one", "up --yes --outdated"))
+        .exits(1);
+    assert!(bad.err.contains("the hosts are back at"), "{bad}");
+    lab.run("git revert --no-edit HEAD").ok();
+    lab.run("tfleet status --health").ok();
 }
 
 /// It writes the next number through whichever member answers.

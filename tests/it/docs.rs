@@ -113,6 +113,7 @@ fn the_stated_limits_are_the_real_ones() {
         ("A receipt", format!("{} MiB", limits::RECEIPT_BYTES >> 20)),
         ("States and pillar files", mebibytes(limits::PUBLISHED_BYTES)),
         ("Runs whose logs", limits::LOGGED_RUNS.to_string()),
+        ("Runs that the team's history", limits::RECORDED_RUNS.to_string()),
         ("Programs' output", format!("{} MiB", limits::LOGGED_OUTPUT_BYTES >> 20)),
         ("Bytes of a plan as Markdown", limits::MARKDOWN_BYTES.to_string()),
     ];

@@ -118,6 +118,11 @@ fn ci() {
 }
 
 #[test]
+fn team() {
+    follow_in_the_shop_example("docs/team.md");
+}
+
+#[test]
 fn adopting() {
     follow(
         Sandbox::with(TERRAFORM).install_ansible().copy_example("team"),

@@ -271,7 +271,7 @@ fn a_host_whose_drain_failed_goes_after_those_that_are_drained() {
         "tfleet.toml",
         settings + "[[steps]]\nname = 'refuse'\nwhen = 'before-destroy'\ntarget = 'web1'\nrun = 'true'\n",
     );
-    farm.run("rm -r .tfleet/up").ok();
+    farm.run("rm -r .terraform.tfstate.tfleet").ok();
 
     farm.run(TO_V2).ok();
     let log = farm.log();

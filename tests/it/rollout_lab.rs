@@ -70,7 +70,7 @@ fn each_tool_shows_its_change_dry_and_then_makes_it_on_the_outdated_hosts() {
 }
 
 #[test]
-fn a_copy_of_a_machines_disk_is_new_and_a_read_only_home_falls_back_on_the_clone() {
+fn a_copy_of_a_machines_disk_is_new_and_a_read_only_home_falls_back_on_the_record() {
     let lab = Lab::open();
     lab.run("./lab create web --key id.pub public=198.18.0.11").ok();
     let web = json!({"address": "198.18.0.11", "user": "deploy", "identity_file": "id"});
@@ -85,10 +85,7 @@ fn a_copy_of_a_machines_disk_is_new_and_a_read_only_home_falls_back_on_the_clone
     lab.on("web", "mount -o remount,ro /home").ok();
     lab.run("tfleet configure --changed").ok();
     assert_eq!(lab.status(), ["web: current"]);
-    assert_eq!(
-        lab.status_in_clone(),
-        ["web: new: it cannot keep a receipt, and this clone has no record of it"]
-    );
+    assert_eq!(lab.status_in_clone(), ["web: current"]);
 }
 
 const BALANCER: &str = "

@@ -56,7 +56,9 @@ fn no_secret_shows_anywhere_that_a_person_or_another_user_looks() {
            }}"#
         ),
     );
-    let settings = "[backend]\n\
+    let settings = "[team]\n\
+        store = '../record'\n\
+        [backend]\n\
         backup = 'backup.tfstate'\n\
         [ansible]\n\
         static_inventory = true\n\
@@ -89,6 +91,7 @@ fn no_secret_shows_anywhere_that_a_person_or_another_user_looks() {
         "plan --format markdown -- -var-file=rotated.tfvars",
         "plan --format json -- -var-file=rotated.tfvars",
         "logs",
+        "history --format json",
         "hosts --format table",
         "hosts --format json",
         "explain a",
@@ -134,9 +137,7 @@ fn no_secret_shows_anywhere_that_a_person_or_another_user_looks() {
     };
     assert_eq!(holding("-perm /077"), "");
     assert_ne!(holding(""), "");
-    let in_records = sandbox.run(&format!(
-        "grep -rl {MARKER} .tfleet/logs .tfleet/up ../machine2/.tfleet/receipts"
-    ));
+    let in_records = sandbox.run(&format!("grep -rl {MARKER} .tfleet/logs ../machine2/.tfleet/receipts"));
     assert_eq!(in_records.exits(1).out, "");
     assert_eq!(sandbox.run("ls -A ../tmp").words(), "");
 

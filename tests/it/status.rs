@@ -227,7 +227,7 @@ ok     web1: ansible: 1 task would change (Write the version); run: skipped, sin
 }
 
 #[test]
-fn a_host_without_ssh_gets_the_steps_that_can_reach_it_and_a_local_record() {
+fn a_host_without_ssh_gets_the_steps_that_can_reach_it_and_a_receipt_in_the_record() {
     let sandbox = Sandbox::new();
     sandbox.install_ansible();
     let mut site = Site::start(&sandbox, 0, &format!("{MARK}[[steps]]\nansible = ['site.yml']\n"));
@@ -246,10 +246,7 @@ fn a_host_without_ssh_gets_the_steps_that_can_reach_it_and_a_local_record() {
     );
     assert!(site.exists("done"));
     assert_eq!(site.status(), ["here: current"]);
-    assert_eq!(
-        site.status_in_clone(),
-        ["here: new: it cannot keep a receipt, and this clone has no record of it"]
-    );
+    assert_eq!(site.status_in_clone(), ["here: current"]);
 }
 
 /// `web1` collects a file from each of the others.
@@ -277,10 +274,7 @@ fn a_collector_is_outdated_by_an_export_that_would_change() {
     site.hosts["web2"]["vars"]["app_version"] = json!(2);
     site.save();
     assert_eq!(site.status()[0], "web1: outdated: exports of `web2` changed");
-    assert_eq!(
-        site.status_in_clone()[0],
-        "web1: outdated: the hosts whose exports it collects have changed"
-    );
+    assert_eq!(site.status_in_clone(), site.status());
     site.run("tfleet configure --outdated").ok();
     assert_eq!(site.read("from-web2"), "v2");
 }

@@ -64,7 +64,7 @@ fn init_and_up_work_with_no_edit_to_the_code() {
     lab.on("prod-web2", "test -s /home/deploy/note").ok();
     lab.on("stage-web1", "test -s /home/deploy/note").exits(1);
 
-    // A CI job has only what is committed. It replaces a machine, and this clone then takes the file from it.
+    // A CI job has only what is committed. It replaces a machine, and this clone learns its key from the record.
     lab.clone_project();
     lab.run("tfleet --env stage --dir ../clone status").ok();
     let replace = r#"-- '-replace=module.site.terraform_data.machine["web1"]'"#;
@@ -73,9 +73,7 @@ fn init_and_up_work_with_no_edit_to_the_code() {
     ))
     .ok();
     lab.run("cp -R ../clone/states .").ok();
-    let unknown = lab.run("tfleet --env stage run web1 -- true").exits(1);
-    assert!(unknown.err.contains("this run did not make the machine"), "{unknown}");
-    lab.run("cp ../clone/known_hosts .").ok();
+
     lab.run("tfleet --env stage status").ok();
     lab.run("tfleet --env stage doctor").ok();
     lab.run("tfleet --env prod run 'web*' -- true").ok();

@@ -136,7 +136,6 @@ impl Farm {
         self.run(&format!("{} plan -detailed-exitcode {variables}", self.program))
             .ok();
         self.run("tfleet status").ok();
-        assert_eq!(self.run("find .tfleet -path '*/rolling/*'").ok().out, "");
     }
 
     /// Asserts that a rollout is refused with the state and the hosts as they were.

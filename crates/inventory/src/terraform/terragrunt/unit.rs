@@ -87,7 +87,7 @@ impl Unit {
                 "{}: asking Terragrunt, since the unit's settings {cause}",
                 dir.display()
             );
-            let rendered = unit.ask(&["render", "--format", "json"])?;
+            let rendered = unit.ask_for_settings()?;
             unit.known = rendered.map(|rendered| Known::of(&rendered)).unwrap_or_default();
             // A failure may pass, so it is not remembered.
             unit.known.inputs = inputs.filter(|_| unit.known.is_rendered);
@@ -153,6 +153,14 @@ impl Unit {
     /// Terraform or OpenTofu, as Terragrunt names it.
     pub fn ask_for_program(&self) -> Result<Option<String>> {
         self.ask_for_info("terraform_binary", "TerraformBinary")
+    }
+
+    fn ask_for_settings(&self) -> Result<Option<Value>> {
+        if super::has_run_command(Path::new(PROGRAM))? {
+            self.ask(&["render", "--format", "json"])
+        } else {
+            self.ask(&["render-json", "--terragrunt-json-out", "/dev/stdout"])
+        }
     }
 
     fn ask_for_info(&self, key: &str, older_key: &str) -> Result<Option<String>> {
