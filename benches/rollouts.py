@@ -66,7 +66,7 @@ def tiers(folder: Path) -> None:
 
 
 def step_counts(folder: Path) -> None:
-    """How often the steps run while every machine is replaced. The playbook has no `watch`."""
+    """How often the steps run while every machine is replaced."""
     sizes, rows = [4, 8, 16], []
     with loopback_hosts(folder, max(sizes)):
         (folder / "fleet.json").rename(folder / "declared.json")

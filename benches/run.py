@@ -15,6 +15,7 @@ from growth import growth
 from loopback import loopback_hosts
 from measure import RELEASE, TOOLS, Command, Cost, against, duration, free_port, race, run, server, table
 from record import record
+from roles import roles
 from rollouts import step_counts, tiers
 from salt_master import salt_pillar, salt_steps, salt_sync
 from stores import minio, s3_backend
@@ -247,7 +248,7 @@ def targets(_: Path) -> None:
 PARTS: dict[str, Callable[[Path], None]] = {
     part.__name__: part
     for part in [calls, growth, tenfold, reading, remote, terragrunt, provider, plan, puppet, ssh, day_two]
-    + [record, tiers, step_counts, targets, salt_steps, salt_sync, salt_pillar]
+    + [roles, record, tiers, step_counts, targets, salt_steps, salt_sync, salt_pillar]
 }
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"from {', '.join(PARTS)}; default: all")

@@ -7,7 +7,7 @@ import os
 from typing import Any
 
 import yaml
-from ansible.parsing.vault import VaultLib
+from ansible.parsing.vault import VaultLib, is_encrypted
 from ansible.plugins.callback import CallbackBase
 
 # Taken out of the environment, so that a playbook which a task runs does not write there too.
@@ -71,4 +71,7 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         loader = playbook.get_loader()
         if loader._vault.secrets:
             for path in filter(os.path.isfile, list(loader._FILE_CACHE)):
-                loader._get_file_contents(path)
+                with open(path, "rb") as file:
+                    content = file.read()
+                if is_encrypted(content):
+                    loader._vault.decrypt(content)

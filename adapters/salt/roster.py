@@ -18,7 +18,7 @@ def targets(tgt: Any, tgt_type: str = "glob", **kwargs: Any) -> dict[str, Any]:
     question["ssh_options"] = __opts__.get("ssh_options") or []
     question["delimiter"] = __opts__.get("delimiter") or ":"
     question["login"] = own_login()
-    question["takes_layers"] = True
+    question["takes_layers"] = question["takes_plugin"] = True
     program = os.environ.get("TFLEET_BIN") or "tfleet"
     try:
         done = subprocess.run([program, "salt-adapter"], input=json.dumps(question).encode(), stdout=subprocess.PIPE)
@@ -35,6 +35,9 @@ def targets(tgt: Any, tgt_type: str = "glob", **kwargs: Any) -> dict[str, Any]:
     share_nodegroups(answer["nodegroups"])
     if "TFLEET_ROSTER_HOSTS" in os.environ and __opts__.get("master_job_cache") == "local_cache":
         keep_returns_out_of_cache()
+    if plugin := os.environ.pop("TFLEET_SALT_PLUGIN", None):
+        with open(plugin, encoding="utf-8") as file:
+            exec(compile(file.read(), plugin, "exec"), {"__file__": plugin})
     roster: dict[str, Any] = answer["roster"]
     return roster
 

@@ -1,10 +1,13 @@
-# For .github/workflows. It comments the plan on each pull request, and rolls that very plan out on merge.
+# For .github/workflows. It comments the plan on each pull request, rolls that very plan out on merge, and looks for
+# drift every night.
 # The runner needs tfleet, Terraform and your tools, the backend's credentials, and the hosts' SSH key.
 name: fleet
 on:
   pull_request:
     types: [opened, synchronize, reopened, closed]
     branches: [main]
+  schedule:
+    - cron: "17 3 * * *"
 
 permissions:
   actions: read
@@ -27,20 +30,18 @@ jobs:
     runs-on: self-hosted
     steps:
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0
       - name: Plan
         run: |
           tfleet provider install
-          tfleet plan --against origin/main --format markdown --out "$RUNNER_TEMP/plan" >comment.md
-          openssl enc -aes-256-cbc -pbkdf2 -pass env:PLAN_PASSPHRASE -in "$RUNNER_TEMP/plan" -out plan.enc
+          tfleet plan --format markdown --out "$RUNNER_TEMP/plan" >"$RUNNER_TEMP/comment.md"
+          openssl enc -aes-256-cbc -pbkdf2 -pass env:PLAN_PASSPHRASE -in "$RUNNER_TEMP/plan" -out "$RUNNER_TEMP/plan.enc"
       - name: Comment
         if: always()
-        run: test ! -s comment.md || gh pr comment "$PULL" --body-file comment.md
+        run: test ! -s "$RUNNER_TEMP/comment.md" || gh pr comment "$PULL" --body-file "$RUNNER_TEMP/comment.md"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ env.PLAN }}
-          path: plan.enc
+          path: ${{ runner.temp }}/plan.enc
           overwrite: true
 
   apply:
@@ -57,11 +58,19 @@ jobs:
           run=$(gh api --method GET "repos/$GITHUB_REPOSITORY/actions/workflows/$workflow/runs" \
             -f event=pull_request -f status=success -f branch="$BRANCH" -f head_sha="$COMMIT" \
             --jq 'first(.workflow_runs[] | select(.head_repository.id == .repository.id) | .id)')
-          gh run download "${run:?no run has planned this commit}" --name "$PLAN"
+          gh run download "${run:?no run has planned this commit}" --name "$PLAN" --dir "$RUNNER_TEMP"
       # It waits for tfleet's lock, since GitHub's `concurrency` would cancel a waiting merge when another arrives.
       # A stale plan stops it with nothing touched. If it stops half way, running the job again finishes the work.
       - name: Roll out
         run: |
           tfleet provider install
-          openssl enc -d -aes-256-cbc -pbkdf2 -pass env:PLAN_PASSPHRASE -in plan.enc -out "$RUNNER_TEMP/plan"
+          openssl enc -d -aes-256-cbc -pbkdf2 -pass env:PLAN_PASSPHRASE -in "$RUNNER_TEMP/plan.enc" -out "$RUNNER_TEMP/plan"
           tfleet up --outdated --yes --lock-timeout 2h --plan "$RUNNER_TEMP/plan"
+
+  drift:
+    if: github.event_name == 'schedule'
+    runs-on: self-hosted
+    steps:
+      - uses: actions/checkout@v4
+      - name: Find hosts that are outdated, or were changed by hand
+        run: tfleet status --drift

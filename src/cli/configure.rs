@@ -140,6 +140,7 @@ impl ConfigureFlags {
             choice: self.step_choice(is_dry_run)?,
             policy: self.policy.resolve(&hosts),
             is_dry_run,
+            mends_drift: false,
             own_arguments: [
                 self.step.iter().map(|name| format!("--step={name}")).collect(),
                 self.policy.as_typed(),
@@ -189,6 +190,9 @@ pub struct ConfigureArgs {
     /// Name what each tool would change, and change nothing
     #[arg(long)]
     check: bool,
+    /// Only the hosts whose dry runs would change something
+    #[arg(long, conflicts_with_all = ["check", "changed", "step", "ansible_args", "salt_args"])]
+    drift: bool,
     /// Do not ask before deleting keys from a Salt master
     #[arg(long, short)]
     yes: bool,
@@ -204,7 +208,10 @@ impl ConfigureArgs {
         let project = &Project::open_fresh_unless_offline(self.flags.added_to(flags))?;
         let command = if self.check { "configure --check" } else { "configure" };
         self.flags.deploy.run(project, |run| {
-            let configure = self.flags.resolve(project, run, self.check, self.yes)?;
+            let configure = Configure {
+                mends_drift: self.drift,
+                ..self.flags.resolve(project, run, self.check, self.yes)?
+            };
             let ended = team::logged(project, run, command, self.format, |report| {
                 configure.reporting_to(report).run()
             });

@@ -39,7 +39,7 @@ pub struct PlanArgs {
     /// Read a saved plan, or its `show -json`, instead of making one
     #[arg(long, value_name = "FILE", conflicts_with = "out")]
     plan: Option<PathBuf>,
-    /// Also show how the steps' code differs from this commit's, and for Puppet what that does
+    /// Also show what the edits since this commit do to Puppet's catalogs, line by line
     #[arg(long, value_name = "GIT_REF")]
     against: Option<String>,
     /// Exit 0 if nothing changes, 2 if something does, and 1 on any error

@@ -310,7 +310,10 @@ impl PuppetArgs {
         };
         team::logged(project, run, command, format, |report| {
             let hosts = self.targets(session, selection)?;
-            run.begin_deployment(hosts.len() == session.loaded.fleet.hosts.len())?;
+            run.begin_deployment()?;
+            if hosts.len() < session.loaded.fleet.hosts.len() {
+                run.note_as_partial();
+            }
             let shared = SharedConnections::to_jump_hosts(&project.settings().ssh, hosts.len());
             let context = StepContext {
                 shows_diffs,

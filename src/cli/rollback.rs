@@ -59,6 +59,7 @@ impl RollbackArgs {
                 choice: StepChoice::default(),
                 policy: PolicyFlags::from(self.budgets).resolve(&hosts),
                 is_dry_run: false,
+                mends_drift: false,
                 is_rolling_asked_for: false,
                 own_arguments: Vec::new(),
             };
@@ -92,7 +93,7 @@ pub fn if_called_for(ended: Result<()>, configure: &Configure, format: Format) -
         Err(failure) if rollback::is_called_for(project, configure.run) => failure,
         ended => return ended,
     };
-    log::warn!("{}, so `on_failure` rolls it back", failure.message);
+
     let rollback = Rollback {
         configure,
         request: RunRequest {
@@ -104,9 +105,14 @@ pub fn if_called_for(ended: Result<()>, configure: &Configure, format: Format) -
         ask_for_secret: &lacks_secret,
         logged: &|work| progress::logged(project, COMMAND, format, work),
     };
-    Err(match rollback.after_failure() {
+    Err(match rollback.after_failure(&failure) {
         Ok(Some(rolled_back)) => failure.hint(rolled_back),
-        Ok(None) => failure.further_hint("nothing was rolled back, since this very revision is the last that passed"),
+        Ok(None) => {
+            log::warn!(
+                "`on_failure` has nothing to roll back: this commit has passed with the same variables, secret ones aside"
+            );
+            failure
+        }
         Err(error) => failure.hint(format!("the rollback has failed too: {error}")),
     })
 }

@@ -39,7 +39,8 @@ fn sync(project: &Project, run: &crate::team::TeamRun, yes: bool) -> Result<()> 
         let hosts = Vec::from_iter(loaded.fleet.hosts.values());
         let logins = toolset::logins(project, loaded, &hosts)?;
         loaded.add_logins(logins);
-        run.begin_deployment(false)?;
+        run.begin_deployment()?;
+        run.note_as_partial();
         Ok(StepContext {
             consent: Consent::by_asking(question::before_deleting(yes)),
             ..StepContext::new(

@@ -18,6 +18,7 @@ use super::selection::TargetArgs;
 use super::ssh::ParallelFlag;
 use crate::cli::progress::ProgressView;
 use crate::commands;
+use crate::team::Locks;
 use crate::world::HostOptions;
 
 /// The JSON has them all.
@@ -28,6 +29,12 @@ pub struct StatusArgs {
     /// Also run the health checks
     #[arg(long)]
     health: bool,
+    /// Also run the tools' dry runs, to find what has changed on the hosts
+    #[arg(long)]
+    drift: bool,
+    /// With --drift, show the contents of the files that differ
+    #[arg(long, requires = "drift")]
+    diff: bool,
     /// How long each host may take to answer
     #[arg(long, value_parser = parse_duration, value_name = "TIME", default_value = "15s")]
     timeout: Duration,
@@ -60,9 +67,21 @@ impl StatusArgs {
         let options = HostOptions {
             target: self.selection.target()?,
             parallelism: self.parallel.resolve(project.settings()),
+            shows_diffs: self.diff,
             ..HostOptions::new(project, &report)
         };
-        commands::status(options, self.timeout, self.health)
+        let locks = Locks::new(project, "tfleet status", Duration::ZERO);
+        if self.drift {
+            locks.lock_clone()?;
+        }
+        commands::status(
+            options,
+            commands::Checks {
+                health: self.health,
+                drift: self.drift,
+                timeout: self.timeout,
+            },
+        )
     }
 
     fn conclude(&self, project: &Project, statuses: &BTreeMap<HostName, HostStatus>) -> Result<()> {
@@ -93,8 +112,12 @@ impl StatusArgs {
             .collect();
         let hint = if up_to_date + with(HostState::Unreachable) == statuses.len() {
             "fix what keeps tfleet from them, which each host's reason names, and ask again".to_owned()
-        } else if let Some(deployed) = commands::lacked_commit(project) {
-            format!("this clone lacks the commit {deployed}; pull or merge that, and ask again")
+        } else if up_to_date + with(HostState::Unreachable) + with(HostState::Drifted) == statuses.len() {
+            "`tfleet configure --drift` mends them, and `tfleet status --drift --diff` shows what differs".to_owned()
+        } else if let Some(advice) = commands::advice_on_commit(project, statuses) {
+            advice
+        } else if with(HostState::Drifted) > 0 {
+            "`tfleet configure --outdated --drift` brings them up to date".to_owned()
         } else {
             "`tfleet configure --outdated` brings them up to date, and with --check it shows how".to_owned()
         };

@@ -1,17 +1,22 @@
 //! Waits for the hosts and runs the steps. `up` is an apply and then this.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tfleet_base::error::Result;
-use tfleet_base::wording::count;
-use tfleet_model::BatchSize;
+use tfleet_base::error;
+use tfleet_base::error::{ErrorKind, Result};
+use tfleet_base::wording::{count, first_few};
+use tfleet_model::{BatchSize, HostName};
 use tfleet_process::DeferInterrupts;
-use tfleet_rollout::{ConfirmedPlan, Ending, Failure, Observation, PlanningInput, Rollout, RolloutPolicy, Scope, Work};
+use tfleet_rollout::{
+    ConfirmedPlan, Ending, Failure, HostState, Observation, PlanningInput, Rollout, RolloutPolicy, Scope, Work,
+};
 use tfleet_tools::tool::events::Event;
 use tfleet_tools::toolset;
 
 use super::ending;
 use super::rerun::{Apply, Remaining, Rerun};
+use super::status::Checks;
 use crate::receipt::RecordedReceipts;
 use crate::steps::choice::{ChosenSteps, StepChoice};
 use crate::steps::step::Steps;
@@ -28,6 +33,8 @@ pub struct Configure<'a> {
     pub choice: StepChoice,
     pub policy: RolloutPolicy,
     pub is_dry_run: bool,
+    /// Only the hosts that have drifted, and under [`Scope::Outdated`] those too.
+    pub mends_drift: bool,
     /// `up --rolling`.
     pub is_rolling_asked_for: bool,
     /// The target and the flags that a second try needs too, as the user would type them.
@@ -43,6 +50,55 @@ impl<'c> Configure<'c> {
     }
 
     pub fn run(&self) -> Result<()> {
+        if self.mends_drift {
+            self.mend_drift()
+        } else {
+            self.run_on(None)
+        }
+    }
+
+    fn mend_drift(&self) -> Result<()> {
+        self.run.lock()?;
+        self.run.refuse_older_code()?;
+        let checks = Checks {
+            health: false,
+            drift: true,
+            timeout: world::TIME_TO_ANSWER,
+        };
+        let statuses = super::status(self.hosts, checks)?;
+        let takes =
+            |state: HostState| state == HostState::Drifted || (self.scope == Scope::Outdated && !state.is_up_to_date());
+        let with = |is_wanted: &dyn Fn(HostState) -> bool| {
+            Vec::from_iter(
+                statuses
+                    .iter()
+                    .filter(|(_, it)| is_wanted(it.state))
+                    .map(|(name, _)| name.as_str()),
+            )
+        };
+        let (taken, unchecked) = (with(&takes), with(&|state| !takes(state) && !state.is_up_to_date()));
+        for &name in &taken {
+            log::info!("{name}: {}", statuses[name].reasons.join("; "));
+        }
+        if taken.is_empty() {
+            log::info!("nothing to do: no host has drifted");
+        } else {
+            let all_of_them = Self {
+                scope: Scope::All,
+                ..self.clone()
+            };
+            all_of_them.run_on(Some(taken.into_iter().map(HostName::from).collect()))?;
+        }
+        if unchecked.is_empty() {
+            return Ok(());
+        }
+        let error = error!("these hosts are not current, so nothing tells whether they have drifted: {}", first_few(&unchecked);
+            "`tfleet status` says why, and with --outdated this takes them too");
+        Err(error.kind(ErrorKind::CheckFailed))
+    }
+
+    /// `only` narrows the hosts that the target matches.
+    fn run_on(&self, only: Option<BTreeSet<HostName>>) -> Result<()> {
         let HostOptions {
             project,
             target,
@@ -70,13 +126,14 @@ impl<'c> Configure<'c> {
             Task::Steps(&chosen)
         };
         let _deferred = DeferInterrupts::start()?;
-        let hosts = RealHosts::new(self.hosts, &steps, task, Reload::Never, recorded, Some(&loaded))?;
+        let mut hosts = RealHosts::new(self.hosts, &steps, task, Reload::Never, recorded, Some(&loaded))?;
+        hosts.only = only;
         if self.scope == Scope::All {
             hosts.check_steps()?;
         }
         let seen = Observation::default();
         let rollout = self.plan(&chosen, &seen, None)?;
-        self.run.begin_deployment(self.is_for_all())?;
+        self.run.begin_deployment()?;
         let ended = world::execute(&rollout, seen, &hosts, None, &mut TeamRecords { recorded, pins: None });
         self.conclude(&rollout, ended, &hosts, &self.rerun(&rollout, &loaded.workspace, None))
     }
@@ -95,9 +152,15 @@ impl<'c> Configure<'c> {
         }
     }
 
-    /// Whether the run is for every host and every step.
-    pub(super) fn is_for_all(&self) -> bool {
-        self.hosts.target.is_none() && !self.choice.is_given()
+    /// A revision can be gone back to once every host has passed with it, whether in one run or in several.
+    pub(super) fn note_whether_whole(&self, hosts: &RealHosts) {
+        let is_for_all = self.hosts.target.is_none()
+            && hosts.only.is_none()
+            && !self.choice.is_given()
+            && self.scope != Scope::Changed;
+        if !is_for_all && self.run.commit().0.is_some() && !self.is_dry_run && !hosts.are_all_current() {
+            self.run.note_as_partial();
+        }
     }
 
     fn work(&self) -> Work {
@@ -172,6 +235,7 @@ impl<'c> Configure<'c> {
             }
             Scope::All | Scope::Outdated => {}
         }
+        self.note_whether_whole(hosts);
         hosts.remind_of_outdated(&ended.results, &left_alone)
     }
 

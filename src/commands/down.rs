@@ -10,7 +10,6 @@ use tfleet_tools::tool::events;
 
 use super::{drains, ending, schedule};
 use crate::diff::Disruptions;
-use crate::receipt::RecordedReceipts;
 use crate::steps::step::Steps;
 use crate::steps::targets;
 use crate::terraform::change::{Change, ChangeOptions};
@@ -29,7 +28,7 @@ pub fn down(options: &ChangeOptions, host_options: HostOptions, policy: RolloutP
     }
     drains::check(&change, &steps, &disruptions).map_err(|error| error.further_hint("nothing was applied"))?;
 
-    let recorded = &RecordedReceipts::open(project, &change.workplace.state, Some(options.run))?;
+    let recorded = &change.recorded;
     let hosts = RealHosts::new(
         host_options,
         &steps,
@@ -38,7 +37,7 @@ pub fn down(options: &ChangeOptions, host_options: HostOptions, policy: RolloutP
         recorded,
         change.before.as_ref(),
     )?;
-    let mut view = schedule::first_view(project.settings(), &steps, before, None)?;
+    let mut view = schedule::first_view(project.settings(), &steps, recorded, before, None)?;
     // A pool that ends as a whole has nothing left to protect.
     let leaving = diff.leaving();
     view.budgets
@@ -57,7 +56,7 @@ pub fn down(options: &ChangeOptions, host_options: HostOptions, policy: RolloutP
         ..PlanningInput::of(Work::Nothing, &seen)
     })?;
     change.show(&diff);
-    change.confirm(&disruptions.names())?;
+    change.confirm(&diff, &disruptions.names())?;
 
     options.run.begin()?;
     let pins = Some(Pins::new(&change, &rollout)?);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Arc;
 
 use tfleet_base::digest::Keyed;
 use tfleet_base::error::{At, Result};
@@ -10,7 +11,7 @@ use tfleet_base::wording::one_line;
 use tfleet_base::{bail, files};
 use tfleet_config::Project;
 use tfleet_inventory::load;
-use tfleet_inventory::load::StateKey;
+use tfleet_inventory::load::{Needs, StateKey};
 use tfleet_inventory::terraform::saved_plan::PlanFile;
 use tfleet_inventory::terraform::{Driver, Goal, RootModule, arguments};
 use tfleet_model::graph::Graph;
@@ -21,7 +22,8 @@ use tfleet_tools::tool::schedule::Schedule;
 
 use super::rolling::RollingPlan;
 use super::schedule;
-use crate::diff::{Differ, Disruptions, EarlierCode, Fleets, Tools, check_fleets_between};
+use crate::diff::{Differ, Disruptions, EarlierCode, Edits, Fleets, Tools, check_fleets_between};
+use crate::receipt::RecordedReceipts;
 use crate::steps::budgets;
 use crate::steps::step::Steps;
 use crate::terraform::cli::TerraformCli;
@@ -77,7 +79,28 @@ impl Preview<'_> {
             Some(PlanFile::Saved(bytes)) => self.ask_terraform(Some(bytes), &mut notes)?,
             None => self.ask_terraform(None, &mut notes)?,
         };
+
+        let loaded = load::fleet(
+            project,
+            Needs {
+                may_be_new: true,
+                identities: true,
+                ..Needs::default()
+            },
+        );
+        let loaded = loaded
+            .inspect_err(|error| {
+                notes.push(format!(
+                    "no edit to the code is shown, since the state cannot be read: {}",
+                    error.message
+                ))
+            })
+            .ok()
+            .map(Arc::new);
+        let recorded = &RecordedReceipts::open(project, &read.state, None)?;
         let differ = Differ {
+            recorded,
+            edits: loaded.as_ref().map(|loaded| Edits { loaded, target: None }),
             project,
             steps: &steps,
             plan: &read.plan,
@@ -88,7 +111,7 @@ impl Preview<'_> {
         let mut diff = differ.run()?;
         diff.notes.extend(notes);
         if self.policy.is_rolling {
-            diff.schedule = self.schedule(&read, &steps, &diff).unwrap_or_else(|refusal| {
+            diff.schedule = self.schedule(&read, &steps, recorded, &diff).unwrap_or_else(|refusal| {
                 Some(Schedule {
                     blocked: vec![format!("`up` would refuse it: {}", one_line(&refusal.to_string()))],
                     ..Schedule::default()
@@ -104,12 +127,18 @@ impl Preview<'_> {
     }
 
     /// As it is if every host is in service, since none is asked. `None` if the plan takes no host out.
-    fn schedule(&self, read: &ReadPlan, steps: &Steps, diff: &FleetDiff) -> Result<Option<Schedule>> {
+    fn schedule(
+        &self,
+        read: &ReadPlan,
+        steps: &Steps,
+        recorded: &RecordedReceipts,
+        diff: &FleetDiff,
+    ) -> Result<Option<Schedule>> {
         let (settings, ReadPlan { plan, fleets, .. }) = (self.project.settings(), read);
         let (before, after) = (fleets.before.as_ref().ok(), &fleets.after.loaded);
         budgets::check(&settings.budgets, after)?;
         let disruptions = &Disruptions::of(&settings.discovery, plan, fleets, diff)?;
-        let seen = Observation::of(schedule::first_view(settings, steps, before, Some(after))?);
+        let seen = Observation::of(schedule::first_view(settings, steps, recorded, before, Some(after))?);
         let rolling = RollingPlan {
             plan,
             fleets,

@@ -6,9 +6,11 @@ use tfleet_base::error::Result;
 use tfleet_base::stage::Stage;
 use tfleet_inventory::select::Target;
 use tfleet_model::HostName;
+use tfleet_rollout::Scope;
 use tfleet_tools::tool::diff::FleetDiff;
 
-use crate::diff::{Fleets, Tools};
+use super::configure::Configure;
+use crate::diff::{Edits, Fleets, Tools};
 use crate::steps::choice::ChosenSteps;
 use crate::steps::preflight;
 use crate::steps::step::Steps;
@@ -21,7 +23,8 @@ pub struct Proposal<'a> {
 }
 
 impl<'a> Proposal<'a> {
-    pub fn check(change: &'a Change, target: Option<Target>, steps: &Steps, chosen: &ChosenSteps) -> Result<Self> {
+    pub fn check(change: &'a Change, configure: &Configure, steps: &Steps, chosen: &ChosenSteps) -> Result<Self> {
+        let target = configure.hosts.target;
         let _stage = Stage::start("checking the plan");
         let fleets = change.present()?;
         preflight::check(
@@ -32,7 +35,13 @@ impl<'a> Proposal<'a> {
             steps,
             &chosen.steps,
         )?;
-        let diff = change.diff(steps, &fleets, Tools::IfTheyWork)?;
+        // `--changed` leaves alone the hosts that an edit has outdated.
+        let edits = change
+            .before
+            .as_ref()
+            .filter(|_| configure.scope != Scope::Changed)
+            .map(|loaded| Edits { loaded, target });
+        let diff = change.diff(steps, &fleets, Tools::IfTheyWork, edits)?;
         Ok(Self { change, fleets, diff })
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
-use tfleet_base::error::{At, Result};
+use tfleet_base::error::{At, Error, Result};
 use tfleet_base::files::{Scratch, paths};
 use tfleet_base::wording::first_few;
 use tfleet_base::{bail, json};
@@ -68,12 +68,13 @@ impl Rollback<'_> {
 
     /// After the run that `configure` is of. Terraform runs only if it did in that. Returns what it has gone back to, in
     /// words, or `None` if that run's very revision is the last that passed.
-    pub fn after_failure(&self) -> Result<Option<String>> {
+    pub fn after_failure(&self, failure: &Error) -> Result<Option<String>> {
         self.configure.run.store()?;
         let deployments = self.deployments()?;
         let Some(good) = deployments.before_failure()? else {
             return Ok(None);
         };
+        log::warn!("{}, so `on_failure` rolls it back", failure.message);
         self.go_back(good, &deployments, self.configure.run.applied_variables())?;
         Ok(Some(format!(
             "the hosts are back at {} of run {}; fix the release, and deploy it anew",
@@ -96,6 +97,7 @@ impl Rollback<'_> {
     /// Terraform runs if there are `variables`. They have today's values of the secret ones.
     fn go_back(&self, good: &Run, deployments: &Deployments, variables: Option<Map<String, Value>>) -> Result<()> {
         let (today, undone) = (self.project(), deployments.since(good));
+        refuse_lost_code(today, good)?;
         tell_of(good, deployments, Undone(&undone));
         let parent = today.private_for_writing(SCRATCH)?;
         let commit = good.commit.as_deref().unwrap_or_default();
@@ -109,7 +111,7 @@ impl Rollback<'_> {
             refuse_other_state(today, &root, &earlier, &checkout)?;
             let file = scratch.write(
                 "rollback.tfvars.json",
-                self.variables_of(good, &root, &earlier, variables)?,
+                self.variables_of(good, &undone, &root, &earlier, variables)?,
             )?;
             let given = &today.flags().overrides.terraform_arguments;
             flags.overrides.terraform_arguments =
@@ -139,6 +141,7 @@ impl Rollback<'_> {
     fn variables_of(
         &self,
         good: &Run,
+        undone: &[Run],
         root: &RootModule,
         earlier: &Project,
         applied: Map<String, Value>,
@@ -149,7 +152,15 @@ impl Rollback<'_> {
             &tfcode::declarations(&then.dir)?,
         )?;
         today.extend(applied);
-        let recorded = deployment(good).variables.clone().unwrap_or_default();
+        let mut recorded = deployment(good).variables.clone().unwrap_or_default();
+        // A secret that has been set since must not fall back to its default.
+        let later = undone.iter().filter_map(|run| deployment(run).variables.as_ref());
+        recorded.secret.extend(later.flat_map(|it| {
+            it.secret
+                .iter()
+                .filter(|name| !recorded.values.contains_key(*name))
+                .cloned()
+        }));
         Ok(serde_json::to_vec(&recorded.completed(
             &then,
             &today,
@@ -170,6 +181,7 @@ impl Rollback<'_> {
                 ..today.policy.clone()
             },
             is_dry_run: false,
+            mends_drift: false,
             is_rolling_asked_for: today.is_rolling_asked_for,
             own_arguments: Vec::new(),
         };
@@ -188,6 +200,31 @@ impl Rollback<'_> {
         };
         Up { options, configure }.run()
     }
+}
+
+/// Without a file of Terraform's that the run had, the plan would destroy what that declares.
+fn refuse_lost_code(today: &Project, good: &Run) -> Result<()> {
+    const CODE: [&str; 7] = [".tf", ".tf.json", ".tofu", ".yml", ".yaml", ".sls", ".pp"];
+    let top = paths::repository_of(today.dir()).unwrap_or(today.dir());
+    let lost = deployment(good)
+        .untracked
+        .iter()
+        .filter(|name| !top.join(name).exists());
+    let (code, others): (Vec<&str>, Vec<&str>) = lost
+        .filter_map(|name| name.to_str())
+        .partition(|name| CODE.iter().any(|it| name.ends_with(it)));
+    if !code.is_empty() {
+        bail!("run {} had code that was not committed, and that this clone lacks: {}", good.id, first_few(&code);
+            "run this in the clone of {}, or choose another run with --to", good.by);
+    }
+    if !others.is_empty() {
+        log::warn!(
+            "run {} had files that were not committed, and that this clone lacks: {}",
+            good.id,
+            first_few(&others)
+        );
+    }
+    Ok(())
 }
 
 fn tell_of(good: &Run, deployments: &Deployments, undone: Undone) {

@@ -10,6 +10,7 @@ use tfleet_rollout::{Disruption, FleetView, Observation, Rollout, Timeline, fore
 use tfleet_tools::tool::diff::{FleetDiff, HostAction};
 use tfleet_tools::tool::schedule::{DisruptionKind, HostDisruption, Schedule};
 
+use crate::receipt::RecordedReceipts;
 use crate::steps::service::ServiceSteps;
 use crate::steps::step::Steps;
 use crate::world::view;
@@ -18,11 +19,12 @@ use crate::world::view;
 pub fn first_view(
     settings: &Settings,
     steps: &Steps,
+    recorded: &RecordedReceipts,
     before: Option<&Loaded>,
     after: Option<&Loaded>,
 ) -> Result<FleetView> {
     let given = settings.says_how_to_roll().then_some(&settings.budgets[..]);
-    let view_of = |loaded| view::of(loaded, &ServiceSteps::of(steps, loaded)?, given);
+    let view_of = |loaded| view::of(loaded, &ServiceSteps::of(steps, loaded)?, recorded, given);
     let Some(before) = before else {
         return Ok(FleetView::default());
     };

@@ -1,10 +1,11 @@
 //! Asks each host what it was built from, and compares. It changes nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tfleet_base::error::Result;
+use tfleet_config::Project;
 use tfleet_inventory::load::team::TeamRecord;
 use tfleet_model::HostName;
 use tfleet_process::DeferInterrupts;
@@ -17,8 +18,17 @@ use crate::steps::targets;
 use crate::team::{self, Head};
 use crate::world::{HostOptions, RealHosts, Reload, Task, failed_checks};
 
-/// `timeout` is for each host's answer.
-pub fn status(options: HostOptions, timeout: Duration, checks_health: bool) -> Result<BTreeMap<HostName, HostStatus>> {
+/// What is done besides reading the receipts.
+#[derive(Clone, Copy)]
+pub struct Checks {
+    pub health: bool,
+    /// The caller holds the clone's lock.
+    pub drift: bool,
+    /// For each host's answer.
+    pub timeout: Duration,
+}
+
+pub fn status(options: HostOptions, checks: Checks) -> Result<BTreeMap<HostName, HostStatus>> {
     let project = options.project;
     let loaded = Arc::new(toolset::load_fleet_to_connect(project, options.target)?);
     let steps = Steps::of(project)?;
@@ -32,7 +42,7 @@ pub fn status(options: HostOptions, timeout: Duration, checks_health: bool) -> R
     let hosts = RealHosts::new(
         options,
         &steps,
-        Task::Status(timeout),
+        Task::Status(checks.timeout),
         Reload::Never,
         recorded,
         Some(&loaded),
@@ -41,7 +51,7 @@ pub fn status(options: HostOptions, timeout: Duration, checks_health: bool) -> R
     let wanted = Vec::from_iter(seen.selected.iter().map(|host| (host.clone(), Basis::Inputs)));
     tfleet_rollout::observe(&hosts, wanted, &mut seen)?;
     let mut unhealthy = BTreeMap::new();
-    if checks_health {
+    if checks.health {
         let unreachable = seen
             .hosts
             .iter()
@@ -62,8 +72,9 @@ pub fn status(options: HostOptions, timeout: Duration, checks_health: bool) -> R
     {
         let Some(mut status) = status else { continue };
         let failed_check = unhealthy.remove(&name);
-        status.healthy =
-            checks_health.then_some(failed_check.is_none() && (steps.has_health_check || unreachable.is_none()));
+        status.healthy = checks
+            .health
+            .then_some(failed_check.is_none() && (steps.has_health_check || unreachable.is_none()));
         let failed_check = failed_check.filter(|reason| Some(reason) != unreachable.as_ref());
         if let Some(reason) = unreachable {
             status = status.overruled(HostState::Unreachable, reason);
@@ -76,23 +87,29 @@ pub fn status(options: HostOptions, timeout: Duration, checks_health: bool) -> R
         status.reasons.splice(0..0, failed_check);
         statuses.insert(name, status);
     }
+    if checks.drift {
+        hosts.on_hosts(|on| super::drift::add(on, &assignments, &mut statuses))?;
+    }
     Ok(statuses)
 }
 
-/// The deployed commit, if this clone lacks it. Hosts then look outdated that are ahead of it.
-pub fn lacked_commit(project: &tfleet_config::Project) -> Option<String> {
+/// What to do if the hosts only look outdated, because this clone's commit is not the one to deploy.
+pub fn advice_on_commit(project: &Project, statuses: &BTreeMap<HostName, HostStatus>) -> Option<String> {
     let deployed = TeamRecord::of(project)
-        .ok()?
-        .read::<Head>(Head::NAME)
-        .ok()?
-        .0
-        .deployed?;
-    team::is_behind(project, &deployed).then(|| {
-        format!(
-            "{}, which {} deployed in run {}",
-            deployed.short_commit(),
-            deployed.by,
-            deployed.id
-        )
-    })
+        .and_then(|record| record.read::<Head>(Head::NAME))
+        .ok()
+        .and_then(|(head, _)| head.deployed);
+    let on_hosts = statuses.values().filter_map(|status| status.commit.as_deref());
+    let commits = BTreeSet::from_iter(on_hosts.chain(deployed.as_ref().and_then(|run| run.commit.as_deref())));
+    if let Some(lacked) = commits.into_iter().find(|commit| team::is_behind(project, commit)) {
+        return Some(format!(
+            "this clone lacks the commit {lacked:.10}, which is deployed; pull or merge that, and ask again"
+        ));
+    }
+    let rollback = deployed.filter(|run| run.deployment.as_ref().is_some_and(|it| it.rolled_back_to.is_some()))?;
+    Some(format!(
+        "run {} has rolled back to {}; revert or fix what came after that, and then deploy",
+        rollback.id,
+        rollback.short_commit()
+    ))
 }

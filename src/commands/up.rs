@@ -16,7 +16,6 @@ use super::rolling::RollingPlan;
 use super::up_ending::UpEnding;
 use super::{drains, ending, rolling, schedule};
 use crate::diff::{Disruptions, check_fleets_between};
-use crate::receipt::RecordedReceipts;
 use crate::steps::choice::ChosenSteps;
 use crate::steps::step::Steps;
 use crate::terraform::change::{Change, ChangeOptions};
@@ -54,7 +53,7 @@ impl Up<'_> {
         if configure.is_rolling_asked_for {
             rolling::check_version(change.workplace.driver.program.version).map_err(untouched)?;
         }
-        let proposal = &Proposal::check(change, target, &steps, chosen).map_err(untouched)?;
+        let proposal = &Proposal::check(change, configure, &steps, chosen).map_err(untouched)?;
         let (fleets, diff) = (&proposal.fleets, &proposal.diff);
         let disruptions =
             &Disruptions::of(&project.settings().discovery, change.plan(), fleets, diff).map_err(untouched)?;
@@ -71,7 +70,7 @@ impl Up<'_> {
         };
         let applied = AppliedPlan::new(change, diff, &disruptions.hosts);
         let reload = Reload::AfterApply(&applied);
-        let recorded = &RecordedReceipts::open(project, &change.workplace.state, Some(self.options.run))?;
+        let recorded = &change.recorded;
         let mut hosts = RealHosts::new(
             options,
             &steps,
@@ -82,8 +81,9 @@ impl Up<'_> {
         )?;
         let mut terraform = Terraform::new(change)?;
         let (before, after) = (change.before.as_deref(), &fleets.after.loaded);
-        let mut seen =
-            Observation::of(schedule::first_view(project.settings(), &steps, before, Some(after)).map_err(untouched)?);
+        let mut seen = Observation::of(
+            schedule::first_view(project.settings(), &steps, recorded, before, Some(after)).map_err(untouched)?,
+        );
 
         change.show(diff);
         let preparation = Preparation {
@@ -96,13 +96,16 @@ impl Up<'_> {
             .prepare(&hosts, &mut terraform, &mut seen)
             .map_err(untouched)?;
         let pins = Some(Pins::new(change, &rollout)?);
-        change.confirm(&if rollout.is_in_stages() {
-            Vec::new()
-        } else {
-            disruptions.names()
-        })?;
+        change.confirm(
+            diff,
+            &if rollout.is_in_stages() {
+                Vec::new()
+            } else {
+                disruptions.names()
+            },
+        )?;
 
-        change.begin(configure.is_for_all())?;
+        change.begin()?;
         // A kill from here on must not lose which machines there were, or which keys they had.
         if let Some(before) = before {
             let connector = Connector::new(project, &before.fleet);

@@ -61,6 +61,7 @@ impl UpEnding<'_> {
         let of_servers = ending::error_of_servers(&ended);
         if ended.failure.is_none() || of_servers.is_some() {
             self.hosts.remind_of_outdated(&ended.results, &[])?;
+            self.configure.note_whether_whole(self.hosts);
             ending::conclude(ended, report).and(of_servers.map_or(Ok(()), Err))?;
             // Between two stages it may match nothing, but in the end it must.
             return self

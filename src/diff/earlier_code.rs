@@ -1,16 +1,15 @@
 //! What `--against` says of the code that a commit has.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::Path;
 
 use tempfile::TempDir;
 use tfleet_base::error::{At, Result};
 use tfleet_base::files;
 use tfleet_base::wording::first_few;
 use tfleet_config::Project;
-use tfleet_model::fleet::Fleet;
 
-use crate::receipt::code_fingerprint;
-use crate::steps::step::Step;
+use crate::receipt::ProjectFiles;
 use crate::team::checkout::Checkout;
 
 pub struct EarlierCode {
@@ -29,24 +28,26 @@ impl EarlierCode {
     }
 }
 
-/// Only a tool that compiles can say what an edit to its code does. For the other steps this names the edited files.
-pub fn note_on_edits(project: &Project, fleet: &Fleet, step: &Step, earlier: &Path) -> Option<String> {
-    if step.action.collector().is_some() {
-        return None;
+/// For hosts of which the record has no receipt, all that can be said is which files differ from that commit's.
+pub fn note_on_edits(project: &Project, hosts: &[String], earlier: Option<&Path>) -> String {
+    let few = |names: Vec<&String>| first_few(&Vec::from_iter(names.into_iter().map(String::as_str)));
+    let mut note = format!(
+        "the team's record has no receipt of {}, so no edit to the code is shown there",
+        few(hosts.iter().collect())
+    );
+    if let Some(earlier) = earlier {
+        let [then, now] = [&project.in_folder(earlier), project].map(|it| ProjectFiles::read(it).files);
+        let edited = BTreeSet::from_iter(
+            then.keys()
+                .chain(now.keys())
+                .filter(|&name| then.get(name) != now.get(name)),
+        );
+        if !edited.is_empty() {
+            note += &format!(
+                ". These files differ from those of --against: {}",
+                few(edited.into_iter().collect())
+            );
+        }
     }
-    step.warn_of_missing_code(project);
-    let mut files = step.find_code(project, fleet).files;
-    files.append(&mut step.find_code(&project.in_folder(earlier), fleet).files);
-    let is_edited =
-        |file: &PathBuf| code_fingerprint(&earlier.join(file)).ok() != code_fingerprint(&project.absolute(file)).ok();
-    let edited = files.into_keys().filter(is_edited);
-    let edited = Vec::from_iter(edited.map(|file| file.display().to_string()));
-    if edited.is_empty() {
-        return None;
-    }
-    let edited = first_few(&Vec::from_iter(edited.iter().map(String::as_str)));
-    Some(format!(
-        "the code of the step `{}` differs from that of --against, which outdates its hosts: {edited}",
-        step.name
-    ))
+    note
 }

@@ -3,6 +3,7 @@
 mod between;
 mod disruptions;
 mod earlier_code;
+mod edits;
 mod fallback;
 mod fleets;
 mod host_objects;
@@ -31,11 +32,14 @@ use tfleet_tools::toolset;
 pub use self::between::check_fleets_between;
 pub use self::disruptions::Disruptions;
 pub use self::earlier_code::EarlierCode;
+pub use self::edits::Edits;
 pub use self::fleets::Fleets;
 use self::objects::ObjectsByHost;
 pub use self::outline::outline;
 use self::renames::NewNames;
 pub use self::untied::refuse_untied_machines;
+use crate::receipt::RecordedReceipts;
+use crate::steps::read_peers::ReadPeers;
 use crate::steps::step::{Assignment, Steps};
 use crate::steps::targets;
 
@@ -55,6 +59,9 @@ pub struct Differ<'a> {
     pub fleets: &'a Fleets,
     pub tools: Tools,
     pub earlier_code: Option<&'a Path>,
+    pub recorded: &'a RecordedReceipts<'a>,
+    /// Set if the hosts that are outdated already are to be listed too.
+    pub edits: Option<Edits<'a>>,
 }
 
 impl Differ<'_> {
@@ -87,14 +94,16 @@ impl Differ<'_> {
         self.add_hosts(&mut diff, before)?;
         let steps = Assignment::of_each(&self.steps.configure, &after.loaded)?;
         let changed_exports = self.ask_tools(&mut diff, before, &steps)?;
-        ripple::add(&mut diff, self.project, before, after, &steps, &changed_exports)?;
-        self.add_steps(&mut diff, before, &steps)?;
-        if let Some(earlier) = self.earlier_code {
-            let notes = steps
-                .iter()
-                .filter_map(|it| earlier_code::note_on_edits(self.project, &after.loaded.fleet, it.step, earlier));
-            diff.notes.extend(notes);
+        let read = ReadPeers::of(&steps, &after.loaded, self.recorded);
+        ripple::add(&mut diff, self.project, before, after, &steps, &read, &changed_exports)?;
+        if let Some(edits) = self.edits {
+            let unknown = edits.add(&mut diff, self.project, self.steps, self.recorded)?;
+            if self.tools == Tools::Required && !unknown.is_empty() {
+                diff.notes
+                    .push(earlier_code::note_on_edits(self.project, &unknown, self.earlier_code));
+            }
         }
+        self.add_steps(&mut diff, before, &steps)?;
         Ok(diff)
     }
 

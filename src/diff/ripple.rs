@@ -9,11 +9,14 @@ use tfleet_base::json;
 use tfleet_config::Project;
 use tfleet_inventory::load::Loaded;
 use tfleet_inventory::load::planned::Planned;
+use tfleet_inventory::select::Reading;
 use tfleet_model::fleet::{Export, unknown};
+use tfleet_model::reads::{EVERY, PeerReads};
 use tfleet_tools::exports;
 use tfleet_tools::tool::diff::{ChangeKind, Difference, FleetDiff, HostAction, HostDiff, Kind};
 
 use super::host_objects::quoted;
+use crate::steps::read_peers::ReadPeers;
 use crate::steps::step::{Assignment, Step};
 
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
@@ -25,6 +28,9 @@ enum Happening {
     HasOtherTraits,
     MayHaveOtherTraits,
     MayComeOrGo,
+    IsReplaced,
+    HasOtherVars,
+    MayHaveOtherVars,
 }
 
 impl Happening {
@@ -32,8 +38,10 @@ impl Happening {
         match self {
             Self::Comes => ChangeKind::Added,
             Self::Goes => ChangeKind::Removed,
-            Self::Moves | Self::HasOtherTraits => ChangeKind::Changed,
-            Self::MayMove | Self::MayHaveOtherTraits | Self::MayComeOrGo => ChangeKind::Unknown,
+            Self::Moves | Self::HasOtherTraits | Self::IsReplaced | Self::HasOtherVars => ChangeKind::Changed,
+            Self::MayHaveOtherVars | Self::MayMove | Self::MayHaveOtherTraits | Self::MayComeOrGo => {
+                ChangeKind::Unknown
+            }
         }
     }
 
@@ -46,6 +54,9 @@ impl Happening {
             Self::MayMove => ["whose address may change", "whose addresses may change"],
             Self::HasOtherTraits => ["whose facts or groups change"; 2],
             Self::MayHaveOtherTraits => ["whose facts or groups may change"; 2],
+            Self::IsReplaced => ["whose machine is replaced", "whose machines are replaced"],
+            Self::HasOtherVars => ["whose vars change"; 2],
+            Self::MayHaveOtherVars => ["whose vars may change"; 2],
             Self::MayComeOrGo => ["which the apply may add to its view or take from it"; 2],
         }
     }
@@ -60,6 +71,7 @@ pub fn add(
     before: &Loaded,
     after: &Planned,
     steps: &[Assignment],
+    read: &ReadPeers,
     compiled_exports: &[Export],
 ) -> Result<()> {
     let mut news_by_step = Vec::new();
@@ -69,7 +81,7 @@ pub fn add(
     let shared_exports = shared_exports(project, before, after, compiled_exports)?;
 
     // Hosts far outnumber the combinations of steps that they have.
-    let mut by_steps: HashMap<Vec<usize>, Vec<Difference>> = HashMap::new();
+    let mut by_steps: HashMap<Vec<(usize, Option<&PeerReads>)>, Vec<Difference>> = HashMap::new();
     let fleet = &after.loaded.fleet;
     for host in fleet.hosts.values() {
         let listed = diff.hosts.get(&*host.name);
@@ -77,9 +89,19 @@ pub fn add(
             continue;
         }
         let own = (0..steps.len()).filter(|&number| steps[number].runs_on(host, fleet));
+        let own = own.map(|number| (number, read.of_step(host, number).filter(|it| !it.sees_fleet)));
         let reasons = by_steps.entry(own.collect()).or_insert_with_key(|own| {
-            let mut reasons = describe(own.iter().map(|&number| (steps[number].step, &news_by_step[number])));
-            if own.iter().any(|&number| steps[number].step.action.shows_fleet()) {
+            let mut news = Vec::new();
+            for &(number, reads) in own {
+                match (&steps[number].step.watch, reads) {
+                    (Some(_), _) => news.push(("watches", news_by_step[number].clone())),
+                    (None, None) => news.push(("sees", news_by_step[number].clone())),
+                    (None, Some(_)) => {}
+                }
+                news.extend(reads.map(|reads| ("reads", news_of_reads(reads, diff, before, after))));
+            }
+            let mut reasons = describe(&news);
+            if own.iter().any(|&(number, _)| steps[number].step.action.shows_fleet()) {
                 reasons.extend(shared_exports.clone());
             }
             reasons
@@ -131,6 +153,71 @@ fn news_of<'a>(step: &Step, diff: &FleetDiff, before: &'a Loaded, after: &'a Pla
     Ok(news)
 }
 
+fn news_of_reads<'a>(reads: &'a PeerReads, diff: &FleetDiff, before: &'a Loaded, after: &'a Planned) -> News<'a> {
+    let mut news = News::new();
+    let mut note = |happening, name| news.entry(happening).or_default().insert(name);
+    let [old, new] = [&before.fleet, &after.loaded.fleet].map(|fleet| {
+        let members = reads.members(fleet).into_iter();
+        let members = members.flat_map(|(group, hosts)| hosts.into_iter().map(move |host| (group, &*host.name)));
+        let named = reads.named().into_iter().filter(|name| fleet.has_host(name));
+        BTreeSet::from_iter(members.chain(named.map(|name| ("", name.as_str()))))
+    });
+    for member @ &(_, name) in old.symmetric_difference(&new) {
+        note(
+            if new.contains(member) {
+                Happening::Comes
+            } else {
+                Happening::Goes
+            },
+            name,
+        );
+    }
+    for host in after.loaded.fleet.hosts.values().filter(|_| !reads.groups.is_empty()) {
+        let groups = reads
+            .groups
+            .iter()
+            .map(|it| Reading::Group(Some(it.clone()).filter(|it| it != EVERY)));
+        if after.unknowns_of(host).affect(&groups.collect()) {
+            note(Happening::MayComeOrGo, &host.name);
+        }
+    }
+    for name in reads.named() {
+        let (Some(listed), Some(old), Some(new)) = (
+            diff.hosts.get(name),
+            before.fleet.hosts.get(name),
+            after.loaded.fleet.hosts.get(name),
+        ) else {
+            continue;
+        };
+        for happening in happenings_in(&listed.changes, old.endpoint() != new.endpoint()) {
+            let is_read = match happening {
+                Happening::Moves | Happening::MayMove => {
+                    reads.addresses.contains(name) || reads.machines.contains(name)
+                }
+                _ => reads.traits.contains(name),
+            };
+            is_read.then(|| note(happening, name));
+        }
+        if listed.action == HostAction::Replace && reads.machines.contains(name) {
+            note(Happening::IsReplaced, name);
+        }
+        for var in listed.changes.iter().filter(|it| it.kind == Kind::Var) {
+            let is_read = |key: &str| reads.vars.get(key).is_some_and(|peers| peers.contains(name));
+            if is_read(EVERY) || var.name.as_deref().is_none_or(is_read) {
+                note(
+                    if var.change == ChangeKind::Unknown {
+                        Happening::MayHaveOtherVars
+                    } else {
+                        Happening::HasOtherVars
+                    },
+                    name,
+                );
+            }
+        }
+    }
+    news
+}
+
 /// What others see of a host's own changes.
 fn happenings_in(changes: &[Difference], has_other_endpoint: bool) -> Vec<Happening> {
     let mut happenings = Vec::new();
@@ -152,12 +239,15 @@ fn happenings_in(changes: &[Difference], has_other_endpoint: bool) -> Vec<Happen
     happenings
 }
 
-fn describe<'a>(steps: impl Iterator<Item = (&'a Step, &'a News<'a>)>) -> Vec<Difference> {
+/// Each step's news comes with the verb for how it knows of those peers. The first to tell of a thing stands for all.
+fn describe(steps: &[(&str, News)]) -> Vec<Difference> {
     let mut merged: BTreeMap<(Happening, &str), BTreeSet<&str>> = BTreeMap::new();
-    for (step, news) in steps {
-        let verb = if step.watch.is_some() { "watches" } else { "sees" };
+    let mut told = BTreeSet::new();
+    for (verb, news) in steps {
         for (&happening, peers) in news {
-            merged.entry((happening, verb)).or_default().extend(peers);
+            for &peer in peers.iter().filter(|&&peer| told.insert((happening, peer))) {
+                merged.entry((happening, verb)).or_default().insert(peer);
+            }
         }
     }
     let mut reasons = Vec::new();

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tfleet_base::files::Record;
 use tfleet_model::HostName;
 
+use super::format::StepInputs;
 use super::section::Section;
 use super::{InputKind, Receipt};
 
@@ -80,10 +81,21 @@ mod with_shared_sections {
         sections: Vec<Arc<Section>>,
         /// Each without the parts of its inputs, and then with the place of each among `sections`.
         hosts: BTreeMap<HostName, (RecordedReceipt, BTreeMap<InputKind, usize>)>,
+        /// By their ids, which are all that the hosts have of them.
+        #[serde(default)]
+        steps: BTreeMap<String, Arc<StepInputs>>,
     }
 
     fn parts_of(recorded: &mut RecordedReceipt) -> Option<&mut BTreeMap<InputKind, Arc<Section>>> {
         Some(&mut recorded.receipt.configured.as_mut()?.inputs.as_mut()?.parts)
+    }
+
+    fn steps_of(recorded: &mut RecordedReceipt) -> impl Iterator<Item = &mut Arc<StepInputs>> {
+        let inputs = recorded.receipt.configured.as_mut().and_then(|it| it.inputs.as_mut());
+        inputs
+            .and_then(|it| it.steps.as_mut())
+            .into_iter()
+            .flat_map(BTreeMap::values_mut)
     }
 
     pub fn serialize<S: Serializer>(receipts: &BTreeMap<HostName, RecordedReceipt>, out: S) -> Result<S::Ok, S::Error> {
@@ -97,13 +109,21 @@ mod with_shared_sections {
                 });
                 places.insert(kind, *place);
             }
+            for step in steps_of(&mut recorded) {
+                let id = step.id.clone();
+                let only_id = StepInputs {
+                    id: id.clone(),
+                    ..StepInputs::default()
+                };
+                stored.steps.insert(id, std::mem::replace(step, only_id.into()));
+            }
             stored.hosts.insert(host, (recorded, places));
         }
         stored.serialize(out)
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<HostName, RecordedReceipt>, D::Error> {
-        let Stored { sections, hosts } = Stored::deserialize(input)?;
+        let Stored { sections, hosts, steps } = Stored::deserialize(input)?;
         let mut receipts = BTreeMap::new();
         for (host, (mut recorded, places)) in hosts {
             for (kind, place) in places {
@@ -111,6 +131,13 @@ mod with_shared_sections {
                     .get(place)
                     .ok_or_else(|| de::Error::custom("a section is missing"))?;
                 parts_of(&mut recorded).map(|parts| parts.insert(kind, Arc::clone(section)));
+            }
+            for step in steps_of(&mut recorded) {
+                *step = Arc::clone(
+                    steps
+                        .get(&step.id)
+                        .ok_or_else(|| de::Error::custom("a step is missing"))?,
+                );
             }
             receipts.insert(host, recorded);
         }
@@ -129,7 +156,7 @@ mod tests {
 
     fn built_from(vars: &str, code: &str) -> RecordedReceipt {
         let section = |text: &str| Section::of(&Keyed::new(""), [("item", text.to_owned())]);
-        let inputs = json!({"key": "", "parts": {"vars": section(vars), "code": section(code)}});
+        let inputs = json!({"key": "", "parts": {"vars": section(vars)}, "steps": {"a": {"id": code, "parts": {"code": section(&code.repeat(2))}}}});
         let configured = json!({"time": "2027-01-01T00:00:00Z", "by": "", "inputs": inputs});
         let receipt = serde_json::from_value(json!({"machine": {"parts": []}, "configured": configured})).unwrap();
         RecordedReceipt { receipt, home: None }
@@ -144,7 +171,7 @@ mod tests {
             let document = ReceiptsDocument { receipts: receipts.collect(), ..ReceiptsDocument::default() };
             let text = serde_json::to_string(&document.versioned()).unwrap();
             prop_assert!(ReceiptsDocument::parse(&text).unwrap() == document);
-            prop_assert_eq!(text.matches("\"whole\"").count(), BTreeSet::from_iter(hosts.values().flatten()).len());
+            prop_assert_eq!(text.matches("\"whole\"").count(), BTreeSet::from_iter(hosts.values().flat_map(|it| it.iter().enumerate())).len());
         }
     }
 }

@@ -10,8 +10,8 @@ use tfleet_base::{digest, json};
 use tfleet_model::HostName;
 use tfleet_model::fleet::{Export, Host};
 use tfleet_model::outcome::Collection;
-use tfleet_rollout::Basis;
 use tfleet_tools::exports;
+use tfleet_tools::tool::Compilation;
 
 use super::format::{Exporters, InputKind, Inputs};
 use super::inputs::InputReader;
@@ -24,8 +24,8 @@ type ByExporter = BTreeMap<String, String>;
 pub struct CurrentExports<'a> {
     reader: &'a InputReader<'a>,
     shown: ByExporter,
-    /// By the collecting host. It takes a compilation, and is empty where that cannot be done.
-    collected: OnceCell<BTreeMap<HostName, Vec<Export>>>,
+    /// It is empty where no compilation can be done.
+    compiled: OnceCell<BTreeMap<HostName, Compilation>>,
     exporters: OnceCell<String>,
 }
 
@@ -35,7 +35,7 @@ impl<'a> CurrentExports<'a> {
         Ok(Self {
             reader,
             shown: by_exporter(json::items(&shared).iter().cloned()),
-            collected: OnceCell::new(),
+            compiled: OnceCell::new(),
             exporters: OnceCell::new(),
         })
     }
@@ -60,70 +60,29 @@ impl<'a> CurrentExports<'a> {
         });
     }
 
-    /// In words, what has changed since the host was built from `then`, as far as a basis looks.
-    pub fn changes_by(&self, basis: Basis, host: &Host, then: &Inputs) -> Vec<String> {
-        let is_shown_the_same = || then.parts.get(&InputKind::ShownExports) == self.shown_to(host).as_ref();
-        match basis {
-            Basis::Receipt => Vec::new(),
-            Basis::Watched
-                if then.has_other_peers(&self.reader.of(host), |peer| self.reader.is_watching(host, peer)) =>
-            {
-                vec!["a host that it watches has changed".to_owned()]
-            }
-            Basis::Watched => Vec::new(),
-            Basis::Peers => self.changes_by_others(host, then),
-            Basis::Exports {
-                were_compiled_together: true,
-            } if is_shown_the_same() => Vec::new(),
-            Basis::Exports { .. } => self.known_changes(host, then),
-            Basis::Inputs => self.changes(host, then),
+    /// What may have changed for a collector that cannot be compiled here, in words.
+    pub fn possible_change(&self, host: &Host, then: &Inputs) -> Option<String> {
+        let exporters = then.exporters.as_ref().filter(|_| self.compiled(host).is_none())?;
+        if !exporters.is_complete {
+            Some("it was configured before the exports of every host were known".to_owned())
+        } else {
+            (exporters.fingerprint != self.fingerprint_of_exporters(host))
+                .then(|| "the hosts whose exports it collects have changed".to_owned())
         }
     }
 
-    /// In words, what has or may have changed since the host was built from `then`.
-    pub fn changes(&self, host: &Host, then: &Inputs) -> Vec<String> {
-        let mut reasons = self.known_changes(host, then);
-        if let Some(exporters) = &then.exporters
-            && reasons.is_empty()
-            && !self.collected().contains_key(&*host.name)
-        {
-            if !exporters.is_complete {
-                reasons.push("it was configured before the exports of every host were known".to_owned());
-            } else if exporters.fingerprint != self.fingerprint_of_exporters(host) {
-                reasons.push("the hosts whose exports it collects have changed".to_owned());
-            }
+    /// As it was, if that cannot be told.
+    pub fn collected_by(&self, host: &Host, then: &Inputs) -> Option<Arc<Section>> {
+        match self.compiled(host) {
+            Some(compiled) => self.section_of(host, &compiled.collected),
+            None => then.parts.get(&InputKind::CollectedExports).cloned(),
         }
-        reasons
     }
 
-    /// The same without what may have changed.
-    fn known_changes(&self, host: &Host, then: &Inputs) -> Vec<String> {
-        let mut now = self.reader.of(host);
-        now.set(InputKind::ShownExports, self.shown_to(host));
-        if then.exporters.is_some() {
-            let collected = match self.collected().get(&*host.name) {
-                Some(exports) => self.section_of(host, exports),
-                None => then.parts.get(&InputKind::CollectedExports).cloned(),
-            };
-            now.set(InputKind::CollectedExports, collected);
-        }
-        then.changes(&now, &host.name)
-    }
-
-    /// Those of them that come from other hosts.
-    fn changes_by_others(&self, host: &Host, then: &Inputs) -> Vec<String> {
-        let (mut then, now) = (then.clone(), self.reader.of(host));
-        for part in [
-            InputKind::Vars,
-            InputKind::Facts,
-            InputKind::Groups,
-            InputKind::Steps,
-            InputKind::Code,
-            InputKind::OwnCode,
-        ] {
-            then.set(part, now.parts.get(&part).cloned());
-        }
-        self.known_changes(host, &then)
+    /// In words.
+    pub fn replaced_exporters(&self, host: &Host) -> impl Iterator<Item = String> {
+        let replaced = self.compiled(host).into_iter().flat_map(|it| &it.replaced_exporters);
+        replaced.map(|name| format!("it collects from a machine that `{name}` no longer has"))
     }
 
     fn section_of(&self, host: &Host, exports: &[Export]) -> Option<Arc<Section>> {
@@ -143,20 +102,22 @@ impl<'a> CurrentExports<'a> {
         nodes
     }
 
-    fn collected(&self) -> &BTreeMap<HostName, Vec<Export>> {
-        self.collected.get_or_init(|| {
+    pub fn compiled(&self, host: &Host) -> Option<&Compilation> {
+        let compiled = self.compiled.get_or_init(|| {
             let nodes = self.nodes();
             let mut steps = nodes.iter().flat_map(|host| self.reader.steps_of(host));
             let Some(tool) = steps.find_map(|step| step.action.collector()) else {
                 return BTreeMap::new();
             };
-            tool.collected_exports(self.reader.project, &nodes)
-                .unwrap_or_else(|error| {
-                    let error = self.reader.loaded.redactor().text(&error.message);
-                    log::debug!("collectors are judged by the inputs of the exporters: {error}");
-                    BTreeMap::new()
-                })
-        })
+            tool.compile(self.reader.project, &nodes).unwrap_or_else(|error| {
+                let error = self.reader.loaded.redactor().text(&error.message);
+                log::debug!(
+                    "hosts are judged by all of the tool's code, and collectors by that of the exporters: {error}"
+                );
+                BTreeMap::new()
+            })
+        });
+        compiled.get(&host.name)
     }
 
     fn fingerprint_of_exporters(&self, collector: &Host) -> String {
@@ -165,7 +126,14 @@ impl<'a> CurrentExports<'a> {
             let mut all = vec![json!(declared)];
             for node in self.nodes() {
                 let inputs = self.reader.of(node);
-                let parts: Vec<&str> = inputs.parts.values().map(|section| section.fingerprint()).collect();
+                let steps = self.reader.steps.iter().filter(|it| it.assignment.is_for(node));
+                let code = Section::of(&self.reader.key_of(node), steps.flat_map(|it| it.code.of_tool.clone()));
+                let parts: Vec<&str> = inputs
+                    .parts
+                    .values()
+                    .chain(&code)
+                    .map(|section| section.fingerprint())
+                    .collect();
                 all.push(json!([
                     *node.name,
                     node.endpoint(),

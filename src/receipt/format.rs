@@ -1,6 +1,6 @@
 //! What a receipt holds. Hosts keep receipts from one release to the next, so nothing here can be renamed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +8,7 @@ use tfleet_base::clock::Moment;
 use tfleet_base::env;
 use tfleet_base::files::Record;
 use tfleet_model::fleet;
+use tfleet_model::reads::{PeerReads, Reads};
 use tfleet_tools::tool::notifications::Notification;
 
 use super::section::{Difference, Section};
@@ -146,15 +147,47 @@ pub enum AttemptStatus {
 }
 
 /// Fingerprints of what a host is built from.
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Inputs {
     /// Names the key of the other fingerprints.
     pub key: String,
-    /// A part with nothing in it is left out.
-    pub parts: BTreeMap<InputKind, Arc<Section>>,
+    pub parts: Parts,
+    /// By each step's name. Releases up to 0.5.0 had the code and the peers of all steps among `parts`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub steps: Option<BTreeMap<String, Arc<StepInputs>>>,
+    /// The health checks that it has passed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checks: Option<Arc<Section>>,
     /// Set for a host that has a collector.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exporters: Option<Exporters>,
+}
+
+/// A part with nothing in it is left out.
+pub type Parts = BTreeMap<InputKind, Arc<Section>>;
+
+#[derive(Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub struct StepInputs {
+    /// A fingerprint of all the rest, which many hosts may have in common.
+    pub id: String,
+    /// `None` if the step's tool has not watched it.
+    pub reads: Option<Reads>,
+    /// Whether the tool has told exactly what it built the host from.
+    pub is_exact: bool,
+    /// The files that do not count although every other does, since the run wrote them.
+    pub written: BTreeSet<String>,
+    pub parts: Parts,
+}
+
+impl StepInputs {
+    /// `None` if it is not known which it has read.
+    pub fn peers(&self) -> Option<&PeerReads> {
+        self.reads
+            .as_ref()
+            .filter(|it| it.unwatched.is_none() || !it.peers.sees_fleet)
+            .map(|it| &it.peers)
+    }
 }
 
 /// Stands in for what a host would collect, in a clone that has no facts to compile with.
@@ -174,11 +207,20 @@ pub enum InputKind {
     Facts,
     Groups,
     Steps,
+    Checks,
+    /// The files and variables that a run has read, or what its tool has rendered.
+    Exact,
+    /// The files that a step's `code` names, or all of the project's.
     Code,
-    /// The files that are for this host or its groups alone.
+    /// Up to 0.5.0, the files that were for this host or its groups alone.
     OwnCode,
+    /// All that a tool could use.
+    ToolsCode,
     PeerAddresses,
     PeerTraits,
+    PeerMachines,
+    PeerGroups,
+    PeerVars,
     ShownExports,
     CollectedExports,
 }
@@ -201,41 +243,41 @@ impl Inputs {
             differences.is_some_and(|it| it.is_empty() || it.iter().any(|(name, _)| is_watched(name)))
         })
     }
+}
 
-    /// In words, what differs in `now`.
-    pub fn changes(&self, now: &Self, host: &str) -> Vec<String> {
-        if self.key != now.key {
-            return vec!["its receipt was made with another key, so it cannot be compared".to_owned()];
+/// In words, what differs in `now`, among the kinds that count.
+pub fn differences(then: &Parts, now: &Parts, host: &str, counts: impl Fn(InputKind) -> bool) -> Vec<String> {
+    let kinds = BTreeSet::from_iter(then.keys().chain(now.keys()).copied().filter(|&kind| counts(kind)));
+    let mut reasons = Vec::new();
+    let mut has_unworded_change = false;
+    for kind in kinds {
+        let Some(differences) = Section::compare(then.get(&kind).map(Arc::as_ref), now.get(&kind).map(Arc::as_ref))
+        else {
+            continue;
+        };
+        if differences.is_empty() {
+            reasons.push(kind.describe_whole().to_owned());
         }
-        let mut parts: Vec<InputKind> = self.parts.keys().chain(now.parts.keys()).copied().collect();
-        parts.sort_unstable();
-        parts.dedup();
-        let mut reasons = Vec::new();
-        let mut has_unworded_change = false;
-        for part in parts {
-            let (old, new) = (self.parts.get(&part), now.parts.get(&part));
-            let Some(differences) = Section::compare(old.map(Arc::as_ref), new.map(Arc::as_ref)) else {
-                continue;
-            };
-            if differences.is_empty() {
-                reasons.push(part.describe_whole().to_owned());
-            }
-            for (name, difference) in differences {
-                match part.describe(name, difference, host) {
-                    Some(reason) => reasons.push(reason),
-                    None => has_unworded_change = true,
-                }
+        for (name, difference) in differences {
+            match kind.describe(name, difference, host) {
+                Some(reason) => reasons.push(reason),
+                None => has_unworded_change = true,
             }
         }
-        if reasons.is_empty() && has_unworded_change {
-            reasons.push(InputKind::PeerTraits.describe_whole().to_owned());
-        }
-        reasons.dedup();
-        reasons
     }
+    if reasons.is_empty() && has_unworded_change {
+        reasons.push(InputKind::PeerTraits.describe_whole().to_owned());
+    }
+    reasons.dedup();
+    reasons
 }
 
 impl InputKind {
+    /// Whether it comes from other hosts.
+    pub fn is_of_others(self) -> bool {
+        self >= Self::PeerAddresses
+    }
+
     /// `None` for what another part says already.
     fn describe(self, name: &str, difference: Difference, host: &str) -> Option<String> {
         let verb = match difference {
@@ -249,8 +291,12 @@ impl InputKind {
             (Self::Facts, _) => format!("fact `{name}` {verb}"),
             (Self::Groups, Difference::Removed) => format!("it left the group `{name}`"),
             (Self::Groups, _) => format!("it joined the group `{name}`"),
-            (Self::Steps, _) => format!("step `{name}` {verb}"),
-            (Self::Code | Self::OwnCode, _) => format!("{name} {verb}"),
+            (Self::Steps | Self::Checks, _) => format!("step `{name}` {verb}"),
+            (Self::PeerMachines, Difference::Changed) => format!("peer `{name}` has another machine"),
+            (Self::PeerMachines, _) => return None,
+            (Self::PeerGroups, _) => format!("the group `{name}` has other hosts"),
+            (Self::PeerVars, _) => format!("var {name} {verb}"),
+            (Self::Exact | Self::Code | Self::OwnCode | Self::ToolsCode, _) => format!("{name} {verb}"),
             (Self::PeerAddresses, Difference::Changed) => format!("peer `{name}` moved"),
             (Self::PeerAddresses, _) => format!("peer `{name}` {verb}"),
             (Self::PeerTraits, Difference::Changed) => format!("peer `{name}` has other facts or groups"),
@@ -267,10 +313,10 @@ impl InputKind {
             Self::Vars => "its vars changed",
             Self::Facts => "its facts changed",
             Self::Groups => "its groups changed",
-            Self::Steps => "the order of its steps changed",
-            Self::Code | Self::OwnCode => "its code changed",
-            Self::PeerAddresses => "its peers came, went or moved",
-            Self::PeerTraits => "its peers changed",
+            Self::Steps | Self::Checks => "the order of its steps changed",
+            Self::Exact | Self::Code | Self::OwnCode | Self::ToolsCode => "its code changed",
+            Self::PeerAddresses | Self::PeerMachines | Self::PeerGroups => "its peers came, went or moved",
+            Self::PeerTraits | Self::PeerVars => "its peers changed",
             Self::ShownExports => "the exports that it is shown changed",
             Self::CollectedExports => "the exports that it collects changed",
         }

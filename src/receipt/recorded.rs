@@ -20,6 +20,7 @@ use tfleet_model::{HostName, fleet};
 use tfleet_process::{self as process, lease};
 
 use super::document::{Departure, NAME, ReceiptsDocument, RecordedReceipt};
+use super::format::Inputs;
 use super::{Receipt, in_clone};
 use crate::team::TeamRun;
 use crate::team::history::HostResult;
@@ -113,6 +114,18 @@ impl<'a> RecordedReceipts<'a> {
 
     pub fn receipt_of(&self, host: &Host) -> Option<RecordedReceipt> {
         lock(&self.document).receipts.get(&host.name).cloned()
+    }
+
+    /// What it was last built from, even on an earlier machine.
+    pub fn inputs_of(&self, host: &Host) -> Option<Inputs> {
+        lock(&self.document)
+            .receipts
+            .get(&host.name)?
+            .receipt
+            .configured
+            .as_ref()?
+            .inputs
+            .clone()
     }
 
     /// Saved before any work starts, this leaves the hosts unfinished if the run never gets to them.

@@ -38,7 +38,10 @@ impl Section {
             let name = name.as_ref();
             let fingerprint = key.fingerprint(format!("{} {name} {content}", name.len()));
             whole += &fingerprint;
-            named.insert(name.to_owned(), fingerprint);
+            named
+                .entry(name.to_owned())
+                .and_modify(|own: &mut String| *own = key.fingerprint(own.clone() + &fingerprint))
+                .or_insert(fingerprint);
         }
         if named.is_empty() {
             return None;
@@ -56,6 +59,11 @@ impl Section {
 
     pub fn fingerprint(&self) -> &str {
         &self.whole
+    }
+
+    /// Those of its files, or of the folders that stand for them.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.items.keys().map(String::as_str)
     }
 
     /// `None` if there were too many to name.

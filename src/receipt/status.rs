@@ -47,6 +47,7 @@ pub fn of(receipt: &Receipt, changes: impl FnOnce(&Inputs) -> Vec<String>) -> Ho
         commit: configured.and_then(|configured| configured.commit.clone()),
         dirty: configured.is_some_and(|configured| configured.dirty),
         healthy: None,
+        drift: None,
         availability: match receipt.drain {
             Some(mark) if mark.is_complete => Availability::Drained,
             _ if receipt.has_unfinished_steps() => Availability::Unfinished,

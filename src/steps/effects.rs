@@ -3,21 +3,32 @@
 use std::collections::HashMap;
 
 use tfleet_model::fleet::Host;
-use tfleet_model::outcome::Effect;
+use tfleet_model::outcome::{Effect, Outcome};
+use tfleet_model::reads::BuiltFrom;
 
 use crate::steps::step::Step;
 
 #[derive(Default)]
-pub struct Effects<'a>(HashMap<&'a str, Vec<(&'a Step, Effect)>>);
+pub struct Effects<'a>(HashMap<&'a str, Vec<(&'a Step, Outcome)>>);
 
 impl<'a> Effects<'a> {
-    pub fn add(&mut self, host: &'a Host, step: &'a Step, effect: Effect) {
-        self.0.entry(&host.name).or_default().push((step, effect));
+    pub fn add(&mut self, host: &'a Host, step: &'a Step, outcome: Outcome) {
+        self.0.entry(&host.name).or_default().push((step, outcome));
+    }
+
+    /// A run may have its own copy of a step, with further arguments.
+    pub fn built_from(&self, host: &Host, step: &Step) -> Option<&BuiltFrom> {
+        let (_, outcome) = self
+            .0
+            .get(&*host.name)?
+            .iter()
+            .find(|(own, _)| own.place == step.place)?;
+        outcome.built_from.as_deref()
     }
 
     fn steps_with(&self, effect: Effect, host: &Host) -> impl Iterator<Item = &'a Step> {
         let all = self.0.get(&*host.name).into_iter().flatten();
-        all.filter(move |(_, own)| *own == effect).map(|(step, _)| *step)
+        all.filter(move |(_, own)| own.effect == effect).map(|(step, _)| *step)
     }
 
     pub fn are_none(&self, host: &Host) -> bool {

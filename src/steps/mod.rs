@@ -6,6 +6,7 @@ mod command;
 pub mod effects;
 pub mod pipeline;
 pub mod preflight;
+pub mod read_peers;
 pub mod remote;
 mod retry;
 pub mod service;

@@ -1,10 +1,12 @@
 //! Which steps configure the hosts, and which hosts each is for.
 
 use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
 use std::time::Duration;
 
 use tfleet_base::bail;
 use tfleet_base::error::{At, Result};
+use tfleet_base::glob::Glob;
 use tfleet_config as config;
 use tfleet_config::settings::{StepEntry, When};
 use tfleet_config::{Project, ProjectDir};
@@ -30,8 +32,8 @@ pub struct Step {
     pub timeout: Option<Duration>,
     pub retry_for: Option<Duration>,
     pub watch: Option<String>,
-    /// Paths to add to the code that the action finds, or after a `!` to take out of it.
-    pub code: Vec<String>,
+    /// The paths that it reads unseen, and after a `!` those that never count.
+    pub code: Option<Vec<String>>,
     /// How an error names it.
     pub place: String,
 }
@@ -73,6 +75,13 @@ impl StepAction {
         };
         let is_of_dry_run = |word: &str| of_dry_run.iter().any(|own| own.eq_ignore_ascii_case(word));
         self.words().iter().filter(|word| !is_of_dry_run(word)).collect()
+    }
+
+    pub fn settings(&self, project: &Project) -> String {
+        match self {
+            Self::Tool { tool, .. } => tool.steps.settings(project),
+            _ => String::new(),
+        }
     }
 
     pub fn reaches_beyond_fleet(&self) -> bool {
@@ -136,32 +145,41 @@ impl Step {
             timeout: None,
             retry_for: None,
             watch: None,
-            code: Vec::new(),
+            code: None,
         }
     }
 
-    /// The files that it may run.
-    pub fn find_code<'a>(&self, project: &'a Project, fleet: &Fleet) -> Code<'a> {
+    /// The files that its `code` names, and its own program.
+    pub fn listed_code<'a>(&self, project: &'a Project) -> Code<'a> {
         let mut code = Code::new(project);
-        match &self.action {
-            StepAction::Tool { tool, arguments } => tool.steps.find_code(&mut code, fleet, arguments),
-            StepAction::Command(words) => command::find_code(&mut code, words),
-            StepAction::Remote(_) => {}
+        if let StepAction::Command(words) = &self.action {
+            command::find_code(&mut code, words);
         }
-        for path in &self.code {
-            match path.strip_prefix('!') {
-                Some(pattern) => code.leave_out(pattern),
-                None => {
-                    code.add(path);
-                }
-            }
+        for path in self.code.iter().flatten().filter(|path| !path.starts_with('!')) {
+            code.add(path);
         }
         code
     }
 
+    /// Whether its `code` says which files count, and not only which do not.
+    pub fn names_its_code(&self) -> bool {
+        self.code
+            .as_ref()
+            .is_some_and(|paths| paths.is_empty() || paths.iter().any(|path| !path.starts_with('!')))
+    }
+
+    /// `file` is from the project folder. A `!` may name it, a folder above it, or a glob of either.
+    pub fn leaves_out(&self, file: &Path) -> bool {
+        let mut patterns = self.code.iter().flatten().filter_map(|path| path.strip_prefix('!'));
+        patterns.any(|pattern| {
+            let glob = Glob::new(pattern.trim_start_matches("./").trim_end_matches('/'));
+            file.ancestors().any(|path| glob.matches(&path.to_string_lossy()))
+        })
+    }
+
     pub fn warn_of_missing_code(&self, project: &ProjectDir) {
         let is_missing = |path: &&String| !path.starts_with('!') && !project.absolute(path).exists();
-        for path in self.code.iter().filter(is_missing) {
+        for path in self.code.iter().flatten().filter(is_missing) {
             log::warn!(
                 "{}: `{path}` in `code` does not exist; name a file or a folder",
                 self.place
@@ -380,5 +398,20 @@ impl<'a> Assignment<'a> {
         {
             log::warn!("{}: skipped, since no host matches `{target}`", self.step.place);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_or_a_glob_can_be_left_out_and_that_alone_names_no_code() {
+        let step = Step {
+            code: Some(vec!["!./a/cache/".to_owned(), "!*.log".to_owned()]),
+            ..Step::new(StepAction::Command(Vec::new()))
+        };
+        let left_out = ["a/cache/x", "a/cached", "a/run.log"].map(|file| step.leaves_out(file.as_ref()));
+        assert_eq!((left_out, step.names_its_code()), ([true, false, true], false));
     }
 }

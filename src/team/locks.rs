@@ -162,7 +162,11 @@ impl<'a> Locks<'a> {
                 return Err(refusal);
             }
             if told_of != refusal.message {
-                log::info!("waiting for up to {}: {}", in_seconds(time_left), refusal.message);
+                log::info!(
+                    "waiting for up to {}: {}",
+                    in_seconds(time_left + BETWEEN_TRIES / 2),
+                    refusal.message
+                );
                 told_of = refusal.message;
             }
             process::sleep_until(Instant::now() + BETWEEN_TRIES.min(time_left));
@@ -205,7 +209,7 @@ impl Drop for OwnProcessLock {
 fn refusal(holder: &Holder, time_left: Duration) -> Error {
     error!("{holder}";
         "wait for it with --lock-timeout. If that run is dead, its lock ends within {}, or now with `tfleet unlock`",
-        in_seconds(time_left + Duration::from_secs(1)))
+        in_seconds(Lease::TERM.min(time_left + Duration::from_secs(1))))
 }
 
 /// Ends the lease of whoever holds it, once `confirm` has passed. Returns that holder.

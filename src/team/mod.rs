@@ -15,6 +15,6 @@ pub mod way_back;
 pub use self::head::{Head, OpenRollout};
 pub use self::identity::HIDDEN;
 pub use self::locks::{Locks, unlock};
-pub use self::revision::is_behind;
+pub use self::revision::{is_behind, is_written_by_runs};
 pub use self::run::{RunRequest, TeamRun};
 pub use self::way_back::Undone;

@@ -10,7 +10,6 @@ use tfleet_config::{Project, in_clone};
 use tfleet_tools::tool::code::is_leftover;
 
 use super::git::Git;
-use super::history::Run;
 use super::variables::Variables;
 
 /// Most deployments are within this many commits of the one before, and a whole history may be large.
@@ -27,7 +26,7 @@ pub struct Deployment {
     pub untracked: Vec<PathBuf>,
     /// Those of the last apply. `None` if tfleet has made none.
     pub variables: Option<Variables>,
-    /// It was for the whole plan, every host and every step.
+    /// It was for the whole plan, and has left every host up to date if it passed.
     pub is_whole: bool,
     /// The run that it went back to.
     pub rolled_back_to: Option<u64>,
@@ -67,17 +66,12 @@ impl Code {
     }
 
     /// An older commit would quietly bring back an old release, or a secret that has since been changed.
-    pub fn refuse_if_older(&self, project: &Project, deployed: &Run) -> Result<()> {
-        let Some(commit) = deployed.commit.as_ref().filter(|&it| Some(it) != self.commit.as_ref()) else {
+    /// `origin` says who has deployed `commit`, and starts with "which".
+    pub fn refuse_if_older(&self, project: &Project, commit: Option<&str>, origin: &str) -> Result<()> {
+        let Some(commit) = commit.filter(|&it| Some(it) != self.commit.as_deref()) else {
             return Ok(());
         };
-        let deployed = format!(
-            "{}, which {} deployed in run {} at {}",
-            deployed.short_commit(),
-            deployed.by,
-            deployed.id,
-            deployed.started_at
-        );
+        let deployed = format!("{commit:.10}, {origin}");
         let on_purpose = "to deploy this code all the same, add --allow-older";
         let Some(own) = &self.commit else {
             return Err(
@@ -112,12 +106,9 @@ fn contains(git: Git, own: &str, commit: &str) -> Result<bool> {
 }
 
 /// Whether the clone is known to lack the deployed commit. It fetches nothing.
-pub fn is_behind(project: &Project, deployed: &Run) -> bool {
+pub fn is_behind(project: &Project, commit: &str) -> bool {
     let git = Git::at(project.dir());
-    deployed
-        .commit
-        .as_ref()
-        .is_some_and(|commit| git.has("HEAD") && !git.head_contains(commit) && !git.is_shallow())
+    git.has("HEAD") && !git.head_contains(commit) && !git.is_shallow()
 }
 
 /// A state, a committed list of host keys and the like are no code, and no commit is the place to take them from.

@@ -19,6 +19,7 @@ use super::identity;
 use super::locks::Locks;
 use super::revision::{Code, Deployment};
 use super::variables::Variables;
+use crate::steps::step::WAIT_STEP;
 
 /// What the command line says of a run.
 #[derive(Clone, Default)]
@@ -98,12 +99,24 @@ impl<'a> TeamRun<'a> {
 
     /// For a run that will bring its code to hosts.
     pub fn refuse_older_code(&self) -> Result<()> {
-        match self.head(|head| head.deployed.clone()).flatten() {
-            Some(deployed) if !self.request.allows_older && self.going_back_to.is_none() => {
-                self.code().refuse_if_older(self.project, &deployed)
-            }
-            _ => Ok(()),
+        let Some(run) = self.head(|head| head.deployed.clone()).flatten() else {
+            return Ok(());
+        };
+        let origin = format!("which {} deployed in run {} at {}", run.by, run.id, run.started_at);
+        self.refuse_code_without(run.commit.as_deref(), &origin)
+    }
+
+    /// The same for a commit that only a host tells of, as after a run under `--offline`.
+    pub fn refuse_code_without(&self, commit: Option<&str>, origin: &str) -> Result<()> {
+        if self.request.allows_older || self.going_back_to.is_some() {
+            return Ok(());
         }
+        self.code().refuse_if_older(self.project, commit, origin)
+    }
+
+    /// Some host is not up to date with its revision.
+    pub fn note_as_partial(&self) {
+        self.note_on_run(|run| run.deployment.iter_mut().for_each(|it| it.is_whole = false));
     }
 
     pub fn open_rollout(&self) -> Option<OpenRollout> {
@@ -125,13 +138,13 @@ impl<'a> TeamRun<'a> {
         self.record_beginning(self.request.command(), None, None)
     }
 
-    /// For one that does, without Terraform. `is_whole` if it is for every host and every step.
-    pub fn begin_deployment(&self, is_whole: bool) -> Result<()> {
+    /// For one that does, without Terraform.
+    pub fn begin_deployment(&self) -> Result<()> {
         let variables = self
             .head(|head| head.deployed.as_ref()?.deployment.as_ref()?.variables.clone())
             .flatten();
         let is_applied = self.open_rollout().is_none_or(|open| open.is_applied);
-        let deployment = self.deployment(variables, is_whole && is_applied);
+        let deployment = self.deployment(variables, is_applied);
         self.record_beginning(self.request.command(), Some(deployment), None)
     }
 
@@ -168,9 +181,10 @@ impl<'a> TeamRun<'a> {
             } => self.note_host(host, HostResult::Failed),
             Event::Host {
                 host,
+                step,
                 status: Status::Running | Status::Ok,
                 ..
-            } => self.note_host(host, HostResult::Unfinished),
+            } if step != WAIT_STEP => self.note_host(host, HostResult::Unfinished),
             Event::Summary { hosts } => {
                 for last in hosts.iter().map(|it| &it.last) {
                     lock(&self.seen)

@@ -18,7 +18,8 @@ use tfleet_tools::tool::diff::{FleetDiff, HostAction};
 use tfleet_tools::tool::events::{Event, HostChange, Report, Site};
 use tfleet_tools::toolset;
 
-use crate::diff::{Differ, Fleets, Tools, outline};
+use crate::diff::{Differ, Edits, Fleets, Tools, outline};
+use crate::receipt::RecordedReceipts;
 use crate::steps::step::Steps;
 use crate::team::TeamRun;
 use crate::team::variables::Variables;
@@ -55,6 +56,7 @@ pub struct Change<'a> {
     /// Those that the plan is made with, which for one that goes on with another are not those that were given.
     pub arguments: Vec<String>,
     pub resume: Resume,
+    pub recorded: RecordedReceipts<'a>,
     /// A fingerprint of the saved plan that was given.
     given: Option<String>,
 }
@@ -100,6 +102,7 @@ impl<'a> Change<'a> {
             toolset::prepare_to_connect(project, before, None)?;
         }
         Ok(Self {
+            recorded: RecordedReceipts::open(project, &workplace.state, Some(options.run))?,
             options,
             workplace,
             saved,
@@ -130,14 +133,14 @@ impl<'a> Change<'a> {
             .any(|it| NARROWING_FLAGS.contains(&it.name))
     }
 
-    /// Tells the team that the apply begins. `is_for_all` if every host is to get every step.
-    pub fn begin(&self, is_for_all: bool) -> Result<()> {
+    /// Tells the team that the apply begins.
+    pub fn begin(&self) -> Result<()> {
         let (plan, options) = (self.plan(), self.options);
         let open = self.resume.with(options.project, plan, self.given.clone());
         let variables = Variables::of(plan, &self.workplace.driver)?;
         options
             .run
-            .begin_apply(open, variables, plan.variables(), is_for_all && !self.is_narrowed())
+            .begin_apply(open, variables, plan.variables(), !self.is_narrowed())
     }
 
     pub fn saved(&self) -> &SavedPlan {
@@ -153,7 +156,7 @@ impl<'a> Change<'a> {
         self.workplace.present(self.options.project, self.plan())
     }
 
-    pub fn diff(&self, steps: &Steps, fleets: &Fleets, tools: Tools) -> Result<FleetDiff> {
+    pub fn diff(&self, steps: &Steps, fleets: &Fleets, tools: Tools, edits: Option<Edits>) -> Result<FleetDiff> {
         let differ = Differ {
             project: self.options.project,
             steps,
@@ -161,6 +164,8 @@ impl<'a> Change<'a> {
             fleets,
             tools,
             earlier_code: None,
+            recorded: &self.recorded,
+            edits,
         };
         differ.run()
     }
@@ -169,7 +174,7 @@ impl<'a> Change<'a> {
     pub fn diff_of_destroy(&self, steps: &Steps) -> Result<FleetDiff> {
         let full = self
             .present()
-            .and_then(|fleets| self.diff(steps, &fleets, Tools::LeftOut));
+            .and_then(|fleets| self.diff(steps, &fleets, Tools::LeftOut, None));
         full.or_else(|error| {
             log::debug!("only names are shown: {error}");
             outline(self.options.project, self.plan())
@@ -193,9 +198,9 @@ impl<'a> Change<'a> {
         });
     }
 
-    /// Asks, unless the plan does nothing at all. A rollback's steps are as much of a decision as its plan.
-    pub fn confirm(&self, down_at_once: &[&str]) -> Result<()> {
-        if self.plan().is_empty() && self.options.run.goes_back_to().is_none() {
+    /// Asks, unless neither the plan nor an edit changes anything. A rollback's steps are a decision in any case.
+    pub fn confirm(&self, diff: &FleetDiff, down_at_once: &[&str]) -> Result<()> {
+        if self.plan().is_empty() && !diff.has_edits() && self.options.run.goes_back_to().is_none() {
             return Ok(());
         }
         (self.options.confirm)(&self.workplace.site, down_at_once)

@@ -13,7 +13,9 @@ use tfleet_tools::toolset;
 
 use super::fleet::OnHosts;
 use super::service;
-use crate::receipt::{AttemptStatus, CurrentExports, InputKind, InputReader, Inputs, Receipt, Verdict};
+use crate::receipt::{
+    AttemptStatus, Comparison, CurrentExports, InputKind, InputReader, Inputs, Receipt, StepReader, Verdict,
+};
 use crate::steps::choice::Extent;
 use crate::steps::effects::Effects;
 use crate::steps::pipeline::Pipeline;
@@ -50,8 +52,8 @@ impl<'a> Batch<'a> {
     pub fn run(&self) -> Result<Results> {
         let others = self.others();
         let pipeline = self.pipeline(&others, false);
-        let exports = CurrentExports::read(self.reader)?;
-        let mut pending = Vec::from_iter(self.hosts.iter().map(|host| self.pending(host, &exports)));
+        let comparison = Comparison::new(self.reader)?;
+        let mut pending = Vec::from_iter(self.hosts.iter().map(|host| self.pending(host, &comparison)));
         let mut new_with_undrain =
             self.on
                 .passing_with(&self.on.fleet.service.undrain, self.hosts, &Results::default());
@@ -69,7 +71,7 @@ impl<'a> Batch<'a> {
             pipeline.run(assignment, &mut results)?;
             for (host, earlier) in self.hosts.iter().zip(earlier) {
                 for outcome in &steps_of(host, &results)[earlier..] {
-                    effects.add(host, assignment.step, outcome.effect);
+                    effects.add(host, assignment.step, outcome.clone());
                 }
             }
         }
@@ -83,7 +85,8 @@ impl<'a> Batch<'a> {
         if process::interrupted() {
             return Ok(results);
         }
-        let verdicts = verdicts(pending, &results, &effects, &exports);
+        self.note_reads(&effects, &results, &mut pending);
+        let verdicts = verdicts(pending, &results, &effects, &comparison.exports);
         results.extend(self.on.receipts.record(verdicts)?);
         // Such a connection would serve the next run too.
         if self.on.context.project.settings().ssh.reuse_seconds() > 0 {
@@ -126,11 +129,11 @@ impl<'a> Batch<'a> {
         others
     }
 
-    fn pending(&self, host: &'a Host, exports: &CurrentExports) -> Pending<'a> {
+    fn pending(&self, host: &'a Host, comparison: &Comparison) -> Pending<'a> {
         // Its drain for this very turn says nothing of its configuration.
         let status = self.on.receipts.status_apart_from_drain(host, |then| {
             match self.on.fleet.course.extent(host, &self.on.context.loaded.fleet) {
-                Extent::SomeSteps => exports.changes(host, then),
+                Extent::SomeSteps => comparison.changes(host, then),
                 _ => Vec::new(),
             }
         });
@@ -150,6 +153,19 @@ impl<'a> Batch<'a> {
             },
             if_dry_run: Verdict::Stopped(unfinished),
             was_shown_exports: false,
+        }
+    }
+
+    fn note_reads(&self, effects: &Effects, results: &Results, pending: &mut [Pending]) {
+        let steps = StepReader::new(self.reader, true);
+        for Pending { host, inputs, .. } in pending.iter_mut().filter(|it| !results.has_failed(&it.host.name)) {
+            let read = |(label, number)| {
+                (
+                    label,
+                    steps.after_run(host, number, effects.built_from(host, self.reader.step(number))),
+                )
+            };
+            inputs.steps = Some(self.reader.numbered_steps(host).into_iter().map(read).collect());
         }
     }
 

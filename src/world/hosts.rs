@@ -25,7 +25,7 @@ use super::health::TIME_TO_ANSWER;
 use super::readiness::Readiness;
 use super::task::{Reload, Task};
 use super::{destroy, health, reminders, service, view, wait};
-use crate::receipt::{AttemptStatus, CurrentExports, InputReader, Receipts, RecordedReceipts, Verdict};
+use crate::receipt::{AttemptStatus, Comparison, InputReader, Receipts, RecordedReceipts, Verdict};
 use crate::steps::preflight;
 use crate::steps::step::Steps;
 
@@ -104,7 +104,7 @@ impl<'a> RealHosts<'a> {
     pub fn remind_of_outdated(&self, results: &Results, left_alone: &[HostName]) -> Result<()> {
         self.on_hosts(|on| {
             let (fleet, reader) = (on.fleet, on.fleet.reader()?);
-            reminders::of_hosts_left_alone(reader, on.receipts, &fleet.hosts(left_alone)?);
+            reminders::of_hosts_left_alone(reader, on.receipts, &fleet.hosts(left_alone)?)?;
             if let Task::Steps(_) = self.task {
                 let worked_on = results
                     .hosts()
@@ -113,6 +113,17 @@ impl<'a> RealHosts<'a> {
             }
             Ok(())
         })
+    }
+
+    /// Whether every host that has a step is up to date, by what the run and the record know. It contacts none.
+    pub fn are_all_current(&self) -> bool {
+        let judged = self.on_hosts(|on| {
+            let (reader, mut hosts) = (on.fleet.reader()?, on.fleet.loaded.fleet.sorted());
+            hosts.retain(|host| !reader.steps_of(host).is_empty());
+            let statuses = on.receipts.statuses(&Comparison::new(reader)?, &hosts);
+            Ok(statuses.iter().all(|status| status.state.is_up_to_date()))
+        });
+        judged.unwrap_or(false)
     }
 
     /// For a run that has stopped. It contacts no host.
@@ -179,7 +190,7 @@ impl<'a> RealHosts<'a> {
             on.context.connector().share_keys(&on.fleet.loaded.team)?;
         }
         if let Task::Steps(_) = self.task {
-            on.receipts.record_answers(hosts);
+            on.receipts.record_answers(hosts)?;
             self.recorded.save()?;
         }
         Ok(())
@@ -199,7 +210,7 @@ impl<'a> RealHosts<'a> {
     fn run(&self, on: OnHosts, request: &tfleet_rollout::Batch) -> Result<Results> {
         let hosts = on.fleet.hosts(&request.hosts)?;
         let batch = || -> Result<Batch> {
-            let is_selection = self.options.target.is_some() || !request.is_last_of_all;
+            let is_selection = self.options.target.is_some() || self.only.is_some() || !request.is_last_of_all;
             Ok(Batch {
                 on,
                 reader: on.fleet.reader()?,
@@ -261,17 +272,21 @@ impl Hosts for RealHosts<'_> {
         }
         let selected = self.select(&loaded, &fleet.course)?;
         fleet.hosts = selected.len();
-        let checks_watchers =
-            matches!(self.task, Task::InTurn(_)) && self.steps.configure.iter().any(|it| it.watch.is_some());
+        let mut view = view::of(
+            &loaded,
+            &fleet.service,
+            self.recorded,
+            self.task.budgets(project.settings()),
+        )?;
+        let checks_watchers = matches!(self.task, Task::InTurn(_)) && !view.watches.is_empty();
         if checks_watchers || matches!(self.task, Task::Status(_) | Task::DryRun(_) | Task::Steps(_)) {
-            fleet.inputs = Some(InputReader::new(project, Arc::clone(&loaded), &self.steps.configure)?);
+            fleet.inputs = Some(InputReader::new(project, Arc::clone(&loaded), self.steps)?);
         }
         if matches!(self.task, Task::Nothing | Task::Steps(_)) && project.reads_whole_fleet() && loaded.is_fresh {
             self.recorded.forget_departed(&loaded.fleet);
             self.recorded.save()?;
         }
 
-        let mut view = view::of(&loaded, &fleet.service, self.task.budgets(project.settings()))?;
         for (seen, host) in view.hosts.iter_mut().zip(loaded.fleet.hosts.values()) {
             seen.is_selected = selected.binary_search_by(|it| it.name.cmp(&host.name)).is_ok();
             seen.is_on_old_machine = self.reload.has_kept_machine_of(host, first);
@@ -291,7 +306,12 @@ impl Hosts for RealHosts<'_> {
 
     fn statuses(&self, hosts: &[(HostName, Basis)]) -> Result<Vec<HostStatus>> {
         self.on_hosts(|on| {
-            let exports = on.fleet.inputs.as_ref().map(CurrentExports::read).transpose()?;
+            let comparison = on.fleet.inputs.as_ref().map(Comparison::new).transpose()?;
+            let in_full = hosts.iter().filter(|(_, basis)| *basis == Basis::Inputs);
+            let in_full = Vec::from_iter(in_full.filter_map(|(name, _)| on.fleet.loaded.fleet.hosts.get(name)));
+            comparison
+                .iter()
+                .for_each(|it| it.prepare(&on.receipts.inputs_of_finished(&in_full)));
             let mut statuses = Vec::new();
             for (name, basis) in hosts {
                 let host = on.fleet.loaded.fleet.host(name)?;
@@ -300,9 +320,9 @@ impl Hosts for RealHosts<'_> {
                         .options
                         .undone
                         .has_reached(host, on.receipts.receipt_of(host).run());
-                let status = on.receipts.status(host, |then| match &exports {
+                let status = on.receipts.status(host, |then| match &comparison {
                     _ if is_undone => vec!["a later revision has run on it".to_owned()],
-                    Some(exports) => exports.changes_by(*basis, host, then),
+                    Some(comparison) => comparison.changes_by(*basis, host, then),
                     None => Vec::new(),
                 });
                 statuses.push(health::with_steps(on, host, status));

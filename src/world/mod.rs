@@ -20,7 +20,7 @@ pub mod view;
 pub mod wait;
 
 pub use self::fleet::{HostOptions, OnHosts};
-pub use self::health::{SOAK_STEP, failures as failed_checks};
+pub use self::health::{SOAK_STEP, TIME_TO_ANSWER, failures as failed_checks};
 pub use self::hosts::RealHosts;
 pub use self::infrastructure::Terraform;
 pub use self::new_machines::AppliedPlan;

@@ -1,12 +1,13 @@
 //! What the summary does not say: which hosts a run leaves drained, outdated or without a receipt.
 
+use tfleet_base::error::Result;
 use tfleet_base::wording::first_few;
 use tfleet_config as config;
 use tfleet_model::fleet::{self, Host};
 use tfleet_rollout::HostState;
 
 use super::course::Course;
-use crate::receipt::{InputKind, InputReader, Receipts};
+use crate::receipt::{Comparison, InputReader, Receipts};
 use crate::steps::choice::Extent;
 
 pub fn of_drained_hosts(receipts: &Receipts, hosts: &[&Host]) {
@@ -16,22 +17,24 @@ pub fn of_drained_hosts(receipts: &Receipts, hosts: &[&Host]) {
 }
 
 /// For `--changed`. It does not look at the exports, which would take a compilation.
-pub fn of_hosts_left_alone(reader: &InputReader, receipts: &Receipts, hosts: &[&Host]) {
+pub fn of_hosts_left_alone(reader: &InputReader, receipts: &Receipts, hosts: &[&Host]) -> Result<()> {
+    if hosts.is_empty() {
+        return Ok(());
+    }
+    let comparison = Comparison::new(reader)?;
+    comparison.prepare(&receipts.inputs_of_finished(hosts));
     let is_outdated = |host: &Host| {
-        let status = receipts.status(host, |then| {
-            let mut now = reader.of(host);
-            for kind in [InputKind::ShownExports, InputKind::CollectedExports] {
-                now.set(kind, then.parts.get(&kind).cloned());
-            }
-            then.changes(&now, &host.name)
-        });
-        status.state == HostState::Outdated
+        receipts
+            .status(host, |then| comparison.changes_of_code(host, then))
+            .state
+            == HostState::Outdated
     };
     if let Some(names) = names_where(hosts, is_outdated) {
         log::warn!(
             "--changed leaves outdated hosts alone: {names}. `tfleet status` says why, and --outdated takes them"
         );
     }
+    Ok(())
 }
 
 pub fn of_hosts_worked_on(reader: &InputReader, course: &Course, receipts: &Receipts, hosts: &[&Host]) {

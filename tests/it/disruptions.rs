@@ -225,11 +225,18 @@ fn an_address_from_a_data_source_is_read_again_with_its_machine() {
     }
 }
 
+const READS_ALL: &str = r#"
+- hosts: all
+  gather_facts: false
+  tasks:
+    - debug: {msg: "{{ groups.all | map('extract', hostvars, 'ansible_host') | list }}"}
+    - local_action: raw echo {{ inventory_hostname }} >>../log
+"#;
+
 #[test]
-fn a_step_that_sees_every_host_runs_once_on_each_and_not_before_its_turn() {
+fn a_step_that_reads_every_host_runs_once_on_each_and_not_before_its_turn() {
     let steps = "[[steps]]\nansible = ['site.yml']\n[[steps]]\nwhen = 'health'\nrun = 'true'\n";
-    let play = "- hosts: all\n  gather_facts: false\n  tasks:\n    - local_action: raw echo {{ inventory_hostname }} >>../log\n";
-    let farm = Farm::with_steps(TERRAFORM, steps, &[("main.tf", BY_KEY), ("site.yml", play)]);
+    let farm = Farm::with_steps(TERRAFORM, steps, &[("main.tf", BY_KEY), ("site.yml", READS_ALL)]);
     farm.append("site.yml", "# A new release.\n").run(TO_V2).ok();
     let in_turn = "end web1, make web1, web1, end web2, make web2, web2, end web3, make web3, web3";
     // Then the first two learn the addresses that came after their turns.
@@ -358,14 +365,13 @@ fn a_plan_that_its_budget_can_never_allow_is_refused_as_a_whole() {
 fn a_balancer_with_no_watch_hears_of_a_new_machine_before_its_peer_is_drained() {
     let steps = "[[steps]]\nansible = ['site.yml']\n\
         [[steps]]\nwhen = 'drain'\ntarget = 'web*'\ncommand = ['sh', '-c', 'echo drain $TFLEET_HOSTS >>../log']\n";
-    let play = "- hosts: all\n  gather_facts: false\n  tasks:\n    - local_action: raw echo {{ inventory_hostname }} >>../log\n";
     let code = BY_COUNT.replace(
         "triggers_replace = var.image",
         "triggers_replace = local.addresses[\"web${count.index + 1}\"]",
     );
     let files = [
         ("main.tf", &*code),
-        ("site.yml", play),
+        ("site.yml", READS_ALL),
         ("terraform.tfvars", "size = 1"),
     ];
     let farm = Farm::with_steps(TERRAFORM, steps, &files);

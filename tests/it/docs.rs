@@ -111,6 +111,7 @@ fn the_stated_limits_are_the_real_ones() {
             format!("{} KiB", limits::OUTPUT_LINE_BYTES >> 10),
         ),
         ("A receipt", format!("{} MiB", limits::RECEIPT_BYTES >> 20)),
+        ("Paths that one step", limits::WATCHED_PATHS.to_string()),
         ("States and pillar files", mebibytes(limits::PUBLISHED_BYTES)),
         ("Runs whose logs", limits::LOGGED_RUNS.to_string()),
         ("Runs that the team's history", limits::RECORDED_RUNS.to_string()),

@@ -20,6 +20,7 @@ mod discovery_settings;
 mod disruptions;
 mod docs;
 mod driver;
+mod edits;
 mod encryption;
 mod environments;
 mod faults;
@@ -48,6 +49,7 @@ mod puppetdb;
 mod receipts;
 mod reference;
 mod render;
+mod rendering;
 mod right_host;
 mod rollback;
 mod rolling;
@@ -76,6 +78,7 @@ mod terragrunt;
 mod undone_work;
 mod up;
 mod verbose;
+mod watching;
 
 #[test]
 fn every_test_file_is_listed() {

@@ -110,9 +110,9 @@ fn pip_and_uv_install_the_wheel() {
     sandbox
         .run(&format!("uv tool install --offline --no-index ./{wheel}"))
         .ok();
-    for binary in ["venv/bin/tfleet", "../home/.local/bin/tfleet"] {
-        main_job(&sandbox.dir.join(binary));
-    }
+    main_job(&sandbox.dir.join("venv/bin/tfleet"));
+    sandbox.run("cmp venv/bin/tfleet ../home/.local/bin/tfleet").ok();
+    sandbox.run("../home/.local/bin/tfleet --version").ok();
     sandbox.run("venv/bin/pip uninstall --yes tfleet").ok();
     assert_eq!(sandbox.run("find venv -name '*tfleet*' -type f").words(), "");
 }
@@ -137,9 +137,10 @@ Depends: libc6 (>= 2.[..])[..]
 ...
 "#]]);
 
+    main_job(&sandbox.dir.join("deb/usr/bin/tfleet"));
+    sandbox.run("cmp archive/bin/tfleet deb/usr/bin/tfleet").ok();
     for prefix in ["archive", "deb/usr"] {
         let binary = sandbox.dir.join(prefix).join("bin/tfleet");
-        main_job(&binary);
         sandbox
             .link(&binary, "tfleet")
             .run(&format!("man -M {prefix}/share/man tfleet-puppet-check"))

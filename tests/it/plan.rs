@@ -395,7 +395,7 @@ Fleet: 1 to replace.
 }
 
 #[test]
-fn against_a_commit_a_plan_names_the_edited_code_of_each_step() {
+fn for_hosts_with_no_receipt_a_plan_names_the_files_that_differ_from_a_commit() {
     let sandbox = Sandbox::with(TERRAFORM);
     sandbox.declare_in_output(json!({"a": {}})).script("deploy", "true");
     sandbox.write(
@@ -410,7 +410,8 @@ fn against_a_commit_a_plan_names_the_edited_code_of_each_step() {
     assert_eq!(run.err.matches("`lib` in `code` does not exist").count(), 1, "{run}");
 
     sandbox.append("deploy", "false\n").write("lib/new", "");
-    let note = "the code of the step `ship` differs from that of --against, which outdates its hosts: deploy, lib/new";
+    let note = "the team's record has no receipt of a, so no edit to the code is shown there. \
+        These files differ from those of --against: deploy, lib/new";
     assert_eq!(
         sandbox.run("tfleet plan --against HEAD --format json").ok().json()["notes"],
         json!([note])

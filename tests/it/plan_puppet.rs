@@ -100,6 +100,7 @@ Hosts:
       steps: puppet
 Fleet: 1 to replace, 1 to reconfigure.
 note: the facts of web0 are not known yet, so Puppet got the declared ones alone
+note: the team's record has no receipt of web1, so no edit to the code is shown there
 
 "#]]
     );

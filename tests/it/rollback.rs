@@ -104,6 +104,56 @@ fn code_that_no_commit_has_is_not_gone_back_to() {
     assert_eq!(site.log(), "web1 bad +");
 }
 
+#[test]
+fn a_revision_has_passed_once_every_host_has_it_in_however_many_runs() {
+    let sandbox = Sandbox::new();
+    let site = site_with_releases(&sandbox, "rollout.on_failure = 'rollback'\n");
+    site.write("release", "r2").commit();
+    for hosts in ["web1", "'not web1'"] {
+        site.run(&format!("tfleet configure {hosts}")).ok();
+    }
+    site.write("release", "bad").commit();
+    site.run("tfleet configure --changed").ok();
+    site.log();
+    site.run("tfleet configure --outdated").exits(1);
+    assert_eq!(site.log(), "web1 bad +, web1 r2 +");
+    assert!(site.run("tfleet status").err.contains("has rolled back to"));
+}
+
+#[test]
+fn a_run_whose_uncommitted_code_this_clone_lacks_is_not_gone_back_to() {
+    let sandbox = Sandbox::new();
+    let site = site_with_releases(&sandbox, "");
+    site.write("vars.yml", "").run("tfleet configure").ok();
+    site.remove("vars.yml");
+    deploy(&site, "r2").ok();
+    assert!(
+        site.run("tfleet rollback --yes")
+            .exits(2)
+            .err
+            .contains("this clone lacks: vars.yml")
+    );
+}
+
+#[test]
+fn a_secret_that_has_been_set_since_does_not_fall_back_to_its_default() {
+    let farm = shared_farm("[[steps]]\nwhen = 'health'\nrun = 'true'\n", BY_KEY);
+    farm.write(
+        "secret.tf",
+        SECRET.replace("{ sensitive = true }", "{\nsensitive = true\ndefault = \"\"\n}"),
+    )
+    .commit();
+    farm.run("tfleet up --yes").ok();
+    farm.commit();
+    farm.run("tfleet up --yes -- -var password=hunter22").ok();
+    assert!(
+        farm.run("tfleet rollback --yes")
+            .exits(2)
+            .err
+            .contains("set TF_VAR_password")
+    );
+}
+
 const SECRET: &str = r#"
 variable "password" { sensitive = true }
 resource "terraform_data" "secret" { input = var.password }

@@ -27,7 +27,7 @@ fn each_tool_shows_its_change_dry_and_then_makes_it_on_the_outdated_hosts() {
     );
     assert_eq!(
         lab.status()[3],
-        "web: outdated: manifests/site.pp changed: site.yml changed: srv/salt/note.sls changed"
+        "web: outdated: state `file: /etc/new-by-salt` is new: site.yml changed: File[/etc/by-puppet-too] is new"
     );
     let new_files = "cat /etc/new-by-salt /etc/new-by-ansible /etc/by-puppet-too";
     let receipt = || lab.on("web", "sh -c 'cat /home/deploy/.tfleet/receipts/*'").ok().out;

@@ -214,7 +214,7 @@ ok     web1: ansible: 1 task would change (Write the version); run: skipped, sin
         site.status_in_clone(),
         ["web1: current", "web2: outdated: host_vars/web2.yml is new"]
     );
-    site.append("site.yml", "# A comment.\n");
+    site.append("site.yml", "- {hosts: all, gather_facts: false}\n");
     site.run("tfleet configure web1 --ansible-args '--tags app'").ok();
     assert_eq!(
         site.status()[0],

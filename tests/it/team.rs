@@ -198,6 +198,22 @@ fn a_clone_that_is_behind_is_refused_and_a_shallow_one_that_is_ahead_is_not() {
 }
 
 #[test]
+fn a_clone_is_refused_too_if_it_lacks_a_commit_that_only_the_hosts_tell_of() {
+    let sandbox = Sandbox::new();
+    let site = team_site(&sandbox, 1);
+    site.run("tfleet configure").ok();
+    site.run("cp -R ../.terraform.tfstate.tfleet ../before").ok();
+    site.write("release", "2").commit();
+    site.run("tfleet configure").ok();
+    site.remove("../.terraform.tfstate.tfleet");
+    site.run("mv ../before ../.terraform.tfstate.tfleet").ok();
+    for _ in 0..2 {
+        let refused = site.run_in_clone("other", "configure --outdated").exits(2);
+        assert!(refused.err.contains("does not contain"), "{refused}");
+    }
+}
+
+#[test]
 fn the_history_says_who_ran_what_from_any_clone_and_outlives_the_host() {
     let sandbox = Sandbox::new();
     let mut site = team_site(&sandbox, 2);
@@ -263,7 +279,7 @@ fn a_run_that_failed_under_one_login_is_seen_under_another() {
 
     site.remove("../fail");
     site.write("release", "2").run("tfleet configure").ok();
-    assert_eq!(status_of_other(), json!(["release changed"]));
+    assert_eq!(status_of_other()[0], "release changed");
 }
 
 #[test]

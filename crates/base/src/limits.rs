@@ -65,3 +65,6 @@ pub fn too_large(limit: usize) -> Error {
 pub fn first_capacity(limit: usize) -> usize {
     limit / 512 + 1
 }
+
+/// The paths that one step reads or looks for, for one host. They must fit in a receipt.
+pub const WATCHED_PATHS: usize = 8000;

@@ -310,8 +310,8 @@ tables! {
         pub retry_for: Option<Span>,
         /// A target for the peers whose changes outdate its hosts. Default: all for Salt and Ansible, else none.
         pub watch: Option<String>,
-        /// Further files and folders whose changes outdate its hosts. One that starts with `!` is left out instead.
-        pub code: Vec<String>,
+        /// The files and folders that it reads unseen, as a `command` does. Default: all. One after a `!` is left out.
+        pub code: Option<Vec<String>>,
         /// Where it stands in the file, such as `steps[0]`.
         #[serde(skip)]
         pub place: String,

@@ -7,6 +7,7 @@ mod interruption;
 mod names;
 pub mod outcome;
 pub mod plan;
+pub mod reads;
 pub mod state;
 mod version;
 

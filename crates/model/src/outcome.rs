@@ -8,6 +8,7 @@ use tfleet_base::maps::QuickMap;
 
 use crate::HostName;
 use crate::fleet::Export;
+use crate::reads::BuiltFrom;
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -42,6 +43,12 @@ pub struct Outcome {
     pub collection: Option<Collection>,
     #[serde(skip)]
     pub effect: Effect,
+    /// Set by a tool that has seen it.
+    #[serde(skip)]
+    pub built_from: Option<Arc<BuiltFrom>>,
+    /// The names of the tasks, states or resources that a dry run would change.
+    #[serde(skip)]
+    pub pending: Vec<String>,
 }
 
 impl Outcome {
@@ -52,6 +59,8 @@ impl Outcome {
             status,
             detail: detail.into(),
             collection: None,
+            built_from: None,
+            pending: Vec::new(),
             effect: if status == Status::Skipped {
                 Effect::Nothing
             } else {

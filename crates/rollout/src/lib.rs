@@ -47,7 +47,7 @@ pub use self::request::PlanRequest;
 pub use self::rollout::{Apply, Disruption, Rollout, Scope, Unit, Work};
 pub use self::schedule::Schedule;
 pub use self::staging::UnitId;
-pub use self::status::{Basis, HostState, HostStatus};
+pub use self::status::{Basis, Drift, HostState, HostStatus};
 pub use self::timeline::{Stage, Timeline};
 pub use self::verify::{Verdict, Violation, verify, verify_rest};
 pub use self::watch::Watch;

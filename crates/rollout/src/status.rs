@@ -19,6 +19,9 @@ pub struct HostStatus {
     /// Set once its health checks have run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub healthy: Option<bool>,
+    /// Set once its dry runs have run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drift: Option<Vec<Drift>>,
     /// As far as its receipt tells.
     #[serde(skip)]
     pub availability: Availability,
@@ -30,11 +33,19 @@ pub struct HostStatus {
     pub is_queued: bool,
 }
 
+/// A task, a state or a resource that a dry run would change.
+#[derive(Clone, Serialize)]
+pub struct Drift {
+    pub step: String,
+    pub name: String,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum HostState {
     Current,
     Unmanaged,
+    Drifted,
     Outdated,
     Unfinished,
     New,
@@ -69,6 +80,7 @@ impl HostStatus {
             commit: None,
             dirty: false,
             healthy: None,
+            drift: None,
             availability: match state {
                 HostState::New => Availability::NeverConfigured,
                 HostState::Unfinished => Availability::Unfinished,
@@ -94,9 +106,10 @@ impl HostStatus {
 }
 
 impl HostState {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Current,
         Self::Unmanaged,
+        Self::Drifted,
         Self::Outdated,
         Self::Unfinished,
         Self::New,
@@ -107,6 +120,7 @@ impl HostState {
         match self {
             Self::Current => "current",
             Self::Unmanaged => "unmanaged",
+            Self::Drifted => "drifted",
             Self::Outdated => "outdated",
             Self::Unfinished => "unfinished",
             Self::New => "new",
@@ -116,7 +130,7 @@ impl HostState {
 
     /// Whether every step has passed on this very machine, and no run has left it half done since.
     pub fn is_configured(self) -> bool {
-        self.is_up_to_date() || self == Self::Outdated
+        self.is_up_to_date() || matches!(self, Self::Drifted | Self::Outdated)
     }
 
     /// Whether a run would have nothing new to do.

@@ -39,7 +39,10 @@ fn blocks(diff: &FleetDiff) -> Vec<Block<'_>> {
 /// Each host has a machine of its own.
 fn subject_of(difference: &Difference) -> (Kind, Option<&str>) {
     let name = difference.name.as_deref().filter(|_| difference.kind != Kind::Machine);
-    (difference.kind, name)
+    (
+        difference.kind,
+        name.or(difference.reason.as_deref().filter(|_| difference.kind == Kind::Input)),
+    )
 }
 
 /// What is the same for all comes once, and the rest under each host.

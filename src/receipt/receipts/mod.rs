@@ -19,6 +19,7 @@ use tfleet_tools::tool::events::Event;
 use tfleet_tools::tool::{Others, StepContext};
 
 pub use self::writing::Verdict;
+use super::comparison::Comparison;
 use super::format::{AttemptStatus, Inputs, Machine, Receipt, operator};
 use super::on_host::{Answer, Found};
 use super::{keys, on_host, status};
@@ -114,6 +115,26 @@ impl<'a> Receipts<'a> {
             return status.overruled(HostState::Unfinished, "a run that was meant for it did not get to it");
         }
         status::of(&receipt, changes)
+    }
+
+    /// The same for several, each compared with all that it would be built from now.
+    pub fn statuses(&self, comparison: &Comparison, hosts: &[&Host]) -> Vec<HostStatus> {
+        comparison.prepare(&self.inputs_of_finished(hosts));
+        hosts
+            .iter()
+            .map(|host| self.status(host, |then| comparison.changes(host, then)))
+            .collect()
+    }
+
+    /// Those of any other host are not compared.
+    pub fn inputs_of_finished<'h>(&self, hosts: &[&'h Host]) -> Vec<(&'h Host, Inputs)> {
+        let inputs = |host: &Host| {
+            self.receipt_of_this_machine(host)
+                .filter(|it| !it.is_unfinished())?
+                .configured?
+                .inputs
+        };
+        hosts.iter().filter_map(|&host| Some((host, inputs(host)?))).collect()
     }
 
     /// The same as if it were in service.

@@ -36,7 +36,7 @@ pub enum Verdict {
 
 impl Receipts<'_> {
     /// Gives the record the receipts that were written without it.
-    pub fn record_answers(&self, hosts: &[&Host]) {
+    pub fn record_answers(&self, hosts: &[&Host]) -> Result<()> {
         for host in hosts {
             let answer = self.answer(host);
             if let Found::Receipt(receipt) = &answer.found
@@ -44,12 +44,20 @@ impl Receipts<'_> {
                 && receipt.machine.difference(&self.machine(host, &answer)).is_none()
             {
                 if self.was_configured_unrecorded(host, &answer) {
+                    if let (Some(run), Some(configured)) = (self.recorded.run, &receipt.configured) {
+                        let deployed = format!(
+                            "which {} deployed on {} at {}",
+                            configured.by, host.name, configured.time
+                        );
+                        run.refuse_code_without(configured.commit.as_deref(), &deployed)?;
+                    }
                     self.recorded.note_as_done(host);
                 }
                 let (receipt, home) = (Receipt::clone(receipt), Some(self.home(host, &answer)));
                 self.recorded.keep_copy(host, RecordedReceipt { receipt, home });
             }
         }
+        Ok(())
     }
 
     /// Hands the tools the notifications that the last run left on each host, whichever clone that was.

@@ -77,6 +77,27 @@ impl Sandbox {
         self.run("tfleet status --format json").statuss()
     }
 
+    /// The names of the hosts that are not current.
+    pub fn outdated(&self) -> String {
+        let status = self.status();
+        let others = status
+            .iter()
+            .filter(|line| !line.ends_with(": current") && !line.contains(": unmanaged"));
+        Vec::from_iter(others.filter_map(|line| line.split(':').next())).join(" ")
+    }
+
+    /// Adds to a file or makes it, looks, and undoes that.
+    pub fn while_edited<T>(&self, file: &str, more: &str, look: impl FnOnce() -> T) -> T {
+        let before = self.exists(file).then(|| self.read(file));
+        self.write(file, before.clone().unwrap_or_default() + more);
+        let seen = look();
+        self.remove(file);
+        if let Some(before) = before {
+            self.write(file, before);
+        }
+        seen
+    }
+
     /// Copies the project to `../clone`, without what git would ignore.
     pub fn clone_project(&self) {
         self.run("sh -c 'rm -rf ../clone && cp -R . ../clone && rm -rf ../clone/.tfleet'")

@@ -22,6 +22,7 @@ use tfleet_model::fleet::{Fleet, Host};
 
 use self::evaluation::Evaluation;
 pub use self::evaluation::Registry;
+pub use self::pattern::may_match_pattern;
 pub use self::reading::Reading;
 pub use self::rules::RuleMatcher;
 pub use self::target::{Explanation, Matches, Target};

@@ -1,5 +1,6 @@
 //! Ansible's host patterns, as ansible-core 2.19 evaluates them.
 
+use std::collections::BTreeSet;
 use std::net::Ipv6Addr;
 
 use indexmap::IndexSet;
@@ -73,6 +74,33 @@ impl Matcher for ByPattern {
         }
         Ok(explanations)
     }
+}
+
+/// Whether a pattern may name a host, given the host's name and those of its groups. A subscript depends on the others.
+pub fn may_match_pattern(pattern: &str, names: &BTreeSet<&str>) -> bool {
+    let terms = pattern.split(',').flat_map(|part| split(part.trim()));
+    let (mut has_plain_term, mut is_named) = (false, false);
+    for term in terms.map(|term| term.text) {
+        let name = term.strip_prefix(['&', '!']).unwrap_or(term);
+        let subscripted = split_subscript(name).map(|(name, _)| name);
+        let matches = match name.strip_prefix('~').map(Regex::new) {
+            Some(Ok(regex)) => names.iter().any(|it| regex.matches(it).unwrap_or(true)),
+            Some(Err(_)) => return true,
+            None => {
+                names.contains(name)
+                    || names
+                        .iter()
+                        .any(|it| Glob::new(subscripted.unwrap_or(name)).matches(it))
+            }
+        };
+        match term.as_bytes()[0] {
+            b'&' if !matches => return false,
+            b'!' if matches && subscripted.is_none() => return false,
+            b'&' | b'!' => {}
+            _ => (has_plain_term, is_named) = (true, is_named || matches),
+        }
+    }
+    is_named || !has_plain_term
 }
 
 /// Splits on commas, else on colons and spaces outside square brackets. An IPv6 address is one term.

@@ -13,7 +13,8 @@ use super::config_dump::ConfigDump;
 use super::folder;
 use crate::tool::{StepContext, StepRequest, notifications};
 
-const PLUGINS: [(&str, &str); 4] = [
+const PLUGINS: [(&str, &str); 5] = [
+    ("watch", include_str!("../../../../adapters/ansible/tfleet_watch.py")),
     (
         "results",
         include_str!("../../../../adapters/ansible/tfleet_results.py"),

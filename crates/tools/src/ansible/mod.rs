@@ -4,18 +4,20 @@ pub mod adammck;
 mod adoption;
 mod arguments;
 mod callbacks;
-mod code;
 mod config_dump;
 mod config_file;
 mod defaults;
 mod folder;
 mod host_keys;
 mod ini;
+mod inputs;
 mod inventory;
 mod limit;
 mod logins;
 mod names;
-mod references;
+mod plays;
+mod watch;
+
 mod results;
 mod screen;
 mod sharing;
@@ -26,14 +28,17 @@ mod vault;
 mod wiring;
 mod yaml;
 
+use std::path::Path;
+
 use tfleet_base::error::Result;
-use tfleet_base::shell;
+use tfleet_base::{env, shell};
 use tfleet_config as config;
 use tfleet_config::Project;
 use tfleet_config::settings::StepEntry;
 use tfleet_inventory::load::Loaded;
-use tfleet_model::fleet::{Fleet, Host, Login};
+use tfleet_model::fleet::{Host, Login};
 use tfleet_model::outcome::Outcome;
+use tfleet_model::reads::Reads;
 
 use self::folder::{ANSIBLE_PLAYBOOK, NAME, USUAL_PLAYBOOKS, usual_playbook};
 pub use self::inventory::Inventory;
@@ -41,7 +46,7 @@ pub use self::logins::prepared_listing;
 use self::names::refuse_clashes;
 pub use self::names::warn_of_clashes;
 use crate::tool::repository::{Adoption, Repository};
-use crate::tool::{Code, Edits, Finding, Preflight, Reach, StepContext, StepRequest, StepRunner, Tool, Wiring};
+use crate::tool::{Edits, Finding, InputsByHost, Preflight, Reach, StepContext, StepRequest, StepRunner, Tool, Wiring};
 
 pub static TOOL: Tool = Tool {
     name: NAME,
@@ -155,7 +160,30 @@ impl StepRunner for Ansible {
         arguments::leave_work_whole(further_arguments)
     }
 
-    fn find_code(&self, code: &mut Code, fleet: &Fleet, arguments: &[String]) {
-        code::find(code, fleet, &folder::arguments_from_folder(code.project, arguments));
+    fn settings(&self, project: &Project) -> String {
+        let mut settings = format!("templates={}", project.settings().ansible.templates);
+        for variable in arguments::TAG_VARIABLES {
+            settings.extend(env::var(variable).map(|tags| format!(" {variable}={tags}")));
+        }
+        settings
     }
+
+    fn inputs_now(
+        &self,
+        project: &Project,
+        loaded: &Loaded,
+        _: &[String],
+        hosts: &[(&Host, &Reads)],
+    ) -> Result<InputsByHost> {
+        let files = inputs::InputFiles::new(project, &loaded.fleet, None);
+        Ok(hosts
+            .iter()
+            .map(|(host, reads)| (host.name.clone(), files.items(host, reads)))
+            .collect())
+    }
+}
+
+fn is_yaml(file: &Path) -> bool {
+    file.extension()
+        .is_some_and(|ending| ending == "yml" || ending == "yaml")
 }

@@ -255,6 +255,15 @@ impl Results {
         }
     }
 
+    /// The tasks that a dry run would change.
+    pub fn pending_on(&self, host: &str) -> Vec<&str> {
+        let changed = self
+            .tasks
+            .iter()
+            .filter(|it| self.is_dry_run && it.host == host && it.status == "changed");
+        changed.map(|it| it.task.as_str()).collect()
+    }
+
     /// How the host's own tasks went.
     pub fn of_host(&self, host: &str) -> Result<String> {
         let Some(tally) = self.tallies.get(host) else {
@@ -274,8 +283,7 @@ impl Results {
         if !self.is_dry_run {
             return Ok(format!("{} changed", count(tally.changed, "task")));
         }
-        let pending = self.tasks.iter().filter(|it| it.host == host && it.status == "changed");
-        let names: Vec<&str> = pending.map(|it| it.task.as_str()).collect();
+        let names = self.pending_on(host);
         let detail = format!("{} would change", count(tally.changed, "task"));
         if names.is_empty() {
             return Ok(detail);

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use tfleet_base::error::{ErrorKind, Result};
+use tfleet_base::error::{At, ErrorKind, Result};
 use tfleet_base::parallel::in_parallel;
 use tfleet_base::{bail, error};
 use tfleet_config::Project;
@@ -17,6 +17,7 @@ use super::folder::ANSIBLE_PLAYBOOK;
 use super::results::Results;
 use super::screen::Screen;
 use super::vault::VaultValues;
+use super::watch::Watch;
 use super::{callbacks, folder, limit, names, sharing};
 use crate::tool::{LineKind, Parallelism, Preflight, StepContext, StepRequest};
 
@@ -115,6 +116,7 @@ fn run_playbooks(context: &StepContext, arguments: &[String], request: &StepRequ
     }
     sharing::offer_connections(context, arguments, &mut command);
     let own_limit = limit::own_limit(arguments);
+    let watch = Watch::install(project, request, own_limit, &scratch, &mut command)?;
     let patterns = limit_patterns(context, request, own_limit);
     if !patterns.is_empty() {
         let file = scratch.write("limit", &(patterns.join("\n") + "\n"))?;
@@ -176,6 +178,7 @@ fn run_playbooks(context: &StepContext, arguments: &[String], request: &StepRequ
 
     let cut_short = results.why_cut_short();
     let lost_handlers = callbacks::lost_handlers(&scratch)?;
+    let watched = watch.finish(project, &context.loaded.fleet)?;
     let mut outcomes = Vec::new();
     for host in request.hosts {
         let result = match results.task_at_timeout(&host.name) {
@@ -189,11 +192,21 @@ fn run_playbooks(context: &StepContext, arguments: &[String], request: &StepRequ
             }
             None => Ok(detail),
         });
-        outcomes.push(
-            context
-                .outcome(&host.name, request.step, result)
-                .with_effect(results.effect_on(&host.name)),
-        );
+        let built_from = watched.built_from(host);
+        let result = match built_from.reads.lacking.first() {
+            Some(peer) => result.at(format_args!("its peer {peer} gave no facts")),
+            None => result,
+        };
+        let outcome = context.outcome(&host.name, request.step, result);
+        outcomes.push(Outcome {
+            built_from: (!request.is_dry_run).then(|| built_from.into()),
+            pending: results
+                .pending_on(&host.name)
+                .into_iter()
+                .map(|task| redactor.text(task))
+                .collect(),
+            ..outcome.with_effect(results.effect_on(&host.name))
+        });
     }
     for name in results
         .failed_hosts()

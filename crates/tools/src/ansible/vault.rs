@@ -14,10 +14,14 @@ pub struct VaultValues {
     line: Vec<u8>,
 }
 
+/// Tells the plugin where [`FILE`] is.
+pub const VARIABLE: &str = "TFLEET_ANSIBLE_SECRETS";
+pub const FILE: &str = "secrets";
+
 impl VaultValues {
     pub fn follow(scratch: &Scratch, command: &mut Command) -> Result<Self> {
-        let path = scratch.write("secrets", "")?;
-        command.env("TFLEET_ANSIBLE_SECRETS", &path);
+        let path = scratch.write(FILE, "")?;
+        command.env(VARIABLE, &path);
         Ok(Self {
             file: BufReader::new(File::open(path)?),
             line: Vec::new(),

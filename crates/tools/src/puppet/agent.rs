@@ -26,6 +26,13 @@ pub struct Agents<'a> {
     pub plugins: Bundle<'a>,
 }
 
+pub struct Applied {
+    /// What changed, in words.
+    pub detail: String,
+    /// The resources that a dry run would change.
+    pub pending: Vec<String>,
+}
+
 impl Agents<'_> {
     pub fn facts_of(&self, host: &Host) -> Result<Facts> {
         let settings = &self.context.project.settings().puppet;
@@ -54,8 +61,7 @@ impl Agents<'_> {
         Ok(facts)
     }
 
-    /// Returns what changed, in words.
-    pub fn apply(&self, host: &Host, catalog: &str, facts: &Facts, intent: Intent) -> Result<String> {
+    pub fn apply(&self, host: &Host, catalog: &str, facts: &Facts, intent: Intent) -> Result<Applied> {
         let dir = remote_dir()?;
         let mut bundle = self.plugins.clone();
         bundle.add_catalog(catalog, &dir)?;
@@ -88,7 +94,10 @@ impl Agents<'_> {
         }
         self.refuse_failure(host, &finished)?;
         let summary = yaml::parse(&output_from(&finished, "---"))?;
-        judge(&summary, log.cause().unwrap_or("see the log above"), intent)
+        Ok(Applied {
+            detail: judge(&summary, log.cause().unwrap_or("see the log above"), intent)?,
+            pending: log.pending.into_iter().collect(),
+        })
     }
 
     fn job(&self, host: &Host, bundle: &Bundle, arguments: &[&str]) -> Result<Job> {

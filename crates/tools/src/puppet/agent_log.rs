@@ -1,5 +1,10 @@
 //! What `puppet apply` logs, without the old and the new values of what it changes.
 
+use std::sync::LazyLock;
+
+use fancy_regex::Regex;
+use indexmap::IndexSet;
+
 const LEVELS: [&str; 5] = ["Debug: ", "Info: ", "Notice: ", "Warning: ", "Error: "];
 /// Their values are a state, such as `running`, or what a command printed.
 const WITHOUT_CONTENTS: [&str; 2] = ["ensure", "returns"];
@@ -10,6 +15,8 @@ pub struct AgentLog {
     /// The last message had values, which go on until a line starts another.
     is_within_values: bool,
     errors: Vec<String>,
+    /// The resources that a dry run would change.
+    pub pending: IndexSet<String>,
 }
 
 impl AgentLog {
@@ -18,6 +25,7 @@ impl AgentLog {
             is_dry_run,
             is_within_values: false,
             errors: Vec::new(),
+            pending: IndexSet::new(),
         }
     }
 
@@ -26,6 +34,8 @@ impl AgentLog {
         if !LEVELS.iter().any(|level| line.starts_with(level)) {
             return (!self.is_within_values).then(|| line.to_owned());
         }
+        self.pending
+            .extend(resource_in(line).filter(|_| self.is_dry_run).map(str::to_owned));
         let shortened = self.without_values(line);
         self.is_within_values = shortened.is_some();
         let line = shortened.unwrap_or_else(|| line.to_owned());
@@ -54,6 +64,14 @@ impl AgentLog {
         let of_catalog = || self.errors.iter().find(|error| error.contains("catalog"));
         Some(of_resource.or_else(of_catalog).or(self.errors.first())?)
     }
+}
+
+/// The `Host[db]` of `Notice: /Stage[main]/Host[db]/ip: message`.
+fn resource_in(line: &str) -> Option<&str> {
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^(?:Notice|Warning): /.*?/([A-Z][\w:]*\[(?:(?!\]/[A-Z]).)*?\])/[a-z0-9_]+:").expect("it is valid")
+    });
+    Some(PATTERN.captures(line).ok()??.get(1)?.as_str())
 }
 
 /// Splits `Notice: /Stage[main]/Host[db]/ip: message` before the message.
@@ -89,6 +107,7 @@ Error: /Stage[main]/Main/Cron[c]/command: change from 'old' to 'new' failed: no 
 Notice: Applied catalog";
         let mut log = AgentLog::new(true);
         let shown: Vec<String> = printed.lines().filter_map(|line| log.read(line)).collect();
+        assert_eq!(Vec::from_iter(&log.pending), ["Ini_setting[pw]", "File[/a]", "Exec[b]"]);
         assert_eq!(
             shown,
             [

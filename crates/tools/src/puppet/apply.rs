@@ -10,11 +10,13 @@ use tfleet_base::wording::first_few;
 use tfleet_base::{bail, error, shell};
 use tfleet_model::fleet::Host;
 use tfleet_model::outcome::{Collection, Effect, Outcome};
+use tfleet_model::reads::BuiltFrom;
 use tfleet_model::{HostName, fleet};
 
-use super::agent::Agents;
+use super::agent::{Agents, Applied};
 use super::bundle::Bundle;
 use super::compiler::Compilers;
+use super::inputs::{self, CatalogInputs};
 use super::{Session, Settlement};
 use crate::exports::Facts;
 use crate::tool::{StepContext, StepRequest};
@@ -61,8 +63,26 @@ pub fn apply(session: &Session, context: &StepContext, request: &StepRequest, co
     }
 
     let _stage = Stage::start("applying the catalogs");
+    let catalogs = CatalogInputs::new(session, &compilers);
     Ok(in_parallel(request.hosts, context.parallelism.hosts(), |host| {
-        let mut outcome = context.outcome(&host.name, request.step, run.apply_to(host, &gathered, &settlement));
+        // Its files are read before they are sent, so one that changes meanwhile leaves the host outdated.
+        let items = settlement
+            .nodes
+            .get(&*host.name)
+            .and_then(|it| it.as_ref().ok())
+            .map(|it| catalogs.of(it));
+        let applied = run.apply_to(host, &gathered, &settlement);
+        let pending = applied
+            .iter()
+            .flat_map(|it| &it.pending)
+            .map(|it| context.redactor().text(it))
+            .collect();
+        let mut outcome = context.outcome(&host.name, request.step, applied.map(|it| it.detail));
+        outcome.pending = pending;
+        outcome.built_from = Some(Arc::new(BuiltFrom {
+            items,
+            ..BuiltFrom::default()
+        }));
         if is_idle(host) {
             outcome = outcome.with_effect(Effect::Nothing);
         }
@@ -129,7 +149,8 @@ impl PuppetRun<'_> {
         for (host, answer) in asked.iter().zip(answers) {
             let name = host.name.to_string();
             match answer {
-                Ok(facts) => {
+                Ok(mut facts) => {
+                    inputs::note_machine(&mut facts, host);
                     gathered.facts.insert(name, facts);
                 }
                 Err(error) => {
@@ -205,7 +226,7 @@ impl PuppetRun<'_> {
         Ok(())
     }
 
-    fn apply_to(&self, host: &Host, gathered: &Gathered, settlement: &Settlement) -> Result<String> {
+    fn apply_to(&self, host: &Host, gathered: &Gathered, settlement: &Settlement) -> Result<Applied> {
         if let Some(error) = gathered.errors.get(&*host.name) {
             return Err(error.clone());
         }

@@ -6,11 +6,13 @@ use tfleet_base::error::{ErrorKind, Result};
 use tfleet_base::wording::count;
 use tfleet_base::{bail, error};
 use tfleet_model::HostName;
-use tfleet_model::fleet::{Export, Host};
+use tfleet_model::fleet::Host;
 use tfleet_process::DeferInterrupts;
 
 use super::compiler::Compilers;
+use super::inputs::{self, CatalogInputs};
 use super::{Session, Settlement};
+use crate::tool::Compilation;
 
 /// Every node is compiled whatever is asked about, since any of them may export.
 pub struct Check<'a> {
@@ -76,18 +78,41 @@ pub fn learn_hiera_secrets(session: &Session) -> Result<()> {
     Ok(())
 }
 
-/// What each of `hosts` would collect in a run that finds the facts as they are stored.
-pub fn collected_exports(session: &Session, hosts: &[&Host]) -> Result<BTreeMap<HostName, Vec<Export>>> {
-    if let Some(unknown) = hosts.iter().find(|host| session.stored_facts(host).is_none()) {
-        bail!("the store has no facts of {}", unknown.name);
-    }
-    let mut nodes = session.loaded.fleet.sorted();
+/// What each of `hosts` would get in a run that finds the facts as they are stored. Of a collector that can be told only
+/// if there are facts of them all.
+pub fn compile(session: &Session, hosts: &[&Host]) -> Result<BTreeMap<HostName, Compilation>> {
+    let fleet = &session.loaded.fleet;
+    let knows_all = hosts.iter().all(|host| session.stored_facts(host).is_some());
+    let mut nodes = fleet.sorted();
     nodes.retain(|host| session.stored_facts(host).is_some());
+    if nodes.is_empty() {
+        bail!("the store has no facts");
+    }
     let _deferred = DeferInterrupts::start()?;
     let compilers = Compilers::start(session.project, nodes.len())?;
     let settlement = session.settle(&compilers, &nodes, &BTreeMap::new(), &BTreeSet::new())?;
-    let compiled = settlement.compiled();
-    Ok(compiled
-        .map(|(name, node)| (name.into(), node.collected_exports()))
-        .collect())
+    let is_replaced = |host: &&Host| {
+        session
+            .stored_facts(host)
+            .is_some_and(|it| inputs::are_of_other_machine(it, host))
+    };
+    let (catalogs, mut by_host) = (CatalogInputs::new(session, &compilers), BTreeMap::new());
+    for (name, node) in settlement
+        .compiled()
+        .filter(|(_, node)| knows_all || !node.has_collectors)
+    {
+        let collected = node.collected_exports();
+        let exporters = BTreeSet::from_iter(collected.iter().filter_map(|it| it.from.as_deref()));
+        let replaced = exporters
+            .into_iter()
+            .filter_map(|name| fleet.hosts.get(name))
+            .filter(is_replaced);
+        let compilation = Compilation {
+            replaced_exporters: replaced.map(|host| host.name.clone()).collect(),
+            items: catalogs.of(node),
+            collected,
+        };
+        by_host.insert(name.into(), compilation);
+    }
+    Ok(by_host)
 }

@@ -15,7 +15,7 @@ const PLAIN_BACKENDS: [&str; 3] = ["yaml_data", "json_data", "hocon_data"];
 pub fn find(code: &mut Code) {
     let project = code.project;
     let settings = &project.settings().puppet;
-    code.settings = format!("{:?} {:?}", settings.modulepath, settings.block_facts());
+
     for path in [ENVIRONMENT, "manifests", "modules", "lib", "functions", "types"] {
         code.add(path);
     }

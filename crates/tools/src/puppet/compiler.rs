@@ -34,7 +34,7 @@ pub struct Compilers {
     pub count: usize,
     /// Each module's folder.
     pub modules: BTreeMap<String, PathBuf>,
-    _scratch: TempDir,
+    scratch: TempDir,
 }
 
 impl Compilers {
@@ -70,8 +70,17 @@ impl Compilers {
             idle: Mutex::new(workers),
             count,
             modules,
-            _scratch: scratch,
+            scratch,
         })
+    }
+
+    /// A catalog may name the folder that the compilers work in, which is another each time.
+    pub fn without_own_folder(&self, catalog: &str) -> String {
+        catalog.replace(&*self.scratch.path().to_string_lossy(), "")
+    }
+
+    pub fn is_of_system(&self, module: &Path) -> bool {
+        SYSTEM_MODULES.iter().any(|folder| module.starts_with(folder))
     }
 
     /// What any compilation so far got from a Hiera backend other than those for plain data.

@@ -11,6 +11,7 @@ mod diff;
 pub mod enc;
 mod errors;
 pub mod graph;
+mod inputs;
 mod node;
 mod session;
 mod settle;
@@ -24,7 +25,7 @@ use tfleet_base::error::Result;
 use tfleet_config::Project;
 use tfleet_config::settings::StepEntry;
 use tfleet_model::HostName;
-use tfleet_model::fleet::{Export, Fleet, Host};
+use tfleet_model::fleet::Host;
 use tfleet_model::outcome::Outcome;
 
 pub use self::apply::apply;
@@ -32,7 +33,9 @@ pub use self::node::{Collected, Compiled};
 pub use self::session::{Intent, Session};
 pub use self::settle::Settlement;
 use crate::tool::diff::{Comparison, ToolDiff};
-use crate::tool::{Code, Collector, Edits, Finding, Preflight, StepContext, StepRequest, StepRunner, Tool, Wiring};
+use crate::tool::{
+    Code, Collector, Compilation, Edits, Finding, Preflight, StepContext, StepRequest, StepRunner, Tool, Wiring,
+};
 
 pub const NAME: &str = "puppet";
 
@@ -114,14 +117,19 @@ impl StepRunner for Puppet {
         )
     }
 
-    fn find_code(&self, code: &mut Code, _: &Fleet, _: &[String]) {
+    fn settings(&self, project: &Project) -> String {
+        let settings = &project.settings().puppet;
+        format!("{:?} {:?}", settings.modulepath, settings.block_facts())
+    }
+
+    fn find_code(&self, code: &mut Code) {
         code::find(code);
     }
 }
 
 impl Collector for Puppet {
-    fn collected_exports(&self, project: &Project, hosts: &[&Host]) -> Result<BTreeMap<HostName, Vec<Export>>> {
-        check::collected_exports(&Session::open(project, &[], Intent::Inspect)?, hosts)
+    fn compile(&self, project: &Project, hosts: &[&Host]) -> Result<BTreeMap<HostName, Compilation>> {
+        check::compile(&Session::open(project, &[], Intent::Compare)?, hosts)
     }
 
     fn diff(&self, comparison: &Comparison) -> Result<ToolDiff> {

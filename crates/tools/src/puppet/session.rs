@@ -24,6 +24,8 @@ use crate::exports::{Absentees, Commit, Facts, Publication, Store, StoredNodes};
 pub enum Intent {
     /// Compile and show.
     Inspect,
+    /// The same, to compare with the hosts' receipts.
+    Compare,
     /// Compile, and save the exports.
     Commit,
     /// Apply with `--noop`.
@@ -42,7 +44,7 @@ impl Intent {
     /// Others share a PuppetDB, so only a run that was asked to writes to one.
     fn commits_to(self, store: &Store) -> bool {
         match self {
-            Self::Inspect | Self::DryRun => false,
+            Self::Inspect | Self::Compare | Self::DryRun => false,
             Self::Apply => store.is_own(),
             Self::Commit | Self::ApplyAndSubmit => true,
         }
@@ -67,7 +69,7 @@ impl<'a> Session<'a> {
     pub fn open(project: &'a Project, nodes: &[String], intent: Intent) -> Result<Self> {
         // The lock comes first, since a fleet that was read before a long wait would no longer say who has left.
         let lock = match intent {
-            Intent::Inspect => None,
+            Intent::Inspect | Intent::Compare => None,
             _ => Some(Lock::wait(
                 &project.private_for_writing("puppet.lock")?,
                 "another Puppet run",
@@ -83,7 +85,7 @@ impl<'a> Session<'a> {
         let mut loaded = load::fleet(project, needs)?;
         let store = Store::of(project, &loaded, nodes)?;
         let mut stored = match intent {
-            Intent::Inspect | Intent::DryRun => store.load_if_possible()?,
+            Intent::Inspect | Intent::Compare | Intent::DryRun => store.load_if_possible()?,
             _ => store.load()?,
         };
 

@@ -34,6 +34,9 @@ pub const HOSTS_FILE_VARIABLE: &str = "TFLEET_ROSTER_HOSTS";
 /// salt-ssh would take it for an address.
 pub const STEPS_HOSTS: &str = "tfleet-step-hosts*";
 
+/// Set while salt-ssh only renders what it would send.
+pub const REPLAY_VARIABLE: &str = "TFLEET_SALT_REPLAY";
+
 /// salt-ssh's target, and the master's own settings.
 #[derive(Deserialize)]
 pub struct RosterRequest {
@@ -49,13 +52,20 @@ pub struct RosterRequest {
     /// An adapter that does not say so would take a host's own vars for its whole pillar.
     #[serde(rename = "takes_layers")]
     _takes_layers: IgnoredAny,
+    /// Only then can it keep a replay from reaching the hosts.
+    #[serde(default)]
+    takes_plugin: bool,
 }
 
 impl RosterRequest {
     pub fn read(input: impl Read) -> Result<Self> {
-        serde_json::from_reader(input).map_err(|cause| {
-            error!("the roster adapter is from another version of tfleet"; "run `tfleet init --salt`").caused_by(cause)
-        })
+        let of_other_version =
+            || error!("the roster adapter is from another version of tfleet"; "run `tfleet init --salt`");
+        let request: Self = serde_json::from_reader(input).map_err(|cause| of_other_version().caused_by(cause))?;
+        if env::var(REPLAY_VARIABLE).is_some() && !request.takes_plugin {
+            return Err(of_other_version());
+        }
+        Ok(request)
     }
 }
 

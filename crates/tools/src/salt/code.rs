@@ -13,7 +13,7 @@ use crate::tool::code::read;
 
 pub fn find(code: &mut Code) {
     let project = code.project;
-    code.settings = format!("peers={:?}", project.settings().salt.peers);
+
     let dir = dir(project);
     code.add(dir.join(SALTFILE));
     let saltfile = read_config(project, &dir.join(SALTFILE));
@@ -26,6 +26,13 @@ pub fn find(code: &mut Code) {
         configs.extend(own_config::read(project));
     }
     for config in configs {
+        // Another source of pillars may read any file.
+        if json::items(&config["ext_pillar"])
+            .iter()
+            .any(|source| source.get("tfleet").is_none())
+        {
+            code.add_project();
+        }
         for key in ["file_roots", "pillar_roots"] {
             for root in json::strings_in(&config[key]) {
                 // A root may hold a glob or `__env__`, and then all that could match counts.

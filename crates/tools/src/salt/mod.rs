@@ -16,6 +16,7 @@ mod returns;
 mod roster;
 mod step;
 mod top_file;
+mod watch;
 mod wiring;
 
 use std::sync::Mutex;
@@ -29,6 +30,7 @@ use tfleet_inventory::load::Loaded;
 use tfleet_inventory::select::{Registry, Target};
 use tfleet_model::fleet::{Entry, Fleet, Host};
 use tfleet_model::outcome::{Effect, Outcome};
+use tfleet_model::reads::Reads;
 
 use self::arguments::Call;
 use self::folder::{NAME, SALT_SSH, SALTFILE};
@@ -37,7 +39,9 @@ pub use self::master::sync_command;
 pub use self::pillar::pillar;
 pub use self::roster::{HostKeys, Roster};
 use crate::tool::repository::{Adoption, Repository};
-use crate::tool::{Code, Edits, Finding, Preflight, Server, StepContext, StepRequest, StepRunner, Tool, Wiring};
+use crate::tool::{
+    Code, Edits, Finding, InputsByHost, Preflight, Server, StepContext, StepRequest, StepRunner, Tool, Wiring,
+};
 
 pub static TOOL: Tool = Tool {
     name: NAME,
@@ -164,8 +168,22 @@ impl StepRunner for Salt {
         further_arguments.iter().all(is_harmless)
     }
 
-    fn find_code(&self, code: &mut Code, _: &Fleet, _: &[String]) {
+    fn settings(&self, project: &Project) -> String {
+        format!("peers={:?}", project.settings().salt.peers)
+    }
+
+    fn find_code(&self, code: &mut Code) {
         code::find(code);
+    }
+
+    fn inputs_now(
+        &self,
+        project: &Project,
+        loaded: &Loaded,
+        arguments: &[String],
+        hosts: &[(&Host, &Reads)],
+    ) -> Result<InputsByHost> {
+        watch::replay(project, loaded, arguments, hosts)
     }
 }
 

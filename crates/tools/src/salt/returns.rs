@@ -47,7 +47,9 @@ pub fn judge(returned: &Value, function: Function, redactor: &Redactor) -> Verdi
     let is_state = function == Function::State;
     match returned {
         Value::Object(results) if is_state && results.is_empty() => Verdict::NoStates,
-        Value::Object(_) if is_state && !states.is_empty() => Verdict::Passed(describe_changes(&states)),
+        Value::Object(_) if is_state && !states.is_empty() => {
+            Verdict::Passed(describe_changes(&states, &pending(returned, redactor)))
+        }
         Value::Object(_) if returned["retcode"] == 0 => Verdict::Passed("done".to_owned()),
         Value::Object(_) => Verdict::Unproved(one_line(returned, redactor)),
         Value::Bool(false) => Verdict::Failed("it returned false".to_owned()),
@@ -98,6 +100,17 @@ pub fn effect_of(returned: &Value) -> Effect {
     Effect::Done
 }
 
+/// The ids of the states that a dry run would change. Under `test=True` such a state gives no result.
+pub fn pending(returned: &Value, redactor: &Redactor) -> Vec<String> {
+    let states = json::members(returned).map(|(_, state)| state);
+    let mut pending = Vec::from_iter(states.filter(|state| state.get("result").is_some_and(Value::is_null)));
+    pending.sort_by_key(|state| state["__run_num__"].as_u64());
+    pending
+        .into_iter()
+        .map(|state| redactor.text(&changes::id(state)))
+        .collect()
+}
+
 fn has_made_changes(state: &Value) -> bool {
     state["result"] == true && json::members(&state["changes"]).next().is_some()
 }
@@ -132,13 +145,9 @@ fn describe_failed_states(states: &[&Value], redactor: &Redactor) -> Option<Stri
     ))
 }
 
-fn describe_changes(states: &[&Value]) -> String {
-    // Under `test=True` a state that has work to do gives no result.
-    let mut pending: Vec<&&Value> = states.iter().filter(|state| state["result"].is_null()).collect();
+fn describe_changes(states: &[&Value], pending: &[String]) -> String {
     if !pending.is_empty() {
-        pending.sort_by_key(|state| state["__run_num__"].as_u64());
-        let ids: Vec<String> = pending.iter().map(|state| changes::id(state)).collect();
-        let ids: Vec<&str> = ids.iter().map(String::as_str).collect();
+        let ids: Vec<&str> = pending.iter().map(String::as_str).collect();
         return format!(
             "{} would change ({})",
             count(ids.len(), "state"),

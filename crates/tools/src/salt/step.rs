@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::process::Command;
+use std::sync::Arc;
 
 use serde_json::Value;
 use tfleet_base::error::{Error, Result};
@@ -16,6 +17,7 @@ use super::adapter::{HOSTS_FILE_VARIABLE, STEPS_HOSTS};
 use super::folder::{SALT_SSH, dir};
 use super::returns::{DENIED, Function, Verdict};
 use super::top_file::TopFileLog;
+use super::watch::Watch;
 use super::{arguments, changes, returns, wiring};
 use crate::tool::{LineKind, StepContext, StepRequest};
 
@@ -33,8 +35,10 @@ pub fn run(context: &StepContext, arguments: &[String], request: &StepRequest) -
 
 fn run_once(context: &StepContext, arguments: &[String], request: &StepRequest) -> Result<Vec<Outcome>> {
     let scratch = context.scratch()?;
+    let mut command = command(context, arguments, request, &scratch)?;
+    let watch = Watch::install(&scratch, None, &mut command)?;
     // Where a login is denied it offers to deploy its key, and with no answer it would abandon every host.
-    let job = Job::new(command(context, arguments, request, &scratch)?)
+    let job = Job::new(command)
         .input("n\n".repeat(request.hosts.len()))
         .timeout(request.timeout)
         .longest_line(limits::DOCUMENT_BYTES);
@@ -49,7 +53,11 @@ fn run_once(context: &StepContext, arguments: &[String], request: &StepRequest) 
         top_file: TopFileLog::default(),
     };
     let finished = context.run_here(job, request, |stream, line| run.read_line(stream, line))?;
-    run.conclude(&finished)
+    let (mut outcomes, mut built_from) = (run.conclude(&finished)?, watch.finish(context.loaded)?);
+    for outcome in &mut outcomes {
+        outcome.built_from = built_from.remove(&outcome.host).map(Arc::new);
+    }
+    Ok(outcomes)
 }
 
 fn command(context: &StepContext, arguments: &[String], request: &StepRequest, scratch: &Scratch) -> Result<Command> {
@@ -105,6 +113,7 @@ impl SaltRun<'_> {
                     host,
                     returns::for_run(detail, self.request),
                     returns::effect_of(returned),
+                    returns::pending(returned, self.context.redactor()),
                 ),
                 Verdict::Failed(error) => self.record(host, Err(with_advice(host, error))),
                 verdict => self.undecided.push((host, verdict)),
@@ -118,9 +127,12 @@ impl SaltRun<'_> {
             .push(self.context.outcome(&host.name, self.request.step, result));
     }
 
-    fn pass(&mut self, host: &Host, detail: String, effect: Effect) {
+    fn pass(&mut self, host: &Host, detail: String, effect: Effect, pending: Vec<String>) {
         let outcome = self.context.outcome(&host.name, self.request.step, Ok(detail));
-        self.outcomes.push(outcome.with_effect(effect));
+        self.outcomes.push(Outcome {
+            pending,
+            ..outcome.with_effect(effect)
+        });
     }
 
     fn conclude(mut self, finished: &Finished) -> Result<Vec<Outcome>> {
@@ -139,7 +151,7 @@ impl SaltRun<'_> {
                 )),
                 (_, Some(error)) => Err(error!("{error}")),
                 (_, None) => {
-                    self.pass(host, returns::NO_STATES.to_owned(), Effect::Nothing);
+                    self.pass(host, returns::NO_STATES.to_owned(), Effect::Nothing, Vec::new());
                     continue;
                 }
             };

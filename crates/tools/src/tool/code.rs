@@ -1,14 +1,26 @@
 //! The files that a step runs. A change to one of them outdates the step's hosts.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsStr;
+use std::fs::{File, Metadata};
+use std::io::{BufReader, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+use std::process::Command;
 use std::sync::LazyLock;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use tfleet_base::files::paths;
 use tfleet_base::glob::Glob;
-use tfleet_base::{files, limits};
+use tfleet_base::{digest, files, limits};
 use tfleet_config as config;
 use tfleet_config::{Project, ProjectDir};
+use tfleet_process::{Finished, Job};
 use walkdir::WalkDir;
+
+/// Stands for the content of a file that changed after a run had read it. No later look gives the same.
+pub const CHANGED_MEANWHILE: &str = "changed during the run";
 
 /// What programs and editors leave beside the code.
 const LEFTOVERS: [&str; 12] = [
@@ -28,20 +40,10 @@ const LEFTOVERS: [&str; 12] = [
 /// What is no part of a tool's code, even where that is the whole project folder.
 const INFRASTRUCTURE: [&str; 6] = ["*.tf", "*.tf.json", "*.tfvars", "terraform.d", config::FILE, ".venv"];
 
-/// The hosts that a file is for.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Audience {
-    Everyone,
-    Host(String),
-    Group(String),
-}
-
 pub struct Code<'a> {
     pub project: &'a Project,
     /// By the way from the project folder, so that each clone names them alike.
-    pub files: BTreeMap<PathBuf, Audience>,
-    /// Those of `tfleet.toml` that decide what the tool gets.
-    pub settings: String,
+    pub files: BTreeSet<PathBuf>,
     walked: HashSet<PathBuf>,
 }
 
@@ -49,8 +51,7 @@ impl<'a> Code<'a> {
     pub fn new(project: &'a Project) -> Self {
         Self {
             project,
-            files: BTreeMap::new(),
-            settings: String::new(),
+            files: BTreeSet::new(),
             walked: HashSet::new(),
         }
     }
@@ -70,19 +71,24 @@ impl<'a> Code<'a> {
             .filter_entry(|entry| entry.depth() == 0 || is_code(&entry.file_name().to_string_lossy(), holds_project));
         for entry in entries.flatten().filter(|entry| entry.file_type().is_file()) {
             let file = self.shortest(entry.path());
-            if !self.files.contains_key(&file) && !self.is_source(&file) && !self.is_known_hosts(&file) {
-                self.files.insert(file.clone(), Audience::Everyone);
+            if !self.is_source(&file) && !self.is_known_hosts(&file) && self.files.insert(file.clone()) {
                 added.push(file);
             }
         }
         added
     }
 
-    /// Takes out a file, a folder, or what a glob matches.
-    pub fn leave_out(&mut self, pattern: &str) {
-        let glob = Glob::new(&self.shortest(Path::new(pattern)).to_string_lossy());
-        self.files
-            .retain(|file, _| !file.ancestors().any(|path| glob.matches(&path.to_string_lossy())));
+    /// Adds every file of the project that git does not ignore, apart from Terraform's.
+    pub fn add_project(&mut self) {
+        let Some(listed) = listed_by_git(self.project, &["--cached", "--others", "--exclude-standard"]) else {
+            self.add(".");
+            return;
+        };
+        for file in listed {
+            if file.iter().all(|step| is_code(&step.to_string_lossy(), true)) {
+                self.add(file);
+            }
+        }
     }
 
     /// A new machine's key is no reason to configure the others.
@@ -117,6 +123,34 @@ impl<'a> Code<'a> {
         }
         shortest
     }
+}
+
+/// `None` outside a repository.
+pub fn listed_by_git(project: &ProjectDir, which: &[&str]) -> Option<Vec<PathBuf>> {
+    paths::repository_of(project.dir())?;
+    let mut command = Command::new("git");
+    command.current_dir(project.dir()).args(["ls-files", "-z"]).args(which);
+    let listed = Job::new(command).run().ok().filter(Finished::success)?.stdout;
+    let names = listed.split(|&byte| byte == 0).filter(|name| !name.is_empty());
+    Some(names.map(|name| OsStr::from_bytes(name).into()).collect())
+}
+
+/// Of a file's mode, git keeps only whether its owner may run it.
+pub fn fingerprint(path: &Path) -> std::io::Result<String> {
+    // A pipe would wait for a writer.
+    let metadata = std::fs::metadata(path)
+        .and_then(|it| Some(it).filter(Metadata::is_file).ok_or(ErrorKind::InvalidInput.into()))?;
+    let is_program = metadata.mode() & 0o100 != 0;
+    Ok(format!(
+        "{} {is_program}",
+        digest::of_stream(BufReader::new(File::open(path)?))?
+    ))
+}
+
+/// By the time of its inode, which no program can set back.
+pub fn changed_after(path: &Path, time: SystemTime) -> bool {
+    let changed = |it: Metadata| UNIX_EPOCH + Duration::new(it.ctime() as u64, it.ctime_nsec() as u32);
+    std::fs::metadata(path).is_ok_and(|it| changed(it) > time)
 }
 
 /// The text of a file that may name further code. The tool itself reports one that is broken, and its repair changes
@@ -157,7 +191,7 @@ pub mod testing {
     }
 
     pub fn listed(code: &Code) -> Vec<String> {
-        code.files.keys().map(|file| file.display().to_string()).collect()
+        code.files.iter().map(|file| file.display().to_string()).collect()
     }
 }
 
@@ -191,15 +225,5 @@ mod tests {
         assert_eq!(code.add("./a/../a").len(), 1);
         assert_eq!(code.add(project.dir().join("a/b/main.tf")).len(), 0);
         assert_eq!(listed(&code), ["a/b/main.tf"]);
-    }
-
-    #[test]
-    fn a_folder_or_a_glob_can_be_left_out() {
-        let (_dir, project) = project(&[("a/cache/x", ""), ("a/cached", ""), ("a/run.log", "")]);
-        let mut code = Code::new(&project);
-        code.add("a");
-        code.leave_out("a/cache/");
-        code.leave_out("*.log");
-        assert_eq!(listed(&code), ["a/cached"]);
     }
 }

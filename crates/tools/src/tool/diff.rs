@@ -56,6 +56,14 @@ impl FleetDiff {
         hosts.map(|(name, _)| name.as_str()).collect()
     }
 
+    /// Whether an edit outdates a host, whatever Terraform does.
+    pub fn has_edits(&self) -> bool {
+        self.hosts
+            .values()
+            .flat_map(|host| &host.changes)
+            .any(|it| it.kind == Kind::Input)
+    }
+
     pub fn has_changes(&self) -> bool {
         self.terraform.has_changes || !self.hosts.is_empty()
     }
@@ -169,6 +177,8 @@ pub enum Kind {
     /// Other hosts, which its steps are shown.
     Peer,
     Export,
+    /// Whatever else it was built from, and that differs from its receipt.
+    Input,
     /// One of its catalog.
     Resource,
     Parameter,

@@ -22,8 +22,9 @@ use tfleet_inventory::select::Registry;
 use tfleet_model::HostName;
 use tfleet_model::fleet::{Entry, Export, Fleet, Host, Login};
 use tfleet_model::outcome::Outcome;
+use tfleet_model::reads::{Items, Reads};
 
-pub use self::code::{Audience, Code};
+pub use self::code::Code;
 pub use self::context::{Consent, Others, Parallelism, Preflight, SCRATCH, StepContext, StepRequest};
 use self::diff::{Comparison, ToolDiff};
 pub use self::edits::{Edits, check_adapters};
@@ -154,8 +155,34 @@ pub trait StepRunner: Sync {
         further_arguments.is_empty()
     }
 
-    /// Adds the files that a step may use.
-    fn find_code(&self, code: &mut Code, fleet: &Fleet, arguments: &[String]);
+    /// Those of `tfleet.toml` and the environment that decide what the tool gets, in words.
+    fn settings(&self, project: &Project) -> String;
+
+    /// Adds all the files that the tool could use. They count for a host whose inputs it cannot tell exactly.
+    fn find_code(&self, _code: &mut Code) {}
+
+    /// What a step would build hosts from now, given what it read for each. It contacts none of them, and leaves out
+    /// those of which it cannot tell.
+    fn inputs_now(
+        &self,
+        _project: &Project,
+        _loaded: &Loaded,
+        _arguments: &[String],
+        _hosts: &[(&Host, &Reads)],
+    ) -> Result<InputsByHost> {
+        Ok(InputsByHost::new())
+    }
+}
+
+pub type InputsByHost = BTreeMap<HostName, Items>;
+
+/// What one host would get from a [`Collector`] now.
+pub struct Compilation {
+    pub collected: Vec<Export>,
+    /// All the rest of its work.
+    pub items: Items,
+    /// The hosts whose exports it would collect, and whose machines have been replaced since those were made.
+    pub replaced_exporters: Vec<HostName>,
 }
 
 /// Which hosts a tool's step can work on.
@@ -184,8 +211,8 @@ pub trait Server: Sync {
 
 /// A tool under which what one host gets depends on what the others export.
 pub trait Collector: Sync {
-    /// What each of `hosts` would collect now. An error means that it cannot be known without contacting them.
-    fn collected_exports(&self, project: &Project, hosts: &[&Host]) -> Result<BTreeMap<HostName, Vec<Export>>>;
+    /// What each of `hosts` would get now. It contacts none of them, and leaves out those of which it cannot tell.
+    fn compile(&self, project: &Project, hosts: &[&Host]) -> Result<BTreeMap<HostName, Compilation>>;
 
     /// For `plan`: what it would do differently on each host, as far as that shows without contacting any.
     fn diff(&self, comparison: &Comparison) -> Result<ToolDiff>;

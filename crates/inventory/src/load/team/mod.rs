@@ -102,9 +102,15 @@ impl TeamRecord {
 
     /// Some lookalikes of S3 ignore a write's condition, and would give the lease to everyone who asks.
     pub fn refuse_unconditional_store(&self) -> Result<()> {
+        let mut tried: Option<Revision> = None;
         let earlier = self.until_written(|| {
             let (_, revision) = self.read_json(PROBE)?;
+            // Another's write outdates a revision as well as our own, so runs that start together need not each win.
+            if let Some(tried) = tried.take().filter(|it| it.of_store != revision.of_store) {
+                return Ok(Some(tried));
+            }
             let written = self.write_json(PROBE, b"{}", &revision)?;
+            tried = revision.of_store.is_some().then(|| revision.clone());
             Ok(written.and(revision.of_store.is_some().then_some(revision)))
         })?;
         for outdated in [earlier, Revision::default()] {

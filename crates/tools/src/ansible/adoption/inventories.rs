@@ -12,9 +12,9 @@ use tfleet_config::{ENVIRONMENT_VARIABLE, layout};
 use tfleet_inventory::declare::file;
 
 use super::cloud_terraform;
-use crate::ansible::code::is_yaml;
 use crate::ansible::config_file::ConfigFile;
 use crate::ansible::folder::{CONFIG_FILE, SCRIPT};
+use crate::ansible::is_yaml;
 use crate::tool::repository::{
     Adoption, FoundSource, Repository, as_setting, environment_of, folder_of, is_usual_environment,
 };

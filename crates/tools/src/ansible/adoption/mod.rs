@@ -11,8 +11,8 @@ use tfleet_base::files::paths;
 use tfleet_base::yaml::python;
 use tfleet_base::{files, json, limits};
 
-use super::code::is_yaml;
 use super::folder::{CONFIG_FILE, USUAL_PLAYBOOKS};
+use super::is_yaml;
 use crate::tool::repository::{Adoption, Repository, as_setting, folder_of};
 
 const PLAYBOOK_FOLDERS: [&str; 4] = ["", "playbooks", "ansible", "ansible/playbooks"];

@@ -268,6 +268,9 @@ impl MinionRun<'_> {
                     changes::report(context, self.step_request, host, &value);
                     let (result, effect) = self.judge(&value, status);
                     self.record_with_effect(&name, result, effect);
+                    if let Some(outcome) = self.outcomes.last_mut() {
+                        outcome.pending = returns::pending(&value, context.redactor());
+                    }
                 }
             }
             Reply::Alive(()) | Reply::Refusal { .. } | Reply::Done(_) => {}
