@@ -64,7 +64,8 @@ def record(folder: Path) -> None:
     with minio(folder) as near, distant(near, requests) as port:
         with loopback_hosts(folder, 50):
             apply_hosts(folder, port, "few", json.loads((folder / "fleet.json").read_text())["hosts"])
-            (folder / "fleet.json").unlink()
+            for name in ["fleet.json", "tfleet.toml"]:
+                (folder / name).unlink()
             (folder / "site.yml").write_text(json.dumps([PLAY]))
             current_hosts(folder, requests)
         apply_hosts(
@@ -91,7 +92,7 @@ def current_hosts(folder: Path, requests: list[bytes]) -> None:
 
 def many_hosts(folder: Path, stored: Path) -> None:
     """No host has SSH, so the record alone knows what each was built from."""
-    (folder / "tfleet.toml").write_text("[[steps]]\ncommand = ['true']\n")
+    (folder / "tfleet.toml").write_text("[[steps]]\ncommand = ['true']\ncode = []\n")
     lines = ["tfleet configure", "tfleet configure --outdated", "tfleet status", "tfleet history"]
     rows = [[line, duration(run(folder, line.split()))] for line in lines]
     megabytes = sum(file.stat().st_size for file in stored.rglob("*") if file.is_file()) / 1e6

@@ -5,7 +5,6 @@ import json
 import shutil
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -203,42 +202,6 @@ def ssh(folder: Path) -> None:
         against(race(folder, shared, runs=3), "ansible -m raw, reusing")
 
 
-def day_two(folder: Path) -> None:
-    """A playbook of ten tasks on 50 loopback hosts, 10 at a time. Each run starts with no connection open."""
-    with loopback_hosts(folder, 50):
-        write_playbook(folder)
-        playbook = ["ansible-playbook", "--forks", "10", "site.yml"]
-        configure = ["tfleet", "configure", "--parallel", "10"]
-
-        def close_connections(_: str) -> None:
-            for socket in folder.glob(".ansible/cp/*"):
-                run(folder, ["sh", "-c", 'ssh -O exit -S "$0" unused || true', socket])
-
-        def change_release(name: str) -> None:
-            close_connections(name)
-            (folder / "release.yml").write_text(f"release: r{time.time_ns()}")
-
-        with_work = {"tfleet configure": configure, "ansible-playbook": playbook}
-        against(race(folder, with_work, runs=options.runs, before_each=change_release), "ansible-playbook")
-        run(folder, configure)
-        without = {"tfleet configure --outdated": [*configure, "--outdated"], "ansible-playbook": playbook}
-        against(race(folder, without, runs=options.runs, before_each=close_connections), "ansible-playbook")
-
-
-def write_playbook(folder: Path) -> None:
-    home = f"{folder}/hosts/{{{{ inventory_hostname }}}}"
-    tasks: list[object] = [{"file": {"path": f"{home}/{name}", "state": "directory"}} for name in ["etc", "lib", "log"]]
-    for name in ["app", "proxy", "limits"]:
-        tasks.append({"lineinfile": {"path": f"{home}/etc/{name}", "line": "enabled", "create": True}})
-    tasks.append({"copy": {"dest": f"{home}/etc/release", "content": "{{ release }}"}})
-    tasks.append({"file": {"src": f"{home}/lib", "dest": f"{home}/current", "state": "link"}})
-    tasks.append({"stat": {"path": f"{home}/etc/release"}})
-    tasks.append({"command": {"cmd": "true"}, "changed_when": False})
-    settings = {"ansible_python_interpreter": "/usr/bin/python3", "ansible_remote_tmp": f"{folder}/tmp"}
-    play = {"hosts": "all", "gather_facts": False, "vars_files": ["release.yml"], "tasks": tasks}
-    (folder / "site.yml").write_text(json.dumps([{**play, "vars": {**settings, "ansible_pipelining": True}}]))
-
-
 def targets(_: Path) -> None:
     results = map(json.loads, subprocess.check_output([RELEASE / "examples/targets"]).splitlines())
     rows = [[f"`{it['target']}`".replace("|", "\\|"), f"{it['matched']:,}", duration(it["seconds"])] for it in results]
@@ -247,13 +210,12 @@ def targets(_: Path) -> None:
 
 PARTS: dict[str, Callable[[Path], None]] = {
     part.__name__: part
-    for part in [calls, growth, tenfold, reading, remote, terragrunt, provider, plan, puppet, ssh, day_two]
+    for part in [calls, growth, tenfold, reading, remote, terragrunt, provider, plan, puppet, ssh]
     + [roles, record, tiers, step_counts, targets, salt_steps, salt_sync, salt_pillar]
 }
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"from {', '.join(PARTS)}; default: all")
 parser.add_argument("--sizes", type=int, nargs="+", default=[10, 1000, 10_000, 100_000])
-parser.add_argument("--runs", type=int, default=3, help="of each playbook in day_two")
 parser.add_argument("--plot", type=Path, help="draw the reading times in this file")
 options = parser.parse_args()
 for part in options.parts or PARTS:
