@@ -13,6 +13,7 @@ from calls import calls
 from growth import growth
 from loopback import loopback_hosts
 from measure import RELEASE, TOOLS, Command, Cost, against, duration, free_port, race, run, server, table
+from puppet_server import puppet_sync
 from record import record
 from roles import roles
 from rollouts import step_counts, tiers
@@ -211,7 +212,7 @@ def targets(_: Path) -> None:
 PARTS: dict[str, Callable[[Path], None]] = {
     part.__name__: part
     for part in [calls, growth, tenfold, reading, remote, terragrunt, provider, plan, puppet, ssh]
-    + [roles, record, tiers, step_counts, targets, salt_steps, salt_sync, salt_pillar]
+    + [roles, record, tiers, step_counts, targets, salt_steps, salt_sync, salt_pillar, puppet_sync]
 }
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"from {', '.join(PARTS)}; default: all")

@@ -33,12 +33,15 @@ Puppet.initialize_settings(
   %w[confdir codedir vardir logdir rundir ssldir publicdir].map { |dir| "--#{dir}=#{scratch}/#{dir}" } +
   ["--environmentpath=#{scratch}/environments", "--hiera_config=#{scratch}/hiera.yaml",
    "--basemodulepath=#{Tfleet::SETTINGS['modulepath'].join(':')}", '--environment_timeout=unlimited',
-   '--certname=tfleet']
+   '--certname=puppet']
 )
 Puppet[:storeconfigs] = true
 require 'puppet/indirector/code'
 require 'puppet/parser/compiler'
+require_relative 'classification'
+require_relative 'compilation'
 require_relative 'hiera_secrets'
+require_relative 'top_scope'
 
 module Puppet
   class Resource
@@ -62,96 +65,37 @@ module Tfleet
   end
   Puppet::Pops::Lookup::EnvironmentDataProvider.prepend(NamedHiera) if SETTINGS['hiera']
 
-  # One node's compilation.
-  class Compilation
-    Serialization = Puppet::Pops::Serialization
-
-    attr_reader :vars
-
-    def initialize(request, environment)
-      @name, @facts, @vars = request.values_at('node', 'facts', 'vars')
-      @environment = environment
-      @answers = {}
+  # Where PuppetDB's termini are installed, their function hides ours.
+  module OwnQueries
+    def query_puppetdb(query)
+      Tfleet.compilation.query(query)
     end
+  end
+  begin
+    require 'puppet/util/puppetdb'
+    Puppet::Util::Puppetdb.singleton_class.prepend(OwnQueries)
+  rescue LoadError
+    # They are not installed.
+  end
 
-    def run
-      trusted = Puppet::Context::TrustedInformation.new('local', @name, {})
-      Puppet.override(current_environment: @environment, trusted_information: trusted, rich_data: true) do
-        Puppet::Parser::Compiler.new(node(trusted)).compile { |catalog| { compiled: describe(catalog) } }
-      end
-    rescue StandardError, ScriptError, SystemStackError => e
-      { failed: relative(e.message).scrub }
+  # The project's code under each name that a node's var `environment` gives it.
+  ENVIRONMENTS = Hash.new do |known, name|
+    folder = "#{SETTINGS['scratch']}/environments"
+    begin
+      File.symlink('production', "#{folder}/#{name}")
+    rescue Errno::EEXIST
+      # Another worker has made it.
     end
-
-    # A collector asks again and again until the catalog stops growing.
-    def collect(type, filter, scope)
-      exports = @answers[[type, filter]] ||= begin
-        Tfleet.say(search: { type: type, filter: Serialization::ToDataConverter.convert(filter, rich_data: true) })
-        Tfleet.hear
-      end
-      fresh = exports.reject { |export| scope.findresource(type, export['title'])&.collector_id == export['id'] }
-      fresh.map { |export| build(export, scope) }
-    end
-
-    private
-
-    def node(trusted)
-      facts = Puppet::Node::Facts.new(@name, { 'clientcert' => @name }.merge(@facts))
-      Puppet::Node.new(@name, environment: @environment, facts: facts).tap do |node|
-        node.merge(facts.values)
-        node.trusted_data = trusted.to_h
-        node.add_server_facts('serverversion' => Puppet.version)
-      end
-    end
-
-    def build(export, scope)
-      parameters = Serialization::FromDataConverter.convert(export['parameters']).map do |name, value|
-        Puppet::Parser::Resource::Param.new(name: name, value: value, source: scope.source)
-      end
-      options = { scope: scope, parameters: parameters, file: export['file'], line: export['line'] }
-      type = Puppet::Pops::Evaluator::Runtime3ResourceSupport.find_resource_type(scope, export['type'])
-      Puppet::Parser::Resource.new(type, export['title'], options).tap { |it| it.collector_id = export['id'] }
-    end
-
-    def describe(compiled)
-      catalog = with_relative_files(compiled.to_resource)
-      # `puppet apply` would apply an export that nobody collected as if it were local.
-      { catalog: catalog.filter(&:virtual?).to_data_hash,
-        exported: compiled.resources.select(&:exported?).map { |it| summary(catalog, it) },
-        collected: collected(compiled).map { |it| [it.collector_id, summary(catalog, it)] } }
-    end
-
-    # A node's own export stops being virtual when it is collected.
-    def collected(compiled)
-      compiled.resources.select { |it| it.exported? ? !it.virtual? : it.collector_id }
-    end
-
-    def summary(catalog, resource)
-      data = catalog.resource(resource.ref).to_data_hash
-      data.fetch('sensitive_parameters', []).each do |name|
-        data['parameters'][name] = { '__ptype' => 'Sensitive', '__pvalue' => data['parameters'][name] }
-      end
-      data.slice('type', 'title', 'parameters', 'tags', 'file', 'line')
-    end
-
-    def with_relative_files(catalog)
-      catalog.resources.each { |resource| resource.file &&= relative(resource.file) }
-      catalog
-    end
-
-    def relative(text)
-      text.gsub("#{SETTINGS['scratch']}/environments/production/", '')
-    end
+    project = Puppet.lookup(:environments).get!(name)
+    # The project's environment.conf may set a module path, and our functions must be on it.
+    known[name] = project.override_with(modulepath: project.full_modulepath + ["#{SETTINGS['scratch']}/modules"])
   end
 end
 
 Puppet.override(Puppet.base_context(Puppet.settings)) do
-  project = Puppet.lookup(:environments).get!('production')
-  # The project's environment.conf may set a module path, and the function that serves our vars must be on it.
-  environment = project.override_with(modulepath: project.full_modulepath + ["#{scratch}/modules"])
-  Tfleet.say(ready: project.modules.to_h { |it| [it.name, it.path] })
+  Tfleet.say(ready: Puppet.lookup(:environments).get!('production').modules.to_h { |it| [it.name, it.path] })
   while (request = Tfleet.hear)
-    Tfleet.compilation = Tfleet::Compilation.new(request, environment)
+    Tfleet.compilation = Tfleet::Compilation.new(request, Tfleet::ENVIRONMENTS[request['environment']])
     Tfleet.say(Tfleet.compilation.run)
   end
 end

@@ -1,6 +1,8 @@
 #!/bin/sh
-# Runs on a host, in the folder that tfleet shipped. Prints the host's facts as JSON.
+# Runs on a host, in the folder that tfleet shipped. Prints its agent's settings, and its facts as JSON.
 set -eu
+puppet config print --section agent confdir codedir vardir logdir rundir ssldir publicdir agent_disabled_lockfile \
+  >settings 2>/dev/null &
 set --
 [ ! -f facter.conf ] || set -- --config facter.conf
 for dir in "$PWD"/modules/*/lib; do
@@ -16,4 +18,11 @@ echo "require 'puppet'; Facter.add(:puppetversion) { setcode { Puppet.version } 
 export RUBYLIB="${RUBYLIB:-}" FACTERLIB="$PWD/preload${FACTERLIB:+:$FACTERLIB}"
 # Facter exits 1 if any one fact logged an error, though it prints all the others.
 facter --json --show-legacy "$@" >facts.json || grep -q '"kernel"' facts.json
+wait
+sed 's/^/tfleet-setting: /' settings
+# A login other than root has settings of its own, and root's agent counts too.
+for lock in "$(sed -n 's/^agent_disabled_lockfile = //p' settings)" \
+  /opt/puppetlabs/puppet/cache/state/agent_disabled.lock /var/cache/puppet/state/agent_disabled.lock; do
+  [ ! -e "$lock" ] || echo "tfleet-disabled: $(tr -d '\n' <"$lock")"
+done
 cat facts.json

@@ -19,17 +19,13 @@ def targets(tgt: Any, tgt_type: str = "glob", **kwargs: Any) -> dict[str, Any]:
     question["delimiter"] = __opts__.get("delimiter") or ":"
     question["login"] = own_login()
     question["takes_layers"] = question["takes_plugin"] = True
-    program = os.environ.get("TFLEET_BIN") or "tfleet"
-    try:
-        done = subprocess.run([program, "salt-adapter"], input=json.dumps(question).encode(), stdout=subprocess.PIPE)
-    except OSError as error:
-        sys.exit(f"error: cannot run {program}: {error.strerror}; install tfleet, or set TFLEET_BIN to its path")
-    if done.returncode != 0:
-        sys.exit(done.returncode)
-    answer = json.loads(done.stdout)
+    question["is_for_state"] = bool(__opts__.get("tfleet_for_state"))
+    answer = ask_tfleet(question)
     for name, layers in answer["layers_of"].items():
         strongest_first = [answer["layers"][str(layer)] for layer in reversed(layers)]
         answer["pillars"][name] = ChainMap(answer["pillars"][name], *strongest_first)
+    if "tfleet_answer" not in vars(sys):
+        exec(compile(answer.get("plugin", ""), "tfleet", "exec"), {"ask_tfleet": ask_tfleet, "QUESTION": question})
     # salt-ssh forks for each host, so the pillar finds this and the state is read once.
     vars(sys)["tfleet_answer"] = answer
     share_nodegroups(answer["nodegroups"])
@@ -40,6 +36,19 @@ def targets(tgt: Any, tgt_type: str = "glob", **kwargs: Any) -> dict[str, Any]:
             exec(compile(file.read(), plugin, "exec"), {"__file__": plugin})
     roster: dict[str, Any] = answer["roster"]
     return roster
+
+
+def ask_tfleet(question: dict[str, Any]) -> Any:
+    program = os.environ.get("TFLEET_BIN") or "tfleet"
+    try:
+        done = subprocess.run([program, "salt-adapter"], input=json.dumps(question).encode(), stdout=subprocess.PIPE)
+    except OSError as error:
+        sys.exit(f"error: cannot run {program}: {error.strerror}; install tfleet, or set TFLEET_BIN to its path")
+    if done.returncode != 0 and question["is_for_state"]:
+        raise RuntimeError(f"tfleet cannot evaluate the target `{question['target']}`")
+    if done.returncode != 0:
+        sys.exit(done.returncode)
+    return json.loads(done.stdout)
 
 
 def own_login() -> dict[str, Any]:

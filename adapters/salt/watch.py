@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import re
+import sys
 import tarfile
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -137,7 +138,7 @@ def on_package(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         name: getattr(Rendering, name) for name in ["host", "grains", "sees_fleet", "has_asked_host", "has_live_pillar"]
     }
     with open(f"{FOLDER}/packages/{os.getpid()}.json", "w", encoding="utf-8") as report:
-        json.dump({**seen, "items": items}, report)
+        json.dump({**seen, "items": items, "asked_peers": vars(sys).get("tfleet_asked_peers")}, report)
     return path
 
 

@@ -1,5 +1,5 @@
 #!/bin/sh
-# What tfleet asks of a minion's host over SSH: `keys`, `forget-master` or `restart`.
+# What tfleet asks of a minion's host over SSH: `keys`, `forget-master`, `restart` or `revive`.
 PATH="$PATH:/usr/local/bin:/usr/sbin:/sbin:/opt/saltstack/salt"
 
 as_root() {
@@ -12,6 +12,10 @@ find_keys() {
   if ! as_root test -e "$folder/minion.pub" && command -v salt-call >/dev/null; then
     folder=$(as_root salt-call --local --skip-grains --out=newline_values_only config.get pki_dir) || exit
   fi
+}
+
+minion_service() {
+  if [ -d /run/systemd/system ]; then as_root systemctl "$1" salt-minion; else as_root service salt-minion "$1"; fi
 }
 
 case "$1" in
@@ -28,6 +32,9 @@ forget-master)
   as_root rm -f "$folder/minion_master.pub"
   ;;
 restart)
-  if [ -d /run/systemd/system ]; then as_root systemctl restart salt-minion; else as_root service salt-minion restart; fi
+  minion_service restart
+  ;;
+revive)
+  minion_service status >/dev/null || { minion_service restart && echo "tfleet: revived"; }
   ;;
 esac

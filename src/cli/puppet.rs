@@ -28,7 +28,7 @@ use super::output;
 use super::output::{Format, safe, tell};
 use super::selection::{TargetArgs, one_host};
 use super::ssh::ParallelFlag;
-use super::team::{self, DeployFlags};
+use super::team::{self, DeployFlags, LockFlag};
 use crate::commands::{self, InTurn};
 use crate::receipt::unfinished_hosts;
 use crate::team::TeamRun;
@@ -117,7 +117,24 @@ enum PuppetCommand {
         #[command(flatten)]
         selection: TargetArgs,
     },
-    /// Classify a node for a Puppet server
+    /// Gather facts over SSH and store them, so that `check` compiles as `apply` would
+    Facts {
+        #[command(flatten)]
+        lock: LockFlag,
+        #[command(flatten)]
+        parallel: ParallelFlag,
+        #[command(flatten)]
+        selection: TargetArgs,
+    },
+    /// Publish the vars and the code to the server, and sign and clean its certificates
+    Sync {
+        /// Do not ask before deleting certificates
+        #[arg(long, short)]
+        yes: bool,
+        #[command(flatten)]
+        deploy: DeployFlags,
+    },
+    /// Print a node's classification, as an external node classifier does
     Enc {
         #[arg(add = one_host())]
         node: String,
@@ -154,7 +171,7 @@ impl FilterFlags {
 impl PuppetCommand {
     fn intent(&self) -> Intent {
         match self {
-            Self::Check { commit: true, .. } => Intent::Commit,
+            Self::Check { commit: true, .. } | Self::Facts { .. } | Self::Sync { .. } => Intent::Commit,
             Self::Apply { noop: true, .. } => Intent::DryRun,
             Self::Apply { commit: true, .. } => Intent::ApplyAndSubmit,
             Self::Apply { .. } => Intent::Apply,
@@ -197,6 +214,19 @@ impl PuppetArgs {
                 ..
             } => deploy.run(&project, |run| {
                 self.apply(self.open_in(run, &project)?, run, selection, parallel, *format, *diff)
+            }),
+            PuppetCommand::Facts {
+                lock,
+                parallel,
+                selection,
+            } => DeployFlags::from(*lock).run(&project, |run| {
+                run.locks.take_lease()?;
+                self.facts(self.open(&project)?, run, selection, parallel)
+            }),
+            PuppetCommand::Sync { yes, deploy } => deploy.run(&project, |run| {
+                run.locks.take_lease()?;
+                run.refuse_older_code()?;
+                puppet::sync_command(&super::salt::context_for_sync(&project, run, *yes)?)
             }),
             PuppetCommand::Enc { node } => self.classify(&project, node),
         }
@@ -357,6 +387,28 @@ impl PuppetArgs {
                 has_collectors: true,
             };
             commands::conclude_turns(in_turn.run()?, report)
+        })
+    }
+
+    fn facts(
+        &self,
+        mut session: Session,
+        run: &TeamRun,
+        selection: &TargetArgs,
+        parallel: &ParallelFlag,
+    ) -> Result<()> {
+        let project = session.project;
+        toolset::prepare_to_connect(project, &mut session.loaded, selection.target()?)?;
+        team::logged(project, run, "puppet facts", Format::Text, |report| {
+            let mut hosts = self.targets(&session, selection)?;
+            hosts.retain(|host| session.loaded.fleet.uses_ssh(host));
+            run.begin()?;
+            let shared = SharedConnections::to_jump_hosts(&project.settings().ssh, hosts.len());
+            let context = StepContext::new(project, &session.loaded, parallel.resolve(project.settings()), report);
+            let _deferred = DeferInterrupts::start()?;
+            let request = StepRequest::new("facts", &hosts);
+            let outcomes = puppet::store_facts(&session, &context.sharing(shared.as_ref()), &request)?;
+            events::conclude(Results::from_iter(outcomes), report)
         })
     }
 

@@ -34,21 +34,24 @@ impl SaltCommand {
 }
 
 fn sync(project: &Project, run: &crate::team::TeamRun, yes: bool) -> Result<()> {
-    salt::sync_command(project, || {
-        let loaded = toolset::load_fleet(project, Needs::SSH)?.leak();
-        let hosts = Vec::from_iter(loaded.fleet.hosts.values());
-        let logins = toolset::logins(project, loaded, &hosts)?;
-        loaded.add_logins(logins);
-        run.begin_deployment()?;
-        run.note_as_partial();
-        Ok(StepContext {
-            consent: Consent::by_asking(question::before_deleting(yes)),
-            ..StepContext::new(
-                project,
-                loaded,
-                Parallelism::new(&project.settings().ssh, None),
-                &|_| {},
-            )
-        })
+    salt::sync_command(project, || context_for_sync(project, run, yes))
+}
+
+/// Reads the fleet that a server is given, and begins the run.
+pub fn context_for_sync<'a>(project: &'a Project, run: &crate::team::TeamRun, yes: bool) -> Result<StepContext<'a>> {
+    let loaded = toolset::load_fleet(project, Needs::SSH)?.leak();
+    let hosts = Vec::from_iter(loaded.fleet.hosts.values());
+    let logins = toolset::logins(project, loaded, &hosts)?;
+    loaded.add_logins(logins);
+    run.begin_deployment()?;
+    run.note_as_partial();
+    Ok(StepContext {
+        consent: Consent::by_asking(question::before_deleting(yes)),
+        ..StepContext::new(
+            project,
+            loaded,
+            Parallelism::new(&project.settings().ssh, None),
+            &|_| {},
+        )
     })
 }

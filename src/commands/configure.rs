@@ -182,7 +182,10 @@ impl<'c> Configure<'c> {
         tfleet_rollout::plan(PlanningInput {
             work: self.work(),
             policy: self.policy.clone(),
-            has_collectors: chosen.steps.iter().any(|step| step.action.collector().is_some()),
+            has_collectors: chosen
+                .steps
+                .iter()
+                .any(|step| step.action.hosts_feed_each_other(self.hosts.project)),
             seen,
             confirmed,
         })

@@ -62,7 +62,11 @@ impl<'a> Comparison<'a> {
             Basis::Peers => self.known_changes(host, then, InputKind::is_of_others),
             Basis::Exports {
                 were_compiled_together: true,
-            } if then.parts.get(&InputKind::ShownExports) == self.exports.shown_to(host).as_ref() => Vec::new(),
+            } if !self.lacks_a_peer(host, then)
+                && then.parts.get(&InputKind::ShownExports) == self.exports.shown_to(host).as_ref() =>
+            {
+                Vec::new()
+            }
             Basis::Exports { .. } => self.known_changes(host, then, |_| true),
             Basis::Inputs => self.changes(host, then),
         }
@@ -161,6 +165,13 @@ impl<'a> Comparison<'a> {
             reasons.push(format!("it was configured without the facts of `{peer}`"));
         }
         reasons
+    }
+
+    fn lacks_a_peer(&self, host: &Host, then: &Inputs) -> bool {
+        let mut reads = self
+            .recorded_steps(host, then)
+            .filter_map(|(_, step)| step.reads.as_ref());
+        reads.any(|it| !it.lacking.is_empty())
     }
 
     /// Whether a host has yet to hear that some of those that it watches have come, gone or moved.

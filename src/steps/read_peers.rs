@@ -27,7 +27,10 @@ pub struct ReadPeers {
 impl ReadPeers {
     pub fn of(steps: &[Assignment], loaded: &Loaded, recorded: &RecordedReceipts) -> Self {
         let mut peers = Self::default();
-        if !steps.iter().any(|it| it.step.action.shows_fleet()) {
+        if !steps
+            .iter()
+            .any(|it| it.step.action.shows_fleet() || it.step.action.collector().is_some())
+        {
             return peers;
         }
         for host in loaded.fleet.hosts.values() {

@@ -96,6 +96,10 @@ impl StepAction {
         }
     }
 
+    pub fn hosts_feed_each_other(&self, project: &Project) -> bool {
+        matches!(self, Self::Tool { tool, arguments } if tool.steps.hosts_feed_each_other(project, arguments))
+    }
+
     pub fn shows_fleet(&self) -> bool {
         matches!(self, Self::Tool { tool, .. } if tool.steps.shows_fleet())
     }

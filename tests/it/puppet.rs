@@ -154,6 +154,7 @@ error: broken: Evaluation Error: Error while evaluating a Function Call, no good
 error: lacking: Could not find resource 'Service[absent]' in parameter 'before'
   Thing[a] is exported by needy (manifests/site.pp:4)
 error: the check found 3 errors
+ hint: the facts of both, broken, lacking are not known yet; `tfleet puppet facts` gathers them
 "#]]);
     assert!(!sandbox.exists(".tfleet/puppet/default.json"));
 }

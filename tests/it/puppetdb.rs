@@ -1,9 +1,10 @@
 //! `--pdburl` against Debian's PuppetDB, over TLS with client certificates.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use snapbox::str;
 
 use crate::puppet::{check, collected, site};
+use crate::puppet_model::messages;
 use crate::support::servers::{Certificates, PG_SECRET, Server, free_port};
 use crate::support::{Sandbox, eventually};
 
@@ -50,8 +51,6 @@ fn a_real_puppetdb_is_read_in_pages_and_written_only_on_commit() {
     };
     eventually("PuppetDB", || curl(&format!("{url}/pdb/query/v4/nodes")).out == "[]");
 
-    // What a Puppet server would have stored: a node outside the fleet with more exports than one page holds, and
-    // facts.
     let submit = |command: &str, version: u8, node: &str, payload| {
         let about = json!({
             "certname": node,
@@ -62,6 +61,8 @@ fn a_real_puppetdb_is_read_in_pages_and_written_only_on_commit() {
         sandbox.write("payload", crate::support::sshd::with(about, payload).to_string());
         curl(&format!("-d @payload '{url}/pdb/cmd/v1?command={command}&version={version}&certname={node}&secondsToWaitForCompletion=60'")).ok();
     };
+    // What a Puppet server would have stored: a node outside the fleet with more exports than one page holds, and
+    // facts.
     let export = |n| {
         json!({
             "type": if n == 0 { "Notify" } else { "File" },
@@ -87,7 +88,12 @@ fn a_real_puppetdb_is_read_in_pages_and_written_only_on_commit() {
             "resources": resources,
         }),
     );
-    submit("replace_facts", 5, "web1", json!({"values": {"role": "stored"}}));
+    submit(
+        "replace_facts",
+        5,
+        "web1",
+        json!({"values": {"role": "stored", "trusted": {"certname": "web1"}}}),
+    );
 
     let store = format!("--pdburl {url} {login}");
     let stored = || {
@@ -143,6 +149,73 @@ exit 2
 error: [..]PuppetDB at https://127.0.0.1:[PORT][..]
 ...
 "#]]);
+
+    let deactivation = json!({"certname": "legacy", "producer_timestamp": "2025-01-01T00:00:00Z"});
+    curl(&format!("-d '{deactivation}' '{url}/pdb/cmd/v1?command=deactivate_node&version=3&certname=legacy&secondsToWaitForCompletion=60'")).ok();
+    our_store_answers_as_puppetdb_does(&sandbox, &store, |node, facts| {
+        submit("replace_facts", 5, node, json!({"values": facts}))
+    });
+}
+
+const QUERIED: &str = r#"
+define host ($ip) { }
+class web ($port = 80) {
+  @@host { $trusted['certname']: ip => "192.0.2.${facts['cpus']}", tag => 'Pool' }
+  file { '/secret': content => Sensitive('puppet-secret'), mode => '0600' }
+}
+node /^web/ { include web }
+node 'db.example' { Host <<| title == 'web1' |>> }
+node 'asker' { lookup('queries').each |$name, $query| { notify { $name: message => puppetdb_query($query) } } }
+"#;
+
+fn our_store_answers_as_puppetdb_does(sandbox: &Sandbox, puppetdb: &str, submit_facts: impl Fn(&str, Value)) {
+    let lines = include_str!("../fixtures/puppetdb-queries.txt").lines();
+    let queries: Value = lines
+        .map(|line| (line, serde_json::from_str(line).unwrap_or(json!(line))))
+        .collect();
+    let hosts = json!({
+        "asker": {"vars": {"queries": queries}, "facts": {}},
+        "db.example": {"facts": {"role": "db", "os": {"family": "RedHat"}, "cpus": 8, "virtual": true}},
+        "web1": {
+            "facts": {"role": "web", "os": {"family": "Debian"}, "cpus": 2, "disks": ["sda", "sdb"], "with.dot": "x"},
+            "vars": {"extension_requests": {"pp_role": "front"}},
+        },
+        "web2": {"facts": {"role": "web", "os": {"family": "Debian"}, "cpus": 4, "virtual": false}},
+    });
+    sandbox.write("fleet.json", json!({"hosts": hosts}).to_string());
+    for (name, host) in hosts.as_object().unwrap() {
+        let (hostname, domain) = name.split_once('.').unzip();
+        let trusted = json!({
+            "authenticated": "remote", "certname": name, "hostname": hostname.unwrap_or(name), "domain": domain,
+            "extensions": host["vars"].get("extension_requests").unwrap_or(&json!({})), "external": {},
+        });
+        submit_facts(
+            name,
+            crate::support::sshd::with(host["facts"].clone(), json!({"clientcert": name, "trusted": trusted})),
+        );
+    }
+    sandbox.write("manifests/site.pp", QUERIED.replace("lookup('queries')", "{}"));
+    check(sandbox, &format!("{puppetdb} --commit"));
+    sandbox.write("manifests/site.pp", QUERIED);
+
+    let [real, ours] = [puppetdb, ""].map(|store| messages(sandbox, &format!("asker {store}")));
+    let in_any_order = |query: &str, rows: &Value| {
+        let mut rows = rows.as_array().unwrap().clone();
+        rows.iter_mut().for_each(Value::sort_all_objects);
+        if !query.contains("order by") {
+            rows.sort_by_key(Value::to_string);
+        }
+        Value::from(rows)
+    };
+    let mut differences = Vec::new();
+    for query in queries.as_object().unwrap().keys() {
+        let [real, ours] = [&real, &ours].map(|answers| in_any_order(query, &answers[query]));
+        if real != ours {
+            differences.push(format!("{query}\n  PuppetDB: {real}\n  ours: {ours}"));
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+    assert_eq!(ours["nodes[count()] { certname ~ \"web\" }"], json!([{"count": 2}]));
 }
 
 /// No real PuppetDB fails a command at will, so a few lines of Python give the answers that its source has.

@@ -31,6 +31,7 @@ fn a_master_of_salt_3006_follows_the_fleet() {
 }
 
 fn machines_come_and_go(lab: &Lab) {
+    the_mine_is_filled_before_it_is_read(lab);
     start_salt_at_boot(lab);
     an_impostor_is_not_accepted(lab);
     a_minion_is_replaced(lab);
@@ -257,6 +258,33 @@ fn an_impostor_is_not_accepted(lab: &Lab) {
     on_master(lab, "rm /etc/salt/pki/master/minions_denied/web").ok();
 }
 
+/// Only `db` reads it, by a custom matcher's choice. What fills it is new in the pillar, and made by the same step.
+fn the_mine_is_filled_before_it_is_read(lab: &Lab) {
+    let [settings, states, pillars] =
+        ["tfleet.toml", "srv/salt/top.sls", "srv/pillar/top.sls"].map(|it| (it, lab.read(it)));
+    let peers = "/etc/peers:\n  file.managed: [contents: \"{{ salt['mine.get']('web', 'greeted').get('web') }}\"]\n";
+    lab.append("tfleet.toml", "\n[matchers.short]\nletter = 'W'\npython = 'short.py'\n")
+        .write(
+            "short.py",
+            "def match(tgt, minion_id=None):\n    return len(minion_id) <= int(tgt)\n",
+        )
+        .append("srv/salt/top.sls", "  'W@2': [peers]\n")
+        .write("srv/salt/peers.sls", peers)
+        .append("srv/pillar/top.sls", "  'I@tfleet:self:groups:webs': [mine]\n")
+        .write(
+            "srv/pillar/mine.sls",
+            "mine_functions: {greeted: [{mine_function: file.file_exists}, /etc/greeting]}",
+        );
+    lab.on("web", "rm /etc/greeting").ok();
+    lab.run("tfleet configure 'not master'").ok();
+    assert_eq!(lab.on("db", "cat /etc/peers").words(), "True");
+    lab.run("tfleet status 'not master'").ok();
+    lab.remove("srv/salt/peers.sls");
+    for (file, text) in [settings, states, pillars] {
+        lab.write(file, text);
+    }
+}
+
 /// By Terraform alone, so that the new minion is denied before tfleet hears of it.
 fn a_minion_is_replaced(lab: &Lab) {
     lab.run(&format!("terraform apply -auto-approve {REPLACE_WEB}")).ok();
@@ -266,10 +294,16 @@ fn a_minion_is_replaced(lab: &Lab) {
     assert_eq!(unasked.summary(), expected);
     assert!(!has_own_key_accepted(lab, "web"));
 
-    assert_eq!(
-        lab.run("tfleet configure --yes web").ok().summary(),
-        ["ok web: salt: 1 state changed"]
+    // This run is cut off between the new key and the minion's restart, and the next finds the key in order.
+    lab.on("web", "chmod -x /etc/init.d/salt-minion").ok();
+    lab.run("tfleet configure --yes --timeout 1s web").exits(1);
+    lab.on(
+        "web",
+        "sh -c 'chmod +x /etc/init.d/salt-minion; /usr/sbin/service salt-minion stop'",
     );
+    let again = lab.run("tfleet configure web").ok();
+    assert_eq!(again.summary(), ["ok web: salt: 1 state changed"]);
+    assert!(again.err.contains("started the minion on web"), "{again}");
     assert!(has_own_key_accepted(lab, "web"));
     assert_eq!(keys(lab), "minions/db minions/web");
 }

@@ -132,8 +132,21 @@ fn pillar_files_are_rendered_for_the_fleets_minions_alone_by_its_groups_and_fact
     for version in VERSIONS {
         let master = LocalMaster::new(version);
         let project = project(&master, shop());
-        let top = "base:\n  '*': [common]\n  'N@edge and not N@web': [edge]\n  'role:web': [{match: grain}, web]\n";
+        let top = "base:\n  '*': [common]\n  'N@edge and not N@web': [edge]\n  'role:web': [{match: grain}, web]\n  \
+                   'I@port:80 and I@tfleet:self:groups:web and W@2': [seen]\n";
+        let own_files = master.folder.outside("pillar").display().to_string();
+        master
+            .folder
+            .append("master", &format!("pillar_roots: {{base: [{own_files}]}}\n"))
+            .write("../pillar/top.sls", "base: {'I@port:80': [own]}")
+            .write("../pillar/own.sls", "own: {{ salt['pillar.get']('port') }}\nport: 0");
         project
+            .append("tfleet.toml", "[matchers.ends]\nletter = 'W'\npython = 'ends.py'\n")
+            .write(
+                "ends.py",
+                "def match(tgt, minion_id=None):\n    return minion_id.endswith(tgt)\n",
+            )
+            .write("srv/pillar/seen.sls", "seen: {{ pillar.get('port') }}\n")
             .write("srv/pillar/top.sls", top)
             .write("srv/pillar/common.sls", "port: 0\nrole: {{ grains.role }}\n")
             .write("srv/pillar/edge.sls", "edge: true\n")
@@ -148,11 +161,11 @@ fn pillar_files_are_rendered_for_the_fleets_minions_alone_by_its_groups_and_fact
             pillar
                 .as_object_mut()
                 .unwrap()
-                .retain(|key, _| ["port", "role", "edge", "web"].contains(&&**key));
+                .retain(|key, _| ["port", "role", "edge", "web", "seen", "own"].contains(&&**key));
         }
         let expected = json!({
             "db, é": {"port": 1, "role": "db", "edge": true},
-            "web2": {"port": 80, "role": "web", "web": true},
+            "web2": {"port": 80, "role": "web", "web": true, "seen": 80, "own": 80},
             "stranger": {},
         });
         assert_eq!(pillars, expected);
@@ -258,7 +271,7 @@ fn served(master: &LocalMaster, hosts: &[&str]) -> String {
 fn two_projects_share_a_master_and_neither_can_take_the_others_minion_or_names() {
     let master = LocalMaster::new("salt");
     let first = project_with_state(&master, "first", &["a1", "a2"]);
-    let second = project_with_state(&master, "second", &["b1"]);
+    let second = project_with_state(&master, "other-state", &["b1"]);
     first.run("tfleet salt sync").ok();
     second
         .append("tfleet.toml", "name = 'blog'\n")
@@ -274,17 +287,17 @@ warning: `base` has another fleet's states; to apply one of this fleet's by hand
     let expected = json!({"web": ["a1", "a2"], "blog.web": ["b1"]});
     assert_eq!(master.nodegroups(&["a1", "a2", "b1"], &["web", "blog.web"]), expected);
 
-    second.write("terraform.tfstate", state_with("second", 3, &["a1", "b1"]));
+    second.write("terraform.tfstate", state_with("other-state", 3, &["a1", "b1"]));
     second.run("tfleet salt sync --yes").shows(str![[r#"
 exit 2
 --- stderr
-error: the Salt master on this computer has a1 in the fleet `project`, and a minion can be in only one
+error: the Salt master on this computer has a1 in the fleet `project`, and each minion can be in only one
  hint: rename the hosts, or leave them out of `minions` under [salt.master]; if that fleet is this very one, set `name = "project"` there
 "#]]);
-    second.write("terraform.tfstate", state_with("second", 4, &[]));
+    second.write("terraform.tfstate", state_with("other-state", 4, &[]));
     second.run("tfleet salt sync --yes").ok();
     assert_eq!(served(&master, &["a1", "a2", "b1"]), "a1 a2");
-    assert_eq!(master.files_with("second"), [""; 0]);
+    assert_eq!(master.files_with("other-state"), [""; 0]);
 }
 
 #[test]

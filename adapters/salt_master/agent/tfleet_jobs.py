@@ -58,7 +58,7 @@ class Minions:
                 passed[name] = returned["return"]
         return passed
 
-    def wait_for(self, patience: dict[str, float]) -> dict[str, Any]:
+    def wait_for(self, patience: dict[str, float], is_quiet: bool = False) -> dict[str, Any]:
         """Asks until each minion answers, or its seconds are up. Returns the marker of those that did."""
         started, pause = time.monotonic(), 2.0
         jids: set[str | None] = set()
@@ -69,7 +69,7 @@ class Minions:
             return [name for name, seconds in patience.items() if name not in markers and waited < seconds]
 
         while names := awaited():
-            if jids:
+            if jids and not is_quiet:
                 say("waiting", {"names": names, "seconds": time.monotonic() - started})
             jids.add(self.publish(names, "grains.get", [MARKER]))
             next_round = time.monotonic() + pause

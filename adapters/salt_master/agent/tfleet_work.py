@@ -6,6 +6,7 @@ from typing import Any
 
 import tfleet_daemon
 from tfleet_jobs import Minions
+from tfleet_mine import Mine
 from tfleet_store import Store, remove
 from tfleet_talk import Refusal, say
 
@@ -37,6 +38,9 @@ def refresh(request: Any, store: Store) -> dict[str, Any]:
     minions = Minions(request["config_dir"], store, request["fleet"])
     markers = minions.wait_for(patience)
     failures = minions.refresh(markers)
+    # Their pillars may name other functions for it now.
+    if request["reads_mine"]:
+        Mine(minions).update(sorted(set(markers) - set(failures)))
     return {
         "refreshed": sorted(set(markers) - set(failures)),
         "silent": sorted(set(patience) - set(markers)),
@@ -46,13 +50,22 @@ def refresh(request: Any, store: Store) -> dict[str, Any]:
 
 def run(request: Any, store: Store) -> None:
     minions = Minions(request["config_dir"], store, request["fleet"])
+    fetched = store.last_fetched(request["fleet"])
+    say("never_answered", [name for name in request["patience"] if fetched.get(name) is None])
     markers = minions.wait_for(request["patience"])
     say("silent", [name for name in request["patience"] if name not in markers])
     for name in minions.wait_until_idle(list(markers), request["busy_seconds"]):
         del markers[name]
     failures = {} if request["is_dry_run"] else minions.refresh(markers)
     say("not_refreshed", failures)
-    run_job(request, minions, sorted(set(markers) - set(failures)), store)
+    ready = sorted(set(markers) - set(failures))
+    if request["mine_peers"] is None:
+        run_job(request, minions, ready, store)
+        return
+    mine = Mine(minions)
+    mine.before_step(ready, request["mine_peers"])
+    run_job(request, minions, ready, store)
+    mine.after_step(ready)
 
 
 def preview(request: Any, store: Store) -> None:

@@ -13,6 +13,9 @@ import os
 import sys
 from typing import Any
 
+from tfleet_pillar_files import show_to_pillar_files
+from tfleet_releases import with_minion
+
 __opts__: Any
 
 # Where our top file finds the project's.
@@ -25,7 +28,16 @@ def __virtual__() -> bool:
     if __opts__.get("__cli") == "salt-master" and not vars(sys).get("tfleet_has_noted"):
         vars(sys)["tfleet_has_noted"] = True
         note_settings()
+    # Salt loads an external pillar only once its own pillar files are rendered.
+    if not vars(sys).get("tfleet_shows_fleet"):
+        vars(sys)["tfleet_shows_fleet"] = True
+        show_to_pillar_files(values_for)
     return True
+
+
+def values_for(pillar: Any) -> Any:
+    data, preview = pillar.opts.get("tfleet_data"), pillar.pillar_override.get("tfleet_preview")
+    return data and with_minion(data, pillar.minion_id, preview, lambda release, entry, values: values)
 
 
 def note_settings() -> None:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 import json
-import mmap
-import os
 from typing import Any
 
 import salt.pillar
 from tfleet_matching import is_match
+from tfleet_pillar_files import showing
+from tfleet_releases import with_minion
+from tfleet_verdicts import published_matchers
 
 __opts__: Any
 
@@ -18,72 +19,16 @@ def ext_pillar(minion_id: str, pillar: dict[str, Any], given: Any = None) -> Any
     """`given` is set where the project's pillar files are rendered, so that Salt merges the two by its own rules."""
     if given is not None:
         return given
-    for link in links(pillar.get("tfleet_preview")):
-        # A sync may replace the release, and remove the old one, at any moment.
-        while os.path.exists(link):
-            release = os.path.realpath(link)
-            try:
-                found = pillar_of(minion_id, release)
-            except FileNotFoundError:
-                if os.path.realpath(link) == release:
-                    raise
-            if os.path.realpath(link) == release:
-                if found is not None:
-                    return found
-                break
-    return {}
+    preview = pillar.get("tfleet_preview")
+    return with_minion(__opts__["tfleet_data"], minion_id, preview, lambda *it: with_pillar_files(minion_id, *it)) or {}
 
 
-def links(preview: Any) -> list[str]:
-    data = __opts__["tfleet_data"]
-    found = []
-    for kind in ["previews", "fleets"]:
-        try:
-            names = sorted(name for name in os.listdir(f"{data}/{kind}") if not name.startswith("."))
-        except FileNotFoundError:
-            continue
-        found += [f"{data}/{kind}/{name}" for name in names if kind == "fleets" or name == preview]
-    return found
-
-
-def pillar_of(minion_id: str, release: str) -> Any:
-    entry = find_entry(minion_id, f"{release}/minions")
-    if entry is None:
-        return None
+def with_pillar_files(minion_id: str, release: str, entry: Any, ours: Any) -> Any:
+    """Renders the project's pillar files apart from the master's, so that no other minion can get them."""
     with open(f"{release}/manifest.json", "rb") as file:
         manifest = json.load(file)
-    with open(f"{release}/shared", "rb") as file:
-        peers, *layers = [json.loads(os.pread(file.fileno(), size, start)) for start, size in entry["shared"]]
-    values = {key: value for layer in [*layers, entry["vars"]] for key, value in layer.items()}
-    ours = {**dict(sorted(values.items())), "tfleet": {**peers, "self": entry["self"]}}
     if not manifest["pillar_environments"]:
         return ours
-    return with_pillar_files(minion_id, release, manifest, entry, ours)
-
-
-def find_entry(minion_id: str, path: str) -> Any:
-    """The lines are sorted by name, so a search reads a few of them whatever the fleet's size."""
-    wanted = minion_id.encode()
-    with open(path, "rb") as file:
-        if os.fstat(file.fileno()).st_size == 0:
-            return None
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as lines:
-            low, high = 0, len(lines)
-            while low < high:
-                start = lines.rfind(b"\n", 0, (low + high) // 2) + 1
-                end = lines.find(b"\n", start)
-                name, _, entry = lines[start:end].split(b"\t")
-                if name == wanted:
-                    return json.loads(entry)
-                if name < wanted:
-                    low = end + 1
-                else:
-                    high = start
-    return None
-
-
-def with_pillar_files(minion_id: str, release: str, manifest: Any, entry: Any, ours: Any) -> Any:
-    """Renders the project's pillar files apart from the master's, so that no other minion can get them."""
     opts = {**copy.deepcopy(dict(__opts__)), **manifest["pillar_settings"], "pillar": {}}
     opts["pillar_roots"] = {name: [f"{release}/code/pillar/{name}"] for name in manifest["pillar_environments"]}
     loaded = opts["nodegroups"]
@@ -99,13 +44,16 @@ def with_pillar_files(minion_id: str, release: str, manifest: Any, entry: Any, o
         opts["pillarenv"] = None
     # The minion says what its grains are, and the fleet knows better.
     grains = {**__opts__.get("grains", {}), **entry["grains"]}
-    return StrictPillar(opts, grains, minion_id, "base").compile_pillar()
+    pillar = StrictPillar(showing(opts, ours), grains, minion_id, "base")
+    pillar.own_matchers = published_matchers(manifest.get("own_matchers", {}), minion_id, opts["nodegroups"])
+    return pillar.compile_pillar()
 
 
 class StrictPillar(salt.pillar.Pillar):  # type: ignore[misc]
     """Salt would leave out the files of a target that it cannot evaluate, and report no error."""
 
     def top_matches(self, top: Any, reload: bool = False) -> Any:
+        top = self.own_matchers.in_top(top)
         found = super().top_matches(top, reload)
         for targets in top.values():
             for target, items in targets.items():

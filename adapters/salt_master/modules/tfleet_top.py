@@ -14,6 +14,7 @@ from typing import Any
 # Salt's renderer takes the name `salt` for itself.
 from salt import loader, template
 from tfleet_matching import is_match
+from tfleet_verdicts import published_matchers
 
 __env__: str
 __grains__: Any
@@ -64,12 +65,12 @@ def matching_states() -> list[Any]:
     opts = {**__opts__, "grains": grains, "pillar": dict(__pillar__), "nodegroups": nodegroups}
     matches = loader.matchers(opts)["confirm_top.confirm_top"]
     matcher = functools.partial(is_match, matches, nodegroups)
-    return [state for name, targets in sections(opts).items() for state in states_in(name, targets or {}, matcher)]
+    top = published_matchers(FLEET["own_matchers"], opts["id"], nodegroups).in_top(sections(opts))
+    return [state for name, targets in top.items() for state in states_in(name, targets, matcher)]
 
 
 def states_in(environment: str, targets: Any, matcher: Any) -> Iterator[Any]:
     for target, items in targets.items():
-        items = [items] if isinstance(items, str) else items
         if not matcher(str(target), items):
             continue
         for item in items:

@@ -227,6 +227,19 @@ tables! {
         pub cert: Option<String>,
         /// That certificate's private key, in PEM.
         pub key: Option<String>,
+        /// A server to publish the fleet to, and whose agents the `puppet` step runs. Default: none, and tfleet compiles.
+        pub server: Option<PuppetServer>,
+    }
+
+    pub struct PuppetServer {
+        /// The host of the fleet that it runs on, reached over SSH and sudo. Default: this computer.
+        pub host: Option<String>,
+        /// A target for the hosts that are its agents. Default: all.
+        pub agents: Option<String>,
+        /// The folder with its `puppet.conf`. Default: `/etc/puppetlabs/puppet`, or else `/etc/puppet`.
+        pub config_dir: Option<String>,
+        /// The fleet's name on the server, before that of the environment. Default: that of the project folder.
+        pub name: Option<String>,
     }
 
     pub struct Share {

@@ -26,7 +26,7 @@ pub struct Reads {
     /// The groups that the tool has the host in, and the fleet does not.
     pub further_groups: BTreeSet<String>,
     pub peers: PeerReads,
-    /// The peers outside its batch whose facts it needed, and that did not give them.
+    /// The peers whose facts or mine it needed, and that had not given them.
     pub lacking: BTreeSet<HostName>,
     /// Why the run may have read more than was seen. It completes "since …".
     pub unwatched: Option<String>,
@@ -72,6 +72,17 @@ pub struct PeerReads {
 }
 
 impl PeerReads {
+    /// The places, facts and groups of these hosts, and any host that comes or goes.
+    pub fn of_all<'a>(hosts: impl Iterator<Item = &'a HostName>) -> Self {
+        let hosts: BTreeSet<HostName> = hosts.cloned().collect();
+        Self {
+            groups: BTreeSet::from([ALL.to_owned()]),
+            addresses: hosts.clone(),
+            traits: hosts,
+            ..Self::default()
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }

@@ -1,6 +1,8 @@
 //! What tfleet hands a fleet to: OpenSSH, Salt, Ansible and Puppet.
 
 pub mod ansible;
+mod enrollment;
+mod entry_map;
 pub mod exports;
 pub mod migration;
 pub mod puppet;

@@ -20,6 +20,9 @@ pub struct StoredNode {
     /// As last gathered.
     pub facts: Option<Facts>,
     pub exports: Vec<Export>,
+    /// It has never been compiled, so what it exports is not known.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_only_facts: bool,
     /// Someone else put it there, by hand or from a Puppet server, so it is not ours to remove.
     #[serde(skip)]
     pub is_foreign: bool,
@@ -30,6 +33,23 @@ impl Record for StoredNodes {}
 impl StoredNodes {
     pub fn exports(&self) -> impl Iterator<Item = &Export> {
         self.nodes.values().flat_map(|node| &node.exports)
+    }
+
+    pub fn has_exports_of(&self, name: &str) -> bool {
+        self.nodes.get(name).is_some_and(|node| !node.has_only_facts)
+    }
+
+    pub fn set_facts(&mut self, name: String, facts: Facts) {
+        let new = || StoredNode {
+            has_only_facts: true,
+            ..StoredNode::default()
+        };
+        self.nodes.entry(name).or_insert_with(new).facts = Some(facts);
+    }
+
+    pub fn set_exports(&mut self, name: String, exports: Vec<Export>) {
+        let node = self.nodes.entry(name).or_default();
+        (node.exports, node.has_only_facts) = (exports, false);
     }
 
     /// Removes the nodes that we stored and that are no longer in the fleet, and returns their names.

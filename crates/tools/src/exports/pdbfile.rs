@@ -65,11 +65,11 @@ pub fn load(path: &Path) -> Result<StoredNodes> {
     for (name, facts) in file.facts.unwrap_or_default() {
         let node = stored.nodes.entry(name).or_default();
         node.facts = Some(facts.unwrap_or_default());
-        node.is_foreign = true;
+        (node.is_foreign, node.has_only_facts) = (true, true);
     }
     for (name, Catalog { data }) in file.resources.unwrap_or_default() {
         let node = stored.nodes.entry(name.clone()).or_default();
-        node.is_foreign = data.version != OURS;
+        (node.is_foreign, node.has_only_facts) = (data.version != OURS, false);
         for resource in data.resources.unwrap_or_default() {
             if resource.exported {
                 node.exports.push(as_export(resource, &name, path));

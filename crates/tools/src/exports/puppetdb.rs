@@ -99,10 +99,26 @@ impl PuppetDb {
             if response.status() == StatusCode::SERVICE_UNAVAILABLE {
                 return outcome_of_command(&http::body(response).await?);
             }
+            if response.status() == StatusCode::BAD_REQUEST && url.path().ends_with("/v4") {
+                bail!(
+                    "it refuses the query: {}",
+                    String::from_utf8_lossy(&http::body(response).await?).trim()
+                );
+            }
             let answer = http::json_of(response).await?;
             answer.ok_or_else(|| error!("it is not a PuppetDB"; "check the address"))
         });
         answer.at(self.location())
+    }
+
+    /// A query of the user's, as it is.
+    pub fn ask(&self, query: &Value) -> Result<Vec<Value>> {
+        let url = http::under(&self.url, ["pdb", "query", "v4"]);
+        Ok(serde_json::from_value(self.post(
+            &url,
+            &json!({"query": query}),
+            self.timeout,
+        )?)?)
     }
 
     /// Every row, a page at a time. `order` must tell all rows apart.

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
 use tfleet_base::bail;
 use tfleet_base::error::{ErrorKind, Result};
 use tfleet_base::files::Record;
@@ -108,6 +109,14 @@ impl Store {
         }
     }
 
+    /// `None` unless the store is a PuppetDB.
+    pub fn ask_puppetdb(&self, query: &Value) -> Option<Result<Vec<Value>>> {
+        match &self.medium {
+            Medium::PuppetDb(db) => Some(db.ask(query)),
+            _ => None,
+        }
+    }
+
     fn location(&self) -> String {
         match &self.medium {
             Medium::Json { path, .. } | Medium::PdbFile(path) => path.display().to_string(),
@@ -123,10 +132,10 @@ impl Store {
                 let mut stored = self.load()?;
                 stored.nodes.retain(|name, _| !commit.departed.contains(name));
                 for (&name, compiled) in &commit.compiled {
-                    stored.nodes.entry(name.to_owned()).or_default().exports = compiled.exported.to_vec();
+                    stored.set_exports(name.to_owned(), compiled.exported.to_vec());
                 }
                 for (name, facts) in commit.facts {
-                    stored.nodes.entry(name.clone()).or_default().facts = Some(facts.clone());
+                    stored.set_facts(name.clone(), facts.clone());
                 }
                 stored.save(path)?;
                 if let Some(inherited) = inherited.as_ref().filter(|file| file.exists()) {

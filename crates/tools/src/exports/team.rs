@@ -43,11 +43,11 @@ impl TeamStore {
             self.view.shared.exports.clone()
         };
         for (name, exports) in exports {
-            earlier.nodes.entry(name).or_default().exports = exports;
+            earlier.set_exports(name, exports);
         }
         if with_facts {
             for (name, facts) in self.record.read::<NodeFacts>(FACTS)?.0.nodes {
-                earlier.nodes.entry(name).or_default().facts = Some(facts);
+                earlier.set_facts(name, facts);
             }
         }
         Ok(earlier)
@@ -55,7 +55,7 @@ impl TeamStore {
 
     pub fn commit(&self, earlier: &StoredNodes, commit: &Commit) -> Result<()> {
         self.record.update_shared(|shared| {
-            for (name, node) in &earlier.nodes {
+            for (name, node) in earlier.nodes.iter().filter(|(_, node)| !node.has_only_facts) {
                 shared
                     .exports
                     .entry(name.clone())

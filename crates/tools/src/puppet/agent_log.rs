@@ -6,6 +6,8 @@ use fancy_regex::Regex;
 use indexmap::IndexSet;
 
 const LEVELS: [&str; 5] = ["Debug: ", "Info: ", "Notice: ", "Warning: ", "Error: "];
+/// An agent tells of each plugin that it fetches, and of the environment that it is given.
+const PREPARATIONS: [&str; 2] = ["Notice: /File[", "Notice: Local environment: "];
 /// Their values are a state, such as `running`, or what a command printed.
 const WITHOUT_CONTENTS: [&str; 2] = ["ensure", "returns"];
 
@@ -33,6 +35,9 @@ impl AgentLog {
     pub fn read(&mut self, line: &str) -> Option<String> {
         if !LEVELS.iter().any(|level| line.starts_with(level)) {
             return (!self.is_within_values).then(|| line.to_owned());
+        }
+        if PREPARATIONS.iter().any(|start| line.starts_with(start)) {
+            return None;
         }
         self.pending
             .extend(resource_in(line).filter(|_| self.is_dry_run).map(str::to_owned));

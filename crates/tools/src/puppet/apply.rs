@@ -16,7 +16,8 @@ use tfleet_model::{HostName, fleet};
 use super::agent::{Agents, Applied};
 use super::bundle::Bundle;
 use super::compiler::Compilers;
-use super::inputs::{self, CatalogInputs};
+use super::gathering::HostReport;
+use super::inputs::CatalogInputs;
 use super::{Session, Settlement};
 use crate::exports::Facts;
 use crate::tool::{StepContext, StepRequest};
@@ -39,7 +40,7 @@ pub fn apply(session: &Session, context: &StepContext, request: &StepRequest, co
     let gathered = run.gather_facts(&held);
     held.extend(gathered.errors.keys().cloned());
 
-    let mut nodes = session.loaded.fleet.sorted();
+    let mut nodes = session.nodes();
     nodes.retain(|host| gathered.facts.contains_key(&*host.name) || session.stored_facts(host).is_some());
     let settlement = session.settle(&compilers, &nodes, &gathered.facts, &held)?;
     context.redactor().learn(&settlement.secrets);
@@ -50,7 +51,11 @@ pub fn apply(session: &Session, context: &StepContext, request: &StepRequest, co
     run.warn_of_other_nodes(&settlement, command)?;
 
     let is_compiled = |name: &&str| settlement.nodes.get(*name).is_some_and(Result::is_ok);
-    let left_out = session.loaded.fleet.host_names().filter(|name| !is_compiled(name));
+    let left_out = session
+        .nodes()
+        .into_iter()
+        .map(|host| &*host.name)
+        .filter(|name| !is_compiled(name));
     let left_out: Arc<BTreeSet<HostName>> = Arc::new(left_out.map(HostName::from).collect());
 
     run.warn_of_unknown_exports(&settlement);
@@ -62,9 +67,22 @@ pub fn apply(session: &Session, context: &StepContext, request: &StepRequest, co
         bail!("no host's catalog has a resource"; "give a `node` of the manifests a class or a resource");
     }
 
+    // The server's own host need not be a node.
+    let is_no_node = |host: &Host| match settlement.nodes.get(&*host.name) {
+        Some(Err(error)) => !session.left_to_server.is_empty() && error.contains("Could not find node statement"),
+        _ => false,
+    };
+
     let _stage = Stage::start("applying the catalogs");
     let catalogs = CatalogInputs::new(session, &compilers);
     Ok(in_parallel(request.hosts, context.parallelism.hosts(), |host| {
+        if is_no_node(host) {
+            return context.skipped(
+                &host.name,
+                request.step,
+                "it is no agent, and no `node` of the manifests is for it",
+            );
+        }
         // Its files are read before they are sent, so one that changes meanwhile leaves the host outdated.
         let items = settlement
             .nodes
@@ -72,13 +90,7 @@ pub fn apply(session: &Session, context: &StepContext, request: &StepRequest, co
             .and_then(|it| it.as_ref().ok())
             .map(|it| catalogs.of(it));
         let applied = run.apply_to(host, &gathered, &settlement);
-        let pending = applied
-            .iter()
-            .flat_map(|it| &it.pending)
-            .map(|it| context.redactor().text(it))
-            .collect();
-        let mut outcome = context.outcome(&host.name, request.step, applied.map(|it| it.detail));
-        outcome.pending = pending;
+        let mut outcome = Applied::into_outcome(applied, context, request, host);
         outcome.built_from = Some(Arc::new(BuiltFrom {
             items,
             ..BuiltFrom::default()
@@ -122,7 +134,7 @@ impl PuppetRun<'_> {
         let others = self.agents.request.others;
         let mut held: BTreeSet<HostName> = others.unfinished.difference(&self.targets).cloned().collect();
         for host in self.session.loaded.fleet.hosts.values() {
-            if others.once_configured.contains(&*host.name) && self.session.stored_facts(host).is_none() {
+            if others.once_configured.contains(&*host.name) && !self.session.stored.has_exports_of(&host.name) {
                 held.remove(&*host.name);
             }
         }
@@ -132,7 +144,7 @@ impl PuppetRun<'_> {
     /// Another node's exports need its facts too, but those in the store will do.
     fn gather_facts(&self, held: &BTreeSet<HostName>) -> Gathered {
         let _stage = Stage::start("gathering facts");
-        let mut asked = self.session.loaded.fleet.sorted();
+        let mut asked = self.session.nodes();
         asked.retain(|host| {
             let lacks_facts = self.session.stored_facts(host).is_none();
             let can_be_asked = host.is_reachable() && self.session.loaded.fleet.uses_ssh(host);
@@ -143,14 +155,18 @@ impl PuppetRun<'_> {
                 self.context
                     .report_running(host, self.agents.request.step, "gathering facts");
             }
-            self.agents.facts_of(host)
+            match self.agents.report_of(host)? {
+                HostReport {
+                    refusal: Some(refusal), ..
+                } if self.is_target(host) => Err(refusal),
+                report => Ok(report.facts),
+            }
         });
         let mut gathered = Gathered::default();
         for (host, answer) in asked.iter().zip(answers) {
             let name = host.name.to_string();
             match answer {
-                Ok(mut facts) => {
-                    inputs::note_machine(&mut facts, host);
+                Ok(facts) => {
                     gathered.facts.insert(name, facts);
                 }
                 Err(error) => {
@@ -190,10 +206,12 @@ impl PuppetRun<'_> {
 
     fn warn_of_unknown_exports(&self, settlement: &Settlement) {
         let others = self.agents.request.others;
-        let mut unknown = self.session.loaded.fleet.sorted();
+        let mut unknown = self.session.nodes();
         unknown.retain(|host| {
             let is_passed_over = others.unfinished.contains(&*host.name) && !others.within_reach.contains(&*host.name);
-            is_passed_over && !settlement.nodes.contains_key(&*host.name) && self.session.stored_facts(host).is_none()
+            is_passed_over
+                && !settlement.nodes.contains_key(&*host.name)
+                && !self.session.stored.has_exports_of(&host.name)
         });
         let mut compiled = settlement.compiled();
         if !unknown.is_empty() && compiled.any(|(name, node)| node.has_collectors && self.targets.contains(name)) {
@@ -214,7 +232,7 @@ impl PuppetRun<'_> {
         };
         let is_unknown = |name: &&str| {
             self.session.loaded.fleet.has_host(name)
-                && !self.session.stored.nodes.contains_key(*name)
+                && !self.session.stored.has_exports_of(name)
                 && !settlement.nodes.get(*name).is_some_and(Result::is_ok)
         };
         let unknown = Vec::from_iter(exporters.into_iter().map(HostName::as_str).filter(is_unknown));
@@ -237,8 +255,7 @@ impl PuppetRun<'_> {
                 }
                 self.context.report_running(host, self.agents.request.step, "applying");
                 let facts = self.session.facts(host, &gathered.facts);
-                self.agents
-                    .apply(host, compiled.catalog.get(), &facts, self.session.intent)
+                self.agents.apply(host, compiled.catalog.get(), &facts)
             }
             Some(Err(error)) => bail!("{}", error.trim_start_matches(&format!("{}: ", host.name))),
             None => bail!("it was not compiled"),

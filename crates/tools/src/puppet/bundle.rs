@@ -69,7 +69,7 @@ impl<'a> Bundle<'a> {
         self.append(|tar| tar.append_data(&mut header, name, content.as_bytes()))
     }
 
-    /// Adds a catalog and the module files that it names. `puppet apply --catalog` cannot resolve `puppet:///` URLs,
+    /// Adds a catalog and the module files that it names. `puppet apply --catalog` cannot resolve `puppet://` URLs,
     /// so each becomes the path that the file has once the bundle is unpacked in `dir`.
     pub fn add_catalog(&mut self, catalog: &str, dir: &str) -> Result<()> {
         let mut catalog: Value = json::parse(catalog)?;
@@ -77,17 +77,10 @@ impl<'a> Bundle<'a> {
         catalog["name"] = "tfleet".into();
         let mut added = BTreeSet::new();
         for source in sources_in(&mut catalog) {
-            let Some(url) = source.as_str().and_then(|url| url.strip_prefix("puppet:///modules/")) else {
+            let Some((module, file)) = source.as_str().and_then(module_source) else {
                 continue;
             };
-            let stays_in_module = Path::new(url)
-                .components()
-                .all(|step| matches!(step, Component::Normal(_)));
-            if !stays_in_module {
-                continue;
-            }
-            let (module, file) = url.split_once('/').unwrap_or((url, ""));
-            if added.insert(url.to_owned()) {
+            if added.insert([module, file].join("/")) {
                 self.add_from_module(module, &Path::new("files").join(file))?;
             }
             *source = format!("{dir}/modules/{module}/files/{file}").into();
@@ -118,4 +111,14 @@ fn sources_in(catalog: &mut Value) -> Vec<&mut Value> {
         }
     }
     sources
+}
+
+/// The module and the file of `puppet://SERVER/modules/MODULE/FILE`. We stand in for any server that it names.
+pub fn module_source(url: &str) -> Option<(&str, &str)> {
+    let (_, path) = url.strip_prefix("puppet://")?.split_once('/')?;
+    let path = path.strip_prefix("modules/")?;
+    let stays_in_module = Path::new(path)
+        .components()
+        .all(|step| matches!(step, Component::Normal(_)));
+    stays_in_module.then(|| path.split_once('/').unwrap_or((path, "")))
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tfleet_base::error::{ErrorKind, Result};
-use tfleet_base::wording::count;
+use tfleet_base::wording::{count, first_few};
 use tfleet_base::{bail, error};
 use tfleet_model::HostName;
 use tfleet_model::fleet::Host;
@@ -60,7 +60,20 @@ impl<'a> Check<'a> {
             show_error(&redactor.text(error));
         }
         if !errors.is_empty() {
-            return Err(error!("the check found {}", count(errors.len(), "error")).kind(ErrorKind::CheckFailed));
+            let mut error = error!("the check found {}", count(errors.len(), "error")).kind(ErrorKind::CheckFailed);
+            let has_failed = |host: &&&Host| self.settlement.nodes.get(&*host.name).is_some_and(Result::is_err);
+            let without_facts = hosts
+                .iter()
+                .filter(has_failed)
+                .filter(|host| self.session.stored_facts(host).is_none());
+            let names = Vec::from_iter(without_facts.map(|host| &*host.name));
+            if !names.is_empty() {
+                error = error.hint(format!(
+                    "the facts of {} are not known yet; `tfleet puppet facts` gathers them",
+                    first_few(&names)
+                ));
+            }
+            return Err(error);
         }
         Ok(())
     }
@@ -82,8 +95,10 @@ pub fn learn_hiera_secrets(session: &Session) -> Result<()> {
 /// if there are facts of them all.
 pub fn compile(session: &Session, hosts: &[&Host]) -> Result<BTreeMap<HostName, Compilation>> {
     let fleet = &session.loaded.fleet;
-    let knows_all = hosts.iter().all(|host| session.stored_facts(host).is_some());
-    let mut nodes = fleet.sorted();
+    let knows_all = hosts
+        .iter()
+        .all(|host| session.stored_facts(host).is_some() || session.left_to_server.contains(&host.name));
+    let mut nodes = session.nodes();
     nodes.retain(|host| session.stored_facts(host).is_some());
     if nodes.is_empty() {
         bail!("the store has no facts");

@@ -16,8 +16,7 @@ use tfleet_process as process;
 
 use super::node::{Compiled, Node};
 use super::wiring;
-use super::worker::Worker;
-use crate::exports::Query;
+use super::worker::{Question, Worker};
 
 /// Where Puppet's and Debian's packages put modules.
 const SYSTEM_MODULES: [&str; 4] = [
@@ -34,7 +33,7 @@ pub struct Compilers {
     pub count: usize,
     /// Each module's folder.
     pub modules: BTreeMap<String, PathBuf>,
-    scratch: TempDir,
+    _scratch: TempDir,
 }
 
 impl Compilers {
@@ -70,13 +69,8 @@ impl Compilers {
             idle: Mutex::new(workers),
             count,
             modules,
-            scratch,
+            _scratch: scratch,
         })
-    }
-
-    /// A catalog may name the folder that the compilers work in, which is another each time.
-    pub fn without_own_folder(&self, catalog: &str) -> String {
-        catalog.replace(&*self.scratch.path().to_string_lossy(), "")
     }
 
     pub fn is_of_system(&self, module: &Path) -> bool {
@@ -92,13 +86,13 @@ impl Compilers {
             .collect()
     }
 
-    /// Compiles one node, with `search` answering its collectors. The inner error is Puppet's own message.
+    /// Compiles one node, with `answer` for its collectors and queries. The inner error is Puppet's own message.
     /// At most [`Self::count`] calls may run at once.
-    pub fn compile(&self, node: &Node, search: impl FnMut(Query) -> Value) -> Result<Result<Compiled, String>> {
+    pub fn compile(&self, node: &Node, answer: impl FnMut(Question) -> Value) -> Result<Result<Compiled, String>> {
         process::stop_if_interrupted()?;
         let mut worker = lock(&self.idle).pop().ok_or_else(|| error!("Puppet has stopped"))?;
         // A worker that fails is not put back.
-        let outcome = worker.compile(node, search).at(&node.name)?;
+        let outcome = worker.compile(node, answer).at(&node.name)?;
         lock(&self.idle).push(worker);
         Ok(outcome)
     }
@@ -107,16 +101,22 @@ impl Compilers {
 /// A folder with our Ruby, in which the project is the environment `production`.
 fn scratch_environment(dir: &Path) -> Result<TempDir> {
     let scratch = files::private_temp_dir(&std::env::temp_dir(), "tfleet-puppet")?;
+    macro_rules! ruby {
+        ($folder:literal, $name:literal) => {
+            (
+                concat!($folder, $name),
+                include_str!(concat!("../../../../adapters/puppet/", $name)),
+            )
+        };
+    }
     for (name, content) in [
-        ("compiler.rb", include_str!("../../../../adapters/puppet/compiler.rb")),
-        (
-            "hiera_secrets.rb",
-            include_str!("../../../../adapters/puppet/hiera_secrets.rb"),
-        ),
-        (
-            "modules/tfleet/lib/puppet/functions/tfleet/vars.rb",
-            include_str!("../../../../adapters/puppet/vars.rb"),
-        ),
+        ruby!("", "classification.rb"),
+        ruby!("", "compilation.rb"),
+        ruby!("", "compiler.rb"),
+        ruby!("", "hiera_secrets.rb"),
+        ruby!("", "top_scope.rb"),
+        ruby!("modules/tfleet/lib/puppet/functions/", "puppetdb_query.rb"),
+        ruby!("modules/tfleet/lib/puppet/functions/tfleet/", "vars.rb"),
         ("hiera.yaml", HIERA),
     ] {
         files::write(&scratch.path().join(name), content.as_bytes(), FileMode::Private)?;

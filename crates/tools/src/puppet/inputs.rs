@@ -10,15 +10,15 @@ use tfleet_base::{digest, json};
 use tfleet_model::fleet::{self, Host};
 use tfleet_model::reads::Items;
 
+use super::bundle::module_source;
 use super::compiler::Compilers;
+use super::node::MACHINE_FACT;
 use super::view::text;
 use super::{Compiled, Session};
 use crate::exports::Facts;
 use crate::tool::Code;
 use crate::tool::code::fingerprint;
 
-/// Says which machine the stored facts are of.
-const MACHINE_FACT: &str = "tfleet_machine";
 const CONTAINERS: [&str; 3] = ["Stage", "Class", "Node"];
 /// The only parameters of a container that reach the host.
 const RELATIONSHIPS: [&str; 7] = ["before", "require", "notify", "subscribe", "stage", "noop", "schedule"];
@@ -53,9 +53,9 @@ impl<'a> CatalogInputs<'a> {
 
     /// What it collects is an input of its own.
     pub fn of(&self, compiled: &Compiled) -> Items {
-        let catalog = self.compilers.without_own_folder(compiled.catalog.get());
+        let catalog = compiled.catalog.get();
         let has_deferred = catalog.contains(r#""Deferred""#);
-        let catalog: Value = json::parse(&catalog).unwrap_or_default();
+        let catalog: Value = json::parse(catalog).unwrap_or_default();
         let collected = BTreeSet::from_iter(compiled.collected_exports().iter().map(|it| it.reference()));
         let (mut items, mut files, mut types) = (Items::new(), BTreeMap::new(), BTreeSet::new());
         for resource in json::items(&catalog["resources"]) {
@@ -88,8 +88,7 @@ impl<'a> CatalogInputs<'a> {
     }
 
     fn module_file(&self, source: &str) -> Option<String> {
-        let rest = source.strip_prefix("puppet:///modules/")?;
-        let (module, file) = rest.split_once('/').unwrap_or((rest, ""));
+        let (module, file) = module_source(source)?;
         self.tree(&self.compilers.modules.get(module)?.join("files").join(file))
     }
 

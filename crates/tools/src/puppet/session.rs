@@ -14,9 +14,10 @@ use tfleet_model::HostName;
 use tfleet_model::fleet::{Export, Fleet, Host};
 use tfleet_process::Lock;
 
-use super::Settlement;
 use super::compiler::Compilers;
+use super::declared;
 use super::node::{Node, with_declared};
+use super::settle::{Settlement, Surroundings, settle};
 use crate::exports::{Absentees, Commit, Facts, Publication, Store, StoredNodes};
 
 /// What a run is for.
@@ -26,7 +27,7 @@ pub enum Intent {
     Inspect,
     /// The same, to compare with the hosts' receipts.
     Compare,
-    /// Compile, and save the exports.
+    /// Save the exports, or the facts.
     Commit,
     /// Apply with `--noop`.
     DryRun,
@@ -57,6 +58,8 @@ pub struct Session<'a> {
     pub intent: Intent,
     /// Without the nodes that have left.
     pub stored: StoredNodes,
+    /// The agents of the project's server, in a run that leaves them to it.
+    pub(super) left_to_server: BTreeSet<HostName>,
     store: Store,
     /// Those that a commit removes from the store.
     departed: Vec<String>,
@@ -115,10 +118,27 @@ impl<'a> Session<'a> {
             loaded,
             intent,
             stored,
+            left_to_server: BTreeSet::new(),
             store,
             departed,
             _lock: lock,
         })
+    }
+
+    /// For the `puppet` step, which compiles only for the hosts that are no agents.
+    pub(super) fn beside_server(project: &'a Project, intent: Intent) -> Result<Self> {
+        let session = Self::open(project, &[], intent)?;
+        Ok(Self {
+            left_to_server: super::server::agents_of(project, &session.loaded)?,
+            ..session
+        })
+    }
+
+    /// Sorted.
+    pub(super) fn nodes(&self) -> Vec<&Host> {
+        let mut nodes = self.loaded.fleet.sorted();
+        nodes.retain(|host| !self.left_to_server.contains(&host.name));
+        nodes
     }
 
     pub fn redactor(&self) -> &Redactor {
@@ -136,16 +156,27 @@ impl<'a> Session<'a> {
     ) -> Result<Settlement> {
         let _stage = Stage::start("compiling the catalogs");
         let fleet = &self.loaded.fleet;
-        let mut nodes = Vec::new();
-        for host in hosts.iter().filter(|host| !held.contains(&*host.name)) {
-            nodes.push(Node::of(fleet, host, self.last_gathered(host, gathered)));
+        let (mut nodes, mut held_nodes) = (Vec::new(), Vec::new());
+        for host in hosts {
+            declared::check(fleet, host)?;
+            let node = Node::of(fleet, host, self.last_gathered(host, gathered));
+            if !held.contains(&*host.name) {
+                nodes.push(node);
+            } else if self.stored.has_exports_of(&host.name) {
+                held_nodes.push(node);
+            }
         }
-        let is_held_from_the_start =
-            |name: &String| held.contains(name.as_str()) && !self.stored.nodes.contains_key(name);
+        let is_held_from_the_start = |name: &String| held.contains(name.as_str()) && !self.stored.has_exports_of(name);
         let mut declared = fleet.exports.clone();
         declared.retain(|export| !export.from.as_ref().is_some_and(is_held_from_the_start));
 
-        let mut settlement = super::settle::settle(compilers, &nodes, &self.stored, &declared)?;
+        let surroundings = Surroundings {
+            store: &self.store,
+            stored: &self.stored,
+            declared: &declared,
+            held: &held_nodes,
+        };
+        let mut settlement = settle(compilers, &nodes, &surroundings)?;
         self.redactor().learn(&settlement.secrets);
         for compiled in settlement.nodes.values_mut().flatten() {
             let collected = compiled.collected.iter_mut().map(|collected| &mut collected.resource);
@@ -198,9 +229,14 @@ impl<'a> Session<'a> {
                 },
             );
         }
+        let mut facts = gathered.clone();
+        for (name, own) in facts.iter_mut().filter(|_| !self.store.is_own()) {
+            let fleet = &self.loaded.fleet;
+            own.extend(Node::of(fleet, fleet.host(name)?, Some(own)).facts_in_puppetdb());
+        }
         self.store.commit(&Commit {
             compiled,
-            facts: gathered,
+            facts: &facts,
             departed: &self.departed,
             loaded: &self.loaded,
         })

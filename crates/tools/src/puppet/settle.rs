@@ -2,24 +2,24 @@
 //!
 //! Every compile in a round sees the same exports, so the result does not depend on the order of the nodes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::{Arc, Mutex};
 
-use indexmap::IndexMap;
-use serde_json::{Value, json};
+use serde_json::Map;
 use tfleet_base::error::Result;
 use tfleet_base::limits;
-use tfleet_base::parallel::in_parallel;
+use tfleet_base::parallel::{in_parallel, lock};
 use tfleet_base::wording::count;
 use tfleet_model::HostName;
 use tfleet_model::fleet::Export;
 
+use super::attempt::{Attempt, Round};
 use super::compiler::Compilers;
 use super::node::Node;
-use super::{Collected, Compiled, errors};
-use crate::exports::{Query, StoredNodes};
-
-type SharedExports = Vec<Arc<Export>>;
+use super::pool::{Pool, SharedExports};
+use super::query::Tables;
+use super::{Compiled, errors};
+use crate::exports::{Store, StoredNodes};
 
 #[derive(Default)]
 pub struct Settlement {
@@ -62,19 +62,70 @@ impl Settlement {
     }
 }
 
-pub fn settle(compilers: &Compilers, nodes: &[Node], stored: &StoredNodes, declared: &[Export]) -> Result<Settlement> {
-    let mut pool = Pool::new(stored, declared);
-    let mut attempts: BTreeMap<&str, Attempt> = BTreeMap::new();
+/// What the nodes can learn of, apart from each other.
+pub struct Surroundings<'a> {
+    pub store: &'a Store,
+    pub stored: &'a StoredNodes,
+    pub declared: &'a [Export],
+    /// They keep their stored exports, and are compiled only if a query asks for their other resources.
+    pub held: &'a [Node],
+}
+
+type Attempts<'a> = BTreeMap<&'a str, Attempt>;
+
+pub fn settle(compilers: &Compilers, nodes: &[Node], surroundings: &Surroundings) -> Result<Settlement> {
+    let Surroundings {
+        store,
+        stored,
+        declared,
+        held,
+    } = *surroundings;
+    let (mut pool, mut attempts, replies) = (Pool::new(stored, declared), Attempts::new(), Mutex::default());
+    let is_held = |name: &str| held.iter().any(|node| node.name == name);
+    let foreign = foreign_nodes(stored);
     let mut changes_by_round: Vec<SharedExports> = Vec::new();
     let mut settlement = Settlement::default();
     loop {
-        let offers = pool.offers();
-        let is_current = |node: &Node| {
-            attempts
-                .get(node.name.as_str())
-                .is_some_and(|last| last.is_current(node, &offers))
+        // A PuppetDB's answers hold for all rounds.
+        if store.is_own() {
+            *lock(&replies) = Default::default();
+        }
+        let tables = Tables {
+            nodes: foreign
+                .iter()
+                .chain(held)
+                .chain(nodes)
+                .map(|node| (node.name.as_str(), node))
+                .collect(),
+            catalogs: attempts
+                .iter()
+                .filter_map(|(&name, it)| Some((name, it.outcome.as_ref().ok()?)))
+                .collect(),
+            exports: pool.exports().collect(),
+            ..Tables::default()
         };
-        let stale: Vec<&Node> = nodes.iter().filter(|node| !is_current(node)).collect();
+        let round = Round {
+            offers: pool.offers(),
+            tables,
+            store,
+            replies: &replies,
+        };
+        let needed = if attempts.values().any(Attempt::reads_catalogs) {
+            held
+        } else {
+            &[]
+        };
+        let mut stale = Vec::new();
+        for node in nodes.iter().chain(needed) {
+            match attempts.get(node.name.as_str()) {
+                Some(last) if !last.has_current_exports(node, &round) => {
+                    settlement.affected.insert(node.name.as_str().into());
+                }
+                Some(last) if last.has_current_answers(&round) => continue,
+                _ => {}
+            }
+            stale.push(node);
+        }
         if stale.is_empty() {
             break;
         }
@@ -91,21 +142,22 @@ pub fn settle(compilers: &Compilers, nodes: &[Node], stored: &StoredNodes, decla
         settlement.compilations += stale.len();
         log::trace!("round {} compiles {}", settlement.rounds, count(stale.len(), "node"));
 
-        let results = in_parallel(&stale, compilers.count, |node| Attempt::run(compilers, node, &offers));
+        let results = in_parallel(&stale, compilers.count, |node| Attempt::run(compilers, node, &round));
         let mut changes = Vec::new();
         for (node, attempt) in stale.into_iter().zip(results) {
             let attempt = attempt?;
             // A node that fails keeps its old exports: it may compile once another's have arrived.
-            if let Ok(compiled) = &attempt.outcome {
+            if let Ok(compiled) = &attempt.outcome
+                && !is_held(&node.name)
+            {
                 changes.extend(pool.replace(&node.name, &compiled.exported));
             }
-            let is_recompiled = attempts.insert(&node.name, attempt).is_some();
-            if is_recompiled {
-                settlement.affected.insert(node.name.as_str().into());
-            }
+            attempts.insert(&node.name, attempt);
         }
         changes_by_round.push(changes);
     }
+    refuse_partial_answers(&mut attempts, stored);
+    attempts.retain(|name, _| !is_held(name));
     settlement.secrets = compilers.secrets();
     settlement.nodes = attempts
         .into_iter()
@@ -114,149 +166,25 @@ pub fn settle(compilers: &Compilers, nodes: &[Node], stored: &StoredNodes, decla
     Ok(settlement)
 }
 
-/// The exports that collectors can see.
-struct Pool {
-    by_node: BTreeMap<String, SharedExports>,
-    /// From Terraform and fleet documents. Puppet knows nothing of these, so even their own host must be offered them.
-    declared: SharedExports,
+fn foreign_nodes(stored: &StoredNodes) -> Vec<Node> {
+    let foreign = stored.nodes.iter().filter(|(_, node)| node.is_foreign);
+    foreign
+        .map(|(name, node)| Node::new(name, node.facts.clone().unwrap_or_default(), Map::new()))
+        .collect()
 }
 
-impl Pool {
-    fn new(stored: &StoredNodes, declared: &[Export]) -> Self {
-        let by_node = stored
-            .nodes
-            .iter()
-            .map(|(name, node)| (name.clone(), shared(&node.exports)))
-            .collect();
-        Self {
-            by_node,
-            declared: shared(declared),
-        }
+/// A PuppetDB would have the last catalog of a node that fails. Without it, that node would drop out of its pool.
+fn refuse_partial_answers(attempts: &mut Attempts, stored: &StoredNodes) {
+    let mut failed = attempts
+        .iter()
+        .filter(|(name, it)| it.outcome.is_err() && stored.has_exports_of(name));
+    let Some((&missing, _)) = failed.next() else { return };
+    for (name, attempt) in attempts
+        .iter_mut()
+        .filter(|(_, it)| it.reads_catalogs() && it.outcome.is_ok())
+    {
+        attempt.outcome = Err(format!(
+            "{name}: its query on resources needs the catalog of {missing}, which does not compile"
+        ));
     }
-
-    /// Returns the exports that came or went.
-    fn replace(&mut self, node: &str, exports: &[Export]) -> SharedExports {
-        let new = shared(exports);
-        let old = self.by_node.insert(node.to_owned(), new.clone()).unwrap_or_default();
-        let came = new.iter().filter(|export| !old.contains(export));
-        let went = old.iter().filter(|export| !new.contains(export));
-        came.chain(went).cloned().collect()
-    }
-
-    fn offers(&self) -> Offers<'_> {
-        let mut by_type: HashMap<&str, Vec<Offer>> = HashMap::new();
-        for (node, exports) in &self.by_node {
-            for export in exports {
-                by_type.entry(&export.kind).or_default().push(Offer {
-                    compiled_by: Some(node),
-                    export,
-                });
-            }
-        }
-        for export in &self.declared {
-            by_type.entry(&export.kind).or_default().push(Offer {
-                compiled_by: None,
-                export,
-            });
-        }
-        Offers { by_type }
-    }
-}
-
-fn shared(exports: &[Export]) -> SharedExports {
-    exports.iter().cloned().map(Arc::new).collect()
-}
-
-/// The pool as it stands for one round.
-struct Offers<'a> {
-    by_type: HashMap<&'a str, Vec<Offer<'a>>>,
-}
-
-struct Offer<'a> {
-    compiled_by: Option<&'a str>,
-    export: &'a Arc<Export>,
-}
-
-impl Offers<'_> {
-    fn answer(&self, node: &Node, query: &Query) -> SharedExports {
-        let Some(offers) = self.by_type.get(query.kind.as_str()) else {
-            return Vec::new();
-        };
-        // Puppet matches a node's own exports itself.
-        let of_others = offers.iter().filter(|offer| offer.compiled_by != Some(&node.name));
-        of_others
-            .filter(|offer| query.matches(offer.export))
-            .map(|offer| Arc::clone(offer.export))
-            .collect()
-    }
-}
-
-/// One compilation, with what it asked and what it was told.
-struct Attempt {
-    outcome: Result<Compiled, String>,
-    searches: Vec<(Query, SharedExports)>,
-}
-
-impl Attempt {
-    fn run(compilers: &Compilers, node: &Node, offers: &Offers) -> Result<Self> {
-        let mut searches = Vec::new();
-        // An export's place here is its id, by which Puppet tells a second collection of it from a duplicate.
-        let mut offered = IndexMap::new();
-        let outcome = compilers.compile(node, |query| {
-            let found = offers.answer(node, &query);
-            let mut reply = Vec::new();
-            for export in &found {
-                let (id, _) = offered.insert_full(Arc::as_ptr(export), Arc::clone(export));
-                reply.push(for_puppet(id, export));
-            }
-            searches.push((query, found));
-            reply.into()
-        })?;
-        let offered: Vec<&Export> = offered.values().map(Arc::as_ref).collect();
-        let outcome = match outcome {
-            Ok(mut compiled) => {
-                compiled.has_collectors = !searches.is_empty();
-                Ok(with_provenance(compiled, &node.name, &offered))
-            }
-            Err(reason) => Err(errors::compile_error(&node.name, &reason, &offered)),
-        };
-        Ok(Self { outcome, searches })
-    }
-
-    /// Whether each of its searches would get the same answer now.
-    fn is_current(&self, node: &Node, offers: &Offers) -> bool {
-        self.searches
-            .iter()
-            .all(|(query, told)| offers.answer(node, query) == *told)
-    }
-}
-
-fn for_puppet(id: usize, export: &Export) -> Value {
-    let Export {
-        kind,
-        title,
-        parameters,
-        file,
-        line,
-        ..
-    } = export;
-    json!({"id": id, "type": kind, "title": title, "parameters": parameters, "file": file, "line": line})
-}
-
-/// Puppet keeps neither an export's node nor our marks of its secrets.
-fn with_provenance(mut compiled: Compiled, node: &str, offered: &[&Export]) -> Compiled {
-    for export in &mut compiled.exported {
-        export.from = Some(node.to_owned());
-    }
-    for Collected { export_id, resource } in &mut compiled.collected {
-        match export_id.and_then(|id| offered.get(id)) {
-            Some(source) => {
-                resource.from = source.from.clone();
-                resource.sensitive = source.sensitive.clone();
-                resource.has_sensitive_title = source.has_sensitive_title;
-            }
-            None => resource.from = Some(node.to_owned()),
-        }
-    }
-    compiled
 }

@@ -27,9 +27,17 @@ const INSTALL_PUPPET: &str = "install Puppet 7 or later, or OpenVox";
 enum Message {
     Ready(BTreeMap<String, PathBuf>),
     Search(Query),
+    Query(Value),
     Secrets(Vec<String>),
     Compiled(Compiled),
     Failed(String),
+}
+
+/// What a compilation asks about other nodes.
+pub enum Question {
+    Collector(Query),
+    /// The argument of `puppetdb_query`.
+    Query(Value),
 }
 
 pub struct Worker {
@@ -80,12 +88,17 @@ impl Worker {
     }
 
     /// The inner error is Puppet's own message.
-    pub fn compile(&mut self, node: &Node, mut search: impl FnMut(Query) -> Value) -> Result<Result<Compiled, String>> {
+    pub fn compile(
+        &mut self,
+        node: &Node,
+        mut answer: impl FnMut(Question) -> Value,
+    ) -> Result<Result<Compiled, String>> {
         self.deadline = Instant::now() + self.timeout;
         self.send(node)?;
         loop {
             match self.receive()? {
-                Message::Search(query) => self.send(&search(query))?,
+                Message::Search(query) => self.send(&answer(Question::Collector(query)))?,
+                Message::Query(query) => self.send(&answer(Question::Query(query)))?,
                 Message::Secrets(secrets) => self.secrets.extend(secrets),
                 Message::Compiled(compiled) => return Ok(Ok(compiled)),
                 Message::Failed(reason) => return Ok(Err(reason)),

@@ -18,12 +18,13 @@ use tfleet_base::{env, error, files, json, limits};
 use tfleet_config::Project;
 use tfleet_inventory::declare::document;
 use tfleet_inventory::load::Loaded;
-use tfleet_inventory::select::Target;
-use tfleet_model::fleet::{Declarations, Field, Host, Logins};
+use tfleet_inventory::select::{Reading, Registry, Target};
+use tfleet_model::fleet::{Declarations, Field, Fleet, Host, Logins};
 
-use super::pillar::{EntryMap, OwnDescription};
+use super::pillar::OwnDescription;
 use super::roster::{EntryWriter, RosterEntry, breaks_command_line};
-use super::{HostKeys, nodegroups, pillar};
+use super::{HostKeys, nodegroups, pillar, python};
+use crate::entry_map::EntryMap;
 use crate::ssh;
 use crate::ssh::Connector;
 
@@ -55,6 +56,9 @@ pub struct RosterRequest {
     /// Only then can it keep a replay from reaching the hosts.
     #[serde(default)]
     takes_plugin: bool,
+    /// The target is that of the mine, of `publish`, or a term in a top file.
+    #[serde(default)]
+    is_for_state: bool,
 }
 
 impl RosterRequest {
@@ -72,6 +76,11 @@ impl RosterRequest {
 /// The roster and every pillar at once, so that one salt-ssh run reads the state once. Each [`RawMap`] is by host.
 #[derive(Serialize)]
 pub struct RosterAnswer<'a> {
+    /// Python that the adapter runs inside salt-ssh.
+    plugin: String,
+    own_matchers: Letters,
+    /// The roster has every host, and each must be matched by its own grains and pillar.
+    leaves_target_to_hosts: bool,
     shared: Box<RawValue>,
     nodegroups: Map<String, Value>,
     roster: RawMap<'a>,
@@ -84,6 +93,17 @@ pub struct RosterAnswer<'a> {
     pillars: RawMap<'a>,
 }
 
+/// By the matcher's name.
+pub type Letters = BTreeMap<String, Option<char>>;
+
+/// Those that `tfleet.toml` adds or changes.
+pub fn own_matchers(project: &Project, registry: &Registry) -> Letters {
+    let own = registry
+        .entries()
+        .filter(|(name, _)| project.settings().matchers.contains_key(*name));
+    own.map(|(name, entry)| (name.to_owned(), entry.letter)).collect()
+}
+
 pub fn answer<'a>(
     project: &Project,
     loaded: &'a mut Loaded,
@@ -94,7 +114,8 @@ pub fn answer<'a>(
     let indexes =
         |hosts: Vec<&Host>| Vec::from_iter(hosts.iter().filter_map(|it| loaded.fleet.hosts.get_index_of(&it.name)));
     let of_step = hosts_of_step(loaded)?;
-    let by_name = indexes(targeted_hosts(loaded, request, of_step.as_deref())?);
+    let (targeted, leaves_target_to_hosts) = targeted_hosts(loaded, request, of_step.as_deref())?;
+    let by_name = indexes(targeted);
     // Only the roster's order means anything to Salt, and hosts are quickest to visit as they lie in memory.
     // The answer to a state's own target replaces the step's, whose hosts must keep their pillars and nodegroups.
     let mut in_memory = [by_name.clone(), indexes(of_step.unwrap_or_default())].concat();
@@ -135,6 +156,9 @@ pub fn answer<'a>(
     }
     let writer = EntryWriter::new(connector, HostKeys::Checked)?;
     Ok(RosterAnswer {
+        plugin: python::self_contained(include_str!("../../../../adapters/salt/plugin.py")),
+        own_matchers: own_matchers(project, &loaded.registry),
+        leaves_target_to_hosts,
         shared: shared?,
         nodegroups,
         roster: json::raw_map(&by_name, |&host| {
@@ -175,38 +199,55 @@ fn hosts_of_step(loaded: &Loaded) -> Result<Option<Vec<&Host>>> {
     Ok(Some(hosts))
 }
 
+/// And whether only the hosts themselves can tell which of them the target matches.
 fn targeted_hosts<'a>(
     loaded: &'a Loaded,
     request: &RosterRequest,
     of_step: Option<&[&'a Host]>,
-) -> Result<Vec<&'a Host>> {
+) -> Result<(Vec<&'a Host>, bool)> {
     let expression = json::one_or_many(&request.target)
         .iter()
         .map(json::unquoted)
         .collect::<Vec<_>>()
         .join(",");
-    let selected = match (of_step, request.kind.as_str()) {
-        (Some(hosts), _) if expression == STEPS_HOSTS => Ok(hosts.to_vec()),
-        (_, "list_hosts") => loaded.select(None),
+    let target = match request.kind.as_str() {
+        "list_hosts" => None,
         // salt-ssh has no -C, so a compound expression arrives as a glob.
-        (_, "glob") => loaded.select(Some(Target::guess(&expression))),
-        (_, matcher) => loaded.select(Some(Target {
+        "glob" => Some(Target::guess(&expression)),
+        matcher => Some(Target {
             matcher,
             expression: &expression,
             delimiter: &request.delimiter,
-        })),
+        }),
     };
-    // To a state, nobody is an answer like any other.
-    let is_for_state = of_step.is_some() && expression != STEPS_HOSTS;
-    let mut hosts = match selected {
-        Err(error) if is_for_state && error.kind == ErrorKind::NoMatch => Vec::new(),
-        selected => selected?,
+    let is_for_state = request.is_for_state || (of_step.is_some() && expression != STEPS_HOSTS);
+    let (mut hosts, is_left_to_hosts) = match (of_step, target) {
+        (Some(hosts), _) if expression == STEPS_HOSTS => (hosts.to_vec(), false),
+        // To a state, nobody is an answer like any other.
+        (_, Some(target)) if is_for_state => {
+            let matched = loaded.registry.evaluate_rule(&loaded.fleet, target)?;
+            if request.is_for_state && matched.readings.iter().any(|it| is_undeclared(&loaded.fleet, it)) {
+                (loaded.fleet.sorted(), true)
+            } else {
+                (matched.sorted(&loaded.fleet), false)
+            }
+        }
+        _ => (loaded.select(target)?, false),
     };
-    hosts.retain(|host| host.is_reachable());
+    hosts.retain(|host| host.is_reachable() && (!is_for_state || loaded.fleet.uses_ssh(host)));
     if hosts.is_empty() && !is_for_state {
         return Err(error!("no host with an address matches `{expression}`").kind(ErrorKind::NoMatch));
     }
-    Ok(hosts)
+    Ok((hosts, is_left_to_hosts))
+}
+
+fn is_undeclared(fleet: &Fleet, reading: &Reading) -> bool {
+    let mut hosts = fleet.hosts.values();
+    match reading {
+        Reading::Fact(Some(key)) => !hosts.any(|host| host.facts.get(key).is_some()),
+        Reading::Var(Some(key)) => !hosts.any(|host| fleet.var(host, key).is_some()),
+        _ => false,
+    }
 }
 
 /// A host's entry, laid over the master's `roster_defaults`.

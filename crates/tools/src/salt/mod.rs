@@ -8,9 +8,11 @@ mod code;
 mod config_file;
 mod folder;
 mod master;
+mod mine;
 mod nodegroups;
 mod own_config;
 mod pillar;
+mod python;
 mod reach;
 mod returns;
 mod roster;
@@ -88,7 +90,7 @@ impl Wiring for Salt {
 
     fn check_settings(&self, settings: &Settings, registry: &Registry) -> Result<()> {
         if let Some(master) = &settings.salt.master {
-            master::check_settings(master, registry)?;
+            master::choice(master).check(registry)?;
         }
         let Some(peers) = &settings.salt.peers else {
             return Ok(());
@@ -159,6 +161,10 @@ impl StepRunner for Salt {
         Ok(outcomes)
     }
 
+    fn hosts_feed_each_other(&self, project: &Project, arguments: &[String]) -> bool {
+        master_call(&project.settings().salt, arguments).is_ok_and(|call| call.is_some()) && master::reads_mine(project)
+    }
+
     fn has_dry_run(&self, arguments: &[String]) -> bool {
         arguments::has_dry_run(arguments)
     }
@@ -212,7 +218,7 @@ fn run_on_hosts(context: &StepContext, arguments: &[String], request: &StepReque
     };
     let master = Master::of(context)?;
     let (minions, others): (Vec<&Host>, Vec<&Host>) =
-        request.hosts.iter().partition(|host| master.has_minion(&host.name));
+        request.hosts.iter().partition(|host| master.has_member(&host.name));
     let mut outcomes = Vec::new();
     // These go first, since the master itself may be among them.
     if !others.is_empty() {

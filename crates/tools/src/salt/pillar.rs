@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Once;
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 use tfleet_base::error::{At, Error, Result};
@@ -14,6 +14,7 @@ use tfleet_config::{Project, settings};
 use tfleet_inventory::load::Loaded;
 use tfleet_model::fleet::{ALL, Entry, Fleet, Host};
 
+use crate::entry_map::EntryMap;
 use crate::exports;
 
 /// The pillar key that holds what tfleet adds.
@@ -28,15 +29,6 @@ pub fn pillar(project: &Project, loaded: &Loaded, host: &Host) -> Result<Map<Str
     let mut pillar = own_pillar(loaded, host);
     pillar.insert(PILLAR_KEY.to_owned(), ours);
     Ok(pillar)
-}
-
-/// Values by their keys, which are written without a copy of them.
-pub struct EntryMap<'a>(pub Vec<&'a Entry>);
-
-impl Serialize for EntryMap<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|entry| (&entry.key, &entry.value)))
-    }
 }
 
 /// What a host knows of itself, whoever its peers are.

@@ -19,6 +19,7 @@ use tfleet_process::{self as process, Job};
 
 use super::adapter::{HOSTS_FILE_VARIABLE, REPLAY_VARIABLE, STEPS_HOSTS};
 use super::folder::{SALT_SSH, dir};
+use super::mine::{self, Fillers};
 use super::{arguments, wiring};
 use crate::tool::InputsByHost;
 
@@ -34,6 +35,8 @@ struct Package {
     /// Its states called a function on the host while they were rendered, which no replay can.
     has_asked_host: bool,
     has_live_pillar: bool,
+    /// Set if it used the mine or `publish`.
+    asked_peers: Option<Fillers>,
 }
 
 pub struct Watch {
@@ -70,7 +73,9 @@ impl Watch {
 
 impl Package {
     fn into_built_from(self, loaded: &Loaded, host: &Host) -> BuiltFrom {
-        let mut grains = self.grains.filter(|_| !self.has_asked_host);
+        let mut grains = self
+            .grains
+            .filter(|_| !self.has_asked_host && self.asked_peers.is_none());
         // The declared ones may be secrets, and salt-ssh lays them over the host's own again.
         if let Some(Value::Object(grains)) = &mut grains {
             let of_roster = host.roster.get("grains").map(|entry| &entry.value);
@@ -87,9 +92,12 @@ impl Package {
         BuiltFrom {
             items: grains.is_some().then(|| items.collect()),
             reads: Reads {
-                peers: PeerReads {
-                    sees_fleet: self.sees_fleet,
-                    ..PeerReads::default()
+                peers: match &self.asked_peers {
+                    Some(fillers) => mine::peer_reads(&loaded.fleet, fillers),
+                    None => PeerReads {
+                        sees_fleet: self.sees_fleet,
+                        ..PeerReads::default()
+                    },
                 },
                 unwatched: (grains.is_none() && self.has_live_pillar).then(|| unwatched.to_owned()),
                 is_settled_by_code: !self.has_live_pillar,

@@ -145,6 +145,11 @@ pub trait StepRunner: Sync {
     /// Runs a step. An error fails every one of its hosts.
     fn run_step(&self, context: &StepContext, arguments: &[String], request: &StepRequest) -> Result<Vec<Outcome>>;
 
+    /// Whether a host takes what others have published in their own turns, and so may need a second turn.
+    fn hosts_feed_each_other(&self, _project: &Project, _arguments: &[String]) -> bool {
+        false
+    }
+
     /// Whether a step with these arguments can show its changes without making them.
     fn has_dry_run(&self, _arguments: &[String]) -> bool {
         true

@@ -1,7 +1,7 @@
 //! A catalog cut down to what it does to a node.
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -11,6 +11,7 @@ use tfleet_base::{digest, files, json, limits};
 use tfleet_model::fleet::{Export, Fleet};
 
 use crate::puppet::Compiled;
+use crate::puppet::bundle::module_source;
 
 /// They only hold other resources.
 const CONTAINERS: [&str; 3] = ["Class", "Node", "Stage"];
@@ -90,11 +91,8 @@ impl Catalog {
 /// The text of a module's file that a resource copies. A folder, or a file that is large or no text, gives its digest.
 fn content_of_source(parameters: &Map<String, Value>, modules: &BTreeMap<String, PathBuf>) -> Option<String> {
     let path = json::one_or_many(parameters.get("source")?).iter().find_map(|source| {
-        let (module, path) = source.as_str()?.strip_prefix("puppet:///modules/")?.split_once('/')?;
-        let stays_inside = Path::new(path)
-            .components()
-            .all(|it| matches!(it, Component::Normal(_)));
-        Some(modules.get(module)?.join("files").join(path)).filter(|path| stays_inside && path.exists())
+        let (module, path) = module_source(source.as_str()?)?;
+        Some(modules.get(module)?.join("files").join(path)).filter(|path| path.exists())
     })?;
     let text = files::read(&path, limits::MIB)
         .ok()

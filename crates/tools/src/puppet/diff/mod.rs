@@ -22,7 +22,7 @@ use self::guesses::{Guess, StandIns};
 use self::nodes::Inputs;
 use self::resources::Comparer;
 use super::compiler::Compilers;
-use super::{Settlement, settle};
+use super::settle::{Settlement, Surroundings, settle};
 use crate::exports::{Absentees, Store, StoredNodes};
 use crate::tool::diff::{ChangeKind, Comparison, Difference, HostAction, Kind, ToolDiff};
 
@@ -57,6 +57,7 @@ pub fn compare(comparison: &Comparison) -> Result<ToolDiff> {
     let now = World::compile(
         earlier_compilers.as_ref().unwrap_or(&compilers),
         &present,
+        &store,
         &stored_for(&before.fleet),
     )?;
 
@@ -64,11 +65,11 @@ pub fn compare(comparison: &Comparison) -> Result<ToolDiff> {
     let mut stand_ins = StandIns::default();
     let [first, second] =
         [Guess::Likely, Guess::Other].map(|it| Inputs::planned(comparison, &stored, it, &mut stand_ins));
-    let likely = World::compile(&compilers, &first, &stored_after)?;
+    let likely = World::compile(&compilers, &first, &store, &stored_after)?;
     let other = if first == second {
         None
     } else {
-        Some(World::compile(&compilers, &second, &stored_after)?)
+        Some(World::compile(&compilers, &second, &store, &stored_after)?)
     };
     for world in [&now, &likely].into_iter().chain(&other) {
         before.redactor().learn(&world.settlement.secrets);
@@ -91,8 +92,14 @@ struct World<'a> {
 }
 
 impl<'a> World<'a> {
-    fn compile(compilers: &'a Compilers, inputs: &Inputs, stored: &StoredNodes) -> Result<Self> {
-        let settlement = settle::settle(compilers, &inputs.nodes, stored, &inputs.declared)?;
+    fn compile(compilers: &'a Compilers, inputs: &Inputs, store: &Store, stored: &StoredNodes) -> Result<Self> {
+        let surroundings = Surroundings {
+            store,
+            stored,
+            declared: &inputs.declared,
+            held: &[],
+        };
+        let settlement = settle(compilers, &inputs.nodes, &surroundings)?;
         Ok(Self { compilers, settlement })
     }
 

@@ -9,7 +9,8 @@ use tfleet_model::fleet::{Entry, Export, Field, Host, unknown};
 
 use super::guesses::{Guess, StandIns};
 use crate::exports::{Facts, StoredNodes};
-use crate::puppet::node::{GROUPS_VAR, Node, with_declared};
+use crate::puppet::declared::GROUPS;
+use crate::puppet::node::{Node, with_declared};
 use crate::tool::diff::{Comparison, HostAction};
 
 /// The facts under a key that starts with one of these tell one machine from the next.
@@ -94,7 +95,7 @@ impl<'a> Guesser<'a> {
         );
         let present = old.map(|old| before.group_names(old)).unwrap_or_default();
         vars.insert(
-            GROUPS_VAR.to_owned(),
+            GROUPS.to_owned(),
             self.groups(after.group_names(host), &present, &unknowns.groups),
         );
 
@@ -107,11 +108,11 @@ impl<'a> Guesser<'a> {
             &unknowns.facts,
             like_facts,
         );
-        Node {
-            name: host.name.to_string(),
-            facts: with_declared(self.gathered_facts(host).as_ref(), declared),
+        Node::new(
+            &host.name,
+            with_declared(self.gathered_facts(host).as_ref(), declared),
             vars,
-        }
+        )
     }
 
     fn values(

@@ -1,6 +1,6 @@
 //! Runs the agent on the master. It arrives on stdin with each request, so the master needs nothing but Salt.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::process::Command;
 use std::time::Duration;
 
@@ -12,10 +12,13 @@ use tfleet_base::error::{Error, Result};
 use tfleet_base::{digest, error, limits, shell};
 use tfleet_config::Project;
 use tfleet_config::settings::SaltMaster;
+use tfleet_model::HostName;
 use tfleet_model::fleet::Host;
 use tfleet_process::{Finished, Job, Stream};
 
 use crate::salt::folder::dir;
+use crate::salt::mine::Fillers;
+use crate::salt::python::self_contained;
 use crate::ssh::SSH_FAILED;
 use crate::tool::StepContext;
 
@@ -38,8 +41,9 @@ const COMMON: [Module; 6] = [
 ];
 const FOR_WIRING: [Module; 1] = [("tfleet_wiring", source!("agent/tfleet_wiring.py"))];
 const FOR_KEYS: [Module; 1] = [("tfleet_keys", source!("agent/tfleet_keys.py"))];
-const FOR_JOBS: [Module; 2] = [
+const FOR_JOBS: [Module; 3] = [
     ("tfleet_jobs", source!("agent/tfleet_jobs.py")),
+    ("tfleet_mine", source!("agent/tfleet_mine.py")),
     ("tfleet_work", source!("agent/tfleet_work.py")),
 ];
 pub const MINION_SCRIPT: &str = source!("minion.sh");
@@ -56,20 +60,12 @@ fn salts_modules() -> BTreeMap<&'static str, String> {
     );
     BTreeMap::from([
         ("pillar/tfleet_published.py", self_contained(pillar)),
-        ("fileserver/tfleet.py", fileserver.to_owned()),
+        ("fileserver/tfleet.py", self_contained(fileserver)),
     ])
 }
 
 pub fn top_file() -> String {
     self_contained(source!("modules/tfleet_top.py"))
-}
-
-/// Salt loads each of these alone, where it could import none of the others.
-fn self_contained(module: &str) -> String {
-    module.replace(
-        "from tfleet_matching import is_match\n",
-        source!("modules/tfleet_matching.py"),
-    )
 }
 
 /// What the agent says on its way.
@@ -87,7 +83,9 @@ pub enum Reply {
         jobs: BTreeMap<String, String>,
         seconds: f64,
     },
-    /// These minions never answered.
+    /// These minions have not answered since their keys were accepted.
+    NeverAnswered(Vec<String>),
+    /// These minions did not answer in time.
     Silent(Vec<String>),
     /// Why, for each minion.
     NotRefreshed(BTreeMap<String, String>),
@@ -99,11 +97,22 @@ pub enum Reply {
         value: Value,
         status: i64,
     },
+    Mine(MineReport),
     Refusal {
         message: String,
         hint: String,
     },
     Done(Box<RawValue>),
+}
+
+/// The mine, once a step has run.
+#[derive(Deserialize)]
+pub struct MineReport {
+    pub fillers: Fillers,
+    /// The minions that have answered, or of which the master had values.
+    pub heard: HashSet<HostName>,
+    /// Those that have values which they lacked before the step.
+    pub late: HashSet<HostName>,
 }
 
 pub struct Request<'a> {

@@ -55,7 +55,7 @@ fn examine_master(context: &StepContext, findings: &mut Vec<Finding>) -> Result<
         findings.push(Finding::note("master's settings", warning));
     }
 
-    let identity = master.identify(&observation)?;
+    let identity = master.identify(&observation.fleets)?;
     let keys = master.plan_keys(&observation, &identity, None)?;
     let manifest = content
         .release(&identity, &observation, &keys.withheld, Purpose::Publish)?
@@ -68,7 +68,7 @@ fn examine_master(context: &StepContext, findings: &mut Vec<Finding>) -> Result<
     findings.push(Finding::new("published fleet", published));
 
     let has_key = |name: &&str| keys.keeps_key_of(name, &observation);
-    let joined: Vec<&str> = master.minions.iter().map(|host| &*host.name).filter(has_key).collect();
+    let joined: Vec<&str> = master.members.iter().map(|host| &*host.name).filter(has_key).collect();
     findings.extend(key_findings(&keys, joined.len()));
     if !observation.is_running {
         bail!("{} is not running", master.label(); "start salt-master there");

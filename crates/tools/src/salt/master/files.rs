@@ -11,6 +11,7 @@ use tfleet_base::{bail, digest, env, files, json, limits};
 use tfleet_config::{Project, ProjectDir};
 use walkdir::WalkDir;
 
+use crate::enrollment::File;
 use crate::salt::folder::dir;
 use crate::salt::own_config;
 use crate::tool::code::is_leftover;
@@ -23,11 +24,6 @@ const PILLAR_SETTINGS: [&str; 3] = [
 ];
 const STATES: &str = "states";
 const PILLAR: &str = "pillar";
-
-pub struct File {
-    pub content: Vec<u8>,
-    pub is_program: bool,
-}
 
 #[derive(Default)]
 pub struct ProjectFiles {
@@ -140,6 +136,24 @@ impl ProjectFiles {
         names
     }
 
+    /// The files that may be a top file, or a part of one.
+    pub fn state_files(&self) -> impl Iterator<Item = &str> {
+        let files = self
+            .files
+            .iter()
+            .filter(|(path, _)| Path::new(path).extension() == Some("sls".as_ref()));
+        files.filter_map(|(_, file)| str::from_utf8(&file.content).ok())
+    }
+
+    /// Without any state, the master's own are used.
+    pub fn read_mine(&self) -> bool {
+        let mut texts = self
+            .files
+            .values()
+            .filter_map(|file| str::from_utf8(&file.content).ok());
+        self.state_environments().is_empty() || texts.any(|text| text.contains("mine.get"))
+    }
+
     pub fn modules_digest(&self) -> Option<String> {
         let has_any = self.files.keys().any(|path| is_module(path));
         has_any.then(|| self.digest_of(is_module))
@@ -156,11 +170,7 @@ impl ProjectFiles {
     }
 
     fn digest_of(&self, counts: impl Fn(&str) -> bool) -> String {
-        let mut listing = String::new();
-        for (path, file) in self.files.iter().filter(|(path, _)| counts(path)) {
-            listing += &format!("{path:?} {} {}\n", digest::fingerprint(&file.content), file.is_program);
-        }
-        digest::fingerprint(listing)
+        File::digest_of(self.files.iter().filter(|(path, _)| counts(path)))
     }
 }
 
@@ -174,7 +184,7 @@ fn is_module(path: &str) -> bool {
 fn roots(project: &Project, setting: &Value) -> Result<Vec<(String, PathBuf)>> {
     let mut roots = Vec::new();
     for (environment, listed) in json::members(setting) {
-        if super::manifest::plain(environment) != *environment || environment == "__env__" {
+        if crate::enrollment::plain(environment) != *environment || environment == "__env__" {
             bail!("tfleet cannot publish the Salt environment `{environment}`";
                 "name each one with letters, digits, `-` and `_`, or set `files = false` under [salt.master]");
         }

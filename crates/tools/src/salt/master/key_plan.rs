@@ -1,6 +1,6 @@
 //! What a sync does to the keys of a whole fleet. To work it out changes nothing.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tfleet_base::error::{At, Error, Result};
 use tfleet_base::parallel::{in_parallel, map_each};
@@ -10,11 +10,11 @@ use tfleet_model::fleet::Host;
 use tfleet_process as process;
 
 use super::connection::{Master, as_names};
-use super::identity::Identity;
-use super::keys::{Case, Decision, ManagedKey, ManagedKeys, Proof, PublicKey, Refusal};
 use super::minion;
 use super::minion::MinionKeys;
 use super::observation::Observation;
+use super::public_key::PublicKey;
+use crate::enrollment::{Case, Decision, Identity, ManagedKey, ManagedKeys, Proof, Refusal};
 use crate::tool::StepRequest;
 
 /// The var that declares a minion's public key.
@@ -91,13 +91,13 @@ impl<'a> Master<'a> {
         identity: &Identity,
         work: Option<&StepRequest>,
     ) -> Result<KeyPlan<'a>> {
-        let earlier = record_of(observation, identity.published_name())?;
+        let earlier = self.record_of(&observation.managed_keys, identity)?;
         let needed: HashSet<&str> = work.iter().flat_map(|it| it.hosts).map(|host| &*host.name).collect();
         // Nothing makes the minions of a master that was replaced ask the new one.
         let is_new_master = self.host.is_some() && earlier.keys.is_empty();
         let mut cases = Vec::new();
         let mut to_visit = Vec::new();
-        for (host, case) in map_each(&self.minions, |&host| {
+        for (host, case) in map_each(&self.members, |&host| {
             Ok((host, self.case_of(host, observation, &earlier)?))
         })? {
             let is_needed = needed.contains(&*host.name);
@@ -124,14 +124,14 @@ impl<'a> Master<'a> {
             let visit = visits.remove(&*host.name);
             self.add_minion(&mut plan, host, case, visit, observation, needed.contains(&*host.name));
         }
-        self.add_destroyed(&mut plan, observation, identity)?;
+        self.add_destroyed(&mut plan, observation, identity);
         let is_foreign = |host: &&&Host| {
             plan.record
                 .keys
                 .get(&*host.name)
                 .is_some_and(|it| it.proof == Proof::Foreign)
         };
-        plan.withheld = self.minions.iter().filter(is_foreign).map(|host| &*host.name).collect();
+        plan.withheld = self.members.iter().filter(is_foreign).map(|host| &*host.name).collect();
         plan.earlier_record = earlier;
         Ok(plan)
     }
@@ -142,13 +142,7 @@ impl<'a> Master<'a> {
             return Err(error!("{}: Salt cannot have a minion named `{name}`", host.origin;
                 "rename the host, or leave it out of `minions` under [salt.master]"));
         }
-        let declared = match self.context.loaded.fleet.var(host, DECLARED_KEY) {
-            Some(var) if !var.value.is_null() => {
-                let key = PublicKey::parse(&json::unquoted(&var.value));
-                Some(key.at(format_args!("{}: {DECLARED_KEY}", var.origin))?)
-            }
-            _ => None,
-        };
+        let declared = self.declared_key(host)?.map(|key| key.fingerprint);
         let held = &observation.keys;
         Ok(Case {
             accepted: held.accepted.get(name).map(String::as_str),
@@ -159,6 +153,17 @@ impl<'a> Master<'a> {
             declared,
             machine: host.machine().fingerprints(),
         })
+    }
+
+    fn declared_key(&self, host: &Host) -> Result<Option<PublicKey>> {
+        let var = self
+            .context
+            .loaded
+            .fleet
+            .var(host, DECLARED_KEY)
+            .filter(|var| !var.value.is_null());
+        var.map(|var| PublicKey::parse(&json::unquoted(&var.value)).at(format_args!("{}: {DECLARED_KEY}", var.origin)))
+            .transpose()
     }
 
     fn visit(&self, hosts: &[(&'a Host, Option<&StepRequest>)]) -> Result<HashMap<&'a str, Result<MinionKeys>>> {
@@ -192,11 +197,13 @@ impl<'a> Master<'a> {
             Some(Ok(shown)) => (shown, minion::NO_KEY.to_owned()),
             None => (MinionKeys::default(), String::new()),
         };
-        let own = case.declared.as_ref().or(shown.own.as_ref());
-        let decision = case.decide(own);
+        let declared = self.declared_key(host).unwrap_or_default();
+        let own = declared.as_ref().or(shown.own.as_ref());
+        let decision = case.decide(own.map(|own| &*own.fingerprint));
         let note = |key: &str, proof| ManagedKey {
             key: key.to_owned(),
             machine: case.machine_to_record(),
+            is_issued: false,
             proof,
         };
         let is_impostors = |offered: &str| own.is_some_and(|own| !own.is(offered));
@@ -236,7 +243,9 @@ impl<'a> Master<'a> {
                 if forgets {
                     plan.forget_master.push(host);
                 }
-                if forgets || case.denied.is_some_and(|denied| own.is(denied)) {
+                // Until the old key is gone, a minion that has started may be denied at any moment.
+                let may_be_denied = decision == Decision::Replace && shown.own.is_some();
+                if forgets || may_be_denied || case.denied.is_some_and(|denied| own.is(denied)) {
                     plan.restart.push(host);
                 }
                 let record = ManagedKey {
@@ -277,23 +286,9 @@ impl<'a> Master<'a> {
         }
     }
 
-    /// A host that is merely no minion any more, or is left out for now, keeps its key.
-    fn add_destroyed(&self, plan: &mut KeyPlan, observation: &Observation, identity: &Identity) -> Result<()> {
-        let loaded = self.context.loaded;
-        let published = observation.fleets.get(identity.published_name());
-        let once_ours = published.into_iter().flat_map(|fleet| fleet.names.lines());
-        let once_ours = once_ours.chain(plan.record.keys.keys().map(String::as_str));
-        let is_gone = |name: &&str| !loaded.fleet.has_host(name) && !loaded.excluded.contains(*name);
-        let gone: BTreeSet<String> = once_ours.filter(is_gone).map(str::to_owned).collect();
-        if gone.is_empty() {
-            return Ok(());
-        }
-        let of_others: HashSet<&str> = identity
-            .others(observation)
-            .flat_map(|(_, it)| it.names.lines())
-            .collect();
+    fn add_destroyed(&self, plan: &mut KeyPlan, observation: &Observation, identity: &Identity) {
         let held = &observation.keys;
-        for name in gone {
+        for (name, is_of_another_fleet) in self.departed(&observation.fleets, identity, &plan.record) {
             let record = plan.record.keys.remove(&name);
             let is_ours = match (held.accepted.get(&name), record) {
                 (Some(key), Some(record)) => record.proof != Proof::Foreign && record.key == *key,
@@ -301,21 +296,9 @@ impl<'a> Master<'a> {
                 (Some(_), None) => true,
                 (None, _) => held.pending.contains_key(&name) || held.denied.contains_key(&name),
             };
-            if is_ours && !of_others.contains(&*name) {
+            if is_ours && !is_of_another_fleet {
                 plan.destroyed.push(name);
             }
         }
-        Ok(())
     }
-}
-
-fn record_of(observation: &Observation, fleet: &str) -> Result<ManagedKeys> {
-    let Some(text) = observation.managed_keys.get(fleet) else {
-        return Ok(ManagedKeys::default());
-    };
-    serde_json::from_str(text).map_err(|error| {
-        error!("the master's record of this fleet's keys is damaged";
-            "remove tfleet/data/keys/{fleet} from its settings' folder; each accepted key is then verified anew")
-        .caused_by(error)
-    })
 }

@@ -1,10 +1,13 @@
 //! The record that a master keeps of each fleet that it serves.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+use super::verdicts::OwnMatchers;
+use crate::enrollment::Origin;
 
 /// That of all which tfleet keeps on a master.
 pub const VERSION: u64 = 1;
@@ -31,6 +34,10 @@ pub struct Manifest {
     pub(super) pillar_settings: Map<String, Value>,
     /// That of the files in folders such as `_modules`, if there are any.
     pub modules_digest: Option<String>,
+    #[serde(default)]
+    pub(super) own_matchers: OwnMatchers,
+    #[serde(default)]
+    pub(super) reads_mine: bool,
 }
 
 impl Manifest {
@@ -46,19 +53,8 @@ impl Manifest {
     }
 }
 
-/// Where a published fleet comes from, in fingerprints.
-#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
-pub struct Origin {
-    /// Its main state, which is the same in every clone. A fleet of documents has none.
-    pub(super) state: Option<String>,
-    /// The folder that published it, with the place of that state. It outlives a state that is made anew.
-    pub(super) clone: String,
-    /// How far each of its states had got.
-    pub(super) serials: BTreeMap<String, u64>,
-}
-
-/// The text in characters that a file's name, a Salt environment and a nodegroup can all hold.
-pub fn plain(text: &str) -> String {
-    let name = tfleet_model::fleet::plain_name(text).replace('.', "-");
-    if name.is_empty() { "fleet".to_owned() } else { name }
+impl AsRef<Origin> for Manifest {
+    fn as_ref(&self) -> &Origin {
+        &self.origin
+    }
 }

@@ -8,7 +8,7 @@ use tfleet_model::fleet::Host;
 use tfleet_process as process;
 
 use super::agent::MINION_SCRIPT;
-use super::keys::PublicKey;
+use super::public_key::PublicKey;
 use crate::ssh::SSH_FAILED;
 use crate::tool::StepContext;
 
@@ -61,6 +61,11 @@ pub fn forget_master(context: &StepContext, host: &Host) -> Result<()> {
 
 pub fn restart(context: &StepContext, host: &Host) -> Result<()> {
     run(context, host, "restart").map(drop)
+}
+
+/// Starts it if it has stopped, and returns whether it had.
+pub fn revive(context: &StepContext, host: &Host) -> Result<bool> {
+    Ok(run(context, host, "revive")?.contains("tfleet: revived"))
 }
 
 fn run(context: &StepContext, host: &Host, action: &str) -> Result<String> {

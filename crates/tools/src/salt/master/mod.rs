@@ -7,22 +7,24 @@ mod agent;
 mod connection;
 mod doctor;
 mod files;
-mod identity;
+
 mod key_plan;
-mod keys;
 mod manifest;
 mod minion;
 mod observation;
 mod pillars;
+mod public_key;
 mod release;
 pub mod step;
 mod sync;
+mod verdicts;
 
 use tfleet_base::error::Result;
+use tfleet_config::Project;
 use tfleet_config::settings::SaltMaster;
 use tfleet_model::fleet::Host;
 
-pub use self::connection::{Master, check_settings, host_of};
+pub use self::connection::{Master, choice, host_of};
 pub use self::doctor::examine;
 pub use self::sync::{follow, sync_command};
 use crate::tool::{Preflight, StepContext};
@@ -46,7 +48,7 @@ pub fn check_step(preflight: &Preflight) -> Result<()> {
     if !preflight.fleet.hosts.values().any(|host| host.has_unknown_name) {
         host_of(project.settings(), preflight.fleet)?;
     }
-    identity::refuse_partial(project)?;
+    crate::enrollment::refuse_partial(project, &connection::TERMS)?;
     if project
         .settings()
         .salt
@@ -57,4 +59,15 @@ pub fn check_step(preflight: &Preflight) -> Result<()> {
         files::ProjectFiles::read(project)?;
     }
     Ok(())
+}
+
+/// Whether the minions' states may read the mine. Those that the master has from elsewhere cannot be looked at.
+pub fn reads_mine(project: &Project) -> bool {
+    let publishes_files = project
+        .settings()
+        .salt
+        .master
+        .as_ref()
+        .is_some_and(SaltMaster::publishes_files);
+    !publishes_files || files::ProjectFiles::read(project).is_ok_and(|files| files.read_mine())
 }

@@ -10,6 +10,7 @@ use tfleet_base::error::Result;
 
 use super::agent::{Agent, Request};
 use super::manifest::{Manifest, VERSION};
+use crate::enrollment::Fleets;
 
 #[derive(Deserialize)]
 pub struct Observation {
@@ -28,7 +29,7 @@ pub struct Observation {
     pub is_wired: bool,
     pub is_running: bool,
     pub has_loaded_wiring: bool,
-    pub fleets: BTreeMap<String, Published>,
+    pub fleets: Fleets<Manifest>,
     /// Each fleet's record, as text.
     pub managed_keys: BTreeMap<String, String>,
     /// The digests of the states and pillar files that need not be sent again.
@@ -42,13 +43,6 @@ impl Observation {
     pub fn manifest_of(&self, fleet: &str) -> Option<&Manifest> {
         self.fleets.get(fleet).map(|published| &published.manifest)
     }
-}
-
-#[derive(Deserialize)]
-pub struct Published {
-    pub manifest: Manifest,
-    /// Those of its minions, one a line.
-    pub names: String,
 }
 
 /// The fingerprints of public keys, by the minion's name.

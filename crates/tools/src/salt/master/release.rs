@@ -9,15 +9,16 @@ use tfleet_base::error::{At, Result};
 use tfleet_base::maps::QuickMap;
 use tfleet_base::parallel::both;
 use tfleet_base::stage::Stage;
-use tfleet_base::{digest, yaml};
+use tfleet_base::{digest, json, yaml};
 
-use super::connection::Master;
+use super::agent;
+use super::connection::{Master, TERMS};
 use super::files::ProjectFiles;
-use super::identity::Identity;
 use super::manifest::{Manifest, VERSION};
 use super::observation::Observation;
-use super::pillars::{Line, Pillars};
-use super::{agent, identity};
+use super::pillars::Pillars;
+use super::verdicts::OwnMatchers;
+use crate::enrollment::{File, Identity, Line, refuse_stale_or_partial};
 use crate::salt::nodegroups;
 
 /// What there is to publish, as far as it does not depend on what the master has.
@@ -25,6 +26,7 @@ pub struct Content<'a> {
     files: ProjectFiles,
     groups: BTreeMap<&'a str, Vec<&'a str>>,
     pillars: Pillars<'a>,
+    own_matchers: OwnMatchers,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,7 +48,7 @@ impl<'a> Content<'a> {
     pub fn of(master: &Master<'a>) -> Result<Self> {
         let _stage = Stage::start("working out the minions' pillars");
         let (project, loaded) = (master.context.project, master.context.loaded);
-        identity::refuse_stale_or_partial(project, loaded)?;
+        refuse_stale_or_partial(project, loaded, &TERMS)?;
         let files = if master.settings.publishes_files() {
             ProjectFiles::read(project)?
         } else {
@@ -54,7 +56,7 @@ impl<'a> Content<'a> {
         };
         let mut groups = BTreeMap::new();
         let mut by_host: QuickMap<&str, Vec<&str>> = QuickMap::default();
-        for (name, members) in nodegroups::members(loaded, &master.minions) {
+        for (name, members) in nodegroups::members(loaded, &master.members) {
             // As under salt-ssh, a nodegroup in the project's Salt settings hides a group.
             if files.nodegroups.contains_key(name) && !loaded.fleet.nodegroups.contains_key(name) {
                 continue;
@@ -65,8 +67,26 @@ impl<'a> Content<'a> {
             }
             groups.insert(name, members);
         }
-        let pillars = Pillars::of(project, loaded, &master.minions, &by_host, &files.digest_for_refresh())?;
-        Ok(Self { files, groups, pillars })
+        let nodegroups = Vec::from_iter(
+            files
+                .nodegroups
+                .values()
+                .flat_map(json::strings_in)
+                .map(|it| format!("{it}:")),
+        );
+        let own_matchers = OwnMatchers::of(
+            project,
+            loaded,
+            files.state_files().chain(nodegroups.iter().map(String::as_str)),
+        );
+        let of_files = files.digest_for_refresh() + &digest::fingerprint(serde_json::to_vec(&own_matchers)?);
+        let pillars = Pillars::of(project, loaded, &master.members, &by_host, &of_files)?;
+        Ok(Self {
+            files,
+            groups,
+            pillars,
+            own_matchers,
+        })
     }
 
     pub fn warn_of_what_stays_here(&self) {
@@ -130,7 +150,7 @@ impl<'a> Content<'a> {
 
     /// A plain name stays with whoever has it, so that a second fleet never changes what a command means.
     fn manifest(&self, identity: &Identity, observation: &Observation, purpose: Purpose) -> Manifest {
-        let others = || identity.others(observation).map(|(_, fleet)| &fleet.manifest);
+        let others = || identity.others(&observation.fleets).map(|(_, fleet)| &fleet.manifest);
         let taken: HashSet<&String> = others()
             .flat_map(|it| &it.nodegroups)
             .chain(&observation.own_nodegroups)
@@ -168,6 +188,8 @@ impl<'a> Content<'a> {
                 .collect(),
             pillar_settings: self.files.pillar_settings.clone(),
             modules_digest: self.files.modules_digest(),
+            own_matchers: self.own_matchers.clone(),
+            reads_mine: self.files.read_mine(),
         }
     }
 }
@@ -175,24 +197,12 @@ impl<'a> Content<'a> {
 impl Release<'_> {
     /// The list of its files for the agent, and their content. Code that the master has is left out.
     pub fn to_send(&self, observation: &Observation) -> (Value, Vec<&[u8]>) {
-        let mut content: Vec<&[u8]> = Vec::new();
-        let mut code_files = None;
-        if !observation.code.contains(&self.code_digest) {
-            let mut listed = Vec::new();
-            for (path, file) in &self.code.files {
-                listed.push(json!({"path": path, "size": file.content.len(), "is_program": file.is_program}));
-                content.push(&file.content);
-            }
-            code_files = Some(listed);
-        }
-        let mut files = Vec::new();
-        for (path, pieces) in &self.files {
-            let size: usize = pieces.iter().map(|piece| piece.len()).sum();
-            files.push(json!({"path": path, "size": size, "is_program": false}));
-            content.extend(pieces.iter().map(|piece| &**piece));
-        }
-        let listing = json!({"code": self.code_digest, "code_files": code_files, "files": files});
-        (listing, content)
+        let code = (!observation.code.contains(&self.code_digest)).then(|| self.code.files.iter());
+        let own = self
+            .files
+            .iter()
+            .map(|(path, pieces)| (*path, pieces.iter().map(|piece| &**piece).collect()));
+        File::to_send(&self.code_digest, code, own)
     }
 }
 
@@ -205,6 +215,7 @@ fn top_file(manifest: &Manifest, names: &[&str], terms: &BTreeMap<&str, String>,
         "masters_nodegroups": manifest.masters_nodegroups,
         "is_preview": purpose == Purpose::Preview,
         "minions": names,
+        "own_matchers": manifest.own_matchers,
         "nodegroups": nodegroups,
     });
     // Python reads a JSON string as the same text.

@@ -1,6 +1,7 @@
 //! A `salt` step on the hosts that are minions.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
@@ -10,24 +11,27 @@ use tfleet_base::parallel::in_parallel;
 use tfleet_base::{bail, clock, error};
 use tfleet_model::fleet::Host;
 use tfleet_model::outcome::{Effect, Outcome};
+use tfleet_model::reads::{BuiltFrom, Reads};
 use tfleet_process as process;
 
-use super::agent::{Reply, Request};
+use super::agent::{MineReport, Reply, Request};
 use super::connection::Master;
-use super::keys::PublicKey;
 use super::manifest::Manifest;
 use super::minion;
 use super::observation::Observation;
+use super::public_key::PublicKey;
 use super::release::Purpose;
-use super::sync::Occasion;
+use super::sync::{Occasion, TIME_TO_ANSWER};
 use crate::salt::arguments::Call;
 use crate::salt::returns::Verdict;
-use crate::salt::{changes, returns};
+use crate::salt::{changes, mine, returns};
 use crate::tool::{Parallelism, StepRequest};
 
 /// For a master that an earlier step has just started, and for a minion that has lost touch with one. Salt's defaults
 /// let that take ten seconds to reconnect, and twenty to sign in again.
 const TIME_TO_RETURN: Duration = Duration::from_mins(1);
+/// How often a new minion that does not answer is looked at.
+const BETWEEN_LOOKS: Duration = Duration::from_secs(10);
 const NO_ANSWER: &str = "its minion does not answer";
 
 #[derive(Deserialize)]
@@ -51,6 +55,10 @@ struct MinionRun<'a> {
     /// The hosts that have no outcome yet, and how long each may take to answer.
     awaited: HashMap<&'a str, (&'a Host, Duration)>,
     silent: Vec<&'a Host>,
+    /// The minions that have never answered, each with the time of waiting after which it is next looked at.
+    newcomers: HashMap<String, Duration>,
+    /// The other minions, and their seconds to answer, if the states read the mine.
+    mine_peers: Option<BTreeMap<&'a str, u64>>,
     /// Salt's id of the latest job.
     job: Option<String>,
     outcomes: Vec<Outcome>,
@@ -72,6 +80,8 @@ pub fn run(master: &Master, call: &Call, step_request: &StepRequest) -> Result<V
             .map(|&host| (&*host.name, (host, usual)))
             .collect(),
         silent: Vec::new(),
+        newcomers: HashMap::new(),
+        mine_peers: None,
         job: None,
         outcomes: Vec::new(),
     };
@@ -117,6 +127,11 @@ impl MinionRun<'_> {
                 *patience = self.master.context.wait;
             }
         }
+        if synced.manifest.reads_mine && self.call.kind() == returns::Function::State {
+            let others = self.master.members.iter().map(|host| &*host.name);
+            let joined = others.filter(|name| !self.awaited.contains_key(name) && synced.has_key(name));
+            self.mine_peers = Some(joined.map(|name| (name, TIME_TO_ANSWER.as_secs())).collect());
+        }
         let served = Served {
             fleet: synced.fleet,
             manifest: synced.manifest,
@@ -136,7 +151,7 @@ impl MinionRun<'_> {
     /// Publishes nothing, and changes no key.
     fn preview(&mut self) -> Result<()> {
         let (content, observation) = self.master.content_and_observation()?;
-        let identity = self.master.identify(&observation)?;
+        let identity = self.master.identify(&observation.fleets)?;
         if !observation.has_loaded_wiring {
             bail!("{} does not serve this project yet", self.master.label(); "run `tfleet salt sync` first");
         }
@@ -199,6 +214,7 @@ impl MinionRun<'_> {
             "preview": preview,
             "is_dry_run": self.step_request.is_dry_run,
             "patience": BTreeMap::from_iter(patience),
+            "mine_peers": self.mine_peers,
             "function": self.call.function,
             "arguments": self.call.arguments(self.step_request.is_dry_run),
             "environments": environments.filter(|_| self.call.takes_environment()),
@@ -223,7 +239,12 @@ impl MinionRun<'_> {
     fn hear(&mut self, reply: Reply) {
         let context = self.master.context;
         match reply {
+            Reply::NeverAnswered(names) => {
+                self.newcomers = names.into_iter().map(|it| (it, BETWEEN_LOOKS / 2)).collect()
+            }
+            Reply::Mine(report) => self.note_mine(&report),
             Reply::Waiting { names, seconds } => {
+                self.revive_newcomers(&names, Duration::from_secs_f64(seconds));
                 for (host, limit) in names.iter().filter_map(|name| self.awaited.get(name.as_str())) {
                     context.report_waiting(
                         &host.name,
@@ -274,6 +295,48 @@ impl MinionRun<'_> {
                 }
             }
             Reply::Alive(()) | Reply::Refusal { .. } | Reply::Done(_) => {}
+        }
+    }
+
+    /// A minion ends itself if it is denied, which it may have been just before an earlier run accepted its key.
+    fn revive_newcomers(&mut self, names: &[String], waited: Duration) {
+        let (context, mut due) = (self.master.context, Vec::new());
+        for name in names {
+            if let Some(next_look) = self.newcomers.get_mut(name).filter(|it| **it <= waited) {
+                *next_look = waited + BETWEEN_LOOKS;
+                due.extend(self.awaited.get(name.as_str()).map(|(host, _)| *host));
+            }
+        }
+        in_parallel(&due, context.parallelism.hosts(), |host| {
+            match minion::revive(context, host) {
+                Ok(true) => log::info!(
+                    "started the minion on {}, which had stopped before it joined",
+                    host.name
+                ),
+                Ok(false) => {}
+                Err(error) => log::debug!("the minion on {} cannot be looked at: {error}", host.name),
+            }
+        });
+    }
+
+    /// Which of the minions read the mine cannot be seen from here, so each follows all that fill it.
+    fn note_mine(&mut self, report: &MineReport) {
+        let lacking = self
+            .step_request
+            .all_hosts
+            .iter()
+            .map(|host| &host.name)
+            .filter(|name| {
+                self.master.has_member(name) && (!report.heard.contains(*name) || report.late.contains(*name))
+            });
+        let reads = Reads {
+            peers: mine::peer_reads(&self.master.context.loaded.fleet, &report.fillers),
+            lacking: lacking.cloned().collect(),
+            ..Reads::default()
+        };
+        let built_from = Arc::new(BuiltFrom { reads, items: None });
+        for outcome in &mut self.outcomes {
+            outcome.built_from = Some(Arc::clone(&built_from));
         }
     }
 

@@ -15,20 +15,18 @@ use tfleet_model::fleet;
 use tfleet_model::outcome::Outcome;
 
 use super::agent::{Agent, Request};
-use super::connection::{Master, as_names, host_of, settings_of};
-use super::identity::Identity;
+use super::connection::{Master, as_names, settings_of};
 use super::key_plan::KeyPlan;
 use super::manifest::Manifest;
+use super::minion;
 use super::observation::Observation;
 use super::release::{Content, Purpose};
-use super::{identity, minion};
+use crate::enrollment::{Identity, MOST_TRIES};
 use crate::ssh::SharedConnections;
 use crate::tool::{StepContext, StepRequest};
 
-/// How often a sync starts over because another has changed the master meanwhile.
-const MOST_TRIES: usize = 5;
 /// A minion that is up answers well within this. One that is down fetches its pillar when it starts.
-const TIME_TO_ANSWER: Duration = Duration::from_secs(10);
+pub(super) const TIME_TO_ANSWER: Duration = Duration::from_secs(10);
 /// A minion whose key is pending asks again every ten seconds.
 const TIME_TO_JOIN: Duration = Duration::from_secs(45);
 
@@ -114,23 +112,9 @@ pub fn sync_command<'a>(project: &'a Project, load: impl FnOnce() -> Result<Step
 
 /// After a run, since no step is for a host that is gone, and the others' pillars may have changed too.
 pub fn follow(context: &StepContext, before_destroy: Option<&StepContext>) -> Result<Vec<Outcome>> {
-    let (project, loaded) = (context.project, context.loaded);
-    if project.settings().salt.master.is_none() {
+    let Some(master) = Master::after_run(context, before_destroy)? else {
         return Ok(Vec::new());
-    }
-    let master = match before_destroy {
-        Some(before) if host_of(project.settings(), &loaded.fleet).is_err() => {
-            match Master::outliving(context, before)? {
-                Some(master) => master,
-                None => return Ok(Vec::new()),
-            }
-        }
-        _ => Master::of(context)?,
     };
-    if let Err(error) = identity::refuse_stale_or_partial(project, loaded) {
-        log::warn!("{}", error.message);
-        return Ok(Vec::new());
-    }
     let synced = master.sync(Occasion::EndOfRun)?;
     let errors = master.refresh(&synced)?.into_iter();
     Ok(errors
@@ -170,7 +154,7 @@ impl<'a> Master<'a> {
         occasion: Occasion,
     ) -> Result<Option<Synced<'a>>> {
         let _stage = Stage::start("publishing to the Salt master");
-        let identity = self.identify(&observation)?;
+        let identity = self.identify(&observation.fleets)?;
         let work = match occasion {
             Occasion::Step(work) => Some(work),
             _ => None,
@@ -191,7 +175,7 @@ impl<'a> Master<'a> {
 
         let release = content.release(&identity, &observation, &keys.withheld, Purpose::Publish)?;
         let published = observation.manifest_of(&identity.name);
-        let is_withdrawn = self.minions.is_empty() && keys.record.keys.is_empty();
+        let is_withdrawn = self.members.is_empty() && keys.record.keys.is_empty();
         let has_published = !is_withdrawn && published != Some(&release.manifest);
         let (listing, files) = if has_published {
             release.to_send(&observation)
@@ -256,7 +240,7 @@ impl<'a> Master<'a> {
             self.context.parallelism.hosts(),
             |host| match minion::restart(self.context, host) {
                 Ok(()) => log::info!(
-                    "restarted the minion on {}, which the master had turned away",
+                    "restarted the minion on {}, which the master may have turned away",
                     host.name
                 ),
                 Err(error) => log::warn!(
@@ -271,7 +255,7 @@ impl<'a> Master<'a> {
         let keys = &synced.keys;
         let earlier = synced.observation.manifest_of(&synced.fleet);
         if synced.has_published {
-            let minions = count(self.minions.len() - keys.withheld.len(), "minion");
+            let minions = count(self.members.len() - keys.withheld.len(), "minion");
             log::info!(
                 "published {minions} to {}, as the fleet `{}`",
                 self.label(),
@@ -307,16 +291,16 @@ impl<'a> Master<'a> {
             );
             return Ok(errors);
         }
-        if self.minions.is_empty() {
+        if self.members.is_empty() {
             return Ok(errors);
         }
         let mut patience = BTreeMap::new();
-        for host in self.minions.iter().filter(|host| synced.has_key(&host.name)) {
+        for host in self.members.iter().filter(|host| synced.has_key(&host.name)) {
             let is_new = synced.keys.accept.contains_key(&*host.name);
             let time = if is_new { TIME_TO_JOIN } else { TIME_TO_ANSWER };
             patience.insert(&*host.name, time.min(self.context.wait).as_secs_f64());
         }
-        let arguments = json!({"fleet": synced.fleet, "patience": patience, "uses_masters_states": true});
+        let arguments = json!({"fleet": synced.fleet, "patience": patience, "uses_masters_states": true, "reads_mine": synced.manifest.reads_mine});
         let answer: Refreshed = self.agent().ask(Request::new("refresh", arguments))?;
         if !answer.refreshed.is_empty() {
             log::info!("refreshed the pillar of {}", first_few(&as_names(&answer.refreshed)));

@@ -1,43 +1,11 @@
-//! The rule for one minion's key. It takes values, and does nothing.
+//! The rule for one host's key, or the certificate that holds it. It takes values, and does nothing.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tfleet_base::error::Result;
-use tfleet_base::{bail, digest};
 use tfleet_model::fleet;
 
-/// An RSA public key in PEM. Two are the same whatever their line ends.
-#[derive(Clone, Debug)]
-pub struct PublicKey {
-    pub text: String,
-    /// The agent makes those of the master's keys in the same way.
-    pub fingerprint: String,
-}
-
-impl PublicKey {
-    pub fn parse(text: &str) -> Result<Self> {
-        let lines: Vec<&str> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-        let is_base64 = |line: &&str| line.chars().all(|c| c.is_ascii_alphanumeric() || "+/=".contains(c));
-        match lines[..] {
-            ["-----BEGIN PUBLIC KEY-----", ref body @ .., "-----END PUBLIC KEY-----"]
-                if !body.is_empty() && body.iter().all(is_base64) =>
-            {
-                Ok(Self {
-                    text: lines.join("\n"),
-                    fingerprint: digest::fingerprint(String::from_iter(text.split_ascii_whitespace())),
-                })
-            }
-            _ => bail!("it is not a public key in PEM"; "give the text that starts with `-----BEGIN PUBLIC KEY-----`"),
-        }
-    }
-
-    pub fn is(&self, fingerprint: &str) -> bool {
-        self.fingerprint == fingerprint
-    }
-}
-
-/// The record of a fleet's keys, which the master keeps so that every clone has it.
+/// The record of a fleet's keys, which the server keeps so that every clone has it.
 #[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 pub struct ManagedKeys {
     pub keys: BTreeMap<String, ManagedKey>,
@@ -50,6 +18,9 @@ pub struct ManagedKey {
     /// The fingerprints of the machine that had it.
     pub machine: Vec<String>,
     pub proof: Proof,
+    /// tfleet has had its certificate signed, and so knows all that it should hold.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_issued: bool,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
@@ -63,7 +34,7 @@ pub enum Proof {
     Foreign,
 }
 
-/// All that is known of one minion before its host is asked. The master's keys are given by their fingerprints.
+/// All that is known of one member before its host is asked. Keys are given by their fingerprints.
 #[derive(Default)]
 pub struct Case<'a> {
     pub accepted: Option<&'a str>,
@@ -71,13 +42,13 @@ pub struct Case<'a> {
     pub denied: Option<&'a str>,
     pub is_rejected: bool,
     pub record: Option<&'a ManagedKey>,
-    pub declared: Option<PublicKey>,
+    pub declared: Option<String>,
     pub machine: Vec<String>,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Decision {
-    /// The master has no key for it, and none is offered.
+    /// The server has no key for it, and none is offered.
     Absent,
     Keep(Proof),
     /// The host's own key is accepted.
@@ -108,7 +79,7 @@ impl Case<'_> {
         self.pending.is_some() || self.denied.is_some()
     }
 
-    fn is_replaced(&self, known: &ManagedKey) -> bool {
+    pub fn is_replaced(&self, known: &ManagedKey) -> bool {
         known.proof != Proof::Foreign && fleet::is_replaced(&known.machine, &self.machine)
     }
 
@@ -125,7 +96,7 @@ impl Case<'_> {
     }
 
     /// `own` is the key that the fleet declares or the host has shown.
-    pub fn decide(&self, own: Option<&PublicKey>) -> Decision {
+    pub fn decide(&self, own: Option<&str>) -> Decision {
         if self.is_rejected {
             return Decision::Refuse(Refusal::Rejected);
         }
@@ -138,8 +109,8 @@ impl Case<'_> {
         };
         match (own, self.known()) {
             // In Salt 3008 a pending key hides the accepted one of its name.
-            (Some(own), _) if own.is(accepted) && self.pending.is_some() => Decision::Accept,
-            (Some(own), _) if own.is(accepted) => Decision::Keep(Proof::Verified),
+            (Some(own), _) if own == accepted && self.pending.is_some() => Decision::Accept,
+            (Some(own), _) if own == accepted => Decision::Keep(Proof::Verified),
             (_, Some(known)) if self.is_replaced(known) => Decision::Replace,
             (Some(_), Some(known)) if known.proof == Proof::Verified && self.declared.is_some() => Decision::Replace,
             (Some(_), Some(known)) if known.proof == Proof::Verified => Decision::Refuse(Refusal::Changed),
@@ -161,36 +132,25 @@ impl Case<'_> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::LazyLock;
-
-    use proptest::prelude::*;
-    use tfleet_base::testing::seeded;
-
     use super::*;
 
-    const OLD: &str = "-----BEGIN PUBLIC KEY-----\nold\n-----END PUBLIC KEY-----\n";
-    const NEW: &str = "-----BEGIN PUBLIC KEY-----\nnew\n-----END PUBLIC KEY-----\n";
-
-    static OLD_PRINT: LazyLock<String> = LazyLock::new(|| key(OLD).fingerprint);
-    static NEW_PRINT: LazyLock<String> = LazyLock::new(|| key(NEW).fingerprint);
-
-    fn key(text: &str) -> PublicKey {
-        PublicKey::parse(text).unwrap()
-    }
+    const OLD: &str = "old";
+    const NEW: &str = "new";
 
     fn record(proof: Proof) -> ManagedKey {
         ManagedKey {
-            key: key(OLD).fingerprint,
+            key: OLD.to_owned(),
+            is_issued: false,
             machine: vec!["first".to_owned()],
             proof,
         }
     }
 
-    /// The master has accepted the old key, and has denied the new one.
+    /// The server has accepted the old key, and has denied the new one.
     fn case<'a>(record: Option<&'a ManagedKey>, machine: &str) -> Case<'a> {
         Case {
-            accepted: Some(&OLD_PRINT),
-            denied: Some(&NEW_PRINT),
+            accepted: Some(OLD),
+            denied: Some(NEW),
             record,
             machine: vec![machine.to_owned()],
             ..Case::default()
@@ -200,17 +160,16 @@ mod tests {
     #[test]
     fn a_new_key_replaces_ours_only_on_a_new_machine_or_by_declaration() {
         let ours = record(Proof::Verified);
-        let new = key(NEW);
-        assert_eq!(case(Some(&ours), "second").decide(Some(&new)), Decision::Replace);
+        assert_eq!(case(Some(&ours), "second").decide(Some(NEW)), Decision::Replace);
         assert_eq!(
-            case(Some(&ours), "first").decide(Some(&new)),
+            case(Some(&ours), "first").decide(Some(NEW)),
             Decision::Refuse(Refusal::Changed)
         );
         let declared = Case {
-            declared: Some(key(NEW)),
+            declared: Some(NEW.to_owned()),
             ..case(Some(&ours), "first")
         };
-        assert_eq!(declared.decide(Some(&new)), Decision::Replace);
+        assert_eq!(declared.decide(Some(NEW)), Decision::Replace);
     }
 
     #[test]
@@ -218,7 +177,7 @@ mod tests {
         let ours = record(Proof::Verified);
         assert_eq!(case(Some(&ours), "second").decide(None), Decision::Replace);
         assert_eq!(
-            case(Some(&ours), "second").decide(Some(&key(OLD))),
+            case(Some(&ours), "second").decide(Some(OLD)),
             Decision::Keep(Proof::Verified)
         );
     }
@@ -228,7 +187,7 @@ mod tests {
         let foreign = record(Proof::Foreign);
         for record in [None, Some(&foreign)] {
             assert_eq!(
-                case(record, "second").decide(Some(&key(NEW))),
+                case(record, "second").decide(Some(NEW)),
                 Decision::Refuse(Refusal::Foreign)
             );
         }
@@ -241,7 +200,7 @@ mod tests {
     #[test]
     fn a_pending_key_is_never_accepted_on_its_own_word() {
         let pending = Case {
-            pending: Some(&NEW_PRINT),
+            pending: Some(NEW),
             ..Case::default()
         };
         assert_eq!(pending.decide(None), Decision::Refuse(Refusal::Unproved));
@@ -257,24 +216,5 @@ mod tests {
         assert!(!settled.needs_own_key(true));
         assert!(!Case::default().needs_own_key(false) && Case::default().needs_own_key(true));
         assert!(case(Some(&ours), "first").needs_own_key(false));
-    }
-
-    #[test]
-    fn a_private_key_is_no_public_key() {
-        assert!(PublicKey::parse(&OLD.replace("PUBLIC", "PRIVATE")).is_err());
-        assert!(PublicKey::parse(&format!("{OLD}{NEW}")).is_err());
-    }
-
-    proptest! {
-        #![proptest_config(seeded())]
-
-        #[test]
-        fn a_key_is_the_same_however_its_lines_end(body in "[A-Za-z0-9+/]{1,64}", end in "[ \t]*\r?\n{1,2}") {
-            let clean = OLD.replace("old", &body);
-            let saved = clean.replace('\n', &end);
-            let parsed = key(&saved);
-            prop_assert_eq!(&parsed.text, clean.trim_end());
-            prop_assert_eq!(parsed.fingerprint, key(&clean).fingerprint);
-        }
     }
 }
