@@ -22,6 +22,7 @@ OPTIONS = (
 )
 DEFAULTS_OF_FLAGS = {"private_key_file": "DEFAULT_PRIVATE_KEY_FILE", "remote_user": "DEFAULT_REMOTE_USER"}
 CONNECTION = "ansible_connection"
+KEYWORDS = ("remote_user", "port")
 
 
 def is_vault(path: str) -> bool:
@@ -86,9 +87,15 @@ class Observer:
                 if "Omitted" not in type(error).__name__:
                     answer["errors"][name] = str(error)
         answer["connection"] = values.pop(CONNECTION, constants.DEFAULT_TRANSPORT)
+        keywords = {}
+        for name in set(KEYWORDS) & set(self.play._ds):
+            try:
+                keywords[name] = templar.template(self.play._ds[name])
+            except AnsibleError as error:
+                answer["errors"][name] = str(error)
         for option in self.options:
             value, origin = constants.config.get_config_value_and_origin(
-                option, plugin_type="connection", plugin_name=self.plugin, variables=values
+                option, plugin_type="connection", plugin_name=self.plugin, keys=keywords, variables=values
             )
             # The command line takes its defaults from the settings, and so gets the credit for them.
             if str(origin).startswith("cli") and option in DEFAULTS_OF_FLAGS:

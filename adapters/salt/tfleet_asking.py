@@ -9,6 +9,7 @@ from typing import Any
 import salt.client.ssh
 import salt.client.ssh.wrapper
 import salt.loader
+import salt.pillar
 from tfleet_once import once, turn_at
 
 SSH_FAILED = 255
@@ -113,7 +114,16 @@ def ask(host: Any, run: Any) -> Any:
         called.append(name)
         return look_up(functions, name)
 
-    wrapper.__getitem__ = note_function
+    compile_pillar = salt.pillar.Pillar.compile_pillar
+
+    def compile_whole_pillar(*args: Any, **kwargs: Any) -> Any:
+        """The pillar may be what declares the function."""
+        pillar = compile_pillar(*args, **kwargs)
+        if pillar.get("_errors"):
+            raise Silence("its pillar does not render")
+        return pillar
+
+    wrapper.__getitem__, salt.pillar.Pillar.compile_pillar = note_function, compile_whole_pillar
     try:
         stdout, _, status = run(host)
         returned = json.loads(stdout[stdout.index("{") :])["local"]["return"]

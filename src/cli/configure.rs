@@ -1,5 +1,6 @@
 //! `tfleet configure`, and the flags that it shares with `up` and `run`.
 
+use super::progress::View;
 use std::time::Duration;
 
 use tfleet_base::bail;
@@ -90,7 +91,7 @@ pub struct ConfigureFlags {
     /// Run only the steps with these names
     #[arg(long, value_delimiter = ',', value_name = "NAME")]
     step: Vec<String>,
-    /// Show the contents of changed files, on the screen only
+    /// Show the tools' own output, with the contents of changed files, which are never logged
     #[arg(long)]
     diff: bool,
     /// Further arguments for ansible-playbook, split as a shell would: '--tags web'
@@ -150,6 +151,14 @@ impl ConfigureFlags {
             ]
             .concat(),
         })
+    }
+
+    /// What the tools print is the very point of a dry run.
+    pub fn view(&self, format: Format, is_dry_run: bool) -> View {
+        View {
+            format,
+            shows_output: self.diff || is_dry_run,
+        }
     }
 
     /// Ansible's arguments may say how to log in, or how to open the vault that does.
@@ -212,9 +221,13 @@ impl ConfigureArgs {
                 mends_drift: self.drift,
                 ..self.flags.resolve(project, run, self.check, self.yes)?
             };
-            let ended = team::logged(project, run, command, self.format, |report| {
-                configure.reporting_to(report).run()
-            });
+            let ended = team::logged(
+                project,
+                run,
+                command,
+                self.flags.view(self.format, self.check),
+                |report| configure.reporting_to(report).run(),
+            );
             super::rollback::if_called_for(ended, &configure, self.format)
         })
     }

@@ -63,6 +63,9 @@ struct Answers {
     /// The folder that salt-ssh runs in
     #[arg(long, value_name = "DIR")]
     salt_dir: Option<String>,
+    /// The folder with Puppet's `manifests`
+    #[arg(long, value_name = "DIR")]
+    puppet_dir: Option<String>,
 }
 
 impl InitArgs {
@@ -73,6 +76,7 @@ impl InitArgs {
             ("--playbook", &self.answers.playbook),
             ("--inventory", &self.answers.inventory),
             ("--salt-dir", &self.answers.salt_dir),
+            ("--puppet-dir", &self.answers.puppet_dir),
         ];
         let has_terminal = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
         let chooser = Chooser {

@@ -1,5 +1,7 @@
 //! `tfleet plan`.
 
+use super::output::Format;
+use super::progress::ProgressView;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -59,7 +61,9 @@ pub fn has_detailed_statuses() -> bool {
 impl PlanArgs {
     pub fn run(&self, flags: Flags) -> Result<ExitCode> {
         let project = &Project::open_fresh(flags.with_terraform_arguments(&self.terraform))?;
+        let progress = ProgressView::new(Format::Text);
         let preview = Preview {
+            report: &|event| progress.report(event),
             project,
             terraform_arguments: &self.terraform,
             plan_file: self.plan.as_deref(),

@@ -1,5 +1,6 @@
 //! `tfleet puppet`.
 
+use super::progress::View;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
@@ -338,7 +339,11 @@ impl PuppetArgs {
         } else {
             "puppet apply"
         };
-        team::logged(project, run, command, format, |report| {
+        let view = View {
+            format,
+            shows_output: true,
+        };
+        team::logged(project, run, command, view, |report| {
             let hosts = self.targets(session, selection)?;
             run.begin_deployment()?;
             if hosts.len() < session.loaded.fleet.hosts.len() {

@@ -1,5 +1,6 @@
 //! `tfleet status`.
 
+use super::progress::View;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -62,7 +63,10 @@ impl StatusArgs {
 
     /// The live lines end before the table is printed.
     fn ask(&self, project: &Project) -> Result<BTreeMap<HostName, HostStatus>> {
-        let progress = ProgressView::new(Format::Text);
+        let progress = ProgressView::new(View {
+            format: Format::Text,
+            shows_output: self.diff,
+        });
         let report = |event: Event| progress.report(event);
         let options = HostOptions {
             target: self.selection.target()?,

@@ -6,7 +6,7 @@ use tfleet_base::error::Result;
 use tfleet_config::{Project, parse_duration};
 use tfleet_tools::tool::events::Report;
 
-use super::output::{Format, safe, tell};
+use super::output::{safe, tell};
 use super::{progress, question};
 use crate::team::{self, Locks, RunRequest, TeamRun};
 
@@ -72,10 +72,10 @@ pub fn logged(
     project: &Project,
     run: &TeamRun,
     command: &str,
-    format: Format,
+    view: impl Into<progress::View>,
     work: impl FnOnce(Report) -> Result<()>,
 ) -> Result<()> {
-    progress::logged(project, command, format, |report| {
+    progress::logged(project, command, view, |report| {
         run.end(work(&|event| {
             run.hear(&event);
             report(event);

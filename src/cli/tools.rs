@@ -1,6 +1,7 @@
 //! What Salt and Ansible call: `roster`, `pillar`, `inventory`, and the roster adapter's own command.
 
 use tfleet_base::error::Result;
+use tfleet_base::error::{Error, ErrorKind};
 use tfleet_base::parallel::both;
 use tfleet_config::Project;
 use tfleet_inventory::load::{Loaded, Needs};
@@ -81,7 +82,11 @@ impl InventoryArgs {
             return output::print(listing);
         }
         let needs = if self.known_hosts { Needs::SSH } else { Needs::default() };
-        let loaded = &*toolset::load_fleet(project, needs)?.leak();
+        let loaded = match toolset::load_fleet(project, needs) {
+            Err(error) if self.known_hosts && error.kind == ErrorKind::NoState => before_first_apply(project, error),
+            loaded => loaded,
+        };
+        let loaded = &*loaded?.leak();
         let mut inventory = Inventory::new(project, loaded)?.for_current_folder();
         // Only the script that `init` writes passes this flag, so the reader is Ansible.
         if self.known_hosts {
@@ -119,4 +124,22 @@ pub fn salt_adapter(project: &Project) -> Result<()> {
     };
     let answer = salt::adapter::answer(project, loaded, &request, logins_of)?;
     output::stream(|out| Ok(serde_json::to_writer(out, &answer)?))
+}
+
+/// Ansible goes on working for the hosts of its other inventories, as it did before it was wired.
+fn before_first_apply(project: &Project, no_state: Error) -> Result<Loaded> {
+    let needs = Needs {
+        may_be_new: true,
+        ..Needs::SSH
+    };
+    match toolset::load_fleet(project, needs) {
+        Ok(loaded) if ansible::has_hosts_without_state(project, &loaded) && loaded.team.shared.state_name.is_none() => {
+            log::warn!(
+                "{}, so Ansible has only the hosts of its other inventories",
+                no_state.message
+            );
+            Ok(loaded)
+        }
+        _ => Err(no_state),
+    }
 }

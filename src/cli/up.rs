@@ -104,22 +104,28 @@ impl UpArgs {
         self.configure.deploy.run(project, |run| {
             let configure = self.configure.resolve(project, run, false, self.change.yes)?;
             let configure = if self.rolling { configure.rolling() } else { configure };
-            let ended = team::logged(project, run, "up", self.change.format, |report| {
-                let options = ChangeOptions {
-                    project,
-                    run,
-                    terraform_arguments: &self.terraform,
-                    plan_file: self.plan.as_deref(),
-                    confirm: &|site, hosts| self.change.confirm("Apply this plan?", Some(site), hosts),
-                    report,
-                    dead: &self.change.dead(),
-                };
-                Up {
-                    options,
-                    configure: configure.reporting_to(report),
-                }
-                .run()
-            });
+            let ended = team::logged(
+                project,
+                run,
+                "up",
+                self.configure.view(self.change.format, false),
+                |report| {
+                    let options = ChangeOptions {
+                        project,
+                        run,
+                        terraform_arguments: &self.terraform,
+                        plan_file: self.plan.as_deref(),
+                        confirm: &|site, hosts| self.change.confirm("Apply this plan?", Some(site), hosts),
+                        report,
+                        dead: &self.change.dead(),
+                    };
+                    Up {
+                        options,
+                        configure: configure.reporting_to(report),
+                    }
+                    .run()
+                },
+            );
             super::rollback::if_called_for(ended, &configure, self.change.format)
         })
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
+use tfleet_tools::tool::events::Report;
 
 use tfleet_base::digest::Keyed;
 use tfleet_base::error::{At, Result};
@@ -26,7 +27,7 @@ use crate::diff::{Differ, Disruptions, EarlierCode, Edits, Fleets, Tools, check_
 use crate::receipt::RecordedReceipts;
 use crate::steps::budgets;
 use crate::steps::step::Steps;
-use crate::terraform::cli::TerraformCli;
+use crate::terraform::cli::{TerraformCli, listener};
 use crate::terraform::workplace::Workplace;
 use crate::terraform::{change, staleness, unsaved_state};
 
@@ -41,6 +42,7 @@ pub struct Preview<'a> {
     pub against: Option<&'a str>,
     /// That of an `up` with no flags.
     pub policy: RolloutPolicy,
+    pub report: Report<'a>,
 }
 
 /// A plan, wherever it has come from.
@@ -180,7 +182,12 @@ impl Preview<'_> {
         arguments::refuse_redirection(self.terraform_arguments)?;
         let root = RootModule::choose_to_change(project)?;
         root.require_code()?;
-        let workplace = Workplace::prepare(project, root, change::validation_for(self.plan_file))?;
+        let workplace = Workplace::prepare(
+            project,
+            root,
+            change::validation_for(self.plan_file),
+            &listener(self.report),
+        )?;
         unsaved_state::refuse(project, &workplace)?;
         workplace.require_saved_plans(project)?;
         // Terraform would create a misspelt one. That of an environment is meant to exist.
@@ -192,6 +199,7 @@ impl Preview<'_> {
         let terraform_cli = TerraformCli {
             driver: &workplace.driver,
             folder: temporary.path().join("plan"),
+            report: self.report,
         };
         let saved = match given.zip(self.plan_file) {
             Some((bytes, file)) => {
@@ -203,7 +211,7 @@ impl Preview<'_> {
             }
             None => workplace.plan_to_present(project, &terraform_cli, Goal::Apply, self.terraform_arguments, None)?,
         };
-        let fleets = workplace.present(project, &saved.plan)?;
+        let fleets = workplace.present(project, &saved.plan, self.report)?;
         Ok(ReadPlan {
             plan: saved.plan,
             fleets,

@@ -1,6 +1,7 @@
 //! Changes to the state itself, made through Terraform.
 
 use std::time::SystemTime;
+use tfleet_inventory::terraform::to_stderr;
 
 use tfleet_base::error::Result;
 use tfleet_base::files;
@@ -49,7 +50,12 @@ impl Import<'_> {
 
 fn prepare(project: &Project, run: &TeamRun, terraform_arguments: &[String]) -> Result<Workplace> {
     arguments::refuse_redirection(terraform_arguments)?;
-    let workplace = Workplace::prepare(project, RootModule::choose_to_change(project)?, Validation::Now)?;
+    let workplace = Workplace::prepare(
+        project,
+        RootModule::choose_to_change(project)?,
+        Validation::Now,
+        &to_stderr,
+    )?;
     run.locks.take_lease()?;
     unsaved_state::refuse(project, &workplace)?;
     workplace.learn_secrets(project);

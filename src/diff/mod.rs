@@ -84,7 +84,10 @@ impl Differ<'_> {
         };
         let of_service = self.steps.of_service().filter(|_| !after.may_lack_hosts());
         let targeted = self.steps.of_destruction().chain(of_service).chain(configure);
-        targets::refuse_unknown_groups(self.project, targeted, &[before, &after.loaded])?;
+        // Before the first apply of such a source, nothing tells which groups it has.
+        if !(after.may_lack_hosts() && before.fleet.hosts.is_empty()) {
+            targets::refuse_unknown_groups(self.project, targeted, &[before, &after.loaded])?;
+        }
         let mut diff = FleetDiff {
             terraform: totals(self.plan),
             notes: notes(after),

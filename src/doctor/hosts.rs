@@ -10,8 +10,7 @@ use tfleet_base::parallel::in_parallel;
 use tfleet_base::wording::count;
 use tfleet_base::{bail, error};
 use tfleet_model::fleet::{Field, Host};
-use tfleet_process::Job;
-use tfleet_tools::ssh::{Connector, has_changed_key};
+use tfleet_tools::ssh::{self, Connector, has_changed_key};
 use tfleet_tools::tool::Finding;
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(20);
@@ -90,9 +89,7 @@ pub fn logins(connector: Connector) -> Vec<Finding> {
 }
 
 fn login(connector: Connector, host: &Host) -> Result<()> {
-    let finished = Job::new(connector.command(host, "exit 0")?)
-        .timeout(LOGIN_TIMEOUT)
-        .run()?;
+    let finished = ssh::login::ask(connector, host, ssh::login::NO_QUESTION, LOGIN_TIMEOUT)?;
     if finished.success() {
         return Ok(());
     }

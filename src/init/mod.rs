@@ -20,12 +20,12 @@ use tfleet_config as config;
 use tfleet_config::{Naming, Project};
 use tfleet_tools::ssh::KNOWN_HOSTS;
 use tfleet_tools::tool::repository::{Adoption, Repository, list_files};
-use tfleet_tools::tool::{Edits, Tool};
+use tfleet_tools::tool::{Edits, Preview, Tool};
 use tfleet_tools::toolset::TOOLS;
 
 use self::providers::Providers;
 pub use self::request::Init;
-use self::request::project_of;
+use self::request::{each_environment, project_of};
 use self::sources::Sources;
 
 /// All that `init` would do.
@@ -50,8 +50,10 @@ impl Init<'_> {
             modules: Vec::new(),
             environments: present.settings().environments.keys().cloned().collect(),
             chooser: self.chooser,
+            module: Default::default(),
+            open_questions: Default::default(),
         };
-        repository.modules = modules::roots(&repository);
+        repository.modules = modules::roots(&repository)?;
         let mut sources = Sources::find(self, &present, &mut repository)?;
 
         let (mut tools, mut settings, mut tools_files) = (Vec::new(), json!({}), Vec::new());
@@ -68,6 +70,7 @@ impl Init<'_> {
             }
         }
         let mut all: Value = sources.settle(self, &present, &repository)?;
+        repository.refuse_open_questions()?;
         // A project that has settings has hosts by today's names already.
         if !file.exists() {
             all["discovery"]["name"] = Naming::FOR_NEW_PROJECTS.into();
@@ -86,6 +89,7 @@ impl Init<'_> {
         }
         let providers = Providers::wire(self, &mut edits, &text)?;
         let changes = edits.into_changes();
+        refuse_harm(&tools, &each_environment(&project, &text)?, &changes)?;
         Ok(Wiring {
             project,
             tools,
@@ -107,6 +111,25 @@ impl Init<'_> {
         let adoption = tool.wiring.adopt(repository, is_asked_for)?;
         Ok((is_asked_for || adoption.is_in_use).then_some(adoption))
     }
+}
+
+/// Asks each tool what it would see with the changes, in each environment.
+fn refuse_harm(tools: &[&Tool], environments: &[Project], changes: &[NewContent]) -> Result<()> {
+    if changes.is_empty() || tools.is_empty() {
+        return Ok(());
+    }
+    let preview = Preview::of(changes)?;
+    for project in environments {
+        for tool in tools {
+            tool.wiring
+                .check_edits(project, &preview)
+                .map_err(|error| match project.environment() {
+                    Some(name) => error.at(format_args!("nothing was written, because of the environment {name}")),
+                    None => error.at("nothing was written"),
+                })?;
+        }
+    }
+    Ok(())
 }
 
 impl Wiring {

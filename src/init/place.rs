@@ -17,7 +17,8 @@ pub fn project_folder(flags: &Flags) -> Result<PathBuf> {
     if flags.dir.is_some() || found.join(config::FILE).is_file() {
         return Ok(found);
     }
-    let is_meant = !flags.from.is_empty() || layout::is_terraform_folder(&here) || layout::is_unit(&here);
+    let is_meant =
+        !flags.from.is_empty() || config::tfcode::has_code(&here)? || here.join("terraform.tfstate").exists();
     let Some(repository) = paths::repository_of(&here).filter(|it| *it != here && !is_meant) else {
         return Ok(here);
     };

@@ -10,7 +10,7 @@ use tfleet_provider as provider;
 use tfleet_provider::{OLDEST_TERRAFORM, install};
 use tfleet_tools::tool::Edits;
 
-use super::request::{Init, project_in};
+use super::request::{Init, each_environment};
 
 /// The folders whose code has come to require one of ours, each with what can install it there.
 #[derive(Default)]
@@ -23,20 +23,8 @@ impl Providers {
         let Some(named) = &init.providers else {
             return Ok(providers);
         };
-        let mut environments: Vec<_> = edits
-            .project
-            .settings()
-            .environments
-            .keys()
-            .cloned()
-            .map(Some)
-            .collect();
-        if environments.is_empty() {
-            environments.push(None);
-        }
         let mut seen = Vec::new();
-        for environment in environments {
-            let project = project_in(edits.project.dir(), settings, environment)?;
+        for project in each_environment(edits.project, settings)? {
             for dir in folders(&project) {
                 if !seen.contains(&dir) {
                     providers.wire_folder(edits, &project, &dir, &wanted(init, named, &project, &dir)?)?;

@@ -22,10 +22,20 @@ pub(super) fn project_of(dir: &Path, settings: &str) -> Result<Project> {
     project_in(dir, settings, None)
 }
 
-pub(super) fn project_in(dir: &Path, settings: &str, environment: Option<String>) -> Result<Project> {
+fn project_in(dir: &Path, settings: &str, environment: Option<String>) -> Result<Project> {
     let flags = Flags {
         env: environment,
         ..Flags::default()
     };
     Project::with_settings(dir.to_owned(), tfleet_base::toml::parse(settings)?, flags)
+}
+
+/// One for each of its environments.
+pub(super) fn each_environment(project: &Project, settings: &str) -> Result<Vec<Project>> {
+    let mut names = Vec::from_iter(project.settings().environments.keys().cloned().map(Some));
+    if names.is_empty() {
+        names.push(None);
+    }
+    let projects = names.into_iter().map(|name| project_in(project.dir(), settings, name));
+    projects.collect()
 }

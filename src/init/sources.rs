@@ -74,6 +74,10 @@ impl Sources {
         if sources.is_open {
             tell_of_modules(repository);
         }
+        if !sources.is_open && repository.given.is_empty() {
+            let dir = PathBuf::from(settings.terraform.dir());
+            repository.module = Some(repository.way_to(&dir)).into();
+        }
         if sources.is_open && repository.given.is_empty() {
             sources.environments = find_environments(init, repository)?;
             repository.environments = sources.environments.keys().cloned().collect();
@@ -262,6 +266,5 @@ fn own_source(repository: &Repository) -> Result<Option<String>> {
     {
         return Ok(Some(as_setting(modules::common_folder(&repository.modules))));
     }
-    let chosen = repository.choose("Which root module makes the machines?", &repository.modules, "--from")?;
-    Ok(chosen.as_deref().map(as_setting))
+    Ok(repository.module()?.as_deref().map(as_setting))
 }

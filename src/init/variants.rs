@@ -187,7 +187,7 @@ impl<'a> Variants<'a> {
 }
 
 fn may_serve(repository: &Repository, file: &Path, module: &Path) -> bool {
-    let has_code = |folder: &&Path| tfleet_config::layout::is_terraform_folder(&repository.root.join(folder));
+    let has_code = |folder: &&Path| tfcode::has_module_files(&repository.root.join(folder)).unwrap_or(false);
     folder_of(file)
         .ancestors()
         .find(has_code)

@@ -180,7 +180,10 @@ impl Writer {
                 self.tally = Some(tfleet_model::outcome::tally(hosts));
                 Vec::new()
             }
-            Event::Started | Event::Step { .. } | Event::Activity(_) | Event::Terminal { .. } => Vec::new(),
+            Event::Terraform { line, .. } if !line.trim().is_empty() => {
+                self.printed(Line::new(LineKind::Output, None, Some("terraform"), line))
+            }
+            _ => Vec::new(),
         }
     }
 

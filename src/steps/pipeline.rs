@@ -1,6 +1,7 @@
 //! Takes hosts through steps. A host that fails one is left out of the rest.
 
 use std::collections::{BTreeSet, HashSet};
+use tfleet_tools::ssh::login;
 
 use tfleet_base::error;
 use tfleet_base::error::Result;
@@ -64,6 +65,9 @@ impl<'a> Pipeline<'a> {
         let outcomes = self
             .start(step, &request)
             .or_else(|error| self.context.failure_of_each(&request, error))?;
+        if step.action.logs_in() && !self.is_dry_run {
+            login::follow(self.context.connector(), &hosts);
+        }
         self.record(&request, outcomes, results);
         Ok(())
     }

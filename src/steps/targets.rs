@@ -18,7 +18,9 @@ use walkdir::WalkDir;
 use crate::steps::step::{Step, budget_place};
 
 /// Those of the files that can declare a group.
-const EXTENSIONS: [&str; 8] = ["tf", "tofu", "tfvars", "hcl", "json", "yaml", "yml", "ini"];
+const EXTENSIONS: [&str; 11] = [
+    "tf", "tofu", "tfvars", "hcl", "json", "yaml", "yml", "ini", "tftpl", "tpl", "tmpl",
+];
 /// How discovery starts the names of its groups.
 const PREFIXES: [&str; 3] = ["tag", "type", "module"];
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tfleet_base::error::{At, ErrorKind, Result};
 use tfleet_base::{bail, digest};
-use tfleet_config::{Project, ProjectDir, tfcode};
+use tfleet_config::{Project, tfcode};
 use tfleet_inventory::load;
 use tfleet_inventory::load::team::TeamRecord;
 use tfleet_inventory::load::{Loaded, Needs};
@@ -23,7 +23,7 @@ use crate::receipt::RecordedReceipts;
 use crate::steps::step::Steps;
 use crate::team::TeamRun;
 use crate::team::variables::Variables;
-use crate::terraform::cli::{SavedPlan, TerraformCli};
+use crate::terraform::cli::{SavedPlan, TerraformCli, listener};
 use crate::terraform::resume::Resume;
 use crate::terraform::workplace::Workplace;
 use crate::terraform::{staleness, unsaved_state};
@@ -73,7 +73,12 @@ impl<'a> Change<'a> {
         }
         options.run.locks.lock_clone()?;
         (options.report)(Event::Started);
-        let workplace = Workplace::prepare(project, root, validation_for(options.plan_file))?;
+        let workplace = Workplace::prepare(
+            project,
+            root,
+            validation_for(options.plan_file),
+            &listener(options.report),
+        )?;
         // Only `init` makes certain which state it is, and so whose lock to take.
         options.run.locks.take_lease()?;
         if goal == Goal::Apply {
@@ -88,9 +93,9 @@ impl<'a> Change<'a> {
         let saved = match given.zip(options.plan_file) {
             Some((bytes, file)) => {
                 refuse_arguments_beside_plan(&workplace, options.terraform_arguments)?;
-                take_up_saved(project, &workplace, bytes, &resume, &mut arguments).at(file.display())?
+                take_up_saved(options, &workplace, bytes, &resume, &mut arguments).at(file.display())?
             }
-            None => workplace.plan_to_present(project, &terraform_cli(project, &workplace), goal, &arguments, None)?,
+            None => workplace.plan_to_present(project, &terraform_cli(options, &workplace), goal, &arguments, None)?,
         };
         let mut before = fleet_before(project)?;
         let may_drain =
@@ -148,12 +153,13 @@ impl<'a> Change<'a> {
     }
 
     pub fn cli(&self) -> TerraformCli<'_> {
-        terraform_cli(self.options.project, &self.workplace)
+        terraform_cli(self.options, &self.workplace)
     }
 
-    /// Prints Terraform's text of the plan, and returns the fleet on either side of it.
+    /// Reports Terraform's plan, and returns the fleet on either side of it.
     pub fn present(&self) -> Result<Fleets> {
-        self.workplace.present(self.options.project, self.plan())
+        self.workplace
+            .present(self.options.project, self.plan(), self.options.report)
     }
 
     pub fn diff(&self, steps: &Steps, fleets: &Fleets, tools: Tools, edits: Option<Edits>) -> Result<FleetDiff> {
@@ -209,13 +215,13 @@ impl<'a> Change<'a> {
 
 /// The saved plan itself. If the open rollout has applied part of it, a plan for the rest, which `arguments` then make.
 fn take_up_saved(
-    project: &Project,
+    options: &ChangeOptions,
     workplace: &Workplace,
     bytes: Vec<u8>,
     resume: &Resume,
     arguments: &mut Vec<String>,
 ) -> Result<SavedPlan> {
-    let terraform_cli = terraform_cli(project, workplace);
+    let (project, terraform_cli) = (options.project, terraform_cli(options, workplace));
     let saved = terraform_cli.read(bytes)?;
     match staleness::check(project, workplace, &saved) {
         Err(_) if resume.began_with(&saved.bytes) => {}
@@ -223,7 +229,7 @@ fn take_up_saved(
             checked?;
             terraform_cli
                 .describe(&saved)
-                .inspect_err(|_| workplace.print_failure(project))?;
+                .inspect_err(|_| workplace.print_failure(project, options.report))?;
             return Ok(saved);
         }
     }
@@ -251,10 +257,11 @@ fn check_workspace(project: &Project, root: &RootModule, goal: Goal) -> Result<(
     }
 }
 
-fn terraform_cli<'a>(project: &ProjectDir, workplace: &'a Workplace) -> TerraformCli<'a> {
+fn terraform_cli<'a>(options: &ChangeOptions<'a>, workplace: &'a Workplace) -> TerraformCli<'a> {
     TerraformCli {
         driver: &workplace.driver,
-        folder: project.private(PLAN_FOLDER),
+        folder: options.project.private(PLAN_FOLDER),
+        report: options.report,
     }
 }
 

@@ -1,5 +1,6 @@
 //! Plans and applies in the folder that the project changes.
 
+mod brief;
 pub mod change;
 pub mod cli;
 pub mod resume;

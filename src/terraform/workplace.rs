@@ -1,5 +1,6 @@
 //! The folder, workspace and backend that a command is about to change.
 
+use crate::terraform::brief;
 use serde_json::Value;
 use tfleet_backend::Execution;
 use tfleet_base::bail;
@@ -8,14 +9,15 @@ use tfleet_config::Project;
 use tfleet_config::tfcode::BackendBlock;
 use tfleet_inventory::load;
 use tfleet_inventory::load::StateKey;
-use tfleet_inventory::terraform::{Driver, Goal, RootModule, Shown, Validation};
+use tfleet_inventory::terraform::{Driver, Goal, Listener, RootModule, Shown, Validation};
 use tfleet_model::Version;
 use tfleet_model::plan::Plan;
+use tfleet_process::Stream;
 use tfleet_provider as provider;
-use tfleet_tools::tool::events::Site;
+use tfleet_tools::tool::events::{Event, Report, Site};
 
 use crate::diff::Fleets;
-use crate::terraform::cli::{PlanCall, SavedPlan, TerraformCli};
+use crate::terraform::cli::{PlanCall, SavedPlan, TerraformCli, listener};
 
 const FIRST_WITH_REMOTE_PLANS: Version = Version(1, 6, 0);
 
@@ -29,12 +31,12 @@ pub struct Workplace {
 
 impl Workplace {
     /// Says where the change will happen.
-    pub fn prepare(project: &Project, root: RootModule, validation: Validation) -> Result<Self> {
+    pub fn prepare(project: &Project, root: RootModule, validation: Validation, listener: Listener) -> Result<Self> {
         let mut driver = Driver::new(project, &root.dir, root.workspace.clone())?;
         let is_workspace_new = || load::is_workspace_new(project, &root.source());
         // Only once `init` has recorded the backend is it certain which one Terraform will use.
         driver
-            .init_if_needed(project, validation, is_workspace_new)
+            .init_if_needed(project, validation, is_workspace_new, listener)
             .map_err(|error| explain_init(&root, error))?;
         let located = load::locate(project, &root.source())?;
         let site = Site {
@@ -79,27 +81,28 @@ impl Workplace {
         if made.is_err()
             && self
                 .driver
-                .init_after_failure(is_workspace_new)
+                .init_after_failure(is_workspace_new, &listener(terraform_cli.report))
                 .map_err(|error| explain_init(&self.root, error))?
         {
             made = terraform_cli.make(request);
         }
-        made.inspect_err(|_| self.print_failure(project))
+        made.inspect_err(|_| self.print_failure(project, terraform_cli.report))
     }
 
     /// Prints what Terraform said of a plan that cannot be read.
-    pub fn print_failure(&self, project: &Project) {
+    pub fn print_failure(&self, project: &Project, report: Report) {
         self.learn_secrets(project);
-        self.driver.print_held();
+        listener(report)(Stream::Err, &self.driver.take_held());
     }
 
-    /// Reads the fleet on either side of a plan, and then prints the plan's text without their secrets.
-    pub fn present(&self, project: &Project, plan: &Plan) -> Result<Fleets> {
-        let fleets = Fleets::of(project, &self.state, plan).inspect_err(|_| self.print_failure(project))?;
+    /// Reads the fleet on either side of a plan, and then reports the plan without their secrets.
+    pub fn present(&self, project: &Project, plan: &Plan, report: Report) -> Result<Fleets> {
+        let fleets = Fleets::of(project, &self.state, plan).inspect_err(|_| self.print_failure(project, report))?;
         for loaded in fleets.before.iter().chain([&fleets.after.loaded]) {
             self.driver.redactor.learn_from(loaded.redactor());
         }
-        self.driver.print_held();
+        listener(report)(Stream::Out, &self.driver.take_held());
+        report(Event::Resources(&brief::of(plan, &self.driver.redactor)));
         Ok(fleets)
     }
 

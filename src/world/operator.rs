@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tfleet_base::clock::in_seconds;
 use tfleet_process as process;
-use tfleet_rollout::{Operator, Shortage};
+use tfleet_rollout::{BudgetHealth, Operator, Shortage};
 use tfleet_tools::tool::events::{Event, Report};
 
 const BETWEEN_REMINDERS: Duration = Duration::from_secs(30);
@@ -53,6 +53,13 @@ impl Operator for Console<'_> {
                 batches,
                 hosts: names,
             }),
+            tfleet_rollout::Event::Turn { hosts, are_out, seen } => {
+                for (host, health) in BudgetHealth::of_each(hosts, are_out, seen) {
+                    let health = &health.to_string();
+                    (self.report)(Event::BudgetHealth { host, health });
+                }
+            }
+            tfleet_rollout::Event::Applying(hosts) => (self.report)(Event::Applying(hosts)),
             tfleet_rollout::Event::Applied => (self.report)(Event::Applied),
             tfleet_rollout::Event::Waiting {
                 shortage,

@@ -140,7 +140,8 @@ impl Wait<'_> {
         } else {
             process::stop_if_interrupted()?;
             if ssh::is_refused(&finished) && waiting.was_refused {
-                pause = PAUSE_AFTER_REFUSAL;
+                let others = self.context.loaded.fleet.other_logins(host);
+                pause = PAUSE_AFTER_REFUSAL * others.map_or(1, |logins| logins.len() as u32);
             }
             let reason = self.explain(waiting, &finished)?;
             (reason.clone(), error!("no login before the deadline ({reason})"))

@@ -11,7 +11,7 @@ use crate::support::{Sandbox, resource, state};
 
 /// What the cached state would hold.
 pub fn copy_of(state: &tfleet_model::state::State, table: &MachineTypes) -> String {
-    serde_json::to_string(&extract::of(state, Some(table), &[]).unwrap()).unwrap()
+    serde_json::to_string(&extract::of(state, Some(table), &[], &Default::default()).unwrap()).unwrap()
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! tfleet as its users run it, against the real programs. `scripts/test` installs those.
 
+mod adoption;
 mod ansible;
 mod ansible_step;
 mod backend_azure;

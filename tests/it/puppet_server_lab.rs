@@ -10,6 +10,7 @@ fn a_server_follows_the_fleet() {
     from_nothing(&lab);
     a_dry_run_publishes_nothing(&lab);
     web_servers_are_replaced_in_turn(&lab);
+    a_new_server_has_every_export_before_a_collector_runs(&lab);
     only_a_hosts_own_and_declared_request_is_signed(&lab);
     dead_and_destroyed_machines_leave_nothing(&lab);
 }
@@ -101,6 +102,18 @@ fn web_servers_are_replaced_in_turn(lab: &Lab) {
         ("lb.pem puppet.pem web1.pem web2.pem".to_owned(), 2)
     );
     assert_eq!(lab.outdated(), "");
+}
+
+fn a_new_server_has_every_export_before_a_collector_runs(lab: &Lab) {
+    lab.run(r#"terraform apply -auto-approve '-replace=terraform_data.other["puppet"]'"#)
+        .ok();
+    assert_eq!(lab.outdated(), "lb puppet web1 web2");
+    lab.run("tfleet configure --yes puppet").ok();
+    lab.on("web2", "puppet agent --disable").ok();
+    lab.run("tfleet configure --yes lb").ok();
+    assert_eq!(backends(lab), "198.18.0.31:8080 198.18.0.32:8080");
+    lab.on("web2", "puppet agent --enable").ok();
+    assert_eq!(lab.outdated(), "web1 web2");
 }
 
 /// `stranger` is a node of nobody's fleet, and has asked under the name of a host that is yet to come.

@@ -67,6 +67,12 @@ fn a_step_answers_the_mine_and_follows_those_that_fill_it() {
     site.save();
     assert_eq!(site.status()[0], "web1: outdated: var `port` of `web2` changed");
 
+    let declaration = site.read("srv/pillar/mine.sls");
+    site.append("srv/pillar/mine.sls", "\noops: [unclosed");
+    let summary = site.run("tfleet configure web1").exits(1).summary();
+    assert!(summary[0].contains("its pillar does not render"), "{summary:?}");
+    site.write("srv/pillar/mine.sls", declaration);
+
     site.servers[1] = None;
     let summary = site.run("tfleet configure web1").exits(1).summary();
     assert!(

@@ -1,5 +1,6 @@
 //! What a person sees of a run on a real terminal.
 
+use crate::support::farm::{BY_KEY, Farm};
 use snapbox::str;
 
 use crate::support::site::Site;
@@ -23,9 +24,6 @@ fn a_wait_says_why_and_for_how_long_and_then_only_the_results_remain() {
     snapshot::assert_matches(
         terminal.wait_for("[exit").trim_end(),
         str![[r#"
-==> wait (2 hosts)
-==> greet (web1)
-web1 | hello
 
 Summary: 2 ok, 0 failed
 ok     web1: greet: exit 0
@@ -51,10 +49,8 @@ fn an_interrupt_leaves_no_spinner_behind() {
     snapshot::assert_matches(
         terminal.wait_for("[exit").trim_end(),
         str![[r#"
-==> wait (2 hosts)
 
 Batch 1 of 2: web1
-==> run (web1)
 
 Summary: 0 ok, 1 failed, 1 skipped
 FAILED web1: run: interrupted
@@ -72,6 +68,72 @@ fn an_empty_plan_does_not_print_the_outputs() {
     let sandbox = Sandbox::with(TERRAFORM);
     let vars = serde_json::json!({"ansible_connection": "local", "motto": "shown once"});
     sandbox.declare_in_output(serde_json::json!({"here": {"vars": vars}}));
-    assert!(sandbox.run("tfleet up --yes").ok().err.contains("shown once"));
-    sandbox.run("tfleet up").ok().never_says("shown once");
+    assert!(sandbox.run("tfleet up -v --yes").ok().err.contains("Outputs:"));
+    sandbox.run("tfleet up -v").ok().never_says("shown once");
+}
+
+#[test]
+fn a_rollout_of_two_batches_fits_a_screen_and_the_log_has_the_rest() {
+    let steps = "[[steps]]\nwhen = 'health'\nrun = 'echo checking'";
+    let farm = Farm::with_steps(TERRAFORM, steps, &[("main.tf", BY_KEY)]);
+    farm.run("tfleet up --yes -- -var size=2").ok();
+    let terminal = Tmux::open(&farm);
+    terminal.run("tfleet up --yes -- -var image=v2 -var size=2");
+    let screen = terminal.wait_for("[exit");
+    assert!(
+        screen.contains("[exit 0]") && screen.trim_end().lines().count() <= 30,
+        "{screen}"
+    );
+    assert!(
+        !screen.contains("checking") && !screen.contains("Creation complete"),
+        "{screen}"
+    );
+    let log = farm.run("tfleet logs").ok().out;
+    assert!(log.contains("checking") && log.contains("Creation complete"), "{log}");
+}
+
+#[test]
+fn a_live_line_has_the_phase_and_the_budgets_health_and_a_failure_has_its_last_words() {
+    let sandbox = Sandbox::new();
+    let steps = "[[steps]]\nname = 'release'\n\
+        run = 'echo disk is full; while test -e ~/slow; do sleep 0.1; done; echo giving up >&2; test ! -e ~/bad'\n\
+        [[steps]]\nwhen = 'health'\nrun = 'true'";
+    let site = Site::start(&sandbox, 3, steps);
+    site.run("tfleet configure").ok().never_says("disk is full");
+    site.write(&site.home(1, "slow"), "").write(&site.home(1, "bad"), "");
+    let terminal = Tmux::open(&sandbox);
+    terminal.run("tfleet configure");
+    terminal.wait_for("web1: release, 1s (2 of 3 available): disk is full");
+    site.remove(&site.home(1, "slow"));
+    let screen = terminal.wait_for("[exit");
+    assert!(screen.contains("web1 | disk is full\nweb1 | giving up\n"), "{screen}");
+    assert!(screen.contains("`tfleet logs web1`"), "{screen}");
+}
+
+#[test]
+fn a_question_is_seen_however_a_step_asks_it() {
+    for (script, question) in [
+        ("echo Ready?; read answer", "Ready?"),
+        (
+            "echo About to go on; printf \"Sure? \"; read answer",
+            "About to go on\nask | Sure?",
+        ),
+        ("sleep 0.5; printf \"Well? \" >/dev/tty; read answer", "Well?"),
+        (
+            "stty -echo; printf \"Password: \" >/dev/tty; read answer; stty echo",
+            "Password:",
+        ),
+    ] {
+        let sandbox = Sandbox::new();
+        let steps = format!("[[steps]]\nname = 'ask'\ncommand = ['sh', '-c', '{script}; test $answer = yes']");
+        let _site = Site::start(&sandbox, 1, &steps);
+        let terminal = Tmux::open(&sandbox);
+        terminal.run("tfleet configure");
+        terminal.wait_for(question);
+        // It must outlast some frames of the live lines.
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        terminal.wait_for(question);
+        terminal.type_line("yes");
+        assert!(terminal.wait_for("[exit").contains("[exit 0]"), "{script}");
+    }
 }

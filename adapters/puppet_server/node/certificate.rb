@@ -29,7 +29,7 @@ module Tfleet
     def request
       return show if other_name?
 
-      system('puppet', 'config', 'set', 'certname', @name, exception: true) if Puppet[:certname] != @name
+      system('puppet', 'config', 'set', 'certname', @name, exception: true) unless named?
       Puppet[:certname] = @name
       Puppet.settings.use(:main, :ssl)
       key = with_lock { provider.load_private_key(@name) || new_key }
@@ -48,9 +48,14 @@ module Tfleet
       Puppet::X509::CertProvider.new
     end
 
+    # Otherwise its name changes with the host's domain.
+    def named?
+      Puppet.settings.set_by_config?(:certname)
+    end
+
     # Its scheduled runs would go on under that name.
     def other_name?
-      Puppet[:certname] != @name && (Puppet.settings.set_by_config?(:certname) || File.exist?(Puppet[:hostcert]))
+      Puppet[:certname] != @name && (named? || File.exist?(Puppet[:hostcert]))
     end
 
     def own_fingerprint

@@ -52,7 +52,7 @@ pub struct Flags {
     /// Show sensitive values on the screen. The run's log then keeps nothing that programs print
     #[arg(long, global = true)]
     pub show_sensitive: bool,
-    /// Say what is read and run, and how long it takes; twice for more [env: TFLEET_VERBOSE, as 1 or 2]
+    /// Show the tools' own output, and say what is read and run; twice for more [env: TFLEET_VERBOSE, as 1 or 2]
     #[arg(long, short, global = true, action = clap::ArgAction::Count)]
     pub verbose: u8,
 

@@ -203,7 +203,9 @@ tables! {
     }
 
     pub struct Puppet {
-        /// The Hiera configuration. Default: `hiera.yaml`.
+        /// The folder with `manifests`. Default: the project folder.
+        pub dir: Option<String>,
+        /// The Hiera configuration. Default: `hiera.yaml` in `dir`.
         pub hiera: Option<String>,
         /// Further module folders, searched after `modules`.
         pub modulepath: Vec<String>,
@@ -522,6 +524,10 @@ impl Ansible {
 }
 
 impl Puppet {
+    pub fn dir(&self) -> &str {
+        self.dir.as_deref().unwrap_or(".")
+    }
+
     pub fn workers(&self) -> usize {
         self.workers.unwrap_or_else(|| parallel::cores().min(4))
     }

@@ -95,7 +95,9 @@ fn parse_alternative(text: &str) -> Option<Alternative> {
 
 fn parse_join(text: &str) -> Option<Join> {
     let (type_and_key, steps) = text.split_once(':').unwrap_or((text, ""));
-    let (kind, key) = type_and_key.trim().rsplit_once('.')?;
+    let type_and_key = type_and_key.trim();
+    let (_, key) = type_and_key.trim_start_matches("data.").split_once('.')?;
+    let kind = &type_and_key[..type_and_key.len() - key.len() - 1];
     Some(Join {
         kind: kind.to_owned(),
         key: key.to_owned(),

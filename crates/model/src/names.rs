@@ -75,3 +75,14 @@ name! {
     /// The address of one resource instance, as Terraform spells it: `module.zone["eu"].aws_instance.web[0]`.
     ResourceAddress
 }
+
+impl ResourceAddress {
+    /// The resource, and the key of this instance with its brackets. The key is empty if there is none.
+    pub fn split_key(&self) -> (&str, &str) {
+        let start = match self.as_str().strip_suffix("\"]") {
+            Some(before) => before.rfind("[\""),
+            None => self.as_str().strip_suffix(']').and_then(|before| before.rfind('[')),
+        };
+        self.as_str().split_at(start.unwrap_or(self.as_str().len()))
+    }
+}

@@ -209,6 +209,11 @@ impl Plan {
             && self.output_changes.values().all(ValueChange::leaves_output_alone)
     }
 
+    pub fn changed_outputs(&self) -> impl Iterator<Item = &str> {
+        let changed = self.output_changes.iter().filter(|(_, it)| !it.leaves_output_alone());
+        changed.map(|(name, _)| name.as_str())
+    }
+
     /// Before Terraform 0.14, a plan has each output as new. A plan to destroy has the outputs that today's code gives.
     pub fn has_stored_outputs(&self) -> bool {
         let ends_something =
@@ -240,6 +245,15 @@ impl Plan {
     /// Those of the managed objects that are in use, and not deposed.
     pub fn current_changes(&self) -> impl Iterator<Item = &ResourceChange> {
         self.managed_changes().filter(|resource| resource.deposed.is_none())
+    }
+
+    /// What the stored state has of an object, even if the refresh did not find that.
+    pub fn stored_attributes<'a>(&'a self, object: &'a ResourceChange) -> &'a Value {
+        let is_its = |drift: &&ResourceChange| drift.address == object.address && drift.deposed.is_none();
+        match &object.change.before {
+            Value::Null => &self.resource_drift.iter().find(is_its).unwrap_or(object).change.before,
+            refreshed => refreshed,
+        }
     }
 
     /// Those that it has before or after.

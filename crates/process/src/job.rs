@@ -1,5 +1,6 @@
 //! One run of a program, with a deadline, that Ctrl-C can end.
 
+use crate::Prompt;
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::os::unix::process::CommandExt;
@@ -79,10 +80,6 @@ impl Job {
         }
     }
 
-    pub fn may_prompt(&self) -> bool {
-        self.shows_prompts
-    }
-
     /// For output that is parsed a line at a time.
     pub fn longest_line(self, longest_line: usize) -> Self {
         Self { longest_line, ..self }
@@ -113,7 +110,25 @@ impl Job {
         self.execute(None, &mut on_text)
     }
 
-    fn execute(mut self, kept_stdout: Option<Vec<u8>>, on_text: &mut dyn FnMut(Stream, &str)) -> Result<Finished> {
+    /// The same, and says when the program starts and ceases to prompt.
+    pub fn watch_with_prompts(
+        self,
+        mut on_text: impl FnMut(Stream, &str),
+        on_prompt: impl Fn(Option<Prompt>),
+    ) -> Result<Finished> {
+        self.supervise(None, &mut on_text, &on_prompt)
+    }
+
+    fn execute(self, kept_stdout: Option<Vec<u8>>, on_text: &mut dyn FnMut(Stream, &str)) -> Result<Finished> {
+        self.supervise(kept_stdout, on_text, &|_| {})
+    }
+
+    fn supervise(
+        mut self,
+        kept_stdout: Option<Vec<u8>>,
+        on_text: &mut dyn FnMut(Stream, &str),
+        on_prompt: &dyn Fn(Option<Prompt>),
+    ) -> Result<Finished> {
         let _deferred = DeferInterrupts::start()?;
         super::lease::admit(&mut self.command)?;
         stop_if_interrupted()?;
@@ -127,7 +142,9 @@ impl Job {
             stderr_lines: Lines::new(self.longest_line),
             stderr_tail: String::new(),
             last_output: Instant::now(),
-            shows_prompts: self.shows_prompts && self.terminal.is_some(),
+            terminal: self.terminal.as_ref().filter(|_| self.shows_prompts),
+            on_prompt,
+            prompt: None,
             is_supervised: self.supervision.is_some(),
             deadline: self.timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
             stopped_for: None,
@@ -200,7 +217,10 @@ struct Running<'a> {
     stderr_lines: Lines,
     stderr_tail: String,
     last_output: Instant,
-    shows_prompts: bool,
+    /// Set if the program may prompt on it.
+    terminal: Option<&'a Terminal>,
+    on_prompt: &'a dyn Fn(Option<Prompt>),
+    prompt: Option<Prompt>,
     is_supervised: bool,
     deadline: Option<Instant>,
     stopped_for: Option<StopReason>,
@@ -225,13 +245,29 @@ impl Running<'_> {
         }
     }
 
-    /// Hands on the block that `take` gets from each stream.
-    fn hand_on(&mut self, take: fn(&mut Lines) -> Option<String>) {
-        if let Some(text) = take(&mut self.stdout_lines) {
-            self.deliver(Stream::Out, &text);
+    /// Hands on the block that `take` gets from each stream, and returns whether there was one.
+    fn hand_on(&mut self, take: fn(&mut Lines) -> Option<String>) -> bool {
+        let (out, err) = (take(&mut self.stdout_lines), take(&mut self.stderr_lines));
+        if let Some(text) = &out {
+            self.deliver(Stream::Out, text);
         }
-        if let Some(text) = take(&mut self.stderr_lines) {
-            self.deliver(Stream::Err, &text);
+        if let Some(text) = &err {
+            self.deliver(Stream::Err, text);
+        }
+        out.is_some() || err.is_some()
+    }
+
+    fn look_for_prompt(&mut self, terminal: &Terminal) {
+        let has_asked = self.last_output.elapsed() > PROMPT_SILENCE && self.hand_on(Lines::unfinished_line);
+        let prompt = if has_asked {
+            Some(Prompt::InOutput)
+        } else {
+            terminal.prompt()
+        };
+        // What a program prints after such a question may belong to it, so that lasts until its end.
+        if prompt != self.prompt && self.prompt != Some(Prompt::InOutput) {
+            self.prompt = prompt;
+            (self.on_prompt)(prompt);
         }
     }
 
@@ -258,8 +294,8 @@ impl Watcher for Running<'_> {
     }
 
     fn tick(&mut self, child: &Child) {
-        if self.shows_prompts && self.last_output.elapsed() > PROMPT_SILENCE {
-            self.hand_on(Lines::unfinished_line);
+        if let Some(terminal) = self.terminal {
+            self.look_for_prompt(terminal);
         }
         if self.stopped_for.is_some() {
             return;

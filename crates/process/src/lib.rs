@@ -26,7 +26,7 @@ pub use self::job::Job;
 pub use self::lock::Lock;
 pub use self::logging::log_start;
 pub use self::pipes::TICK;
-pub use self::terminal::{Terminal, without_echo};
+pub use self::terminal::{Prompt, Terminal, without_echo};
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Stream {

@@ -4,7 +4,16 @@ use std::fs::File;
 
 use rustix::process::{Pid, getpgrp};
 use rustix::termios;
-use rustix::termios::{OptionalActions, Termios};
+use rustix::termios::{LocalModes, OptionalActions, Termios};
+
+/// How a program asks for an answer on the terminal.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Prompt {
+    /// The question is among what it has printed.
+    InOutput,
+    /// It has written the question to the terminal itself, as one does for a password.
+    OnTerminal,
+}
 
 pub struct Terminal {
     device: File,
@@ -27,6 +36,15 @@ impl Terminal {
         termios::tcgetpgrp(&self.device) == Ok(getpgrp())
     }
 
+    /// What the terminal's modes say of the program that has it. One that waits for a single key has printed why.
+    pub fn prompt(&self) -> Option<Prompt> {
+        let turned_off = self.modes.local_modes - termios::tcgetattr(&self.device).ok()?.local_modes;
+        if turned_off.contains(LocalModes::ICANON) {
+            return Some(Prompt::InOutput);
+        }
+        turned_off.contains(LocalModes::ECHO).then_some(Prompt::OnTerminal)
+    }
+
     /// Makes another process group the foreground, with the modes that the terminal had when it was opened.
     /// A program that is killed at a password prompt leaves the echo off.
     pub fn hand_to(&self, group: Pid) {
@@ -40,7 +58,7 @@ impl Terminal {
 
 /// Does some work during which a terminal on stdin does not show what is typed.
 pub fn without_echo<T>(work: impl FnOnce() -> T) -> T {
-    use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
+    use rustix::termios::{tcgetattr, tcsetattr};
 
     let Ok(usual) = tcgetattr(std::io::stdin()) else {
         return work();

@@ -12,7 +12,7 @@ use tfleet_config::tfcode;
 use tfleet_config::tfcode::single;
 use tfleet_inventory::declare::schema;
 
-use super::{NAMES, NAMESPACE};
+use super::NAMESPACE;
 
 const OWN_FILE: &str = "tfleet.tf";
 
@@ -71,7 +71,7 @@ impl ModuleCode {
         } else {
             Vec::new()
         };
-        let has_our_words = |text: String| NAMES.iter().any(|name| text.contains(&format!("\"{name}_")));
+        let has_our_words = |text: String| text.split('"').any(|word| schema::resource_type(word).is_some());
         let mentions_ours = |file: &PathBuf| files::read_text(file, limits::CONFIG_BYTES).is_ok_and(has_our_words);
         // Code that we cannot parse is no obstacle where we have nothing to add to it.
         let may_change = !wanted.is_empty() || module_files.iter().any(mentions_ours);

@@ -11,7 +11,7 @@ use tfleet_model::{HostName, ResourceAddress};
 use crate::budget::Shortage;
 use crate::changes::Changes;
 use crate::job::{Job, JobResult};
-use crate::observation::FleetView;
+use crate::observation::{FleetView, Observation};
 use crate::progress::Progress;
 use crate::request::PlanRequest;
 use crate::rollout::Rollout;
@@ -110,6 +110,14 @@ pub enum Event<'a> {
         batches: usize,
         names: &'a [&'a str],
     },
+    /// Work on these hosts starts. `are_out` says whether their budgets count them as unavailable meanwhile.
+    Turn {
+        hosts: &'a [HostName],
+        are_out: bool,
+        seen: &'a Observation,
+    },
+    /// The apply that starts next takes these hosts' machines down.
+    Applying(&'a [HostName]),
     /// The whole plan is.
     Applied,
     Waiting {

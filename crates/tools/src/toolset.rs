@@ -10,7 +10,7 @@ use tfleet_inventory::select::Target;
 use tfleet_model::fleet::{Entry, Host, Login, Logins};
 use tfleet_model::outcome::Outcome;
 
-use crate::ssh::Connector;
+use crate::ssh::{Connector, login};
 use crate::tool::{Server, StepContext, Tool};
 use crate::{ansible, puppet, salt};
 
@@ -51,8 +51,16 @@ pub fn prepare_to_connect(project: &Project, loaded: &mut Loaded, target: Option
     let mut hosts = loaded.select(target).unwrap_or_default();
     hosts.extend(servers().filter_map(|server| server.host(project, &loaded.fleet)));
     let logins = logins(project, loaded, &hosts)?;
+    let with_others = logins.found.iter().filter(|login| login.others.is_some());
+    let with_others = Vec::from_iter(with_others.map(|login| login.host.name.clone()));
     loaded.add_logins(logins);
-    Connector::new(project, &loaded.fleet).update_known_hosts(&loaded.team)
+    let connector = Connector::new(project, &loaded.fleet);
+    connector.update_known_hosts(&loaded.team)?;
+    login::choose(
+        connector,
+        &Vec::from_iter(with_others.iter().map(|name| &loaded.fleet.hosts[name])),
+    );
+    Ok(())
 }
 
 /// Asks the wired tools how they log in to some hosts, and to the jump hosts on the way.
@@ -97,13 +105,7 @@ fn add_port(connector: Connector, hosts: &[&Host], port: &Entry, logins: &mut Ve
         .iter()
         .filter(|host| host.port().is_none() && !answered.contains(&host.name))
     {
-        logins.push(Login {
-            host: (*host).clone(),
-            proxy: connector.declared_proxy(host)?,
-            options: Vec::new(),
-            other_connection: connector.fleet.connection_without_ssh(host).map(str::to_owned),
-            error: None,
-        });
+        logins.push(connector.declared_login(host)?);
     }
     for login in logins.iter_mut().filter(|login| login.host.port().is_none()) {
         login.host.connection.push(port.clone());

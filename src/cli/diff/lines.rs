@@ -48,7 +48,7 @@ impl From<ChangeKind> for Mark {
 }
 
 impl Line {
-    fn new(depth: usize, mark: impl Into<Mark>, text: impl AsRef<str>) -> Self {
+    pub fn new(depth: usize, mark: impl Into<Mark>, text: impl AsRef<str>) -> Self {
         Self {
             depth,
             mark: mark.into(),
@@ -147,7 +147,7 @@ fn describe_values(label: &str, before: Option<&Value>, after: Option<&Value>, d
     lines.push(Line::new(depth, effect, format!("{label}: {}", values.join(" -> "))));
 }
 
-fn spelled(value: &Value) -> String {
+pub fn spelled(value: &Value) -> String {
     value
         .to_string()
         .replace(&format!("\"{}\"", unknown::TEXT), unknown::TEXT)

@@ -1,10 +1,12 @@
 //! A fleet diff for people: as text, and as Markdown for a pull request.
 
+mod folding;
 mod lines;
 mod markdown;
 mod schedule;
 
 use std::collections::BTreeMap;
+use tfleet_tools::tool::events::ResourceLine;
 
 use console::style;
 use tfleet_base::wording::printable;
@@ -48,21 +50,20 @@ fn subject_of(difference: &Difference) -> (Kind, Option<&str>) {
 /// What is the same for all comes once, and the rest under each host.
 fn block<'a>(hosts: &[(&'a str, &HostDiff)]) -> Block<'a> {
     let (_, first) = hosts[0];
-    let is_common = |&index: &usize| {
-        hosts
-            .iter()
-            .all(|(_, host)| host.changes[index] == first.changes[index])
-    };
-    let (common, own): (Vec<usize>, Vec<usize>) = (0..first.changes.len()).partition(is_common);
-    let mut lines = Vec::new();
-    for index in common {
-        lines::describe(&first.changes[index], 0, &mut lines);
+    let (mut common, mut own) = (Vec::new(), Vec::new());
+    for index in 0..first.changes.len() {
+        match folding::shared(&Vec::from_iter(hosts.iter().map(|(_, host)| &host.changes[index]))) {
+            Some(difference) => common.push(difference),
+            None => own.push(index),
+        }
     }
+    let mut lines = folding::describe(&common, 0);
     for (name, host) in hosts.iter().filter(|_| !own.is_empty()) {
         lines.push(Line::plain(0, format!("{name}:")));
-        for &index in &own {
-            lines::describe(&host.changes[index], 1, &mut lines);
-        }
+        lines.extend(folding::describe(
+            &Vec::from_iter(own.iter().map(|&index| host.changes[index].clone())),
+            1,
+        ));
     }
     for (label, steps) in [
         ("before it goes", &first.before_destroy),
@@ -113,6 +114,18 @@ fn remarks(diff: &FleetDiff) -> Vec<Line> {
         );
     }
     lines
+}
+
+/// For stderr.
+pub fn resource_line(ResourceLine { mark, text }: &ResourceLine) -> String {
+    let padded = style(format!("{mark:>3}")).for_stderr();
+    let painted = match *mark {
+        "" => return printable(text).into_owned(),
+        "+" => padded.green(),
+        "-" | "-/+" => padded.red(),
+        _ => padded.yellow(),
+    };
+    format!("{painted} {}", printable(text))
 }
 
 /// `is_coloured` is for the stream that it will be written to.

@@ -2,6 +2,7 @@
 
 mod live;
 mod text;
+mod withheld;
 
 use std::io::IsTerminal;
 use std::sync::Mutex;
@@ -20,9 +21,26 @@ use super::output;
 use super::output::Format;
 use crate::run_log::RunLog;
 
-pub enum ProgressView {
-    Json,
-    Text { text: Mutex<Text>, live: Option<Live> },
+#[derive(Clone, Copy)]
+pub struct View {
+    pub format: Format,
+    /// Whether the tools' own output is shown even without `-v`.
+    pub shows_output: bool,
+}
+
+impl From<Format> for View {
+    fn from(format: Format) -> Self {
+        Self {
+            format,
+            shows_output: false,
+        }
+    }
+}
+
+pub struct ProgressView {
+    format: Format,
+    text: Mutex<Text>,
+    live: Option<Live>,
 }
 
 #[derive(Serialize)]
@@ -33,37 +51,38 @@ struct Timed<'a> {
 }
 
 impl ProgressView {
-    pub fn new(format: Format) -> Self {
-        if format == Format::Json {
-            return Self::Json;
-        }
-        let live = can_draw().then(Live::start);
-        Self::Text {
-            text: Mutex::new(Text::new(live.is_some())),
-            live,
+    pub fn new(view: impl Into<View>) -> Self {
+        let View { format, shows_output } = view.into();
+        let draws = format == Format::Text && can_draw();
+        Self {
+            format,
+            text: Mutex::new(Text::new(draws, shows_output || is_verbose())),
+            live: (format == Format::Text).then(|| Live::start(draws)),
         }
     }
 
     pub fn report(&self, event: Event) {
-        match self {
-            Self::Json if event.is_public() => {
-                let time = Moment::now();
-                output::during_work(output::json_line(&Timed { event, time }));
-            }
-            Self::Json => {}
-            Self::Text { text, live } => {
-                if let Some(live) = live {
-                    live.update(&event);
-                }
-                lock(text).show(&event);
-            }
+        if let Some(live) = &self.live {
+            live.update(&event);
+        }
+        // Under JSON a person may still be asked about the plan, or has to read why it failed.
+        if self.format == Format::Text || matches!(event, Event::Terraform { .. } | Event::Resources(_)) {
+            lock(&self.text).show(&event);
+        } else if event.is_public() {
+            let time = Moment::now();
+            output::during_work(output::json_line(&Timed { event, time }));
         }
     }
 }
 
 /// Runs a command whose events are shown, and kept in a log under its name.
-pub fn logged(project: &Project, command: &str, format: Format, work: impl FnOnce(Report) -> Result<()>) -> Result<()> {
-    let progress = ProgressView::new(format);
+pub fn logged(
+    project: &Project,
+    command: &str,
+    view: impl Into<View>,
+    work: impl FnOnce(Report) -> Result<()>,
+) -> Result<()> {
+    let progress = ProgressView::new(view);
     let log = RunLog::new(project, command);
     let result = work(&|event| {
         log.record(&event);
@@ -75,5 +94,9 @@ pub fn logged(project: &Project, command: &str, format: Format, work: impl FnOnc
 
 /// Live lines need a terminal, and the lines of `-v` would tear them up.
 fn can_draw() -> bool {
-    std::io::stderr().is_terminal() && console::colors_enabled_stderr() && !log::log_enabled!(log::Level::Debug)
+    std::io::stderr().is_terminal() && console::colors_enabled_stderr() && !is_verbose()
+}
+
+fn is_verbose() -> bool {
+    log::log_enabled!(log::Level::Debug)
 }

@@ -1,7 +1,9 @@
 //! The lines that stay on the screen. Each host's result is given once, in the summary.
 
-use std::collections::HashMap;
+use super::withheld::Withheld;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
+use tfleet_process::Prompt;
 
 use console::style;
 use tfleet_base::clock::in_seconds;
@@ -17,8 +19,22 @@ use crate::steps::step::WAIT_STEP;
 /// Where there are no live lines, a host that waits for one and the same reason says so this often.
 const SECONDS_BETWEEN_REMINDERS: u64 = 30;
 
+/// Hosts mostly fail alike, so the last words of a few are enough.
+const MOST_EXPLAINED: usize = 3;
+/// Terraform's last line after an apply.
+const APPLY_ENDINGS: [&str; 2] = ["Apply complete!", "Destroy complete!"];
+/// Terraform says so of each batch of a rollout.
+const WARNINGS_OF_TARGETS: [&str; 2] = ["Resource targeting is in effect", "Applied changes may be incomplete"];
+
 pub struct Text {
     has_live_lines: bool,
+    shows_output: bool,
+    withheld: Withheld,
+    /// How many failures have been shown with their last lines.
+    explained: usize,
+    /// The step that has printed a question. The rest of its output is shown.
+    asking: Option<String>,
+    terraform_warnings: HashSet<String>,
     /// What each waiting host last said, and after how many seconds.
     reminders: HashMap<String, (String, u64)>,
     /// Those that have failed since the last heading, which the next one therefore lacks.
@@ -26,9 +42,14 @@ pub struct Text {
 }
 
 impl Text {
-    pub fn new(has_live_lines: bool) -> Self {
+    pub fn new(has_live_lines: bool, shows_output: bool) -> Self {
         Self {
             has_live_lines,
+            shows_output,
+            withheld: Withheld::default(),
+            explained: 0,
+            asking: None,
+            terraform_warnings: HashSet::new(),
             reminders: HashMap::new(),
             dropped: Vec::new(),
         }
@@ -36,6 +57,12 @@ impl Text {
 
     pub fn show(&mut self, event: &Event) {
         match *event {
+            Event::Terraform { line, is_error } => self.show_terraform(line, is_error),
+            Event::Resources(lines) if !self.shows_output => {
+                for line in lines {
+                    tell(diff::resource_line(line));
+                }
+            }
             Event::Plan { diff, .. } => {
                 tell(diff::text(diff, console::colors_enabled_stderr()).join("\n"));
             }
@@ -47,7 +74,10 @@ impl Text {
             Event::Step { step, hosts } => {
                 self.tell_dropped();
                 self.reminders.clear();
-                tell(step_heading(step, hosts));
+                self.withheld.forget(step);
+                if self.shows_output || !self.has_live_lines {
+                    tell(step_heading(step, hosts));
+                }
             }
             Event::Host {
                 host,
@@ -60,24 +90,76 @@ impl Text {
             }
             Event::Host {
                 host,
+                step,
                 status: Status::Failed,
+                detail,
                 ..
-            } => self.dropped.push(host.to_owned()),
+            } => {
+                self.dropped.push(host.to_owned());
+                self.explain(Some(host), step, detail);
+            }
+            Event::StepFailed { step } => self.explain(None, step, ""),
+            Event::Prompt { step, prompt } => {
+                self.asking = (prompt == Some(Prompt::InOutput)).then(|| step.to_owned());
+                if self.asking.is_some() {
+                    for line in self.withheld.take(None, step) {
+                        tell_output(step, &line);
+                    }
+                }
+            }
             // A log of the terminal may be read by a program that looks for the tool's own recap.
             Event::Output {
                 kind: LineKind::Recap, ..
             } if self.has_live_lines => {}
-            Event::Output { host, step, line, .. } => {
-                let speaker = style(format!("{} |", safe(host.unwrap_or(step)))).dim().for_stderr();
-                tell(format_args!("{speaker} {}", safe_with_colours(line)));
+            Event::Output { host, step, line, kind } => {
+                // Someone has asked for contents, and the log does not keep them.
+                if self.shows_output || kind == LineKind::Contents || self.asking.as_deref() == Some(step) {
+                    tell_output(host.unwrap_or(step), line);
+                } else {
+                    self.withheld.add(host, step, line);
+                }
             }
             Event::Summary { hosts } => {
                 tell(format_args!("\nSummary: {}", tfleet_model::outcome::tally(hosts)));
                 for result in hosts {
                     tell(result_line(result));
                 }
+                if let Some(failed) = hosts
+                    .iter()
+                    .find(|it| it.last.has_failed() && self.withheld.has_had(&it.last.step))
+                {
+                    let host = tfleet_base::shell::quote_for_reading(&failed.last.host);
+                    log::info!("`tfleet logs {host}` shows all that its steps printed");
+                }
             }
             _ => {}
+        }
+    }
+
+    /// In brief, that is its errors, the title of each warning, and how an apply has ended.
+    fn show_terraform(&mut self, line: &str, is_error: bool) {
+        let plain = console::strip_ansi_codes(line);
+        if self.shows_output || is_error {
+            tell(safe_with_colours(line));
+        } else if APPLY_ENDINGS.iter().any(|words| plain.starts_with(words)) {
+            tell(safe(&plain));
+        } else if let Some(title) = plain.trim_start_matches("│ ").strip_prefix("Warning: ")
+            && !WARNINGS_OF_TARGETS.contains(&title)
+            && self.terraform_warnings.insert(title.to_owned())
+        {
+            log::warn!("Terraform: {title}; `-v` shows the details");
+        }
+    }
+
+    /// Shows the last lines of a step that has failed, unless its `detail` says as much.
+    fn explain(&mut self, host: Option<&str>, step: &str, detail: &str) {
+        let lines = self.withheld.take(host, step);
+        if self.explained == MOST_EXPLAINED || lines.iter().all(|line| detail.contains(line.trim())) {
+            return;
+        }
+        self.explained += 1;
+        for line in lines {
+            tell_output(host.unwrap_or(step), &line);
         }
     }
 
@@ -110,6 +192,11 @@ impl Text {
         let text = format!("{host}: {step}, {waited} of {limit}: {}", one_line(reason));
         tell(format_args!("{} {}", mark(Status::Running), safe(&text)));
     }
+}
+
+fn tell_output(speaker: &str, line: &str) {
+    let speaker = style(format!("{} |", safe(speaker))).dim().for_stderr();
+    tell(format_args!("{speaker} {}", safe_with_colours(line)));
 }
 
 pub fn batch_heading(number: usize, batches: usize, hosts: &[&str]) -> String {

@@ -120,6 +120,19 @@ impl Farm {
         for (name, code) in files {
             farm.write(name, code.replace("LOGGED", LOGGED));
         }
+        if files.iter().any(|(_, code)| code.contains("\"local_file\"")) {
+            // `init` chooses the sources only where there are no settings yet.
+            let settings = farm.read("tfleet.toml");
+            farm.remove("tfleet.toml");
+            let plugins = super::tool("terraform/plugins");
+            farm.run(&format!(
+                "sh -c 'mkdir ~/.terraform.d && cp -r {} ~/.terraform.d'",
+                plugins.display()
+            ))
+            .ok();
+            farm.run("tfleet init").ok();
+            farm.write("tfleet.toml", farm.read("tfleet.toml") + &settings);
+        }
         farm.run(if farm.exists("site.yml") {
             "tfleet init --ansible"
         } else {

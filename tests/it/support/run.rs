@@ -21,7 +21,11 @@ impl Run {
             line: line.to_owned(),
             code: output.status.code(),
             out: String::from_utf8_lossy(&output.stdout).into_owned(),
-            err: String::from_utf8_lossy(&output.stderr).into_owned(),
+            // Only a busy machine is slow enough for these.
+            err: String::from_utf8_lossy(&output.stderr)
+                .split_inclusive('\n')
+                .filter(|line| !line.contains("still at work: "))
+                .collect(),
         }
     }
 

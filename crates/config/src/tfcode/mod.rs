@@ -4,6 +4,7 @@ mod backend_block;
 mod cli_config;
 mod folder;
 mod folder_settings;
+mod local_files;
 mod parse;
 mod variables;
 
@@ -18,6 +19,7 @@ use tfleet_base::{files, json, limits};
 pub use self::backend_block::BackendBlock;
 pub use self::cli_config::{Flavour, cli_config};
 pub use self::folder::{Assignment, Folder};
+pub use self::local_files::{CONTENT_KEYS, LOCAL_FILE_TYPES, local_files, without_dots};
 pub use self::parse::{is_literal, parse, parse_code, parse_hcl, read, read_code, single};
 pub use self::variables::{
     assigned, assigned_by_arguments, declarations, loads_by_itself, needs_variables_after_plan, variables,

@@ -1,5 +1,6 @@
 //! A state cut down to what the fleet needs, for its cache.
 
+use super::written::WritableSources;
 use std::borrow::Cow;
 use std::collections::HashMap;
 
@@ -16,7 +17,7 @@ use super::cloud::{MachineTypes, Needed, missed};
 use super::{ansible_inventory, outputs, schema};
 
 /// Raised whenever an extract gains a part, so that a cache which lacks it is fetched anew.
-pub const EDITION: &str = "4";
+pub const EDITION: &str = "5";
 
 #[derive(Serialize)]
 pub struct Extract<'a> {
@@ -55,9 +56,14 @@ struct KeptInstance<'a> {
     sensitive_attributes: Option<Box<Value>>,
 }
 
-/// A format 4 state with the logical resources, the `tfleet` output, and the outputs that `wanted_outputs` match. With a
-/// `table`, it also has the attributes that discovery reads.
-pub fn of<'a>(state: &'a State, table: Option<&MachineTypes>, wanted_outputs: &[&String]) -> Result<Extract<'a>> {
+/// A format 4 state with the logical resources, the sources that it writes, the `tfleet` output, and the outputs that
+/// `wanted_outputs` match. With a `table`, it also has the attributes that discovery reads.
+pub fn of<'a>(
+    state: &'a State,
+    table: Option<&MachineTypes>,
+    wanted_outputs: &[&String],
+    writable: &WritableSources,
+) -> Result<Extract<'a>> {
     let mut extract = Extract {
         version: 4,
         lineage: state.lineage.as_deref(),
@@ -81,14 +87,20 @@ pub fn of<'a>(state: &'a State, table: Option<&MachineTypes>, wanted_outputs: &[
     for resource in &state.resources {
         let needed = needed.get(resource.qualified_type().as_str());
         let is_logical = resource.mode == Mode::Managed && schema::resource_type(&resource.kind).is_some();
-        if is_logical || needed.is_some() {
+        let mut instances = Vec::new();
+        for instance in resource.current() {
+            if is_logical || needed.is_some() || writable.written_by(resource, instance)?.is_some() {
+                instances.push(instance);
+            }
+        }
+        if is_logical || needed.is_some() || !instances.is_empty() {
             extract.resources.push(KeptResource {
                 module: &resource.module,
                 mode: resource.mode,
                 kind: &resource.kind,
                 name: &resource.name,
                 provider: resource.provider.map(serde_json::from_str).transpose()?,
-                instances: map_each(resource.current(), |instance| kept_instance(instance, needed))?,
+                instances: map_each(instances, |instance| kept_instance(instance, needed))?,
             });
         }
     }
@@ -159,13 +171,13 @@ mod tests {
             panic!("not a state")
         };
         let table = MachineTypes::new(&Discovery::default()).unwrap();
-        let kept = of(&state, Some(&table), &[]).unwrap();
+        let kept = of(&state, Some(&table), &[], &WritableSources::default()).unwrap();
         let kept: Value = serde_json::to_value(&kept).unwrap();
 
         let instance = json!({"index_key": null, "attributes": {"name": "web", "port": null}});
         let host = json!({"module": "", "mode": "managed", "type": "tfleet_host", "name": "web", "provider": "p",
             "instances": [instance]});
         let expected = json!({"version": 4, "lineage": "l", "serial": 7, "outputs": {}, "resources": [host]});
-        assert_eq!((EDITION, kept), ("4", expected));
+        assert_eq!((EDITION, kept), ("5", expected));
     }
 }

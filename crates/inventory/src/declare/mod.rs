@@ -9,10 +9,12 @@ pub mod document_schema;
 pub mod extract;
 pub mod file;
 pub mod identity;
+pub mod interpolations;
 pub mod inventory;
 pub mod outputs;
 pub mod roster;
 pub mod schema;
+pub mod written;
 
 use std::sync::Arc;
 
@@ -81,6 +83,20 @@ impl<'a> StateDeclarations<'a> {
             declared.hosts.push(DeclaredHost { host, declarer: None });
         }
         Ok(declared)
+    }
+
+    /// Adds what the state's `local_file` resources declare.
+    pub fn add_written(&mut self, read: impl FnOnce(&mut Declarations) -> Result<()>) -> Result<()> {
+        read(&mut self.others)?;
+        let hosts = self.others.hosts.drain(..);
+        self.hosts
+            .extend(hosts.map(|host| DeclaredHost { host, declarer: None }));
+        Ok(())
+    }
+
+    /// Whether the state leaves it to discovery to find its hosts.
+    pub fn is_silent(&self) -> bool {
+        self.hosts.is_empty() && self.others.written.is_empty()
     }
 
     pub fn into_declarations(self) -> Declarations {

@@ -1,5 +1,7 @@
 //! What an opened source declares, and which machine each of its hosts is.
 
+use crate::declare::interpolations::Interpolations;
+use crate::declare::written::WritableSources;
 use std::cell::OnceCell;
 use std::sync::Arc;
 
@@ -22,6 +24,7 @@ pub struct Declarer<'a> {
     always_discovers: bool,
     /// Those that the source takes as vars.
     outputs: &'a [String],
+    pub writable: WritableSources,
     machine_types: OnceCell<Result<MachineTypes>>,
 }
 
@@ -32,6 +35,7 @@ impl<'a> Declarer<'a> {
             discovery: &project.settings().discovery,
             always_discovers: project.always_discovers(),
             outputs: &source.outputs,
+            writable: WritableSources::of(project, source),
             machine_types: OnceCell::new(),
         }
     }
@@ -43,16 +47,27 @@ impl<'a> Declarer<'a> {
     }
 
     pub(super) fn declare(&self, opened: &Opened, identify: Identify) -> Result<Declarations> {
+        self.declare_with(opened, identify, &Interpolations::default())
+    }
+
+    /// `stale` are the values that the state's written sources have wrong.
+    pub(super) fn declare_with(
+        &self,
+        opened: &Opened,
+        identify: Identify,
+        stale: &Interpolations,
+    ) -> Result<Declarations> {
         let _stage = Stage::start(format!("finding the hosts in {}", self.label));
         match opened {
-            Opened::State { state, .. } => self.declare_state(state, identify),
+            Opened::State { state, .. } => self.declare_state(state, identify, stale),
             Opened::Document(text) => file::read(text, &self.label),
         }
     }
 
-    fn declare_state(&self, state: &State, identify: Identify) -> Result<Declarations> {
+    fn declare_state(&self, state: &State, identify: Identify, stale: &Interpolations) -> Result<Declarations> {
         let mut declared = StateDeclarations::read(state, &self.label)?;
-        let discovers = self.always_discovers || declared.hosts.is_empty();
+        declared.add_written(|into| self.writable.read(state, &self.label, stale, into))?;
+        let discovers = self.always_discovers || declared.is_silent();
         let machines = if discovers {
             cloud::machines(state, self.machine_types()?).at(&self.label)?
         } else {
@@ -78,6 +93,7 @@ impl<'a> Declarer<'a> {
         let mut declarations = declared.into_declarations();
         declarations.lineage = state.lineage.as_deref().filter(|id| !id.is_empty()).map(Into::into);
         declarations.serial = state.serial;
+        declarations.is_state = true;
         declarations.common_vars = outputs::as_vars(state, self.outputs, &self.label)?;
         if discovers {
             let table = self.machine_types()?;

@@ -124,7 +124,8 @@ impl LargeState<'_> {
         let has_discovered =
             self.reader.project.always_discovers() || declarations.hosts.iter().all(|host| host.discovered);
         let table = Some(self.reader.declarer.machine_types()?).filter(|_| has_discovered);
-        let content = extract::of(state, table, &super::through_cache::outputs_to_keep(self.reader))?;
+        let outputs = super::through_cache::outputs_to_keep(self.reader);
+        let content = extract::of(state, table, &outputs, &self.reader.declarer.writable)?;
         self.cache.save_expendable(&header, &content)
     }
 }

@@ -8,8 +8,8 @@ use tfleet_base::files::FileMode;
 use tfleet_base::redactor::Redactor;
 use tfleet_base::wording::nearest;
 use tfleet_config::Settings;
+use tfleet_model::HostName;
 use tfleet_model::fleet::{Fleet, Host, Logins};
-use tfleet_model::{HostName, OUTPUT};
 
 use super::StateKey;
 use super::loaded_source::LoadedSource;
@@ -68,9 +68,9 @@ impl Loaded {
     /// The state or document that first declares a host.
     pub fn state_of(&self, host: &Host) -> Option<&StateKey> {
         let source = host.origin.source();
-        let in_output = source.strip_suffix(&format!(": output.{OUTPUT}"));
-        let label = in_output.unwrap_or(source);
-        self.states.iter().find(|state| state.label == label)
+        let is_within = |state: &&StateKey| source.strip_prefix(&state.label).is_some_and(|it| it.starts_with(": "));
+        let own = self.states.iter().find(|state| state.label == source);
+        own.or_else(|| self.states.iter().find(is_within))
     }
 
     /// The hosts that a target matches, or all of them, sorted by name. No match is an error.

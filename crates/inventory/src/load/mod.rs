@@ -19,12 +19,15 @@ mod pull;
 mod reader;
 mod retrieval;
 mod rules;
+mod same_machines;
 mod source;
 mod state_key;
 mod states;
 pub mod team;
 mod through_cache;
+mod written;
 
+use crate::declare::interpolations::Interpolations;
 use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
@@ -44,8 +47,9 @@ pub use self::passphrases::open_plan;
 use self::reader::Reader;
 pub use self::reader::WholeState;
 pub use self::state_key::{StateKey, execution, is_workspace_new, locate, refuse_unknown_workspace};
-use self::states::{MissingState, each_state};
+use self::states::MissingState;
 pub use self::states::{any_states, state_of, states, stored_state};
+use self::written::each_part;
 use crate::declare::document;
 use crate::select::Registry;
 
@@ -56,8 +60,12 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
     } else {
         MissingState::IsError
     };
-    let mut parts = each_state(project, missing, |reader| read_part(reader, needs))?;
+    let read = |stale: &Interpolations| each_part(project, missing, |reader| read_part(reader, needs, stale));
+    let mut parts = read(&Interpolations::default())?;
     let team = team::read_beside(project, parts.iter().all(|part| part.is_fresh))?;
+    if let Some(stale) = pinned::stale_interpolations(&team.shared, &parts) {
+        parts = read(&stale)?;
+    }
     for part in &mut parts {
         if let Some(record) = &team.record {
             record.rename(&team.shared, &mut part.key);
@@ -103,8 +111,21 @@ pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {
 
 /// The fleet with no note or warning about its hosts, for a command that only needs to know its secrets.
 pub fn quiet_fleet(project: &Project) -> Result<Loaded> {
-    let parts = each_state(project, MissingState::IsEmpty, |reader| {
-        read_part(reader, Needs::default())
+    let parts = each_part(project, MissingState::IsEmpty, |reader| {
+        read_part(reader, Needs::default(), &Interpolations::default())
+    })?;
+    let workspace = common_workspace(project, &parts);
+    assemble(project, &[], Registry::of(project)?, parts, workspace)
+}
+
+/// The same from local files and caches alone. It runs no program and writes no file, and a state that it cannot read
+/// so counts as empty.
+pub fn passive_fleet(project: &Project) -> Result<Loaded> {
+    let parts = each_part(project, MissingState::IsEmpty, |reader| {
+        match retrieval::passive_part(reader) {
+            Err(_) if reader.source.has_backend() => Ok(reader.stale_part(Declarations::default())),
+            part => part,
+        }
     })?;
     let workspace = common_workspace(project, &parts);
     assemble(project, &[], Registry::of(project)?, parts, workspace)
@@ -133,7 +154,7 @@ pub fn outline() -> Result<Fleet> {
         offline: true,
         ..Flags::default()
     })?;
-    let parts = each_state(&project, MissingState::IsError, retrieval::passive_part)?;
+    let parts = each_part(&project, MissingState::IsError, retrieval::passive_part)?;
     let mut fleet = Fleet::merge(sources(&project, &[], parts)?)?;
     keyed_groups::add(&project.settings().keyed_groups, &mut fleet)?;
     for name in project.settings().groups.keys() {
@@ -212,6 +233,7 @@ fn assemble(
 /// What each source declares under its final names, and then what the project itself does.
 fn sources(project: &Project, named: &[String], parts: Vec<LoadedSource>) -> Result<Vec<Declarations>> {
     let mut sources = naming::rename(project, parts)?;
+    same_machines::join(&mut sources);
     let mut own = Declarations::default();
     document::nodegroups(project.settings().nodegroups.clone(), &config::FILE.into(), &mut own)?;
     for name in named {
@@ -236,14 +258,17 @@ fn common_workspace(project: &Project, parts: &[LoadedSource]) -> String {
 }
 
 /// What one state declares, or would declare under a plan.
-fn read_part(reader: &Reader, needs: Needs) -> Result<LoadedSource> {
+fn read_part(reader: &Reader, needs: Needs, stale: &Interpolations) -> Result<LoadedSource> {
     if let Some(planned) = needs.planned
-        && let Some(declarations) = planned::declare_planned(reader, planned)?
+        && let Some(declarations) = planned::declare_planned(reader, planned, stale)?
     {
         return Ok(LoadedSource {
             is_ahead: planned.is_ahead(),
             ..reader.fresh_part(declarations)
         });
+    }
+    if !stale.is_empty() && reader.opener().must_be_state() {
+        return retrieval::whole_part(reader, stale);
     }
     retrieval::stored_part(reader, needs)
 }

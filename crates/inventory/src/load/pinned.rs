@@ -4,6 +4,7 @@
 //! So it may lack a host that is still to be destroyed, or give a host the address of another machine than its present
 //! one. The team's record has the right entries, and every read takes those instead.
 
+use crate::declare::interpolations::Interpolations;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -35,6 +36,9 @@ pub struct PinnedHosts {
     pub objects: BTreeMap<String, Vec<ResourceAddress>>,
     /// Set if Terraform writes the output only after the last batch.
     pub late_output: Option<LateOutput>,
+    /// What the sources that the state writes have from the objects that the rollout changes.
+    #[serde(skip_serializing_if = "Interpolations::is_empty")]
+    pub interpolations: Interpolations,
     /// That of the state which they were last held against.
     serial: Option<u64>,
 }
@@ -70,7 +74,7 @@ impl Record for PinnedHosts {}
 
 impl PinnedHosts {
     pub fn is_empty(&self) -> bool {
-        self.hosts.is_empty() && self.gone.is_empty()
+        self.hosts.is_empty() && self.gone.is_empty() && self.interpolations.is_empty()
     }
 
     /// Those that an earlier rollout has left, as they hold for the state now.
@@ -127,7 +131,10 @@ impl PinnedHosts {
         if let Some(output) = &self.late_output
             && output.until_then != output_fingerprint(state)?
         {
-            *self = Self::default();
+            *self = Self {
+                interpolations: std::mem::take(&mut self.interpolations),
+                ..Self::default()
+            };
         }
         let ids = identity::of_each_object(state)?;
         let present: HashSet<&String> = ids.values().flatten().collect();
@@ -200,6 +207,17 @@ fn output_fingerprint(state: &State) -> Result<String> {
         .unwrap_or_default();
     value.sort_all_objects();
     Ok(digest::fingerprint(value.to_string()))
+}
+
+/// `None` unless an open rollout has yet to write one of the sources anew.
+pub(super) fn stale_interpolations(shared: &SharedFleet, parts: &[LoadedSource]) -> Option<Interpolations> {
+    let mut stale = Interpolations::default();
+    for pinned in shared.pinned.values() {
+        stale.add(&pinned.interpolations);
+    }
+    let mut written = parts.iter().flat_map(|part| &part.declarations.written);
+    let is_needed = written.any(|file| stale.are_in(&file.fingerprint));
+    (is_needed && parts.iter().all(|part| part.is_fresh)).then_some(stale)
 }
 
 pub(super) fn restore_pinned_hosts(project: &Project, shared: &SharedFleet, part: &mut LoadedSource) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Chooses where one workspace's state is read from: its backend, or a cache.
 
+use super::open::Opened;
+use crate::declare::interpolations::Interpolations;
 use tfleet_base::bail;
 use tfleet_base::error::Result;
 
@@ -32,6 +34,12 @@ pub(super) fn stored_part(reader: &Reader, needs: Needs) -> Result<LoadedSource>
         reader.keep_backup(&opened, &bytes);
         Ok(reader.fresh_part(declarations))
     })
+}
+
+/// The same past any cache, which lacks what it takes to bring a written source up to date.
+pub(super) fn whole_part(reader: &Reader, stale: &Interpolations) -> Result<LoadedSource> {
+    let declare = |opened: Opened| reader.declarer.declare_with(&opened, Identify::FromState, stale);
+    Ok(reader.fresh_part(reader.opener().open(&reader.stored()?, declare)?))
 }
 
 /// The same from a cache or a local file alone, without running Terraform and without a backup.

@@ -86,6 +86,7 @@ fn declare_and_keep(reader: &Reader, bytes: &[u8], file: &CacheFile, mut header:
                     state,
                     Some(reader.declarer.machine_types()?),
                     &outputs_to_keep(reader),
+                    &reader.declarer.writable,
                 )?)?
             }
             _ => bytes.to_vec(),
@@ -99,7 +100,8 @@ fn declare_and_keep(reader: &Reader, bytes: &[u8], file: &CacheFile, mut header:
 /// A fingerprint of whatever decides which attributes a cache holds.
 pub(super) fn selection(reader: &Reader) -> String {
     let built_in = [env!("CARGO_PKG_VERSION"), extract::EDITION, MachineTypes::BUILT_IN];
-    digest::fingerprint(built_in.concat() + &extras(reader).join("\n"))
+    let writable = format!("{:?}", reader.declarer.writable.names());
+    digest::fingerprint(built_in.concat() + &extras(reader).join("\n") + &writable)
 }
 
 /// The settings for which a cache holds more than the built-in table needs, as a person would name them.

@@ -1,7 +1,7 @@
 //! Runs one of Terraform's commands, and words its failure.
 
 use std::ffi::{OsStr, OsString};
-use std::io::Write;
+
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use tfleet_process as process;
 use tfleet_process::supervisor::{Stop, Supervision};
 use tfleet_process::{Finished, Job, Stream};
 
-use super::driver::{Driver, Shown};
+use super::driver::{Driver, Listener, Shown};
 use super::output::{
     Mask, {self},
 };
@@ -156,8 +156,8 @@ impl Driver {
         Err(error)
     }
 
-    /// Runs a command under a supervisor. Its output goes to our stderr.
-    pub(super) fn act(&self, call: Call) -> Result<()> {
+    /// Runs a command under a supervisor.
+    pub(super) fn act(&self, call: Call, listener: Listener) -> Result<()> {
         // `state rm` has no colours, and no flag against them before 0.15.
         let job = self.job(&call, console::colors_enabled_stderr() || call.subcommand[0] == "state")?;
         let supervision = Supervision {
@@ -173,9 +173,9 @@ impl Driver {
         let finished = job
             .supervised(supervision, None)
             .watch(|stream, text| match (call.shown, stream) {
-                (Shown::OnlyProgress, _) => self.show_progress(text),
-                (_, Stream::Err) => tell(&stderr.piece(&self.redactor, text)),
-                (Shown::All, Stream::Out) => tell(&stdout.piece(&self.redactor, text)),
+                (Shown::OnlyProgress, _) => self.show_progress(text, listener),
+                (_, Stream::Err) => listener(stream, &stderr.piece(&self.redactor, text)),
+                (Shown::All, Stream::Out) => listener(stream, &stdout.piece(&self.redactor, text)),
                 (Shown::OnlyErrors, Stream::Out) => {}
             })?;
         process::stop_if_interrupted()?;
@@ -186,18 +186,18 @@ impl Driver {
         }
     }
 
-    fn show_progress(&self, text: &str) {
+    fn show_progress(&self, text: &str, listener: Listener) {
         for line in text.split_inclusive('\n') {
             match output::progress(&console::strip_ansi_codes(line)) {
-                Some(progress) => tell(&self.redactor.text(&format!("{progress}\n"))),
+                Some(progress) => listener(Stream::Out, &self.redactor.text(&format!("{progress}\n"))),
                 None => *lock(&self.held) += line,
             }
         }
     }
 
-    pub fn print_held(&self) {
+    pub fn take_held(&self) -> String {
         let text = std::mem::take(&mut *lock(&self.held));
-        tell(&Mask::default().piece(&self.redactor, &text));
+        Mask::default().piece(&self.redactor, &text)
     }
 
     fn failure(&self, arguments: &[&str], finished: &Finished) -> Error {
@@ -208,11 +208,6 @@ impl Driver {
             None => error!("`{name} {}` failed with {}", arguments.join(" "), finished.ending()),
         }
     }
-}
-
-/// A closed stderr must not stop an apply.
-fn tell(text: &str) {
-    let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
 /// What Terraform prints of a lock that it could not take.

@@ -1,7 +1,9 @@
 //! One Terraform in one folder, and the choices that a call of it takes.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Mutex;
+use tfleet_process::Stream;
 
 use tfleet_base::redactor::Redactor;
 use tfleet_config::tfcode::Folder;
@@ -38,11 +40,19 @@ pub enum Validation {
     IfPlanFails,
 }
 
-/// How much of Terraform's output the user sees.
+/// Takes whole lines of Terraform's output, without the secrets that we know.
+pub type Listener<'a> = &'a dyn Fn(Stream, &str);
+
+/// The listener of a command that only passes a job on to Terraform. A closed stderr must not stop that.
+pub fn to_stderr(_: Stream, text: &str) {
+    let _ = std::io::stderr().write_all(text.as_bytes());
+}
+
+/// How much of Terraform's output the listener gets.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shown {
     All,
-    /// The rest waits for [`Driver::print_held`], since a plan's secrets are known only once it is read.
+    /// The rest waits for [`Driver::take_held`], since a plan's secrets are known only once it is read.
     OnlyProgress,
     /// An apply with nothing to do would print every output again.
     OnlyErrors,

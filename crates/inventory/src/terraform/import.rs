@@ -41,7 +41,7 @@ impl Driver {
             .args(self.end_of_flags())
             .args([address]);
         // The id of a `random_password` is the password.
-        self.act(call.secret_arg(id.to_owned()))
+        self.act(call.secret_arg(id.to_owned()), &super::to_stderr)
     }
 
     /// The file goes with the value.
@@ -56,7 +56,7 @@ impl Driver {
             .ask(Call::new(&["providers", "schema"]).args(["-json"]), None)
             .is_err()
         {
-            self.init(false)?;
+            self.init(false, &super::to_stderr)?;
         }
         Ok(stub)
     }

@@ -32,7 +32,7 @@ use tfleet_model::plan::Plan;
 use tfleet_process as process;
 
 use self::call::Call;
-pub use self::driver::{Driver, Goal, Shown, Validation};
+pub use self::driver::{Driver, Goal, Listener, Shown, Validation, to_stderr};
 pub use self::encrypter::Encrypter;
 pub use self::program::{Program, likely_flavour};
 pub use self::root::RootModule;
@@ -89,6 +89,7 @@ impl Driver {
         project: &Project,
         validation: Validation,
         is_workspace_new: impl Fn() -> bool,
+        listener: Listener,
     ) -> Result<()> {
         let _stage = Stage::start("initialising Terraform");
         self.refuse_missing_files()?;
@@ -101,7 +102,7 @@ impl Driver {
             && self.folder.data_dir.exists()
             && !self.program.is_terragrunt();
         if !(self.is_validation_put_off || has_backend && self.is_valid()?) {
-            self.init(is_workspace_new())?;
+            self.init(is_workspace_new(), listener)?;
         }
         if self.program.is_terragrunt() {
             self.learn_version_under_terragrunt()?;
@@ -130,12 +131,12 @@ impl Driver {
     }
 
     /// Returns whether it ran `init`, so that the plan is worth another try.
-    pub fn init_after_failure(&self, is_workspace_new: impl Fn() -> bool) -> Result<bool> {
+    pub fn init_after_failure(&self, is_workspace_new: impl Fn() -> bool, listener: Listener) -> Result<bool> {
         if !self.is_validation_put_off || process::interrupted() || self.is_valid()? {
             return Ok(false);
         }
         lock(&self.held).clear();
-        self.init(is_workspace_new())?;
+        self.init(is_workspace_new(), listener)?;
         Ok(true)
     }
 
@@ -144,9 +145,9 @@ impl Driver {
     }
 
     /// `init` refuses a workspace that does not exist, though `plan` creates it.
-    fn init(&self, is_workspace_new: bool) -> Result<()> {
+    fn init(&self, is_workspace_new: bool, listener: Listener) -> Result<()> {
         let in_default = is_workspace_new.then(|| ("TF_WORKSPACE", DEFAULT_WORKSPACE.into()));
-        self.act(self.init_call().with_environment(Vec::from_iter(in_default)))
+        self.act(self.init_call().with_environment(Vec::from_iter(in_default)), listener)
     }
 
     /// The same for a command that only reads, and whose output is not Terraform's.
@@ -201,7 +202,7 @@ impl Driver {
     }
 
     /// Saves a plan to `file`, an absolute path in a folder of its own, and reads it back.
-    pub fn plan(&self, file: &Path, goal: Goal, extra: &[String], shown: Shown) -> Result<Plan> {
+    pub fn plan(&self, file: &Path, goal: Goal, extra: &[String], shown: Shown, listener: Listener) -> Result<Plan> {
         let stage = Stage::start("the plan");
         let mut call = Call::new(&["plan"])
             .args([NO_INPUT, &format!("-out={}", file.display())])
@@ -209,7 +210,7 @@ impl Driver {
         if goal == Goal::Destroy {
             call = call.args(["-destroy"]);
         }
-        self.act(call.passing_on(extra).with_plan(file).showing(shown))?;
+        self.act(call.passing_on(extra).with_plan(file).showing(shown), listener)?;
         if !file.exists() {
             bail!("`{} plan` saved no plan", self.program.name; "check the arguments after `--`");
         }
@@ -238,6 +239,7 @@ impl Driver {
                 .args([file])
                 .with_plan(file)
                 .showing(Shown::OnlyProgress),
+            &|_, _| {},
         )
     }
 
@@ -255,7 +257,14 @@ impl Driver {
     }
 
     /// `repeated` is the file of [`Self::variables_to_repeat`].
-    pub fn apply(&self, file: &Path, repeated: Option<&Path>, extra: &[String], shown: Shown) -> Result<()> {
+    pub fn apply(
+        &self,
+        file: &Path,
+        repeated: Option<&Path>,
+        extra: &[String],
+        shown: Shown,
+        listener: Listener,
+    ) -> Result<()> {
         let _stage = Stage::start("the apply");
         let mut call = Call::new(&["apply"]).args([NO_INPUT]).args(self.lock_timeout()?);
         if let Some(program) = &self.program_behind_split_variables {
@@ -268,7 +277,7 @@ impl Driver {
             None => call.with_variables(false),
         };
         let call = call.args(arguments::for_apply(extra)).args([file]);
-        self.act(call.with_plan(file).showing(shown))
+        self.act(call.with_plan(file).showing(shown), listener)
     }
 
     pub fn refresh(&self, extra: &[String]) -> Result<()> {
@@ -279,7 +288,10 @@ impl Driver {
         } else {
             Call::new(&["refresh"])
         };
-        self.act(call.args([NO_INPUT]).args(self.lock_timeout()?).passing_on(extra))
+        self.act(
+            call.args([NO_INPUT]).args(self.lock_timeout()?).passing_on(extra),
+            &to_stderr,
+        )
     }
 
     /// HCP Terraform cancels a run that is still in its queue after that time.
@@ -294,6 +306,7 @@ impl Driver {
                 .args([LOCK_TIMEOUT])
                 .args(self.end_of_flags())
                 .args(addresses),
+            &to_stderr,
         )
     }
 

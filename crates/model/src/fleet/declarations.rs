@@ -23,6 +23,17 @@ pub struct Declarations {
     /// That of the state which they come from.
     pub lineage: Option<SecretString>,
     pub serial: Option<u64>,
+    pub is_state: bool,
+    /// The other sources that this state writes, and that are among its declarations.
+    pub written: Vec<WrittenFile>,
+}
+
+#[derive(Clone)]
+pub struct WrittenFile {
+    /// As the source names it.
+    pub path: std::path::PathBuf,
+    /// That of its text.
+    pub fingerprint: String,
 }
 
 /// What one resource, or one entry of a document, declares.

@@ -32,6 +32,8 @@ pub struct Host {
     pub is_listed: bool,
     /// In a planned fleet, the apply decides its name. It goes by its present one, or by its resource's address.
     pub has_unknown_name: bool,
+    /// In a planned fleet, the one that a discovered machine has until the apply gives it an unknown one.
+    pub present_address: Option<Box<str>>,
     /// Fingerprints of the Terraform objects that hold its address. [`Host::machine`] says what follows from them.
     pub objects: Vec<String>,
     /// Indexes into the fleet's targeted vars, weakest first.
@@ -53,6 +55,7 @@ impl Host {
             discovered: false,
             is_listed: false,
             has_unknown_name: false,
+            present_address: None,
             objects: Vec::new(),
             targeted: Vec::new(),
             lineage: None,

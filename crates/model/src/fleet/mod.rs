@@ -30,7 +30,7 @@ use tfleet_base::parallel::map_each;
 use tfleet_base::{bail, limits};
 
 pub use self::connection::{AGENT_FORWARDING, Field, check_address, may_be_ssh};
-pub use self::declarations::{Declaration, Declarations, Members, Nodegroup};
+pub use self::declarations::{Declaration, Declarations, Members, Nodegroup, WrittenFile};
 pub use self::endpoint::key_name;
 pub use self::export::{Export, type_name};
 pub use self::group::{ALL, Group, Link, UNGROUPED};
@@ -38,7 +38,7 @@ pub use self::host::Host;
 pub use self::layers::{
     DEFAULT_PRIORITY, DISCOVERED_PRIORITY, Entry, INHERITED_PRIORITY, Layers, Origin, Secrets, Sensitivity, Targeted,
 };
-pub use self::login::{Login, Logins, Proxy};
+pub use self::login::{Login, Logins, OtherLogins, Proxy};
 pub use self::machine::{MachineIdentity, is_replaced};
 pub use self::names::{check_name, plain_name};
 use crate::HostName;

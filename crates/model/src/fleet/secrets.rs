@@ -21,10 +21,19 @@ impl Fleet {
             .flat_map(|host| [&host.connection, &host.roster, &host.facts, &host.vars]);
         let of_groups = self.groups.values().map(|group| &group.vars);
         let targeted = self.targeted.iter().map(|targeted| &targeted.vars);
+        let other_logins = self
+            .logins
+            .values()
+            .flat_map(|login| login.others.iter().flat_map(|it| it.all()));
         of_hosts
             .chain(of_groups)
             .chain(targeted)
-            .chain(self.logins.values().map(|login| &login.host.connection))
+            .chain(
+                self.logins
+                    .values()
+                    .chain(other_logins)
+                    .map(|login| &login.host.connection),
+            )
             .flat_map(Layers::entries)
             .filter(|entry| entry.is_sensitive())
     }

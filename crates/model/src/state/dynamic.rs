@@ -20,7 +20,7 @@ pub fn unwrap_map(mut value: Value) -> Value {
     }
 }
 
-fn is_wrapper(value: &Value) -> bool {
+pub fn is_wrapper(value: &Value) -> bool {
     let Value::Object(members) = value else { return false };
     members.len() == 2 && members.contains_key("value") && is_type(&value["type"])
 }

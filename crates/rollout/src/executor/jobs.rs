@@ -120,12 +120,15 @@ fn prepare(run: &mut Execution, job: &Job, blocked_since: Option<Duration>) {
                 |host: &&HostName| !run.seen.availability_of(host).is_out() && !run.progress.failed.contains(*host);
             let serving = Vec::from_iter(hosts.iter().filter(was_serving).cloned());
             run.progress.drained.extend(serving);
+            run.report_turn(hosts, true);
         }
         Job::Run(batch) => {
             for host in &batch.hosts {
                 run.progress.drained.remove(host);
             }
+            run.report_turn(&batch.hosts, true);
         }
+        Job::Soak(hosts, _) => run.report_turn(hosts, false),
         _ => {}
     }
 }

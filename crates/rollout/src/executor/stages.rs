@@ -131,6 +131,11 @@ pub fn apply(run: &mut Execution, due: &[HostName]) -> Result<ActionResult> {
             .expect_departure(&rollout.hosts_of(plan.destroyed.iter().copied()))?;
     }
     let drained = std::mem::take(&mut run.progress.drained);
+    if plan.has_changes {
+        let hosts = rollout.hosts_of(plan.disrupted());
+        run.report_turn(&hosts, true);
+        run.world.operator.report(Event::Applying(&hosts));
+    }
     if plan.has_changes
         && let Err(error) = infrastructure(&mut run.world)?.apply()
     {

@@ -49,6 +49,11 @@ impl<'a, 'w> Execution<'a, 'w> {
         }
     }
 
+    pub fn report_turn(&self, hosts: &[HostName], are_out: bool) {
+        let seen = &self.seen;
+        self.world.operator.report(Event::Turn { hosts, are_out, seen });
+    }
+
     pub fn note(&self, text: String) {
         self.world.operator.report(Event::Note(text));
     }

@@ -1,5 +1,7 @@
 //! Ansible's settings, as Ansible itself resolves them in its folder.
 
+use std::path::Path;
+use std::process::Command;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -7,13 +9,13 @@ use serde_json::Value;
 use tfleet_base::error::{At, Result};
 use tfleet_base::parallel::lock;
 use tfleet_base::{bail, error, json};
-use tfleet_config::Project;
+use tfleet_config::{ENVIRONMENT_VARIABLE, Project};
 use tfleet_process::Job;
 
 use super::folder;
-use super::folder::ANSIBLE_PLAYBOOK;
 use crate::tool::code::read;
 
+const PROGRAM: &str = "ansible-config";
 const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What `ansible-config dump` lists: each setting's `name`, `origin` and `value`.
@@ -31,21 +33,19 @@ impl ConfigDump {
         {
             return Ok(dump.clone());
         }
-        let dump = Self::ask(project)?;
+        let dump = Self::ask(folder::command(project, &folder::sibling(PROGRAM)?)?)?;
         *last = Some((config, dump.clone()));
         Ok(dump)
     }
 
-    fn ask(project: &Project) -> Result<Self> {
-        let playbook = ANSIBLE_PLAYBOOK.find()?;
-        // The one that belongs to the same installation, which may not be on PATH itself.
-        let beside = fs_err::canonicalize(playbook)?.with_file_name("ansible-config");
-        let program = if beside.exists() {
-            beside.display().to_string()
-        } else {
-            "ansible-config".to_owned()
-        };
-        let mut command = folder::command(project, &program)?;
+    /// By the files alone, for a folder that may not be a project's yet.
+    pub fn in_folder(dir: &Path, environment: Option<&str>) -> Result<Self> {
+        let mut command = folder::command_in(dir, PROGRAM)?;
+        command.envs(environment.map(|name| (ENVIRONMENT_VARIABLE, name)));
+        Self::ask(command)
+    }
+
+    fn ask(mut command: Command) -> Result<Self> {
         command.args(["dump", "--format", "json"]);
         let finished = Job::new(command).timeout(TIMEOUT).run()?;
         if !finished.success() {
@@ -65,6 +65,20 @@ impl ConfigDump {
 
     pub fn is_default(&self, name: &str) -> bool {
         self.find(name).is_none_or(|setting| setting["origin"] == "default")
+    }
+
+    pub fn list(&self, name: &str) -> Vec<String> {
+        let values = self
+            .find(name)
+            .into_iter()
+            .flat_map(|it| json::strings_in(&it["value"]));
+        values.map(str::to_owned).collect()
+    }
+
+    /// The file that any setting has its value from.
+    pub fn file_with_settings(&self) -> Option<&str> {
+        let mut origins = self.0.iter().filter_map(|setting| setting["origin"].as_str());
+        origins.find(|origin| origin.starts_with('/'))
     }
 
     pub fn callback_folders(&self) -> Result<Vec<String>> {

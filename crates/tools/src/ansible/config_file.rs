@@ -15,63 +15,77 @@ impl ConfigFile {
         self.text
     }
 
-    /// A key's value, without a comment after it.
-    pub fn get(&self, section: &str, key: &str) -> Option<&str> {
+    /// A key's value, without comments. The lines of one that is continued are joined by spaces.
+    pub fn get(&self, section: &str, key: &str) -> Option<String> {
         let lines: Vec<&str> = self.text.lines().collect();
-        let setting = lines[section_body(&lines, section)?]
-            .iter()
-            .find_map(|line| Setting::parse(line, key))?;
-        Some(setting.value)
+        let own = &lines[lines_of_setting(&lines, section, key)?];
+        let (_, first) = own[0].split_once(['=', ':'])?;
+        let further = own[1..].iter().copied().filter(|line| !is_blank_or_comment(line));
+        let parts = [first]
+            .into_iter()
+            .chain(further)
+            .map(|line| split_comment(line).0.trim());
+        Some(Vec::from_iter(parts).join(" ").trim().to_owned())
+    }
+
+    /// The items between its commas.
+    pub fn list(&self, section: &str, key: &str) -> Vec<String> {
+        let value = self.get(section, key).unwrap_or_default();
+        let items = value.split(',').map(|item| item.trim().trim_matches(['"', '\'']));
+        items.filter(|item| !item.is_empty()).map(str::to_owned).collect()
     }
 
     pub fn set(&mut self, section: &str, key: &str, value: &str) {
         let mut lines: Vec<&str> = self.text.lines().collect();
         let header = format!("[{section}]");
-        let mut new_line = format!("{key} = {value}");
-        match section_body(&lines, section) {
-            Some(body) => {
-                let old = body
-                    .clone()
-                    .find_map(|index| Some((index, Setting::parse(lines[index], key)?)));
-                if let Some((index, setting)) = old {
-                    new_line += setting.comment;
-                    lines[index] = &new_line;
-                } else {
-                    // The comments at a section's end are often about the next one.
-                    let last_setting = body.clone().rfind(|&index| !is_blank_or_comment(lines[index]));
-                    lines.insert(last_setting.map_or(body.start, |index| index + 1), &new_line);
-                }
-            }
-            None => {
-                if !lines.is_empty() {
-                    lines.push("");
-                }
-                lines.extend([header.as_str(), &new_line]);
-            }
+        let new_line;
+        if let Some(old) = lines_of_setting(&lines, section, key) {
+            let first = lines[old.start];
+            new_line = format!("{}{key} = {value}{}", indent_of(first), split_comment(first).1);
+            let comments = lines[old.clone()]
+                .iter()
+                .copied()
+                .filter(|line| is_blank_or_comment(line));
+            let kept = Vec::from_iter([new_line.as_str()].into_iter().chain(comments));
+            lines.splice(old, kept);
+        } else if let Some(body) = section_body(&lines, section) {
+            // The comments at a section's end are often about the next one.
+            let mut settings = body.clone().filter(|&index| !is_blank_or_comment(lines[index]));
+            let indent = settings.clone().next().map_or("", |index| indent_of(lines[index]));
+            new_line = format!("{indent}{key} = {value}");
+            lines.insert(settings.next_back().map_or(body.start, |index| index + 1), &new_line);
+        } else {
+            new_line = format!("{key} = {value}");
+            lines.extend((!lines.is_empty()).then_some(""));
+            lines.extend([header.as_str(), &new_line]);
         }
         self.text = lines.join("\n") + "\n";
     }
 }
 
-struct Setting<'a> {
-    value: &'a str,
-    /// From the ` ;` on, if there is one.
-    comment: &'a str,
+/// A setting goes on over the lines that are indented deeper than its first.
+fn lines_of_setting(lines: &[&str], section: &str, key: &str) -> Option<Range<usize>> {
+    let mut settings: Vec<Range<usize>> = Vec::new();
+    for index in section_body(lines, section)?.filter(|&index| !is_blank_or_comment(lines[index])) {
+        match settings.last_mut() {
+            Some(last) if indent_of(lines[index]).len() > indent_of(lines[last.start]).len() => last.end = index + 1,
+            _ => settings.push(index..index + 1),
+        }
+    }
+    let has_key = |line: &str| {
+        line.split_once(['=', ':'])
+            .is_some_and(|(name, _)| name.trim().eq_ignore_ascii_case(key))
+    };
+    settings.into_iter().find(|setting| has_key(lines[setting.start]))
 }
 
-impl<'a> Setting<'a> {
-    /// `None` unless the line sets `key`.
-    fn parse(line: &'a str, key: &str) -> Option<Self> {
-        let (name, rest) = line.split_once(['=', ':'])?;
-        if !name.trim().eq_ignore_ascii_case(key) {
-            return None;
-        }
-        let (value, comment) = rest.split_at(rest.find(" ;").unwrap_or(rest.len()));
-        Some(Self {
-            value: value.trim(),
-            comment,
-        })
-    }
+fn indent_of(line: &str) -> &str {
+    &line[..line.len() - line.trim_start().len()]
+}
+
+/// The comment starts at a ` ;`.
+fn split_comment(line: &str) -> (&str, &str) {
+    line.split_at(line.find(" ;").unwrap_or(line.len()))
 }
 
 /// The lines between a section's header and the next one.
@@ -96,7 +110,7 @@ mod tests {
     fn after_setting(text: &str) -> String {
         let mut config = ConfigFile::new(text.to_owned());
         config.set("a", "key", "new");
-        assert_eq!(config.get("a", "key"), Some("new"));
+        assert_eq!(config.get("a", "key").unwrap(), "new");
         config.into_text()
     }
 
@@ -120,5 +134,28 @@ mod tests {
     fn a_new_section_goes_at_the_end() {
         assert_eq!(after_setting(""), "[a]\nkey = new\n");
         assert_eq!(after_setting("[b]\n"), "[b]\n\n[a]\nkey = new\n");
+    }
+
+    #[test]
+    fn a_value_goes_on_over_deeper_lines_and_is_replaced_whole() {
+        let text = "[a]\n  key = one, ; first\n    # why\n\n    two,\n  other = 1\n     key = not\n";
+        assert_eq!(ConfigFile::new(text.to_owned()).list("a", "key"), ["one", "two"]);
+        assert_eq!(
+            after_setting(text),
+            "[a]\n  key = new ; first\n    # why\n\n  other = 1\n     key = not\n"
+        );
+    }
+
+    proptest::proptest! {
+        #![proptest_config(tfleet_base::testing::seeded())]
+
+        #[test]
+        fn setting_one_key_changes_no_other(lines in proptest::collection::vec(" {0,2}(key = a|other = b|c,|# d|)", 0..6)) {
+            let before = ConfigFile::new(format!("[a]\nfirst = 1\n{}", lines.join("\n")));
+            let after = ConfigFile::new(after_setting(&before.text));
+            for key in ["first", "other"] {
+                proptest::prop_assert_eq!(before.get("a", key), after.get("a", key));
+            }
+        }
     }
 }

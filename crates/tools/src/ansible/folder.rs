@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use tfleet_config::settings::When;
 
 use tfleet_base::error::Result;
 use tfleet_base::files::paths;
@@ -15,6 +16,10 @@ use crate::ansible::folder;
 use crate::tool::code::read;
 
 pub const CONFIG_FILE: &str = "ansible.cfg";
+/// Ansible takes an empty list for its own folder, and a missing one for `/etc/ansible/hosts`.
+pub const NO_INVENTORY: &str = "/dev/null";
+/// An inventory without hosts, which is listed in the place of one that the fleet stands in for.
+pub const STAND_IN: &str = "no-hosts.ini";
 const INVENTORY_VARIABLE: &str = "ANSIBLE_INVENTORY";
 
 /// An absolute path.
@@ -27,6 +32,26 @@ pub fn command(project: &Project, program: &str) -> Result<Command> {
     let mut command = project.command(program)?;
     command.current_dir(dir(project));
     Ok(command)
+}
+
+/// One of Ansible's programs, which goes by the folder's own settings whatever the user's shell names.
+pub fn command_in(dir: &Path, program: &str) -> Result<Command> {
+    let mut command = Command::new(sibling(program)?);
+    command
+        .current_dir(dir)
+        .env_remove("ANSIBLE_CONFIG")
+        .env_remove(INVENTORY_VARIABLE);
+    Ok(command)
+}
+
+/// The program of the same installation as `ansible-playbook`, which may not be on PATH itself.
+pub fn sibling(program: &str) -> Result<String> {
+    let beside = fs_err::canonicalize(ANSIBLE_PLAYBOOK.find()?)?.with_file_name(program);
+    Ok(if beside.exists() {
+        beside.display().to_string()
+    } else {
+        program.to_owned()
+    })
 }
 
 /// Its hosts may have the names of ours, and Ansible would then reach those instead.
@@ -68,19 +93,44 @@ pub fn config(project: &Project) -> ConfigFile {
 /// A key such as `ssh_args`, from its variable or else from the settings.
 pub fn ssh_setting(config: &ConfigFile, key: &str) -> Option<String> {
     let variable = env::var(&format!("ANSIBLE_{}", key.to_uppercase()));
-    variable.or_else(|| config.get("ssh_connection", key).map(str::to_owned))
+    variable.or_else(|| config.get("ssh_connection", key))
 }
 
 /// Those that Ansible reads when it is given no `-i`.
 pub fn inventories(project: &Project) -> Vec<PathBuf> {
-    let listed =
-        env::var(INVENTORY_VARIABLE).or_else(|| config(project).get("defaults", "inventory").map(str::to_owned));
+    let listed = env::var(INVENTORY_VARIABLE).or_else(|| config(project).get("defaults", "inventory"));
     let listed = listed.unwrap_or_default();
     listed
         .split(',')
         .filter(|it| !it.trim().is_empty())
         .map(|it| path(project, it))
         .collect()
+}
+
+/// The arguments of each of the project's Ansible steps that configure, with the step's target.
+pub fn steps(project: &Project) -> Vec<(Vec<String>, Option<&str>)> {
+    let listed = project
+        .settings()
+        .steps
+        .iter()
+        .filter(|step| step.when() == When::Configure);
+    let listed = listed.filter_map(|step| {
+        Some((
+            arguments_from_folder(project, step.ansible.as_ref()?),
+            step.target.as_deref(),
+        ))
+    });
+    let mut steps = Vec::from_iter(listed);
+    if steps.is_empty() {
+        let of_other_kind = project.settings().steps.iter().find_map(|step| step.ansible.clone());
+        let arguments = of_other_kind.unwrap_or_else(|| Vec::from_iter(usual_playbook(project)));
+        steps.push((arguments_from_folder(project, &arguments), None));
+    }
+    steps
+}
+
+pub fn first_step(project: &Project) -> Vec<String> {
+    steps(project).remove(0).0
 }
 
 /// A step's arguments are as one would type them in Ansible's folder. A playbook may be named from the project's too.

@@ -11,13 +11,13 @@ use super::folder;
 use super::folder::SSH_ARGUMENT_KEYS;
 use super::sharing::SOCKET_FOLDER_VARIABLE;
 use crate::ssh;
+use crate::ssh::arguments::bypassing_option;
 use crate::ssh::{KEEPALIVE, KNOWN_HOSTS};
 
 /// The var with the name that a host's key is recorded under.
 pub const ALIAS_VAR: &str = "tfleet_host_key_alias";
 /// Ansible takes any other text for false, even `"True"` and `True # comment`.
 const ANSIBLE_TRUE: [&str; 6] = ["true", "yes", "on", "1", "y", "t"];
-const SSH_FALSE: [&str; 3] = ["no", "off", "false"];
 
 /// Whether the same options serve every run, so that `ansible.cfg` can hold them.
 pub fn fit_in_config(settings: &Settings) -> bool {
@@ -63,7 +63,7 @@ pub fn for_inventory(project: &Project) -> Result<Vec<(String, String)>> {
     {
         let sockets = config
             .get("ssh_connection", "control_path_dir")
-            .unwrap_or("~/.ansible/cp");
+            .unwrap_or_else(|| "~/.ansible/cp".to_owned());
         vars.push((
             "ansible_control_path_dir".to_owned(),
             format!("{sockets}/{environment}"),
@@ -94,13 +94,13 @@ pub fn check_text(project: &Project, text: String) -> Result<String> {
         }
     }
     for section in ["defaults", "ssh_connection"] {
-        if config.get(section, "host_key_checking").is_some_and(is_off) {
+        if config.get(section, "host_key_checking").is_some_and(|it| is_off(&it)) {
             bail!("`host_key_checking` in {} turns host key checking off", file.display();
                 "remove that line; tfleet accepts the keys of new and replaced machines by itself");
         }
     }
     for key in ["ssh_args"].into_iter().chain(SSH_ARGUMENT_KEYS) {
-        if let Some(option) = config.get("ssh_connection", key).and_then(bypassing_option) {
+        if let Some(option) = config.get("ssh_connection", key).and_then(|it| bypassing_option(&it)) {
             bail!("`{option}` under `{key}` in {} turns host key checking off, or away from the project's keys",
                 file.display(); "remove that option, and run `tfleet init --ansible`");
         }
@@ -146,44 +146,4 @@ pub fn check_vars(fleet: &Fleet) -> Result<()> {
 
 pub fn is_off(value: &str) -> bool {
     !ANSIBLE_TRUE.contains(&value.trim().to_lowercase().as_str())
-}
-
-/// The first of ssh's options that accepts any key, or looks for keys elsewhere.
-fn bypassing_option(arguments: &str) -> Option<String> {
-    let own_list = format!("{PRIVATE_DIR}/known_hosts");
-    for word in shlex::split(arguments)? {
-        let option = word.strip_prefix("-o").unwrap_or(&word);
-        let Some((name, value)) = option.split_once(['=', ' ']) else {
-            continue;
-        };
-        let is_false = SSH_FALSE.contains(&value.trim().trim_matches('"').to_lowercase().as_str());
-        let accepts_any = name.eq_ignore_ascii_case("StrictHostKeyChecking") && is_false;
-        let looks_elsewhere = name.eq_ignore_ascii_case("UserKnownHostsFile") && !value.ends_with(&own_list);
-        if accepts_any || looks_elsewhere {
-            return Some(option.to_owned());
-        }
-    }
-    None
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_option_that_bypasses_the_keys_is_found_in_every_spelling() {
-        for (arguments, option) in [
-            ("-C -o StrictHostKeyChecking=no", "StrictHostKeyChecking=no"),
-            ("-ostricthostkeychecking=OFF", "stricthostkeychecking=OFF"),
-            ("-o 'UserKnownHostsFile /dev/null'", "UserKnownHostsFile /dev/null"),
-        ] {
-            assert_eq!(bypassing_option(arguments).as_deref(), Some(option));
-        }
-    }
-
-    #[test]
-    fn our_own_options_bypass_nothing() {
-        let ours = "-o UserKnownHostsFile=.tfleet/known_hosts -o StrictHostKeyChecking=accept-new";
-        assert_eq!(bypassing_option(ours), None);
-    }
 }

@@ -4,6 +4,7 @@ pub mod adammck;
 mod adoption;
 mod arguments;
 mod callbacks;
+mod comparison;
 mod config_dump;
 mod config_file;
 mod defaults;
@@ -13,6 +14,7 @@ mod ini;
 mod inputs;
 mod inventory;
 mod limit;
+mod listing;
 mod logins;
 mod names;
 mod plays;
@@ -40,13 +42,16 @@ use tfleet_model::fleet::{Host, Login};
 use tfleet_model::outcome::Outcome;
 use tfleet_model::reads::Reads;
 
-use self::folder::{ANSIBLE_PLAYBOOK, NAME, USUAL_PLAYBOOKS, usual_playbook};
+use self::folder::{ANSIBLE_PLAYBOOK, NAME, usual_playbook};
 pub use self::inventory::Inventory;
 pub use self::logins::prepared_listing;
 use self::names::refuse_clashes;
 pub use self::names::warn_of_clashes;
+pub use self::wiring::has_hosts_without_state;
 use crate::tool::repository::{Adoption, Repository};
-use crate::tool::{Edits, Finding, InputsByHost, Preflight, Reach, StepContext, StepRequest, StepRunner, Tool, Wiring};
+use crate::tool::{
+    Edits, Finding, InputsByHost, Preflight, Preview, Reach, StepContext, StepRequest, StepRunner, Tool, Wiring,
+};
 
 pub static TOOL: Tool = Tool {
     name: NAME,
@@ -83,9 +88,16 @@ impl Wiring for Ansible {
         wiring::wire(edits)
     }
 
+    fn check_edits(&self, project: &Project, preview: &Preview) -> Result<()> {
+        let loaded = || Ok(&*tfleet_inventory::load::passive_fleet(project)?.leak());
+        comparison::check(project, Some(preview), loaded).map(drop)
+    }
+
     fn usual_command(&self, project: &Project) -> String {
-        let playbook = usual_playbook(project).unwrap_or_else(|| USUAL_PLAYBOOKS[0].to_owned());
-        format!("{} {}", ANSIBLE_PLAYBOOK.program, shell::quote_for_reading(&playbook))
+        match usual_playbook(project) {
+            Some(playbook) => format!("{} {}", ANSIBLE_PLAYBOOK.program, shell::quote_for_reading(&playbook)),
+            None => "ansible all -m ping".to_owned(),
+        }
     }
 
     fn after_read(&self, project: &Project, loaded: &Loaded) {
@@ -104,13 +116,20 @@ impl Wiring for Ansible {
         ]
     }
 
-    fn examine_fleet(&self, _: &Project, loaded: &Loaded) -> Vec<Finding> {
+    fn examine_fleet(&self, project: &Project, loaded: &Loaded) -> Vec<Finding> {
         let fleet = &loaded.fleet;
         let mut findings = Vec::new();
         for checked in [refuse_clashes(fleet), host_keys::check_vars(fleet)] {
             if let Err(error) = checked {
                 findings.push(Finding::new("Ansible's inventory", Err(error)));
             }
+        }
+        match comparison::check(project, None, || Ok(loaded)) {
+            Ok(false) => {}
+            compared => findings.push(Finding::new(
+                "Ansible's inventory",
+                compared.map(|_| "the other inventories give the same as without tfleet".to_owned()),
+            )),
         }
         findings
     }
@@ -136,7 +155,7 @@ impl StepRunner for Ansible {
     fn default_arguments(&self, project: &Project) -> Option<Vec<String>> {
         let Some(playbook) = usual_playbook(project) else {
             log::warn!(
-                "Ansible is wired but there is no site.yml; name the playbook under [[steps]] in {}",
+                "Ansible is wired but has no playbook; name one as `playbook` under [ansible] in {}",
                 config::FILE
             );
             return None;

@@ -21,7 +21,12 @@ impl Member<'_> {
         let is_local = pattern
             .split([',', ':'])
             .any(|term| [LOCALHOST, "127.0.0.1"].contains(&term.trim()));
-        pattern.is_empty() || pattern.contains('{') || is_local || may_match_pattern(&pattern, self.0)
+        pattern.is_empty() || is_local || self.is_addressed_by(play)
+    }
+
+    pub fn is_addressed_by(&self, play: &Value) -> bool {
+        let pattern = Vec::from_iter(json::strings_in(&play["hosts"])).join(",");
+        !pattern.is_empty() && (pattern.contains('{') || may_match_pattern(&pattern, self.0))
     }
 }
 

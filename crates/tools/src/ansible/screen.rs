@@ -37,6 +37,8 @@ impl Screen {
             LineKind::Recap
         } else if self.may_show_contents && stream == Stream::Out {
             LineKind::Contents
+        } else if line.starts_with("TASK [") || line.starts_with("RUNNING HANDLER [") {
+            LineKind::Heading
         } else {
             LineKind::Output
         }

@@ -1,5 +1,6 @@
 //! The ansible-playbook step.
 
+use crate::ssh::login;
 use std::process::Command;
 use std::time::Duration;
 
@@ -75,6 +76,21 @@ pub fn run(context: &StepContext, arguments: &[String], request: &StepRequest) -
         if let Some(position) = hosts.iter().position(|own| own.name == host.name) {
             outcomes.push(context.outcome(&hosts.remove(position).name, request.step, Err(error)));
         }
+    }
+    let are_shut = in_parallel(&hosts, context.parallelism.hosts(), |host| {
+        login::is_shut_for(context.connector(), host, arguments)
+    });
+    for (host, _) in hosts.clone().into_iter().zip(are_shut).filter(|(_, is_shut)| *is_shut) {
+        hosts.retain(|other| other.name != host.name);
+        outcomes.push(Outcome {
+            // Nothing that it reads can reach this machine any more.
+            built_from: Some(Default::default()),
+            ..context.skipped(
+                &host.name,
+                request.step,
+                "its login is shut, and that of a later step is open",
+            )
+        });
     }
     if outcomes.is_empty() || !hosts.is_empty() {
         outcomes.extend(run_playbooks(

@@ -1,10 +1,11 @@
 //! Which files a compilation may use: the manifests, the project's modules, and Hiera's data.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tfleet_base::{json, yaml};
-use tfleet_config::{Project, settings};
+use tfleet_config::Project;
 
+use super::wiring;
 use crate::tool::Code;
 use crate::tool::code::read;
 
@@ -17,33 +18,33 @@ pub fn find(code: &mut Code) {
     let settings = &project.settings().puppet;
 
     for path in [ENVIRONMENT, "manifests", "modules", "lib", "functions", "types"] {
-        code.add(path);
+        code.add(wiring::path(project, path));
     }
     for folder in &settings.modulepath {
         code.add(folder);
     }
-    for line in read(project, Path::new(ENVIRONMENT)).lines() {
+    for line in read(project, &wiring::path(project, ENVIRONMENT)).lines() {
         if let Some((key, list)) = line.split_once('=')
             && matches!(key.trim(), "manifest" | "modulepath")
         {
             let folders = list.split(':').map(|folder| folder.trim().trim_matches(['"', '\'']));
             // The system's modules differ between computers.
             for folder in folders.filter(|folder| !folder.is_empty() && !folder.starts_with(['/', '$'])) {
-                code.add(folder);
+                code.add(wiring::path(project, folder));
             }
         }
     }
-    add_hiera(code, hiera_file(&project.settings().puppet));
+    add_hiera(code, &hiera_file(project));
 }
 
-fn hiera_file(settings: &settings::Puppet) -> &Path {
-    Path::new(settings.hiera.as_deref().unwrap_or("hiera.yaml"))
+fn hiera_file(project: &Project) -> PathBuf {
+    let named = project.settings().puppet.hiera.as_ref();
+    named.map_or_else(|| wiring::path(project, "hiera.yaml"), PathBuf::from)
 }
 
 /// Whether the project's Hiera names a backend other than those for plain data.
 pub fn has_secret_backend(project: &Project) -> bool {
-    let hiera: serde_json::Value =
-        yaml::parse(&read(project, hiera_file(&project.settings().puppet))).unwrap_or_default();
+    let hiera: serde_json::Value = yaml::parse(&read(project, &hiera_file(project))).unwrap_or_default();
     let levels = json::items(&hiera["hierarchy"]).iter().chain([&hiera["defaults"]]);
     let mut backends = levels.flat_map(|level| BACKEND_KEYS.iter().filter_map(|key| level[key].as_str()));
     backends.any(|backend| !PLAIN_BACKENDS.contains(&backend))
@@ -63,7 +64,7 @@ fn add_hiera(code: &mut Code, file: &Path) {
         let fixed = Path::new(folder)
             .iter()
             .take_while(|step| !step.to_string_lossy().contains("%{"));
-        code.add(file.with_file_name(fixed.collect::<std::path::PathBuf>()));
+        code.add(file.with_file_name(fixed.collect::<PathBuf>()));
     }
 }
 

@@ -54,7 +54,7 @@ impl Compilers {
             .map(absolute)
             .map(fs_err::canonicalize)
             .transpose()?;
-        let scratch = scratch_environment(dir)?;
+        let scratch = scratch_environment(&absolute(&settings.dir().to_owned()))?;
         let mut modulepath: Vec<PathBuf> = settings.modulepath.iter().map(absolute).collect();
         modulepath.extend(SYSTEM_MODULES.map(PathBuf::from));
         let arguments = json!({"scratch": scratch.path(), "modulepath": modulepath, "hiera": hiera}).to_string();

@@ -1,5 +1,6 @@
 //! Exported resources across the fleet. Puppet compiles; we own the order of the compilations and the provenance.
 
+mod adoption;
 mod agent;
 mod agent_log;
 mod apply;
@@ -25,6 +26,7 @@ pub mod view;
 mod wiring;
 mod worker;
 
+use crate::tool::repository::{Adoption, Repository};
 use std::collections::BTreeMap;
 
 use tfleet_base::error::Result;
@@ -73,6 +75,10 @@ impl Wiring for Puppet {
 
     fn is_wired(&self, project: &Project) -> bool {
         wiring::is_wired(project) || project.settings().puppet.server.is_some()
+    }
+
+    fn adopt(&self, repository: &Repository, _: bool) -> Result<Adoption> {
+        adoption::adopt(repository)
     }
 
     fn wire(&self, edits: &mut Edits) -> Result<()> {

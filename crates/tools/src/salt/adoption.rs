@@ -4,25 +4,19 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use tfleet_base::error::{At, Result};
-use tfleet_base::files::paths;
-use tfleet_base::{env, files, limits};
+use tfleet_base::files::{NewContent, paths};
+use tfleet_base::{bail, env, files, limits};
 use tfleet_inventory::declare::roster;
 
 use super::config_file;
 use super::folder::{SALTFILE, USUAL_CONFIG_DIR};
-use crate::tool::repository::{Adoption, FoundSource, Repository, as_setting, environment_of, folder_of};
+use crate::tool::repository::{Adoption, FoundSource, Repository, as_setting, environment_of, folder_of, in_real_use};
 
 pub fn adopt(repository: &Repository, is_asked_for: bool) -> Result<Adoption> {
     let mut adoption = Adoption::default();
-    let mut folders = repository.folders_with(SALTFILE);
-    if folders.iter().any(|folder| folder.as_os_str().is_empty()) {
-        folders = vec![PathBuf::new()];
-    }
-    let Some(dir) = repository.choose("Which folder does salt-ssh run in?", &folders, "--salt-dir")? else {
-        if let Some(states) = repository.folders_with("top.sls").first().filter(|_| !is_asked_for) {
-            repository.found("Salt states, which `tfleet init --salt` wires", states);
-        }
-        return Ok(adoption);
+    let folders = repository.folders_with(SALTFILE);
+    let Some(dir) = repository.choose_folder("Which folder does salt-ssh run in?", folders, "--salt-dir")? else {
+        return adopt_states(repository);
     };
     repository.found("salt-ssh's settings", &dir.join(SALTFILE));
     let options = read(repository, &dir.join(SALTFILE))?["salt-ssh"].take();
@@ -57,6 +51,29 @@ pub fn adopt(repository: &Repository, is_asked_for: bool) -> Result<Adoption> {
     Ok(adoption)
 }
 
+/// For states that a master or `salt-call` has applied so far. salt-ssh will run in the root.
+fn adopt_states(repository: &Repository) -> Result<Adoption> {
+    let is_pillar = |folder: &PathBuf| folder.to_string_lossy().to_lowercase().contains("pillar");
+    let (pillars, states): (Vec<_>, Vec<_>) = in_real_use(repository.folders_with("top.sls"))
+        .into_iter()
+        .partition(is_pillar);
+    let mut adoption = Adoption::default();
+    let Some(states) = states.into_iter().min_by_key(|folder| folder.iter().count()) else {
+        return Ok(adoption);
+    };
+    repository.found("Salt states", &states);
+    adoption.is_in_use = true;
+    let file = paths::way(Path::new("."), &repository.root.join(USUAL_CONFIG_DIR).join("master"));
+    let mut master = files::read_text_or_empty(&file, limits::CONFIG_BYTES)?;
+    for (key, root) in [("file_roots", Some(&states)), ("pillar_roots", pillars.first())] {
+        if let Some(root) = root.filter(|_| config_file::parse(&master).is_ok_and(|it| it[key].is_null())) {
+            master = config_file::set(&master, key, json!({"base": [as_setting(root)]})).at(file.display())?;
+        }
+    }
+    adoption.files.push(NewContent::public(file, master));
+    Ok(adoption)
+}
+
 fn read(repository: &Repository, file: &Path) -> Result<Value> {
     config_file::parse(&files::read_text_or_empty(
         &repository.root.join(file),
@@ -75,11 +92,8 @@ fn as_source(repository: &Repository, file: &Path) -> Result<Option<FoundSource>
         Ok(declared) if declared.hosts.is_empty() => return Ok(None),
         Ok(_) => repository.found("a Salt roster", file),
         Err(error) => {
-            log::warn!(
-                "{}, so its hosts are not in the fleet; `salt-ssh --roster flat` still reaches them",
-                error.message
-            );
-            return Ok(None);
+            bail!("nothing was written, since salt-ssh would lose the hosts of its roster: {}", error.message;
+            "save it as plain YAML, or move it aside")
         }
     }
     Ok(Some(FoundSource {

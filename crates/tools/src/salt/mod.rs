@@ -7,6 +7,7 @@ mod changes;
 mod code;
 mod config_file;
 mod folder;
+mod host_keys;
 mod master;
 mod mine;
 mod nodegroups;
@@ -77,6 +78,9 @@ impl Wiring for Salt {
     }
 
     fn wire(&self, edits: &mut Edits) -> Result<()> {
+        if let Err(error) = host_keys::check_config(edits.project) {
+            log::warn!("{error}");
+        }
         wiring::wire(edits)
     }
 
@@ -104,6 +108,7 @@ impl Wiring for Salt {
         vec![
             Finding::new("salt-ssh", SALT_SSH.version()),
             Finding::new("Salt's adapters", wiring::check_adapters(project)),
+            Finding::new("Salt's host keys", host_keys::check_config(project)),
         ]
     }
 

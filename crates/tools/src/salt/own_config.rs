@@ -50,7 +50,7 @@ pub fn default_port(project: &Project) -> Result<Option<Entry>> {
     Ok(port.map(|port| Entry::new(Field::Port.name(), port, &origin, i32::MIN)))
 }
 
-fn read_file(project: &ProjectDir, file: &Path) -> Result<Value> {
+pub fn read_file(project: &ProjectDir, file: &Path) -> Result<Value> {
     let file = project.path(file);
     let config = config_file::parse(&files::read_text_or_empty(&file, limits::CONFIG_BYTES)?).at(file.display())?;
     Ok(if config.is_null() { json!({}) } else { config })

@@ -210,6 +210,24 @@ pub fn quote_path(path: &Path) -> Result<String> {
     }
 }
 
+/// The first of ssh's options that accepts any key, or looks for keys elsewhere.
+pub fn bypassing_option(arguments: &str) -> Option<String> {
+    let own_list = format!("{}/known_hosts", tfleet_config::PRIVATE_DIR);
+    for word in shlex::split(arguments)? {
+        let option = word.strip_prefix("-o").unwrap_or(&word);
+        let Some((name, value)) = option.split_once(['=', ' ']) else {
+            continue;
+        };
+        let is_false = ["no", "off", "false"].contains(&value.trim().trim_matches('"').to_lowercase().as_str());
+        let accepts_any = name.eq_ignore_ascii_case("StrictHostKeyChecking") && is_false;
+        let looks_elsewhere = name.eq_ignore_ascii_case("UserKnownHostsFile") && !value.ends_with(&own_list);
+        if accepts_any || looks_elsewhere {
+            return Some(option.to_owned());
+        }
+    }
+    None
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -265,5 +283,22 @@ mod tests {
             let line = format!("{flags}-o {}", shell::quote(&format!("Ciphers={value}")).unwrap());
             prop_assert_eq!(options_in(&line).unwrap().pop(), Some(SshOption::new("ciphers", &value)));
         }
+    }
+
+    #[test]
+    fn an_option_that_bypasses_the_keys_is_found_in_every_spelling() {
+        for (arguments, option) in [
+            ("-C -o StrictHostKeyChecking=no", "StrictHostKeyChecking=no"),
+            ("-ostricthostkeychecking=OFF", "stricthostkeychecking=OFF"),
+            ("-o 'UserKnownHostsFile /dev/null'", "UserKnownHostsFile /dev/null"),
+        ] {
+            assert_eq!(bypassing_option(arguments).as_deref(), Some(option));
+        }
+    }
+
+    #[test]
+    fn our_own_options_bypass_nothing() {
+        let ours = "-o UserKnownHostsFile=.tfleet/known_hosts -o StrictHostKeyChecking=accept-new";
+        assert_eq!(bypassing_option(ours), None);
     }
 }

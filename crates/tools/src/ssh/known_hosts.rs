@@ -115,13 +115,15 @@ impl Connector<'_> {
         let seen = SeenMachines::load_or_start_anew(&self.project.private(MACHINES), LOSS)?;
         let ports = OtherPorts::new(self, &keys, &seen);
         let mut own = KeysByName::new();
-        for host in self.fleet.hosts.values().filter(|host| !host.has_pinned_key()) {
-            if let Some(name) = seen.key_name(self, host) {
-                own.entry(name)
-                    .or_default()
-                    .machine
-                    .extend(host.machine().fingerprints());
-            }
+        for (host, name) in seen
+            .all_key_names(self)
+            .into_iter()
+            .filter(|(host, _)| !host.has_pinned_key())
+        {
+            own.entry(name)
+                .or_default()
+                .machine
+                .extend(host.machine().fingerprints());
         }
         for name in self.outside_key_names() {
             own.entry(name).or_default();
@@ -148,10 +150,8 @@ impl Connector<'_> {
     /// Drops the recorded keys of some hosts, in every clone, so that the next contact records new ones.
     pub fn forget(&self, hosts: &[&Host], team: &TeamView) -> Result<()> {
         let seen = SeenMachines::load_or_start_anew(&self.project.private(MACHINES), LOSS)?;
-        self.forget_names(
-            &Vec::from_iter(hosts.iter().filter_map(|host| seen.key_name(self, host))),
-            team,
-        )
+        let names = |host: &&Host| seen.key_name(self, host).into_iter().chain(self.other_key_names(host));
+        self.forget_names(&Vec::from_iter(hosts.iter().flat_map(names)), team)
     }
 
     pub fn forget_names(&self, names: &[String], team: &TeamView) -> Result<()> {
@@ -202,6 +202,18 @@ impl Connector<'_> {
 impl SeenMachines {
     fn last_seen(&self, name: &str) -> &[String] {
         self.endpoints.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    fn all_key_names<'f>(&self, connector: &Connector<'f>) -> Vec<(&'f Host, String)> {
+        let mut all = Vec::with_capacity(connector.fleet.hosts.len());
+        for host in connector.fleet.hosts.values() {
+            let names = self
+                .key_name(connector, host)
+                .into_iter()
+                .chain(connector.other_key_names(host));
+            all.extend(names.map(|name| (host, name)));
+        }
+        all
     }
 
     /// For a host that the tools were not asked about, the name that it had when they last were.
@@ -290,10 +302,7 @@ impl Reconciliation {
         let mut with_news = HashSet::new();
         // In the fleet's order, so that every clone writes the same file.
         let mut pinned: QuickMap<String, Vec<String>> = QuickMap::default();
-        for host in fleet.hosts.values() {
-            let Some(name) = self.machines.key_name(connector, host) else {
-                continue;
-            };
+        for (host, name) in self.machines.all_key_names(connector) {
             for key in host.text(Field::HostKey).unwrap_or_default().trim().lines() {
                 let without_comment = key.split_whitespace().take(2).collect::<Vec<_>>().join(" ");
                 pinned.entry(name.clone()).or_default().push(without_comment);

@@ -8,7 +8,7 @@ use tfleet_base::error::Result;
 use tfleet_base::files::FileMode;
 use tfleet_base::{bail, digest, env, files};
 use tfleet_model::fleet;
-use tfleet_model::fleet::{Field, Host};
+use tfleet_model::fleet::{Field, Host, Login};
 
 use super::arguments::{quote, quote_path};
 use super::{Connector, arguments};
@@ -68,6 +68,18 @@ impl Connector<'_> {
         }
         let mut candidates = folders.into_iter().map(from);
         candidates.find(|path| path.exists()).unwrap_or_else(|| from(own))
+    }
+
+    /// The login of a host to which no tool has anything to add.
+    pub fn declared_login(&self, host: &Host) -> Result<Login> {
+        Ok(Login {
+            host: host.clone(),
+            proxy: self.declared_proxy(host)?,
+            options: Vec::new(),
+            other_connection: self.fleet.connection_without_ssh(host).map(str::to_owned),
+            error: None,
+            others: None,
+        })
     }
 
     pub fn options(&self, host: &Host) -> Result<Vec<String>> {

@@ -56,6 +56,19 @@ impl Connector<'_> {
         self.key_alias(host).or_else(|| self.fleet.as_reached(host).key_name())
     }
 
+    /// Those under which its other logins record it, on another port.
+    pub(super) fn other_key_names(&self, host: &Host) -> Vec<String> {
+        let logins = self.fleet.other_logins(host).filter(|_| self.key_alias(host).is_none());
+        let names = logins
+            .into_iter()
+            .flat_map(|it| it.all())
+            .filter_map(|login| login.host.key_name());
+        let names = std::collections::BTreeSet::from_iter(names).into_iter();
+        names
+            .filter(|name| Some(name) != self.key_name(host).as_ref())
+            .collect()
+    }
+
     /// The same, if that is not what ssh would take by itself. It follows from the declaration alone, since Ansible
     /// must be told it without being asked first.
     pub fn key_alias(&self, host: &Host) -> Option<String> {

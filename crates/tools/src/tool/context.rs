@@ -193,9 +193,10 @@ impl<'a> StepContext<'a> {
             return Ok(());
         }
         let _turn = lock(&TERMINAL);
-        (self.report)(Event::Terminal { is_lent: true });
+        let prompt = |prompt| (self.report)(Event::Prompt { step: "", prompt });
+        prompt(Some(process::Prompt::InOutput));
         let answer = (self.consent.ask)(question);
-        (self.report)(Event::Terminal { is_lent: false });
+        prompt(None);
         answer
     }
 
@@ -268,6 +269,7 @@ impl<'a> StepContext<'a> {
         if request.hosts.is_empty() {
             return Err(error);
         }
+        (self.report)(Event::StepFailed { step: request.step });
         Ok(self.outcome_of_each(request.hosts, request.step, &Err(error)))
     }
 
@@ -327,9 +329,7 @@ impl<'a> StepContext<'a> {
         let turn = lock(&TERMINAL);
         let terminal = Terminal::in_foreground();
         let _turn = terminal.is_some().then_some(turn);
-        (self.report)(Event::Terminal {
-            is_lent: terminal.is_some() && job.may_prompt(),
-        });
+
         for host in request.hosts {
             self.report_running(host, request.step, "");
         }
@@ -340,15 +340,23 @@ impl<'a> StepContext<'a> {
         };
         let mut log = self.log(request.step, None);
         let job = job.hiding_arguments(|argument| self.redactor().finds_secret(argument));
-        let finished = job.supervised(supervision, terminal).watch(|stream, text| {
+        let on_text = |stream, text: &str| {
             for line in text.split_inclusive('\n') {
                 let kind = read(stream, line.trim_end());
                 if kind != LineKind::Taken {
                     log.write_as(kind, stream, line);
                 }
             }
-        });
-        (self.report)(Event::Terminal { is_lent: false });
+        };
+        let step = request.step;
+        let on_prompt = |prompt| (self.report)(Event::Prompt { step, prompt });
+        let has_terminal = terminal.is_some();
+        let finished = job
+            .supervised(supervision, terminal)
+            .watch_with_prompts(on_text, on_prompt);
+        if has_terminal {
+            on_prompt(None);
+        }
         process::stop_if_interrupted()?;
         finished
     }

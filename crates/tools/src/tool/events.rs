@@ -1,6 +1,7 @@
 //! What long commands report as they go. The screen, `--format json` and the run's log are views of these.
 
 use std::fmt;
+use tfleet_process::Prompt;
 
 use serde::Serialize;
 use tfleet_base::clock::Moment;
@@ -76,10 +77,34 @@ pub enum Event<'a> {
         step: &'a str,
         text: &'a str,
     },
-    /// While a step has the terminal it may prompt, and nothing may be drawn over that.
+    /// A step waits for an answer, and nothing may be drawn over its question. `None` ends that.
     #[serde(skip)]
-    Terminal {
-        is_lent: bool,
+    Prompt {
+        step: &'a str,
+        prompt: Option<Prompt>,
+    },
+    /// A step's program has failed as a whole, so only its output can say why.
+    #[serde(skip)]
+    StepFailed {
+        step: &'a str,
+    },
+    /// A line that Terraform printed.
+    #[serde(skip)]
+    Terraform {
+        line: &'a str,
+        is_error: bool,
+    },
+    /// Terraform's plan in brief.
+    #[serde(skip)]
+    Resources(&'a [ResourceLine]),
+    /// The apply that starts next takes these hosts' machines down.
+    #[serde(skip)]
+    Applying(&'a [HostName]),
+    /// How the tightest of a host's budgets stands, in a few words.
+    #[serde(skip)]
+    BudgetHealth {
+        host: &'a str,
+        health: &'a str,
     },
 }
 
@@ -95,9 +120,15 @@ impl<'a> Event<'a> {
     }
     /// Whether `--format json` prints it.
     pub fn is_public(&self) -> bool {
-        !matches!(
+        matches!(
             self,
-            Self::Started | Self::Step { .. } | Self::Activity(_) | Self::Task { .. } | Self::Terminal { .. }
+            Self::Plan { .. }
+                | Self::Schedule(_)
+                | Self::Applied
+                | Self::Batch { .. }
+                | Self::Host { .. }
+                | Self::Output { .. }
+                | Self::Summary { .. }
         )
     }
 }
@@ -106,6 +137,8 @@ impl<'a> Event<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum LineKind {
     Output,
+    /// It names the task that starts.
+    Heading,
     /// The tool's own account of each host's result. The summary will say the same.
     Recap,
     /// It may show what is in a file, so it is for the screen and never for the log.
@@ -118,6 +151,12 @@ pub enum LineKind {
 pub struct Waited {
     pub waited_seconds: u64,
     pub limit_seconds: u64,
+}
+
+pub struct ResourceLine {
+    /// As Terraform marks the change, such as `-/+`. Empty for a line that names no resource.
+    pub mark: &'static str,
+    pub text: String,
 }
 
 /// What Terraform is about to change.

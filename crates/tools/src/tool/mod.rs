@@ -2,6 +2,7 @@
 
 pub mod code;
 mod leftovers;
+mod preview;
 
 mod context;
 pub mod diff;
@@ -29,6 +30,7 @@ pub use self::context::{Consent, Others, Parallelism, Preflight, SCRATCH, StepCo
 use self::diff::{Comparison, ToolDiff};
 pub use self::edits::{Edits, check_adapters};
 pub use self::events::LineKind;
+pub use self::preview::Preview;
 use self::repository::{Adoption, Repository};
 pub use self::sessions::{Probe, Sessions};
 
@@ -90,6 +92,12 @@ pub trait Wiring: Sync {
 
     /// Writes or refreshes the files that connect the tool to the fleet, and keeps the user's own settings.
     fn wire(&self, edits: &mut Edits) -> Result<()>;
+
+    /// Fails if the tool would lose or gain anything but the fleet's own by the edits of a preview. `project` is one
+    /// environment, as it will be.
+    fn check_edits(&self, _project: &Project, _preview: &Preview) -> Result<()> {
+        Ok(())
+    }
 
     /// How a user runs the tool by hand, once it is wired.
     fn usual_command(&self, project: &Project) -> String;

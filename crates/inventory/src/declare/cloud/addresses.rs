@@ -42,7 +42,15 @@ impl Addresses {
                 }
             }
         }
+        addresses.pass_over_bridges();
         addresses
+    }
+
+    /// A guest may report its addresses without their interfaces. The usual bridges have the same on every machine.
+    fn pass_over_bridges(&mut self) {
+        if self.all().any(|ip| !is_usual_bridge(*ip)) {
+            self.private.retain(|ip| !is_usual_bridge(*ip));
+        }
     }
 
     fn leave_open(&mut self, kind: Option<AddressKind>, marker: &Value) {
@@ -95,12 +103,16 @@ fn find<'a>(paths: &'a Option<Vec<ValuePath>>, lookup: Lookup<'a>) -> Vec<Found<
     for path in paths.iter().flatten() {
         // A guest agent's list holds loopback too. In an attribute of its own, loopback was put there on purpose.
         let allows_loopback = !path.is_list();
+        let first = found.len();
         found.extend(lookup.find(path, |value| {
             let ips = parse(value.as_str().unwrap_or_default()).into_iter();
             let usable = ips.filter(move |ip| allows_loopback || !ip.is_loopback());
             let marker = unknown::is_marker(value).then_some(Found::Marker(value));
             usable.map(Found::Ip).chain(marker)
         }));
+        // A bridge has the first address of its network, so any other of the same list comes before it.
+        found[first..]
+            .sort_by_key(|it| matches!(it, Found::Ip(IpAddr::V4(v4)) if v4.is_private() && v4.octets()[3] <= 1));
     }
     found
 }
@@ -129,6 +141,15 @@ fn is_usable(ip: IpAddr) -> bool {
         IpAddr::V6(v6) => v6.is_unicast_link_local(),
     };
     !is_link_local && !ip.is_unspecified()
+}
+
+/// Those of Docker, Podman, Flannel, LXC and libvirt.
+fn is_usual_bridge(ip: IpAddr) -> bool {
+    let IpAddr::V4(v4) = ip else { return false };
+    matches!(
+        v4.octets(),
+        [172, 17..32, 0, 1] | [10, 88 | 89, _, 1] | [10, 42 | 244, _, 0 | 1] | [10, 0, 3, 1] | [192, 168, 122, 1]
+    )
 }
 
 fn kind_by_range(ip: IpAddr) -> AddressKind {

@@ -32,11 +32,12 @@ pub struct JoinIndex<'a> {
 impl<'a> JoinIndex<'a> {
     pub fn add(&mut self, kind: &'a str, key: &'a str, resource: &'a Object) {
         self.kinds.insert(kind);
-        let value = &resource.attributes(Secrets::Shown)[key];
-        if unknown::is_marker(value) {
-            self.with_unknown_keys.insert((kind, key));
-        } else if let Some(value) = comparable(value) {
-            self.resources.entry((kind, key, value)).or_default().push(resource);
+        for value in walk(resource.attributes(Secrets::Shown), key) {
+            if unknown::is_marker(value) {
+                self.with_unknown_keys.insert((kind, key));
+            } else if let Some(value) = comparable(value) {
+                self.resources.entry((kind, key, value)).or_default().push(resource);
+            }
         }
     }
 

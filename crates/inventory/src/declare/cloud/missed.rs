@@ -70,6 +70,17 @@ pub fn is_group(kind: &str) -> bool {
     GROUPS.iter().any(|(group, _)| *group == kind)
 }
 
+/// By the name of a type alone, or by that of a module.
+pub fn may_make_machines(name: &str, table: &MachineTypes) -> bool {
+    let words = Vec::from_iter(name.split(['_', '-', '/', '.', '?']).filter(|word| !is_version(word)));
+    let is_other = OTHER_WORDS.split(' ').any(|it| words.contains(&it)) || words.contains(&"iam");
+    let is_known_provider = table.types.keys().any(|known| provider_of(known) == provider_of(name));
+    let has_its_word = words
+        .iter()
+        .any(|word| MACHINE_WORDS.contains(word) || *word == "compute");
+    table.types.contains_key(name) || is_group(name) || !is_known_provider && !is_other && has_its_word
+}
+
 /// A note for each group of machines whose cloud has none among those that data sources list.
 pub fn unlisted_groups(state: &State, table: &MachineTypes, machines: &[Machine]) -> Vec<String> {
     if table.settings.data_sources == Some(false) {

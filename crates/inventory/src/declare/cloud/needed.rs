@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 use tfleet_base::error::Result;
-use tfleet_model::state::Instance;
+use tfleet_model::state::{Instance, dynamic};
 
 #[derive(Default)]
 pub struct Needed {
@@ -33,7 +33,16 @@ impl Needed {
     pub fn read(&self, instance: &Instance) -> Result<Value> {
         let names = self.names();
         let is_needed = |name: &str| names.is_none_or(|names| names.iter().any(|known| known == name));
-        Ok(instance.attributes_where(is_needed)?.into())
+        let mut attributes = instance.attributes_where(is_needed)?;
+        // A path is the same for a plan and a state, unless it names the state's wrapper itself.
+        for (name, value) in attributes.iter_mut().filter(|(_, value)| dynamic::is_wrapper(value)) {
+            let names_wrapper =
+                |path: &String| first_step(path).0 == name && first_step(first_step(path).1).0 == "value";
+            if !self.paths.iter().any(names_wrapper) {
+                *value = dynamic::unwrap(value.take());
+            }
+        }
+        Ok(attributes.into())
     }
 
     /// A copy of the attributes that holds only what the paths lead to.
@@ -76,6 +85,8 @@ fn paths_within_items<'a>(paths: &[&'a str]) -> Vec<&'a str> {
     for path in paths {
         let (step, rest) = first_step(path);
         inner.push(rest);
+        // It tells a guest's bridge from its other interfaces.
+        inner.extend((step == "*").then_some("name"));
         if let Some((tested_key, _)) = step.split_once('=') {
             inner.push(tested_key);
         }

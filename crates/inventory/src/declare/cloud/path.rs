@@ -7,12 +7,21 @@ use tfleet_base::json;
 use tfleet_model::fleet::unknown;
 
 /// Interfaces that a guest agent lists but that nobody outside can reach.
-const INNER_INTERFACES: [&str; 11] = [
-    "docker", "br-", "veth", "cni", "flannel", "cali", "cilium", "virbr", "lxcbr", "podman", "kube-",
+const INNER_INTERFACES: [&str; 16] = [
+    "docker", "br-", "veth", "cni", "flannel", "cali", "cilium", "virbr", "lxcbr", "lxdbr", "incusbr", "podman",
+    "kube-", "tunl", "vxlan.", "weave",
 ];
 
 pub fn is_inner_interface(name: &str) -> bool {
     name == "lo" || INNER_INTERFACES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// An interface as a guest agent lists it: a name, and a list of addresses.
+fn is_listed_inner_interface(member: &Value) -> bool {
+    let has_addresses = ["addrs", "ips", "ip_addresses"]
+        .iter()
+        .any(|key| member[key].is_array());
+    has_addresses && member["name"].as_str().is_some_and(is_inner_interface)
 }
 
 /// A string or a number, where the empty string means absent.
@@ -49,7 +58,7 @@ pub fn walk<'a>(value: &'a Value, steps: &str) -> Vec<&'a Value> {
 
 fn children<'a>(value: &'a Value, step: &str) -> Vec<&'a Value> {
     match value {
-        Value::Array(list) if step == "*" => list.iter().collect(),
+        Value::Array(list) if step == "*" => list.iter().filter(|it| !is_listed_inner_interface(it)).collect(),
         Value::Array(list) => match (step.split_once('='), step.parse::<usize>()) {
             (Some((key, wanted)), _) => list
                 .iter()

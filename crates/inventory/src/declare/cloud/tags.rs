@@ -10,6 +10,9 @@ use super::joins::Lookup;
 /// LXD keeps cloud-init's user data, secrets and all, among the `user.*` keys.
 const NOT_TAGS: [&str; 5] = ["user-data", "vendor-data", "meta-data", "network-config", "admin_pass"];
 
+/// Oracle tags each machine with when it was made and by whom, which is often an e-mail address.
+const AUTOMATIC_TAGS: &str = "Oracle-Tags.";
+
 type Tags = Vec<(String, Value)>;
 
 pub fn read(entry: &MachineType, lookup: Lookup) -> Map<String, Value> {
@@ -34,7 +37,7 @@ pub fn read(entry: &MachineType, lookup: Lookup) -> Map<String, Value> {
         let Some(key) = key.strip_prefix(prefix).or(may_be_tag.then_some(&key)) else {
             continue;
         };
-        if !key.is_empty() && key != MASK && !NOT_TAGS.contains(&key) {
+        if !key.is_empty() && key != MASK && !NOT_TAGS.contains(&key) && !key.starts_with(AUTOMATIC_TAGS) {
             tags.insert(key.to_owned(), value);
         }
     }

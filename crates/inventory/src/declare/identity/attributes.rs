@@ -13,7 +13,7 @@ pub fn of_attributes(attributes: &Value) -> Option<String> {
 }
 
 /// The address that one declaration gives, before hosts are merged.
-pub(super) fn address_of(host: &Host) -> &str {
+pub fn address_of(host: &Host) -> &str {
     if let Some(address) = host.text(Field::Address) {
         return address;
     }

@@ -18,8 +18,7 @@ use tfleet_model::ResourceAddress;
 use tfleet_model::fleet::Host;
 use tfleet_model::state::State;
 
-use self::attributes::address_of;
-pub use self::attributes::of_attributes;
+pub use self::attributes::{address_of, of_attributes};
 use self::candidates::Candidates;
 use self::known::KnownMachines;
 use super::DeclaredHost;

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use tfleet_config::tfcode::{CONTENT_KEYS, LOCAL_FILE_TYPES};
 
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -100,6 +101,16 @@ fn objects_after<'a>(plan: &'a Plan, is_applied: impl Fn(&str) -> bool, markers:
             markers::mark(values.to_mut(), &change.after_unknown, markers);
             if let Some(schema) = schema::resource_type(&resource.kind).filter(|_| resource.mode == Mode::Managed) {
                 markers::shape_declaration(values.to_mut(), schema, markers);
+            }
+        }
+        // Its present text is the best that is known of the next.
+        for key in CONTENT_KEYS
+            .iter()
+            .filter(|_| LOCAL_FILE_TYPES.contains(&&*resource.kind))
+        {
+            let present = &plan.stored_attributes(resource)[key];
+            if change.after_unknown[key] == true && present.is_string() {
+                values.to_mut()[key] = present.clone();
             }
         }
         let stays = values.is_object() && !change.is_only_forgotten();

@@ -105,7 +105,11 @@ pub fn of_each_host(settings: &Settings, loaded: &Loaded, unknown_sources: &[Str
     let rules = Rules::new(settings, loaded)?;
     let mut all = Vec::new();
     for host in loaded.fleet.hosts.values() {
-        let is_unknown = |source: &str| unknown_sources.iter().any(|unknown| unknown == source);
+        let is_unknown = |source: &str| {
+            unknown_sources
+                .iter()
+                .any(|it| source == it || source.ends_with(&format!(": {it}")))
+        };
         if host.origins().any(|origin| is_unknown(origin.source())) {
             all.push(Unknowns::about_everything());
         } else {

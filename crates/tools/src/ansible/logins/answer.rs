@@ -91,6 +91,7 @@ impl HostAnswer {
             options: Vec::new(),
             other_connection: Some(self.connection.clone()).filter(|plugin| !fleet::may_be_ssh(plugin)),
             error: None,
+            others: None,
         };
         if let Err(error) = self.fill_in(&mut login, connector) {
             login.error = Some(error.to_string());
@@ -210,6 +211,7 @@ impl HostAnswer {
         match origin.split_once(": ") {
             Some(("var", name)) => self.origin_of_var(project, name),
             Some(("env", name)) => Origin::new(&"the environment".into(), name.to_owned()),
+            Some(("keyword", name)) => Origin::new(&"a play".into(), name.to_owned()),
             Some(("cli", _)) => Origin::new(&"Ansible's arguments".into(), option.to_owned()),
             _ => Origin::new(&shown(project, origin).into(), option.to_owned()),
         }

@@ -3,6 +3,9 @@
 mod answer;
 mod question;
 mod signs;
+mod variants;
+
+use std::collections::BTreeMap;
 
 use tfleet_base::bail;
 use tfleet_base::error::Result;
@@ -11,11 +14,13 @@ use tfleet_base::stage::Stage;
 use tfleet_base::wording::first_few;
 use tfleet_config::Project;
 use tfleet_inventory::load::Loaded;
+use tfleet_model::HostName;
 use tfleet_model::fleet::{Host, Login};
 use tfleet_process::Terminal;
 
-pub use self::question::prepared_listing;
+pub use self::question::{LISTING_VARIABLE, prepared_listing};
 use self::question::{Prompts, Question};
+use self::variants::{Variant, Variants};
 use super::folder::ANSIBLE_PLAYBOOK;
 use crate::ssh::Connector;
 
@@ -28,8 +33,63 @@ pub fn of(project: &Project, loaded: &Loaded, hosts: &[&Host]) -> Result<Vec<Log
     if !is_wanted || hosts.is_empty() || question::is_being_answered() {
         return Ok(Vec::new());
     }
-    let question = Question::new(project, loaded, hosts);
-    let Some(sign) = signs::first(&question) else {
+    let variants = Variants::of(project, loaded);
+    let ask = |variant: &Variant, hosts: &[&Host]| {
+        ask(&Question::new(
+            project,
+            loaded,
+            hosts,
+            variant,
+            variants.arguments_of_first_step(),
+        ))
+    };
+    let usual = ask(variants.usual(), hosts)?;
+    if !variants.differ() {
+        return Ok(usual);
+    }
+    let sequences = Vec::from_iter(hosts.iter().filter_map(|&host| Some((host, variants.of_host(host)?))));
+    let mut answers = vec![(variants.usual(), by_host(usual))];
+    for variant in sequences.iter().flat_map(|(_, it)| [&it.first, &it.last]) {
+        if answers.iter().all(|(known, _)| *known != variant) {
+            let own = sequences
+                .iter()
+                .filter(|(_, it)| it.first == *variant || it.last == *variant);
+            answers.push((
+                variant,
+                by_host(ask(variant, &Vec::from_iter(own.map(|(host, _)| *host)))?),
+            ));
+        }
+    }
+    let connector = Connector::new(project, &loaded.fleet);
+    let mut logins = answers[0].1.clone();
+    for (host, sequence) in &sequences {
+        let login_by = |variant: &Variant| {
+            let answer = answers.iter().find(|(known, _)| *known == variant);
+            let login = answer.and_then(|(_, logins)| logins.get(&host.name).cloned());
+            login.map_or_else(|| connector.declared_login(host), Ok)
+        };
+        let (first, last) = (login_by(&sequence.first)?, login_by(&sequence.last)?);
+        let login = login_by(variants.usual())?.with_others(first, last, sequence.first_step);
+        if login.others.is_some() {
+            logins.insert(host.name.clone(), login);
+        }
+    }
+    Ok(logins.into_values().collect())
+}
+
+fn by_host(logins: Vec<Login>) -> BTreeMap<HostName, Login> {
+    logins
+        .into_iter()
+        .map(|login| (login.host.name.clone(), login))
+        .collect()
+}
+
+/// It leaves out the hosts to which Ansible has nothing to add.
+fn ask(question: &Question) -> Result<Vec<Login>> {
+    let Question {
+        project, loaded, hosts, ..
+    } = *question;
+    let Some(sign) = signs::first(question) else {
         log::debug!("Ansible has no connection settings of its own");
         return Ok(Vec::new());
     };

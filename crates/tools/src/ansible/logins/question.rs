@@ -15,14 +15,14 @@ use tfleet_process::supervisor::{Stop, Supervision};
 use tfleet_process::{DeferInterrupts, Job, Terminal};
 
 use super::answer::Answer;
-use crate::ansible::arguments::{is_prompting_flag, login_options, playbooks};
-use crate::ansible::folder::{ANSIBLE_PLAYBOOK, usual_playbook};
+use super::variants::Variant;
+use crate::ansible::arguments::is_prompting_flag;
+use crate::ansible::folder::ANSIBLE_PLAYBOOK;
 use crate::ansible::{Inventory, folder};
 
 const PLUGIN: &str = include_str!("../../../../../adapters/ansible/tfleet_logins.py");
-const PLAYBOOK: &str = "- hosts: all:localhost\n  gather_facts: false\n  strategy: linear\n";
 /// Names the file that the inventory script prints, so that Ansible answers for the very fleet that we hold.
-const LISTING_VARIABLE: &str = "TFLEET_ANSIBLE_LISTING";
+pub const LISTING_VARIABLE: &str = "TFLEET_ANSIBLE_LISTING";
 const ANSWER_START: &str = "tfleet-logins:";
 const TIMEOUT: Duration = Duration::from_mins(10);
 const HINT: &str = "see that `ansible-inventory --list` works, or set `connection_settings = false` under [ansible]";
@@ -47,34 +47,31 @@ pub struct Question<'a> {
     pub project: &'a Project,
     pub loaded: &'a Loaded,
     pub hosts: &'a [&'a Host],
-    /// Its `group_vars` and `host_vars` count too.
-    pub playbook_dir: PathBuf,
-    /// Those of the step's arguments that bear on a login, each by its long name.
-    pub options: Vec<(&'static str, String)>,
+    pub variant: &'a Variant,
     has_prompting_flag: bool,
 }
 
 impl<'a> Question<'a> {
-    /// It is put as the project's first Ansible step would put it.
-    pub fn new(project: &'a Project, loaded: &'a Loaded, hosts: &'a [&'a Host]) -> Self {
-        let listed = project.settings().steps.iter().find_map(|step| step.ansible.clone());
-        let mut arguments = listed.unwrap_or_else(|| Vec::from_iter(usual_playbook(project)));
-        arguments.extend_from_slice(&project.flags().overrides.ansible_arguments);
-        let arguments = folder::arguments_from_folder(project, &arguments);
-        let playbook = folder::path(project, playbooks(&arguments).first().unwrap_or(&"site.yml"));
+    pub fn new(
+        project: &'a Project,
+        loaded: &'a Loaded,
+        hosts: &'a [&'a Host],
+        variant: &'a Variant,
+        arguments: &[String],
+    ) -> Self {
+        let mut arguments = arguments.iter().chain(&project.flags().overrides.ansible_arguments);
         let asks_for_vault = |word: &String| is_prompting_flag(word) && (word.contains("vault") || word.contains('J'));
         Self {
             project,
             loaded,
             hosts,
-            playbook_dir: playbook.with_file_name(""),
-            options: login_options(&arguments),
-            has_prompting_flag: arguments.iter().any(asks_for_vault),
+            variant,
+            has_prompting_flag: arguments.any(asks_for_vault),
         }
     }
 
     pub fn inventories(&self) -> Vec<PathBuf> {
-        let given = self.options.iter().filter(|(flag, _)| *flag == "--inventory");
+        let given = self.variant.options.iter().filter(|(flag, _)| *flag == "--inventory");
         let given: Vec<PathBuf> = given.map(|(_, path)| folder::path(self.project, path)).collect();
         if given.is_empty() {
             folder::inventories(self.project)
@@ -86,8 +83,8 @@ impl<'a> Question<'a> {
     pub fn prompts_for_vault(&self) -> bool {
         let setting = env::var("ANSIBLE_ASK_VAULT_PASS");
         let config = folder::config(self.project);
-        let setting = setting.as_deref().or(config.get("defaults", "ask_vault_pass"));
-        self.has_prompting_flag || setting.is_some_and(|value| !crate::ansible::host_keys::is_off(value))
+        let setting = setting.or_else(|| config.get("defaults", "ask_vault_pass"));
+        self.has_prompting_flag || setting.is_some_and(|value| !crate::ansible::host_keys::is_off(&value))
     }
 
     pub fn ask(&self, prompts: Prompts) -> Result<Answer> {
@@ -124,8 +121,7 @@ impl<'a> Question<'a> {
             .listing()?;
         let question = json!({
             "hosts": tfleet_model::fleet::names(self.hosts),
-            "playbook_dir": self.playbook_dir,
-
+            "playbook_dir": self.variant.playbook_dir,
         });
         scratch.write("callback_plugins/tfleet_logins.py", PLUGIN)?;
         let mut command = folder::command(self.project, ANSIBLE_PLAYBOOK.program)?;
@@ -148,9 +144,15 @@ impl<'a> Question<'a> {
             ("ANSIBLE_LOG_PATH", "/dev/null"),
         ]);
         command.env("ANSIBLE_ASK_VAULT_PASS", (prompts == Prompts::OnTerminal).to_string());
-        let options = self.options.iter().filter(|(_, value)| !value.ends_with("prompt"));
+        let options = self
+            .variant
+            .options
+            .iter()
+            .filter(|(_, value)| !value.ends_with("prompt"));
         command.args(options.map(|(flag, value)| format!("{flag}={value}")));
-        command.arg(scratch.write("playbook.yml", PLAYBOOK)?);
+        let mut play = json!({"hosts": "all:localhost", "gather_facts": false, "strategy": "linear"});
+        json::merge(&mut play, self.variant.play.clone().into());
+        command.arg(scratch.write("playbook.yml", json!([play]).to_string())?);
         Ok(command)
     }
 }

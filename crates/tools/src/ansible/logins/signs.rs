@@ -45,6 +45,9 @@ fn has_options(line: &str) -> bool {
 }
 
 fn in_settings(question: &Question) -> Option<String> {
+    if !question.variant.play.is_empty() {
+        return Some("the login of a play".to_owned());
+    }
     let config = folder::config(question.project);
     for (key, variable) in SETTINGS {
         if config.get("defaults", key).is_some() || env::var(variable).is_some() {
@@ -62,6 +65,7 @@ fn in_settings(question: &Question) -> Option<String> {
         _ => !flag.contains("vault") && *flag != "--inventory",
     };
     question
+        .variant
         .options
         .iter()
         .find(says_more)
@@ -111,7 +115,7 @@ fn in_files(question: &Question) -> Option<String> {
     };
     let inventories = question.inventories();
     let beside = inventories.iter().filter_map(|inventory| inventory.parent());
-    let folders = beside.chain([question.playbook_dir.as_path()]);
+    let folders = beside.chain([question.variant.playbook_dir.as_path()]);
     let of_vars = folders.flat_map(|folder| ["group_vars", "host_vars", "vars_plugins"].map(|name| folder.join(name)));
     let roots: Vec<PathBuf> = of_vars.chain(inventories.iter().cloned()).collect();
     let files = roots

@@ -79,7 +79,8 @@ impl ProjectCode {
 
 fn name_on_server(code: &Code, file: &Path) -> Result<String> {
     let settings = &code.project.settings().puppet;
-    let mut name = file.to_owned();
+    let in_environment = file.strip_prefix(wiring::path(code.project, "")).unwrap_or(file);
+    let mut name = in_environment.to_owned();
     for (number, folder) in settings.modulepath.iter().enumerate() {
         if let Ok(rest) = file.strip_prefix(code.shortest(&env::expand_home(folder.as_ref()))) {
             name = Path::new(FURTHER_MODULES).join(number.to_string()).join(rest);
@@ -90,9 +91,9 @@ fn name_on_server(code: &Code, file: &Path) -> Result<String> {
         .as_ref()
         .filter(|hiera| code.shortest(hiera.as_ref()) == file)
     {
-        if file.components().count() > 1 {
+        if in_environment.components().count() > 1 {
             bail!("a Puppet server takes `hiera.yaml` from the top of an environment, and the project's is {hiera}";
-                "move it into the project folder, and correct its `datadir`");
+                "move it beside `manifests`, and correct its `datadir`");
         }
         name = "hiera.yaml".into();
     }
@@ -108,7 +109,7 @@ fn name_on_server(code: &Code, file: &Path) -> Result<String> {
 
 /// The server must not cache the code, and has none of the project's scripts.
 fn settings_on_server(project: &Project) -> String {
-    let own = crate::tool::code::read(project, Path::new(SETTINGS));
+    let own = crate::tool::code::read(project, &wiring::path(project, SETTINGS));
     let is_setting = |line: &str, name: &str| line.split_once('=').is_some_and(|(key, _)| key.trim() == name);
     let mut lines = Vec::from_iter(own.lines().map(str::to_owned));
     lines.retain(|line| !is_setting(line, "config_version") && !is_setting(line, "environment_timeout"));

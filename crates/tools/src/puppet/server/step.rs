@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use tfleet_base::wording::first_few;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -62,15 +63,24 @@ pub fn run(server: &PuppetServer, request: &StepRequest) -> Result<Vec<Outcome>>
         Some(run.apply()?)
     };
     let of_collector = survey.as_ref().map(|survey| Arc::new(run.reads_of_collector(survey)));
+    let of_any_agent = Arc::new(BuiltFrom {
+        reads: Reads {
+            peers: run.reads_of_server(),
+            ..Reads::default()
+        },
+        items: None,
+    });
     let mut outcomes = Vec::new();
     for host in request.hosts {
         let Some(result) = run.results.remove(&*host.name) else {
             continue;
         };
         let mut outcome = Applied::into_outcome(result, server.context, request, host);
-        outcome.built_from = of_collector
-            .clone()
-            .filter(|_| survey.as_ref().is_some_and(|it| it.of(host).may_collect));
+        outcome.built_from = match &survey {
+            Some(survey) if survey.of(host).may_collect => of_collector.clone(),
+            Some(_) => Some(of_any_agent.clone()),
+            None => None,
+        };
         outcomes.push(outcome);
     }
     Ok(outcomes)
@@ -94,14 +104,28 @@ impl<'a> AgentRun<'a> {
             )
         };
         let mut now = survey(&[])?;
+        let (restored, lost) = self.restore_exports(&now)?;
+        if !restored.is_empty() {
+            now = survey(&restored)?;
+        }
         // Only a catalog shows whether a node exports or collects.
         let unknown = Vec::from_iter(hosts.iter().copied().filter(|host| !now.of(host).has_catalog));
-        if now.exports.is_some() && hosts.len() > 1 && !unknown.is_empty() {
+        if now.exports.is_some() && (hosts.len() > 1 || !lost.is_empty()) && !unknown.is_empty() {
             let compiled = self
                 .run_agents(&unknown, Mode::Compile)?
                 .into_iter()
                 .filter(|(_, result)| result.is_ok());
             now = survey(&Vec::from_iter(compiled.map(|(host, _)| host)))?;
+        }
+
+        let has_much_to_lose = |host: &mut &Host| {
+            let may_collect = now.of(host).may_collect || !now.of(host).has_catalog;
+            !lost.is_empty() && may_collect && self.request.others.once_configured.contains(&host.name)
+        };
+        for host in Vec::from_iter(hosts.extract_if(.., has_much_to_lose)) {
+            let error = error!("it would lose what it collects from {}, which PuppetDB lacks and which could not be compiled", first_few(&lost);
+                "run this again once that can be configured");
+            self.results.insert(&host.name, Err(error));
         }
 
         // Each collector, with the exports as they were when its last run began.
@@ -130,6 +154,55 @@ impl<'a> AgentRun<'a> {
         }
         bail!("no fixed point: after {} rounds the exports still change", limits::PUPPET_ROUNDS;
             "look for an export with a value that is another on every run")
+    }
+
+    /// A new server's PuppetDB lacks the exports of agents that are in service. Each gets its certificate and has its
+    /// catalog stored, which changes nothing else on it. Returns those that now have one, and those that still do not.
+    fn restore_exports(&self, now: &Survey) -> Result<(Vec<&'a Host>, Vec<&'a str>)> {
+        let request = self.request;
+        let mut missing = request.all_hosts.to_vec();
+        missing.retain(|host| {
+            let is_in_request = request.hosts.iter().any(|own| own.name == host.name);
+            let is_agent = self.server.has_member(&host.name) && request.others.once_configured.contains(&host.name);
+            now.exports.is_some() && is_agent && !is_in_request && !now.of(host).has_catalog
+        });
+        if missing.is_empty() {
+            return Ok(Default::default());
+        }
+        let synced = self.server.sync(Occasion::Step(&StepRequest {
+            hosts: &missing,
+            ..*request
+        }))?;
+        let (context, mut restored, mut lost) = (self.server.context, Vec::new(), Vec::new());
+        let results = in_parallel(&missing, context.parallelism.hosts(), |host| {
+            match synced.errors.get(&*host.name) {
+                Some(error) => Err(error.clone()),
+                None => node::run(context, request, host, Mode::Compile),
+            }
+        });
+        process::stop_if_interrupted()?;
+        for (host, result) in missing.into_iter().zip(results) {
+            match result {
+                Ok(_) => restored.push(host),
+                Err(error) => {
+                    log::warn!(
+                        "PuppetDB has no exports of {}: {}",
+                        host.name,
+                        context.redactor().text(&error.message)
+                    );
+                    lost.push(&*host.name);
+                }
+            }
+        }
+        Ok((restored, lost))
+    }
+
+    /// An agent trusts one certificate authority, which ends with the server's machine.
+    fn reads_of_server(&self) -> PeerReads {
+        PeerReads {
+            machines: self.server.host.iter().map(|host| host.name.clone()).collect(),
+            ..PeerReads::default()
+        }
     }
 
     fn record(&mut self, host: &'a Host, result: Result<Applied>, was_classified: bool) {
@@ -221,7 +294,7 @@ impl<'a> AgentRun<'a> {
         agents.retain(|host| self.server.has_member(&host.name));
         let all = PeerReads::of_all(agents.iter().map(|host| &host.name));
         let peers = PeerReads {
-            machines: all.addresses.clone(),
+            machines: &all.addresses | &self.reads_of_server().machines,
             vars: BTreeMap::from([(EVERY.to_owned(), all.addresses.clone())]),
             ..all
         };
