@@ -83,8 +83,10 @@ def message_of(returned: Any) -> str:
     if failed:
         return message_of(failed[0])
     message = str(returned.get("msg") or returned.get("reason") or "")
-    printed = str(returned.get("stderr") or returned.get("stdout") or "").strip() if returned.get("rc") else ""
-    return f"{message}: {printed.splitlines()[-1].strip()}" if printed else message
+    # Either stream may have the cause, and the other only a warning.
+    printed = [str(returned.get(name) or "").strip() for name in ["stdout", "stderr"] if returned.get("rc")]
+    last_lines = "; ".join(text.splitlines()[-1].strip() for text in printed if text)
+    return f"{message}: {last_lines}" if last_lines else message
 
 
 def record_failure(result: Any) -> None:

@@ -30,6 +30,7 @@ from ansible.vars.manager import VariableManager
 sys.path.append(os.path.abspath(f"{__file__}/../../watch"))
 
 from tfleet_batch import VERSION, Batch, names_of  # noqa: E402
+from tfleet_first_values import FirstValues  # noqa: E402
 from tfleet_gatherer import GATHERING, Gatherer  # noqa: E402
 from tfleet_recorder import EVERYONE, Recorder, of_host, run_within, scope, within, wrap  # noqa: E402
 from tfleet_tasks import action_of  # noqa: E402
@@ -67,6 +68,7 @@ class Watcher:
 
         self.recorder, self.batch = recorder, Batch(given, is_gathering=bool(GATHERED_INTO))
         self.files, self.peers = FileWatcher(recorder, given["repository"]), PeerWatcher(recorder, self.batch)
+        self.first_values = FirstValues(given["first_values"])
         self.plays_to_load: list[str] = []
         self.including: tuple[str, ...] = EVERYONE
         self.batch.start()
@@ -134,6 +136,7 @@ class Watcher:
         # `fetch` reads only the file that it is about to write.
         with within(audience=audience, use="data" if action == "include_vars" else "bytes", is_muted=action == "fetch"):
             if task.run_once and action == "set_fact":
+                self.first_values.begin_task(task)
                 self.peers.set_once(task, executor._host)
             return call(executor)
 

@@ -1,6 +1,5 @@
 //! `tfleet configure`, and the flags that it shares with `up` and `run`.
 
-use super::progress::View;
 use std::time::Duration;
 
 use tfleet_base::bail;
@@ -12,6 +11,7 @@ use tfleet_tools::tool::Consent;
 use tfleet_tools::{ansible, salt};
 
 use super::output::Format;
+use super::progress::View;
 use super::question;
 use super::selection::TargetArgs;
 use super::ssh::{ParallelFlag, WaitFlags};

@@ -1,7 +1,5 @@
 //! `tfleet plan`.
 
-use super::output::Format;
-use super::progress::ProgressView;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -11,6 +9,8 @@ use tfleet_base::wording::count;
 use tfleet_config::{Flags, Project};
 
 use super::configure::PolicyFlags;
+use super::output::Format;
+use super::progress::ProgressView;
 use super::{diff, output};
 use crate::commands::Preview;
 use crate::world::HostOptions;

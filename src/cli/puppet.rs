@@ -1,6 +1,5 @@
 //! `tfleet puppet`.
 
-use super::progress::View;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
@@ -27,6 +26,7 @@ use tfleet_tools::{puppet, toolset};
 use super::configure::PolicyFlags;
 use super::output;
 use super::output::{Format, safe, tell};
+use super::progress::View;
 use super::selection::{TargetArgs, one_host};
 use super::ssh::ParallelFlag;
 use super::team::{self, DeployFlags, LockFlag};

@@ -1,6 +1,5 @@
 //! `tfleet status`.
 
-use super::progress::View;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -15,6 +14,7 @@ use tfleet_tools::tool::events::Event;
 
 use super::output;
 use super::output::{Format, tell};
+use super::progress::View;
 use super::selection::TargetArgs;
 use super::ssh::ParallelFlag;
 use crate::cli::progress::ProgressView;

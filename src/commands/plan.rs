@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
-use tfleet_tools::tool::events::Report;
 
 use tfleet_base::digest::Keyed;
 use tfleet_base::error::{At, Result};
@@ -19,6 +18,7 @@ use tfleet_model::graph::Graph;
 use tfleet_model::plan::Plan;
 use tfleet_rollout::{ConfirmedPlan, Observation, PlanningInput, RolloutPolicy, Scope, Work};
 use tfleet_tools::tool::diff::FleetDiff;
+use tfleet_tools::tool::events::Report;
 use tfleet_tools::tool::schedule::Schedule;
 
 use super::rolling::RollingPlan;

@@ -1,7 +1,6 @@
 //! Changes to the state itself, made through Terraform.
 
 use std::time::SystemTime;
-use tfleet_inventory::terraform::to_stderr;
 
 use tfleet_base::error::Result;
 use tfleet_base::files;
@@ -9,6 +8,7 @@ use tfleet_base::files::FileMode;
 use tfleet_config::Project;
 use tfleet_inventory::inspect::resources::no_resource;
 use tfleet_inventory::load;
+use tfleet_inventory::terraform::to_stderr;
 use tfleet_inventory::terraform::{RootModule, Validation, arguments};
 use tfleet_model::state::address::Address;
 

@@ -147,8 +147,14 @@ impl Preparation<'_> {
             selected: proposal.selected(target),
             staging: None,
         };
-        if !configure.policy.is_rolling || change.plan().is_empty() {
+        if !configure.policy.is_rolling {
             return configure.plan(chosen, seen, Some(confirmed));
+        }
+        let reconfigured = self.reconfigured(&confirmed.selected);
+        if change.plan().is_empty() {
+            let rollout = configure.plan(chosen, seen, Some(confirmed))?;
+            self.show_schedule(&rollout, &reconfigured, seen);
+            return Ok(rollout);
         }
 
         let rolling = RollingPlan {
@@ -166,23 +172,27 @@ impl Preparation<'_> {
             rolling::check_version(change.workplace.driver.program.version)?;
             graph = Some(change.workplace.driver.graph()?);
         }
-        let reconfigured = self.reconfigured(&confirmed.selected);
         self.observe(hosts, &reconfigured, seen)?;
 
         let key = terraform.key.clone();
         confirmed.staging = graph.as_ref().map(|graph| disruptions.to_stage(graph, &key));
         let rollout = configure.plan(chosen, seen, Some(confirmed))?;
-        let expected = Schedule::expected(&rollout, seen);
-        let schedule = schedule::describe(&rollout, &expected, &reconfigured, seen);
-        if rollout.is_in_stages() || !schedule.disruptions.is_empty() {
-            (change.options.report)(Event::Schedule(&schedule));
-        }
+        let expected = self.show_schedule(&rollout, &reconfigured, seen);
         // No wait would end it, and the batches before it would be done for nothing.
         if let Some(shortage) = expected.shortage.as_ref().filter(|it| it.missing.is_empty()) {
             return Err(ending::blocked(shortage, seen));
         }
         self.try_out(&rollout, &expected, terraform)?;
         Ok(rollout)
+    }
+
+    fn show_schedule(&self, rollout: &Rollout, reconfigured: &[HostName], seen: &Observation) -> Schedule {
+        let expected = Schedule::expected(rollout, seen);
+        let schedule = schedule::describe(rollout, &expected, reconfigured, seen);
+        if rollout.is_in_stages() || !schedule.disruptions.is_empty() {
+            (self.proposal.change.options.report)(Event::Schedule(&schedule));
+        }
+        expected
     }
 
     /// Those that are known to be due for their steps.

@@ -101,7 +101,7 @@ impl Differ<'_> {
         ripple::add(&mut diff, self.project, before, after, &steps, &read, &changed_exports)?;
         if let Some(edits) = self.edits {
             let unknown = edits.add(&mut diff, self.project, self.steps, self.recorded)?;
-            if self.tools == Tools::Required && !unknown.is_empty() {
+            if !unknown.is_empty() {
                 diff.notes
                     .push(earlier_code::note_on_edits(self.project, &unknown, self.earlier_code));
             }

@@ -1,7 +1,6 @@
 //! Takes hosts through steps. A host that fails one is left out of the rest.
 
 use std::collections::{BTreeSet, HashSet};
-use tfleet_tools::ssh::login;
 
 use tfleet_base::error;
 use tfleet_base::error::Result;
@@ -12,6 +11,7 @@ use tfleet_model::fleet::Host;
 use tfleet_model::outcome::{Outcome, Results};
 use tfleet_model::{HostName, fleet};
 use tfleet_process as process;
+use tfleet_tools::ssh::login;
 use tfleet_tools::tool::events::Event;
 use tfleet_tools::tool::{Others, StepContext, StepRequest};
 

@@ -2,8 +2,6 @@
 //! needs it there.
 
 use std::path::PathBuf;
-use tfleet_process::Stream;
-use tfleet_tools::tool::events::{Event, Report};
 
 use serde_json::{Map, Value};
 use tfleet_base::error::Result;
@@ -12,6 +10,8 @@ use tfleet_inventory::terraform::saved_plan::is_remote_run;
 use tfleet_inventory::terraform::{Driver, Goal, Shown};
 use tfleet_model::plan::Plan;
 use tfleet_process::DeferInterrupts;
+use tfleet_process::Stream;
+use tfleet_tools::tool::events::{Event, Report};
 
 const PLAN_FILE: &str = "tfplan";
 const VARIABLES_FILE: &str = "plan.tfvars.json";

@@ -1,4 +1,4 @@
-//! The state that Terraform writes to a file when the backend fails during an apply.
+//! What Terraform leaves when it fails to save its state. The next apply would make the machines a second time.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -17,8 +17,27 @@ const FILE: &str = "errored.tfstate";
 
 type Ids = BTreeMap<ResourceAddress, Option<String>>;
 
-/// Until it is pushed, the next apply would make a second time what the last one made.
 pub fn refuse(project: &Project, workplace: &Workplace) -> Result<()> {
+    refuse_truncated(project, workplace)?;
+    refuse_errored(project, workplace)
+}
+
+/// Terraform empties a local state before it writes it, and takes an empty one for a new project's.
+fn refuse_truncated(project: &Project, workplace: &Workplace) -> Result<()> {
+    let Some(file) = load::locate(project, &workplace.root.source())?.file else {
+        return Ok(());
+    };
+    let backup = file.with_added_extension("backup");
+    let size_of = |file: &Path| file.metadata().ok().map(|it| it.len());
+    if size_of(&file) == Some(0) && size_of(&backup).is_some_and(|size| size > 0) {
+        bail!("{} is empty, as Terraform leaves it when it is stopped while it writes", file.display();
+            "copy {} over it, and import what the last apply made; to start from nothing, delete it", backup.display());
+    }
+    Ok(())
+}
+
+/// Terraform writes that file when the backend fails during an apply.
+fn refuse_errored(project: &Project, workplace: &Workplace) -> Result<()> {
     let driver = &workplace.driver;
     let file = driver.working.dir.join(FILE);
     if !file.exists() {

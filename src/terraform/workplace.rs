@@ -1,6 +1,5 @@
 //! The folder, workspace and backend that a command is about to change.
 
-use crate::terraform::brief;
 use serde_json::Value;
 use tfleet_backend::Execution;
 use tfleet_base::bail;
@@ -17,6 +16,7 @@ use tfleet_provider as provider;
 use tfleet_tools::tool::events::{Event, Report, Site};
 
 use crate::diff::Fleets;
+use crate::terraform::brief;
 use crate::terraform::cli::{PlanCall, SavedPlan, TerraformCli, listener};
 
 const FIRST_WITH_REMOTE_PLANS: Version = Version(1, 6, 0);

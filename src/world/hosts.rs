@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use tfleet_base::error;
 use tfleet_base::error::{ErrorKind, Result};
+use tfleet_base::files::Scratch;
 use tfleet_base::parallel::lock;
 use tfleet_inventory::load::Loaded;
 use tfleet_model::HostName;
@@ -46,6 +47,8 @@ pub struct RealHosts<'a> {
     are_steps_checked: AtomicBool,
     /// The hosts whose machines the latest apply destroys.
     departing: Mutex<BTreeSet<HostName>>,
+    /// What a step keeps from one batch for the next.
+    scratch: Mutex<Option<Scratch>>,
 }
 
 impl<'a> RealHosts<'a> {
@@ -69,6 +72,7 @@ impl<'a> RealHosts<'a> {
             first: first.cloned(),
             fleet: RwLock::new(first.map(|loaded| ConnectedFleet::new(loaded, steps)).transpose()?),
             departing: Mutex::default(),
+            scratch: Mutex::default(),
         })
     }
 
@@ -147,6 +151,7 @@ impl<'a> RealHosts<'a> {
         });
         let context = &StepContext {
             sessions: self.task.takes_turns().then_some(&fleet.sessions),
+            run_scratch: Some(&self.scratch),
             ..self.options.context(&fleet.loaded, shared.as_ref())
         };
         let receipts = &Receipts::new(context, self.recorded, &fleet.answers);

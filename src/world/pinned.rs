@@ -1,7 +1,6 @@
 //! Keeps the entries of the `tfleet` output right between two batches. [`PinnedHosts`] says why they would not be.
 
 use std::collections::{BTreeSet, HashMap};
-use tfleet_inventory::declare::interpolations::Interpolations;
 
 use serde_json::Value;
 use tfleet_base::error::Result;
@@ -50,11 +49,7 @@ impl<'a> Pins<'a> {
             .output_changes
             .get(OUTPUT)
             .is_some_and(|it| it.after_sensitive == true);
-        if rollout.is_in_stages() {
-            pinned
-                .interpolations
-                .add(&Interpolations::of(plan, change.options.project)?);
-        }
+        pinned.interpolations.add_plan(plan, change.options.project)?;
         let by_address: HashMap<_, _> = plan
             .current_changes()
             .map(|it| (&it.address, &it.change.before))

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::support::farm::{BY_KEY, Farm};
+use crate::support::site::Site;
 use crate::support::sshd::Machines;
 use crate::support::{Sandbox, TERRAFORM, resource, state};
 
@@ -236,6 +237,7 @@ fn an_inventory_that_terraform_writes_is_read_from_the_state_and_followed_throug
     let farm = farm_with_written_inventory("${name} ansible_host=${it.output.address}");
     farm.remove("inventory/hosts");
     assert_eq!(listed(&farm), "hosts (3): web1 web2 web3");
+    assert_eq!(farm.run("tfleet plan").ok().out, "No host comes, changes or goes.\n");
 
     farm.write("../full-web3", "");
     farm.run("tfleet up --yes -- -var image=v2").exits(2);
@@ -250,9 +252,22 @@ fn an_inventory_that_terraform_writes_is_read_from_the_state_and_followed_throug
         "{log}"
     );
     assert_eq!(farm.run("tfleet --host web2").json()["ansible_host"], "127.0.0.22");
+    assert_eq!(listed(&farm), "hosts (3): web1 web2 web3");
+    farm.run("tfleet plan -- -var image=v2").ok().never_says("destroy web");
     farm.remove("../full-web3");
     farm.run("tfleet up --yes -- -var image=v2").ok();
     farm.assert_finished("-var image=v2");
+}
+
+#[test]
+fn such_an_inventory_outlasts_an_apply_that_fails_outside_a_rollout() {
+    let farm = farm_with_written_inventory("${name} ansible_host=${it.output.address}");
+    farm.write("../full-web4", "");
+    farm.run("tfleet up --yes -- -var size=4").exits(2);
+    assert_eq!(listed(&farm), "hosts (3): web1 web2 web3");
+    farm.remove("../full-web4");
+    farm.run("tfleet up --yes --outdated -- -var size=4").ok();
+    assert_eq!(farm.hosts(""), "web1 web2 web3 web4");
 }
 
 #[test]
@@ -264,6 +279,25 @@ fn hosts_that_such_an_inventory_names_by_their_addresses_are_replaced_in_turn() 
     assert!(between.contains("check") && between.contains("21"), "{log}");
     assert_eq!(farm.hosts(""), "127.0.0.21 127.0.0.22");
     farm.assert_finished("-var image=v2 -var size=2");
+}
+
+#[test]
+fn a_check_that_passes_nowhere_does_not_take_a_fleet_from_before_tfleet_at_once() {
+    let sandbox = Sandbox::new();
+    let steps = "[[steps]]\nwhen = 'drain'\nrun = 'touch ~/drained'\n[[steps]]\nrun = 'touch ~/released'\n\
+        [[steps]]\nwhen = 'health'\nrun = 'test -e ~/released -a ! -e ~/bad'";
+    let site = Site::start(&sandbox, 3, steps);
+    site.write(&site.home(1, "bad"), "");
+    for _ in 0..2 {
+        assert_eq!(site.run("tfleet configure --outdated").exits(1).batches(), ["web1"]);
+        assert!(site.exists(&site.home(1, "drained")) && !site.exists(&site.home(2, "released")));
+    }
+    site.remove(&site.home(1, "bad"));
+    assert_eq!(
+        site.run("tfleet configure --outdated").ok().batches(),
+        ["web1", "web2", "web3"]
+    );
+    assert!(site.exists(&site.home(3, "drained")));
 }
 
 #[test]

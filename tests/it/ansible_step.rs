@@ -60,7 +60,7 @@ fn hosts_whose_later_play_never_started_are_unfinished() {
     assert_eq!(sandbox.run("tfleet up --yes").exits(1).summary(), expected);
     sandbox.remove("broken");
     assert_eq!(
-        hosts_that_ran(&sandbox.run("tfleet up --changed").ok().err),
+        hosts_that_ran(&sandbox.run("tfleet up -v --changed").ok().err),
         "web1 web2"
     );
 }
@@ -86,6 +86,7 @@ Summary: 0 ok, 3 failed
 FAILED db: ansible: 1 task failed: fail: Failed as requested from task
 FAILED web1: ansible: unfinished: Ansible stopped in the play `all`, after db failed
 FAILED web2: ansible: unfinished: Ansible stopped in the play `all`, after db failed
+note: `tfleet logs` shows all that the steps printed
 error: 3 of 3 hosts failed: db, web1, web2
  hint: `tfleet up --changed` finishes the work
 "#]]);
@@ -130,7 +131,7 @@ class CallbackModule(CallbackBase):
         sandbox.read("ansible.cfg").replace("[defaults]", settings),
     );
     sandbox
-        .run("tfleet up --yes")
+        .run("tfleet up -v --yes")
         .shows(str![[r#"
 exit 0
 --- stderr
@@ -141,9 +142,10 @@ Summary: 3 ok, 0 failed
 ok     db: ansible: 0 tasks changed
 ok     web1: ansible: no play has a task for it
 ok     web2: ansible: no play has a task for it
+...
 "#]])
         .never_says("PLAY RECAP");
-    sandbox.run("tfleet up --parallel 2").shows(str![[r#"
+    sandbox.run("tfleet up -v --parallel 2").shows(str![[r#"
 exit 0
 --- stderr
 ...
@@ -153,6 +155,7 @@ Summary: 3 ok, 0 failed
 ok     db: ansible: 0 tasks changed
 ok     web1: ansible: no play has a task for it
 ok     web2: ansible: no play has a task for it
+...
 "#]]);
 }
 
@@ -170,7 +173,7 @@ fn fleet_with_strangers(sandbox: Sandbox) -> (Sandbox, Server) {
 fn with_no_selection_up_runs_what_ansible_playbook_runs() {
     let (sandbox, _running) = fleet_with_strangers(Sandbox::with(TERRAFORM));
     assert_eq!(
-        hosts_that_ran(&sandbox.run("tfleet up --yes").ok().err),
+        hosts_that_ran(&sandbox.run("tfleet up -v --yes").ok().err),
         "db localhost printer web1 web2"
     );
 }
@@ -183,7 +186,7 @@ fn a_host_that_failed_an_earlier_step_is_the_only_one_left_out() {
         "[[steps]]\ntarget = 'web1'\nrun = 'false'\n[[steps]]\nansible = ['site.yml']",
     );
     assert_eq!(
-        hosts_that_ran(&sandbox.run("tfleet up --yes").exits(1).err),
+        hosts_that_ran(&sandbox.run("tfleet up -v --yes").exits(1).err),
         "db localhost printer web2"
     );
 }
@@ -195,7 +198,7 @@ fn a_selection_keeps_localhost_even_in_a_folder_with_a_space_and_a_comma() {
     std::fs::create_dir(&sandbox.dir).unwrap();
     let (sandbox, _running) = fleet_in(sandbox, &(announcing("localhost") + &announcing("all")));
     assert_eq!(
-        hosts_that_ran(&sandbox.run("tfleet up --yes web1").ok().err),
+        hosts_that_ran(&sandbox.run("tfleet up -v --yes web1").ok().err),
         "localhost web1"
     );
 }
@@ -205,7 +208,7 @@ fn a_steps_own_limit_narrows_the_selection() {
     let (sandbox, _running) = fleet(&announcing("all"));
     sandbox.write("tfleet.toml", "[[steps]]\nansible = ['site.yml', '--limit', 'web']");
     assert_eq!(
-        hosts_that_ran(&sandbox.run("tfleet up --yes -L db,web2").ok().err),
+        hosts_that_ran(&sandbox.run("tfleet up -v --yes -L db,web2").ok().err),
         "web2"
     );
 }
@@ -227,6 +230,7 @@ ok     db: ansible: 0 tasks changed
 FAILED printer: ansible: 1 task failed: fail: jam
 ok     web1: ansible: 0 tasks changed
 ok     web2: ansible: 0 tasks changed
+note: `tfleet logs` shows all that the steps printed
 error: 1 of 4 hosts failed: printer
  hint: `tfleet up` finishes the work
 "#]]);
@@ -244,6 +248,7 @@ Summary: 0 ok, 3 failed
 FAILED db: ansible: ansible-playbook gave no result; see that the step's arguments run a playbook
 FAILED web1: ansible: ansible-playbook gave no result; see that the step's arguments run a playbook
 FAILED web2: ansible: ansible-playbook gave no result; see that the step's arguments run a playbook
+note: `tfleet logs` shows all that the steps printed
 error: 3 of 3 hosts failed: db, web1, web2
  hint: `tfleet up --changed` finishes the work
 "#]]);
@@ -299,7 +304,7 @@ error: 3 of 3 hosts failed: db, web1, web2
 #[test]
 fn without_a_terminal_a_prompt_takes_its_default() {
     let (sandbox, _running) = fleet(&PROMPTING.replace("private: false", "default: stable"));
-    sandbox.run("setsid -w tfleet up --yes").shows(str![[r#"
+    sandbox.run("setsid -w tfleet up -v --yes").shows(str![[r#"
 exit 0
 --- stderr
 ...
@@ -309,6 +314,7 @@ Summary: 3 ok, 0 failed
 ok     db: ansible: 0 tasks changed
 ok     web1: ansible: no play has a task for it
 ok     web2: ansible: no play has a task for it
+...
 "#]]);
 }
 

@@ -122,7 +122,7 @@ error: `-out` cannot be passed on, because tfleet saves the plan that it shows a
 exit 0
 --- stderr
 ...
-No changes. Your infrastructure matches the configuration.
+Terraform: no changes.
 ...
 Summary: 0 ok, 0 failed
 "#]]);
@@ -618,6 +618,20 @@ exit 2
 error: `terraform apply` failed with exit 1
  hint: the plan may be partly applied; `tfleet up --changed -- -replace=terraform_data.a`, with the same TF_CLI_ARGS variables and the workspace `stage` selected, finishes the work
 "#]]);
+}
+
+#[test]
+fn a_state_that_terraform_has_emptied_is_not_taken_for_a_new_one() {
+    let sandbox = Sandbox::with(TERRAFORM);
+    sandbox.write("main.tf", "resource \"terraform_data\" \"a\" {}");
+    sandbox.write("terraform.tfstate", "").run("tfleet up --yes").ok();
+    sandbox.write("terraform.tfstate.backup", sandbox.read("terraform.tfstate"));
+    let refusal = sandbox.write("terraform.tfstate", "").run("tfleet up --yes").exits(2);
+    assert!(
+        refusal.err.contains("copy terraform.tfstate.backup over it"),
+        "{refusal}"
+    );
+    assert_eq!(sandbox.read("terraform.tfstate"), "");
 }
 
 #[test]

@@ -100,7 +100,7 @@ fn run_and_terraform_print_no_password_unless_asked() {
     let sandbox = Sandbox::with(TERRAFORM);
     sandbox.declare_in_output(json!({"a": {"password": NEW, "vars": {"ansible_connection": "local", "copy": NEW}}}));
     sandbox.run("tfleet plan").ok().never_says(NEW);
-    sandbox.run("tfleet up --yes").ok().never_says(NEW);
+    sandbox.run("tfleet up -v --yes").ok().never_says(NEW);
 
     // `terraform_data` drops the mark from its output.
     let variable = format!("variable \"a\" {{\n sensitive = true\n default = \"{OLD}\"\n}}\n");
@@ -108,6 +108,6 @@ fn run_and_terraform_print_no_password_unless_asked() {
         "more.tf",
         variable + "resource \"terraform_data\" \"a\" { input = var.a }",
     );
-    sandbox.run("tfleet up --yes").ok().never_says(OLD);
-    sandbox.run("tfleet down --yes").ok().never_says(OLD);
+    sandbox.run("tfleet up -v --yes").ok().never_says(OLD);
+    sandbox.run("tfleet down -v --yes").ok().never_says(OLD);
 }

@@ -50,7 +50,7 @@ fn the_files_of_format_1_open() {
 exit 0
 --- stderr
 ...
-No changes. Your infrastructure matches the configuration.
+Terraform: no changes.
 ...
 Summary: 0 ok, 0 failed
 "#]]);

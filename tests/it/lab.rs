@@ -112,7 +112,7 @@ fn up_finishes_after_being_stopped_in_each_phase() {
         } else {
             ""
         };
-        let mut up = lab.start(&format!("tfleet up --yes --changed {anew}"));
+        let mut up = lab.start(&format!("tfleet up -v --yes --changed {anew}"));
         up.wait_for(phase);
         std::thread::sleep(std::time::Duration::from_millis(random.next_u64() % 100));
         let stopped = up.signal(how).finish();

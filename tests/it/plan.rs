@@ -248,16 +248,14 @@ fn moved_imported_and_removed_blocks_are_taken_for_what_they_do() {
             str![[r#"
 Hosts:
   - destroy minion0, minion1, minion2
+    - tfleet_host.minion leaves the state, and is not destroyed
     - var workers: 2
     - group minions
       minion0:
-        - tfleet_host.minion[0] leaves the state, and is not destroyed
         - address: "192.0.2.10"
       minion1:
-        - tfleet_host.minion[1] leaves the state, and is not destroyed
         - address: "192.0.2.11"
       minion2:
-        - tfleet_host.minion[2] leaves the state, and is not destroyed
         - address: "192.0.2.12"
   + create  old
     + tfleet_host.old is imported
@@ -374,10 +372,8 @@ Hosts:
 -/+ replace web
     ~ aws_instance.web is replaced, since `ami` changes
     ? address: "192.0.2.1" -> (known after apply)
-    ? fact id: "i-1" -> (known after apply)
+    ? facts id, ipv4, private_ipv4: (known after apply)
     ~ fact image: "ami-1" -> "ami-2"
-    ? fact ipv4: ["192.0.2.1"] -> (known after apply)
-    ? fact private_ipv4: ["192.0.2.1"] -> (known after apply)
     ~ fact tags.role: "a" -> "b"
     - group tag_role_a
     + group tag_role_b

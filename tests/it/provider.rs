@@ -323,7 +323,7 @@ fn init_edits_the_users_block_and_each_child_module() {
 exit 0
 --- stderr
 found a Terraform root module: .
-note: .: the provider `ansible` is not ours and stays; tfleet reads its state, and docs/migrating.md moves it over
+note: .: the provider `ansible` is not ours and stays; tfleet reads its state, and docs/guides/providers.md moves it over
 note: run `terraform init` before the next apply
 wrote tfleet.toml
 wrote tfleet-inventory
@@ -332,7 +332,7 @@ wrote terraform.d/plugins
 wrote versions.tf
 wrote b/main.tf.json
 wrote a/main.tf
-next: `tfleet up`, or `terraform apply` and then `ansible-playbook site.yml`
+next: `tfleet up`, or `terraform apply` and then `ansible all -m ping`
 "#]]);
     assert_eq!(
         sandbox.read("versions.tf"),

@@ -49,7 +49,7 @@ fn revoked(lab: &Lab) -> usize {
 
 fn from_nothing(lab: &Lab) {
     let up = lab
-        .run("tfleet up --yes")
+        .run("tfleet up -v --yes")
         .ok()
         .never_says("Error")
         .never_says("reloaded");

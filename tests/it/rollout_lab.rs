@@ -42,7 +42,7 @@ fn each_tool_shows_its_change_dry_and_then_makes_it_on_the_outdated_hosts() {
 
     // Neither Terraform nor a right to write the state is needed.
     lab.remove("../bin/terraform");
-    lab.run("tfleet configure --outdated --batch 1,100%")
+    lab.run("tfleet configure -v --outdated --batch 1,100%")
         .ok()
         .never_says(PASSWORD);
     for machine in ["db", "gate", "legacy", "web"] {

@@ -270,6 +270,7 @@ fn init_keeps_the_users_settings_and_is_safe_to_run_again() {
         .shows(str![[r#"
 exit 0
 --- stderr
+warning: Ansible cannot read all that `inventory` in ansible.cfg lists, so [..]
 everything is wired already
 next: `tfleet configure`, or `salt-ssh '*' state.apply`
 "#]])

@@ -35,6 +35,7 @@ exit 1
 Summary: 0 ok, 2 failed
 FAILED lb1: salt: Unable to render top file: Jinja variable 'undefined_name' is undefined
 FAILED web1: salt: Unable to render top file: Jinja variable 'undefined_name' is undefined
+note: `tfleet logs` shows all that the steps printed
 error: 2 of 2 hosts failed: lb1, web1
  hint: `tfleet up --changed` finishes the work
 "#]]);
@@ -58,6 +59,7 @@ exit 1
 Summary: 1 ok, 1 failed
 ok     lb1: salt: 0 states changed
 FAILED web1: salt: Pillar failed to render with the following messages: Rendering SLS 'bad' failed. Please see master log for details.
+note: `tfleet logs` shows all that the steps printed
 error: 1 of 2 hosts failed: web1
  hint: `tfleet up --changed` finishes the work
 "#]]);
@@ -101,7 +103,7 @@ fn a_long_secret_in_a_failed_state_is_hidden_whole() {
     sandbox
         .write("srv/salt/top.sls", "base: {web1: [login]}")
         .write("srv/salt/login.sls", state);
-    let run = sandbox.run("tfleet up --yes web1").exits(1).never_says("t0ken");
+    let run = sandbox.run("tfleet up -v --yes web1").exits(1).never_says("t0ken");
     assert_eq!(
         run.summary(),
         ["FAILED web1: salt: 1 state failed: login: refused (sensitive)"]

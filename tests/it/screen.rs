@@ -1,8 +1,8 @@
 //! What a person sees of a run on a real terminal.
 
-use crate::support::farm::{BY_KEY, Farm};
 use snapbox::str;
 
+use crate::support::farm::{BY_KEY, Farm};
 use crate::support::site::Site;
 use crate::support::tmux::Tmux;
 use crate::support::{Sandbox, TERRAFORM, snapshot};
@@ -107,7 +107,7 @@ fn a_live_line_has_the_phase_and_the_budgets_health_and_a_failure_has_its_last_w
     site.remove(&site.home(1, "slow"));
     let screen = terminal.wait_for("[exit");
     assert!(screen.contains("web1 | disk is full\nweb1 | giving up\n"), "{screen}");
-    assert!(screen.contains("`tfleet logs web1`"), "{screen}");
+    assert!(screen.contains("`tfleet logs`"), "{screen}");
 }
 
 #[test]

@@ -256,7 +256,7 @@ fn an_interrupt_stops_terraform_at_once() {
     sandbox.append("modules/host/main.tf", &format!("{first}{second}"));
     sandbox.write("live/root.hcl", LOCAL_STATE);
     add_unit(&sandbox, "app", "root.hcl", "");
-    let mut up = sandbox.start("tfleet --dir live/app up --yes");
+    let mut up = sandbox.start("tfleet --dir live/app up -v --yes");
     up.wait_for("(local-exec): begun")
         .signal(rustix::process::Signal::INT)
         .finish()

@@ -238,6 +238,7 @@ Summary: 1 ok, 2 failed
 ok     web0: salt: no state applies to it; see top.sls; ansible: 0 tasks changed
 FAILED web1: ansible: 1 task failed: fail: Failed as requested from task
 FAILED web2: salt: 1 state failed: doomed: Failure!
+note: `tfleet logs` shows all that the steps printed
 error: 2 of 3 hosts failed: web1, web2
  hint: `tfleet up --changed` finishes the work
 "#]]);

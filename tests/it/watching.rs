@@ -340,10 +340,25 @@ const COMPUTED: &str = r#"
         content: "{% for it in groups.size_1 | default([]) | sort %}{{ hostvars[it][wanted] | default(0) }}/{{ hostvars[it].label }} {% endfor %}{{ 'size_1' in groups }}"
 "#;
 
+const TOKEN: &str = r#"
+- hosts: web
+  gather_facts: false
+  vars: {fresh: "{{ 999999999 | random }}"}
+  tasks:
+    - {set_fact: {token: "{{ lookup('password', '/dev/null') }}", numbers: ["{{ fresh }}"]}, run_once: true}
+    - copy: {dest: "{{ out }}/{{ inventory_hostname }}", content: "{{ token }} {{ numbers[0] }}"}
+"#;
+
 fn a_batch_has_what_tasks_work_out_for_other_hosts(ansible: &str) {
     let sandbox = Sandbox::new();
     sandbox.install(&format!("{ansible}/bin/ansible-playbook"));
     let site = local_site(&sandbox, "[[steps]]\nansible = ['site.yml']\n");
+    site.write("site.yml", TOKEN)
+        .run("tfleet configure N@web --batch 1")
+        .ok();
+    assert_eq!(site.read("../out/web1"), site.read("../out/web2"));
+    assert_eq!(site.run("find .tfleet -path '*/step/*'").words(), "");
+
     site.write("site.yml", COMPUTED)
         .write("group_vars/all.yml", "wanted: weight")
         .write("weights.yml", "weight: '{{ size * 50 }}'\n")

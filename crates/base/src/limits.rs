@@ -1,4 +1,4 @@
-//! The limits on input. `docs/limits.md` states each one, and a test holds the page to these values.
+//! The limits on input. `docs/reference/limits.md` states each one, and a test holds the page to these values.
 
 use crate::error;
 use crate::error::Error;

@@ -323,7 +323,7 @@ tables! {
         pub timeout: Option<Span>,
         /// Try a host that fails again, for this long. A `run` step with this and no `when` is a health check too.
         pub retry_for: Option<Span>,
-        /// A target for the peers whose changes outdate its hosts. Default: all for Salt and Ansible, else none.
+        /// A target for the peers whose changes outdate its hosts. Default: those that its run has read.
         pub watch: Option<String>,
         /// The files and folders that it reads unseen, as a `command` does. Default: all. One after a `!` is left out.
         pub code: Option<Vec<String>>,

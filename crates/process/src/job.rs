@@ -1,6 +1,5 @@
 //! One run of a program, with a deadline, that Ctrl-C can end.
 
-use crate::Prompt;
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::os::unix::process::CommandExt;
@@ -17,6 +16,7 @@ use super::supervisor::Supervision;
 use super::{
     DeferInterrupts, Finished, Stream, Terminal, interrupted, log_start, pipes, stop_if_interrupted, supervisor,
 };
+use crate::Prompt;
 
 /// How much of the end of stderr is kept for error messages.
 const STDERR_TAIL_BYTES: usize = 64 * 1024;

@@ -105,7 +105,7 @@ impl ModuleCode {
                 None => missing.push(name),
                 Some(provider) if !is_ours(provider) => log::info!(
                     "{}: the provider `{name}` is not ours and stays; \
-                    tfleet reads its state, and docs/migrating.md moves it over",
+                    tfleet reads its state, and docs/guides/providers.md moves it over",
                     self.dir.display()
                 ),
                 Some(_) => {}

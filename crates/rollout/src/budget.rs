@@ -159,6 +159,16 @@ impl Budget {
         matches!(self.limit, Limit::Given { .. })
     }
 
+    pub(crate) fn is_quorum(&self) -> bool {
+        matches!(
+            self.limit,
+            Limit::Given {
+                min_available: Some(_),
+                ..
+            }
+        )
+    }
+
     fn zone_of(&self, host: &HostName) -> Option<&str> {
         Some(self.by.as_ref()?.of_hosts.get(host)?)
     }

@@ -205,6 +205,36 @@ impl Observation {
             pace,
         )
     }
+
+    /// The batches in which these hosts would go if all were in service, and one had had its turn.
+    pub(crate) fn split_as_if_serving(&self, hosts: &[HostName]) -> Vec<Vec<HostName>> {
+        let pace = Pace {
+            batch: None,
+            ignores_budgets: false,
+        };
+        let member = |host: &HostName| {
+            Some(Member {
+                budgets: &self.hosts.get(host)?.budgets,
+                availability: Availability::InService,
+                has_had_turn: true,
+            })
+        };
+        let (mut batches, mut waiting) = (Vec::new(), Vec::from_iter(hosts));
+        while !waiting.is_empty() {
+            let mut allowance = Allowance::new(&self.budgets, member, pace);
+            let (mut batch, mut later) = (Vec::new(), Vec::new());
+            for host in waiting {
+                if allowance.take(std::slice::from_ref(host)).is_ok() || batch.is_empty() {
+                    batch.push(host.clone());
+                } else {
+                    later.push(host);
+                }
+            }
+            batches.push(batch);
+            waiting = later;
+        }
+        batches
+    }
 }
 
 impl HostObservation {

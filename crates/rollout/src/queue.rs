@@ -32,7 +32,7 @@ pub struct Queue {
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Lane {
     pub waiting: VecDeque<HostName>,
-    /// They serve nobody, so they go in one batch, with no drain.
+    /// They go in one batch, whatever their budgets say. Only one that may be serving after all is drained.
     pub is_out_of_service: bool,
     /// The hosts whose health decides its batches.
     pub to_check: Vec<HostName>,

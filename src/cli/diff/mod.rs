@@ -6,11 +6,11 @@ mod markdown;
 mod schedule;
 
 use std::collections::BTreeMap;
-use tfleet_tools::tool::events::ResourceLine;
 
 use console::style;
 use tfleet_base::wording::printable;
 use tfleet_tools::tool::diff::{Difference, FleetDiff, HostAction, HostDiff, Kind};
+use tfleet_tools::tool::events::ResourceLine;
 
 use self::lines::{Line, Mark};
 pub use self::markdown::markdown;

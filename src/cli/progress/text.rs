@@ -1,17 +1,17 @@
 //! The lines that stay on the screen. Each host's result is given once, in the summary.
 
-use super::withheld::Withheld;
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
-use tfleet_process::Prompt;
 
 use console::style;
 use tfleet_base::clock::in_seconds;
 use tfleet_base::wording::{count, first_few, one_line};
 use tfleet_model::outcome::{HostResult, Outcome, Status};
+use tfleet_process::Prompt;
 use tfleet_tools::tool::LineKind;
 use tfleet_tools::tool::events::{Event, Waited};
 
+use super::withheld::Withheld;
 use crate::cli::diff;
 use crate::cli::output::{safe, safe_with_colours, tell};
 use crate::steps::step::WAIT_STEP;
@@ -124,12 +124,10 @@ impl Text {
                 for result in hosts {
                     tell(result_line(result));
                 }
-                if let Some(failed) = hosts
-                    .iter()
-                    .find(|it| it.last.has_failed() && self.withheld.has_had(&it.last.step))
-                {
-                    let host = tfleet_base::shell::quote_for_reading(&failed.last.host);
-                    log::info!("`tfleet logs {host}` shows all that its steps printed");
+                let has_more =
+                    |result: &HostResult| result.last.has_failed() && self.withheld.has_had(&result.last.step);
+                if hosts.iter().any(has_more) {
+                    log::info!("`tfleet logs` shows all that the steps printed");
                 }
             }
             _ => {}

@@ -1,6 +1,5 @@
 //! A state cut down to what the fleet needs, for its cache.
 
-use super::written::WritableSources;
 use std::borrow::Cow;
 use std::collections::HashMap;
 
@@ -14,6 +13,7 @@ use tfleet_model::OUTPUT;
 use tfleet_model::state::{Instance, Key, Mode, Resource, State};
 
 use super::cloud::{MachineTypes, Needed, missed};
+use super::written::WritableSources;
 use super::{ansible_inventory, outputs, schema};
 
 /// Raised whenever an extract gains a part, so that a cache which lacks it is fetched anew.

@@ -5,26 +5,31 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
-use tfleet_config::{Project, Source};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tfleet_base::error::Result;
 use tfleet_base::{digest, json};
 use tfleet_config::tfcode::LOCAL_FILE_TYPES;
+use tfleet_config::{Project, Source};
 use tfleet_model::fleet::{Field, Host, unknown};
-use tfleet_model::plan::{Plan, ResourceChange};
+use tfleet_model::plan::Plan;
 use tfleet_model::state::address::Address;
 use tfleet_model::state::{State, dynamic};
 
-use super::written::text_of;
+use super::written::{WrittenText, text_of};
 
 /// By the attribute's JSON pointer.
 type Values = BTreeMap<String, String>;
 
-/// By the fingerprint of the text, and then by the address of the object.
 #[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
-pub struct Interpolations(BTreeMap<String, BTreeMap<String, Values>>);
+pub struct Interpolations {
+    /// By the fingerprint of the text, and then by the address of the object.
+    values: BTreeMap<String, BTreeMap<String, Values>>,
+    /// The files that are replaced, by their `filename`. Terraform destroys one before the machines that it lists, so
+    /// the state lacks it until those are made.
+    pub(crate) replaced: BTreeMap<String, WrittenText>,
+}
 
 pub struct CurrentText {
     pub text: String,
@@ -42,54 +47,62 @@ impl CurrentText {
 }
 
 impl Interpolations {
-    /// Those that the plan makes stale.
-    pub fn of(plan: &Plan, project: &Project) -> Result<Self> {
-        let names = Vec::from_iter(project.sources().iter().filter_map(Source::path).map(Path::file_name));
-        let writes_source = |file: &&ResourceChange| {
-            let name = plan.stored_attributes(file)["filename"].as_str();
-            name.is_some_and(|name| names.contains(&Path::new(name).file_name()))
-        };
-        let files = plan
+    /// Adds those that the plan makes stale. What is known already is older, and so is what the text has.
+    pub fn add_plan(&mut self, plan: &Plan, project: &Project) -> Result<()> {
+        let sources = Vec::from_iter(project.sources().iter().filter_map(Source::path).map(Path::file_name));
+        let mut texts = Vec::new();
+        for file in plan
             .current_changes()
-            .filter(|it| LOCAL_FILE_TYPES.contains(&&*it.kind));
-        let files = files.filter(writes_source);
-        let texts = Vec::from_iter(files.filter_map(|file| text_of(plan.stored_attributes(file))));
-        let mut found = Self::default();
+            .filter(|it| LOCAL_FILE_TYPES.contains(&&*it.kind))
+        {
+            let stored = plan.stored_attributes(file);
+            let (Some(name), Some(text)) = (stored["filename"].as_str(), text_of(stored)) else {
+                continue;
+            };
+            if !sources.contains(&Path::new(name).file_name()) {
+                continue;
+            }
+            texts.push(text);
+            let is_marked = |key: &str| file.change.before_sensitive[key] == true;
+            // In a fresh clone the file is missing, and so the plan only creates it.
+            if file.change.is_replacement() || file.change.creates() {
+                let written = WrittenText::of(&file.kind, stored, is_marked);
+                self.replaced.extend(written.map(|it| (name.to_owned(), it)));
+            }
+        }
+        texts.extend(self.replaced.values().map(|file| file.text.as_str()));
         if texts.is_empty() {
-            return Ok(found);
+            return Ok(());
         }
         let ending = ending_values(plan)?;
         for text in texts {
             let words: HashSet<&str> = words_of(text).into_iter().flat_map(with_first_parts).collect();
+            let fingerprint = digest::fingerprint(text);
             for (address, pointer, value) in ending.iter().filter(|(.., value)| words.contains(value)) {
-                let objects = found.0.entry(digest::fingerprint(text)).or_default();
+                let objects = self.values.entry(fingerprint.clone()).or_default();
                 let values = objects.entry((*address).to_owned()).or_default();
-                values.insert(pointer.clone(), (*value).to_owned());
+                values.entry(pointer.clone()).or_insert_with(|| (*value).to_owned());
             }
         }
-        Ok(found)
+        Ok(())
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.values.is_empty() && self.replaced.is_empty()
     }
 
     pub fn are_in(&self, fingerprint: &str) -> bool {
-        self.0.contains_key(fingerprint)
+        self.values.contains_key(fingerprint)
     }
 
-    /// What is known already is older, and so is what the text has.
-    pub fn add(&mut self, later: &Self) {
-        for (text, objects) in &later.0 {
-            let known = self.0.entry(text.clone()).or_default();
-            for (address, values) in objects {
-                known.entry(address.clone()).or_insert_with(|| values.clone());
-            }
-        }
+    /// Adds those of another state.
+    pub fn extend(&mut self, other: &Self) {
+        self.values.extend(other.values.clone());
+        self.replaced.extend(other.replaced.clone());
     }
 
     pub(super) fn bring_up_to_date(&self, text: &str, state: &State) -> Result<CurrentText> {
-        let mut objects = self.0.get(&digest::fingerprint(text)).cloned().unwrap_or_default();
+        let mut objects = self.values.get(&digest::fingerprint(text)).cloned().unwrap_or_default();
         let mut replacements = HashMap::new();
         for (resource, instance) in state.managed().filter(|(_, instance)| !instance.is_deposed) {
             if objects.is_empty() {

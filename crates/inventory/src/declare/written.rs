@@ -3,6 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tfleet_base::error::{At, Result};
 use tfleet_base::files::paths;
@@ -14,6 +15,27 @@ use tfleet_model::state::{Instance, Mode, Resource, State};
 
 use super::file;
 use super::interpolations::Interpolations;
+
+#[derive(Clone, Deserialize, PartialEq, Serialize)]
+pub struct WrittenText {
+    pub text: String,
+    is_sensitive: bool,
+}
+
+impl WrittenText {
+    /// That of a `local_file`. The provider marks `sensitive_content` even where it is not used.
+    pub fn of(kind: &str, attributes: &Value, is_marked: impl Fn(&str) -> bool) -> Option<Self> {
+        let key = CONTENT_KEYS.iter().find(|key| attributes[key].is_string())?;
+        Some(Self {
+            text: attributes[key].as_str()?.to_owned(),
+            is_sensitive: kind.contains("sensitive") || is_marked(key),
+        })
+    }
+
+    fn is_known(&self) -> bool {
+        !unknown::is_marker(&self.text.as_str().into())
+    }
+}
 
 /// The sources of a project that the state of one source may write.
 #[derive(Default)]
@@ -51,52 +73,69 @@ impl WritableSources {
             return Ok(None);
         }
         let attributes = instance.attributes_where(|name| name == "filename")?;
-        let Some(name) = attributes.get("filename").and_then(Value::as_str) else {
-            return Ok(None);
-        };
+        let name = attributes.get("filename").and_then(Value::as_str);
+        Ok(name.and_then(|name| self.with_filename(name)))
+    }
+
+    fn with_filename(&self, name: &str) -> Option<&Path> {
         let written = without_dots(&self.dir.join(env::expand_home(name.as_ref())));
         // An absolute name is that of the clone which made the last apply.
         let is_it = |(path, own): &&(PathBuf, PathBuf)| {
             let inside = PathBuf::from_iter(own.components().filter(|step| *step != Component::ParentDir));
             written == without_dots(path) || Path::new(name).is_absolute() && written.ends_with(inside)
         };
-        Ok(self.files.iter().find(is_it).map(|(path, _)| path.as_path()))
+        self.files.iter().find(is_it).map(|(path, _)| path.as_path())
+    }
+
+    fn texts(&self, state: &State, stale: &Interpolations) -> Result<Vec<(&Path, WrittenText)>> {
+        let mut texts = Vec::new();
+        if self.files.is_empty() || state.resources.is_empty() {
+            return Ok(texts);
+        }
+        for resource in &state.resources {
+            for instance in resource.current() {
+                let Some(path) = self.written_by(resource, instance)? else {
+                    continue;
+                };
+                let (attributes, marks) = (instance.attributes()?.into(), instance.marks()?);
+                let written = WrittenText::of(&resource.kind, &attributes, |key| marks.touches(&[key]));
+                texts.extend(written.map(|it| (path, it)));
+            }
+        }
+        for (name, old) in &stale.replaced {
+            if let Some(path) = self.with_filename(name)
+                && !texts.iter().any(|(own, written)| *own == path && written.is_known())
+            {
+                texts.push((path, old.clone()));
+            }
+        }
+        Ok(texts)
     }
 
     pub fn read(&self, state: &State, label: &str, stale: &Interpolations, into: &mut Declarations) -> Result<()> {
-        for resource in state.resources.iter().filter(|_| !self.files.is_empty()) {
-            for instance in resource.current() {
-                let Some(path) = self.written_by(resource, instance).at(label)? else {
-                    continue;
-                };
-                let attributes = instance.attributes().at(label)?.into();
-                let Some(text) = text_of(&attributes) else { continue };
-                into.written.push(WrittenFile {
-                    path: path.to_owned(),
-                    fingerprint: digest::fingerprint(text),
-                });
-                if text.trim().is_empty() || unknown::is_marker(&text.into()) {
-                    continue;
-                }
-                let current = stale.bring_up_to_date(text, state).at(label)?;
-                let source: Arc<str> = format!("{label}: {}", path.display()).into();
-                let mut declared = file::read(&current.text, &source)?;
-                declared.hosts.retain(|host| !current.has_lost(host));
-                let marks = instance.marks().at(label)?;
-                if resource.kind.contains("sensitive")
-                    || CONTENT_KEYS.iter().any(|key| is_marked(&marks, &attributes, key))
-                {
-                    let of_hosts = declared.hosts.iter_mut().map(|host| &mut host.vars);
-                    of_hosts
-                        .chain(declared.groups.iter_mut().map(|group| &mut group.vars))
-                        .for_each(mark_as_possible_secrets);
-                }
-                into.hosts.extend(declared.hosts);
-                into.groups.extend(declared.groups);
-                into.nodegroups.extend(declared.nodegroups);
-                into.targeted.extend(declared.targeted);
-                into.exports.extend(declared.exports);
+        for (path, written) in self.texts(state, stale).at(label)? {
+            into.written.push(WrittenFile {
+                path: path.to_owned(),
+                fingerprint: digest::fingerprint(&written.text),
+            });
+            if written.text.trim().is_empty() || !written.is_known() {
+                continue;
             }
+            let current = stale.bring_up_to_date(&written.text, state).at(label)?;
+            let source: Arc<str> = format!("{label}: {}", path.display()).into();
+            let mut declared = file::read(&current.text, &source)?;
+            declared.hosts.retain(|host| !current.has_lost(host));
+            if written.is_sensitive {
+                let of_hosts = declared.hosts.iter_mut().map(|host| &mut host.vars);
+                of_hosts
+                    .chain(declared.groups.iter_mut().map(|group| &mut group.vars))
+                    .for_each(mark_as_possible_secrets);
+            }
+            into.hosts.extend(declared.hosts);
+            into.groups.extend(declared.groups);
+            into.nodegroups.extend(declared.nodegroups);
+            into.targeted.extend(declared.targeted);
+            into.exports.extend(declared.exports);
         }
         Ok(())
     }
@@ -105,11 +144,6 @@ impl WritableSources {
 /// That of a `local_file`, by its attributes.
 pub fn text_of(attributes: &Value) -> Option<&str> {
     CONTENT_KEYS.iter().find_map(|key| attributes[key].as_str())
-}
-
-/// The provider marks `sensitive_content` even where it is not used.
-fn is_marked(marks: &tfleet_model::state::Marks, attributes: &Value, key: &str) -> bool {
-    attributes[key].is_string() && marks.touches(&[key])
 }
 
 fn mark_as_possible_secrets(vars: &mut Layers) {

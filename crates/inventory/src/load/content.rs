@@ -1,7 +1,5 @@
 //! What an opened source declares, and which machine each of its hosts is.
 
-use crate::declare::interpolations::Interpolations;
-use crate::declare::written::WritableSources;
 use std::cell::OnceCell;
 use std::sync::Arc;
 
@@ -16,6 +14,8 @@ use tfleet_model::state::State;
 use super::needs::Identify;
 use super::open::Opened;
 use crate::declare::cloud::{AddressHolder, MachineTypes, missed};
+use crate::declare::interpolations::Interpolations;
+use crate::declare::written::WritableSources;
 use crate::declare::{StateDeclarations, cloud, file, identity, outputs};
 
 pub struct Declarer<'a> {

@@ -27,7 +27,6 @@ pub mod team;
 mod through_cache;
 mod written;
 
-use crate::declare::interpolations::Interpolations;
 use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
@@ -51,6 +50,7 @@ use self::states::MissingState;
 pub use self::states::{any_states, state_of, states, stored_state};
 use self::written::each_part;
 use crate::declare::document;
+use crate::declare::interpolations::Interpolations;
 use crate::select::Registry;
 
 pub fn fleet(project: &Project, needs: Needs) -> Result<Loaded> {

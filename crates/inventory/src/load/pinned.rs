@@ -4,9 +4,8 @@
 //! So it may lack a host that is still to be destroyed, or give a host the address of another machine than its present
 //! one. The team's record has the right entries, and every read takes those instead.
 
-use crate::declare::interpolations::Interpolations;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -22,6 +21,7 @@ use tfleet_model::{OUTPUT, ResourceAddress};
 use super::loaded_source::LoadedSource;
 use super::team::{SharedFleet, TeamRecord};
 use super::{StateKey, state_of};
+use crate::declare::interpolations::Interpolations;
 use crate::declare::{document, identity, output_label};
 
 #[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
@@ -213,10 +213,16 @@ fn output_fingerprint(state: &State) -> Result<String> {
 pub(super) fn stale_interpolations(shared: &SharedFleet, parts: &[LoadedSource]) -> Option<Interpolations> {
     let mut stale = Interpolations::default();
     for pinned in shared.pinned.values() {
-        stale.add(&pinned.interpolations);
+        stale.extend(&pinned.interpolations);
+    }
+    for part in parts.iter().filter(|part| !part.is_ahead) {
+        for file in &part.declarations.written {
+            let is_in_state = |name: &str| Path::new(name).file_name() == file.path.file_name();
+            stale.replaced.retain(|name, _| !is_in_state(name));
+        }
     }
     let mut written = parts.iter().flat_map(|part| &part.declarations.written);
-    let is_needed = written.any(|file| stale.are_in(&file.fingerprint));
+    let is_needed = !stale.replaced.is_empty() || written.any(|file| stale.are_in(&file.fingerprint));
     (is_needed && parts.iter().all(|part| part.is_fresh)).then_some(stale)
 }
 

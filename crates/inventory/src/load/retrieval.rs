@@ -1,17 +1,17 @@
 //! Chooses where one workspace's state is read from: its backend, or a cache.
 
-use super::open::Opened;
-use crate::declare::interpolations::Interpolations;
 use tfleet_base::bail;
 use tfleet_base::error::Result;
 
 use super::cache::CacheFile;
 use super::loaded_source::LoadedSource;
 use super::needs::{Identify, Needs};
+use super::open::Opened;
 use super::reader::Reader;
 use super::source::Storage;
 use super::{fallback, large_state, through_cache};
 use crate::declare::file;
+use crate::declare::interpolations::Interpolations;
 
 pub(super) fn stored_part(reader: &Reader, needs: Needs) -> Result<LoadedSource> {
     if let Storage::Inventories(dir) = &reader.source.storage {

@@ -1,7 +1,6 @@
 //! Runs one of Terraform's commands, and words its failure.
 
 use std::ffi::{OsStr, OsString};
-
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;

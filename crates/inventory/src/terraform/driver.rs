@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Mutex;
-use tfleet_process::Stream;
 
 use tfleet_base::redactor::Redactor;
 use tfleet_config::tfcode::Folder;
+use tfleet_process::Stream;
 
 use super::program::Program;
 

@@ -3,6 +3,7 @@
 use tfleet_model::HostName;
 
 use super::decision::{Decision, StopReason};
+use super::first_run::that_may_be_serving;
 use super::situation::Situation;
 use crate::budget::{Availability, Shortage};
 use crate::job::{Batch, Exporters, Job};
@@ -120,8 +121,12 @@ fn may_leave_for_later(now: &Situation) -> bool {
 
 fn first_job(now: &Situation, lane: &Lane, batch: &[HostName]) -> Job {
     let mut hosts = Vec::new();
-    if now.rollout.policy.is_rolling && !lane.is_out_of_service {
+    if now.rollout.policy.is_rolling {
         hosts.extend(batch.iter().filter(|host| now.seen.steps_of(host).has_drain).cloned());
+    }
+    if lane.is_out_of_service {
+        let may_serve = that_may_be_serving(now, batch);
+        hosts.retain(|host| may_serve.contains(host));
     }
     if hosts.is_empty() {
         return run(now, batch, batch.len());

@@ -5,6 +5,7 @@
 
 mod candidates;
 mod decision;
+mod first_run;
 mod lanes;
 mod situation;
 mod stage;

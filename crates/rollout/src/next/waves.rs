@@ -3,6 +3,7 @@
 use tfleet_base::maps::QuickSet;
 use tfleet_model::HostName;
 
+use super::first_run::{batches_of_new, take_failed_canaries};
 use super::situation::Situation;
 use crate::pass::Pass;
 use crate::progress::Action;
@@ -124,7 +125,8 @@ fn of_arrivals(now: &Situation, hosts: Vec<HostName>) -> Waves {
 
 fn rolling(now: &Situation, hosts: Vec<HostName>) -> Waves {
     let seen = now.seen;
-    let (new, mut others): (Vec<_>, Vec<_>) = hosts.into_iter().partition(|host| is_new(now, host));
+    let (mut new, mut others): (Vec<_>, Vec<_>) = hosts.into_iter().partition(|host| is_new(now, host));
+    new.extend(take_failed_canaries(now, &new, &mut others));
     // One that does not answer has failed, and holds the others up only as far as their budgets say.
     others.retain(|host| !now.progress.failed.contains(host));
     let behind = watchers_to_go_first(now);
@@ -159,7 +161,8 @@ fn rolling(now: &Situation, hosts: Vec<HostName>) -> Waves {
                 .map(|hosts| Lane::in_turn(hosts, seen)),
         )
     };
-    [at_once(new)].into_iter().chain(waves.into_iter().map(lanes)).collect()
+    let first = batches_of_new(now, new).into_iter().map(at_once);
+    first.chain(waves.into_iter().map(lanes)).collect()
 }
 
 /// Where nothing says how to roll, hosts go together or in batches by name. Only a `watch` changes that.

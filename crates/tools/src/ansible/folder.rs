@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use tfleet_config::settings::When;
 
 use tfleet_base::error::Result;
 use tfleet_base::files::paths;
 use tfleet_base::{bail, env};
+use tfleet_config::settings::When;
 use tfleet_config::{ENVIRONMENT_VARIABLE, Project};
 use tfleet_process::Dependency;
 

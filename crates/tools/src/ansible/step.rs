@@ -1,6 +1,5 @@
 //! The ansible-playbook step.
 
-use crate::ssh::login;
 use std::process::Command;
 use std::time::Duration;
 
@@ -20,6 +19,7 @@ use super::screen::Screen;
 use super::vault::VaultValues;
 use super::watch::Watch;
 use super::{callbacks, folder, limit, names, sharing};
+use crate::ssh::login;
 use crate::tool::{LineKind, Parallelism, Preflight, StepContext, StepRequest};
 
 /// Ansible's exit statuses for failed and for unreachable hosts.
@@ -132,7 +132,7 @@ fn run_playbooks(context: &StepContext, arguments: &[String], request: &StepRequ
     }
     sharing::offer_connections(context, arguments, &mut command);
     let own_limit = limit::own_limit(arguments);
-    let watch = Watch::install(project, request, own_limit, &scratch, &mut command)?;
+    let watch = Watch::install(context, request, own_limit, &scratch, &mut command)?;
     let patterns = limit_patterns(context, request, own_limit);
     if !patterns.is_empty() {
         let file = scratch.write("limit", &(patterns.join("\n") + "\n"))?;

@@ -19,9 +19,13 @@ use tfleet_model::reads::{BuiltFrom, EVERY, PathUse, PeerReads, Reads};
 use super::inputs::{InputFiles, ReadTimes};
 use super::limit::LOCALHOST;
 use super::vault;
-use crate::tool::StepRequest;
+use crate::tool::{StepContext, StepRequest};
 
-const MODULES: [(&str, &str); 6] = [
+const MODULES: [(&str, &str); 7] = [
+    (
+        "first_values",
+        include_str!("../../../../adapters/ansible/tfleet_first_values.py"),
+    ),
     ("tasks", include_str!("../../../../adapters/ansible/tfleet_tasks.py")),
     (
         "gatherer",
@@ -65,7 +69,7 @@ pub struct WatchedRun<'a> {
 
 impl Watch {
     pub fn install(
-        project: &Project,
+        context: &StepContext,
         request: &StepRequest,
         own_limit: Option<&str>,
         scratch: &Scratch,
@@ -81,7 +85,8 @@ impl Watch {
             "gathered": scratch.path("gathered"),
             // For the run that works out the vars of the hosts outside a batch.
             "environment": {GIVEN_VARIABLE: scratch.path("given"), vault::VARIABLE: scratch.path(vault::FILE)},
-            "repository": top_of(project),
+            "first_values": context.folder_for_all_batches(request.step, scratch)?,
+            "repository": top_of(context.project),
             "other_batches": tfleet_model::fleet::names(request.all_hosts),
             "own_limit": own_limit,
         });

@@ -26,7 +26,6 @@ pub mod view;
 mod wiring;
 mod worker;
 
-use crate::tool::repository::{Adoption, Repository};
 use std::collections::BTreeMap;
 
 use tfleet_base::error::Result;
@@ -44,6 +43,7 @@ pub use self::server::sync_command;
 pub use self::session::{Intent, Session};
 pub use self::settle::Settlement;
 use crate::tool::diff::{Comparison, ToolDiff};
+use crate::tool::repository::{Adoption, Repository};
 use crate::tool::{
     Code, Collector, Compilation, Edits, Finding, Preflight, StepContext, StepRequest, StepRunner, Tool, Wiring,
 };

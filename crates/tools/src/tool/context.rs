@@ -1,16 +1,16 @@
 //! What every kind of step works with. A step ends in one outcome for each host.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use tfleet_base::clock::Moment;
-use tfleet_base::error;
 use tfleet_base::error::{Error, Result};
 use tfleet_base::files::Scratch;
 use tfleet_base::parallel::lock;
 use tfleet_base::redactor::Redactor;
+use tfleet_base::{digest, error};
 use tfleet_config::Project;
 use tfleet_config::settings::Ssh;
 use tfleet_inventory::load::Loaded;
@@ -158,6 +158,8 @@ pub struct StepContext<'a> {
     pub shared: Option<&'a SharedConnections>,
     /// Set for a run of steps.
     pub sessions: Option<&'a Sessions>,
+    /// Set for a run of steps too. It is made when a step first needs it.
+    pub run_scratch: Option<&'a Mutex<Option<Scratch>>>,
     /// How long a new host may take to answer.
     pub wait: Duration,
     pub consent: Consent<'a>,
@@ -176,6 +178,7 @@ impl<'a> StepContext<'a> {
             report,
             shared: None,
             sessions: None,
+            run_scratch: None,
             shows_diffs: false,
             own_redactor: None,
             wait: project.settings().ssh.wait(),
@@ -276,6 +279,18 @@ impl<'a> StepContext<'a> {
     /// A private folder for the files of the step that is running.
     pub fn scratch(&self) -> Result<Scratch> {
         Scratch::create_in(&self.project.private_for_writing(SCRATCH)?)
+    }
+
+    /// It lasts as long as the run. Outside a run of steps, it is in `own`.
+    pub fn folder_for_all_batches(&self, step: &str, own: &Scratch) -> Result<PathBuf> {
+        let name = digest::fingerprint(step);
+        let folder = match self.run_scratch.map(lock).as_deref_mut() {
+            Some(Some(scratch)) => scratch.path(&name),
+            Some(unmade) => unmade.insert(self.scratch()?).path(&name),
+            None => own.path(&name),
+        };
+        fs_err::create_dir_all(&folder)?;
+        Ok(folder)
     }
 
     /// Makes an outcome of a result, without its secrets, and reports it.

@@ -1,7 +1,6 @@
 //! What long commands report as they go. The screen, `--format json` and the run's log are views of these.
 
 use std::fmt;
-use tfleet_process::Prompt;
 
 use serde::Serialize;
 use tfleet_base::clock::Moment;
@@ -11,6 +10,7 @@ use tfleet_base::wording::{count, first_few};
 use tfleet_model::HostName;
 use tfleet_model::outcome::{HostResult, Outcome, Results, Status};
 use tfleet_process as process;
+use tfleet_process::Prompt;
 
 use super::diff::{FleetDiff, HostAction};
 use super::schedule::Schedule;

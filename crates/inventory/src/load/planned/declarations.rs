@@ -1,9 +1,7 @@
 //! What one source declares on one side of a plan.
 
-use crate::declare::interpolations::Interpolations;
-use crate::load::open::Opened;
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Component, Path};
 
 use tfleet_base::error::{ErrorKind, Result};
 use tfleet_model::OUTPUT;
@@ -12,7 +10,10 @@ use tfleet_model::plan::Plan;
 
 use super::state::{PlannedState, Side};
 use super::{listings, snapshot};
+use crate::declare::interpolations::Interpolations;
+use crate::declare::written::text_of;
 use crate::load::needs::{Identify, Needs};
+use crate::load::open::Opened;
 use crate::load::reader::Reader;
 use crate::load::retrieval;
 use crate::load::source::Storage;
@@ -47,10 +48,16 @@ pub fn declare_planned(
 
 /// The text that the apply will write to a file, if the plan knows it.
 pub fn written_content<'a>(plan: &'a Plan, file: &Path) -> Option<&'a str> {
-    match plan.writers_of(file).collect::<Vec<_>>()[..] {
-        [only] if file.ends_with(only["filename"].as_str()?.trim_start_matches("./")) => only["content"].as_str(),
-        _ => None,
-    }
+    let [only] = plan.writers_of(file).collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    // The name is from the Terraform folder, which may lie beside the file's.
+    let steps = Path::new(only["filename"].as_str()?).components().rev();
+    let mut steps = steps
+        .take_while(|step| matches!(step, Component::Normal(_)))
+        .zip(file.components().rev());
+    let is_it = steps.all(|(own, its)| own == its || !matches!(its, Component::Normal(_)));
+    text_of(only).filter(|_| is_it)
 }
 
 fn declare_text(reader: &Reader, text: &str, identify: Identify, stale: &Interpolations) -> Result<Declarations> {
@@ -61,7 +68,7 @@ fn declare_text(reader: &Reader, text: &str, identify: Identify, stale: &Interpo
 /// For a state in which some or all of the plan is applied.
 fn declare_ahead(reader: &Reader, plan: &Plan, state: &str, stale: &Interpolations) -> Result<Declarations> {
     let mut all_stale = stale.clone();
-    all_stale.add(&Interpolations::of(plan, reader.project)?);
+    all_stale.add_plan(plan, reader.project)?;
     let mut declarations = declare_text(reader, state, Identify::No, &all_stale)?;
     let may_be_listed = reader.project.sources().len() > 1;
     if may_be_listed && declarations.hosts.iter().any(|host| has_unknown_address(host)) {

@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
-use tfleet_config::tfcode::{CONTENT_KEYS, LOCAL_FILE_TYPES};
 
 use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tfleet_base::error::Result;
+use tfleet_config::tfcode::{CONTENT_KEYS, LOCAL_FILE_TYPES};
 use tfleet_model::OUTPUT;
 use tfleet_model::fleet::unknown::Markers;
 use tfleet_model::plan::{Plan, holds_unknown};

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use tfleet_base::wording::first_few;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tfleet_base::error::Result;
 use tfleet_base::parallel::in_parallel;
+use tfleet_base::wording::first_few;
 use tfleet_base::{bail, error, limits};
 use tfleet_model::fleet::{self, Host};
 use tfleet_model::outcome::Outcome;
