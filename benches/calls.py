@@ -49,15 +49,13 @@ def calls(folder: Path) -> None:
             run(folder, commands[name])
 
     costs = race(folder, {**commands, PULL: PULL.split()}, runs=21, before_each=prepare)
-    megabytes = state.stat().st_size / 1e6
     rows = [
         [
             name,
             duration(cost.seconds),
             f"{costs[PULL].seconds / cost.seconds:.1f}",
             f"{cost.megabytes:.0f} MB",
-            f"{cost.megabytes / megabytes:.2f}",
         ]
         for name, cost in costs.items()
     ]
-    table(["Command", "Time", "Speed", "Peak memory", "Times the file"], rows)
+    table(["Command", "Time", "Speed", "Peak memory"], rows)

@@ -1,4 +1,4 @@
-"""Benchmarks tfleet beside its peers, and prints the tables of docs/performance.md. Run it through scripts/bench."""
+"""Benchmarks tfleet beside its peers, and prints the tables of benches/README.md. Run it through scripts/bench."""
 
 import argparse
 import json

@@ -2,9 +2,9 @@
 #
 #   ../lab/lab enter
 #   ssh-keygen -q -N '' -f id
-#   tfleet init --ansible
+#   tfleet init
 #   tfleet up
-#   tfleet up -- -var image=v2
+#   tfleet up --outdated -- -var image=v2
 
 variable "image" {
   description = "The web servers' image: one of the scripts in images/. Another one replaces them."

@@ -24,7 +24,13 @@ fn anchor_of(heading: &str) -> String {
 
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
-    for name in page_names() {
+    let others = [
+        "ARCHITECTURE.md",
+        "CHANGELOG.md",
+        "CONTRIBUTING.md",
+        "benches/README.md",
+    ];
+    for name in page_names().into_iter().chain(others.map(String::from)) {
         for link in links_in(&page(&name)) {
             if link.contains("://") {
                 continue;
@@ -41,6 +47,14 @@ fn every_link_leads_to_a_file_and_a_heading() {
                 assert!(headings.any(|heading| anchor_of(heading) == anchor), "{name}: {link}");
             }
         }
+    }
+}
+
+#[test]
+fn the_readme_lists_every_page() {
+    let readme = page("README.md");
+    for name in page_names().iter().skip(1) {
+        assert!(links_in(&readme).contains(&name.as_str()), "{name}");
     }
 }
 
@@ -118,7 +132,7 @@ fn the_stated_limits_are_the_real_ones() {
         ("Programs' output", format!("{} MiB", limits::LOGGED_OUTPUT_BYTES >> 20)),
         ("Bytes of a plan as Markdown", limits::MARKDOWN_BYTES.to_string()),
     ];
-    let text = page("docs/limits.md");
+    let text = page("docs/reference/limits.md");
     let rows: Vec<&str> = text.lines().filter(|line| line.starts_with("| ")).skip(1).collect();
     assert_eq!(rows.len(), real.len());
     for (row, (label, limit)) in rows.into_iter().zip(real) {

@@ -2,11 +2,16 @@
 
 use crate::salt::Loopback;
 use crate::support::manual::{code_blocks, page, page_names};
+use crate::support::servers::free_port;
 use crate::support::{Sandbox, TERRAFORM, snapshot};
 
 /// Writes each `file=` block and runs each `console` block, in order.
 fn follow(sandbox: &Sandbox, name: &str) {
-    for block in code_blocks(&page(name)) {
+    follow_text(sandbox, name, &page(name));
+}
+
+fn follow_text(sandbox: &Sandbox, name: &str, text: &str) {
+    for block in code_blocks(text) {
         if let Some(file) = block.file {
             sandbox.write(file, block.body);
         }
@@ -80,122 +85,100 @@ fn every_page_with_an_example_is_followed() {
     }
 }
 
-fn follow_in_an_empty_folder(name: &str) {
-    follow(&Sandbox::with(TERRAFORM), name);
-}
-
 fn follow_in_the_loopback_example(name: &str) {
     let example = Loopback::start(Sandbox::with(TERRAFORM));
     example
         .0
         .install("salt/bin/salt-ssh")
-        .install_ansible()
         .write("environment.conf", "modulepath = modules");
     follow(&example.0, name);
 }
 
 /// After the commands at the top of its `main.tf`.
-fn follow_in_the_shop_example(name: &str) {
+fn follow_in_the_shop_example(names: &[&str]) {
     let example = Loopback::start_example(Sandbox::with(TERRAFORM), "shop");
     example.0.install_ansible().run("tfleet init").ok();
     example.0.run("tfleet up --yes").ok();
-    follow(&example.0, name);
+    for name in names {
+        follow(&example.0, name);
+    }
+}
+
+/// Ends the tutorial's SSH servers if it fails before it does so itself.
+struct TutorialMachines<'a>(&'a Sandbox);
+
+impl Drop for TutorialMachines<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.run("sh -c 'kill $(cat run/*.pid)'");
+        }
+    }
 }
 
 #[test]
-fn readme() {
-    follow_in_the_shop_example("README.md");
+fn tutorial() {
+    let (sandbox, name) = (&Sandbox::with(TERRAFORM), "docs/tutorial.md");
+    let identity = "[user]\nname = Platform team\nemail = platform@example.com\n";
+    sandbox.install_ansible().write("../home/.gitconfig", identity);
+    let _machines = TutorialMachines(sandbox);
+    // The table of hosts is laid out for a port of four digits.
+    let text = page(name).replace("PORT  GROUPS", "PORT…GROUPS");
+    follow_text(sandbox, name, &text.replace("2222", &free_port().to_string()));
 }
 
 #[test]
-fn changing_a_var() {
-    follow_in_the_shop_example("docs/changing-a-var.md");
-}
-
-#[test]
-fn ci() {
-    follow_in_the_shop_example("docs/ci.md");
-}
-
-#[test]
-fn team() {
-    follow_in_the_shop_example("docs/team.md");
-}
-
-#[test]
-fn adopting() {
+fn adopt() {
     follow(
         Sandbox::with(TERRAFORM).install_ansible().copy_example("team"),
-        "docs/adopting.md",
+        "docs/guides/adopt.md",
     );
 }
 
 #[test]
-fn inventories() {
-    follow_in_an_empty_folder("docs/inventories.md");
+fn deploy() {
+    follow_in_the_shop_example(&["docs/guides/deploy.md"]);
 }
 
 #[test]
-fn declaring() {
-    follow_in_an_empty_folder("docs/declaring.md");
+fn ci() {
+    follow_in_the_shop_example(&["docs/guides/ci.md"]);
 }
 
 #[test]
-fn discovery() {
-    follow_in_an_empty_folder("docs/discovery.md");
+fn team() {
+    follow_in_the_shop_example(&["docs/guides/team.md"]);
 }
 
 #[test]
-fn plan() {
-    follow_in_an_empty_folder("docs/plan.md");
+fn pages_that_leave_the_shop_as_it_is_and_then_status() {
+    follow_in_the_shop_example(&[
+        "docs/guides/ansible.md",
+        "docs/guides/ssh.md",
+        "docs/guides/drift.md",
+        "docs/concepts/plans.md",
+        "docs/concepts/status.md",
+    ]);
 }
 
 #[test]
-fn targets() {
-    follow_in_an_empty_folder("docs/targets.md");
-}
-
-#[test]
-fn render() {
-    follow_in_an_empty_folder("docs/render.md");
-}
-
-#[test]
-fn troubleshooting() {
-    follow_in_an_empty_folder("docs/troubleshooting.md");
+fn pages_that_start_from_nothing() {
+    for name in [
+        "docs/guides/providers.md",
+        "docs/concepts/declaring.md",
+        "docs/concepts/discovery.md",
+        "docs/reference/targets.md",
+        "docs/reference/output.md",
+    ] {
+        follow(&Sandbox::with(TERRAFORM), name);
+    }
 }
 
 #[test]
 fn salt() {
-    follow_in_the_loopback_example("docs/salt.md");
-}
-
-#[test]
-fn ansible() {
-    follow_in_the_loopback_example("docs/ansible.md");
+    follow_in_the_loopback_example("docs/guides/salt.md");
 }
 
 #[test]
 fn puppet() {
-    follow_in_the_loopback_example("docs/puppet.md");
-}
-
-#[test]
-fn rollouts() {
-    follow_in_the_loopback_example("docs/rollouts.md");
-}
-
-#[test]
-fn terraform() {
-    follow_in_the_loopback_example("docs/terraform.md");
-}
-
-#[test]
-fn day_two() {
-    follow_in_the_loopback_example("docs/day-two.md");
-}
-
-#[test]
-fn ssh() {
-    follow_in_the_loopback_example("docs/ssh.md");
+    follow_in_the_loopback_example("docs/guides/puppet.md");
 }

@@ -1,4 +1,4 @@
-//! Each way to install tfleet gives a binary that does the main job outside the checkout.
+//! Each package gives a binary that does the main job outside the checkout. `scripts/demo` does so for a build from source.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -34,29 +34,6 @@ fn main_job(binary: &Path) {
         .ok();
     example.0.run("tfleet up --yes minion1").ok();
     assert_eq!(example.0.read("run/minion1/master.conf"), "master: 127.0.0.11\n");
-}
-
-#[test]
-fn cargo_installs_from_a_checkout() {
-    let sandbox = Sandbox::new();
-    // A debug build beside the tests' own, with which it shares most dependencies.
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install");
-    let debug = Path::new(env!("CARGO_BIN_EXE_tfleet")).parent().unwrap();
-    let _ = std::fs::remove_dir_all(&target);
-    std::fs::create_dir_all(target.join("debug")).unwrap();
-    build(&format!(
-        "cp -a {0}/deps {0}/build {0}/.fingerprint {1}/debug",
-        debug.display(),
-        target.display()
-    ));
-    build(&format!(
-        "{} install --locked --path . --debug --target-dir {} --root {}",
-        env!("CARGO"),
-        target.display(),
-        sandbox.dir.display()
-    ));
-    main_job(&sandbox.dir.join("bin/tfleet"));
-    std::fs::remove_dir_all(target).unwrap();
 }
 
 /// Builds the packages in a sandbox's folder.

@@ -62,7 +62,7 @@ fn describe_command(command: &mut Command, inherited: &[Arg]) -> String {
         text += &format!("\n| Argument | Meaning |\n|---|---|\n{rows}");
     }
     if takes_a_target {
-        text += "\nIt takes the flags for the [kinds of target](../targets.md).\n";
+        text += "\nIt takes the flags for the [kinds of target](targets.md).\n";
     }
 
     let globals: Vec<Arg> = command

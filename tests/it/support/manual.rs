@@ -8,10 +8,12 @@ pub fn page(name: &str) -> String {
 
 pub fn page_names() -> Vec<String> {
     let mut names = vec!["README.md".to_owned()];
-    for entry in std::fs::read_dir(repository().join("docs")).unwrap() {
-        let name = format!("docs/{}", entry.unwrap().file_name().display());
-        if name.ends_with(".md") {
-            names.push(name);
+    for folder in ["docs", "docs/guides", "docs/concepts", "docs/reference"] {
+        for entry in std::fs::read_dir(repository().join(folder)).unwrap() {
+            let name = format!("{folder}/{}", entry.unwrap().file_name().display());
+            if name.ends_with(".md") {
+                names.push(name);
+            }
         }
     }
     names
