@@ -110,9 +110,17 @@ fn a_new_server_has_every_export_before_a_collector_runs(lab: &Lab) {
     assert_eq!(lab.outdated(), "lb puppet web1 web2");
     lab.run("tfleet configure --yes puppet").ok();
     lab.on("web2", "puppet agent --disable").ok();
+    let refused = lab.run("tfleet configure --yes lb").exits(1);
+    assert!(
+        refused.err.contains("no exports of web2: its Puppet agent is disabled")
+            && refused.err.contains("it would lose what it collects from web2"),
+        "{refused}"
+    );
+    assert_eq!(backends(lab), "198.18.0.31:8080 198.18.0.32:8080");
+
+    lab.on("web2", "puppet agent --enable").ok();
     lab.run("tfleet configure --yes lb").ok();
     assert_eq!(backends(lab), "198.18.0.31:8080 198.18.0.32:8080");
-    lab.on("web2", "puppet agent --enable").ok();
     assert_eq!(lab.outdated(), "web1 web2");
 }
 

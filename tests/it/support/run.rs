@@ -89,7 +89,8 @@ impl Run {
         let Some((_, summary)) = self.err.split_once("Summary: ") else {
             panic!("no summary in {self}");
         };
-        let is_of_host = |line: &&str| !line.starts_with("error: ") && !line.starts_with("note: `tfleet logs");
+        let after_hosts = ["error: ", "note: `tfleet logs", "debug: "];
+        let is_of_host = |line: &&str| !after_hosts.iter().any(|start| line.starts_with(start));
         let host_lines = summary.lines().skip(1).take_while(is_of_host);
         host_lines.map(with_single_spaces).collect()
     }
