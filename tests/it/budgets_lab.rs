@@ -114,23 +114,13 @@ impl WebTier {
         self.lab.write("image.auto.tfvars", "image = \"v2\"");
         self.assert_each_boots_anew(|| self.change("tfleet up --yes", 0, &["r2 on v1", "r2 on v2"]));
 
-        self.scale_out_and_in("r2 on v2");
-    }
-
-    fn scale_out_and_in(&self, answer: &str) {
-        self.change("tfleet up --yes -- -var servers=6", 0, &[answer]);
+        self.change("tfleet up --yes -- -var servers=6", 0, &["r2 on v2"]);
         assert!(self.lab.on("lb", "cat /home/deploy/haproxy.cfg").out.contains("web6"));
-        self.change("tfleet up --yes", 0, &[answer]);
+        self.change("tfleet up --yes", 0, &["r2 on v2"]);
         assert_eq!(self.lab.hosts("N@web"), "web1 web2 web3 web4");
         self.lab.run("terraform plan -detailed-exitcode").ok();
         assert!(self.lab.status_in_clone().iter().all(|it| it.ends_with(": current")));
     }
-}
-
-/// The tests below take a healthy tier through releases, reboots, resizes and replacements.
-#[test]
-fn no_request_fails_while_a_web_tier_is_scaled_out_and_in() {
-    WebTier::new(false).scale_out_and_in("r1 on v1");
 }
 
 #[test]

@@ -17,7 +17,12 @@ fn a_master_of_salt_3008_follows_the_fleet() {
     from_nothing(&lab);
     a_dry_run_publishes_nothing(&lab);
     faults_fail_their_hosts(&lab);
-    machines_come_and_go(&lab);
+    minions_come_and_go(&lab);
+    the_master_is_replaced(&lab);
+    a_group_that_is_gone_matches_nobody(&lab);
+    a_key_changes_for_no_reason(&lab);
+    a_second_project_leaves_nothing_behind(&lab);
+    lab.run("tfleet down --yes").ok().never_says("warning");
 }
 
 #[test]
@@ -27,20 +32,16 @@ fn a_master_of_salt_3006_follows_the_fleet() {
     a_dry_run_publishes_nothing(&lab);
     groups_change_without_a_restart(&lab);
     other_functions_are_judged_by_their_status(&lab);
-    machines_come_and_go(&lab);
+    minions_come_and_go(&lab);
+    lab.run("tfleet down --yes").ok().never_says("warning");
 }
 
-fn machines_come_and_go(lab: &Lab) {
+fn minions_come_and_go(lab: &Lab) {
     the_mine_is_filled_before_it_is_read(lab);
     start_salt_at_boot(lab);
     an_impostor_is_not_accepted(lab);
     a_minion_is_replaced(lab);
     a_minion_is_destroyed(lab);
-    the_master_is_replaced(lab);
-    a_group_that_is_gone_matches_nobody(lab);
-    a_key_changes_for_no_reason(lab);
-    a_second_project_leaves_nothing_behind(lab);
-    lab.run("tfleet down --yes").ok().never_says("warning");
 }
 
 fn on_master(lab: &Lab, command: &str) -> Run {

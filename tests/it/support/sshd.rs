@@ -53,11 +53,14 @@ impl<'a> Machines<'a> {
         self.sandbox
             .run(&format!("ssh-keygen -q -t ed25519 -N '' -f {home}/key"))
             .ok();
+        // The facts of Puppet's apt module take seconds to read this computer's package lists.
+        let no_package_lists = "Dir::Etc::SourceList \"/dev/null\";\nDir::Etc::SourceParts \"/dev/null\";\n";
+        std::fs::write(dir.join("apt.conf"), no_package_lists).unwrap();
         // OpenSSH's own first choice of key exchange costs most of a login's processor time.
         let config = format!(
             "{settings}\nListenAddress 127.0.0.{number}:{port}\nHostKey {home}/key\nAuthorizedKeysFile {key}.pub\nPidFile none\n\
              StrictModes no\nUsePAM no\nMaxStartups 100\nSubsystem sftp internal-sftp\nKexAlgorithms curve25519-sha256\n\
-             SetEnv HOME={home} PATH={home}/bin:/usr/bin:/bin\n"
+             SetEnv HOME={home} PATH={home}/bin:/usr/bin:/bin APT_CONFIG={home}/apt.conf\n"
         );
         std::fs::write(dir.join("config"), config).unwrap();
         Server::start(
