@@ -210,6 +210,24 @@ fn keyed_groups_serve_declared_hosts_and_exclude_leaves_no_trace() {
 }
 
 #[test]
+fn a_path_into_a_dynamic_attribute_gives_its_value_in_a_state() {
+    let code = r#"resource "terraform_data" "vm" { input = { ip = "192.0.2.1", role = "web" } }"#;
+    let sandbox = Sandbox::applied(TERRAFORM, code, "");
+    for (address, state) in [
+        ("input.ip", "input.role"),
+        ("input.value.ip", "input.value.role"),
+        ("input.ip", "input.value.role"),
+    ] {
+        sandbox.write(
+            "tfleet.toml",
+            format!("discovery.types.terraform_data = {{ private = ['{address}'], state = '{state}' }}"),
+        );
+        let hosts = sandbox.run("tfleet hosts G@state:web --format json").ok().json();
+        assert_eq!(hosts[0]["address"], "192.0.2.1", "{address} and {state}");
+    }
+}
+
+#[test]
 fn a_plan_neither_excludes_by_what_it_does_not_know_nor_drains_what_merely_leaves() {
     let code = r#"
         variable "role" { default = "web" }
@@ -220,7 +238,7 @@ fn a_plan_neither_excludes_by_what_it_does_not_know_nor_drains_what_merely_leave
         }"#;
     let settings = r#"
         discovery.exclude = "not G@state:web"
-        discovery.types.terraform_data = { private = ["input.value.ip | input.ip"], state = "output.value.role | output.role" }
+        discovery.types.terraform_data = { private = ["input.ip"], state = "output.role" }
         [[steps]]
         when = "before-destroy"
         command = ["touch", "drained"]"#;
@@ -237,7 +255,7 @@ fn a_plan_neither_excludes_by_what_it_does_not_know_nor_drains_what_merely_leave
     assert_eq!(action("-var role=spare"), "destroy");
     sandbox.write(
         "tfleet.toml",
-        settings.replace("exclude = \"not G@state:web", "name = \"input.value.role | input.role"),
+        settings.replace("exclude = \"not G@state:web", "name = \"input.role"),
     );
     let renaming = sandbox.plan("-- -var role=spare");
     assert!(

@@ -34,12 +34,15 @@ impl Needed {
         let names = self.names();
         let is_needed = |name: &str| names.is_none_or(|names| names.iter().any(|known| known == name));
         let mut attributes = instance.attributes_where(is_needed)?;
-        // A path is the same for a plan and a state, unless it names the state's wrapper itself.
+        // A path is the same for a plan and a state. One that names the state's wrapper itself works beside the others.
         for (name, value) in attributes.iter_mut().filter(|(_, value)| dynamic::is_wrapper(value)) {
             let names_wrapper =
                 |path: &String| first_step(path).0 == name && first_step(first_step(path).1).0 == "value";
             if !self.paths.iter().any(names_wrapper) {
                 *value = dynamic::unwrap(value.take());
+            } else if let Value::Object(mut members) = value["value"].clone() {
+                members.insert("value".to_owned(), value["value"].take());
+                *value = members.into();
             }
         }
         Ok(attributes.into())
