@@ -228,6 +228,21 @@ fn a_path_into_a_dynamic_attribute_gives_its_value_in_a_state() {
 }
 
 #[test]
+fn a_secret_in_a_dynamic_attribute_is_masked_by_whichever_path() {
+    let code = r#"resource "terraform_data" "vm" { input = { ip = "192.0.2.1", word = sensitive("hunter22") } }"#;
+    let sandbox = Sandbox::applied(TERRAFORM, code, "");
+    for path in ["input.word", "input.value.word", "input.value"] {
+        sandbox.write(
+            "tfleet.toml",
+            format!("discovery.types.terraform_data = {{ private = ['input.ip'], facts.copy = '{path}' }}"),
+        );
+        let hosts = sandbox.run("tfleet hosts --format json").ok().never_says("hunter22");
+        assert_eq!(hosts.json()[0]["address"], "192.0.2.1", "{path}");
+        assert!(hosts.out.contains("(sensitive)"), "{hosts}");
+    }
+}
+
+#[test]
 fn a_plan_neither_excludes_by_what_it_does_not_know_nor_drains_what_merely_leaves() {
     let code = r#"
         variable "role" { default = "web" }

@@ -109,16 +109,15 @@ pub fn of<'a>(
 
 /// Without `needed`, every attribute is kept.
 fn kept_instance<'a>(instance: &'a Instance, needed: Option<&Needed>) -> Result<KeptInstance<'a>> {
-    let mut marks = instance.marks()?;
-    let attributes = match (needed, instance.json()?) {
+    let (attributes, marks) = match (needed, instance.json()?) {
         (Some(needed), _) => {
-            let whole = needed.read(instance)?;
+            let (whole, mut marks) = needed.read(instance)?;
             let pruned = needed.prune(&whole);
             marks.follow_pruning(&whole, &pruned);
-            Cow::Owned(to_raw_value(&pruned)?)
+            (Cow::Owned(to_raw_value(&pruned)?), marks)
         }
-        (None, Cow::Borrowed(json)) => Cow::Borrowed(serde_json::from_str(json)?),
-        (None, Cow::Owned(json)) => Cow::Owned(RawValue::from_string(json)?),
+        (None, Cow::Borrowed(json)) => (Cow::Borrowed(serde_json::from_str(json)?), instance.marks()?),
+        (None, Cow::Owned(json)) => (Cow::Owned(RawValue::from_string(json)?), instance.marks()?),
     };
     Ok(KeptInstance {
         index_key: instance.key.as_ref(),

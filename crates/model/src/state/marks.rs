@@ -108,6 +108,17 @@ impl Marks {
         masked
     }
 
+    /// Marks the copy that an attribute holds of itself under `key`, as the attribute is marked.
+    pub fn follow_copy(&mut self, attribute: &str, key: &str) {
+        let within = self.0.iter().filter(|path| path.len() > 1 && path[0] == attribute);
+        let mut copies = Vec::from_iter(within.cloned());
+        for path in &mut copies {
+            path.insert(1, key.to_owned());
+        }
+        self.0.extend(copies);
+        self.0.sort_unstable();
+    }
+
     /// Drops the marks of what was pruned away, which would now stop short and mask its neighbours.
     pub fn follow_pruning(&mut self, whole: &Value, pruned: &Value) {
         self.0

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 use tfleet_base::error::Result;
-use tfleet_model::state::{Instance, dynamic};
+use tfleet_model::state::{Instance, Marks, dynamic};
 
 #[derive(Default)]
 pub struct Needed {
@@ -29,11 +29,12 @@ impl Needed {
         (!takes_all).then_some(&self.names)
     }
 
-    /// The attributes that the paths start at, each of them whole.
-    pub fn read(&self, instance: &Instance) -> Result<Value> {
+    /// The attributes that the paths start at, each of them whole, and which parts of them are sensitive.
+    pub fn read(&self, instance: &Instance) -> Result<(Value, Marks)> {
         let names = self.names();
         let is_needed = |name: &str| names.is_none_or(|names| names.iter().any(|known| known == name));
         let mut attributes = instance.attributes_where(is_needed)?;
+        let mut marks = instance.marks()?;
         // A path is the same for a plan and a state. One that names the state's wrapper itself works beside the others.
         for (name, value) in attributes.iter_mut().filter(|(_, value)| dynamic::is_wrapper(value)) {
             let names_wrapper =
@@ -43,9 +44,10 @@ impl Needed {
             } else if let Value::Object(mut members) = value["value"].clone() {
                 members.insert("value".to_owned(), value["value"].take());
                 *value = members.into();
+                marks.follow_copy(name, "value");
             }
         }
-        Ok(attributes.into())
+        Ok((attributes.into(), marks))
     }
 
     /// A copy of the attributes that holds only what the paths lead to.

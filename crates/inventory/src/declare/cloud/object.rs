@@ -29,7 +29,7 @@ impl<'a> Object<'a> {
         needed: &Needed,
         prepare: impl FnOnce(&mut Value),
     ) -> Result<Self> {
-        let read = needed.read(instance).and_then(|it| Ok((it, instance.marks()?)));
+        let read = needed.read(instance);
         let (mut attributes, marks) = read.map_err(|error| error.at(resource.address_of(instance)))?;
         prepare(&mut attributes);
         let masked = match marks.masked(&attributes) {
